@@ -1,0 +1,84 @@
+"""Make or update the checkout's `.venv`, with uv if it is installed and else with venv and pip."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VENV = ROOT / ".venv"
+BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+PYTHON = BIN / ("python.exe" if os.name == "nt" else "python")
+
+
+def prepare(*, dev: bool) -> None:
+    inputs = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
+    wanted = hashlib.sha256(inputs + os.fsencode(ROOT)).hexdigest()
+    stamp = VENV / "installed"
+    installed = stamp.read_text() if stamp.exists() and PYTHON.exists() else ""
+    if installed == f"{wanted} dev" or (installed == wanted and not dev):
+        return
+    print("Installing into .venv ...", file=sys.stderr)
+    uv = shutil.which("uv")
+    if not installed.startswith(wanted):
+        if uv:
+            run(uv, "venv", "--quiet", "--clear", "--python", ">=3.11", VENV)
+        elif sys.version_info >= (3, 11):  # noqa: UP036 (any Python may start this script)
+            run(sys.executable, "-m", "venv", "--clear", VENV)
+        else:
+            sys.exit("Backstory needs Python 3.11 or later. Set PYTHON to one, or install uv.")
+    if uv:
+        install = [uv, "pip", "install", "--python", PYTHON]
+    else:
+        if not any(BIN.glob("pip*")):  # The environment was made by uv.
+            run(PYTHON, "-m", "ensurepip")
+        install = [PYTHON, "-m", "pip", "--disable-pip-version-check", "install"]
+    run(*install, "--quiet", "-c", "constraints.txt", "-e", ".[dev]" if dev else ".")
+    stamp.write_text(f"{wanted} dev" if dev else wanted)
+
+
+def run(*command: object) -> None:
+    """Standard output stays clean for the command that the user asked for."""
+    words = [str(word) for word in command]
+    if subprocess.run(words, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode:
+        sys.exit(f"Failed: {' '.join(words)}")
+
+
+def become(*command: object) -> None:
+    words = [str(word) for word in command]
+    if os.name == "nt":
+        sys.exit(subprocess.run(words).returncode)
+    os.execv(words[0], words)
+
+
+def install_clients() -> None:
+    """The pinned agent clients, and the Node that they run on, into `.clients`."""
+    folder, pins = ROOT / ".clients", (ROOT / "tests" / "clients" / "package.json").read_text()
+    stamp = folder / "installed"
+    if stamp.exists() and stamp.read_text() == pins:
+        return
+    if not (npm := shutil.which("npm")):
+        sys.exit(
+            "The client tests need npm, of any version, to install the clients and their Node."
+        )
+    folder.mkdir(exist_ok=True)
+    (folder / "package.json").write_text(pins)
+    run(npm, "install", "--prefix", folder, "--no-audit", "--no-fund", "--no-package-lock")
+    stamp.write_text(pins)
+
+
+def main() -> None:
+    task, *arguments = sys.argv[1:]
+    prepare(dev=task == "test")
+    if task == "run":
+        become(BIN / "backstory", *arguments)
+    if "--clients" in arguments:
+        install_clients()
+    os.chdir(ROOT)
+    become(PYTHON, "-m", "pytest", *arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+"""Shared memory for coding agents, built from the history already on your disk."""
+
+from importlib import import_module
+
+# Every hook imports this package, so it imports nothing until a name is asked for.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from backstory.actions.library import Backstory
+    from backstory.base.errors import BackstoryError
+    from backstory.search.hits import Hit
+
+__all__ = ["Backstory", "BackstoryError", "Hit"]
+
+_MODULES = {"Backstory": "actions.library", "BackstoryError": "base.errors", "Hit": "search.hits"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,3 @@
+from backstory.cli.main import main
+
+main()

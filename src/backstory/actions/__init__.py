@@ -1,0 +1,1 @@
+"""What spans the stores. `backstory.Backstory` is the public face of this package."""

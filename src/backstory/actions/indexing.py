@@ -1,0 +1,93 @@
+"""Catch up: transcripts into the archive, and the archive into the postings."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+from backstory.actions import writer
+from backstory.actions.derived import finish_forgetting
+from backstory.base.environment import Environment
+from backstory.base.errors import Busy
+from backstory.base.settings import Settings, load_settings
+from backstory.context.injections import Injections
+from backstory.history.ingest import Ingest, Progress
+from backstory.history.sessions import History
+from backstory.history.sources import Problem
+from backstory.search.indexing import PostingsWriter
+from backstory.search.postings import PostingsUnusable
+
+
+@dataclass(frozen=True)
+class IndexReport:
+    sessions: int
+    """The total now held."""
+    by_agent: dict[str, int]
+    files_read: int
+    bytes_read: int
+    problems: list[Problem]
+
+
+def index(
+    environment: Environment,
+    *,
+    wait: float,
+    progress: Callable[[Progress], None] | None = None,
+    deadline: float | None = None,
+) -> IndexReport:
+    """Stops after the batch that passes `deadline`, a time on the monotonic clock."""
+    report = _index_once(environment, wait, progress, deadline)
+    serve_requests(environment, deadline)
+    return report
+
+
+def serve_requests(environment: Environment, deadline: float | None = None) -> None:
+    """Catch up for as long as somebody asks, unless another writer is there to do it."""
+    with suppress(Busy):
+        while writer.is_catch_up_wanted(environment) and not _has_passed(deadline):
+            _index_once(environment, 0, None, deadline)
+
+
+def _has_passed(deadline: float | None) -> bool:
+    return deadline is not None and time.monotonic() > deadline
+
+
+def _index_once(
+    environment: Environment,
+    wait: float,
+    progress: Callable[[Progress], None] | None,
+    deadline: float | None,
+) -> IndexReport:
+    settings = load_settings(environment.config_file)
+    with writer.writing(environment, wait=wait) as db:
+        writer.begin_catch_up(environment)
+        finish_forgetting(db, environment)
+        ingest = Ingest(db, environment, settings)
+        try:
+            _run(db, environment, ingest, progress, deadline)
+        except PostingsUnusable:  # Damage that only writing brought out. They are made anew.
+            _run(db, environment, Ingest(db, environment, settings), progress, deadline)
+        Injections(environment).prune()
+        by_agent = History(db, environment, Settings()).count_by_agent()
+        done = ingest.progress
+        return IndexReport(
+            sum(by_agent.values()), by_agent, done.files_done, done.bytes_done, ingest.problems()
+        )
+
+
+def _run(
+    db: sqlite3.Connection,
+    environment: Environment,
+    ingest: Ingest,
+    progress: Callable[[Progress], None] | None,
+    deadline: float | None,
+) -> None:
+    with PostingsWriter(db, environment) as postings, closing(ingest.batches()) as batches:
+        postings.catch_up()
+        for done in batches:
+            postings.catch_up()
+            if progress:
+                progress(done)
+            if _has_passed(deadline):
+                break

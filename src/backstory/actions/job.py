@@ -1,0 +1,51 @@
+"""The background job: started by a hook, it catches up and exits. There is no daemon."""
+
+import os
+import time
+
+from backstory.actions.writer import ask_for_catch_up
+from backstory.base import log
+from backstory.base.environment import Environment
+
+# Work that is left at the deadline waits for the next job.
+_SECONDS = 300
+_GRACE_SECONDS = 120
+
+
+def launch(environment: Environment) -> None:
+    """Returns at once. `environment` must be this process's own, which the job inherits."""
+    from backstory.base.processes import start_detached
+
+    ask_for_catch_up(environment)
+    variables = dict(environment.variables)
+    if root := environment.folder("BACKSTORY_HOME"):
+        variables["BACKSTORY_HOME"] = str(root)  # The job starts in another folder.
+    start_detached("backstory.actions.job", variables)
+
+
+def _run() -> None:
+    import faulthandler
+
+    from backstory.actions import writer
+    from backstory.base.errors import Busy
+
+    faulthandler.dump_traceback_later(_SECONDS + _GRACE_SECONDS, exit=True)  # Needs no GIL.
+    if hasattr(os, "nice"):
+        os.nice(5)
+    environment = Environment.of_process()
+    try:
+        if not writer.is_catch_up_wanted(environment):
+            return
+        with writer.writers_lock(environment, wait=0):
+            pass  # In a burst, most jobs end here, before the costly imports.
+        from backstory.actions.indexing import serve_requests
+
+        serve_requests(environment, deadline=time.monotonic() + _SECONDS)
+    except Busy:
+        return
+    except Exception as error:
+        log.report(environment.logs, "background job", error)
+
+
+if __name__ == "__main__":
+    _run()

@@ -1,0 +1,275 @@
+"""`Backstory`: all that the faces can do."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from backstory.actions import writer
+from backstory.actions.reading import Conversation, conversation
+from backstory.agents.registry import agent_name
+from backstory.base import log
+from backstory.base.environment import Environment
+from backstory.base.errors import BadInput, Busy, StoreError
+from backstory.base.settings import load_settings
+from backstory.base.times import aware, to_milliseconds
+from backstory.context.injections import Injection, Injections, Silence
+from backstory.history.database import open_for_reading
+from backstory.history.sessions import History, Session
+from backstory.search import postings
+from backstory.search.hits import ROLES, Hit, Search
+
+# What writes is imported where it is used, so that a search does not pay for the readers.
+if TYPE_CHECKING:
+    from backstory.actions.forgetting import Forgotten, TombstoneInfo
+    from backstory.actions.indexing import IndexReport
+    from backstory.history.ingest import Progress
+    from backstory.history.sources import AgentSources
+    from backstory.install.wiring import Change
+
+KINDS = ("session", "digest", "task", "capture", "fact")
+_READ_WAIT_SECONDS = 10
+# Longer than a background job can hold the lock.
+_WRITE_WAIT_SECONDS = 480
+
+
+@dataclass(frozen=True)
+class Failure:
+    time: datetime
+    where: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Why:
+    """Each list has the latest first."""
+
+    injections: list[Injection]
+    silences: list[Silence]
+    failures: list[Failure]
+
+
+class Backstory:
+    """Holds nothing open between calls, so each call sees what other processes have written."""
+
+    def __init__(self, environment: Environment, cwd: Path | None = None) -> None:
+        self.environment = environment
+        self._cwd = cwd
+
+    @classmethod
+    def open(
+        cls,
+        home: str | os.PathLike[str] | None = None,
+        *,
+        cwd: str | os.PathLike[str] | None = None,
+    ) -> Backstory:
+        """With `home`, that folder stands for HOME and the environment is not read.
+
+        Searches favour the project at `cwd`. Without `home`, that is the process's own folder.
+        """
+        if home is not None:
+            return cls(
+                Environment(Path(home).absolute(), {}), Path(cwd).absolute() if cwd else None
+            )
+        with suppress(OSError):  # The folder may have been removed under us.
+            return cls(Environment.of_process(), Path(cwd or ".").absolute())
+        return cls(Environment.of_process())
+
+    def __enter__(self) -> Backstory:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        return None
+
+    def index(
+        self,
+        *,
+        progress: Callable[[Progress], None] | None = None,
+        wait: float = _WRITE_WAIT_SECONDS,
+    ) -> IndexReport:
+        """Read whatever is new. Raises `Busy` if another writer takes more than `wait` seconds."""
+        from backstory.actions.indexing import index
+
+        with self._explaining():
+            return index(self.environment, wait=wait, progress=progress)
+
+    def search(
+        self,
+        query: str,
+        *,
+        limit: int = 10,
+        now: datetime | None = None,
+        kind: str | None = None,
+        agent: str | None = None,
+        project: str | None = None,
+        role: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> list[Hit]:
+        """The best hits, one a session. `now` anchors words such as "last week"."""
+        _check_choice("kind", kind, KINDS)
+        _check_choice("role", role, tuple(ROLES))
+        _check_limit(limit)
+        scope = postings.Scope(
+            agent=agent_name(agent) if agent else None,
+            kinds=ROLES[role] if role else None,
+            since=_milliseconds(since),
+            until=_milliseconds(until),
+        )
+
+        def attempt() -> list[Hit]:
+            with self._history() as history:
+                places = history.places_of(history.project_named(project)) if project else None
+                if kind not in (None, "session") or not history.places:
+                    return []
+                here = history.project_at(str(self._cwd)) if self._cwd else None
+                if not postings.is_current(history.db, self.environment.cache):
+                    # Behind is good enough if another writer is at it, or we may not write.
+                    with suppress(Busy, OSError, sqlite3.OperationalError):
+                        self._refresh_postings(wait=0)
+                with postings.opened(history.db, self.environment.cache) as index:
+                    search = Search(index, history, query, now=aware(now), project=here)
+                    return list(islice(search.hits(scope._replace(places=places)), limit))
+
+        try:
+            return attempt()
+        except postings.PostingsUnusable:
+            with self._explaining():
+                self._refresh_postings(wait=_WRITE_WAIT_SECONDS)
+            return attempt()
+
+    def show(self, ref: str, *, turn: int | None = None) -> Conversation:
+        """A whole session, or one turn of it. Any unique start of a ref or an id will do."""
+        with self._history() as history:
+            return conversation(history, ref, turn)
+
+    def sessions(
+        self,
+        *,
+        limit: int | None = None,
+        agent: str | None = None,
+        project: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> list[Session]:
+        """The latest first."""
+        _check_limit(limit)
+        with self._history() as history:
+            rows = history.rows(
+                agent=agent_name(agent) if agent else None,
+                project=history.project_named(project) if project else None,
+                since=_milliseconds(since),
+                until=_milliseconds(until),
+            )
+            return list(history.describe(rows[:limit]).values())
+
+    def sources(self) -> list[AgentSources]:
+        """Where each agent's transcripts are, how many are held, and what is wrong with any."""
+        from backstory.history.sources import survey
+
+        with self._history() as history:
+            return survey(history.db, self.environment, history.count_by_agent())
+
+    def forget(
+        self,
+        ref: str | None = None,
+        *,
+        project: str | None = None,
+        before: datetime | None = None,
+        dry_run: bool = False,
+    ) -> Forgotten:
+        """Erase what meets all the conditions given, and keep it out until `lift` is called."""
+        from backstory.actions import forgetting
+
+        if dry_run:
+            with self._history() as history:
+                _, sessions = forgetting.plan(history, ref, project, before)
+                return forgetting.Forgotten(list(sessions.values()), None)
+        settings = load_settings(self.environment.config_file)
+        with self._explaining():
+            return forgetting.forget(
+                self.environment, settings, ref, project, before, wait=_WRITE_WAIT_SECONDS
+            )
+
+    def tombstones(self) -> list[TombstoneInfo]:
+        from backstory.actions.forgetting import tombstones
+
+        with self._history() as history:
+            return tombstones(history.db)
+
+    def lift(self, tombstone: int) -> IndexReport:
+        """Remove a tombstone, and read in again what it kept out, if the transcripts remain."""
+        from backstory.actions.forgetting import lift
+
+        with self._explaining():
+            lift(self.environment, tombstone, wait=_WRITE_WAIT_SECONDS)
+        return self.index()
+
+    def why(self, *, session: str | None = None, limit: int = 5) -> Why:
+        """What the prompt hook has done lately. `session` is the start of an id, or a ref."""
+        _check_limit(limit)
+        start = (session or "").rpartition(":")[2]
+        records = Injections(self.environment)
+        return Why(
+            [one for one in records.all() if one.session.startswith(start)][:limit],
+            [one for one in records.silences() if one.session.startswith(start)][:limit],
+            [Failure(**one) for one in reversed(log.reports(self.environment.logs))][:limit],
+        )
+
+    def install(
+        self, agents: Sequence[str] | None = None, *, scope: str = "user", dry_run: bool = False
+    ) -> list[Change]:
+        """Wire our hooks into these clients, or into every one on this machine."""
+        from backstory.install.wiring import Wiring
+
+        return Wiring(self.environment, scope, self._cwd).install(agents, dry_run=dry_run)
+
+    def uninstall(
+        self, agents: Sequence[str] | None = None, *, scope: str = "user", dry_run: bool = False
+    ) -> list[Change]:
+        from backstory.install.wiring import Wiring
+
+        return Wiring(self.environment, scope, self._cwd).uninstall(agents, dry_run=dry_run)
+
+    def _refresh_postings(self, *, wait: float) -> None:
+        from backstory.actions.derived import refresh_postings
+        from backstory.actions.indexing import serve_requests
+
+        with writer.writing(self.environment, wait=wait) as db:
+            refresh_postings(db, self.environment)
+        serve_requests(self.environment)
+
+    @contextmanager
+    def _history(self) -> Iterator[History]:
+        settings = load_settings(self.environment.config_file)
+        path = self.environment.history_file
+        with self._explaining(), closing(open_for_reading(path, wait=_READ_WAIT_SECONDS)) as db:
+            yield History(db, self.environment, settings)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise StoreError(f"Cannot use {self.environment.history_file}: {error}.") from error
+
+
+def _milliseconds(moment: datetime | None) -> int | None:
+    return None if moment is None else to_milliseconds(moment)
+
+
+def _check_choice(name: str, value: str | None, choices: tuple[str, ...]) -> None:
+    if value is not None and value not in choices:
+        raise BadInput(f"Unknown {name} {value!r}. Choose from {', '.join(choices)}.")
+
+
+def _check_limit(limit: int | None) -> None:
+    if limit is not None and limit < 1:
+        raise BadInput("The limit must be at least 1.")

@@ -1,0 +1,1 @@
+"""One small module an agent: where its transcripts are, and how to read them."""

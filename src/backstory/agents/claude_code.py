@@ -1,0 +1,198 @@
+"""Claude Code: `~/.claude/projects/<folder>/<session>.jsonl`, and subagents below that."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from backstory.agents import tools
+from backstory.agents.entries import Entry
+from backstory.agents.reader import Reader, State, inside_tag, text_blocks, without_tags
+from backstory.agents.registry import Agent
+from backstory.base.environment import Environment
+
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_CLIENT_TAGS = (
+    r"system-reminder|local-command-\w+|task-notification|ide_\w+|user-prompt-submit-hook"
+    r"|session-start-hook|teammate-message"
+)
+_NOT_TYPED = ("This session is being continued", "Stop hook feedback:", "Caveat: The messages")
+_EXIT_CODE = re.compile(r"(?:Error: )?Exit code (\d+)\n?")
+# Records that repeat the conversation or keep the client's books.
+_BOOKKEEPING = ("api-request", "system", "queue-operation", "progress", "file-history", "summary")
+
+
+class _Block(msgspec.Struct):
+    type: str = ""
+    text: str = ""
+    id: str = ""
+    name: str = ""
+    input: Any = None
+    tool_use_id: str = ""
+    content: Any = None
+    is_error: bool | None = None
+
+
+class _Message(msgspec.Struct):
+    content: str | list[_Block] = ""
+    model: str | None = None
+    stop_reason: str | None = None
+
+
+class _Attachment(msgspec.Struct, rename="camel"):
+    type: str = ""
+    prompt: Any = None
+    command_mode: str | None = None
+    origin: Any = None
+
+
+class _Record(msgspec.Struct, rename="camel"):
+    type: str = ""
+    uuid: str | None = None
+    session_id: str | None = None
+    agent_id: str | None = None
+    timestamp: str | float | None = None
+    cwd: str | None = None
+    git_branch: str | None = None
+    is_sidechain: bool | None = None
+    is_meta: bool | None = None
+    is_compact_summary: bool | None = None
+    origin: Any = None
+    ai_title: str | None = None
+    custom_title: str | None = None
+    # Decoded only for the types that we read, since others give these names other shapes.
+    message: msgspec.Raw = msgspec.Raw(b"null")
+    attachment: msgspec.Raw = msgspec.Raw(b"{}")
+
+
+class ClaudeCodeReader(Reader[State, _Record]):
+    state_type = State
+    decoder = msgspec.json.Decoder(_Record)
+    _messages = msgspec.json.Decoder(_Message)
+    _attachments = msgspec.json.Decoder(_Attachment)
+
+    def read(self, record: _Record) -> None:
+        if record.type in ("user", "assistant"):
+            message = self.decode_part(self._messages, record.message)
+            self._locate(record)
+            content = message.content
+            blocks = [_Block("text", content)] if isinstance(content, str) else content
+            if record.type == "user":
+                self._read_user(record, blocks)
+            elif message.model != "<synthetic>":  # API errors and "No response requested."
+                self._read_assistant(record, blocks, message.stop_reason)
+        elif record.type == "attachment":
+            if b'"queued_command"' in bytes(record.attachment):
+                self._read_queued(record, self.decode_part(self._attachments, record.attachment))
+        elif record.type in ("ai-title", "custom-title"):
+            self.name(record.custom_title or record.ai_title, chosen=bool(record.custom_title))
+        elif not record.type.startswith(_BOOKKEEPING):
+            self.strange()
+
+    def _locate(self, record: _Record) -> None:
+        self.at(record.timestamp, record.cwd, record.git_branch)
+        if not self.state.session:
+            stem = self.path.stem
+            # A resumed copy may keep the earlier session's id on the lines that it copied.
+            self.state.session = stem if _UUID.fullmatch(stem) else record.session_id or stem
+            if stem.startswith("agent-"):
+                self.state.subagent = record.agent_id or stem.removeprefix("agent-")
+
+    def _identity(self, record: _Record, number: int) -> str:
+        return f"{record.uuid or self.state.session}/{record.timestamp}/{number}"
+
+    def _subagent(self, record: _Record) -> str:
+        """Version 1.0 kept subagents' turns in the main file."""
+        if not record.is_sidechain:
+            return ""
+        return self.state.subagent or record.agent_id or "inline"
+
+    def _read_user(self, record: _Record, blocks: list[_Block]) -> None:
+        results = [block for block in blocks if block.type == "tool_result"]
+        for block in results:
+            self._read_result(block)
+        if record.is_meta or record.is_compact_summary:
+            return
+        text = "\n".join(block.text for block in blocks if block.type == "text")
+        if text.startswith("<bash-input>"):
+            call = tools.command(inside_tag(text, "bash-input"), "user")
+            self.end_turn()
+            self.call("user", [call], self._identity(record, 0))
+        elif text.startswith(("<bash-stdout>", "<bash-stderr>")):
+            streams = (inside_tag(text, name) for name in ("bash-stdout", "bash-stderr"))
+            self.result("user", "\n".join(streams).strip())
+        elif text.startswith("[Request interrupted"):
+            self.end_turn(answered=False)
+        elif text:
+            subagent = self._subagent(record)
+            if not (subagent or results):
+                self.end_turn()
+            if _is_from_person(record.origin):
+                self.say("user", _typed(text), self._identity(record, 0), subagent=subagent)
+
+    def _read_queued(self, record: _Record, attachment: _Attachment) -> None:
+        """A prompt typed while the agent was working."""
+        if attachment.command_mode in (None, "prompt") and _is_from_person(attachment.origin):
+            self._locate(record)
+            text = _typed("\n".join(text_blocks(attachment.prompt)))
+            self.say("user", text, self._identity(record, 0), subagent=self._subagent(record))
+
+    def _read_assistant(self, record: _Record, blocks: list[_Block], stop: str | None) -> None:
+        subagent = self._subagent(record)
+        for number, block in enumerate(blocks):
+            identity = self._identity(record, number)
+            if block.type == "text":
+                final = None if stop is None else stop != "tool_use"
+                self.say("assistant", block.text, identity, final=final, subagent=subagent)
+            elif block.type == "tool_use":
+                call = _call(block.name, block.input)._replace(subagent=subagent)
+                self.call(block.id, [call], identity)
+                if isinstance(block.input, dict) and block.input.get("run_in_background"):
+                    self.result(block.id, "")  # How it ends is never in its result.
+
+    def _read_result(self, block: _Block) -> None:
+        call = self.waiting(block.tool_use_id)
+        failed = bool(block.is_error)
+        output, exit_code = "", None if failed else 0
+        if call and call.role in ("command", "tool"):
+            output = without_tags("\n".join(text_blocks(block.content)), "system-reminder")
+            if failed and (code := _EXIT_CODE.match(output)):
+                output, exit_code = output[code.end() :], int(code[1])
+            elif output.startswith("[Subagent hand-back]"):
+                output = output.partition("\n")[2]
+        self.result(block.tool_use_id, output, exit_code=exit_code, failed=failed)
+
+
+def _is_from_person(origin: object) -> bool:
+    return tools.first_string(origin, "kind") in ("", "human")
+
+
+def _typed(text: str) -> str:
+    """What is left of a user-role text once the client's own words are gone."""
+    text = without_tags(text, _CLIENT_TAGS).strip()
+    if text.startswith(("<command-name>", "<command-message>")):
+        arguments = inside_tag(text, "command-args")
+        return f"{inside_tag(text, 'command-name')} {arguments}" if arguments else ""
+    return "" if text.startswith(_NOT_TYPED) else text
+
+
+def _call(name: str, arguments: object) -> Entry:
+    if name in ("Bash", "PowerShell"):
+        return tools.command(tools.first_string(arguments, "command"), name)
+    if name in ("Read", "NotebookRead"):
+        return tools.file_read(arguments, name)
+    if name in ("Edit", "MultiEdit", "Write", "NotebookEdit"):
+        return tools.file_edit(arguments, name)
+    return tools.other_tool(arguments, name)
+
+
+def config_folder(environment: Environment) -> Path:
+    return environment.folder("CLAUDE_CONFIG_DIR") or environment.home / ".claude"
+
+
+AGENT = Agent(
+    roots=lambda env: [config_folder(env) / "projects", env.home / ".claude" / "projects"],
+    is_transcript=lambda name: name.endswith(".jsonl"),
+    reader=ClaudeCodeReader,
+)

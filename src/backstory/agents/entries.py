@@ -1,0 +1,36 @@
+"""The one shape that every agent's transcript is read into."""
+
+from typing import Literal, NamedTuple
+
+Role = Literal["user", "assistant", "task", "command", "read", "edit", "tool"]
+
+SPEECH: tuple[Role, ...] = ("user", "assistant", "task")
+
+
+class Entry(NamedTuple):
+    """One thing said or done in a session.
+
+    The archive stores these as arrays, so a new field goes at the end and has a default.
+    """
+
+    role: Role
+    """`user` was typed by a person; `task` is what one agent asked of another."""
+    text: str
+    """What was said, the command, the file's path, or another tool's arguments."""
+    time: int = 0
+    key: int = 0
+    """The same in every copy of this entry, as after a fork."""
+    final: bool = False
+    """An assistant's answer that ends its turn, as opposed to narration along the way."""
+    tool: str = ""
+    """The agent's name for the tool; `user` for a command that the person ran."""
+    output: str = ""
+    """What the call printed, or an edit's new text."""
+    replaced: str = ""
+    exit_code: int | None = None
+    failed: bool = False
+    own: bool = False
+    """A call to Backstory itself. Its result is dropped and it is never searched."""
+    cwd: str = ""
+    branch: str = ""
+    subagent: str = ""

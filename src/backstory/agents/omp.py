@@ -1,0 +1,20 @@
+"""omp (Oh My Pi): pi's format, under `~/.omp`.
+
+Files in a folder named by pi's variables are found with pi's, and known by their first line.
+"""
+
+from pathlib import Path
+
+from backstory.agents import pi
+from backstory.base.environment import Environment
+
+
+def _roots(environment: Environment) -> list[Path]:
+    base = environment.home / (environment.variables.get("PI_CONFIG_DIR") or ".omp")
+    roots = [base / "agent" / "sessions", *sorted(base.glob("profiles/*/agent/sessions"))]
+    if data := environment.folder("XDG_DATA_HOME"):
+        roots.append(data / "omp" / "sessions")
+    return roots
+
+
+AGENT = pi.AGENT._replace(roots=_roots)

@@ -1,0 +1,73 @@
+"""Tool calls as entries. Agents name the same few tools and arguments in different ways."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from backstory.agents.entries import Entry
+
+_OWN_TOOL = re.compile(r"(?i)(?:mcp__)?(?:plugin_\w+_)?backstory(?:[_.:-]|$)")
+_OWN_COMMAND = re.compile(
+    r"""(?mx) (?:^|[;&|(`]) \s* (?:\w+=\S*\s+)* (?:(?:uvx|uv\ run|pipx\ run|timeout\ \d+|exec)\s+)?
+    (?:\S*python[\d.]*\s+-m\s+)? (?:"[^"\n]*[/\\]|'[^'\n]*[/\\]|[^\s;&|(]*[/\\])?
+    backstory(?:-hook)?(?:\.exe)?["']? (?:\s|$)"""
+)
+_PATCHED_FILE = re.compile(r"(?m)^\*\*\* (?:Add|Update|Delete) File: (.+?)\r?$")
+
+
+def first_string(arguments: object, *names: str) -> str:
+    """The first of these arguments that is a string."""
+    if isinstance(arguments, Mapping):
+        for name in names:
+            if isinstance(value := arguments.get(name), str):
+                return value
+    return ""
+
+
+def command(text: str, tool: str, cwd: str = "") -> Entry:
+    own = "backstory" in text and _OWN_COMMAND.search(text[:4000]) is not None
+    return Entry("command", text, tool=tool, own=own, cwd=cwd)
+
+
+def file_read(arguments: object, tool: str) -> Entry:
+    return Entry("read", first_string(arguments, "file_path", "path", "notebook_path"), tool=tool)
+
+
+def file_edit(arguments: object, tool: str) -> Entry:
+    """A write, a replacement or a list of replacements in one file."""
+    several = arguments.get("edits") if isinstance(arguments, Mapping) else None
+    edits = several if isinstance(several, list) else [arguments]
+    new = (first_string(edit, "new_string", "newText", "content", "new_source") for edit in edits)
+    old = (first_string(edit, "old_string", "oldText") for edit in edits)
+    path = first_string(arguments, "file_path", "path", "notebook_path")
+    return Entry("edit", path, tool=tool, output="\n".join(new), replaced="\n".join(old))
+
+
+def diff_edit(path: str, diff: str, tool: str) -> Entry:
+    lines = diff.split("\n")
+    if len(lines) > 1 and lines[0].startswith("--- ") and lines[1].startswith("+++ "):
+        lines = lines[2:]
+    new, old = ("\n".join(line[1:] for line in lines if line[:1] == sign) for sign in "+-")
+    return Entry("edit", path, tool=tool, output=new, replaced=old)
+
+
+def patch_edits(patch: str, tool: str) -> list[Entry]:
+    """One edit for each file of a `*** Begin Patch` text."""
+    _, *parts = _PATCHED_FILE.split(patch)
+    return [diff_edit(path, diff, tool) for path, diff in zip(parts[::2], parts[1::2], strict=True)]
+
+
+def other_tool(arguments: object, tool: str) -> Entry:
+    own = _OWN_TOOL.match(tool) is not None
+    return Entry("tool", "\n".join(_described(arguments, "")), tool=tool, own=own)
+
+
+def _described(value: object, name: str) -> Iterator[str]:
+    """`name: value` lines, which read, search and redact better than JSON with its escapes."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _described(item, str(key))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _described(item, name)
+    elif value not in (None, ""):
+        yield f"{name}: {value}" if name else str(value)

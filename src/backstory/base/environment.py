@@ -1,0 +1,60 @@
+"""Where things are. Only the faces read the process's environment; the rest is handed this."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Environment(NamedTuple):
+    """A home folder and the variables that may move things out of it."""
+
+    home: Path
+    variables: Mapping[str, str]
+
+    @classmethod
+    def of_process(cls) -> "Environment":
+        home = os.environ.get("USERPROFILE" if os.name == "nt" else "HOME")
+        return cls(Path(home).absolute() if home else Path.home(), dict(os.environ))
+
+    def expand(self, path: str) -> Path:
+        """Read a leading `~` as this home."""
+        return self.home / path[2:] if path == "~" or path[:2] in ("~/", "~\\") else Path(path)
+
+    def folder(self, variable: str) -> Path | None:
+        """The folder that a variable names, if it is set."""
+        value = self.variables.get(variable)
+        return self.expand(value).absolute() if value else None
+
+    @property
+    def config_file(self) -> Path:
+        return self._ours("config", "XDG_CONFIG_HOME", ".config") / "config.toml"
+
+    @property
+    def data(self) -> Path:
+        """What cannot be rebuilt."""
+        return self._ours("data", "XDG_DATA_HOME", ".local/share")
+
+    @property
+    def cache(self) -> Path:
+        """What can be deleted at any time."""
+        return self._ours("cache", "XDG_CACHE_HOME", ".cache")
+
+    @property
+    def history_file(self) -> Path:
+        return self.data / "history.db"
+
+    @property
+    def state(self) -> Path:
+        return self.data / "state"
+
+    @property
+    def logs(self) -> Path:
+        return self.data / "logs"
+
+    def _ours(self, name: str, variable: str, default: str) -> Path:
+        if root := self.folder("BACKSTORY_HOME"):
+            return root / name
+        # The XDG specification says to ignore a relative path.
+        base = self.expand(self.variables.get(variable, ""))
+        return (base if base.is_absolute() else self.home / default) / "backstory"

@@ -1,0 +1,31 @@
+"""Failures that a person or an agent can act on. Each message is one line."""
+
+from collections.abc import Sequence
+
+_NAMED_AT_MOST = 8
+
+
+class BackstoryError(Exception):
+    """The base of every expected failure."""
+
+
+class BadInput(BackstoryError):
+    """An argument or a file that cannot be understood."""
+
+
+class NotFound(BackstoryError):
+    """A name or a ref that matches nothing, or more than one thing."""
+
+
+class Busy(BackstoryError):
+    """Another process holds a lock for longer than the caller will wait."""
+
+
+class StoreError(BackstoryError):
+    """Stored data that is damaged, out of reach, or from a newer release."""
+
+
+def listing(names: Sequence[str]) -> str:
+    """Join candidates for a message, keeping it short."""
+    rest = len(names) - _NAMED_AT_MOST
+    return ", ".join(names[:_NAMED_AT_MOST]) + (f" and {rest} more" if rest > 0 else "")

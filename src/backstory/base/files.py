@@ -1,0 +1,71 @@
+"""The one way to write a file, and to read one that a person may have saved."""
+
+import codecs
+import os
+import stat
+from pathlib import Path
+
+from backstory.base.errors import BadInput
+
+PRIVATE_FILE = 0o600
+PRIVATE_FOLDER = 0o700
+
+
+def make_private_folder(folder: Path) -> Path:
+    """Create a folder, and any missing parents, for the user's eyes only."""
+    if not folder.is_dir():
+        if folder.parent != folder:
+            make_private_folder(folder.parent)
+        folder.mkdir(PRIVATE_FOLDER, exist_ok=True)
+    return folder
+
+
+def private_opener(path: str, flags: int) -> int:
+    """An `opener` for `open` under which a new file is private from its first byte."""
+    return os.open(path, flags, PRIVATE_FILE)
+
+
+def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
+    """Leave the old content or the new, never a mixture.
+
+    A symlink is followed and stays a symlink. An existing file keeps its mode and owner; a new
+    one is private.
+    """
+    target = path.resolve()
+    make_private_folder(target.parent)
+    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        with open(draft, "xb", opener=private_opener) as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        if target.exists():
+            _copy_permissions(target.stat(), draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+    if durable and os.name != "nt":
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _copy_permissions(original: os.stat_result, draft: Path) -> None:
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        os.chown(draft, original.st_uid, original.st_gid)
+    draft.chmod(stat.S_IMODE(original.st_mode))
+
+
+def decode(content: bytes, path: Path) -> tuple[str, str]:
+    """Return the text and its encoding. A byte order mark stays in the text, as U+FEFF."""
+    marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+    encoding = marks.get(content[:2], "utf-8")
+    try:
+        return content.decode(encoding), encoding
+    except UnicodeDecodeError as error:
+        raise BadInput(
+            f"{path} is not valid {encoding.upper()} at byte {error.start}. Save it as UTF-8."
+        ) from None

@@ -1,0 +1,60 @@
+"""Small rotated logs, one JSON object a line. Writing to them never fails the caller."""
+
+import json
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from backstory.base.files import make_private_folder, private_opener
+
+_ROTATE_AT_BYTES = 256_000
+_ERRORS = "errors"
+
+
+def append(logs: Path, name: str, record: dict[str, Any]) -> None:
+    """Add a record, which must hold no text from a conversation."""
+    path = logs / f"{name}.jsonl"
+    line = json.dumps({"time": datetime.now(UTC).isoformat(), **record}) + "\n"
+    with suppress(OSError):
+        make_private_folder(logs)
+        with open(path, "ab", opener=private_opener) as file:
+            file.write(line.encode())
+            full = file.tell() > _ROTATE_AT_BYTES
+        if full:
+            path.replace(logs / f"{name}.old.jsonl")
+
+
+def read(logs: Path, name: str) -> list[dict[str, Any]]:
+    """The records that are still kept, oldest first."""
+    records = []
+    for path in (logs / f"{name}.old.jsonl", logs / f"{name}.jsonl"):
+        with suppress(FileNotFoundError):
+            for line in path.read_bytes().splitlines():
+                with suppress(
+                    ValueError, LookupError, TypeError
+                ):  # A line cut short by a full disk.
+                    records.append(parse_record(line))
+    return records
+
+
+def parse_record(line: bytes) -> dict[str, Any]:
+    record: dict[str, Any] = json.loads(line)
+    return record | {"time": datetime.fromisoformat(record["time"])}
+
+
+def report(logs: Path, where: str, cause: BaseException | str) -> None:
+    """Record a failure that nobody was watching."""
+    from backstory.base.redaction.gate import redact
+
+    message = cause if isinstance(cause, str) else f"{type(cause).__name__}: {cause}"
+    append(logs, _ERRORS, {"where": where, "message": redact(message)[:500]})
+
+
+def reports(logs: Path) -> list[dict[str, Any]]:
+    return read(logs, _ERRORS)
+
+
+def erase(logs: Path) -> None:
+    for path in logs.glob("*.jsonl"):
+        path.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The one gate that text passes before it is stored, indexed or logged."""

@@ -1,0 +1,38 @@
+"""Shortening text."""
+
+
+def one_line(text: str, limit: int) -> str:
+    """Collapse white space and cut at a word, to at most `limit` characters."""
+    line = " ".join(text[: limit * 8].split())
+    if len(line) <= limit:
+        return line
+    cut = line[: limit - 1]
+    space = cut.rfind(" ")
+    return (cut[:space] if space > limit * 0.6 else cut) + "…"
+
+
+def without_middle(text: str, limit: int) -> str:
+    """Keep the two ends of a long text, where commands and errors say what matters."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[…]\n{text[-half:]}"
+
+
+def within_bytes(text: str, limit: int) -> str:
+    """Cut to at most `limit` bytes of UTF-8, at a word if there is one near."""
+    encoded = text.encode()
+    if len(encoded) <= limit:
+        return text
+    cut = encoded[: max(0, limit - len("…".encode()))].decode(errors="ignore")
+    space = max(cut.rfind(" "), cut.rfind("\n"))
+    return (cut[:space] if space > len(cut) * 0.8 else cut) + "…"
+
+
+def valid_unicode(text: str) -> str:
+    """Replace lone surrogates, which JSON and file names can carry and UTF-8 cannot."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,47 @@
+"""Times are stored as whole milliseconds since the epoch, and shown as aware datetimes."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from backstory.base.errors import BadInput
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_HOURS = {"h": 1, "d": 24, "w": 24 * 7, "mo": 24 * 30, "y": 24 * 365}
+
+
+def aware(moment: datetime | None) -> datetime:
+    """Take a naive time as local, and None as now."""
+    if moment is None:
+        return datetime.now().astimezone()
+    return moment if moment.tzinfo else moment.astimezone()
+
+
+def to_milliseconds(moment: datetime) -> int:
+    return (aware(moment) - _EPOCH) // _MILLISECOND
+
+
+def from_milliseconds(milliseconds: int) -> datetime:
+    return _EPOCH + milliseconds * _MILLISECOND
+
+
+def midnight(moment: datetime) -> datetime:
+    return moment.replace(hour=0, minute=0, second=0, microsecond=0)
+
+
+def parse_time(text: str, now: datetime, *, end_of_day: bool = False) -> datetime:
+    """Read a time as a person gives it to an option. A whole day means its start, or its end."""
+    word = text.strip().lower()
+    day = timedelta(days=1 if end_of_day else 0)
+    try:
+        if word in ("today", "yesterday"):
+            return midnight(now) - timedelta(days=word == "yesterday") + day
+        if age := re.fullmatch(r"(\d+) ?(h|d|w|mo|y)", word):
+            return now - timedelta(hours=int(age[1]) * _HOURS[age[2]])
+        moment = datetime.fromisoformat(word.upper())
+        return aware(moment + day if len(word) <= len("2026-01-31") else moment)
+    except (ValueError, OverflowError, OSError):
+        raise BadInput(
+            f"{text!r} is not a time. Use 2026-03-31, 2026-03-31T14:00, today, yesterday, "
+            "or an age such as 12h, 7d, 2w, 6mo or 1y."
+        ) from None

@@ -1,0 +1,1 @@
+"""The `backstory` command. It parses, calls the library and renders."""

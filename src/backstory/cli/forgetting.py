@@ -1,0 +1,101 @@
+"""`forget`."""
+
+from datetime import datetime
+
+import click
+
+from backstory.actions.library import Backstory
+from backstory.base.text import counted
+from backstory.cli import style
+from backstory.cli.history import session_table
+from backstory.cli.indexing import describe_report
+from backstory.cli.shared import Shared, command, confirm, print_json, time_option
+
+_SESSIONS_SHOWN = 20
+
+
+@command("forget")
+@click.argument("ref", required=False)
+@time_option("--before", "Everything from before this day or time.")
+@click.option("--dry-run", is_flag=True, help="Only list what would be erased.")
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@click.option("--list", "list_tombstones", is_flag=True, help="List the tombstones.")
+@click.option("--lift", type=click.IntRange(1, 2**31), metavar="N", help="Remove this tombstone.")
+def forget(
+    shared: Shared,
+    ref: str | None,
+    before: datetime | None,
+    dry_run: bool,
+    yes: bool,
+    list_tombstones: bool,
+    lift: int | None,
+) -> None:
+    """Erase a session, a project, or everything before a date.
+
+    A tombstone keeps it out until you lift that. The agents' own transcripts are not touched.
+
+    \b
+    backstory forget codex:01a2ab9d
+    backstory forget --project shop --before 2026-01-01 --dry-run
+    """
+    memory = Backstory.open()
+    is_erasing = any(given is not None for given in (ref, before, shared.project))
+    if is_erasing + list_tombstones + bool(lift) != 1:
+        raise click.UsageError("Give a REF, --project or --before; or else --list or --lift.")
+    if lift and dry_run:
+        raise click.UsageError("--lift has no dry run. `forget --list` shows the tombstones.")
+    if list_tombstones:
+        _list(memory, shared)
+    elif lift:
+        report = memory.lift(lift)
+        if shared.json:
+            print_json(report)
+        else:
+            click.echo(
+                f"Lifted tombstone {lift}. {describe_report(report, memory.environment.home)}"
+            )
+    else:
+        _erase(memory, shared, ref, before, dry_run=dry_run, ask=not yes)
+
+
+def _erase(
+    memory: Backstory,
+    shared: Shared,
+    ref: str | None,
+    before: datetime | None,
+    *,
+    dry_run: bool,
+    ask: bool,
+) -> None:
+    result = memory.forget(ref, project=shared.project, before=before, dry_run=True)
+    part = f"what is from before {style.when(before)} in " if before else ""
+    if result.sessions and (ask or dry_run) and not (dry_run and shared.json):
+        click.echo(session_table(result.sessions, _SESSIONS_SHOWN), err=shared.json)
+    if not dry_run:
+        if ask:
+            confirm(f"Erase {part}{counted(len(result.sessions), 'session')}?")
+        result = memory.forget(ref, project=shared.project, before=before)
+    what = part + counted(len(result.sessions), "session")
+    if shared.json:
+        refs = [session.ref for session in result.sessions]
+        print_json({"forgotten": refs, "tombstone": result.tombstone, "dry_run": dry_run})
+    elif dry_run:
+        click.echo(f"Would erase {what}. Nothing was changed.")
+    else:
+        click.echo(
+            f"Erased {what}. The agents' own transcripts are untouched, and stay out of "
+            f"Backstory until `backstory forget --lift {result.tombstone}`."
+        )
+
+
+def _list(memory: Backstory, shared: Shared) -> None:
+    tombstones = memory.tombstones()
+    if shared.json:
+        print_json({"tombstones": tombstones})
+        return
+    rows = []
+    for one in tombstones:
+        subject = one.ref or (f"project {one.project}" if one.project else "everything")
+        limit = f" before {style.when(one.before)}" if one.before else ""
+        rows.append((str(one.id), style.when(one.created), subject + limit))
+    click.echo(style.table([("id", "made", "keeps out"), *rows]) if rows else "No tombstones.")

@@ -1,0 +1,107 @@
+"""`index` and `sources`."""
+
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from backstory.actions.indexing import IndexReport
+from backstory.actions.library import Backstory
+from backstory.agents.registry import AGENTS
+from backstory.base.errors import Busy
+from backstory.base.text import counted
+from backstory.cli import style
+from backstory.cli.shared import Shared, command, print_json
+from backstory.history.ingest import Progress
+from backstory.history.sources import Problem
+
+_PROBLEMS_SHOWN = 10
+_SECONDS_BETWEEN_LINES = 5
+
+
+class _ProgressLine:
+    """One line that changes on a terminal; in a log, a line now and then."""
+
+    def __init__(self) -> None:
+        self._is_live = sys.stderr.isatty()
+        self._printed = time.monotonic()
+
+    def __call__(self, done: Progress) -> None:
+        share = min(1, done.bytes_done / max(1, done.bytes))
+        line = f"Indexing: {share:.0%} of {style.size(done.bytes)}, "
+        line += f"{done.files_done:,} of {counted(done.files, 'file')}"
+        if self._is_live:
+            click.echo(f"\r{line}", nl=False, err=True)
+        elif time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
+            self._printed = time.monotonic()
+            click.echo(line, err=True)
+
+    def clear(self) -> None:
+        if self._is_live:
+            click.echo(f"\r{' ' * 70}\r", nl=False, err=True)
+
+
+def index_with_progress(memory: Backstory) -> IndexReport:
+    progress = _ProgressLine()
+    try:
+        return memory.index(progress=progress, wait=2)
+    except Busy:
+        click.echo("Waiting for the indexer that is already running…", err=True)
+        return memory.index(progress=progress)
+    finally:
+        progress.clear()
+
+
+def describe_report(report: IndexReport, home: Path) -> str:
+    agents = ", ".join(
+        f"{AGENTS.get(name, name)} {n:,}" for name, n in report.by_agent.items() if n
+    )
+    held = f"{counted(report.sessions, 'session')} held" + (f" ({agents})." if agents else ".")
+    if report.files_read:
+        news = f"Read {style.size(report.bytes_read)} from {counted(report.files_read, 'file')}."
+    else:
+        news = "Nothing new." if report.sessions else "No transcripts were found."
+    lines = [f"{news} {held}", *_problem_lines(report.problems[:_PROBLEMS_SHOWN], home)]
+    if len(report.problems) > _PROBLEMS_SHOWN:
+        lines.append(f"`backstory sources` names all {len(report.problems):,} files with problems.")
+    return "\n".join(lines)
+
+
+def _problem_lines(problems: list[Problem], home: Path) -> list[str]:
+    return [f"! {one.agent}: {style.home_path(one.path, home)}: {one.problem}" for one in problems]
+
+
+@command("index")
+def index(shared: Shared) -> None:
+    """Read new and changed transcripts. Installed hooks do this for you."""
+    memory = Backstory.open()
+    report = index_with_progress(memory)
+    if shared.json:
+        print_json(report)
+    else:
+        click.echo(describe_report(report, memory.environment.home))
+
+
+@command("sources")
+def sources(shared: Shared) -> None:
+    """Show where transcripts are read from, and any that cannot be read."""
+    memory = Backstory.open()
+    found, home = memory.sources(), memory.environment.home
+    if shared.json:
+        print_json({"sources": found})
+        return
+    rows = [
+        (
+            one.agent,
+            f"{one.sessions:,}",
+            f"{one.files:,}",
+            style.size(one.bytes),
+            f"{one.pending:,}",
+            ", ".join(style.home_path(folder, home) for folder in one.folders) or "not found",
+        )
+        for one in found
+    ]
+    click.echo(style.table([("agent", "sessions", "files", "size", "unread", "folders"), *rows]))
+    for line in _problem_lines([problem for one in found for problem in one.problems], home):
+        click.echo(line)

@@ -1,0 +1,63 @@
+"""The entry point. Commands are imported only when they are asked for."""
+
+import io
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from backstory.base.errors import BackstoryError
+from backstory.base.text import one_line
+from backstory.cli.shared import SHARED_OPTIONS
+
+# In the order that `--help` lists them.
+_COMMANDS = {
+    "setup": "wiring",
+    "search": "history",
+    "show": "history",
+    "sessions": "history",
+    "why": "why",
+    "index": "indexing",
+    "sources": "indexing",
+    "forget": "forgetting",
+    "install": "wiring",
+    "uninstall": "wiring",
+    "demo": "demo",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = import_module(f"backstory.cli.{_COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+
+@click.group("backstory", cls=_LazyGroup, params=list(SHARED_OPTIONS))
+@click.version_option(package_name="backstory")
+def backstory() -> None:
+    """Shared memory for coding agents, built from the history already on your disk."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+    try:
+        color = False if os.environ.get("NO_COLOR") else None
+        backstory.main(prog_name="backstory", windows_expand_args=False, color=color)
+    except BackstoryError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _fail(cause: str) -> None:
+    click.echo(f"backstory: {one_line(cause, 1_000)}", err=True)
+    sys.exit(1)

@@ -1,0 +1,110 @@
+"""What the commands have in common: three options, the filters, JSON output and confirmation."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from backstory.base.errors import BackstoryError, BadInput
+from backstory.base.times import aware, parse_time
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass
+class Shared:
+    """The options that may stand before or after the verb."""
+
+    project: str | None = None
+    session: str | None = None
+    json: bool = False
+
+
+def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
+    if value == "":
+        raise click.BadParameter("It is empty.")
+    if value:
+        setattr(context.ensure_object(Shared), option.name or "", value)
+
+
+def _shared(name: str, help: str, metavar: str | None = None) -> click.Option:
+    is_flag = metavar is None
+    return click.Option(
+        [name], help=help, metavar=metavar, is_flag=is_flag, expose_value=False, callback=_remember
+    )
+
+
+SHARED_OPTIONS = (
+    _shared("--project", "Only this project: its name, or a path in it.", "NAME"),
+    _shared("--session", "The agent session that this is about.", "ID"),
+    _shared("--json", "Print one JSON object."),
+)
+
+
+def command(name: str, **settings: Any) -> Callable[[Callable[..., None]], click.Command]:
+    """Declare a command. Its function is handed the `Shared` options first."""
+
+    def declare(function: Callable[..., None]) -> click.Command:
+        with_shared = click.make_pass_decorator(Shared, ensure=True)(function)
+        declared: click.Command = click.command(name, **settings)(with_shared)
+        declared.params.extend(SHARED_OPTIONS)
+        return declared
+
+    return declare
+
+
+def time_option(name: str, help: str, *, end_of_day: bool = False) -> Callable[[F], F]:
+    def parse(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
+        try:
+            return None if text is None else parse_time(text, aware(None), end_of_day=end_of_day)
+        except BadInput as error:
+            raise click.BadParameter(str(error)) from None
+
+    return click.option(name, metavar="WHEN", callback=parse, help=help)
+
+
+def limit_option(default: int) -> Callable[[F], F]:
+    kind = click.IntRange(1, 1_000_000)
+    return click.option(
+        "--limit", type=kind, default=default, metavar="N", help=f"Default {default}."
+    )
+
+
+def filters(function: F) -> F:
+    function = time_option("--until", "Up to this day or time.", end_of_day=True)(function)
+    function = time_option("--since", "From this day or time: 2026-03-31, yesterday, 7d.")(function)
+    return click.option("--agent", metavar="NAME", help="Only this agent's sessions.")(function)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(plain(value), ensure_ascii=False))
+
+
+def plain(value: Any) -> Any:
+    """Records as dictionaries, and times in ISO form."""
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    if hasattr(value, "_asdict"):
+        return plain(value._asdict())
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="seconds")
+    return str(value) if isinstance(value, Path) else value
+
+
+def confirm(question: str) -> None:
+    """Go on only after a yes. No answer, as from a script, is a no."""
+    click.echo(f"{question} [y/N] ", nl=False, err=True)
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if answer.strip().lower() not in ("y", "yes"):
+        if not (answer and sys.stdin.isatty()):
+            click.echo(err=True)
+        raise BackstoryError("Nothing was changed. Pass --yes to go ahead without being asked.")

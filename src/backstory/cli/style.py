@@ -1,0 +1,61 @@
+"""How things look. Colour and wrapping are for terminals; a pipe gets plain lines."""
+
+import shutil
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+_WIDTH_AT_MOST = 110
+
+
+def dim(text: str) -> str:
+    return click.style(text, dim=True)
+
+
+def bold(text: str) -> str:
+    return click.style(text, bold=True)
+
+
+def when(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M}"
+
+
+def size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 100_000 else f"{count / 1e3:,.0f} kB"
+
+
+def home_path(path: Path | str, home: Path) -> str:
+    path = Path(path)
+    return f"~/{path.relative_to(home).as_posix()}" if path.is_relative_to(home) else str(path)
+
+
+def highlighted(text: str, spans: Sequence[tuple[int, int]]) -> str:
+    pieces, done = [], 0
+    for start, end in spans:
+        pieces += [text[done:start], click.style(text[start:end], fg="yellow", bold=True)]
+        done = end
+    return "".join(pieces) + text[done:]
+
+
+def indented(text: str, indent: str) -> str:
+    """One paragraph, wrapped at its words if a person is looking."""
+    if not sys.stdout.isatty():
+        return indent + text
+    width = min(shutil.get_terminal_size().columns, _WIDTH_AT_MOST) - len(indent)
+    lines, used = [""], 0
+    for word in text.split(" "):
+        length = len(click.unstyle(word))
+        if used and used + length >= width:
+            lines, used = [*lines, ""], 0
+        lines[-1] += f" {word}" if used else word
+        used += length + 1
+    return "\n".join(indent + line for line in lines)
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join([dim(lines[0]), *lines[1:]])

@@ -1,0 +1,43 @@
+"""`why`."""
+
+import textwrap
+
+import click
+
+from backstory.actions.library import Backstory
+from backstory.cli import style
+from backstory.cli.shared import Shared, command, limit_option, print_json
+
+
+@command("why")
+@limit_option(3)
+def why(shared: Shared, limit: int) -> None:
+    """Show what was injected into prompts, and on what grounds.
+
+    \b
+    backstory why --session 01a2ab9d
+    """
+    found = Backstory.open().why(session=shared.session, limit=limit)
+    if shared.json:
+        print_json(found)
+        return
+    sections = [
+        f"{style.bold(f'{style.when(one.time)}  injected into {one.agent}:{one.session}')}\n"
+        f"  from {one.ref}, turn {one.turn}\n"
+        f"  because it shares these words with the prompt: {', '.join(one.matched)}\n"
+        f"  score {one.score:.2f}, where {one.threshold:.2f} is needed\n"
+        + textwrap.indent(one.text, "    ")
+        for one in found.injections
+    ] or ["Nothing has been injected."]
+    silences = [
+        f"  {style.when(one.time)}  {one.agent}:{one.session}  {one.reason}"
+        for one in found.silences
+    ]
+    failures = [f"  {style.when(one.time)}  {one.where}: {one.message}" for one in found.failures]
+    for heading, lines in (
+        ("The latest prompts that got nothing", silences),
+        ("Failures", failures),
+    ):
+        if lines:
+            sections.append("\n".join([style.bold(heading), *lines]))
+    click.echo("\n\n".join(sections))

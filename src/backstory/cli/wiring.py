@@ -1,0 +1,122 @@
+"""`setup`, `install` and `uninstall`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from backstory.actions.library import Backstory
+from backstory.agents.registry import AGENTS
+from backstory.base.errors import NotFound
+from backstory.base.text import counted
+from backstory.cli import style
+from backstory.cli.indexing import describe_report, index_with_progress
+from backstory.cli.shared import Shared, command, confirm, plain, print_json
+from backstory.install.wiring import SCOPES, Change
+
+_NO_CLIENT = "Neither Claude Code nor Codex was found"
+_dry_run = click.option("--dry-run", is_flag=True, help="Only say what would change.")
+
+
+def _wiring_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    scope = click.Choice(SCOPES)
+    for option in (
+        _dry_run,
+        click.option("--scope", type=scope, default="user", help="For you, or in this repository."),
+        click.option("--all", "everywhere", is_flag=True, help="Every client; the default."),
+        click.argument("agents", nargs=-1, metavar="[AGENT]..."),
+    ):
+        function = option(function)
+    return function
+
+
+def _chosen(agents: tuple[str, ...], everywhere: bool) -> tuple[str, ...] | None:
+    return None if everywhere or not agents or "all" in agents else agents
+
+
+def _describe(change: Change, home: Path, *, planned: bool) -> str:
+    name, path = AGENTS[change.agent], style.home_path(change.path, home)
+    if change.action == "none":
+        return f"{name}: {'already installed' if change.command else 'not installed'} in {path}."
+    if not change.command:
+        return f"{name}: {'would remove' if planned else 'removed'} our hooks from {path}."
+    verb = "would add" if planned else "added"
+    added = f"{name}: {verb} hooks to {path} for {', '.join(change.events)}."
+    return f"{added}\n  Each runs {change.command}" if planned else added
+
+
+def _report(changes: list[Change], memory: Backstory, shared: Shared, dry_run: bool) -> None:
+    if shared.json:
+        print_json({"changes": changes, "dry_run": dry_run})
+        return
+    for change in changes:
+        click.echo(_describe(change, memory.environment.home, planned=dry_run))
+        for advice in () if dry_run else change.advice:
+            click.echo(f"  {advice}")
+
+
+@command("install")
+@_wiring_options
+def install(
+    shared: Shared, agents: tuple[str, ...], everywhere: bool, scope: str, dry_run: bool
+) -> None:
+    """Add Backstory's hooks to Claude Code or Codex.
+
+    \b
+    backstory install codex --dry-run
+    """
+    memory = Backstory.open()
+    changes = memory.install(_chosen(agents, everywhere), scope=scope, dry_run=dry_run)
+    if not changes:
+        raise NotFound(f"{_NO_CLIENT}. Name one to wire it anyway: `backstory install codex`.")
+    _report(changes, memory, shared, dry_run)
+
+
+@command("uninstall")
+@_wiring_options
+def uninstall(
+    shared: Shared, agents: tuple[str, ...], everywhere: bool, scope: str, dry_run: bool
+) -> None:
+    """Take Backstory's hooks out again. Your history stays."""
+    memory = Backstory.open()
+    changes = memory.uninstall(_chosen(agents, everywhere), scope=scope, dry_run=dry_run)
+    _report(changes, memory, shared, dry_run)
+
+
+@command("setup")
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@_dry_run
+def setup(shared: Shared, yes: bool, dry_run: bool) -> None:
+    """Find your agents, wire them up and build the index."""
+    memory = Backstory.open()
+    home = memory.environment.home
+    found = [source for source in memory.sources() if source.files]
+    planned = memory.install(dry_run=True)
+    lines = [
+        f"Found {AGENTS[one.agent]}: {counted(one.files, 'transcript')}, {style.size(one.bytes)}."
+        for one in found
+    ]
+    lines += [_describe(change, home, planned=True) for change in planned]
+    if not planned:
+        lines.append(f"{_NO_CLIENT}, so there are no hooks to add.")
+    data = style.home_path(memory.environment.data, home)
+    lines.append(f"Transcripts would be copied, without credentials, to {data}.")
+    lines.append(
+        "Backstory sends nothing anywhere. What a hook recalls goes to that agent's model."
+    )
+    click.echo("\n".join(lines), err=shared.json)
+    if dry_run:
+        if shared.json:
+            _report(planned, memory, shared, dry_run)
+        return
+    if not yes:
+        confirm("Go ahead?")
+    changes = memory.install()
+    if shared.json:
+        print_json({"changes": changes, "dry_run": False, **plain(index_with_progress(memory))})
+        return
+    click.echo()
+    _report([change for change in changes if change.action != "none"], memory, shared, dry_run)
+    click.echo(describe_report(index_with_progress(memory), home))
+    click.echo("Try `backstory search` with something that you worked on.")

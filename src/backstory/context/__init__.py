@@ -1,0 +1,1 @@
+"""Text for a model: what is worth saying, within a budget and inside a frame."""

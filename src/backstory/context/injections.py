@@ -1,0 +1,115 @@
+"""What was injected into which session, and why; and the latest prompts that got nothing.
+
+Each injection is a file named after the two sessions. Creating it is the claim, so no past
+session is offered twice, even when two hooks run at once.
+"""
+
+import json
+import re
+import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from backstory.base import log
+from backstory.base.environment import Environment
+from backstory.base.files import make_private_folder, private_opener
+
+_SILENCES = "silences"
+_FORK_MARK = "forked"
+_KEPT_SECONDS = 90 * 24 * 3600
+
+
+class Injection(NamedTuple):
+    time: datetime
+    agent: str
+    session: str
+    ref: str
+    """The past session that was quoted."""
+    turn: int
+    score: float
+    threshold: float
+    matched: list[str]
+    text: str
+
+
+class Silence(NamedTuple):
+    time: datetime
+    agent: str
+    session: str
+    reason: str
+
+
+def _file_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:120] or "_"
+
+
+class Injections:
+    def __init__(self, environment: Environment) -> None:
+        self._folder = environment.state / "injections"
+        self._logs = environment.logs
+
+    def was_offered(self, ref: str, sessions: Collection[str]) -> bool:
+        return any(self._path(session, ref).exists() for session in sessions)
+
+    def claim(self, injection: Injection) -> bool:
+        path = self._path(injection.session, injection.ref)
+        make_private_folder(path.parent)
+        try:
+            with open(path, "x", encoding="utf-8", opener=private_opener) as file:
+                json.dump(injection._asdict() | {"time": injection.time.isoformat()}, file)
+        except FileExistsError:
+            return False
+        return True
+
+    def note_silence(self, agent: str, session: str, reason: str) -> None:
+        record = {"agent": agent, "session": _file_name(session), "reason": reason}
+        log.append(self._logs, _SILENCES, record)
+
+    def note_fork(self, session: str) -> None:
+        (make_private_folder(self._folder / _file_name(session)) / _FORK_MARK).touch()
+
+    def is_fork(self, session: str) -> bool:
+        return (self._folder / _file_name(session) / _FORK_MARK).exists()
+
+    def all(self) -> list[Injection]:
+        """The latest first."""
+        return sorted((injection for _, injection in self._read() if injection), reverse=True)
+
+    def silences(self) -> list[Silence]:
+        return [Silence(**record) for record in reversed(log.read(self._logs, _SILENCES))]
+
+    def erase(self, refs: Collection[str]) -> None:
+        """Remove what was quoted from these sessions, and what their own prompts brought up."""
+        for path, injection in self._read():
+            if (
+                not injection
+                or injection.ref in refs
+                or f"{injection.agent}:{injection.session}" in refs
+            ):
+                path.unlink(missing_ok=True)
+
+    def prune(self) -> None:
+        for folder in self._folder.glob("*"):
+            with suppress(OSError):  # A hook is writing there, so it is not old after all.
+                if folder.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                    for path in folder.iterdir():
+                        path.unlink()
+                    folder.rmdir()
+
+    def _path(self, session: str, ref: str) -> Path:
+        return self._folder / _file_name(session) / f"{_file_name(ref)}.json"
+
+    def _read(self) -> Iterator[tuple[Path, Injection | None]]:
+        for path in self._folder.glob("*/*.json"):
+            try:
+                yield path, Injection(**log.parse_record(path.read_bytes()))
+            except (
+                OSError,
+                ValueError,
+                LookupError,
+                TypeError,
+            ):  # Cut short by a kill or a full disk.
+                yield path, None

@@ -1,0 +1,1 @@
+"""The archive of sessions, which outlives the transcripts it was read from."""

@@ -1,0 +1,63 @@
+"""Entries are stored in blocks: a turn, or part of a long one, as zstd-compressed JSON."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from backstory.agents.entries import SPEECH, Entry
+from backstory.base.errors import StoreError
+
+ENTRIES_AT_MOST = 256
+SEARCHED_CALL_CHARACTERS = 2_000
+_CHARACTERS_ABOUT = 48_000
+
+
+class Packed(NamedTuple):
+    """A block that is ready to store."""
+
+    body: bytes
+    keys: list[int]
+    opens_turn: bool
+    provisional: bool
+    """Read past the source's cursor, and so replaced when the source grows."""
+    started: int
+    ended: int
+    length: int
+    """How many characters of it count when sessions are ranked."""
+
+
+def pack(entries: Sequence[Entry], *, provisional: bool = False) -> Iterator[Packed]:
+    start = size = 0
+    for end, entry in enumerate(entries):
+        is_full = size > _CHARACTERS_ABOUT or end - start == ENTRIES_AT_MOST
+        if end > start and (is_full or entry.role == "user"):
+            yield pack_one(entries[start:end], provisional=provisional)
+            start, size = end, 0
+        size += len(entry.text) + len(entry.output) + len(entry.replaced)
+    if entries:
+        yield pack_one(entries[start:], provisional=provisional)
+
+
+def pack_one(entries: Sequence[Entry], *, provisional: bool = False) -> Packed:
+    import msgspec  # Only writers pay for it.
+    import zstandard
+
+    times = [entry.time for entry in entries]
+    length = sum(
+        len(entry.text) if entry.role in SPEECH else min(len(entry.text), SEARCHED_CALL_CHARACTERS)
+        for entry in entries
+        if not entry.own
+    )
+    body = zstandard.ZstdCompressor(write_checksum=True).compress(msgspec.json.encode(entries))
+    keys = [entry.key for entry in entries]
+    opens_turn = entries[0].role == "user"
+    return Packed(body, keys, opens_turn, provisional, min(times), max(times), length)
+
+
+def unpack(body: bytes) -> list[Entry]:
+    import zstandard  # A hook that stays silent often reads no block.
+
+    try:
+        return [Entry(*fields) for fields in json.loads(zstandard.decompress(body))]
+    except (zstandard.ZstdError, ValueError) as error:
+        raise StoreError(f"history.db holds a damaged record ({error}).") from error

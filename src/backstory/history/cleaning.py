@@ -1,0 +1,58 @@
+"""What happens to an entry between a transcript and the archive."""
+
+import re
+from functools import lru_cache
+
+from backstory.agents.entries import SPEECH, Entry
+from backstory.base.frame import without_frames
+from backstory.base.redaction.gate import redact
+from backstory.base.text import valid_unicode, without_middle
+
+# Raise it when cleaning or redaction improves, and every transcript is read again.
+VERSION = 1
+
+_SPEECH_AT_MOST = 200_000
+_CALL_AT_MOST = 16_000
+_OUTPUT_AT_MOST = 6_000
+_EDIT_AT_MOST = 64_000
+# Text is redacted before its final cut, which could leave half a secret that no rule knows.
+_LONGEST_SECRET = 20_000
+
+_CONTROL_BYTES = bytes([*range(9), 11, 12, *range(14, 32), 127])
+_CONTROL = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
+    r"|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]"
+)
+
+
+def clean(entry: Entry) -> Entry | None:
+    """Redact and bound every field. None if nothing is left."""
+    text = clean_text(entry.text, _SPEECH_AT_MOST if entry.role in SPEECH else _CALL_AT_MOST)
+    if entry.role in SPEECH and not (text := text.strip()):
+        return None
+    output_limit = _EDIT_AT_MOST if entry.role == "edit" else _OUTPUT_AT_MOST
+    return entry._replace(
+        text=text,
+        output="" if entry.own else clean_text(entry.output, output_limit),
+        replaced=clean_text(entry.replaced, _EDIT_AT_MOST),
+        tool=clean_label(entry.tool),
+        cwd=clean_label(entry.cwd),
+        branch=clean_label(entry.branch),
+        subagent=clean_label(entry.subagent),
+    )
+
+
+def clean_text(text: str, limit: int) -> str:
+    if not text:
+        return text
+    text = without_frames(without_middle(text, limit + 2 * _LONGEST_SECRET))
+    # Colour codes can split a secret, and escapes must never reach a terminal that shows this.
+    data = text.encode(errors="replace")
+    if len(data.translate(None, _CONTROL_BYTES)) < len(data) or b"\xc2" in data:
+        text = _CONTROL.sub("", text)
+    return without_middle(redact(valid_unicode(text)), limit)
+
+
+@lru_cache(maxsize=1024)
+def clean_label(text: str) -> str:
+    return clean_text(text, 1_000)

@@ -1,0 +1,152 @@
+"""`history.db`: its tables, its format version, and how it is opened."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from backstory.base.errors import StoreError
+from backstory.base.files import PRIVATE_FILE, make_private_folder
+
+FORMAT = 1
+
+_TABLES = """
+CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE places (
+    id INTEGER PRIMARY KEY, cwd TEXT, remote TEXT, root TEXT, git_dir TEXT, root_commit TEXT,
+    linked INTEGER, project TEXT NOT NULL);
+CREATE TABLE sessions (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, agent TEXT NOT NULL, native_id TEXT NOT NULL,
+    place INTEGER NOT NULL, forked_from TEXT NOT NULL DEFAULT '', branch TEXT NOT NULL DEFAULT '',
+    title TEXT NOT NULL DEFAULT '', title_rank INTEGER NOT NULL DEFAULT 0,
+    started INTEGER, ended INTEGER, prompts INTEGER NOT NULL DEFAULT 0,
+    length INTEGER NOT NULL DEFAULT 0, UNIQUE (native_id, agent));
+CREATE INDEX session_lengths ON sessions (length) WHERE started IS NOT NULL;
+CREATE INDEX forks ON sessions (forked_from);
+CREATE TABLE threads (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, session INTEGER NOT NULL, subagent TEXT NOT NULL,
+    is_session INTEGER NOT NULL, UNIQUE (session, subagent));
+CREATE INDEX subagents ON threads (subagent) WHERE is_session;
+CREATE TABLE blocks (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, thread INTEGER NOT NULL, source INTEGER,
+    turn INTEGER NOT NULL, opens_turn INTEGER NOT NULL, provisional INTEGER NOT NULL,
+    started INTEGER NOT NULL, ended INTEGER NOT NULL, length INTEGER NOT NULL, body BLOB NOT NULL);
+CREATE INDEX blocks_of_thread ON blocks (thread);
+CREATE INDEX provisional_blocks ON blocks (source) WHERE provisional;
+CREATE TABLE seen (key INTEGER PRIMARY KEY, session INTEGER, tombstone INTEGER);
+CREATE TABLE retired (block INTEGER NOT NULL, from_entry INTEGER NOT NULL);
+CREATE TABLE roots (agent TEXT NOT NULL, path BLOB NOT NULL, PRIMARY KEY (agent, path));
+CREATE TABLE sources (
+    id INTEGER PRIMARY KEY, path BLOB NOT NULL UNIQUE, agent TEXT NOT NULL,
+    stamp TEXT NOT NULL DEFAULT '', version TEXT NOT NULL DEFAULT '',
+    offset INTEGER NOT NULL DEFAULT 0, fingerprint BLOB, state BLOB,
+    withheld INTEGER NOT NULL DEFAULT 0, bad_lines INTEGER NOT NULL DEFAULT 0,
+    lines INTEGER NOT NULL DEFAULT 0, first_bad_line INTEGER NOT NULL DEFAULT 0,
+    problem TEXT NOT NULL DEFAULT '');
+CREATE TABLE tombstones (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, agent TEXT, session TEXT, place INTEGER, before INTEGER,
+    created INTEGER NOT NULL)
+"""
+
+
+def open_for_writing(path: Path) -> sqlite3.Connection:
+    """Open the archive, creating it if need be. The caller holds the writer's lock."""
+    make_private_folder(path.parent)
+    if not path.exists():
+        path.touch(PRIVATE_FILE)  # SQLite gives its side files the same mode.
+    db = sqlite3.connect(path, isolation_level=None, timeout=30)
+    with _checked(db, path):
+        is_new = _format(db, path) == 0
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA secure_delete = ON")
+        if is_new:
+            with transaction(db):
+                _create_tables(db)
+    return db
+
+
+def open_for_reading(path: Path, *, wait: float) -> sqlite3.Connection:
+    """Open the archive without changing it. One that does not exist yet reads as empty."""
+    if path.exists():
+        try:
+            db = _connect_to_read(path, "mode=rw", wait)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF not in (
+                sqlite3.SQLITE_CANTOPEN,
+                sqlite3.SQLITE_READONLY,
+            ):
+                raise
+            # WAL needs to create side files, which a sandbox or a read-only folder forbids.
+            db = _connect_to_read(path, "immutable=1", wait)
+        with _checked(db, path):
+            if _format(db, path):
+                return db
+        db.close()
+    db = sqlite3.connect(":memory:", isolation_level=None)
+    _create_tables(db)
+    return db
+
+
+def _connect_to_read(path: Path, option: str, wait: float) -> sqlite3.Connection:
+    db = sqlite3.connect(f"{path.as_uri()}?{option}", uri=True, isolation_level=None, timeout=wait)
+    with _checked(db, path):
+        db.execute("PRAGMA query_only = ON")
+        db.execute("PRAGMA schema_version")
+    return db
+
+
+@contextmanager
+def _checked(db: sqlite3.Connection, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        db.close()
+        if type(error) is sqlite3.DatabaseError:
+            raise StoreError(
+                f"{path} is damaged ({error}). Restore it from a backup, or move it aside and run "
+                "`backstory index` to read again the transcripts that still exist."
+            ) from error
+        raise
+
+
+def _format(db: sqlite3.Connection, path: Path) -> int:
+    version: int = db.execute("PRAGMA user_version").fetchone()[0]
+    if version > FORMAT:
+        raise StoreError(
+            f"{path} has format {version}, and this release reads up to {FORMAT}. "
+            "Upgrade backstory."
+        )
+    return version
+
+
+def _create_tables(db: sqlite3.Connection) -> None:
+    for statement in _TABLES.split(";"):
+        db.execute(statement)
+    db.execute(f"PRAGMA user_version = {FORMAT}")
+    start_generation(db)
+
+
+def start_generation(db: sqlite3.Connection) -> None:
+    """Disown everything that was derived from the archive until now."""
+    set_meta(db, "generation", os.urandom(6).hex())
+
+
+def get_meta(db: sqlite3.Connection, key: str) -> str:
+    row = db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
+    return row[0] if row else ""
+
+
+def set_meta(db: sqlite3.Connection, key: str, value: str) -> None:
+    db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, value))
+
+
+@contextmanager
+def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    db.execute("BEGIN IMMEDIATE")
+    try:
+        yield
+        db.commit()
+    except BaseException:
+        db.rollback()
+        raise

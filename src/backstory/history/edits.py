@@ -1,0 +1,94 @@
+"""Every change to the blocks of the archive. Callers hold the writer's lock and a transaction."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Sequence
+
+from backstory.agents.entries import Entry
+from backstory.base.text import one_line
+from backstory.history.blocks import Packed, pack_one, unpack
+
+# A title gives way only to one of at least its own rank.
+TITLE_FROM_PROMPT, TITLE_FROM_AGENT, TITLE_FROM_PERSON, TITLE_WITHHELD = range(4)
+TITLE_AT_MOST = 100
+
+
+def append_block(
+    db: sqlite3.Connection, block: Packed, *, session: int, thread: int, source: int
+) -> None:
+    last = db.execute(
+        "SELECT turn FROM blocks WHERE thread = ? ORDER BY id DESC LIMIT 1", (thread,)
+    ).fetchone()
+    turn = (last[0] if last else 0) + block.opens_turn
+    db.execute(
+        "INSERT INTO blocks VALUES (NULL, :thread, :source, :turn, :opens_turn, :provisional,"
+        " :started, :ended, :length, :body)",
+        block._asdict() | {"thread": thread, "source": source, "turn": turn},
+    )
+    db.executemany("INSERT INTO seen VALUES (?, ?, NULL)", [(key, session) for key in block.keys])
+
+
+def keep_only(db: sqlite3.Connection, block: int, entries: Sequence[Entry]) -> None:
+    """Shrink a block in place, or remove it if nothing is left."""
+    if not entries:
+        db.execute("DELETE FROM blocks WHERE id = ?", (block,))
+        return
+    db.execute(
+        "UPDATE blocks SET opens_turn = :opens_turn, started = :started, ended = :ended,"
+        " length = :length, body = :body WHERE id = :id",
+        pack_one(entries)._asdict() | {"id": block},
+    )
+
+
+def cut_block(db: sqlite3.Connection, block: int, start: int = 0) -> None:
+    """Withdraw a block's entries from `start` on, so that a newer version can take their place."""
+    entries = unpack(db.execute("SELECT body FROM blocks WHERE id = ?", (block,)).fetchone()[0])
+    db.executemany("DELETE FROM seen WHERE key = ?", [(entry.key,) for entry in entries[start:]])
+    db.execute("INSERT INTO retired VALUES (?, ?)", (block, start))
+    keep_only(db, block, entries[:start])
+
+
+def owners(db: sqlite3.Connection, keys: Sequence[int]) -> dict[int, int | None]:
+    """Those of `keys` that were seen before, each with its session, or None if forgotten."""
+    query = "SELECT key, session FROM seen WHERE key IN (SELECT value FROM json_each(?))"
+    return dict(db.execute(query, (json.dumps(keys),)))
+
+
+def bury(db: sqlite3.Connection, keys: Iterable[int], tombstone: int) -> None:
+    """Keep these entries out, also where a fork has copied them."""
+    db.executemany("INSERT OR IGNORE INTO seen VALUES (?, NULL, ?)", ((k, tombstone) for k in keys))
+
+
+def withhold_title(db: sqlite3.Connection, session: int) -> None:
+    """Use a prompt from now on: the client's title may sum up words that were forgotten."""
+    db.execute("UPDATE sessions SET title_rank = ? WHERE id = ?", (TITLE_WITHHELD, session))
+
+
+def refresh_session(db: sqlite3.Connection, session: int) -> None:
+    """Bring a session's totals in step with its blocks. With none, it has no `started`."""
+    blocks = "FROM blocks JOIN threads ON threads.id = thread WHERE session = :id"
+    db.execute(
+        "UPDATE sessions SET (started, ended, prompts, length) = (SELECT min(started), max(ended),"
+        f" ifnull(sum(opens_turn), 0), ifnull(sum(length), 0) {blocks}) WHERE id = :id",
+        {"id": session},
+    )
+    (rank,) = db.execute("SELECT title_rank FROM sessions WHERE id = ?", (session,)).fetchone()
+    if rank in (TITLE_FROM_PROMPT, TITLE_WITHHELD):
+        openings = db.execute(
+            f"SELECT body FROM blocks WHERE id IN (SELECT blocks.id {blocks}"
+            " ORDER BY NOT opens_turn, blocks.id LIMIT 3) ORDER BY NOT opens_turn, id",
+            {"id": session},
+        ).fetchall()
+        title = _title(unpack(body)[0] for (body,) in openings)
+        db.execute("UPDATE sessions SET title = ? WHERE id = ?", (title, session))
+
+
+def _title(openings: Iterable[Entry]) -> str:
+    """The first prompt that says something: many sessions open with "hi" or "continue"."""
+    first = ""
+    for entry in openings:
+        title = one_line(entry.text, TITLE_AT_MOST)
+        if entry.role == "user" and len(title) > len("please continue"):
+            return title
+        first = first or title
+    return first

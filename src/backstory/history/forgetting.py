@@ -1,0 +1,108 @@
+"""Erase from the archive, and keep out what was erased. The caller holds the writer's lock."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+
+from backstory.base.errors import Busy, NotFound
+from backstory.history import edits
+from backstory.history.blocks import unpack
+from backstory.history.database import get_meta, set_meta, start_generation, transaction
+from backstory.history.ingest import read_withheld_again
+from backstory.history.sessions import Session, load_places
+from backstory.history.tombstones import Tombstone, load_tombstones
+
+
+def covered(db: sqlite3.Connection, tombstone: Tombstone) -> list[int]:
+    """The sessions that would lose something, the latest first."""
+    places = load_places(db)
+    rows = db.execute(
+        "SELECT id, agent, native_id, place FROM sessions WHERE started < ifnull(?, started + 1)"
+        " ORDER BY ended DESC",
+        (tombstone.before,),
+    )
+    return [
+        row
+        for row, agent, native_id, place in rows
+        if tombstone.covers(agent, native_id, places[place][1], places)
+    ]
+
+
+def erase(db: sqlite3.Connection, tombstone: Tombstone, sessions: dict[int, Session]) -> int:
+    """Return the new tombstone's id. Until `scrub` has run, bytes may linger in the file."""
+    with transaction(db):
+        id = db.execute(
+            "INSERT INTO tombstones VALUES (NULL, ?, ?, ?, ?, ?)", tombstone[1:]
+        ).lastrowid
+        assert id
+        for session in sessions:
+            keys = list(_erase_entries(db, session, tombstone.before))
+            db.executemany("DELETE FROM seen WHERE key = ?", [(key,) for key in keys])
+            edits.bury(db, keys, id)
+            # A fork copies its original's title. The row stays, to tie subagents and forks to it.
+            for related in _with_forks(db, session):
+                edits.withhold_title(db, related)
+                edits.refresh_session(db, related)
+            db.execute(
+                "UPDATE sessions SET branch = '' WHERE id = ? AND started IS NULL", (session,)
+            )
+        start_generation(db)
+        refs = [*awaiting_scrub(db), *(session.ref for session in sessions.values())]
+        set_meta(db, "scrub", json.dumps(refs))
+    return id
+
+
+def _erase_entries(db: sqlite3.Connection, session: int, before: int | None) -> Iterator[int]:
+    blocks = db.execute(
+        "SELECT blocks.id, source FROM blocks JOIN threads ON threads.id = thread"
+        " WHERE session = ? AND started < ifnull(?, started + 1)",
+        (session, before),
+    ).fetchall()
+    for block, source in blocks:
+        entries = unpack(db.execute("SELECT body FROM blocks WHERE id = ?", (block,)).fetchone()[0])
+        kept = [entry for entry in entries if before is not None and entry.time >= before]
+        yield from {entry.key for entry in entries} - {entry.key for entry in kept}
+        edits.keep_only(db, block, kept)
+        db.execute("UPDATE sources SET withheld = 1 WHERE id = ?", (source,))
+
+
+def _with_forks(db: sqlite3.Connection, session: int) -> list[int]:
+    line = db.execute(
+        "WITH RECURSIVE line (id, agent, native_id) AS ("
+        " SELECT id, agent, native_id FROM sessions WHERE id = ?1 UNION"
+        " SELECT fork.id, fork.agent, fork.native_id FROM sessions AS fork JOIN line"
+        " ON fork.forked_from = line.native_id AND fork.agent = line.agent)"
+        " SELECT id FROM line",
+        (session,),
+    )
+    return [row for (row,) in line]
+
+
+def awaiting_scrub(db: sqlite3.Connection) -> list[str]:
+    """The refs of sessions that are erased from the tables, but perhaps not yet from the disk."""
+    refs: list[str] = json.loads(get_meta(db, "scrub") or "[]")
+    return refs
+
+
+def scrub(db: sqlite3.Connection) -> None:
+    """Rewrite the file and empty its write-ahead log, so that no erased byte is left in either."""
+    db.execute("VACUUM")
+    if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+        raise Busy(
+            "The text is forgotten, but a program that is reading history.db keeps its bytes on "
+            "disk. Close it and run `backstory index`."
+        )
+    set_meta(db, "scrub", "")
+
+
+def lift(db: sqlite3.Connection, tombstone: int) -> None:
+    with transaction(db):
+        if not db.execute("DELETE FROM tombstones WHERE id = ?", (tombstone,)).rowcount:
+            raise NotFound(
+                f"There is no tombstone {tombstone}. `backstory forget --list` shows them."
+            )
+        db.execute("DELETE FROM seen WHERE tombstone = ?", (tombstone,))
+        query = "UPDATE sessions SET title_rank = ? WHERE title_rank = ?"
+        if not load_tombstones(db):
+            db.execute(query, (edits.TITLE_FROM_PROMPT, edits.TITLE_WITHHELD))
+        read_withheld_again(db)

@@ -1,0 +1,95 @@
+"""Bring the archive up to date with the transcripts on disk."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Generator
+from contextlib import closing
+from typing import NamedTuple
+
+from backstory.base.environment import Environment
+from backstory.base.settings import Settings
+from backstory.history import sources
+from backstory.history.database import get_meta, set_meta, transaction
+from backstory.history.intake import Intake, Rules
+from backstory.history.places import Places
+from backstory.history.sources import Problem
+from backstory.history.tombstones import load_tombstones
+from backstory.history.workers import read_all
+from backstory.projects.exclusions import Exclusions
+
+# A kill loses at most one batch.
+_BATCH_BYTES = 16_000_000
+_BATCH_SECONDS = 1.0
+# Below this, starting a worker costs more than it saves.
+_BYTES_PER_WORKER = 8_000_000
+_WORKERS_AT_MOST = 4
+
+
+class Progress(NamedTuple):
+    files_done: int
+    files: int
+    bytes_done: int
+    bytes: int
+
+
+class Ingest:
+    """One pass over the sources. The caller holds the writer's lock."""
+
+    def __init__(
+        self, db: sqlite3.Connection, environment: Environment, settings: Settings
+    ) -> None:
+        self._db = db
+        self._workers = settings.index_workers
+        places = Places(db, environment.home, share_worktrees=settings.share_worktrees)
+        self._rules = Rules(places, Exclusions(settings, environment), load_tombstones(db))
+        folders = sources.roots(db, environment)
+        with transaction(db):
+            sources.remember_roots(db, folders)
+            places.regroup()
+            excluded = repr((settings.exclude_projects, settings.exclude_paths))
+            if get_meta(db, "excluded") != excluded:
+                read_withheld_again(db)
+                set_meta(db, "excluded", excluded)
+        self._found, self._unlisted = sources.scan(folders)
+        self._work = sources.pending(db, self._found)
+        self.progress = Progress(0, len(self._work), 0, sum(work.unread for work in self._work))
+
+    def batches(self) -> Generator[Progress, None, None]:
+        """Yield after each commit. Stopping early is safe, and the next pass carries on."""
+        jobs = [work.job for work in self._work]
+        intake = None
+        with closing(read_all(jobs, self._worker_count())) as slices:
+            while self.progress.files_done < len(jobs):
+                files_done, _, bytes_done, _ = self.progress
+                byte_limit, time_limit = (
+                    bytes_done + _BATCH_BYTES,
+                    time.monotonic() + _BATCH_SECONDS,
+                )
+                with transaction(self._db):
+                    for piece in slices:
+                        intake = intake or Intake(self._db, self._rules, self._work[files_done])
+                        intake.store(piece)
+                        bytes_done += piece.bytes_read
+                        if piece.is_last:
+                            intake, files_done = None, files_done + 1
+                        if bytes_done > byte_limit or time.monotonic() > time_limit:
+                            break
+                    if files_done == len(jobs):
+                        self._rules.places.regroup()
+                self.progress = self.progress._replace(files_done=files_done, bytes_done=bytes_done)
+                yield self.progress
+
+    def problems(self) -> list[Problem]:
+        return self._unlisted + sources.problems(self._db, self._found)
+
+    def _worker_count(self) -> int:
+        """0 reads in this process."""
+        wanted = self._workers or min(os.cpu_count() or 1, _WORKERS_AT_MOST)
+        count = min(wanted, len(self._work), self.progress.bytes // _BYTES_PER_WORKER)
+        return count if count > 1 else 0
+
+
+def read_withheld_again(db: sqlite3.Connection) -> None:
+    """After a rule is lifted, what it kept out has to be read from the top."""
+    db.execute("UPDATE sources SET version = '', withheld = 0 WHERE withheld")

@@ -1,0 +1,199 @@
+"""Store the slices of one transcript: drop what is excluded, forgotten or a copy; keep the rest."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from backstory.agents.entries import Entry
+from backstory.agents.reader import State
+from backstory.base.text import one_line
+from backstory.history import edits
+from backstory.history.blocks import Packed, pack, unpack
+from backstory.history.places import Places
+from backstory.history.rereading import Rereading
+from backstory.history.sessions import is_excluded
+from backstory.history.sources import Pending
+from backstory.history.tombstones import Tombstone
+from backstory.history.transcripts import Slice
+from backstory.projects.exclusions import Exclusions
+
+
+class Rules(NamedTuple):
+    places: Places
+    exclusions: Exclusions
+    tombstones: list[Tombstone]
+
+
+class Intake:
+    def __init__(self, db: sqlite3.Connection, rules: Rules, work: Pending) -> None:
+        self._db = db
+        self._rules = rules
+        self._work = work
+        self._is_first_slice = True
+        self._is_from_start = False
+        self._rereading: Rereading | None = None
+        self._withheld = False
+        self._met_forgotten = False
+        job = work.job
+        db.execute(
+            "INSERT OR IGNORE INTO sources (path, agent) VALUES (?, ?)", (job.path, job.agent)
+        )
+        (self._source,) = db.execute(
+            "SELECT id FROM sources WHERE path = ?", (job.path,)
+        ).fetchone()
+
+    def store(self, piece: Slice) -> None:
+        if piece.cursor.offset < 0:  # The stamp stays old, so the next run tries again.
+            query = "UPDATE sources SET problem = ? WHERE id = ?"
+            self._db.execute(query, (piece.problem, self._source))
+            return
+        self._is_from_start |= piece.from_start
+        if piece.state.session:
+            self._store_blocks(piece)
+        self._is_first_slice = False
+        if piece.is_last or not (self._rereading and self._rereading.is_comparing):
+            self._move_cursor(piece)
+
+    def _store_blocks(self, piece: Slice) -> None:
+        db, state, rules = self._db, piece.state, self._rules
+        native_id = self._top_session(state)
+        row = db.execute(
+            "SELECT id, place FROM sessions WHERE native_id = ? AND agent = ?",
+            (native_id, state.agent),
+        ).fetchone()
+        if not (row or piece.blocks):
+            return
+        place_id = row[1] if row else rules.places.locate(state.first_cwd, state.remote)
+        place, project = rules.places[place_id]
+        covering = [
+            tombstone
+            for tombstone in rules.tombstones
+            if tombstone.covers(state.agent, native_id, project, rules.places.known)
+        ]
+        whole = next((tombstone for tombstone in covering if tombstone.before is None), None)
+        if whole:
+            edits.bury(db, (key for block in piece.blocks for key in block.keys), whole.id)
+        excluded = rules.exclusions.cover_place(project, place)
+        if whole or excluded or rules.exclusions.cover_path(os.fsdecode(self._work.job.path)):
+            self._withheld = True
+            if self._is_from_start:  # Whatever is held stays as it is.
+                self._settle_provisional()
+            return
+
+        session = row[0] if row else self._add_session(state.agent, native_id, place_id)
+        thread = self._thread(session, state)
+        if self._is_from_start:
+            self._rereading = self._rereading or Rereading(db, thread, self._source)
+        elif self._is_first_slice:
+            query = "SELECT id FROM blocks WHERE source = ? AND provisional"
+            for (block_id,) in db.execute(query, (self._source,)).fetchall():
+                edits.cut_block(db, block_id)
+        cutoff = max(covering, key=lambda tombstone: tombstone.before or 0, default=None)
+        if self._is_from_start and piece.is_last:
+            self._settle_provisional()
+        for block in piece.blocks:
+            for fresh in self._new_parts(block, session, state, cutoff):
+                edits.append_block(db, fresh, session=session, thread=thread, source=self._source)
+        origin = (state.agent, state.forked_from)
+        if self._met_forgotten or any((t.agent, t.session) == origin for t in rules.tombstones):
+            edits.withhold_title(db, session)
+        self._describe(session, piece)
+        edits.refresh_session(db, session)
+
+    def _settle_provisional(self) -> None:
+        """The lines that would have completed these blocks are gone from the file."""
+        query = "UPDATE blocks SET provisional = 0 WHERE source = ? AND provisional"
+        self._db.execute(query, (self._source,))
+
+    def _top_session(self, state: State) -> str:
+        """A subagent belongs to the session that a person started, however deep it is."""
+        if not state.parent:
+            return state.session
+        row = self._db.execute(
+            "SELECT native_id FROM threads JOIN sessions ON sessions.id = session"
+            " WHERE is_session AND subagent = ? AND agent = ?",
+            (state.parent, state.agent),
+        ).fetchone()
+        return row[0] if row else state.parent
+
+    def _add_session(self, agent: str, native_id: str, place: int) -> int:
+        query = "INSERT INTO sessions (agent, native_id, place) VALUES (?, ?, ?)"
+        return self._db.execute(query, (agent, native_id, place)).lastrowid or 0
+
+    def _thread(self, session: int, state: State) -> int:
+        subagent = state.subagent if state.subagent != state.session or state.parent else ""
+        identity = (session, subagent)
+        query = "SELECT id FROM threads WHERE session = ? AND subagent = ?"
+        if row := self._db.execute(query, identity).fetchone():
+            return int(row[0])
+        query = "INSERT INTO threads VALUES (NULL, ?, ?, ?)"
+        return self._db.execute(query, (*identity, bool(state.parent))).lastrowid or 0
+
+    def _new_parts(
+        self, block: Packed, session: int, state: State, cutoff: Tombstone | None
+    ) -> Iterator[Packed]:
+        seen = edits.owners(self._db, block.keys)
+        rereading = self._rereading if self._rereading and self._rereading.is_comparing else None
+        before = (cutoff and cutoff.before) or 0
+        is_plain = len(set(block.keys)) == len(block.keys) and block.started >= before
+        if is_plain and not (seen or rereading or self._rules.exclusions.has_paths):
+            yield block
+            return
+        kept: dict[int, Entry] = {}
+        for entry in unpack(block.body):
+            if cutoff and entry.time < before:
+                edits.bury(self._db, [entry.key], cutoff.id)
+                self._withheld = self._met_forgotten = True
+            elif is_excluded(entry, self._rules.exclusions):
+                self._withheld = True
+            elif entry.key in seen and not (rereading and rereading.expects(entry.key)):
+                self._note_copy(session, seen[entry.key], state)
+            elif not (rereading and rereading.holds(entry, provisional=block.provisional)):
+                kept.setdefault(entry.key, entry)
+                if rereading:  # The first difference has withdrawn the rest, keys and all.
+                    rereading, seen = None, edits.owners(self._db, block.keys)
+        yield from pack(list(kept.values()), provisional=block.provisional)
+
+    def _note_copy(self, session: int, owner: int | None, state: State) -> None:
+        self._withheld |= owner != session
+        self._met_forgotten |= owner is None
+        if owner not in (None, session) and not state.subagent:
+            self._db.execute(
+                "UPDATE sessions SET forked_from = (SELECT native_id FROM sessions WHERE id = ?)"
+                " WHERE id = ?",
+                (owner, session),
+            )
+
+    def _describe(self, session: int, piece: Slice) -> None:
+        state = piece.state
+        self._db.execute(
+            "UPDATE sessions SET"
+            " branch = iif(:branch != '' AND (:main OR branch = ''), :branch, branch),"
+            " forked_from = iif(:origin != '', :origin, forked_from) WHERE id = :id",
+            {
+                "branch": state.branch,
+                "main": not state.subagent,
+                "origin": state.forked_from,
+                "id": session,
+            },
+        )
+        if piece.title and not state.subagent:
+            rank = edits.TITLE_FROM_PERSON if piece.title_is_chosen else edits.TITLE_FROM_AGENT
+            self._db.execute(
+                "UPDATE sessions SET title = ?1, title_rank = ?2"
+                " WHERE id = ?3 AND title_rank <= ?2",
+                (one_line(piece.title, edits.TITLE_AT_MOST), rank, session),
+            )
+
+    def _move_cursor(self, piece: Slice) -> None:
+        values = piece.cursor._asdict() | {
+            "stamp": self._work.stamp if piece.is_last else "",
+            "version": self._work.version,
+            "problem": piece.problem,
+        }
+        self._db.execute(
+            f"UPDATE sources SET {', '.join(f'{name} = :{name}' for name in values)},"
+            " withheld = withheld OR :withheld WHERE id = :id",
+            values | {"withheld": self._withheld, "id": self._source},
+        )

@@ -1,0 +1,75 @@
+"""The places where sessions ran, and the project that each belongs to."""
+
+import sqlite3
+from pathlib import Path
+
+from backstory.history.cleaning import clean_label
+from backstory.history.database import get_meta, set_meta
+from backstory.history.sessions import load_places
+from backstory.projects.checkout import Place, inspect, normalise_remote, root_commit
+from backstory.projects.grouping import Projects, regroup
+
+
+class Places:
+    def __init__(self, db: sqlite3.Connection, home: Path, *, share_worktrees: bool) -> None:
+        self._db = db
+        self._home = home
+        self._share_worktrees = share_worktrees
+        self._inspected: dict[tuple[str, str], Place] = {}
+        self._load()
+
+    def _load(self) -> None:
+        self.known = load_places(self._db)
+        self._ids = {place: id for id, (place, _) in self.known.items()}
+        self._projects = Projects(share_worktrees=self._share_worktrees)
+        for place, project in self.known.values():
+            self._projects.add(place, project)
+        # Finding a root commit walks the whole history, so it is done once for a clone.
+        self._root_commits = {
+            (place.git_dir, place.remote): place.root_commit
+            for place in self._ids
+            if place.remote and place.root_commit
+        }
+
+    def __getitem__(self, id: int) -> tuple[Place, str]:
+        return self.known[id]
+
+    def locate(self, cwd: str, remote: str) -> int:
+        """The id of the place for a session's folder and the remote that it recorded, if any."""
+        if (cwd, remote) not in self._inspected:
+            self._inspected[cwd, remote] = self._inspect(cwd, remote)
+        place = self._inspected[cwd, remote]
+        if place not in self._ids:
+            project = self._projects.assign(place)
+            added = self._db.execute(
+                "INSERT INTO places VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", (*place, project)
+            )
+            assert added.lastrowid
+            self._ids[place], self.known[added.lastrowid] = added.lastrowid, (place, project)
+            set_meta(self._db, "grouped", "")
+        return self._ids[place]
+
+    def _inspect(self, cwd: str, remote: str) -> Place:
+        place = inspect(cwd, self._home)
+        if remote and place.remote and normalise_remote(remote) != normalise_remote(place.remote):
+            return Place(cwd, remote)  # The folder has held something else since.
+        place = place._replace(remote=clean_label(place.remote or remote))
+        clone = (place.git_dir, place.remote)
+        if clone not in self._root_commits:
+            self._root_commits[clone] = root_commit(place)
+        return place._replace(
+            root=clean_label(place.root),
+            git_dir=clean_label(place.git_dir),
+            root_commit=self._root_commits[clone],
+        )
+
+    def regroup(self) -> None:
+        """Correct earlier matches, now that more is known or the setting has changed."""
+        setting = f"share_worktrees={self._share_worktrees}"
+        if get_meta(self._db, "grouped") == setting:
+            return
+        names = regroup(self.known.values(), share_worktrees=self._share_worktrees)
+        rows = [(names[place], id) for id, (place, _) in self.known.items()]
+        self._db.executemany("UPDATE places SET project = ? WHERE id = ?", rows)
+        set_meta(self._db, "grouped", setting)
+        self._load()

@@ -1,0 +1,268 @@
+"""Read the archive, less whatever the user has since excluded."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from backstory.agents.entries import SPEECH, Entry
+from backstory.agents.registry import agent_name
+from backstory.base.environment import Environment
+from backstory.base.errors import NotFound, listing
+from backstory.base.settings import Settings
+from backstory.base.text import valid_unicode
+from backstory.base.times import from_milliseconds
+from backstory.history.blocks import unpack
+from backstory.history.tombstones import load_tombstones
+from backstory.projects.checkout import Place, inspect
+from backstory.projects.exclusions import Exclusions
+from backstory.projects.grouping import Projects
+
+_BLANK = Entry("tool", "", own=True)
+_BLOCKS_CACHED = 64
+_BLOCKS = (
+    "SELECT blocks.id, session, thread, turn, place, agent, body FROM blocks"
+    " JOIN threads ON threads.id = thread JOIN sessions ON sessions.id = session"
+)
+
+
+class Session(NamedTuple):
+    ref: str
+    id: str
+    """The agent's own id for it."""
+    agent: str
+    project: str
+    title: str
+    started: datetime
+    ended: datetime
+    prompts: int
+    branch: str
+    cwd: str
+    forked_from: str
+
+
+class Block(NamedTuple):
+    id: int
+    session: int
+    thread: int
+    turn: int
+    place: int
+    agent: str
+    entries: list[Entry]
+
+
+def load_places(db: sqlite3.Connection) -> dict[int, tuple[Place, str]]:
+    """Each place with the name of its project."""
+    rows = db.execute("SELECT * FROM places ORDER BY id")
+    return {row[0]: (Place._make(row[1:-1]), row[-1]) for row in rows}
+
+
+def is_excluded(entry: Entry, exclusions: Exclusions) -> bool:
+    is_file = entry.role in ("read", "edit")
+    return exclusions.cover_path(entry.cwd) or (
+        is_file and exclusions.cover_path(entry.text, entry.cwd)
+    )
+
+
+class History:
+    """A view for one request. Sessions are named here by their row in the archive."""
+
+    def __init__(
+        self, db: sqlite3.Connection, environment: Environment, settings: Settings
+    ) -> None:
+        self.db = db
+        self._environment = environment
+        self._settings = settings
+        self._exclusions = Exclusions(settings, environment)
+        self._blocks: dict[int, Block | None] = {}
+
+    # Projects.
+
+    @cached_property
+    def places(self) -> dict[int, tuple[Place, str]]:
+        return load_places(self.db)
+
+    def places_of(self, project: str) -> list[int]:
+        return [id for id, (_, name) in self.places.items() if name == project]
+
+    def project_at(self, folder: str) -> str | None:
+        return self._project_of(inspect(folder, self._environment.home))
+
+    def _project_of(self, place: Place) -> str | None:
+        projects = Projects(share_worktrees=self._settings.share_worktrees)
+        for known, name in self.places.values():
+            projects.add(known, name)
+        return projects.find(place)
+
+    def excludes_folder(self, folder: str) -> bool:
+        if not self._exclusions:
+            return False
+        place = inspect(folder, self._environment.home)
+        name = self._project_of(place) or Projects(share_worktrees=True).assign(place)
+        return self._exclusions.cover_place(name, place)
+
+    def project_named(self, given: str) -> str:
+        """The project with this name, or else the one at this path."""
+        names = {name.casefold(): name for _, name in self.places.values()}
+        if given.casefold() in names:
+            return names[given.casefold()]
+        is_path = given in (".", "..", "~") or Path(given).name != given
+        if is_path and (name := self.project_at(str(self._environment.expand(given).absolute()))):
+            return name
+        shown = sorted({session.project for session in self.recent()})
+        known = f"The projects are {listing(shown)}." if shown else "Run `backstory index` first."
+        raise NotFound(f"No project is named {given!r}. {known}")
+
+    # Sessions.
+
+    @cached_property
+    def hidden_places(self) -> list[int]:
+        """Sessions may have been stored here before an exclusion came to cover them."""
+        whole = [t.place for t in load_tombstones(self.db) if t.place and t.before is None]
+        if not (self._exclusions or whole):
+            return []
+        forgotten = {self.places[place][1] for place in whole}
+        return [
+            id
+            for id, (place, project) in self.places.items()
+            if project in forgotten or self._exclusions.cover_place(project, place)
+        ]
+
+    @cached_property
+    def _hidden(self) -> frozenset[int]:
+        query = "SELECT id FROM sessions WHERE place IN (SELECT value FROM json_each(?))"
+        return frozenset(
+            row for (row,) in self.db.execute(query, (json.dumps(self.hidden_places),))
+        )
+
+    def rows(
+        self,
+        *,
+        agent: str | None = None,
+        project: str | None = None,
+        since: int | None = None,
+        until: int | None = None,
+    ) -> list[int]:
+        """The sessions that meet these conditions, the latest first."""
+        found = self.db.execute(
+            "SELECT sessions.id FROM sessions JOIN places ON places.id = place"
+            " WHERE agent = ifnull(?, agent) AND project = ifnull(?, project)"
+            " AND ended >= ifnull(?, ended) AND started < ifnull(?, started + 1)"
+            " ORDER BY ended DESC, native_id",
+            (agent, project, since, until),
+        )
+        return [row for (row,) in found if row not in self._hidden]
+
+    def recent(self) -> list[Session]:
+        return list(self.describe(self.rows()).values())
+
+    def describe(self, rows: Iterable[int]) -> dict[int, Session]:
+        """In the order given; a session that is gone is left out."""
+        found = self.db.execute(
+            "SELECT sessions.id, native_id, agent, project, title, started, ended, prompts, branch,"
+            " cwd, forked_from FROM json_each(?) AS wanted JOIN sessions ON sessions.id = value"
+            " JOIN places ON places.id = place WHERE started IS NOT NULL ORDER BY wanted.key",
+            (json.dumps(list(rows)),),
+        )
+        return {
+            row: Session(
+                f"{agent}:{id}", id, agent, project, title,
+                from_milliseconds(started), from_milliseconds(ended), *rest,
+            )
+            for row, id, agent, project, title, started, ended, *rest in found
+        }  # fmt: skip
+
+    def lengths(self, rows: Iterable[int]) -> tuple[dict[int, int], float]:
+        """The length of each of these sessions, and the mean of all."""
+        query = "SELECT id, length FROM sessions WHERE id IN (SELECT value FROM json_each(?))"
+        lengths = dict(self.db.execute(query, (json.dumps(list(rows)),)))
+        mean = self.db.execute("SELECT avg(length) FROM sessions WHERE started IS NOT NULL")
+        return lengths, mean.fetchone()[0] or 1.0
+
+    def count_by_agent(self) -> dict[str, int]:
+        """Sessions held. A subagent counts where its client gives it a session id of its own."""
+        return dict(
+            self.db.execute(
+                "SELECT agent, sum(EXISTS (SELECT 1 FROM blocks WHERE thread = threads.id))"
+                " FROM threads JOIN sessions ON sessions.id = session"
+                " WHERE is_session OR subagent = '' GROUP BY agent"
+            )
+        )
+
+    def resolve(self, ref: str, *, include_hidden: bool = False) -> tuple[int, int | None]:
+        """The session that a ref or a unique start of one names; and the thread, for a subagent."""
+        prefix, _, rest = valid_unicode(ref).strip().partition(":")
+        if rest and prefix == "session":
+            return self.resolve(rest, include_hidden=include_hidden)
+        agent, start = (agent_name(prefix), rest) if rest else (None, prefix)
+        found = self.db.execute(
+            "SELECT DISTINCT agent, iif(is_session, subagent, native_id) AS name, session,"
+            " iif(is_session, threads.id, NULL) FROM threads JOIN sessions ON sessions.id = session"
+            " WHERE started IS NOT NULL AND agent = ifnull(?1, agent)"
+            " AND substr(name, 1, length(?2)) = ?2 AND ?2 != ''"
+            " UNION SELECT agent, native_id, id, NULL FROM sessions"
+            " WHERE started IS NOT NULL AND agent = ifnull(?1, agent) AND native_id = ?2",
+            (agent, start),
+        ).fetchall()
+        found = [match for match in found if include_hidden or match[2] not in self._hidden]
+        found = [match for match in found if match[1] == start] or found
+        if not found:
+            raise NotFound(f"No session matches {ref!r}. `backstory sessions` lists them.")
+        if len(found) > 1:
+            refs = [f"{agent}:{name}" for agent, name, *_ in found]
+            raise NotFound(f"{ref!r} could be {listing(refs)}. Give more of it.")
+        return found[0][2], found[0][3]
+
+    def lineage(self, agent: str, native_id: str) -> dict[str, int | None]:
+        """A session and those that it was forked from, each with its row if it is held."""
+        line: dict[str, int | None] = {}
+        query = "SELECT id, forked_from FROM sessions WHERE native_id = ? AND agent = ?"
+        while native_id and native_id not in line:
+            row, origin = self.db.execute(query, (native_id, agent)).fetchone() or (None, "")
+            line[native_id], native_id = row, origin
+        return line
+
+    # What was said and done.
+
+    def block(self, id: int) -> Block | None:
+        if id not in self._blocks:
+            if len(self._blocks) > _BLOCKS_CACHED:
+                self._blocks.clear()
+            self._blocks[id] = next(self._select("WHERE blocks.id = ?", id), None)
+        return self._blocks[id]
+
+    def blocks_of(self, session: int) -> Iterator[Block]:
+        """The main thread, then each subagent's."""
+        return self._select("WHERE session = ? ORDER BY subagent != '', thread, blocks.id", session)
+
+    def blocks_after(self, id: int) -> Iterator[Block]:
+        return self._select("WHERE blocks.id > ? ORDER BY blocks.id", id)
+
+    def turn_of(self, block: Block) -> list[Entry]:
+        blocks = self._select("WHERE thread = ? AND turn = ? ORDER BY 1", block.thread, block.turn)
+        return [entry for part in blocks for entry in part.entries]
+
+    def _select(self, condition: str, *values: int) -> Iterator[Block]:
+        for *columns, body in self.db.execute(f"{_BLOCKS} {condition}", values):
+            entries = unpack(body)
+            if self._exclusions.has_paths:  # Blanked, since postings name entries by position.
+                entries = [_BLANK if is_excluded(e, self._exclusions) else e for e in entries]
+            yield Block._make((*columns, entries))
+
+    def leading_up_to(self, block: Block, position: int) -> Entry | None:
+        """What a message responds to: for an answer, its turn's prompt; else the message before."""
+        is_answer = block.entries[position].final
+        condition = "AND opens_turn" if is_answer else ""
+        earlier = block.entries[:position]
+        while True:
+            for entry in reversed(earlier):
+                if entry.role == "user" or (entry.role in SPEECH and not is_answer):
+                    return entry
+            query = f"SELECT max(id) FROM blocks WHERE thread = ? AND id < ? {condition}"
+            (previous,) = self.db.execute(query, (block.thread, block.id)).fetchone()
+            if not previous or not (found := self.block(previous)):
+                return None
+            block, earlier = found, found.entries

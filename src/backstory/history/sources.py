@@ -1,0 +1,184 @@
+"""Which transcripts exist, and which of them have something new."""
+
+import os
+import re
+import sqlite3
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from backstory.agents.reader import parse_timestamp
+from backstory.agents.registry import AGENTS, load_agent
+from backstory.base.environment import Environment
+from backstory.base.text import valid_unicode
+from backstory.history import cleaning
+from backstory.history.transcripts import Cursor, Job
+
+_FIRST_TIME = re.compile(rb'"timestamp": ?"([^"]{10,40})"')
+_PEEK_BYTES = 16_000
+
+
+class Found(NamedTuple):
+    agent: str
+    path: bytes
+    size: int
+    stamp: str
+    """Changes whenever the file does: size, inode, and the times of its content and metadata."""
+
+
+class Pending(NamedTuple):
+    job: Job
+    stamp: str
+    version: str
+    unread: int
+
+
+class Problem(NamedTuple):
+    agent: str
+    path: str
+    problem: str
+
+
+class AgentSources(NamedTuple):
+    agent: str
+    folders: list[str]
+    files: int
+    bytes: int
+    pending: int
+    """Files that have changed since they were last read."""
+    sessions: int
+    problems: list[Problem]
+
+
+def roots(db: sqlite3.Connection, environment: Environment) -> dict[Path, str]:
+    """Each existing folder of transcripts, with its agent.
+
+    Folders are remembered, because the job that one client starts lacks the variables that
+    moved another client's files.
+    """
+    known = [(agent, Path(os.fsdecode(path))) for agent, path in db.execute("SELECT * FROM roots")]
+    usual = [(agent, root) for agent in AGENTS for root in load_agent(agent).roots(environment)]
+    found: dict[Path, str] = {}
+    for agent, root in usual + known:
+        if os.path.isdir(root):  # noqa: PTH112 (Path.is_dir raises where it may not look)
+            found.setdefault(root.resolve(), agent)
+    return found
+
+
+def remember_roots(db: sqlite3.Connection, folders: dict[Path, str]) -> None:
+    rows = [(agent, os.fsencode(root)) for root, agent in folders.items()]
+    db.executemany("INSERT OR IGNORE INTO roots VALUES (?, ?)", rows)
+
+
+def scan(folders: dict[Path, str]) -> tuple[list[Found], list[Problem]]:
+    """Every transcript, and every folder that could not be listed."""
+    found, problems = [], []
+    visited: set[str] = set()
+    for root, agent in folders.items():
+        for path, status in _walk(str(root), load_agent(agent).is_transcript, visited):
+            if isinstance(status, OSError):
+                reason = f"cannot be listed: {status.strerror}"
+                problems.append(Problem(agent, valid_unicode(path), reason))
+            else:
+                stamp = (
+                    f"{status.st_size}:{status.st_ino}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+                )
+                found.append(Found(agent, os.fsencode(path), status.st_size, stamp))
+    return found, problems
+
+
+def _walk(
+    folder: str, is_transcript: Callable[[str], bool], visited: set[str]
+) -> Iterator[tuple[str, os.stat_result | OSError]]:
+    if folder in visited:  # Symlinks are followed, and may loop.
+        return
+    visited.add(folder)
+    try:
+        with os.scandir(folder) as listing:
+            items = list(listing)
+    except OSError as error:
+        yield folder, error
+        return
+    for item in items:
+        try:
+            if item.is_dir():
+                path = os.path.realpath(item.path) if item.is_symlink() else item.path
+                yield from _walk(path, is_transcript, visited)
+            elif is_transcript(item.name) and stat.S_ISREG((status := item.stat()).st_mode):
+                yield item.path, status
+        except OSError:
+            continue  # Deleted since the listing, or a broken link.
+
+
+def pending(db: sqlite3.Connection, found: list[Found]) -> list[Pending]:
+    """What has to be read, oldest session first, so that an original comes before its forks."""
+    versions = {name: f"{load_agent(name).reader.version}.{cleaning.VERSION}" for name in AGENTS}
+    known = {row[0]: row[1:] for row in db.execute("SELECT path, stamp, version FROM sources")}
+    work = []
+    for file in found:
+        version = versions[file.agent]
+        old_stamp, old_version = known.get(file.path, ("", ""))
+        if (old_stamp, old_version) == (file.stamp, version):
+            continue
+        cursor = Cursor()
+        if old_version == version and _may_have_only_grown(old_stamp, file.stamp):
+            columns = ", ".join(Cursor._fields)
+            query = f"SELECT {columns} FROM sources WHERE path = ?"
+            cursor = Cursor(*db.execute(query, (file.path,)).fetchone())
+        job = Job(file.agent, file.path, cursor)
+        work.append(Pending(job, file.stamp, version, max(0, file.size - cursor.offset)))
+    return sorted(work, key=_age) if len(work) > 1 else work
+
+
+def _may_have_only_grown(old: str, new: str) -> bool:
+    if not old:  # An interrupted reading; the cursor's fingerprint decides.
+        return True
+    (old_size, old_inode, *_), (size, inode, *_) = old.split(":"), new.split(":")
+    return inode == old_inode and int(size) > int(old_size)
+
+
+def _age(work: Pending) -> tuple[int, float, bytes]:
+    """A fork may start with the very lines of its original; then the file's own age decides."""
+    try:
+        with open(work.job.path, "rb") as file:  # noqa: PTH123 (the path is bytes)
+            first = _FIRST_TIME.search(file.read(_PEEK_BYTES))
+            status = os.fstat(file.fileno())
+    except OSError:
+        return 0, 0, work.job.path
+    born = getattr(status, "st_birthtime", status.st_mtime)
+    started = parse_timestamp(first[1].decode(errors="replace")) if first else 0
+    if not started and (named := re.search(rb"(\d{4}-\d\d-\d\d)T\d\d-", work.job.path)):
+        started = parse_timestamp(named[1].decode()) - 86_400_000  # Compressed, and so not recent.
+    return started or int(born * 1000), born, work.job.path
+
+
+def problems(db: sqlite3.Connection, found: list[Found]) -> list[Problem]:
+    """What is wrong with the transcripts that still exist."""
+    existing = {file.path for file in found}
+    rows = db.execute("SELECT agent, path, problem FROM sources WHERE problem != '' ORDER BY path")
+    return [
+        Problem(agent, path.decode(errors="replace"), problem)
+        for agent, path, problem in rows
+        if path in existing
+    ]
+
+
+def survey(
+    db: sqlite3.Connection, environment: Environment, held: dict[str, int]
+) -> list[AgentSources]:
+    folders = roots(db, environment)
+    found, unlisted = scan(folders)
+    waiting, faults = pending(db, found), unlisted + problems(db, found)
+    return [
+        AgentSources(
+            agent=agent,
+            folders=[valid_unicode(str(root)) for root, owner in folders.items() if owner == agent],
+            files=sum(file.agent == agent for file in found),
+            bytes=sum(file.size for file in found if file.agent == agent),
+            pending=sum(work.job.agent == agent for work in waiting),
+            sessions=held.get(agent, 0),
+            problems=[fault for fault in faults if fault.agent == agent],
+        )
+        for agent in AGENTS
+    ]

@@ -1,0 +1,30 @@
+"""What the user has forgotten, and so must not be read in again."""
+
+import sqlite3
+from typing import NamedTuple
+
+from backstory.projects.checkout import Place
+
+
+class Tombstone(NamedTuple):
+    """Covers what meets all of its conditions; None sets no condition."""
+
+    id: int = 0
+    agent: str | None = None
+    session: str | None = None
+    place: int | None = None
+    """Any one place of a project. Names can change; the project that a place is in follows."""
+    before: int | None = None
+    created: int = 0
+
+    def covers(
+        self, agent: str, session: str, project: str, places: dict[int, tuple[Place, str]]
+    ) -> bool:
+        """Whether it applies to this session, in whole or up to `before`."""
+        return (self.session is None or (self.agent, self.session) == (agent, session)) and (
+            self.place is None or places[self.place][1] == project
+        )
+
+
+def load_tombstones(db: sqlite3.Connection) -> list[Tombstone]:
+    return [Tombstone(*row) for row in db.execute("SELECT * FROM tombstones ORDER BY id")]

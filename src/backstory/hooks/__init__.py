@@ -1,0 +1,1 @@
+"""The `backstory-hook` command, which agent clients run on their events."""

@@ -1,0 +1,51 @@
+"""The hook protocol that Claude Code and Codex share: one JSON object in, at most one out."""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from backstory.actions import occasions
+from backstory.agents.registry import agent_name
+from backstory.base.environment import Environment
+from backstory.base.errors import BadInput
+
+_INPUT_AT_MOST = 32_000_000
+
+
+def handle(arguments: Sequence[str]) -> bytes:
+    if not arguments:
+        raise BadInput("Usage: backstory-hook AGENT, with the client's hook JSON on stdin.")
+    agent, event = agent_name(arguments[0]), _read_event()
+    environment = Environment.of_process()
+
+    def field(name: str) -> str:
+        value = event.get(name)
+        return value if isinstance(value, str) else ""
+
+    name, session = field("hook_event_name"), field("session_id")
+    if name == "UserPromptSubmit" and not field("agent_id"):  # A subagent's prompt is not typed.
+        text = occasions.prompt_typed(environment, agent, session, field("cwd"), field("prompt"))
+        if text:
+            # ASCII JSON reads the same under every code page. Codex refuses any other key.
+            output = {"hookEventName": name, "additionalContext": text}
+            return json.dumps({"hookSpecificOutput": output}).encode()
+    elif name == "SessionStart":
+        occasions.session_started(environment, session, is_fork=field("source") == "fork")
+    elif name in ("Stop", "SessionEnd"):  # Anything printed at Stop would start another turn.
+        occasions.turn_ended(environment)
+    return b""
+
+
+def _read_event() -> dict[str, Any]:
+    """Stop as soon as the object is complete, since a client may never close the pipe."""
+    data = bytearray()
+    while len(data) < _INPUT_AT_MOST and (chunk := os.read(0, 1_000_000)):
+        data += chunk
+        if chunk.rstrip().endswith(b"}"):
+            try:
+                event: dict[str, Any] = json.loads(data.decode("utf-8-sig", errors="replace"))
+            except ValueError:
+                continue
+            return event
+    raise BadInput(f"The {len(data)} bytes on stdin are not a JSON object.")

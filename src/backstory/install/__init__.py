@@ -1,0 +1,1 @@
+"""Wiring Backstory into agent clients, and taking it out again."""

@@ -1,0 +1,60 @@
+"""The projects and paths that the user keeps out of Backstory."""
+
+import os
+import posixpath
+import re
+from fnmatch import fnmatchcase, translate
+
+from backstory.base.environment import Environment
+from backstory.base.settings import Settings
+from backstory.projects.checkout import Place, normalise_remote
+
+
+class Exclusions:
+    """Letter case is ignored everywhere: excluding too much is the safer mistake."""
+
+    def __init__(self, settings: Settings, environment: Environment) -> None:
+        self._projects = [name.casefold() for name in settings.exclude_projects]
+        patterns = set()
+        for given in settings.exclude_paths:
+            path = environment.expand(given)
+            if path.is_absolute() or given.startswith("/"):
+                patterns |= {_comparable(str(path)), _comparable(os.path.realpath(path))}
+            else:
+                patterns.add("*/" + _comparable(given).removeprefix("**/"))
+        self._literal = tuple(f"{pattern.rstrip('/')}/" for pattern in patterns)
+        globs = (translate(re.sub(r"(/\*\*?)?/$", "/*", literal)) for literal in self._literal)
+        self._globs = [re.compile(glob) for glob in globs]
+
+    def __bool__(self) -> bool:
+        return bool(self._projects or self._globs)
+
+    @property
+    def has_paths(self) -> bool:
+        return bool(self._globs)
+
+    def cover_path(self, path: str, cwd: str = "") -> bool:
+        """Whether `path` is excluded, or lies in a folder that is."""
+        if not (path and self._globs):
+            return False
+        if not re.match(r"[/\\]|[A-Za-z]:", path):
+            path = f"{cwd}/{path}"
+        path = _comparable(path) + "/"
+        return path.startswith(self._literal) or any(glob.match(path) for glob in self._globs)
+
+    def cover_project(self, name: str, place: Place) -> bool:
+        remote = normalise_remote(place.remote).casefold()
+        return any(
+            fnmatchcase(name.casefold(), pattern)
+            or (remote and fnmatchcase(remote, normalise_remote(pattern)))
+            for pattern in self._projects
+        )
+
+    def cover_place(self, name: str, place: Place) -> bool:
+        """Worktrees of an excluded checkout are excluded with it, wherever they lie."""
+        paths = (place.cwd, place.root, place.git_dir)
+        return self.cover_project(name, place) or any(self.cover_path(path) for path in paths)
+
+
+def _comparable(path: str) -> str:
+    return posixpath.normpath(path.replace("\\", "/")).casefold()

@@ -1,0 +1,122 @@
+"""Sort places into projects: by remote, then shared git folder, then root commit, then folder."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from backstory.projects.checkout import Place, is_local, normalise_remote
+
+NO_PROJECT = "unknown"
+
+
+class _Project:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.hosted_at: set[str] = set()
+        self.root_commits: set[str] = set()
+
+    def contradicts(self, place: Place, clue: str) -> bool:
+        """A clue can mislead: a fork has the original's root commit, and folders are reused."""
+        if place.root_commit and self.root_commits and place.root_commit not in self.root_commits:
+            return True
+        remote = _hosted_at(place)
+        if not remote or not self.hosted_at or clue == "git":  # One clone can change its remote.
+            return False
+        # In the same folder and under the same name, a repository has only changed hands.
+        names = {known.rpartition("/")[2] for known in self.hosted_at}
+        return clue == "commit" or remote.rpartition("/")[2] not in names
+
+
+class Projects:
+    """The known projects. Add places in any order, then ask which project another belongs to."""
+
+    def __init__(self, *, share_worktrees: bool) -> None:
+        self._share_worktrees = share_worktrees
+        self._named: dict[str, _Project] = {}
+        self._by_clue: dict[tuple[str, str], list[_Project]] = {}
+
+    def find(self, place: Place) -> str | None:
+        for kind, value in self._clues(place, looking=True):
+            for project in self._by_clue.get((kind, value), ()):
+                if kind == "remote" or not project.contradicts(place, kind):
+                    return project.name
+        return None
+
+    def add(self, place: Place, name: str) -> None:
+        project = self._named.setdefault(name.casefold(), _Project(name))
+        if remote := _hosted_at(place):
+            project.hosted_at.add(remote)
+        if place.root_commit:
+            project.root_commits.add(place.root_commit)
+        for clue in self._clues(place, looking=False):
+            if project not in (sharing := self._by_clue.setdefault(clue, [])):
+                sharing.append(project)
+
+    def assign(self, place: Place, *, preferred_name: str = "") -> str:
+        """Add a place to the project that it belongs to, or to a new one."""
+        name = self.find(place) or next(
+            name
+            for name in self._names(place, preferred_name)
+            if name and name.casefold() not in self._named
+        )
+        self.add(place, name)
+        return name
+
+    def _stands_apart(self, place: Place) -> bool:
+        return place.linked and not self._share_worktrees
+
+    def _clues(self, place: Place, *, looking: bool) -> Iterator[tuple[str, str]]:
+        """What ties a place to others, strongest first."""
+        if not self._stands_apart(place):
+            remote = normalise_remote(place.remote)
+            if remote:
+                yield "remote", remote
+            if place.git_dir:
+                yield "git", _slashed(place.git_dir)
+            if is_local(remote):  # A clone of another checkout on this machine.
+                yield "git", f"{remote}/.git"
+            if place.root_commit:
+                yield "commit", place.root_commit
+        folder = _slashed(place.root or place.cwd)
+        yield "folder", folder
+        if not looking:
+            if place.root or place.remote:
+                yield "checkout", folder
+        elif not place.root:  # The folder may be gone, and have lain inside a known checkout.
+            while folder := folder.rpartition("/")[0]:
+                yield "checkout", folder
+
+    def _names(self, place: Place, preferred: str) -> Iterator[str]:
+        yield preferred
+        if self._stands_apart(place):
+            path = place.root
+        elif place.remote:
+            path = normalise_remote(place.remote)
+        elif place.linked:
+            path = _slashed(place.git_dir).removesuffix(".git")
+        else:
+            path = place.root or place.cwd
+        parts = (re.sub(r"[^\w.-]+", "-", part).strip("-.") for part in _slashed(path).split("/"))
+        *above, name = [part for part in parts if part] or [NO_PROJECT]
+        yield name
+        if above:
+            yield f"{name}-{above[-1]}"
+        for number in range(2, len(self._named) + 3):
+            yield f"{name}-{number}"
+
+
+def regroup(named: Iterable[tuple[Place, str]], *, share_worktrees: bool) -> dict[Place, str]:
+    """Sort all places afresh, the best known first. Projects keep their names where they can."""
+    projects = Projects(share_worktrees=share_worktrees)
+    best_first = sorted(
+        named, key=lambda pair: (pair[0].linked, not _hosted_at(pair[0]), not pair[0].git_dir)
+    )
+    return {place: projects.assign(place, preferred_name=name) for place, name in best_first}
+
+
+def _hosted_at(place: Place) -> str:
+    remote = normalise_remote(place.remote)
+    return "" if is_local(remote) else remote
+
+
+def _slashed(path: str) -> str:
+    return path.replace("\\", "/").rstrip("/")

@@ -1,0 +1,1 @@
+"""Terms, postings, ranking and the silence gate."""

@@ -1,0 +1,186 @@
+"""Keep the postings in step with the archive. The caller holds the writer's lock."""
+
+import json
+import re
+import shutil
+import sqlite3
+from pathlib import Path
+from types import TracebackType
+
+from tantivy import Document, FieldType, Index, IndexWriter, Query
+
+from backstory.agents.entries import SPEECH, Entry
+from backstory.base.environment import Environment
+from backstory.base.files import PRIVATE_FILE, make_private_folder, write_atomically
+from backstory.base.settings import Settings
+from backstory.history.blocks import SEARCHED_CALL_CHARACTERS
+from backstory.history.sessions import Block, History
+from backstory.search import postings
+from backstory.search.postings import PostingsUnusable, document_id
+from backstory.search.terms import analyzer, indexable
+
+_HEAP_BYTES = 48_000_000
+_BLOCKS_PER_COMMIT = 4_000
+_OUTPUT_ENDS = 500
+_TROUBLE_AT_MOST = 1_000
+_TROUBLE = re.compile(r"error|fail|panic|fatal|exception")
+# A long paste before a message would drown the message's own words.
+CONTEXT_AT_MOST = 4_000
+
+
+def searched_output(output: str) -> str:
+    """The two ends of an output, and the lines between them that report trouble."""
+    if len(output) <= 2 * _OUTPUT_ENDS + 100:
+        return output
+    head = max(output.find(" ", _OUTPUT_ENDS, _OUTPUT_ENDS + 50), _OUTPUT_ENDS)
+    tail = len(output) - _OUTPUT_ENDS
+    tail = output.rfind(" ", tail - 50, tail) + 1 or tail
+    trouble, size = [], 0
+    lowered = output.lower()
+    if len(lowered) == len(output):
+        at = head
+        while size < _TROUBLE_AT_MOST and (found := _TROUBLE.search(lowered, at, tail)):
+            start = max(output.rfind("\n", 0, found.start()), found.start() - 150, 0)
+            at = min(output.find("\n", found.end()) % (len(output) + 1), found.end() + 250)
+            trouble.append(output[start:at])
+            size += at - start
+    return "\n".join([output[:head], *trouble, output[tail:]])
+
+
+def remove_stale_postings(db: sqlite3.Connection, environment: Environment) -> None:
+    current = postings.folder_for(db, environment.cache)
+    for folder in environment.cache.glob(f"{postings.FOLDER_PREFIX}*"):
+        if folder != current:
+            shutil.rmtree(folder)
+
+
+class PostingsWriter:
+    """Opens tantivy's writer only when there is something to write."""
+
+    def __init__(self, db: sqlite3.Connection, environment: Environment) -> None:
+        self._db = db
+        self._environment = environment
+        self._folder = postings.folder_for(db, environment.cache)
+        self._schema = postings.schema()
+        self._writer: IndexWriter | None = None
+        self._last_block = 0
+        self._uncommitted = 0
+
+    def __enter__(self) -> "PostingsWriter":
+        remove_stale_postings(self._db, self._environment)
+        last = postings.last_block_in(self._folder)
+        issued = self._db.execute(
+            "SELECT seq FROM sqlite_sequence WHERE name = 'blocks'"
+        ).fetchone()
+        # Postings that reach past the archive were made from a later copy of it.
+        if last is None or last > (issued[0] if issued else 0) or not self._can_be_opened():
+            self._start_afresh()
+        else:
+            self._last_block = last
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if self._writer and error is None:
+            with postings.reporting_damage(self._folder):
+                self._commit()
+                self._writer.wait_merging_threads()
+            for file in self._folder.iterdir():
+                file.chmod(PRIVATE_FILE)
+        self._writer = None  # Dropping it releases tantivy's own lock.
+
+    def catch_up(self) -> None:
+        history = History(self._db, self._environment, Settings())  # Exclusions apply to queries.
+        with postings.reporting_damage(self._folder):
+            for block_id, position in self._db.execute("SELECT * FROM retired").fetchall():
+                self._delete(document_id(block_id, position), document_id(block_id + 1, 0))
+            before = _Before(history)
+            for block in history.blocks_after(self._last_block):
+                writer = self._open()
+                for position, entry in enumerate(block.entries):
+                    if not entry.own:
+                        context = before.message(block, position) if entry.role in SPEECH else ""
+                        writer.add_document(_document(block, position, context))
+                self._last_block = block.id
+                self._uncommitted += 1
+                if self._uncommitted >= _BLOCKS_PER_COMMIT:
+                    self._commit()
+
+    def _can_be_opened(self) -> bool:
+        try:
+            with postings.opened(self._db, self._environment.cache):
+                return True
+        except PostingsUnusable:
+            return False
+
+    def _start_afresh(self) -> None:
+        if self._folder.exists():
+            shutil.rmtree(self._folder)
+        with postings.reporting_damage(self._folder):
+            Index(self._schema, str(make_private_folder(self._folder)), reuse=False)
+        _write_progress(self._folder, 0)
+
+    def _open(self) -> IndexWriter:
+        if self._writer is None:
+            index = Index.open(str(self._folder))
+            index.config_reader(reload_policy="manual")
+            index.register_tokenizer(postings.ANALYZER, analyzer())
+            self._writer = index.writer(_HEAP_BYTES, num_threads=1)
+            # A run that was killed between its commit and its progress file left these.
+            self._delete(document_id(self._last_block + 1, 0), 2**62)
+        return self._writer
+
+    def _delete(self, first: int, end: int) -> None:
+        ids = Query.range_query(self._schema, "id", FieldType.Integer, first, end - 1)
+        self._open().delete_documents_by_query(ids)
+
+    def _commit(self) -> None:
+        self._open().commit()
+        _write_progress(self._folder, self._last_block)
+        self._db.execute("DELETE FROM retired")
+        self._uncommitted = 0
+
+
+class _Before:
+    """Finds what leads up to each message, without going back to the archive within a thread."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._thread = 0
+        self._prompt: Entry | None = None
+        self._previous: Entry | None = None
+
+    def message(self, block: Block, position: int) -> str:
+        if block.thread != self._thread:
+            self._thread, self._prompt, self._previous = block.thread, None, None
+        entry = block.entries[position]
+        known = self._prompt if entry.final else self._previous
+        leading = known or self._history.leading_up_to(block, position)
+        self._previous = entry
+        if entry.role == "user":
+            self._prompt = entry
+        return leading.text[:CONTEXT_AT_MOST] if leading else ""
+
+
+def _document(block: Block, position: int, context: str) -> Document:
+    entry = block.entries[position]
+    document = Document()
+    document.add_integer("id", document_id(block.id, position))
+    document.add_integer("time", entry.time)
+    document.add_integer("sess", block.session)
+    document.add_integer("place", block.place)
+    document.add_text("agent", block.agent)
+    document.add_text("kind", postings.ANSWER if entry.final else entry.role)
+    if entry.role in SPEECH:
+        document.add_text("say", indexable(f"{context}\n{entry.text}"))
+    else:
+        document.add_text("cmd", indexable(entry.text[:SEARCHED_CALL_CHARACTERS]))
+        if entry.output:
+            document.add_text("out", indexable(searched_output(entry.output)))
+    return document
+
+
+def _write_progress(folder: Path, last_block: int) -> None:
+    progress = json.dumps({"last_block": last_block}).encode()
+    write_atomically(folder / postings.PROGRESS_FILE, progress, durable=False)

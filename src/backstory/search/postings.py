@@ -1,0 +1,214 @@
+"""The history's postings: a tantivy index in the cache, made from the archive and nothing else.
+
+There is one small document for each message and each tool call, and none is ever rewritten. Its
+id is its block's id and its position there, so all text stays in the archive.
+"""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from math import log
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tantivy import FieldType, Index, Occur, Query, Schema, SchemaBuilder
+
+from backstory.base.errors import StoreError
+from backstory.history.blocks import ENTRIES_AT_MOST
+from backstory.history.database import get_meta
+
+# Raise it when documents or terms change, and the postings are rebuilt.
+VERSION = 1
+ANALYZER = "terms"
+FOLDER_PREFIX = "postings-"
+PROGRESS_FILE = "progress"
+DAMAGE_MARK = "damaged"
+
+ANSWER = "answer"
+MESSAGE_KINDS = ("user", "assistant", ANSWER, "task")
+
+
+class PostingsUnusable(StoreError):
+    """Missing or damaged. Rebuilding them from the archive mends it."""
+
+
+class Match(NamedTuple):
+    score: float
+    session: int
+    block: int
+    position: int
+
+
+class Scope(NamedTuple):
+    """Which documents a query may match. None sets no condition."""
+
+    agent: str | None = None
+    places: list[int] | None = None
+    not_places: tuple[int, ...] = ()
+    sessions: list[int] | None = None
+    not_sessions: tuple[int, ...] = ()
+    kinds: tuple[str, ...] | None = None
+    since: int | None = None
+    until: int | None = None
+
+
+def schema() -> Schema:
+    builder = SchemaBuilder()
+    for name in ("say", "cmd", "out"):
+        builder.add_text_field(name, tokenizer_name=ANALYZER)
+    for name in ("kind", "agent"):
+        builder.add_text_field(name, tokenizer_name="raw", index_option="basic")
+    builder.add_integer_field("id", fast=True)
+    builder.add_integer_field("time", fast=True)
+    builder.add_integer_field("sess", fast=True, indexed=True)
+    builder.add_integer_field("place", indexed=True)
+    return builder.build()
+
+
+def document_id(block: int, position: int) -> int:
+    return block * ENTRIES_AT_MOST + position
+
+
+def folder_for(db: sqlite3.Connection, cache: Path) -> Path:
+    """Deleted terms stay in tantivy's files, so each generation of the archive has a new folder."""
+    return cache / f"{FOLDER_PREFIX}{VERSION}-{get_meta(db, 'generation')}"
+
+
+def last_block_in(folder: Path) -> int | None:
+    """How far into the archive these postings reach; None if they cannot be trusted."""
+    try:
+        last = json.loads((folder / PROGRESS_FILE).read_bytes())["last_block"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+    return None if (folder / DAMAGE_MARK).exists() or not isinstance(last, int) else last
+
+
+def is_current(db: sqlite3.Connection, cache: Path) -> bool:
+    last = last_block_in(folder_for(db, cache))
+    behind = "SELECT EXISTS (SELECT 1 FROM retired) OR EXISTS (SELECT 1 FROM blocks WHERE id > ?)"
+    return last is not None and not db.execute(behind, (last,)).fetchone()[0]
+
+
+@contextmanager
+def reporting_damage(folder: Path) -> Iterator[None]:
+    """tantivy meets a damaged file with a ValueError or a Rust panic. Mark it for a rebuild."""
+    try:
+        yield
+    except BaseException as error:
+        if type(error) is not ValueError and type(error).__name__ != "PanicException":
+            raise
+        try:  # noqa: SIM105 (the folder may be gone, or read-only)
+            (folder / DAMAGE_MARK).touch()
+        except OSError:
+            pass
+        raise PostingsUnusable(
+            f"The search index in {folder} cannot be used ({str(error)[:200]}). "
+            "`backstory index` rebuilds it."
+        ) from error
+
+
+@contextmanager
+def opened(db: sqlite3.Connection, cache: Path) -> Iterator["Postings"]:
+    folder = folder_for(db, cache)
+    if last_block_in(folder) is None:
+        raise PostingsUnusable("The search index is not built yet. Run `backstory index`.")
+    with _lockable(folder) as usable, reporting_damage(folder):
+        yield Postings(Index.open(str(usable)))
+
+
+@contextmanager
+def _lockable(folder: Path) -> Iterator[Path]:
+    """tantivy takes a lock even to read. A read-only folder is opened through links."""
+    try:
+        (folder / ".tantivy-meta.lock").open("ab").close()
+    except OSError:
+        from tempfile import TemporaryDirectory
+
+        with TemporaryDirectory() as links:
+            for file in folder.iterdir():
+                if file.suffix != ".lock":
+                    Path(links, file.name).symlink_to(file)
+            yield Path(links)
+    else:
+        yield folder
+
+
+class Postings:
+    """Queries are built from terms. Nobody's text is ever handed to tantivy's query parser."""
+
+    def __init__(self, index: Index) -> None:
+        self._schema = index.schema
+        self._searcher = index.searcher()
+        self._frequencies: dict[tuple[str, str], int] = {}
+        self.documents = self._searcher.num_docs
+        self.messages = sum(self.frequency("kind", kind) for kind in MESSAGE_KINDS)
+
+    def frequency(self, field: str, term: str) -> int:
+        if (field, term) not in self._frequencies:
+            self._frequencies[field, term] = self._searcher.doc_freq(field, term)
+        return self._frequencies[field, term]
+
+    def completions(self, field: str, prefix: str, limit: int) -> list[str]:
+        """The commonest terms that start with `prefix`."""
+        return [term for term, _ in self._searcher.terms_with_prefix(field, prefix, limit=limit)]
+
+    def term(self, field: str, term: str) -> Query:
+        return Query.term_query(self._schema, field, term, index_option="freq")
+
+    def starting_with(self, field: str, character: str) -> Query:
+        return Query.regex_query(self._schema, field, f"\\x{{{ord(character):x}}}.?")
+
+    def phrase(self, field: str, terms: list[tuple[int, str]]) -> Query:
+        if len(terms) == 1:
+            return self.term(field, terms[0][1])
+        return Query.phrase_query(
+            self._schema, field, [(at - terms[0][0], term) for at, term in terms]
+        )
+
+    def top(self, query: Query, scope: Scope, limit: int, offset: int = 0) -> list[Match]:
+        hits = self._searcher.search(self._within(query, scope), limit, False, offset=offset).hits
+        addresses = [address for _, address in hits]
+        sessions: list[Any] = self._searcher.fast_field_values("sess", addresses)
+        ids: list[Any] = self._searcher.fast_field_values("id", addresses)
+        return [
+            Match(score, session, *divmod(id, ENTRIES_AT_MOST))
+            for (score, _), session, id in zip(hits, sessions, ids, strict=True)
+        ]
+
+    def count_by_session(self, query: Query, scope: Scope) -> dict[int, int]:
+        size = len(scope.sessions) if scope.sessions else 1_000_000
+        request = {"by": {"terms": {"field": "sess", "size": size, "segment_size": size}}}
+        buckets = self._searcher.aggregate(self._within(query, scope), request)["by"]["buckets"]
+        return {int(bucket["key"]): bucket["doc_count"] for bucket in buckets}
+
+    def _within(self, query: Query, scope: Scope) -> Query:
+        def among(field: str, values: Iterable[object]) -> Query:
+            return Query.term_set_query(self._schema, field, list(values))
+
+        required = [
+            among(field, values)
+            for field, values in (
+                ("agent", None if scope.agent is None else [scope.agent]),
+                ("place", scope.places),
+                ("sess", scope.sessions),
+                ("kind", scope.kinds),
+            )
+            if values is not None
+        ]
+        if scope.since is not None or scope.until is not None:
+            bounds = (scope.since or 0, 2**62 if scope.until is None else scope.until - 1)
+            required.append(Query.range_query(self._schema, "time", FieldType.Integer, *bounds))
+        clauses = [(Occur.Must, Query.const_score_query(clause, 0.0)) for clause in required]
+        for field, values in (("place", scope.not_places), ("sess", scope.not_sessions)):
+            if values:
+                clauses.append((Occur.MustNot, among(field, values)))
+        return Query.boolean_query([(Occur.Must, query), *clauses]) if clauses else query
+
+
+def any_of(queries: Iterable[Query]) -> Query:
+    return Query.boolean_query([(Occur.Should, query) for query in queries])
+
+
+def idf(frequency: int, documents: int) -> float:
+    return log(1 + (max(0, documents - frequency) + 0.5) / (frequency + 0.5))

@@ -1,0 +1,162 @@
+"""From what a person typed to tantivy queries."""
+
+import re
+import unicodedata
+from itertools import pairwise
+from typing import NamedTuple
+
+from tantivy import Query
+
+from backstory.search.postings import Postings, any_of, idf
+from backstory.search.terms import is_unspaced, name_parts, positioned, terms
+from backstory.search.words import IRREGULAR_FORMS
+
+FIELD_WEIGHTS = {"say": 1.0, "cmd": 1.0, "out": 0.3}
+_PAIR_WEIGHT = 0.3
+_PART_WEIGHT = 0.3
+_COMPLETION_WEIGHT = 0.5
+_COMPLETIONS = 6
+_PREFIX_AT_LEAST = 4
+# A long query costs ten times as much with all of its terms, and ranks no better.
+_TERMS_AT_MOST = 16
+_QUOTED = re.compile(r'["“]([^"“”]*)["”]')
+# `authenti` is longer than the stem of the word it starts. These endings lead back to the stem.
+_ENDINGS = ("n", "on", "ion", "tion", "ation", "cation", "g", "ng", "t", "nt", "y", "ty", "e", "ce")
+
+
+class Term(NamedTuple):
+    text: str
+    weight: float
+    forms: dict[str, float]
+    """The terms that count as this one, itself included, each with its weight."""
+
+
+class Words(NamedTuple):
+    """The searchable words of a query, less those that the history lacks."""
+
+    terms: list[Term]
+    pairs: list[list[tuple[int, str]]]
+
+    @property
+    def forms(self) -> dict[str, Term]:
+        return {form: term for term in reversed(self.terms) for form in term.forms}
+
+    def query(self, postings: Postings, fields: dict[str, float]) -> Query:
+        clauses = []
+        for field, weight in fields.items():
+            for term in self.terms:
+                if forms := _forms_in(postings, field, term):
+                    either = forms[0] if len(forms) == 1 else Query.disjunction_max_query(forms)
+                    clauses.append(_boosted(either, weight * term.weight))
+            clauses += [
+                _boosted(postings.phrase(field, pair), weight * _PAIR_WEIGHT)
+                for pair in self.pairs
+                if all(postings.frequency(field, term) for _, term in pair)
+            ]
+        return any_of(clauses)
+
+
+def _boosted(query: Query, weight: float) -> Query:
+    return query if weight == 1 else Query.boost_query(query, weight)
+
+
+def _forms_in(postings: Postings, field: str, term: Term) -> list[Query]:
+    """A rare form must not count for more than the word that was typed."""
+    typed = idf(postings.frequency(field, term.text), postings.documents)
+    return [
+        _boosted(
+            postings.term(field, form), weight * min(1, typed / idf(found, postings.documents))
+        )
+        for form, weight in term.forms.items()
+        if (found := postings.frequency(field, form))
+    ]
+
+
+def parse_words(text: str, postings: Postings, *, loosely: bool) -> Words:
+    """`loosely` also matches every field, prefixes, and the parts of names."""
+    fields = list(FIELD_WEIGHTS) if loosely else ["say"]
+    sequence = positioned(text)
+    weights = dict.fromkeys(terms(" ".join(name_parts(text))) if loosely else (), _PART_WEIGHT)
+    typed = dict.fromkeys((term for _, term in sequence), 1.0)
+    weights = typed | {term: weight for term, weight in weights.items() if term not in typed}
+    irregular = irregular_terms(text)
+
+    def frequency(term: Term) -> int:
+        return sum(postings.frequency(field, form) for field in fields for form in term.forms)
+
+    found = []
+    for word, weight in weights.items():
+        term = Term(word, weight, dict.fromkeys((word, *irregular.get(word, ())), 1.0))
+        if loosely and weight == 1 and (len(weights) <= _TERMS_AT_MOST or not frequency(term)):
+            longer = _completions(postings, word, is_known=frequency(term) > 0)
+            term = term._replace(forms=dict.fromkeys(longer, _COMPLETION_WEIGHT) | term.forms)
+        if frequency(term):
+            found.append(term)
+    found.sort(key=lambda term: (-term.weight, frequency(term)))
+    kept = {term.text: term for term in found[:_TERMS_AT_MOST]}
+    pairs = {
+        (first, end - start, second): [(start, first), (end, second)]
+        for (start, first), (end, second) in pairwise(sequence)
+        if first in kept and second in kept
+    }
+    return Words(list(kept.values()), list(pairs.values())[: 2 * _TERMS_AT_MOST])
+
+
+def irregular_terms(text: str) -> dict[str, list[str]]:
+    """For each term of `text` that has irregular forms, the terms of those."""
+    words = set(re.findall(r"[a-z]+", text.lower())) & IRREGULAR_FORMS.keys()
+    return {term: terms(" ".join(IRREGULAR_FORMS[word])) for word in words for term in terms(word)}
+
+
+def _completions(postings: Postings, word: str, *, is_known: bool) -> list[str]:
+    if len(word) == 1 and is_unspaced(word):
+        limit = 200  # One character is found by the bigrams that it starts.
+    elif len(word) >= _PREFIX_AT_LEAST and not word.isdigit():
+        limit = _COMPLETIONS + 1
+    else:
+        return []
+    longer: dict[str, None] = {}
+    for field in FIELD_WEIGHTS:
+        if len(longer) < limit:
+            longer |= dict.fromkeys(postings.completions(field, word, limit))
+    if not (is_known or longer) and word.isalpha():
+        stems = terms(" ".join(word + ending for ending in _ENDINGS))
+        return [stem for stem in stems if len(stem) < len(word)]
+    return list(longer)[:limit]
+
+
+class Phrase:
+    """Words that must occur as written, apart from letter case and white space."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        words = unicodedata.normalize("NFC", text).split()
+        edges = [char.isalnum() and not is_unspaced(char) for char in (words[0][0], words[-1][-1])]
+        letter = "[A-Za-z0-9À-ɏΆ-ӿ]"
+        self._pattern = re.compile(
+            (f"(?<!{letter})" if edges[0] else "")
+            + r"\s+".join(map(re.escape, words))
+            + (f"(?!{letter})" if edges[1] else ""),
+            re.IGNORECASE,
+        )
+
+    def find(self, text: str) -> re.Match[str] | None:
+        return self._pattern.search(text)
+
+    def candidates(self, postings: Postings) -> Query:
+        """Matches every document that has the phrase, and some that only have its terms."""
+        sequence = positioned(self._text)
+        # A lone character of an unspaced script may be half of a bigram in the document.
+        if lone := [term for _, term in sequence if len(term) == 1 and is_unspaced(term)]:
+            return any_of(postings.starting_with(field, lone[0]) for field in FIELD_WEIGHTS)
+        if not sequence:
+            return Query.all_query()
+        return any_of(postings.phrase(field, sequence) for field in FIELD_WEIGHTS)
+
+
+def parse_phrases(text: str) -> list[Phrase]:
+    """The quoted parts. A query of nothing but stop words or signs is a phrase as it stands."""
+    quoted = [phrase for phrase in _QUOTED.findall(text) if phrase.strip()]
+    if not quoted and not terms(text) and text.strip(' \t\n"“”').strip():
+        quoted = [text]
+    return [Phrase(phrase) for phrase in quoted]

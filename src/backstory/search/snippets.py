@@ -1,0 +1,98 @@
+"""The part of a text that shows why it matched."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from backstory.search.terms import indexable, is_unspaced, terms
+
+_WORD = re.compile(r"[^\W_]+")
+# Markdown that only gets in the way on one line: link targets, bold, headings, fences, rules.
+_MARKUP = re.compile(r"(?m)(?<=\])\((?:/|file:|https?:)[^)\s]*\)|\*\*|^#{1,6} |^```\w*|[-=─━|]{4,}")
+
+
+class Found(NamedTuple):
+    start: int
+    end: int
+    term: str
+    weight: float
+
+
+class Snippet(NamedTuple):
+    text: str
+    highlights: list[tuple[int, int]]
+    weight: float
+    """How much of the query it shows."""
+
+
+def flattened(text: str, *, prose: bool) -> str:
+    text = unicodedata.normalize("NFC", text)
+    return " ".join((_MARKUP.sub("", text) if prose else text).split())
+
+
+@lru_cache(maxsize=20_000)
+def _terms_of(word: str) -> list[str]:
+    return terms(indexable(word)) if word.isascii() else terms(word)
+
+
+def occurrences(text: str, wanted: Mapping[str, tuple[str, float]]) -> list[Found]:
+    """Where the wanted terms occur. `wanted` gives each one's query term and weight."""
+    found = []
+    for word in _WORD.finditer(text):
+        for term in _terms_of(word[0]):
+            if term not in wanted:
+                continue
+            start, end = word.span()
+            # In a run without spaces, mark the bigram, or the Latin word, and not the whole run.
+            if any(map(is_unspaced, word[0])) and (inside := word[0].lower().find(term)) >= 0:
+                start, end = start + inside, start + inside + len(term)
+            found.append(Found(start, end, *wanted[term]))
+    return sorted(found)
+
+
+def densest(found: Sequence[Found], width: int) -> tuple[float, Sequence[Found]]:
+    """The run of occurrences within `width` that has the most weight in distinct terms."""
+    best, span = 0.0, (0, 0)
+    counts: Counter[str] = Counter()
+    weight, first = 0.0, 0
+    for last, item in enumerate(found):
+        weight += 0 if counts[item.term] else item.weight
+        counts[item.term] += 1
+        while first < last and (
+            item.end - found[first].start > width or counts[found[first].term] > 1
+        ):
+            counts[found[first].term] -= 1
+            weight -= 0 if counts[found[first].term] else found[first].weight
+            first += 1
+        if weight > best + 1e-9:
+            best, span = weight, (first, last + 1)
+    return best, found[span[0] : span[1]]
+
+
+def excerpt(text: str, found: Sequence[Found], width: int) -> Snippet:
+    """About `width` characters around the densest run, from the start of a sentence if near."""
+    weight, run = densest(found, width * 3 // 4)
+    start = 0
+    if run and run[-1].end > width:
+        room = max(0, width - (run[-1].end - run[0].start))
+        earliest = max(0, min(run[0].start - room // 2, len(text) - width))
+        sentences = [text.rfind(stop, earliest, run[0].start) for stop in (". ", "? ", "! ")]
+        if max(sentences) >= 0:
+            start = max(sentences) + 2
+        elif earliest:
+            start = text.find(" ", earliest, run[0].start) + 1 or earliest
+    end = min(len(text), start + width)
+    if end < len(text) and (space := text.rfind(" ", start + width * 7 // 8, end)) > 0:
+        end = space
+    opening = "…" if start else ""
+    highlights: list[tuple[int, int]] = []
+    for item in found:
+        if start <= item.start < end:
+            first, last = (at - start + len(opening) for at in (item.start, min(item.end, end)))
+            if highlights and first <= highlights[-1][1]:
+                first, last = highlights[-1][0], max(last, highlights.pop()[1])
+            highlights.append((first, last))
+    return Snippet(opening + text[start:end] + ("…" if end < len(text) else ""), highlights, weight)

@@ -1,0 +1,112 @@
+"""One way to split text into terms, for documents and queries alike.
+
+tantivy's analyzer does the bulk. What it cannot do is done first, in Python: bigrams for scripts
+without spaces, Russian stems, Greek accents, and the parts of camelCase names.
+"""
+
+import re
+import unicodedata
+from functools import cache, lru_cache
+
+from tantivy import Filter, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
+
+from backstory.search.words import STOP_WORDS
+
+# Long enough for a SHA-256 in hex.
+_TERM_BYTES_BELOW = 65
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul.
+_UNSPACED = (
+    "\u0e01-\u0eff\u1000-\u109f\u1780-\u17d3\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff"
+    "\uac00-\ud7a3\U00020000-\U0003134f"
+)
+_NEEDS_HELP = f"(?P<unspaced>[{_UNSPACED}]+)|(?P<cyrillic>[\u0400-\u0481]+)|[\u0386-\u03ce]+"
+# Starting at the capital and looking behind is three times as fast as the obvious pattern.
+_HUMP = re.compile(r"[A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]{2}))[A-Za-z0-9]*")
+_WORD_BEFORE = re.compile(r"[A-Za-z0-9]*")
+_PART = re.compile(r"[A-Z]+s?(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*")
+
+
+@cache
+def analyzer() -> TextAnalyzer:
+    return (
+        TextAnalyzerBuilder(Tokenizer.simple())
+        .filter(Filter.remove_long(_TERM_BYTES_BELOW))
+        .filter(Filter.lowercase())
+        .filter(Filter.ascii_fold())
+        .filter(Filter.custom_stopword(STOP_WORDS))
+        .filter(Filter.stemmer("english"))
+        .build()
+    )
+
+
+def terms(text: str) -> list[str]:
+    """The terms of a text in order, without the extras that `indexable` adds."""
+    return analyzer().analyze(_folded(text))
+
+
+def positioned(text: str) -> list[tuple[int, str]]:
+    """Terms with their positions, in which stop words leave gaps."""
+    tokens = analyzer().pre_tokenize(_folded(text)).tokens
+    return [(token.position, token.text) for token in tokens]
+
+
+def indexable(text: str) -> str:
+    """The text to give tantivy. Extras go at the end, where they break up no phrase."""
+    extras = name_parts(text)
+    folded = _folded(text, extras)
+    return f"{folded} . {' '.join(extras)}" if extras else folded
+
+
+def name_parts(text: str) -> list[str]:
+    """`parse`, `HTTP` and `Response` for `parseHTTPResponse`."""
+    parts: list[str] = []
+    for hump in _HUMP.finditer(text):
+        start = hump.start()
+        before = _WORD_BEFORE.match(text[max(0, start - _TERM_BYTES_BELOW) : start][::-1])
+        parts += _parts_of((before[0][::-1] if before else "") + hump[0])
+    return parts
+
+
+@lru_cache(maxsize=65_536)
+def _parts_of(name: str) -> tuple[str, ...]:
+    parts = _PART.findall(name) if len(name) < _TERM_BYTES_BELOW else []
+    # Base64 and the like fall into many tiny parts that nobody searches for.
+    return tuple(parts) if len(parts) > 1 and len(parts) * 2.4 < len(name) else ()
+
+
+def is_unspaced(character: str) -> bool:
+    return not character.isascii() and re.match(f"[{_UNSPACED}]", character) is not None
+
+
+def _folded(text: str, extras: list[str] | None = None) -> str:
+    if text.isascii():
+        return text
+
+    def helped(match: re.Match[str]) -> str:
+        run = match[0]
+        if match.lastgroup == "cyrillic":
+            return _russian_stem(run)
+        if match.lastgroup != "unspaced":
+            plain = unicodedata.normalize("NFD", run.casefold())
+            return "".join(letter for letter in plain if not unicodedata.combining(letter))
+        if extras is not None:
+            extras.append(run[-1])  # Every other character starts a bigram, and is found by it.
+        return f" {' '.join(run[at : at + 2] for at in range(max(1, len(run) - 1)))} "
+
+    text = unicodedata.normalize("NFKC", text)
+    # Most text that is not ASCII only has dashes, arrows and accents. The big pattern takes
+    # milliseconds to compile, which a hook should not spend on those.
+    letters = set(re.findall(r"[^\x00-\x7f]", text))
+    if any(letter >= "\u0386" and letter.isalpha() for letter in letters):
+        return re.sub(_NEEDS_HELP, helped, text)
+    return text
+
+
+@cache
+def _russian() -> TextAnalyzer:
+    return TextAnalyzerBuilder(Tokenizer.raw()).filter(Filter.stemmer("russian")).build()
+
+
+@lru_cache(maxsize=65_536)
+def _russian_stem(word: str) -> str:
+    return "".join(_russian().analyze(word.lower().replace("ё", "е")))
