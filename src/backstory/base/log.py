@@ -48,7 +48,7 @@ def report(logs: Path, where: str, cause: BaseException | str) -> None:
     from backstory.base.redaction.gate import redact
 
     message = cause if isinstance(cause, str) else f"{type(cause).__name__}: {cause}"
-    append(logs, _ERRORS, {"where": where, "message": redact(message)[:500]})
+    append(logs, _ERRORS, {"where": redact(where), "message": redact(message)[:500]})
 
 
 def reports(logs: Path) -> list[dict[str, Any]]:

@@ -79,11 +79,12 @@ def render_hit(number: int, hit: Hit) -> str:
         label = "subagent"
     turn = f" --turn {hit.turn}" if hit.turn else ""
     passage = f"{style.dim(label + ':')} {style.highlighted(hit.snippet, hit.highlights)}"
+    ending = [f"{style.dim('answer:')} {hit.conclusion}"] if hit.conclusion else []
     return "\n".join(
         [
             f"{number:>2}. {style.bold(hit.title)}",
             style.dim(f"    {style.when(hit.time)} · {hit.project} · {hit.ref}{turn}"),
-            style.indented(passage, "    "),
+            *(style.indented(line, "    ") for line in (passage, *ending)),
         ]
     )
 

@@ -64,6 +64,12 @@ def withhold_title(db: sqlite3.Connection, session: int) -> None:
     db.execute("UPDATE sessions SET title_rank = ? WHERE id = ?", (TITLE_WITHHELD, session))
 
 
+def strip_cursors(db: sqlite3.Connection, condition: str, value: int | str) -> None:
+    """A reader's saved state names the branch, and a branch's name can tell what it was about."""
+    stripped = "CAST(json_remove(CAST(state AS TEXT), '$.branch') AS BLOB)"
+    db.execute(f"UPDATE sources SET state = {stripped}, withheld = 1 WHERE {condition}", (value,))
+
+
 def refresh_session(db: sqlite3.Connection, session: int) -> None:
     """Bring a session's totals in step with its blocks. With none, it has no `started`."""
     blocks = "FROM blocks JOIN threads ON threads.id = thread WHERE session = :id"
@@ -72,6 +78,7 @@ def refresh_session(db: sqlite3.Connection, session: int) -> None:
         f" ifnull(sum(opens_turn), 0), ifnull(sum(length), 0) {blocks}) WHERE id = :id",
         {"id": session},
     )
+    db.execute("UPDATE sessions SET branch = '' WHERE id = ? AND started IS NULL", (session,))
     (rank,) = db.execute("SELECT title_rank FROM sessions WHERE id = ?", (session,)).fetchone()
     if rank in (TITLE_FROM_PROMPT, TITLE_WITHHELD):
         openings = db.execute(

@@ -43,9 +43,10 @@ def erase(db: sqlite3.Connection, tombstone: Tombstone, sessions: dict[int, Sess
             for related in _with_forks(db, session):
                 edits.withhold_title(db, related)
                 edits.refresh_session(db, related)
-            db.execute(
-                "UPDATE sessions SET branch = '' WHERE id = ? AND started IS NULL", (session,)
-            )
+        of_session = (
+            "json_extract(CAST(state AS TEXT), '$.session') IN (SELECT value FROM json_each(?))"
+        )
+        edits.strip_cursors(db, of_session, json.dumps([one.id for one in sessions.values()]))
         start_generation(db)
         refs = [*awaiting_scrub(db), *(session.ref for session in sessions.values())]
         set_meta(db, "scrub", json.dumps(refs))
@@ -63,7 +64,7 @@ def _erase_entries(db: sqlite3.Connection, session: int, before: int | None) -> 
         kept = [entry for entry in entries if before is not None and entry.time >= before]
         yield from {entry.key for entry in entries} - {entry.key for entry in kept}
         edits.keep_only(db, block, kept)
-        db.execute("UPDATE sources SET withheld = 1 WHERE id = ?", (source,))
+        edits.strip_cursors(db, "id = ?", source)
 
 
 def _with_forks(db: sqlite3.Connection, session: int) -> list[int]:

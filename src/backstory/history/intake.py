@@ -35,6 +35,7 @@ class Intake:
         self._rereading: Rereading | None = None
         self._withheld = False
         self._met_forgotten = False
+        self._is_kept_out = False
         job = work.job
         db.execute(
             "INSERT OR IGNORE INTO sources (path, agent) VALUES (?, ?)", (job.path, job.agent)
@@ -76,7 +77,7 @@ class Intake:
             edits.bury(db, (key for block in piece.blocks for key in block.keys), whole.id)
         excluded = rules.exclusions.cover_place(project, place)
         if whole or excluded or rules.exclusions.cover_path(os.fsdecode(self._work.job.path)):
-            self._withheld = True
+            self._withheld = self._is_kept_out = True
             if self._is_from_start:  # Whatever is held stays as it is.
                 self._settle_provisional()
             return
@@ -197,3 +198,5 @@ class Intake:
             " withheld = withheld OR :withheld WHERE id = :id",
             values | {"withheld": self._withheld, "id": self._source},
         )
+        if self._is_kept_out or self._met_forgotten:
+            edits.strip_cursors(self._db, "id = ?", self._source)

@@ -245,6 +245,14 @@ class History:
         blocks = self._select("WHERE thread = ? AND turn = ? ORDER BY 1", block.thread, block.turn)
         return [entry for part in blocks for entry in part.entries]
 
+    def answer_to(self, block: Block) -> Entry | None:
+        """The answer that ended this block's turn."""
+        query = "SELECT max(id) FROM blocks WHERE thread = ? AND turn = ?"
+        last = self.block(self.db.execute(query, (block.thread, block.turn)).fetchone()[0] or 0)
+        return next(
+            (entry for entry in reversed(last.entries if last else ()) if entry.final), None
+        )
+
     def _select(self, condition: str, *values: int) -> Iterator[Block]:
         for *columns, body in self.db.execute(f"{_BLOCKS} {condition}", values):
             entries = unpack(body)

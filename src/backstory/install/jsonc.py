@@ -111,6 +111,8 @@ def append(text: str, container: Node, value: object, key: str | None = None) ->
 def remove(text: str, container: Node, child: Node) -> str:
     """The inverse of `append`. Comments around the item stay."""
     start = len(text[: _start_of(child)].rstrip(" \t\r\n"))
+    start = max(start, text.rfind("\n", 0, _start_of(child)))
+    start -= text[start - 1 : start + 1] == "\r\n"
     end = child.end
     if child.comma is not None:
         text = text[: child.comma] + text[child.comma + 1 :]

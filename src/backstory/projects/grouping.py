@@ -35,11 +35,19 @@ class Projects:
         self._by_clue: dict[tuple[str, str], list[_Project]] = {}
 
     def find(self, place: Place) -> str | None:
+        return next((project.name for project in self._matches(place)), None)
+
+    def _matches(self, place: Place) -> Iterator[_Project]:
         for kind, value in self._clues(place, looking=True):
             for project in self._by_clue.get((kind, value), ()):
                 if kind == "remote" or not project.contradicts(place, kind):
-                    return project.name
-        return None
+                    yield project
+
+    def ties(self, place: Place) -> list[str]:
+        """The projects that this place shows to be one: it has one's remote, in another's clone."""
+        if not _hosted_at(place):
+            return []
+        return list(dict.fromkeys(one.name for one in self._matches(place) if one.hosted_at))
 
     def add(self, place: Place, name: str) -> None:
         project = self._named.setdefault(name.casefold(), _Project(name))
@@ -110,7 +118,14 @@ def regroup(named: Iterable[tuple[Place, str]], *, share_worktrees: bool) -> dic
     best_first = sorted(
         named, key=lambda pair: (pair[0].linked, not _hosted_at(pair[0]), not pair[0].git_dir)
     )
-    return {place: projects.assign(place, preferred_name=name) for place, name in best_first}
+    names = {place: projects.assign(place, preferred_name=name) for place, name in best_first}
+    age = {name: number for number, name in enumerate(dict.fromkeys(names.values()))}
+    joined = {name: name for name in age}
+    for place in names:
+        if len(tied := {joined[name] for name in projects.ties(place)}) > 1:
+            oldest = min(tied, key=age.__getitem__)
+            joined = {name: oldest if into in tied else into for name, into in joined.items()}
+    return {place: joined[name] for place, name in names.items()}
 
 
 def _hosted_at(place: Place) -> str:

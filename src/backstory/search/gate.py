@@ -12,9 +12,9 @@ from typing import NamedTuple
 from backstory.agents.entries import Entry
 from backstory.history.sessions import Block, History
 from backstory.search.postings import ANSWER, Postings, Scope, idf
-from backstory.search.query import irregular_terms, parse_words
+from backstory.search.query import parse_words
 from backstory.search.snippets import Found, densest
-from backstory.search.terms import terms
+from backstory.search.terms import irregular_forms, terms
 from backstory.search.words import CHORE_WORDS
 
 _PROMPT_AT_MOST = 8_000
@@ -28,9 +28,11 @@ _MESSAGES_AT_LEAST = 200
 _NOT_PROSE = re.compile(
     r"(?s)```.*?(?:```|\Z)|<([\w-]+)[ >].*?</\1>|https?://\S+|\[(?:Image|Pasted)[^\]]*\]"
 )
-_FOLDERS = re.compile(r"(?<!\S)\S*[/\\]")
+_FOLDERS_AND_NUMBERS = re.compile(r"(?<!\S)\S*[/\\]|\b\d[\d.:]*\b")
 _ERROR_LINE = re.compile(r"(?i)\W*(?:\w*(?:error|exception)|fatal|panic)\b")
-_SHELL_OR_LOG = re.compile(r"[$❯%>] |\[?\d{2,4}[-/:]\d\d[-/:]\d\d")
+_SHELL_OR_LOG = re.compile(
+    r"(?:\[\S+\] )?[$❯%>] |[=-]{3} |exit (?:status|code) \d+$|\[?\d{2,4}[-/:]\d\d[-/:]\d\d"
+)
 
 
 class Candidate(NamedTuple):
@@ -49,18 +51,19 @@ def _chores() -> frozenset[str]:
 
 def topic(prompt: str) -> str:
     """A prompt less its pastes and its chores; empty if too little is left to go on."""
-    lines = []
+    lines, continues = [], False
     for line in _NOT_PROSE.sub(" ", prompt[:_PROMPT_AT_MOST]).splitlines():
-        is_log = _SHELL_OR_LOG.match(line.strip()) is not None
-        line = _FOLDERS.sub("", line.strip())
+        is_log = continues or _SHELL_OR_LOG.match(line.strip()) is not None
+        continues = line.rstrip().endswith(" \\")
+        line = _FOLDERS_AND_NUMBERS.sub("", line.strip())
         letters = sum(character.isalpha() or character in " _'`" for character in line)
-        if _ERROR_LINE.match(line) or (not is_log and letters >= 0.8 * len(line)):
+        is_prose = not (is_log or continues) and letters >= 0.8 * len(line)
+        if is_prose or _ERROR_LINE.match(line):
             lines.append(line)
 
     def kept(word: re.Match[str]) -> str:
         # A stop word stands in for what is dropped, so that the others keep their distances.
-        is_dropped = word[0].isdigit() or not _chores().isdisjoint(terms(word[0]))
-        return "a" if is_dropped else word[0]
+        return word[0] if _chores().isdisjoint(terms(word[0])) else "a"
 
     text = re.sub(r"(?<![^\W_])[A-Za-z0-9]+(?![^\W_])", kept, "\n".join(lines))
     return text if len(set(terms(text))) >= _TERMS_AT_LEAST else ""
@@ -74,7 +77,7 @@ def candidates(postings: Postings, history: History, text: str, scope: Scope) ->
     if len(words.terms) < needed:
         return []
     messages = max(postings.messages, _MESSAGES_AT_LEAST)
-    forms = {form: term for term, others in irregular_terms(text).items() for form in others}
+    forms = {form: term for term in asked for form in irregular_forms(term)}
     forms |= {term: term for term in asked}
     rarity = {term: idf(postings.frequency("say", term), messages) for term in asked}
     scale = sqrt(sum(rarity.values()) * idf(0, messages))
@@ -90,7 +93,7 @@ def candidates(postings: Postings, history: History, text: str, scope: Scope) ->
         shared = [
             Found(at, at + 1, forms[term], rarity[forms[term]])
             for at, term in enumerate(window)
-            if term in forms and forms[term] in rarity
+            if term in forms
         ]
         weight, span = densest(shared, _SPAN_TERMS)
         matched = list(dict.fromkeys(item.term for item in span))

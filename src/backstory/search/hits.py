@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
+from tantivy import Query
+
 from backstory.agents.entries import SPEECH, Entry
 from backstory.base.text import one_line, valid_unicode
 from backstory.base.times import from_milliseconds
 from backstory.history.sessions import Block, History
-from backstory.search.periods import named_period
-from backstory.search.postings import ANSWER, Match, Postings, Scope, idf
+from backstory.search.periods import named_period, names_nothing_else
+from backstory.search.postings import ANSWER, Match, Postings, Scope
 from backstory.search.query import Phrase, parse_phrases, parse_words
 from backstory.search.ranking import Leanings, Ranked, Ranking
 from backstory.search.snippets import Found, Snippet, excerpt, flattened, occurrences
@@ -25,8 +27,11 @@ ROLES = {
 _QUERY_AT_MOST = 20_000
 _SNIPPET_WIDTH = 240
 _PASSAGES_COMPARED = 3
-# What a person or an agent said explains more than the same words in a command or a log.
-_READABILITY = {"speech": 1.0, "call": 0.85, "output": 0.7}
+_PHRASE_WEIGHT = 1000.0
+_CONCLUSION_WIDTH = 200
+# An answer explains more than the same words in narration, a command or a log.
+_READABILITY = {"answer": 1.0, "user": 0.95, "assistant": 0.85, "task": 0.8}
+_CALL_READABILITY, _OUTPUT_READABILITY = 0.65, 0.6
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ class Hit:
     snippet: str
     highlights: list[tuple[int, int]]
     """Where the query's words are in `snippet`, as character offsets."""
+    conclusion: str
+    """How the answer to that turn begins; empty if the snippet is from it, or there is none."""
     role: str
     turn: int | None
     """None where the passage is a subagent's."""
@@ -51,7 +58,7 @@ class Hit:
 class _Passage:
     snippet: Snippet
     entry: Entry
-    turn: int
+    block: Block
     merit: float
 
 
@@ -65,19 +72,25 @@ class Search:
         self._history = history
         self._phrases = parse_phrases(text)
         self._words = parse_words(text, postings, loosely=True)
-        leanings = Leanings(now, named_period(text, now), project)
+        period = named_period(text, now)
+        is_only_period = period and not self._phrases and names_nothing_else(text)
+        # "What did I do yesterday?" has no words to look for, so it lists that time's sessions.
+        self._lists_period = period.milliseconds(now) if period and is_only_period else None
+        leanings = Leanings(now, period, project)
         self._ranking = Ranking(postings, history, self._words, leanings)
+        rarities = self._words.rarities(postings)
         self._wanted = {
-            form: (term.text, term.weight * self._rarity(term.text))
-            for form, term in self._words.forms.items()
+            form: (term.text, rarities[term.text]) for form, term in self._words.forms.items()
         }
-
-    def _rarity(self, term: str) -> float:
-        frequency = sum(self._postings.frequency(field, term) for field in ("say", "cmd"))
-        return idf(frequency, self._postings.documents)
 
     def hits(self, scope: Scope) -> Iterator[Hit]:
         scope = scope._replace(not_places=tuple(self._history.hidden_places))
+        if self._lists_period:
+            since, until = self._lists_period
+            scope = scope.during(since, until)
+            scope = scope._replace(
+                sessions=list(self._postings.count_by_session(Query.all_query(), scope))
+            )
         for phrase in self._phrases:
             holders = self._postings.count_by_session(phrase.candidates(self._postings), scope)
             if not holders:
@@ -96,15 +109,21 @@ class Search:
                     title=session.title,
                     snippet=passage.snippet.text,
                     highlights=passage.snippet.highlights,
+                    conclusion=self._conclusion(passage),
                     role=entry.role,
-                    turn=None if entry.subagent else passage.turn,
+                    turn=None if entry.subagent else passage.block.turn,
                     score=round(ranked.score, 4),
                 )
+
+    def _conclusion(self, passage: _Passage) -> str:
+        answer = None if passage.entry.final else self._history.answer_to(passage.block)
+        opening = answer.text[: _CONCLUSION_WIDTH * 8] if answer else ""
+        return one_line(flattened(opening, prose=True), _CONCLUSION_WIDTH)
 
     def _ranked(self, scope: Scope) -> Iterator[Ranked]:
         """Sessions that have the words; then, newest first, those with only the phrases."""
         remaining = set(scope.sessions or ())
-        if self._words.terms:
+        if self._words.terms and not self._lists_period:
             for ranked in self._ranking.sessions(scope):
                 remaining.discard(ranked.row)
                 yield ranked
@@ -118,7 +137,16 @@ class Search:
         if self._phrases:
             passages = [self._phrase_passage(phrase, scope) for phrase in self._phrases]
             return passages[0] if all(passages) else None
-        best = self._best(self._entries(ranked.matches[:_PASSAGES_COMPARED], scope))
+        if self._lists_period:
+            first = self._postings.top(
+                Query.all_query(), scope._replace(kinds=scope.kinds or ("user",)), 1
+            )
+            return self._best(self._entries(first, scope))
+        matches = ranked.matches[:_PASSAGES_COMPARED]
+        if not scope.kinds:
+            spoken = scope._replace(kinds=("user", ANSWER))
+            matches += self._postings.top(self._ranking.query, spoken, _PASSAGES_COMPARED)
+        best = self._best(self._entries(matches, scope))
         if best and best.merit:
             return best
         # The words were in the message before, which a filter has ruled out.
@@ -158,29 +186,36 @@ class Search:
         passages = [
             passage
             for block, entry in {entry.key: (block, entry) for block, entry in places}.values()
-            for passage in self._passages_of(entry, block.turn, phrase)
+            for passage in self._passages_of(entry, block, phrase)
         ]
         return max(passages, key=lambda passage: passage.merit, default=None)
 
-    def _passages_of(self, entry: Entry, turn: int, phrase: Phrase | None) -> Iterator[_Passage]:
+    def _passages_of(self, entry: Entry, block: Block, phrase: Phrase | None) -> Iterator[_Passage]:
         is_speech = entry.role in SPEECH
-        for sort, raw in (
-            ("speech" if is_speech else "call", entry.text),
-            ("output", entry.output),
+        subject = entry.text if is_speech else _without_folder(entry.text, entry.cwd)
+        if phrase and not phrase.find(subject):
+            subject = entry.text
+        readability = _READABILITY.get("answer" if entry.final else entry.role, _CALL_READABILITY)
+        for raw, lead, worth in (
+            (subject, "", readability),
+            (entry.output, f"{one_line(subject, _SNIPPET_WIDTH // 4)} → ", _OUTPUT_READABILITY),
         ):
-            text = flattened(raw, prose=is_speech and phrase is None)
+            if not (text := flattened(raw, prose=is_speech and phrase is None)):
+                continue
             found = occurrences(text, self._wanted)
             if phrase:
                 if not (quoted := phrase.find(text)):
                     continue
-                found = sorted([*found, Found(*quoted.span(), "", 1000.0)])
-            if not text:
-                continue
-            if sort == "output":
-                lead = f"{one_line(entry.text, _SNIPPET_WIDTH // 4)} → "
-                part = excerpt(text, found, _SNIPPET_WIDTH - len(lead))
-                moved = [(start + len(lead), end + len(lead)) for start, end in part.highlights]
-                snippet = Snippet(lead + part.text, moved, part.weight)
-            else:
-                snippet = excerpt(text, found, _SNIPPET_WIDTH)
-            yield _Passage(snippet, entry, turn, snippet.weight * _READABILITY[sort])
+                found = sorted([*found, Found(*quoted.span(), "", _PHRASE_WEIGHT)])
+            part = excerpt(text, found, _SNIPPET_WIDTH - len(lead))
+            moved = [(start + len(lead), end + len(lead)) for start, end in part.highlights]
+            yield _Passage(
+                Snippet(lead + part.text, moved, part.weight), entry, block, part.weight * worth
+            )
+
+
+def _without_folder(text: str, cwd: str) -> str:
+    """Agents spell out the project's folder in most paths and commands."""
+    if len(cwd) < 2:
+        return text
+    return text.removeprefix(f"cd {cwd} && ").removeprefix(f"cd {cwd}\n").replace(f"{cwd}/", "")

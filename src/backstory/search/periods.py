@@ -5,6 +5,7 @@ from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 
 from backstory.base.times import to_milliseconds
+from backstory.search.terms import terms
 
 _MONTHS = "january february march april may june july august september october november december"
 _DAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
@@ -46,6 +47,18 @@ def named_period(question: str, now: datetime) -> Period | None:
         return _on_calendar(text, now.date()) or _relative(text, now.date())
     except (ValueError, OverflowError):  # The 31st of February.
         return None
+
+
+def names_nothing_else(question: str) -> bool:
+    """Whether all of a question's words are about time, or about work in general."""
+    general = (
+        "last past ago day week weekend month yesterday today night morning earlier early late mid"
+    )
+    general += " since couple few work happen session"
+    timely = set(terms(" ".join([_MONTHS, _NUMBERS, *_DAYS, general])))
+    return all(
+        term in timely or re.fullmatch(r"\d+(st|nd|rd|th)?", term) for term in terms(question)
+    )
 
 
 def _on_calendar(text: str, today: date) -> Period | None:

@@ -52,6 +52,11 @@ class Scope(NamedTuple):
     since: int | None = None
     until: int | None = None
 
+    def during(self, start: int, end: int) -> "Scope":
+        return self._replace(
+            since=max(start, self.since or start), until=min(end, self.until or end)
+        )
+
 
 def schema() -> Schema:
     builder = SchemaBuilder()

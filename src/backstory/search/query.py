@@ -8,8 +8,7 @@ from typing import NamedTuple
 from tantivy import Query
 
 from backstory.search.postings import Postings, any_of, idf
-from backstory.search.terms import is_unspaced, name_parts, positioned, terms
-from backstory.search.words import IRREGULAR_FORMS
+from backstory.search.terms import irregular_forms, is_unspaced, name_parts, positioned, terms
 
 FIELD_WEIGHTS = {"say": 1.0, "cmd": 1.0, "out": 0.3}
 _PAIR_WEIGHT = 0.3
@@ -40,6 +39,17 @@ class Words(NamedTuple):
     @property
     def forms(self) -> dict[str, Term]:
         return {form: term for term in reversed(self.terms) for form in term.forms}
+
+    def rarities(self, postings: Postings) -> dict[str, float]:
+        """How much each term tells."""
+        return {
+            term.text: term.weight
+            * idf(
+                sum(postings.frequency(field, term.text) for field in ("say", "cmd")),
+                postings.documents,
+            )
+            for term in self.terms
+        }
 
     def query(self, postings: Postings, fields: dict[str, float]) -> Query:
         clauses = []
@@ -79,14 +89,13 @@ def parse_words(text: str, postings: Postings, *, loosely: bool) -> Words:
     weights = dict.fromkeys(terms(" ".join(name_parts(text))) if loosely else (), _PART_WEIGHT)
     typed = dict.fromkeys((term for _, term in sequence), 1.0)
     weights = typed | {term: weight for term, weight in weights.items() if term not in typed}
-    irregular = irregular_terms(text)
 
     def frequency(term: Term) -> int:
         return sum(postings.frequency(field, form) for field in fields for form in term.forms)
 
     found = []
     for word, weight in weights.items():
-        term = Term(word, weight, dict.fromkeys((word, *irregular.get(word, ())), 1.0))
+        term = Term(word, weight, dict.fromkeys((word, *irregular_forms(word)), 1.0))
         if loosely and weight == 1 and (len(weights) <= _TERMS_AT_MOST or not frequency(term)):
             longer = _completions(postings, word, is_known=frequency(term) > 0)
             term = term._replace(forms=dict.fromkeys(longer, _COMPLETION_WEIGHT) | term.forms)
@@ -100,12 +109,6 @@ def parse_words(text: str, postings: Postings, *, loosely: bool) -> Words:
         if first in kept and second in kept
     }
     return Words(list(kept.values()), list(pairs.values())[: 2 * _TERMS_AT_MOST])
-
-
-def irregular_terms(text: str) -> dict[str, list[str]]:
-    """For each term of `text` that has irregular forms, the terms of those."""
-    words = set(re.findall(r"[a-z]+", text.lower())) & IRREGULAR_FORMS.keys()
-    return {term: terms(" ".join(IRREGULAR_FORMS[word])) for word in words for term in terms(word)}
 
 
 def _completions(postings: Postings, word: str, *, is_known: bool) -> list[str]:

@@ -11,6 +11,7 @@ from backstory.history.sessions import History, Session
 from backstory.search.periods import Period
 from backstory.search.postings import Match, Postings, Scope, any_of, idf
 from backstory.search.query import FIELD_WEIGHTS, Words
+from backstory.search.terms import indexable, terms
 
 _BEST_DOCUMENT_WEIGHT = 0.65
 _WHOLE_SESSION_WEIGHT = 0.35
@@ -18,7 +19,8 @@ _IN_PERIOD, _NEAR_PERIOD = 1.0, 0.7
 # People tell of a thing some days after it happened.
 _NEAR_DAYS_BEFORE, _NEAR_DAYS_AFTER = 1, 7
 # Enough to win between near equals, too little to beat a better match elsewhere.
-CURRENT_PROJECT_BONUS = 0.1
+_CURRENT_PROJECT_BONUS = 0.1
+_TITLE_BONUS = 0.2
 _PAGE = 100
 _FAVOURED_PAGE = 30
 _K1, _B = 1.2, 0.75
@@ -87,12 +89,7 @@ class Ranking:
         matches = self._postings.top(self.query, scope, _PAGE)
         if len(matches) < _PAGE:
             return matches
-        favoured = [
-            scope._replace(
-                since=max(start, scope.since or start), until=min(end, scope.until or end)
-            )
-            for _, start, end in self._periods
-        ]
+        favoured = [scope.during(start, end) for _, start, end in self._periods]
         if self._leanings.project and scope.places is None:
             favoured.append(scope._replace(places=self._history.places_of(self._leanings.project)))
         for narrower in favoured:
@@ -121,4 +118,14 @@ class Ranking:
         started, ended = to_milliseconds(session.started), to_milliseconds(session.ended)
         dated = (bonus for bonus, start, end in self._periods if started < end and ended >= start)
         is_current = session.project == self._leanings.project
-        return next(dated, 0.0) + (CURRENT_PROJECT_BONUS if is_current else 0.0)
+        return (
+            next(dated, 0.0)
+            + (_CURRENT_PROJECT_BONUS if is_current else 0.0)
+            + self._titled(session)
+        )
+
+    def _titled(self, session: Session) -> float:
+        """A title says what the whole session was about, which no one passage does."""
+        title, rarities = set(terms(indexable(session.title))), self._words.rarities(self._postings)
+        named = sum(rarities[term.text] for term in self._words.terms if title & term.forms.keys())
+        return _TITLE_BONUS * (named / (sum(rarities.values()) or 1)) ** 2

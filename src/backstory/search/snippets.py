@@ -3,15 +3,18 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import NamedTuple
 
 from backstory.search.terms import indexable, is_unspaced, terms
 
 _WORD = re.compile(r"[^\W_]+")
 # Markdown that only gets in the way on one line: link targets, bold, headings, fences, rules.
-_MARKUP = re.compile(r"(?m)(?<=\])\((?:/|file:|https?:)[^)\s]*\)|\*\*|^#{1,6} |^```\w*|[-=─━|]{4,}")
+_MARKUP = re.compile(
+    r"(?m)\[([^\]\n]{1,200})\]\((?:/|file:|https?:)[^)\s]*\)|\*\*|^#{1,6} |^```\w*|[-=─━|]{4,}"
+)
 
 
 class Found(NamedTuple):
@@ -30,26 +33,32 @@ class Snippet(NamedTuple):
 
 def flattened(text: str, *, prose: bool) -> str:
     text = unicodedata.normalize("NFC", text)
-    return " ".join((_MARKUP.sub("", text) if prose else text).split())
+    return " ".join((_MARKUP.sub(r"\1", text) if prose else text).split())
 
 
 @lru_cache(maxsize=20_000)
 def _terms_of(word: str) -> list[str]:
-    return terms(indexable(word)) if word.isascii() else terms(word)
+    return terms(indexable(word))
 
 
 def occurrences(text: str, wanted: Mapping[str, tuple[str, float]]) -> list[Found]:
     """Where the wanted terms occur. `wanted` gives each one's query term and weight."""
     found = []
     for word in _WORD.finditer(text):
-        for term in _terms_of(word[0]):
-            if term not in wanted:
-                continue
-            start, end = word.span()
-            # In a run without spaces, mark the bigram, or the Latin word, and not the whole run.
-            if any(map(is_unspaced, word[0])) and (inside := word[0].lower().find(term)) >= 0:
-                start, end = start + inside, start + inside + len(term)
-            found.append(Found(start, end, *wanted[term]))
+        start = word.start()
+        runs: Iterable[tuple[bool, Iterable[str]]]
+        runs = [(False, word[0])] if word[0].isascii() else groupby(word[0], is_unspaced)
+        for unspaced, letters in runs:
+            run = "".join(letters)
+            if unspaced:
+                for at in range(len(run)):
+                    for term in {run[at], run[at : at + 2]} & wanted.keys():
+                        end = start + at + min(len(term), len(wanted[term][0]))
+                        found.append(Found(start + at, end, *wanted[term]))
+            else:
+                matching = (term for term in _terms_of(run) if term in wanted)
+                found += [Found(start, start + len(run), *wanted[term]) for term in matching]
+            start += len(run)
     return sorted(found)
 
 

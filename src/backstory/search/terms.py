@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 
 from tantivy import Filter, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
 
-from backstory.search.words import STOP_WORDS
+from backstory.search.words import IRREGULAR_FORMS, STOP_WORDS
 
 # Long enough for a SHA-256 in hex.
 _TERM_BYTES_BELOW = 65
@@ -72,6 +72,16 @@ def _parts_of(name: str) -> tuple[str, ...]:
     parts = _PART.findall(name) if len(name) < _TERM_BYTES_BELOW else []
     # Base64 and the like fall into many tiny parts that nobody searches for.
     return tuple(parts) if len(parts) > 1 and len(parts) * 2.4 < len(name) else ()
+
+
+def irregular_forms(term: str) -> list[str]:
+    """The terms for all forms of an irregular word; empty for a regular one."""
+    return _irregular().get(term, [])
+
+
+@cache
+def _irregular() -> dict[str, list[str]]:
+    return {term: group for group in map(terms, IRREGULAR_FORMS) for term in group}
 
 
 def is_unspaced(character: str) -> bool:

@@ -22,15 +22,13 @@ freeze/froze/frozen hang/hung stick/stuck forget/forgot/forgotten become/became 
 sing/sang swim/swam sleep/slept ride/rode lead/led fall/fell show/shown child/children
 person/people woman/women man/men
 """
-IRREGULAR_FORMS = {
-    form: forms for forms in (group.split("/") for group in _IRREGULAR.split()) for form in forms
-}
+IRREGULAR_FORMS = _IRREGULAR.split()
 
 # What people say to an agent all day, whatever the work is about.
 _CHORES = """
-add agent again all branch change check changes code comment commit continue create current file
-fix get give go good great help know latest let like look main make merge need new next now ok
-okay one open please pr pull push remember review right run see show still sure take tell thank
-thanks thing think try update use want way work yeah yes
+add agent again all branch change check changes code comment commit conflict continue create
+current file fix get give go good great help know latest let like look main make merge need new
+next now ok okay one onto open please pr pull push rebase remember review right run see show still
+sure take tell thank thanks thing think try update use want way work yeah yes
 """
 CHORE_WORDS = _CHORES.split()

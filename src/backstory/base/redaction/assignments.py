@@ -28,9 +28,13 @@ _CODE_WORD = re.compile(
     rb"|yes|no|on|off|await|new|required|optional|varchar|inherit|write|read|value|hashed|empty"
     rb"|[a-z_.-]*(?:pass(?:word|wd)?|pwd|secret|token|key|credentials?|auth)s?"
 )
-_PATH = re.compile(rb"(?:~|\.{0,2})/[\w./-]*|\w+://[^@]*|[\w./-]+\.(?:json|pem|key|txt|ya?ml)")
+_PATH = re.compile(
+    rb"(?:~|\$\w+|\.{0,2})/[\w./-]*|\w+://[^@]*|[\w./-]+\.(?:json|pem|key|txt|ya?ml)"
+)
 _CONSTANT = re.compile(rb"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+")
 _EXPRESSION = re.compile(rb"[&*!@]?[A-Za-z_]\w*(?:(?:\.|::|->|\?\.)[A-Za-z_]\w*)+!?|[&*][A-Za-z_]+")
+
+_CALL_OR_LITERAL = re.compile(rb"[&*!]?(?:[A-Za-z_][\w.:!?]*)?[(\[{<][\w.,:=&*+|?()\[\]{}<>-]*")
 
 _VALUE = (
     r"""(?:[bru]?(?P<quote>\\?["'`]))?(?P<secret>(?(quote)(?:(?!(?P=quote))(?:\\.|.)){1,4000}+"""
@@ -68,13 +72,16 @@ def _is_assigned_secret(match: re.Match[bytes]) -> bool:
     value = match["secret"]
     if sort is None or len(value) < 3 or stands_in(value) or _CODE_WORD.fullmatch(value):
         return False
+    is_in_arn = match.string.endswith(b":", 0, match.start()) and match["sign"] == b":"
+    if is_in_arn or re.fullmatch(rb"#[0-9A-Fa-f]{6}", value):
+        return False
     generated = len(value) >= 16 and looks_random(value)
     if not generated and (_PATH.fullmatch(value) or _CONSTANT.fullmatch(value)):
         return False
     if match["quote"]:
         return _is_secret_string(sort, name, value)
-    if re.match(rb"[\w.:&*!?]*[(\[{<]", value) and not re.match(rb"\w*\d[^(\[{<]", value):
-        return False  # A call, a subscript or a literal of some type.
+    if _CALL_OR_LITERAL.fullmatch(value):
+        return False
     if _EXPRESSION.fullmatch(value) and not generated:
         return False
     if name.isupper() and match["sign"] == b"=":  # As in a shell or a `.env` file.
@@ -141,7 +148,8 @@ ASSIGNMENT_RULES = (
     Rule(
         "stated",
         _TRIGGERS,
-        rf"""{_NAME_END}(?P<verb>(?: for [\w.@ -]{{1,40}}?)? (?:is|was|to)(?: now)?:?)?[ \t]+["'`]?"""
+        rf"""{_NAME_END}(?P<verb>(?: for [\w.@ -]{{1,40}}?)? (?:is|was|to)(?: now)?:?)?"""
+        r"""[ \t]+["'`]?"""
         r"""(?P<secret>[^\s"'`(){}<>\[\]=]{5,500}[^\s"'`(){}<>\[\].,;:]=*)"""
         r"""(?=[.,;:]?(?:[\s"'`)]|$))""",
         _is_told_secret,

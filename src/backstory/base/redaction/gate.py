@@ -13,6 +13,8 @@ from backstory.base.redaction.assignments import ASSIGNMENT_RULES
 from backstory.base.redaction.rules import SHAPE_RULES, Rule
 
 RULES = SHAPE_RULES + ASSIGNMENT_RULES
+# The most that stands between a name and its value.
+_ADJACENT = 100
 
 
 @cache
@@ -30,18 +32,21 @@ def redact(text: str) -> str:
     finder, rules = _finder()
     data = text.encode(errors="replace")
     found = []
-    long_secret_ends = 0
+    judged_until = [0] * len(rules)
     for number, start, _ in finder.find_matches_as_indexes(data.lower(), overlapping=True):
-        if start < long_secret_ends:
-            continue  # Looking again inside a long secret would take quadratic time.
+        if start < judged_until[number]:
+            continue  # Looking again inside a long token would take quadratic time.
         rule, pattern = rules[number]
         match = pattern.match(data, start)
-        if match and (rule.confirm is None or rule.confirm(match)):
-            begin, end = match.span("secret" if "secret" in pattern.groupindex else 0)
-            if not data.startswith(b"[redacted:", begin):
-                found.append((begin, end, rule.name))
-                if end - begin > 2_000 and begin - start < 100:
-                    long_secret_ends = end - 100
+        if not match:
+            continue
+        is_token = "secret" not in pattern.groupindex
+        begin, end = match.span(0 if is_token else "secret")
+        is_secret = rule.confirm is None or rule.confirm(match)
+        if is_token or (is_secret and begin - start < _ADJACENT):
+            judged_until[number] = end - (0 if is_token else _ADJACENT)
+        if is_secret and not data.startswith(b"[redacted:", begin):
+            found.append((begin, end, rule.name))
     return _replace(data, found) if found else text
 
 

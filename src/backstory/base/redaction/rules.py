@@ -130,7 +130,7 @@ SHAPE_RULES = (
     Rule(
         "cookie",
         "cookie",
-        rf"""(?i)cookie{_QUOTE}: ?{_QUOTE}(?P<secret>[\w.-]+=[^\s"'\\]{{6,}}(?:; [^\s"'\\]+)*)""",
+        rf"""(?i)cookie{_QUOTE}: ?{_QUOTE}(?P<secret>[\w.-]+=[^\s"'\\;]+(?:; ?[^\s"'\\;]+)*)""",
     ),
     Rule(
         "url-password",

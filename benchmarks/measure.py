@@ -1,0 +1,94 @@
+"""What the benchmarks share: the data's location, scratch homes, and the cost of a process."""
+
+import json
+import os
+import subprocess
+import sys
+import tarfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import NamedTuple
+
+BIN = Path(sys.executable).parent
+
+
+class Cost(NamedTuple):
+    cpu: float
+    wall: float
+    peak_megabytes: float
+    output: str
+
+
+def datasets() -> Path:
+    if not (root := os.environ.get("BACKSTORY_TEST_DATA")):
+        sys.exit("Set BACKSTORY_TEST_DATA to the folder that holds datasets/.")
+    return Path(root) / "datasets"
+
+
+@contextmanager
+def scratch_home() -> Iterator[Path]:
+    with TemporaryDirectory(prefix="backstory-benchmark-") as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def real_sessions() -> Iterator[Path]:
+    with scratch_home() as home, tarfile.open(datasets() / "real-sessions/home.tar.xz") as archive:
+        archive.extractall(home, filter="data")
+        yield home
+
+
+def claude_line(session: str, number: int, role: str, content: object, moment: datetime) -> str:
+    record = {
+        "type": role,
+        "sessionId": session,
+        "uuid": f"{session}-{number}",
+        "timestamp": moment.isoformat(),
+        "cwd": "/home/dev/notes",
+        "message": {"role": role, "content": content},
+    }
+    return json.dumps(record) + "\n"
+
+
+def run(command: Sequence[object], home: Path, stdin: str = "", *, memory: bool = False) -> Cost:
+    """CPU includes child processes. So does memory, which is sampled from /proc, on Linux."""
+    with TemporaryFile() as given, TemporaryFile() as output:
+        given.write(stdin.encode())
+        given.seek(0)
+        started = time.perf_counter()
+        variables = {"HOME": str(home), "PATH": os.defpath}
+        process = subprocess.Popen(
+            list(map(str, command)), stdin=given, stdout=output, env=variables
+        )
+        samples, ended = [0.0], threading.Event()
+
+        def sample() -> None:
+            while memory and not ended.wait(0.005):
+                samples.append(_resident_megabytes(process.pid))
+
+        sampler = threading.Thread(target=sample)
+        sampler.start()
+        _, status, usage = os.wait4(process.pid, 0)
+        wall = time.perf_counter() - started
+        process.returncode = os.waitstatus_to_exitcode(status)
+        ended.set()
+        sampler.join()
+        if process.returncode:
+            sys.exit(f"{command} ended with {process.returncode}")
+        output.seek(0)
+        return Cost(usage.ru_utime + usage.ru_stime, wall, max(samples), output.read().decode())
+
+
+def _resident_megabytes(pid: int) -> float:
+    """The sum of each live process's own peak, which no sampling interval can miss."""
+    total = 0.0
+    with suppress(OSError, IndexError):
+        total += int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+        for children in Path(f"/proc/{pid}/task").glob("*/children"):
+            total += sum(_resident_megabytes(int(child)) for child in children.read_text().split())
+    return total

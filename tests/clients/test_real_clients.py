@@ -1,0 +1,134 @@
+"""The real Claude Code and Codex, with a scratch home, a dummy key and a scripted model."""
+
+import json
+import shutil
+import subprocess
+import sys
+import uuid
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from support import eventually
+
+pytestmark = pytest.mark.clients
+
+HERE = Path(__file__).parent
+CLIENTS = HERE.parent.parent / ".clients/node_modules/.bin"
+
+PROBLEM = "The cart total skips the first price in the basket. Run check.py and fix it."
+FIX = "Fixed: total() sliced the prices with [1:], a leftover from the old header row."
+QUESTION = "Why did the cart total skip the first price in the basket?"
+UNRELATED = "Write a short birthday poem for my aunt who loves sailing"
+
+
+@cache
+def own_network():
+    """A prefix that leaves a command nothing but loopback, where the system allows it."""
+    for flags in ("-n", "-rn"):
+        prefix = [shutil.which("unshare"), flags]
+        if prefix[0] and subprocess.run([*prefix, "true"], capture_output=True).returncode == 0:
+            return prefix
+    return []
+
+
+def converse(home, agent, cwd, prompt, script):
+    """Hold one new conversation, and return all that the model was sent."""
+    variables = home.env | {"PATH": f"{CLIENTS}:{home.env['PATH']}", "SHELL": "/bin/bash"}
+    variables |= {"OWN_NETWORK": "1" if own_network() else "", "LANG": "C.UTF-8"}
+    if agent == "claude-code":
+        command = [
+            "claude",
+            "-p",
+            "--permission-mode",
+            "acceptEdits",
+            "--allowedTools=Bash,Read,Edit",
+        ]
+        switches = (
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+            "DISABLE_TELEMETRY",
+            "DISABLE_AUTOUPDATER",
+        )
+        variables |= {"ANTHROPIC_API_KEY": "dummy", **dict.fromkeys(switches, "1")}
+    else:
+        provider = (
+            '{name="scripted",base_url="{url}/v1",env_key="SCRIPTED_KEY",wire_api="responses"}'
+        )
+        command = ["codex", "exec", "--dangerously-bypass-hook-trust", "-s", "workspace-write"]
+        command += ["-c", f"model_providers.scripted={provider}", "-"]
+        variables["SCRIPTED_KEY"] = "dummy"
+    files = home.path.parent / str(uuid.uuid4())
+    files.with_suffix(".json").write_text(json.dumps(script))
+    arguments = [files.with_suffix(".json"), files.with_suffix(".log"), prompt, *command]
+    done = subprocess.run(
+        [*own_network(), sys.executable, HERE / "converse.py", *arguments],
+        env=variables,
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    sent = files.with_suffix(".log").read_text()
+    assert prompt in sent
+    return sent
+
+
+def fixing(agent, shop):
+    check = "python3 -B check.py"
+    if agent == "codex":
+        patch = "*** Begin Patch\n*** Update File: cart.py\n@@\n-    return sum(prices[1:])\n+    return sum(prices)\n*** End Patch"
+        run = {
+            "tool": "exec",
+            "args": f"text(await tools.exec_command({json.dumps({'cmd': check})}));",
+        }
+        edit = [{"tool": "exec", "args": f"text(await tools.apply_patch({json.dumps(patch)}));"}]
+    else:
+        path = str(shop / "cart.py")
+        run = {"tool": "Bash", "args": {"command": check}}
+        edit = [
+            {"tool": "Read", "args": {"file_path": path}},
+            {
+                "tool": "Edit",
+                "args": {"file_path": path, "old_string": "prices[1:]", "new_string": "prices"},
+            },
+        ]
+    return [run | {"text": "I'll run the check first."}, *edit, run, {"text": FIX}]
+
+
+@pytest.mark.parametrize(("solver", "asker"), [("codex", "claude-code"), ("claude-code", "codex")])
+def test_what_one_agent_solved_reaches_the_other(home, solver, asker):
+    assert (CLIENTS / "claude").exists(), "scripts/test --clients installs the clients"
+    shop = home.repository("shop", "https://example.com/dev/shop.git")
+    (shop / "cart.py").write_text("def total(prices):\n    return sum(prices[1:])\n")
+    (shop / "check.py").write_text("from cart import total\nassert total([250, 100]) == 350\n")
+    home.git(shop, "add", ".")
+    home.git(shop, "commit", "-m", "Add the cart")
+    (home.path / ".claude").mkdir()
+    (home.path / ".codex").mkdir()
+    (home.path / ".codex/config.toml").write_text(
+        'model_provider = "scripted"\ncheck_for_update_on_startup = false\nanalytics.enabled = false\n'
+    )
+    home.run("setup", "--yes")
+
+    converse(home, solver, shop, PROBLEM, fixing(solver, shop))
+    (hit,) = eventually(lambda: home.memory.search("leftover header row"))  # Only hooks indexed it.
+    home.wait_for_jobs()
+    asked = converse(home, asker, shop, QUESTION, [{"text": "It was a stray slice."}])
+    unrelated = converse(home, asker, shop, UNRELATED, [{"text": "Fair winds."}])
+
+    assert FIX in asked and "Changed: cart.py" in asked
+    assert FIX not in unrelated and "backstory-recall" not in unrelated
+    assert (hit.agent, hit.project) == (solver, "shop")
+    calls = [one for one in home.memory.show(hit.ref).messages if one.role in ("command", "edit")]
+    assert [(one.role, one.exit_code) for one in calls] == [
+        ("command", 1),
+        ("edit", None),
+        ("command", 0),
+    ]
+
+    eventually(lambda: home.ids("fair winds"))
+    assert home.ids("leftover header row") == [hit.id]
+    assert home.memory.why().failures == []
+    assert home.memory.index().problems == []
+    assert home.git(shop, "status", "--short").split() == ["M", "cart.py"]

@@ -1,0 +1,70 @@
+"""No test can reach the real home or a real model.
+
+Before anything is imported, the environment is emptied and HOME is moved. An audit hook then
+refuses the real agents' folders and any connection that is not to this machine.
+"""
+
+import atexit
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+_KEPT = ("PATH", "SYSTEMROOT", "TMP", "TEMP", "TERM", "BACKSTORY_TEST_DATA", "PYTEST", "REAL_HOME")
+_PRIVATE = (".claude", ".codex", ".pi", ".omp", ".config/backstory", ".local/share/backstory")
+
+_real_home = Path(os.environ.setdefault("REAL_HOME", str(Path.home())))
+for _name in [name for name in os.environ if not name.startswith(_KEPT)]:
+    del os.environ[_name]
+_stand_in = tempfile.mkdtemp(prefix="backstory-tests-")
+atexit.register(shutil.rmtree, _stand_in, ignore_errors=True)
+os.environ.update(HOME=_stand_in, USERPROFILE=_stand_in, TZ="UTC")
+
+FORBIDDEN = [str(_real_home / name) + os.sep for name in _PRIVATE]
+
+
+def _guard(event, arguments):
+    if event in ("open", "os.scandir", "os.listdir", "os.mkdir", "sqlite3.connect"):
+        path = arguments[0]
+        if isinstance(path, str | bytes | Path):
+            name = os.fsdecode(path) + os.sep
+            if name.startswith(tuple(FORBIDDEN)) and not name.startswith(_CHECKOUT):
+                raise RuntimeError(f"A test reached for {path}")
+    elif event == "socket.connect" and arguments[1][0] not in ("127.0.0.1", "::1"):
+        raise RuntimeError(f"A test tried to connect to {arguments[1]}")
+
+
+_CHECKOUT = str(Path(__file__).resolve().parent.parent) + os.sep  # It may be an agent's worktree.
+sys.addaudithook(_guard)
+pytest.register_assert_rewrite("support")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--clients", action="store_true", help="also run the real agent clients")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("clients") and not config.getoption("--clients"):
+            item.add_marker(pytest.mark.skip(reason="run with scripts/test --clients"))
+
+
+@pytest.fixture
+def home(tmp_path):
+    """Every test's home has a space and letters that are not ASCII in its path."""
+    from support import Home
+
+    made = Home(tmp_path / "Zoë Ünal")
+    yield made
+    made.wait_for_jobs()
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = os.environ.get("BACKSTORY_TEST_DATA")
+    if not folder:
+        pytest.skip("BACKSTORY_TEST_DATA does not name the folder of other people's transcripts")
+    return Path(folder)
