@@ -4,6 +4,7 @@ The work runs in a forked child, because no timer inside a process survives nati
 blocks while holding the GIL, or that crashes. Windows cannot fork, and uses a thread.
 """
 
+import gc
 import os
 import sys
 import time
@@ -12,6 +13,7 @@ DEADLINE_SECONDS = 3
 
 
 def main() -> None:
+    gc.disable()  # Nothing here lives long enough to need it.
     try:
         reply = _in_thread() if sys.platform == "win32" else _in_child()
         _write_all(1, reply)

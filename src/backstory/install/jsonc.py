@@ -94,7 +94,7 @@ def append(text: str, container: Node, value: object, key: str | None = None) ->
     at = _end_of_content(text, container)
     name = "" if key is None else f"{json.dumps(key)}: "
     last = container.children[-1] if container.children else None
-    if last and "\n" not in text[container.start : close]:
+    if not is_bare(text, container) and "\n" not in text[container.start : close]:
         item = f" {name}{json.dumps(value, ensure_ascii=False)}"
     else:
         outer = _indent_at(text, container.start)
