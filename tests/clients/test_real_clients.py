@@ -96,8 +96,8 @@ def fixing(agent, shop):
     return [run | {"text": "I'll run the check first."}, *edit, run, {"text": FIX}]
 
 
-@pytest.mark.parametrize(("solver", "asker"), [("codex", "claude-code"), ("claude-code", "codex")])
-def test_what_one_agent_solved_reaches_the_other(home, solver, asker):
+@pytest.fixture
+def shop(home):
     assert (CLIENTS / "claude").exists(), "scripts/test --clients installs the clients"
     shop = home.repository("shop", "https://example.com/dev/shop.git")
     (shop / "cart.py").write_text("def total(prices):\n    return sum(prices[1:])\n")
@@ -109,6 +109,11 @@ def test_what_one_agent_solved_reaches_the_other(home, solver, asker):
     (home.path / ".codex/config.toml").write_text(
         'model_provider = "scripted"\ncheck_for_update_on_startup = false\nanalytics.enabled = false\n'
     )
+    return shop
+
+
+@pytest.mark.parametrize(("solver", "asker"), [("codex", "claude-code"), ("claude-code", "codex")])
+def test_what_one_agent_solved_reaches_the_other(home, shop, solver, asker):
     home.run("setup", "--yes")
 
     converse(home, solver, shop, PROBLEM, fixing(solver, shop))
@@ -132,3 +137,18 @@ def test_what_one_agent_solved_reaches_the_other(home, solver, asker):
     assert home.memory.why().failures == []
     assert home.memory.index().problems == []
     assert home.git(shop, "status", "--short").split() == ["M", "cart.py"]
+
+
+@pytest.mark.parametrize("agent", ["claude-code", "codex"])
+def test_hooks_in_the_project_work_and_a_missing_command_blocks_nothing(home, shop, agent):
+    with (home.path / ".codex/config.toml").open("a", encoding="utf-8") as config:
+        config.write(f'[projects."{shop}"]\ntrust_level = "trusted"\n')
+    home.claude(cwd=shop).turn(PROBLEM, FIX)
+    home.run("index")
+    (change,) = home.json("install", agent, "--scope", "project", cwd=shop)["changes"]
+
+    assert FIX in converse(home, agent, shop, QUESTION, [])
+
+    path = Path(change["path"])
+    path.write_text(path.read_text().replace("/bin/backstory-hook", "/gone/backstory-hook"))
+    assert FIX not in converse(home, agent, shop, QUESTION, [])

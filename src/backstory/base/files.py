@@ -3,6 +3,7 @@
 import codecs
 import os
 import stat
+import sys
 from pathlib import Path
 
 from backstory.base.errors import BadInput
@@ -54,7 +55,7 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
 
 
 def _copy_permissions(original: os.stat_result, draft: Path) -> None:
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
+    if sys.platform != "win32" and os.geteuid() == 0:
         os.chown(draft, original.st_uid, original.st_gid)
     draft.chmod(stat.S_IMODE(original.st_mode))
 

@@ -15,8 +15,10 @@ DEADLINE_SECONDS = 3
 def main() -> None:
     gc.disable()  # Nothing here lives long enough to need it.
     try:
-        reply = _in_thread() if sys.platform == "win32" else _in_child()
-        _write_all(1, reply)
+        if sys.platform == "win32":
+            _write_all(1, _in_thread())
+        else:
+            _write_all(1, _in_child())
     except BaseException as error:
         _report(error)
     finally:

@@ -1,0 +1,67 @@
+"""The demo, the manual and the guard around the tests themselves."""
+
+import re
+from pathlib import Path
+
+import conftest
+import pytest
+
+from backstory.base.settings import Settings, load_settings
+from backstory.cli.main import backstory
+
+ROOT = Path(__file__).parent.parent
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    ROOT / "SECURITY.md",
+    *ROOT.glob("docs/*.md"),
+]
+
+
+def block(page, language):
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)[1]
+
+
+def test_the_demo_recalls_what_the_readme_shows_and_leaves_nothing(home):
+    def undated(text):
+        return re.sub(r"\d{4}-\d\d-\d\d|codex:\S+|(?m:^ +)", "", text)
+
+    output = home.run("demo").stdout
+
+    assert undated(block("README.md", "text")) in undated(output)
+    assert "Backstory adds nothing" in output
+    assert list(home.path.iterdir()) == []
+
+
+def test_the_documented_settings_are_all_the_settings_with_their_defaults(tmp_path):
+    text = block("docs/configuration.md", "toml")
+    (tmp_path / "config.toml").write_text(text)
+
+    assert load_settings(tmp_path / "config.toml") == Settings()
+    assert len(re.findall(r"(?m)^\w+ = ", text)) == len(Settings._fields)
+
+
+def test_the_python_example_runs(home, capsys):
+    session = home.claude().turn("The login failed")
+
+    exec(block("docs/search.md", "python"), {"path": home.path})
+
+    assert capsys.readouterr().out == f"claude-code:{session.id} The login failed\n"
+
+
+def test_every_command_is_in_the_manual_and_every_link_leads_somewhere():
+    texts = {page: page.read_text("utf-8") for page in PAGES}
+
+    for name in backstory.list_commands(None):
+        assert re.search(rf"(backstory|scripts/run) {name}\b", "".join(texts.values())), name
+    for page, text in texts.items():
+        for target in re.findall(r"\]\(([^)#]+)", text):
+            assert (page.parent / target).exists(), (page, target)
+
+
+def test_tests_cannot_reach_the_real_home_or_another_machine():
+    with pytest.raises(RuntimeError, match="reached for"):
+        conftest._guard("open", (conftest.FORBIDDEN[0] + "settings.json",))
+    with pytest.raises(RuntimeError, match="tried to connect"):
+        conftest._guard("socket.connect", (None, ("example.invalid", 443)))
+    assert not conftest.FORBIDDEN[0].startswith(str(Path.home()))
