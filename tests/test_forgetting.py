@@ -162,3 +162,50 @@ def test_a_forget_that_is_killed_is_finished_by_the_next_run(home):
     home.memory.index()
 
     assert not is_stored(home)
+
+
+def test_subagents_that_start_after_forgetting_stay_out_at_any_depth(home):
+    parent = home.codex().turn("Some work")
+    home.memory.index()
+    home.memory.forget(parent.id)
+    for hours in (1, 2):
+        parent = home.codex(parent_thread_id=parent.id, start=START + timedelta(hours=hours)).turn(
+            WORD
+        )
+
+    assert home.memory.index().sessions == 0
+    assert not is_stored(home)
+
+
+def test_forgetting_a_project_names_the_sessions_that_visited_it(home):
+    home.claude().turn("Some work")
+    visitor = home.claude(cwd="/code").user("Go").edit("/code/shop/a.py", "a", "b")
+    home.claude(cwd="/code/shopping").user("Go").edit("/code/shopping/a.py", "a", "b")
+    home.run("index")
+
+    assert visitor.id in home.run("forget", "--project", "shop", "--dry-run").stdout
+    assert home.json("forget", "--project", "shop", "--yes")["visitors"] == [
+        f"claude-code:{visitor.id}"
+    ]
+
+
+def test_our_output_is_known_under_any_name_and_other_output_is_kept(home):
+    gone = everywhere(home.claude())
+    home.memory.index()
+    other = home.claude().user("What happened?")
+    for words in (
+        ["show", gone.id],
+        ["search", WORD],
+        ["show", gone.id, "--json"],
+        ["search", WORD, "--json"],
+    ):
+        other.command("scripts/run it", home.run(*words).stdout)
+    other.command("time uv run --project x backstory --json show y | tail -1", WORD)
+    other.command("pytest -q; backstory --version", "kiwi").command(
+        "git commit -m 'backstory search'", "kiwi"
+    )
+    home.memory.index()
+    home.memory.forget(gone.id)
+
+    assert not is_stored(home)
+    assert [one.output for one in home.memory.show(other.id).messages][-2:] == ["kiwi"] * 2

@@ -468,3 +468,59 @@ def test_the_store_can_be_moved(home, variables, data, cache):
     assert (home.path / data / "history.db").exists()
     assert any((home.path / cache).iterdir())
     assert not home.data.exists() and not home.cache.exists()
+
+
+def test_two_files_of_one_session_never_erase_each_other(home):
+    first = home.claude("same").turn("one")
+    second = home.claude("same", start=START + timedelta(minutes=1))
+    second.path = second.path.with_name("copy.jsonl")
+    second.turn("two")
+    first.at(START + timedelta(minutes=2)).turn("three")
+    home.memory.index()
+
+    second.path.unlink()
+    first.path.write_text(first.path.read_text().replace("three", "THREE"))
+    home.memory.index()
+
+    assert sorted(home.said("same", "user")) == ["THREE", "one", "two"]
+
+
+def test_a_damaged_block_is_shown_as_such_and_stops_nothing(home):
+    session = home.claude().turn("about kiwis").turn("about emus")
+    home.memory.index()
+    with closing(sqlite3.connect(home.data / "history.db")) as db, db:
+        db.execute("UPDATE blocks SET body = x'00' WHERE id = 1")
+    shutil.rmtree(home.cache)
+
+    assert home.ids("emus") == [session.id]
+    assert "is damaged" in home.run("show", session.id).stdout
+    home.run("forget", session.id, "--yes")
+    assert home.memory.index().sessions == 0
+
+
+def test_a_file_that_cannot_be_stored_stops_no_other(home):
+    bad, good = home.claude("bad", cwd="/code/new").turn("one"), home.claude("good").turn("two")
+    home.run("forget", "--before", "2000-01-01", "--yes")
+    refusal = "WHEN new.native_id = 'bad' BEGIN SELECT raise(ABORT, 'no'); END"
+    with closing(sqlite3.connect(home.data / "history.db")) as db:
+        db.execute(f"CREATE TRIGGER refuse BEFORE INSERT ON sessions {refusal}")
+        (problem,) = home.memory.index().problems
+        assert (problem.path, home.ids("two")) == (str(bad.path), [good.id])
+        db.execute("DROP TRIGGER refuse")
+
+    assert home.memory.index().problems == []
+    assert home.memory.show("bad").session.project == "new"
+
+
+def test_a_compressed_file_that_is_cut_short_is_reported(home):
+    session, rng = home.codex(), random.Random(4)
+    for _ in range(40):
+        session.turn(rng.randbytes(4_000).hex(" ", 4))
+    packed = zstandard.compress(session.path.read_bytes())
+    session.path.with_suffix(".jsonl.zst").write_bytes(packed[: len(packed) // 2])
+    session.path.unlink()
+
+    report = home.memory.index()
+
+    assert report.sessions == 1
+    assert "could not be read" in report.problems[0].problem

@@ -238,7 +238,11 @@ def test_the_command_runs_in_real_shells_under_a_legacy_code_page(home, shell, f
         f"import site; site.addsitedir({str(packages)!a})"
     )
     shutil.copy(BIN / "backstory-hook", venv / "bin")
-    home.env |= {"LC_ALL": "POSIX", "PYTHONCOERCECLOCALE": "0", "PYTHONIOENCODING": "cp1252"}
+    home.env |= {
+        "LC_ALL": "C.UTF-8" if shell == "fish" else "POSIX",
+        "PYTHONCOERCECLOCALE": "0",
+        "PYTHONIOENCODING": "cp1252",
+    }
     home.codex().turn(PROBLEM, f"{FIX} Çağrı 部署")
     subprocess.run(
         [venv / "bin/python", "-m", "backstory", "setup", "--yes"], env=home.env, check=True

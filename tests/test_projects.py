@@ -199,3 +199,52 @@ def test_settings_as_windows_saves_them(home, encoding):
     home.configure('[exclude]\r\nprojects = ["shop"]  \r\n'.encode(encoding))
 
     assert home.json("index")["sessions"] == 0
+
+
+def test_an_ssh_alias_is_the_same_remote_but_another_host_is_not(home):
+    first = home.repository("one", "https://example.com/acme/shop")
+    home.git(home.path, "clone", first, "two")
+    home.git(home.path / "two", "remote", "set-url", "origin", "git@example-work:acme/shop.git")
+    gone = [
+        home.codex(cwd="/gone/api", remote=f"git@{host}:{host}/api").turn("a")
+        for host in ("a", "b")
+    ]
+
+    assert projects(home, work_in(home, first), work_in(home, home.path / "two")) == ["shop"] * 2
+    assert len(set(projects(home, *gone))) == 2
+
+
+def test_an_exclusion_holds_whatever_name_the_project_was_given(home):
+    work_in(home, "/old/place/shop")
+    home.memory.index()
+    shop = home.repository("real", "https://example.com/acme/shop")
+    home.git(shop, "worktree", "add", home.path / "feature")
+    home.configure('share_worktrees = false\nexclude.projects = ["shop"]')
+    for folder in (shop, home.path / "feature"):
+        home.claude(cwd=folder).turn("quokka")
+    visitor = home.claude(cwd="/code/blog").user("Look around").edit(shop / "a.py", "", "quokka")
+    visitor.cwd = str(shop)
+    visitor.command("ls", "quokka")
+    home.memory.index()
+
+    assert home.said(visitor.id) == ["Look around"]
+    assert b"quokka" not in home.stored_bytes()
+
+
+def test_calls_that_name_an_excluded_path_are_left_out(home):
+    home.configure('exclude.paths = ["/code/shop/my secrets", "~/keys", ".env"]')
+    session = home.claude().user("Look").command("cat 'my secrets/a.txt'", "quokka")
+    session.command("source .env && cat ~/notes", "quokka").command("ls ~/keys/", "quokka")
+    session.call("Grep", pattern="x", path="/code/shop/my secrets").result("quokka").command("ls")
+    home.memory.index()
+
+    assert home.said(session.id) == ["Look", "ls"]
+
+
+def test_a_checkout_that_cannot_be_inspected_is_a_plain_folder(home):
+    folder = home.path / "knot"
+    folder.mkdir()
+    (folder / "loop").symlink_to("loop")
+    (folder / ".git").write_text("gitdir: loop")
+
+    assert projects(home, work_in(home, folder)) == ["knot"]

@@ -317,3 +317,16 @@ def test_a_moved_store_is_remembered_by_a_job_that_lacks_the_variable(home):
     home.codex().turn("A later session").path.rename(home.path / "moved/sessions/rollout-x.jsonl")
 
     assert home.json("index")["sessions"] == 1
+
+
+def test_a_command_after_a_patch_in_one_shell_call_is_kept(home):
+    patch = (
+        "apply_patch <<'EOF'\n*** Begin Patch\n*** Update File: a.py\n-a\n+b\n*** End Patch\nEOF"
+    )
+    session = home.codex().user("Fix it").command(f"{patch}\npytest -q", "1 failed", code=1)
+    home.memory.index()
+
+    assert [(one.text, one.output, one.failed) for one in messages(home, session.id, "edit")] == [
+        ("a.py", "b", False)
+    ]
+    assert commands(home, session.id) == [("pytest -q", 1, "1 failed")]

@@ -95,6 +95,7 @@ SAMPLES = {
             ('{{"Authorization": "token {}"}}', noise(40, HEX)),
             ('h.Set("Authorization", "Bearer {}")', UUID),
             ("send Bearer {} with it", noise(32)),
+            ("Authorization: SSWS {}", noise(40)),
         ],
         [
             "Authorization: Bearer $TOKEN",
@@ -113,6 +114,7 @@ SAMPLES = {
         [
             ("postgres://app:{}@db:5432/shop", "tunafish"),
             ("redis://:{}@cache", "p@ss!word"),
+            ("root:{}@tcp(db:3306)/shop", "tunafish"),
             ("amqp://u:{}@mq", "ab/cd+ef"),
             ("https://{}@example.com/a.git", noise(40, HEX)),
         ],
@@ -120,6 +122,7 @@ SAMPLES = {
             "postgres://app:${PASSWORD}@db",
             "http://localhost:8080/@scope/pkg",
             "ssh://git@example.com:22/a",
+            "http://localhost:3000?email=a@b.com",
         ],
     ),
     "url-signature": (
@@ -133,10 +136,14 @@ SAMPLES = {
             ("sshpass -p '{}' ssh host", "tuna fish"),
             ("docker login -u me -p {} host", "tunafish"),
             ("redis-cli -h x -a {} ping", "tunafish"),
+            ("sqlcmd -U sa -P {}", "tunafish"),
         ],
         [
             "mysql -u root -p shop",
             "mkdir -p build",
+            "pytest -k login -p no:cacheprovider",
+            "find /var/lib/mysql -name x -print",
+            "docker run --name mongo -p 127.0.0.1:27017:27017 x",
             "docker run --name mongo -p 27017:27017 x",
             "curl -u $USER:$PASS x",
         ],
@@ -170,6 +177,23 @@ SAMPLES = {
             ("//registry/:_authToken={}", UUID),
             ('"auth": "{}"', "dXNlcjpodW50ZXIyMjIy"),
             ("**Password:** {}", "Xk29!mq7"),
+            ("POSTGRES_PASSWORD={}", "mysecrettunapass"),
+            ("JWT_SECRET={}", "myverylongjwtsecret"),
+            ('password = "{}"', "correcthorsepass"),
+            *(
+                ("DB_PASSWORD={}", value)
+                for value in ("Xk9(mP2qLw", "aB3{kq9Zr", "Summer.Rain24", "Xy7&k=9fQz")
+            ),
+            ("POSTGRES_PASSWORD: {}", "CorrectHorse"),
+            ("User Id=sa;Password={};", "BlueHorse"),
+            ("UID=sa;PWD={};", "S3cret!x"),
+            *(
+                (name + "={}", noise(32))
+                for name in ("OPENAI_API_KEY_PROD", "API_KEYS", "GITHUB_PAT", "PASS", "DBPASS")
+            ),
+            ("DB_PASSWORD_PROD={}", "Tr0ub4dor"),
+            ("https://x/maps?key={}&q=1", noise(32, HEX)),
+            ("client-key-data: {}", noise(80)),
         ],
         [
             "password = request.form['password']",
@@ -195,13 +219,34 @@ SAMPLES = {
             "password: the user must choose one",
             "auth.go:22: undefined: token",
             "id-token: write",
+            "$password = $this->password;",
+            "$password = $_POST['password'];",
+            'forgotPassword: "Forgot your password?"',
+            "token = sha256_hex",
+            "self.password = plaintext",
+            "test_reset_password: failed",
+            f"token_id={UUID} PASSWORD_HASH={noise(64, HEX)}",
+            "Config(SECRET_KEY=os.environ[NAME], API_KEY=settings.API_KEY)",
             "arn:aws:secretsmanager:eu-west-1:123456789012:secret:shop/db-2a",
             "signingkey = $KEYDIR/id.pub",
+        ],
+    ),
+    "argument": (
+        [
+            ('os.getenv("DB_PASSWORD", "{}")', "tunafish"),
+            ('h.Set("X-Api-Key", "{}")', noise(32)),
+            ("process.env.JWT_SECRET || '{}'", noise(24)),
+        ],
+        [
+            'fields = ["password", "username"]',
+            '["API_KEY", "API_SECRET"]',
+            'get("token", "missing")',
         ],
     ),
     "flag": (
         [
             ("app --password {}", "tunafish"),
+            ("keytool -storepass {}", "tunafish"),
             ("app --target-token {} -v", noise(30)),
             ('x --api-key "{}"', "abcdef"),
         ],
@@ -228,7 +273,11 @@ SAMPLES = {
         ],
     ),
     "element": (
-        [("<password>{}</password>", "tunafish"), ("- name: DB_PASSWORD\n  value: {}", "tunafish")],
+        [
+            ("<password>{}</password>", "tunafish"),
+            ('<add key="ApiKey" value="{}"/>', noise(20)),
+            ("- name: DB_PASSWORD\n  value: {}", "tunafish"),
+        ],
         ["<password>${env.PW}</password>", "<key>CFBundleName</key>", "the token value: something"],
     ),
 }

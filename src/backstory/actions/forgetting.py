@@ -22,6 +22,8 @@ class Forgotten:
     """Those that lose something. One that spans a `before` date keeps its later part."""
     tombstone: int | None
     """None after a dry run."""
+    visitors: list[Session]
+    """Sessions that began outside a forgotten project and touched it. They are not erased."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,20 @@ def plan(
     return tombstone, history.describe(forgetting.covered(history.db, tombstone))
 
 
+def visitors(history: History, tombstone: Tombstone) -> list[Session]:
+    if tombstone.place is None:
+        return []
+    rows = forgetting.visitors(history.db, history.places[tombstone.place][1])
+    return list(history.describe(rows).values())
+
+
+def preview(
+    history: History, ref: str | None, project: str | None, before: datetime | None
+) -> Forgotten:
+    tombstone, sessions = plan(history, ref, project, before)
+    return Forgotten(list(sessions.values()), None, visitors(history, tombstone))
+
+
 def forget(
     environment: Environment,
     settings: Settings,
@@ -68,13 +84,14 @@ def forget(
 ) -> Forgotten:
     with writer.writing(environment, wait=wait) as db:
         tombstone, sessions = plan(History(db, environment, settings), ref, project, before)
+        also = visitors(History(db, environment, settings), tombstone)
         id = forgetting.erase(db, tombstone, sessions)
         try:
             finish_forgetting(db, environment)
         finally:
             refresh_postings(db, environment)
     serve_requests(environment)
-    return Forgotten(list(sessions.values()), id)
+    return Forgotten(list(sessions.values()), id, also)
 
 
 def tombstones(db: sqlite3.Connection) -> list[TombstoneInfo]:

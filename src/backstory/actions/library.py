@@ -190,8 +190,7 @@ class Backstory:
 
         if dry_run:
             with self._history() as history:
-                _, sessions = forgetting.plan(history, ref, project, before)
-                return forgetting.Forgotten(list(sessions.values()), None)
+                return forgetting.preview(history, ref, project, before)
         settings = load_settings(self.environment.config_file)
         with self._explaining():
             return forgetting.forget(

@@ -319,8 +319,10 @@ def _shell_calls(arguments: dict[str, Any], name: str) -> list[Entry]:
     line = _command_line(command)
     if "apply_patch" in line and "*** Begin Patch" in line:
         patch = str(command[-1]) if isinstance(command, list) else line
+        patch, _, after = patch.rpartition("*** End Patch")
         if edits := tools.patch_edits(patch, "apply_patch"):
-            return edits
+            rest = after.lstrip("\r\n").partition("\n")[2].strip()  # What follows the heredoc.
+            return edits + ([tools.command(rest, name)] if rest else [])
     return [tools.command(line, name, tools.first_string(arguments, "workdir"))]
 
 

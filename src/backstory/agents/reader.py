@@ -172,25 +172,27 @@ class Reader(Generic[StateT, RecordT]):
 
     def waiting(self, call_id: str) -> Entry | None:
         """The call that this result would answer."""
-        return self._entries[self._open[call_id][0]] if call_id in self._open else None
+        return self._entries[self._open[call_id][-1]] if call_id in self._open else None
 
     def amend(self, call_id: str, **changes: Any) -> None:
-        for index in self._open.get(call_id, ()):
+        for index in self._open.get(call_id, range(0))[-1:]:
             self._entries[index] = self._entries[index]._replace(**changes)
 
     def result(
         self, call_id: str, output: str, *, exit_code: int | None = None, failed: bool = False
     ) -> None:
         """Close a call. What a read returned and what an edit confirmed are not kept."""
-        if call := self.waiting(call_id):
-            failed = failed or bool(exit_code)
-            if call.role == "command":
-                self.amend(call_id, output=output, exit_code=exit_code, failed=failed)
-            elif call.role == "tool":
-                self.amend(call_id, output=output, failed=failed)
-            elif failed:
-                self.amend(call_id, failed=True)
-            del self._open[call_id]
+        failed = failed or bool(exit_code)
+        indexes = self._open.pop(call_id, range(0))
+        for index in indexes:
+            entry = self._entries[index]
+            if entry.role == "command":
+                entry = entry._replace(output=output, exit_code=exit_code, failed=failed)
+            elif entry.role == "tool":
+                entry = entry._replace(output=output, failed=failed)
+            elif failed and self._entries[indexes[-1]].role != "command":  # Else it may be that.
+                entry = entry._replace(failed=True)
+            self._entries[index] = entry
 
     def end_turn(self, *, answered: bool = True) -> None:
         """Give up on results that never came."""

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from backstory.agents.entries import Entry
 
 _OWN_TOOL = re.compile(r"(?i)(?:mcp__)?(?:plugin_\w+_)?backstory(?:[_.:-]|$)")
+# The verbs that print history.
 _OWN_COMMAND = re.compile(
-    r"""(?mx) (?:^|[;&|(`]) \s* (?:\w+=\S*\s+)* (?:(?:uvx|uv\ run|pipx\ run|timeout\ \d+|exec)\s+)?
-    (?:\S*python[\d.]*\s+-m\s+)? (?:"[^"\n]*[/\\]|'[^'\n]*[/\\]|[^\s;&|(]*[/\\])?
-    backstory(?:-hook)?(?:\.exe)?["']? (?:\s|$)"""
+    r"""(?x) (?<![\w.-]) backstory (?:\.exe)? ["']? (?:\ +--[\w-]+(?:[ =]\S+)??)*
+    \ + (?:search|show|sessions|why|forget) \b"""
 )
 _PATCHED_FILE = re.compile(r"(?m)^\*\*\* (?:Add|Update|Delete) File: (.+?)\r?$")
 
@@ -24,7 +24,9 @@ def first_string(arguments: object, *names: str) -> str:
 
 
 def command(text: str, tool: str, cwd: str = "") -> Entry:
-    own = "backstory" in text and _OWN_COMMAND.search(text[:4000]) is not None
+    # A commit message or a heredoc that mentions such a command does not run it.
+    code = text.partition("<<")[0][:4000] if "backstory" in text else ""
+    own = _OWN_COMMAND.search(re.sub(r""" -m (["']).*?\1""", "", code, flags=re.S)) is not None
     return Entry("command", text, tool=tool, own=own, cwd=cwd)
 
 

@@ -78,14 +78,25 @@ def _erase(
     what = part + counted(len(result.sessions), "session")
     if shared.json:
         refs = [session.ref for session in result.sessions]
-        print_json({"forgotten": refs, "tombstone": result.tombstone, "dry_run": dry_run})
-    elif dry_run:
+        print_json(
+            {
+                "forgotten": refs,
+                "tombstone": result.tombstone,
+                "dry_run": dry_run,
+                "visitors": [one.ref for one in result.visitors],
+            }
+        )
+        return
+    if dry_run:
         click.echo(f"Would erase {what}. Nothing was changed.")
     else:
         click.echo(
             f"Erased {what}. The agents' own transcripts are untouched, and stay out of "
             f"Backstory until `backstory forget --lift {result.tombstone}`."
         )
+    if result.visitors:
+        click.echo("\nThese began elsewhere and touched the project. To erase one, forget its ref:")
+        click.echo(session_table(result.visitors, len(result.visitors)))
 
 
 def _list(memory: Backstory, shared: Shared) -> None:

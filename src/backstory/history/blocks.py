@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from backstory.agents.entries import SPEECH, Entry
-from backstory.base.errors import StoreError
 
 ENTRIES_AT_MOST = 256
 SEARCHED_CALL_CHARACTERS = 2_000
 _CHARACTERS_ABOUT = 48_000
+
+# Stands in for a block that fails its checksum, which must not stop the rest from being used.
+DAMAGED = Entry("tool", "This part of the session is damaged in history.db.", tool="!", own=True)
 
 
 class Packed(NamedTuple):
@@ -59,5 +61,5 @@ def unpack(body: bytes) -> list[Entry]:
 
     try:
         return [Entry(*fields) for fields in json.loads(zstandard.decompress(body))]
-    except (zstandard.ZstdError, ValueError) as error:
-        raise StoreError(f"history.db holds a damaged record ({error}).") from error
+    except (zstandard.ZstdError, ValueError):
+        return [DAMAGED]

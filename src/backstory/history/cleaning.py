@@ -18,6 +18,10 @@ _EDIT_AT_MOST = 64_000
 # Text is redacted before its final cut, which could leave half a secret that no rule knows.
 _LONGEST_SECRET = 20_000
 
+# What `search` and `show` print, by whatever script or alias they were run.
+_OWN_OUTPUT = re.compile(
+    r' · (?:[a-z-]+:[\w-]{8,} --turn \d|\d+ prompts?\n)|"ref": "[a-z-]+:[^"]+", "(?:kind|id)": '
+)
 _CONTROL_BYTES = bytes([*range(9), 11, 12, *range(14, 32), 127])
 _CONTROL = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
@@ -30,10 +34,13 @@ def clean(entry: Entry) -> Entry | None:
     text = clean_text(entry.text, _SPEECH_AT_MOST if entry.role in SPEECH else _CALL_AT_MOST)
     if entry.role in SPEECH and not (text := text.strip()):
         return None
+    is_call = entry.role in ("command", "tool")
+    own = entry.own or (is_call and _OWN_OUTPUT.search(entry.output[:_OUTPUT_AT_MOST]) is not None)
     output_limit = _EDIT_AT_MOST if entry.role == "edit" else _OUTPUT_AT_MOST
     return entry._replace(
         text=text,
-        output="" if entry.own else clean_text(entry.output, output_limit),
+        own=own,
+        output="" if own else clean_text(entry.output, output_limit),
         replaced=clean_text(entry.replaced, _EDIT_AT_MOST),
         tool=clean_label(entry.tool),
         cwd=clean_label(entry.cwd),

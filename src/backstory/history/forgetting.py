@@ -1,6 +1,7 @@
 """Erase from the archive, and keep out what was erased. The caller holds the writer's lock."""
 
 import json
+import re
 import sqlite3
 from collections.abc import Iterator
 
@@ -26,6 +27,26 @@ def covered(db: sqlite3.Connection, tombstone: Tombstone) -> list[int]:
         for row, agent, native_id, place in rows
         if tombstone.covers(agent, native_id, places[place][1], places)
     ]
+
+
+def visitors(db: sqlite3.Connection, project: str) -> list[int]:
+    """Sessions that began elsewhere, and worked in or named a folder of this project."""
+    places = load_places(db)
+    inside = [id for id, (_, name) in places.items() if name == project]
+    folders = {places[id][0].root or places[id][0].cwd for id in inside} - {""}
+    mention = re.compile("|".join(rf"{re.escape(folder)}(?![\w.-])" for folder in folders) or "$^")
+    rows = db.execute(
+        "SELECT session, body FROM blocks JOIN threads ON threads.id = thread"
+        " JOIN sessions ON sessions.id = session WHERE place NOT IN (SELECT value FROM json_each(?))",
+        (json.dumps(inside),),
+    )
+    found: list[int] = []
+    for session, body in rows:
+        if session not in found and any(
+            mention.search(f"{entry.cwd}\n{entry.text}") for entry in unpack(body)
+        ):
+            found.append(session)
+    return found
 
 
 def erase(db: sqlite3.Connection, tombstone: Tombstone, sessions: dict[int, Session]) -> int:

@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Generator
 from contextlib import closing
+from functools import cache
 from typing import NamedTuple
 
 from backstory.base.environment import Environment
@@ -13,6 +14,7 @@ from backstory.history import sources
 from backstory.history.database import get_meta, set_meta, transaction
 from backstory.history.intake import Intake, Rules
 from backstory.history.places import Places
+from backstory.history.sessions import History
 from backstory.history.sources import Problem
 from backstory.history.tombstones import load_tombstones
 from backstory.history.workers import read_all
@@ -42,7 +44,9 @@ class Ingest:
         self._db = db
         self._workers = settings.index_workers
         places = Places(db, environment.home, share_worktrees=settings.share_worktrees)
-        self._rules = Rules(places, Exclusions(settings, environment), load_tombstones(db))
+        exclusions = Exclusions(settings, environment)
+        is_visit = cache(History(db, environment, settings).excludes_checkout)
+        self._rules = Rules(places, exclusions, load_tombstones(db), is_visit)
         folders = sources.roots(db, environment)
         with transaction(db):
             sources.remember_roots(db, folders)

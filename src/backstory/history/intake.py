@@ -2,7 +2,8 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from backstory.agents.entries import Entry
@@ -23,6 +24,7 @@ class Rules(NamedTuple):
     places: Places
     exclusions: Exclusions
     tombstones: list[Tombstone]
+    excludes_folder: Callable[[str], bool]
 
 
 class Intake:
@@ -36,6 +38,7 @@ class Intake:
         self._withheld = False
         self._met_forgotten = False
         self._is_kept_out = False
+        self._has_failed = False
         job = work.job
         db.execute(
             "INSERT OR IGNORE INTO sources (path, agent) VALUES (?, ?)", (job.path, job.agent)
@@ -45,10 +48,26 @@ class Intake:
         ).fetchone()
 
     def store(self, piece: Slice) -> None:
-        if piece.cursor.offset < 0:  # The stamp stays old, so the next run tries again.
-            query = "UPDATE sources SET problem = ? WHERE id = ?"
-            self._db.execute(query, (piece.problem, self._source))
+        """Whatever is wrong with this transcript becomes its problem, and stops no other."""
+        if self._has_failed:
             return
+        problem = piece.problem if piece.cursor.offset < 0 else ""
+        if not problem:
+            self._db.execute("SAVEPOINT slice")
+            try:
+                self._store(piece)
+            except sqlite3.OperationalError:
+                raise  # A full disk is nothing to do with this file.
+            except Exception as error:
+                self._db.execute("ROLLBACK TO slice")
+                self._rules.places.reload()
+                problem = f"could not be stored ({type(error).__name__}); please report this"
+            self._db.execute("RELEASE slice")
+        if problem:  # The stamp stays old, so the next run tries again.
+            self._has_failed = True
+            self._db.execute("UPDATE sources SET problem = ? WHERE id = ?", (problem, self._source))
+
+    def _store(self, piece: Slice) -> None:
         self._is_from_start |= piece.from_start
         if piece.state.session:
             self._store_blocks(piece)
@@ -78,6 +97,8 @@ class Intake:
         excluded = rules.exclusions.cover_place(project, place)
         if whole or excluded or rules.exclusions.cover_path(os.fsdecode(self._work.job.path)):
             self._withheld = self._is_kept_out = True
+            if row and state.parent:  # Its own subagents name it, and not the session at the top.
+                self._thread(row[0], state)
             if self._is_from_start:  # Whatever is held stays as it is.
                 self._settle_provisional()
             return
@@ -138,7 +159,7 @@ class Intake:
         rereading = self._rereading if self._rereading and self._rereading.is_comparing else None
         before = (cutoff and cutoff.before) or 0
         is_plain = len(set(block.keys)) == len(block.keys) and block.started >= before
-        if is_plain and not (seen or rereading or self._rules.exclusions.has_paths):
+        if is_plain and not (seen or rereading or self._rules.exclusions):
             yield block
             return
         kept: dict[int, Entry] = {}
@@ -146,15 +167,24 @@ class Intake:
             if cutoff and entry.time < before:
                 edits.bury(self._db, [entry.key], cutoff.id)
                 self._withheld = self._met_forgotten = True
-            elif is_excluded(entry, self._rules.exclusions):
+            elif self._is_excluded(entry):
                 self._withheld = True
             elif entry.key in seen and not (rereading and rereading.expects(entry.key)):
                 self._note_copy(session, seen[entry.key], state)
             elif not (rereading and rereading.holds(entry, provisional=block.provisional)):
-                kept.setdefault(entry.key, entry)
                 if rereading:  # The first difference has withdrawn the rest, keys and all.
                     rereading, seen = None, edits.owners(self._db, block.keys)
+                if entry.key not in seen:
+                    kept.setdefault(entry.key, entry)
         yield from pack(list(kept.values()), provisional=block.provisional)
+
+    def _is_excluded(self, entry: Entry) -> bool:
+        """A session that began elsewhere may still visit an excluded project."""
+        exclusions, folders = self._rules.exclusions, [entry.cwd]
+        if entry.role in ("read", "edit"):
+            folders.append(str(Path(entry.cwd, entry.text).parent))
+        is_visit = exclusions.has_projects and any(map(self._rules.excludes_folder, folders))
+        return is_visit or is_excluded(entry, exclusions)
 
     def _note_copy(self, session: int, owner: int | None, state: State) -> None:
         self._withheld |= owner != session

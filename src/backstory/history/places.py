@@ -16,9 +16,9 @@ class Places:
         self._home = home
         self._share_worktrees = share_worktrees
         self._inspected: dict[tuple[str, str], Place] = {}
-        self._load()
+        self.reload()
 
-    def _load(self) -> None:
+    def reload(self) -> None:
         self.known = load_places(self._db)
         self._ids = {place: id for id, (place, _) in self.known.items()}
         self._projects = Projects(share_worktrees=self._share_worktrees)
@@ -72,4 +72,4 @@ class Places:
         rows = [(names[place], id) for id, (place, _) in self.known.items()]
         self._db.executemany("UPDATE places SET project = ? WHERE id = ?", rows)
         set_meta(self._db, "grouped", setting)
-        self._load()
+        self.reload()

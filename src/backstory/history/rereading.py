@@ -20,11 +20,13 @@ class _Held(NamedTuple):
     block: int
     position: int
     provisional: bool
+    is_own: bool
 
 
 class Rereading:
     def __init__(self, db: sqlite3.Connection, thread: int, source: int) -> None:
         self._db = db
+        self._source = source
         self._held: list[_Held] = []
         self._places: dict[int, int] = {}
         self._next: int | None = None
@@ -34,11 +36,20 @@ class Rereading:
             (thread,),
         )
         for block, its_source, path, provisional, body in rows:
-            # What another existing file gave is that file's to change.
+            # A file that is gone may have become this one, which then takes over what matches.
             if its_source == source or (path and not os.path.exists(path)):  # noqa: PTH110
                 for position, entry in enumerate(unpack(body)):
                     self._places[entry.key] = len(self._held)
-                    self._held.append(_Held(entry.time, hash(entry), block, position, provisional))
+                    self._held.append(
+                        _Held(
+                            entry.time,
+                            hash(entry),
+                            block,
+                            position,
+                            provisional,
+                            its_source == source,
+                        )
+                    )
 
     @property
     def is_comparing(self) -> bool:
@@ -59,9 +70,14 @@ class Rereading:
         is_unfinished_copy = provisional and self._places.get(entry.key) == self._next
         if not held.provisional and (is_same or is_unfinished_copy):
             self._next += 1
+            if not held.is_own and held.position == 0:
+                self._db.execute(
+                    "UPDATE blocks SET source = ? WHERE id = ?", (self._source, held.block)
+                )
             return True
         for later_held in self._held[self._next :]:
-            if later_held is held or later_held.position == 0:
+            may_go = later_held.is_own or later_held.provisional
+            if may_go and (later_held is held or later_held.position == 0):
                 cut_block(self._db, later_held.block, later_held.position)
         del self._held[self._next :]
         self._places.clear()

@@ -1,6 +1,7 @@
 """Read the archive, less whatever the user has since excluded."""
 
 import json
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -22,6 +23,8 @@ from backstory.projects.exclusions import Exclusions
 from backstory.projects.grouping import Projects
 
 _BLANK = Entry("tool", "", own=True)
+# A word, a quoted string, or the value of a tool's argument.
+_MAY_BE_PATHS = (r"""[^\s"'`=,;|&<>()]+""", r"""["']([^"'\n]+)["']""", r": (.+)")
 _BLOCKS_CACHED = 64
 _BLOCKS = (
     "SELECT blocks.id, session, thread, turn, place, agent, body FROM blocks"
@@ -61,10 +64,13 @@ def load_places(db: sqlite3.Connection) -> dict[int, tuple[Place, str]]:
 
 
 def is_excluded(entry: Entry, exclusions: Exclusions) -> bool:
-    is_file = entry.role in ("read", "edit")
-    return exclusions.cover_path(entry.cwd) or (
-        is_file and exclusions.cover_path(entry.text, entry.cwd)
-    )
+    """Whether it happened in an excluded folder, or is a call that names an excluded path."""
+    if not exclusions.has_paths:
+        return False
+    paths = [entry.text] if entry.role in ("read", "edit") else []
+    if entry.role in ("command", "tool"):
+        paths = [path for pattern in _MAY_BE_PATHS for path in re.findall(pattern, entry.text)]
+    return any(exclusions.cover_path(path, entry.cwd) for path in (entry.cwd, *paths))
 
 
 class History:
@@ -89,20 +95,24 @@ class History:
         return [id for id, (_, name) in self.places.items() if name == project]
 
     def project_at(self, folder: str) -> str | None:
-        return self._project_of(inspect(folder, self._environment.home))
+        return self._projects.find(inspect(folder, self._environment.home))
 
-    def _project_of(self, place: Place) -> str | None:
+    @cached_property
+    def _projects(self) -> Projects:
         projects = Projects(share_worktrees=self._settings.share_worktrees)
         for known, name in self.places.values():
             projects.add(known, name)
-        return projects.find(place)
+        return projects
 
     def excludes_folder(self, folder: str) -> bool:
         if not self._exclusions:
             return False
         place = inspect(folder, self._environment.home)
-        name = self._project_of(place) or Projects(share_worktrees=True).assign(place)
-        return self._exclusions.cover_place(name, place)
+        return self._exclusions.cover_place(self._projects.find(place) or "", place)
+
+    def excludes_checkout(self, folder: str) -> bool:
+        """Like `excludes_folder`, but a plain folder is not taken for a project of its name."""
+        return bool(inspect(folder, self._environment.home).root) and self.excludes_folder(folder)
 
     def project_named(self, given: str) -> str:
         """The project with this name, or else the one at this path."""

@@ -104,6 +104,8 @@ class _Reading:
             if not is_whole:
                 if line and _is_json(line):
                     reader.feed(line)
+                elif self._is_compressed:  # It is written whole, so the rest will never come.
+                    lines, bad_lines, first_bad = lines + 1, bad_lines + 1, first_bad or lines + 1
                 break
             offset += size
             lines += 1

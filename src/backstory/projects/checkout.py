@@ -30,7 +30,7 @@ def inspect(cwd: str, home: Path) -> Place:
             # A home that is kept in git does not make one project of all that lies below it.
             if (root / ".git").exists() and (root == folder or root != home.resolve()):
                 return _checkout(cwd, root)
-    except (OSError, ValueError):
+    except (OSError, ValueError, RuntimeError):  # The last is a loop of symlinks.
         pass
     return Place(cwd)
 

@@ -15,6 +15,7 @@ class Exclusions:
 
     def __init__(self, settings: Settings, environment: Environment) -> None:
         self._projects = [name.casefold() for name in settings.exclude_projects]
+        self._home = environment.home
         patterns = set()
         for given in settings.exclude_paths:
             path = environment.expand(given)
@@ -30,6 +31,10 @@ class Exclusions:
         return bool(self._projects or self._globs)
 
     @property
+    def has_projects(self) -> bool:
+        return bool(self._projects)
+
+    @property
     def has_paths(self) -> bool:
         return bool(self._globs)
 
@@ -37,15 +42,21 @@ class Exclusions:
         """Whether `path` is excluded, or lies in a folder that is."""
         if not (path and self._globs):
             return False
-        if not re.match(r"[/\\]|[A-Za-z]:", path):
+        if path.startswith(("~/", "$HOME/")):
+            path = f"{self._home}/{path.partition('/')[2]}"
+        elif not re.match(r"[/\\]|[A-Za-z]:", path):
             path = f"{cwd}/{path}"
         path = _comparable(path) + "/"
         return path.startswith(self._literal) or any(glob.match(path) for glob in self._globs)
 
     def cover_project(self, name: str, place: Place) -> bool:
         remote = normalise_remote(place.remote).casefold()
+        # A project's name may carry a suffix, to tell it from another; the user means it too.
+        main_checkout = _comparable(place.git_dir).removesuffix("/.git")
+        paths = (remote, main_checkout, _comparable(place.root or place.cwd))
+        names = {name.casefold(), *(path.rpartition("/")[2] for path in paths)} - {"", "."}
         return any(
-            fnmatchcase(name.casefold(), pattern)
+            any(fnmatchcase(one, pattern) for one in names)
             or (remote and fnmatchcase(remote, normalise_remote(pattern)))
             for pattern in self._projects
         )

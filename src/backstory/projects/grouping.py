@@ -21,9 +21,13 @@ class _Project:
         remote = _hosted_at(place)
         if not remote or not self.hosted_at or clue == "git":  # One clone can change its remote.
             return False
-        # In the same folder and under the same name, a repository has only changed hands.
-        names = {known.rpartition("/")[2] for known in self.hosted_at}
-        return clue == "commit" or remote.rpartition("/")[2] not in names
+        host, _, path = remote.partition("/")
+        known = [one.partition("/") for one in self.hosted_at]
+        if clue == "commit":  # The same owner and name, through an SSH alias or on a mirror.
+            return all(path != other for _, _, other in known)
+        # In the same folder, on the same host and under the same name, it has only changed hands.
+        name = path.rpartition("/")[2]
+        return all((host, name) != (where, other.rpartition("/")[2]) for where, _, other in known)
 
 
 class Projects:

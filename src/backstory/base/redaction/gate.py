@@ -38,9 +38,11 @@ def redact(text: str) -> str:
             continue  # Looking again inside a long token would take quadratic time.
         rule, pattern = rules[number]
         match = pattern.match(data, start)
+        if match and rule.behind:
+            match = re.compile(rule.behind.encode()).search(data, max(0, start - 200), start)
         if not match:
             continue
-        is_token = "secret" not in pattern.groupindex
+        is_token = "secret" not in match.re.groupindex
         begin, end = match.span(0 if is_token else "secret")
         is_secret = rule.confirm is None or rule.confirm(match)
         if is_token or (is_secret and begin - start < _ADJACENT):

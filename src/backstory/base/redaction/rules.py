@@ -15,6 +15,8 @@ class Rule(NamedTuple):
     triggers: str
     pattern: str
     confirm: Callable[[re.Match[bytes]], bool] | None = None
+    behind: str = ""
+    """For a secret that stands before its trigger: a pattern that ends where `pattern` starts."""
 
 
 # Not in the middle of a word, though an escaped newline or a %-escape may come first.
@@ -117,7 +119,7 @@ SHAPE_RULES = (
         "authorization",
         "authorization",
         rf"(?i)authorization{_QUOTE}\]?[ \t]*[:=,][ \t]*{_QUOTE}"
-        r"(?:(?:bearer|basic|token|bot|apikey|api-key|key|negotiate|ntlm|oauth)[ \t]+)?+"
+        r"(?:[a-z-]{3,12}[ \t]+(?=\S))?+"
         r"(?P<secret>[\w.~+/=:|-]{6,}+)(?![(\[])",
         _is_credential,
     ),
@@ -135,7 +137,7 @@ SHAPE_RULES = (
     Rule(
         "url-password",
         "://",
-        r"""://[^\s/:"'\[]{0,128}:(?P<secret>[^\s/"]{1,512}|(?!\d+/)[^\s@"]{1,128})@[\w\[$-]""",
+        r"""://[^\s/:"'\[]{0,128}:(?!\d+[?#])(?P<secret>[^\s/"]{1,512}|(?!\d+/)[^\s@"]{1,128})@[\w\[$-]""",
         is_value,
     ),
     Rule(
@@ -143,6 +145,14 @@ SHAPE_RULES = (
         "://",
         r"://(?P<secret>[\w-]{20,512}):?@",
         lambda match: looks_random(match["secret"]),
+    ),
+    # Go's MySQL driver has no scheme, so the password is looked for behind the trigger.
+    Rule(
+        "url-password",
+        "@tcp(|@unix(",
+        r"@(?:tcp|unix)\(",
+        is_value,
+        behind=r"(?<!\[redacted):(?P<secret>[^\s:\"']{3,128})\Z",
     ),
     Rule(
         "url-signature",
@@ -159,16 +169,19 @@ SHAPE_RULES = (
     Rule(
         "command-password",
         "mysql|mariadb",
-        rf"(?:mysql|mariadb)[\w-]*(?= ){_SAME_COMMAND}\s-p{_ARGUMENT}",
+        rf"(?:mysql|mariadb)[\w-]*(?= )(?! -(?:name|type)){_SAME_COMMAND}\s-p{_ARGUMENT}",
         is_value,
     ),
     Rule(
         "command-password",
-        "sshpass| login |mongo",
-        rf"(?:sshpass| login|mongo(?:sh|dump|restore)?)(?= ){_SAME_COMMAND}(?<=\s)-p ?{_ARGUMENT}",
-        lambda match: is_value(match) and not re.fullmatch(rb"\d{1,5}(:\d+)?", match["secret"]),
+        "sshpass|docker login|podman login|az login|registry login|mongo",
+        rf"(?:sshpass|\w+ login|mongo(?:sh|dump|restore)?)(?= ){_SAME_COMMAND}(?<=\s)-p ?{_ARGUMENT}",
+        lambda match: (
+            is_value(match) and not re.fullmatch(rb"\d{1,5}|[\d.]+(:\d+)+", match["secret"])
+        ),
     ),
     Rule("command-password", "redis-cli", rf"redis-cli{_SAME_COMMAND}\s-a {_ARGUMENT}", is_value),
+    Rule("command-password", "sqlcmd", rf"sqlcmd{_SAME_COMMAND}\s-P ?{_ARGUMENT}", is_value),
     Rule(
         "sql-password",
         "identified by '|password '",
