@@ -170,13 +170,20 @@ def test_a_symlink_and_a_mode_are_kept_and_a_backup_is_made(home):
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_a_file_that_does_not_parse_is_refused_and_nothing_is_written(home, content, cause):
+def test_a_file_that_does_not_parse_is_refused_and_the_other_client_is_wired(home, content, cause):
     good, bad = put(home, "claude-code", b"{}"), put(home, "codex", content)
 
     message = home.fails("install")
 
     assert cause in message and "hooks.json" in message
-    assert (good.read_bytes(), bad.read_bytes()) == (b"{}", content)
+    assert bad.read_bytes() == content
+    assert commands(good)["Stop"] == [ours("claude-code")]
+
+
+def test_a_setting_that_turns_all_hooks_off_is_pointed_out(home):
+    put(home, "claude-code", b'{"disableAllHooks": true}')
+
+    assert "disableAllHooks" in home.run("install").stdout
 
 
 def test_dry_runs_and_a_declined_setup_write_nothing(home):
@@ -220,7 +227,10 @@ def test_the_project_scope_writes_at_the_top_of_the_repository_and_cleans_up(hom
     ]
     assert not (home.path / ".claude").exists()
 
-    home.run("uninstall", "--all", "--scope", "project", cwd=shop)
+    assert "not a project" in home.fails("install", "codex", "--scope", "project")
+    home.run("install", "codex", "--project", shop, code=2)
+
+    home.run("uninstall", "--all", "--scope", "project", "--project", shop)
     assert sorted(path.name for path in shop.iterdir()) == [".git", "src"]
 
 

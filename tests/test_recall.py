@@ -7,6 +7,9 @@ from datetime import timedelta
 
 import pytest
 
+from backstory.actions.occasions import prompt_typed
+from backstory.context.injections import Injections
+
 from support import FIX, PROBLEM, QUESTION, START, prompt_event
 
 
@@ -47,6 +50,8 @@ def test_three_sessions_are_enough_for_a_clear_match(home, solved):
     "prompt",
     [
         "invoice export crashes again",
+        "How did we fix the unicode error?",
+        "invoice export crashes, any ideas?",
         "I'm seeing the invoice export blow up with a unicode error for a Turkish customer, any idea what we did about that?",
         "Invoice export (v2.3.1, job #4412) fails for 3/120 Turkish customers in src/jobs/export.py",
         "What is this?\n$ ./run --all\nUnicodeEncodeError: invoice export failed for Turkish customer names",
@@ -63,6 +68,7 @@ def test_other_ways_to_ask_are_answered(home, solved, prompt):
         "Add a PDF export to the customer settings page",
         "Commit and push the changes on this branch",
         "yes",
+        "add a customer invoice export",
         "",
         f"Format this please\n```\n{PROBLEM}\n```",
         f"<system-reminder>{PROBLEM}</system-reminder> Translate the welcome page into German",
@@ -83,6 +89,49 @@ def test_prompts_in_other_scripts_are_answered(home):
     assert "UTF-16" in home.prompt(
         "Почему падает экспорт счёта с турецким именем клиента?", session="b"
     )
+
+
+@pytest.mark.parametrize(
+    ("earlier", "prompt"),
+    [
+        ("Warum ist der Export nicht fertig?", "Warum ist der Server nicht erreichbar?"),
+        ("¿Por qué no llega el correo de registro?", "¿Por qué no compila el proyecto de Android?"),
+        ("Почему не работает сброс пароля по почте?", "Почему не работает поиск по сайту?"),
+        ("ログインのバグを修正してください", "READMEの誤字を修正してください"),
+    ],
+)
+def test_shared_grammar_is_no_match_in_any_language(home, earlier, prompt):
+    home.claude().turn(earlier, "OK.")
+    home.memory.index()
+
+    assert home.prompt(prompt) == ""
+    assert "OK." in home.prompt(earlier)
+
+
+def test_the_outcome_after_a_go_ahead_is_what_is_quoted(home):
+    session = home.claude().turn(PROBLEM, "I suspect the database. Shall I try a fix?")
+    session.user("yes go ahead").edit("/code/shop/export.py", "a", "b").answer(FIX).turn(
+        "commit it"
+    )
+    home.memory.index()
+
+    text = home.prompt(QUESTION)
+
+    assert f"Then: yes go ahead\nAnswer: {FIX}\nChanged: export.py\n" in text
+    assert "--turn 2" in text
+
+
+def test_a_lead_that_crosses_a_forget_is_withdrawn(home, solved, monkeypatch):
+    claim = Injections.claim
+
+    def late_claim(*arguments):
+        home.run("forget", solved.id, "--yes")
+        return claim(*arguments)
+
+    monkeypatch.setattr(Injections, "claim", late_claim)
+
+    assert prompt_typed(home.memory.environment, "codex", "now", "", QUESTION) == ""
+    assert b"csv writer" not in home.stored_bytes()
 
 
 def test_it_is_said_once_a_session_even_by_hooks_that_run_together(home, solved):

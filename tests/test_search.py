@@ -1,8 +1,10 @@
 import json
 import random
+import shutil
 import subprocess
 import tarfile
 import unicodedata
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
@@ -30,6 +32,7 @@ def marked(hit):
         ("It lives on GitHub now", "github", "GitHub"),
         ("Set MAX_RETRY_COUNT to three", "max_retry_count", "RETRY"),
         ("The build broke on Friday", "what breaks", "broke"),
+        ("A server in İstanbul", "istanbul", "İstanbul"),
         ("Meet at the café", "cafe", "café"),
         ("Meet at the cafe", "CAFÉ", "cafe"),
         (unicodedata.normalize("NFD", "Un résumé court"), "résumé", "résumé"),
@@ -118,6 +121,42 @@ def test_commands_output_and_edits_are_searched(home):
     assert home.memory.search("billing")[0].snippet == "billing.py"
 
 
+def test_every_name_that_an_edit_touched_is_found(home):
+    filler = "pass\n" * 400
+    session = (
+        home.claude()
+        .user("Go")
+        .edit("/a.py", "def oldTariff():", f"{filler}new_levy = 1\n{filler}")
+    )
+    home.memory.index()
+
+    assert home.ids("new_levy") == home.ids('"oldTariff"') == [session.id]
+    assert "removed: def oldTariff" in home.memory.search("oldTariff")[0].snippet
+
+
+def test_searches_during_a_rebuild_wait_for_it(home):
+    for number in range(30):
+        home.claude().turn(f"{PROBLEM} {number}", FIX)
+    home.memory.index()
+    shutil.rmtree(home.cache)
+
+    with ThreadPoolExecutor(6) as pool:
+        counts = pool.map(lambda _: len(home.json("search", "invoice")["hits"]), range(6))
+
+    assert list(counts) == [10] * 6
+
+
+def test_only_a_question_about_a_time_lists_its_sessions(home):
+    now = datetime(2025, 6, 20, 15, tzinfo=UTC)
+    home.claude("old").turn("Sessions stopped working")
+    home.claude("new", start=now - timedelta(hours=2)).turn("Something else")
+    home.memory.index()
+
+    for question in ("what did I do today", "what did we work on this week", "this month"):
+        assert home.ids(question, now=now) == ["new"]
+    assert home.ids("sessions not working today", now=now) == ["old"]
+
+
 def test_filters(home):
     old = home.claude(cwd="/code/shop").turn("What about the otter?", "No idea.")
     new = home.codex(cwd="/code/blog", start=START + timedelta(days=9)).turn(
@@ -179,6 +218,7 @@ def test_the_current_project_wins_among_equals_but_not_against_a_better_match(ho
     ("words", "day"),
     [
         ("yesterday", "2025-06-19"),
+        ("earlier today", "2025-06-20"),
         ("last Tuesday", "2025-06-17"),
         ("three weeks ago", "2025-05-30"),
         ("in March", "2025-03-10"),

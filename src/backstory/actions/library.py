@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 KINDS = ("session", "digest", "task", "capture", "fact")
 _READ_WAIT_SECONDS = 10
+_REBUILDS_AT_MOST = 3
 # Longer than a background job can hold the lock.
 _WRITE_WAIT_SECONDS = 480
 
@@ -138,12 +139,12 @@ class Backstory:
                     search = Search(index, history, query, now=aware(now), project=here)
                     return list(islice(search.hits(scope._replace(places=places)), limit))
 
-        try:
-            return attempt()
-        except postings.PostingsUnusable:
+        for _ in range(_REBUILDS_AT_MOST):  # `forget` can take a new one away again.
+            with suppress(postings.PostingsUnusable):
+                return attempt()
             with self._explaining():
                 self._refresh_postings(wait=_WRITE_WAIT_SECONDS)
-            return attempt()
+        return attempt()
 
     def show(self, ref: str, *, turn: int | None = None) -> Conversation:
         """A whole session, or one turn of it. Any unique start of a ref or an id will do."""

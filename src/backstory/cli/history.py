@@ -14,7 +14,7 @@ from backstory.cli.shared import Shared, command, filters, limit_option, plain, 
 from backstory.history.sessions import Session
 from backstory.search.hits import ROLES, Hit
 
-_NOTHING_HELD = "No history is held yet. Run `backstory index`."
+_NOTHING_HELD = "There is no history yet, or all of it is excluded. Run `backstory index`."
 _LABELS = {"user": "you", "assistant": "agent", "command": "ran", "edit": "edited"}
 
 
@@ -64,6 +64,8 @@ def search(
 
 def _refuse_mistyped_options(query: tuple[str, ...]) -> None:
     """A flag such as `--force` can be searched for, but `--limt` is a slip."""
+    if len(query) > 2 and query[-2] == "-n" and query[-1].isdigit():
+        raise click.NoSuchOption("-n", possibilities=["--limit"])
     for word in query if len(query) > 1 else ():
         if word.startswith("--"):
             from difflib import get_close_matches

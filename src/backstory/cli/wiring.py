@@ -8,7 +8,7 @@ import click
 
 from backstory.actions.library import Backstory
 from backstory.agents.registry import AGENTS
-from backstory.base.errors import NotFound
+from backstory.base.errors import BadInput, NotFound
 from backstory.base.text import counted
 from backstory.cli import style
 from backstory.cli.indexing import describe_report, index_with_progress
@@ -35,8 +35,21 @@ def _chosen(agents: tuple[str, ...], everywhere: bool) -> tuple[str, ...] | None
     return None if everywhere or not agents or "all" in agents else agents
 
 
+def _open(shared: Shared, scope: str) -> Backstory:
+    if shared.project and not (scope == "project" and Path(shared.project).is_dir()):
+        raise click.UsageError("Here --project takes a folder, and goes with --scope project.")
+    return Backstory.open(cwd=shared.project)
+
+
+def _fail_if_refused(changes: list[Change]) -> None:
+    if reasons := [one.advice[0] for one in changes if one.action == "refused"]:
+        raise BadInput(" ".join(reasons))
+
+
 def _describe(change: Change, home: Path, *, planned: bool) -> str:
     name, path = AGENTS[change.agent], style.home_path(change.path, home)
+    if change.action == "refused":
+        return f"{name}: {path} cannot be changed."
     if change.action == "none":
         return f"{name}: {'already installed' if change.command else 'not installed'} in {path}."
     if not change.command:
@@ -52,7 +65,7 @@ def _report(changes: list[Change], memory: Backstory, shared: Shared, dry_run: b
         return
     for change in changes:
         click.echo(_describe(change, memory.environment.home, planned=dry_run))
-        for advice in () if dry_run else change.advice:
+        for advice in () if dry_run or change.action == "refused" else change.advice:
             click.echo(f"  {advice}")
 
 
@@ -66,11 +79,12 @@ def install(
     \b
     backstory install codex --dry-run
     """
-    memory = Backstory.open()
+    memory = _open(shared, scope)
     changes = memory.install(_chosen(agents, everywhere), scope=scope, dry_run=dry_run)
     if not changes:
         raise NotFound(f"{_NO_CLIENT}. Name one to wire it anyway: `backstory install codex`.")
     _report(changes, memory, shared, dry_run)
+    _fail_if_refused(changes)
 
 
 @command("uninstall")
@@ -79,9 +93,12 @@ def uninstall(
     shared: Shared, agents: tuple[str, ...], everywhere: bool, scope: str, dry_run: bool
 ) -> None:
     """Take Backstory's hooks out again. Your history stays."""
-    memory = Backstory.open()
+    memory = _open(shared, scope)
     changes = memory.uninstall(_chosen(agents, everywhere), scope=scope, dry_run=dry_run)
     _report(changes, memory, shared, dry_run)
+    _fail_if_refused(changes)
+    if scope == "user" and not shared.json:
+        click.echo("Hooks that were added to a project are removed there, with --scope project.")
 
 
 @command("setup")
@@ -115,8 +132,9 @@ def setup(shared: Shared, yes: bool, dry_run: bool) -> None:
     changes = memory.install()
     if shared.json:
         print_json({"changes": changes, "dry_run": False, **plain(index_with_progress(memory))})
-        return
-    click.echo()
-    _report([change for change in changes if change.action != "none"], memory, shared, dry_run)
-    click.echo(describe_report(index_with_progress(memory), home))
-    click.echo("Try `backstory search` with something that you worked on.")
+    else:
+        click.echo()
+        _report(changes, memory, shared, dry_run)
+        click.echo(describe_report(index_with_progress(memory), home))
+        click.echo("Try `backstory search` with something that you worked on.")
+    _fail_if_refused(changes)

@@ -8,29 +8,48 @@ from backstory.agents.registry import AGENTS
 from backstory.base.frame import frame
 from backstory.base.text import one_line, within_bytes
 from backstory.base.times import from_milliseconds
-from backstory.history.sessions import Session
+from backstory.history.sessions import History, Session
 from backstory.search.gate import Candidate
 from backstory.search.terms import terms
+from backstory.search.topics import topic_of
 
 BYTES_AT_MOST = 1_500
 _FILES_AT_MOST = 5
+_GO_AHEAD_AT_MOST = 40
+_YES = re.compile(r"(?i)(?:yes|yeah|yep|sure|go ahead|do it|fix it|please do)\b")
 
 
-def lead(session: Session, found: Candidate, turn: Sequence[Entry]) -> str:
+def lead(history: History, session: Session, found: Candidate) -> str:
     day = from_milliseconds(found.answer.time).astimezone().date()
     branch = f", branch {found.answer.branch}" if found.answer.branch else ""
     agent = AGENTS.get(session.agent, session.agent)
     head = [within_bytes(one_line(f"{day}, {agent}, project {session.project}{branch}", 140), 200)]
     if found.prompt:
         head.append(f"Asked: {within_bytes(one_line(found.prompt.text, 220), 260)}")
+    number, answer = found.block.turn, found.answer
+    turn, following = (history.turn(found.block.thread, number + step) for step in (0, 1))
+    if _carries_out(following, turn, answer):
+        head.append(f"First answer: {within_bytes(one_line(answer.text, 200), 200)}")
+        head.append(f"Then: {within_bytes(one_line(following[0].text, 60), 60)}")
+        number, answer, turn = number + 1, following[-1], [*turn, *following]
     ref = within_bytes(session.ref, 120)
-    tail = [*_evidence(turn), f"The whole turn: backstory show {ref} --turn {found.block.turn}"]
+    tail = [*_evidence(turn), f"The whole turn: backstory show {ref} --turn {number}"]
 
-    def framed(answer: str) -> str:
-        return frame("\n".join([*head, f"Answer: {answer}", *tail]))
+    def framed(quotation: str) -> str:
+        return frame("\n".join([*head, f"Answer: {quotation}", *tail]))
 
     room = BYTES_AT_MOST - len(framed("").encode())
-    return framed(_quotation(found.answer.text, set(found.matched), room))
+    return framed(_quotation(answer.text, set(found.matched), room))
+
+
+def _carries_out(following: Sequence[Entry], turn: Sequence[Entry], answer: Entry) -> bool:
+    """Whether the next turn only says to go ahead with a proposal, and so has the real outcome."""
+    if not (following and following[-1].final) or len(following[0].text) > _GO_AHEAD_AT_MOST:
+        return False
+    if topic_of(following[0].text) or any(entry.role == "edit" for entry in turn):
+        return False
+    did_something = any(entry.role in ("edit", "command") for entry in following)
+    return did_something and (answer.text.endswith("?") or bool(_YES.match(following[0].text)))
 
 
 def _evidence(turn: Sequence[Entry]) -> list[str]:

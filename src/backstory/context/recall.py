@@ -9,10 +9,11 @@ from backstory.base.settings import Settings
 from backstory.base.text import valid_unicode
 from backstory.base.times import aware
 from backstory.context.injections import Injection, Injections
-from backstory.history.database import open_for_reading
+from backstory.history.database import get_meta, open_for_reading
 from backstory.history.sessions import History
 from backstory.search import gate, postings
 from backstory.search.postings import Scope
+from backstory.search.topics import Topic, topic_of
 
 # Readers of a write-ahead log only wait while a crashed writer's log is being recovered.
 _WAIT_SECONDS = 0.3
@@ -29,21 +30,28 @@ class Prompt(NamedTuple):
 def recall(environment: Environment, settings: Settings, prompt: Prompt) -> str:
     """The text to inject, which may be empty. Either way the grounds are recorded for `why`."""
     injections = Injections(environment)
-    outcome: Injection | str = "the prompt has too few distinctive words"
-    if topic := gate.topic(without_frames(valid_unicode(prompt.text))):
+    reason = "the prompt has too few distinctive words"
+    if topic := topic_of(without_frames(valid_unicode(prompt.text))):
         with closing(open_for_reading(environment.history_file, wait=_WAIT_SECONDS)) as db:
-            history = History(db, environment, settings)
-            outcome = _choose(history, environment, settings, prompt._replace(text=topic))
-    if isinstance(outcome, Injection):
-        if injections.claim(outcome):
-            return outcome.text
-        outcome = "another hook has just offered the same session"
-    injections.note_silence(prompt.agent, prompt.session, outcome)
+            generation = get_meta(db, "generation")
+            outcome = _choose(
+                History(db, environment, settings), environment, settings, prompt, topic
+            )
+            if isinstance(outcome, str):
+                reason = outcome
+            elif not injections.claim(outcome):
+                reason = "another hook has just offered the same session"
+            elif get_meta(db, "generation") == generation:
+                return outcome.text
+            else:  # `forget` may have swept the injections just before this one was written.
+                injections.erase({outcome.ref})
+                reason = "something was being forgotten"
+    injections.note_silence(prompt.agent, prompt.session, reason)
     return ""
 
 
 def _choose(
-    history: History, environment: Environment, settings: Settings, prompt: Prompt
+    history: History, environment: Environment, settings: Settings, prompt: Prompt, topic: Topic
 ) -> Injection | str:
     """An injection, or the reason for silence."""
     injections = Injections(environment)
@@ -59,7 +67,7 @@ def _choose(
     if settings.recall_scope == "project":
         scope = scope._replace(places=history.places_of(history.project_at(prompt.cwd) or ""))
     with postings.opened(history.db, environment.cache) as index:
-        candidates = gate.candidates(index, history, prompt.text, scope)
+        candidates = gate.candidates(index, history, topic, scope)
     if not candidates:
         return "no earlier answer shares enough words with the prompt"
     threshold = settings.recall_threshold
@@ -90,5 +98,5 @@ def _choose(
         score=round(best.score, 2),
         threshold=threshold,
         matched=best.matched,
-        text=lead(session, best, history.turn_of(best.block)),
+        text=lead(history, session, best),
     )

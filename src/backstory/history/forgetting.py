@@ -37,7 +37,8 @@ def visitors(db: sqlite3.Connection, project: str) -> list[int]:
     mention = re.compile("|".join(rf"{re.escape(folder)}(?![\w.-])" for folder in folders) or "$^")
     rows = db.execute(
         "SELECT session, body FROM blocks JOIN threads ON threads.id = thread"
-        " JOIN sessions ON sessions.id = session WHERE place NOT IN (SELECT value FROM json_each(?))",
+        " JOIN sessions ON sessions.id = session"
+        " WHERE place NOT IN (SELECT value FROM json_each(?))",
         (json.dumps(inside),),
     )
     found: list[int] = []

@@ -251,8 +251,8 @@ class History:
     def blocks_after(self, id: int) -> Iterator[Block]:
         return self._select("WHERE blocks.id > ? ORDER BY blocks.id", id)
 
-    def turn_of(self, block: Block) -> list[Entry]:
-        blocks = self._select("WHERE thread = ? AND turn = ? ORDER BY 1", block.thread, block.turn)
+    def turn(self, thread: int, number: int) -> list[Entry]:
+        blocks = self._select("WHERE thread = ? AND turn = ? ORDER BY 1", thread, number)
         return [entry for part in blocks for entry in part.entries]
 
     def answer_to(self, block: Block) -> Entry | None:

@@ -57,6 +57,11 @@ def has_hooks(text: str) -> bool:
     return root is not None and any(_our_entries(root))
 
 
+def are_hooks_disabled(text: str) -> bool:
+    switch = _root(_with_root(text)).get("disableAllHooks")
+    return switch is not None and switch.value is True
+
+
 def _tidied(text: str, keys: Sequence[str], original: str, before: Node) -> str:
     for depth in range(len(keys), -1, -1):
         node, old = _at(_root(text), keys[:depth]), _at(before, keys[:depth])

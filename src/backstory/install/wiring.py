@@ -1,4 +1,4 @@
-"""Install and uninstall. Every file is planned before any is written, and backed up first."""
+"""Install and uninstall. A file is backed up before it is first changed."""
 
 import json
 import os
@@ -27,7 +27,7 @@ class Change:
     agent: str
     path: Path
     action: str
-    """`create`, `update`, `delete` or `none`."""
+    """`create`, `update`, `delete`, `none`, or `refused` with the reason in `advice`."""
     events: list[str]
     command: str
     advice: list[str]
@@ -83,6 +83,8 @@ class Wiring:
             if cwd is None:
                 raise BadInput("The project scope needs a current folder.")
             self._project = Path(inspect(str(cwd), environment.home).root or cwd)
+            if self._project.resolve() == environment.home.resolve():
+                raise BadInput("Your home folder is not a project. Run this inside one.")
 
     def install(self, agents: Sequence[str] | None, *, dry_run: bool) -> list[Change]:
         """None stands for every client on this machine."""
@@ -97,11 +99,13 @@ class Wiring:
         plans = [self._plan(name, adding) for name in names]
         if not dry_run and any(plan.old != plan.new for plan in plans):
             with locked(self._environment.state / "install.lock", wait=_WAIT_SECONDS):
-                for name in names:
-                    self._apply(self._plan(name, adding), adding)
+                plans = [self._plan(name, adding) for name in names]
+                for plan in plans:
+                    self._apply(plan, adding)
         return [plan.change for plan in plans]
 
     def _plan(self, agent: str, adding: bool) -> _Plan:
+        """One client's broken file does not hold up the others."""
         if not (client := CLIENTS.get(agent)):
             raise BadInput(
                 f"There are no hooks for {AGENTS[agent]}; its history is searched without them. "
@@ -111,6 +115,13 @@ class Wiring:
         path = (
             self._project / client.project_folder if self._project else folder
         ) / client.file_name
+        try:
+            return self._edit(agent, path, adding)
+        except BadInput as error:
+            return _Plan(Change(agent, path, "refused", [], "", [str(error)]), None, None)
+
+    def _edit(self, agent: str, path: Path, adding: bool) -> _Plan:
+        client = CLIENTS[agent]
         old = path.read_bytes() if path.exists() else None
         text, encoding = decode(old or b"", path)
         backup = _Backup(self._environment, path)
@@ -133,6 +144,8 @@ class Wiring:
         if action != "none" and old is not None and not os.access(path, os.W_OK):
             raise BadInput(f"{path} is read-only, so it was left alone.")
         advice = [client.advice] if adding and action != "none" and client.advice else []
+        if adding and hook_file.are_hooks_disabled(text):
+            advice.append(f"{path} sets disableAllHooks, so nothing is recalled until that goes.")
         if adding and self._project:
             advice.append(f"{path} names a path on this machine. Keep it out of shared commits.")
         return _Plan(Change(agent, path, action, list(client.timeouts), command, advice), old, new)

@@ -161,7 +161,10 @@ class Search:
         holding = (
             (block, entry)
             for block, entry in places
-            if any(phrase.find(flattened(text, prose=False)) for text in (entry.text, entry.output))
+            if any(
+                phrase.find(flattened(text, prose=False))
+                for text in (entry.text, entry.output, entry.replaced)
+            )
         )
         return self._best(islice(holding, _PASSAGES_COMPARED), phrase)
 
@@ -199,6 +202,11 @@ class Search:
         for raw, lead, worth in (
             (subject, "", readability),
             (entry.output, f"{one_line(subject, _SNIPPET_WIDTH // 4)} → ", _OUTPUT_READABILITY),
+            (
+                entry.replaced,
+                f"{one_line(subject, _SNIPPET_WIDTH // 4)}, removed: ",
+                _OUTPUT_READABILITY,
+            ),
         ):
             if not (text := flattened(raw, prose=is_speech and phrase is None)):
                 continue

@@ -23,6 +23,7 @@ _HEAP_BYTES = 48_000_000
 _BLOCKS_PER_COMMIT = 4_000
 _OUTPUT_ENDS = 500
 _TROUBLE_AT_MOST = 1_000
+_WORD = re.compile(r"[A-Za-z]\w{3,}", re.ASCII)
 _TROUBLE = re.compile(r"error|fail|panic|fatal|exception")
 # A long paste before a message would drown the message's own words.
 CONTEXT_AT_MOST = 4_000
@@ -45,6 +46,11 @@ def searched_output(output: str) -> str:
             trouble.append(output[start:at])
             size += at - start
     return "\n".join([output[:head], *trouble, output[tail:]])
+
+
+def _compound_names(code: str) -> list[str]:
+    words = dict.fromkeys(_WORD.findall(code))
+    return [word for word in words if "_" in word or not (word[1:].islower() or word.isupper())]
 
 
 def remove_stale_postings(db: sqlite3.Connection, environment: Environment) -> None:
@@ -106,10 +112,14 @@ class PostingsWriter:
                 self._uncommitted += 1
                 if self._uncommitted >= _BLOCKS_PER_COMMIT:
                     self._commit()
+            if (building := self._folder / postings.BUILDING_MARK).exists():
+                if self._writer:
+                    self._commit()
+                building.unlink()
 
     def _can_be_opened(self) -> bool:
         try:
-            with postings.opened(self._db, self._environment.cache):
+            with postings.opened(self._db, self._environment.cache, partly=True):
                 return True
         except PostingsUnusable:
             return False
@@ -119,6 +129,7 @@ class PostingsWriter:
             shutil.rmtree(self._folder)
         with postings.reporting_damage(self._folder):
             Index(self._schema, str(make_private_folder(self._folder)), reuse=False)
+        (self._folder / postings.BUILDING_MARK).touch()
         _write_progress(self._folder, 0)
 
     def _open(self) -> IndexWriter:
@@ -176,8 +187,14 @@ def _document(block: Block, position: int, context: str) -> Document:
         document.add_text("say", indexable(f"{context}\n{entry.text}"))
     else:
         document.add_text("cmd", indexable(entry.text[:SEARCHED_CALL_CHARACTERS]))
-        if entry.output:
-            document.add_text("out", indexable(searched_output(entry.output)))
+        output = searched_output(entry.output)
+        if entry.role == "edit":  # Every name that it touched, also in the part that is left out.
+            unseen = (
+                entry.replaced if output is entry.output else f"{entry.replaced} {entry.output}"
+            )
+            output += " . " + " ".join(_compound_names(unseen))
+        if output:
+            document.add_text("out", indexable(output))
     return document
 
 

@@ -54,7 +54,9 @@ def names_nothing_else(question: str) -> bool:
     general = (
         "last past ago day week weekend month yesterday today night morning earlier early late mid"
     )
-    general += " since couple few work happen session"
+    general += " since couple few"
+    if re.match(r"(?i)\s*(?:what|which|list|show)\b", question):
+        general += " work happen session list show"
     timely = set(terms(" ".join([_MONTHS, _NUMBERS, *_DAYS, general])))
     return all(
         term in timely or re.fullmatch(r"\d+(st|nd|rd|th)?", term) for term in terms(question)
@@ -92,8 +94,12 @@ def _relative(text: str, today: date) -> Period | None:
         )
     if re.search(r"\byesterday\b|\blast night\b", text):
         return here.widened(1, -1)
-    if re.search(r"\bearlier today\b|\bthis morning\b", text):
+    # "It is slow today" tells of the present; "what did I do today" asks about a period.
+    is_today = re.search(r"\btoday\b", text) and names_nothing_else(text)
+    if is_today or re.search(r"\bearlier today\b|\bthis morning\b", text):
         return here
+    if this := re.search(r"\bthis (week|month)\b", text):
+        return here.widened(today.weekday() if this[1] == "week" else today.day - 1, 0)
     if weekday := re.search(rf"\b(?:last|on|past) ({'|'.join(_DAYS)})\b", text):
         back = (today.weekday() - _DAYS.index(weekday[1])) % 7 or 7
         return here.widened(back, -back)

@@ -24,6 +24,7 @@ ANALYZER = "terms"
 FOLDER_PREFIX = "postings-"
 PROGRESS_FILE = "progress"
 DAMAGE_MARK = "damaged"
+BUILDING_MARK = "building"
 
 ANSWER = "answer"
 MESSAGE_KINDS = ("user", "assistant", ANSWER, "task")
@@ -114,9 +115,10 @@ def reporting_damage(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def opened(db: sqlite3.Connection, cache: Path) -> Iterator["Postings"]:
+def opened(db: sqlite3.Connection, cache: Path, *, partly: bool = False) -> Iterator["Postings"]:
+    """Postings that are still being rebuilt would hide most of the history, and are refused."""
     folder = folder_for(db, cache)
-    if last_block_in(folder) is None:
+    if last_block_in(folder) is None or (not partly and (folder / BUILDING_MARK).exists()):
         raise PostingsUnusable("The search index is not built yet. Run `backstory index`.")
     with _lockable(folder) as usable, reporting_damage(folder):
         yield Postings(Index.open(str(usable)))

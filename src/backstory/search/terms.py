@@ -103,7 +103,7 @@ def _folded(text: str, extras: list[str] | None = None) -> str:
             extras.append(run[-1])  # Every other character starts a bigram, and is found by it.
         return f" {' '.join(run[at : at + 2] for at in range(max(1, len(run) - 1)))} "
 
-    text = unicodedata.normalize("NFKC", text)
+    text = unicodedata.normalize("NFKC", text).replace("İ", "I")  # Its lower case has two parts.
     # Most text that is not ASCII only has dashes, arrows and accents. The big pattern takes
     # milliseconds to compile, which a hook should not spend on those.
     letters = set(re.findall(r"[^\x00-\x7f]", text))

@@ -26,9 +26,10 @@ IRREGULAR_FORMS = _IRREGULAR.split()
 
 # What people say to an agent all day, whatever the work is about.
 _CHORES = """
-add agent again all branch change check changes code comment commit conflict continue create
-current file fix get give go good great help know latest let like look main make merge need new
-next now ok okay one onto open please pr pull push rebase remember review right run see show still
-sure take tell thank thanks thing think try update use want way work yeah yes
+add again agent all anyone branch change changes check code comment commit conflict continue
+create current earlier file fix get give go good great help idea know last latest let like look
+main make merge need new next now ok okay one onto open please pr pull push rebase remember review
+right run see show still sure take tell thank thanks thing think try update use want way work yeah
+yes
 """
 CHORE_WORDS = _CHORES.split()

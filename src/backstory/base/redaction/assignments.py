@@ -64,7 +64,7 @@ def _candidate(match: re.Match[bytes]) -> Name | None:
 
 
 def _is_variable_secret(match: re.Match[bytes]) -> bool:
-    """In a shell or a `.env` file, all up to the next space is a literal, whatever it looks like."""
+    """In a shell or a `.env` file, all up to the next space is a literal."""
     value = match["secret"]
     if not (name := _candidate(match)) or not name.text.isupper():
         return False
@@ -188,7 +188,8 @@ ASSIGNMENT_RULES = (
     Rule(
         "element",
         TRIGGERS,
-        rf"""{NAME_END}(?:["'],?\s+|\r?\n\s+)["']?value["']?[:=] ?["']?(?P<secret>[^\s"']{{4,2000}})""",
+        rf"""{NAME_END}(?:["'],?\s+|\r?\n\s+)["']?value["']?[:=] ?["']?"""
+        r"""(?P<secret>[^\s"']{4,2000})""",
         lambda match: _candidate(match) is not None,
     ),
 )

@@ -175,7 +175,8 @@ SHAPE_RULES = (
     Rule(
         "command-password",
         "sshpass|docker login|podman login|az login|registry login|mongo",
-        rf"(?:sshpass|\w+ login|mongo(?:sh|dump|restore)?)(?= ){_SAME_COMMAND}(?<=\s)-p ?{_ARGUMENT}",
+        rf"(?:sshpass|\w+ login|mongo(?:sh|dump|restore)?)(?= ){_SAME_COMMAND}"
+        rf"(?<=\s)-p ?{_ARGUMENT}",
         lambda match: (
             is_value(match) and not re.fullmatch(rb"\d{1,5}|[\d.]+(:\d+)+", match["secret"])
         ),

@@ -1,0 +1,94 @@
+"""What a prompt is about, once its pastes, its chores and its grammar are taken away."""
+
+import re
+from functools import cache
+from typing import NamedTuple
+
+from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
+
+from backstory.search.terms import is_unspaced, terms
+from backstory.search.words import CHORE_WORDS, STOP_WORDS
+
+PROMPT_AT_MOST = 8_000
+
+_NOT_PROSE = re.compile(
+    r"(?s)```.*?(?:```|\Z)|<([\w-]+)[ >].*?</\1>|https?://\S+|\[(?:Image|Pasted)[^\]]*\]"
+)
+_FOLDERS_AND_NUMBERS = re.compile(r"(?<!\S)\S*[/\\]|\b\d[\d.:]*\b")
+_ERROR_LINE = re.compile(r"(?i)\W*(?:\w*(?:error|exception)|fatal|panic)\b")
+_SHELL_OR_LOG = re.compile(
+    r"(?:\[\S+\] )?[$❯%>] |[=-]{3} |exit (?:status|code) \d+$|\[?\d{2,4}[-/:]\d\d[-/:]\d\d"
+)
+_WORD = re.compile(r"[^\W_]+")
+_LOOKS_BACK = re.compile(r"\b(?:why|again|(?:how|what) did|last time|this before|remember)\b")
+_ASKS_FOR_NEW = re.compile(r"(?:please |can you |now )*(?:add|create|implement|write|make) ")
+_LANGUAGES = ("russian", "german", "spanish", "french", "portuguese", "italian", "dutch", "swedish")
+# Japanese writes its grammar in hiragana; these characters and endings do that job elsewhere.
+_UNSPACED_GRAMMAR = "[ぁ-ゖ]+|为什么|怎么|什么|[的了吗呢吧请是在和会]|해 ?주세요|[습합입]니다"
+
+
+class Topic(NamedTuple):
+    text: str
+    needed: int
+    """How many of its words an earlier turn has to share."""
+
+
+def word_count(found: set[str]) -> float:
+    """The bigrams of an unspaced script overlap, so there are more of them than words."""
+    return sum(0.75 if is_unspaced(term[0]) else 1 for term in found)
+
+
+def topic_of(prompt: str) -> Topic | None:
+    """None if too little is left to go on."""
+    prose = _prose(prompt[:PROMPT_AT_MOST])
+    dropped = _foreign_stop_words(prose)
+
+    def kept(word: re.Match[str]) -> str:
+        # A stop word stands in for what is dropped, so that the others keep their distances.
+        is_chore = word[0].isascii() and not _chores().isdisjoint(terms(word[0]))
+        is_fragment = len(word[0]) == 1 and is_unspaced(word[0])
+        return "a" if is_chore or is_fragment or word[0].lower() in dropped else word[0]
+
+    text = _WORD.sub(kept, prose if prose.isascii() else re.sub(_UNSPACED_GRAMMAR, " a ", prose))
+    words, lowered = word_count(set(terms(text))), prose.lower()
+    if _LOOKS_BACK.search(lowered):  # It asks about the past, so a short match is what is wanted.
+        needed = 2 if words < 4 else 3 if words < 7 else 4
+    else:
+        needed = 3 if words < 4 and not _ASKS_FOR_NEW.match(lowered) else 4
+    return Topic(text, needed) if words >= needed else None
+
+
+def _prose(prompt: str) -> str:
+    """The lines that a person wrote, and pasted errors."""
+    lines, continues = [], False
+    for line in _NOT_PROSE.sub(" ", prompt).splitlines():
+        is_log = continues or _SHELL_OR_LOG.match(line.strip()) is not None
+        continues = line.rstrip().endswith(" \\")
+        line = _FOLDERS_AND_NUMBERS.sub("", line.strip())
+        letters = sum(character.isalpha() or character in " _'`" for character in line)
+        is_prose = not (is_log or continues) and letters >= 0.8 * len(line)
+        if is_prose or _ERROR_LINE.match(line):
+            lines.append(line)
+    return "\n".join(lines)
+
+
+@cache
+def _chores() -> frozenset[str]:
+    return frozenset(terms(" ".join(CHORE_WORDS)))
+
+
+def _foreign_stop_words(prose: str) -> set[str]:
+    """The prompt's stop words, if another language explains more of them than English does.
+
+    The postings keep these words, and in a small history they would look rare.
+    """
+    words = set(_WORD.findall(prose.lower()))
+    english, text = len(words.intersection(STOP_WORDS)), " ".join(words)
+    if english * 4 > len(words) + 2:
+        return set()
+    builders = (
+        TextAnalyzerBuilder(Tokenizer.whitespace()).filter(Filter.stopword(language))
+        for language in _LANGUAGES
+    )
+    best = max((words.difference(builder.build().analyze(text)) for builder in builders), key=len)
+    return best if len(best) > max(1, english) else set()
