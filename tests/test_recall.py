@@ -50,6 +50,7 @@ def test_three_sessions_are_enough_for_a_clear_match(home, solved):
     "prompt",
     [
         "invoice export crashes again",
+        "I get this:\n```\nat line 3\nUnicodeError: invoice export of Turkish names\n```",
         "How did we fix the unicode error?",
         "invoice export crashes, any ideas?",
         "I'm seeing the invoice export blow up with a unicode error for a Turkish customer, any idea what we did about that?",

@@ -219,6 +219,8 @@ SAMPLES = {
             "password: the user must choose one",
             "auth.go:22: undefined: token",
             "id-token: write",
+            "private_key: CertificateIssuerPrivateKeyTypes,",
+            "**Auth: working.** Go on",
             "$password = $this->password;",
             "$password = $_POST['password'];",
             'forgotPassword: "Forgot your password?"',

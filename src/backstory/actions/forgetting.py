@@ -12,7 +12,8 @@ from backstory.base.errors import BadInput
 from backstory.base.settings import Settings
 from backstory.base.times import aware, from_milliseconds, to_milliseconds
 from backstory.history import forgetting
-from backstory.history.sessions import History, Session, load_places
+from backstory.history.known_projects import load_places
+from backstory.history.sessions import History, Session
 from backstory.history.tombstones import Tombstone, load_tombstones
 
 
@@ -42,8 +43,8 @@ def plan(
         raise BadInput("Say what to forget: a session's ref, a project or a date.")
     tombstone = Tombstone(created=to_milliseconds(aware(None)))
     if project is not None:
-        project = history.project_named(project)
-        tombstone = tombstone._replace(place=history.places_of(project)[0])
+        project = history.projects.named(project)
+        tombstone = tombstone._replace(place=history.projects.places_of(project)[0])
     if ref is not None:
         row, thread = history.resolve(ref, include_hidden=True)
         session = history.describe([row])[row]
@@ -62,7 +63,7 @@ def plan(
 def visitors(history: History, tombstone: Tombstone) -> list[Session]:
     if tombstone.place is None:
         return []
-    rows = forgetting.visitors(history.db, history.places[tombstone.place][1])
+    rows = forgetting.visitors(history.db, history.projects.places[tombstone.place][1])
     return list(history.describe(rows).values())
 
 

@@ -127,10 +127,12 @@ class Backstory:
 
         def attempt() -> list[Hit]:
             with self._history() as history:
-                places = history.places_of(history.project_named(project)) if project else None
-                if kind not in (None, "session") or not history.places:
+                places = (
+                    history.projects.places_of(history.projects.named(project)) if project else None
+                )
+                if kind not in (None, "session") or not history.projects.places:
                     return []
-                here = history.project_at(str(self._cwd)) if self._cwd else None
+                here = history.projects.at(str(self._cwd)) if self._cwd else None
                 if not postings.is_current(history.db, self.environment.cache):
                     # Behind is good enough if another writer is at it, or we may not write.
                     with suppress(Busy, OSError, sqlite3.OperationalError):
@@ -165,7 +167,7 @@ class Backstory:
         with self._history() as history:
             rows = history.rows(
                 agent=agent_name(agent) if agent else None,
-                project=history.project_named(project) if project else None,
+                project=history.projects.named(project) if project else None,
                 since=_milliseconds(since),
                 until=_milliseconds(until),
             )

@@ -6,14 +6,13 @@ items, with no envelope and no times.
 """
 
 import re
-import shlex
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 import msgspec
 
-from backstory.agents import tools
+from backstory.agents import codex_calls, tools
 from backstory.agents.entries import Entry, Role
 from backstory.agents.reader import Reader, State, digest, inside_tag, text_blocks
 from backstory.agents.registry import Agent
@@ -27,12 +26,6 @@ _CLIENT_TEXT = re.compile(
 )
 _CLIENT_EVENT = ("<environment_context>", "<user_instructions>", "<turn_aborted>", "<skill>",
                  "<subagent_notification>", "<goal_context>", "<hook_prompt")  # fmt: skip
-_RESULT_HEADER = re.compile(
-    r"(?s)(?:Command: .*?\n(?=Chunk ID))?"
-    r"(?:(?:Chunk ID|Wall time|Original token count|Total output lines): [^\n]*\n"
-    r"|(?:Exit code:|Process exited with code) (?P<exit>-?\d+)\n"
-    r"|Process running with session ID (?P<running>\d+)\n)+Output:\n?"
-)
 
 
 class _Payload(msgspec.Struct):
@@ -193,12 +186,16 @@ class CodexReader(Reader[_State, _Record]):
             self._say("assistant", tools.first_string(item, "text"), None)
         elif kind == "CommandExecution":
             tool = "user" if item.get("source") == "user_shell" else "exec_command"
-            call = tools.command(_command_line(item.get("command")), tool, _folder(item.get("cwd")))
+            call = tools.command(
+                codex_calls.command_line(item.get("command")), tool, _folder(item.get("cwd"))
+            )
             code = item.get("exit_code")
             output = tools.first_string(item, "aggregated_output")
             self._finished([call], output, code if isinstance(code, int) else None, failed)
         elif kind == "FileChange" and isinstance(changes := item.get("changes"), dict):
-            self._finished([_changed(*change) for change in changes.items()], "", None, failed)
+            self._finished(
+                [codex_calls.changed(*change) for change in changes.items()], "", None, failed
+            )
         elif kind == "McpToolCall":
             name = f"mcp__{item.get('server')}__{item.get('tool')}"
             result = item.get("result")
@@ -222,7 +219,7 @@ class CodexReader(Reader[_State, _Record]):
         if self.state.paginated:
             # These calls have no finished item that holds their arguments.
             if item.type == "function_call" and item.name in ("spawn_agent", "update_plan"):
-                call = tools.other_tool(_parsed(item.arguments), item.name)
+                call = tools.other_tool(codex_calls.parsed(item.arguments), item.name)
                 self.call(None, [call], self._identity(call_id))
             elif item.type == "message" and item.role == "assistant":
                 self.strange()  # Harmless while its finished item keeps coming.
@@ -249,7 +246,7 @@ class CodexReader(Reader[_State, _Record]):
 
     def _read_call(self, item: _Payload, call_id: str) -> None:
         name = item.name if isinstance(item.name, str) else "local_shell"
-        arguments = _parsed(item.arguments) or item.input or item.action
+        arguments = codex_calls.parsed(item.arguments) or item.input or item.action
         fields = arguments if isinstance(arguments, dict) else {}
         if name == "write_stdin":
             self._polls[call_id] = str(fields.get("session_id"))
@@ -258,13 +255,13 @@ class CodexReader(Reader[_State, _Record]):
             patch = arguments if isinstance(arguments, str) else tools.first_string(fields, "input")
             calls = tools.patch_edits(patch, name)
         elif name in _SHELL_TOOLS:
-            calls = _shell_calls(fields, name)
+            calls = codex_calls.shell_calls(fields, name)
         else:
             calls = [tools.other_tool(arguments, "__".join(filter(None, (item.namespace, name))))]
         self.call(call_id, calls, self._identity(call_id))
 
     def _read_result(self, call_id: str, raw: object) -> None:
-        output, exit_code, process = _outcome(raw)
+        output, exit_code, process = codex_calls.outcome(raw)
         polled = self._polls.pop(call_id, None)
         call_id = self._running.get(polled, "") if polled else call_id
         if not (call := self.waiting(call_id)):
@@ -293,60 +290,6 @@ def _folder(value: object) -> str:
     if not value.startswith("file://"):
         return value
     return re.sub(r"^/(?=[A-Za-z]:)", "", unquote(value.removeprefix("file://")))
-
-
-def _parsed(arguments: object) -> object:
-    try:
-        return msgspec.json.decode(arguments) if isinstance(arguments, str) else arguments
-    except ValueError:
-        return arguments
-
-
-def _command_line(command: object) -> str:
-    """The text that was given to the shell, without the `bash -lc` around it."""
-    if not isinstance(command, list):
-        return command if isinstance(command, str) else ""
-    words = [str(word) for word in command]
-    if len(words) >= 3 and words[-2].lower() in ("-c", "-lc", "-command", "/c"):
-        program = PurePosixPath(words[0].replace("\\", "/")).stem.lower()
-        if program.endswith("sh") or program in ("powershell", "cmd"):
-            return words[-1]
-    return shlex.join(words)
-
-
-def _shell_calls(arguments: dict[str, Any], name: str) -> list[Entry]:
-    command = arguments.get("cmd") or arguments.get("command")
-    line = _command_line(command)
-    if "apply_patch" in line and "*** Begin Patch" in line:
-        patch = str(command[-1]) if isinstance(command, list) else line
-        patch, _, after = patch.rpartition("*** End Patch")
-        if edits := tools.patch_edits(patch, "apply_patch"):
-            rest = after.lstrip("\r\n").partition("\n")[2].strip()  # What follows the heredoc.
-            return edits + ([tools.command(rest, name)] if rest else [])
-    return [tools.command(line, name, tools.first_string(arguments, "workdir"))]
-
-
-def _changed(path: str, change: object) -> Entry:
-    if diff := tools.first_string(change, "unified_diff"):
-        return tools.diff_edit(path, diff, "apply_patch")
-    content = tools.first_string(change, "content")
-    if tools.first_string(change, "type") == "delete":
-        return Entry("edit", path, tool="apply_patch", replaced=content)
-    return Entry("edit", path, tool="apply_patch", output=content)
-
-
-def _outcome(raw: object) -> tuple[str, int | None, str | None]:
-    """A result's output, its exit code, and its process if that is still running."""
-    output = "\n".join(text_blocks(raw.get("content") if isinstance(raw, dict) else raw))
-    if output.startswith('{"output"') and isinstance(wrapped := _parsed(output), dict):
-        metadata = wrapped.get("metadata")
-        code = metadata.get("exit_code") if isinstance(metadata, dict) else None
-        return tools.first_string(wrapped, "output"), code if isinstance(code, int) else None, None
-    code = process = None
-    while header := _RESULT_HEADER.match(output):  # A patch run by the shell has two.
-        output, process = output[header.end() :], header["running"]
-        code = int(header["exit"]) if header["exit"] else code
-    return output, code, process
 
 
 def config_folder(environment: Environment) -> Path:

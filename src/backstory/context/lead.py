@@ -49,7 +49,8 @@ def _carries_out(following: Sequence[Entry], turn: Sequence[Entry], answer: Entr
     if topic_of(following[0].text) or any(entry.role == "edit" for entry in turn):
         return False
     did_something = any(entry.role in ("edit", "command") for entry in following)
-    return did_something and (answer.text.endswith("?") or bool(_YES.match(following[0].text)))
+    signs = (did_something, answer.text.endswith("?"), bool(_YES.match(following[0].text)))
+    return sum(signs) >= 2
 
 
 def _evidence(turn: Sequence[Entry]) -> list[str]:

@@ -55,17 +55,19 @@ def _choose(
 ) -> Injection | str:
     """An injection, or the reason for silence."""
     injections = Injections(environment)
-    if history.excludes_folder(prompt.cwd):
+    if history.projects.excludes_folder(prompt.cwd):
         return "the folder is excluded"
     lineage = history.lineage(prompt.agent, prompt.session)
     if lineage.get(prompt.session) is None and injections.is_fork(prompt.session):
         return "this is a new fork, and what it copied is not known yet"
     scope = Scope(
         not_sessions=tuple(row for row in lineage.values() if row),
-        not_places=tuple(history.hidden_places),
+        not_places=tuple(history.projects.hidden_places),
     )
     if settings.recall_scope == "project":
-        scope = scope._replace(places=history.places_of(history.project_at(prompt.cwd) or ""))
+        scope = scope._replace(
+            places=history.projects.places_of(history.projects.at(prompt.cwd) or "")
+        )
     with postings.opened(history.db, environment.cache) as index:
         candidates = gate.candidates(index, history, topic, scope)
     if not candidates:
@@ -75,7 +77,7 @@ def _choose(
         highest = max(found.score for found in candidates)
         return f"the best match scored {highest:.2f}, below the threshold of {threshold:.2f}"
 
-    here = history.places_of(history.project_at(prompt.cwd) or "")
+    here = history.projects.places_of(history.projects.at(prompt.cwd) or "")
     best = max(
         passed,
         key=lambda found: (

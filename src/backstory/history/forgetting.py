@@ -10,7 +10,8 @@ from backstory.history import edits
 from backstory.history.blocks import unpack
 from backstory.history.database import get_meta, set_meta, start_generation, transaction
 from backstory.history.ingest import read_withheld_again
-from backstory.history.sessions import Session, load_places
+from backstory.history.known_projects import load_places
+from backstory.history.sessions import Session
 from backstory.history.tombstones import Tombstone, load_tombstones
 
 

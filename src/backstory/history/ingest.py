@@ -13,8 +13,8 @@ from backstory.base.settings import Settings
 from backstory.history import sources
 from backstory.history.database import get_meta, set_meta, transaction
 from backstory.history.intake import Intake, Rules
+from backstory.history.known_projects import KnownProjects
 from backstory.history.places import Places
-from backstory.history.sessions import History
 from backstory.history.sources import Problem
 from backstory.history.tombstones import load_tombstones
 from backstory.history.workers import read_all
@@ -45,7 +45,7 @@ class Ingest:
         self._workers = settings.index_workers
         places = Places(db, environment.home, share_worktrees=settings.share_worktrees)
         exclusions = Exclusions(settings, environment)
-        is_visit = cache(History(db, environment, settings).excludes_checkout)
+        is_visit = cache(KnownProjects(db, environment, settings).excludes_checkout)
         self._rules = Rules(places, exclusions, load_tombstones(db), is_visit)
         folders = sources.roots(db, environment)
         with transaction(db):

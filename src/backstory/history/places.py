@@ -5,7 +5,7 @@ from pathlib import Path
 
 from backstory.history.cleaning import clean_label
 from backstory.history.database import get_meta, set_meta
-from backstory.history.sessions import load_places
+from backstory.history.known_projects import load_places
 from backstory.projects.checkout import Place, inspect, normalise_remote, root_commit
 from backstory.projects.grouping import Projects, regroup
 

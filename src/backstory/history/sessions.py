@@ -6,7 +6,6 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 from backstory.agents.entries import SPEECH, Entry
@@ -17,10 +16,8 @@ from backstory.base.settings import Settings
 from backstory.base.text import valid_unicode
 from backstory.base.times import from_milliseconds
 from backstory.history.blocks import unpack
-from backstory.history.tombstones import load_tombstones
-from backstory.projects.checkout import Place, inspect
+from backstory.history.known_projects import KnownProjects
 from backstory.projects.exclusions import Exclusions
-from backstory.projects.grouping import Projects
 
 _BLANK = Entry("tool", "", own=True)
 # A word, a quoted string, or the value of a tool's argument.
@@ -57,12 +54,6 @@ class Block(NamedTuple):
     entries: list[Entry]
 
 
-def load_places(db: sqlite3.Connection) -> dict[int, tuple[Place, str]]:
-    """Each place with the name of its project."""
-    rows = db.execute("SELECT * FROM places ORDER BY id")
-    return {row[0]: (Place._make(row[1:-1]), row[-1]) for row in rows}
-
-
 def is_excluded(entry: Entry, exclusions: Exclusions) -> bool:
     """Whether it happened in an excluded folder, or is a call that names an excluded path."""
     if not exclusions.has_paths:
@@ -80,72 +71,17 @@ class History:
         self, db: sqlite3.Connection, environment: Environment, settings: Settings
     ) -> None:
         self.db = db
-        self._environment = environment
-        self._settings = settings
-        self._exclusions = Exclusions(settings, environment)
+        self.projects = KnownProjects(db, environment, settings)
+        self._exclusions = self.projects.exclusions
         self._blocks: dict[int, Block | None] = {}
 
-    # Projects.
-
-    @cached_property
-    def places(self) -> dict[int, tuple[Place, str]]:
-        return load_places(self.db)
-
-    def places_of(self, project: str) -> list[int]:
-        return [id for id, (_, name) in self.places.items() if name == project]
-
-    def project_at(self, folder: str) -> str | None:
-        return self._projects.find(inspect(folder, self._environment.home))
-
-    @cached_property
-    def _projects(self) -> Projects:
-        projects = Projects(share_worktrees=self._settings.share_worktrees)
-        for known, name in self.places.values():
-            projects.add(known, name)
-        return projects
-
-    def excludes_folder(self, folder: str) -> bool:
-        if not self._exclusions:
-            return False
-        place = inspect(folder, self._environment.home)
-        return self._exclusions.cover_place(self._projects.find(place) or "", place)
-
-    def excludes_checkout(self, folder: str) -> bool:
-        """Like `excludes_folder`, but a plain folder is not taken for a project of its name."""
-        return bool(inspect(folder, self._environment.home).root) and self.excludes_folder(folder)
-
-    def project_named(self, given: str) -> str:
-        """The project with this name, or else the one at this path."""
-        names = {name.casefold(): name for _, name in self.places.values()}
-        if given.casefold() in names:
-            return names[given.casefold()]
-        is_path = given in (".", "..", "~") or Path(given).name != given
-        if is_path and (name := self.project_at(str(self._environment.expand(given).absolute()))):
-            return name
-        shown = sorted({session.project for session in self.recent()})
-        known = f"The projects are {listing(shown)}." if shown else "Run `backstory index` first."
-        raise NotFound(f"No project is named {given!r}. {known}")
-
     # Sessions.
-
-    @cached_property
-    def hidden_places(self) -> list[int]:
-        """Sessions may have been stored here before an exclusion came to cover them."""
-        whole = [t.place for t in load_tombstones(self.db) if t.place and t.before is None]
-        if not (self._exclusions or whole):
-            return []
-        forgotten = {self.places[place][1] for place in whole}
-        return [
-            id
-            for id, (place, project) in self.places.items()
-            if project in forgotten or self._exclusions.cover_place(project, place)
-        ]
 
     @cached_property
     def _hidden(self) -> frozenset[int]:
         query = "SELECT id FROM sessions WHERE place IN (SELECT value FROM json_each(?))"
         return frozenset(
-            row for (row,) in self.db.execute(query, (json.dumps(self.hidden_places),))
+            row for (row,) in self.db.execute(query, (json.dumps(self.projects.hidden_places),))
         )
 
     def rows(
@@ -165,9 +101,6 @@ class History:
             (agent, project, since, until),
         )
         return [row for (row,) in found if row not in self._hidden]
-
-    def recent(self) -> list[Session]:
-        return list(self.describe(self.rows()).values())
 
     def describe(self, rows: Iterable[int]) -> dict[int, Session]:
         """In the order given; a session that is gone is left out."""

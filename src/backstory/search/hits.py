@@ -84,7 +84,7 @@ class Search:
         }
 
     def hits(self, scope: Scope) -> Iterator[Hit]:
-        scope = scope._replace(not_places=tuple(self._history.hidden_places))
+        scope = scope._replace(not_places=tuple(self._history.projects.hidden_places))
         if self._lists_period:
             since, until = self._lists_period
             scope = scope.during(since, until)

@@ -91,7 +91,9 @@ class Ranking:
             return matches
         favoured = [scope.during(start, end) for _, start, end in self._periods]
         if self._leanings.project and scope.places is None:
-            favoured.append(scope._replace(places=self._history.places_of(self._leanings.project)))
+            favoured.append(
+                scope._replace(places=self._history.projects.places_of(self._leanings.project))
+            )
         for narrower in favoured:
             matches += self._postings.top(self.query, narrower, _FAVOURED_PAGE)
         return sorted(set(matches), reverse=True)

@@ -11,9 +11,8 @@ from backstory.search.words import CHORE_WORDS, STOP_WORDS
 
 PROMPT_AT_MOST = 8_000
 
-_NOT_PROSE = re.compile(
-    r"(?s)```.*?(?:```|\Z)|<([\w-]+)[ >].*?</\1>|https?://\S+|\[(?:Image|Pasted)[^\]]*\]"
-)
+_FENCED = re.compile(r"(?s)```.*?(?:```|\Z)")
+_NOT_PROSE = re.compile(r"(?s)<([\w-]+)[ >].*?</\1>|https?://\S+|\[(?:Image|Pasted)[^\]]*\]")
 _FOLDERS_AND_NUMBERS = re.compile(r"(?<!\S)\S*[/\\]|\b\d[\d.:]*\b")
 _ERROR_LINE = re.compile(r"(?i)\W*(?:\w*(?:error|exception)|fatal|panic)\b")
 _SHELL_OR_LOG = re.compile(
@@ -60,8 +59,12 @@ def topic_of(prompt: str) -> Topic | None:
 
 def _prose(prompt: str) -> str:
     """The lines that a person wrote, and pasted errors."""
+
+    def errors_in(block: re.Match[str]) -> str:
+        return "\n".join(["", *filter(_ERROR_LINE.match, block[0].strip("`").splitlines()), ""])
+
     lines, continues = [], False
-    for line in _NOT_PROSE.sub(" ", prompt).splitlines():
+    for line in _NOT_PROSE.sub(" ", _FENCED.sub(errors_in, prompt)).splitlines():
         is_log = continues or _SHELL_OR_LOG.match(line.strip()) is not None
         continues = line.rstrip().endswith(" \\")
         line = _FOLDERS_AND_NUMBERS.sub("", line.strip())

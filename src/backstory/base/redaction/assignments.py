@@ -41,6 +41,7 @@ _VALUE = (
 
 def _is_mixed(value: bytes) -> bool:
     """Letters beside digits or signs, which the name of a variable seldom has."""
+    value = value.removesuffix(b"**")  # The end of bold text.
     return re.search(rb"[A-Za-z]", value) is not None and (
         re.search(rb"\d\D*\d|\d$|\d[a-z]|[!@#$%^&*+/=~]|[\x80-\xff]", value) is not None
     )
@@ -126,7 +127,7 @@ def _is_flag_secret(match: re.Match[bytes]) -> bool:
         return len(value) >= 4 and not value.startswith(b" ")
     # `--password tunafish`, but not "the --password flag is".
     goes_on = re.match(rb" [a-z]+ [a-z]", match.string[match.end() : match.end() + 30])
-    is_prose = goes_on or value in (b"flag", b"option", b"argument")
+    is_prose = goes_on or value in (b"flag", b"option", b"options", b"argument")
     return name.is_password and len(value) >= 4 and not is_prose
 
 

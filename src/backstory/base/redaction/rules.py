@@ -43,7 +43,7 @@ def looks_random(value: bytes) -> bool:
     return (
         any(
             len(re.findall(rb"[0-9]+|[A-Z]?[a-z]+|[A-Z]+", part)) * 3.2 > len(part)
-            or len(part) >= 32
+            or (len(part) >= 32 and not part.isalpha())
             for part in re.findall(rb"[A-Za-z0-9]{8,}", value)
         )
         or re.search(rb"[0-9a-f]{8}-[0-9a-f]{4}-|[A-Z0-9]{20}|[a-z0-9]{20}", value) is not None

@@ -1,0 +1,83 @@
+"""The projects that the archive knows, and which of them the user has ruled out."""
+
+import sqlite3
+from functools import cached_property
+from pathlib import Path
+
+from backstory.base.environment import Environment
+from backstory.base.errors import NotFound, listing
+from backstory.base.settings import Settings
+from backstory.history.tombstones import load_tombstones
+from backstory.projects.checkout import Place, inspect
+from backstory.projects.exclusions import Exclusions
+from backstory.projects.grouping import Projects
+
+
+def load_places(db: sqlite3.Connection) -> dict[int, tuple[Place, str]]:
+    """Each place with the name of its project."""
+    rows = db.execute("SELECT * FROM places ORDER BY id")
+    return {row[0]: (Place._make(row[1:-1]), row[-1]) for row in rows}
+
+
+class KnownProjects:
+    def __init__(
+        self, db: sqlite3.Connection, environment: Environment, settings: Settings
+    ) -> None:
+        self._db = db
+        self._environment = environment
+        self._settings = settings
+        self.exclusions = Exclusions(settings, environment)
+
+    @cached_property
+    def places(self) -> dict[int, tuple[Place, str]]:
+        return load_places(self._db)
+
+    def places_of(self, project: str) -> list[int]:
+        return [id for id, (_, name) in self.places.items() if name == project]
+
+    def at(self, folder: str) -> str | None:
+        return self._projects.find(inspect(folder, self._environment.home))
+
+    @cached_property
+    def _projects(self) -> Projects:
+        projects = Projects(share_worktrees=self._settings.share_worktrees)
+        for known, name in self.places.values():
+            projects.add(known, name)
+        return projects
+
+    def excludes_folder(self, folder: str) -> bool:
+        if not self.exclusions:
+            return False
+        place = inspect(folder, self._environment.home)
+        return self.exclusions.cover_place(self._projects.find(place) or "", place)
+
+    def excludes_checkout(self, folder: str) -> bool:
+        """Like `excludes_folder`, but a plain folder is not taken for a project of its name."""
+        return bool(inspect(folder, self._environment.home).root) and self.excludes_folder(folder)
+
+    def named(self, given: str) -> str:
+        """The project with this name, or else the one at this path."""
+        names = {name.casefold(): name for _, name in self.places.values()}
+        if given.casefold() in names:
+            return names[given.casefold()]
+        is_path = given in (".", "..", "~") or Path(given).name != given
+        if is_path and (name := self.at(str(self._environment.expand(given).absolute()))):
+            return name
+        shown = sorted(
+            {name for id, (_, name) in self.places.items() if id not in self.hidden_places}
+        )
+        known = f"The projects are {listing(shown)}." if shown else "Run `backstory index` first."
+        raise NotFound(f"No project is named {given!r}. {known}")
+
+    @cached_property
+    def hidden_places(self) -> list[int]:
+        """Sessions may have been stored here before an exclusion came to cover them."""
+        whole = [t.place for t in load_tombstones(self._db) if t.place and t.before is None]
+        if not (self.exclusions or whole):
+            return []
+        forgotten = {self.places[place][1] for place in whole}
+        return [
+            id
+            for id, (place, project) in self.places.items()
+            if project in forgotten or self.exclusions.cover_place(project, place)
+        ]
