@@ -68,7 +68,7 @@ def run(command: Sequence[object], home: Path, stdin: str = "", *, memory: bool 
         samples, ended = [0.0], threading.Event()
 
         def sample() -> None:
-            while memory and not ended.wait(0.005):
+            while memory and not ended.wait(0.05):
                 samples.append(_resident_megabytes(process.pid))
 
         sampler = threading.Thread(target=sample)
@@ -85,7 +85,7 @@ def run(command: Sequence[object], home: Path, stdin: str = "", *, memory: bool 
 
 
 def _resident_megabytes(pid: int) -> float:
-    """The sum of each live process's own peak, which no sampling interval can miss."""
+    """The sum of each live process's own peak, so that a spike between samples still counts."""
     total = 0.0
     with suppress(OSError, IndexError):
         total += int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
