@@ -251,6 +251,8 @@ def test_why_gives_the_text_the_grounds_and_the_reason_for_silence(home, solved)
 
     (injection,) = found["injections"]
     assert (injection["text"], injection["ref"]) == (text, f"codex:{solved.id}")
-    assert "turkish" in injection["matched"] and injection["score"] >= injection["threshold"]
+    assert {"turkish", "invoice"} <= set(injection["matched"]) and injection["score"] >= injection[
+        "threshold"
+    ]
     assert FIX in printed and "below the threshold of 9.00" in printed
     assert home.json("--session", "two", "why")["injections"] == []

@@ -99,6 +99,6 @@ def _choose(
         turn=best.block.turn,
         score=round(best.score, 2),
         threshold=threshold,
-        matched=best.matched,
+        matched=topic.as_typed(best.matched),
         text=lead(history, session, best),
     )

@@ -31,6 +31,12 @@ class Topic(NamedTuple):
     needed: int
     """How many of its words an earlier turn has to share."""
 
+    def as_typed(self, found: list[str]) -> list[str]:
+        """These terms as the prompt spelt them, since a stem is often not a word."""
+        words = (word for word in _WORD.findall(self.text) if not any(map(is_unspaced, word)))
+        spelling = {term: word.lower() for word in words for term in terms(word)}
+        return [spelling.get(term, term) for term in found]
+
 
 def word_count(found: set[str]) -> float:
     """The bigrams of an unspaced script overlap, so there are more of them than words."""
