@@ -231,6 +231,18 @@ def test_an_exclusion_holds_whatever_name_the_project_was_given(home):
     assert b"quokka" not in home.stored_bytes()
 
 
+def test_a_new_exclusion_also_hides_visits_that_are_already_held(home):
+    shop = home.repository("shop")
+    visitor = home.claude(cwd="/code/blog").user("Look around").edit(shop / "a.py", "", "quokka")
+    home.memory.index()
+    assert home.ids("quokka") == [visitor.id]
+
+    home.configure('exclude.projects = ["shop"]')
+
+    assert home.ids("quokka") == []
+    assert home.said(visitor.id) == ["Look around"]
+
+
 def test_calls_that_name_an_excluded_path_are_left_out(home):
     home.configure('exclude.paths = ["/code/shop/my secrets", "~/keys", ".env"]')
     session = home.claude().user("Look").command("cat 'my secrets/a.txt'", "quokka")

@@ -65,9 +65,7 @@ def _choose(
         not_places=tuple(history.projects.hidden_places),
     )
     if settings.recall_scope == "project":
-        scope = scope._replace(
-            places=history.projects.places_of(history.projects.at(prompt.cwd) or "")
-        )
+        scope = scope._replace(places=history.projects.places_around(prompt.cwd))
     with postings.opened(history.db, environment.cache) as index:
         candidates = gate.candidates(index, history, topic, scope)
     if not candidates:
@@ -77,7 +75,7 @@ def _choose(
         highest = max(found.score for found in candidates)
         return f"the best match scored {highest:.2f}, below the threshold of {threshold:.2f}"
 
-    here = history.projects.places_of(history.projects.at(prompt.cwd) or "")
+    here = history.projects.places_around(prompt.cwd)
     best = max(
         passed,
         key=lambda found: (

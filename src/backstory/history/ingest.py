@@ -5,7 +5,6 @@ import sqlite3
 import time
 from collections.abc import Generator
 from contextlib import closing
-from functools import cache
 from typing import NamedTuple
 
 from backstory.base.environment import Environment
@@ -18,7 +17,6 @@ from backstory.history.places import Places
 from backstory.history.sources import Problem
 from backstory.history.tombstones import load_tombstones
 from backstory.history.workers import read_all
-from backstory.projects.exclusions import Exclusions
 
 # A kill loses at most one batch.
 _BATCH_BYTES = 16_000_000
@@ -44,9 +42,7 @@ class Ingest:
         self._db = db
         self._workers = settings.index_workers
         places = Places(db, environment.home, share_worktrees=settings.share_worktrees)
-        exclusions = Exclusions(settings, environment)
-        is_visit = cache(KnownProjects(db, environment, settings).excludes_checkout)
-        self._rules = Rules(places, exclusions, load_tombstones(db), is_visit)
+        self._rules = Rules(places, KnownProjects(db, environment, settings), load_tombstones(db))
         folders = sources.roots(db, environment)
         with transaction(db):
             sources.remember_roots(db, folders)

@@ -2,8 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from backstory.agents.entries import Entry
@@ -11,20 +10,18 @@ from backstory.agents.reader import State
 from backstory.base.text import one_line
 from backstory.history import edits
 from backstory.history.blocks import Packed, pack, unpack
+from backstory.history.known_projects import KnownProjects
 from backstory.history.places import Places
 from backstory.history.rereading import Rereading
-from backstory.history.sessions import is_excluded
 from backstory.history.sources import Pending
 from backstory.history.tombstones import Tombstone
 from backstory.history.transcripts import Slice
-from backstory.projects.exclusions import Exclusions
 
 
 class Rules(NamedTuple):
     places: Places
-    exclusions: Exclusions
+    projects: KnownProjects
     tombstones: list[Tombstone]
-    excludes_folder: Callable[[str], bool]
 
 
 class Intake:
@@ -94,8 +91,12 @@ class Intake:
         whole = next((tombstone for tombstone in covering if tombstone.before is None), None)
         if whole:
             edits.bury(db, (key for block in piece.blocks for key in block.keys), whole.id)
-        excluded = rules.exclusions.cover_place(project, place)
-        if whole or excluded or rules.exclusions.cover_path(os.fsdecode(self._work.job.path)):
+        excluded = rules.projects.exclusions.cover_place(project, place)
+        if (
+            whole
+            or excluded
+            or rules.projects.exclusions.cover_path(os.fsdecode(self._work.job.path))
+        ):
             self._withheld = self._is_kept_out = True
             if row and state.parent:  # Its own subagents name it, and not the session at the top.
                 self._thread(row[0], state)
@@ -159,7 +160,7 @@ class Intake:
         rereading = self._rereading if self._rereading and self._rereading.is_comparing else None
         before = (cutoff and cutoff.before) or 0
         is_plain = len(set(block.keys)) == len(block.keys) and block.started >= before
-        if is_plain and not (seen or rereading or self._rules.exclusions):
+        if is_plain and not (seen or rereading or self._rules.projects.exclusions):
             yield block
             return
         kept: dict[int, Entry] = {}
@@ -167,7 +168,7 @@ class Intake:
             if cutoff and entry.time < before:
                 edits.bury(self._db, [entry.key], cutoff.id)
                 self._withheld = self._met_forgotten = True
-            elif self._is_excluded(entry):
+            elif self._rules.projects.excludes(entry):
                 self._withheld = True
             elif entry.key in seen and not (rereading and rereading.expects(entry.key)):
                 self._note_copy(session, seen[entry.key], state)
@@ -177,14 +178,6 @@ class Intake:
                 if entry.key not in seen:
                     kept.setdefault(entry.key, entry)
         yield from pack(list(kept.values()), provisional=block.provisional)
-
-    def _is_excluded(self, entry: Entry) -> bool:
-        """A session that began elsewhere may still visit an excluded project."""
-        exclusions, folders = self._rules.exclusions, [entry.cwd]
-        if entry.role in ("read", "edit"):
-            folders.append(str(Path(entry.cwd, entry.text).parent))
-        is_visit = exclusions.has_projects and any(map(self._rules.excludes_folder, folders))
-        return is_visit or is_excluded(entry, exclusions)
 
     def _note_copy(self, session: int, owner: int | None, state: State) -> None:
         self._withheld |= owner != session

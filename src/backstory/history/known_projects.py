@@ -1,9 +1,11 @@
 """The projects that the archive knows, and which of them the user has ruled out."""
 
+import re
 import sqlite3
 from functools import cached_property
 from pathlib import Path
 
+from backstory.agents.entries import Entry
 from backstory.base.environment import Environment
 from backstory.base.errors import NotFound, listing
 from backstory.base.settings import Settings
@@ -11,6 +13,9 @@ from backstory.history.tombstones import load_tombstones
 from backstory.projects.checkout import Place, inspect
 from backstory.projects.exclusions import Exclusions
 from backstory.projects.grouping import Projects
+
+# A word, a quoted string, or the value of a tool's argument.
+_MAY_BE_PATHS = (r"""[^\s"'`=,;|&<>()]+""", r"""["']([^"'\n]+)["']""", r": (.+)")
 
 
 def load_places(db: sqlite3.Connection) -> dict[int, tuple[Place, str]]:
@@ -27,6 +32,7 @@ class KnownProjects:
         self._environment = environment
         self._settings = settings
         self.exclusions = Exclusions(settings, environment)
+        self._checkouts: dict[str, bool] = {}
 
     @cached_property
     def places(self) -> dict[int, tuple[Place, str]]:
@@ -34,6 +40,10 @@ class KnownProjects:
 
     def places_of(self, project: str) -> list[int]:
         return [id for id, (_, name) in self.places.items() if name == project]
+
+    def places_around(self, folder: str) -> list[int]:
+        """Those of the project that this folder is in."""
+        return self.places_of(self.at(folder) or "")
 
     def at(self, folder: str) -> str | None:
         return self._projects.find(inspect(folder, self._environment.home))
@@ -51,9 +61,24 @@ class KnownProjects:
         place = inspect(folder, self._environment.home)
         return self.exclusions.cover_place(self._projects.find(place) or "", place)
 
-    def excludes_checkout(self, folder: str) -> bool:
+    def excludes(self, entry: Entry) -> bool:
+        """Whether it happened in an excluded place, or is a call that names one."""
+        is_file = entry.role in ("read", "edit")
+        if self.exclusions.has_projects:  # A session that began elsewhere may still visit one.
+            folders = [entry.cwd, *([str(Path(entry.cwd, entry.text).parent)] if is_file else [])]
+            if any(map(self._excludes_checkout, folders)):
+                return True
+        paths = [entry.text] if is_file else []
+        if self.exclusions.has_paths and entry.role in ("command", "tool"):
+            paths = [path for pattern in _MAY_BE_PATHS for path in re.findall(pattern, entry.text)]
+        return any(self.exclusions.cover_path(path, entry.cwd) for path in (entry.cwd, *paths))
+
+    def _excludes_checkout(self, folder: str) -> bool:
         """Like `excludes_folder`, but a plain folder is not taken for a project of its name."""
-        return bool(inspect(folder, self._environment.home).root) and self.excludes_folder(folder)
+        if folder not in self._checkouts:
+            is_checkout = bool(inspect(folder, self._environment.home).root)
+            self._checkouts[folder] = is_checkout and self.excludes_folder(folder)
+        return self._checkouts[folder]
 
     def named(self, given: str) -> str:
         """The project with this name, or else the one at this path."""

@@ -1,7 +1,6 @@
 """Read the archive, less whatever the user has since excluded."""
 
 import json
-import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -17,11 +16,8 @@ from backstory.base.text import valid_unicode
 from backstory.base.times import from_milliseconds
 from backstory.history.blocks import unpack
 from backstory.history.known_projects import KnownProjects
-from backstory.projects.exclusions import Exclusions
 
 _BLANK = Entry("tool", "", own=True)
-# A word, a quoted string, or the value of a tool's argument.
-_MAY_BE_PATHS = (r"""[^\s"'`=,;|&<>()]+""", r"""["']([^"'\n]+)["']""", r": (.+)")
 _BLOCKS_CACHED = 64
 _BLOCKS = (
     "SELECT blocks.id, session, thread, turn, place, agent, body FROM blocks"
@@ -54,16 +50,6 @@ class Block(NamedTuple):
     entries: list[Entry]
 
 
-def is_excluded(entry: Entry, exclusions: Exclusions) -> bool:
-    """Whether it happened in an excluded folder, or is a call that names an excluded path."""
-    if not exclusions.has_paths:
-        return False
-    paths = [entry.text] if entry.role in ("read", "edit") else []
-    if entry.role in ("command", "tool"):
-        paths = [path for pattern in _MAY_BE_PATHS for path in re.findall(pattern, entry.text)]
-    return any(exclusions.cover_path(path, entry.cwd) for path in (entry.cwd, *paths))
-
-
 class History:
     """A view for one request. Sessions are named here by their row in the archive."""
 
@@ -72,7 +58,6 @@ class History:
     ) -> None:
         self.db = db
         self.projects = KnownProjects(db, environment, settings)
-        self._exclusions = self.projects.exclusions
         self._blocks: dict[int, Block | None] = {}
 
     # Sessions.
@@ -199,8 +184,8 @@ class History:
     def _select(self, condition: str, *values: int) -> Iterator[Block]:
         for *columns, body in self.db.execute(f"{_BLOCKS} {condition}", values):
             entries = unpack(body)
-            if self._exclusions.has_paths:  # Blanked, since postings name entries by position.
-                entries = [_BLANK if is_excluded(e, self._exclusions) else e for e in entries]
+            if self.projects.exclusions:  # Blanked, since postings name entries by position.
+                entries = [_BLANK if self.projects.excludes(e) else e for e in entries]
             yield Block._make((*columns, entries))
 
     def leading_up_to(self, block: Block, position: int) -> Entry | None:
