@@ -173,6 +173,7 @@ def test_a_symlink_and_a_mode_are_kept_and_a_backup_is_made(home):
 def test_a_file_that_does_not_parse_is_refused_and_the_other_client_is_wired(home, content, cause):
     good, bad = put(home, "claude-code", b"{}"), put(home, "codex", content)
 
+    assert cause in home.fails("setup", "--dry-run")
     message = home.fails("install")
 
     assert cause in message and "hooks.json" in message

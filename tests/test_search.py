@@ -16,10 +16,6 @@ from backstory import Backstory, BackstoryError
 from support import BIN, FIX, PROBLEM, START, as_ordinary_user, posix_only
 
 
-def marked(hit):
-    return [hit.snippet[start:end] for start, end in hit.highlights]
-
-
 @pytest.mark.parametrize(
     ("text", "query", "highlight"),
     [

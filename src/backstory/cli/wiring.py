@@ -126,6 +126,7 @@ def setup(shared: Shared, yes: bool, dry_run: bool) -> None:
     if dry_run:
         if shared.json:
             _report(planned, memory, shared, dry_run)
+        _fail_if_refused(planned)
         return
     if not yes:
         confirm("Go ahead?")
