@@ -7,6 +7,8 @@ import json
 
 import pytest
 
+from store_files import STORES, place
+
 DEEP_TOML = {
     "arrays": "a = " + "[" * 51 + "]" * 51,
     "more arrays": "a = " + "[" * 5_000 + "]" * 5_000,
@@ -156,17 +158,76 @@ def test_a_command_with_many_flags_is_indexed(home):
     assert command in home.said(f"claude-code:{session.id}")
 
 
-def test_unclosed_tags_in_a_transcript(home):
+def cline_task(home, prompt, reply):
     folder = (
         home.path / ".config/Code/User/globalStorage/saoudrizwan.claude-dev/tasks/1741597200000"
     )
     folder.mkdir(parents=True)
-    call = f"<execute_command>{'<br>' * 100_000}<command>make</command></execute_command>"
-    messages = [("user", f"{'<answer>' * 100_000}<task>Build it</task>"), ("assistant", call)]
+    messages = [("user", prompt), ("assistant", reply)]
     (folder / "api_conversation_history.json").write_text(
         json.dumps([{"role": role, "content": text} for role, text in messages])
     )
 
+
+def test_unclosed_tags_in_a_transcript(home):
+    call = f"<execute_command>{'<br>' * 100_000}<command>make</command></execute_command>"
+    cline_task(home, f"{'<answer>' * 100_000}<task>Build it</task>", call)
+
     home.memory.index()
 
     assert home.said(home.memory.sessions()[0].ref) == ["Build it", "make"]
+
+
+UNCLOSED = {
+    "openclaw": "x (untrusted metadata):\n```json\n"
+    "Context:\n<active_memory_plugin>\n<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>\n",
+    "gemini": "<hook_context ",
+    "cline": "<user_input ",
+}
+
+
+@pytest.mark.parametrize(("agent", "opening"), UNCLOSED.items(), ids=UNCLOSED)
+@pytest.mark.slow
+def test_blocks_that_are_never_closed_in_a_prompt(home, agent, opening):
+    tail = json.dumps(f"</b>\n{opening * 60_000}")[1:-1].encode()
+    for shape in sorted(STORES.glob(f"{agent}/*")):
+        place(home, shape, lambda _, text: text.replace(b"Why does the", b"Why zebra " + tail))
+
+    home.memory.index()
+
+    assert home.memory.search("zebra")
+
+
+@pytest.mark.slow
+def test_edit_blocks_that_are_never_closed(home):
+    whole = "------- SEARCH\nold\n=======\nnew\n+++++++ REPLACE\n"
+    diff = whole + "------- SEARCH\nmore\n" * 40_000
+    files = f"<file><path>a.py</path>{diff}</file>{'<file><path>b.py' * 40_000}"
+    cline_task(home, "<task>Build it</task>", f"<apply_diff><args>{files}</args></apply_diff>")
+
+    home.memory.index()
+
+    assert [one.old for one in home.memory.answers.replacements("a.py")] == ["old"]
+
+
+@pytest.mark.slow
+def test_numbers_that_start_again_in_thousands_of_phases(shop):
+    text = "".join(
+        f"## Phase {n}: Part{n}\n### Task 1: Do{n}\n### Task 2: End{n}\nDepends on: Task 1\n"
+        for n in range(1, 2_001)
+    )
+
+    *_, first, second = shop.ingest(text, dry_run=True).tasks
+
+    assert (first.title, second.depends_on) == ("Do2000", [first.id])
+
+
+@pytest.mark.slow
+def test_the_head_of_a_chain_of_more_tasks_than_are_counted_comes_next(shop):
+    chain = "".join(
+        f"* TODO Link\n:PROPERTIES:\n:WORK_ID: t{n}x\n:DEPENDS_ON: t{n - 1}x\n:END:\n"
+        for n in range(1, 12_000)
+    )
+    shop.write(f"* TODO Alone\n* TODO Head\n:PROPERTIES:\n:WORK_ID: t0x\n:END:\n{chain}")
+
+    assert shop.tasks.next(peek=True).task.title == "Head"

@@ -83,7 +83,6 @@ def test_the_story_is_read(home, shape):
 
 @every_shape
 @pytest.mark.slow
-@pytest.mark.sweep
 def test_cut_anywhere_and_completed_it_gives_what_one_pass_gives(home, shape):
     place(home, STORES / shape)
     index(home)
@@ -166,7 +165,6 @@ def spoil_rows(path, rng):
 
 @every_shape
 @pytest.mark.slow
-@pytest.mark.sweep
 def test_empty_and_wrongly_typed_records_never_crash_it(home, shape):
     place(home, STORES / shape, lambda _path, _content: b"")
     assert index(home).problems == []

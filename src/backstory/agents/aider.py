@@ -26,7 +26,7 @@ _REPLY_HAS_ENDED = re.compile(
     r"> (?:Tokens: \d|\^C |Applied edit to |Model \S+ has hit a token limit|litellm\.)"
 )
 _NOT_TYPED = re.compile(
-    r"<blank>$|# Fix any errors below|I ran this command:\n|.*\? \(Y\)es/\(N\)o.*\]: ?\w*$"
+    r"<blank>$|# Fix any errors below|I ran this command:\n|(?>.*?\? \(Y\)es/\(N\)o).*\]: ?\w*$"
 )
 _COMMAND = re.compile(r"(?s)(?:!|/([a-z-]+)(?:\s+|$))(.*)")
 _CHAT_MODES = ("ask", "code", "architect", "context", "help")

@@ -12,7 +12,7 @@ _REPLACEMENT = re.compile(
 )
 _FENCED = re.compile(r"(?m)^(.*)\n(`{3,})[^`\n]*\n((?s:.*?))(?:^\2 *$|\Z)")
 _DIFF_HEADER = re.compile(r"(?m)^--- .*\n\+\+\+ (.+)\n")
-_PATCH = re.compile(r"(?ms)^\*\*\* Begin Patch$.*?^\*\*\* End Patch$")
+_PATCH = re.compile(r"(?ms)^\*\*\* Begin Patch$(?:(?!^\*\*\* Begin Patch$).)*?^\*\*\* End Patch$")
 
 
 def applied_edits(reply: str, paths: list[str]) -> tuple[str, list[Entry]]:

@@ -71,7 +71,7 @@ def _typed(text: str) -> str:
         return ""
     text = without_tags(text, "mode_notice|file_content|environment_details")
     text = re.sub(r'<user_command slash="([^"]*)">', r"/\1 ", text)
-    return re.sub(r"</?user_(?:input|command)\b[^>]*>", "", text)
+    return re.sub(r"</?user_(?:input|command)\b[^<>]*>", "", text)
 
 
 def _read_call(conversation: Conversation, block: object, identity: str) -> None:

@@ -19,8 +19,8 @@ _CLIENT_SAYS = (
 )
 _ATTACHED = "--- Content from referenced files ---"
 _OWN_COMMAND = re.compile(
-    r"(?s)I ran the following shell command:\n```sh\n(.*?)\n```\s+"
-    r"This produced the following result:\n```\n(.*)\n```"
+    r"(?s)I ran the following shell command:\n```sh\n(?>(.*?)\n```\s+"
+    r"This produced the following result:\n```\n)(.*)\n```"
 )
 _FOOT = re.compile(r"(Error|Exit Code|Signal|Background PIDs|Process Group PGID): (.*)")
 

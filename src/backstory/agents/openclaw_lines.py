@@ -9,24 +9,25 @@ from backstory.agents.session_rows import Row
 from backstory.agents.store import Conversation, Store
 
 _BOOKKEEPING = ("custom", "custom_message", "compaction", "branch_summary", "reset")
-_HEADING = r"[^\n]*(?:\(untrusted[^)\n]*\):|⟦openclaw:ctx⟧) *"
+_HEADING = r"[^\n]*(?:\(untrusted[^()\n]*\):|⟦openclaw:ctx⟧) *"
 _CONTEXT = re.compile(
     r"(?ms)^(?:Context: ⟦openclaw:ctx⟧|Untrusted context \(metadata[^\n]*:)\n"
     r"(?:<active_memory_plugin>.*?</active_memory_plugin>|.*)"
-    rf"|^{_HEADING}\n```json\n.*?^``` *$"
+    rf"|^{_HEADING}\n```json\n(?:(?!^```json).)*?^``` *$"
     r"|^[^\n]*⟦openclaw:ctx⟧ *$(?:\n[^\n]+)*"
-    r"|^Context:\n<active_memory_plugin>.*?</active_memory_plugin>"
-    r"|^<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>.*?<<<END_OPENCLAW_INTERNAL_CONTEXT>>>"
+    r"|^Context:\n<active_memory_plugin>(?:(?!<active_memory_plugin>).)*?</active_memory_plugin>"
+    r"|^<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>(?:(?!<<<BEGIN_OPENCLAW).)*?"
+    r"<<<END_OPENCLAW_INTERNAL_CONTEXT>>>"
     r"|^(?:System(?: \(untrusted\))?: \[\d{4}-|\[message_id: |requester_profile is the )[^\n]*"
 )
-_STAMP = re.compile(r"\A\[[A-Z][a-z]+ [^\]\n]*?\d{4}-\d\d-\d\d[ T]\d\d:\d\d[^\]\n]*\] *")
+_STAMP = re.compile(r"\A\[[A-Z][a-z]+ (?>[^\]\n]*?\d{4}-\d\d-\d\d[ T]\d\d:\d\d)[^\]\n]*\] *")
 _OWN_PROMPT = re.compile(
     r"(?m)\A\[(?:cron:|OpenClaw heartbeat poll\]|System Message\])"
     r"|^(?:Read HEARTBEAT\.md if it exists|A new session was started via /new or /reset"
     r"|Pre-compaction memory flush|A scheduled reminder has been triggered"
     r"|An async command you ran earlier has completed)"
 )
-_DIRECTIVE = re.compile(r"\[\[ *(?:reply_to[^\]\n]*|audio_as_voice *)\]\]|</?final>")
+_DIRECTIVE = re.compile(r"\[\[ *(?:reply_to[^\[\]\n]*|audio_as_voice *)\]\]|</?final>")
 _SILENCE = ("HEARTBEAT_OK", "NO_REPLY", "ANNOUNCE_SKIP", "REPLY_SKIP")
 
 

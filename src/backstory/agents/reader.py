@@ -107,7 +107,7 @@ def without_tags(text: str, names: str) -> str:
     """Drop the elements that a client wraps around its own words. `names` is `a|b|c`."""
     if "</" not in text:
         return text
-    return re.sub(rf"(?s)<({names})(?: [^>\n]*)?>(?:(?!<\1[ >]).)*?</\1>", "", text)
+    return re.sub(rf"(?s)<({names})(?: (?:(?!<\1 )[^>\n])*)?>(?:(?!<\1[ >]).)*?</\1>", "", text)
 
 
 def outermost(text: str, names: str) -> str | None:

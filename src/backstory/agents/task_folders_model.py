@@ -13,7 +13,9 @@ _ATTACHED = (
 )
 _TYPED = "task|feedback|answer|user_message"
 _FEEDBACK = re.compile(r"(?m)^The user [^\n]*:\s*(?=<(?:feedback|user_message)>)")
-_APPROVAL = re.compile(r"(?s)The user (?:approved|provided)[^\n]*:\s*<feedback>.*</feedback>\s*")
+_APPROVAL = re.compile(
+    r"(?s)The user (?:approved|provided)(?>[^\n]*?:\s*<feedback>).*</feedback>\s*"
+)
 _HEADER = re.compile(r"(?s)\[(\w+)(?:(?: .*?)?\] Result:\s*| for '[^\n]*\]\n)")
 _FAILURE = re.compile(
     r"The user denied|The tool execution failed|Skipping tool|Unable to apply|<error_details>"

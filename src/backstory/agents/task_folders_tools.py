@@ -6,6 +6,7 @@ from typing import Any
 
 from backstory.agents import calls, loose, tools
 from backstory.agents.entries import Entry
+from backstory.agents.pairs import Pairs
 
 SPOKEN = {
     "attempt_completion": "result",
@@ -30,9 +31,11 @@ _NAMES = "|".join((*SPOKEN, *_DROPPED, *_EDITS, _OTHERS))
 _CALL = re.compile(rf"(?s)<({_NAMES})>(?=\s*<|(?<=thinking>)|(?<=think>)|\s*- \[)(.*?)(?:</\1>|\Z)")
 _OPENING, _CLOSING = re.compile(r"<(\w+)>"), re.compile(r"</(\w+)>")
 _MAY_HOLD_CODE = ("content", "diff", "args", "result")
-_REPLACEMENT = re.compile(
-    r"(?ms)(?<![-<])[-<]{3,} SEARCH>?\n(?::\w+_line: ?\d+\n)*(?:-{7}\n)?"
-    r"(?>(.*?)^={3,}\n)(.*?)^[+>]{3,} REPLACE"
+_FILE = Pairs(r"<file>\s*<path>", "</path>", "</file>")
+_REPLACEMENT = Pairs(
+    r"(?<![-<])[-<]{3,} SEARCH>?\n(?::\w+_line: ?\d+\n)*(?:-{7}\n)?",
+    r"^={3,}\n",
+    r"^[+>]{3,} REPLACE",
 )
 
 
@@ -55,7 +58,7 @@ def _arguments(body: str) -> dict[str, Any]:
         if end < start <= last.get(name, 0):
             end = last[name] if name in _MAY_HOLD_CODE else body.index(f"</{name}>", start)
             found[name] = body[start:end].removeprefix("\n").removesuffix("\n")
-    if files := re.findall(r"(?s)<file>\s*<path>(.*?)</path>(.*?)</file>", found.get("args", "")):
+    if files := _FILE.all_in(found.get("args", "")):
         return {"files": [{"path": path, "diff": diff} for path, diff in files]}
     return found
 
@@ -89,7 +92,7 @@ def _edit(path: str, arguments: dict[str, Any], tool: str) -> Entry:
 
 def diff_edit(path: str, diff: str, tool: str) -> Entry:
     """From SEARCH and REPLACE blocks, or else a unified diff."""
-    if not (pairs := _REPLACEMENT.findall(diff.replace("\r\n", "\n"))):
+    if not (pairs := _REPLACEMENT.all_in(diff.replace("\r\n", "\n"))):
         return tools.diff_edit(path, diff, tool)
     old, new = ("".join(side).removesuffix("\n") for side in zip(*pairs, strict=True))
     return Entry("edit", path, tool=tool, output=new, replaced=old)

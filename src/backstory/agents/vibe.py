@@ -7,6 +7,7 @@ from pathlib import Path
 
 from backstory.agents import calls, folders, loose, messages
 from backstory.agents.entries import Entry
+from backstory.agents.pairs import Pairs
 from backstory.agents.reader import without_tags
 from backstory.agents.registry import StoreAgent
 from backstory.agents.store import Conversation, Store
@@ -14,11 +15,14 @@ from backstory.base.environment import Environment
 from backstory.base.errors import BadInput
 from backstory.base.settings import read_toml
 
-_REPLACEMENT = re.compile(r"(?ms)^<{5,} SEARCH\r?\n(?>(.*?)^={5,}\r?\n)(.*?)^>{5,} REPLACE")
+_REPLACEMENT = Pairs(r"^<{5,} SEARCH\r?\n", r"^={5,}\r?\n", r"^>{5,} REPLACE")
 _ERROR = re.compile(r"(?s)\s*<(tool_error|user_cancellation)>(.*)</\1>")
 _FAILED = re.compile(r"(?m)^Return code: (-?\d{1,10})$\n?(?:Std(?:err|out): )?")
 _ENDED = re.compile(r"(?m)^returncode: (-?\d{1,10})$")
-_BY_HAND = re.compile(r"(?s)Manual `!` command result.*?\nCommand: `(.*?)`\n\nWorking directory:")
+_STREAM = re.compile(r"(?ms)^Std(?:out|err):\n```text\n(.*?)(?:\n```$|\Z)")
+_BY_HAND = re.compile(
+    r"(?s)Manual `!` command result(?>.*?\nCommand: `)(.*?)`\n\nWorking directory:"
+)
 
 
 def _read(store: Store) -> Iterator[Conversation]:
@@ -62,7 +66,7 @@ def _read_message(conversation: Conversation, message: dict[str, object]) -> Non
     elif message.get("injected") is True:
         if found := _BY_HAND.match(text):
             code = re.search(r"(?m)^Exit code: (-?\d{1,10})$", rest := text[found.end() :])
-            output = "\n".join(re.findall(r"(?ms)^Std(?:out|err):\n```text\n(.*?)\n```$", rest))
+            output = "\n".join(_STREAM.findall(rest))
             exit_code = int(code[1]) if code else None
             conversation.ran_by_hand(found[1], output, identity, exit_code=exit_code)
     elif role in ("user", "assistant"):
@@ -74,7 +78,7 @@ def _read_message(conversation: Conversation, message: dict[str, object]) -> Non
 
 def _entries(name: str, arguments: object) -> list[Entry]:
     entries = calls.entries_of(name, arguments)
-    if name == "search_replace" and (blocks := _REPLACEMENT.findall(entries[0].output)):
+    if name == "search_replace" and (blocks := _REPLACEMENT.all_in(entries[0].output)):
         old, new = ("".join(side).removesuffix("\n") for side in zip(*blocks, strict=True))
         return [entries[0]._replace(output=new, replaced=old)]
     return entries

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 _AT_MOST = 20_000
-_HEREDOC = re.compile(r"""(?s)(?<!<)<<-?\s*(["']?)(\w+)\1([^\n]*)\n.*?\n\s*\2\b""")
+_HEREDOC = re.compile(r"""(?s)(?<!<)<<-?\s*(["']?)(\w+)\1([^\n]*)\n.*?\n[^\S\n]*\2\b""")
 _TOKEN = re.compile(
     r"""(?s)(?P<word>(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[<>]&|&>|[^\s'"\\|&;()])+)"""
     r"|(?P<sign>&&|\|\||\|&?|[;\n&])"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 _FILES_AT_MOST, _BYTES_AT_MOST = 8, 2_000_000
 _PATH = re.compile(
-    r"(?<![\w./@:-])(?:\./)?((?:[\w.@+-]+/)*(?:[\w@+.-]*\.[A-Za-z]\w{0,9}|\w*file)"
+    r"(?<![\w./@:+-])(?:\./)?((?:[\w.@+-]+/)*(?:[\w@+.-]*\.[A-Za-z]\w{0,9}|\w*file)"
     r"|(?:[\w.@+-]+/)+[\w-]+)(?![\w/-])"
 )
 _IN_EVERY_PROJECT = re.compile(r"\.\w.*|\w*file|[A-Z]+\.md|[^/]+\.(?:json|toml|ya?ml|mod|txt|lock)")

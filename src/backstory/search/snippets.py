@@ -13,7 +13,8 @@ from backstory.search.terms import indexable, is_unspaced, terms
 _WORD = re.compile(r"[^\W_]+")
 # Markdown that only gets in the way on one line: link targets, bold, headings, fences, rules.
 _MARKUP = re.compile(
-    r"(?m)\[([^\]\n]{1,200})\]\((?:/|file:|https?:)[^)\s]*\)|\*\*|^#{1,6} |^```\w*|[-=─━|]{4,}"
+    r"(?m)\[([^\]\n]{1,200})\]\((?:/|file:|https?:)(?:(?!\]\()[^)\s])*\)"
+    r"|\*\*|^#{1,6} |^```\w*|[-=─━|]{4,}"
 )
 
 

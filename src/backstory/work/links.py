@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from backstory.work import ids
 from backstory.work.entries import Task
 
+_COUNTED_AT_MOST = 10_000
+
 
 def _id(task: Task) -> str:
     return task.id.lower()
@@ -49,12 +51,14 @@ class Links:
         """In a cycle, or behind one."""
 
     def behind(self, is_open: Sequence[bool]) -> list[int]:
-        """For each task, a bit for itself and for each open task that waits for it, however far."""
+        """For each task, a bit for each open task that waits for it, however far.
+
+        This takes a bit for each pair of tasks, so beyond a number they have none.
+        """
         sets = [0] * len(is_open)
-        for number, at in enumerate(reversed(self.order + self.tangled)):
-            if is_open[at]:
-                bits = 1 << number
-                for dependant in self.needed_by[at]:
-                    bits |= sets[dependant]
-                sets[at] = bits
+        waiting = [at for at in self.order + self.tangled if is_open[at] and self.needs[at]]
+        bits = {at: number for number, at in enumerate(reversed(waiting[:_COUNTED_AT_MOST]))}
+        for at in reversed(self.order + self.tangled):
+            for dependant in self.needed_by[at] if is_open[at] else ():
+                sets[at] |= sets[dependant] | (1 << bits[dependant] if dependant in bits else 0)
         return sets

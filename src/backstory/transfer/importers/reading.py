@@ -98,7 +98,7 @@ def sections(text: str) -> list[tuple[str, str]]:
 
 def bullets(text: str) -> list[str]:
     """Each item of a list with the lines that continue it, and each paragraph between them."""
-    parts = re.split(r"(?m)^[-*+] +|\n\s*\n(?=\S)", text)
+    parts = re.split(r"(?m)^[-*+] +|(?<!\s)[^\S\n]*\n\s*\n(?=\S)", text)
     return [re.sub(r"(?m)^  ", "", one).strip() for one in parts if one.strip()]
 
 

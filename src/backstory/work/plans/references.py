@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice, pairwise
 from typing import TypeVar
 
@@ -39,9 +40,18 @@ _JOINING = {word + ending for word in (*TASK_WORDS, *GROUP_WORDS) for ending in 
 _JOINING |= {"and", "both", "the", "all", "of", "to", "through", "completion"}
 _JOINING |= {"previous", "prior", "above", "everything"}
 
+K = TypeVar("K")
 T = TypeVar("T")
 Target = Planned | str
 """A task of the plan, or the id of one that is already on the board."""
+
+
+class _Namesakes(list[Planned]):
+    """The tasks of one number or one title. There may be one in each of thousands of phases."""
+
+    @cached_property
+    def by_group(self) -> dict[Group | None, list[Planned]]:
+        return _by(self, lambda task: [task.group])
 
 
 class References:
@@ -49,20 +59,26 @@ class References:
         self._plan = plan
         self._on_board = on_board
         self._positions = {task: at for at, task in enumerate(plan.tasks)}
-        self._numbered: dict[str, list[Planned]] = {}
-        self._titled: dict[str, list[Planned]] = {}
+        self._numbered: dict[str, _Namesakes] = {}
+        self._called: dict[tuple[str, str], _Namesakes] = {}
+        self._titled: dict[str, _Namesakes] = {}
+        self._in_phase: dict[tuple[str, str], list[Planned]] = {}
         self._members: dict[Group, list[Planned]] = {}
         numbers = {task.name.number for task in plan.tasks}
         self._words = {"", "t", "task", "step", "phase", "item"}
         for position, task in enumerate(plan.tasks, 1):
             number = task.name.number or ("" if str(position) in numbers else str(position))
-            self._numbered.setdefault(number, []).append(task)
-            self._titled.setdefault(_key(task.title), []).append(task)
+            self._numbered.setdefault(number, _Namesakes()).append(task)
+            self._called.setdefault((task.name.word, number), _Namesakes()).append(task)
+            self._titled.setdefault(_key(task.title), _Namesakes()).append(task)
+            for phase in {group.name.number for group in task.groups()}:
+                self._in_phase.setdefault((phase, number), []).append(task)
             self._words |= {task.name.word, *(group.name.word for group in task.groups())}
             for group in task.groups():
                 self._members.setdefault(group, []).append(task)
         self._groups_titled = _by(self._members, lambda group: [_key(group.name.title)])
         self._groups_numbered = _by(self._members, lambda group: [group.name.number])
+        self._groups_called = _by(self._members, lambda one: [(one.name.word, one.name.number)])
         self._with_word = _by(plan.tasks, lambda task: set(_key(task.title).split()))
         self._links = 0
         self.warnings = list(plan.warnings)
@@ -188,13 +204,12 @@ class References:
         return self._plan.tasks[:earlier] if _ALL_EARLIER.fullmatch(text) else []
 
     def _by_number(self, word: str, number: str, asker: Planned | None) -> list[Planned]:
-        tasks = self._numbered.get(number, [])
+        tasks, same = self._numbered.get(number), self._called.get((word, number))
         groups = self._groups_numbered.get(number, [])
         if word in GROUP_WORDS:
-            groups = [group for group in groups if group.name.word == word] or groups
-            tasks = [] if groups else [task for task in tasks if task.name.word == word]
+            groups = self._groups_called.get((word, number), groups)
+            tasks = None if groups else same
         if tasks:
-            same = [task for task in tasks if task.name.word == word]
             return self._one(same or tasks, f"{word} {number}".strip(), asker)
         if groups:
             return [task for task in self._members[groups[0]] if task is not asker]
@@ -203,21 +218,19 @@ class References:
         phase, _, item = number.rpartition(".")
         if word == "item" and number.isdigit():
             return self._plan.tasks[int(number) - 1 : int(number)]
-        return [
-            task
-            for task in self._numbered.get(item, ())
-            if phase and phase in (one.name.number for one in task.groups())
-        ] or self._numbered.get(phase or "-", [])[:1]
-
-    def _one(self, tasks: list[Planned], text: str, asker: Planned | None) -> list[Planned]:
-        """Where numbers start again in each phase, the asker's own phase is meant."""
-        others = [task for task in tasks if task is not asker] or tasks
-        near = [task for task in others if asker and task.group is asker.group]
-        if len(near or others) == 1:
-            return near or others
-        if not asker:
+        if not phase:
             return []
-        places = listing([f"{task.title!r} (line {task.line})" for task in near or others])
+        return self._in_phase.get((phase, item)) or self._numbered.get(phase, _Namesakes())[:1]
+
+    def _one(self, tasks: _Namesakes, text: str, asker: Planned | None) -> list[Planned]:
+        """Where numbers start again in each phase, the asker's own phase is meant."""
+        if not asker:
+            return list(tasks) if len(tasks) == 1 else []
+        near = [task for task in tasks.by_group.get(asker.group, ()) if task is not asker]
+        others = near or [task for task in tasks if task is not asker] or list(tasks)
+        if len(others) == 1:
+            return others
+        places = listing([f"{task.title!r} (line {task.line})" for task in others])
         raise BadInput(
             f"line {asker.line}: {asker.title!r} depends on {text!r}, which could be {places}."
         )
@@ -281,8 +294,8 @@ def _words(text: str) -> set[str]:
     }
 
 
-def _by(items: Iterable[T], keys: Callable[[T], Iterable[str]]) -> dict[str, list[T]]:
-    found: dict[str, list[T]] = {}
+def _by(items: Iterable[T], keys: Callable[[T], Iterable[K]]) -> dict[K, list[T]]:
+    found: dict[K, list[T]] = {}
     for item in items:
         for key in keys(item):
             found.setdefault(key, []).append(item)
