@@ -263,3 +263,14 @@ def test_a_checkout_that_cannot_be_inspected_is_a_plain_folder(home):
     (folder / ".git").write_text("gitdir: loop")
 
     assert projects(home, work_in(home, folder)) == ["knot"]
+
+
+@pytest.mark.parametrize("make", ["mkdir", "touch"])
+def test_an_empty_dot_git_above_a_folder_is_no_repository(home, make):
+    (folder := home.path / "scratch/notes").mkdir(parents=True)
+    getattr(folder.parent / ".git", make)()
+    home.claude(cwd=folder).turn("Hello")
+
+    home.memory.index()
+
+    assert [one.project for one in home.memory.sessions()] == ["notes"]

@@ -28,11 +28,17 @@ def inspect(cwd: str, home: Path) -> Place:
         folder = Path(os.path.realpath(cwd))
         for root in (folder, *folder.parents):
             # A home that is kept in git does not make one project of all that lies below it.
-            if (root / ".git").exists() and (root == folder or root != home.resolve()):
+            if is_checkout(root) and (root == folder or root != home.resolve()):
                 return _checkout(cwd, root)
     except (OSError, ValueError, RuntimeError):  # The last is a loop of symlinks.
         pass
     return Place(cwd)
+
+
+def is_checkout(root: Path) -> bool:
+    """An empty `.git` is none. Codex's sandbox leaves one in `/tmp` while a command runs."""
+    mark = root / ".git"
+    return mark.stat().st_size > 0 if mark.is_file() else (mark / "HEAD").exists()
 
 
 def _own_git_dir(root: Path) -> Path:

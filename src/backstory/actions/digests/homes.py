@@ -19,7 +19,7 @@ from backstory.base.settings import Settings
 from backstory.digest.folder import Folder
 from backstory.history.sessions import History
 from backstory.projects import names, overrides, trust
-from backstory.projects.checkout import Place, inspect
+from backstory.projects.checkout import Place, inspect, is_checkout
 
 # It keeps the digest out of commits, and shows that the folder is ours.
 _MARK = b"# Backstory's digest\n*\n"
@@ -147,4 +147,4 @@ def _objection(root: Path, path: Path) -> str:
         return "belongs to another program"
     if folder.exists() and git(str(folder), "-c", "core.fsmonitor=false", "ls-files") != "":
         return "has files that git tracks"
-    return "is a repository of its own" if (folder / ".git").exists() else ""
+    return "is a repository of its own" if is_checkout(folder) else ""

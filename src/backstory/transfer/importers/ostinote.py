@@ -15,6 +15,7 @@ from backstory.base.errors import BadInput
 from backstory.base.settings import KEYS, Settings, flatten
 from backstory.base.times import from_milliseconds
 from backstory.digest.entry import is_day
+from backstory.projects.checkout import is_checkout
 from backstory.transfer.importers import ostinote_layers, reading, slugs
 from backstory.transfer.importers.form import (
     Fact,
@@ -54,7 +55,7 @@ def read(path: Path, environment: Environment) -> Found:
     inside = [path / name for name in _FOLDERS if (path / name).is_dir()]
     for root in map(Path.resolve, inside or [path]):
         is_in_project = root.name in _FOLDERS and root.parent != home
-        is_of_project = (is_in_project and (root.parent / ".git").exists()) or _has_layers(root)
+        is_of_project = (is_in_project and is_checkout(root.parent)) or _has_layers(root)
         config = _config(root, found)
         zone = line(config.get("timezone"))
         calendar = Calendar(Settings(timezone=zone * KEYS["timezone"][1](zone)))
