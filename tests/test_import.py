@@ -721,3 +721,31 @@ def test_setup_imports_only_with_a_yes_to_that_very_question(home):
 
     assert "Imported from agendum" in home.run("setup", stdin="y\ny\n").stdout
     assert {one.name for one in (home.data / "memory/projects").iterdir()} == {"ledger", "website"}
+
+
+@pytest.mark.parametrize(
+    ("tool", "other", "inside"),
+    [
+        ("agendum", "ostinote", "."),
+        ("claude-code", "agendum", "."),
+        ("claude-code", "agendum", ".."),
+        ("deja", "aigg-memory", "owner/evidence.jsonl"),
+    ],
+)
+def test_another_tools_store_is_refused(home, tool, other, inside):
+    path = Mover(home, other).store / inside
+
+    with pytest.raises(BackstoryError, match=f"Nothing of {tool}'s could be read"):
+        home.memory.import_from(tool, path)
+
+
+def test_one_of_agendums_projects_comes_as_it_would_with_the_rest(home):
+    mover = Mover(home, "agendum")
+
+    mover.memory.import_from("agendum", mover.store / "projects/ledger")
+
+    assert len(mover.ledger.tasks.board().tasks) == 5 and not mover.facts.list(scope="global")
+    own = mover.ledger.facts.list(scope="project")
+    mover.bring()
+    assert len(mover.ledger.tasks.board().tasks) == 5
+    assert own and mover.ledger.facts.list(scope="project") == own

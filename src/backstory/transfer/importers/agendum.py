@@ -1,6 +1,7 @@
 """agendum: a board and learnings for each project, and memory files that all of them share."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -29,6 +30,12 @@ from backstory.transfer.importers.reading import files, line, strings, text_of, 
 from backstory.work import vocabulary
 
 _FOLDERS = (".agendum", ".agentpm")
+# Other tools have a `projects/` with Markdown in it too.
+_OF_A_PROJECT = ("board", "tasks", "learnings", "project.yaml", "spec.md", "plan.md")
+_OF_A_STORE = (
+    *("learnings", "memory/project.md", "memory/decisions.md", "memory/patterns.md"),
+    *("config.yaml", "memory/learnings.md", *(f"projects/*/{one}" for one in _OF_A_PROJECT)),
+)
 _LISTS = {
     "tags": "tags",
     "depends_on": "dependson",
@@ -37,8 +44,8 @@ _LISTS = {
     "constraints": "constraints",
 }
 _SAID_ELSEWHERE = ("project", "updated")
-_PROGRESS = re.compile(r"(?s)\*\*\[([^\]]*)\] *(.*?)\*\* *[—–-]* *(.*)")
-_DATED = r"- \[(\d{4}-\d\d-\d\d[^\]]*)\] (?:\(([^()\n]{1,60})\) )?"
+_PROGRESS = re.compile(r"(?s)\*\*\[([^\]]*)\] *+(.*?)\*\* *[—–-]* *(.*)")
+_DATED = r"- \[(\d{4}-\d\d-\d\d[^\[\]]*)\] (?:\(([^()\n]{1,60})\) )?"
 _MEMORY: dict[str, dict[str, Any]] = {
     "patterns": {"kind": "procedural", "source": "pattern"},
     "decisions": {"tags": ["decision"]},
@@ -54,18 +61,34 @@ class _Line(NamedTuple):
 
 def read(path: Path, _: Environment) -> Found:
     root = next((path / name for name in _FOLDERS if (path / name).is_dir()), path).resolve()
+    if root.parent.name == "projects" and _has_any(root, _OF_A_PROJECT):
+        found, store = Found(), root.parents[1]
+        _project(store, root, _learnings(store, store, GLOBAL, {}, Found()), found)
+        return found
+    return _store(root) if _has_any(root, _OF_A_STORE) else Found()
+
+
+def _has_any(folder: Path, patterns: Sequence[str]) -> bool:
+    return any(any(folder.glob(one)) for one in patterns)
+
+
+def _project(root: Path, folder: Path, shared: dict[str, Fact], found: Found) -> None:
+    project = Project(folder.name)
+    for file in (*files(folder, "project.yaml"), *files(folder, "*.md")):
+        with found.reading(file):
+            found.items += _about(file, text_of(file, root), project)
+    _board(root, folder, project, found)
+    _learnings(root, folder, project, shared, found)
+
+
+def _store(root: Path) -> Found:
     found, memory = Found(), dict[str, list[_Line]]()
     for file in files(root / "memory", "*.md"):
         with found.reading(file):
             memory[file.stem] = list(_lines(text_of(file, root)))
     shared = _learnings(root, root, GLOBAL, {}, found)
     for folder in reading.folders(root / "projects"):
-        project = Project(folder.name)
-        for file in (*files(folder, "project.yaml"), *files(folder, "*.md")):
-            with found.reading(file):
-                found.items += _about(file, text_of(file, root), project)
-        _board(root, folder, project, found)
-        _learnings(root, folder, project, shared, found)
+        _project(root, folder, shared, found)
     _memory(memory, found)
     for file in files(root, "config.yaml"):
         with found.reading(file):
@@ -73,7 +96,7 @@ def read(path: Path, _: Environment) -> Found:
             if default and found.items:
                 found.remarks.append(
                     f"Its default project was {default}. Here the folder that you are in decides, "
-                    f"or `backstory use {default}`."
+                    f"or `backstory use {shlex.quote(default)}`."
                 )
     return found
 

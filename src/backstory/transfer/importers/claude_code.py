@@ -26,12 +26,13 @@ def read(path: Path, _: Environment) -> Found:
     """The path is `~/.claude`, or any folder from there down to one `memory/`."""
     found = Found()
     patterns = (".claude/projects/*/memory", "projects/*/memory", "*/memory", "memory")
-    folders = next(filter(None, (sorted(path.glob(one)) for one in patterns)), [])
+    candidates = (sorted(filter(_is_claudes, path.glob(one))) for one in patterns)
+    folders = next(filter(None, candidates), [])
     for folder in folders or [path] * (path.name == "memory" or (path / _INDEX).exists()):
         if not (memories := files(folder, "**/*.md")):
             continue
         slug = folder.parent.name
-        is_of_project = re.match(r"(?:[A-Za-z]-)?-", slug) or any(folder.parent.glob("*.jsonl"))
+        is_of_project = _is_of_project(folder)
         scope = slugs.project_of(slug, _worked_in(folder.parent)) if is_of_project else GLOBAL
         for file in memories:
             with found.reading(file):
@@ -41,6 +42,16 @@ def read(path: Path, _: Environment) -> Found:
                 elif text.strip():
                     found.items.append(_memory(file, text, key, scope))
     return found
+
+
+def _is_of_project(folder: Path) -> bool:
+    above = folder.parent
+    return bool(re.match(r"(?:[A-Za-z]-)?-", above.name)) or any(above.glob("*.jsonl"))
+
+
+def _is_claudes(folder: Path) -> bool:
+    """Other tools have a `memory/` too. One that is named outright is taken on trust."""
+    return _is_of_project(folder) or (folder / _INDEX).exists() or ".claude" in folder.parts
 
 
 def _worked_in(folder: Path) -> Iterator[str]:

@@ -33,6 +33,8 @@ def read(path: Path, _: Environment) -> Found:
         if session:
             promoted[session] = len(found.items)
         found.items.append(fact)
+    if not any(isinstance(one, Fact) for one in found.items):  # Some other tool's lines.
+        found.items.clear()
     return found
 
 
