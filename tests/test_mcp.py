@@ -383,3 +383,19 @@ def test_pm_memory_archives_what_it_replaces_and_never_what_it_did_not_show(shop
 
     assert len(shop.captures.list()) == 62 - shown + 1 and shown < 60
     assert "Hats ship on Tuesdays" in shop.known() and len(shop.known(status="archived")) == 4
+
+
+@pytest.mark.parametrize(
+    ("tools", "start", "finish"),
+    [("default", {"action": "next"}, "work"), ("agendum", {"project": "shop"}, "pm_done")],
+)
+@pytest.mark.slow
+def test_a_work_package_ends_with_a_call_that_finishes_the_task(shop, tools, start, finish):
+    shop.tasks.add("Export invoices")
+    with served(shop, "--tools", tools) as call:
+        package = call("work" if tools == "default" else "pm_next", **start)
+        tool, given = re.search(r"When finished: (\w+)\((.*?)\[", package).groups()
+        call(tool, **dict(re.findall(r'(\w+)="(.*?)"', given)), project="shop")
+
+    assert tool == finish and "backstory done" not in package
+    assert shop.task("Export invoices").state == "DONE"

@@ -401,3 +401,14 @@ def test_a_terminal_is_one_session_however_the_command_is_put(shop):
 
     assert terminal(lines) == ["chosen"] * 5
     assert terminal([ask]) == ["shop"]
+
+
+@posix_only
+def test_the_commands_in_a_package_run_in_a_shell_whatever_the_tasks_id(shop):
+    shop.write("* TODO Export invoices\n:PROPERTIES:\n:WORK_ID: a;touch${IFS}ran\n:END:\n")
+
+    package = shop.tasks.next().package
+    command = package.split("When finished: ")[1].partition(" [")[0]
+    shop.home.in_shell(f"{command} --project shop --session me")
+
+    assert shop.task("Export invoices").state == "DONE" and not (shop.home.path / "ran").exists()

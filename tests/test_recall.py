@@ -10,7 +10,7 @@ import pytest
 from backstory.actions.occasions import prompt_typed
 from backstory.context.injections import Injections
 
-from support import FIX, PROBLEM, QUESTION, START, prompt_event
+from support import FIX, PROBLEM, QUESTION, START, posix_only, prompt_event
 
 
 @pytest.fixture
@@ -288,3 +288,13 @@ def test_why_gives_the_text_the_grounds_and_the_reason_for_silence(home, solved)
     ]
     assert FIX in printed and "below the threshold of 9.00" in printed
     assert home.json("--session", "two", "why")["injections"] == []
+
+
+@posix_only
+def test_the_command_in_a_lead_runs_in_a_shell_whatever_the_sessions_id(home):
+    home.claude("it's $(touch ran); here").turn(PROBLEM, FIX)
+    home.memory.index()
+
+    command = home.prompt(QUESTION).split("The whole turn: ")[1].splitlines()[0]
+
+    assert FIX in home.in_shell(command) and not (home.path / "ran").exists()

@@ -56,12 +56,17 @@ def start_claimed(desk: Desk, board: Board, task: entries.Task) -> Board:
 
 
 def assignment_of(
-    desk: Desk, board: Board, id: str, claimed: bool, sources: "Mapping[str, Gather | None] | None"
+    desk: Desk,
+    board: Board,
+    id: str,
+    claimed: bool,
+    sources: "Mapping[str, Gather | None] | None",
+    closing: "Gather | None",
 ) -> Assignment:
     from backstory.actions.packages import package_for
 
     task = desk.view(board, id)
-    package = package_for(desk, task, sources or {})
+    package = package_for(desk, task, sources or {}, closing)
     if claimed:
         carried = re.findall(r"(?m)\b(fact:\S+|capture:\w+)\)$", package.text)
         note_uses(desk.environment.state, dict.fromkeys(carried), to_milliseconds(desk.now))

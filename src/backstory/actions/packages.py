@@ -38,12 +38,14 @@ _ITEM_AT_MOST = 500
 _VAGUE = re.compile(r'(?i)\b(?:build|implement|init|index|set|support|test|write)s?\b|["“”]')
 
 
-def package_for(desk: Desk, task: views.Task, extra: Mapping[str, Gather | None]) -> Package:
+def package_for(
+    desk: Desk, task: views.Task, extra: Mapping[str, Gather | None], closing: Gather | None
+) -> Package:
     """A source in `extra` replaces ours of that name, and None turns it off."""
     tried = cache(partial(_attempts, desk, task))
     known, show = (
         cache(lambda: _related(desk, task, tried())),
-        f"backstory show task:{ids.short(task.id)}",
+        package.show_command(task),
     )
 
     def from_history(heading: str) -> Source:
@@ -71,7 +73,10 @@ def package_for(desk: Desk, task: views.Task, extra: Mapping[str, Gather | None]
         else:
             sources.pop(name, None)
     return package.build(
-        task, list(sources.values()), is_guess=desk.choice == (task.project, "folder")
+        task,
+        list(sources.values()),
+        closing or package.commands_to_finish,
+        is_guess=desk.choice == (task.project, "folder"),
     )
 
 

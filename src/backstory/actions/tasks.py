@@ -154,11 +154,16 @@ class Tasks(Face):
             return desk.view(desk.save(draft), found.id)
 
     def next(
-        self, *, peek: bool = False, sources: "Mapping[str, Gather | None] | None" = None
+        self,
+        *,
+        peek: bool = False,
+        sources: "Mapping[str, Gather | None] | None" = None,
+        closing: "Gather | None" = None,
     ) -> Assignment:
         """Claim the best task that is ready. A session that holds one gets that one again.
 
         `sources` adds to the package: each function takes the task and gives items of text.
+        `closing` gives its last lines, in place of the commands that finish the task.
         """
         if peek:
             desk = self._reading()
@@ -175,16 +180,20 @@ class Tasks(Face):
                     board = start_claimed(desk, board, task)
         if not task:
             return Assignment(None, "", False, boards.why_none_is_ready(desk, desk.graph(board)))
-        return assignment_of(desk, board, task.id, not peek, sources)
+        return assignment_of(desk, board, task.id, not peek, sources, closing)
 
     def start(
-        self, task: str, *, sources: "Mapping[str, Gather | None] | None" = None
+        self,
+        task: str,
+        *,
+        sources: "Mapping[str, Gather | None] | None" = None,
+        closing: "Gather | None" = None,
     ) -> Assignment:
         """Claim this task, as `next` would."""
         with self._writing() as desk:
             board, found = desk.task(task)
             board = start_claimed(desk, board, found)
-        return assignment_of(desk, board, found.id, True, sources)
+        return assignment_of(desk, board, found.id, True, sources, closing)
 
     def done(
         self,

@@ -1,6 +1,7 @@
 """Shortening text, and making it fit to show."""
 
 import re
+from shlex import quote
 
 _CONTROL_BYTES = bytes([*range(9), 11, 12, *range(14, 32), 127])
 _CONTROL = (
@@ -55,5 +56,5 @@ def counted(number: int, noun: str) -> str:
 
 
 def with_turn(ref: str, turn: int | None) -> str:
-    """As `show` takes it. A subagent's work has no turn."""
-    return f"{ref} --turn {turn}" if turn else ref
+    """As `show` takes it in a shell. A subagent's work has no turn."""
+    return f"{quote(ref)} --turn {turn}" if turn else quote(ref)

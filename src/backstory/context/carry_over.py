@@ -1,6 +1,7 @@
 """What a compaction's summary loses: the commands that worked, and the files being edited."""
 
 import re
+import shlex
 from collections.abc import Iterable
 
 from backstory.agents.entries import Entry
@@ -34,7 +35,7 @@ def carry_over(record: Iterable[Entry], cwd: str, ref: str, *, whose: str = "thi
                 worked[line] = passes
     commands = sorted(worked, key=worked.__getitem__)[::-1]
     files = sorted(doings.last_edited, key=lambda path: -doings.last_edited[path])
-    more = f"`backstory show {ref}`"
+    more = f"`backstory show {shlex.quote(ref)}`"
     return [
         Part(heading, [Item(f"- {one}") for one in some[:most]], share, more, len(some[most:]))
         for heading, some, most, share in (

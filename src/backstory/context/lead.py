@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from backstory.agents.entries import Entry
 from backstory.agents.registry import AGENTS
 from backstory.base.environment import Environment
-from backstory.base.text import one_line, within_bytes
+from backstory.base.text import one_line, with_turn, within_bytes
 from backstory.base.times import from_milliseconds
 from backstory.history.sessions import History, Session
 from backstory.search.gate import Candidate
@@ -54,7 +54,7 @@ def lead(
             tail.append(f"Take care: {one_line(change, 150)}.")
         if newer := newer_decision(now[0], session, number, answer):
             tail.append(f"Superseded since by: {within_bytes(newer, 320)}")
-    tail.append(f"The whole turn: backstory show {ref} --turn {number}")
+    tail.append(f"The whole turn: backstory show {with_turn(ref, number)}")
 
     def written(quotation: str) -> str:
         return "\n".join([*head, f"Answer: {quotation}", *tail])

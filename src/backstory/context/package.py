@@ -1,7 +1,9 @@
 """The work package: all that an agent needs to start on a task, within a budget."""
 
+import shlex
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from backstory.base.frame import frame
@@ -51,7 +53,7 @@ def complexity(task: Task) -> int:
     return min(3, max(0, level, len(task.notes) // _NOTES_A_LEVEL))
 
 
-def build(task: Task, sources: Sequence[Source], *, is_guess: bool) -> Package:
+def build(task: Task, sources: Sequence[Source], closing: Gather, *, is_guess: bool) -> Package:
     """`is_guess` says that the project is only known by its folder's name."""
     level = complexity(task)
     budget, skipped = _BUDGETS[level], []
@@ -69,8 +71,8 @@ def build(task: Task, sources: Sequence[Source], *, is_guess: bool) -> Package:
                 heading, items, source.more, source.weight, int(budget * _SOURCE_SHARE)
             )
             sections.append((section, source.is_history))
-    opening, closing = _opening(task, level, is_guess), _closing(task, skipped)
-    room = budget - len(opening) - len(closing) - len(frame("")) - 4
+    opening, ending = _opening(task, level, is_guess), _closing(closing(task), skipped)
+    room = budget - len(opening) - len(ending) - len(frame("")) - 4
     texts = fit([section for section, _ in sections], room)
     own, history = (
         "\n\n".join(
@@ -78,7 +80,7 @@ def build(task: Task, sources: Sequence[Source], *, is_guess: bool) -> Package:
         )
         for is_it in (False, True)
     )
-    text = "\n\n".join(filter(None, [opening, own, history and frame(history), closing]))
+    text = "\n\n".join(filter(None, [opening, own, history and frame(history), ending]))
     return Package(text, COMPLEXITIES[level], budget, skipped)
 
 
@@ -108,20 +110,31 @@ def _opening(task: Task, level: int, is_guess: bool) -> str:
     return "\n".join(lines)
 
 
-def _closing(task: Task, skipped: list[str]) -> str:
-    id = one_line(ids.short(task.id), 40)
+def short_id(task: Task) -> str:
+    return one_line(ids.short(task.id), 40)
+
+
+def show_command(task: Task) -> str:
+    return f"backstory show {shlex.quote(f'task:{short_id(task)}')}"
+
+
+def commands_to_finish(task: Task) -> Iterator[str]:
+    id = shlex.quote(short_id(task))
+    if task.steps:
+        yield f"After each step: backstory step complete {id} next --verification TEXT"
+    yield f"When finished: backstory done {id} [--verified] [--decision TEXT]"
+    yield f"If it cannot go on: backstory block {id} REASON"
+
+
+def _closing(how_to_finish: Iterable[str], skipped: list[str]) -> str:
     lines = (
         [one_line(f"Skipped, because they failed: {'; '.join(skipped)}", 400)] if skipped else []
     )
-    if task.steps:
-        lines.append(f"After each step: backstory step complete {id} next --verification TEXT")
-    lines.append(f"When finished: backstory done {id} [--verified] [--decision TEXT]")
-    lines.append(f"If it cannot go on: backstory block {id} REASON")
-    return "\n".join(lines)
+    return "\n".join([*lines, *(one_line(safe(one), 200) for one in islice(how_to_finish, 5))])
 
 
 def _own_sections(task: Task) -> list[Section]:
-    more = f"backstory show task:{one_line(ids.short(task.id), 40)}"
+    more = show_command(task)
     # Of a long plan, the steps that are still ahead matter most.
     finished = next((n for n, one in enumerate(task.steps) if one.state not in FINISHED), 0)
     steps = [step_line(step) for step in task.steps[finished if finished > 8 else 0 :]]

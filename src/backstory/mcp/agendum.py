@@ -1,10 +1,13 @@
 """agendum's tools, by their names and parameters, so that prompts written for it keep working."""
 
+import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 
 from backstory.actions.library import Backstory
 from backstory.base.errors import BadInput, NoMatch
+from backstory.context.package import short_id
 from backstory.mcp import agendum_memory, working
 from backstory.mcp.lists import names, sentences
 from backstory.mcp.replies import Text
@@ -14,6 +17,7 @@ from backstory.render.consolidating import consolidated_text
 from backstory.render.finished import done_text
 from backstory.render.projects import current_line, project_lines, projects_text
 from backstory.render.status import status_lines
+from backstory.work.views import Task
 
 _ITEM = re.compile(r"item-(\d{1,9})")
 
@@ -95,7 +99,13 @@ def _ingest(call: Call, plan_file: str) -> str:
 
 
 def _next(call: Call) -> Text:
-    return working.package(call.memory.tasks.next())
+    return working.package(call.memory.tasks.next(closing=_to_finish))
+
+
+def _to_finish(task: Task) -> Iterator[str]:
+    id = json.dumps(short_id(task), ensure_ascii=False)
+    yield f"When finished: pm_done(item_id={id}[, verified=true][, decisions=TEXT])"
+    yield f"If it cannot go on: pm_block(item_id={id}, reason=TEXT)"
 
 
 def _done(

@@ -1,8 +1,10 @@
 """`work`: the project, its tasks and their steps."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
 
 from backstory.actions.claiming import Assignment
+from backstory.context.package import short_id
 from backstory.mcp.replies import Text
 from backstory.mcp.toolset import STRING, STRINGS, SWITCH, Call, Tool, choice, string
 from backstory.render.finished import cancelled_text, done_text
@@ -67,7 +69,18 @@ def ingest(call: Call, text: str) -> str:
 
 def _next(call: Call, task: str = "") -> Text:
     tasks = call.memory.tasks
-    return package(tasks.start(task) if task else tasks.next())
+    return package(
+        tasks.start(task, closing=_to_finish) if task else tasks.next(closing=_to_finish)
+    )
+
+
+def _to_finish(task: Task) -> Iterator[str]:
+    """A command would run as another session, or in a sandbox that cannot write."""
+    id = json.dumps(short_id(task), ensure_ascii=False)
+    if task.steps:
+        yield f'After each step: work(action="complete_step", task={id}, notes=HOW_CHECKED)'
+    yield f'When finished: work(action="done", task={id}[, verified=true][, decisions=[TEXT]])'
+    yield f'If it cannot go on: work(action="block", task={id}, text=REASON)'
 
 
 def _start_step(call: Call, task: str | None = None, step: str = "next") -> str:

@@ -1,5 +1,6 @@
 """Tasks and captures."""
 
+import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -134,7 +135,8 @@ def plan_text(task: Task) -> str:
     title = style.bold(named(task)) + (f" [{task.progress}]" if task.progress else "")
     lines = [step_line(step) for step in task.steps] or ["It has no steps. `step add` adds one."]
     if task.steps and task.state not in FINISHED and all(s.state in FINISHED for s in task.steps):
-        lines.append(f"Every step is finished. `backstory done {short(task.id)}` closes the task.")
+        done = f"backstory done {shlex.quote(short(task.id))}"
+        lines.append(f"Every step is finished. `{done}` closes the task.")
     return "\n".join([f"{title}  {style.dim(f'{task.state} · {task.project}')}", *lines])
 
 

@@ -1,6 +1,7 @@
 """`handoff`: all that another agent needs to carry on a session's work."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ class Handoff:
 
 def handoff(request: Request, history: History, row: int, session: Session, to: str) -> Handoff:
     record = [one for one in history.entries_of(row) if not one.own]
-    show, doings = f"`backstory show {session.ref}`", Doings(session.cwd)
+    show, doings = f"`backstory show {shlex.quote(session.ref)}`", Doings(session.cwd)
     for entry in record:
         doings.add(entry)
     turns, prompts = prose.turns_of(record), [one.text for one in record if one.role == "user"]

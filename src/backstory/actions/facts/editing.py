@@ -1,6 +1,7 @@
 """Changing a fact, and putting one in another's place."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -96,8 +97,8 @@ def edit(
                 changes[name] = ""
                 notify(
                     f"Its {name} told of the old value, and is now only in its history. "
-                    f"`backstory fact restore {fact.ref}` undoes the edit, and --keep-body keeps "
-                    "it."
+                    f"`backstory fact restore {shlex.quote(fact.ref)}` undoes the edit, and "
+                    "--keep-body keeps it."
                 )
             elif name == "body":
                 notify("Its body is as it was. Give --body if that no longer holds.")

@@ -1,5 +1,6 @@
 """Saving a fact in one step: a new one, or a new value for a slug."""
 
+import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -177,7 +178,8 @@ def _update(writer: Writer, stored: Stored, fields: dict[str, Any]) -> Stored:
         if fact.holds(writer.now) and not given.is_valid_at(writer.now):
             raise BadInput(
                 f"That does not hold today, and would hide what {fact.slug} says now. Leave out "
-                f"the slug, or use `backstory fact supersede {fact.slug} TEXT --at DATE`."
+                f"the slug, or use `backstory fact supersede {shlex.quote(fact.slug)} TEXT "
+                "--at DATE`."
             )
         # A new value: what went with the old one goes with it.
         started = (

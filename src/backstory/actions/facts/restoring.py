@@ -1,5 +1,6 @@
 """Put facts back as they were. Only files of facts are ever touched."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -18,7 +19,8 @@ def restore_one(writer: Writer, shelf: Shelf, name: str, revision: str | None) -
     if revision is not None:
         if (wanted := versions.at(shelf, versions.require(revision), name).get(name)) is None:
             raise NotFound(
-                f"{slug_of(name)} is not in {revision}. `backstory fact log {slug_of(name)}` "
+                f"{slug_of(name)} is not in {revision}. "
+                f"`backstory fact log {shlex.quote(slug_of(name))}` "
                 "lists its commits."
             )
         return _put_back(writer, shelf, {name: now}, {name: wanted})
