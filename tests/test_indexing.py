@@ -536,3 +536,28 @@ def test_a_compressed_file_that_is_cut_short_is_reported(home):
 
     assert report.sessions == 1
     assert "could not be read" in report.problems[0].problem
+
+
+def test_the_drafts_of_killed_writers_go_once_they_are_old(home):
+    home.memory.index()
+    old, young = (home.data / "state" / f".uses.{id * 8}.tmp" for id in "ab")
+    home.memory.facts.remember("Deploys need the VPN")
+    in_memory = home.data / "memory/owner" / old.name
+    for draft in (old, young, in_memory):
+        draft.touch()
+    os.utime(old, (0, 0))
+
+    home.memory.index()
+
+    assert not in_memory.exists() and young.exists() and not old.exists()
+
+
+@posix_only
+@pytest.mark.parametrize("folder", [".codex", ".gemini"])
+def test_an_agents_folder_that_cannot_be_entered_is_not_taken_for_absent(home, folder):
+    (shut := home.path / folder).mkdir(0)
+
+    problems = home.json("index", prefix=as_ordinary_user())["problems"]
+
+    shut.chmod(0o700)
+    assert any(str(shut) in one["path"] and "cannot be" in one["problem"] for one in problems)

@@ -14,9 +14,9 @@ from backstory.actions.desk import Desk
 from backstory.actions.digests import summarising
 from backstory.actions.digests.homes import Homes
 from backstory.actions.request import Request
-from backstory.actions.searching import has_memory
 from backstory.actions.standpoint import Standpoint
 from backstory.actions.status import status
+from backstory.actions.stores_in_use import has_memory
 from backstory.agents import signs
 from backstory.base import log, switch
 from backstory.base.errors import BackstoryError, ModelError
@@ -28,13 +28,15 @@ from backstory.base.text import counted, one_line
 from backstory.base.times import aware, to_milliseconds
 from backstory.digest import summaries
 from backstory.history.database import MEND, open_for_reading
+from backstory.history.problems import is_of_some_lines, is_of_the_file
 from backstory.history.salvage import damage_in
 from backstory.history.sources import survey
 from backstory.install.checkup import check_clients
 from backstory.install.clients import CLIENTS
 from backstory.llm import programs
+from backstory.llm.engines import engine_of
 from backstory.llm.ledger import FAILED, Ledger
-from backstory.llm.model import Model, engine_of
+from backstory.llm.model import Model
 from backstory.projects.checkout import inspect
 from backstory.search import knowledge, postings
 
@@ -134,14 +136,14 @@ def _index(request: Request) -> Iterator[Finding]:
     for source in sources:
         for one in source.problems[:_NAMED_AT_MOST]:
             said = f"A transcript of {one.agent}: {one.path}: {one.problem}."
-            if "lines could not be read" in one.problem:
+            if is_of_some_lines(one):
                 yield Finding("index", WARNING, said, "The rest is read. Nothing need be done.")
-            elif "cannot be" in one.problem:
+            elif is_of_the_file(one):
                 yield Finding("index", FAULT, said, f"Make it readable. {_INDEX}")
             else:
                 yield Finding("index", FAULT, said, "Upgrade backstory, which then reads it again.")
         if rest := len(source.problems[_NAMED_AT_MOST:]):
-            is_mild = all("lines could not" in one.problem for one in source.problems)
+            is_mild = all(map(is_of_some_lines, source.problems))
             said = f"{rest:,} more transcripts of {source.agent} have problems."
             yield Finding("index", WARNING if is_mild else FAULT, said, "See `backstory sources`.")
 
@@ -232,11 +234,13 @@ def _failures(request: Request) -> Iterator[Finding]:
     for where, one in latest.items():
         who = signs.JOB if where == "background job" else where.removeprefix("hook ")
         who = {"claude": "claude-code"}.get(who, who)
-        is_open = signs.ran_at(environment, who) < to_milliseconds(one["time"])
-        if one["time"] > since or (is_open and (who == signs.JOB or who in CLIENTS)):
+        can_run = who == signs.JOB or who in CLIENTS
+        is_open = can_run and signs.ran_at(environment, who) < to_milliseconds(one["time"])
+        if one["time"] > since or is_open:
             is_well = False
             said = f"{one['time'].astimezone():%Y-%m-%d %H:%M}, {where}: {one.get('message')}"
-            mend = "Mend the cause that it names. This goes after the next turn of an agent."
+            ends = "after the next turn of an agent" if is_open else "a day after it happened"
+            mend = f"Mend the cause that it names. This goes {ends}."
             yield Finding("hooks", FAULT if is_open else WARNING, said, mend)
     if is_well:
         yield Finding("hooks", OK, "None has failed lately.")

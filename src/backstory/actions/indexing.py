@@ -10,16 +10,18 @@ from backstory.actions import archive, writer
 from backstory.actions.digests.rounds import keep_digest
 from backstory.actions.rebuilding import finish_forgetting
 from backstory.actions.request import Request, unwatched
-from backstory.actions.searching import has_memory
+from backstory.actions.stores_in_use import has_memory
 from backstory.agents import signs
 from backstory.agents.speaker import prune_speakers
 from backstory.base.environment import Environment
 from backstory.base.errors import BackstoryError, Busy
+from backstory.base.files import remove_old_drafts
 from backstory.base.settings import Settings, load_settings
 from backstory.context.injections import Injections
 from backstory.history.ingest import Ingest, Progress
+from backstory.history.problems import Problem
 from backstory.history.sessions import History
-from backstory.history.sources import AgentSources, Problem, survey
+from backstory.history.sources import AgentSources, survey
 from backstory.search import models
 from backstory.search.indexing import PostingsWriter
 from backstory.search.postings import PostingsUnusable
@@ -114,6 +116,8 @@ def _index_once(
             signs.note_run(environment, signs.INDEX)
         Injections(environment).prune()
         prune_speakers(environment)
+        remove_old_drafts(environment.state)
+        remove_old_drafts(environment.cache)
         if request:
             keep_digest(db, request, deadline=deadline)
         by_agent = History(db, environment, Settings()).count_by_agent()

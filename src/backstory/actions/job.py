@@ -62,7 +62,7 @@ def _run() -> None:
 def _keep_memory(environment: Environment, deadline: float) -> None:
     from backstory.actions.digests.summarising import summarise
     from backstory.actions.request import unwatched
-    from backstory.actions.searching import has_memory
+    from backstory.actions.stores_in_use import has_memory
 
     request = unwatched(environment)
     try:

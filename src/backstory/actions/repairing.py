@@ -9,7 +9,7 @@ from backstory.actions import upkeep, writer
 from backstory.actions.archive import WRITE_WAIT_SECONDS
 from backstory.actions.indexing import index
 from backstory.actions.request import Request
-from backstory.actions.searching import has_memory
+from backstory.actions.stores_in_use import has_memory
 from backstory.base.environment import Environment
 from backstory.base.files import make_private_folder
 from backstory.base.findings import OK, WARNING, Finding

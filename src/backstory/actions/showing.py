@@ -9,8 +9,8 @@ from backstory.actions import archive
 from backstory.actions.annotating import with_newer
 from backstory.actions.reading import Conversation, conversation
 from backstory.actions.request import Request
-from backstory.actions.searching import has_memory
 from backstory.actions.standpoint import Standpoint
+from backstory.actions.stores_in_use import has_memory
 from backstory.agents.speaker import OWNER
 from backstory.base.errors import BadInput, NoMatch, NotFound, StoreError
 

@@ -5,6 +5,7 @@ import os
 import re
 import stat
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedWriter
@@ -14,6 +15,7 @@ from backstory.base.errors import BadInput
 
 PRIVATE_FILE = 0o600
 PRIVATE_FOLDER = 0o700
+_DRAFT_SECONDS = 3_600
 
 
 def make_private_folder(folder: Path) -> Path:
@@ -112,6 +114,15 @@ def remove_all_drafts(folder: Path) -> None:
         for name in os.listdir(folder):  # noqa: PTH208 (there may be thousands)
             if is_draft(name):
                 (folder / name).unlink()
+
+
+def remove_old_drafts(root: Path) -> None:
+    """In a folder and those directly in it. It needs no lock: no write takes this long."""
+    with suppress(OSError):
+        for folder in (root, *filter(Path.is_dir, root.iterdir())):
+            for name in filter(is_draft, os.listdir(folder)):  # noqa: PTH208
+                if (folder / name).stat().st_mtime < time.time() - _DRAFT_SECONDS:
+                    (folder / name).unlink()
 
 
 def _copy_permissions(original: os.stat_result, draft: Path) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from backstory.base import files
+from backstory.base.errors import BackstoryError
 
 _ROTATE_AT_BYTES = 256_000
 _ERRORS = "errors"
@@ -45,7 +46,8 @@ def report(logs: Path, where: str, cause: BaseException | str) -> None:
     """Record a failure that nobody was watching."""
     from backstory.base.redaction.gate import redact
 
-    message = cause if isinstance(cause, str) else f"{type(cause).__name__}: {cause}"
+    is_worded = isinstance(cause, str | BackstoryError) and str(cause)
+    message = str(cause) if is_worded else f"{type(cause).__name__}: {cause}"
     append(logs, _ERRORS, {"where": redact(where), "message": redact(message)[:500]})
 
 

@@ -10,21 +10,20 @@ import click
 from backstory.actions.library import Backstory
 from backstory.agents.registry import AGENTS
 from backstory.base.errors import BadInput, NotFound
-from backstory.base.settings import Settings, load_settings
+from backstory.base.settings import load_settings
 from backstory.base.text import counted
 from backstory.cli import importing
 from backstory.cli.indexing import index_with_progress
 from backstory.cli.shared import Shared, asks, command, confirm, plain, print_json
 from backstory.install.clients import CLIENTS
 from backstory.install.wiring import SCOPES, Change
-from backstory.llm.model import engine_of
-from backstory.llm.programs import locate
+from backstory.llm import engines
+from backstory.llm.engines import engine_of
 from backstory.render import style
 from backstory.render.importing import store_line
 from backstory.render.indexing import report_text
 
 _NO_CLIENT = "No client was found"
-_ENGINES = ("auto", "claude", "codex")
 _WHAT_LEAVES = (
     "For sessions from now on, your prompts, the agent's answers, its commands and the names of "
     "edited files then go to that model's provider, without credentials, and count against your "
@@ -123,7 +122,9 @@ def uninstall(
 @command("setup")
 @click.option("--yes", is_flag=True, help="Do not ask.")
 @click.option(
-    "--summarizer", type=click.Choice(_ENGINES), help="Let this agent's model write the digest."
+    "--summarizer",
+    type=click.Choice(engines.NAMES),
+    help="Let this agent's model write the digest.",
 )
 @_dry_run
 def setup(shared: Shared, yes: bool, summarizer: str | None, dry_run: bool) -> None:
@@ -132,7 +133,7 @@ def setup(shared: Shared, yes: bool, summarizer: str | None, dry_run: bool) -> N
     settings = load_settings(memory.environment.config_file)
     has_model, is_chosen = bool(engine_of(settings)), bool(settings.summarizer_engine)
     if summarizer:
-        _check_engine(memory, settings._replace(summarizer_engine=summarizer))
+        engines.require_usable(summarizer, settings, memory.environment)
     home = memory.environment.home
     found = [source for source in memory.sources() if source.files]
     planned = memory.install(dry_run=True)
@@ -181,17 +182,9 @@ def setup(shared: Shared, yes: bool, summarizer: str | None, dry_run: bool) -> N
     _fail_if_refused(changes)
 
 
-def _check_engine(memory: Backstory, settings: Settings) -> None:
-    engine = settings.summarizer_engine
-    if (used := engine_of(settings)) != engine:
-        raise BadInput(f"summarizer.{used} is set, and would be used instead. Unset it first.")
-    if not any(locate(one, memory.environment) for one in _ENGINES[1:] if engine in (one, "auto")):
-        raise NotFound(f"No program was found for the engine {engine}.")
-
-
 def _offer_model(memory: Backstory, shared: Shared, *, may_ask: bool) -> str | None:
     """`--yes` is no consent to this."""
-    found = next((one for one in _ENGINES[1:] if locate(one, memory.environment)), None)
+    found = engines.installed(memory.environment)
     how = f"`backstory config set summarizer.engine {found or 'auto'}`"
     click.echo(
         f"\nThe digest is drawn from the record. A model can write it instead: {how}.\n"

@@ -15,7 +15,7 @@ from backstory.history.database import get_meta, set_meta, transaction
 from backstory.history.intake import Intake, Rules
 from backstory.history.known_projects import KnownProjects
 from backstory.history.places import Places
-from backstory.history.sources import Problem
+from backstory.history.problems import Problem
 from backstory.history.tombstones import load_tombstones
 from backstory.history.workers import read_all
 

@@ -9,9 +9,6 @@ from backstory.agents.recorder import State
 from backstory.history.blocks import Packed
 from backstory.history.cleaning import clean, clean_label
 
-_STRANGE_LINES_TOLERATED = 3
-NO_MESSAGES = "grew but gave no messages; its format may be newer than this release"
-
 
 class Cursor(NamedTuple):
     offset: int = 0
@@ -60,12 +57,3 @@ def labels_cleaned(state: State) -> State:
     fields = msgspec.structs.asdict(state).items()
     labels = {name: clean_label(value) for name, value in fields if isinstance(value, str)}
     return msgspec.structs.replace(state, **labels)
-
-
-def format_problem(state: State) -> str:
-    tolerated = _STRANGE_LINES_TOLERATED if state.has_entries else 0
-    return NO_MESSAGES if state.strange_lines > tolerated else ""
-
-
-def lines_problem(bad: int, first: int, lines: int) -> str:
-    return f"{bad} of {lines} lines could not be read; the first is line {first}" if bad else ""

@@ -16,6 +16,7 @@ from backstory.base.environment import Environment
 from backstory.base.settings import Settings
 from backstory.base.text import valid_unicode
 from backstory.history import cleaning
+from backstory.history.problems import Problem, cannot_be
 from backstory.history.project_folders import project_folders
 from backstory.history.slices import Cursor, Job
 
@@ -36,12 +37,6 @@ class Pending(NamedTuple):
     stamp: str
     version: str
     unread: int
-
-
-class Problem(NamedTuple):
-    agent: str
-    path: str
-    problem: str
 
 
 class AgentSources(NamedTuple):
@@ -87,7 +82,18 @@ def roots(
             is_walked = isinstance(agents[name], Agent)  # pi and omp may be sent to one folder.
             if not is_walked or root.is_dir():
                 found.setdefault((is_walked or name, root.resolve()), (name, root.resolve()))
+        elif name in agents and _is_shut(root):
+            found.setdefault((name, root), (name, root))
     return list(found.values())
+
+
+def _is_shut(root: Path) -> bool:
+    """Whether a folder above it may not be entered, so that it cannot be told from absent."""
+    try:
+        root.stat()
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 def remember_roots(db: sqlite3.Connection, found: list[Root]) -> None:
@@ -101,14 +107,15 @@ def scan(places: list[Root]) -> tuple[list[Found], list[Problem]]:
     visited: set[str] = set()
     for name, root in places:
         if isinstance(agent := load_agent(name), StoreAgent):
-            if root.is_dir() and not os.access(root, os.R_OK | os.X_OK):
-                problems.append(Problem(name, valid_unicode(str(root)), "cannot be listed"))
+            if _is_shut(root) or (root.is_dir() and not os.access(root, os.R_OK | os.X_OK)):
+                problems.append(Problem(name, valid_unicode(str(root)), cannot_be("listed")))
+                continue
             for one in _stores(name, agent, root):
                 found.setdefault(one.path, one)
             continue
         for path, status in _walk(str(root), agent.is_transcript, visited):
             if isinstance(status, OSError):
-                reason = f"cannot be listed: {status.strerror}"
+                reason = cannot_be("listed", status.strerror)
                 problems.append(Problem(name, valid_unicode(path), reason))
             else:
                 one = Found(name, os.fsencode(path), status.st_size, stamp_of(status))

@@ -12,16 +12,14 @@ from backstory.agents.registry import StoreAgent
 from backstory.agents.store import Store, Unreadable
 from backstory.history.blocks import pack
 from backstory.history.cleaning import clean_label
+from backstory.history.problems import NO_MESSAGES, cannot_be, format_problem, lines_problem
 from backstory.history.slices import (
-    NO_MESSAGES,
     Cursor,
     Job,
     Slice,
     cleaned,
     failure,
-    format_problem,
     labels_cleaned,
-    lines_problem,
 )
 
 _BETWEEN_CURSORS = 200
@@ -65,7 +63,7 @@ def read_store(job: Job, agent: StoreAgent) -> Iterator[Slice]:
     except Unreadable as error:
         problem = str(error)
     except sqlite3.Error as error:
-        yield failure(job, f"cannot be read: {error}")
+        yield failure(job, cannot_be("read", error))
         return
     if not (has_entries or store.has_passed_over) and store.seems_to_have_talk:
         problem = problem or NO_MESSAGES

@@ -23,15 +23,14 @@ from backstory.agents.recorder import State
 from backstory.agents.registry import Agent, StoreAgent, load_agent
 from backstory.history.blocks import Packed, pack
 from backstory.history.cleaning import clean_label
+from backstory.history.problems import cannot_be, format_problem, lines_problem
 from backstory.history.slices import (
     Cursor,
     Job,
     Slice,
     cleaned,
     failure,
-    format_problem,
     labels_cleaned,
-    lines_problem,
 )
 from backstory.history.stores import read_store
 
@@ -48,9 +47,9 @@ def read_slices(job: Job) -> Iterator[Slice]:
         with ExitStack() as files:
             yield from _Reading(job, agent, files).slices()
     except OSError as error:
-        yield failure(job, f"cannot be read: {error.strerror or error}")
+        yield failure(job, cannot_be("read", error.strerror or error))
     except zstandard.ZstdError as error:
-        yield failure(job, f"cannot be decompressed: {error}")
+        yield failure(job, cannot_be("decompressed", error))
     except Exception as error:  # A reader's own fault must not stop the other files.
         yield failure(job, f"could not be read ({type(error).__name__}); please report this")
 

@@ -8,24 +8,17 @@ from typing import TypeVar
 from backstory.base.environment import Environment
 from backstory.base.errors import ModelError
 from backstory.base.redaction.texts import safe
-from backstory.base.settings import Settings, load_settings
+from backstory.base.settings import load_settings
 from backstory.base.text import one_line, without_middle
 from backstory.base.times import aware
 from backstory.llm import child, programs
+from backstory.llm.engines import engine_of, installed
 from backstory.llm.ledger import ANSWERED, FAILED, Ledger
 from backstory.llm.reply import Reply
 
 T = TypeVar("T")
 
 INPUT_AT_MOST = 40_000
-
-
-def engine_of(settings: Settings) -> str:
-    """`command`, `url`, `auto`, `claude` or `codex`; empty if there is no model."""
-    if settings.summarizer_engine == "off":
-        return ""
-    chosen = (settings.summarizer_command and "command") or (settings.summarizer_url and "url")
-    return chosen or settings.summarizer_engine
 
 
 class Model:
@@ -46,8 +39,7 @@ class Model:
         if child.VARIABLE in environment.variables:
             raise ModelError("A model that Backstory has called cannot call another.")
         if self.engine == "auto":
-            found = (name for name in ("claude", "codex") if programs.locate(name, environment))
-            self.engine = next(found, "claude")
+            self.engine = installed(environment) or "claude"
 
     @property
     def setup(self) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 from backstory.actions.indexing import IndexReport
 from backstory.agents.registry import AGENTS
 from backstory.base.text import counted
-from backstory.history.sources import Problem
+from backstory.history.problems import Problem
 from backstory.render import style
 
 _PROBLEMS_SHOWN = 10

@@ -23,7 +23,7 @@ from backstory.digest.layers import RECENT_DAYS, Layers
 from backstory.digest.positions import Position, Positions
 from backstory.history.database import get_meta
 from backstory.history.sessions import History, Outline
-from backstory.llm.model import engine_of
+from backstory.llm.engines import engine_of
 
 _DAY = 24 * 3600 * 1000
 _LIVE_DAYS = 7

@@ -22,7 +22,8 @@ from backstory.digest.layers import Layers
 from backstory.digest.positions import Positions
 from backstory.history.database import get_meta
 from backstory.history.sessions import History, Outline
-from backstory.llm.model import Model, engine_of
+from backstory.llm.engines import engine_of
+from backstory.llm.model import Model
 
 _GIVEN_UP_AFTER = timedelta(days=7)
 _OVERTIME = 60  # Seconds, of the job's grace. Otherwise the longest timeout would never fit.

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from backstory.actions.facts.writing import BY_HAND, Writer
+from backstory.base.files import is_draft, remove_all_drafts
 from backstory.base.versions.repository import HEAD, blob_id
 from backstory.facts import files
 
@@ -35,6 +36,9 @@ def commit_folder(writer: Writer, message: str | None = None) -> list[str]:
 
 def _commit_memory(writer: Writer, message: str) -> list[str]:
     repository, memory = writer.repository, writer.repository.folder
+    for folder, names in _walk(memory):  # Every writer there holds the lock, as we do.
+        if any(map(is_draft, names)):
+            remove_all_drafts(Path(folder))
     tip = repository.resolve(HEAD)
     held = repository.files(tip)
     changed: dict[str, bytes | None] = {
@@ -59,10 +63,16 @@ def is_committed(path: str) -> bool:
     return len(parts) <= _DEPTH + 1 and not is_hidden and path.lower().endswith(_COMMITTED)
 
 
-def files_in(memory: Path) -> Iterator[tuple[str, bytes]]:
+def _walk(memory: Path) -> Iterator[tuple[str, list[str]]]:
     for folder, folders, names in os.walk(memory, followlinks=True):
+        depth = len(Path(folder).relative_to(memory).parts)
+        folders[:] = [one for one in folders if one[0] != "." and depth < _DEPTH]
+        yield folder, names
+
+
+def files_in(memory: Path) -> Iterator[tuple[str, bytes]]:
+    for folder, names in _walk(memory):
         parts = Path(folder).relative_to(memory).parts
-        folders[:] = [one for one in folders if one[0] != "." and len(parts) < _DEPTH]
         for name in names:
             if name[0] != "." and name.lower().endswith(_COMMITTED):
                 with suppress(OSError):

@@ -24,7 +24,8 @@ from backstory.facts.evidence import Evidence
 from backstory.facts.values import DESCRIPTION_AT_MOST
 from backstory.history.database import open_for_reading
 from backstory.history.sessions import History, Session
-from backstory.llm.model import Model, engine_of
+from backstory.llm.engines import engine_of
+from backstory.llm.model import Model
 from backstory.llm.reply import listed_under
 from backstory.search.terms import terms
 

@@ -1,0 +1,15 @@
+"""Whether there is anything besides history."""
+
+from backstory.actions.request import Request
+from backstory.base.settings import load_settings
+from backstory.work.locations import Locations
+
+
+def has_memory(request: Request) -> bool:
+    """Someone who only searches history does not pay for the other stores."""
+    environment = request.environment
+    settings = load_settings(environment.config_file)
+    if environment.memory.exists() or settings.facts_from_sessions:
+        return True
+    locations = Locations(environment, settings)
+    return bool(locations.folder or locations.journal.exists())
