@@ -104,6 +104,16 @@ def shop(home):
 
 
 @pytest.fixture
+def pair(tmp_path):
+    from machines import Machine
+
+    remote = tmp_path / "the remote.git"
+    a = Machine(tmp_path / "Zoë Ünal", remote)
+    a.home.git(tmp_path, "init", "--bare", remote)
+    return a, Machine(tmp_path / "other", remote, a.clock)
+
+
+@pytest.fixture
 def cart(home):
     """A repository with a fault, and a check that shows it."""
     shop = home.repository("shop", "https://example.com/dev/shop.git")

@@ -80,6 +80,10 @@ class Home:
     def json(self, *arguments, **options):
         return json.loads(self.run(*arguments, "--json", **options).stdout)
 
+    def in_shell(self, line):
+        env = self.env | {"PATH": f"{BIN}{os.pathsep}{self.env['PATH']}"}
+        return subprocess.check_output(["sh", "-c", line], env=env, cwd=self.path, encoding="utf-8")
+
     def fails(self, *arguments, **options):
         """The one line that names the cause."""
         (line,) = self.run(*arguments, code=1, **options).stderr.splitlines()

@@ -1,8 +1,9 @@
 """Each write of each command goes wrong in turn: a kill, a full disk, a read-only disk.
 
-A command gets as many tries as BACKSTORY_TEST_SEEDS says. With 1000, each gets all that there are.
+A command gets as many tries as BACKSTORY_TEST_SEEDS says. With 2000, each gets all that there are.
 """
 
+import os
 import random
 import signal
 from subprocess import CalledProcessError
@@ -76,6 +77,9 @@ def found(machine):
 
 def settled(machine):
     """What is held and what is found, once the background job would have run."""
+    for name in (".claims.json.*.tmp", ".selection*.tmp", ".progress.*.tmp"):
+        for draft in machine.home.path.rglob(name):
+            os.utime(draft, (0, 0))  # They hold nobody's words, so they may wait for an hour.
     assert machine.run("index").code == 0
     return machine.held(), found(machine)
 
@@ -108,7 +112,6 @@ def check(machine, line, ended, before, after, goal):
     assert hits == goal[1], f"found otherwise: {set(hits) ^ set(goal[1])}"
     assert line not in ERASED or ERASED[line] not in machine.home.stored_bytes(), "not erased"
     drafts = [one.name for one in machine.home.path.rglob(".*.tmp")]
-    drafts = [one for one in drafts if "claims" not in one]  # The next claim clears these.
     assert not drafts, f"drafts: {drafts}"
     faults = [one for one in machine.memory().doctor().findings if one.level == "fault"]
     assert not faults, faults
@@ -137,3 +140,14 @@ def test_each_item_is_old_or_new_and_running_it_again_finishes_it(machine, line)
 
     if wrong:
         pytest.fail("\n".join(wrong), pytrace=False)
+
+
+@pytest.mark.slow
+def test_the_tasks_can_be_read_between_the_two_renames_of_a_project(machine):
+    line = "project rename shop store"
+    _, writes = tried(machine, line, "killed", NEVER)
+    at = next(n for n, one in enumerate(writes) if one.endswith("memory/projects/store"))
+
+    assert tried(machine, line, "killed", at)[0].code == -signal.SIGKILL
+
+    assert "Export invoices" in machine.run("board").stdout

@@ -251,3 +251,21 @@ def test_logs_are_rotated(home):
 
     assert len(log.read_bytes().splitlines()) == 1
     assert sorted(os.listdir(log.parent)) == ["silences.jsonl", "silences.old.jsonl"]  # noqa: PTH208
+
+
+def test_the_brief_with_tasks_and_facts_loads_no_parser_of_yaml(shop):
+    shop.tasks.add("Export invoices")
+    shop.facts.remember("I prefer metric units", pinned=True)
+    shop.memory.index()
+    event = {"hook_event_name": "SubagentStart", "session_id": "s", "cwd": str(shop.folder)}
+    script = (
+        "import sys\nfrom backstory.hooks import events\n"
+        "print(events.handle(['claude']).decode())\nprint(*sys.modules)"
+    )
+
+    reply, modules = subprocess.check_output(
+        [BIN / "python", "-c", script], input=json.dumps(event), env=shop.home.env, text=True
+    ).splitlines()
+
+    assert "backstory-recall" in reply
+    assert not {"yaml", "click", "msgspec"} & set(modules.split())

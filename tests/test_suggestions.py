@@ -59,6 +59,9 @@ def test_what_agents_left_unfinished_can_be_adopted(shop):
 @pytest.mark.slow
 def test_backtest_sees_only_what_came_before_and_agrees_with_the_hook(home):
     assert "no prompt to replay" in home.run("backtest").stdout
+    home.configure("recall.threshold = 1.3")
+    assert home.json("backtest")["threshold"] == 1.3
+    home.configure("")
     home.claude("early", start=START - timedelta(days=1)).user(QUESTION)
     home.codex("solver").turn(PROBLEM, FIX).user(QUESTION)
     home.run("index")

@@ -10,69 +10,17 @@ import threading
 from pathlib import Path
 
 import pytest
+from machines import Machine, agree
 from test_backup import rewritten
 
 from backstory import BackstoryError
 from backstory.actions.syncing import merge_from
 from backstory.render.status import status_lines
 
-from support import BIN, SAMPLES, Home, Shop, eventually, made_up_token, posix_only, snapshot
+from support import BIN, SAMPLES, eventually, made_up_token, posix_only, snapshot
 from web_server import serving
 
 SEEDS = int(os.environ.get("BACKSTORY_TEST_SEEDS", "2"))
-URL = "https://example.com/me/shop.git"
-
-
-class Machine(Shop):
-    def __init__(self, path, remote, clock=None):
-        super().__init__(Home(path))
-        self.remote = remote
-        self.home.git(self.folder, "remote", "add", "origin", URL)
-        if clock:
-            self.clock = clock
-            self.memory = memory = self.session("me")
-            self.tasks, self.facts, self.captures = memory.tasks, memory.facts, memory.captures
-            self.plans, self.projects = memory.plans, memory.projects
-
-    def sync(self, **options):
-        return self.memory.sync(self.remote, **{"approve": lambda _: True} | options)
-
-    def files(self):
-        paths = (path for path in self.store.rglob("*") if ".git" not in path.parts)
-        return {p.relative_to(self.store).as_posix(): p.read_bytes() for p in paths if p.is_file()}
-
-    def on_remote(self):
-        """All that a new clone would get."""
-        ids = self.home.git(self.remote, "rev-list", "--all", "--objects")
-        asked = "".join(f"{line.split()[0]}\n" for line in ids.splitlines()).encode()
-        command = ["git", "-C", self.remote, "cat-file", "--batch"]
-        return subprocess.run(command, input=asked, capture_output=True, check=True).stdout.lower()
-
-    def by_hand(self):
-        clone = self.home.path / "by hand"
-        self.home.git(self.home.path, "clone", "-b", "backstory", self.remote, clone)
-        return clone
-
-    def push_by_hand(self, clone):
-        self.home.git(clone, "add", "-A")
-        self.home.git(clone, "commit", "-m", "By hand")
-        self.home.git(clone, "push")
-
-
-@pytest.fixture
-def pair(tmp_path):
-    remote = tmp_path / "the remote.git"
-    a = Machine(tmp_path / "Zoë Ünal", remote)
-    a.home.git(tmp_path, "init", "--bare", remote)
-    return a, Machine(tmp_path / "other", remote, a.clock)
-
-
-def agree(a, b):
-    a.sync()
-    result = b.sync()
-    a.sync()
-    assert a.files() == b.files()
-    return result
 
 
 def hook(remote, name, script):

@@ -13,18 +13,21 @@ from backstory.actions.facts.face import Facts
 from backstory.actions.facts.shelves import Shelves
 from backstory.actions.locking import memory_lock
 from backstory.actions.request import Request
-from backstory.actions.searching import has_memory
+from backstory.actions.stores_in_use import has_memory
 from backstory.actions.suggesting import session_noted
-from backstory.base.errors import BackstoryError, NoMatch
+from backstory.base.errors import BackstoryError, BadInput, NoMatch
 from backstory.base.files import write_atomically
 from backstory.base.redaction.texts import safe
 from backstory.base.text import one_line
 from backstory.base.versions import erasing
 from backstory.base.versions.repository import Repository
 from backstory.context.injections import Injections
+from backstory.facts import document
 from backstory.facts.evidence import Evidence
+from backstory.facts.fact import Fact
 from backstory.facts.purges import Purge
 from backstory.facts.queue import Queue
+from backstory.facts.shelf import slug_of
 from backstory.history.sessions import Session
 from backstory.search.knowledge import wipe_freed_space
 from backstory.work import journal, log
@@ -65,12 +68,13 @@ def derived(
         return []
     desk = Desk(request._replace(project=None))
     found = _derived(desk, _names(sessions))
-    return [one for one, time in found if not (before and time and time >= before)]
+    due = (one for one, time in found if not (before and time and time >= before))
+    return list({(one.ref, one.kind): one for one in due}.values())
 
 
 def _derived(desk: Desk, names: set[str]) -> Iterator[tuple[Derived, datetime | None]]:
     shelves = Shelves(desk)
-    for fact in shelves.facts(shelves.readable()):
+    for fact in (*shelves.facts(shelves.readable()), *_unused_facts(shelves)):
         if fact.origin_session in names:
             is_touched = fact.updated or fact.pinned or fact.locked
             is_automatic = fact.source == "observation" and not is_touched
@@ -78,7 +82,7 @@ def _derived(desk: Desk, names: set[str]) -> Iterator[tuple[Derived, datetime | 
     for seen in Evidence(desk.environment.state).observations:
         if seen.session in names:
             yield Derived(seen.id, "observation", seen.description, True), None
-    for board in desk.other_boards():
+    for board in desk.boards_and_copies():
         for one in board.captures.values():
             if one.heading.get("SESSION") in names:
                 yield Derived(f"capture:{one.id}", "capture", safe(one.title), False), one.created
@@ -102,6 +106,15 @@ def _derived(desk: Desk, names: set[str]) -> Iterator[tuple[Derived, datetime | 
             ):
                 text = one_line(safe(one.text or one.title), 200)
                 yield Derived(f"capture:{one.id}", "journal", text, False), read_time(day)
+
+
+def _unused_facts(shelves: Shelves) -> Iterator[Fact]:
+    """Those that no fact in use has the name of."""
+    for shelf in shelves.readable():
+        for private in shelves.unused(shelf):
+            for name in sorted({*private.names()} - {*shelf.names()}):
+                with suppress(BadInput):
+                    yield document.read(private.content(name) or b"", shelf.scope, slug_of(name))
 
 
 def drop_evidence(request: Request, sessions: Sequence[Session]) -> None:
@@ -140,7 +153,7 @@ def erase_from_boards(
     """The caller holds the lock. By the record of the `purge`, other machines erase them too."""
     environment, repository = desk.environment, Repository(desk.environment.memory)
     swaps = dict(_earlier_versions(repository, captures, sessions))
-    outlines = [(board, erased(board, captures, sessions)) for board in desk.other_boards()]
+    outlines = [(board, erased(board, captures, sessions)) for board in desk.boards_and_copies()]
     outlines = [(board, outline) for board, outline in outlines if outline is not board.outline]
     # The earlier versions go first, since only the present ones lead to them.
     if swaps:

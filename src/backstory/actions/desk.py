@@ -19,6 +19,7 @@ from backstory.work.claims import Claims, ClaimTable
 from backstory.work.draft import Draft, Stamp
 from backstory.work.entries import Capture, Task
 from backstory.work.graph import Graph
+from backstory.work.locations import UNUSED
 from backstory.work.org import files
 from backstory.work.org.heading import Heading
 from backstory.work.org.outline import KEYWORDS
@@ -123,6 +124,16 @@ class Desk(Standpoint):
             if name != but:
                 with suppress(BackstoryError):
                     yield self.board(name)
+
+    def boards_and_copies(self) -> Iterator[Board]:
+        """Each project's board, and then those of its files that are not in use."""
+        yield from self.other_boards()
+        for name in self.directory.names:
+            with suppress(BackstoryError):
+                aside = self.directory.private_folder(name).glob(f"*.org{UNUSED}")
+                for path in (*self.directory.unused_files(name), *aside):
+                    with suppress(BackstoryError):
+                        yield Board(name, files.load(path))
 
     def task(self, given: str) -> tuple[Board, Task]:
         """In the current project. Unless that was typed, an id is also looked for in the others."""

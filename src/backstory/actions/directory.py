@@ -4,14 +4,16 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from backstory.base import records
 from backstory.base.environment import Environment
 from backstory.base.errors import BadInput, NotFound, StoreError, listing
 from backstory.base.settings import Settings, read_toml
 from backstory.history.database import open_for_reading
-from backstory.history.known_projects import names_to_keep
+from backstory.history.known_projects import KnownProjects, names_to_keep
 from backstory.projects import names, trust
 from backstory.projects.checkout import Place, clone_mark, inspect, normalise_remote, root_commit
 from backstory.projects.declared import (
@@ -22,6 +24,7 @@ from backstory.projects.declared import (
     projects_folder,
     seeded,
 )
+from backstory.projects.gaps import Gaps
 from backstory.projects.grouping import Projects, regroup
 from backstory.work.locations import Locations, org_files
 
@@ -112,11 +115,15 @@ class Directory:
 
     def offer(self) -> str:
         broken = "".join(f" {one.problem}" for one in self._declared.values() if one.problem)
-        return (
-            f"The projects are {listing(self.names)}.{broken}"
-            if self.names
-            else "There are none yet."
-        )
+        known = set(self.names)
+        with (
+            suppress(StoreError, sqlite3.Error, OSError),
+            closing(open_for_reading(self.environment.history_file, wait=2)) as db,
+        ):
+            known |= KnownProjects(db, self.environment, self.settings).shown()
+        if not known:
+            return "There are none yet. `backstory index` finds those of your agents' sessions."
+        return f"The projects are {listing(sorted(known, key=str.casefold))}.{broken}"
 
     # Folders.
 
@@ -226,6 +233,15 @@ class Directory:
         folders.sort(key=lambda folder: folder != self.folder_here)
         return filter(self._is_trusted, folders)
 
+    @property
+    def gaps(self) -> Gaps:
+        return Gaps(self.environment.memory, self._declared.values())
+
+    def moved_into_repositories(self) -> list[str]:
+        """The folders in `memory/` of the projects that have a trusted `.backstory/`."""
+        moved = (one for one in self._declared.values() if self.trust.folders_of(one.id))
+        return [f"projects/{one.name}" for one in moved]
+
     def private_folder(self, name: str) -> Path:
         return projects_folder(self.environment) / name
 
@@ -241,12 +257,23 @@ class Directory:
         if folder := self.repository_folder(name):
             return file_in(folder, name)
         paths = self.private_files(name)
-        return next((path for path in paths if path.exists()), paths[0])
+        return next(filter(Path.exists, paths), None) or self._half_renamed(paths) or paths[0]
+
+    def _half_renamed(self, paths: list[Path]) -> Path | None:
+        """The file gets its new name before its folder does, and readers take no lock."""
+        renames = records.read(note_of_unfinished(self.environment)).get("rename", [])
+        new = (Path(after) for before, after in pairwise(renames) if Path(before) in paths)
+        return next(filter(Path.exists, new), None)
 
     def unused_files(self, name: str) -> list[Path]:
         """Files of this project that another one is used in place of."""
         used = self.file(name).resolve()
         return [p for p in self.private_files(name) if p.exists() and p.resolve() != used]
+
+
+def note_of_unfinished(environment: Environment) -> Path:
+    """What a change that spans files writes down before it starts."""
+    return environment.state / "relocating.json"
 
 
 def file_in(folder: Path, name: str) -> Path:

@@ -7,10 +7,14 @@ from datetime import datetime
 from backstory.actions import archive, derivations, writer
 from backstory.actions.derivations import Derived
 from backstory.actions.digests.rounds import keep_digest
+from backstory.actions.facts.shelves import Shelves
 from backstory.actions.indexing import serve_requests
+from backstory.actions.naming import project_named
 from backstory.actions.rebuilding import finish_forgetting, refresh_postings
 from backstory.actions.request import Request
-from backstory.base.errors import BadInput
+from backstory.actions.standpoint import Standpoint
+from backstory.actions.stores_in_use import has_memory
+from backstory.base.errors import BadInput, NoMatch, NotFound
 from backstory.base.settings import load_settings
 from backstory.base.times import aware, from_milliseconds, to_milliseconds
 from backstory.history import forgetting
@@ -52,7 +56,7 @@ def forget(
 ) -> Forgotten:
     _refuse_other_kinds(ref.strip() if ref else "")
     with archive.opened(request) as history:
-        tombstone, covered = _plan(history, ref, project, before)
+        tombstone, covered = _plan(request, history, ref, project, before)
         sessions, visitors = list(covered.values()), _visitors(history, tombstone)
     derived = derivations.derived(request, sessions, before)
     if dry_run:
@@ -77,17 +81,36 @@ def _refuse_other_kinds(ref: str) -> None:
         )
 
 
+def _resolved(request: Request, history: History, ref: str) -> tuple[int, int | None]:
+    """A word that names no session may be a slip for a fact."""
+    try:
+        return history.resolve(ref, include_hidden=True)
+    except NoMatch as no_session:
+        if ":" not in ref and has_memory(request):
+            try:
+                Shelves(Standpoint(request._replace(project=None))).find(ref)
+            except NoMatch as no_fact:
+                raise NoMatch(f"{no_session} {no_fact}") from None
+        raise
+
+
 def _plan(
-    history: History, ref: str | None, project: str | None, before: datetime | None
+    request: Request,
+    history: History,
+    ref: str | None,
+    project: str | None,
+    before: datetime | None,
 ) -> tuple[Tombstone, dict[int, Session]]:
     if ref is None and project is None and before is None:
         raise BadInput("Say what to forget: a session's ref, a project or a date.")
     tombstone = Tombstone(created=to_milliseconds(aware(None)))
     if project is not None:
-        project = history.projects.named(project)
-        tombstone = tombstone._replace(place=history.projects.places_of(project)[0])
+        project = project_named(request, history, project)
+        if not (places := history.projects.places_of(project)):
+            raise NotFound(f"History has no session of {project}.")
+        tombstone = tombstone._replace(place=places[0])
     if ref is not None:
-        row, thread = history.resolve(ref, include_hidden=True)
+        row, thread = _resolved(request, history, ref)
         session = history.describe([row])[row]
         if thread is not None:
             raise BadInput(f"{ref} is a subagent of {session.ref}. Forget that session.")
@@ -115,7 +138,9 @@ def _erase(
     environment = request.environment
     settings = load_settings(environment.config_file)
     with writer.writing(environment, wait=archive.WRITE_WAIT_SECONDS) as db:
-        tombstone, sessions = _plan(History(db, environment, settings), ref, project, before)
+        tombstone, sessions = _plan(
+            request, History(db, environment, settings), ref, project, before
+        )
         also = _visitors(History(db, environment, settings), tombstone)
         id = forgetting.erase(db, tombstone, sessions)
         try:

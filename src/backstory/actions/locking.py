@@ -3,18 +3,13 @@
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
+from backstory.actions.directory import note_of_unfinished
 from backstory.actions.request import Request
-from backstory.base.environment import Environment
 from backstory.base.errors import StoreError
 from backstory.base.locks import locked
 
 _WAIT_SECONDS = 120
-
-
-def note_of_unfinished(environment: Environment) -> Path:
-    return environment.state / "relocating.json"
 
 
 @contextmanager

@@ -1,21 +1,22 @@
 """Projects: choosing one for the session, and making, renaming and trusting them."""
 
-import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from backstory.actions import boards, relocating, writer
+from backstory.actions import boards, relocating
 from backstory.actions.desk import Desk
 from backstory.actions.directory import file_in
 from backstory.actions.face import Face
 from backstory.actions.orienting import CONFIDENT, RIVAL, Candidate, candidates
+from backstory.actions.regrouping import regroup_history
 from backstory.actions.repositories import (
     check_repository,
     grant_trust,
     move_into_repository,
     remarks_on,
+    revoke_trust,
 )
 from backstory.actions.standpoint import Choice
 from backstory.base.errors import BackstoryError, BadInput
@@ -181,12 +182,15 @@ class Projects(Face):
         with self._writing() as desk:
             directory = desk.directory
             name = directory.require(directory.resolve(name))
+            if obstacle := directory.obstacle(name):
+                raise BadInput(obstacle)
             board, folder = desk.board(name), directory.private_folder(name)
             own = {folder / PROJECT_FILE, board.file.path}
             if (
                 not board.is_blank
                 or directory.repository_folder(name)
                 or set(folder.glob("*")) - own
+                or (not board.file.path.exists() and _is_shared(desk, name))
             ):
                 raise BadInput(
                     f"{name} is not empty. To be rid of it, delete {folder} and its Org file."
@@ -230,14 +234,24 @@ class Projects(Face):
                     "`backstory project create --in-repo` makes one."
                 )
             if revoke:
-                for one in (folder, *(path for path in granted if not path.is_dir())):
-                    directory.trust.revoke(one)
+                revoke_trust(desk, folder, name)
             else:
                 load_board(name, file_in(folder, name))
                 grant_trust(desk, folder, name)
             desk.look_again()
             desk.changed[name] = None
             return Trusted(name, folder, not revoke, [] if revoke else remarks_on(desk, name))
+
+
+def _is_shared(desk: Desk, name: str) -> bool:
+    """Whether another machine may hold more of it than its description."""
+    from backstory.actions.syncing import bases
+    from backstory.base.versions.repository import Repository
+
+    repository, project = Repository(desk.environment.memory), desk.directory.declared(name)
+    folders = [f"projects/{one}" for one in (name, *(project.former_names if project else ()))]
+    held = (path for ref in bases.refs(repository) for path in repository.files(ref, folders))
+    return any(not path.endswith(f"/{PROJECT_FILE}") for path in held)
 
 
 def _current(desk: Desk, choice: Choice) -> Current:
@@ -310,19 +324,3 @@ def _rename(desk: Desk, old: str, new: str) -> None:
     declaring.update(desk.environment, project, former_names=former)
     relocating.rename(desk, pairs)
     desk.changed[new] = None
-
-
-def regroup_history(desk: Desk) -> None:
-    """If another writer has the history, it does this before it lets go."""
-    from backstory.history.database import transaction
-    from backstory.history.places import Places
-
-    if desk.environment.history_file.exists():
-        try:
-            with writer.writing(desk.environment, wait=1) as db, transaction(db):
-                Places(
-                    db, desk.environment, share_worktrees=desk.settings.share_worktrees
-                ).regroup()
-        except (BackstoryError, sqlite3.Error):
-            with suppress(OSError):
-                writer.ask_for_catch_up(desk.environment)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from backstory.actions import archive
+from backstory.actions.naming import project_named
 from backstory.actions.request import Request, check_limit, period
 from backstory.agents.entries import Entry
 from backstory.base.errors import NotFound
@@ -50,7 +51,7 @@ def sessions(
     with archive.opened(request) as history:
         rows = history.rows(
             agent=history.agent_named(agent) if agent else None,
-            project=history.projects.named(project) if project else None,
+            project=project_named(request, history, project) if project else None,
             since=start,
             until=end,
         )

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from backstory.actions.desk import Desk
-from backstory.actions.locking import note_of_unfinished
+from backstory.actions.directory import note_of_unfinished
 from backstory.actions.request import Request
 from backstory.base import records
 from backstory.base.errors import BackstoryError, is_disk_failure

@@ -66,6 +66,15 @@ def grant_trust(desk: Desk, folder: Path, name: str) -> None:
         desk.request.notify(f"Git's settings could not be changed, so it merges {folder} by line.")
 
 
+def revoke_trust(desk: Desk, folder: Path, name: str) -> None:
+    """Also for the project's other clones that are gone."""
+    directory, project = desk.directory, desk.directory.declared(name)
+    granted = directory.trust.folders_of(project.id) if project else []
+    directory.gaps.add(directory.moved_into_repositories())
+    for one in (folder, *(path for path in granted if not path.is_dir())):
+        directory.trust.revoke(one)
+
+
 def _private_files(desk: Desk, name: str) -> dict[str, Path]:
     """By their names in `.backstory/`."""
     folder = desk.directory.private_folder(name)
@@ -113,6 +122,8 @@ def move_into_repository(desk: Desk, name: str) -> None:
         merge_driver.mark_files(folder)
     else:
         folder = _copy_into_repository(desk, name)
+    desk.look_again()
+    desk.directory.gaps.add([f"projects/{name}"])
     for inside, path in _private_files(desk, name).items() if home in (None, folder) else ():
         if _is_copy(folder / inside, path) and not path.samefile(folder / inside):
             path.unlink()

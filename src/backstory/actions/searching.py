@@ -9,14 +9,15 @@ from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from backstory.actions import archive
+from backstory.actions.naming import project_named
 from backstory.actions.request import Request, check_limit, period
+from backstory.actions.stores_in_use import has_memory
 from backstory.agents.registry import AGENTS
 from backstory.agents.speaker import OWNER
 from backstory.base.errors import BadInput, Busy, StoreError
 from backstory.base.settings import load_settings
 from backstory.search import models, postings
 from backstory.search.hit import ROLES, Hit
-from backstory.work.locations import Locations
 
 if TYPE_CHECKING:
     from backstory.actions.knowledge_search import Known
@@ -35,16 +36,6 @@ class Question(NamedTuple):
     scope: postings.Scope
     limit: int
     now: datetime
-
-
-def has_memory(request: Request) -> bool:
-    """Someone who only searches history does not pay for the other stores."""
-    environment = request.environment
-    settings = load_settings(environment.config_file)
-    if environment.memory.exists() or settings.facts_from_sessions:
-        return True
-    locations = Locations(environment, settings)
-    return bool(locations.folder or locations.journal.exists())
 
 
 def _wants_digest(request: Request, question: Question) -> bool:
@@ -115,7 +106,11 @@ def _sessions(
     from backstory.search.session_hits import Search
 
     known = history.projects
-    project = kept.project if kept else question.project and known.named(question.project)
+    project = (
+        kept.project
+        if kept
+        else question.project and project_named(request, history, question.project)
+    )
     places = known.places_of(project) if project else None
     if question.kind not in (None, "session") or not known.places or places == []:
         return []

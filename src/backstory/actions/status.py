@@ -7,10 +7,10 @@ from itertools import islice, takewhile
 from backstory.actions import boards
 from backstory.actions.desk import Desk
 from backstory.actions.digests.state import DigestState, state_of
+from backstory.actions.directory import note_of_unfinished
 from backstory.actions.facts import health as fact_health
 from backstory.actions.facts.health import FactCounts
 from backstory.actions.facts.shelves import Shelves
-from backstory.actions.locking import note_of_unfinished
 from backstory.actions.projects import Project, describe
 from backstory.actions.repositories import remarks_on
 from backstory.actions.syncing import settling

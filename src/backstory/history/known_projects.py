@@ -8,7 +8,6 @@ from pathlib import Path
 
 from backstory.agents.entries import Entry
 from backstory.base.environment import Environment
-from backstory.base.errors import NotFound, listing
 from backstory.base.settings import Settings
 from backstory.history.database import get_meta
 from backstory.history.tombstones import load_tombstones
@@ -95,19 +94,17 @@ class KnownProjects:
             self._checkouts[folder] = is_checkout and self.excludes_folder(folder)
         return self._checkouts[folder]
 
-    def named(self, given: str) -> str:
+    def named(self, given: str) -> str | None:
         """The project with this name, or else the one at this path."""
         names = {name.casefold(): name for _, name in self.places.values()}
         if given.casefold() in names:
             return names[given.casefold()]
         is_path = given in (".", "..", "~") or Path(given).name != given
-        if is_path and (name := self.at(str(self._environment.expand(given).absolute()))):
-            return name
-        shown = sorted(
-            {name for id, (_, name) in self.places.items() if id not in self.hidden_places}
-        )
-        known = f"The projects are {listing(shown)}." if shown else "Run `backstory index` first."
-        raise NotFound(f"No project is named {given!r}. {known}")
+        return self.at(str(self._environment.expand(given).absolute())) if is_path else None
+
+    def shown(self) -> set[str]:
+        hidden = set(self.hidden_places)
+        return {name for id, (_, name) in self.places.items() if id not in hidden}
 
     @cached_property
     def hidden_places(self) -> list[int]:

@@ -65,22 +65,28 @@ def check_format(path: Path) -> None:
 
 
 def load_declared(environment: Environment) -> list[Declared]:
-    check_format(environment.memory / FORMAT_FILE)
+    """With the places where each has been seen on this machine."""
+    found = declared_in(environment.memory)
+    seen = records.read(places_file(environment)) if found else {}
+    for at, project in enumerate(found):
+        with suppress(TypeError, LookupError):
+            places = tuple(Place(**place) for place in seen[project.id]["places"])
+            found[at] = project._replace(places=places, clones=tuple(seen[project.id]["clones"]))
+    return found
+
+
+def declared_in(memory: Path) -> list[Declared]:
+    check_format(memory / FORMAT_FILE)
     try:
-        with os.scandir(projects_folder(environment)) as entries:
+        with os.scandir(folder := memory / "projects") as entries:
             names = sorted(one.name for one in entries if one.is_dir() and one.name[0] != ".")
     except FileNotFoundError:
         return []
-    seen = records.read(places_file(environment))
     found: dict[str, Declared] = {}
-    folder = projects_folder(environment)
     # A copied folder has the original's id, and a file that is not named after it.
     for name in sorted(names, key=lambda name: not (folder / name / f"{name}.org").exists()):
         project = _read(name, folder / name / PROJECT_FILE)
         project = project._replace(id=name) if project.id in found else project
-        with suppress(TypeError, LookupError):
-            places = tuple(Place(**place) for place in seen[project.id]["places"])
-            project = project._replace(places=places, clones=tuple(seen[project.id]["clones"]))
         found[project.id] = project
     return list(found.values())
 

@@ -12,6 +12,9 @@ from backstory.base.settings import Settings
 
 _THEIRS = "org-agent-memory"
 
+UNUSED = ".unused"
+"""Ends the name of an Org file that a restore has set aside."""
+
 
 class Locations:
     def __init__(self, environment: Environment, settings: Settings) -> None:

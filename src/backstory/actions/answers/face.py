@@ -92,11 +92,10 @@ class Answers:
         from backstory.actions.backtest import Backtest, backtest
 
         start, end = period(since, until)
+        chosen = threshold or Standpoint(self._request).settings.recall_threshold
 
         def ask(at: Standpoint, history: History, index: Postings) -> Backtest:
-            settings = at.settings._replace(
-                recall_threshold=threshold or at.settings.recall_threshold
-            )
+            settings = at.settings._replace(recall_threshold=chosen)
             return backtest(
                 index,
                 history,
@@ -106,7 +105,7 @@ class Answers:
                 limit,
             )
 
-        return self._ask(limit, ask, Backtest(0, 0, threshold or 1.0, 0, 0, [], []))
+        return self._ask(limit, ask, Backtest(0, 0, chosen, 0, 0, [], []))
 
     def resume(self, ref: str) -> resuming.Launch:
         """Nothing is run. A subagent's ref gives its parent's session."""

@@ -114,7 +114,8 @@ class _Copies:
             self._commit()
             at, repository = Standpoint(self._request), Repository(environment.memory)
             directory = at.directory
-            self.apart |= {*screening.moved_out(at), *filter(None, repository.ignored())}
+            self.apart |= {*screening.moved_out(at), *directory.gaps.folders()}
+            self.apart |= set(filter(None, repository.ignored()))
             for path in self._files_in(environment.memory, ()):
                 self._copy(path, archive.MEMORY, *path.relative_to(environment.memory).parts)
             if repository.exists and repository.git("for-each-ref", "--count=1"):

@@ -19,8 +19,8 @@ from backstory.actions.indexing import serve_requests
 from backstory.actions.locking import memory_lock
 from backstory.actions.rebuilding import finish_forgetting, refresh_postings
 from backstory.actions.request import Request
-from backstory.actions.searching import has_memory
 from backstory.actions.standpoint import Standpoint
+from backstory.actions.stores_in_use import has_memory
 from backstory.base import records
 from backstory.base.errors import BadInput, StoreError
 from backstory.base.times import from_milliseconds

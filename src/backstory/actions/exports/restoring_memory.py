@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -19,9 +20,11 @@ from backstory.base.versions.repository import HEAD, Repository
 from backstory.facts import scopes
 from backstory.facts.files import secret_in
 from backstory.projects import names
-from backstory.projects.declared import FORMAT, FORMAT_FILE, check_format
+from backstory.projects.declared import FORMAT, FORMAT_FILE, check_format, declared_in
+from backstory.projects.gaps import Gaps
 from backstory.transfer.backup import archive
-from backstory.work.locations import org_files
+from backstory.transfer.merging.memory import merged_file
+from backstory.work.locations import UNUSED, org_files
 
 UNCHANGED, RESTORED, MERGED = "unchanged", "restored", "merged"
 
@@ -33,7 +36,6 @@ def assemble(folder: Path, manifest: archive.Manifest) -> Path:
     """
     memory = folder / archive.MEMORY
     check_format(memory / FORMAT_FILE)
-    _take_in_moved_files(folder, memory)
     repository = Repository(memory)
     if (bundle := folder / archive.BUNDLE).exists():
         repository.create()
@@ -45,6 +47,7 @@ def assemble(folder: Path, manifest: archive.Manifest) -> Path:
             repository.git(*fetch, "+HEAD:refs/heads/restored")
             repository.git("symbolic-ref", HEAD, "refs/heads/restored")
         repository.git("read-tree", "--reset", HEAD, may_fail=True)
+    _take_in_moved_files(folder, memory)
     if _files_in(memory) and not (memory / FORMAT_FILE).exists():
         write_atomically(memory / FORMAT_FILE, f"format = {FORMAT}\n".encode())
     _commit(memory, manifest, with_secrets=False)
@@ -66,17 +69,26 @@ def _commit(memory: Path, manifest: archive.Manifest, *, with_secrets: bool) -> 
 
 
 def _take_in_moved_files(folder: Path, memory: Path) -> None:
-    """They go to the usual places, since a backup may not choose where files are written."""
+    """They go to the usual places, since a backup may not choose where files are written.
+
+    A file that is there already may hold what other machines have sent, which must not pass for
+    deleted. If there are none, it is only an old copy.
+    """
     projects = {names.key(one.name): one.name for one in memory.glob("projects/*")}
     moves = {folder / archive.JOURNAL: memory / archive.JOURNAL}
     for path in org_files(folder / archive.ORG):
         name = projects.get(names.key(path.stem), path.stem)
         moves[path] = memory / "projects" / name / f"{name}.org"
-    for path, target in moves.items():
-        if path.is_file():
-            make_private_folder(target.parent)
+    for path, target in (one for one in moves.items() if one[0].is_file()):
+        make_private_folder(target.parent)
+        if target.exists() and bases.has_met_another(Repository(memory)):
+            name = target.relative_to(memory).as_posix()
+            both = merged_file(name, None, path.read_bytes(), target.read_bytes())
+            for name, content in both.items():
+                write_atomically(memory / name, content)
+        else:
             if target.exists():
-                target.replace(target.with_name(f"{target.name}.unused"))
+                target.replace(target.with_name(target.name + UNUSED))
             path.replace(target)
 
 
@@ -103,6 +115,7 @@ def restore(
         return UNCHANGED, []
     with nullcontext() if dry_run else memory_lock(request):
         if (is_empty := _is_empty(ours)) and not dry_run:
+            _note_gaps(theirs, manifest.apart or ())
             _put_in_place(theirs, ours.resolve())
     outcome, erased = RESTORED if is_empty else UNCHANGED, list[str]()
     if not is_empty:
@@ -116,6 +129,13 @@ def restore(
         _name_unused_files(request, theirs)
         _name_ignored_files(request, theirs)
     return outcome, erased
+
+
+def _note_gaps(theirs: Path, apart: Sequence[str]) -> None:
+    """An Org file that is missing needs no note."""
+    places = (one for one in apart if not one.endswith(".org"))
+    folders = (one.rpartition("/")[0] if is_committed(one) else one for one in places)
+    Gaps(theirs, declared_in(theirs)).add(filter(None, folders))
 
 
 def _put_in_place(theirs: Path, ours: Path) -> None:

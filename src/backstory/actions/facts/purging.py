@@ -4,6 +4,7 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import product
 from typing import NamedTuple
 
 from backstory.actions.facts.lineage import Lineage
@@ -49,8 +50,8 @@ class _Traces:
         self.contents = repository.contents(one.after for one in changes)
         self.of_facts = {(one.path, one.after) for one in changes if one.after}
         unsaved, tip = [], repository.resolve(HEAD)
-        for name in names:
-            if (content := shelf.readable_content(name)) is not None:
+        for holder, name in product([*speaker.unused(shelf), shelf], names):
+            if (content := holder.readable_content(name)) is not None:
                 self.contents[id := blob_id(content, tip)] = content
                 unsaved.append(Change(shelf.git_path(name), "", id))
 
@@ -97,7 +98,8 @@ def plan(shelves: Shelves, given: str, scope: str | None) -> tuple[Shelf, list[s
         seen = any(
             one.scope == shelf.key and slug in (one.slug, one.id) for one in evidence.observations
         )
-        return versions.once_named(shelf, slug) or (slug + SUFFIX if seen else None)
+        unused = next((one.name_of(slug) for one in shelves.unused(shelf)), None)
+        return unused or versions.once_named(shelf, slug) or (slug + SUFFIX if seen else None)
 
     shelf, name = shelves.find(given, scope, elsewhere)
     shelves.check_writable(shelf)
@@ -147,9 +149,10 @@ def erase(
     }
     erasing.erase(repository, traces.versions, dict(_relinked(traces)), telling)
 
-    for name in names:
-        (shelf.folder / name).unlink(missing_ok=True)
-    remove_all_drafts(shelf.folder)
+    for holder in (*writer.shelves.unused(shelf), shelf):
+        for name in names:
+            (holder.folder / name).unlink(missing_ok=True)
+        remove_all_drafts(holder.folder)
     if shelf.trusted is not None:
         at.directory.trust.forget_facts(
             shelf.folder.parent, [*names, *(ref.rpartition("/")[2] + SUFFIX for ref in traces.refs)]

@@ -58,6 +58,10 @@ class Shelves:
         branch = f"refs/backstory/{directory.trust.line_of(repository)}"
         return shelf._replace(branch=branch, trusted=directory.trust.facts_in(repository))
 
+    def unused(self, shelf: Shelf) -> list[Shelf]:
+        """The private one of a project that is kept in its repository. Sync still fills it."""
+        return [] if shelf.trusted is None else [self._of_project(shelf.project, None)]
+
     @property
     def own(self) -> Shelf:
         return self.of(scopes.of_speaker(self.speaker))

@@ -13,9 +13,9 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from backstory.actions.syncing.screening import is_among, may_travel
+from backstory.actions.syncing.absences import without_away
+from backstory.actions.syncing.screening import may_travel
 from backstory.base.versions.repository import HEAD, Repository
-from backstory.transfer.merging import projects
 from backstory.transfer.merging.values import Files
 
 _PREFIX = "refs/sync/"
@@ -90,13 +90,7 @@ def for_copy(
         files = shared.files
     else:
         files = read(repository, latest)
-    renamed = projects.renames(files, arrived)
-
-    def is_away(path: str) -> bool:
-        there = projects.path_after(path, renamed)
-        return there not in arrived and is_among(there, apart or ())
-
-    return Chosen({path: text for path, text in files.items() if not is_away(path)})
+    return Chosen(without_away(files, arrived, apart or ()))
 
 
 def for_remote(pushes: Sequence[str], repository: Repository, _: Files) -> Chosen:
@@ -163,6 +157,12 @@ def taken_in(repository: Repository) -> set[str]:
     held = backups(repository)
     pushed = (_listed(repository, ref) for ref in refs(repository) if ref not in held)
     return set(map(name_of, held)).union(*pushed)
+
+
+def has_met_another(repository: Repository) -> bool:
+    """Whether anything has been synced or merged in. Its own backups are among its commits."""
+    asked = ("for-each-ref", "--count=1", f"--no-merged={HEAD}", _PREFIX)
+    return bool(repository.resolve(HEAD) and repository.git(*asked))
 
 
 def _listed(repository: Repository, ref: str) -> set[str]:

@@ -13,9 +13,9 @@ from functools import partial
 from backstory.actions import knowledge
 from backstory.actions.desk import Desk
 from backstory.actions.locking import memory_lock
-from backstory.actions.projects import regroup_history
+from backstory.actions.regrouping import regroup_history
 from backstory.actions.request import Request
-from backstory.actions.syncing import arriving, bases, remotes, screening
+from backstory.actions.syncing import absences, arriving, bases, remotes, screening
 from backstory.actions.syncing.remotes import Remote, Unreachable
 from backstory.base import records
 from backstory.base.errors import BackstoryError, BadInput, Busy, Refused, StoreError
@@ -66,6 +66,8 @@ class _Merge:
     preview: Synced
     backups: Sequence[str] = ()
     """The names of those that were made or restored here."""
+    refilled: Sequence[str] = ()
+    """The folders whose missing files come back with it."""
     news: Sequence[str] = ()
     """Those of them that a push should add to the remote's list."""
 
@@ -173,8 +175,18 @@ def _exchange(
                 raise Unreachable(f"{error}{needs * merge.preview.rewrote_remote}") from None
         ref = bases.ref_for(line, pushes[-1]) if pushes else ""
         base = bases.with_pushes(merge.merged, dict.fromkeys([*merge.backups, *pushes]))
-        return _arrive(request, merge, ref, base)
+        synced = _arrive(request, merge, ref, base)
+        _close_gaps(request, merge)
+        return synced
     raise Busy(f"{there.url} keeps changing. Nothing has changed here; try again.")
+
+
+def _close_gaps(request: Request, merge: _Merge) -> None:
+    """What was missing has come back, unless it is still kept elsewhere."""
+    with memory_lock(request):
+        directory = Desk(request.for_upkeep()).directory
+        left = set(directory.gaps.folders()) - set(merge.refilled)
+        directory.gaps.replace([*left, *directory.moved_into_repositories()])
 
 
 def _merge(
@@ -192,8 +204,12 @@ def _merge(
         local = screening.local(desk, base, request.notify)
         backups = [*map(bases.name_of, bases.backups(repository))]
         news = [bases.name_of(ref) for ref in unlisted if _follows(desk, local, ref)]
-        elsewhere = screening.kept_elsewhere(desk)
+        elsewhere, directory = screening.kept_elsewhere(desk), desk.directory
+        gaps = sorted({*directory.gaps.folders()} - {*directory.moved_into_repositories()})
     theirs = screening.without_secrets(arrived, base, there.url, request.notify)
+    base = absences.without_away(base, local.outgoing, gaps)
+    for side in (local.outgoing, theirs):
+        base = absences.without_lost(base, side, request.notify)
     merged = memory.merged(base, local.outgoing, theirs)
     screening.check_layout(merged, repository.folder)
     if purged.unheard(local.files, merged):
@@ -206,7 +222,7 @@ def _merge(
         not_synced=elsewhere,
         rewrote_remote=bool(tip and purged.unheard(theirs, merged)),
     )
-    return _Merge(local, theirs, merged, preview, backups, news)
+    return _Merge(local, theirs, merged, preview, backups, gaps, news)
 
 
 def _follows(desk: Desk, local: screening.Local, backup: str) -> bool:

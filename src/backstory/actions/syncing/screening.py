@@ -77,12 +77,11 @@ def moved_out(at: Standpoint) -> list[str]:
     """The files and folders of `memory/` whose contents this machine keeps in another place."""
     directory, journal = at.directory, "journal.org"
     found = [journal] * (directory.locations.journal != at.environment.memory / journal)
-    for project in filter(None, map(directory.declared, directory.names)):
-        if directory.trust.folders_of(project.id):
-            found.append(f"projects/{project.name}")
-        elif directory.locations.folder:
-            found.append(f"projects/{project.name}/{project.name}.org")
-    return found
+    if directory.locations.folder:
+        found += [
+            f"projects/{name}/{name}.org" for name in filter(directory.declared, directory.names)
+        ]
+    return found + directory.moved_into_repositories()
 
 
 def is_among(path: str, places: Sequence[str]) -> bool:
