@@ -11,6 +11,7 @@ from pathlib import Path
 
 import click
 import pytest
+from test_mcp import Pipe
 
 from backstory.cli.catalogue import COMMANDS
 from backstory.cli.examples import EXAMPLES, described
@@ -108,6 +109,8 @@ def test_the_command_reference_is_current():
         ("task relase", "task release"),
         ("fact lst", "fact list"),
         ("config gte debug", "config get"),
+        ("task list", "board"),
+        ("fact add x", "remember"),
     ],
 )
 def test_a_mistyped_command_is_answered_with_the_right_one(typed, meant, capsys):
@@ -262,3 +265,75 @@ def test_wrong_usage_of_review_confirms_nothing(shop, stale):
     shop.run("review", "--confirm", stale, "--keep", "a", code=2)
 
     assert [one.ref for one in shop.memory.stale()] == [stale]
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [(["add", "--dry-run is broken"], "Put `--` before"), (["done", "Fix", "it"], "Put quotes")],
+)
+def test_text_that_is_taken_for_something_else_gets_advice(words, advice, capsys):
+    assert run(words) == 2 and advice in capsys.readouterr().err
+
+
+@posix_only
+@pytest.mark.slow
+def test_ctrl_c_ends_the_mcp_server(home):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
+    with subprocess.Popen([BIN / "backstory", "mcp"], env=home.env, **pipes) as process:
+        Pipe(process, None)
+        process.send_signal(signal.SIGINT)
+
+        assert process.wait(30) == -signal.SIGINT
+
+
+def test_the_hook_explains_itself_to_a_person_and_a_wrong_name_is_no_fault(home):
+    asked = subprocess.run([BIN / "backstory-hook", "--help"], env=home.env, capture_output=True)
+
+    assert asked.stderr.startswith(b"Usage: backstory-hook AGENT")
+    assert home.hook(b"", None) == home.hook(b"{}", "clod") == b""
+
+    (found,) = [one for one in home.memory.doctor().findings if one.area == "hooks"]
+    assert found.level == "warning" and "hook clod: Unknown agent" in found.message
+
+
+@pytest.mark.slow
+def test_an_answer_from_before_the_first_index_says_so(home):
+    home.claude().turn("The cart is empty")
+    home.memory.facts.remember("The cart is red")
+    lines = ("blame cart.py", "fix KeyError", "how test", "stats", "search cart")
+
+    assert all("backstory index" in home.run(*one.split()).stderr for one in lines)
+    home.memory.index()
+    assert not any(home.run(*one.split()).stderr for one in lines)
+
+
+@pytest.mark.slow
+def test_history_and_work_know_each_others_projects(shop):
+    shop.home.claude(cwd="/code/ledger").turn("The cart is empty")
+    shop.home.claude(cwd="/code/client-a").turn("Hello")
+    shop.memory.index()
+    shop.home.configure('exclude.projects = ["client-*"]')
+
+    assert shop.home.json("search", "cart", "--project", ".", cwd=shop.folder) == {"hits": []}
+    shop.tasks.add("Export")
+    assert shop.home.json("sessions", "--project", "shop")["sessions"] == []
+    assert "no session of shop" in shop.home.fails("forget", "--project", "shop")
+    for verb in ("sessions", "digest", "board"):
+        assert shop.home.fails(verb, "--project", "shpo").endswith("are ledger, shop.")
+
+
+def test_forgetting_a_mistyped_fact_offers_the_right_one(home):
+    home.memory.facts.remember("My name is Dana", slug="name_dana")
+
+    assert "Did you mean name_dana?" in home.fails("forget", "name_dan")
+
+
+@pytest.mark.parametrize("verb", ["remember", "observe"])
+def test_an_object_after_json_is_the_fact_as_in_aigg_memory(home, verb):
+    given = '{"slug": "tall", "description": "The user is tall"}'
+
+    for session in ("a", "b"):
+        home.run(verb, "--json", given, "--session", session)
+    home.memory.consolidate()
+
+    assert home.memory.facts.get("tall").description == "The user is tall"

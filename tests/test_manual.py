@@ -31,7 +31,7 @@ from support import SAMPLES, Home
 from web_server import serving
 
 ROOT = Path(__file__).parent.parent
-# The examples of commands.md are those of `--help`, which test_command_line.py parses.
+# Those of commands.md are the examples of `--help`. Each stands alone, and has its own test.
 PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES.remove(ROOT / "docs/commands.md")
 BLOCKS = [
@@ -175,6 +175,7 @@ def user(filled):
     with at_home(user), chdir(user.folder):
         yield user
     user.home.wait_for_jobs()
+    shutil.rmtree(path.with_name("model"), ignore_errors=True)
     path.rename(path.with_name(f"used-{os.urandom(4).hex()}"))
 
 
@@ -186,7 +187,9 @@ def with_another_machine(user):
 
 def with_a_model(user):
     model = FakeModel(user.home)
-    model.does("print(request.splitlines()[-1])")
+    verdict = {"pair": 1, "relation": "conflict", "current": "a", "confidence": 0.5}
+    verdicts = json.dumps({"verdicts": [verdict]})
+    model.does(f"print({verdicts!r} if 'verdicts' in request else request.splitlines()[-1])")
     user.memory.install()
 
 
@@ -212,6 +215,70 @@ def test_the_shell_examples_run(user, page):
         output = user.types(line)
 
         assert output.strip() and PRINTS.get(line, "") in output, f"{line}: {output}"
+
+
+REFERENCE = re.findall(r"(?ms)^```sh\n(.*?)^```$", (ROOT / "docs/commands.md").read_text("utf-8"))
+HELP_LINES = list(dict.fromkeys(line for text in REFERENCE for line in text.splitlines()))
+HELP_NOT_RUN = {
+    "* --run": "It hands the terminal to an agent. tests/clients does that",
+    "backstory mcp *": "It serves until stdin closes. test_mcp.py runs it",
+    "* | backstory fix -": "It needs a shell. test_answers.py pipes into it",
+    "backstory completion * > *": "It needs a shell. test_command_line.py loads it into each",
+    "backstory demo": "It is run for the README's quotation",
+}
+PLAN = 'plan "Ship authentication" --step Analyze --step Implement --step Verify'
+# What an example takes for granted. `k3f9` is the planned task, and `7d90` a decision.
+BEFORE = {
+    "add *": ["add 'Design the schema'"],
+    "done *": [f"step complete k3f9 {step}" for step in ("Analyze", "Implement", "Verify")],
+    "task release *": ["task start k3f9"],
+    "task reopen *": ["task cancel k3f9"],
+    "task unblock *": ["block k3f9 Later"],
+    "task edit *": ["task edit k3f9 --depends-on 'Alert on retries'"],
+    "step complete": ["step start k3f9"],
+    "step complete k3f9 *": ["step complete k3f9 Analyze", "step complete k3f9 Implement"],
+    "step reopen *": ["step cancel k3f9 Verify"],
+    "step start k3f9 *": ["step complete k3f9 Analyze"],
+    "cap restore *": ["cap archive 7d90"],
+    "fact edit *": ["remember 'I live in Lyon' --slug home"],
+    "fact supersede *": ["remember 'I live in Lyon' --slug lives_lyon --valid-from 2020-01-01"],
+    "project delete *": ["use --clear"],
+    "restore-edit *": ["index"],
+    "trust*": ["project create --in-repo"],
+    "sync": ["sync git@example.com:me/memory.git"],
+    "restore *.zip *": ["export backup ~/backstory.zip"],
+}
+
+
+@pytest.mark.parametrize(
+    "line", [one for one in HELP_LINES if not any(fnmatchcase(one, no) for no in HELP_NOT_RUN)]
+)
+@pytest.mark.slow
+def test_the_examples_of_help_run(user, line):
+    typed, memory = line.removeprefix("backstory "), user.memory
+    if re.search("k3f9|^step", typed):
+        user.types(f"backstory {PLAN}")
+        id = memory.tasks.get("Ship authentication").task.id
+        user.stand_ins |= {"k3f9": lambda: id[:4], "task:k3f9a2c1": lambda: f"task:{id}"}
+    if "7d90" in typed:
+        named = (
+            memory.tasks.get("Alert").task
+            if "k3f9" in typed
+            else memory.captures.get("Use PostgreSQL")
+        )
+        user.stand_ins["7d90"] = lambda: named.id[:4]
+    user.stand_ins["3f2a9c1d7e"] = lambda: memory.facts.log()[1].commit[:10]
+    user.stand_ins["9c1d"] = lambda: memory.facts.review()[0].id[:4]
+    if re.match("doctor --live|detect", typed):
+        with_a_model(user)
+    if "restore-edit" in typed:
+        user.home.claude(cwd=user.folder).user("Fix it").edit(
+            user.folder / "src/export.py", "a", "b"
+        )
+    for earlier in (one for key, some in BEFORE.items() if fnmatchcase(typed, key) for one in some):
+        user.types(f"backstory {earlier}")
+
+    assert user.types(line).strip()
 
 
 def test_a_line_that_fails_or_is_another_programs_would_be_noticed(user):
@@ -249,6 +316,8 @@ def test_every_other_block_has_a_check_or_a_reason_and_no_entry_is_stale():
     assert sorted(others) == sorted([*CHECKED, *BLOCKS_NOT_RUN])
     assert PRINTS.keys() <= lines and SETTING.keys() <= {page for page, _ in LINES}
     assert all(any(fnmatchcase(line, one) for line in lines) for one in LINES_NOT_RUN)
+    for one in (*HELP_NOT_RUN, *(f"backstory {key}" for key in BEFORE)):
+        assert any(fnmatchcase(line, one) for line in HELP_LINES), one
 
 
 @checks("README", "text")

@@ -1,10 +1,11 @@
 """Files that people edit read the same however they were saved, or the cause is named."""
 
 import re
+import subprocess
 
 import pytest
 
-from support import Home, Shop
+from support import BIN, Home, Shop
 
 FORMS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -149,3 +150,24 @@ def test_opencodes_server_is_found_in_a_file_in_utf_16(home):
     home.memory.uninstall(["opencode"])
 
     assert not path.exists() or "backstory" not in path.read_text("utf-16")
+
+
+@pytest.mark.parametrize("line", ["description: Tills\t", "description:\tTills\t# Ours"])
+def test_a_fact_with_tabs_is_edited_and_keeps_them(shop, line):
+    path = shop.fact_file("tabbed", f"---\n{line}\n---\n")
+
+    assert shop.facts.edit("tabbed", pinned=True).description == "Tills"
+    assert line in path.read_text("utf-8")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig", "latin-1"])
+def test_a_capture_from_stdin(shop, encoding):
+    command, text = [BIN / "backstory", "cap", "note", "-"], "Müller\r\n".encode(encoding)
+
+    done = subprocess.run(
+        command, input=text, env=shop.home.env, cwd=shop.folder, capture_output=True
+    )
+
+    is_refused = encoding == "latin-1"
+    assert (done.returncode, b"at byte 1" in done.stderr) == (is_refused, is_refused)
+    assert [one.title for one in shop.captures.list()] == ["Müller"] * (not is_refused)

@@ -19,6 +19,7 @@ _FAST = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _OPENING = re.compile(r"\A\s*?^---[ \t]*\n", re.M)
 _CLOSING = re.compile(r"(?m)^(?:---|\.\.\.)[ \t]*(?:\n|\Z)")
 _PLAIN = re.compile(r"(?ai)(?!(?:true|false|yes|no|on|off|null)$)[a-z][\w ,.;()/-]*(?<! )")
+_PAST_THE_INDENT = re.compile(r"(?m)\S.*|^[ \t]+$")
 _NOTHING = ("", "~", "null", "Null", "NULL")
 
 
@@ -73,8 +74,9 @@ def edited(matter: str, changes: Mapping[str, Any]) -> str:
     """None removes a key. Comments from inside a value that is replaced move above its key."""
     before = read(matter)
     for key, value in changes.items():
-        # Only the slower parser counts positions in characters.
-        entries = list(_Reader(matter, yaml.BaseLoader, 2).entries())
+        # Only the slower parser counts positions in characters, and it knows fewer uses of a tab.
+        spaced = _PAST_THE_INDENT.sub(lambda rest: rest[0].replace("\t", " "), matter)
+        entries = list(_Reader(spaced, yaml.BaseLoader, 2).entries())
         old = next((entry for entry in entries if entry.key == key), None)
         indent = matter[: entries[0].start].rpartition("\n")[2] if entries else ""
         if old:

@@ -1,12 +1,11 @@
 """`cap`, which is also `capture`."""
 
 import copy
-import sys
 
 import click
 
 from backstory.cli.guidance import Group
-from backstory.cli.shared import SHARED_OPTIONS, Shared, command, opened, print_json
+from backstory.cli.shared import SHARED_OPTIONS, Shared, command, opened, print_json, text_in
 from backstory.cli.work_style import print_entry, report
 from backstory.render.work import capture_line, captured_in, named, plan_text, task_line
 from backstory.work.captures import type_named
@@ -46,7 +45,7 @@ def _add(
     author: str | None,
 ) -> None:
     """Add a capture of this type. With `-` for TEXT, it is read from standard input."""
-    text = (sys.stdin.buffer.read().decode(errors="replace"),) if text == ("-",) else text
+    text = (text_in("-"),) if text == ("-",) else text
     type = click.get_current_context().info_name or ""
     made = opened(shared).captures.add(
         type, " ".join(text), body=body, tags=tags, steps=steps, author=author

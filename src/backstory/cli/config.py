@@ -76,7 +76,7 @@ def unset(shared: Shared, key: str) -> None:
     if shared.json:
         print_json({"key": key})
     else:
-        click.echo(f"{key} is not set.")
+        click.echo(f"{key} has its default now.")
 
 
 def _switch(shared: Shared, *, on: bool, said: str) -> None:

@@ -1,8 +1,39 @@
 """Commands whose help ends with examples, and groups that answer a slip with what was meant."""
 
+import re
 from collections.abc import Sequence
 
 import click
+
+# Words that other programs have taught people.
+_HABITS = {
+    "help": ["--help"],
+    "version": ["--version"],
+    "init": ["setup"],
+    "find": ["search"],
+    "grep": ["search"],
+    "recall": ["search"],
+    "list": ["board", "sessions", "fact list"],
+    "ls": ["board", "sessions", "fact list"],
+    "tasks": ["board"],
+    "facts": ["fact list"],
+    "edit": ["task edit", "fact edit"],
+    "note": ["cap note"],
+    "web": ["ui"],
+    "task list": ["board"],
+    "task ls": ["board"],
+    "task delete": ["task cancel"],
+    "task remove": ["task cancel"],
+    "step list": ["steps"],
+    "step done": ["step complete"],
+    "config list": ["config show"],
+    "fact add": ["remember"],
+    "fact forget": ["forget"],
+    "fact delete": ["forget"],
+    "fact remove": ["forget"],
+    "project add": ["project create"],
+    "project remove": ["project delete"],
+}
 
 
 def name_of(context: click.Context) -> str:
@@ -16,6 +47,18 @@ class Command(click.Command):
     def get_help_option_names(self, ctx: click.Context) -> list[str]:
         """Where flags are taken as words to look for, `-h` is one of them."""
         return ["--help"] if ctx.ignore_unknown_options else ["-h", "--help"]
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_prose = any(re.match(r"-[^=]* ", word) for word in args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            if is_prose and isinstance(error, click.NoSuchOption):
+                ctx.fail(f"{error.message} Put `--` before text that starts with a dash.")
+            has_arguments = any(isinstance(one, click.Argument) for one in self.params)
+            if has_arguments and "unexpected extra argument" in error.message:
+                ctx.fail(f"{error.message}. Put quotes around a name of several words.")
+            raise
 
     def described(self, context: click.Context) -> tuple[str, list[str]]:
         from backstory.cli.examples import described
@@ -40,7 +83,9 @@ class Group(Command, click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         word = args[0]
         if not (ctx.resilient_parsing or word.startswith("-") or self.get_command(ctx, word)):
-            meant = " or ".join(f"`{ctx.command_path} {one}`" for one in self.meant_by(ctx, word))
+            within = f"{name_of(ctx)} ".lstrip()
+            names = _HABITS.get(within + word) or [within + one for one in self.meant_by(ctx, word)]
+            meant = " or ".join(f"`{ctx.find_root().info_name} {one}`" for one in names)
             ctx.fail(f"No such command {word!r}." + (f" Did you mean {meant}?" if meant else ""))
         return super().resolve_command(ctx, args)
 

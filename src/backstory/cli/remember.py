@@ -1,15 +1,13 @@
 """`remember`, `observe` and `profile`."""
 
-import sys
-from pathlib import Path
+import re
 from typing import Any
 
 import click
 
-from backstory.base.files import plain_text
 from backstory.base.text import counted
 from backstory.cli.fact_style import date_option, fact_json, label_options, report, scope_option
-from backstory.cli.shared import F, Shared, command, opened, plain, print_json
+from backstory.cli.shared import F, Shared, command, opened, plain, print_json, text_in
 from backstory.facts.fact import KINDS
 from backstory.render import style
 from backstory.render.facts import SAVED, fact_line
@@ -33,17 +31,14 @@ def _saying(function: F) -> F:
     return function
 
 
-def _read(given: str) -> str:
-    content = sys.stdin.buffer.read() if given == "-" else Path(given).read_bytes()
-    return plain_text(content, Path("stdin" if given == "-" else given))
-
-
-def _text_and_json(words: tuple[str, ...], json: str | None) -> dict[str, Any]:
+def _text_and_json(words: tuple[str, ...], json: str | None, shared: Shared) -> dict[str, Any]:
     if not words and json is None:
         raise click.UsageError("Give the text, or --from-json.")
     if json and not json.lstrip("\ufeff \t\r\n").startswith(("{", "[")):
-        json = _read(json)
-    text = _read("-") if words == ("-",) else " ".join(words) if words else None
+        json = text_in(json)
+    text = text_in("-") if words == ("-",) else " ".join(words) if words else None
+    if shared.json and json is None and re.fullmatch(r'(?s)\s*\{\s*".*\}\s*', text or ""):
+        text, json = None, text  # To aigg-memory's users, `--json` takes the fact.
     return {"text": text, "from_json": json}
 
 
@@ -65,7 +60,7 @@ def remember(shared: Shared, words: tuple[str, ...], from_json: str | None, **gi
     backstory remember "I prefer metric units" --pin
     backstory remember "Staging listens on port 6543" --slug staging_port --scope project
     """
-    saved = opened(shared).facts.remember(**_text_and_json(words, from_json), **given)
+    saved = opened(shared).facts.remember(**_text_and_json(words, from_json, shared), **given)
     report(saved.fact, shared.json, SAVED[saved.change], change=saved.change)
 
 
@@ -83,7 +78,7 @@ def observe(shared: Shared, words: tuple[str, ...], from_json: str | None, **giv
     \b
     backstory observe "Reviews are wanted before lunch" --slug review_time
     """
-    found = opened(shared).facts.observe(**_text_and_json(words, from_json), **given)
+    found = opened(shared).facts.observe(**_text_and_json(words, from_json, shared), **given)
     seen = found.observation
     if shared.json:
         fact = fact_json(found.fact) if found.fact else None

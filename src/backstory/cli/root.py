@@ -15,22 +15,6 @@ from backstory.cli.shared import SHARED_OPTIONS, Shared
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-# Words that other programs have taught people.
-_HABITS = {
-    "help": ["--help"],
-    "version": ["--version"],
-    "init": ["setup"],
-    "find": ["search"],
-    "grep": ["search"],
-    "recall": ["search"],
-    "list": ["board", "sessions", "fact list"],
-    "ls": ["board", "sessions", "fact list"],
-    "tasks": ["board"],
-    "facts": ["fact list"],
-    "edit": ["task edit", "fact edit"],
-    "note": ["cap note"],
-    "web": ["ui"],
-}
 # So that one long name does not push every line of the list to the right.
 _NAME_COLUMN = 16
 
@@ -69,7 +53,7 @@ class _Root(Group):
 
         within_groups = [name for name in EXAMPLES if name.endswith(f" {word}")]
         listed = [name for name, one in COMMANDS.items() if one.line]
-        return _HABITS.get(word) or within_groups or nearest(word, listed)
+        return within_groups or nearest(word, listed)
 
 
 @click.group(

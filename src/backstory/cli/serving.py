@@ -1,6 +1,7 @@
 """`mcp`, and `extension`, which only our extension for pi and omp runs."""
 
 import json
+import signal
 import sys
 
 import click
@@ -46,6 +47,7 @@ def mcp(shared: Shared, tools: str, only_list: bool, call: str | None) -> None:
     else:
         from backstory.mcp.server import serve
 
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python would wait for stdin's thread.
         serve(offer, connection)
 
 

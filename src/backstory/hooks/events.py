@@ -22,8 +22,6 @@ _INPUT_AT_MOST = 32_000_000
 
 
 def handle(arguments: Sequence[str]) -> bytes:
-    if not arguments:
-        raise BadInput("Usage: backstory-hook AGENT, with the client's hook JSON on stdin.")
     agent, event = agent_name(arguments[0]), _read_event()
     environment = Environment.of_process()
     if child.VARIABLE in environment.variables or child.is_own_folder(str(event.get("cwd"))):

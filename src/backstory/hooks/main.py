@@ -10,12 +10,18 @@ import sys
 import time
 
 DEADLINE_SECONDS = 3
+_USAGE = b"""Usage: backstory-hook AGENT
+
+Clients run this, with their hook's JSON on stdin. `backstory install` sets that up.
+"""
 
 
 def main() -> None:
     gc.disable()  # Nothing here lives long enough to need it.
     try:
-        if sys.platform == "win32":
+        if sys.argv[1:2] in ([], ["-h"], ["--help"]):
+            _write_all(2, _USAGE)  # A client gives what is on stdout to its model.
+        elif sys.platform == "win32":
             _write_all(1, _in_thread())
         else:
             _write_all(1, _in_child())

@@ -59,4 +59,7 @@ def project_lines(project: Project) -> Iterator[str]:
 
 def projects_text(found: Sequence[Project]) -> str:
     lines = [line for project in found for line in project_lines(project)]
-    return "\n".join(lines) or "There are no projects yet. `backstory add` starts one."
+    return "\n".join(lines) or (
+        "No project has tasks, captures or facts yet. `backstory add` starts one, and "
+        "`backstory stats` lists those that have sessions."
+    )
