@@ -112,8 +112,14 @@ def install_semantic() -> None:
 
 
 def main() -> None:
+    """`run` and `test` take arguments. `dev` and `clients` only install."""
     task, *arguments = sys.argv[1:]
-    prepare(dev=task == "test")
+    if task == "clients":
+        install_clients()
+        return
+    prepare(dev=task != "run")
+    if task == "dev":
+        return
     if task == "run":
         become(BIN / "backstory", *arguments)
     if "--clients" in arguments:
