@@ -512,6 +512,32 @@ def test_a_heading_with_no_title_is_warned_about_and_is_no_task(shop):
     assert outline(result) == ["Model", "View"] and "line 2" in result.warnings[0]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "## Task 1: Model\n## Task 2: View\n**Status:** On hold",
+        "## Phase 1\n- [ ] Model\n## Phase 2\nStatus: on hold\n\n- [ ] View",
+        "## Tasks\n| Task | Status |\n|---|---|\n| Model | Not started |\n| View | On hold |",
+    ],
+)
+def test_a_status_that_is_not_taken_over_is_warned_about_until_the_board_has_one(shop, text):
+    (warning,) = shop.ingest(text).warnings
+    assert "the status 'on hold' of 'View' was not" in warning
+
+    shop.tasks.block("View", "Legal")
+    assert not shop.ingest(text).warnings
+
+
+def test_an_unknown_priority_is_warned_about_once_and_usual_words_are_not(shop):
+    fields = ["Priority: must have"] * 2 + ["Priority: none", "Priority: P1", "Status: ✅ Done"]
+    fields += ["Status: 🔲 Not started", "Status: in progress", "Status:"]
+
+    result = shop.ingest("".join(f"## Task {n}: Part {n}\n{one}\n" for n, one in enumerate(fields)))
+
+    (warning,) = result.warnings
+    assert warning.startswith("line 1: the priority 'must have' of 'Part 0' and 1 more was not")
+
+
 def test_a_fence_that_is_never_closed_is_warned_about(shop):
     assert "line 2" in shop.ingest("## Task 1: A\n```sh\nmake\n## Task 2: B\n").warnings[0]
 

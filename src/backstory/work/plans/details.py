@@ -41,6 +41,10 @@ _ONLY_TASKS = re.compile(r"(?i)depends|blocked")
 _NOTHING = re.compile(r"(?i)(?:none|nothing|n/?a|no(?: dependencies| deps)?)\b|[—–\s()\[\]-]*$")
 _CHECKBOX = re.compile(r"^\[[ xX]\]\s*")
 _DONE = re.compile(r"(?:\[x\]|✅|\W*(?:done|completed?))(?:\W*(?:done|completed?))?[\W\d]*")
+_UNDER_WAY = re.compile(
+    r"\W*(?:not (?:yet )?started|to[ _-]?do|pending|open|new|ready|planned|backlog|next|active"
+    r"|started|doing|wip|in[ _-]progress)?\W*"
+)
 _ENDING = re.compile(r"\.\w+$")
 _FILE_VERB = re.compile(r"(?i)^(?:create|modify|update|edit|new|delete|remove|add|tests?):? +")
 
@@ -77,6 +81,8 @@ class Details:
     is_done: bool = False
     is_labelled: bool = False
     """It has a field that only a task would have."""
+    unread: dict[str, str] = field(default_factory=dict)
+    """The status and the priority, if the board will not show what they say."""
     _paragraphs: list[list[_Line]] = field(default_factory=list)
 
     def notes(self, tracked: Container[Mention] = ()) -> str:
@@ -207,11 +213,15 @@ class Details:
                 one for part in re.findall(r"\w+", word) if (one := vocabulary.priority_named(part))
             ]
             self.priority = named[0] if named else self.priority
+            if not (named or _NOTHING.match(word)):
+                self.unread[name] = word
             return bool(named)
         if name == "type":
             self.type = word if word in vocabulary.TYPES else self.type
             return word in vocabulary.TYPES
         self.is_done = bool(_DONE.fullmatch(word))
+        if not (self.is_done or _UNDER_WAY.fullmatch(word)):
+            self.unread[name] = word
         return self.is_done or bool(vocabulary.state_named(word) == vocabulary.TODO)
 
 

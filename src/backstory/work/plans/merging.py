@@ -4,16 +4,22 @@ Each task remembers a hash of what the plan said for each field. A field is set 
 plan has changed it, so an edit made on the board since then stays.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from backstory.base.text import one_line
 from backstory.work import fields, lifecycle
 from backstory.work.draft import Draft
 from backstory.work.entries import Task
 from backstory.work.plans.planned import Plan, Planned
 from backstory.work.plans.recognising import recognise, remembering, said, seen, values_of
 from backstory.work.plans.references import resolved
-from backstory.work.vocabulary import CANCELLED, DEFAULT_PRIORITY, DEFAULT_TYPE
+from backstory.work.vocabulary import CANCELLED, DEFAULT_PRIORITY, DEFAULT_TYPE, PRIORITIES, TODO
+
+_INSTEAD = {
+    "status": "`next` hands out any task that is not blocked, cancelled or done on the board.",
+    "priority": f"The priorities are {', '.join(PRIORITIES)}.",
+}
 
 
 class Merged(NamedTuple):
@@ -55,7 +61,23 @@ def merge(
     for task in dropped if prune else ():
         task = lifecycle.cancel(draft, draft.task(task.id), f"No longer in {source}")
         draft.put(task, remembering(task.heading, seen(task) | {"pruned": "t"}))
-    return Merged(changes, dropped, plan.skipped, plan.warnings)
+    return Merged(changes, dropped, plan.skipped, [*plan.warnings, *_unread(draft, tasks)])
+
+
+def _unread(draft: Draft, tasks: dict[Planned, Task]) -> Iterator[str]:
+    """A plan's word is no warning once the board has an answer of its own."""
+    alike: dict[tuple[str, str], list[Planned]] = {}
+    for planned in tasks:
+        for name, word in planned.unread.items():
+            task = draft.task(tasks[planned].id)
+            if task.state == TODO and (name == "status" or task.priority == DEFAULT_PRIORITY):
+                alike.setdefault((name, word), []).append(planned)
+    for (name, word), (first, *others) in alike.items():
+        whose = repr(first.title) + (f" and {len(others):,} more" if others else "")
+        yield (
+            f"line {first.line}: the {name} {one_line(word, 60)!r} of {whose} was not taken over. "
+            + _INSTEAD[name]
+        )
 
 
 def _update(

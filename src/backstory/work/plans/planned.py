@@ -15,10 +15,12 @@ class Group:
     parent: "Group | None"
     after: list[Mention] = field(default_factory=list)
     is_done: bool = False
+    unread_status: str = ""
 
     def take(self, details: Details) -> "Group":
         self.after = [*details.after, *self.name.mentions]
         self.is_done = details.is_done or bool(self.name.checked)
+        self.unread_status = details.unread.get("status", "")
         return self
 
 
@@ -50,6 +52,12 @@ class Planned:
         if self.name.checked is not None or self.details.is_done:
             return bool(self.name.checked) or self.details.is_done
         return any(group.is_done for group in self.groups())
+
+    @property
+    def unread(self) -> dict[str, str]:
+        """As in `Details`, with the status of its phase if it has none."""
+        above = next(filter(None, (group.unread_status for group in self.groups())), "")
+        return ({"status": above} if above else {}) | self.details.unread
 
     @property
     def phase(self) -> str:
