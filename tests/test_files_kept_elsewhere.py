@@ -95,6 +95,18 @@ def test_an_org_file_that_is_lost_whole_deletes_nothing(pair, way, is_started_ag
     assert b"Counted the stock" in journal and (b"Swept the floor" in journal) == is_started_again
 
 
+def test_creating_a_project_again_does_not_make_its_lost_file_an_emptied_one(pair):
+    a, b = pair
+    a.tasks.add("Export")
+    agree(a, b)
+    a.file.unlink()
+
+    a.projects.create()
+    agree(a, b)
+
+    assert set(b.board()) == {"Export"}
+
+
 def test_the_only_task_or_a_whole_project_can_still_be_deleted_by_hand(pair):
     a, b = pair
     a.tasks.add("Export")

@@ -151,13 +151,13 @@ class Projects(Face):
             )
             if in_repository:
                 check_repository(desk, name)
-            project = desk.declare(name)
+            is_new, project = not desk.directory.declared(name), desk.declare(name)
             if description:
                 declaring.update(desk.environment, project, description=description)
             if in_repository:
                 move_into_repository(desk, name)
             elif not desk.directory.obstacle(name):
-                desk.create_file(name)
+                _start_file(desk, name, is_new=is_new)
             desk.look_again()
             return describe(desk, name, with_tasks=False)
 
@@ -190,7 +190,7 @@ class Projects(Face):
                 not board.is_blank
                 or directory.repository_folder(name)
                 or set(folder.glob("*")) - own
-                or (not board.file.path.exists() and _is_shared(desk, name))
+                or (not board.file.path.exists() and _kinds_shared(desk, name))
             ):
                 raise BadInput(
                     f"{name} is not empty. To be rid of it, delete {folder} and its Org file."
@@ -243,15 +243,27 @@ class Projects(Face):
             return Trusted(name, folder, not revoke, [] if revoke else remarks_on(desk, name))
 
 
-def _is_shared(desk: Desk, name: str) -> bool:
-    """Whether another machine may hold more of it than its description."""
+def _start_file(desk: Desk, name: str, *, is_new: bool) -> None:
+    """In the place of a lost file, a blank one would pass for an edit at the next merge."""
+    path = desk.directory.file(name)
+    if is_new or path.exists() or ".org" not in _kinds_shared(desk, name):
+        desk.create_file(name)
+    else:
+        desk.request.notify(
+            f"{path} is missing. `backstory sync` or a backup may bring it back, and "
+            "`backstory add` starts a new one."
+        )
+
+
+def _kinds_shared(desk: Desk, name: str) -> set[str]:
+    """The endings of its files that another machine may hold, other than its description."""
     from backstory.actions.syncing import bases
     from backstory.base.versions.repository import Repository
 
     repository, project = Repository(desk.environment.memory), desk.directory.declared(name)
     folders = [f"projects/{one}" for one in (name, *(project.former_names if project else ()))]
     held = (path for ref in bases.refs(repository) for path in repository.files(ref, folders))
-    return any(not path.endswith(f"/{PROJECT_FILE}") for path in held)
+    return {Path(path).suffix for path in held if not path.endswith(f"/{PROJECT_FILE}")}
 
 
 def _current(desk: Desk, choice: Choice) -> Current:
