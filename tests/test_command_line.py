@@ -269,7 +269,12 @@ def test_wrong_usage_of_review_confirms_nothing(shop, stale):
 
 @pytest.mark.parametrize(
     ("words", "advice"),
-    [(["add", "--dry-run is broken"], "Put `--` before"), (["done", "Fix", "it"], "Put quotes")],
+    [
+        (["add", "--dry-run is broken"], "Put `--` before"),
+        (["done", "Fix", "it"], "Put quotes"),
+        (["install", "claude", "--project"], "use `--scope project`"),
+        (["remember", "Deploys need the VPN", "--project"], "use `--scope project`"),
+    ],
 )
 def test_text_that_is_taken_for_something_else_gets_advice(words, advice, capsys):
     assert run(words) == 2 and advice in capsys.readouterr().err

@@ -39,6 +39,16 @@ def opened(request: Request) -> "Iterator[History]":
         yield history
 
 
+def remark_if_unread(request: Request, history: "History") -> None:
+    """An empty answer would otherwise pass for the truth."""
+    if not (environment := request.environment).history_file.exists():
+        from backstory.history.sources import survey
+
+        settings = load_settings(environment.config_file)
+        if any(one.files for one in survey(history.db, environment, settings, request.cwd, {})):
+            request.notify("No transcript has been read yet. Run `backstory index`.")
+
+
 @contextmanager
 def guarded(request: Request) -> Iterator[None]:
     """Around a call that uses the history, which is the owner's alone."""

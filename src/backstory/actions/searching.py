@@ -90,6 +90,8 @@ def _hits(request: Request, question: Question) -> list[Hit]:
         if wants_sessions or not kept:
             with archive.opened(request) as history:
                 sessions = _sessions(request, question, history, kept)
+                if kept and question.kind is None:
+                    archive.remark_if_unread(request, history)
         hits = (kept.hits.among(sessions) if kept and kept.hits else sessions)[: question.limit]
         if not (kept and is_owner):
             return hits

@@ -5,29 +5,15 @@ from datetime import datetime
 
 import click
 
-from backstory.actions.answers.face import Answers
 from backstory.actions.answers.stats import Activity
 from backstory.base.files import encoding_of
 from backstory.base.text import counted
-from backstory.cli.shared import (
-    Shared,
-    command,
-    filters,
-    limit_option,
-    opened,
-    print_json,
-    remark_if_unread,
-)
+from backstory.cli.shared import Shared, command, filters, limit_option, opened, print_json
 from backstory.render import style
 from backstory.render.answers import blame_text, fixes_text, usage_text
 
 _ROWS_SHOWN = 14
 _WORDS = {"ignore_unknown_options": True}
-
-
-def _answers(shared: Shared) -> Answers:
-    remark_if_unread(memory := opened(shared), shared)
-    return memory.answers
 
 
 @command("blame")
@@ -39,7 +25,7 @@ def blame(shared: Shared, path: str, limit: int) -> None:
     \b
     backstory blame src/export.py
     """
-    found = _answers(shared).blame(path, limit=limit)
+    found = opened(shared).answers.blame(path, limit=limit)
     if shared.json:
         print_json(found)
     else:
@@ -59,7 +45,7 @@ def fix(shared: Shared, error: tuple[str, ...], limit: int) -> None:
     if error == ("-",):  # A program's output may have any bytes, and none of it is stored.
         output = sys.stdin.buffer.read()
         error = (output.decode(encoding_of(output), errors="replace").removeprefix("\ufeff"),)
-    found = _answers(shared).fix(" ".join(error), limit=limit)
+    found = opened(shared).answers.fix(" ".join(error), limit=limit)
     if shared.json:
         print_json({"fixes": found})
     else:
@@ -77,7 +63,7 @@ def how(shared: Shared, words: tuple[str, ...], all_projects: bool, limit: int) 
     backstory how test
     backstory how docker compose
     """
-    found = _answers(shared).how(" ".join(words), limit=limit, all_projects=all_projects)
+    found = opened(shared).answers.how(" ".join(words), limit=limit, all_projects=all_projects)
     if shared.json:
         print_json({"commands": found})
     else:
@@ -103,7 +89,7 @@ def stats(
     \b
     backstory stats --since 30d
     """
-    found = _answers(shared).stats(agent=agent, since=since, until=until)
+    found = opened(shared).answers.stats(agent=agent, since=since, until=until)
     if shared.json:
         print_json(found)
         return

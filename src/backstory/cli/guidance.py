@@ -55,6 +55,9 @@ class Command(click.Command):
         except click.UsageError as error:
             if is_prose and isinstance(error, click.NoSuchOption):
                 ctx.fail(f"{error.message} Put `--` before text that starts with a dash.")
+            has_scope = any(one.name == "scope" for one in self.params)
+            if has_scope and getattr(error, "option_name", "") == "--project":
+                ctx.fail(f"{error.message} For the project that you are in, use `--scope project`.")
             has_arguments = any(isinstance(one, click.Argument) for one in self.params)
             if has_arguments and "unexpected extra argument" in error.message:
                 ctx.fail(f"{error.message}. Put quotes around a name of several words.")

@@ -7,16 +7,7 @@ import click
 
 from backstory.actions.searching import KINDS
 from backstory.agents.speaker import OWNER
-from backstory.cli.shared import (
-    Shared,
-    command,
-    filters,
-    limit_option,
-    opened,
-    plain,
-    print_json,
-    remark_if_unread,
-)
+from backstory.cli.shared import Shared, command, filters, limit_option, opened, plain, print_json
 from backstory.render.history import conversation_lines, hits_text, session_table
 from backstory.search.hit import ROLES
 
@@ -64,8 +55,6 @@ def search(
         since=since,
         until=until,
     )
-    if kind is None and memory.environment.memory.exists() and not shared.json:
-        remark_if_unread(memory, shared)
     if shared.json:
         print_json({"hits": hits})
     elif hits:

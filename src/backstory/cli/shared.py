@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from backstory.agents.speaker import OWNER
 from backstory.base.errors import BackstoryError, BadInput
 from backstory.base.files import plain_text
 from backstory.base.times import aware, parse_time
@@ -153,13 +152,6 @@ def text_in(file: str) -> str:
     """`-` is stdin."""
     content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
     return plain_text(content, Path("stdin" if file == "-" else file))
-
-
-def remark_if_unread(memory: "Backstory", shared: Shared) -> None:
-    """An empty answer would otherwise pass for the truth."""
-    is_new = memory.speaker == OWNER and not memory.environment.history_file.exists()
-    if is_new and any(one.files for one in memory.sources()):
-        shared.remarks.append("No transcript has been read yet. Run `backstory index`.")
 
 
 def asks(question: str) -> bool:

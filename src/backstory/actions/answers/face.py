@@ -37,6 +37,7 @@ class Answers:
         def attempt() -> T:
             with archive.opened(self._request) as history:
                 if not history.projects.places:
+                    archive.remark_if_unread(self._request, history)
                     return empty
                 with current_postings(self._request, history) as index:
                     return ask(Standpoint(self._request), history, index)
@@ -138,6 +139,7 @@ class Answers:
         at = Standpoint(self._request)
         start, end = period(since, until)
         with archive.opened(self._request) as history:
+            archive.remark_if_unread(self._request, history)
             rows = _rows(at, history, agent, start, end)
             return stats.stats(history, rows, start or 0, end, Calendar(at.settings))
 
