@@ -1,5 +1,6 @@
 """Machines that sync through a bare repository."""
 
+import shutil
 import subprocess
 
 from support import Home, Shop
@@ -49,3 +50,26 @@ def agree(a, b):
     a.sync()
     assert a.files() == b.files()
     return result
+
+
+def in_turn(*machines):
+    for one in machines:
+        one.clock.advance(minutes=1)
+        one.sync()
+
+
+def backup(machine):
+    machine.clock.advance(minutes=1)
+    return machine.memory.exports.backup("../b.zip", force=True).path
+
+
+def restored(machine, name="new"):
+    new = Machine(machine.home.path.with_name(name), machine.remote, machine.clock)
+    new.memory.exports.restore(backup(machine))
+    return new
+
+
+def to_own_folder(machine, how=shutil.move):
+    (folder := machine.home.path / "org").mkdir()
+    how(machine.file, folder / "shop.org")
+    machine.memory.config.set("work.folder", str(folder))

@@ -509,6 +509,18 @@ def test_agendums_first_format_and_hand_edits_lose_nothing(home):
     assert (grpc.tags, day(grpc.created)) == (("decision",), "2026-01-02")
 
 
+def test_a_dependency_holds_on_a_task_that_has_since_left_the_source(home):
+    mover = Mover(home, "agendum")
+    mover.write(f"{BOARD}/item-008.md", "---\ntitle: Earlier\n---\n")
+    mover.bring()
+    (mover.store / BOARD / "item-008.md").unlink()
+    mover.write(f"{BOARD}/item-009.md", "---\ntitle: Later\ndepends_on: [item-008]\n---\n")
+
+    mover.bring()
+
+    assert mover.task("Later").depends_on == [mover.task("Earlier").id]
+
+
 def test_two_stores_with_the_same_ids_both_come(home):
     mover = Mover(home, "agendum")
     mover.bring()

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from backstory.actions.desk import Desk
+from backstory.actions.importing import marks
 from backstory.actions.importing.run import Run
 from backstory.actions.importing.work import derived_id
 from backstory.actions.knowledge import JOURNAL
@@ -26,7 +27,7 @@ def bring(run: Run, desk: Desk) -> None:
     by_place: dict[tuple[datetime, bool], list[Heading]] = {}
     for item in items:
         heading = item.entry.heading
-        id = heading.get("CAPTURE_ID") or derived_id(run.mark(item))
+        id = heading.get("CAPTURE_ID") or derived_id(run.mark(item) + marks.version(item))
         with run.attempt(f"{item.file}, {item.day}"):
             if not (day := read_time(item.day)):
                 raise BadInput("That is not a day.")

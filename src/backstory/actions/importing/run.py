@@ -16,6 +16,7 @@ from backstory.transfer.importers.form import Item
 
 T = TypeVar("T")
 ADDED, UPDATED, LEFT = "added", "updated", "left"
+_CLAIMED, _READ_HERE = "claimed", "read here"
 # What these become stays on this machine, and so does the record of them.
 _LOCAL = (form.Observation, form.DigestEntry, form.Position, form.ModelCall, form.Setting)
 
@@ -56,6 +57,7 @@ class Run:
         self._failed_writes: list[str] = []
         self._held: set[str] = set()
         self._noted: list[tuple[bool, str]] = []
+        self._keyed_by_name = found.keyed_by_name
 
     def of(self, kind: type[T]) -> list[T]:
         return [one for one in self.items if isinstance(one, kind)]
@@ -66,7 +68,8 @@ class Run:
         environment = self.request.environment
         self._held = marks.load(environment.memory) | marks.load(environment.state)
         yield
-        for is_local, parent in ((False, environment.memory), (True, environment.state)):
+        # Without this machine's own marks, the shared ones would pass for another's.
+        for is_local, parent in ((True, environment.state), (False, environment.memory)):
             new = [one for where, one in self._noted if where == is_local and one not in self._held]
             marks.save(parent, self.tool, [] if self.dry_run else new)
         self._noted = []
@@ -84,10 +87,16 @@ class Run:
                 self._failed_writes.append(self.problems[-1])
 
     def mark(self, item: Item) -> str:
-        return self.mark_of(type(item), item.key)
-
-    def mark_of(self, kind: type, key: str) -> str:
-        return marks.mark(self.tool, kind.__name__, key)
+        """A name that only another machine has imported, with other words, gets a number."""
+        mark = marks.mark(self.tool, type(item).__name__, item.key)
+        if not isinstance(item, self._keyed_by_name):
+            return mark
+        taken, held = list[str](), self._held
+        while marks.mark(mark, _CLAIMED) in held:
+            taken.append(mark)
+            mark = marks.mark(taken[0], str(len(taken) + 1))
+        signs = (_READ_HERE, marks.version(item))
+        return next((one for sign in signs for one in taken if marks.mark(one, sign) in held), mark)
 
     def has_come(self, item: Item) -> bool:
         return self.mark(item) in self._held
@@ -95,9 +104,12 @@ class Run:
     def is_new(self, item: Item) -> bool:
         """For what never changes once it is written. It is recorded as having come."""
         if self.has_come(item):
-            self.known += 1
+            self._note_known(item)
             return False
-        self._noted.append((isinstance(item, _LOCAL), self.mark(item)))
+        if isinstance(item, self._keyed_by_name):
+            self.note(item)
+        else:
+            self._noted.append((isinstance(item, _LOCAL), self.mark(item)))
         return True
 
     def change_for(self, item: Item, here: Callable[[], str | None]) -> str | None:
@@ -109,13 +121,21 @@ class Run:
             self.note(item)
         elif marks.mark(mark, marks.version(item)) not in self._held and (now := here()):
             return UPDATED if marks.mark(mark, "written", now.strip()) in self._held else LEFT
-        self.known += 1
+        self._note_known(item)
         return None
+
+    def _note_known(self, item: Item) -> None:
+        self.known += 1
+        if isinstance(item, self._keyed_by_name):
+            self._noted.append((True, marks.mark(self.mark(item), _READ_HERE)))
 
     def note(self, item: Item, written: str = "") -> None:
         mark = self.mark(item)
         new = [mark, marks.mark(mark, marks.version(item))]
         new += [marks.mark(mark, "written", written.strip())] if written else []
+        if isinstance(item, self._keyed_by_name):
+            new.append(marks.mark(mark, _CLAIMED))
+            self._noted.append((True, marks.mark(mark, _READ_HERE)))
         self._noted += [(False, one) for one in new]
 
     def report(self, kind: str, place: str, title: str, ref: str = "", change: str = ADDED) -> None:

@@ -58,19 +58,23 @@ class _Arrivals:
         self._logged = {(one.day, wording_of(one.tree)) for one in log.latest_first(board)}
         self._tasks = {one.key: one for one in items if isinstance(one, form.Task)}
         self._ids = self._name_tasks()
+        earlier = (one for one in board.tasks.values() if one.heading.get(_MARK))
+        self._earlier = {one.heading.get(FORMER_ID): one.id for one in earlier}
         self._by_former_id = {one.former_id: self._ids[key] for key, one in self._tasks.items()}
 
     def _id_for(self, project: form.Project, former_id: str) -> str:
+        """For a task that is depended on and is not there. It takes this id if it comes later."""
         return derived_id(f"{self._run.tool}\n{project.name}\n{former_id}")
 
     def _name_tasks(self) -> dict[str, str]:
-        """An id follows from the former one, so a dependency holds for a task that comes later."""
+        """An id follows from the key, since another machine's store has the same former ids."""
         here = {one.heading.get(_MARK): id for id, one in self._board.tasks.items()}
-        named, taken = {}, set(self._board.tasks)
+        named, tasks = {}, self._board.tasks
+        awaited = {id for one in tasks.values() for id in one.depends_on} - tasks.keys()
         for key, task in self._tasks.items():
             mark, usual = self._run.mark(task), self._id_for(task.project, task.former_id)
-            named[key] = here.get(mark) or (derived_id(mark) if usual in taken else usual)
-            taken.add(named[key])
+            named[key] = here.get(mark) or (usual if usual in awaited else derived_id(mark))
+            awaited.discard(named[key])
         return named
 
     def _written_time(self, time: datetime | None) -> str:
@@ -106,7 +110,10 @@ class _Arrivals:
             for one in given["depends_on"]
             if one not in known
         ]
-        needed = (known.get(one) or self._id_for(item.project, one) for one in given["depends_on"])
+        needed = (
+            known.get(one) or self._earlier.get(one) or self._id_for(item.project, one)
+            for one in given["depends_on"]
+        )
         values = fields.checked(given | {"depends_on": [one for one in needed if one != id]})
         heading = self.draft.heading(2, str(values["title"])).with_keyword(item.state)
         heading = heading.with_properties(

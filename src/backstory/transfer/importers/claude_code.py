@@ -24,7 +24,7 @@ _LINES_TRIED = 30
 
 def read(path: Path, _: Environment) -> Found:
     """The path is `~/.claude`, or any folder from there down to one `memory/`."""
-    found = Found()
+    found = Found(keyed_by_name=(Fact,))
     patterns = (".claude/projects/*/memory", "projects/*/memory", "*/memory", "memory")
     candidates = (sorted(filter(_is_claudes, path.glob(one))) for one in patterns)
     folders = next(filter(None, candidates), [])

@@ -181,6 +181,8 @@ class Found:
     items: list[Item] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    keyed_by_name: tuple[type, ...] = (Identity, JournalEntry, Leftover)
+    """The kinds whose keys are only names, which another machine's store may give to others."""
 
     @contextmanager
     def reading(self, source: Path | str) -> Iterator[None]:
