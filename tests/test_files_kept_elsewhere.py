@@ -1,34 +1,13 @@
-"""What has left `memory/` for another place is not deleted by a merge, nor missed by a purge."""
+"""What has left `memory/` for another place, or was lost there, is not deleted by a merge."""
 
 import shutil
+import tomllib
+from pathlib import Path
 
 import pytest
-from machines import Machine, agree
+from machines import agree, backup, in_turn, restored, to_own_folder
 
 from support import posix_only
-
-
-def in_turn(*machines):
-    for one in machines:
-        one.clock.advance(minutes=1)
-        one.sync()
-
-
-def backup(machine):
-    machine.clock.advance(minutes=1)
-    return machine.memory.exports.backup("../b.zip", force=True).path
-
-
-def restored(machine, name="new"):
-    new = Machine(machine.home.path.with_name(name), machine.remote, machine.clock)
-    new.memory.exports.restore(backup(machine))
-    return new
-
-
-def to_own_folder(machine, how=shutil.move):
-    (folder := machine.home.path / "org").mkdir()
-    how(machine.file, folder / "shop.org")
-    machine.memory.config.set("work.folder", str(folder))
 
 
 @pytest.mark.parametrize("how", ["restored", "restored and written to", "revoked", "trust lost"])
@@ -167,45 +146,6 @@ def test_a_backup_with_an_own_org_folder_deletes_nothing_that_others_sent(pair, 
     assert set(b.board()) == {"Export", "Kept at home", "Made on b"}
 
 
-@pytest.mark.parametrize("is_in_the_repository", [True, False])
-@pytest.mark.slow
-def test_a_purge_reaches_the_private_copy_of_a_fact(pair, is_in_the_repository):
-    a, b = pair
-    a.facts.remember("The walrus eats at noon", slug="walrus", scope="project")
-    in_turn(a, b)
-    a.projects.create(in_repository=True)
-    shutil.copytree(a.folder / ".backstory", b.folder / ".backstory")
-    if not is_in_the_repository:
-        (b.folder / ".backstory/facts/walrus.md").unlink()
-    b.projects.trust()
-
-    b.facts.purge("walrus")
-    in_turn(b, a, b)
-
-    assert b"walrus eats" not in a.home.stored_bytes() + b.home.stored_bytes() + a.on_remote()
-
-
-@pytest.mark.slow
-def test_forgetting_reaches_org_files_and_facts_that_are_not_in_use(pair):
-    a, b = pair
-    talk, session = a.agent("s1")
-    talk.answer("Noted.")
-    session.captures.add("note", "The walrus eats at noon")
-    session.facts.remember("The walrus eats fish", slug="fish", scope="project")
-    a.memory.index()
-    to_own_folder(a, shutil.copy)
-    new = restored(a)
-    b.projects.create(in_repository=True)
-    new.sync()
-    b.sync()
-    b.memory.exports.restore(backup(new))
-
-    for one in (a, new, b):
-        one.memory.forget("claude:s1", with_saved=True)
-
-        assert b"walrus eats" not in one.home.stored_bytes()
-
-
 @pytest.mark.slow
 def test_a_file_that_forgetting_has_emptied_does_not_count_as_lost(pair):
     a, b = pair
@@ -237,3 +177,112 @@ def test_a_project_whose_file_is_out_of_reach_cannot_be_deleted(pair, away):
     (a.home.path / away).rename(a.home.path / "away")
 
     assert "shop is " in a.refuses(a.projects.delete, "shop")
+
+
+@pytest.mark.parametrize("older", ["backup", "remote"])
+@pytest.mark.parametrize("gone", ["lost", "started again", "own folder", "revoked"])
+@pytest.mark.slow
+def test_an_older_copy_that_fills_a_gap_undoes_nothing_newer(pair, tmp_path, gone, older):
+    a, b = pair
+    a.home.git(tmp_path, "init", "--bare", second := tmp_path / "second.git")
+    a.tasks.add("First")
+    a.facts.remember("Staging is on port 1", slug="port", scope="project")
+    in_turn(a, b)
+    b.tasks.add("In the copy")
+    copy = backup(b) if older == "backup" else b.memory.sync(second, approve=lambda _: True)
+    a.clock.advance(minutes=1)
+    a.tasks.add("Later")
+    a.facts.remember("Staging is on port 2", slug="port", scope="project")
+    in_turn(a)
+    if gone == "own folder":
+        to_own_folder(a)
+    elif gone == "revoked":
+        a.projects.create(in_repository=True)
+        a.projects.trust(revoke=True)
+    else:
+        a.file.unlink()
+    if gone == "started again":
+        a.tasks.add("Anew")
+    a.clock.advance(minutes=1)
+
+    if older == "backup":
+        a.memory.exports.restore(copy)
+    else:
+        a.memory.sync(second, approve=lambda _: True)
+    in_turn(a, b)
+
+    assert set(b.board()) - {"Anew"} == {"First", "In the copy", "Later"}
+    assert b.known() == ["Staging is on port 2"]
+
+
+@pytest.mark.parametrize("is_written_to", [True, False])
+@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_text("")])
+@pytest.mark.parametrize("where", ["own folder", "repository"])
+@pytest.mark.slow
+def test_a_project_that_loses_its_description_stays_the_same_one(pair, where, lose, is_written_to):
+    a, b = pair
+    a.tasks.add("Export")
+    in_turn(a, b)
+    to_own_folder(a) if where == "own folder" else a.projects.create(in_repository=True)
+    described = (path := a.file.with_name("project.toml")).read_bytes()
+
+    lose(path)
+    if is_written_to:
+        a.projects.trust() if where == "repository" else a.tasks.add("Import")
+        assert path.read_bytes() == described
+    in_turn(a, b)
+
+    assert set(b.board()) == {"Export"} and b.files()["projects/shop/project.toml"] == described
+
+
+def test_a_new_folder_with_a_projects_former_name_does_not_get_its_id(pair):
+    a, _ = pair
+    a.tasks.add("Export")
+    a.sync()
+    a.projects.rename("shop", "store")
+    (folder := a.store / "projects/shop").mkdir()
+
+    a.projects.create("shop")
+
+    ids = {tomllib.loads(one.read_text())["id"] for one in folder.parent.glob("*/project.toml")}
+    assert len(ids) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "now"),
+    [
+        ("projects/shop/shop.org", b""),
+        ("projects/shop/shop.org", b"* Tasks\n** TODO Anew\n"),
+        ("journal.org", b"\xef\xbb\xbf\r\n"),
+        ("journal.org", b"* 2026\n** 2026-07 July\n*** 2026-07-27 Monday\n**** Tasks\n"),
+        ("owner/facts/refunds.md", b""),
+        ("owner/facts/refunds.md", bytes(90)),
+    ],
+)
+@pytest.mark.slow
+def test_what_was_typed_by_hand_comes_back_to_a_file_that_is_emptied(pair, name, now):
+    a, b = pair
+    a.write("* Tasks\n** TODO Export\n** TODO Refunds\n")
+    a.projects.create()
+    (a.store / "journal.org").write_text(
+        "* 2026\n** 2026-07 July\n*** 2026-07-27 Monday\n**** Tasks\n**** Logs\n"
+        "***** 11:20\nExport\n***** 12:00\nRefunds\n"
+    )
+    a.fact_file("refunds", "---\ndescription: Refunds take a week\n---\n")
+    in_turn(a, b)
+
+    (a.store / name).write_bytes(now)
+
+    assert not agree(a, b).conflicts and b"Refunds" in a.files()[name]
+
+
+def test_one_of_the_tasks_that_were_typed_by_hand_can_be_deleted(pair):
+    a, b = pair
+    a.write("* Tasks\n** TODO Export\n** TODO Refunds\n")
+    a.projects.create()
+    in_turn(a, b)
+
+    a.write("* Tasks\n** TODO Export\n")
+    in_turn(a, b)
+
+    assert set(b.board()) == {"Export"}

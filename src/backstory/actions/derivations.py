@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 
 from backstory.actions import knowledge
 from backstory.actions.desk import Desk
@@ -16,7 +17,7 @@ from backstory.actions.request import Request
 from backstory.actions.stores_in_use import has_memory
 from backstory.actions.suggesting import session_noted
 from backstory.base.errors import BackstoryError, BadInput, NoMatch
-from backstory.base.files import write_atomically
+from backstory.base.files import is_blank, write_atomically
 from backstory.base.redaction.texts import safe
 from backstory.base.text import one_line
 from backstory.base.versions import erasing
@@ -27,7 +28,7 @@ from backstory.facts.evidence import Evidence
 from backstory.facts.fact import Fact
 from backstory.facts.purges import Purge
 from backstory.facts.queue import Queue
-from backstory.facts.shelf import slug_of
+from backstory.facts.shelf import fact_at, slug_of
 from backstory.history.sessions import Session
 from backstory.search.knowledge import wipe_freed_space
 from backstory.work import journal, log
@@ -73,8 +74,12 @@ def derived(
 
 
 def _derived(desk: Desk, names: set[str]) -> Iterator[tuple[Derived, datetime | None]]:
-    shelves = Shelves(desk)
-    for fact in (*shelves.facts(shelves.readable()), *_unused_facts(shelves)):
+    shelves, synced = Shelves(desk), _only_synced(desk)
+    for fact in (
+        *_facts_among(synced, shelves),
+        *shelves.facts(shelves.readable()),
+        *_unused_facts(shelves),
+    ):
         if fact.origin_session in names:
             is_touched = fact.updated or fact.pinned or fact.locked
             is_automatic = fact.source == "observation" and not is_touched
@@ -82,7 +87,7 @@ def _derived(desk: Desk, names: set[str]) -> Iterator[tuple[Derived, datetime | 
     for seen in Evidence(desk.environment.state).observations:
         if seen.session in names:
             yield Derived(seen.id, "observation", seen.description, True), None
-    for board in desk.boards_and_copies():
+    for board in (*_boards_among(synced), *desk.boards_and_copies()):
         for one in board.captures.values():
             if one.heading.get("SESSION") in names:
                 yield Derived(f"capture:{one.id}", "capture", safe(one.title), False), one.created
@@ -106,6 +111,33 @@ def _derived(desk: Desk, names: set[str]) -> Iterator[tuple[Derived, datetime | 
             ):
                 text = one_line(safe(one.text or one.title), 200)
                 yield Derived(f"capture:{one.id}", "journal", text, False), read_time(day)
+
+
+def _only_synced(desk: Desk) -> dict[str, bytes]:
+    """The files that the last sync had and `memory/` has not, which the next may bring back."""
+    from backstory.actions.syncing import bases, screening
+    from backstory.transfer.merging import projects
+
+    if not (synced := bases.last_synced(Repository(desk.environment.memory))):
+        return {}
+    renamed = projects.renames(synced, here := screening.on_disk(desk))
+    moved = {projects.path_after(path, renamed): text for path, text in synced.items()}
+    return {path: text for path, text in moved.items() if here.get(path) != text}
+
+
+def _boards_among(synced: dict[str, bytes]) -> Iterator[Board]:
+    for path in (Path(one) for one in synced if one.endswith(".org")):
+        with suppress(BadInput):
+            yield Board(path.stem, files.parsed(path, synced[path.as_posix()]))
+
+
+def _facts_among(synced: dict[str, bytes], shelves: Shelves) -> Iterator[Fact]:
+    """Those that no fact in use has the name of."""
+    for path, content in synced.items():
+        if at := fact_at(path):
+            with suppress(BadInput):
+                if is_blank(shelves.of(at[0]).content(Path(path).name) or b""):
+                    yield document.read(content, *at)
 
 
 def _unused_facts(shelves: Shelves) -> Iterator[Fact]:

@@ -19,7 +19,7 @@ from backstory.actions.repositories import (
     revoke_trust,
 )
 from backstory.actions.standpoint import Choice
-from backstory.base.errors import BackstoryError, BadInput
+from backstory.base.errors import BackstoryError, BadInput, listing
 from backstory.base.redaction import texts
 from backstory.projects import declaring, names, trust
 from backstory.projects.declared import PROJECT_FILE
@@ -238,9 +238,18 @@ class Projects(Face):
             else:
                 load_board(name, file_in(folder, name))
                 grant_trust(desk, folder, name)
+                _catch_up_on_purges(desk)
             desk.look_again()
             desk.changed[name] = None
             return Trusted(name, folder, not revoke, [] if revoke else remarks_on(desk, name))
+
+
+def _catch_up_on_purges(desk: Desk) -> None:
+    from backstory.actions import overdue
+
+    desk.look_again()
+    if erased := overdue.erase(desk):
+        desk.request.notify(f"Erased from it, as it was purged earlier: {listing(erased)}.")
 
 
 def _start_file(desk: Desk, name: str, *, is_new: bool) -> None:
@@ -250,7 +259,7 @@ def _start_file(desk: Desk, name: str, *, is_new: bool) -> None:
         desk.create_file(name)
     else:
         desk.request.notify(
-            f"{path} is missing. `backstory sync` or a backup may bring it back, and "
+            f"{path} is missing. `backstory sync` brings back what was synced, and "
             "`backstory add` starts a new one."
         )
 

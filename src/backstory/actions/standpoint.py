@@ -107,6 +107,10 @@ class Standpoint:
         if name not in directory.names:
             names.refuse_secret(name)
         project = before = directory.declared(name)
+        if project and project.id == name and declaring.recover(self.environment, name):
+            self.look_again()
+            directory = self.directory
+            project = directory.declared(name)
         if not project or (project.id == name and not project.problem):
             if not directory.file(name).exists() and not project:
                 close = get_close_matches(name, directory.names, 1, 0.7)

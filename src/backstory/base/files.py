@@ -131,6 +131,11 @@ def _copy_permissions(original: os.stat_result, draft: Path) -> None:
     draft.chmod(stat.S_IMODE(original.st_mode))
 
 
+def is_blank(content: bytes) -> bool:
+    """In any encoding. A crash can also leave a file full of zeros."""
+    return not content.strip(b"\0\t\n\r \xef\xbb\xbf\xfe\xff")
+
+
 def encoding_of(content: bytes) -> str:
     marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
     return marks.get(content[:2], "utf-8")

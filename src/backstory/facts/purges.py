@@ -9,6 +9,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from typing import NamedTuple
 
 from backstory.base.errors import BadInput
@@ -48,6 +49,14 @@ def read(contents: Iterable[bytes]) -> list[Purge]:
     return found
 
 
+def held_in(memory: Path) -> list[Purge]:
+    contents = []
+    for path in (memory / FOLDER).glob("*.json"):
+        with suppress(OSError):
+            contents.append(path.read_bytes())
+    return read(contents)
+
+
 def _signs(slug: str, content: bytes) -> Iterator[tuple[str, datetime | None]]:
     """A fact is known by any two of its slug, its time of creation and its words.
 
@@ -59,12 +68,13 @@ def _signs(slug: str, content: bytes) -> Iterator[tuple[str, datetime | None]]:
         yield f"{slug}\0", None
         yield f"\0\0{content.hex()}", None
         return
+    is_said = fact.source != "observation" and not keys.get("imported")
     for other in ({}, *conflicts.noted(keys)):
         created = str(other.get("created") or keys.get("created", ""))
         gist = statements.gist(str(other.get("description") or fact.description))
         yield f"{slug}\0{created}", None
         yield f"\0{created}\0{gist}", None
-        yield f"{slug}\0\0{gist}", None if fact.source == "observation" else fact.created
+        yield f"{slug}\0\0{gist}", fact.created if is_said else None
 
 
 def marks_of(key: str, slug: str, content: bytes) -> set[str]:
@@ -80,3 +90,15 @@ def cover(purges: Collection[Purge], keys: Collection[str], slug: str, content: 
         for marked in (mark(key, sign) for key in keys)
         for one in purges
     )
+
+
+def missed(purges: Collection[Purge], keys: Collection[str], slug: str, content: bytes) -> bool:
+    """Like `cover`, for purges that are old news, which must spare whatever has been said since."""
+    try:
+        created = document.read(content, "", "").created
+    except BadInput:
+        return False
+    if created:
+        return cover([one for one in purges if one.time > created], keys, slug, content)
+    words = [sign for sign, _ in _signs(slug, content) if sign.startswith(f"{slug}\0\0")]
+    return any(mark(key, sign) in one.marks for sign in words for key in keys for one in purges)

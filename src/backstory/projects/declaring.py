@@ -2,20 +2,22 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from backstory.base import records
 from backstory.base.environment import Environment
 from backstory.base.errors import BadInput
-from backstory.base.files import plain_text, remove_drafts, saved_like, write_atomically
+from backstory.base.files import is_blank, plain_text, remove_drafts, saved_like, write_atomically
 from backstory.base.redaction.gate import redact
-from backstory.base.settings import read_toml
+from backstory.base.settings import parse_toml, read_toml
 from backstory.projects.checkout import Place, is_local, normalise_remote
 from backstory.projects.declared import (
     FORMAT,
     FORMAT_FILE,
     PROJECT_FILE,
     Declared,
+    declared_in,
     places_file,
     projects_folder,
 )
@@ -32,6 +34,26 @@ def declare(environment: Environment, name: str) -> Declared:
     project = Declared(name, os.urandom(8).hex())
     update(environment, project, id=project.id)
     return project
+
+
+def recover(environment: Environment, name: str) -> bool:
+    """Put back a lost `project.toml` from git. To other machines, a new id is another project."""
+    from backstory.base.versions.repository import Repository
+
+    path = projects_folder(environment) / name / PROJECT_FILE
+    if path.exists() and not is_blank(path.read_bytes()):
+        return False
+    repository, taken = Repository(environment.memory), declared_in(environment.memory)
+    commits = repository.log(["--all"], [path.relative_to(environment.memory).as_posix()])
+    ids = [one.after for commit in commits for one in commit.changes if one.after]
+    for content in map(repository.contents(ids).get, ids):
+        with suppress(BadInput, ValueError):
+            if content and (id := parse_toml(plain_text(content, path)).get("id")):
+                if any(id in (one.id, *one.former_ids) for one in taken):  # It has been renamed.
+                    return False
+                write_atomically(path, content)
+                return True
+    return False
 
 
 def update(environment: Environment, project: Declared, **values: str | Sequence[str]) -> None:

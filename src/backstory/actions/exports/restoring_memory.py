@@ -17,12 +17,13 @@ from backstory.base.redaction.texts import safe
 from backstory.base.text import counted
 from backstory.base.times import from_milliseconds
 from backstory.base.versions.repository import HEAD, Repository
-from backstory.facts import scopes
+from backstory.facts import purges, scopes
 from backstory.facts.files import secret_in
 from backstory.projects import names
 from backstory.projects.declared import FORMAT, FORMAT_FILE, check_format, declared_in
 from backstory.projects.gaps import Gaps
 from backstory.transfer.backup import archive
+from backstory.transfer.merging import purged
 from backstory.transfer.merging.memory import merged_file
 from backstory.work.locations import UNUSED, org_files
 
@@ -174,12 +175,16 @@ def _merge(request: Request, theirs: Path, manifest: archive.Manifest, *, dry_ru
 def _bring_other_files(request: Request, theirs: Path) -> None:
     """Those of kinds that are never committed, such as attachments. None replaces one of ours."""
     with memory_lock(request):
+        erased = purges.held_in(request.environment.memory)
         for name, path in _files_in(theirs).items():
             target = request.environment.memory / name
             # An editor's copy of a fact may be of one that was purged here.
             is_wanted = not (is_committed(name) or path.parent.name == scopes.FOLDER)
             if is_wanted and not os.path.lexists(target):
-                write_atomically(target, path.read_bytes())
+                content = path.read_bytes()
+                if ".org" in path.name:  # A copy, such as an editor's.
+                    content = purged.without({"it.org": content}, erased, lambda _: ())["it.org"]
+                write_atomically(target, content)
 
 
 def _name_unused_files(request: Request, theirs: Path) -> None:

@@ -138,7 +138,7 @@ def erase(
     # An error's message may quote anything.
     log.erase(environment.logs, "" if asking.is_owner else speaker)
 
-    _unlink(writer, traces.refs)
+    remove_links(writer, traces.refs)
     words = statements.telling_words("\n".join([*traces.said, *map(slug_of, names)]))
     telling = {
         commit.id
@@ -201,7 +201,7 @@ def _drop_doubts(writer: Writer, shelf: Shelf, traces: _Traces) -> None:
     buried.drop_observed(environment.state, {shelf.key: shelf.keys})
 
 
-def _unlink(writer: Writer, refs: set[str]) -> None:
+def remove_links(writer: Writer, refs: set[str]) -> None:
     for shelf in writer.shelves.readable():
         for fact in writer.shelves.facts([shelf]):
             if fact.ref not in refs and (links := fact.without_links(refs)):

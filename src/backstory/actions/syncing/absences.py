@@ -1,4 +1,4 @@
-"""Files that have left `memory/` without anybody deleting what was in them.
+"""Files that have left `memory/`, or have been emptied, without anybody deleting what was in them.
 
 A setting or the trust in a `.backstory/` says where such a file is. Once that is gone, a merge
 would take the gap for a deletion, and carry it to every other machine. So these files are left out
@@ -7,13 +7,18 @@ of the merge's base, and come back from the other side.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 
-from backstory.actions.syncing.screening import is_among
+from backstory.actions.syncing.screening import Local, is_among
 from backstory.base.errors import BadInput
+from backstory.base.files import is_blank
 from backstory.base.redaction.texts import safe
+from backstory.facts import scopes
+from backstory.facts.shelf import fact_at
+from backstory.projects.declared import FORMAT_FILE, PROJECT_FILE
 from backstory.transfer.backup.archive import JOURNAL
-from backstory.transfer.merging import projects, purged
+from backstory.transfer.merging import memory, projects, purged
 from backstory.transfer.merging.values import Files
 from backstory.work.org import files as org_files
 
@@ -41,6 +46,47 @@ def without_lost(base: Files, side: Files, notify: Callable[[str], None]) -> dic
     return without_away({p: text for p, text in base.items() if p not in lost}, side, folders)
 
 
+def mended(base: Files, side: Files, notify: Callable[[str], None]) -> dict[str, bytes]:
+    """`side`, with what `base` has for an emptied fact, and for a lost `project.toml`."""
+    renamed, whole = projects.renames(base, side), dict(side)
+    for old, content in base.items():
+        path, project = projects.path_after(old, renamed), projects.project_at(old)
+        if old == f"projects/{project}/{PROJECT_FILE}":
+            is_needed = project in renamed
+        else:
+            is_needed = path in side and bool(path == FORMAT_FILE or fact_at(path))
+        if is_needed and is_blank(side.get(path, b"")) and not is_blank(content):
+            notify(safe(f"{path} is missing or empty. That deletes nothing."))
+            whole[path] = content
+    return whole
+
+
+def refilled(
+    merged: Files, base: Files, synced: Files, local: Local, apart: Sequence[str]
+) -> dict[str, bytes]:
+    """`merged`, with no less in a gap that it fills than was last `synced`.
+
+    A backup or another remote may have an older version. On disk, the next sync would take that
+    for an edit which has undone all that came later.
+    """
+    pairs = projects.paired(projects.declared(synced), projects.declared(merged))
+    keys = {scopes.of_project(old): [*map(scopes.of_project, p.ids)] for old, p in pairs.items()}
+    news = purged.unheard(synced, merged)
+    synced = purged.without(synced, news, lambda scope: keys.get(scope, [scope]))
+    ours, whole = local.outgoing, dict(merged)
+    in_merged, in_base, in_ours = (projects.renames(synced, one) for one in (merged, base, ours))
+    on_disk = {p: text for p, text in local.files.items() if not is_blank(text)}
+    on_disk |= {p: text for p, text in local.absent.items() if p.endswith(PROJECT_FILE)}
+    present = without_lost(without_away(synced, on_disk, apart), on_disk, lambda _: None)
+    emptied = {p for p in synced if p in local.files and p not in on_disk}
+    for old in sorted(synced.keys() - present.keys() | emptied):
+        path = projects.path_after(old, in_merged)
+        is_filled = merged.get(path) not in (None, ours.get(projects.path_after(old, in_ours)))
+        if is_filled and base.get(projects.path_after(old, in_base)) != synced[old]:
+            whole |= memory.merged_file(path, None, merged[path], synced[old])
+    return whole
+
+
 def _own_org_files(base: Files, renamed: dict[str, str]) -> Iterator[str]:
     """A project whose whole folder is gone has been deleted."""
     paths = (JOURNAL, *(f"projects/{name}/{name}.org" for name in renamed))
@@ -48,15 +94,27 @@ def _own_org_files(base: Files, renamed: dict[str, str]) -> Iterator[str]:
 
 
 def _is_lost(path: str, before: bytes, now: bytes | None) -> bool:
-    """An edit leaves some of the ids, unless it deletes the only entry."""
-    if now is None:
+    """An edit leaves some of the entries, unless it deletes the only one."""
+    if now is None or (is_blank(now) and not is_blank(before)):
         return True
     with suppress(BadInput):
-        if now != before and (ids := _ids(path, before)):
-            return not ids & (left := _ids(path, now)) and len(ids | left) > 1
+        if now != before and (had := {id or title for id, title in _entries(path, before)}):
+            left = {*_entries(path, now)}
+            is_any_left = any(not had.isdisjoint(one) for one in left)
+            return not is_any_left and bool(left or len(had) > 1)
     return False
 
 
-def _ids(path: str, content: bytes) -> set[str]:
-    headings = org_files.parsed(Path(path), content).outline.headings
-    return {id for one in headings for key in ("WORK_ID", "CAPTURE_ID") if (id := one.get(key))}
+def _entries(path: str, content: bytes) -> Iterator[tuple[str, str]]:
+    """Ids and titles. One with no id is known by its state, or by having text and no children."""
+    headings, inside = org_files.parsed(Path(path), content).outline.headings, 0
+    for one, following in zip_longest(headings, headings[1:]):
+        inside = inside if one.level > inside else 0
+        ids = [id for key in ("WORK_ID", "CAPTURE_ID") if (id := one.get(key))]
+        if ids:
+            inside = inside or one.level
+            yield from ((id, one.title) for id in ids)
+        elif not inside and one.level > 1:
+            is_parent = following and following.level > one.level
+            if one.keyword or ("\n" in one.text.strip() and not is_parent):
+                yield "", one.title

@@ -71,6 +71,12 @@ def backups(repository: Repository) -> list[str]:
     return [ref for ref in refs(repository) if ref.startswith(ref_for(MERGED_IN, ""))]
 
 
+def last_synced(repository: Repository, *, but: str = "") -> dict[str, bytes]:
+    """What was last exchanged with a remote. Empty if that was the line `but`."""
+    ref = next((one for one in refs(repository) if f"{MERGED_IN}-" not in one), "")
+    return {} if ref.startswith(ref_for(but, "")) else read(repository, ref)
+
+
 def for_copy(
     line: Sequence[str],
     own_commits: Sequence[str],

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from backstory.actions import knowledge
+from backstory.actions import knowledge, overdue
 from backstory.actions.desk import Desk
 from backstory.actions.locking import memory_lock
 from backstory.actions.regrouping import regroup_history
@@ -206,11 +206,16 @@ def _merge(
         news = [bases.name_of(ref) for ref in unlisted if _follows(desk, local, ref)]
         elsewhere, directory = screening.kept_elsewhere(desk), desk.directory
         gaps = sorted({*directory.gaps.folders()} - {*directory.moved_into_repositories()})
+        synced = bases.last_synced(repository, but=bases.line_of(there.url))
+        apart = [*gaps, *screening.moved_out(desk)]
     theirs = screening.without_secrets(arrived, base, there.url, request.notify)
-    base = absences.without_away(base, local.outgoing, gaps)
-    for side in (local.outgoing, theirs):
-        base = absences.without_lost(base, side, request.notify)
-    merged = memory.merged(base, local.outgoing, theirs)
+    sides = [absences.mended(base, side, request.notify) for side in (local.outgoing, theirs)]
+    common = absences.without_away(base, sides[0], gaps)
+    for side in sides:
+        common = absences.without_lost(common, side, request.notify)
+    merged = memory.merged(common, *sides)
+    if synced:
+        merged = absences.refilled(merged, base, synced, local, apart)
     screening.check_layout(merged, repository.folder)
     if purged.unheard(local.files, merged):
         erasing.require_erasable(repository)
@@ -260,7 +265,8 @@ def _push(request: Request, there: Remote, tip: str, merge: _Merge, pushes: list
 def _rehearse(request: Request, merge: _Merge) -> Synced:
     desk, before = Desk(request.for_upkeep()._replace(notify=lambda _: None)), merge.local.files
     plan = arriving.planned(desk, merge.local.absent | before, merge.merged, "", {})
-    return replace(merge.preview, erased=arriving.erased_by(desk, plan), dry_run=True)
+    erased = [*arriving.erased_by(desk, plan), *overdue.find(desk).refs]
+    return replace(merge.preview, erased=[*dict.fromkeys(erased)], dry_run=True)
 
 
 def _arrive(request: Request, merge: _Merge, ref: str, base: Files) -> Synced:
@@ -274,6 +280,7 @@ def _arrive(request: Request, merge: _Merge, ref: str, base: Files) -> Synced:
             plan.changes[path] = (None, plan.changes[path][1])
         erased = arriving.erased_by(desk, plan)
         arriving.carry_out(desk, plan)
+        erased += overdue.erase(Desk(desk.request))
     desk = Desk(request.for_upkeep())
     touched = {projects.project_at(path) for path in plan.changes}
     desk.changed = dict.fromkeys(name for name in desk.directory.names if name in touched)

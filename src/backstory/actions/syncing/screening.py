@@ -15,7 +15,7 @@ from backstory.base.redaction.gate import redact
 from backstory.base.redaction.texts import safe
 from backstory.base.versions.repository import Repository
 from backstory.facts.files import secret_in
-from backstory.projects.declared import FORMAT, FORMAT_FILE
+from backstory.projects.declared import FORMAT, FORMAT_FILE, PROJECT_FILE
 from backstory.transfer.merging import projects
 from backstory.transfer.merging.values import Files
 from backstory.work.org import files as org_files
@@ -64,7 +64,12 @@ def local(at: Standpoint, base: Files, notify: Callable[[str], None]) -> Local:
 
 
 def _absent(at: Standpoint, base: Files, files: Files) -> Iterator[tuple[str, bytes]]:
-    renamed, apart = projects.renames(base, files), moved_out(at)
+    # A folder that has lost all its files is still a project, unless that has moved.
+    renamed = projects.renames(base, files)
+    bare = (f"projects/{name}/{PROJECT_FILE}" for name in at.directory.names if name not in renamed)
+    kept = {p: base[p] for p in bare if p in base and at.directory.declared(projects.project_at(p))}
+    yield from ((path, text) for path, text in kept.items() if path not in files)
+    renamed, apart = projects.renames(base, files := kept | dict(files)), moved_out(at)
     for old, content in base.items():
         if (path := projects.path_after(old, renamed)) in files:
             continue

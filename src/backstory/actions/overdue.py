@@ -1,0 +1,106 @@
+"""Carry out purges in the places outside `memory/` that were out of reach when they came.
+
+A `.backstory/` may have been untrusted or on another branch, and an Org folder unplugged. Any of
+them can be set back at any time, so each look goes through all the records.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from backstory.actions import derivations
+from backstory.actions.desk import Desk
+from backstory.actions.facts.purging import remove_links
+from backstory.actions.facts.shelves import Shelves
+from backstory.actions.facts.writing import Writer
+from backstory.base.redaction.texts import safe
+from backstory.base.versions import erasing
+from backstory.base.versions.repository import Repository
+from backstory.context.injections import Injections
+from backstory.facts import purges
+from backstory.facts.fact import ref_of
+from backstory.facts.purges import Purge
+from backstory.facts.shelf import Shelf, slug_of
+from backstory.search.fact_index import FactIndex
+from backstory.search.knowledge import consult, wipe_freed_space
+from backstory.work import log
+from backstory.work.board import Board
+from backstory.work.erasing import observed_in
+
+
+class Overdue(NamedTuple):
+    records: list[Purge]
+    facts: list[tuple[Shelf, str]]
+    """Each with its file's name."""
+    captures: set[str]
+    checks: dict[str, str]
+    """By task, the session that it was observed in."""
+
+    @property
+    def refs(self) -> list[str]:
+        found = [ref_of(shelf.scope, slug_of(name)) for shelf, name in self.facts]
+        found += [f"capture:{id}" for id in sorted(self.captures)]
+        return [*map(safe, dict.fromkeys(found + [f"check:{id}" for id in self.checks]))]
+
+
+def find(desk: Desk) -> Overdue:
+    memory = desk.environment.memory
+    found = Overdue(records := purges.held_in(memory), [], set(), {})
+    if any(one.marks for one in records):
+        for shelf in (one for one in Shelves(desk).everywhere() if one.trusted is not None):
+            held = ((name, shelf.readable_content(name)) for name in shelf.names())
+            found.facts.extend((shelf, n) for n, text in held if _is_due(records, shelf, n, text))
+    captures = {id for one in records for id in one.captures}
+    for board in desk.boards_and_copies() if any(r.captures or r.checks for r in records) else ():
+        if not board.file.path.is_relative_to(memory):
+            found.captures.update(captures & board.captures.keys())
+            found.checks.update(_checks(records, board))
+    return found
+
+
+def _is_due(records: list[Purge], shelf: Shelf, name: str, content: bytes | None) -> bool:
+    return bool(content and purges.missed(records, shelf.keys, slug_of(name), content))
+
+
+def _checks(records: list[Purge], board: Board) -> Iterator[tuple[str, str]]:
+    """A session may go on after its first part has been forgotten."""
+    forgotten = {
+        name: one.time for one in sorted(records, key=lambda r: r.time) for name in one.checks
+    }
+    if due := {id: name for id, t in board.tasks.items() if (name := observed_in(t)) in forgotten}:
+        for record in log.latest_first(board):
+            (time, event, _), id = record.parts(), record.heading.get("WORK_ID")
+            if id in due and event == "task-completed" and time and time > forgotten[due[id]]:
+                del due[id]
+    yield from due.items()
+
+
+def erase(desk: Desk) -> list[str]:
+    """Returns what went. The caller holds the lock. The files go last, so it is safe to repeat."""
+    found = find(desk)
+    if found.captures or found.checks:
+        derivations.erase_from_boards(desk, found.captures, {*found.checks.values()})
+    if found.facts:
+        _erase_facts(desk, found)
+    return found.refs
+
+
+def _erase_facts(desk: Desk, found: Overdue) -> None:
+    """Only these versions, since a later fact of the same name may be in `memory/`."""
+    environment, repository = desk.environment, Repository(desk.environment.memory)
+    versions = set()
+    for shelf, name in found.facts:
+        commits = repository.log(["--all"], [f"{one}/{name}" for one in shelf.git_folders])
+        held = {(one.path, one.after) for commit in commits for one in commit.changes if one.after}
+        texts = repository.contents(id for _, id in held)
+        versions |= {one for one in held if _is_due(found.records, shelf, name, texts.get(one[1]))}
+    if versions:
+        erasing.require_erasable(repository)
+        erasing.erase(repository, versions, {}, ())
+    Injections(environment).erase(set(found.refs))
+    remove_links(Writer(Shelves(desk)), set(found.refs))
+    for shelf, name in found.facts:
+        (shelf.folder / name).unlink(missing_ok=True)
+        desk.directory.trust.forget_facts(shelf.folder.parent, [name])
+    shelves = Shelves(desk).everywhere()
+    consult(environment.cache, lambda index: FactIndex(index).refresh(shelves, is_all=True))
+    wipe_freed_space(environment.cache)
