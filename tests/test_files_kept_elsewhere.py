@@ -215,6 +215,21 @@ def test_an_older_copy_that_fills_a_gap_undoes_nothing_newer(pair, tmp_path, gon
     assert b.known() == ["Staging is on port 2"]
 
 
+@pytest.mark.slow
+def test_what_only_a_backup_has_of_a_lost_file_outlasts_the_sync_after_its_restore(pair):
+    a, b = pair
+    a.tasks.add("Export")
+    in_turn(a, b)
+    a.tasks.add("Never synced")
+    new = restored(a)
+    a.file.unlink()
+    a.facts.remember("Deploys need the VPN")
+
+    in_turn(a, a, new, b)
+
+    assert set(b.board()) == {"Export", "Never synced"}
+
+
 @pytest.mark.parametrize("is_written_to", [True, False])
 @pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_text("")])
 @pytest.mark.parametrize("where", ["own folder", "repository"])

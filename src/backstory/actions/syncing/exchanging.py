@@ -231,9 +231,12 @@ def _merge(
 
 
 def _follows(desk: Desk, local: screening.Local, backup: str) -> bool:
-    """Not so if a file is held back at another version, which would pass for an edit since."""
+    """Not so if a file is lost, or held back at another version. It would pass for an edit."""
     files = bases.read(_repository(desk.request), backup)
-    return screening.local(desk, files, lambda _: None).outgoing == local.outgoing
+    return (
+        screening.local(desk, files, lambda _: None).outgoing == local.outgoing
+        and absences.without_lost(files, local.outgoing, lambda _: None) == files
+    )
 
 
 def _changes(before: Files, after: Files) -> list[FileChange]:
