@@ -143,6 +143,28 @@ def test_each_item_is_old_or_new_and_running_it_again_finishes_it(machine, line)
 
 
 @pytest.mark.slow
+def test_a_purge_that_trust_catches_up_on_is_finished_by_the_next_writer(machine):
+    def trusted(fault, at):
+        machine.reset()
+        machine.run("project create --in-repo")
+        path = machine.shop / ".backstory/facts/walrus.md"
+        path.write_text(text := "---\ndescription: The walrus eats at noon\n---\n")
+        machine.run("forget walrus --purge --yes")
+        path.write_text(text)
+        machine.run("index")
+        assert b"walrus eats" in machine.home.stored_bytes()
+        with machine.disk.failing(fault, at) as writes:
+            ended = machine.run("trust")
+        assert "Traceback" not in ended.stderr and machine.run("trust").code == 0
+        assert not path.exists() and b"walrus eats" not in machine.home.stored_bytes(), (fault, at)
+        return writes
+
+    tries = [(fault, at) for at in distinct(trusted("killed", NEVER)) for fault in FAULTS]
+    for fault, at in random.Random(0).sample(tries, min(SEEDS, len(tries))):
+        trusted(fault, at)
+
+
+@pytest.mark.slow
 def test_the_tasks_can_be_read_between_the_two_renames_of_a_project(machine):
     line = "project rename shop store"
     _, writes = tried(machine, line, "killed", NEVER)

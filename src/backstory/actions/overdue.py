@@ -7,7 +7,7 @@ them can be set back at any time, so each look goes through all the records.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from backstory.actions import derivations
+from backstory.actions import derivations, relocating
 from backstory.actions.desk import Desk
 from backstory.actions.facts.purging import remove_links
 from backstory.actions.facts.shelves import Shelves
@@ -21,7 +21,7 @@ from backstory.facts.fact import ref_of
 from backstory.facts.purges import Purge
 from backstory.facts.shelf import Shelf, slug_of
 from backstory.search.fact_index import FactIndex
-from backstory.search.knowledge import consult, wipe_freed_space
+from backstory.search.knowledge import consult
 from backstory.work import log
 from backstory.work.board import Board
 from backstory.work.erasing import observed_in
@@ -75,27 +75,18 @@ def _checks(records: list[Purge], board: Board) -> Iterator[tuple[str, str]]:
 
 
 def erase(desk: Desk) -> list[str]:
-    """Returns what went. The caller holds the lock. The files go last, so it is safe to repeat."""
-    found = find(desk)
-    if found.captures or found.checks:
-        derivations.erase_from_boards(desk, found.captures, {*found.checks.values()})
-    if found.facts:
-        _erase_facts(desk, found)
-    return found.refs
+    """Returns what went. The caller holds the lock."""
+    if refs := find(desk).refs:
+        erasing.require_erasable(Repository(desk.environment.memory))
+        relocating.erase_overdue(desk)
+    return refs
 
 
-def _erase_facts(desk: Desk, found: Overdue) -> None:
-    """Only these versions, since a later fact of the same name may be in `memory/`."""
-    environment, repository = desk.environment, Repository(desk.environment.memory)
-    versions = set()
-    for shelf, name in found.facts:
-        commits = repository.log(["--all"], [f"{one}/{name}" for one in shelf.git_folders])
-        held = {(one.path, one.after) for commit in commits for one in commit.changes if one.after}
-        texts = repository.contents(id for _, id in held)
-        versions |= {one for one in held if _is_due(found.records, shelf, name, texts.get(one[1]))}
-    if versions:
-        erasing.require_erasable(repository)
-        erasing.erase(repository, versions, {}, ())
+def finish(desk: Desk) -> None:
+    """Safe to run again: the files go after all that they lead to, and the sweeping is repeated."""
+    found, environment = find(desk), desk.environment
+    repository = Repository(environment.memory)
+    erasing.erase(repository, set(_versions(repository, found)), {}, ())
     Injections(environment).erase(set(found.refs))
     remove_links(Writer(Shelves(desk)), set(found.refs))
     for shelf, name in found.facts:
@@ -103,4 +94,14 @@ def _erase_facts(desk: Desk, found: Overdue) -> None:
         desk.directory.trust.forget_facts(shelf.folder.parent, [name])
     shelves = Shelves(desk).everywhere()
     consult(environment.cache, lambda index: FactIndex(index).refresh(shelves, is_all=True))
-    wipe_freed_space(environment.cache)
+    desk.changed |= dict.fromkeys(desk.directory.names)
+    derivations.erase_from_boards(desk, found.captures, {*found.checks.values()})
+
+
+def _versions(repository: Repository, found: Overdue) -> Iterator[erasing.Version]:
+    """Not all that have had the name, since a later fact may have it in `memory/`."""
+    for shelf, name in found.facts:
+        commits = repository.log(["--all"], [f"{one}/{name}" for one in shelf.git_folders])
+        held = {(one.path, one.after) for commit in commits for one in commit.changes if one.after}
+        texts = repository.contents(id for _, id in held)
+        yield from (one for one in held if _is_due(found.records, shelf, name, texts.get(one[1])))

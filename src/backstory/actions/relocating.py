@@ -46,10 +46,17 @@ def _arrive(desk: Desk) -> None:
     arriving.finish(desk)
 
 
+def _erase_overdue(desk: Desk) -> None:
+    from backstory.actions import overdue
+
+    overdue.finish(desk)
+
+
 _ACTIONS: dict[str, Callable[..., None]] = {
     "move": _move,
     "rename": _rename,
     "purge": _purge,
+    "late purge": _erase_overdue,
     "sync": _arrive,
 }
 
@@ -75,6 +82,10 @@ def rename(desk: Desk, pairs: list[tuple[Path, Path]]) -> None:
 
 def purge(request: Request, scope: str, names: list[str]) -> None:
     _run(Desk(request.for_upkeep()), "purge", request.speaker, scope, *names)
+
+
+def erase_overdue(desk: Desk) -> None:
+    _run(desk, "late purge")
 
 
 def arrive(desk: Desk) -> None:
