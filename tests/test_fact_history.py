@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -288,6 +289,45 @@ def test_a_purge_that_is_killed_is_finished_by_the_next_change(shop):
         assert (b"quokka" in shop.home.stored_bytes()) == is_there
 
     assert seen == {True, False}
+
+
+def stash(shop):
+    shop.fact_file("draft", "---\ndescription: Put aside\n---\n")
+    shop.home.git(shop.store, "stash", "push", "--include-untracked", "owner/facts/draft.md")
+
+
+@pytest.mark.parametrize("obstacle", ["stash", "worktrees", "merge"])
+def test_a_purge_that_would_undo_work_in_git_is_refused(shop, obstacle):
+    shop.facts.remember("Quokka", slug="n")
+    git = partial(shop.home.git, shop.store)
+    if obstacle == "stash":
+        stash(shop)
+    else:
+        git("worktree", "add", "-b", "other", other := shop.home.path / "other")
+    if obstacle == "merge":
+        shop.home.git(other, "commit", "--allow-empty", "-m", "Other")
+        git("worktree", "remove", other)
+        git("merge", "--no-ff", "--no-commit", "other")
+
+    assert obstacle in shop.refuses(shop.facts.purge, "n")
+
+
+@posix_only
+@pytest.mark.slow
+def test_a_stash_outlasts_a_purge_that_was_killed_before_it(shop):
+    shop.facts.remember("Quokka", slug="n")
+    for _ in killed_at_each_write(shop, "forget", "n", "--purge", "--yes"):
+        if (shop.home.data / "state/relocating.json").exists():
+            break
+    stash(shop)
+
+    said = shop.home.run("remember", "Other", cwd=shop.folder).stderr
+
+    assert "interrupted purge could not be finished" in said and "stash" in said
+    shop.home.git(shop.store, "stash", "pop")
+    shop.facts.purge("n")
+    assert sorted(shop.known()) == ["Other", "Put aside"]
+    assert b"quokka" not in shop.home.stored_bytes()
 
 
 @pytest.mark.parametrize(

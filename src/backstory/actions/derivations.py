@@ -189,7 +189,6 @@ def erase_from_boards(
     outlines = [(board, outline) for board, outline in outlines if outline is not board.outline]
     # The earlier versions go first, since only the present ones lead to them.
     if swaps:
-        erasing.require_erasable(repository)
         erasing.erase(repository, (), swaps, ())
     if purge and (swaps or outlines):
         path, content = purge.file()

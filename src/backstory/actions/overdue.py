@@ -77,7 +77,6 @@ def _checks(records: list[Purge], board: Board) -> Iterator[tuple[str, str]]:
 def erase(desk: Desk) -> list[str]:
     """Returns what went. The caller holds the lock."""
     if refs := find(desk).refs:
-        erasing.require_erasable(Repository(desk.environment.memory))
         relocating.erase_overdue(desk)
     return refs
 

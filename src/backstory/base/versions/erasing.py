@@ -50,6 +50,7 @@ def erase(
     """
     if not repository.exists:
         return
+    require_erasable(repository)  # Days may have passed since an interrupted purge was allowed.
     refs = repository.git("for-each-ref", "--format=%(if)%(symref)%(then)%(else)%(refname)%(end)")
     names = os.fsdecode(refs).split()
     if repository.resolve("HEAD") and not repository.git(
