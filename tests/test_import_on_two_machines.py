@@ -77,3 +77,28 @@ def test_only_the_same_task_or_entry_counts_as_one(pair, second, syncs_between):
     a, wanted = pair[0], {"Export", second}
     assert set(a.board()) == wanted and a.tasks.board().total == len(wanted)
     assert a.files()["journal.org"].count(b"***** 11:20") == len(wanted)
+
+
+def test_one_memory_imported_from_two_home_folders_is_no_conflict(pair):
+    for one, folder in zip(pair, ("-home-dev-ledger", "-Users-dev-ledger"), strict=True):
+        store = one.home.path / ".ostinote"
+        write(store / "projects" / folder / "core-memories.md", "- Money is integer cents\n")
+        one.memory.import_from("ostinote", store)
+
+    assert not agree(*pair).conflicts
+    assert b"".join(pair[0].files().values()).count(b"Money is integer cents") == 1
+
+
+def test_a_memory_from_an_earlier_release_is_kept_apart_once_it_is_imported_again(pair):
+    a, b = pair
+    a.tasks.add("Export")
+    held = '{"marks": ["664bdd09856c56e39130", "a2e2046f0665437dbd67", "e6f85d91398af6702807"]}'
+    write(a.store / "imported/claude-code-77ea2db19ca5.json", held)
+    front = "description: Runs ops\nimported_from: claude-code\nimported: a2e2046f0665437dbd67\n"
+    write(a.store / "owner/facts/user_role.md", f"---\n{front}---\n")
+    assert claude(a, "Runs ops").known == 1
+    in_turn(a, b)
+
+    claude(b, "Learns Rust")
+
+    assert not agree(b, a).conflicts and sorted(a.known()) == ["Learns Rust", "Runs ops"]

@@ -127,15 +127,17 @@ class Run:
     def _note_known(self, item: Item) -> None:
         self.known += 1
         if isinstance(item, self._keyed_by_name):
-            self._noted.append((True, marks.mark(self.mark(item), _READ_HERE)))
+            self._claim(self.mark(item))
+
+    def _claim(self, mark: str) -> None:
+        self._noted += [(False, marks.mark(mark, _CLAIMED)), (True, marks.mark(mark, _READ_HERE))]
 
     def note(self, item: Item, written: str = "") -> None:
         mark = self.mark(item)
         new = [mark, marks.mark(mark, marks.version(item))]
         new += [marks.mark(mark, "written", written.strip())] if written else []
         if isinstance(item, self._keyed_by_name):
-            new.append(marks.mark(mark, _CLAIMED))
-            self._noted.append((True, marks.mark(mark, _READ_HERE)))
+            self._claim(mark)
         self._noted += [(False, one) for one in new]
 
     def report(self, kind: str, place: str, title: str, ref: str = "", change: str = ADDED) -> None:

@@ -13,7 +13,15 @@ from backstory.facts.fact import LISTS
 from backstory.transfer.merging import values
 
 # These say when and where a value was given, and go with the value that is kept.
-PROVENANCE = ("created", "updated", "origin_session", "origin_turn", "asserted_by", "cites")
+PROVENANCE = (
+    "created",
+    "updated",
+    "origin_session",
+    "origin_turn",
+    "asserted_by",
+    "cites",
+    "imported",
+)
 _COMMENT = re.compile(r"(?m)(?:^|(?<=\s))#.*")
 
 
