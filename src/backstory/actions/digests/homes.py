@@ -124,6 +124,8 @@ def _folder_name(project: str) -> str:
 
 def _occupied(folder: Path, usual: Path) -> str:
     mark = folder / ".gitignore"
+    with suppress(FileNotFoundError, NotADirectoryError):
+        folder.stat()  # From Python 3.14 on, `is_dir` hides a name that is too long or forbidden.
     if (
         folder == usual
         or not folder.is_dir()
