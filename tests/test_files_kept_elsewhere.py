@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from machines import agree, backup, in_turn, restored, to_own_folder
 
-from support import posix_only
+from support import as_ordinary_user, posix_only
 
 
 @pytest.mark.parametrize("how", ["restored", "restored and written to", "revoked", "trust lost"])
@@ -301,3 +301,63 @@ def test_one_of_the_tasks_that_were_typed_by_hand_can_be_deleted(pair):
     in_turn(a, b)
 
     assert set(b.board()) == {"Export"}
+
+
+@pytest.mark.parametrize("how", ["retitled by hand", "retitled", "moved"])
+@pytest.mark.slow
+def test_a_change_to_the_only_task_that_was_typed_by_hand_is_an_edit(pair, how):
+    a, b = pair
+    a.write("* Tasks\n** TODO Export\n")
+    a.projects.create()
+    a.projects.create("other")
+    in_turn(a, b)
+
+    if how == "retitled by hand":
+        a.write(a.text().replace("Export", "Export as CSV"))
+    elif how == "retitled":
+        a.tasks.edit("Export", title="Export as CSV")
+    else:
+        a.projects.correct("other", move=["Export"])
+
+    assert not agree(a, b).conflicts
+    assert set(b.board()) == (set() if how == "moved" else {"Export as CSV"})
+
+
+@pytest.mark.parametrize("syncs", [True, False])
+@pytest.mark.parametrize("is_deleted", [True, False])
+@pytest.mark.slow
+def test_a_project_inherits_nothing_from_a_namesake_that_was_deleted(pair, syncs, is_deleted):
+    a, _ = pair
+    settle = a.sync if syncs else a.memory.index
+    a.projects.create("api", description="Billing")
+    settle()
+    described = a.store / "projects/api/project.toml"
+    shutil.rmtree(described.parent) if is_deleted else described.unlink()
+    settle()
+    described.parent.mkdir(exist_ok=True)
+    described.with_name("identity.md").write_text("The weather.\n")
+
+    a.session("x", project="api").tasks.add("Forecast")
+
+    assert ("Billing" in described.read_text()) != is_deleted
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["owner", "owner/facts", "projects", "projects/shop"])
+@pytest.mark.parametrize("mode", [0o000, 0o400])
+@pytest.mark.slow
+def test_a_folder_that_cannot_be_read_deletes_nothing(pair, name, mode):
+    a, b = pair
+    a.tasks.add("Export")
+    a.facts.remember("I like tea")
+    in_turn(a, b)
+    before = b.files()
+
+    (a.store / name).chmod(mode)
+    try:
+        cause = a.home.fails("sync", cwd=a.folder, prefix=as_ordinary_user())
+    finally:
+        (a.store / name).chmod(0o700)
+
+    b.sync()
+    assert b.files() == before and "Permission denied" in cause

@@ -97,6 +97,14 @@ class Standpoint:
                 "`backstory use NAME` confirms it or picks another."
             )
 
+    def _recover(self, name: str) -> bool:
+        from backstory.actions.syncing import bases
+        from backstory.base.versions.repository import Repository
+        from backstory.projects import declaring
+
+        synced = bases.last_synced(Repository(self.environment.memory))
+        return declaring.recover(self.environment, name, synced)
+
     def declare(self, name: str) -> Declared:
         """Give a project its folder, and tie it to the current one if that is the project's."""
         from difflib import get_close_matches
@@ -107,7 +115,7 @@ class Standpoint:
         if name not in directory.names:
             names.refuse_secret(name)
         project = before = directory.declared(name)
-        if project and project.id == name and declaring.recover(self.environment, name):
+        if project and project.id == name and self._recover(name):
             self.look_again()
             directory = self.directory
             project = directory.declared(name)

@@ -1,7 +1,7 @@
 """Write what `declared` reads. The caller holds the memory lock."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,15 +36,23 @@ def declare(environment: Environment, name: str) -> Declared:
     return project
 
 
-def recover(environment: Environment, name: str) -> bool:
-    """Put back a lost `project.toml` from git. To other machines, a new id is another project."""
-    from backstory.base.versions.repository import Repository
+def recover(environment: Environment, name: str, synced: Collection[str]) -> bool:
+    """Put back a lost `project.toml` from git. To other machines, a new id is another project.
+
+    Not so if the project was deleted: it is not among the paths that were last `synced`, or, with
+    no sync, its whole folder went in one commit.
+    """
+    from backstory.base.versions.repository import HEAD, Repository
 
     path = projects_folder(environment) / name / PROJECT_FILE
     if path.exists() and not is_blank(path.read_bytes()):
         return False
     repository, taken = Repository(environment.memory), declared_in(environment.memory)
-    commits = repository.log(["--all"], [path.relative_to(environment.memory).as_posix()])
+    in_git = path.relative_to(environment.memory).as_posix()
+    last, folder = repository.log([HEAD], [in_git], 1), in_git.rpartition("/")[0]
+    if not (in_git in synced if synced else last and repository.files(last[0].id, [folder])):
+        return False
+    commits = repository.log(["--all"], [in_git])
     ids = [one.after for commit in commits for one in commit.changes if one.after]
     for content in map(repository.contents(ids).get, ids):
         with suppress(BadInput, ValueError):

@@ -20,6 +20,7 @@ from backstory.projects.declared import FORMAT_FILE, PROJECT_FILE
 from backstory.transfer.backup.archive import JOURNAL
 from backstory.transfer.merging import memory, projects, purged
 from backstory.transfer.merging.values import Files
+from backstory.work.board import Board
 from backstory.work.org import files as org_files
 
 
@@ -94,15 +95,22 @@ def _own_org_files(base: Files, renamed: dict[str, str]) -> Iterator[str]:
 
 
 def _is_lost(path: str, before: bytes, now: bytes | None) -> bool:
-    """An edit leaves some of the entries, unless it deletes the only one."""
+    """An edit leaves some of the entries, unless it deletes or retitles the only one."""
     if now is None or (is_blank(now) and not is_blank(before)):
         return True
     with suppress(BadInput):
-        if now != before and (had := {id or title for id, title in _entries(path, before)}):
-            left = {*_entries(path, now)}
-            is_any_left = any(not had.isdisjoint(one) for one in left)
-            return not is_any_left and bool(left or len(had) > 1)
+        if now != before and (had := {*_entries(path, before)}):
+            left, names = {*_entries(path, now)}, {id or title for id, title in had}
+            if len(names) == 1 and (not left or _has_unnamed(had) & _has_unnamed(left)):
+                return False
+            board = Board(Path(path).stem, org_files.parsed(Path(path), before))
+            names |= {*board.tasks, *board.captures}  # One with no id gets it at its next change.
+            return all(names.isdisjoint(one) for one in left)
     return False
+
+
+def _has_unnamed(entries: set[tuple[str, str]]) -> bool:
+    return any(not id for id, _ in entries)
 
 
 def _entries(path: str, content: bytes) -> Iterator[tuple[str, str]]:
