@@ -1,9 +1,15 @@
 """Erasing reaches the copies that are not in use, and those that were out of reach at the time."""
 
 import shutil
+import subprocess
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
 
 import pytest
 from machines import backup, in_turn, restored, to_own_folder
+
+from support import linux_only
 
 pytestmark = pytest.mark.slow
 WALRUS = "The walrus eats at noon"
@@ -159,3 +165,144 @@ def test_an_observed_check_goes_too_unless_it_came_after_the_forgetting(pair, is
     a.sync()
 
     assert ("walrus" in a.task("Export").observed) == is_later
+
+
+def purged_with_a_copy(machine, text=None):
+    """Returns the path in `.backstory/`, and what another branch or clone has there."""
+    machine.projects.create(in_repository=True)
+    path = machine.folder / ".backstory/facts/walrus.md"
+    if text:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text)
+    else:
+        machine.facts.remember(WALRUS, slug="walrus", scope="project", body="Ask the keeper.")
+    content = path.read_bytes()
+    shutil.copytree(machine.folder, machine.home.path / "second")
+    machine.clock.advance(minutes=1)
+    machine.facts.purge("walrus")
+    machine.clock.advance(days=3)
+    return path, content
+
+
+def test_new_words_in_a_purged_facts_file_stay(pair):
+    a, _ = pair
+    path, content = purged_with_a_copy(a)
+    path.write_bytes(content)
+    a.facts.remember("Tusks grow for life", slug="walrus", scope="project")
+
+    assert not a.sync().erased and a.known() == ["Tusks grow for life"]
+
+
+def test_of_a_fact_typed_by_hand_only_the_very_words_go(pair):
+    a, _ = pair
+    path, content = purged_with_a_copy(a, f"---\ndescription: {WALRUS}\n---\nAsk the keeper.\n")
+
+    path.write_bytes(content.replace(b"Ask the keeper", b"Written today"))
+    assert not a.sync().erased and path.exists()
+
+    path.write_bytes(content.decode().replace("\n", "\r\n").encode("utf-16"))
+    assert a.sync().erased and not path.exists()
+
+
+def test_an_older_version_that_the_purge_never_saw_is_reported_until_it_is_changed(pair):
+    a, _ = pair
+    path, content = purged_with_a_copy(a)
+    path.write_bytes(content + b"A colleague's note.\n")
+
+    def remarks():
+        return a.home.run("sync", a.remote, "--yes", cwd=a.folder).stderr
+
+    assert f"{path} is like a fact that was purged" in remarks()
+    a.facts.edit("walrus", body="A colleague's note, which stays.")
+    assert "purged" not in remarks() and "colleague" in path.read_text()
+
+
+@pytest.mark.parametrize("is_in_the_repository", [False, True])
+def test_a_copy_that_a_purge_spares_stays_on_every_machine(pair, is_in_the_repository):
+    a, b = pair
+    a.projects.create(in_repository=is_in_the_repository)
+    path = Path(a.facts.remember(WALRUS, slug="walrus", scope="project", body="Secret").fact.path)
+    path.with_name("feeding.md").write_text(path.read_text().replace("Secret", "Cleaned"))
+    in_turn(a, b)
+    if is_in_the_repository:
+        shutil.copytree(a.folder / ".backstory", b.folder / ".backstory")
+        b.projects.trust()
+
+    a.facts.purge("walrus")
+    in_turn(a, b, a)
+
+    assert [[fact.slug for fact in one.facts.list()] for one in pair] == [["feeding"]] * 2
+
+
+def test_a_stale_clone_leaves_the_links_to_a_new_fact_of_that_name(pair):
+    a, _ = pair
+    _, content = purged_with_a_copy(a)
+    a.session("two", cwd=a.home.path / "second").projects.trust()
+    a.facts.remember("All animals eat at nine", slug="walrus", scope="project")
+    a.facts.remember("Seals eat at ten", slug="seals", scope="project")
+    a.facts.supersede("seals", by="walrus")
+    stale = a.home.path / "second/.backstory/facts/walrus.md"
+    stale.write_bytes(content)
+
+    assert a.sync().erased and a.facts.get("seals").superseded_by == "walrus"
+
+
+def test_an_overdue_check_does_not_take_a_later_one_with_it(pair):
+    a, _ = pair
+    talk, session = a.agent("s1")
+
+    def done(title):
+        a.tasks.add(title)
+        session.tasks.next()
+        talk.edit(a.folder / "a.py", "a", "b").command(f"pytest -k {title}", "3 passed in 0.1s")
+        session.tasks.done()
+
+    done("walrus")
+    to_own_folder(a)
+    before = (path := a.home.path / "org/shop.org").read_bytes()
+    a.memory.index()
+    a.clock.advance(minutes=5)
+    a.memory.forget("claude:s1", before=a.clock.now)
+    path.write_bytes(before)
+    talk.at(a.clock.now + timedelta(seconds=5)).user("Go on")
+    done("seal")
+
+    assert len(a.sync().erased) == 1
+
+    assert "walrus" not in a.task("walrus").observed and "seal" in a.task("seal").observed
+
+
+def test_what_cannot_be_erased_yet_is_named_and_stops_no_sync(pair):
+    a, b = pair
+    path, content = purged_with_a_copy(a)
+    in_turn(a, b)
+    path.write_bytes(content)
+    a.fact_file("draft", "---\ndescription: Put aside\n---\n")
+    a.home.git(a.store, "stash", "push", "--include-untracked", "owner/facts/draft.md")
+
+    assert "not erased yet" in a.home.run("sync", cwd=a.folder).stderr
+
+    a.home.git(a.store, "stash", "pop")
+    assert a.sync().erased and not path.exists()
+
+
+@linux_only
+@pytest.mark.parametrize("is_caught_up_on", [True, False])
+def test_a_clone_that_a_sandbox_keeps_read_only_blocks_no_other_write(pair, is_caught_up_on):
+    a, _ = pair
+    path, content = purged_with_a_copy(a)
+    path.write_bytes(content)
+    sandbox = ["unshare", "-rm", "sh", "-c", 'mount -o bind,ro "$0" "$0" && exec "$@"', path.parent]
+    if not shutil.which("unshare") or subprocess.run([*sandbox, "true"]).returncode:
+        pytest.skip("needs a mount namespace")
+    run = partial(a.home.run, cwd=a.folder, prefix=sandbox)
+
+    if is_caught_up_on:
+        assert "cannot be written" in run("sync", a.remote, "--yes").stderr
+    else:
+        assert (
+            f"writes to {path.parent}" in run("forget", "walrus", "--purge", "--yes", code=1).stderr
+        )
+
+    run("remember", "I like tea")
+    assert "I like tea" in a.known() and a.sync().erased

@@ -180,12 +180,18 @@ def _erase_from_boards(request: Request, captures: set[str], sessions: set[str])
 
 
 def erase_from_boards(
-    desk: Desk, captures: set[str], sessions: set[str], purge: Purge | None = None
+    desk: Desk,
+    captures: set[str],
+    sessions: set[str],
+    purge: Purge | None = None,
+    tasks: set[str] | None = None,
 ) -> None:
     """The caller holds the lock. By the record of the `purge`, other machines erase them too."""
     environment, repository = desk.environment, Repository(desk.environment.memory)
-    swaps = dict(_earlier_versions(repository, captures, sessions))
-    outlines = [(board, erased(board, captures, sessions)) for board in desk.boards_and_copies()]
+    swaps = dict(_earlier_versions(repository, captures, sessions, tasks))
+    outlines = [
+        (board, erased(board, captures, sessions, tasks)) for board in desk.boards_and_copies()
+    ]
     outlines = [(board, outline) for board, outline in outlines if outline is not board.outline]
     # The earlier versions go first, since only the present ones lead to them.
     if swaps:
@@ -204,7 +210,7 @@ def erase_from_boards(
 
 
 def _earlier_versions(
-    repository: Repository, captures: set[str], sessions: set[str]
+    repository: Repository, captures: set[str], sessions: set[str], tasks: set[str] | None
 ) -> Iterator[tuple[erasing.Version, bytes]]:
     changes = (one for commit in repository.log(["--all"], []) for one in commit.changes)
     marks = [one.encode() for one in (*captures, *(f"OBSERVED_IN: {name}" for name in sessions))]
@@ -216,6 +222,6 @@ def _earlier_versions(
             file = files.parsed(repository.folder / path, content)
             text = re.sub(rb"(?<=OBSERVED_IN:) +", b" ", file.outline.utf8())
             if any(mark in text for mark in marks):
-                outline = erased(Board("", file, None), captures, sessions)
+                outline = erased(Board("", file, None), captures, sessions, tasks)
                 if (new := files.encoded(file, outline)) != content:
                     yield (path, id), new

@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from backstory.actions.directory import note_of_unfinished
 from backstory.actions.request import Request
@@ -26,5 +27,7 @@ def memory_lock(request: Request, *, wait: float = _WAIT_SECONDS) -> Iterator[No
     except OSError as error:
         cause = f"Cannot write {error.filename or environment.data}: {error.strerror}."
         if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
-            cause += f" In an agent's sandbox, allow writes to {environment.data}."
+            failed = Path(error.filename or environment.data)
+            folder = environment.data if failed.is_relative_to(environment.data) else failed.parent
+            cause += f" In an agent's sandbox, allow writes to {folder}."
         raise StoreError(cause) from error

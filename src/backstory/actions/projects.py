@@ -248,7 +248,7 @@ def _catch_up_on_purges(desk: Desk) -> None:
     from backstory.actions import overdue
 
     desk.look_again()
-    if erased := overdue.erase(desk):
+    if erased := overdue.erase(desk, desk.request.notify):
         desk.request.notify(f"Erased from it, as it was purged earlier: {listing(erased)}.")
 
 

@@ -12,7 +12,7 @@ from backstory.actions.desk import Desk
 from backstory.actions.directory import note_of_unfinished
 from backstory.actions.request import Request
 from backstory.base import records
-from backstory.base.errors import BackstoryError, is_disk_failure
+from backstory.base.errors import BackstoryError, may_pass
 from backstory.work import moving
 
 
@@ -66,7 +66,7 @@ def _run(desk: Desk, action: str, *arguments: str) -> None:
     try:
         _ACTIONS[action](desk, *arguments)
     except Exception as error:
-        if not is_disk_failure(error):  # It would fail the same way for every later writer.
+        if not may_pass(error):  # It would fail the same way for every later writer.
             note_of_unfinished(desk.environment).unlink()
         raise
     note_of_unfinished(desk.environment).unlink()
@@ -99,7 +99,7 @@ def finish(request: Request) -> None:
         try:
             _ACTIONS[action](desk, *arguments)
         except (BackstoryError, OSError) as error:
-            if is_disk_failure(error):
+            if may_pass(error):
                 raise
             request.notify(f"An interrupted {action} could not be finished: {error}")
     with suppress(FileNotFoundError):

@@ -43,11 +43,22 @@ class ModelError(BackstoryError):
     """A model that is not set up, may not be called now, or gave no usable reply."""
 
 
-def is_disk_failure(error: BaseException | None) -> bool:
-    """Whether it comes from a full, read-only or failing disk, and so may pass."""
-    while error and not (isinstance(error, OSError) and error.errno in DISK_FAILURES):
+def _disk_failure(error: BaseException | None) -> int | None:
+    while error:
+        if isinstance(error, OSError) and error.errno in DISK_FAILURES:
+            return error.errno
         error = error.__cause__ or error.__context__
-    return error is not None
+    return None
+
+
+def is_disk_failure(error: BaseException | None) -> bool:
+    """Whether it comes from a full, read-only or failing disk."""
+    return _disk_failure(error) is not None
+
+
+def may_pass(error: BaseException) -> bool:
+    """Whether the next writer should try again. A sandbox may keep a folder read-only."""
+    return _disk_failure(error) not in (None, errno.EROFS)
 
 
 def listing(names: Sequence[str]) -> str:

@@ -77,9 +77,15 @@ def _signs(slug: str, content: bytes) -> Iterator[tuple[str, datetime | None]]:
         yield f"{slug}\0\0{gist}", fact.created if is_said else None
 
 
+def _whole(slug: str, content: bytes) -> str:
+    """Git and editors change line ends and the encoding."""
+    return f"{slug}\0\0\0{' '.join(document.text_of(content).split())}"
+
+
 def marks_of(key: str, slug: str, content: bytes) -> set[str]:
     """For one version of a fact, in the scope with this key."""
-    return {mark(key, sign) for sign, _ in _signs(slug, content)}
+    signs = (_whole(slug, content), *(sign for sign, _ in _signs(slug, content)))
+    return {mark(key, sign) for sign in signs}
 
 
 def cover(purges: Collection[Purge], keys: Collection[str], slug: str, content: bytes) -> bool:
@@ -92,13 +98,20 @@ def cover(purges: Collection[Purge], keys: Collection[str], slug: str, content: 
     )
 
 
-def missed(purges: Collection[Purge], keys: Collection[str], slug: str, content: bytes) -> bool:
-    """Like `cover`, for purges that are old news, which must spare whatever has been said since."""
-    try:
-        created = document.read(content, "", "").created
-    except BadInput:
-        return False
-    if created:
-        return cover([one for one in purges if one.time > created], keys, slug, content)
-    words = [sign for sign, _ in _signs(slug, content) if sign.startswith(f"{slug}\0\0")]
-    return any(mark(key, sign) in one.marks for sign in words for key in keys for one in purges)
+def hold(purges: Collection[Purge], keys: Collection[str], slug: str, content: bytes) -> bool:
+    """Whether this very version was purged. Any other may have words that were said since."""
+    return _is_marked(purges, keys, _whole(slug, content))
+
+
+def resemble(purges: Collection[Purge], keys: Collection[str], slug: str, content: bytes) -> bool:
+    """Whether a fact of this name and description was purged after this one was last said."""
+    with suppress(BadInput):
+        if said := (fact := document.read(content, "", "")).time:
+            later = [one for one in purges if one.time > said]
+            return _is_marked(later, keys, f"{slug}\0\0{statements.gist(fact.description)}")
+    return False
+
+
+def _is_marked(purges: Collection[Purge], keys: Collection[str], sign: str) -> bool:
+    marks = {mark(key, sign) for key in keys}
+    return any(not marks.isdisjoint(one.marks) for one in purges)

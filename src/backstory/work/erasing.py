@@ -14,8 +14,16 @@ def observed_in(task: Task) -> str:
     return task.heading.get("OBSERVED_IN").partition(" ")[0]
 
 
-def erased(board: Board, captures: Collection[str], sessions: Collection[str]) -> Outline:
-    """Less these captures, with their lines in the Log; and what was observed in these sessions."""
+def erased(
+    board: Board,
+    captures: Collection[str],
+    sessions: Collection[str],
+    tasks: Collection[str] | None = None,
+) -> Outline:
+    """Less these captures, with their lines in the Log; and what was observed in these sessions.
+
+    Given the ids of `tasks`, all others keep what was observed.
+    """
     splices, short = [], set(map(ids.short, captures))
     for one in (board.captures[id] for id in captures if id in board.captures):
         # Headings below it are a person's own, and keep a place to hang from.
@@ -30,7 +38,8 @@ def erased(board: Board, captures: Collection[str], sessions: Collection[str]) -
             named and "decision-superseded" in record.heading.title and named[1] in short
         ):
             splices.append(Splice(at, at + len(record.tree), []))
-    for task in (one for one in board.tasks.values() if observed_in(one) in sessions):
+    due = (one for one in board.tasks.values() if tasks is None or one.id in tasks)
+    for task in (one for one in due if observed_in(one) in sessions):
         is_observed = bool(task.heading.get("OBSERVED"))
         heading = task.heading.with_properties(
             OBSERVED="a check" * is_observed, OBSERVED_IN="", NOT_OBSERVED=""

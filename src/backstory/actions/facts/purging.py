@@ -131,7 +131,7 @@ def erase(
     asking = Shelves(Standpoint(at.request._replace(principal=speaker)))
     shelf, repository = writer.shelves.of(scope), writer.repository
     traces = _Traces(asking, shelf, names)
-    tombstone = _bury(writer, shelf, slug_of(names[0]), traces) if is_news else {}
+    tombstone = _bury(writer, shelf, names, traces) if is_news else {}
     _drop_doubts(writer, shelf, traces)
     shutil.rmtree(environment.sync_scratch, ignore_errors=True)
     Injections(environment).erase(traces.refs)
@@ -163,7 +163,7 @@ def erase(
     repository.commit(tombstone, "Leave a tombstone", writer.now)
 
 
-def _bury(writer: Writer, shelf: Shelf, slug: str, traces: _Traces) -> dict[str, bytes]:
+def _bury(writer: Writer, shelf: Shelf, names: Sequence[str], traces: _Traces) -> dict[str, bytes]:
     """Write the tombstone, and the record by which other machines purge it too."""
     environment = writer.at.environment
     slugs, evidence = {ref.rpartition("/")[2] for ref in traces.refs}, Evidence(environment.state)
@@ -175,7 +175,7 @@ def _bury(writer: Writer, shelf: Shelf, slug: str, traces: _Traces) -> dict[str,
     gists = map(statements.gist, said + traces.said)
     declaring.start_memory(environment)
     path, content = tombstones.tombstone(
-        environment.memory, shelf.key, slug, [*slugs, *gists], writer.now
+        environment.memory, shelf.key, slug_of(names[0]), [*slugs, *gists], writer.now
     )
     marks = frozenset(
         mark
@@ -184,6 +184,8 @@ def _bury(writer: Writer, shelf: Shelf, slug: str, traces: _Traces) -> dict[str,
             shelf.key, slug_of(file.rpartition("/")[2]), traces.contents.get(id, b"")
         )
     )
+    for name in {*shelf.names()} - {*names}:  # A copy that stays here must stay everywhere.
+        marks -= purges.marks_of(shelf.key, slug_of(name), shelf.readable_content(name) or b"")
     written = dict([(path, content), purges.Purge(writer.now, marks).file()])
     for path, content in written.items():
         write_atomically(environment.memory / path, content)

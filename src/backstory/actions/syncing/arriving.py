@@ -18,7 +18,7 @@ from backstory.actions.facts.shelves import Shelves
 from backstory.actions.facts.writing import Writer
 from backstory.actions.syncing import bases
 from backstory.base.environment import Environment
-from backstory.base.errors import is_disk_failure
+from backstory.base.errors import may_pass
 from backstory.base.files import remove_drafts, write_atomically
 from backstory.base.redaction.texts import safe
 from backstory.base.versions.repository import Repository
@@ -129,7 +129,7 @@ def finish(desk: Desk) -> None:
         try:
             _finish(desk, msgspec.msgpack.decode(path.read_bytes(), type=Plan))
         except Exception as error:
-            if not is_disk_failure(error):
+            if not may_pass(error):
                 path.unlink()  # Nobody will take it up again, and a purge must reach its text.
             raise
         path.unlink()

@@ -283,7 +283,7 @@ def _arrive(request: Request, merge: _Merge, ref: str, base: Files) -> Synced:
             plan.changes[path] = (None, plan.changes[path][1])
         erased = arriving.erased_by(desk, plan)
         arriving.carry_out(desk, plan)
-        erased += overdue.erase(Desk(desk.request))
+        erased += overdue.erase(Desk(desk.request), request.notify)
     desk = Desk(request.for_upkeep())
     touched = {projects.project_at(path) for path in plan.changes}
     desk.changed = dict.fromkeys(name for name in desk.directory.names if name in touched)
