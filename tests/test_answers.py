@@ -102,6 +102,15 @@ def test_a_fix_is_found_despite_other_paths_lines_and_ids(shop):
     assert shop.run("fix", "No module named 'toml'") == "No fix is known.\n"
 
 
+@pytest.mark.parametrize("folder", ["api", "'a;b'", "'$(x) y'", '"$HOME/my api"', r"my\ api"])
+def test_a_fix_that_is_another_folder_names_it_as_it_was_typed(shop, folder):
+    talk = shop.talk("one").user("Export it")
+    talk.command("python export.py", NO_YAML.format("/code/shop", 3), code=1)
+    talk.command(passed := f"cd {folder} && python export.py", "3 rows").answer("Done.")
+
+    assert [one.passed for one in answers(shop).fix(NO_YAML.format("/x", 1))] == [passed]
+
+
 OUTCOMES = [
     ("pytest -q", "E   ValueError: bad price\n1 failed in 0.1s", "4 passed in 0.1s"),
     ("mypy .", "a.py:3: error: bad price\nFound 1 error in 1 file", "Success: no issues found"),

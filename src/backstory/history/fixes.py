@@ -163,10 +163,6 @@ def _is_changed(run: Run, before: Run) -> bool:
     return has_moved or bool(settings(run) - settings(before) - {"-m", "-q", "-v", "-F"})
 
 
-def _quoted(folder: str) -> str:
-    return f'"{folder}"' if " " in folder else folder
-
-
 def _typed(run: Run, before: Run) -> str:
     has_moved = run.folder and run.folder != before.folder
-    return f"cd {_quoted(run.folder)} && {run.step.text}" if has_moved else run.step.text
+    return f"{run.cd} && {run.step.text}" if has_moved else run.step.text

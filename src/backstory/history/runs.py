@@ -29,8 +29,12 @@ class Run(NamedTuple):
     outcome: str
     kind: str
     """A check's; otherwise empty."""
-    folder: str
-    """Where a `cd` before it led."""
+    cd: str
+    """The last `cd` before it, as it was typed."""
+
+    @property
+    def folder(self) -> str:
+        return _unquoted(self.cd.removeprefix("cd "))
 
 
 def is_probe(step: Step) -> bool:
@@ -60,7 +64,7 @@ def runs_in(entry: Entry, *, with_probes: bool = False) -> list[Run]:
     found, is_stopped = [], False
     for at in own:
         step = ran[at]
-        folders = [_unquoted(one.text[3:]) for one in ran[:at] if one.text.startswith("cd ")]
+        moves = [one.text for one in ran[:at] if one.text.startswith("cd ")]
         if check := checks.get(step.text):
             name, outcome, kind = check.tool, check.outcome, check.kind
         elif is_stopped:
@@ -68,7 +72,7 @@ def runs_in(entry: Entry, *, with_probes: bool = False) -> list[Run]:
         else:
             name, outcome, kind = name_of(step), _outcome(entry, ran, at, own), ""
         is_stopped |= outcome == FAILED and step.then == "&&" and not step.is_piped
-        found.append(Run(step, name, outcome, kind, "".join(folders[-1:])))
+        found.append(Run(step, name, outcome, kind, "".join(moves[-1:])))
     return found
 
 
