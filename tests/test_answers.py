@@ -249,6 +249,19 @@ def test_how_ranks_by_success_frequency_and_recency_in_this_project(shop):
     assert shop.json("how", "cargo", "--all-projects")["commands"][0]["command"] == "cargo test"
 
 
+@pytest.mark.parametrize("user", ["/home/dev", "/Users/dev", "/root", "C:\\Users\\dev", "/srv/dev"])
+def test_a_path_from_the_home_folder_is_the_same_file(home, user):
+    talk = home.claude("one", cwd=f"{user}/code/shop").user("Export it")
+    talk.command("python export.py", NO_YAML.format("/code/shop", 3), code=1)
+    talk.edit("~/code/shop/export.py", "yaml", "json").command("python export.py", "3 rows")
+    talk.answer("Done.")
+    home.memory.index()
+
+    (fix,) = home.memory.answers.fix(NO_YAML.format("/x", 1))
+
+    assert [one.path for one in fix.edits] == ["export.py"]
+
+
 def test_how_gives_the_folder_and_prefers_the_very_command(shop):
     talk = shop.talk("one").user("Ship")
     talk.command(f"cd {shlex.quote(str(shop.folder))}/web && npm run build 2>&1", "built in 2s")

@@ -116,7 +116,11 @@ RECORDS = [
     ([EDIT, ("go build | grep cart.go", "", 0)], "claimed", "does not show"),
     ([EDIT, ("go test -run Nope", "ok  a 1s [no tests to run]", 0)], "claimed", "does not show"),
     ([EDIT, ("pytest --co", "4 collected", 0), ("make -n test", "pytest", 0)], "claimed", "No check"),
-    ([EDIT, ("cd /srv/other && pytest", PASS, 0)], "claimed", "No check"),
+    *(
+        ([EDIT, (f"cd {folder} && pytest", PASS, 0)], "claimed", "No check")
+        for folder in ("/srv/other", "~/other", '"$HOME/other"', "~")
+    ),
+    ([EDIT, ("pytest", PASS, 0), ("edit", "~/.zshrc", 0)], "observed", "pytest"),
     ([EDIT, ("pytest a.py", FAIL, 1), ("pytest b.py", PASS, 0), ("npm test", "", 0)], "claimed", "`pytest a.py` failed"),
     ([EDIT, ("pytest", FAIL, 1), ("pytest --ignore=a.py", PASS, 0)], "claimed", "`pytest` failed"),
     *(
@@ -140,7 +144,7 @@ def worked(shop, record, **task):
     memory.tasks.next()
     for text, output, code in record:
         if text == "edit":
-            talk.edit(shop.folder / output, "a", "b")
+            talk.edit(output if output.startswith("~") else shop.folder / output, "a", "b")
         else:
             talk.command(text, output, code)
     return memory.tasks

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 
 _AGENTS_WORKTREE = re.compile(r"^\.(?:claude|codex)/worktrees/[^/]+/|^\.worktrees/[^/]+/")
+_HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})(?=/|$)")
+_USUAL_HOME = re.compile(r"(?:[A-Za-z]:|/var)?/(?:home|Users)/[^/]+|/root(?=/|$)")
 
 
 def is_absolute(path: str) -> bool:
@@ -14,8 +16,18 @@ def is_absolute(path: str) -> bool:
 def absolute(path: str, cwd: str) -> str:
     """With forward slashes. It stays relative if the folder is not known."""
     path, cwd = path.replace("\\", "/"), cwd.replace("\\", "/")
+    if is_absolute(cwd) and (home := _HOME.match(path)):
+        path = _from_home(path[home.end() :], cwd)
     full = posixpath.normpath(path if is_absolute(path) or not cwd else f"{cwd}/{path}")
     return full[0].upper() + full[1:] if full[1:3] == ":/" else full
+
+
+def _from_home(rest: str, cwd: str) -> str:
+    """A transcript does not name its user's home, which may have been on another machine."""
+    if usual := _USUAL_HOME.match(cwd):
+        return usual[0] + rest
+    above, shared, _ = f"{cwd}/".partition(f"/{rest[1:].partition('/')[0]}/")
+    return (above if shared else "/~") + rest
 
 
 class Roots:
