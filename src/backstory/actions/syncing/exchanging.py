@@ -16,7 +16,7 @@ from backstory.actions.locking import memory_lock
 from backstory.actions.regrouping import regroup_history
 from backstory.actions.request import Request
 from backstory.actions.syncing import absences, arriving, bases, remotes, screening
-from backstory.actions.syncing.remotes import Remote, Unreachable
+from backstory.actions.syncing.remotes import Overtaken, Remote, Unreachable
 from backstory.base import records
 from backstory.base.errors import BackstoryError, BadInput, Busy, Refused, StoreError
 from backstory.base.locks import locked
@@ -95,11 +95,13 @@ def sync(
                 raise Refused("Nothing was changed. Pass --yes to go ahead without being asked.")
             approved.append(url)
 
-    with _connected(request, url, seconds) as there:
-        synced = _exchange(request, there, require_approval, dry_run=dry_run)
-        if not dry_run:
-            records.write(path, {"remote": url, "approved": approved})
-    return synced
+    for _ in range(_TRIES):
+        with suppress(Overtaken), _connected(request, url, seconds) as there:
+            synced = _exchange(request, there, require_approval, dry_run=dry_run)
+            if not dry_run:
+                records.write(path, {"remote": url, "approved": approved})
+            return synced
+    raise Overtaken
 
 
 def merge_from(
@@ -163,8 +165,7 @@ def _exchange(
             require_approval(merge.preview)
             pushes += [*merge.news, os.urandom(6).hex()]
             try:
-                if not _push(request, there, tip, merge, pushes):
-                    continue
+                _push(request, there, tip, merge, pushes)
             except Unreachable as error:
                 earlier, tip = tip, there.fetch()
                 if tip != earlier:
@@ -247,8 +248,7 @@ def _changes(before: Files, after: Files) -> list[FileChange]:
     ]
 
 
-def _push(request: Request, there: Remote, tip: str, merge: _Merge, pushes: list[str]) -> bool:
-    """False if something has been purged here meanwhile, so that the merge must be made again."""
+def _push(request: Request, there: Remote, tip: str, merge: _Merge, pushes: list[str]) -> None:
     changes = {one.path: merge.merged.get(one.path) for one in merge.preview.sent}
     for path, content in changes.items():
         if content and screening.has_secret(path, content):
@@ -256,13 +256,12 @@ def _push(request: Request, there: Remote, tip: str, merge: _Merge, pushes: list
     with memory_lock(request):
         desk = Desk(request.for_upkeep())
         if purged.unheard(merge.local.files, screening.on_disk(desk)):
-            return False
+            raise Overtaken
         # If the push lands and we never hear of it, this is what both sides then descend from.
         ref = bases.ref_for(bases.line_of(there.url), pushes[-1])
         base = bases.with_pushes(merge.local.outgoing, merge.backups)
         bases.keep(_repository(request), ref, base, desk.now)
     there.push(tip, changes, pushes, request.clock(), afresh=merge.preview.rewrote_remote)
-    return True
 
 
 def _rehearse(request: Request, merge: _Merge) -> Synced:

@@ -11,7 +11,7 @@ from pathlib import Path
 from backstory.actions.request import Request
 from backstory.actions.syncing.screening import may_travel
 from backstory.base.environment import Environment
-from backstory.base.errors import BadInput, StoreError, listing
+from backstory.base.errors import BadInput, Busy, StoreError, listing
 from backstory.base.files import make_private_folder
 from backstory.base.processes import run_bounded
 from backstory.base.redaction.texts import safe
@@ -32,6 +32,13 @@ _OF_A_REPOSITORY = re.compile(
 
 class Unreachable(StoreError):
     """Git could not fetch or push."""
+
+
+class Overtaken(Busy):
+    """A purge has come between, and has taken the scratch repository with it."""
+
+    def __init__(self) -> None:
+        super().__init__("Something was purged here meanwhile. Try again.")
 
 
 def address(request: Request, given: str | os.PathLike[str]) -> str:
@@ -71,6 +78,19 @@ class Remote:
         self._variables = {k: v for k, v in given.items() if not _OF_A_REPOSITORY.fullmatch(k)}
         self._variables |= {"GIT_TERMINAL_PROMPT": "0"}
 
+    @contextmanager
+    def _unless_overtaken(self) -> Iterator[None]:
+        try:
+            yield
+        except (StoreError, OSError, LookupError):
+            if (self._scratch.git_dir / "HEAD").exists():
+                raise
+            raise Overtaken from None
+
+    def _git(self, *arguments: str, may_fail: bool = False) -> bytes:
+        with self._unless_overtaken():
+            return self._scratch.git(*arguments, may_fail=may_fail)
+
     def _network(self, verb: str, *options: str, refs: str) -> bytes:
         """With the user's own settings and credentials."""
         command = ["git", f"--git-dir={self._scratch.git_dir}", "-c", "gc.auto=0"]
@@ -101,17 +121,18 @@ class Remote:
         For a `whole` history, a repository that lacks the branch gives its HEAD.
         """
         wanted = [BRANCH, "HEAD", "refs/heads/main"] if whole else [BRANCH]
-        offered = self._network("ls-remote", refs=" ".join(wanted)).decode(errors="replace").split()
-        if not (ref := next((one for one in wanted if one in offered), None)):
-            return ""
         options = ["--quiet", "--no-tags", "--no-recurse-submodules", *["--depth=1"] * (not whole)]
-        self._network("fetch", *options, refs=f"+{ref}:refs/incoming")
-        return self._scratch.resolve("refs/incoming")
+        with self._unless_overtaken():
+            offered = self._network("ls-remote", refs=" ".join(wanted)).decode(errors="replace")
+            if not (ref := next((one for one in wanted if one in offered.split()), None)):
+                return ""
+            self._network("fetch", *options, refs=f"+{ref}:refs/incoming")
+        return self._git("rev-parse", "--verify", "refs/incoming^{commit}").decode().strip()
 
     def files(self, tip: str, notify: Callable[[str], None]) -> dict[str, bytes]:
         """Links, submodules and whatever has no place in `memory/` are passed over."""
         ids, refused = {}, []
-        listed = self._scratch.git("ls-tree", "-r", "-z", "-l", tip) if tip else b""
+        listed = self._git("ls-tree", "-r", "-z", "-l", tip) if tip else b""
         for row in filter(None, listed.decode(errors="surrogateescape").split("\0")):
             about, _, path = row.partition("\t")
             mode, _, id, size = about.split()
@@ -121,18 +142,19 @@ class Remote:
                 refused.append(repr(safe(path)[:100]))
         if refused:
             notify(f"Passed over in {self.url}, as no plain file of memory: {listing(refused)}.")
-        contents = self._scratch.contents(ids.values())
-        return {path: contents[id] for path, id in ids.items()}
+        with self._unless_overtaken():
+            contents = self._scratch.contents(ids.values())
+            return {path: contents[id] for path, id in ids.items()}
 
     def pushes(self, tip: str) -> list[str]:
         """The oldest first, among the longer names of the backups that they came after."""
         asked = ("cat-file", "blob", f"{tip}:{_PUSHES}")
-        text = self._scratch.git(*asked, may_fail=True).decode(errors="replace") if tip else ""
+        text = self._git(*asked, may_fail=True).decode(errors="replace") if tip else ""
         return re.findall(r"(?m)^[0-9a-f]{12,64}$", text)
 
     def commits(self, tip: str) -> list[str]:
         """The oldest first."""
-        return self._scratch.git("rev-list", "--topo-order", "--reverse", tip).decode().split()
+        return self._git("rev-list", "--topo-order", "--reverse", tip).decode().split()
 
     def push(
         self,
@@ -147,7 +169,7 @@ class Remote:
         signature = f"Backstory <backstory@localhost> {int(now.timestamp())} +0000"
         stream = [f"commit {_OUTGOING}\ncommitter {signature}\n".encode(), counted_bytes(b"Sync")]
         if tip and afresh:
-            tree = self._scratch.git("rev-parse", f"{tip}^{{tree}}").strip()
+            tree = self._git("rev-parse", f"{tip}^{{tree}}").strip()
             stream.append(b'M 040000 %b ""\n' % tree)
         elif tip:
             stream.append(f"from {tip}\n".encode())
@@ -157,6 +179,7 @@ class Remote:
                 stream.append(b"D %b\n" % quoted(path))
             else:
                 stream.append(b"M 100644 inline %b\n%b" % (quoted(path), counted_bytes(content)))
-        self._scratch.take_in(b"".join(stream), "--force")
         lease = f"--force-with-lease={BRANCH}:{tip}"
-        self._network("push", "--quiet", lease, refs=f"{_OUTGOING}:{BRANCH}")
+        with self._unless_overtaken():
+            self._scratch.take_in(b"".join(stream), "--force")
+            self._network("push", "--quiet", lease, refs=f"{_OUTGOING}:{BRANCH}")
