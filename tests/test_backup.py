@@ -555,6 +555,9 @@ def test_a_damaged_or_foreign_file_is_refused_and_nothing_is_written(shop, other
     assert "damaged" in refusal(whole[:method] + b"\x0c" + whole[method + 1 :])
     assert "damaged" in refusal(whole[:-3] + b"\x7f" + whole[-2:])  # Where its list begins.
     assert "damaged" in holding("history.db", b"Not a database" * 100)
+    with closing(sqlite3.connect(":memory:")) as newer:
+        newer.execute("PRAGMA user_version = 99")
+        assert "has history format 99" in holding("history.db", newer.serialize())
     assert "cannot be restored" in holding("memory.bundle")
     assert "backup format 2" in refusal(change=lambda _, manifest: manifest.update(format=2))
     assert "has format 7" in holding("memory/format.toml", b"format = 7")

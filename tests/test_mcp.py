@@ -399,3 +399,27 @@ def test_a_work_package_ends_with_a_call_that_finishes_the_task(shop, tools, sta
 
     assert tool == finish and "backstory done" not in package
     assert shop.task("Export invoices").state == "DONE"
+
+
+@pytest.mark.slow
+def test_what_a_tool_did_can_be_read_and_taken_back(shop):
+    shop.tasks.add("Export")
+    with served(shop) as call:
+        fact = ref_in(call("fact", text="I drink tea", body="Green, mostly.", pin=True))
+        note = ref_in(call("capture", type="note", text="Ask Finance", body="About refunds."))
+        assert "Green, mostly." in call("show", ref=fact)
+        assert "About refunds." in call("show", ref=note)
+        call("fact", action="unpin", ref=fact)
+        assert "without a reason" in call.fails("fact", action="archive", ref=note, text="Done")
+        call("fact", action="archive", ref=note)
+
+        def state_after(action, **more):
+            call("work", action=action, task="Export", **more)
+            return shop.task("Export").state
+
+        states = [state_after("block", text="No schema")]
+        states += map(state_after, ("unblock", "next", "release", "cancel"))
+
+    assert states == ["BLOCKED", "TODO", "NEXT", "TODO", "CANCELLED"]
+    assert shop.known() == ["I drink tea"] and not shop.known(pinned=True)
+    assert not shop.captures.list()
