@@ -18,10 +18,10 @@ class Ended(NamedTuple):
 
 
 class Forks:
-    def __init__(self, home, **variables):
+    def __init__(self, home, prefix=(), **variables):
         self.home = home
         self.process = subprocess.Popen(
-            [sys.executable, __file__],
+            [*prefix, sys.executable, __file__],
             env=home.env | variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from support import PROBLEM, snapshot
+from support import PROBLEM, as_ordinary_user, posix_only, snapshot
 
 
 @pytest.fixture
@@ -154,3 +154,46 @@ def test_live_calls_the_model_once_and_clears_an_earlier_failure(well, model):
 
     assert faults(well, "--live") == faults(well) == ""
     assert len(model.requests) == 2 and PROBLEM not in "".join(model.requests)
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["memory/owner/facts", "state/injections", "digest"])
+@pytest.mark.parametrize("mode", [0o000, 0o400])
+@pytest.mark.slow
+def test_a_folder_that_cannot_be_read_is_named_and_nothing_is_done_in_part(shop, name, mode):
+    shop.talk("one").turn("When does the walrus eat?", "At noon.")
+    shop.facts.remember("I like tea", slug="tea")
+    shop.memory.index()
+    (folder := shop.home.data / name).mkdir(exist_ok=True)
+    options = {"cwd": shop.folder, "prefix": as_ordinary_user()}
+    lines = ["forget claude:one --yes", "forget tea --purge --yes", "export backup b.zip"]
+
+    folder.chmod(mode)
+    try:
+        causes = [shop.home.fails(*one.split(), **options) for one in lines]
+        causes += [shop.home.fails("project", "create", "--in-repo", **options)]
+        report = shop.home.run("doctor", code=1, **options).stdout
+        shop.home.run("remember", "Tea is at four", "--scope", "global", **options)
+        shop.home.run("fact", "commit", **options)
+    finally:
+        folder.chmod(0o700)
+
+    assert all(str(folder) in one for one in causes) and f"{folder} cannot be read" in report
+    assert "I like tea" in shop.known() and shop.home.ids("walrus") == ["one"]
+    assert shop.home.git(shop.store, "log", "--diff-filter=D", "--format=%s") == ""
+
+
+@posix_only
+@pytest.mark.slow
+def test_tombstones_that_cannot_be_read_let_nothing_return(shop):
+    shop.facts.remember(said := "The walrus eats at noon", slug="walrus")
+    shop.facts.purge("walrus")
+    shop.observe(said)
+
+    (shop.store / "tombstones").chmod(0)
+    try:
+        shop.home.run("consolidate", code=1, cwd=shop.folder, prefix=as_ordinary_user())
+    finally:
+        (shop.store / "tombstones").chmod(0o700)
+
+    assert not shop.known()

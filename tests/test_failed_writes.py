@@ -6,6 +6,7 @@ A command gets as many tries as BACKSTORY_TEST_SEEDS says. With 2000, each gets 
 import os
 import random
 import signal
+import zipfile
 from subprocess import CalledProcessError
 
 import pytest
@@ -16,7 +17,7 @@ from lived_in import LivedIn
 from backstory import BackstoryError
 
 from invented import CLAUDE
-from support import SEEDS, linux_only
+from support import SEEDS, as_ordinary_user, linux_only
 
 pytestmark = linux_only
 
@@ -65,7 +66,7 @@ def machine(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
     machine = LivedIn(folder)
     machine.disk = FailingDisk(folder)
-    with Forks(machine.home, **machine.disk.variables) as forks:
+    with Forks(machine.home, as_ordinary_user(), **machine.disk.variables) as forks:
         machine.run = lambda line: forks.run(machine.words(line), machine.shop)
         yield machine
 
@@ -137,6 +138,46 @@ def test_each_item_is_old_or_new_and_running_it_again_finishes_it(machine, line)
         except (AssertionError, BackstoryError, CalledProcessError) as error:
             cause = str(error).splitlines()[0]
             wrong.append(f"{cause} | {fault} at {writes[at : at + 1]} | {ended.stderr[-300:]!r}")
+
+    if wrong:
+        pytest.fail("\n".join(wrong), pytrace=False)
+
+
+def backed_up(machine):
+    with zipfile.ZipFile(machine.home.path / "copy.zip") as archive:
+        return {name for name in archive.namelist() if not name.startswith("state/")}
+
+
+@pytest.mark.parametrize("line", COMMANDS, ids=lambda line: "-".join(line.split()[:2]))
+@pytest.mark.slow
+@pytest.mark.sweep
+def test_a_folder_that_cannot_be_read_is_not_taken_for_empty(machine, line):
+    machine.reset()
+    before, data, wrong = machine.held(), machine.home.data, []
+    folders = [data, *(one for one in sorted(data.rglob("*/")) if ".git" not in one.parent.parts)]
+    tries = [
+        (one, mode)
+        for one in (*folders, machine.home.path / ".config/backstory")
+        for mode in (0, 0o400)
+    ]
+    assert machine.run(line).code == 0
+    whole = backed_up(machine) if line.startswith("export") else None
+    after, goal = machine.held(), settled(machine)
+
+    for folder, mode in random.Random(line).sample(tries, min(SEEDS, len(tries))):
+        machine.reset()
+        os.fchmod(handle := os.open(folder, os.O_RDONLY), mode)  # The command may move it.
+        ended = machine.run(line)
+        os.fchmod(handle, 0o700)
+        os.close(handle)
+        if line.startswith("import") and "Permission denied" in ended.stdout + ended.stderr:
+            ended = machine.run(line)  # It has reported what it could not take.
+        try:
+            assert ended.code or not whole or backed_up(machine) == whole, "a part is backed up"
+            check(machine, line, ended, before, after, goal)
+        except (AssertionError, BackstoryError, CalledProcessError) as error:
+            cause = str(error).splitlines()[0][:150]
+            wrong.append(f"{cause} | {folder.name} {mode:o} | {ended.code} {ended.stderr[-300:]!r}")
 
     if wrong:
         pytest.fail("\n".join(wrong), pytrace=False)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from backstory.actions.request import Request
 from backstory.actions.staleness import change_since
 from backstory.actions.standpoint import Standpoint
+from backstory.base.access import is_there
 from backstory.base.times import to_milliseconds
 from backstory.search.hit import Hit
 from backstory.search.knowledge import as_it_is
@@ -21,7 +22,7 @@ _WAIT_SECONDS = 2
 
 def _refresh(request: Request) -> None:
     """Facts and decisions may have been edited by hand, and the cache may have been deleted."""
-    if request.environment.memory.exists():
+    if is_there(request.environment.memory):
         from backstory.actions import knowledge
         from backstory.actions.desk import Desk
 

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from backstory.actions.request import Request
+from backstory.base.access import is_there
 from backstory.base.environment import Environment
 from backstory.base.errors import StoreError
 from backstory.base.settings import Settings, load_settings
@@ -41,7 +42,7 @@ def opened(request: Request) -> "Iterator[History]":
 
 def remark_if_unread(request: Request, history: "History") -> None:
     """An empty answer would otherwise pass for the truth."""
-    if not (environment := request.environment).history_file.exists():
+    if not is_there((environment := request.environment).history_file):
         from backstory.history.sources import survey
 
         settings = load_settings(environment.config_file)

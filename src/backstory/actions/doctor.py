@@ -19,6 +19,7 @@ from backstory.actions.status import status
 from backstory.actions.stores_in_use import has_memory
 from backstory.agents import signs
 from backstory.base import log, switch
+from backstory.base.access import shut_folders
 from backstory.base.errors import BackstoryError, ModelError
 from backstory.base.findings import FAULT, OK, WARNING, Finding
 from backstory.base.processes import git
@@ -108,6 +109,8 @@ def _store(request: Request) -> Iterator[Finding]:
     for path in stuck:
         mend = "Make it yours to write. In an agent's sandbox, allow writes to it."
         yield Finding("store", FAULT, f"{path} cannot be written.", mend)
+    for path in (one for one in shut_folders(environment) if one not in stuck):
+        yield Finding("store", FAULT, f"{path} cannot be read.", "Make it yours to read.")
     if os.name != "nt" and data.is_dir() and data.stat().st_mode & 0o077:
         yield Finding("store", WARNING, f"Other users can open {data}.", "Give it mode 700.")
     if git(str(environment.home), "--version") is None:

@@ -14,6 +14,7 @@ from backstory.actions.rebuilding import finish_forgetting, refresh_postings
 from backstory.actions.request import Request
 from backstory.actions.standpoint import Standpoint
 from backstory.actions.stores_in_use import has_memory
+from backstory.base.access import require_readable
 from backstory.base.errors import BadInput, NoMatch, NotFound
 from backstory.base.settings import load_settings
 from backstory.base.times import aware, from_milliseconds, to_milliseconds
@@ -56,6 +57,7 @@ def forget(
 ) -> Forgotten:
     _refuse_other_kinds(ref.strip() if ref else "")
     with archive.opened(request) as history:
+        require_readable(request.environment)
         tombstone, covered = _plan(request, history, ref, project, before)
         sessions, visitors = list(covered.values()), _visitors(history, tombstone)
     derived = derivations.derived(request, sessions, before)

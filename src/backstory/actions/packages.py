@@ -11,6 +11,7 @@ from backstory.actions import knowledge
 from backstory.actions.desk import Desk
 from backstory.actions.facts.shelves import Shelves
 from backstory.actions.staleness import change_since
+from backstory.base.access import is_there
 from backstory.base.errors import BadInput
 from backstory.base.text import one_line
 from backstory.base.times import to_milliseconds
@@ -87,7 +88,7 @@ def _attempts(desk: Desk, task: views.Task) -> list[Attempt]:
 
 
 def _related(desk: Desk, task: views.Task, tried: list[Attempt]) -> dict[str, list[str]]:
-    if not desk.environment.history_file.exists():
+    if not is_there(desk.environment.history_file):
         return {}
     from backstory.actions.related import related
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from backstory.actions import writer
 from backstory.actions.desk import Desk
+from backstory.base.access import is_there
 from backstory.base.errors import BackstoryError
 
 
@@ -13,7 +14,7 @@ def regroup_history(desk: Desk) -> None:
     from backstory.history.database import transaction
     from backstory.history.places import Places
 
-    if desk.environment.history_file.exists():
+    if is_there(desk.environment.history_file):
         try:
             with writer.writing(desk.environment, wait=1) as db, transaction(db):
                 Places(

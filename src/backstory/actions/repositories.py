@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from backstory.actions.desk import Desk
+from backstory.base.access import require_readable
 from backstory.base.errors import BadInput, Busy
 from backstory.base.files import is_draft, remove_all_drafts, write_atomically
 from backstory.base.settings import read_toml
@@ -43,6 +44,7 @@ def check_repository(desk: Desk, name: str) -> None:
     directory = desk.directory
     if not directory.place.root:
         raise BadInput("This folder is not in a git repository.")
+    require_readable(desk.environment)
     folder = directory.folder_here
     if folder and folder != directory.repository_folder(name) and _has_more(desk, folder, name):
         raise BadInput(f"{folder} is already there. Read it, then run `backstory trust`.")

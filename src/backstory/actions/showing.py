@@ -12,6 +12,7 @@ from backstory.actions.request import Request
 from backstory.actions.standpoint import Standpoint
 from backstory.actions.stores_in_use import has_memory
 from backstory.agents.speaker import OWNER
+from backstory.base.access import is_there
 from backstory.base.errors import BadInput, NoMatch, NotFound, StoreError
 
 # Reading a session does not pay for the other stores.
@@ -64,7 +65,7 @@ def names_fact(request: Request, ref: str) -> bool:
         return ref.strip().startswith("fact:")
     if "/" in ref or request.speaker != OWNER:
         return True
-    if request.environment.memory.exists():
+    if is_there(request.environment.memory):
         from backstory.actions.facts.shelves import Shelves
 
         with suppress(StoreError):

@@ -8,6 +8,7 @@ from zlib import crc32
 from backstory.actions.occasions import change_since, standpoint_of
 from backstory.agents.entries import Entry
 from backstory.agents.speaker import OWNER, speaker_of
+from backstory.base.access import is_there
 from backstory.base.environment import Environment
 from backstory.base.frame import frame
 from backstory.base.settings import Settings, load_settings
@@ -32,7 +33,7 @@ def tool_used(environment: Environment, where: Prompt, call: Entry, paths: list[
         text = _fix(environment, settings, where, call)
     if call.role == "edit":
         text = _collision(environment, settings, where, paths)
-    if not text and environment.memory.exists():
+    if not text and is_there(environment.memory):
         text = _note(environment, settings, where, paths or _read_by(call.text))
     return frame(text) if text else ""
 

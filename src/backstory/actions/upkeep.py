@@ -13,6 +13,7 @@ from backstory.actions.facts.writing import Writer
 from backstory.actions.locking import memory_lock
 from backstory.actions.request import Request
 from backstory.actions.standpoint import Standpoint
+from backstory.base.access import is_there
 from backstory.base.errors import BackstoryError, BadInput, Busy, ModelError, StoreError
 from backstory.search import models, vectors
 from backstory.search.fact_index import FactIndex
@@ -44,7 +45,7 @@ def consolidate(
                 result.cleaned.extend(_clean_captures(Desk(request), project, dry_run=dry_run))
             except BackstoryError as error:
                 request.notify(f"Not cleaned: {error}")
-    if shelves.is_owner and scope in (None, "all") and request.environment.history_file.exists():
+    if shelves.is_owner and scope in (None, "all") and is_there(request.environment.history_file):
         result.aged.extend(_age_digest(request, dry_run=dry_run))
     return result
 

@@ -1,11 +1,12 @@
 """The one switch for every integration. It is a file, so it works even if the settings do not."""
 
+from backstory.base.access import is_there
 from backstory.base.environment import Environment
 from backstory.base.files import PRIVATE_FILE, make_private_folder
 
 
 def is_on(environment: Environment) -> bool:
-    return not (environment.state / "off").exists()
+    return not is_there(environment.state / "off")
 
 
 def switch(environment: Environment, *, on: bool) -> None:

@@ -7,6 +7,7 @@ import click
 
 from backstory.actions.searching import KINDS
 from backstory.agents.speaker import OWNER
+from backstory.base.access import is_there
 from backstory.cli.shared import Shared, command, filters, limit_option, opened, plain, print_json
 from backstory.render.history import conversation_lines, hits_text, session_table
 from backstory.search.hit import ROLES
@@ -60,7 +61,7 @@ def search(
     elif hits:
         click.echo(hits_text(hits))
     else:
-        is_about_work = kind not in (None, "session") or memory.environment.memory.exists()
+        is_about_work = kind not in (None, "session") or is_there(memory.environment.memory)
         has_something = is_about_work or memory.speaker != OWNER or memory.sessions(limit=1)
         click.echo("Nothing matches." if has_something else _NOTHING_HELD)
 

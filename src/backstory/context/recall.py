@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from backstory.agents.speaker import OWNER
+from backstory.base.access import is_there
 from backstory.base.environment import Environment
 from backstory.base.frame import frame, without_frames
 from backstory.base.settings import Settings
@@ -60,7 +61,7 @@ class Recall:
 
     def _add_facts(self, history: History, here: Here) -> None:
         environment, prompt = self._environment, self._prompt
-        if not environment.memory.exists():
+        if not is_there(environment.memory):
             return
         from backstory.context.fact_recall import recall_facts
 

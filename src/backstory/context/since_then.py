@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from backstory.agents.entries import Entry
+from backstory.base.access import is_there
 from backstory.base.environment import Environment
 from backstory.base.sqlite import HOOK_WAIT_SECONDS
 from backstory.history.paths import Roots, absolute
@@ -36,7 +37,7 @@ def files_since(
 
 
 def newer_decision(environment: Environment, session: Session, turn: int, answer: Entry) -> str:
-    if not environment.memory.exists():
+    if not is_there(environment.memory):
         return ""
     from backstory.search.knowledge import as_it_is
     from backstory.search.overruled import Overruled

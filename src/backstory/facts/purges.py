@@ -12,6 +12,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from backstory.base.access import files_in
 from backstory.base.errors import BadInput
 from backstory.base.times import aware
 from backstory.facts import conflicts, document, statements
@@ -51,7 +52,7 @@ def read(contents: Iterable[bytes]) -> list[Purge]:
 
 def held_in(memory: Path) -> list[Purge]:
     contents = []
-    for path in (memory / FOLDER).glob("*.json"):
+    for path in files_in(memory / FOLDER, ".json"):
         with suppress(OSError):
             contents.append(path.read_bytes())
     return read(contents)

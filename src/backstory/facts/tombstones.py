@@ -10,6 +10,7 @@ from datetime import datetime
 from pathlib import Path
 
 from backstory.base import records
+from backstory.base.access import files_in
 from backstory.facts.evidence import Evidence
 from backstory.facts.queue import Queue
 from backstory.facts.statements import gist
@@ -26,7 +27,9 @@ class Buried:
     """The slugs and statements that must not come back by themselves."""
 
     def __init__(self, memory: Path) -> None:
-        self._marks = {one for path in (memory / FOLDER).glob("*.json") for one in _marks_in(path)}
+        self._marks = {
+            one for path in files_in(memory / FOLDER, ".json") for one in _marks_in(path)
+        }
 
     def add(self, key: str, texts: Iterable[str]) -> None:
         """Slugs and gists that have no tombstone, for as long as this object lasts."""

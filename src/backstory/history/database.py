@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from backstory.base.access import is_there
 from backstory.base.errors import Damaged, StoreError
 from backstory.base.files import PRIVATE_FILE, make_private_folder
 from backstory.base.sqlite import connect_to_read, is_damage
@@ -55,7 +56,7 @@ CREATE TABLE tombstones (
 
 def open_for_writing(path: Path) -> sqlite3.Connection:
     """Open the archive, creating it if need be. The caller holds the writer's lock."""
-    if not path.exists():
+    if not is_there(path):
         _create(path.resolve())
     _require_content(path)
     db = sqlite3.connect(path, isolation_level=None, timeout=30)
@@ -72,7 +73,7 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
 
 def open_for_reading(path: Path, *, wait: float) -> sqlite3.Connection:
     """Open the archive without changing it. One that does not exist yet reads as empty."""
-    if path.exists():
+    if is_there(path):
         _require_content(path)
         with _naming_damage(path):
             db = connect_to_read(path, wait=wait)

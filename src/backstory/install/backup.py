@@ -6,6 +6,7 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
+from backstory.base.access import is_there
 from backstory.base.environment import Environment
 from backstory.base.files import decode, remove_drafts, write_atomically
 
@@ -30,10 +31,10 @@ class Backup:
 
     @property
     def exists(self) -> bool:
-        return self._note.exists()
+        return is_there(self._note)
 
     def text(self) -> str:
-        if self._copy.exists():
+        if is_there(self._copy):
             return decode(self._copy.read_bytes(), self._copy)[0]
         is_json = self._path.suffix.startswith(".json")
         return "{}\n" if is_json and self._path not in self.created() else ""

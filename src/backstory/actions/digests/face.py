@@ -13,6 +13,7 @@ from backstory.actions.indexing import index, serve_requests
 from backstory.actions.request import Request
 from backstory.actions.standpoint import Standpoint
 from backstory.agents.caller import named_caller
+from backstory.base.access import is_there
 from backstory.base.errors import BadInput, NoMatch
 from backstory.base.redaction.texts import safe
 from backstory.base.times import from_milliseconds, parse_time
@@ -98,7 +99,7 @@ def view(home: Home, one: Entry, page: str = "") -> DigestEntry:
 def opened_homes(request: Request) -> Iterator[tuple[Homes, History]]:
     """For reading. What a new exclusion covers leaves the digest first."""
     at = Standpoint(request)
-    if at.environment.history_file.exists() and not digest_index.heeds_exclusions(
+    if is_there(at.environment.history_file) and not digest_index.heeds_exclusions(
         at.environment.cache, at.settings
     ):
         keep(request, Asked())

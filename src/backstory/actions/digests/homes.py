@@ -11,6 +11,7 @@ from typing import NamedTuple
 from backstory.actions.standpoint import Standpoint
 from backstory.agents import signs
 from backstory.base import switch
+from backstory.base.access import is_there
 from backstory.base.calendar import Calendar
 from backstory.base.environment import Environment
 from backstory.base.files import make_private_folder, write_atomically
@@ -124,10 +125,9 @@ def _folder_name(project: str) -> str:
 
 def _occupied(folder: Path, usual: Path) -> str:
     mark = folder / ".gitignore"
-    with suppress(FileNotFoundError, NotADirectoryError):
-        folder.stat()  # From Python 3.14 on, `is_dir` hides a name that is too long or forbidden.
     if (
-        folder == usual
+        not is_there(folder)
+        or folder == usual
         or not folder.is_dir()
         or (mark.is_file() and mark.read_bytes().startswith(_MARK[:20]))
     ):

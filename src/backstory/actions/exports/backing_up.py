@@ -21,6 +21,7 @@ from backstory.actions.rebuilding import finish_forgetting
 from backstory.actions.request import Request
 from backstory.actions.standpoint import Standpoint
 from backstory.actions.syncing import bases, screening
+from backstory.base.access import require_readable
 from backstory.base.errors import StoreError
 from backstory.base.files import PRIVATE_FILE, make_private_folder, remove_drafts, replacing
 from backstory.base.redaction.texts import safe
@@ -52,6 +53,7 @@ class Backup:
 def back_up(request: Request, path: Path, *, force: bool) -> Backup:
     environment = request.environment
     require_free(path, environment, force=force)
+    require_readable(environment)
     with workspace(environment, wait=WRITE_WAIT_SECONDS) as folder:
         copies = _Copies(request, folder)
         copies.history()

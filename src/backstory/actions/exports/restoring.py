@@ -22,6 +22,7 @@ from backstory.actions.request import Request
 from backstory.actions.standpoint import Standpoint
 from backstory.actions.stores_in_use import has_memory
 from backstory.base import records
+from backstory.base.access import require_readable
 from backstory.base.errors import BadInput, StoreError
 from backstory.base.times import from_milliseconds
 from backstory.digest import positions
@@ -50,7 +51,7 @@ class Restored:
 
 
 def restore(request: Request, path: Path, *, dry_run: bool) -> Restored:
-    environment = request.environment
+    require_readable(environment := request.environment)
     with workspace(environment, wait=WRITE_WAIT_SECONDS) as folder:
         manifest = archive.unpack(path, folder)
         with _opened_history(folder / archive.HISTORY, path) as other:

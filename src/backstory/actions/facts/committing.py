@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from backstory.actions.facts.writing import BY_HAND, Writer
+from backstory.base.access import is_there
 from backstory.base.files import is_draft, remove_all_drafts
 from backstory.base.versions.repository import HEAD, blob_id
 from backstory.facts import files
@@ -42,9 +43,7 @@ def _commit_memory(writer: Writer, message: str) -> list[str]:
     tip = repository.resolve(HEAD)
     held = repository.files(tip)
     changed: dict[str, bytes | None] = {
-        path: None
-        for path in held
-        if path.lower().endswith(_COMMITTED) and not os.path.lexists(f"{memory}/{path}")
+        path: None for path in held if path.lower().endswith(_COMMITTED) and _is_gone(memory / path)
     }
     ignored = repository.ignored()
     for path, content in files_in(memory):
@@ -54,6 +53,12 @@ def _commit_memory(writer: Writer, message: str) -> list[str]:
             else:
                 changed[path] = content
     return repository.commit(changed, message, writer.now)
+
+
+def _is_gone(path: Path) -> bool:
+    with suppress(OSError):
+        return not is_there(path, follow_links=False)
+    return False
 
 
 def is_committed(path: str) -> bool:

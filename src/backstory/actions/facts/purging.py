@@ -14,6 +14,7 @@ from backstory.actions.facts.writing import Writer
 from backstory.actions.request import Request
 from backstory.actions.standpoint import Standpoint
 from backstory.base import log
+from backstory.base.access import require_readable
 from backstory.base.errors import BackstoryError, BadInput
 from backstory.base.files import remove_all_drafts, write_atomically
 from backstory.base.redaction.texts import safe
@@ -92,6 +93,7 @@ def _read(content: bytes) -> Fact | None:
 
 def plan(shelves: Shelves, given: str, scope: str | None) -> tuple[Shelf, list[str], Purged]:
     """It may be broken, deleted by hand, or no more than an observation."""
+    require_readable(shelves.at.environment)
     versions, evidence = Versions(shelves), Evidence(shelves.at.environment.state)
 
     def elsewhere(shelf: Shelf, slug: str) -> str | None:

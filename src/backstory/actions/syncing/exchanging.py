@@ -18,6 +18,7 @@ from backstory.actions.request import Request
 from backstory.actions.syncing import absences, arriving, bases, remotes, screening
 from backstory.actions.syncing.remotes import Overtaken, Remote, Unreachable
 from backstory.base import records
+from backstory.base.access import require_readable
 from backstory.base.errors import BackstoryError, BadInput, Busy, Refused, StoreError
 from backstory.base.locks import locked
 from backstory.base.redaction.texts import safe
@@ -145,6 +146,7 @@ def _repository(request: Request) -> Repository:
 
 @contextmanager
 def _connected(request: Request, url: str, seconds: float) -> Iterator[Remote]:
+    require_readable(request.environment)
     with (
         locked(request.environment.state / "sync.lock", wait=seconds),
         remotes.opened(request.environment, url, seconds) as there,
