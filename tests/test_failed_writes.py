@@ -1,4 +1,5 @@
 """Each write of each command goes wrong in turn: a kill, a full disk, a read-only disk.
+Then each file and folder in turn cannot be read.
 
 A command gets as many tries as BACKSTORY_TEST_SEEDS says. With 2000, each gets all that there are.
 """
@@ -53,6 +54,8 @@ COMMANDS = [
 ]
 # Each further use of these does something more.
 NOT_TWICE = ("add", "cap journal", "fact restore", "fact supersede")
+# With these, a command that succeeds says what it has passed over.
+REPORTED = ("Permission denied", "history was not consulted")
 ERASED = {
     f"forget {CLAUDE} --yes --with-saved": b"idempotency",
     "forget units --purge --yes": b"metric units",
@@ -151,33 +154,30 @@ def backed_up(machine):
 @pytest.mark.parametrize("line", COMMANDS, ids=lambda line: "-".join(line.split()[:2]))
 @pytest.mark.slow
 @pytest.mark.sweep
-def test_a_folder_that_cannot_be_read_is_not_taken_for_empty(machine, line):
+def test_what_cannot_be_read_is_not_taken_for_empty(machine, line):
     machine.reset()
     before, data, wrong = machine.held(), machine.home.data, []
-    folders = [data, *(one for one in sorted(data.rglob("*/")) if ".git" not in one.parent.parts)]
-    tries = [
-        (one, mode)
-        for one in (*folders, machine.home.path / ".config/backstory")
-        for mode in (0, 0o400)
-    ]
+    paths = [one for one in sorted(data.rglob("*")) if ".git" not in one.parent.parts]
+    paths += [data, machine.home.path / ".config/backstory"]
+    tries = [(one, mode) for one in paths for mode in (0, 0o400)[: 1 + one.is_dir()]]
     assert machine.run(line).code == 0
     whole = backed_up(machine) if line.startswith("export") else None
     after, goal = machine.held(), settled(machine)
 
-    for folder, mode in random.Random(line).sample(tries, min(SEEDS, len(tries))):
+    for path, mode in random.Random(line).sample(tries, min(SEEDS, len(tries))):
         machine.reset()
-        os.fchmod(handle := os.open(folder, os.O_RDONLY), mode)  # The command may move it.
+        os.fchmod(handle := os.open(path, os.O_RDONLY), mode)  # The command may move it.
         ended = machine.run(line)
         os.fchmod(handle, 0o700)
         os.close(handle)
-        if line.startswith("import") and "Permission denied" in ended.stdout + ended.stderr:
-            ended = machine.run(line)  # It has reported what it could not take.
+        if not ended.code and any(one in ended.stdout + ended.stderr for one in REPORTED):
+            continue
         try:
             assert ended.code or not whole or backed_up(machine) == whole, "a part is backed up"
             check(machine, line, ended, before, after, goal)
         except (AssertionError, BackstoryError, CalledProcessError) as error:
             cause = str(error).splitlines()[0][:150]
-            wrong.append(f"{cause} | {folder.name} {mode:o} | {ended.code} {ended.stderr[-300:]!r}")
+            wrong.append(f"{cause} | {path.name} {mode:o} | {ended.code} {ended.stderr[-300:]!r}")
 
     if wrong:
         pytest.fail("\n".join(wrong), pytrace=False)

@@ -42,7 +42,7 @@ def require_readable(environment: Environment) -> None:
         raise StoreError(f"Cannot read {listing(shut)}: Permission denied. Nothing has changed.")
 
 
-def files_in(folder: Path, suffix: str) -> list[Path]:
+def list_files(folder: Path, suffix: str) -> list[Path]:
     """It raises if they cannot be listed, or looked at."""
     found = folder.iterdir() if is_there(folder) else ()
     return [path for path in found if path.suffix == suffix and is_there(path)]

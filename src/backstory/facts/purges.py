@@ -12,7 +12,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from backstory.base.access import files_in
+from backstory.base.access import list_files
 from backstory.base.errors import BadInput
 from backstory.base.times import aware
 from backstory.facts import conflicts, document, statements
@@ -52,7 +52,7 @@ def read(contents: Iterable[bytes]) -> list[Purge]:
 
 def held_in(memory: Path) -> list[Purge]:
     contents = []
-    for path in files_in(memory / FOLDER, ".json"):
+    for path in list_files(memory / FOLDER, ".json"):
         with suppress(OSError):
             contents.append(path.read_bytes())
     return read(contents)

@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 
 from backstory.base import records
-from backstory.base.access import files_in
+from backstory.base.access import list_files
 from backstory.facts.evidence import Evidence
 from backstory.facts.queue import Queue
 from backstory.facts.statements import gist
@@ -28,7 +28,7 @@ class Buried:
 
     def __init__(self, memory: Path) -> None:
         self._marks = {
-            one for path in files_in(memory / FOLDER, ".json") for one in _marks_in(path)
+            one for path in list_files(memory / FOLDER, ".json") for one in _marks_in(path)
         }
 
     def add(self, key: str, texts: Iterable[str]) -> None:
