@@ -212,3 +212,39 @@ def test_our_output_is_known_under_any_name_and_other_output_is_kept(home):
 
     assert not is_stored(home)
     assert [one.output for one in home.memory.show(other.id).messages][-2:] == ["kiwi"] * 2
+
+
+@pytest.mark.parametrize("name", ["projects/shop/shop.org", "journal.org"])
+@pytest.mark.slow
+def test_an_org_file_that_cannot_be_searched_is_named(shop, name):
+    shop.talk("one").turn("When does the walrus eat?")
+    shop.tasks.add("Export")
+    shop.memory.index()
+    (path := shop.store / name).write_bytes("* Café\n".encode("cp1252"))
+
+    said = shop.home.run("forget", "claude:one", "--yes", cwd=shop.folder).stderr
+
+    assert said.count(f"Not searched for what came from these sessions: {path}") == 1
+
+
+@pytest.mark.parametrize("first", [("claude:one",), ("--project", "shop")])
+@pytest.mark.parametrize("was", ["kept", "unreadable"])
+@pytest.mark.slow
+def test_forgetting_a_session_again_erases_what_is_left_of_it(shop, first, was):
+    for id, said in (("one", "The walrus eats at noon"), ("one-more", "The seal eats at nine")):
+        talk, session = shop.agent(id)
+        talk.answer("Noted.")
+        session.captures.add("decision", said)
+    shop.memory.index()
+    text = shop.text()
+    if was == "unreadable":
+        shop.write(f"{text}* Café\n".encode("cp1252"))
+    shop.run("forget", *first, "--yes")
+    shop.write(text)
+    assert "walrus" in shop.run("forget", "claude:one", "--dry-run") and shop.text() == text
+
+    shop.run("forget", "claude:one", "--yes", "--with-saved")
+
+    assert [one.title for one in shop.captures.list()] == ["The seal eats at nine"]
+    assert b"walrus" not in shop.home.stored_bytes() and len(shop.memory.tombstones()) == 1
+    assert "is forgotten already" in shop.fails("forget", "claude:one", "--yes")

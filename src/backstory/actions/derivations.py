@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -29,7 +29,6 @@ from backstory.facts.fact import Fact
 from backstory.facts.purges import Purge
 from backstory.facts.queue import Queue
 from backstory.facts.shelf import fact_at, slug_of
-from backstory.history.sessions import Session
 from backstory.search.knowledge import wipe_freed_space
 from backstory.work import journal, log
 from backstory.work.board import Board
@@ -58,19 +57,29 @@ class Derived:
         return self.is_automatic or (with_saved and self.kind in ("fact", "capture"))
 
 
-def _names(sessions: Sequence[Session]) -> set[str]:
-    return {name for one in sessions for name in (one.id, one.ref)}
+def _names(refs: Sequence[str]) -> set[str]:
+    return {name for ref in refs for name in (ref, ref.partition(":")[2])}
 
 
-def derived(
-    request: Request, sessions: Sequence[Session], before: datetime | None
-) -> list[Derived]:
+def derived(request: Request, sessions: Sequence[str], before: datetime | None) -> list[Derived]:
+    """Here and below, `sessions` are refs."""
     if not (sessions and has_memory(request)):
         return []
     desk = Desk(request._replace(project=None))
+    for name in desk.directory.names:
+        with _unless_unreadable(desk):
+            desk.board(name)
     found = _derived(desk, _names(sessions))
     due = (one for one, time in found if not (before and time and time >= before))
     return list({(one.ref, one.kind): one for one in due}.values())
+
+
+@contextmanager
+def _unless_unreadable(desk: Desk) -> Iterator[None]:
+    try:
+        yield
+    except BackstoryError as error:
+        desk.request.notify(safe(f"Not searched for what came from these sessions: {error}"))
 
 
 def _derived(desk: Desk, names: set[str]) -> Iterator[tuple[Derived, datetime | None]]:
@@ -103,7 +112,7 @@ def _derived(desk: Desk, names: set[str]) -> Iterator[tuple[Derived, datetime | 
             if observed_in(task) in names:
                 said = safe(heading.get("OBSERVED") or heading.get("NOT_OBSERVED"))
                 yield Derived(f"task:{task.id}", "check", said, True), None
-    with suppress(BackstoryError):
+    with _unless_unreadable(desk):
         for one, day in journal.entries(files.load(desk.directory.locations.journal).outline):
             if (
                 one.heading.get("AGENT_RESUME").rpartition(" ")[2] in names
@@ -149,7 +158,7 @@ def _unused_facts(shelves: Shelves) -> Iterator[Fact]:
                     yield document.read(private.content(name) or b"", shelf.scope, slug_of(name))
 
 
-def drop_evidence(request: Request, sessions: Sequence[Session]) -> None:
+def drop_evidence(request: Request, sessions: Sequence[str]) -> None:
     """What was only observed in these sessions goes with them."""
     state, names = request.environment.state, _names(sessions)
     if Evidence(state).path.exists():
@@ -160,7 +169,7 @@ def drop_evidence(request: Request, sessions: Sequence[Session]) -> None:
             queue.save()
 
 
-def erase(request: Request, sessions: Sequence[Session], items: Sequence[Derived]) -> None:
+def erase(request: Request, sessions: Sequence[str], items: Sequence[Derived]) -> None:
     """From the files, the index and the git history of `memory/`. Safe to run again."""
     request = request._replace(project=None)
     if sessions and has_memory(request):

@@ -1,6 +1,7 @@
 """Forget sessions everywhere that they have left a trace, and lift the tombstones again."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -28,7 +29,10 @@ from backstory.search.knowledge import wipe_freed_space
 @dataclass(frozen=True)
 class Forgotten:
     sessions: list[Session]
-    """Those that lose something. One that spans a `before` date keeps its later part."""
+    """Those that lose something. One that spans a `before` date keeps its later part.
+
+    Empty for one that was forgotten before, of which only `derived` is left.
+    """
     tombstone: int | None
     """None after a dry run."""
     visitors: list[Session]
@@ -58,17 +62,43 @@ def forget(
     _refuse_other_kinds(ref.strip() if ref else "")
     with archive.opened(request) as history:
         require_readable(request.environment)
+        if ref and not (project or before) and (earlier := _forgotten_already(history, ref)):
+            return _forget_again(request, *earlier, dry_run=dry_run, with_saved=with_saved)
         tombstone, covered = _plan(request, history, ref, project, before)
         sessions, visitors = list(covered.values()), _visitors(history, tombstone)
-    derived = derivations.derived(request, sessions, before)
+    derived = derivations.derived(request, refs := [one.ref for one in sessions], before)
     if dry_run:
         return Forgotten(sessions, None, visitors, derived)
     # First, since only the sessions lead to these.
-    derivations.erase(request, sessions, [one for one in derived if one.goes(with_saved)])
+    derivations.erase(request, refs, [one for one in derived if one.goes(with_saved)])
     with archive.guarded(request):
         forgotten = _erase(request, ref, project, before)
-    derivations.drop_evidence(request, forgotten.sessions)
+    derivations.drop_evidence(request, [one.ref for one in forgotten.sessions])
     return replace(forgotten, derived=derived)
+
+
+def _forgotten_already(history: History, ref: str) -> tuple[str, int] | None:
+    """Its ref and its tombstone. The start of an id stands first for a session that is held."""
+    agent, start = history.parts_of(ref)
+    if len(found := forgetting.erased_before(history.db, agent, start)) != 1:
+        return None
+    with suppress(NoMatch):
+        row, _ = history.resolve(ref, include_hidden=True)
+        if found[0][0].partition(":")[2] != start or history.describe([row])[row].id == start:
+            return None
+    return found[0]
+
+
+def _forget_again(
+    request: Request, session: str, tombstone: int, *, dry_run: bool, with_saved: bool
+) -> Forgotten:
+    """Erase what was kept the first time, or was out of reach."""
+    if not (derived := derivations.derived(request, [session], None)):
+        raise NoMatch(f"{session} is forgotten already.")
+    if not dry_run:
+        derivations.erase(request, [session], [one for one in derived if one.goes(with_saved)])
+        derivations.drop_evidence(request, [session])
+    return Forgotten([], None if dry_run else tombstone, [], derived)
 
 
 def _refuse_other_kinds(ref: str) -> None:

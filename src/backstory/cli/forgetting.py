@@ -4,6 +4,7 @@ from datetime import datetime
 
 import click
 
+from backstory.actions.forgetting import Forgotten
 from backstory.actions.library import Backstory
 from backstory.base.errors import listing
 from backstory.base.text import counted, one_line
@@ -95,7 +96,6 @@ def _erase(
     with_saved: bool,
 ) -> None:
     result = memory.forget(ref, project=shared.project, before=before, dry_run=True)
-    part = f"what is from before {style.when(before)} in " if before else ""
     if result.sessions and (ask or dry_run) and not (dry_run and shared.json):
         click.echo(session_table(result.sessions, _SESSIONS_SHOWN), err=shared.json)
     automatic, saved = (
@@ -114,10 +114,10 @@ def _erase(
             )
     if not dry_run:
         if ask:
-            confirm(f"Erase {part}{counted(len(result.sessions), 'session')}?")
+            confirm(f"Erase {_what(result, ref, before, with_saved)}?")
             with_saved = with_saved or (bool(saved) and asks("Also erase what was saved there?"))
         result = memory.forget(ref, project=shared.project, before=before, with_saved=with_saved)
-    what = part + counted(len(result.sessions), "session")
+    what = _what(result, ref, before, with_saved)
     if shared.json:
         refs = [session.ref for session in result.sessions]
         print_json(
@@ -145,6 +145,14 @@ def _erase(
     if result.visitors:
         click.echo("\nThese began elsewhere and touched the project. To erase one, forget its ref:")
         click.echo(session_table(result.visitors, len(result.visitors)))
+
+
+def _what(result: Forgotten, ref: str | None, before: datetime | None, with_saved: bool) -> str:
+    if ref and not (result.sessions or before):
+        going = sum(one.goes(with_saved) for one in result.derived)
+        return f"{counted(going, 'item')} left from a session that is forgotten already"
+    part = f"what is from before {style.when(before)} in " if before else ""
+    return part + counted(len(result.sessions), "session")
 
 
 def _list(memory: Backstory, shared: Shared) -> None:

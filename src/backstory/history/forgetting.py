@@ -37,6 +37,23 @@ def covered(db: sqlite3.Connection, tombstone: Tombstone) -> list[int]:
     ]
 
 
+def erased_before(db: sqlite3.Connection, agent: str | None, start: str) -> list[tuple[str, int]]:
+    """The refs of the forgotten sessions whose ids start so, each with its tombstone."""
+    places, held = load_places(db), load_tombstones(db)
+    rows = db.execute(
+        "SELECT agent, native_id, place FROM sessions WHERE started IS NULL"
+        " AND agent = ifnull(?1, agent) AND substr(native_id, 1, length(?2)) = ?2 AND ?2 != ''",
+        (agent, start),
+    ).fetchall()
+    found = {
+        f"{agent}:{id}": one.id
+        for agent, id, place in [one for one in rows if one[1] == start] or rows
+        for one in held
+        if one.covers(agent, id, places[place][1], places)
+    }
+    return [*found.items()]
+
+
 def visitors(db: sqlite3.Connection, project: str) -> list[int]:
     """Sessions that began elsewhere, and worked in or named a folder of this project."""
     places = load_places(db)

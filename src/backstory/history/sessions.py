@@ -152,12 +152,16 @@ class History:
         is_held = self.db.execute("SELECT 1 FROM sessions WHERE agent = ?", (given,)).fetchone()
         return given if is_held else agent_name(given)
 
-    def resolve(self, ref: str, *, include_hidden: bool = False) -> tuple[int, int | None]:
-        """The session that a ref or a unique start of one names; and the thread, for a subagent."""
+    def parts_of(self, ref: str) -> tuple[str | None, str]:
+        """The agent, if it names one, and the start of an id."""
         prefix, _, rest = valid_unicode(ref).strip().partition(":")
         if rest and prefix == "session":
-            return self.resolve(rest, include_hidden=include_hidden)
-        agent, start = (self.agent_named(prefix), rest) if rest else (None, prefix)
+            return self.parts_of(rest)
+        return (self.agent_named(prefix), rest) if rest else (None, prefix)
+
+    def resolve(self, ref: str, *, include_hidden: bool = False) -> tuple[int, int | None]:
+        """The session that a ref or a unique start of one names; and the thread, for a subagent."""
+        agent, start = self.parts_of(ref)
         found = self.db.execute(
             "SELECT DISTINCT agent, iif(is_session, subagent, native_id) AS name, session,"
             " iif(is_session, threads.id, NULL) FROM threads JOIN sessions ON sessions.id = session"

@@ -27,7 +27,7 @@ from backstory.base.errors import BadInput, StoreError
 from backstory.base.times import from_milliseconds
 from backstory.digest import positions
 from backstory.history import database
-from backstory.history.sessions import History, Session
+from backstory.history.sessions import History
 from backstory.search.knowledge import wipe_freed_space
 from backstory.transfer.backup import archive, digest, history, settings, state, tombstones
 from backstory.transfer.backup.workspace import workspace
@@ -184,15 +184,10 @@ def _restore_digest(
 
 def _automatic(
     request: Request, losses: Sequence[tombstones.Loss]
-) -> Iterator[tuple[list[Session], list[Derived]]]:
+) -> Iterator[tuple[list[str], list[Derived]]]:
     """As with `forget --yes`: what was automatic goes, and what somebody saved stays."""
-    never = from_milliseconds(0)
     for before in {one.before for one in losses}:
-        sessions = [
-            Session(f"{one.agent}:{one.id}", one.id, one.agent, "", "", never, never, 0, "", "", "")
-            for one in losses
-            if one.before == before
-        ]
+        sessions = [f"{one.agent}:{one.id}" for one in losses if one.before == before]
         until = None if before is None else from_milliseconds(before)
         derived = derivations.derived(request, sessions, until)
         yield sessions, [one for one in derived if one.is_automatic]
