@@ -240,7 +240,7 @@ def test_the_brief_does_not_feed_on_itself(busy):
         busy.memory.index()
 
     assert busy.home.ids("utf-8-sig") == ["old"]
-    assert busy.run("digest").count(FIX) == 1
+    assert busy.run("digest", "--since", "2020-01-01").count(FIX) == 1
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -75,6 +76,13 @@ def fixing(agent, shop):
             },
         ]
     return [run | {"text": "I'll run the check first."}, *edit, run, {"text": FIX}]
+
+
+@pytest.fixture
+def tmp_path():
+    """Never in /dev/shm, where Codex's sandbox does not refuse a write as it does on disk."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
 
 
 @pytest.fixture
