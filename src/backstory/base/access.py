@@ -22,16 +22,25 @@ def is_there(path: Path, *, follow_links: bool = True) -> bool:
     return True
 
 
-def _is_shut(folder: Path) -> bool:
+def is_shut(folder: Path) -> bool:
     return not os.access(folder, os.R_OK | os.X_OK) and os.path.isdir(folder)  # noqa: PTH112
+
+
+def is_behind_shut(path: Path) -> bool:
+    """Whether a folder above it may not be entered, so that it cannot be told from absent."""
+    try:
+        path.stat()
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 def shut_folders(environment: Environment) -> Iterator[Path]:
     """In the data folder. Git reports its own, and `lost+found` is the file system's."""
-    yield from filter(_is_shut, [top := environment.data])
+    yield from filter(is_shut, [top := environment.data])
     for folder, names, _ in os.walk(top, followlinks=True):
         names[:] = sorted(one for one in names if one[0] != "." and one != "lost+found")
-        yield from filter(_is_shut, (Path(folder, one) for one in names))
+        yield from filter(is_shut, (Path(folder, one) for one in names))
         if len(Path(folder).relative_to(top).parts) + 1 == _DEPTH:
             names.clear()
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from backstory.agents.recorder import parse_timestamp
 from backstory.agents.registry import AGENTS, Agent, StoreAgent, load_agent
+from backstory.base.access import is_behind_shut, is_shut
 from backstory.base.environment import Environment
 from backstory.base.settings import Settings
 from backstory.base.text import valid_unicode
@@ -82,18 +83,9 @@ def roots(
             is_walked = isinstance(agents[name], Agent)  # pi and omp may be sent to one folder.
             if not is_walked or root.is_dir():
                 found.setdefault((is_walked or name, root.resolve()), (name, root.resolve()))
-        elif name in agents and _is_shut(root):
+        elif name in agents and is_behind_shut(root):
             found.setdefault((name, root), (name, root))
     return list(found.values())
-
-
-def _is_shut(root: Path) -> bool:
-    """Whether a folder above it may not be entered, so that it cannot be told from absent."""
-    try:
-        root.stat()
-    except OSError as error:
-        return isinstance(error, PermissionError)
-    return False
 
 
 def remember_roots(db: sqlite3.Connection, found: list[Root]) -> None:
@@ -107,7 +99,7 @@ def scan(places: list[Root]) -> tuple[list[Found], list[Problem]]:
     visited: set[str] = set()
     for name, root in places:
         if isinstance(agent := load_agent(name), StoreAgent):
-            if _is_shut(root) or (root.is_dir() and not os.access(root, os.R_OK | os.X_OK)):
+            if is_behind_shut(root) or is_shut(root):
                 problems.append(Problem(name, valid_unicode(str(root)), cannot_be("listed")))
                 continue
             for one in _stores(name, agent, root):
