@@ -155,7 +155,7 @@ class Board:
         """They get ids that are the same at each reading, and that their next change stores."""
         derived = ids.Derived({*self.tasks, *self.captures})
         for entry in unnamed:
-            id = derived.next_for(f"{self.project}\n{type(entry).__name__}\n{entry.title}")
+            id = derived.next_for(f"{self.project}\n{entry.KIND}\n{entry.title}")
             named: Task | Capture
             if isinstance(entry, Task):
                 named = Task(id, entry.tree, self.project)

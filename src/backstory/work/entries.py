@@ -89,6 +89,9 @@ class Step(Stateful):
 
 
 class Task(Stateful):
+    KIND = "Task"
+    """Goes into derived ids and import keys, so it can never change."""
+
     def __init__(self, id: str, tree: Sequence[Heading], project: str) -> None:
         super().__init__(id, tree)
         self.project = project
@@ -167,6 +170,9 @@ class Task(Stateful):
 
 
 class Capture(Entry):
+    KIND = "Capture"
+    """Goes into derived ids and import keys, so it can never change."""
+
     def __init__(self, id: str, tree: Sequence[Heading], type: str, is_archived: bool) -> None:
         super().__init__(id, tree)
         self.type = type

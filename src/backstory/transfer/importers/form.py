@@ -157,6 +157,7 @@ class Leftover(NamedTuple):
     time: datetime | None = None
 
 
+# These classes' names are hashed into the stored record of what was imported. Never rename one.
 Item = (
     Description
     | Identity

@@ -62,7 +62,7 @@ def _project(board: Board, project: Project) -> Iterator[Item]:
     taken = {headings[at] for at in board.sections.values() if not headings[at].section.strip()}
     for entry in sorted(board.places, key=board.places.__getitem__):
         taken.update(entry.tree)
-        yield OrgEntry(f"{name}/{type(entry).__name__}/{entry.id}", project, entry)
+        yield OrgEntry(f"{name}/{entry.KIND}/{entry.id}", project, entry)
     seen = Counter[str]()
     for record in reversed(list(log.latest_first(board))):
         taken.update(record.tree)
