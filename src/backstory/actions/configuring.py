@@ -11,6 +11,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from backstory.actions.request import Request
 from backstory.actions.standpoint import Standpoint
+from backstory.base.environment import Environment
 from backstory.base.errors import BackstoryError, BadInput
 from backstory.base.files import plain_text, remove_drafts, saved_like, write_atomically
 from backstory.base.locks import locked
@@ -52,46 +53,55 @@ class Config:
         return list(found.values())
 
     def get(self, key: str) -> Setting:
-        self._require_known(key)
+        require_known_setting(self._request.environment, key)
         return next(one for one in self.all() if one.key == key)
 
     def set(self, key: str, value: Any) -> Setting:
         """Text is read as the setting's kind of value. Comments and layout stay."""
-        self._require_known(key)
-        default = getattr(Settings(), key.replace(".", "_"))
-        value = _parsed(value, default, key) if isinstance(value, str) else value
-        value = list(value) if isinstance(value, tuple) else value
-        checked({key: value}, self.path)
-        if any(safe(one) != one for one in (value if isinstance(value, list) else [str(value)])):
-            raise BadInput(
-                "That seems to hold a secret. summarizer.key_variable can name its variable."
-            )
-        self._change(key, value)
+        set_setting(self._request.environment, key, value)
         return self.get(key)
 
     def unset(self, key: str) -> None:
         """It may be one that is unknown, and so a fault."""
         if key in dict(flatten(read_toml(self.path))):
-            self._change(key, None)
+            write_setting(self._request.environment, key, None)
         else:
-            self._require_known(key)
+            require_known_setting(self._request.environment, key)
 
-    def _require_known(self, key: str) -> None:
-        if key not in KEYS:
-            raise BadInput(f"{self.path}: {unknown(key)}")
 
-    def _change(self, key: str, value: Any) -> None:
-        with locked(self._request.environment.state / "config.lock", wait=30):
-            before = dict(flatten(read_toml(self.path)))
-            if self.path.exists() and not os.access(self.path, os.W_OK):
-                raise BadInput(f"{self.path} is read-only.")
-            content = self.path.read_bytes() if self.path.exists() else b""
-            edited = _edited(plain_text(content, self.path), key, value)
-            wanted = {name: one for name, one in (before | {key: value}).items() if one is not None}
-            if edited is None or dict(flatten(tomlkit.parse(edited).unwrap())) != wanted:
-                raise BadInput(f"{key} cannot be changed safely in {self.path}. Edit the file.")
-            remove_drafts(self.path)
-            write_atomically(self.path, saved_like(content, edited))
+def set_setting(environment: Environment, key: str, value: Any) -> None:
+    """Check a value and write it to the user's `config.toml`. Text is parsed as the key's type."""
+    require_known_setting(environment, key)
+    default = getattr(Settings(), key.replace(".", "_"))
+    value = _parsed(value, default, key) if isinstance(value, str) else value
+    value = list(value) if isinstance(value, tuple) else value
+    checked({key: value}, environment.config_file)
+    if any(safe(one) != one for one in (value if isinstance(value, list) else [str(value)])):
+        raise BadInput(
+            "That seems to hold a secret. summarizer.key_variable can name its variable."
+        )
+    write_setting(environment, key, value)
+
+
+def require_known_setting(environment: Environment, key: str) -> None:
+    if key not in KEYS:
+        raise BadInput(f"{environment.config_file}: {unknown(key)}")
+
+
+def write_setting(environment: Environment, key: str, value: Any) -> None:
+    with locked(environment.state / "config.lock", wait=30):
+        before = dict(flatten(read_toml(environment.config_file)))
+        if environment.config_file.exists() and not os.access(environment.config_file, os.W_OK):
+            raise BadInput(f"{environment.config_file} is read-only.")
+        content = environment.config_file.read_bytes() if environment.config_file.exists() else b""
+        edited = _edited(plain_text(content, environment.config_file), key, value)
+        wanted = {name: one for name, one in (before | {key: value}).items() if one is not None}
+        if edited is None or dict(flatten(tomlkit.parse(edited).unwrap())) != wanted:
+            raise BadInput(
+                f"{key} cannot be changed safely in {environment.config_file}. Edit the file."
+            )
+        remove_drafts(environment.config_file)
+        write_atomically(environment.config_file, saved_like(content, edited))
 
 
 def _edited(text: str, key: str, value: Any) -> str | None:

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from backstory.actions import knowledge
 from backstory.actions.desk import Desk
-from backstory.actions.facts.face import Facts
+from backstory.actions.facts.purging import purge_fact
 from backstory.actions.facts.shelves import Shelves
 from backstory.actions.locking import memory_lock
 from backstory.actions.request import Request
@@ -61,7 +61,13 @@ def _names(refs: Sequence[str]) -> set[str]:
     return {name for ref in refs for name in (ref, ref.partition(":")[2])}
 
 
-def derived(request: Request, sessions: Sequence[str], before: datetime | None) -> list[Derived]:
+SyncedFiles = Callable[[Desk], dict[str, bytes]]
+"""Reads the files that the last sync had and `memory/` has not, which the next may bring back."""
+
+
+def derived(
+    request: Request, sessions: Sequence[str], before: datetime | None, read_synced: SyncedFiles
+) -> list[Derived]:
     """Here and below, `sessions` are refs."""
     if not (sessions and has_memory(request)):
         return []
@@ -69,7 +75,7 @@ def derived(request: Request, sessions: Sequence[str], before: datetime | None) 
     for name in desk.directory.names:
         with _unless_unreadable(desk):
             desk.board(name)
-    found = _derived(desk, _names(sessions))
+    found = _derived(desk, _names(sessions), read_synced(desk))
     due = (one for one, time in found if not (before and time and time >= before))
     return list({(one.ref, one.kind): one for one in due}.values())
 
@@ -82,8 +88,10 @@ def _unless_unreadable(desk: Desk) -> Iterator[None]:
         desk.request.notify(safe(f"Not searched for what came from these sessions: {error}"))
 
 
-def _derived(desk: Desk, names: set[str]) -> Iterator[tuple[Derived, datetime | None]]:
-    shelves, synced = Shelves(desk), _only_synced(desk)
+def _derived(
+    desk: Desk, names: set[str], synced: dict[str, bytes]
+) -> Iterator[tuple[Derived, datetime | None]]:
+    shelves = Shelves(desk)
     for fact in (
         *_facts_among(synced, shelves),
         *shelves.facts(shelves.readable()),
@@ -122,7 +130,7 @@ def _derived(desk: Desk, names: set[str]) -> Iterator[tuple[Derived, datetime | 
                 yield Derived(f"capture:{one.id}", "journal", text, False), read_time(day)
 
 
-def _only_synced(desk: Desk) -> dict[str, bytes]:
+def files_only_in_last_sync(desk: Desk) -> dict[str, bytes]:
     """The files that the last sync had and `memory/` has not, which the next may bring back."""
     from backstory.actions.syncing import bases, screening
     from backstory.transfer.merging import projects
@@ -178,7 +186,7 @@ def erase(request: Request, sessions: Sequence[str], items: Sequence[Derived]) -
         Injections(request.environment).erase({one.ref for one in items})
     for one in (one for one in items if one.kind == "fact"):
         with suppress(NoMatch):  # An interrupted purge of it has just been finished.
-            Facts(request).purge(one.ref)
+            purge_fact(request, one.ref, None)
 
 
 def _erase_from_boards(request: Request, captures: set[str], sessions: set[str]) -> None:

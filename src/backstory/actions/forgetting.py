@@ -58,15 +58,20 @@ def forget(
     *,
     dry_run: bool,
     with_saved: bool,
+    read_synced: derivations.SyncedFiles,
 ) -> Forgotten:
     _refuse_other_kinds(ref.strip() if ref else "")
     with archive.opened(request) as history:
         require_readable(request.environment)
         if ref and not (project or before) and (earlier := _forgotten_already(history, ref)):
-            return _forget_again(request, *earlier, dry_run=dry_run, with_saved=with_saved)
+            return _forget_again(
+                request, *earlier, read_synced, dry_run=dry_run, with_saved=with_saved
+            )
         tombstone, covered = _plan(request, history, ref, project, before)
         sessions, visitors = list(covered.values()), _visitors(history, tombstone)
-    derived = derivations.derived(request, refs := [one.ref for one in sessions], before)
+    derived = derivations.derived(
+        request, refs := [one.ref for one in sessions], before, read_synced
+    )
     if dry_run:
         return Forgotten(sessions, None, visitors, derived)
     # First, since only the sessions lead to these.
@@ -90,10 +95,16 @@ def _forgotten_already(history: History, ref: str) -> tuple[str, int] | None:
 
 
 def _forget_again(
-    request: Request, session: str, tombstone: int, *, dry_run: bool, with_saved: bool
+    request: Request,
+    session: str,
+    tombstone: int,
+    read_synced: derivations.SyncedFiles,
+    *,
+    dry_run: bool,
+    with_saved: bool,
 ) -> Forgotten:
     """Erase what was kept the first time, or was out of reach."""
-    if not (derived := derivations.derived(request, [session], None)):
+    if not (derived := derivations.derived(request, [session], None, read_synced)):
         raise NoMatch(f"{session} is forgotten already.")
     if not dry_run:
         derivations.erase(request, [session], [one for one in derived if one.goes(with_saved)])

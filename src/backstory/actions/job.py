@@ -67,9 +67,9 @@ def _keep_memory(environment: Environment, deadline: float) -> None:
     request = unwatched(environment)
     try:
         if has_memory(request):
-            from backstory.actions import upkeep
+            from backstory.actions import relocating, upkeep
 
-            upkeep.catch_up(request, deadline)
+            upkeep.catch_up(request._replace(recover=relocating.finish), deadline)
     finally:
         summarise(request, deadline)
 

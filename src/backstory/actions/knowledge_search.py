@@ -1,5 +1,6 @@
 """The part of a search that covers tasks, captures, facts and the digest."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from backstory.actions.facts.shelves import Shelves
@@ -29,7 +30,9 @@ class Known(NamedTuple):
     current: str
 
 
-def search_knowledge(request: Request, question: "Question") -> Known:
+def search_knowledge(
+    request: Request, question: "Question", refresh_digest: Callable[[Knowledge], None]
+) -> Known:
     """An excluded project is searched only when it is asked for by name."""
     at, scope = Standpoint(request), question.scope
     shelves = Shelves(at)
@@ -78,10 +81,7 @@ def search_knowledge(request: Request, question: "Question") -> Known:
         facts.refresh(wanted)
         shelves.name_skipped(facts, wanted)
         if has_digest:
-            from backstory.actions.digests import face, rounds
-
-            with face.opened_homes(request) as (homes, _):
-                rounds.refresh(homes, index)
+            refresh_digest(index)
         if kind not in ("fact", "digest"):
             from backstory.actions import knowledge
             from backstory.actions.desk import Desk

@@ -50,6 +50,12 @@ if TYPE_CHECKING:
     from backstory.work.views import Capture
 
 
+def _recover(request: Request) -> None:
+    from backstory.actions import relocating
+
+    relocating.finish(request)
+
+
 class Backstory:
     """Holds nothing open between calls, so each call sees what other processes have written."""
 
@@ -93,6 +99,7 @@ class Backstory:
                 project,
                 session,
                 principal,
+                _recover,
             )
         )
 
@@ -375,9 +382,18 @@ class Backstory:
 
         The facts and captures that somebody saved in those sessions go only `with_saved`.
         """
+        from backstory.actions.derivations import files_only_in_last_sync
         from backstory.actions.forgetting import forget
 
-        return forget(self._request, ref, project, before, dry_run=dry_run, with_saved=with_saved)
+        return forget(
+            self._request,
+            ref,
+            project,
+            before,
+            dry_run=dry_run,
+            with_saved=with_saved,
+            read_synced=files_only_in_last_sync,
+        )
 
     @property
     def exports(self) -> Exports:

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from backstory.actions.directory import note_of_unfinished
 from backstory.actions.request import Request
-from backstory.base.errors import StoreError
+from backstory.base import records
+from backstory.base.environment import Environment
+from backstory.base.errors import StoreError, may_pass
 from backstory.base.locks import locked
 
 _WAIT_SECONDS = 120
@@ -20,9 +22,7 @@ def memory_lock(request: Request, *, wait: float = _WAIT_SECONDS) -> Iterator[No
     try:
         with locked(environment.state / "memory.lock", wait=wait):
             if note_of_unfinished(environment).exists():
-                from backstory.actions import relocating
-
-                relocating.finish(request)
+                request.recover(request)
             yield
     except OSError as error:
         cause = f"Cannot write {error.filename or environment.data}: {error.strerror}."
@@ -31,3 +31,20 @@ def memory_lock(request: Request, *, wait: float = _WAIT_SECONDS) -> Iterator[No
             folder = environment.data if failed.is_relative_to(environment.data) else failed.parent
             cause += f" In an agent's sandbox, allow writes to {folder}."
         raise StoreError(cause) from error
+
+
+@contextmanager
+def recoverable(environment: Environment, action: str, *arguments: str) -> Iterator[None]:
+    """Record a change that spans files, so that the next writer finishes it if this one dies.
+
+    The caller holds the memory lock, and the change must be safe to run again.
+    """
+    record = note_of_unfinished(environment)
+    records.write(record, {action: arguments})
+    try:
+        yield
+    except Exception as error:
+        if not may_pass(error):  # It would fail the same way for every later writer.
+            record.unlink()
+        raise
+    record.unlink()

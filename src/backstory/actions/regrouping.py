@@ -4,12 +4,12 @@ import sqlite3
 from contextlib import suppress
 
 from backstory.actions import writer
-from backstory.actions.desk import Desk
+from backstory.actions.standpoint import Standpoint
 from backstory.base.access import is_there
 from backstory.base.errors import BackstoryError
 
 
-def regroup_history(desk: Desk) -> None:
+def regroup_history(desk: Standpoint) -> None:
     """If another writer has the history, it does this before it lets go."""
     from backstory.history.database import transaction
     from backstory.history.places import Places

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from backstory.actions.desk import Desk
 from backstory.actions.directory import note_of_unfinished
+from backstory.actions.locking import recoverable
 from backstory.actions.request import Request
 from backstory.base import records
 from backstory.base.errors import BackstoryError, may_pass
 from backstory.work import moving
 
 
-def _move(desk: Desk, id: str, source: str, target: str) -> None:
+def finish_move(desk: Desk, id: str, source: str, target: str) -> None:
     arrival, departure = desk.draft(desk.board(target)), desk.draft(desk.board(source))
     moving.arrive(arrival, departure.board, id)
     task, earlier = departure.board.tasks.get(id), desk.claims(source)
@@ -28,7 +29,7 @@ def _move(desk: Desk, id: str, source: str, target: str) -> None:
     desk.save(departure)
 
 
-def _rename(_: Desk, *paths: str) -> None:
+def finish_rename(_: Desk, *paths: str) -> None:
     for old, new in zip(map(Path, paths[::2]), map(Path, paths[1::2]), strict=True):
         if old.exists() and (not new.exists() or old.samefile(new)):
             old.rename(new)
@@ -53,43 +54,45 @@ def _erase_overdue(desk: Desk) -> None:
 
 
 _ACTIONS: dict[str, Callable[..., None]] = {
-    "move": _move,
-    "rename": _rename,
+    "move": finish_move,
+    "rename": finish_rename,
     "purge": _purge,
     "late purge": _erase_overdue,
     "sync": _arrive,
 }
 
 
-def _run(desk: Desk, action: str, *arguments: str) -> None:
-    records.write(note_of_unfinished(desk.environment), {action: arguments})
-    try:
-        _ACTIONS[action](desk, *arguments)
-    except Exception as error:
-        if not may_pass(error):  # It would fail the same way for every later writer.
-            note_of_unfinished(desk.environment).unlink()
-        raise
-    note_of_unfinished(desk.environment).unlink()
-
-
 def move(desk: Desk, id: str, source: str, target: str) -> None:
-    _run(desk, "move", id, source, target)
+    with recoverable(desk.environment, "move", id, source, target):
+        finish_move(desk, id, source, target)
 
 
 def rename(desk: Desk, pairs: list[tuple[Path, Path]]) -> None:
-    _run(desk, "rename", *(str(path) for pair in pairs for path in pair))
+    paths = [str(path) for pair in pairs for path in pair]
+    with recoverable(desk.environment, "rename", *paths):
+        finish_rename(desk, *paths)
 
 
 def purge(request: Request, scope: str, names: list[str]) -> None:
-    _run(Desk(request.for_upkeep()), "purge", request.speaker, scope, *names)
+    from backstory.actions.facts.purging import erase
+
+    desk = Desk(request.for_upkeep())
+    with recoverable(desk.environment, "purge", request.speaker, scope, *names):
+        erase(desk, request.speaker, scope, names)
 
 
 def erase_overdue(desk: Desk) -> None:
-    _run(desk, "late purge")
+    from backstory.actions import overdue
+
+    with recoverable(desk.environment, "late purge"):
+        overdue.finish(desk)
 
 
 def arrive(desk: Desk) -> None:
-    _run(desk, "sync")
+    from backstory.actions.syncing import arriving
+
+    with recoverable(desk.environment, "sync"):
+        arriving.finish(desk)
 
 
 def finish(request: Request) -> None:

@@ -12,6 +12,10 @@ from backstory.base.errors import BadInput, Refused
 from backstory.base.times import aware, to_milliseconds
 
 
+def _refuse_recovery(request: "Request") -> None:
+    raise Refused("An interrupted change must be finished first. Run `backstory index`.")
+
+
 class Request(NamedTuple):
     environment: Environment
     cwd: Path | None
@@ -23,6 +27,8 @@ class Request(NamedTuple):
     project: str | None = None
     session: str | None = None
     principal: str | None = None
+    recover: Callable[["Request"], None] = _refuse_recovery
+    """Finishes what a killed writer left half done. Only requests that write need one."""
 
     @property
     def speaker(self) -> str:

@@ -22,6 +22,7 @@ from backstory.search.hit import ROLES, Hit
 if TYPE_CHECKING:
     from backstory.actions.knowledge_search import Known
     from backstory.history.sessions import History
+    from backstory.search.knowledge import Knowledge
     from backstory.search.meaning import Meaning
 
 T = TypeVar("T")
@@ -79,7 +80,7 @@ def _hits(request: Request, question: Question) -> list[Hit]:
         if not is_owner or has_memory(request) or _wants_digest(request, question):
             from backstory.actions.knowledge_search import search_knowledge
 
-            kept = search_knowledge(request, question)
+            kept = search_knowledge(request, question, partial(_refresh_digest, request))
     except (BadInput, StoreError) as error:
         if not wants_sessions:
             raise
@@ -100,6 +101,13 @@ def _hits(request: Request, question: Question) -> list[Hit]:
         return marked(request, hits, is_refreshed=kept.hits is not None)
 
     return rebuilding_postings(request, attempt)
+
+
+def _refresh_digest(request: Request, index: "Knowledge") -> None:
+    from backstory.actions.digests import face, rounds
+
+    with face.opened_homes(request) as (homes, _):
+        rounds.refresh(homes, index)
 
 
 def _sessions(

@@ -139,7 +139,7 @@ class Standpoint:
             declaring.bind(self.environment, project, places, share_worktrees=shared, clone=clone)
             or project != before
         ):
-            self.__dict__.pop("directory")
+            self.look_again()
         if self.choice.name == name and self.choice.source not in ("git", "folder", "alias"):
             self.selections.note_use(str(self.cwd), project.id)
         return self.directory.declared(name) or project

@@ -1,9 +1,8 @@
 """What the user has forgotten, and so must not be read in again."""
 
 import sqlite3
+from collections.abc import Mapping
 from typing import NamedTuple
-
-from backstory.projects.checkout import Place
 
 
 class Tombstone(NamedTuple):
@@ -18,7 +17,7 @@ class Tombstone(NamedTuple):
     created: int = 0
 
     def covers(
-        self, agent: str, session: str, project: str, places: dict[int, tuple[Place, str]]
+        self, agent: str, session: str, project: str, places: Mapping[int, tuple[object, str]]
     ) -> bool:
         """Whether it applies to this session, in whole or up to `before`."""
         return (self.session is None or (self.agent, self.session) == (agent, session)) and (

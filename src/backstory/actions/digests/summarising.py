@@ -54,7 +54,11 @@ def summarise(request: Request, deadline: float | None = None) -> list[tuple[str
         while _next(request, deadline):
             with locked(lock, wait=0 if deadline else archive.WRITE_WAIT_SECONDS):
                 while key := _next(request, deadline):
-                    written += _write(request, key, deadline)
+                    entries, failure = write_summary(request, key)
+                    serve_requests(request.environment, deadline)
+                    if failure:
+                        raise failure
+                    written += entries
     except Busy:
         pass
     except ModelError as error:
@@ -70,7 +74,8 @@ def _next(request: Request, deadline: float | None) -> Key | None:
     return next(iter(waiting(at)), None)
 
 
-def _write(request: Request, key: Key, deadline: float | None) -> list[tuple[str, Entry]]:
+def write_summary(request: Request, key: Key) -> tuple[list[tuple[str, Entry]], ModelError | None]:
+    """Have the model summarize one entry. Return what was saved, and the model's failure if any."""
     material, summary, failure = _material(Standpoint(request), key), "", None
     try:
         if material.text:
@@ -104,10 +109,7 @@ def _write(request: Request, key: Key, deadline: float | None) -> list[tuple[str
             table.note_summary(key, material.until, is_whole=is_whole)
             rounds.write_through(homes)
         table.commit()
-    serve_requests(request.environment, deadline)
-    if failure:
-        raise failure
-    return written
+    return written, failure
 
 
 def _outline(history: History, key: Key) -> Outline | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from backstory.actions import derivations, upkeep, writer
 from backstory.actions.archive import WRITE_WAIT_SECONDS
-from backstory.actions.configuring import Config
+from backstory.actions.configuring import set_setting
 from backstory.actions.derivations import Derived
 from backstory.actions.digests.homes import Homes
 from backstory.actions.digests.rounds import keep_digest
@@ -105,7 +105,7 @@ def _take_settings(request: Request, choice: settings.Choice, manifest: archive.
     """Before anything arrives, so that what the backup's exclusions hide is never in view."""
     settings.note_unfinished(request.environment, manifest, list(choice.taken))
     for key, value in choice.taken.items():
-        Config(request._replace(project=None, notify=lambda _: None)).set(key, value)
+        set_setting(request.environment, key, value)
 
 
 def _rehearse(
@@ -189,7 +189,7 @@ def _automatic(
     for before in {one.before for one in losses}:
         sessions = [f"{one.agent}:{one.id}" for one in losses if one.before == before]
         until = None if before is None else from_milliseconds(before)
-        derived = derivations.derived(request, sessions, until)
+        derived = derivations.derived(request, sessions, until, derivations.files_only_in_last_sync)
         yield sessions, [one for one in derived if one.is_automatic]
 
 

@@ -273,14 +273,11 @@ class Facts:
 
     def purge(self, fact: str, *, scope: str | None = None, dry_run: bool = False) -> Purged:
         """Erase it from its folder, the evidence, the index and the local git history."""
-        from backstory.actions import relocating
         from backstory.actions.facts import purging
 
         if dry_run:
             return purging.plan(self._shelves(), fact, scope)[2]
-        with writing(self._request) as writer:
-            shelf, names, purged = purging.plan(writer.shelves, fact, scope)
-            relocating.purge(self._request, shelf.scope, names)
+        purged = purging.purge_fact(self._request, fact, scope)
         others = purging.still_in(self._request, purged.description)
         return purged._replace(still_in=purged.still_in + others)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from backstory.actions.facts.lineage import Lineage
 from backstory.actions.facts.shelves import Shelves
 from backstory.actions.facts.versions import Versions
-from backstory.actions.facts.writing import Writer
+from backstory.actions.facts.writing import Writer, writing
 from backstory.actions.request import Request
 from backstory.actions.standpoint import Standpoint
 from backstory.base import log
@@ -18,6 +18,7 @@ from backstory.base.access import require_readable
 from backstory.base.errors import BackstoryError, BadInput
 from backstory.base.files import remove_all_drafts, write_atomically
 from backstory.base.redaction.texts import safe
+from backstory.base.times import aware
 from backstory.base.versions import erasing
 from backstory.base.versions.repository import HEAD, Change, Commit, Repository, blob_id
 from backstory.context.injections import Injections
@@ -89,6 +90,16 @@ def _read(content: bytes) -> Fact | None:
     with suppress(BadInput):
         return document.read(content, "", "")
     return None
+
+
+def purge_fact(request: Request, fact: str, scope: str | None) -> Purged:
+    """Erase a fact from its folder, the evidence, the index and the local git history."""
+    from backstory.actions import relocating
+
+    with writing(request) as writer:
+        shelf, names, purged = plan(writer.shelves, fact, scope)
+        relocating.purge(request, shelf.scope, names)
+    return purged
 
 
 def plan(shelves: Shelves, given: str, scope: str | None) -> tuple[Shelf, list[str], Purged]:
@@ -227,10 +238,15 @@ def _relinked(traces: _Traces) -> Iterator[tuple[tuple[str, str], bytes]]:
 
 def still_in(request: Request, description: str) -> list[str]:
     """The sessions, tasks and other facts that say the same in the same words."""
-    from backstory.actions.library import Backstory
+    from backstory.actions import searching
 
     phrase = max(re.split(r'["“”…]', description), key=len).strip(" .")
     with suppress(BackstoryError):
         quiet = request._replace(project=None, notify=lambda _: None)
-        return [hit.ref for hit in Backstory(quiet).search(f'"{phrase}"')] if phrase else []
+        if phrase:
+            scope = searching.scope_of(quiet, None, None, None, None)
+            question = searching.Question(
+                f'"{phrase}"', None, None, scope, 10, aware(quiet.clock())
+            )
+            return [hit.ref for hit in searching.search(quiet, question)]
     return []

@@ -6,7 +6,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from backstory.actions import knowledge
-from backstory.actions.configuring import Config
+from backstory.actions.configuring import set_setting
 from backstory.actions.desk import Desk
 from backstory.actions.importing import digests, facts, journal, work
 from backstory.actions.importing.placing import Placing
@@ -68,11 +68,11 @@ def _set(run: Run, setting: form.Setting) -> None:
     """What the user has set here stays."""
     if not run.is_new(setting):
         return
-    config, (key, value) = Config(run.request), setting
-    said, own = f"{key} = {json.dumps(value)}", dict(flatten(read_toml(config.path)))
+    environment, (key, value) = run.request.environment, setting
+    said, own = f"{key} = {json.dumps(value)}", dict(flatten(read_toml(environment.config_file)))
     if key not in own:
         if not run.dry_run:
-            config.set(key, value)
+            set_setting(environment, key, value)
         run.report("setting", "", said)
     elif own[key] != value:
         run.remarks.append(f"It had {said}. Your own setting stays.")
