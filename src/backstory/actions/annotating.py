@@ -37,8 +37,7 @@ def marked(request: Request, hits: list[Hit], *, is_refreshed: bool) -> list[Hit
         if not index:
             return hits
         overruled = Overruled(index)
-        query = "SELECT ref, cites FROM entries INDEXED BY citing WHERE cites != ''"
-        cites = dict(index.db.execute(query))
+        cites = index.citations()
 
         def mark(hit: Hit) -> Hit:
             if hit.kind != "session":

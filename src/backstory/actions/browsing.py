@@ -63,7 +63,7 @@ class Browsing(Face):
         with archive.opened(self._request) as history:
             known, hidden = history.projects.places, set(history.projects.hidden_places)
             seen = {name for id, (_, name) in known.items() if id not in hidden}
-            agents = [one for (one,) in history.db.execute("SELECT DISTINCT agent FROM sessions")]
+            agents = history.agents()
         return Names(declared, sorted({*declared, *seen}, key=str.casefold), sorted(agents))
 
     def sessions(

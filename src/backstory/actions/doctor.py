@@ -31,6 +31,7 @@ from backstory.digest import summaries
 from backstory.history.database import MEND, open_for_reading
 from backstory.history.problems import is_of_some_lines, is_of_the_file
 from backstory.history.salvage import damage_in
+from backstory.history.sessions import latest_start_by_agent
 from backstory.history.sources import survey
 from backstory.install.checkup import check_clients
 from backstory.install.clients import CLIENTS
@@ -223,8 +224,7 @@ def _clients(request: Request) -> Iterator[Finding]:
         suppress(BackstoryError, sqlite3.Error, UnicodeDecodeError),
         closing(open_for_reading(environment.history_file, wait=archive.READ_WAIT_SECONDS)) as db,
     ):
-        query = "SELECT agent, max(started) FROM sessions WHERE started IS NOT NULL GROUP BY agent"
-        last_started = dict(db.execute(query))
+        last_started = latest_start_by_agent(db)
     root = inspect(str(request.cwd), environment.home).root if request.cwd else ""
     yield from check_clients(environment, Path(root) if root else request.cwd, last_started)
 

@@ -96,7 +96,7 @@ def search_knowledge(
 
 
 def _nearest(at: Standpoint, index: Knowledge) -> Nearest | None:
-    if not (models.is_wanted(at.settings) and index.db.execute("SELECT 1 FROM entries").fetchone()):
+    if not (models.is_wanted(at.settings) and index.has_entries()):
         return None
     notify = at.request.for_upkeep().notify
     if not (embedder := models.Models(at.environment, at.settings, notify).embedder()):

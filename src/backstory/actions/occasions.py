@@ -162,11 +162,7 @@ def _late_brief(environment: Environment, agent: str, session: str, cwd: str) ->
     from backstory.search.knowledge import as_it_is
 
     with suppress(sqlite3.Error), as_it_is(environment.cache, wait=_WAIT_SECONDS) as knowledge:
-        query = (
-            "SELECT 1 FROM entries INDEXED BY digests"
-            " WHERE ref GLOB 'digest:*' AND time > ? AND time <= ?"
-        )
-        if knowledge and knowledge.db.execute(query, span).fetchone():
+        if knowledge and knowledge.has_digest_between(*span):
             from backstory.actions.briefing import START, Briefing
 
             at = standpoint_of(environment, f"{agent}:{session}", cwd)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from backstory.base.text import one_line
 from backstory.base.times import from_milliseconds
 from backstory.history.paths import mention_of
-from backstory.search.knowledge import Entry, Knowledge, quoted
+from backstory.search.knowledge import Entry, Knowledge
 
 _BYTES_AT_MOST = 450
 _CANDIDATES = 200
@@ -42,24 +42,21 @@ def tied_to(
 def _naming(knowledge: Knowledge, path: str) -> Iterator[tuple[int, int, Entry]]:
     from backstory.search.terms import terms
 
-    name, db = path.rpartition("/")[2], knowledge.db
-    if not (words := " ".join(map(quoted, terms(name)))):
+    name_terms = terms(path.rpartition("/")[2])
+    if not name_terms:
         return
     mention = mention_of(path)
-    for table in ("fact_words", "capture_words", "task_words"):
-        query = f"SELECT rowid FROM {table}(?) ORDER BY rowid DESC LIMIT {_CANDIDATES}"
-        for (row,) in db.execute(query, (words,)).fetchall():
+    for kind in ("fact", "capture", "task"):
+        for row in knowledge.ids_with_terms(kind, name_terms, _CANDIDATES):
             entry = knowledge.entry(row)
-            if not (
-                entry and (found := mention.search(f"{entry.title}\n{entry.text}\n{entry.detail}"))
-            ):
+            if not entry:
+                continue
+            match = mention.search(f"{entry.title}\n{entry.text}\n{entry.detail}")
+            if not match:
                 continue
             if entry.kind == "fact" or entry.type == "decision":
-                yield len(found[0]), row, entry
+                yield len(match[0]), row, entry
             elif entry.kind == "task":  # What was decided for a task bears on its files.
-                query = (
-                    "SELECT id FROM entries WHERE source = ? AND type = 'decision' AND detail = ?"
-                )
-                for (id,) in db.execute(query, (entry.source, entry.ref)).fetchall():
+                for id in knowledge.decision_ids(entry.source, entry.ref):
                     if decision := knowledge.entry(id):
                         yield 0, id, decision

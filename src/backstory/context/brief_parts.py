@@ -34,15 +34,10 @@ def pinned(
 ) -> Part:
     items, unlisted = [], 0
     for source in sources:
-        rows = knowledge.db.execute(
-            "SELECT id FROM fact_files INDEXED BY pinned JOIN entries ON id = entry"
-            " WHERE fact_files.source = ?1 AND pinned AND ifnull(starts, ?2) <= ?2"
-            " AND ifnull(ends, ?2 + 1) > ?2 ORDER BY time DESC, id DESC LIMIT ?3",
-            (source, to_milliseconds(now), _FACTS + 1),
-        ).fetchall()
+        rows = knowledge.pinned_fact_ids(source, to_milliseconds(now), _FACTS + 1)
         unlisted += len(rows[_FACTS:])
         items.append(
-            [item for (row,) in rows[:_FACTS] if (item := _fact(knowledge, row, change_since))]
+            [item for row in rows[:_FACTS] if (item := _fact(knowledge, row, change_since))]
         )
     # In turn, so that one scope's many do not push out another's few.
     ranked = sorted((at, number) for number, some in enumerate(items) for at in range(len(some)))
@@ -63,11 +58,9 @@ def _fact(knowledge: Knowledge, row: int, change_since: Callable[[str], str]) ->
 
 def _of_type(knowledge: Knowledge, project: str, type: str, limit: int) -> tuple[list[Entry], int]:
     """The newest, and whether there are more."""
-    query = (
-        "SELECT id FROM entries WHERE source = ? AND type = ? ORDER BY time DESC, id DESC LIMIT ?"
-    )
-    rows = knowledge.db.execute(query, (project, type, limit + 1)).fetchall()
-    return [one for (row,) in rows[:limit] if (one := knowledge.entry(row))], len(rows[limit:])
+    rows = knowledge.ids_of_type(project, type, limit + 1)
+    entries = [knowledge.entry(row) for row in rows[:limit]]
+    return [entry for entry in entries if entry], len(rows[limit:])
 
 
 def _task(one: Entry) -> Item:
@@ -76,8 +69,7 @@ def _task(one: Entry) -> Item:
 
 
 def own_tasks(knowledge: Knowledge, project: str, ids: Collection[str]) -> list[Entry]:
-    query = "SELECT id FROM entries WHERE source = ? AND ref = ? AND type = 'NEXT'"
-    rows = [row for id in ids for (row,) in knowledge.db.execute(query, (project, f"task:{id}"))]
+    rows = knowledge.started_task_ids(project, [f"task:{id}" for id in ids])
     return [one for row in rows if (one := knowledge.entry(row))]
 
 

@@ -94,20 +94,16 @@ def _in_history(
     environment: Environment, settings: Settings, where: Prompt, file: Path, now: int
 ) -> Iterator[tuple[str, int]]:
     """For agents that have no hooks."""
-    from backstory.history.database import open_for_reading
+    from backstory.history.database import open_for_reading, recent_blocks
 
     with (
         suppress(BackstoryError, sqlite3.Error),
         closing(open_for_reading(environment.history_file, wait=HOOK_WAIT_SECONDS)) as db,
     ):
         since = now - _LIVE_MILLISECONDS
-        recent = db.execute(
-            "SELECT latest.id, agent || ':' || native_id FROM"
-            " (SELECT id, thread, ended FROM blocks ORDER BY id DESC LIMIT ?) AS latest"
-            " JOIN threads ON threads.id = thread JOIN sessions ON sessions.id = session"
-            " WHERE latest.ended > ? AND native_id != ?",
-            (_BLOCKS_READ, since, where.session),
-        ).fetchall()
+        recent = recent_blocks(
+            db, among_last=_BLOCKS_READ, since=since, except_session=where.session
+        )
         if not recent:
             return
         from backstory.history.sessions import History

@@ -43,7 +43,7 @@ def recall_facts(
 ) -> Recalled:
     try:
         with as_it_is(environment.cache, wait=HOOK_WAIT_SECONDS) as knowledge:
-            if knowledge and knowledge.db.execute("SELECT 1 FROM fact_files").fetchone():
+            if knowledge and knowledge.has_fact_files():
                 return _recall(knowledge, environment, prompt, lineage, project, room)
     except (sqlite3.Error, OSError, BackstoryError) as error:  # The history may still have a lead.
         log.report(environment.logs, "recalling facts", error)

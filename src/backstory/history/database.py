@@ -90,6 +90,37 @@ def empty_archive() -> sqlite3.Connection:
     return db
 
 
+@contextmanager
+def scratch_copy(path: Path, copy: Path, *, wait: float) -> Iterator[sqlite3.Connection]:
+    """Copy the archive to `copy` and open that, for changes that need not survive a crash."""
+    with closing(sqlite3.connect(copy, isolation_level=None)) as db:
+        with closing(open_for_reading(path, wait=wait)) as original:
+            original.backup(db)
+        db.execute("PRAGMA synchronous = OFF")
+        yield db
+
+
+def write_snapshot(db: sqlite3.Connection, target: Path) -> None:
+    """Write a private copy of a database to `target`, without the pages that were freed."""
+    make_private_folder(target.parent)
+    target.touch(PRIVATE_FILE)
+    db.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(target),))
+
+
+def check_snapshot(db: sqlite3.Connection) -> None:
+    """Raise `sqlite3.DatabaseError` if a copy of an archive lacks a table or is damaged."""
+    db.execute("SELECT 1 FROM sessions, threads, blocks, places, tombstones, seen LIMIT 0")
+    (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+    if verdict != "ok":
+        raise sqlite3.DatabaseError(verdict)
+
+
+def format_version(db: sqlite3.Connection) -> int:
+    """Return the archive's format, which is 0 until it has tables."""
+    version: int = db.execute("PRAGMA user_version").fetchone()[0]
+    return version
+
+
 def _create(path: Path) -> None:
     """It never has its name while it is empty, so one that is empty has lost what it held."""
     draft = make_private_folder(path.parent) / f".{path.name}.new"
@@ -130,7 +161,7 @@ def _naming_damage(path: Path) -> Iterator[None]:
 
 
 def _format(db: sqlite3.Connection, path: Path) -> int:
-    version: int = db.execute("PRAGMA user_version").fetchone()[0]
+    version = format_version(db)
     if version > FORMAT:
         raise StoreError(
             f"{path} has format {version}, and this release reads up to {FORMAT}. "
@@ -158,6 +189,23 @@ def get_meta(db: sqlite3.Connection, key: str) -> str:
 
 def set_meta(db: sqlite3.Connection, key: str, value: str) -> None:
     db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, value))
+
+
+def recent_blocks(
+    db: sqlite3.Connection, *, among_last: int, since: int, except_session: str
+) -> list[tuple[int, str]]:
+    """List the id and the session's ref of each of the last blocks that ended after `since`.
+
+    `except_session` is an agent's own id. This is no method of `History`, so that a hook which
+    finds no block need not import that.
+    """
+    return db.execute(
+        "SELECT latest.id, agent || ':' || native_id FROM"
+        " (SELECT id, thread, ended FROM blocks ORDER BY id DESC LIMIT ?) AS latest"
+        " JOIN threads ON threads.id = thread JOIN sessions ON sessions.id = session"
+        " WHERE latest.ended > ? AND native_id != ?",
+        (among_last, since, except_session),
+    ).fetchall()
 
 
 @contextmanager

@@ -147,6 +147,14 @@ class History:
             )
         )
 
+    def agents(self) -> list[str]:
+        """Return the name of every agent that has a session in the archive, hidden or not."""
+        return [agent for (agent,) in self.db.execute("SELECT DISTINCT agent FROM sessions")]
+
+    def start_times(self) -> dict[str, int | None]:
+        """Return when each session started, by ref. One with nothing left in it has None."""
+        return dict(self.db.execute("SELECT agent || ':' || native_id, started FROM sessions"))
+
     def agent_named(self, given: str) -> str:
         """Also one that we do not know, and that has handed its transcripts in."""
         is_held = self.db.execute("SELECT 1 FROM sessions WHERE agent = ?", (given,)).fetchone()
@@ -197,6 +205,21 @@ class History:
                 self._blocks.clear()
             self._blocks[id] = next(self._select("WHERE blocks.id = ?", id), None)
         return self._blocks[id]
+
+    def block_starts(
+        self, sessions: list[int], since: int, until: int | None
+    ) -> list[tuple[int, int, int]]:
+        """List these sessions' blocks that started from `since` and before `until`.
+
+        Each is given as its session, its start time, and 1 if it opens with a prompt, else 0.
+        """
+        return self.db.execute(
+            "SELECT session, blocks.started, opens_turn"
+            " FROM blocks JOIN threads ON threads.id = thread"
+            " WHERE session IN (SELECT value FROM json_each(?)) AND blocks.started >= ?"
+            " AND blocks.started < ifnull(?, blocks.started + 1)",
+            (json.dumps(sessions), since, until),
+        ).fetchall()
 
     def blocks_of(self, session: int) -> Iterator[Block]:
         """The main thread, then each subagent's."""
@@ -265,3 +288,9 @@ class History:
             if not previous or not (found := self.block(previous)):
                 return None
             block, earlier = found, found.entries
+
+
+def latest_start_by_agent(db: sqlite3.Connection) -> dict[str, int]:
+    """Return when each agent's latest session started, counting hidden sessions too."""
+    query = "SELECT agent, max(started) FROM sessions WHERE started IS NOT NULL GROUP BY agent"
+    return dict(db.execute(query))

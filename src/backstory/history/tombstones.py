@@ -27,3 +27,8 @@ class Tombstone(NamedTuple):
 
 def load_tombstones(db: sqlite3.Connection) -> list[Tombstone]:
     return [Tombstone(*row) for row in db.execute("SELECT * FROM tombstones ORDER BY id")]
+
+
+def has_tombstones(db: sqlite3.Connection) -> bool:
+    """Return whether anything has been forgotten."""
+    return db.execute("SELECT 1 FROM tombstones").fetchone() is not None

@@ -217,6 +217,62 @@ class Knowledge:
         found = self.db.execute(query, (id,)).fetchone()
         return Entry._make(found) if found else None
 
+    def has_entries(self) -> bool:
+        """Return whether anything at all is indexed."""
+        return self.db.execute("SELECT 1 FROM entries").fetchone() is not None
+
+    def has_fact_files(self) -> bool:
+        """Return whether any fact's file has been read, even one that is not searchable."""
+        return self.db.execute("SELECT 1 FROM fact_files").fetchone() is not None
+
+    def has_digest_between(self, after: int, until: int) -> bool:
+        """Return whether the digest has an entry later than `after` and no later than `until`."""
+        query = (
+            "SELECT 1 FROM entries INDEXED BY digests"
+            " WHERE ref GLOB 'digest:*' AND time > ? AND time <= ?"
+        )
+        return self.db.execute(query, (after, until)).fetchone() is not None
+
+    def citations(self) -> dict[str, str]:
+        """Return the `cites` of each entry that has any, by ref."""
+        query = "SELECT ref, cites FROM entries INDEXED BY citing WHERE cites != ''"
+        return dict(self.db.execute(query))
+
+    def ids_with_terms(self, kind: str, terms: Iterable[str], limit: int) -> list[int]:
+        """List the entries of this kind that have all these terms, the last indexed first."""
+        query = f"SELECT rowid FROM {WORDS[kind]}(?) ORDER BY rowid DESC LIMIT {limit:d}"
+        return self._ids(query, " ".join(map(quoted, terms)))
+
+    def ids_of_type(self, source: str, type: str, limit: int) -> list[int]:
+        """List a source's entries of this type, the newest first."""
+        query = (
+            "SELECT id FROM entries WHERE source = ? AND type = ?"
+            " ORDER BY time DESC, id DESC LIMIT ?"
+        )
+        return self._ids(query, source, type, limit)
+
+    def pinned_fact_ids(self, source: str, now: int, limit: int) -> list[int]:
+        """List a source's pinned facts that hold at `now`, the newest first."""
+        query = (
+            "SELECT id FROM fact_files INDEXED BY pinned JOIN entries ON id = entry"
+            " WHERE fact_files.source = ?1 AND pinned AND ifnull(starts, ?2) <= ?2"
+            " AND ifnull(ends, ?2 + 1) > ?2 ORDER BY time DESC, id DESC LIMIT ?3"
+        )
+        return self._ids(query, source, now, limit)
+
+    def decision_ids(self, source: str, task_ref: str) -> list[int]:
+        """List the decisions that were captured for a task."""
+        query = "SELECT id FROM entries WHERE source = ? AND type = 'decision' AND detail = ?"
+        return self._ids(query, source, task_ref)
+
+    def started_task_ids(self, source: str, task_refs: Iterable[str]) -> list[int]:
+        """List the entries of those of these tasks that are in the state NEXT, in their order."""
+        query = "SELECT id FROM entries WHERE source = ? AND ref = ? AND type = 'NEXT'"
+        return [id for ref in task_refs for id in self._ids(query, source, ref)]
+
+    def _ids(self, query: str, *values: str | int) -> list[int]:
+        return [id for (id,) in self.db.execute(query, values)]
+
     def triggered_by(self, sequence: list[str]) -> dict[int, str]:
         """The entries that have a trigger phrase among these terms, each with that phrase."""
         query = "SELECT id, phrase FROM triggers WHERE first IN (SELECT value FROM json_each(?))"

@@ -1,6 +1,5 @@
 """`stats`: how much was done, and the errors that keep coming back."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -55,12 +54,7 @@ def stats(
 ) -> Stats:
     sessions = history.describe(rows)
     searched = dict(list(sessions.items())[:_SESSIONS_READ]) if with_errors else {}
-    turns = history.db.execute(
-        "SELECT session, blocks.started, opens_turn FROM blocks JOIN threads ON threads.id = thread"
-        " WHERE session IN (SELECT value FROM json_each(?)) AND blocks.started >= ?"
-        " AND blocks.started < ifnull(?, blocks.started + 1)",
-        (json.dumps(rows), since, until),
-    ).fetchall()
+    turns = history.block_starts(rows, since, until)
     prompts: list[dict[str, Counter[int]]] = [defaultdict(Counter) for _ in range(3)]
     for row, time, is_prompt in turns:
         names = (calendar.day(time), sessions[row].agent, sessions[row].project)

@@ -23,6 +23,7 @@ from backstory.digest.layers import RECENT_DAYS, Layers
 from backstory.digest.positions import Position, Positions
 from backstory.history.database import get_meta
 from backstory.history.sessions import History, Outline
+from backstory.history.tombstones import has_tombstones
 from backstory.llm.engines import engine_of
 
 _DAY = 24 * 3600 * 1000
@@ -183,8 +184,8 @@ class Keeper:
         db, key = self._history.db, f"swept {self.home.folder}"
         if self._positions[key] == (generation := get_meta(db, "generation")):
             return
-        if db.execute("SELECT 1 FROM tombstones").fetchone():
-            starts = dict(db.execute("SELECT agent || ':' || native_id, started FROM sessions"))
+        if has_tombstones(db):
+            starts = self._history.start_times()
             first = {
                 ref: self.home.calendar.day(at - _ZONE_SLACK) if at else "~"
                 for ref, at in starts.items()

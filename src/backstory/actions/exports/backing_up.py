@@ -29,6 +29,7 @@ from backstory.base.times import to_milliseconds
 from backstory.base.versions.repository import HEAD, Repository
 from backstory.digest.folder import Folder
 from backstory.facts.files import secret_in
+from backstory.history.database import write_snapshot
 from backstory.history.sessions import History
 from backstory.transfer.backup import archive, state
 from backstory.transfer.backup.workspace import workspace
@@ -94,7 +95,7 @@ class _Copies:
         environment, at = self._environment, Standpoint(self._request)
         with writer.writing(environment, wait=WRITE_WAIT_SECONDS) as db:
             finish_forgetting(db, environment)
-            _snapshot(db, self._folder / archive.HISTORY)
+            write_snapshot(db, self._folder / archive.HISTORY)
             history = History(db, environment, at.settings)
             self.sessions, homes = sum(history.count_by_agent().values()), Homes(at, history)
             folders = {one: one.name for one in default_root(environment).glob("*")}
@@ -108,7 +109,7 @@ class _Copies:
                     self.digests[name] = project
             if (positions := environment.state / "digest.db").exists():
                 with closing(sqlite3.connect(positions, timeout=30)) as table:
-                    _snapshot(table, self._folder / archive.STATE / positions.name)
+                    write_snapshot(table, self._folder / archive.STATE / positions.name)
 
     def memory(self) -> None:
         environment = self._environment
@@ -177,10 +178,3 @@ def _copy(path: Path, target: Path) -> None:
     target.touch(PRIVATE_FILE)
     shutil.copyfile(path, target)
     archive.copy_time(path, target)
-
-
-def _snapshot(db: sqlite3.Connection, target: Path) -> None:
-    """It has none of the pages that were freed."""
-    make_private_folder(target.parent)
-    target.touch(PRIVATE_FILE)
-    db.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(target),))

@@ -85,17 +85,13 @@ def restore(request: Request, path: Path, *, dry_run: bool) -> Restored:
 def _opened_history(copy: Path, path: Path) -> Iterator[sqlite3.Connection]:
     with closing(sqlite3.connect(copy)) as other:
         try:
-            (version,) = other.execute("PRAGMA user_version").fetchone()
+            version = database.format_version(other)
             if version > database.FORMAT:
                 raise BadInput(
                     f"{path} has history format {version}, and this release reads up to "
                     f"{database.FORMAT}. Upgrade backstory."
                 )
-            other.execute(
-                "SELECT 1 FROM sessions, threads, blocks, places, tombstones, seen LIMIT 0"
-            )
-            if (verdict := other.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                raise sqlite3.DatabaseError(verdict)
+            database.check_snapshot(other)
         except sqlite3.DatabaseError as error:
             raise archive.damaged(path, f"{archive.HISTORY}: {error}") from None
         yield other
@@ -112,10 +108,7 @@ def _rehearse(
     request: Request, other: sqlite3.Connection, choice: settings.Choice, copy: Path
 ) -> tuple[history.Merged, list[tombstones.Loss]]:
     environment = request.environment
-    with closing(sqlite3.connect(copy, isolation_level=None)) as db:
-        with closing(database.open_for_reading(environment.history_file, wait=10)) as ours:
-            ours.backup(db)
-        db.execute("PRAGMA synchronous = OFF")
+    with database.scratch_copy(environment.history_file, copy, wait=10) as db:
         return history.merge(db, other, environment, choice.for_merging), tombstones.losses(db)
 
 
