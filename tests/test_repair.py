@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -50,6 +51,89 @@ def root_of(home, table):
     with closing(sqlite3.connect(home.data / "history.db")) as db:
         query = "SELECT rootpage FROM sqlite_master WHERE name = ?"
         return (db.execute(query, (table,)).fetchone()[0] - 1) * PAGE
+
+
+def offer_sqlite3(home, program):
+    """Leave only git on the commands' PATH, and `program` as sqlite3 if there is one."""
+    folder = home.path / "bin"
+    folder.mkdir()
+    (folder / "git").symlink_to(shutil.which("git"))
+    if program:
+        (folder / "sqlite3").symlink_to(program)
+    home.env["PATH"] = str(folder)
+
+
+def installed_sqlite3():
+    return shutil.which("sqlite3") or pytest.skip("sqlite3 is not installed")
+
+
+def last_leaf_of_blocks(home):
+    """Where it starts in the file. A root page's header ends with the number of its last child."""
+    root = root_of(home, "blocks")
+    header = (home.data / "history.db").read_bytes()[root : root + 12]
+    return (int.from_bytes(header[8:]) - 1) * PAGE
+
+
+@pytest.mark.parametrize("has_program", [False, True])
+@pytest.mark.slow
+def test_a_lost_page_of_turns_costs_only_those_and_their_sessions_are_named(held, has_program):
+    offer_sqlite3(held, installed_sqlite3() if has_program else None)
+    before = conversations(held)
+    shutil.rmtree(held.path / ".claude")
+    overwrite(held, last_leaf_of_blocks(held), bytes(PAGE))
+    overwrite(held, root_of(held, "blocks"), bytes(PAGE))
+
+    told = held.run("doctor", "--repair").stdout
+
+    after = conversations(held)
+    shortened = [ref for ref in before if after.get(ref) != before[ref]]
+    assert 1 <= len(shortened) <= 3
+    named = told.partition("could not be saved: ")[2].partition(".")[0]
+    assert sorted(named.split(", ")) == sorted(shortened)
+
+
+@pytest.mark.parametrize("has_program", [False, True])
+@pytest.mark.slow
+def test_sqlite3_recovers_a_page_that_claims_too_many_rows(held, has_program):
+    if has_program:
+        command = [installed_sqlite3(), held.data / "history.db", ".recover"]
+        if subprocess.run(command, capture_output=True, env=held.env).returncode:
+            pytest.skip("this build of sqlite3 cannot recover")
+    offer_sqlite3(held, installed_sqlite3() if has_program else None)
+    before = conversations(held)
+    shutil.rmtree(held.path / ".claude")
+    overwrite(held, last_leaf_of_blocks(held) + 3, (1000).to_bytes(2))
+
+    told = held.run("doctor", "--repair").stdout
+
+    assert (conversations(held) == before) == has_program
+    assert ("could not be saved" in told) != has_program
+
+
+@pytest.mark.slow
+def test_what_sqlite3_writes_is_not_run_and_its_failure_loses_nothing(held):
+    program, planted = held.path / "failing", held.path / "planted.db"
+    lines = [
+        f"ATTACH '{planted}' AS planted; CREATE TABLE planted.t (x);",
+        f"INSERT INTO lost_and_found VALUES(1); VACUUM INTO ('{planted}');",
+        "INSERT INTO lost_and_found VALUES(2, 2, 2, 1, 'pi', zeroblob(9));",
+        "INSERT INTO lost_and_found VALUES(2, 2, 2, 2, 'pi', X'2f6b657074');",
+        "INSERT INTO lost_and_found VALUES(2, 2, 'cut sh",
+    ]
+    script = "\n".join(f'echo "{line}" >>recovered.sql' for line in lines)
+    program.write_text(f"#!/bin/sh\n{script}\nexit 1\n")
+    program.chmod(0o700)
+    offer_sqlite3(held, program)
+    before = conversations(held)
+    shutil.rmtree(held.path / ".claude")
+    overwrite(held, 0, b"garbage")
+
+    held.run("doctor", "--repair")
+
+    assert conversations(held) == before and not planted.exists()
+    with closing(sqlite3.connect(held.data / "history.db")) as db:
+        roots = [path for (path,) in db.execute("SELECT path FROM roots")]
+    assert b"/kept" in roots and bytes(9) not in roots
 
 
 @pytest.mark.parametrize("part", ["start", "blocks", "tombstones", "places"])

@@ -19,6 +19,7 @@ from backstory.base.times import aware
 from backstory.history import salvage
 from backstory.history.database import open_for_writing
 from backstory.history.ingest import Ingest
+from backstory.llm.programs import locate
 from backstory.search import knowledge, postings
 from backstory.transfer.backup.history import merge
 
@@ -52,7 +53,7 @@ def _replace_archive(environment: Environment) -> Iterator[Finding]:
         closing(open_for_writing(make_private_folder(bench) / "saved.db")) as saved,
         closing(open_for_writing(bench / archive.name)) as db,
     ):
-        salvage.salvage(archive, saved)
+        salvage.salvage(archive, saved, bench, locate("sqlite3", environment))
         salvage.copy_rules(saved, db)
         # Transcripts come first: they are whole and in order, and what was saved may have gaps.
         for _ in Ingest(db, environment, settings, None).batches():
