@@ -48,7 +48,7 @@ def put(home, agent, content):
 
 def commands(path):
     content = path.read_bytes()
-    events = jsonc.parse(content.decode("utf-16" if content[:1] == b"\xff" else "utf-8")).value[
+    events = jsonc.parse(content.decode("utf-16" if content[:1] == b"\xff" else "utf-8-sig")).value[
         "hooks"
     ]
     return {

@@ -127,6 +127,14 @@ def test_an_identity_in_another_encoding_is_named(shop):
     assert "identity.md is not valid UTF-8 at byte 15" in shop.memory.brief()
 
 
+def test_the_byte_at_fault_is_counted_from_the_start_of_the_file(shop):
+    path = shop.fact_file("menu", "Soup")
+    path.write_bytes(content := b"\xef\xbb\xbfCaf\xe9 au lait")
+
+    assert "not valid UTF-8 at byte 6" in shop.refuses(shop.facts.edit, "menu", pinned=True)
+    assert path.read_bytes() == content
+
+
 @pytest.mark.parametrize("line", ["description:\xa0Tills", "tags: [a]\nkind:\xa0episodic\nname: b"])
 def test_a_no_break_space_in_front_matter_is_named(shop, line):
     shop.fact_file("pasted", f"---\n{line}\n---\nText\n")

@@ -14,6 +14,8 @@ from backstory.agents import folders, gemini_parts, loose, tools
 from backstory.agents.registry import StoreAgent
 from backstory.agents.store import Conversation, Store
 from backstory.base.environment import Environment
+from backstory.base.errors import BadInput
+from backstory.base.files import plain_text
 
 _NOTICES = ("info", "error", "warning")
 _CANNED = ("Got it. Thanks for the additional context!", "Got it. Thanks for the context!")
@@ -123,8 +125,9 @@ def _project_folder(path: Path) -> Path:
 def _cwd(store: Store, log: _Log) -> str:
     """A session holds only the SHA-256 of its folder, and is filed under that or a short name."""
     folder = _project_folder(store.path)
-    with suppress(OSError, ValueError):
-        if recorded := (folder / ".project_root").read_text("utf-8-sig").strip():
+    root_file = folder / ".project_root"
+    with suppress(OSError, BadInput):
+        if recorded := plain_text(root_file.read_bytes(), root_file).strip():
             return recorded
     projects = loose.table(store.beside(folder.parent.parent / "projects.json"), "projects")
     if named := [path for path, name in projects.items() if name == folder.name]:

@@ -16,6 +16,7 @@ from backstory.agents.registry import StoreAgent
 from backstory.agents.store import Conversation, Store
 from backstory.agents.streamed import Streamed
 from backstory.base.environment import Environment
+from backstory.base.files import decode_lossy
 
 _UPDATES, _CHAT = "updates.jsonl", "chat_history.jsonl"
 _ROLES = {"user_message_chunk": "user", "agent_message_chunk": "assistant"}
@@ -56,7 +57,7 @@ def _read(store: Store) -> Iterator[Conversation]:
 
 def _cwd_of(group: Path) -> str:
     with suppress(OSError):
-        return (group / ".cwd").read_text("utf-8-sig", errors="replace").strip()
+        return decode_lossy((group / ".cwd").read_bytes()).strip()
     return unquote(group.name) if "%" in group.name else ""
 
 

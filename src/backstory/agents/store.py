@@ -17,6 +17,7 @@ from backstory.agents.databases import Database, opened
 from backstory.agents.entries import Entry
 from backstory.agents.lines import lines_of
 from backstory.agents.recorder import Recorder, State, digest
+from backstory.base.files import decode_lossy
 
 _TALK = re.compile(r'"(?:role|content|text|message)"\s*:\s*(?:"[^"]|\[\s*[^\]\s]|\{)')
 
@@ -123,11 +124,11 @@ class Store:
 
     def text(self) -> str:
         """With LF for line ends."""
-        return _decoded(self.path.read_bytes()).replace("\r\n", "\n")
+        return decode_lossy(self.path.read_bytes()).replace("\r\n", "\n")
 
     def json(self) -> Any:
         """The whole file."""
-        text = _decoded(self.path.read_bytes())
+        text = decode_lossy(self.path.read_bytes())
         self._notice(text)
         try:
             return json.loads(text, strict=False) if text.strip() else {}
@@ -137,7 +138,7 @@ class Store:
     def beside(self, path: Path) -> Any:
         """Another file of JSON, which may be missing or broken."""
         with suppress(OSError, ValueError, RecursionError):
-            return json.loads(_decoded(path.read_bytes()), strict=False)
+            return json.loads(decode_lossy(path.read_bytes()), strict=False)
         return {}
 
     def lines(self) -> Iterator[dict[str, Any]]:
@@ -145,7 +146,7 @@ class Store:
         with self.path.open("rb") as file:
             for line, _, is_whole in lines_of(_unpacked(file)):
                 self._lines += 1
-                if line is not None and not (text := _decoded(line).strip("\0 \t\r\n")):
+                if line is not None and not (text := decode_lossy(line).strip("\0 \t\r\n")):
                     continue
                 if isinstance(record := line and loose.parsed(text), dict):
                     self._notice(text)
@@ -161,11 +162,6 @@ class Store:
             if database.tables and database.tables.isdisjoint(tables):
                 raise Unreadable("has none of the known tables; it may be newer than this release")
             yield database
-
-
-def _decoded(content: bytes) -> str:
-    is_wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
 
 
 def _unpacked(file: BinaryIO) -> BinaryIO:

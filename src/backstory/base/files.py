@@ -1,6 +1,5 @@
 """The one way to write a file, and to read one that a person may have saved."""
 
-import codecs
 import os
 import re
 import stat
@@ -10,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedWriter
 from pathlib import Path
+from typing import NamedTuple
 
 from backstory.base.errors import BadInput
 
@@ -136,35 +136,50 @@ def is_blank(content: bytes) -> bool:
     return not content.strip(b"\0\t\n\r \xef\xbb\xbf\xfe\xff")
 
 
-def encoding_of(content: bytes) -> str:
-    marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-    return marks.get(content[:2], "utf-8")
-
-
 def newline_of(text: str) -> str:
     """Its first line end."""
     return ending[0] if (ending := re.search(r"\r\n?|\n", text)) else "\n"
 
 
-def decode(content: bytes, path: Path) -> tuple[str, str]:
-    """Return the text and its encoding. A byte order mark stays in the text, as U+FEFF."""
-    encoding = encoding_of(content)
+class Encoding(NamedTuple):
+    """How a file's text was saved."""
+
+    name: str = "utf-8"
+    byte_order_mark: bytes = b""
+
+    def encode(self, text: str, errors: str = "strict") -> bytes:
+        """Return the text as that file would hold it."""
+        return self.byte_order_mark + text.encode(self.name, errors)
+
+
+def decode(content: bytes, path: Path, errors: str = "strict") -> tuple[str, Encoding]:
+    """Decode UTF-8, or UTF-16 that has a byte order mark. The mark is no part of the text."""
+    if not content:
+        return "", Encoding()
+    import webencodings  # A hook that reads no file does not pay for the import.
+
     try:
-        return content.decode(encoding), encoding
+        text, encoding = webencodings.decode(content, "utf-8", errors)
     except UnicodeDecodeError as error:
+        offset = error.start + len(content) - len(error.object)  # The error leaves out the mark.
         raise BadInput(
-            f"{path} is not valid {encoding.upper()} at byte {error.start}. Save it as UTF-8."
+            f"{path} is not valid {error.encoding.upper()} at byte {offset}. Save it as UTF-8."
         ) from None
+    mark = "\ufeff".encode(encoding.name)
+    return text, Encoding(encoding.name, mark if content.startswith(mark) else b"")
+
+
+def decode_lossy(content: bytes) -> str:
+    """Decode text that is never written back, with U+FFFD in place of invalid bytes."""
+    return decode(content, Path(), "replace")[0]
 
 
 def plain_text(content: bytes, path: Path) -> str:
-    """With no byte order mark, and LF for line ends."""
-    text = decode(content, path)[0].removeprefix("\ufeff")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """Decode a file, with LF for its line ends."""
+    return decode(content, path)[0].replace("\r\n", "\n").replace("\r", "\n")
 
 
 def saved_like(content: bytes, text: str) -> bytes:
-    """An edited `plain_text`, with the encoding, mark and first line end that `content` had."""
+    """Encode an edited `plain_text` with the encoding and first line end that `content` had."""
     before, encoding = decode(content, Path())
-    mark = "\ufeff" * before.startswith("\ufeff")
-    return (mark + text.replace("\n", newline_of(before))).encode(encoding)
+    return encoding.encode(text.replace("\n", newline_of(before)))

@@ -6,7 +6,7 @@ from datetime import datetime
 import click
 
 from backstory.actions.answers.stats import Activity
-from backstory.base.files import encoding_of
+from backstory.base.files import decode_lossy
 from backstory.base.text import counted
 from backstory.cli.shared import Shared, command, filters, limit_option, opened, print_json
 from backstory.render import style
@@ -43,8 +43,7 @@ def fix(shared: Shared, error: tuple[str, ...], limit: int) -> None:
     npm test 2>&1 | backstory fix -
     """
     if error == ("-",):  # A program's output may have any bytes, and none of it is stored.
-        output = sys.stdin.buffer.read()
-        error = (output.decode(encoding_of(output), errors="replace").removeprefix("\ufeff"),)
+        error = (decode_lossy(sys.stdin.buffer.read()),)
     found = opened(shared).answers.fix(" ".join(error), limit=limit)
     if shared.json:
         print_json({"fixes": found})

@@ -16,7 +16,7 @@ _BYTES_READ = 1_000_000
 def paragraphs(path: Path) -> list[str]:
     if path.stat().st_size > _BYTES_READ:
         raise BadInput(f"{path.name} is over {_BYTES_READ // 10**6} MB")
-    text = safe(decode(path.read_bytes(), path)[0].lstrip("\ufeff"))  # A key can span paragraphs.
+    text = safe(decode(path.read_bytes(), path)[0])  # A key can span paragraphs.
     return [part.strip("\n") for part in re.split(r"\n\s*\n", text) if part.strip()]
 
 

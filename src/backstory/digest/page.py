@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from backstory.base.errors import Busy
-from backstory.base.files import encoding_of, newline_of, write_atomically
+from backstory.base.files import decode, newline_of, write_atomically
+
+_KEEP_INVALID_BYTES = "surrogateescape"
 
 
 @dataclass(eq=False)
@@ -20,14 +22,10 @@ class Page:
     def __init__(self, path: Path, title: str) -> None:
         self.path, self._title = path, title
         self._content = content = _read(path)
-        self._encoding = encoding_of(content)
-        # Bytes that are not UTF-8 go back as they came.
-        self._errors = "surrogateescape" if self._encoding == "utf-8" else "replace"
-        text = content.decode(self._encoding, self._errors)
-        self._mark = "\ufeff" * text.startswith("\ufeff")
+        text, self._encoding = decode(content, path, _KEEP_INVALID_BYTES)
         self._newline = newline_of(text)
         self.top, self.sections = Section(""), list[Section]()
-        lines = re.split(r"\r\n?|\n", text.removeprefix(self._mark))
+        lines = re.split(r"\r\n?|\n", text)
         if lines[0].rstrip() == title or not text.strip():
             del lines[0]
         else:
@@ -57,9 +55,7 @@ class Page:
         if (text := self._text()) == self._saved:
             return
         if text or self.path.is_symlink():
-            content = (self._mark + text.replace("\n", self._newline)).encode(
-                self._encoding, self._errors
-            )
+            content = self._encoding.encode(text.replace("\n", self._newline), _KEEP_INVALID_BYTES)
             durable = durable or bool(self._content)
             write_atomically(
                 self.path, content, durable=durable, last_check=self._require_unchanged

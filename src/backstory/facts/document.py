@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from backstory.base import front_matter
 from backstory.base.errors import BadInput
-from backstory.base.files import decode
+from backstory.base.files import Encoding, decode, decode_lossy, newline_of
 from backstory.base.front_matter import Bare, Parts
 from backstory.base.redaction.texts import safe
 from backstory.base.text import one_line
@@ -21,9 +21,8 @@ _CONFLICT = re.compile(r"(?ms)(?>.*?^<{7} )(?>.*?^={7}$).*?^>{7} ")
 
 class _Text(NamedTuple):
     parts: Parts
-    mark: str
     newline: str
-    encoding: str
+    encoding: Encoding
     body: str
     """With its own line endings."""
 
@@ -31,10 +30,8 @@ class _Text(NamedTuple):
 def _text(content: bytes) -> _Text:
     if len(content) > BYTES_AT_MOST:
         raise BadInput(f"it has over {BYTES_AT_MOST:,} bytes")
-    text, encoding = decode(content, Path("it"))
-    mark = "\ufeff" if text.startswith("\ufeff") else ""
-    newline = ending[0] if (ending := re.search(r"\r\n?|\n", text)) else "\n"
-    raw = text.removeprefix(mark)
+    raw, encoding = decode(content, Path("it"))
+    newline = newline_of(raw)
     text = re.sub(r"\r\n?", "\n", raw)
     if "\0" in text:
         raise BadInput("it is not text. Save it as UTF-8")
@@ -43,7 +40,7 @@ def _text(content: bytes) -> _Text:
     parts = front_matter.split(text)
     if lines := text[: len(text) - len(parts.body)].count("\n"):
         raw = re.split(r"\r\n?|\n", raw, maxsplit=lines)[-1]
-    return _Text(parts, mark, newline, encoding, raw if parts.body else "")
+    return _Text(parts, newline, encoding, raw if parts.body else "")
 
 
 def read(content: bytes, scope: str, slug: str) -> Fact:
@@ -73,7 +70,7 @@ def read(content: bytes, scope: str, slug: str) -> Fact:
 
 def changed(content: bytes, changes: Mapping[str, Any]) -> bytes:
     """An empty value removes its key. Empty `content` starts a new file."""
-    parts, mark, newline, encoding, body = _text(content)
+    parts, newline, encoding, body = _text(content)
     keys = {key: _stored(value) for key, value in changes.items() if key != "body"}
     if "triggers" in keys and "match" in front_matter.read(parts.matter):
         keys["triggers"] = keys["triggers"] or []  # Otherwise `match` would count again.
@@ -82,7 +79,7 @@ def changed(content: bytes, changes: Mapping[str, Any]) -> bytes:
         body = f"\n{changes['body']}\n".replace("\n", newline) if changes["body"] else ""
     closing = parts.closing.removesuffix("\n") + "\n" if parts.closing else "---\n"
     head = (parts.opening or "---\n") + matter + closing
-    return (mark + head.replace("\n", newline) + body).encode(encoding)
+    return encoding.encode(head.replace("\n", newline) + body)
 
 
 def new(fields: Mapping[str, Any]) -> bytes:
@@ -106,9 +103,9 @@ def with_comments(content: bytes, comments: Sequence[str]) -> bytes:
     """At the end of the front matter."""
     if not comments:
         return content
-    parts, mark, newline, encoding, body = _text(changed(content, {}))
+    parts, newline, encoding, body = _text(changed(content, {}))
     head = parts.opening + parts.matter + "".join(f"{one}\n" for one in comments) + parts.closing
-    return (mark + head.replace("\n", newline) + body).encode(encoding)
+    return encoding.encode(head.replace("\n", newline) + body)
 
 
 def has_description(content: bytes) -> bool:
@@ -124,9 +121,5 @@ def _stored(value: Any) -> Any:
 
 
 def text_of(content: bytes) -> str:
-    """Fit to show, even if it cannot be read as a fact."""
-    try:
-        text = decode(content, Path())[0]
-    except BadInput:
-        text = content.decode(errors="replace")
-    return safe(text.removeprefix("\ufeff"))
+    """Return redacted text to show, even of a file that cannot be read as a fact."""
+    return safe(decode_lossy(content))

@@ -85,7 +85,7 @@ def _read_event() -> dict[str, Any]:
         data += chunk
         if chunk.rstrip().endswith(b"}"):
             try:
-                event: dict[str, Any] = json.loads(data.decode("utf-8-sig", errors="replace"))
+                event: dict[str, Any] = json.loads(data)
             except ValueError:
                 continue
             return event

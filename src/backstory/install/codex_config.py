@@ -32,13 +32,13 @@ class Config(NamedTuple):
     part: str = "the MCP server and writable roots"
 
     def is_in(self, text: str) -> bool:
-        return is_our_server(table_at(_read(text), _SERVERS, "backstory"))
+        return is_our_server(table_at(parse_toml(text), _SERVERS, "backstory"))
 
     def added(self, text: str) -> str:
         return _as_saved(text, self._added)
 
     def _added(self, text: str) -> str:
-        found = _read(text)
+        found = parse_toml(text)
         for name in (_SERVERS, _SANDBOX):
             if not isinstance(found.get(name, {}), dict):
                 raise ValueError(f"{name} is not a table")
@@ -64,17 +64,19 @@ class Config(NamedTuple):
                 ours["env"] = _inline({**table_at(ours, "env"), name: value})
 
     def removed(self, text: str, original: str) -> str:
-        edited = _as_saved(text, lambda plain: self._removed(plain, _read(original)))
-        is_as_before = _filled(edited) == _filled(original) and _read(edited) == _read(original)
+        edited = _as_saved(text, lambda plain: self._removed(plain, parse_toml(original)))
+        is_as_before = _filled(edited) == _filled(original) and parse_toml(edited) == parse_toml(
+            original
+        )
         return original if is_as_before else edited
 
     def _removed(self, text: str, before: dict[str, Any]) -> str:
         if self.is_in(text):
             lines = _without_table(text, rf"""{_SERVERS}\.["']?backstory["']?(?:\..*)?""")
             text = _changed(text, lambda top: _take(top, _SERVERS, "backstory", before), lines)
-            if _read(text).get(_GRACE) == _GRACE_MILLISECONDS and _GRACE not in before:
+            if parse_toml(text).get(_GRACE) == _GRACE_MILLISECONDS and _GRACE not in before:
                 text = _changed(text, lambda top: top.pop(_GRACE), text.replace(_GRACE_LINE, "", 1))
-        theirs, roots = (table_at(one, _SANDBOX).get(_ROOTS) for one in (before, _read(text)))
+        theirs, roots = (table_at(one, _SANDBOX).get(_ROOTS) for one in (before, parse_toml(text)))
         ours = [
             one
             for one in self.roots
@@ -86,33 +88,26 @@ class Config(NamedTuple):
         return _changed(text, lambda top: [top[_SANDBOX][_ROOTS].remove(one) for one in ours])
 
     def programs(self, text: str) -> list[str]:
-        command = table_at(_read(text), _SERVERS, "backstory").get("command")
+        command = table_at(parse_toml(text), _SERVERS, "backstory").get("command")
         return [str(command)] if command else []
 
 
-def _read(text: str) -> dict[str, Any]:
-    return parse_toml(text.removeprefix("\ufeff"))
-
-
 def _as_saved(text: str, edit: Callable[[str], str]) -> str:
-    """With the mark and the line ends that it came with."""
-    plain = text.removeprefix("\ufeff")
-    newline = "\r\n" if "\r\n" in plain and "\n" not in plain.replace("\r\n", "") else "\n"
-    return text[: -len(plain) or len(text)] + edit(plain.replace(newline, "\n")).replace(
-        "\n", newline
-    )
+    """Apply an edit, keeping the text's line ends."""
+    newline = "\r\n" if "\r\n" in text and "\n" not in text.replace("\r\n", "") else "\n"
+    return edit(text.replace(newline, "\n")).replace("\n", newline)
 
 
 def _changed(text: str, change: Change, as_lines: str | None = None) -> str:
-    change(wanted := _read(text))
+    change(wanted := parse_toml(text))
     with suppress(ValueError):
-        if _read(text if as_lines is None else as_lines) == wanted:
+        if parse_toml(text if as_lines is None else as_lines) == wanted:
             return text if as_lines is None else as_lines
     with suppress(ValueError, tomlkit.exceptions.TOMLKitError):
         change(document := tomlkit.parse(text))
         edited = tomlkit.dumps(document)
         comments = set(re.findall(r"(?m)^[ \t]*(#.*)", text))
-        if _read(edited) == wanted and all(one in edited for one in comments):
+        if parse_toml(edited) == wanted and all(one in edited for one in comments):
             return edited
     raise ValueError("its layout could not be kept")
 
@@ -159,4 +154,4 @@ def _without_table(text: str, name: str) -> str:
 
 
 def _filled(text: str) -> list[str]:
-    return [line for line in text.splitlines() if line.strip("\ufeff \t")]
+    return [line for line in text.splitlines() if line.strip(" \t")]

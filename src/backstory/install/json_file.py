@@ -124,7 +124,7 @@ def at(node: Node | None, keys: Sequence[str]) -> Node | None:
 def with_root(text: str) -> str:
     if jsonc.parse(text):
         return text
-    return text + ("\n" if text.strip("\ufeff") and not text.endswith("\n") else "") + "{}\n"
+    return text + ("\n" if text and not text.endswith("\n") else "") + "{}\n"
 
 
 def root_of(text: str) -> Node:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-_BLANK = r"[ \t\r\n\ufeff]+"
+_BLANK = r"[ \t\r\n]+"
 _SKIPPED = re.compile(rf"(?>(?:{_BLANK}|//[^\r\n]*|/\*.*?\*/)*)", re.DOTALL)
 _SCALAR = re.compile(r'"(?>(?:[^"\\\n]++|\\.)*)"|[\w.+-]+')
 _DEPTH_AT_MOST = 200

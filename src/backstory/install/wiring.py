@@ -148,7 +148,7 @@ def _edit(site: Site, agent: str, path: Path, pieces: list[Piece]) -> _Plan:
     if not (site.is_adding or "backstory" in text):  # However broken, it is none of our business.
         return _Plan(Change(agent, path, "none", [], "", [], []), old, old)
     edited = _added(pieces, text) if site.is_adding else _removed(pieces, text, backup)
-    new: bytes | None = edited.encode(encoding)
+    new: bytes | None = encoding.encode(edited)
     if edited == text:
         action, new = "none", old
     elif not edited and (path in backup.created() or isinstance(pieces[0], OwnFile)):

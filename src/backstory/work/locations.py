@@ -7,7 +7,7 @@ from typing import Any
 
 from backstory.base.environment import Environment
 from backstory.base.errors import BadInput
-from backstory.base.files import decode
+from backstory.base.files import is_blank
 from backstory.base.settings import Settings
 
 _THEIRS = "org-agent-memory"
@@ -73,7 +73,8 @@ class Locations:
     def _config(self) -> dict[str, Any]:
         path = self._config_file
         try:
-            config = json.loads(decode(path.read_bytes(), path)[0].lstrip("\ufeff").strip() or "{}")
+            content = path.read_bytes()
+            config = {} if is_blank(content) else json.loads(content)
         except FileNotFoundError:
             return {}
         except (ValueError, RecursionError, OSError) as error:

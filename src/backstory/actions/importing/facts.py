@@ -15,7 +15,7 @@ from backstory.actions.facts.writing import Writer
 from backstory.actions.importing.placing import Placing
 from backstory.actions.importing.run import LEFT, Run
 from backstory.base.errors import BadInput
-from backstory.base.files import make_private_folder
+from backstory.base.files import decode_lossy, make_private_folder
 from backstory.base.front_matter import plain_key
 from backstory.base.redaction.texts import safe
 from backstory.facts import document, scopes, slugs, tombstones, values
@@ -80,7 +80,7 @@ class _Shelved:
     @cached_property
     def marked(self) -> dict[str, str]:
         """The names of the files that were imported, by their marks."""
-        texts = ((name, one.decode(errors="replace")) for name, one in self.contents.items())
+        texts = ((name, decode_lossy(content)) for name, content in self.contents.items())
         return {found[1]: name for name, text in texts if (found := _MARK.search(text))}
 
     @cached_property

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from backstory.base.errors import BadInput, NoMatch
+from backstory.base.files import decode_lossy
 from backstory.base.redaction.texts import safe
 from backstory.facts import conflicts as fact_notes
 from backstory.facts import document
@@ -65,13 +66,12 @@ def conflicts_in(files: Files) -> list[Conflict]:
 def settleable(files: Files) -> Iterator[tuple[Conflict, Settle]]:
     """Each with the way to settle it."""
     for path, content in sorted(files.items()):
-        plain = content.replace(b"\0", b"")
         with suppress(BadInput):
             if memory.RIVAL.search(path):
                 yield _of_rival(files, path)
-            elif path.endswith(".org") and org_notes.PREFIX.encode() in plain:
+            elif path.endswith(".org") and org_notes.PREFIX in decode_lossy(content):
                 yield from _in_org(files, path)
-            elif (fact := fact_at(path)) and fact_notes.KEY.encode() in plain:
+            elif (fact := fact_at(path)) and fact_notes.KEY in decode_lossy(content):
                 yield from _in_fact(path, content, *fact)
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from backstory.base.errors import BadInput
+from backstory.base.files import decode
 from backstory.facts import purges, scopes, tombstones
 from backstory.facts.shelf import fact_at
 from backstory.projects.declared import PROJECT_FILE
@@ -93,6 +94,16 @@ def _joined(path: str, a: bytes | None, b: bytes | None) -> dict[str, bytes]:
     return {path: content} if (content := a or b) else {}
 
 
+def _merge_markdown(path: Path, base: bytes, a: bytes, b: bytes) -> tuple[bytes, bytes]:
+    """Merge by lines. A side that has changed the file's encoding decides it."""
+    base_text, base_encoding = decode(base, path)
+    a_text, a_encoding = decode(a, path)
+    b_text, b_encoding = decode(b, path)
+    encoding = b_encoding if a_encoding == base_encoding else a_encoding
+    a_text, b_text = values.lines(base_text, a_text, b_text)
+    return encoding.encode(a_text), encoding.encode(b_text)
+
+
 def _changed_by_both(
     path: str, base: bytes | None, a: bytes | None, b: bytes | None
 ) -> dict[str, bytes]:
@@ -102,8 +113,7 @@ def _changed_by_both(
         if a is not None and b is not None and path.endswith(".toml"):
             a, b = projects.merged_toml(base, a, b)
         elif a is not None and b is not None and path.endswith(".md"):
-            texts = values.lines((base or b"").decode(), a.decode(), b.decode())
-            a, b = (text.encode() for text in texts)
+            a, b = _merge_markdown(Path(path), base or b"", a, b)
     kept, other = (a, b) if a is not None else (b or b"", None)
     if kept == other:
         return {path: kept}

@@ -32,11 +32,11 @@ def merged(base: Side, a: Side, b: Side) -> dict[str, bytes]:
             preamble = values.lines(was or "", first, second, keep_both=True)[0]
         if body and preamble and not preamble.endswith("\n"):
             preamble += "\n"
-        forms = [one and (one.mark, one.encoding, one.newline) for one in files]
+        forms = [one and (one.encoding, one.newline) for one in files]
         form = values.picked(*forms) or forms[1] or forms[2]
         assert form, "one side has the file"
-        mark, encoding, newline = form
-        result[path] = (mark + (preamble + body).replace("\n", newline)).encode(encoding)
+        encoding, newline = form
+        result[path] = encoding.encode((preamble + body).replace("\n", newline))
     return result
 
 

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backstory.base.errors import BadInput, Busy, StoreError
-from backstory.base.files import decode, remove_drafts, write_atomically
+from backstory.base.files import Encoding, decode, remove_drafts, write_atomically
 from backstory.work.org.outline import Outline
 
-_BOM = "\ufeff"
 _BYTES_AT_MOST = 200_000_000
 _FILES_REMEMBERED = 64
 _CONFLICT = re.compile(r"\n>>>>>>> ")
@@ -24,8 +23,7 @@ class OrgFile(NamedTuple):
     content: bytes | None
     """None if there is no such file yet."""
     outline: Outline
-    mark: str = ""
-    encoding: str = "utf-8"
+    encoding: Encoding = Encoding()
     newline: str = "\n"
     conflict_line: int = 0
     """Where a merge left its markers, if one did."""
@@ -62,14 +60,13 @@ def parsed(path: Path, content: bytes, earlier: OrgFile | None = None) -> OrgFil
     text, encoding = decode(content, path)
     if "\0" in text:
         raise BadInput(f"{path} has NUL bytes, so it is not Org text. Save it as UTF-8.")
-    mark = _BOM if text.startswith(_BOM) else ""
     newline = "\n"
     if "\r" in text:  # Mixed line ends stay as they are, which is also what Emacs does.
         breaks = text.count("\n")
         newline = "\r" if not breaks else "\r\n" if text.count("\r\n") == breaks else "\n"
-    text = text.removeprefix(mark).replace(newline, "\n")
+    text = text.replace(newline, "\n")
     outline = Outline.parse(text, earlier.outline if earlier else None)
-    return OrgFile(path, content, outline, mark, encoding, newline, _conflict(text))
+    return OrgFile(path, content, outline, encoding, newline, _conflict(text))
 
 
 def _conflict(text: str) -> int:
@@ -90,9 +87,9 @@ def check_writable(file: OrgFile) -> None:
 
 def encoded(file: OrgFile, outline: Outline) -> bytes:
     content = outline.utf8()
-    if (file.mark, file.newline) == ("", "\n"):
+    if (file.encoding, file.newline) == (Encoding(), "\n"):
         return content
-    return (file.mark + content.decode().replace("\n", file.newline)).encode(file.encoding)
+    return file.encoding.encode(content.decode().replace("\n", file.newline))
 
 
 def save(file: OrgFile, outline: Outline) -> OrgFile:
