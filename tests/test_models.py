@@ -341,11 +341,23 @@ def test_an_openai_compatible_server(moved, server, status, finish, cause):
     url = f"http://127.0.0.1:{server.server_port}/v1/"
     moved.home.configure(f'[summarizer]\nurl = "{url}"\nmodel = "small"\nkey_variable = "MY_KEY"')
     moved.home.env["MY_KEY"] = "dummy"
+    moved.home.env["http_proxy"] = url  # Used as a proxy, the server would see a whole URL.
 
     done = moved.home.run("detect-contradictions", "--write", code=int(bool(cause)))
 
     assert cause in done.stderr and len(moved.known()) == 1 + bool(cause)
     assert server.seen == [("/v1/chat/completions", "Bearer dummy", "small")]
+
+
+@pytest.mark.slow
+def test_a_server_elsewhere_is_reached_through_the_proxy(moved, server):
+    moved.home.configure('[summarizer]\nurl = "http://model.invalid"\nmodel = "small"')
+    address = f"127.0.0.1:{server.server_port}"
+    moved.home.env.update(http_proxy=address, all_proxy=f"socks5://{address}", no_proxy="")
+
+    moved.home.run("detect-contradictions", "--write")
+
+    assert server.seen == [("http://model.invalid/v1/chat/completions", None, "small")]
 
 
 def test_finished_sessions_yield_observations_that_pass_the_same_gate(shop, model):

@@ -1,13 +1,14 @@
 """Models behind an OpenAI-compatible URL."""
 
 import json
+import ssl
 from concurrent.futures import Future
-from http.client import HTTPException
 from threading import Thread
 from typing import Any
-from urllib.error import HTTPError, URLError
-from urllib.parse import urlsplit
-from urllib.request import HTTPRedirectHandler, ProxyHandler, Request, build_opener
+from urllib.parse import SplitResult, urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import httpx2
 
 from backstory.base.environment import Environment
 from backstory.base.errors import ModelError
@@ -18,15 +19,8 @@ from backstory.llm.reply import Reply, counted
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
-class _NoRedirects(HTTPRedirectHandler):
-    """The text and the key go only where the user said."""
-
-    def redirect_request(self, *_: Any, **__: Any) -> None:
-        return None
-
-
 def ask(settings: Settings, environment: Environment, instructions: str, text: str) -> Reply:
-    headers = {"Content-Type": "application/json"}
+    headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
     if variable := settings.summarizer_key_variable:
         key = environment.variables.get(variable, "").strip()
         if not (key and key.isascii() and key.isprintable()):
@@ -50,23 +44,44 @@ def ask(settings: Settings, environment: Environment, instructions: str, text: s
 
 
 def _post(settings: Settings, body: bytes, headers: dict[str, str]) -> bytes:
+    """Send the request, and return the reply's body up to the size limit."""
     try:
         parts = urlsplit(settings.summarizer_url)
         path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
-        request = Request(parts._replace(path=f"{path}/chat/completions").geturl(), body, headers)
-        proxies = ProxyHandler({} if parts.hostname in _THIS_MACHINE else None)
-        with build_opener(_NoRedirects, proxies).open(
-            request, None, settings.summarizer_timeout
-        ) as reply:
-            content: bytes = reply.read(REPLY_BYTES_AT_MOST)
-    except HTTPError as error:  # Its body may quote the key.
-        error.close()
-        raise ModelError(f"its server answered {error.code} {error.reason}") from None
-    except URLError as error:
-        raise ModelError(f"its server cannot be reached: {error.reason}") from None
-    except (HTTPException, ValueError):
+        with httpx2.stream(
+            "POST",
+            parts._replace(path=f"{path}/chat/completions").geturl(),
+            content=body,
+            headers=headers,
+            timeout=settings.summarizer_timeout,
+            follow_redirects=False,  # The text and the key go only where the user said.
+            proxy=_proxy_for(parts),
+            trust_env=False,
+            verify=ssl.create_default_context(),  # It honours SSL_CERT_FILE without trust_env.
+        ) as response:
+            if not response.is_success:  # Its body may quote the key.
+                status = f"{response.status_code} {response.reason_phrase}"
+                raise ModelError(f"its server answered {status}")
+            return next(response.iter_raw(REPLY_BYTES_AT_MOST), b"")
+    except httpx2.TimeoutException:
+        raise TimeoutError from None
+    except (httpx2.NetworkError, httpx2.ProxyError) as error:
+        raise ModelError(f"its server cannot be reached: {error}") from None
+    except ImportError:
+        raise ModelError("its server cannot be reached through a SOCKS proxy") from None
+    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError):
         raise ModelError("summarizer.url does not lead to an HTTP server") from None
-    return content
+
+
+def _proxy_for(url: SplitResult) -> str | None:
+    """Return the system's proxy for this URL. A server on this machine never has one.
+
+    Left to itself, httpx2 would also take ALL_PROXY, and fail if that is a SOCKS proxy.
+    """
+    if url.hostname in _THIS_MACHINE or proxy_bypass(url.netloc):
+        return None
+    proxy = getproxies().get(url.scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 def _reply(completion: dict[str, Any]) -> Reply:
