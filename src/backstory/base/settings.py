@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from backstory.base.errors import BadInput
 from backstory.base.files import plain_text
@@ -15,51 +15,11 @@ _DEEP_KEY = (
 )
 
 
-class Settings(NamedTuple):
-    share_worktrees: bool = True
-    timezone: str = ""
-    time_format: str = "24h"
-    data_dir: str = ""
-    debug: bool = False
-    brief_characters: int = 4_000
-    brief_subagent_characters: int = 1_200
-    cooldowns_save_seconds: int = 120
-    cooldowns_compress_seconds: int = 3_600
-    thresholds_min_human_messages: int = 3
-    thresholds_delta_lines_trigger: int = 50
-    thresholds_idle_seconds: int = 300
-    thresholds_backfill_days: int = 90
-    features_digest: bool = True
-    features_brief: bool = True
-    features_hints: bool = True
-    features_summaries: bool = True
-    features_hourly_compression: bool = True
-    features_recovery: bool = True
-    features_consolidation: bool = True
-    exclude_projects: tuple[str, ...] = ()
-    exclude_paths: tuple[str, ...] = ()
-    recall_threshold: float = 1.0
-    recall_scope: str = "all"
-    index_workers: int = 0
-    index_roots: tuple[str, ...] = ()
-    work_folder: str = ""
-    work_journal: str = ""
-    work_claim_minutes: float = 120
-    work_require_check: bool = False
-    work_stalled_days: int = 3
-    facts_min_count: int = 2
-    facts_from_sessions: bool = False
-    semantic_enabled: bool = True
-    semantic_model: str = "Xenova/all-MiniLM-L6-v2"
-    semantic_reranker: str = "cross-encoder/ms-marco-MiniLM-L6-v2"
-    semantic_floor: float = 0.35
-    summarizer_engine: str = ""
-    summarizer_model: str = ""
-    summarizer_command: tuple[str, ...] = ()
-    summarizer_url: str = ""
-    summarizer_key_variable: str = ""
-    summarizer_timeout: float = 120
-    summarizer_daily_calls: int = 50
+class Rule(NamedTuple):
+    """What a setting accepts, in words and as a check."""
+
+    expected: str
+    is_valid: Callable[[Any], bool]
 
 
 def _is_names(value: object) -> bool:
@@ -91,66 +51,121 @@ def _is_folder(value: object) -> bool:
     return isinstance(value, str) and not set("{}\0") & set(value.replace("{slug}", ""))
 
 
-def _whole(least: int, most: int) -> tuple[str, Callable[[Any], bool]]:
-    return f"a whole number from {least} to {most}", lambda v: type(v) is int and least <= v <= most
+def _whole(least: int, most: int) -> Rule:
+    return Rule(
+        f"a whole number from {least} to {most}", lambda v: type(v) is int and least <= v <= most
+    )
 
 
-_FLAG: tuple[str, Callable[[Any], bool]] = ("true or false", lambda v: isinstance(v, bool))
+_FLAG = Rule("true or false", lambda v: isinstance(v, bool))
 _ENGINES = ("", "off", "auto", "claude", "codex")
-KEYS: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    "share_worktrees": _FLAG,
-    "timezone": ('a zone\'s name, as in "Europe/Paris"', _is_zone),
-    "time_format": ('"24h" or "12h"', lambda value: value in ("24h", "12h")),
-    "data_dir": ('a path, as in "~/notes/{slug}"', _is_folder),
-    "debug": _FLAG,
-    "brief.characters": _whole(500, 9_500),
-    "brief.subagent_characters": _whole(0, 9_500),
-    "cooldowns.save_seconds": _whole(0, 86_400),
-    "cooldowns.compress_seconds": _whole(0, 86_400),
-    "thresholds.min_human_messages": _whole(1, 1_000),
-    "thresholds.delta_lines_trigger": _whole(1, 100_000),
-    "thresholds.idle_seconds": _whole(1, 604_800),
-    "thresholds.backfill_days": _whole(0, 36_500),
-    "features.digest": _FLAG,
-    "features.brief": _FLAG,
-    "features.hints": _FLAG,
-    "features.summaries": _FLAG,
-    "features.hourly_compression": _FLAG,
-    "features.recovery": _FLAG,
-    "features.consolidation": _FLAG,
-    "exclude.projects": ('a list of names, as in ["shop"]', _is_names),
-    "exclude.paths": ('a list of paths, as in ["~/private"]', _is_names),
-    "recall.threshold": ("a number above 0", lambda v: type(v) in (int, float) and v > 0),
-    "recall.scope": ('"all" or "project"', lambda value: value in ("all", "project")),
-    "index.workers": _whole(0, 64),
-    "index.roots": ('a list of folders, as in ["~/code"]', _is_names),
-    "work.folder": ('a path, as in "~/org/projects"', lambda value: isinstance(value, str)),
-    "work.journal": ('a path, as in "~/org/journal.org"', lambda value: isinstance(value, str)),
-    "work.claim_minutes": (
-        "a number of minutes, up to 10080",
-        lambda v: type(v) in (int, float) and 0 < v <= 10_080,
-    ),
-    "work.require_check": _FLAG,
-    "work.stalled_days": _whole(1, 365),
-    "facts.min_count": _whole(1, 100),
-    "facts.from_sessions": _FLAG,
-    "semantic.enabled": _FLAG,
-    "semantic.model": ("a model's name or folder", lambda value: _is_names([value])),
-    "semantic.reranker": ('a model\'s name or folder, or ""', lambda v: isinstance(v, str)),
-    "semantic.floor": ("a number between 0 and 1", lambda v: type(v) is float and 0 < v < 1),
-    "summarizer.engine": ('"", "off", "auto", "claude" or "codex"', lambda v: v in _ENGINES),
-    "summarizer.model": ("a model's name", lambda v: isinstance(v, str) and v[:1] != "-"),
-    "summarizer.command": ('a list of words, as in ["llm", "-m", "qwen"]', _is_command),
-    "summarizer.url": ('a URL, as in "http://localhost:11434/v1"', _is_url),
-    "summarizer.key_variable": (
-        "the name of a variable, and not the key itself",
-        lambda v: isinstance(v, str) and (not v or (v.isidentifier() and v.isupper())),
-    ),
-    "summarizer.timeout": (
-        "a number of seconds, up to 300",
-        lambda v: type(v) in (int, float) and 0 < v <= 300,
-    ),
-    "summarizer.daily_calls": _whole(0, 10_000),
+_SECTIONS = (
+    *("brief", "cooldowns", "thresholds", "features", "exclude", "recall"),
+    *("index", "work", "facts", "semantic", "summarizer"),
+)
+
+
+class Settings(NamedTuple):
+    """Each setting, with its rule and its default. `brief_characters` is `brief.characters`."""
+
+    share_worktrees: Annotated[bool, _FLAG] = True
+    timezone: Annotated[str, Rule('a zone\'s name, as in "Europe/Paris"', _is_zone)] = ""
+    time_format: Annotated[str, Rule('"24h" or "12h"', lambda value: value in ("24h", "12h"))] = (
+        "24h"
+    )
+    data_dir: Annotated[str, Rule('a path, as in "~/notes/{slug}"', _is_folder)] = ""
+    debug: Annotated[bool, _FLAG] = False
+    brief_characters: Annotated[int, _whole(500, 9_500)] = 4_000
+    brief_subagent_characters: Annotated[int, _whole(0, 9_500)] = 1_200
+    cooldowns_save_seconds: Annotated[int, _whole(0, 86_400)] = 120
+    cooldowns_compress_seconds: Annotated[int, _whole(0, 86_400)] = 3_600
+    thresholds_min_human_messages: Annotated[int, _whole(1, 1_000)] = 3
+    thresholds_delta_lines_trigger: Annotated[int, _whole(1, 100_000)] = 50
+    thresholds_idle_seconds: Annotated[int, _whole(1, 604_800)] = 300
+    thresholds_backfill_days: Annotated[int, _whole(0, 36_500)] = 90
+    features_digest: Annotated[bool, _FLAG] = True
+    features_brief: Annotated[bool, _FLAG] = True
+    features_hints: Annotated[bool, _FLAG] = True
+    features_summaries: Annotated[bool, _FLAG] = True
+    features_hourly_compression: Annotated[bool, _FLAG] = True
+    features_recovery: Annotated[bool, _FLAG] = True
+    features_consolidation: Annotated[bool, _FLAG] = True
+    exclude_projects: Annotated[
+        tuple[str, ...], Rule('a list of names, as in ["shop"]', _is_names)
+    ] = ()
+    exclude_paths: Annotated[
+        tuple[str, ...], Rule('a list of paths, as in ["~/private"]', _is_names)
+    ] = ()
+    recall_threshold: Annotated[
+        float, Rule("a number above 0", lambda v: type(v) in (int, float) and v > 0)
+    ] = 1.0
+    recall_scope: Annotated[
+        str, Rule('"all" or "project"', lambda value: value in ("all", "project"))
+    ] = "all"
+    index_workers: Annotated[int, _whole(0, 64)] = 0
+    index_roots: Annotated[
+        tuple[str, ...], Rule('a list of folders, as in ["~/code"]', _is_names)
+    ] = ()
+    work_folder: Annotated[
+        str, Rule('a path, as in "~/org/projects"', lambda value: isinstance(value, str))
+    ] = ""
+    work_journal: Annotated[
+        str, Rule('a path, as in "~/org/journal.org"', lambda value: isinstance(value, str))
+    ] = ""
+    work_claim_minutes: Annotated[
+        float,
+        Rule(
+            "a number of minutes, up to 10080",
+            lambda v: type(v) in (int, float) and 0 < v <= 10_080,
+        ),
+    ] = 120
+    work_require_check: Annotated[bool, _FLAG] = False
+    work_stalled_days: Annotated[int, _whole(1, 365)] = 3
+    facts_min_count: Annotated[int, _whole(1, 100)] = 2
+    facts_from_sessions: Annotated[bool, _FLAG] = False
+    semantic_enabled: Annotated[bool, _FLAG] = True
+    semantic_model: Annotated[
+        str, Rule("a model's name or folder", lambda value: _is_names([value]))
+    ] = "Xenova/all-MiniLM-L6-v2"
+    semantic_reranker: Annotated[
+        str, Rule('a model\'s name or folder, or ""', lambda v: isinstance(v, str))
+    ] = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    semantic_floor: Annotated[
+        float, Rule("a number between 0 and 1", lambda v: type(v) is float and 0 < v < 1)
+    ] = 0.35
+    summarizer_engine: Annotated[
+        str, Rule('"", "off", "auto", "claude" or "codex"', lambda v: v in _ENGINES)
+    ] = ""
+    summarizer_model: Annotated[
+        str, Rule("a model's name", lambda v: isinstance(v, str) and v[:1] != "-")
+    ] = ""
+    summarizer_command: Annotated[
+        tuple[str, ...], Rule('a list of words, as in ["llm", "-m", "qwen"]', _is_command)
+    ] = ()
+    summarizer_url: Annotated[str, Rule('a URL, as in "http://localhost:11434/v1"', _is_url)] = ""
+    summarizer_key_variable: Annotated[
+        str,
+        Rule(
+            "the name of a variable, and not the key itself",
+            lambda v: isinstance(v, str) and (not v or (v.isidentifier() and v.isupper())),
+        ),
+    ] = ""
+    summarizer_timeout: Annotated[
+        float,
+        Rule("a number of seconds, up to 300", lambda v: type(v) in (int, float) and 0 < v <= 300),
+    ] = 120
+    summarizer_daily_calls: Annotated[int, _whole(0, 10_000)] = 50
+
+
+def _key_of(field: str) -> str:
+    """Return a field's key in `config.toml`."""
+    section, _, name = field.partition("_")
+    return f"{section}.{name}" if section in _SECTIONS else field
+
+
+KEYS: dict[str, Rule] = {
+    _key_of(field): annotation.__metadata__[0]
+    for field, annotation in Settings.__annotations__.items()
 }
 
 

@@ -49,7 +49,7 @@ def overridden(settings: Settings, path: Path, *, strict: bool) -> tuple[Setting
     """Also gives the file's keys that are ignored. Unless `strict`, so is a wrong value."""
     given, taken = dict(flatten(read_toml(path))), dict[str, Any]()
     for key in given.keys() & _ALLOWED.keys():
-        if not (strict or KEYS[key][1](given[key])):
+        if not (strict or KEYS[key].is_valid(given[key])):
             if key.startswith("features.") and _ALLOWED[key] is le:  # It may have meant "off".
                 taken[key.replace(".", "_")] = False
             continue

@@ -58,7 +58,7 @@ def read(path: Path, environment: Environment) -> Found:
         is_of_project = (is_in_project and is_checkout(root.parent)) or _has_layers(root)
         config = _config(root, found)
         zone = line(config.get("timezone"))
-        calendar = Calendar(Settings(timezone=zone * KEYS["timezone"][1](zone)))
+        calendar = Calendar(Settings(timezone=zone if KEYS["timezone"].is_valid(zone) else ""))
         below = [*reading.folders(root / "projects"), *reading.folders(root)]
         folders = [one for one in (root, *below) if _has_layers(one)]
         folders += [] if is_of_project else _chosen_folders(config, environment, folders)
@@ -102,7 +102,7 @@ def _settings(
     rest = {}
     for key, value in config.items():
         name = key if _OLD_NAMES.get(key) in config else _OLD_NAMES.get(key, key)
-        if may_apply and name in _SETTINGS and KEYS[name][1](value):
+        if may_apply and name in _SETTINGS and KEYS[name].is_valid(value):
             found.items.append(Setting(name, value))
         else:
             rest[key] = shlex.join(reading.strings(value)) if isinstance(value, list) else value
