@@ -15,7 +15,7 @@ from backstory.agents import signs
 from backstory.agents.speaker import prune_speakers
 from backstory.base.environment import Environment
 from backstory.base.errors import BackstoryError, Busy
-from backstory.base.files import remove_old_drafts
+from backstory.base.files import remove_drafts
 from backstory.base.settings import Settings, load_settings
 from backstory.context.injections import Injections
 from backstory.history.ingest import Ingest, Progress
@@ -116,8 +116,10 @@ def _index_once(
             signs.note_run(environment, signs.INDEX)
         Injections(environment).prune()
         prune_speakers(environment)
-        remove_old_drafts(environment.state)
-        remove_old_drafts(environment.cache)
+        for root in (environment.state, environment.cache):
+            with suppress(OSError):
+                for folder in (root, *root.glob("*/")):
+                    remove_drafts(folder, older_than=3_600)  # No write takes an hour.
         if request:
             keep_digest(db, request, deadline=deadline)
         by_agent = History(db, environment, Settings()).count_by_agent()

@@ -5,7 +5,7 @@ from pathlib import Path
 from backstory.actions.desk import Desk
 from backstory.base.access import require_readable
 from backstory.base.errors import BadInput, Busy
-from backstory.base.files import is_draft, remove_all_drafts, write_atomically
+from backstory.base.files import is_draft, remove_drafts, write_atomically
 from backstory.base.settings import read_toml
 from backstory.facts.files import secret_in
 from backstory.projects import declaring, merge_driver, trust
@@ -146,7 +146,7 @@ def _copy_into_repository(desk: Desk, name: str) -> Path:
     trust.confined(folder / PROJECT_FILE, folder)
     folder.mkdir(exist_ok=True)
     for one in (folder, folder / trust.FACTS):
-        remove_all_drafts(one)
+        remove_drafts(one)
     merge_driver.mark_files(folder)
     for inside, content in copies.items():
         write_atomically(folder / inside, content)

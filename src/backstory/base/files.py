@@ -15,7 +15,6 @@ from backstory.base.errors import BadInput
 
 PRIVATE_FILE = 0o600
 PRIVATE_FOLDER = 0o700
-_DRAFT_SECONDS = 3_600
 
 
 def make_private_folder(folder: Path) -> Path:
@@ -99,30 +98,20 @@ def is_draft(name: str) -> bool:
     return name[0] == "." and re.fullmatch(r"\..+\.[0-9a-f]{8}\.tmp", name) is not None
 
 
-def remove_drafts(path: Path) -> None:
-    """Clear away what killed writers left. Only for a caller who holds the file's lock."""
-    target = path.resolve()
-    with suppress(OSError):
-        for other in target.parent.iterdir():
-            if re.fullmatch(rf"\.{re.escape(target.name)}\.[0-9a-f]{{8}}\.tmp", other.name):
-                other.unlink()
+def remove_drafts(path: Path, *, older_than: float = 0) -> None:
+    """Remove the temporary files that killed writers left, for one file or in a whole folder.
 
-
-def remove_all_drafts(folder: Path) -> None:
-    """Only for a caller who holds the lock of every file in the folder."""
-    with suppress(OSError):
-        for name in os.listdir(folder):  # noqa: PTH208 (there may be thousands)
-            if is_draft(name):
-                (folder / name).unlink()
-
-
-def remove_old_drafts(root: Path) -> None:
-    """In a folder and those directly in it. It needs no lock: no write takes this long."""
-    with suppress(OSError):
-        for folder in (root, *filter(Path.is_dir, root.iterdir())):
-            for name in filter(is_draft, os.listdir(folder)):  # noqa: PTH208
-                if (folder / name).stat().st_mtime < time.time() - _DRAFT_SECONDS:
-                    (folder / name).unlink()
+    The caller holds the lock of each file, or gives an age in seconds that no write reaches.
+    """
+    with suppress(OSError, RuntimeError):  # Before Python 3.13, a symlink loop is a RuntimeError.
+        target = path.resolve()
+        folder = target if target.is_dir() else target.parent
+        for name in filter(is_draft, os.listdir(folder)):  # noqa: PTH208 (there may be thousands)
+            draft = folder / name
+            if folder != target and name.rsplit(".", 2)[0] != f".{target.name}":
+                continue
+            if not older_than or draft.stat().st_mtime < time.time() - older_than:
+                draft.unlink()
 
 
 def _copy_permissions(original: os.stat_result, draft: Path) -> None:

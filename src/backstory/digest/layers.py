@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from backstory.base.files import remove_all_drafts
+from backstory.base.files import remove_drafts
 from backstory.digest.entry import (
     Entry,
     Key,
@@ -211,7 +211,7 @@ class Layers(Folder):
     def save(self, *, durable: bool = True) -> None:
         """What moves is written to its new page first, so a kill loses nothing."""
         self._positions.commit()
-        remove_all_drafts(self.path)
+        remove_drafts(self.path)
         for _ in range(2):
             for name in sorted(self._pages):  # The archive gains what `recent.md` loses.
                 self._pages[name].save(durable=durable or bool(self._leaving))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from backstory.actions.facts.writing import BY_HAND, Writer
 from backstory.base.access import is_there
-from backstory.base.files import is_draft, remove_all_drafts
+from backstory.base.files import is_draft, remove_drafts
 from backstory.base.versions.repository import HEAD, blob_id
 from backstory.facts import files
 
@@ -39,7 +39,7 @@ def _commit_memory(writer: Writer, message: str) -> list[str]:
     repository, memory = writer.repository, writer.repository.folder
     for folder, names in _walk(memory):  # Every writer there holds the lock, as we do.
         if any(map(is_draft, names)):
-            remove_all_drafts(Path(folder))
+            remove_drafts(Path(folder))
     tip = repository.resolve(HEAD)
     held = repository.files(tip)
     changed: dict[str, bytes | None] = {

@@ -16,7 +16,7 @@ from backstory.actions.standpoint import Standpoint
 from backstory.base import log
 from backstory.base.access import require_readable
 from backstory.base.errors import BackstoryError, BadInput
-from backstory.base.files import remove_all_drafts, write_atomically
+from backstory.base.files import remove_drafts, write_atomically
 from backstory.base.redaction.texts import safe
 from backstory.base.times import aware
 from backstory.base.versions import erasing
@@ -165,7 +165,7 @@ def erase(
     for holder in (*writer.shelves.unused(shelf), shelf):
         for name in names:
             (holder.folder / name).unlink(missing_ok=True)
-        remove_all_drafts(holder.folder)
+        remove_drafts(holder.folder)
     if shelf.trusted is not None:
         at.directory.trust.forget_facts(
             shelf.folder.parent, [*names, *(ref.rpartition("/")[2] + SUFFIX for ref in traces.refs)]

@@ -15,7 +15,7 @@ from backstory.actions.staleness import citation
 from backstory.actions.standpoint import Standpoint
 from backstory.agents.caller import named_caller
 from backstory.base.errors import BadInput, Busy, StoreError
-from backstory.base.files import remove_all_drafts, write_atomically
+from backstory.base.files import remove_drafts, write_atomically
 from backstory.base.redaction.texts import safe
 from backstory.base.versions.repository import HEAD, Repository
 from backstory.facts import document, files
@@ -162,7 +162,7 @@ class Writer:
             earlier = [(one.shelf, one.name, _to_keep(one)) for one in staged if one.before]
             self.commit([*self._first_versions(shelves), *earlier], BY_HAND)
         for shelf in shelves:
-            remove_all_drafts(shelf.folder)
+            remove_drafts(shelf.folder)
         _write_all(staged, in_order=in_order)
         try:
             self.commit(
