@@ -1,15 +1,14 @@
 """What a model is asked about a session's day, and which of its replies can be believed."""
 
-import json
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 
 from backstory.agents import entries
 from backstory.base.errors import ModelError
 from backstory.base.frame import without_frames
 from backstory.base.redaction.texts import safe
 from backstory.base.text import one_line, without_middle
+from backstory.llm.reply import find_objects, without_thinking
 
 INSTRUCTIONS = """\
 You write one entry of a programmer's work log. The input is a record of part of a session with a
@@ -66,12 +65,11 @@ def accepted(sent: str, reply: str) -> str:
 
 
 def _said(reply: str) -> str:
-    reply = reply.rpartition("</think>")[2].strip()
-    if start := re.search(r'\{\s*"summary"\s*:', reply):
-        with suppress(ValueError, RecursionError):
-            found = json.JSONDecoder().raw_decode(reply, start.start())[0]["summary"]
-            return found if isinstance(found, str) else ""
-    is_prose = not start and not reply.startswith(("{", "[", "```", "Person:", "Entry so far:"))
+    if (answer := next(find_objects(reply, ["summary"]), None)) is not None:
+        summary = answer.get("summary")
+        return summary if isinstance(summary, str) else ""
+    reply = without_thinking(reply)
+    is_prose = not reply.startswith(("{", "[", "```", "Person:", "Entry so far:"))
     is_prose &= not _NO_PLAIN_SUMMARY.match(" ".join(reply.replace("’", "'").split()))
     return reply if is_prose and reply.endswith((".", "!", "。")) else ""
 

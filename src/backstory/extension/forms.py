@@ -1,10 +1,10 @@
 """Each type of capture as a form: what a model drafts, a person reviews, and is then saved."""
 
-import json
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import NamedTuple
+
+from backstory.llm.reply import find_objects
 
 _BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
 
@@ -77,11 +77,10 @@ def instructions(form: Form) -> str:
 
 def from_reply(form: Form, reply: str) -> dict[str, str]:
     """A reply with no such object is offered as it is, since a person reviews it anyway."""
-    for brace in re.finditer(r"\{", reply):
-        with suppress(ValueError, RecursionError):
-            found = json.JSONDecoder(strict=False).raw_decode(reply, brace.start())[0]
-            if any(one.name in found for one in form.fields):
-                return {one.name: _as_text(found.get(one.name)) for one in form.fields}
+    names = [field.name for field in form.fields]
+    for values in find_objects(reply, names):
+        if any(name in values for name in names):
+            return {name: _as_text(values.get(name)) for name in names}
     return from_text(form, reply)
 
 

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -64,13 +65,32 @@ def _objects(text: str) -> list[dict[str, Any]]:
     return []
 
 
+def without_thinking(text: str) -> str:
+    """Drop the reasoning that some models print before their answer."""
+    return text.rpartition("</think>")[2].strip()
+
+
+def find_objects(
+    text: str, keys: Sequence[str], *, last_first: bool = False
+) -> Iterator[dict[str, Any]]:
+    """Yield the JSON objects that have any of these keys, even if fenced or among words.
+
+    An object that is broken or cut off is yielded empty.
+    """
+    text = without_thinking(text)
+    names = "|".join(map(re.escape, keys))
+    openings = list(re.finditer(rf'\{{[^{{}}]*?"(?:{names})"\s*:', text))
+    for opening in reversed(openings) if last_first else openings:
+        try:
+            value = json.JSONDecoder(strict=False).raw_decode(text, opening.start())[0]
+        except (ValueError, RecursionError):
+            value = {}
+        yield value
+
+
 def listed_under(key: str, text: str) -> list[Any]:
-    """The list in `{"key": [...]}`, which may be fenced or have words around it."""
-    text = text.rpartition("</think>")[2]
-    for start in list(re.finditer(rf'\{{\s*"{key}"\s*:', text))[-1:]:
-        with suppress(ValueError, RecursionError):
-            if isinstance(
-                found := json.JSONDecoder().raw_decode(text, start.start())[0][key], list
-            ):
-                return found
-    raise ModelError("its reply was not the JSON that was asked for")
+    """Return the list in the last `{"key": [...]}`. An earlier one may repeat the instructions."""
+    items = next(find_objects(text, [key], last_first=True), {}).get(key)
+    if not isinstance(items, list):
+        raise ModelError("its reply was not the JSON that was asked for")
+    return items
