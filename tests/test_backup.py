@@ -560,6 +560,7 @@ def test_a_damaged_or_foreign_file_is_refused_and_nothing_is_written(shop, other
         assert "has history format 99" in holding("history.db", newer.serialize())
     assert "cannot be restored" in holding("memory.bundle")
     assert "backup format 2" in refusal(change=lambda _, manifest: manifest.update(format=2))
+    assert "damaged" in refusal(change=lambda _, manifest: manifest.pop("apart"))
     assert "has format 7" in holding("memory/format.toml", b"format = 7")
     for name in (
         "../x",

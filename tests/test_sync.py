@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 from machines import Machine, agree
-from test_backup import rewritten
 
 from backstory import BackstoryError
 from backstory.actions.syncing import merge_from
@@ -353,11 +352,8 @@ def test_a_sync_after_a_restore_goes_on_from_the_backup(pair, start, first):
 
 
 @pytest.mark.parametrize("way_back", ["sync", "backup"])
-@pytest.mark.parametrize("says_what_is_apart", [True, False])
 @pytest.mark.slow
-def test_a_file_that_was_deleted_before_a_backup_does_not_come_back(
-    pair, way_back, says_what_is_apart
-):
+def test_a_file_that_was_deleted_before_a_backup_does_not_come_back(pair, way_back):
     a, b = pair
     a.facts.remember("Deploys need the VPN", slug="vpn")
     a.sync()
@@ -366,10 +362,8 @@ def test_a_file_that_was_deleted_before_a_backup_does_not_come_back(
     (a.store / "owner/facts/vpn.md").unlink()
     a.tasks.add("Export")
     file = a.memory.exports.backup("b.zip").path
-    if not says_what_is_apart:
-        rewritten(file, lambda _, manifest: manifest.pop("apart"))
     b.memory.exports.restore(file)
-    assert b.known() == ([] if says_what_is_apart else ["Deploys need the VPN"])
+    assert b.known() == []
 
     if way_back == "backup":
         a.memory.exports.restore(b.memory.exports.backup("b.zip").path)

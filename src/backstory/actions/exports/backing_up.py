@@ -65,9 +65,9 @@ def back_up(request: Request, path: Path, *, force: bool) -> Backup:
             os.urandom(8).hex(),
             to_milliseconds(request.clock()),
             os.path.realpath(environment.home),
-            copies.branch,
-            copies.digests,
             apart=sorted(copies.apart),
+            branch=copies.branch,
+            digests=copies.digests,
         )
         remove_drafts(path)
         if force and path.exists():

@@ -116,7 +116,7 @@ def restore(
         return UNCHANGED, []
     with nullcontext() if dry_run else memory_lock(request):
         if (is_empty := _is_empty(ours)) and not dry_run:
-            _note_gaps(theirs, manifest.apart or ())
+            _note_gaps(theirs, manifest.apart)
             _put_in_place(theirs, ours.resolve())
     outcome, erased = RESTORED if is_empty else UNCHANGED, list[str]()
     if not is_empty:

@@ -81,7 +81,7 @@ def for_copy(
     line: Sequence[str],
     own_commits: Sequence[str],
     shared: Shared | None,
-    apart: Sequence[str] | None,
+    apart: Sequence[str],
     repository: Repository,
     arrived: Files,
 ) -> Chosen:
@@ -91,12 +91,10 @@ def for_copy(
     """
     latest = _latest(repository, line, own_commits)
     if shared and shared.time > _time_of(repository, latest):
-        if apart is None:  # Any file that it lacks may be so.
-            return Chosen({path: text for path, text in shared.files.items() if path in arrived})
         files = shared.files
     else:
         files = read(repository, latest)
-    return Chosen(without_away(files, arrived, apart or ()))
+    return Chosen(without_away(files, arrived, apart))
 
 
 def for_remote(pushes: Sequence[str], repository: Repository, _: Files) -> Chosen:

@@ -111,7 +111,7 @@ def merge_from(
     *,
     shared: bases.Shared | None = None,
     pushes: Iterable[str] = (),
-    apart: Sequence[str] | None = None,
+    apart: Sequence[str] = (),
     dry_run: bool = False,
 ) -> Synced:
     """Merge what is committed in another memory repository, or a bundle of one. Nothing is pushed.

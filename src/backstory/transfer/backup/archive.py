@@ -39,6 +39,11 @@ class Manifest(msgspec.Struct, frozen=True):
     id: str
     created: int
     home: str
+    apart: list[str]
+    """The files and folders of `memory/` that are out of reach there, or kept elsewhere.
+
+    Any other that the backup lacks was deleted.
+    """
     branch: str = ""
     """The ref that `memory/` had checked out."""
     digests: dict[str, str] = {}
@@ -47,11 +52,6 @@ class Manifest(msgspec.Struct, frozen=True):
     """The size of each other member."""
     times: dict[str, int] = {}
     """When each was last changed, in nanoseconds. An entry with no date goes by its file's."""
-    apart: list[str] | None = None
-    """The files and folders of `memory/` that are out of reach there, or kept elsewhere.
-
-    Any other that the backup lacks was deleted. None if the backup does not say.
-    """
 
 
 def write(file: IO[bytes], folder: Path, manifest: Manifest) -> None:
