@@ -31,8 +31,15 @@ def test_toml_that_is_nested_too_deeply_is_named_and_left_alone(shop, text):
     assert "nested more than 50 deep" in refused.advice[0]
     assert "project.toml is not valid TOML: it is nested" in repr(shop.session("a").status())
     assert codex.read_text() == project.read_text() == text
-    shop.home.configure(text)
-    assert "nested more than 50 deep" in shop.refuses(lambda: shop.session("b").status())
+
+
+@pytest.mark.parametrize("text", DEEP_TOML.values(), ids=DEEP_TOML)
+@pytest.mark.slow
+def test_a_repositorys_settings_that_are_nested_too_deeply_are_named(shop, text):
+    shop.projects.create(in_repository=True)
+    (shop.folder / ".backstory/config.toml").write_text(text)
+
+    assert "nested more than 50 deep" in shop.home.run("doctor", code=1, cwd=shop.folder).stdout
 
 
 def test_toml_at_the_limit_or_with_many_dots_is_edited(home):
