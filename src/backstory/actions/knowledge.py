@@ -18,7 +18,8 @@ from backstory.search.fact_index import FactIndex
 from backstory.search.knowledge import DIGEST_SOURCE, Contents, Entry, Knowledge, Labelled, on_disk
 from backstory.work import captures, journal, steps, views
 from backstory.work.board import Board, load_board
-from backstory.work.entries import CONSTRAINTS, CRITERIA, OUTCOME, Capture, Task
+from backstory.work.entries import OUTCOME, Capture, Task
+from backstory.work.fields import Kind, searched_texts
 from backstory.work.org import files
 from backstory.work.org.files import OrgFile
 from backstory.work.org.heading import read_time
@@ -152,8 +153,9 @@ def _standing(task: Task) -> str:
 def _task_text(task: Task) -> str:
     heading = task.heading
     parts = [task.notes, heading.get("BLOCKED_REASON"), heading.get("VERIFICATION")]
-    parts += [item for label in (OUTCOME, CRITERIA, CONSTRAINTS) for item in task.body.items(label)]
+    parts += [*task.body.items(OUTCOME), *searched_texts(task, Kind.BODY_LIST)]
     for step in task.steps:
         parts += [step.title, step.text, step.heading.get("VERIFICATION")]
-    parts += dict.fromkeys([*task.files, *heading.values("CHANGED_FILES"), *heading.tags])
+    properties = searched_texts(task, Kind.PROPERTY, Kind.PROPERTY_LIST)
+    parts += dict.fromkeys([*properties, *heading.values("CHANGED_FILES"), *heading.tags])
     return "\n".join(filter(None, parts))

@@ -11,59 +11,46 @@ from backstory.cli.shared import F, Shared, command, group, opened, print_json
 from backstory.cli.work_style import print_entry, report, task_json
 from backstory.render.finished import cancelled_text, done_text
 from backstory.render.work import task_line
-from backstory.work.fields import LISTS
-from backstory.work.vocabulary import PRIORITIES, STATES, TYPES
+from backstory.work.fields import FIELDS, LISTS, Field
+from backstory.work.vocabulary import STATES
 
-# For each list: its options, what one value is, and the help.
-_LIST_OPTIONS = {
-    "tags": (["--tag"], "TAG", "A tag."),
-    "depends_on": (["--depends-on", "-d"], "TASK", "A task that must be finished first."),
-    "criteria": (
-        ["--criterion", "--criteria", "--acceptance", "--acceptance-criteria"],
-        "TEXT",
-        "An acceptance criterion.",
-    ),
-    "files": (["--file"], "PATH", "A file that the work is about."),
-    "constraints": (["--constraint"], "TEXT", "Something to keep to."),
-}
-_REMOVERS = {
-    "tags": "--remove-tag",
-    "depends_on": "--remove-dependency",
-    "criteria": "--remove-criterion",
-    "files": "--remove-file",
-    "constraints": "--remove-constraint",
-}
-priority_option = click.option(
-    "--priority", "-p", metavar="P", help=f"{', '.join(PRIORITIES)}; or A to D."
-)
-reason_option = click.option("--reason", default="", metavar="TEXT", help="Why, for the Log.")
+# `--help` lists these first, and then the other fields in the order of their table.
+_FIRST_IN_HELP = ("priority", "type", "notes", "check", "tags", "depends_on", "criteria")
+_DESCRIBING = [
+    FIELDS[name] for name in dict.fromkeys([*_FIRST_IN_HELP, *FIELDS]) if name != "title"
+]
+
+
+def _option(field: Field) -> Callable[[F], F]:
+    """Return the option that sets a field, or adds to it if it is a list."""
+    option = field.option
+    help = f"{option.help} Repeatable." if field.is_list else option.help
+    return click.option(
+        *option.flags, field.name, multiple=field.is_list, metavar=option.metavar, help=help
+    )
 
 
 def _describing(function: F) -> F:
-    options: list[Callable[[F], F]] = [
-        priority_option,
-        click.option("--type", metavar="TYPE", help=f"{', '.join(TYPES)}."),
-        click.option(
-            "--notes", "--note", "--body", "--description", metavar="TEXT", help="What it is about."
-        ),
-        click.option("--check", metavar="COMMAND", help="The command that is to show it done."),
-        *(
-            click.option(*flags, name, multiple=True, metavar=value, help=f"{help} Repeatable.")
-            for name, (flags, value, help) in _LIST_OPTIONS.items()
-        ),
-    ]
-    for option in reversed(options):
-        function = option(function)
+    for field in reversed(_DESCRIBING):
+        function = _option(field)(function)
     return function
 
 
 def _removing(function: F) -> F:
-    for name, flag in reversed(_REMOVERS.items()):
-        (adder, *_), value, _help = _LIST_OPTIONS[name]
-        help = f"Take away one that {adder} gave. Repeatable."
-        option = click.option(flag, f"remove_{name}", multiple=True, metavar=value, help=help)
-        function = option(function)
+    for field in reversed(_DESCRIBING):
+        if field.is_list:
+            function = click.option(
+                field.option.remove_flag,
+                f"remove_{field.name}",
+                multiple=True,
+                metavar=field.option.metavar,
+                help=f"Take away one that {field.option.flags[0]} gave. Repeatable.",
+            )(function)
     return function
+
+
+priority_option = _option(FIELDS["priority"])
+reason_option = click.option("--reason", default="", metavar="TEXT", help="Why, for the Log.")
 
 
 @command("add")
@@ -188,7 +175,7 @@ def show(shared: Shared, task: str) -> None:
 
 @command("edit", task_group)
 @click.argument("task")
-@click.option("--title", metavar="TEXT", help="A new title.")
+@_option(FIELDS["title"])
 @click.option("--state", "--status", metavar="STATE", help=f"{', '.join(STATES)}.")
 @reason_option
 @_describing

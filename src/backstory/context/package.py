@@ -10,7 +10,7 @@ from backstory.base.frame import frame
 from backstory.base.redaction.texts import safe
 from backstory.base.text import one_line
 from backstory.context.budget import Section, fit
-from backstory.work import ids
+from backstory.work import fields, ids
 from backstory.work.views import Step, Task
 from backstory.work.vocabulary import FINISHED
 
@@ -141,12 +141,15 @@ def _own_sections(task: Task) -> list[Section]:
     return [
         Section("## Notes", [task.notes] if task.notes else [], more, 4),
         Section(f"## Steps [{task.progress}]", steps, more, 3),
-        Section("## Files", bullets(task.files), more, 2),
-        Section("## Acceptance criteria", bullets(task.criteria), more, 4),
-        Section("## Constraints", bullets(task.constraints), more, 4),
-        Section("## Run this after the last edit", bullets(filter(None, [task.check])), more, 4),
+        *(_field_section(task, field, more) for field in fields.labelled()),
         Section("## Outcome before it was reopened", bullets(task.outcome), more, 1),
     ]
+
+
+def _field_section(task: Task, field: fields.Field, more: str) -> Section:
+    heading = f"## {field.package_label or field.label}"
+    items = fields.as_items(getattr(task, field.name))
+    return Section(heading, bullets(items), more, field.package_weight)
 
 
 def bullets(texts: Iterable[str]) -> list[str]:

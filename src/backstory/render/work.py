@@ -9,8 +9,9 @@ from backstory.base.text import one_line
 from backstory.context.attempt import attempt_text
 from backstory.context.package import bullets, step_line
 from backstory.render import style
+from backstory.work.fields import Kind
 from backstory.work.ids import short
-from backstory.work.views import Capture, Event, Task
+from backstory.work.views import Capture, Event, Task, labelled_items
 from backstory.work.vocabulary import FINISHED
 
 UNCONFIRMED = "guessed from the folder's name, not confirmed"
@@ -93,11 +94,12 @@ def task_lines(details: TaskDetails) -> Iterator[str]:
     yield style.bold(task.title)
     yield style.dim(" · ".join(filter(None, about)))
     waits = [short(id) + (" (open)" if id in task.waiting_on else "") for id in task.depends_on]
+    properties = labelled_items(task, Kind.PROPERTY)
     for label, value in (
         ("Blocked", task.blocked_reason if task.blocked_reason != task.notes else ""),
         ("Depends on", ", ".join(waits)),
         ("From", ", ".join(filter(None, [task.plan, task.phase]))),
-        ("Check", task.check),
+        *((label, ", ".join(items)) for label, items in properties.items()),
         ("Verification", ". ".join(filter(None, [evidence_line(task), task.verification]))),
         ("Commits", ", ".join(task.commits)),
     ):
@@ -108,9 +110,8 @@ def task_lines(details: TaskDetails) -> Iterator[str]:
     history = details.history[-_HISTORY_SHOWN:]
     earlier = len(details.history) - len(history)
     yield from section(f"Steps [{task.progress}]", [step_line(step) for step in task.steps])
-    yield from section("Files", bullets(task.files))
-    yield from section("Acceptance criteria", bullets(task.criteria))
-    yield from section("Constraints", bullets(task.constraints))
+    for label, items in labelled_items(task, Kind.PROPERTY_LIST, Kind.BODY_LIST).items():
+        yield from section(label, bullets(items))
     yield from section("Outcome", bullets(task.outcome))
     yield from section("Changed", bullets(task.changed_files))
     yield from section(

@@ -8,6 +8,8 @@ from backstory.base.errors import BadInput
 from backstory.web.drawing import draw
 from backstory.web.formats import STATUS_NAMES
 from backstory.web.visit import Visit
+from backstory.work.fields import Kind
+from backstory.work.views import labelled_items
 from backstory.work.vocabulary import BLOCKED, PRIORITIES
 
 _IN_A_COLUMN, _IN_A_LIST, _IN_A_GRAPH, _EVENTS = 12, 60, 30, 30
@@ -57,7 +59,16 @@ def task(visit: Visit) -> Response:
     details = memory.tasks.get(visit.asked("ref"), with_record=True)
     neighbours = visit.memory(details.task.project).browse.neighbours(details.task.id, _IN_A_GRAPH)
     events = page_of(details.history[::-1], visit.number(), _EVENTS)
-    return visit.page("task", details=details, neighbours=neighbours, events=events)
+    properties = labelled_items(details.task, Kind.PROPERTY)
+    properties |= labelled_items(details.task, Kind.PROPERTY_LIST)
+    return visit.page(
+        "task",
+        details=details,
+        neighbours=neighbours,
+        events=events,
+        properties=properties,
+        body_lists=labelled_items(details.task, Kind.BODY_LIST),
+    )
 
 
 def capture(visit: Visit) -> Response:

@@ -14,7 +14,7 @@ from backstory.work.org.body import Body, prose_of
 from backstory.work.org.heading import Heading
 from backstory.work.vocabulary import BLOCKED, DEFAULT_PRIORITY, FINISHED, PRIORITIES, TODO
 
-CRITERIA, CONSTRAINTS, OUTCOME = "Acceptance criteria", "Constraints", "Outcome"
+OUTCOME = "Outcome"
 FORMER_ID = "FORMER_ID"
 """The property with the id that a task had in the tool that it was imported from."""
 _STEP_ID_AT_MOST = 48

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from backstory.base.redaction.texts import safe
-from backstory.work import entries, log
+from backstory.work import entries, fields, log
 from backstory.work.claims import Claims
-from backstory.work.entries import CONSTRAINTS, CRITERIA, OUTCOME
+from backstory.work.entries import OUTCOME
 from backstory.work.graph import Graph
 from backstory.work.org.body import prose_of
 from backstory.work.vocabulary import DONE, NEXT, TODO
@@ -132,9 +133,6 @@ def task_view(task: entries.Task, graph: Graph, claims: Claims) -> Task:
         tags=_all_safe(heading.tags),
         depends_on=[one.id if (one := graph.lookup(id)) else safe(id) for id in task.depends_on],
         waiting_on=[one.id for one in graph.waiting_on(task)],
-        files=_all_safe(task.files),
-        criteria=_all_safe(task.body.items(CRITERIA)),
-        constraints=_all_safe(task.body.items(CONSTRAINTS)),
         notes=safe(task.notes),
         steps=[step_view(step) for step in steps],
         progress=f"{sum(not step.is_open for step in steps)}/{len(steps)}" if steps else "",
@@ -148,12 +146,27 @@ def task_view(task: entries.Task, graph: Graph, claims: Claims) -> Task:
         outcome=_all_safe(task.body.items(OUTCOME)),
         changed_files=_all_safe(heading.values("CHANGED_FILES")),
         commits=_all_safe(heading.values("COMMITS")),
-        check=safe(heading.get("CHECK")),
         evidence=evidence * (task.state == DONE),
         observed=safe(heading.get("OBSERVED")),
         observed_in=safe(heading.get("OBSERVED_IN")),
         not_observed=safe(heading.get("NOT_OBSERVED")),
+        **_labelled_values(task),
     )
+
+
+def _labelled_values(task: entries.Task) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for field in fields.labelled():
+        value = field.storage.read(task)
+        values[field.name] = safe(value) if isinstance(value, str) else _all_safe(value)
+    return values
+
+
+def labelled_items(task: Task, *kinds: fields.Kind) -> dict[str, list[str]]:
+    """Return the items of the task's labelled fields of the given kinds, by label."""
+    return {
+        field.label: fields.as_items(getattr(task, field.name)) for field in fields.labelled(*kinds)
+    }
 
 
 def step_view(step: entries.Step) -> Step:

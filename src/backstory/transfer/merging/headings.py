@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from backstory.transfer.merging import values
 from backstory.work import conflicts
-from backstory.work.entries import CONSTRAINTS, CRITERIA, OUTCOME
+from backstory.work.entries import OUTCOME
+from backstory.work.fields import FIELDS, Kind, Merge
 from backstory.work.org.body import Body
 from backstory.work.org.heading import Heading
 from backstory.work.vocabulary import BLOCKED, CANCELLED, DONE, NEXT, TODO
@@ -13,8 +14,14 @@ from backstory.work.vocabulary import BLOCKED, CANCELLED, DONE, NEXT, TODO
 NOTES = "notes"
 SECTION = "section"
 """All that is below a headline, where that cannot be told apart into fields."""
-_LISTS = (CRITERIA, CONSTRAINTS, OUTCOME)
-_SETS = ("DEPENDS_ON", "FILES", "SUPERSEDES", "CHANGED_FILES", "COMMITS")
+_UNIONS = [field.storage for field in FIELDS.values() if field.merge is Merge.UNION]
+_LISTS = (*(storage.key for storage in _UNIONS if storage.kind is Kind.BODY_LIST), OUTCOME)
+_SETS = (
+    *(storage.key for storage in _UNIONS if storage.kind is Kind.PROPERTY_LIST),
+    "SUPERSEDES",
+    "CHANGED_FILES",
+    "COMMITS",
+)
 # Bookkeeping, of which either side's will do.
 _NOT_ASKED = ("CREATED", "CITES", "PLAN_SEEN", "SESSION", "TURN", "AUTHOR", "closed")
 _PLANNED = ("closed", "deadline", "scheduled")

@@ -11,13 +11,17 @@ from backstory.base.files import is_device
 from backstory.transfer.pages.markdown import inline, prose
 from backstory.work import log, views
 from backstory.work.claims import Claims
+from backstory.work.fields import Kind, labelled
 from backstory.work.graph import Graph
 from backstory.work.views import Capture, Event, Step, Task
 
 _ALWAYS = ("id", "project", "title", "state", "status", "priority", "type", "tags", "depends_on")
 _IF_SET = (
-    "files", "created", "plan", "phase", "blocked_reason", "check", "verified", "verification",
-    "evidence", "observed", "observed_in", "not_observed", "changed_files", "commits",
+    *(field.name for field in labelled(Kind.PROPERTY_LIST)),
+    "created", "plan", "phase", "blocked_reason",
+    *(field.name for field in labelled(Kind.PROPERTY)),
+    "verified", "verification", "evidence", "observed", "observed_in", "not_observed",
+    "changed_files", "commits",
 )  # fmt: skip
 
 
@@ -50,12 +54,10 @@ def _page(task: Task, decisions: Sequence[Capture], history: Sequence[Event]) ->
     if task.created:
         fields["created"] = task.created.isoformat(timespec="seconds")
     front = yaml.dump(fields, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
-    parts = [
-        f"---\n{front}---",
-        f"# {inline(task.title)}",
-        prose(task.notes),
-        *_section("Acceptance criteria", map(_item, task.criteria)),
-        *_section("Constraints", map(_item, task.constraints)),
+    parts = [f"---\n{front}---", f"# {inline(task.title)}", prose(task.notes)]
+    for label, items in views.labelled_items(task, Kind.BODY_LIST).items():
+        parts += _section(label, map(_item, items))
+    parts += [
         *_section("Steps", map(_step, task.steps)),
         *_section("Outcome", map(_item, task.outcome)),
         *_section("Decisions", map(_decision, decisions)),
