@@ -10,7 +10,6 @@ import shutil
 import sys
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -53,37 +52,36 @@ def _guard(event, arguments):
 _CHECKOUT = str(Path(__file__).resolve().parent.parent) + os.sep  # It may be an agent's worktree.
 sys.addaudithook(_guard)
 pytest.register_assert_rewrite("support")
+sys.dont_write_bytecode = False  # Without their cache, rewriting the asserts takes seconds a run.
 
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that take seconds")
+    parser.addoption("--real-starts", action="store_true", help="start every command, fork none")
     parser.addoption("--clients", action="store_true", help="also run the real agent clients")
     parser.addoption(
         "--semantic", action="store_true", help="also run the real models of the semantic extra"
     )
 
 
-def _left_out(config, items):
-    cases = Counter()
-    for item in items:
-        if item.get_closest_marker("slow") and not config.getoption("--slow"):
-            yield item
-        elif item.get_closest_marker("sweep"):
-            if cases[item.originalname] % 4:
-                yield item
-            cases[item.originalname] += 1
-
-
 def pytest_collection_modifyitems(config, items):
-    # Whoever names a file or a test means all of it.
-    if not (config.getoption("file_or_dir") or config.option.keyword):
-        left_out = set(_left_out(config, items))
-        config.hook.pytest_deselected(items=list(left_out))
-        items[:] = [item for item in items if item not in left_out]
+    # Whoever names a folder, a file or a test means all of it.
+    if not (config.getoption("--slow") or config.getoption("file_or_dir") or config.option.keyword):
+        config.hook.pytest_deselected(
+            items=[item for item in items if item.get_closest_marker("slow")]
+        )
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
     for item in items:
         for name in ("clients", "semantic"):
             if item.get_closest_marker(name) and not config.getoption(f"--{name}"):
                 item.add_marker(pytest.mark.skip(reason=f"run with scripts/test --{name}"))
+
+
+def pytest_runtest_setup(item):
+    from support import Home
+
+    is_marked = item.get_closest_marker("real_starts") is not None
+    Home.real_starts = is_marked or item.config.getoption("--real-starts")
 
 
 @pytest.fixture
@@ -105,7 +103,7 @@ def shop(home):
 
 @pytest.fixture
 def pair(tmp_path):
-    from machines import Machine
+    from support.machines import Machine
 
     remote = tmp_path / "the remote.git"
     a = Machine(tmp_path / "Zoë Ünal", remote)
@@ -126,7 +124,7 @@ def cart(home):
 
 @pytest.fixture
 def model(home):
-    from fake_model import FakeModel
+    from support.fake_model import FakeModel
 
     return FakeModel(home)
 

@@ -11,8 +11,8 @@ from hashlib import sha1
 import pytest
 import zstandard
 
-from store_files import STORES, place
 from support import START
+from support.store_files import STORES, place
 
 NOW = 1741597200000
 ROO = ".config/Code/User/globalStorage/rooveterinaryinc.roo-cline"

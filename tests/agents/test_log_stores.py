@@ -7,8 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from store_files import STORES, place
 from support import START
+from support.store_files import STORES, place
 
 ASKED = ["Why does the cart total skip the first price?", "Merci, now for the café menu"]
 LATER = int(START.timestamp() + 600) * 1000

@@ -11,8 +11,8 @@ import zstandard
 
 from backstory import Backstory
 
-from store_files import STORES, place
 from support import START, posix_only
+from support.store_files import STORES, place
 
 ASKED = ["Why does the cart total skip the first price?", "Merci, now for the café menu"]
 NOW = int(START.timestamp())

@@ -8,8 +8,8 @@ from contextlib import closing
 
 import pytest
 
-from store_files import STORES, place
 from support import RECORDED, START
+from support.store_files import STORES, place
 
 CART = "The cart total is wrong. Run check.py and fix it."
 CART_FIXED = (

@@ -10,13 +10,13 @@ from contextlib import closing
 from datetime import timedelta
 
 import pytest
-from spoiling import spoiled, spoiled_text
 
 from backstory import Backstory
 from backstory.agents.registry import AGENTS
 
-from store_files import SHAPES, STORES, place, sources
 from support import RECORDED, SEEDS, START, Home, made_up_token
+from support.spoiling import spoiled, spoiled_text
+from support.store_files import SHAPES, STORES, place, sources
 
 every_shape = pytest.mark.parametrize("shape", SHAPES)
 ASKED = ["Why does the cart total skip the first price?", "Merci, now for the café menu"]

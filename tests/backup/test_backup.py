@@ -1,6 +1,5 @@
 """A backup restores to the same answers, and merges with what another machine has."""
 
-import json
 import os
 import shutil
 import sqlite3
@@ -17,8 +16,7 @@ from backstory import Backstory, BackstoryError
 from backstory.cli.shared import plain
 
 from support import FIX, PROBLEM, SAMPLES, START, Clock, Home, made_up_token, posix_only, snapshot
-
-MANIFEST = "backstory-backup.json"
+from support.backups import rewritten
 
 
 @pytest.fixture
@@ -54,17 +52,6 @@ def contents(home):
     return rows, {
         path: held[0] for path, held in files if ".db" not in path.name and path.name != "index"
     }
-
-
-def rewritten(file, change):
-    with zipfile.ZipFile(file) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    manifest = json.loads(members.pop(MANIFEST))
-    change(members, manifest)
-    manifest["files"] |= {name: len(content) for name, content in members.items()}
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, content in ({MANIFEST: json.dumps(manifest)} | members).items():
-            archive.writestr(name, content)
 
 
 @pytest.mark.slow

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import click
 import pytest
-from test_mcp import Pipe
 
 from backstory.cli.catalogue import COMMANDS
 from backstory.cli.examples import EXAMPLES, described
@@ -20,10 +19,11 @@ from backstory.cli.root import backstory, run
 from backstory.cli.shared import Shared
 
 import commands
-from support import BIN, linux_only, posix_only
+from support import BIN, ROOT, linux_only, posix_only
+from support.mcp_client import Pipe
 
 LISTED = {name_of(one): one for one in commands.contexts() if commands.is_listed(one)}
-MANUAL = (Path(__file__).parent.parent / "docs/command-line.md").read_text("utf-8")
+MANUAL = (ROOT / "docs/command-line.md").read_text("utf-8")
 
 
 def python(home, code, *arguments, **options):

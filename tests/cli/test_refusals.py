@@ -3,7 +3,6 @@
 import shlex
 
 import pytest
-from forking import Forks
 
 from support import Home, Shop, linux_only, snapshot
 
@@ -55,18 +54,17 @@ def shop(tmp_path_factory):
     shop.home.claude("elsewhere", cwd="/code/blog").turn("Fix the feed")
     shop.memory.index()
     (shop.folder / "nul.md").write_text("1. Draw\0 the schema\n")
-    with Forks(shop.home) as shop.forks:
-        yield shop
+    return shop
 
 
 @pytest.mark.parametrize(("line", "cause"), (REFUSED | MISUSED).items())
 def test_it_says_why_and_writes_nothing(shop, line, cause):
     before = snapshot(shop.store)
 
-    ended = shop.forks.run(shlex.split(line), shop.folder, stdin="Not JSON")
+    code = 1 if line in REFUSED else 2
+    ended = shop.home.run(*shlex.split(line), code=code, cwd=shop.folder, stdin="Not JSON")
+    shop.home.wait_for_jobs()
 
     assert cause in ended.stderr and not ended.stdout and snapshot(shop.store) == before
     if line in REFUSED:
-        assert (ended.code, len(ended.stderr.splitlines())) == (1, 1)
-    else:
-        assert ended.code == 2
+        assert len(ended.stderr.splitlines()) == 1

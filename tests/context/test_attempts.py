@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from processes import start
 from support import made_up_token, posix_only
+from support.processes import start
 
 PASS, FAIL = "4 passed in 0.1s", "E   ValueError: half a cent\n1 failed"
 

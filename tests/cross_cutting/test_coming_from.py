@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from pathlib import Path
 
 import click
 import pytest
@@ -12,7 +11,8 @@ from backstory.cli.root import backstory
 from backstory.install.clients import client_name
 from backstory.mcp.catalogue import OFFERS
 
-ROOT = Path(__file__).parent.parent
+from support import ROOT
+
 PAGE = (ROOT / "docs/coming-from.md").read_text("utf-8")
 OUR_COLUMN = re.findall(r"`([^`]+)`", "".join(re.findall(r"(?m)^\|[^|]*(\|.*)", PAGE)))
 

@@ -8,17 +8,18 @@ import os
 import random
 import signal
 import zipfile
+from contextlib import closing
 from subprocess import CalledProcessError
 
 import pytest
-from failing_disk import FAULTS, NEVER, FailingDisk, distinct
-from forking import Forks
-from lived_in import LivedIn
 
 from backstory import BackstoryError
 
 from invented import CLAUDE
 from support import SEEDS, as_ordinary_user, linux_only
+from support.failing_disk import FAULTS, NEVER, FailingDisk, distinct
+from support.forking import ForkServer
+from support.lived_in import LivedIn
 
 pytestmark = linux_only
 
@@ -69,8 +70,9 @@ def machine(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
     machine = LivedIn(folder)
     machine.disk = FailingDisk(folder)
-    with Forks(machine.home, as_ordinary_user(), **machine.disk.variables) as forks:
-        machine.run = lambda line: forks.run(machine.words(line), machine.shop)
+    env, run = machine.home.env | machine.disk.variables, machine.run
+    with closing(ForkServer(as_ordinary_user(), env)) as server:
+        machine.run = lambda line: run(machine.words(line), server=server)
         yield machine
 
 
@@ -84,7 +86,7 @@ def settled(machine):
     for name in (".claims.json.*.tmp", ".selection*.tmp", ".progress.*.tmp"):
         for draft in machine.home.path.rglob(name):
             os.utime(draft, (0, 0))  # They hold nobody's words, so they may wait for an hour.
-    assert machine.run("index").code == 0
+    assert machine.run("index").returncode == 0
     return machine.held(), found(machine)
 
 
@@ -101,15 +103,15 @@ def tried(machine, line, fault, at):
 
 def check(machine, line, ended, before, after, goal):
     assert "Traceback" not in ended.stderr, "a traceback"
-    if ended.code != -signal.SIGKILL and ended.code:
-        assert ended.code == 1 and len(ended.stderr.splitlines()) == 1, "no one-line cause"
+    if ended.returncode != -signal.SIGKILL and ended.returncode:
+        assert ended.returncode == 1 and len(ended.stderr.splitlines()) == 1, "no one-line cause"
 
     now = machine.held()
     astray = differing(now, before) & differing(now, after) & differing(now, goal[0])
     astray -= {("task", "Alert on retries", 1)}  # A task that moves arrives before it leaves.
     assert not astray, f"neither old nor new: {astray}"
 
-    if ended.code and not (now == after and line.startswith(NOT_TWICE)):
+    if ended.returncode and not (now == after and line.startswith(NOT_TWICE)):
         machine.run(line)  # As its user would, who was not told that it is done.
     held, hits = settled(machine)
     assert not (unfinished := differing(held, goal[0])), f"unfinished: {unfinished}"
@@ -124,13 +126,12 @@ def check(machine, line, ended, before, after, goal):
 
 @pytest.mark.parametrize("line", COMMANDS, ids=lambda line: "-".join(line.split()[:2]))
 @pytest.mark.slow
-@pytest.mark.sweep
 def test_each_item_is_old_or_new_and_running_it_again_finishes_it(machine, line):
     machine.reset()
     before, tries, wrong = machine.held(), [], []
     for fault in FAULTS:
         ended, writes = tried(machine, line, fault, NEVER)
-        assert ended.code == 0 and writes, ended
+        assert ended.returncode == 0 and writes, ended
         tries += [(fault, at) for at in distinct(writes)]
     after, goal = machine.held(), settled(machine)
 
@@ -153,14 +154,13 @@ def backed_up(machine):
 
 @pytest.mark.parametrize("line", COMMANDS, ids=lambda line: "-".join(line.split()[:2]))
 @pytest.mark.slow
-@pytest.mark.sweep
 def test_what_cannot_be_read_is_not_taken_for_empty(machine, line):
     machine.reset()
     before, data, wrong = machine.held(), machine.home.data, []
     paths = [one for one in sorted(data.rglob("*")) if ".git" not in one.parent.parts]
     paths += [data, machine.home.path / ".config/backstory"]
     tries = [(one, mode) for one in paths for mode in (0, 0o400)[: 1 + one.is_dir()]]
-    assert machine.run(line).code == 0
+    assert machine.run(line).returncode == 0
     whole = backed_up(machine) if line.startswith("export") else None
     after, goal = machine.held(), settled(machine)
 
@@ -170,14 +170,18 @@ def test_what_cannot_be_read_is_not_taken_for_empty(machine, line):
         ended = machine.run(line)
         os.fchmod(handle, 0o700)
         os.close(handle)
-        if not ended.code and any(one in ended.stdout + ended.stderr for one in REPORTED):
+        if not ended.returncode and any(one in ended.stdout + ended.stderr for one in REPORTED):
             continue
         try:
-            assert ended.code or not whole or backed_up(machine) == whole, "a part is backed up"
+            assert ended.returncode or not whole or backed_up(machine) == whole, (
+                "a part is backed up"
+            )
             check(machine, line, ended, before, after, goal)
         except (AssertionError, BackstoryError, CalledProcessError) as error:
             cause = str(error).splitlines()[0][:150]
-            wrong.append(f"{cause} | {path.name} {mode:o} | {ended.code} {ended.stderr[-300:]!r}")
+            wrong.append(
+                f"{cause} | {path.name} {mode:o} | {ended.returncode} {ended.stderr[-300:]!r}"
+            )
 
     if wrong:
         pytest.fail("\n".join(wrong), pytrace=False)
@@ -196,7 +200,7 @@ def test_a_purge_that_trust_catches_up_on_is_finished_by_the_next_writer(machine
         assert b"walrus eats" in machine.home.stored_bytes()
         with machine.disk.failing(fault, at) as writes:
             ended = machine.run("trust")
-        assert "Traceback" not in ended.stderr and machine.run("trust").code == 0
+        assert "Traceback" not in ended.stderr and machine.run("trust").returncode == 0
         assert not path.exists() and b"walrus eats" not in machine.home.stored_bytes(), (fault, at)
         return writes
 
@@ -211,6 +215,6 @@ def test_the_tasks_can_be_read_between_the_two_renames_of_a_project(machine):
     _, writes = tried(machine, line, "killed", NEVER)
     at = next(n for n, one in enumerate(writes) if one.endswith("memory/projects/store"))
 
-    assert tried(machine, line, "killed", at)[0].code == -signal.SIGKILL
+    assert tried(machine, line, "killed", at)[0].returncode == -signal.SIGKILL
 
     assert "Export invoices" in machine.run("board").stdout

@@ -8,11 +8,11 @@ import random
 import re
 
 import pytest
-from spoiling import mangled, spoiled_text
 
 from backstory import BackstoryError
 
 from support import RECORDED, SEEDS
+from support.spoiling import mangled, spoiled_text
 
 LOGS = {
     "claude-code": "**/e03ba271*.jsonl",

@@ -7,7 +7,7 @@ import json
 
 import pytest
 
-from store_files import STORES, place
+from support.store_files import STORES, place
 
 DEEP_TOML = {
     "arrays": "a = " + "[" * 51 + "]" * 51,

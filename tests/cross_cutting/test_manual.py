@@ -15,7 +15,6 @@ import sys
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -26,11 +25,10 @@ from backstory.base.settings import Settings, load_settings
 from backstory.cli.root import run
 
 import invented
-from fake_model import FakeModel
-from support import SAMPLES, Home
-from web_server import serving
+from support import ROOT, SAMPLES, Home
+from support.fake_model import FakeModel
+from support.web_server import serving
 
-ROOT = Path(__file__).parent.parent
 # Those of commands.md are the examples of `--help`. Each stands alone, and has its own test.
 PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES.remove(ROOT / "docs/commands.md")

@@ -3,12 +3,13 @@
 test_manual.py runs its examples.
 """
 
+import os
 import re
+import sys
 import tomllib
 from pathlib import Path
 
 import click
-import conftest
 import pytest
 
 from backstory.agents.registry import AGENTS
@@ -16,7 +17,8 @@ from backstory.base.settings import KEYS, Settings
 from backstory.cli.root import backstory
 from backstory.projects.overrides import overridden
 
-ROOT = Path(__file__).parent.parent
+from support import ROOT
+
 PAGES = [
     ROOT / "README.md",
     ROOT / "CONTRIBUTING.md",
@@ -121,8 +123,11 @@ def test_no_pattern_repeats_a_group_possessively():
 
 
 def test_tests_cannot_reach_the_real_home_or_another_machine():
+    """The events are only raised, so nothing is opened even if the guard is missing."""
+    real_home = Path(os.environ["REAL_HOME"])
+
     with pytest.raises(RuntimeError, match="reached for"):
-        conftest._guard("open", (conftest.FORBIDDEN[0] + "settings.json",))
+        sys.audit("open", str(real_home / ".claude/settings.json"), "r", 0)
     with pytest.raises(RuntimeError, match="tried to connect"):
-        conftest._guard("socket.connect", (None, ("example.invalid", 443)))
-    assert not conftest.FORBIDDEN[0].startswith(str(Path.home()))
+        sys.audit("socket.connect", None, ("example.invalid", 443))
+    assert not real_home.is_relative_to(Path.home())

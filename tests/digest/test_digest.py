@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from processes import killed_at_each_write, results, start
 from support import BIN, FIX, PROBLEM, made_up_token, posix_only, snapshot
+from support.processes import killed_at_each_write, results, start
 
 TODAY, YESTERDAY = "today-2025-03-10.md", "today-2025-03-09.md"
 

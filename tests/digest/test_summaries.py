@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from processes import results, start
 from support import BIN, FIX, PROBLEM, made_up_token
+from support.processes import results, start
 
 SUMMARY = "The invoice export failed on Turkish names, and now uses utf-8-sig."
 

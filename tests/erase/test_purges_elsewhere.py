@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from machines import backup, in_turn, restored, to_own_folder
 
 from support import linux_only
+from support.machines import backup, in_turn, restored, to_own_folder
 
 pytestmark = pytest.mark.slow
 WALRUS = "The walrus eats at noon"

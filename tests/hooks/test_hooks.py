@@ -25,6 +25,8 @@ from support import (
     prompt_event,
 )
 
+pytestmark = pytest.mark.real_starts
+
 EVENTS = ("SessionStart", "UserPromptSubmit", "Stop", "SessionEnd")
 STOP = {"hook_event_name": "Stop", "session_id": "now"}
 

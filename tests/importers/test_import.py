@@ -8,11 +8,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
-from test_mcp import served
 
 from backstory import Backstory, BackstoryError
 
 from support import SAMPLES, Clock, Home, made_up_token, posix_only, snapshot
+from support.mcp_client import served
 
 NOW = datetime(2026, 12, 25, 9, tzinfo=UTC)
 TOOLS = ("agendum", "aigg-memory", "deja", "org-agent-memory", "ostinote")

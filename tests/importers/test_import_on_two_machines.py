@@ -3,7 +3,8 @@
 import os
 
 import pytest
-from machines import agree, in_turn
+
+from support.machines import agree, in_turn
 
 pytestmark = pytest.mark.slow
 

@@ -3,16 +3,14 @@
 import json
 import re
 import shlex
-import subprocess
-from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 import anyio
 import pytest
 from mcp import Client, StdioServerParameters
 
-from support import BIN, FIX, PROBLEM, QUESTION, eventually, made_up_token
+from support import BIN, FIX, PROBLEM, QUESTION, ROOT, eventually, made_up_token
+from support.mcp_client import served
 
 PLAN = """# API
 ## Task 1: Design the schema
@@ -20,48 +18,6 @@ PLAN = """# API
 ## Task 2: Write the endpoints
 **Depends:** Task 1
 """
-
-
-class Pipe:
-    """A client of the older protocol."""
-
-    def __init__(self, process, roots):
-        self.process, self.roots = process, roots
-        hello = {"protocolVersion": "2025-06-18", "clientInfo": {"name": "test", "version": "1"}}
-        self.hello = self.ask("initialize", **hello, capabilities={"roots": {}} if roots else {})
-        self.send(method="notifications/initialized")
-
-    def send(self, **message):
-        print(json.dumps({"jsonrpc": "2.0", **message}), file=self.process.stdin, flush=True)
-
-    def ask(self, method, **params):
-        self.send(id=1, method=method, params=params)
-        while "method" in (reply := json.loads(self.process.stdout.readline())):
-            self.send(id=reply["id"], result={"roots": [{"uri": self.roots.as_uri()}]})
-        return reply["result"]
-
-    def result(self, tool, meta, arguments, is_error):
-        result = self.ask("tools/call", name=tool, arguments=arguments, _meta=meta or {})
-        (text,) = (one["text"] for one in result["content"])
-        assert result.get("isError", False) == is_error, text
-        assert len(text.encode()) <= 4_000 or "next" in (tool[3:], arguments.get("action"))
-        return text
-
-    def __call__(self, tool, meta=None, **arguments):
-        return self.result(tool, meta, arguments, False)
-
-    def fails(self, tool, **arguments):
-        return self.result(tool, None, arguments, True)
-
-
-@contextmanager
-def served(shop, *options, cwd=None, roots=None):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
-    command = [BIN / "backstory", "mcp", *options]
-    with subprocess.Popen(command, env=shop.home.env, cwd=cwd or shop.folder, **pipes) as process:
-        yield Pipe(process, roots)
-        process.stdin.close()
-        assert process.wait(30) == 0
 
 
 def ref_in(text):
@@ -135,7 +91,7 @@ def test_the_list_is_small_and_honest(shop):
     read_only = [name for name, one in tools.items() if one["annotations"].get("readOnlyHint")]
     assert (len(tools), read_only) == (5, ["search", "show"])
     assert tools["work"]["inputSchema"]["properties"]["decisions"]["type"] == "array"
-    skill = Path(__file__).parent.parent / "src/backstory/install/assets/backstory/SKILL.md"
+    skill = ROOT / "src/backstory/install/assets/backstory/SKILL.md"
     taught = re.findall(r'(\w+)\(action="(\w+)"', skill.read_text("utf-8"))
     assert taught
     for tool, action in taught:

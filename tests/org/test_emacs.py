@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from org_texts import BY_HAND, HOSTILE
+from support.org_texts import BY_HAND, HOSTILE
 
 pytestmark = pytest.mark.skipif(not shutil.which("emacs"), reason="Emacs is not installed")
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from backstory import BackstoryError
 
-from org_texts import BY_HAND, HOSTILE
 from support import SAMPLES, as_ordinary_user, made_up_token, posix_only, snapshot
+from support.org_texts import BY_HAND, HOSTILE
 
 
 def read_afresh(shop):

@@ -12,16 +12,15 @@ from pathlib import Path
 
 import click
 import pytest
-from forking import Forks
-from lived_in import LivedIn
 
 from backstory import BackstoryError
 from backstory.cli.guidance import name_of
 from backstory.mcp.catalogue import OFFERS
 
 import commands
-from store_files import SHAPES, STORES, place
 from support import RECORDED, SAMPLES, Home, posix_only
+from support.lived_in import LivedIn
+from support.store_files import SHAPES, STORES, place
 
 
 class Secrets:
@@ -45,10 +44,7 @@ class Secrets:
 
 @pytest.fixture(scope="module")
 def machine(tmp_path_factory):
-    machine = LivedIn(tmp_path_factory.mktemp("secrets"))
-    with Forks(machine.home) as forks:
-        machine.run = lambda words, stdin="": forks.run(words, machine.shop, stdin)
-        yield machine
+    return LivedIn(tmp_path_factory.mktemp("secrets"))
 
 
 # A use that succeeds, of each command that keeps what it is given.
@@ -97,7 +93,6 @@ def text_options(name):
 @posix_only
 @pytest.mark.parametrize("name", KEEPERS)
 @pytest.mark.slow
-@pytest.mark.sweep
 def test_in_each_argument_and_option_of_a_command(machine, name):
     secret, plain = Secrets(), machine.words(f"{name} {KEEPERS[name]}")
     uses = [[*plain, option, secret(option)] for option in text_options(name)]
@@ -107,7 +102,7 @@ def test_in_each_argument_and_option_of_a_command(machine, name):
     machine.reset()
     if name == "fact commit":
         (machine.home.data / "memory/owner/facts/by_hand.md").write_text("Written by hand\n")
-    assert machine.run(plain).code == 0
+    assert machine.run(plain).returncode == 0
 
     leaked = []
     for words in uses:
@@ -131,7 +126,7 @@ def test_in_each_text_of_every_other_command(machine):
             arguments = [one for one in context.command.params if one.opts[0][0] != "-"]
             given = [secret(name) for one in arguments if takes_text(one)]
             machine.run(machine.words(" ".join([name, *given])))
-    assert machine.run(["index"]).code == 0
+    assert machine.run(["index"]).returncode == 0
 
     assert secret.leaked(machine.home) == []
 
@@ -162,7 +157,6 @@ def calls(tool):
 @posix_only
 @pytest.mark.parametrize("offer", ["default", "agendum", "pi"])
 @pytest.mark.slow
-@pytest.mark.sweep
 def test_in_each_field_of_each_tool(machine, offer):
     secret, leaked = Secrets(), []
     tools = [one for one in OFFERS[offer].tools if not one.name.startswith("backstory_")]
@@ -173,7 +167,7 @@ def test_in_each_field_of_each_tool(machine, offer):
             value = secret(f"{tool.name} {plain.get('action')} {name}")
             given = json.dumps(plain | {name: [value] if is_list else value})
             command = machine.words(f"mcp --tools {offer} --call {tool.name}")
-            assert machine.run(command, given).code == 0
+            assert machine.run(command, given).returncode == 0
             if plain.get("action") in ("done", "cancel", "block", "complete_step", None):
                 leaked += secret.leaked(machine.home)
                 machine.reset()  # It cannot be done twice.
@@ -199,7 +193,6 @@ def texts_held(home):
     ids=lambda one: f"{one.parent.name}/{one.name}",
 )
 @pytest.mark.slow
-@pytest.mark.sweep
 def test_in_each_field_that_is_read_from_a_transcript(home, folder):
     place(home, folder)
     home.configure('index.roots = ["~/project"]')
@@ -279,7 +272,7 @@ def test_in_each_field_of_each_hook_event(machine):
         for number, path in enumerate(leaves(event)):
             fresh = event | {"session_id": f"s{number}"}
             home.hook(with_secret(fresh, path, secret((kind, path))))
-    assert machine.run(["index"]).code == 0
+    assert machine.run(["index"]).returncode == 0
 
     assert len(events) > 5 and home.memory.why().injections
     assert secret.leaked(home) == []

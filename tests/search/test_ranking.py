@@ -2,9 +2,10 @@
 
 import random
 from importlib import import_module
-from pathlib import Path
 
 import pytest
+
+from support import ROOT
 
 FIRST_AT_LEAST = 0.75
 
@@ -50,7 +51,7 @@ def test_the_right_session_comes_first_and_would_not_by_chance(home, seed):
 def test_the_benchmark_scores_what_the_command_prints_and_collapses_when_shuffled(
     home, monkeypatch
 ):
-    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     benchmark, rng = import_module("ranking"), random.Random(3)
     queries = made_up_history(home, rng)
     home.run("index")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from processes import killed_at_each_write, results, start
 from support import posix_only
+from support.processes import killed_at_each_write, results, start
 
 WRITER = """
 import json, sys

@@ -1,7 +1,7 @@
 /* Preloaded into a process, it makes the Nth change to the files under HOME go wrong.
  *
  * It stands below Python, so it also reaches SQLite, tantivy and git. All the processes count
- * together, in the file that FAILING_DISK names. tests/failing_disk.py is the other end.
+ * together, in the file that FAILING_DISK names. failing_disk.py is the other end.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>

@@ -1,88 +1,111 @@
-"""Runs commands by the hundred: the code is imported once, and each command is a fork."""
+"""Start Backstory's programs as forks of a server that has already imported them.
 
-import json
+Importing takes most of a command's time. A fork is still a process of its own, with its own
+environment, folder, streams and exit code. fork_server.py is the other end.
+"""
+
+import atexit
 import os
-import pkgutil
+import select
+import socket
 import subprocess
 import sys
-import tempfile
-import traceback
-from importlib import import_module
-from typing import NamedTuple
+from functools import cache
+from pathlib import Path
+
+from support import fork_server
+from support.system import BIN
+
+_SCRIPTS = (str(BIN / "backstory"), str(BIN / "backstory-hook"))
+# The loader or Python reads these while it starts, which is too early for a fork.
+_READ_AT_START = ("PYTHON", "LC_", "LANG", "LD_")
 
 
-class Ended(NamedTuple):
-    code: int
-    stdout: str
-    stderr: str
+class ForkServer:
+    """A running fork_server.py. All its forks are under `prefix`, and were loaded with `env`."""
 
+    def __init__(self, prefix=(), env=None):
+        self.env = env or {}
+        incoming, self.requests = socket.socketpair(type=socket.SOCK_DGRAM)
+        descriptors = [incoming.fileno(), self.requests.fileno()]
+        with incoming:
+            self.process = subprocess.Popen(
+                [*prefix, sys.executable, "-P", fork_server.__file__, *map(str, descriptors)],
+                # A fork writes its HOME over the server's environment, so that needs room.
+                env=self.env | {"ROOM": " " * 4096},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                pass_fds=descriptors,
+            )
 
-class Forks:
-    def __init__(self, home, prefix=(), **variables):
-        self.home = home
-        self.process = subprocess.Popen(
-            [*prefix, sys.executable, __file__],
-            env=home.env | variables,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            encoding="utf-8",
-        )
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
+    def close(self):
         self.process.communicate(timeout=60)
-
-    def run(self, arguments, cwd, stdin=""):
-        """As `backstory ARGUMENTS`. It returns when the jobs that this started have ended too."""
-        from support import eventually
-
-        asked = [list(map(str, arguments)), str(cwd), stdin]
-        print(json.dumps(asked), file=self.process.stdin, flush=True)
-        ended = Ended(*json.loads(self.process.stdout.readline()))
-        eventually(lambda: set(self.home.processes()) <= {self.process.pid})
-        return ended
+        self.requests.close()
 
 
-def _be_the_command(arguments, cwd, streams):
-    from backstory.cli.main import main
+class Fork(subprocess.Popen):
+    """A `Popen` of `python ARGUMENTS`, whose process is a child of the server."""
 
-    code = 1
-    try:
-        os.setsid()
-        os.chdir(cwd)
-        for number, stream in enumerate(streams):
-            os.dup2(stream.fileno(), number)
-        sys.stdin = open(0, closefd=False)  # noqa: SIM115 (ours has read ahead)
-        sys.argv[1:] = arguments
-        main()
-        code = 0
-    except SystemExit as exit:
-        code = exit.code
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        sys.stderr.flush()
-        os._exit(code)
+    def __init__(self, server, arguments, *, env, cwd, start_new_session=False, **options):
+        self._server = server
+        self._request = {
+            "arguments": arguments,
+            "env": {name: os.fspath(value) for name, value in env.items()},
+            "cwd": str(Path(cwd).absolute()),
+            "new_session": start_new_session,
+        }
+        super().__init__(arguments, **options)
+
+    def _execute_child(self, *parameters):
+        pipes = parameters[10:16]  # The read and write ends of stdin, stdout and stderr.
+        given = (pipes[0], pipes[3], pipes[5])
+        streams = [number if end == -1 else end for number, end in enumerate(given)]
+        self.pid, self._channel = fork_server.request_fork(
+            self._server.requests, streams, **self._request
+        )
+        self._close_pipe_fds(*pipes)
+
+    def _has_ended(self, timeout):
+        if self.returncode is None and select.select([self._channel], [], [], timeout)[0]:
+            with self._channel:
+                self.returncode = int(self._channel.readline())
+        return self.returncode is not None
+
+    def poll(self):
+        self._has_ended(0)
+        return self.returncode
+
+    def wait(self, timeout=None):
+        if not self._has_ended(timeout if timeout is None else max(timeout, 0)):
+            raise subprocess.TimeoutExpired(self.args, timeout)
+        return self.returncode
 
 
-def _serve():
-    for package in ("backstory.cli", "backstory.actions"):
-        for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
-            import_module(module.name)
-    for line in sys.stdin:
-        arguments, cwd, stdin = json.loads(line)
-        streams = [tempfile.TemporaryFile(buffering=0) for _ in range(3)]  # noqa: SIM115
-        os.pwrite(streams[0].fileno(), stdin.encode(), 0)
-        if (child := os.fork()) == 0:
-            _be_the_command(arguments, cwd, streams)
-        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        said = [os.pread(one.fileno(), 1 << 24, 0).decode(errors="replace") for one in streams[1:]]
-        for stream in streams:
-            stream.close()
-        print(json.dumps([code, *said]), flush=True)
+@cache
+def shared_server():
+    """Return this test process's server, starting it on first use."""
+    server = ForkServer()
+    atexit.register(server.close)
+    return server
 
 
-if __name__ == "__main__":
-    _serve()
+def start_process(command, *, env, cwd, **options):
+    """Start `command` as `Popen` does, but as a fork if it would behave the same as one."""
+    words = list(map(str, command))
+    if sys.platform == "linux" and not any(name.startswith(_READ_AT_START) for name in env):
+        if words[0] in _SCRIPTS:
+            return Fork(shared_server(), words, env=env, cwd=cwd, **options)
+        if words[:2] == [sys.executable, "-c"]:
+            return Fork(shared_server(), words[1:], env=env, cwd=cwd, **options)
+    return subprocess.Popen(words, env=env, cwd=cwd, **options)
+
+
+def finish(process, stdin, timeout):
+    """Feed a started process and collect its output, as `subprocess.run` does."""
+    with process:
+        try:
+            stdout, stderr = process.communicate(stdin, timeout)
+        except BaseException:
+            process.kill()
+            raise
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)

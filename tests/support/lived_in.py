@@ -12,7 +12,9 @@ from backstory import Backstory
 from backstory.cli.shared import plain
 
 import invented
-from support import SAMPLES, Home
+from support import BIN, SAMPLES, Home, eventually
+from support.forking import Fork, finish
+from support.home import PIPES
 
 _FILL = """
 import sys, invented
@@ -47,7 +49,7 @@ class LivedIn:
         shutil.copytree(self.root, self._saved, symlinks=True)
 
     def _meet(self, laptop):
-        """Another machine, whose changes wait in a remote and in a backup."""
+        """Set up another machine, whose changes wait in a remote and in a backup."""
         self.home.git(self.root, "init", "--bare", "remote")
         here, there = self.memory(), Backstory.open(laptop.path, project="shop", session="laptop")
         for memory in (here, Backstory.open(laptop.path)):
@@ -65,16 +67,31 @@ class LivedIn:
         shutil.rmtree(self.root)
         shutil.copytree(self._saved, self.root, symlinks=True)
 
+    def run(self, words, stdin="", server=None):
+        """Run a command, however it ends, and wait for the jobs that it starts."""
+        command = [str(BIN / "backstory"), *map(str, words)]
+        # A failing disk kills the whole process group, so the command needs its own.
+        options = {"encoding": "utf-8", "errors": "replace", "start_new_session": True, **PIPES}
+        if server:
+            env = self.home.env | server.env
+            process = Fork(server, command, env=env, cwd=self.shop, **options)
+        else:
+            process = self.home.start(command, self.shop, **options)
+        done = finish(process, stdin, timeout=120)
+        servers = {server.process.pid} if server else set()
+        eventually(lambda: set(self.home.processes()) <= servers)
+        return done
+
     def memory(self, **options):
         return Backstory.open(self.home.path, **{"cwd": self.shop, "session": "reader"} | options)
 
     def words(self, line):
-        """A command line, in which `../..` is the folder with the remote, backup and samples."""
+        """Split a command line, in which `../..` holds the remote, backup and samples."""
         words = shlex.split(line)
         return words if "--session" in words else [*words, "--session", invented.CODEX]
 
     def held(self):
-        """All that the user would miss, by a name that is the same in every run."""
+        """Return all that the user would miss, by a name that is the same in every run."""
         found = {}
         for key, value in self._items():
             number = sum(1 for other in found if other[:-1] == key)
@@ -100,10 +117,9 @@ class LivedIn:
                 yield ("fact", "project", fact.slug), fact
         for entry in memory.captures.list(type="journal"):
             yield ("journal", entry.body), True
-        for fact in (
-            one for scope in scopes for one in memory.facts.list(scope=scope, status="all")
-        ):
-            yield ("fact", fact.scope, fact.slug), fact
+        for scope in scopes:
+            for fact in memory.facts.list(scope=scope, status="all"):
+                yield ("fact", fact.scope, fact.slug), fact
         for setting in memory.config.all():
             yield ("setting", setting.key), setting.value
         for name in _CLIENT_FILES:
@@ -113,5 +129,5 @@ class LivedIn:
 
 def _steady(value):
     if isinstance(value, dict):
-        return {key: _steady(one) for key, one in value.items() if key not in _UNSTEADY}
+        return {key: _steady(item) for key, item in value.items() if key not in _UNSTEADY}
     return list(map(_steady, value)) if isinstance(value, list) else value

@@ -27,7 +27,7 @@ os.kill(os.getpid(), signal.SIGKILL)
 
 def start(shop, command):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, env=shop.home.env, cwd=shop.folder, encoding="utf-8", **pipes)
+    return shop.home.start(command, shop.folder, encoding="utf-8", **pipes)
 
 
 def results(processes):
@@ -37,7 +37,7 @@ def results(processes):
 
 
 def killed_at_each_write(shop, *arguments):
-    """Yields after each death, every time from the same beginning."""
+    """Kill a command at each write in turn. Yield after each death, every time from the same beginning."""
     home, saved = shop.home.path, shop.home.path.with_name("saved")
     shutil.copytree(home, saved, symlinks=True)
 

@@ -2,11 +2,12 @@
 
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import zstandard
 
-STORES = Path(__file__).parent / "stores"
+from support import ROOT
+
+STORES = ROOT / "tests/stores"
 SHAPES = sorted(f"{one.parent.name}/{one.name}" for one in STORES.glob("*/*") if one.is_dir())
 
 

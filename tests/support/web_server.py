@@ -35,7 +35,7 @@ class Reply(HTMLParser):
         ]
 
     def links(self, start="/", **wanted):
-        return [one["href"] for one in self.all("a", **wanted) if one["href"].startswith(start)]
+        return [link["href"] for link in self.all("a", **wanted) if link["href"].startswith(start)]
 
     def value(self, name):
         return self.all("input", name=name)[0]["value"]
@@ -62,7 +62,7 @@ class Ui:
         return reply
 
     def post(self, path, status=303, **form):
-        """The page that the change leads to."""
+        """Post a form, and return the page that the change leads to."""
         body = urlencode({"token": self.token} | form)
         reply = self.ask("POST", path, body, Cookie=self.cookie, Origin=self.origin)
         assert reply.status == status, reply.text
@@ -76,12 +76,11 @@ class Ui:
 
 @contextmanager
 def serving(shop, *arguments):
-    with subprocess.Popen(
+    with shop.home.start(
         [BIN / "backstory", "ui", "--json", *(arguments or ["--no-open"])],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         cwd=shop.folder,
-        env=shop.home.env,
     ) as process:
         try:
             yield Ui(process)

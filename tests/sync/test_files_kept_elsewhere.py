@@ -5,9 +5,9 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from machines import agree, backup, in_turn, restored, to_own_folder
 
 from support import as_ordinary_user, posix_only
+from support.machines import agree, backup, in_turn, restored, to_own_folder
 
 
 @pytest.mark.parametrize("how", ["restored", "restored and written to", "revoked", "trust lost"])

@@ -10,14 +10,15 @@ import threading
 from pathlib import Path
 
 import pytest
-from machines import Machine, agree
 
 from backstory import BackstoryError
 from backstory.actions.syncing import merge_from
 from backstory.render.status import status_lines
 
 from support import BIN, SAMPLES, eventually, made_up_token, posix_only, snapshot
-from web_server import serving
+from support.backups import rewritten
+from support.machines import Machine, agree
+from support.web_server import serving
 
 SEEDS = int(os.environ.get("BACKSTORY_TEST_SEEDS", "2"))
 

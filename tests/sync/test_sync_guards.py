@@ -3,9 +3,9 @@
 import shlex
 
 import pytest
-from machines import agree, in_turn
 
 from support import BIN, made_up_token, posix_only
+from support.machines import agree, in_turn
 
 pytestmark = pytest.mark.slow
 

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from processes import killed_at_each_write, results, start
 from support import BIN, posix_only
+from support.processes import killed_at_each_write, results, start
 
 WRITER = """
 import json, sys

@@ -11,7 +11,7 @@ import pytest
 from backstory.web.app import CHANGES, PAGES
 
 from support import Home, Shop, eventually, posix_only, snapshot
-from web_server import HOSTILE, hostile_shop, serving
+from support.web_server import HOSTILE, hostile_shop, serving
 
 pytestmark = posix_only
 ASSETS = ("/assets/page.css", "/assets/page.js", "/assets/icon.svg")

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from support import posix_only
-from web_server import HOSTILE, hostile_shop, serving
+from support.web_server import HOSTILE, hostile_shop, serving
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = [posix_only, pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")]
