@@ -4,14 +4,18 @@ import hashlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = BIN / ("python.exe" if os.name == "nt" else "python")
+# All the tests write about 3 GB in small files, which is much quicker in memory.
+TEST_FILES_BYTES = 4 * 10**9
 
 
 def prepare(*, dev: bool) -> None:
@@ -77,7 +81,7 @@ def install_clients() -> None:
         )
 
     def add(more: dict[str, dict[str, str]]) -> bool:
-        packages = {name: pin for one in (held | more).values() for name, pin in one.items()}
+        packages = {name: pin for group in (held | more).values() for name, pin in group.items()}
         manifest = {"dependencies": packages, "allowScripts": dict.fromkeys(packages, True)}
         folder.mkdir(exist_ok=True)
         (folder / "package.json").write_text(json.dumps(manifest))
@@ -111,6 +115,26 @@ def install_semantic() -> None:
         (folder / "ready").touch()
 
 
+def memory_folder() -> "Path | None":
+    """Return /dev/shm if the tests' files fit there and programs among them can be run."""
+    folder = Path("/dev/shm")
+    if sys.platform != "linux" or not os.access(folder, os.W_OK):
+        return None
+    has_room = shutil.disk_usage(folder).free > TEST_FILES_BYTES
+    return folder if has_room and not os.statvfs(folder).f_flag & os.ST_NOEXEC else None
+
+
+def run_tests(arguments: list[str]) -> int:
+    """Run pytest, whose `arguments` override the defaults here, and return its exit code."""
+    # Many tests wait for a process, so one more worker than cores is quicker.
+    workers = (os.cpu_count() or 1) + 1
+    with tempfile.TemporaryDirectory(dir=memory_folder(), ignore_cleanup_errors=True) as scratch:
+        defaults = [f"-n{workers}", "--dist=worksteal", f"--basetemp={scratch}/tests"]
+        with subprocess.Popen([PYTHON, "-m", "pytest", *defaults, *arguments]) as tests:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # pytest gets it too, and reports.
+            return tests.wait()
+
+
 def main() -> None:
     """`run` and `test` take arguments. `dev` and `clients` only install."""
     task, *arguments = sys.argv[1:]
@@ -127,7 +151,7 @@ def main() -> None:
     if "--semantic" in arguments:
         install_semantic()
     os.chdir(ROOT)
-    become(PYTHON, "-m", "pytest", "-n", "auto", *arguments)
+    sys.exit(run_tests(arguments))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ refuses the real agents' folders and any connection that is not to this machine.
 """
 
 import atexit
+import gc
 import os
 import shutil
 import sys
@@ -75,6 +76,10 @@ def pytest_collection_modifyitems(config, items):
         for name in ("clients", "semantic"):
             if item.get_closest_marker(name) and not config.getoption(f"--{name}"):
                 item.add_marker(pytest.mark.skip(reason=f"run with scripts/test --{name}"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The collector would otherwise walk all the tests and modules again and again.
 
 
 def pytest_runtest_setup(item):

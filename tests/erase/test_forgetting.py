@@ -1,12 +1,11 @@
 """Forgetting leaves no byte of the text, and it does not come back."""
 
 import shutil
-import subprocess
 from datetime import timedelta
 
 import pytest
 
-from support import BIN, FIX, PROBLEM, QUESTION, RECORDED, START, posix_only
+from support import FIX, PROBLEM, QUESTION, RECORDED, START, posix_only
 
 # A word that is its own stem, so that the postings hold it as it is.
 WORD = "qzxwombat"
@@ -158,7 +157,7 @@ def test_a_forget_that_is_killed_is_finished_by_the_next_run(home):
         "sys.addaudithook(lambda event, _: event == 'shutil.rmtree' and os._exit(9))\n"
         "Backstory.open().forget(sys.argv[1])"
     )
-    assert subprocess.run([BIN / "python", "-c", script, session.id], env=home.env).returncode == 9
+    assert home.python(script, session.id) == 9
     assert is_stored(home)
 
     home.memory.index()

@@ -421,7 +421,7 @@ def test_a_kill_at_any_moment_changes_no_answer(home, tmp_path):
     for steps in range(1, 99):
         for folder in (home.data, home.cache):
             shutil.rmtree(folder, ignore_errors=True)
-        code = subprocess.run([BIN / "python", "-c", script, str(steps)], env=home.env).returncode
+        code = home.python(script, steps)
         home.memory.index()
         assert home.everything() == expected.everything()
         assert home.memory.search("cart total") == expected.memory.search("cart total")

@@ -49,6 +49,11 @@ class Home:
         assert "Traceback" not in done.stderr
         return done
 
+    def python(self, code, *arguments):
+        """Run Python code in a process of its own, and return its exit code."""
+        process = self.start([sys.executable, "-c", code, *arguments])
+        return finish(process, None, timeout=120).returncode
+
     def json(self, *arguments, **options):
         return json.loads(self.run(*arguments, "--json", **options).stdout)
 
@@ -102,7 +107,8 @@ class Home:
 
     def git(self, folder, *arguments):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-        command = ["git", "-C", folder, *identity, *map(str, arguments)]
+        no_upkeep = ["-c", "maintenance.auto=false"]  # Or each commit starts a second git.
+        command = ["git", "-C", folder, *identity, *no_upkeep, *map(str, arguments)]
         return subprocess.run(
             command, env=self.env, check=True, capture_output=True
         ).stdout.decode()
