@@ -16,7 +16,6 @@ from backstory.actions.syncing import merge_from
 from backstory.render.status import status_lines
 
 from support import BIN, SAMPLES, eventually, made_up_token, posix_only, snapshot
-from support.backups import rewritten
 from support.machines import Machine, agree
 from support.web_server import serving
 

@@ -1,11 +1,11 @@
 """Every field in the table of `work/fields.py` can be set, is shown everywhere, and merges."""
 
 import pytest
-from machines import agree
 
 from backstory.work.fields import FIELDS, Merge, labelled
 
-from web_server import serving
+from support.machines import agree
+from support.web_server import serving
 
 
 def each(fields):
