@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from backstory import Backstory
-from backstory.actions.occasions import prompt_typed
+from backstory.actions.occasions import handle_prompt
 
 from measure import real_sessions, scratch_home, use_semantic_extra
 
 
 def recalled(memory: Backstory, session: str, prompt: str) -> set[str]:
-    text = prompt_typed(memory.environment, "codex", session, "", prompt)
+    text = handle_prompt(memory.environment, "codex", session, "", prompt)
     return set(re.findall(r"fact:owner/([\w-]+)", text))
 
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backstory import Backstory
-from backstory.actions.occasions import prompt_typed
+from backstory.actions.occasions import handle_prompt
 from backstory.history.sessions import Session
 
 from measure import datasets, real_sessions, scratch_home
@@ -120,7 +120,7 @@ def main() -> None:
             counts = halves["earlier" if session in earlier else "later"]
             counts["prompts"] += 1
             where = (environment, session.agent, session.id, session.cwd)
-            if lead := prompt_typed(*where, typed.text, typed.time):
+            if lead := handle_prompt(*where, typed.text, typed.time):
                 why = disk.memory.why(session=session.id, limit=1).injections[0]
                 named = f"{session.ref} {typed.number} {why.ref} {why.turn}"
                 key = sha256(named.encode()).hexdigest()[:12]
@@ -130,9 +130,9 @@ def main() -> None:
                     show(typed, key if options.blind else f"{key} {verdict}", lead)
             if at in strangers:
                 where = (environment, "codex", f"other-{at}", session.cwd)
-                amid += bool(prompt_typed(*where, strangers[at], typed.time))
+                amid += bool(handle_prompt(*where, strangers[at], typed.time))
         after = sum(
-            bool(prompt_typed(whole.environment, "codex", f"other-{n}", "", question))
+            bool(handle_prompt(whole.environment, "codex", f"other-{n}", "", question))
             for n, question in enumerate(questions)
         )
 

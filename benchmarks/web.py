@@ -23,7 +23,7 @@ import psutil
 from brief import fill
 
 from backstory import Backstory
-from backstory.context.injections import Injection, Injections
+from backstory.context.injections import Injection, InjectionLog
 
 from measure import BIN, run, scratch_home
 
@@ -40,7 +40,7 @@ def views(home: Path) -> dict[str, str]:
     task = memory.tasks.next(peek=True).task
     for session in memory.sessions(limit=500):  # As if every tenth session had been given a lead.
         lead = (session.ended, session.agent, session.id, longest.ref, 1, 1.2, 1.0, [], query * 20)
-        Injections(memory.environment).claim(Injection(*lead))
+        InjectionLog(memory.environment).claim(Injection(*lead))
     return {
         "latest sessions": "/",
         "sessions, last page": "/?page=99999",

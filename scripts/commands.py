@@ -11,9 +11,9 @@ import click
 
 from backstory.cli.catalogue import SECTIONS
 from backstory.cli.examples import described
-from backstory.cli.guidance import name_of
+from backstory.cli.guidance import full_command_name
 from backstory.cli.root import backstory
-from backstory.cli.shared import SHARED_OPTIONS
+from backstory.cli.shared import GLOBAL_OPTIONS
 
 TARGET = Path(__file__).resolve().parent.parent / "docs/commands.md"
 _HEAD = """# Commands
@@ -43,7 +43,7 @@ def is_listed(context: click.Context | None) -> bool:
 
 def page() -> str:
     listed = [one for one in contexts() if is_listed(one)]
-    blocks = [_HEAD, _options(list(SHARED_OPTIONS), listed[0])]
+    blocks = [_HEAD, _options(list(GLOBAL_OPTIONS), listed[0])]
     index = [
         f"| {title} | "
         + ", ".join(f"[{name}](#{name})" for name, one in section.items() if one.line)
@@ -54,20 +54,20 @@ def page() -> str:
     for title, section in SECTIONS.items():
         blocks.append(f"## {title}")
         for context in listed:
-            if name_of(context).split()[0] in section:
+            if full_command_name(context).split()[0] in section:
                 blocks += _entry(context)
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def _entry(context: click.Context) -> list[str]:
-    command, name = context.command, name_of(context)
+    command, name = context.command, full_command_name(context)
     text, examples = described(name, command.help or "")
     usage = " ".join(["backstory", name, *command.collect_usage_pieces(context)])
     return [
         f"{'#' * (2 + len(name.split()))} {name}",
         f"`{usage}`",
         *map(_paragraph, f"{text}\n\n{command.epilog or ''}".split("\n\n")),
-        _options([one for one in command.params if one not in SHARED_OPTIONS], context),
+        _options([one for one in command.params if one not in GLOBAL_OPTIONS], context),
         "\n".join(["```sh", *examples, "```"]),
     ]
 

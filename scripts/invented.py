@@ -10,7 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from backstory import Backstory
-from backstory.actions.demo_agents import ClaudeCode, Clock, Codex
+from backstory.actions.demo_agents import DemoClock, FakeClaudeCode, FakeCodex
 
 CLAUDE = "claude-code:6e3af3aa-0000-4000-8000-000000000001"
 CODEX = "codex:01a2ab9d-0000-7000-8000-000000000002"
@@ -34,7 +34,7 @@ def git(folder: Path, *arguments: str) -> None:
     subprocess.run(["git", "-C", folder, *identity, *arguments], check=True, capture_output=True)
 
 
-def fill(home: Path, clock: Clock) -> Path:
+def fill(home: Path, clock: DemoClock) -> Path:
     """Returns the folder of the project, `shop`."""
     shop = home / "shop"
     shop.mkdir(parents=True)
@@ -49,7 +49,7 @@ def fill(home: Path, clock: Clock) -> Path:
 
     memory = caller(CLAUDE)
     memory.config.set("work.stalled_days", 5)
-    _work(memory, ClaudeCode(home, shop, CLAUDE.partition(":")[2], clock))
+    _work(memory, FakeClaudeCode(home, shop, CLAUDE.partition(":")[2], clock))
     _talk(home, shop, clock)
     memory.index(vectors=False)
     memory.forget(FORGOTTEN)
@@ -64,7 +64,7 @@ def fill(home: Path, clock: Clock) -> Path:
     return shop
 
 
-def _work(memory: Backstory, agent: ClaudeCode) -> None:
+def _work(memory: Backstory, agent: FakeClaudeCode) -> None:
     tasks, captures = memory.tasks, memory.captures
     tasks.add("Stop charging twice", priority="critical", files=["webhook.py"], tags=["billing"])
     tasks.add("Export invoices", depends_on=["Stop charging twice"], criteria=["Çelik is spelt so"])
@@ -96,23 +96,23 @@ def _work(memory: Backstory, agent: ClaudeCode) -> None:
     captures.supersede(old.id, "Use PostgreSQL", body="Two services write to it")
 
 
-def _talk(home: Path, shop: Path, clock: Clock) -> None:
-    codex = Codex(home, shop, CODEX.partition(":")[2], clock)
+def _talk(home: Path, shop: Path, clock: DemoClock) -> None:
+    codex = FakeCodex(home, shop, CODEX.partition(":")[2], clock)
     codex.says("user", "Why does the invoice export crash on Çelik and 山田?")
     codex.runs("pytest", f"E   {ERROR}\n1 failed", 1)
     codex.edits("export.py", "open(path, 'w')", "open(path, 'w', encoding='utf-8')")
     codex.says("assistant", "The writer used the locale's encoding. It now writes UTF-8.")
     for days, page in ((3, "receipt"), (40, "catalogue")):  # For the digest's older layers.
         id = f"{days:08}-0000-7000-8000-000000000004"
-        earlier = Codex(home, shop, id, Clock(clock.now - timedelta(days=days)))
+        earlier = FakeCodex(home, shop, id, DemoClock(clock.now - timedelta(days=days)))
         earlier.says("user", f"The {page} page shows prices without tax")
         earlier.edits(f"{page}.html", "{{ net }}", "{{ gross }}")
         earlier.says("assistant", f"The {page} page now shows the gross price.")
     write_forgotten(home, shop, clock)
 
 
-def write_forgotten(home: Path, shop: Path, clock: Clock) -> None:
-    agent = Codex(home, shop, FORGOTTEN.partition(":")[2], clock)
+def write_forgotten(home: Path, shop: Path, clock: DemoClock) -> None:
+    agent = FakeCodex(home, shop, FORGOTTEN.partition(":")[2], clock)
     agent.says("user", "Plan the surprise party")
     agent.says("assistant", "Book the boathouse.")
 

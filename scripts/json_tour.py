@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from backstory.actions.demo_agents import Clock
+from backstory.actions.demo_agents import DemoClock
 from backstory.cli.root import run
 
 from invented import CLAUDE, CODEX, ERROR, fill, git, move_into
@@ -136,7 +136,7 @@ def answers() -> Iterator[tuple[str, Any]]:
     with TemporaryDirectory() as scratch:
         home = Path(scratch).resolve()
         move_into(home, f"NOON{now.hour - 12:+d}")  # So that no midnight falls inside the tour.
-        shop = fill(home, Clock(now - timedelta(minutes=90)))
+        shop = fill(home, DemoClock(now - timedelta(minutes=90)))
         _add_inputs(home, shop)
         with chdir(shop):
             for name, rest in TOUR:

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from backstory import Backstory
-from backstory.actions.demo_agents import Clock
-from backstory.cli.shared import plain
+from backstory.actions.demo_agents import DemoClock
+from backstory.cli.shared import to_jsonable
 
 from invented import CODEX, fill, move_into
 
@@ -55,7 +55,7 @@ def contents(home: Path) -> Any:
         "injections": memory.why().injections,
         "settings": {one.key: one.value for one in memory.config.all() if one.source == "user"},
     }
-    text = json.dumps(plain(everything))
+    text = json.dumps(to_jsonable(everything))
     # The same wherever the store is, and whatever separates the parts of a path.
     data = json.dumps(str(memory.environment.data))[1:-1]
     return json.loads(text.replace(data, "DATA").replace("\\\\", "/"))
@@ -74,7 +74,7 @@ def main(home: Path) -> None:
     home.mkdir()
     move_into(home)
     try:
-        fill(home, Clock(_BEGAN))
+        fill(home, DemoClock(_BEGAN))
         with tarfile.open(archive, "w:gz") as packed:
             for name in (".config/backstory", ".local/share/backstory"):
                 packed.add(home / name, name, filter=_anonymous)

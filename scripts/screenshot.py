@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from playwright.sync_api import sync_playwright
 
 from backstory import Backstory
-from backstory.actions.demo_agents import ClaudeCode, Clock, Codex
+from backstory.actions.demo_agents import DemoClock, FakeClaudeCode, FakeCodex
 
 TARGET = Path(__file__).resolve().parent.parent / "docs/images/board.png"
 # Title, priority, tag, and the first words of those that it depends on.
@@ -37,8 +37,11 @@ TASKS = [
 
 
 def invent(home: Path, shop: Path) -> None:
-    clock = Clock(datetime.now(UTC) - timedelta(minutes=10))
-    codex, claude = Codex(home, shop, "7c41e2b9", clock), ClaudeCode(home, shop, "d05a93f1", clock)
+    clock = DemoClock(datetime.now(UTC) - timedelta(minutes=10))
+    codex, claude = (
+        FakeCodex(home, shop, "7c41e2b9", clock),
+        FakeClaudeCode(home, shop, "d05a93f1", clock),
+    )
     own, of_codex, of_claude = (
         Backstory.open(home, cwd=shop, session=one, clock=clock).tasks
         for one in (None, codex.ref, claude.ref)

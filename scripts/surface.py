@@ -14,10 +14,10 @@ from typing import Any
 
 import click
 
-from backstory.base.settings import KEYS, Settings
-from backstory.cli.guidance import name_of
+from backstory.base.settings import SETTING_VALIDATORS, Settings
+from backstory.cli.guidance import full_command_name
 from backstory.cli.root import backstory
-from backstory.mcp.catalogue import OFFERS
+from backstory.mcp.catalogue import TOOL_SETS
 from backstory.web.app import CHANGES, PAGES
 
 import json_tour
@@ -109,14 +109,14 @@ def json_features(value: Any, path: str = "") -> Iterator[str]:
 def _subjects() -> Iterator[tuple[str, Any]]:
     yield "command", command_features(backstory)
     for context in contexts():
-        yield f"command {name_of(context)}", command_features(context.command)
-    for offer, (tools, _) in OFFERS.items():
+        yield f"command {full_command_name(context)}", command_features(context.command)
+    for offer, (tools, _) in TOOL_SETS.items():
         for tool in tools:
             declared = schema_features(tool.declaration["inputSchema"])
             first = tool.properties.get("action", {}).get("enum", [])[:1]
             yield f"mcp {offer} {tool.name}", [*declared, *(f"{one} by default" for one in first)]
     yield "web", [*(f"GET {path}" for path in PAGES), *(f"POST {path}" for path in CHANGES)]
-    for key in KEYS:
+    for key in SETTING_VALIDATORS:
         default = getattr(Settings(), key.replace(".", "_"))
         yield f"setting {key}", [_JSON_TYPES[type(json.loads(json.dumps(default)))]]
     for name, features in python_api.features():

@@ -12,7 +12,7 @@ from datetime import timedelta
 import pytest
 
 from backstory import Backstory
-from backstory.agents.registry import AGENTS
+from backstory.agents.registry import AGENT_TITLES
 
 from support import RECORDED, SEEDS, START, Home, made_up_token
 from support.spoiling import spoiled, spoiled_text
@@ -44,7 +44,7 @@ def alone(home):
 def test_every_agent_has_a_fixture():
     with_fixtures = {one.name for folder in (STORES, RECORDED) for one in folder.iterdir()}
 
-    assert AGENTS.keys() <= with_fixtures
+    assert AGENT_TITLES.keys() <= with_fixtures
 
 
 @every_shape
@@ -205,7 +205,7 @@ def test_every_phrase_in_the_public_samples_is_found_as_typed(tmp_path, shared_d
         r"(?ms)^## ([a-z-]+)\n(.*?)(?=^## |\Z)", (public / "SOURCES.md").read_text("utf-8")
     )
     missing = []
-    for agent, table in (one for one in sections if one[0] in AGENTS):
+    for agent, table in (one for one in sections if one[0] in AGENT_TITLES):
         home = Home(tmp_path / agent)
         home.copy(public / agent)
         home.configure('index.roots = ["~/code"]')

@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from backstory import Backstory, BackstoryError
-from backstory.cli.shared import plain
+from backstory.cli.shared import to_jsonable
 
 from support import FIX, PROBLEM, SAMPLES, START, Clock, Home, made_up_token, posix_only, snapshot
 from support.backups import rewritten
@@ -88,7 +88,7 @@ def test_an_empty_machine_gives_the_same_answers(shop, other):
             memory.brief(),
         ]
         assert all(found)
-        return plain(found)
+        return to_jsonable(found)
 
     assert answers(there) == answers(shop.memory)
     assert digest_of(other) == digest_of(shop.home)

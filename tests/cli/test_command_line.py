@@ -14,15 +14,15 @@ import pytest
 
 from backstory.cli.catalogue import COMMANDS
 from backstory.cli.examples import EXAMPLES, described
-from backstory.cli.guidance import name_of
+from backstory.cli.guidance import full_command_name
 from backstory.cli.root import backstory, run
-from backstory.cli.shared import Shared
+from backstory.cli.shared import GlobalOptions
 
 import commands
 from support import BIN, ROOT, linux_only, posix_only
 from support.mcp_client import Pipe
 
-LISTED = {name_of(one): one for one in commands.contexts() if commands.is_listed(one)}
+LISTED = {full_command_name(one): one for one in commands.contexts() if commands.is_listed(one)}
 MANUAL = (ROOT / "docs/command-line.md").read_text("utf-8")
 
 
@@ -55,13 +55,13 @@ def test_help_begins_with_five_commands_and_imports_none(home):
 
 def parsed(words):
     """The name of the command that would run. Wrong usage raises."""
-    context = backstory.make_context("backstory", words, obj=Shared())
+    context = backstory.make_context("backstory", words, obj=GlobalOptions())
     while isinstance(group := context.command, click.Group):
         name, command, rest = group.resolve_command(
             context, [*context._protected_args, *context.args]
         )
         context = command.make_context(name, rest, context)
-    return name_of(context)
+    return full_command_name(context)
 
 
 def test_every_command_ends_its_help_with_examples_that_parse(capsys):

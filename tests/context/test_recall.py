@@ -7,8 +7,8 @@ from datetime import timedelta
 
 import pytest
 
-from backstory.actions.occasions import prompt_typed
-from backstory.context.injections import Injections
+from backstory.actions.occasions import handle_prompt
+from backstory.context.injections import InjectionLog
 
 from support import FIX, PROBLEM, QUESTION, START, posix_only, prompt_event
 
@@ -126,15 +126,15 @@ def test_the_outcome_after_a_go_ahead_is_what_is_quoted(home):
 
 
 def test_a_lead_that_crosses_a_forget_is_withdrawn(home, solved, monkeypatch):
-    claim = Injections.claim
+    claim = InjectionLog.claim
 
     def late_claim(*arguments, **options):
         home.run("forget", solved.id, "--yes")
         return claim(*arguments, **options)
 
-    monkeypatch.setattr(Injections, "claim", late_claim)
+    monkeypatch.setattr(InjectionLog, "claim", late_claim)
 
-    assert prompt_typed(home.memory.environment, "codex", "now", "", QUESTION) == ""
+    assert handle_prompt(home.memory.environment, "codex", "now", "", QUESTION) == ""
     assert b"csv writer" not in home.stored_bytes()
 
 

@@ -6,10 +6,10 @@ import shlex
 import click
 import pytest
 
-from backstory.base.settings import KEYS
+from backstory.base.settings import SETTING_VALIDATORS
 from backstory.cli.root import backstory
-from backstory.install.clients import client_name
-from backstory.mcp.catalogue import OFFERS
+from backstory.install.clients import resolve_client_name
+from backstory.mcp.catalogue import TOOL_SETS
 
 from support import ROOT
 
@@ -35,7 +35,7 @@ def test_every_command_is_accepted_with_its_flags(tmp_path, monkeypatch):
     assert len(lines) > 70
     for name, given in map(parsed, lines):
         if name == "install":
-            assert all(map(client_name, given["agents"]))
+            assert all(map(resolve_client_name, given["agents"]))
 
 
 @pytest.mark.parametrize(
@@ -56,9 +56,13 @@ def test_a_wrong_one_would_be_noticed(line):
 def test_every_setting_tool_and_variable_is_ours():
     words = {one for one in OUR_COLUMN if re.fullmatch(r"\w+(\.\w+)?", one)}
     variables = {one for one in words if one.isupper()}
-    tools = {tool.name for offer in OFFERS.values() for tool in offer.tools}
+    tools = {tool.name for offer in TOOL_SETS.values() for tool in offer.tools}
     sources = (one for one in (ROOT / "src").rglob("*") if one.suffix in (".py", ".ts"))
     used = re.findall(r"BACKSTORY_\w+", "".join(one.read_text("utf-8") for one in sources))
 
     assert variables and variables <= set(used)
-    assert words - variables <= {*KEYS, *tools} and words & tools and words & KEYS.keys()
+    assert (
+        words - variables <= {*SETTING_VALIDATORS, *tools}
+        and words & tools
+        and words & SETTING_VALIDATORS.keys()
+    )

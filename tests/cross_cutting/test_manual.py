@@ -20,7 +20,7 @@ from unittest import mock
 import pytest
 
 from backstory import Backstory
-from backstory.actions.demo_agents import Clock
+from backstory.actions.demo_agents import DemoClock
 from backstory.base.settings import Settings, load_settings
 from backstory.cli.root import run
 
@@ -99,7 +99,7 @@ class User:
 
     def fill(self):
         home, start = self.home, datetime.now(UTC) - timedelta(minutes=90)
-        invented.fill(home.path, Clock(start))
+        invented.fill(home.path, DemoClock(start))
         plan = "## Task 1: Design the schema\nPriority: critical\n\n"
         (self.folder / "PLAN.md").write_text(plan + block("ingest", "markdown"))
         (self.folder / "services/billing").mkdir(parents=True)
@@ -116,7 +116,7 @@ class User:
         upload.user("The upload ends with: connection reset by peer")
         upload.call("apply_patch", "Success", input=patch).answer("It now tries again.")
         id = invented.CODEX.partition(":")[2]
-        again = invented.Codex(home.path, self.folder, id, Clock(start + timedelta(minutes=30)))
+        again = invented.Codex(home.path, self.folder, id, DemoClock(start + timedelta(minutes=30)))
         for prompt in ("And the dates?", "Now for the totals"):
             again.says("user", prompt)
             again.says("assistant", "They are right.")

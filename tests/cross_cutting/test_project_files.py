@@ -12,10 +12,10 @@ from pathlib import Path
 import click
 import pytest
 
-from backstory.agents.registry import AGENTS
-from backstory.base.settings import KEYS, Settings
+from backstory.agents.registry import AGENT_TITLES
+from backstory.base.settings import SETTING_VALIDATORS, Settings
 from backstory.cli.root import backstory
-from backstory.projects.overrides import overridden
+from backstory.projects.overrides import apply_repo_overrides
 
 from support import ROOT
 
@@ -57,10 +57,10 @@ def test_the_manual_lists_the_settings_that_a_repository_can_set(tmp_path):
     every = after("configuration", "```toml", "```").replace('data_dir = ""', 'data_dir = "log"')
     (tmp_path / "config.toml").write_text(every)
 
-    _, ignored = overridden(Settings(), tmp_path / "config.toml", strict=True)
+    _, ignored = apply_repo_overrides(Settings(), tmp_path / "config.toml", strict=True)
 
     listed = first_column(after("configuration", "## A repository's settings"))
-    assert set(listed) == KEYS.keys() - ignored
+    assert set(listed) == SETTING_VALIDATORS.keys() - ignored
 
 
 def test_the_manual_lists_every_agent_and_the_packages_in_their_order():
@@ -68,7 +68,7 @@ def test_the_manual_lists_every_agent_and_the_packages_in_their_order():
     layers = project["tool"]["importlinter"]["contracts"][0]["layers"]
     rows = after("architecture", "## Packages").splitlines()
 
-    assert first_column(after("agents", "# Agents")) == sorted(AGENTS.keys() - {"other"})
+    assert first_column(after("agents", "# Agents")) == sorted(AGENT_TITLES.keys() - {"other"})
     assert [set(one) for one in map(first_column, rows) if one] == [
         set(one.split(" | ")) for one in layers
     ]

@@ -9,9 +9,9 @@ from pathlib import Path
 import click
 import pytest
 
-from backstory.actions.demo_agents import Clock
+from backstory.actions.demo_agents import DemoClock
 from backstory.base.findings import FAULT, OK
-from backstory.cli.guidance import name_of
+from backstory.cli.guidance import full_command_name
 
 import commands
 import invented
@@ -36,7 +36,7 @@ def test_nothing_public_is_gone_or_changed(home):
 def test_every_released_command_has_its_keys_in_the_snapshot():
     promised = json.loads(surface.SNAPSHOT.read_bytes())
     toured = [name for name, _ in json_tour.TOUR if promised.get(f"json {name}")]
-    names = {name_of(one) for one in commands.contexts() if commands.is_listed(one)}
+    names = {full_command_name(one) for one in commands.contexts() if commands.is_listed(one)}
     released = {name.replace("TYPE", "decision") for name in names if f"command {name}" in promised}
 
     assert released and released - {*toured, *(name.split()[0] for name in toured)} == set()
@@ -148,7 +148,7 @@ def test_a_released_store_reads_as_it_did(home, recorded):
 @pytest.mark.slow
 def test_a_released_store_is_searched_and_carried_on(home, recorded):
     memory = sample_store.opened(home.path, project="shop")
-    invented.write_forgotten(home.path, Path("/home/dev/shop"), Clock(START))
+    invented.write_forgotten(home.path, Path("/home/dev/shop"), DemoClock(START))
     home.claude("new", cwd="/home/dev/shop").turn("Add a gift wrap option")
     memory.index()
 

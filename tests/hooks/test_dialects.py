@@ -192,7 +192,7 @@ def test_opencodes_server_goes_in_the_file_that_is_there_and_is_found_again(home
     home.memory.uninstall()
     home.memory.install()
 
-    server = jsonc.parse(commented.read_text("utf-8")).value["mcp"]["backstory"]
+    server = jsonc.parse_jsonc(commented.read_text("utf-8")).value["mcp"]["backstory"]
     assert server["command"] == [(BIN / "backstory").as_posix(), "mcp"]
     assert plain.read_text() == "{}"
 

@@ -48,9 +48,9 @@ def put(home, agent, content):
 
 def commands(path):
     content = path.read_bytes()
-    events = jsonc.parse(content.decode("utf-16" if content[:1] == b"\xff" else "utf-8-sig")).value[
-        "hooks"
-    ]
+    events = jsonc.parse_jsonc(
+        content.decode("utf-16" if content[:1] == b"\xff" else "utf-8-sig")
+    ).value["hooks"]
     return {
         name: [hook["command"] for group in groups for hook in group["hooks"]]
         for name, groups in events.items()

@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from backstory.install import jsonc
-from backstory.install.own_file import OwnFile
+from backstory.install.own_file import OwnFilePart
 
 from support import BIN
 
@@ -37,7 +37,7 @@ def put(home, name, content):
 
 
 def value(path):
-    return jsonc.parse(path.read_text("utf-8")).value
+    return jsonc.parse_jsonc(path.read_text("utf-8")).value
 
 
 @pytest.mark.parametrize(("client", "name", "table"), EDITORS)
@@ -176,7 +176,7 @@ def test_a_whole_file_of_ours_is_known_again_updated_and_removed_without_its_bac
     assert "your own version" not in home.run("install", client).stdout
     current = own_files()
     for path, text in current.items():
-        older = OwnFile(path, text[: text.rindex("\n", 0, -1) + 1].replace("the", "teh"), "")
+        older = OwnFilePart(path, text[: text.rindex("\n", 0, -1) + 1].replace("the", "teh"), "")
         path.write_text(older.added(""), "utf-8")
 
     assert current and own_files() != current

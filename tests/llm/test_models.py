@@ -429,9 +429,9 @@ def test_recalled_facts_never_become_evidence_for_themselves(shop, model):
 
 @pytest.mark.slow
 def test_what_a_guest_said_never_reaches_the_owners_profile(shop, model):
-    from backstory.base.times import aware
+    from backstory.base.times import aware_or_now
 
-    shop.clock.now = aware(None)
+    shop.clock.now = aware_or_now(None)
     shop.home.env["BACKSTORY_PRINCIPAL"] = "sam"
     model.says({"observations": [NOTED, NOTED | {"about": "project"}]})
     for number in (1, 2):

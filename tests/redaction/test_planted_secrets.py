@@ -14,8 +14,8 @@ import click
 import pytest
 
 from backstory import BackstoryError
-from backstory.cli.guidance import name_of
-from backstory.mcp.catalogue import OFFERS
+from backstory.cli.guidance import full_command_name
+from backstory.mcp.catalogue import TOOL_SETS
 
 import commands
 from support import RECORDED, SAMPLES, Home, posix_only
@@ -86,7 +86,7 @@ def takes_text(parameter):
 
 def text_options(name):
     name = re.sub("^cap (note|journal)$", "cap TYPE", name)
-    (command,) = (one.command for one in commands.contexts() if name_of(one) == name)
+    (command,) = (one.command for one in commands.contexts() if full_command_name(one) == name)
     return [one.opts[0] for one in command.params if one.opts[0][0] == "-" and takes_text(one)]
 
 
@@ -122,7 +122,7 @@ def test_in_each_text_of_every_other_command(machine):
     machine.reset()
 
     for context in commands.contexts():
-        if (name := name_of(context)) not in skipped and commands.is_listed(context):
+        if (name := full_command_name(context)) not in skipped and commands.is_listed(context):
             arguments = [one for one in context.command.params if one.opts[0][0] != "-"]
             given = [secret(name) for one in arguments if takes_text(one)]
             machine.run(machine.words(" ".join([name, *given])))
@@ -159,7 +159,7 @@ def calls(tool):
 @pytest.mark.slow
 def test_in_each_field_of_each_tool(machine, offer):
     secret, leaked = Secrets(), []
-    tools = [one for one in OFFERS[offer].tools if not one.name.startswith("backstory_")]
+    tools = [one for one in TOOL_SETS[offer].tools if not one.name.startswith("backstory_")]
 
     for tool in tools:
         machine.reset()

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from backstory.base.redaction import gate
-from backstory.base.redaction.gate import RULES, redact
+from backstory.base.redaction.gate import RULES, redact_secrets
 
 _rng = random.Random(7)
 
@@ -295,41 +295,41 @@ def test_every_rule_has_samples_of_both_kinds():
 
 @pytest.mark.parametrize(("name", "template", "secret"), MUST_MATCH)
 def test_must_match(name, template, secret):
-    redacted = redact(template.format(secret))
+    redacted = redact_secrets(template.format(secret))
 
     assert f"[redacted:{name}]" in redacted
     assert secret[:5] not in redacted and secret[-5:] not in redacted
-    assert redact(redacted) == redacted
+    assert redact_secrets(redacted) == redacted
 
 
 @pytest.mark.parametrize("text", [text for _, texts in SAMPLES.values() for text in texts])
 def test_must_not_match(text):
-    assert redact(text) == text
+    assert redact_secrets(text) == text
 
 
 def test_without_the_automaton_the_result_is_the_same(monkeypatch):
     texts = [template.format(secret) for _, template, secret in MUST_MATCH]
     texts += [text for _, harmless in SAMPLES.values() for text in harmless]
     texts += [" ".join(texts), "".join(texts)]
-    expected = list(map(redact, texts))
+    expected = list(map(redact_secrets, texts))
 
     monkeypatch.setitem(sys.modules, "ahocorasick_rs", None)
     monkeypatch.setattr(gate, "_finder", cache(gate._finder.__wrapped__))
 
-    assert list(map(redact, texts)) == expected
+    assert list(map(redact_secrets, texts)) == expected
 
 
 def test_generated_values_are_caught_whatever_their_luck():
     for _ in range(500):
         for template in ("token: {}", "Bearer {}", "sk-{}", "app --api-key {}", "MAPS_KEY={}"):
             secret = noise(32)
-            assert secret not in redact(template.format(secret))
+            assert secret not in redact_secrets(template.format(secret))
 
 
 @settings(derandomize=True, database=None)
 @given(st.lists(st.sampled_from([*"\"'=: \n\\é鍵@", "password", "token", "://", "--", "a1b2c3d4"])))
 def test_any_text_can_be_redacted(pieces):
-    assert "\ufffd" not in redact("".join(pieces))
+    assert "\ufffd" not in redact_secrets("".join(pieces))
 
 
 def test_no_planted_secret_is_in_any_byte_that_we_wrote(home):

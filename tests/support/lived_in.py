@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from backstory import Backstory
-from backstory.cli.shared import plain
+from backstory.cli.shared import to_jsonable
 
 import invented
 from support import BIN, SAMPLES, Home, eventually
@@ -95,7 +95,7 @@ class LivedIn:
         found = {}
         for key, value in self._items():
             number = sum(1 for other in found if other[:-1] == key)
-            found[*key, number] = _steady(json.loads(json.dumps(plain(value))))
+            found[*key, number] = _steady(json.loads(json.dumps(to_jsonable(value))))
         return found
 
     def _items(self):

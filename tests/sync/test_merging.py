@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from backstory.facts import document
-from backstory.transfer.merging.conflicts import conflicts_in
-from backstory.transfer.merging.memory import merged
+from backstory.transfer.merging.conflicts import list_merge_conflicts
+from backstory.transfer.merging.memory import merge_memory
 from backstory.work.board import Board
 from backstory.work.org import files
 
@@ -73,18 +73,20 @@ def merge(base, a, b):
         {path: one if isinstance(one, bytes) else one.encode() for path, one in side.items()}
         for side in (base, a, b)
     )
-    result = merged(base, a, b)
-    assert result == merged(base, b, a)
+    result = merge_memory(base, a, b)
+    assert result == merge_memory(base, b, a)
     return result
 
 
 def both(a, b, path=ORG, base=BOARD):
     result = merge({path: base}, {path: changed(base, *a)}, {path: changed(base, *b)})
-    return result[path].decode(), [(one.field, {one.a, one.b}) for one in conflicts_in(result)]
+    return result[path].decode(), [
+        (one.field, {one.a, one.b}) for one in list_merge_conflicts(result)
+    ]
 
 
 def board(text):
-    return Board("shop", files.parsed(Path(ORG), text.encode()))
+    return Board("shop", files.parse_org_file(Path(ORG), text.encode()))
 
 
 CHANGES = {
@@ -254,7 +256,7 @@ def test_facts_merge_by_key_and_keep_comments():
         FACT,
         PORT,
     )
-    fact = document.read(text.encode(), "owner", "port")
+    fact = document.parse_fact(text.encode(), "owner", "port")
 
     assert (set(fact.tags), fact.pinned, fact.body) == ({*"bcd"}, True, "Un.\nTwo.\nTrois.")
     assert "mine: 1.10\n" in text and "# From ops" in text and "updated: 2025-01-03" in text
@@ -264,9 +266,9 @@ def test_facts_merge_by_key_and_keep_comments():
 @pytest.mark.parametrize("other", ["It is 2", "'a: [b], #c'", '"---\\n{x}"', "no"])
 def test_the_later_value_of_a_fact_is_used_and_the_other_stays_text(other):
     text, conflicts = both(("It is 1", other), ("It is 1", "It is 3", "01-01", "01-02"), FACT, PORT)
-    given = document.keys_of(changed(PORT, "It is 1", other).encode())["description"]
+    given = document.read_raw_keys(changed(PORT, "It is 1", other).encode())["description"]
 
-    assert document.read(text.encode(), "owner", "port").description == "It is 3"
+    assert document.parse_fact(text.encode(), "owner", "port").description == "It is 3"
     assert conflicts == [("description", {"It is 3", given})]
 
 
@@ -278,7 +280,7 @@ def test_changes_that_are_sound_only_apart_are_a_conflict():
         PORT,
     )
 
-    assert document.read(text.encode(), "owner", "port")
+    assert document.parse_fact(text.encode(), "owner", "port")
     assert [values for _, values in conflicts] == [{"2025-06-01", "2025-02-01"}]
 
 
@@ -288,7 +290,7 @@ def test_a_file_that_cannot_be_merged_keeps_both_versions(path):
 
     result = merge({path: "---\n"}, {path: a}, {path: b})
 
-    assert sorted(result.values()) == [a, b] and len(conflicts_in(result)) == 1
+    assert sorted(result.values()) == [a, b] and len(list_merge_conflicts(result)) == 1
 
 
 def test_strangers_with_one_name_stay_two_projects():

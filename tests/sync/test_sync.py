@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from backstory import BackstoryError
-from backstory.actions.syncing import merge_from
-from backstory.render.status import status_lines
+from backstory.actions.syncing.exchanging import merge_from_repository
+from backstory.render.status import format_status_lines
 
 from support import BIN, SAMPLES, eventually, made_up_token, posix_only, snapshot
 from support.machines import Machine, agree
@@ -127,7 +127,7 @@ def test_conflicts_keep_both_values_and_are_settled_on_either_machine(pair):
     assert (found["description"].a, found["description"].b) == ("The port is 3", "The port is 2")
     assert a.memory.conflicts() == b.memory.conflicts() == list(found.values())
     assert found["title"].id in a.run("review")
-    assert "3 conflicts between machines" in "\n".join(status_lines(a.memory.status()))
+    assert "3 conflicts between machines" in "\n".join(format_status_lines(a.memory.status()))
     a.run("review", found["title"].id[:5], "--keep", "b")
     with serving(b) as ui:
         page = ui.get("/review")
@@ -612,9 +612,9 @@ def test_another_repository_is_merged_in_and_left_as_it_was(pair):
     a.tasks.edit(id, priority="low")
     before = snapshot(b.home.data)
 
-    assert not merge_from(a.memory._request, b.store).conflicts
+    assert not merge_from_repository(a.memory._request, b.store).conflicts
     a.facts.purge("doctor")
-    assert not merge_from(a.memory._request, bundle).received
+    assert not merge_from_repository(a.memory._request, bundle).received
 
     assert (a.task(id).title, a.task(id).priority) == ("Export all", "low")
     assert b"quillfeather" not in a.home.stored_bytes() and snapshot(b.home.data) == before

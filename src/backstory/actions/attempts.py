@@ -3,84 +3,101 @@
 import time
 from itertools import takewhile
 
-from backstory.actions.consulting import ask_session
-from backstory.actions.desk import Desk
-from backstory.base.text import one_line
+from backstory.actions.consulting import query_live_session
+from backstory.actions.desk import TaskStore
+from backstory.base.text import shorten_line
 from backstory.base.times import from_milliseconds, to_milliseconds
-from backstory.context.attempt import Attempt, Failure
+from backstory.context.attempt import Attempt, AttemptFailure
 from backstory.history.checks import FAILED, PASSED
-from backstory.history.doings import Doings
-from backstory.history.errors import errors_in
-from backstory.history.live import Moment
-from backstory.history.paths import Roots, absolute
-from backstory.history.runs import has_failed, runs_in
-from backstory.history.verdict import Verdict, is_inside, verdict
+from backstory.history.doings import SessionActivity
+from backstory.history.errors import find_errors
+from backstory.history.live import TurnMessage
+from backstory.history.paths import ProjectRoots, to_absolute_path
+from backstory.history.runs import find_runs, has_failed
+from backstory.history.verdict import CheckVerdict, find_check_verdict, is_inside_roots
 from backstory.work import entries
 from backstory.work.board import Board
-from backstory.work.holds import Hold, holds_on
+from backstory.work.holds import ClaimPeriod, list_claim_periods
 
 _HOLDS_READ = 5
 # Claude Code writes its transcript in batches, so the very last call may not be there yet.
 _FLUSH_SECONDS = 0.3
 
 
-def _record(desk: Desk, hold: Hold, since: int) -> tuple[list[Moment], list[Moment]]:
+def _record(
+    desk: TaskStore, hold: ClaimPeriod, since: int
+) -> tuple[list[TurnMessage], list[TurnMessage]]:
     """While it held the task, with the answer that closed that turn; and afterwards."""
-    record = ask_session(desk, hold.conversation, lambda one: one.record(since), list[Moment]())
-    record = [one for one in record if one.entry.time >= hold.not_before]
-    end = sum(hold.until is None or one.entry.time <= hold.until for one in record)
-    closing = takewhile(lambda one: one.entry.role == "assistant" or one.entry.own, record[end:])
-    return record[:end] + [one for one in closing if one.entry.final][:1], record[end:]
+    record = query_live_session(
+        desk, hold.conversation, lambda one: one.read_messages(since), list[TurnMessage]()
+    )
+    record = [one for one in record if one.message.time >= hold.previous_task_end]
+    end = sum(hold.until is None or one.message.time <= hold.until for one in record)
+    closing = takewhile(
+        lambda one: one.message.role == "assistant" or one.message.is_own_call, record[end:]
+    )
+    return record[:end] + [one for one in closing if one.message.final][:1], record[end:]
 
 
-def _roots(desk: Desk, board: Board, record: list[Moment]) -> list[str]:
+def _roots(desk: TaskStore, board: Board, record: list[TurnMessage]) -> list[str]:
     """The project's checkouts. A session that was never in one has done the work where it was."""
-    place = desk.directory.checkout(board.project)
-    places = [one for one, name in desk.directory.history_places.items() if name == board.project]
+    place = desk.resolver.find_checkout(board.project)
+    places = [one for one, name in desk.resolver.history_checkouts.items() if name == board.project]
     known = [one.root or one.cwd for one in (place, *places) if one]
-    folders, roots = [one.entry.cwd for one in record], Roots(known, with_siblings=True)
-    is_among = any(roots.inside(absolute(one, "") + "/") is not None for one in set(folders) if one)
+    folders, roots = [one.message.cwd for one in record], ProjectRoots(known, with_siblings=True)
+    is_among = any(
+        roots.relative_path(to_absolute_path(one, "") + "/") is not None
+        for one in set(folders)
+        if one
+    )
     return known if is_among else folders[:1]
 
 
-def observed(desk: Desk, board: Board, task: entries.Task) -> Verdict:
+def find_observed_check(desk: TaskStore, board: Board, task: entries.OrgTask) -> CheckVerdict:
     """The caller's work counts from when it last left a task, even if it never took this one."""
-    if desk.caller.agent or desk.caller.within:
+    if desk.caller.agent or desk.caller.parent_ref:
         time.sleep(_FLUSH_SECONDS)
     now, created = to_milliseconds(desk.now), to_milliseconds(task.created) if task.created else 0
-    holds, moments = holds_on(board, task.id, desk.caller, now)[-_HOLDS_READ:], dict[int, Moment]()
+    holds, moments = (
+        list_claim_periods(board, task.id, desk.caller, now)[-_HOLDS_READ:],
+        dict[int, TurnMessage](),
+    )
     for hold in holds:
-        since = max(hold.not_before, hold.made, created) if hold is holds[-1] else hold.since
+        since = (
+            max(hold.previous_task_end, hold.task_created, created)
+            if hold is holds[-1]
+            else hold.since
+        )
         within, later = _record(desk, hold, min(since, hold.since))
         # What it has changed since it let go is in the same files.
-        edits = (one for one in later if one.entry.role == "edit")
-        moments |= {one.entry.key: one for one in (*within, *edits)}
-    record = sorted(moments.values(), key=lambda one: one.entry.time)
+        edits = (one for one in later if one.message.role == "edit")
+        moments |= {one.message.key: one for one in (*within, *edits)}
+    record = sorted(moments.values(), key=lambda one: one.message.time)
     began = min((one.since for one in holds if one.since != now), default=created)
-    roots = Roots(_roots(desk, board, record), with_siblings=True)
-    return verdict(record, roots, task.heading.get("CHECK"), began)
+    roots = ProjectRoots(_roots(desk, board, record), with_siblings=True)
+    return find_check_verdict(record, roots, task.heading.get_property("CHECK"), began)
 
 
-def attempts(desk: Desk, board: Board, id: str, *, but_the_current: bool) -> list[Attempt]:
+def find_attempts(desk: TaskStore, board: Board, id: str, *, skip_current: bool) -> list[Attempt]:
     """The latest first. A session that did nothing, or has no transcript, is left out."""
-    holds = holds_on(board, id)
-    if (
-        but_the_current
-        and holds
-        and (holds[-1].session, holds[-1].until) == (desk.caller.ref, None)
-    ):
+    holds = list_claim_periods(board, id)
+    if skip_current and holds and (holds[-1].session, holds[-1].until) == (desk.caller.ref, None):
         holds.pop()
     records = (_record(desk, one, one.since)[0] for one in holds[: -_HOLDS_READ - 1 : -1])
     return [found for one in records if (found := _attempt(one, _roots(desk, board, one)))]
 
 
-def _attempt(record: list[Moment], folders: list[str]) -> Attempt | None:
-    doings, failures, said = Doings("".join(folders[:1])), dict[str, tuple[str, Failure]](), ""
-    roots = Roots(folders, with_siblings=True)
+def _attempt(record: list[TurnMessage], folders: list[str]) -> Attempt | None:
+    doings, failures, said = (
+        SessionActivity("".join(folders[:1])),
+        dict[str, tuple[str, AttemptFailure]](),
+        "",
+    )
+    roots = ProjectRoots(folders, with_siblings=True)
     for _, _, entry in record:
-        runs = runs_in(entry)
+        runs = find_runs(entry)
         places = [entry.text] if entry.role == "edit" else [one.folder for one in runs] or ["."]
-        if not any(is_inside(roots, entry, one) for one in places):
+        if not any(is_inside_roots(roots, entry, one) for one in places):
             continue
         doings.add(entry)
         said = entry.text if entry.role == "assistant" and not entry.subagent else said
@@ -88,14 +105,19 @@ def _attempt(record: list[Moment], folders: list[str]) -> Attempt | None:
             for text, (tool, old) in failures.items():
                 failures[text] = (
                     tool,
-                    Failure(old.command, old.error, old.is_mended or tool == name),
+                    AttemptFailure(old.command, old.error, old.is_mended or tool == name),
                 )
         if has_failed(entry, runs):
             run = next((one for one in runs if one.outcome == FAILED), runs[-1])
-            lines = [one.line for one in errors_in(entry.output)] or entry.output.splitlines()[-1:]
-            failures.pop(text := one_line(run.step.text, 160), None)
-            failures[text] = run.name, Failure(text, one_line("".join(lines[:1]), 200), False)
-    if not (doings.edits or failures or said):
+            lines = [one.line for one in find_errors(entry.output)] or entry.output.splitlines()[
+                -1:
+            ]
+            failures.pop(text := shorten_line(run.step.text, 160), None)
+            failures[text] = (
+                run.name,
+                AttemptFailure(text, shorten_line("".join(lines[:1]), 200), False),
+            )
+    if not (doings.edit_counts or failures or said):
         return None
     ref, turn, last = record[-1]
     return Attempt(
@@ -103,9 +125,9 @@ def _attempt(record: list[Moment], folders: list[str]) -> Attempt | None:
         turn,
         ref.partition(":")[0],
         from_milliseconds(last.time),
-        list(doings.edits),
+        list(doings.edit_counts),
         [one for _, one in reversed(failures.values())],
-        [one_line(one.text, 160) for one in doings.last_checks if one.outcome == PASSED],
+        [shorten_line(one.command, 160) for one in doings.last_checks if one.outcome == PASSED],
         [f"{one.subject} {one.id}".strip() for one in doings.commits],
-        one_line(said, 500),
+        shorten_line(said, 500),
     )

@@ -6,24 +6,24 @@ from datetime import datetime
 from functools import partial
 from itertools import islice
 
-from backstory.agents.entries import Entry
-from backstory.base.frame import frame
+from backstory.agents.entries import Message
+from backstory.base.frame import wrap_in_frame
 from backstory.base.settings import Settings
-from backstory.base.text import one_line
+from backstory.base.text import shorten_line
 from backstory.base.times import from_milliseconds
-from backstory.context.lead import lead
-from backstory.context.recall import BYTES_AT_MOST, scope_of
+from backstory.context.lead import format_recalled_turn
+from backstory.context.recall import MAX_RECALL_BYTES, build_recall_filter
 from backstory.history.sessions import History, Session
-from backstory.search.gate import Gate
-from backstory.search.postings import Postings
-from backstory.search.topics import topic_of
+from backstory.search.gate import RecallGate
+from backstory.search.postings import HistoryIndex
+from backstory.search.topics import extract_topic
 
 _THRESHOLDS = (0.8, 1.0, 1.2, 1.5)
 _CHARACTERS_A_TOKEN = 4
 
 
 @dataclass(frozen=True)
-class Example:
+class BacktestExample:
     ref: str
     """The session in which the prompt was typed."""
     time: datetime
@@ -33,7 +33,7 @@ class Example:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ThresholdResult:
     threshold: float
     spoke: int
     tokens: int
@@ -47,13 +47,13 @@ class Backtest:
     threshold: float
     spoke: int
     tokens: int
-    examples: list[Example]
+    examples: list[BacktestExample]
     """Every time that it would have spoken, the latest first."""
-    thresholds: list[Outcome]
+    thresholds: list[ThresholdResult]
 
 
-def backtest(
-    index: Postings,
+def run_backtest(
+    index: HistoryIndex,
     history: History,
     settings: Settings,
     rows: Sequence[int],
@@ -61,31 +61,40 @@ def backtest(
     limit: int,
 ) -> Backtest:
     chosen = settings.recall_threshold
-    spoken: dict[float, list[Example]] = {one: [] for one in sorted({*_THRESHOLDS, chosen})}
+    spoken: dict[float, list[BacktestExample]] = {one: [] for one in sorted({*_THRESHOLDS, chosen})}
     offered: set[tuple[float, str, int, int]] = set()
     prompts = list(islice(_latest_prompts(history, rows, *span), limit))
     for session, prompt in sorted(prompts, key=lambda one: one[1].time):
-        if not (topic := topic_of(prompt.text)):
+        if not (topic := extract_topic(prompt.text)):
             continue
         cwd = prompt.cwd or session.cwd
-        scope = scope_of(history, settings, history.lineage(session.agent, session.id), cwd)
+        scope = build_recall_filter(
+            history, settings, history.load_fork_chain(session.agent, session.id), cwd
+        )
         then = index.as_of(prompt.time)
-        gate = Gate(then, history, topic, scope._replace(until=prompt.time), prompt.time)
+        gate = RecallGate(then, history, topic, scope._replace(until=prompt.time), prompt.time)
         for threshold, examples in spoken.items():
-            outcome = gate.choose(threshold, partial(history.projects.places_around, cwd))
+            outcome = gate.choose_turn(
+                threshold, partial(history.projects.checkout_ids_for_folder, cwd)
+            )
             if isinstance(outcome, str):
                 continue
-            best, row = outcome.found, outcome.found.block.session
+            best, row = outcome.candidate, outcome.candidate.block.session
             if (key := (threshold, session.ref, row, best.block.turn)) not in offered:
                 offered.add(key)
-                source, room = history.describe([row])[row], BYTES_AT_MOST - len(frame(""))
-                text = frame(lead(history, source, best, room, until=prompt.time))
-                said, score = one_line(prompt.text, 300), round(best.score, 2)
+                source, room = (
+                    history.load_sessions([row])[row],
+                    MAX_RECALL_BYTES - len(wrap_in_frame("")),
+                )
+                text = wrap_in_frame(
+                    format_recalled_turn(history, source, best, room, until=prompt.time)
+                )
+                said, score = shorten_line(prompt.text, 300), round(best.score, 2)
                 examples.append(
-                    Example(session.ref, from_milliseconds(prompt.time), said, score, text)
+                    BacktestExample(session.ref, from_milliseconds(prompt.time), said, score, text)
                 )
     outcomes = {
-        threshold: Outcome(
+        threshold: ThresholdResult(
             threshold, len(some), sum(len(one.recall) for one in some) // _CHARACTERS_A_TOKEN
         )
         for threshold, some in spoken.items()
@@ -104,8 +113,8 @@ def backtest(
 
 def _latest_prompts(
     history: History, rows: Sequence[int], since: int, until: int | None
-) -> Iterator[tuple[Session, Entry]]:
+) -> Iterator[tuple[Session, Message]]:
     for row in rows:
-        session = history.describe([row])[row]
-        typed = [one for one in history.entries_of(row, since, until) if one.role == "user"]
+        session = history.load_sessions([row])[row]
+        typed = [one for one in history.read_messages(row, since, until) if one.role == "user"]
         yield from ((session, one) for one in reversed(typed))

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from backstory.actions.desk import Desk
+from backstory.actions.desk import TaskStore
 from backstory.actions.request import check_limit
 from backstory.context.attempt import Attempt
 from backstory.work import entries, log, views, vocabulary
 from backstory.work.board import Board
-from backstory.work.graph import Graph, describe_cycle
-from backstory.work.views import STATUSES, Capture, Event, Task
+from backstory.work.graph import TaskGraph, describe_cycle
+from backstory.work.views import TASK_STATUSES, Capture, Task, TaskEvent
 from backstory.work.vocabulary import NEXT, TODO
 
 # agendum's `review` is a tag here.
@@ -19,7 +19,7 @@ _OTHER_STATES = ("ready", "waiting", "open", "review")
 
 
 @dataclass(frozen=True)
-class Listing:
+class TaskListing:
     project: str
     confirmed: bool
     """False when the project is only a guess from the folder's name."""
@@ -36,32 +36,32 @@ class Listing:
 class TaskDetails:
     task: Task
     decisions: list[Capture]
-    history: list[Event]
+    history: list[TaskEvent]
     attempts: list[Attempt] = field(default_factory=list)
     related: dict[str, list[str]] = field(default_factory=dict)
     """Lines from the history, by heading."""
 
 
-def listing(
-    desk: Desk,
+def list_tasks(
+    desk: TaskStore,
     states: Sequence[str],
     tags: Sequence[str],
     type: str | None,
     priority: str | None,
     limit: int | None,
-) -> Listing:
+) -> TaskListing:
     check_limit(limit)
-    board = desk.board(desk.project)
-    graph, claims = desk.graph(board), desk.claims(board.project)
+    board = desk.get_board(desk.project)
+    graph, claims = desk.build_graph(board), desk.get_claims(board.project)
     states, tags = ([given] if isinstance(given, str) else given for given in (states, tags))
-    wanted = {vocabulary.check_state(word, _OTHER_STATES) for word in states}
-    rank = priority and vocabulary.check_priority(priority)
+    wanted = {vocabulary.parse_state(word, _OTHER_STATES) for word in states}
+    rank = priority and vocabulary.parse_priority(priority)
     if type and not any(task.type == type.lower() for task in board.tasks.values()):
-        vocabulary.check_type(type)
+        vocabulary.parse_task_type(type)
 
-    def matches(task: entries.Task) -> bool:
+    def matches(task: entries.OrgTask) -> bool:
         own = {tag.casefold() for tag in task.heading.tags} if tags or "review" in wanted else set()
-        names = {task.state, views.status_of(task, graph), *(own & {"review"})}
+        names = {task.state, views.task_status(task, graph), *(own & {"review"})}
         names |= {"open"} if task.is_open else set()
         return (
             (not wanted or bool(wanted & names))
@@ -71,57 +71,73 @@ def listing(
         )
 
     found = list(filter(matches, board.tasks.values()))
-    kept, levels, place = by_urgency(graph, found)[:limit], graph.levels(), board.places
-    return Listing(
+    kept, levels, place = (
+        sort_by_urgency(graph, found)[:limit],
+        graph.dependency_levels(),
+        board.positions,
+    )
+    return TaskListing(
         board.project,
-        desk.choice.is_confirmed,
-        [views.task_view(task, graph, claims) for task in sorted(kept, key=place.__getitem__)],
+        desk.project_choice.is_confirmed,
+        [views.make_task_view(task, graph, claims) for task in sorted(kept, key=place.__getitem__)],
         len(found),
         {task.id: levels.get(task) for task in kept},
         [task.id for task in kept],
     )
 
 
-def by_urgency(graph: Graph, tasks: list[entries.Task]) -> list[entries.Task]:
-    turn, place = {task: number for number, task in enumerate(graph.ready())}, graph.board.places
+def sort_by_urgency(graph: TaskGraph, tasks: list[entries.OrgTask]) -> list[entries.OrgTask]:
+    turn, place = (
+        {task: number for number, task in enumerate(graph.ready_tasks())},
+        graph.board.positions,
+    )
 
-    def urgency(task: entries.Task) -> tuple[int, int, int]:
-        within = (turn.get(task, task.rank), place[task]) if task.is_open else (0, -place[task])
-        return STATUSES.index(views.status_of(task, graph)), *within
+    def urgency(task: entries.OrgTask) -> tuple[int, int, int]:
+        within = (
+            (turn.get(task, task.priority_rank), place[task]) if task.is_open else (0, -place[task])
+        )
+        return TASK_STATUSES.index(views.task_status(task, graph)), *within
 
     return sorted(tasks, key=urgency)
 
 
-def most_urgent(desk: Desk, board: Board, limit: int) -> list[Task]:
-    graph, claims = desk.graph(board), desk.claims(board.project)
-    tasks = by_urgency(graph, [task for task in board.tasks.values() if task.is_open])
-    return [views.task_view(task, graph, claims) for task in tasks[:limit]]
+def most_urgent_tasks(desk: TaskStore, board: Board, limit: int) -> list[Task]:
+    graph, claims = desk.build_graph(board), desk.get_claims(board.project)
+    tasks = sort_by_urgency(graph, [task for task in board.tasks.values() if task.is_open])
+    return [views.make_task_view(task, graph, claims) for task in tasks[:limit]]
 
 
-def details(desk: Desk, board: Board, task: entries.Task) -> TaskDetails:
+def get_task_details(desk: TaskStore, board: Board, task: entries.OrgTask) -> TaskDetails:
     return TaskDetails(
-        desk.view(board, task.id),
-        [views.capture_view(one, board.project) for one in board.decisions_of(task)],
-        [views.event_view(record) for record in log.history_of(board, task.id)],
+        desk.task_view(board, task.id),
+        [views.make_capture_view(one, board.project) for one in board.active_decisions(task)],
+        [views.make_event_view(record) for record in log.task_history(board, task.id)],
     )
 
 
-def with_record(desk: Desk, board: Board, found: TaskDetails) -> TaskDetails:
-    from backstory.actions.attempts import attempts
-    from backstory.actions.related import related
+def add_task_history(desk: TaskStore, board: Board, found: TaskDetails) -> TaskDetails:
+    from backstory.actions.attempts import find_attempts
+    from backstory.actions.related import find_related_history
 
-    tried = attempts(desk, board, found.task.id, but_the_current=False)
-    more = {heading: some for heading, some in related(desk, found.task, tried).items() if some}
+    tried = find_attempts(desk, board, found.task.id, skip_current=False)
+    more = {
+        heading: some
+        for heading, some in find_related_history(desk, found.task, tried).items()
+        if some
+    }
     return replace(found, attempts=tried, related=more)
 
 
-def suggestion(desk: Desk, graph: Graph) -> entries.Task | None:
-    claims = desk.claims(graph.board.project)
-    if held := claims.held_by(desk.caller.session, graph.board):
+def pick_next_task(desk: TaskStore, graph: TaskGraph) -> entries.OrgTask | None:
+    claims = desk.get_claims(graph.board.project)
+    if held := claims.tasks_claimed_by(desk.caller.session, graph.board):
         return held[0]
-    ready, busy = graph.ready(claims.lapsed(graph.board)), claims.files_held(graph.board)
+    ready, busy = (
+        graph.ready_tasks(claims.expired_task_ids(graph.board)),
+        claims.claimed_files(graph.board),
+    )
     apart = (one for one in ready if not (busy and _overlaps(one.files, busy)))
-    return next((one for one in chain(apart, ready) if not claims.holder(one)), None)
+    return next((one for one in chain(apart, ready) if not claims.get_holder(one)), None)
 
 
 def _overlaps(paths: Sequence[str], others: set[str]) -> bool:
@@ -130,27 +146,30 @@ def _overlaps(paths: Sequence[str], others: set[str]) -> bool:
     return any(one.startswith(other) or other.startswith(one) for one, other in pairs)
 
 
-def counts(graph: Graph) -> dict[str, int]:
+def count_by_status(graph: TaskGraph) -> dict[str, int]:
     states, waiting = (
         Counter([task.state for task in graph.board.tasks.values()]),
         graph.count_waiting(),
     )
     found = {"in_progress": states[NEXT], "ready": states[TODO] - waiting, "waiting": waiting}
-    return found | {status: states[status.upper()] for status in STATUSES if status not in found}
+    return found | {
+        status: states[status.upper()] for status in TASK_STATUSES if status not in found
+    }
 
 
-def why_none_is_ready(desk: Desk, graph: Graph) -> str:
-    project, found = graph.board.project, counts(graph)
+def explain_no_ready_task(desk: TaskStore, graph: TaskGraph) -> str:
+    project, found = graph.board.project, count_by_status(graph)
     if not graph.board.tasks:
         advice = (
-            desk.directory.obstacle(project) or "`backstory add` or `backstory ingest` makes some."
+            desk.resolver.repo_folder_problem(project)
+            or "`backstory add` or `backstory ingest` makes some."
         )
         return f"{project} has no tasks. {advice}"
-    open_ones = [f"{found[one]} {one.replace('_', ' ')}" for one in STATUSES[:4] if found[one]]
+    open_ones = [f"{found[one]} {one.replace('_', ' ')}" for one in TASK_STATUSES[:4] if found[one]]
     if not open_ones:
         return f"Every task in {project} is finished."
     if found["ready"]:
         return f"The tasks that are ready in {project} are held by sessions in another clone."
-    cycle = graph.deadlock()
+    cycle = graph.find_deadlock()
     knot = f" These wait for each other: {describe_cycle(cycle)}." if cycle else ""
     return f"No task in {project} is ready: {', '.join(open_ones)}.{knot}"

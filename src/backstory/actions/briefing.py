@@ -7,144 +7,175 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from backstory.actions.facts.shelves import Shelves
-from backstory.actions.standpoint import Standpoint
+from backstory.actions.facts.shelves import FactStore
+from backstory.actions.standpoint import RequestContext
 from backstory.base import log, records
 from backstory.base.calendar import Calendar
 from backstory.base.errors import BackstoryError
 from backstory.base.settings import Settings
-from backstory.base.text import valid_unicode
+from backstory.base.text import replace_surrogates
 from backstory.context import brief_parts
-from backstory.context.brief import Part, brief
-from backstory.context.identity import redacted
+from backstory.context.brief import BriefSection, fit_brief
+from backstory.context.identity import load_redacted_identity
 from backstory.facts import scopes
-from backstory.history.database import open_for_reading
+from backstory.history.database import open_history_for_reading
 from backstory.projects import trust
-from backstory.projects.checkout import Place
+from backstory.projects.checkout import Checkout
 from backstory.search import digest_index
-from backstory.search.fact_index import source_of
-from backstory.search.knowledge import Knowledge
+from backstory.search.fact_index import fact_source_key
+from backstory.search.knowledge import MemoryIndex
 
-START, COMPACTION, SUBAGENT = "start", "compaction", "subagent"
+BRIEF_START, BRIEF_COMPACTION, BRIEF_SUBAGENT = "start", "compaction", "subagent"
 _WAIT_SECONDS = 0.3
 _LATE_CHARACTERS = 1_400
 
 
-class Briefing(NamedTuple):
-    at: Standpoint
-    occasion: str
+class BriefBuilder(NamedTuple):
+    ctx: RequestContext
+    trigger: str
     transcript: Path | None = None
 
-    def text(self, knowledge: Knowledge | None) -> str:
-        at, shelves = self.at, Shelves(self.at)
+    def build(self, knowledge: MemoryIndex | None) -> str:
+        at, shelves = self.ctx, FactStore(self.ctx)
         if not shelves.is_owner:
-            sources = [[source_of(one)] for one in (shelves.of(scopes.SELF), shelves.own)]
+            sources = [
+                [fact_source_key(one)]
+                for one in (shelves.folder_for(scopes.SELF), shelves.speaker_folder)
+            ]
             parts = self._facts(knowledge, *sources)
-            return brief(f"The speaker is {shelves.speaker}.", parts, self._budget(at.settings))
-        settings = at.usable_settings_of(project := at.project)
+            return fit_brief(f"The speaker is {shelves.speaker}.", parts, self._budget(at.settings))
+        settings = at.settings_or_fallback(project := at.project)
         if self._is_excluded() or not settings.features_brief:
             return ""
         calendar = Calendar(settings)
-        own, shared = shelves.of(scopes.of_project(project)), shelves.of(scopes.GLOBAL)
+        own, shared = (
+            shelves.folder_for(scopes.project_scope(project)),
+            shelves.folder_for(scopes.GLOBAL),
+        )
         sources = [
-            [source_of(shelves.of(scopes.SELF))],
-            [*map(source_of, (own, shelves.own, shared))],
+            [fact_source_key(shelves.folder_for(scopes.SELF))],
+            [*map(fact_source_key, (own, shelves.speaker_folder, shared))],
         ]
         parts = [*self._identity(project), *self._facts(knowledge, *sources)]
-        source = valid_unicode(project)
-        work = brief_parts.work(knowledge, source, self._held(project)) if knowledge else []
+        source = replace_surrogates(project)
+        work = (
+            brief_parts.build_task_sections(knowledge, source, self._held(project))
+            if knowledge
+            else []
+        )
         parts += [*work[:1], *self._carried_over(), *work[1:]]
         if knowledge:
-            parts.append(brief_parts.decisions(knowledge, source, calendar, self._change_since))
-        if knowledge and digest_index.heeds_exclusions(at.environment.cache, at.settings):
             parts.append(
-                brief_parts.digest(
+                brief_parts.build_decisions_section(knowledge, source, calendar, self._change_since)
+            )
+        if knowledge and digest_index.has_applied_exclusions(at.environment.cache_dir, at.settings):
+            parts.append(
+                brief_parts.build_digest_section(
                     knowledge,
                     self._names(project),
-                    calendar.day(at.now),
-                    at.caller.ref * (self.occasion != START),
-                    is_small=self.occasion == SUBAGENT,
+                    calendar.format_day(at.now),
+                    at.caller.ref * (self.trigger != BRIEF_START),
+                    is_small=self.trigger == BRIEF_SUBAGENT,
                 )
             )
-        guess = "" if at.choice.is_confirmed else " (guessed from the folder)"
-        title = f"Project {source}{guess}. Today is {calendar.day(at.now)}."
-        return brief(title, parts, self._budget(settings))
+        guess = "" if at.project_choice.is_confirmed else " (guessed from the folder)"
+        title = f"Project {source}{guess}. Today is {calendar.format_day(at.now)}."
+        return fit_brief(title, parts, self._budget(settings))
 
-    def covered_until(self, knowledge: Knowledge | None) -> int:
+    def newest_indexed_time(self, knowledge: MemoryIndex | None) -> int:
         """The time of the newest work that the index knows of."""
-        names = self._names(self.at.project)
+        names = self._names(self.ctx.project)
         return (
-            max((one.time for one in digest_index.latest(knowledge, names, 1)), default=0)
+            max(
+                (one.time for one in digest_index.load_latest_digest_entries(knowledge, names, 1)),
+                default=0,
+            )
             if knowledge
             else 0
         )
 
-    def late(self, knowledge: Knowledge, since: int, until: int) -> str:
+    def build_late(self, knowledge: MemoryIndex, since: int, until: int) -> str:
         """The work between two times, which the job found only after the brief had gone out."""
-        at, settings = self.at, self.at.usable_settings_of(self.at.project)
-        is_shown = settings.features_brief and digest_index.heeds_exclusions(
-            at.environment.cache, at.settings
+        at, settings = self.ctx, self.ctx.settings_or_fallback(self.ctx.project)
+        is_shown = settings.features_brief and digest_index.has_applied_exclusions(
+            at.environment.cache_dir, at.settings
         )
-        if not (is_shown and Shelves(at).is_owner) or self._is_excluded():
+        if not (is_shown and FactStore(at).is_owner) or self._is_excluded():
             return ""
-        part = brief_parts.missed(knowledge, self._names(at.project), at.caller.ref, since, until)
-        return brief(
+        part = brief_parts.build_missed_work_section(
+            knowledge, self._names(at.project), at.caller.ref, since, until
+        )
+        return fit_brief(
             f"Project {at.project}.", [part], min(settings.brief_characters, _LATE_CHARACTERS)
         )
 
     def _budget(self, settings: Settings) -> int:
         whole = settings.brief_characters * settings.features_brief
         return (
-            min(whole, settings.brief_subagent_characters) if self.occasion == SUBAGENT else whole
+            min(whole, settings.brief_subagent_characters)
+            if self.trigger == BRIEF_SUBAGENT
+            else whole
         )
 
     def _is_excluded(self) -> bool:
-        at = self.at
+        at = self.ctx
         if not (at.settings.exclude_projects or at.settings.exclude_paths):
             return False
         from backstory.projects.exclusions import Exclusions
 
-        place = at.directory.place if at.request.project is None else Place("")
-        return Exclusions(at.settings, at.environment).cover_place(at.choice.name, place)
+        place = at.resolver.current_checkout if at.request.project is None else Checkout("")
+        return Exclusions(at.settings, at.environment).excludes_checkout(
+            at.project_choice.name, place
+        )
 
     def _names(self, project: str) -> list[str]:
         """History knows a session by its folder, and a rename only from the next index."""
-        directory = self.at.directory
-        declared = directory.declared(project)
+        directory = self.ctx.resolver
+        declared = directory.get_config(project)
         former = (
-            [one for one in declared.former_names if one not in directory.names] if declared else []
+            [one for one in declared.former_names if one not in directory.project_names]
+            if declared
+            else []
         )
-        is_chosen = self.at.choice.source in ("session", "environment")
-        return [project, *former, *([directory.here.name] if is_chosen else [])]
+        is_chosen = self.ctx.project_choice.source in ("session", "environment")
+        return [project, *former, *([directory.current_project.name] if is_chosen else [])]
 
-    def _identity(self, project: str) -> Iterator[Part]:
-        directory = self.at.directory
-        folder = directory.repository_folder(project)
-        path = (folder or directory.private_folder(project)) / trust.IDENTITY
+    def _identity(self, project: str) -> Iterator[BriefSection]:
+        directory = self.ctx.resolver
+        folder = directory.trusted_folder(project)
+        path = (folder or directory.private_folder(project)) / trust.IDENTITY_FILE
         with suppress(BackstoryError, OSError):
-            is_there = path.is_file() and (not folder or directory.trust.vouches_for(path, folder))
-            if text := redacted(path if is_there else None, self.at.environment.cache, project):
-                yield brief_parts.identity(text, valid_unicode(str(path)))
+            is_there = path.is_file() and (
+                not folder or directory.trust.is_file_trusted(path, folder)
+            )
+            if text := load_redacted_identity(
+                path if is_there else None, self.ctx.environment.cache_dir, project
+            ):
+                yield brief_parts.build_identity_section(text, replace_surrogates(str(path)))
 
     def _facts(
-        self, knowledge: Knowledge | None, persona: list[str], others: list[str]
-    ) -> list[Part]:
+        self, knowledge: MemoryIndex | None, persona: list[str], others: list[str]
+    ) -> list[BriefSection]:
         wanted = (("# Persona", persona), ("# Pinned facts", others)) if knowledge else ()
         return [
-            brief_parts.pinned(knowledge, *one, self.at.now, self._change_since)
+            brief_parts.build_pinned_section(knowledge, *one, self.ctx.now, self._change_since)
             for one in wanted
             if knowledge
         ]
 
     def _change_since(self, cites: str) -> str:
-        from backstory.actions.staleness import change_since
+        from backstory.actions.staleness import describe_staleness
 
-        return change_since(self.at, cites) if Shelves(self.at).is_owner else ""
+        return describe_staleness(self.ctx, cites) if FactStore(self.ctx).is_owner else ""
 
     def _held(self, project: str) -> list[str]:
         """The ids of the session's tasks, the latest first."""
-        declared, session = self.at.directory.declared(project), self.at.caller.session
-        claims = records.read(self.at.environment.state / "claims.json") if declared else {}
+        declared, session = self.ctx.resolver.get_config(project), self.ctx.caller.session
+        claims = (
+            records.read_json_state(self.ctx.environment.state_dir / "claims.json")
+            if declared
+            else {}
+        )
         return [
             key.partition("/")[2]
             for key, claim in reversed(claims.items())
@@ -152,25 +183,27 @@ class Briefing(NamedTuple):
             if isinstance(claim, dict) and claim.get("session") == session
         ]
 
-    def _carried_over(self) -> list[Part]:
+    def _carried_over(self) -> list[BriefSection]:
         """A compaction comes in the middle of a turn, which only the transcript has."""
-        at, caller = self.at, self.at.caller
-        if self.occasion != COMPACTION or not caller.id:
+        at, caller = self.ctx, self.ctx.caller
+        if self.trigger != BRIEF_COMPACTION or not caller.id:
             return []
-        from backstory.context.carry_over import carry_over
+        from backstory.context.carry_over import build_carry_over_sections
         from backstory.history.sessions import History
 
         try:
-            with closing(open_for_reading(at.environment.history_file, wait=_WAIT_SECONDS)) as db:
+            with closing(
+                open_history_for_reading(at.environment.history_file, timeout=_WAIT_SECONDS)
+            ) as db:
                 history = History(db, at.environment, at.settings)
-                record = history.end_of(caller.agent, caller.id)
+                record = history.read_last_messages(caller.agent, caller.id)
                 if self.transcript:
-                    from backstory.history.unread import unread_entries
+                    from backstory.history.unread import read_unarchived_messages
 
-                    unread = unread_entries(db, caller.agent, self.transcript)
-                    is_excluded = history.projects.excludes
+                    unread = read_unarchived_messages(db, caller.agent, self.transcript)
+                    is_excluded = history.projects.is_message_excluded
                     record = chain(record, (one for one in unread if not is_excluded(one)))
-                return carry_over(record, str(at.cwd), caller.ref)
+                return build_carry_over_sections(record, str(at.cwd), caller.ref)
         except (BackstoryError, sqlite3.Error, OSError) as error:
-            log.report(at.environment.logs, "hook after compaction", error)
+            log.report_error(at.environment.logs_dir, "hook after compaction", error)
             return []

@@ -7,26 +7,26 @@ from datetime import date, datetime, timedelta
 from itertools import chain
 
 from backstory.actions import archive, boards
-from backstory.actions.answers.stats import Activity, stats
-from backstory.actions.desk import Desk
-from backstory.actions.digests import face as digests
-from backstory.actions.digests.face import DigestEntry
-from backstory.actions.face import Face
-from backstory.actions.paging import Page, page_of
-from backstory.actions.request import period
+from backstory.actions.answers.stats import ActivityCount, compute_stats
+from backstory.actions.desk import TaskStore
+from backstory.actions.digests import face
+from backstory.actions.digests.face import ShownDigestEntry
+from backstory.actions.face import OwnerAPI
+from backstory.actions.paging import ResultPage, paginate
+from backstory.actions.request import to_millisecond_range
 from backstory.base.calendar import Calendar
 from backstory.base.errors import BadInput
-from backstory.digest.entry import is_day
+from backstory.digest.entry import is_iso_date
 from backstory.history.sessions import Session
 from backstory.work import entries, views, vocabulary
-from backstory.work.graph import Graph
-from backstory.work.views import STATUSES, Task
+from backstory.work.graph import TaskGraph
+from backstory.work.views import TASK_STATUSES, Task
 
 _DAYS_READ, _DAYS_CHARTED = 7, 84
 
 
 @dataclass(frozen=True)
-class Names:
+class BrowseNames:
     boards: list[str]
     """The projects that can have tasks and facts."""
     projects: list[str]
@@ -35,21 +35,21 @@ class Names:
 
 
 @dataclass(frozen=True)
-class Node:
+class TaskNode:
     task: Task
     needed_by: list[str]
     """The ids of the tasks on its board that depend on it."""
 
 
 @dataclass(frozen=True)
-class Neighbours:
+class TaskNeighbours:
     needs: list[Task]
-    needed_by: Page[Task]
+    needed_by: ResultPage[Task]
 
 
 @dataclass(frozen=True)
-class Days:
-    entries: Page[DigestEntry]
+class DigestDays:
+    entries: ResultPage[ShownDigestEntry]
     """The latest first, of up to seven days on which work was done."""
     earlier: str
     """The last such day before them. Empty if there is none."""
@@ -57,14 +57,14 @@ class Days:
     """The refs of those that can be opened. An imported entry has no session here."""
 
 
-class Browsing(Face):
-    def names(self) -> Names:
-        declared = list(self._reading().directory.names)
-        with archive.opened(self._request) as history:
-            known, hidden = history.projects.places, set(history.projects.hidden_places)
+class BrowseAPI(OwnerAPI):
+    def names(self) -> BrowseNames:
+        declared = list(self._reading().resolver.project_names)
+        with archive.open_history_as_owner(self._request) as history:
+            known, hidden = history.projects.checkouts, set(history.projects.hidden_checkout_ids)
             seen = {name for id, (_, name) in known.items() if id not in hidden}
             agents = history.agents()
-        return Names(declared, sorted({*declared, *seen}, key=str.casefold), sorted(agents))
+        return BrowseNames(declared, sorted({*declared, *seen}, key=str.casefold), sorted(agents))
 
     def sessions(
         self,
@@ -74,14 +74,16 @@ class Browsing(Face):
         agent: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
-    ) -> Page[Session]:
+    ) -> ResultPage[Session]:
         """The latest first. Of every project, unless one is named."""
-        start, end = period(since, until)
-        with archive.opened(self._request) as history:
-            named = history.agent_named(agent) if agent else None
-            rows = history.rows(agent=named, project=self._named(), since=start, until=end)
-            page = page_of(rows, number, size)
-            return page.of(list(history.describe(page.items).values()))
+        start, end = to_millisecond_range(since, until)
+        with archive.open_history_as_owner(self._request) as history:
+            named = history.resolve_agent(agent) if agent else None
+            rows = history.list_session_rows(
+                agent=named, project=self._named(), since=start, until=end
+            )
+            page = paginate(rows, number, size)
+            return page.with_items(list(history.load_sessions(page.items).values()))
 
     def _named(self) -> str | None:
         return self._reading().project if self._request.project else None
@@ -90,131 +92,135 @@ class Browsing(Face):
 
     def columns(
         self, number: int, size: int, *, tag: str = "", priority: str = ""
-    ) -> dict[str, Page[Task]]:
+    ) -> dict[str, ResultPage[Task]]:
         """By status, the most urgent first."""
         desk, graph = self._graph()
-        rank, tag = priority and vocabulary.check_priority(priority), tag.casefold()
+        rank, tag = priority and vocabulary.parse_priority(priority), tag.casefold()
         found = [
             one
             for one in graph.board.tasks.values()
             if (not rank or one.priority == rank)
             and (not tag or tag in map(str.casefold, one.heading.tags))
         ]
-        columns: dict[str, list[entries.Task]] = {status: [] for status in STATUSES}
-        for one in boards.by_urgency(graph, found):
-            columns[views.status_of(one, graph)].append(one)
+        columns: dict[str, list[entries.OrgTask]] = {status: [] for status in TASK_STATUSES}
+        for one in boards.sort_by_urgency(graph, found):
+            columns[views.task_status(one, graph)].append(one)
         view = _viewer(desk, graph)
-        return {name: page_of(held, number, size).map(view) for name, held in columns.items()}
+        return {name: paginate(held, number, size).map(view) for name, held in columns.items()}
 
     def graph(
         self, number: int, size: int, *, around: str = "", finished: bool = False
-    ) -> Page[Node]:
+    ) -> ResultPage[TaskNode]:
         """Tasks that are linked share a page, starting from `around` or from the most urgent.
 
         Unless `finished` is set, a finished task is there only if an open one depends on it.
         """
         desk, graph = self._graph()
         board = graph.board
-        tasks, links = list(board.tasks.values()), board.links
-        first = [board.task(around)] if around else []
+        tasks, links = list(board.tasks.values()), board.dependency_index
+        first = [board.find_task(around)] if around else []
         wanted = [
             one
             for at, one in enumerate(tasks)
-            if finished or one.is_open or any(tasks[by].is_open for by in links.needed_by[at])
+            if finished or one.is_open or any(tasks[by].is_open for by in links.dependents[at])
         ]
 
-        def beside(task: entries.Task) -> Iterable[entries.Task]:
-            at = links.place[task.id]
-            return (tasks[other] for other in chain(links.needs[at], links.needed_by[at]))
+        def beside(task: entries.OrgTask) -> Iterable[entries.OrgTask]:
+            at = links.position_by_id[task.id]
+            return (tasks[other] for other in chain(links.dependencies[at], links.dependents[at]))
 
         near = [one for task in first for one in beside(task)]
-        order = list(_clusters([*first, *near, *boards.by_urgency(graph, wanted)], beside, size))
+        order = list(
+            _clusters([*first, *near, *boards.sort_by_urgency(graph, wanted)], beside, size)
+        )
         view = _viewer(desk, graph)
-        return page_of(order, number, size).map(
-            lambda one: Node(view(one), [by.id for by in _dependants(graph, one)])
+        return paginate(order, number, size).map(
+            lambda one: TaskNode(view(one), [by.id for by in _dependants(graph, one)])
         )
 
-    def neighbours(self, task: str, size: int) -> Neighbours:
+    def neighbours(self, task: str, size: int) -> TaskNeighbours:
         desk = self._reading()
-        board, found = desk.task(task)
-        graph = desk.graph(board)
+        board, found = desk.resolve_task(task)
+        graph = desk.build_graph(board)
         needs = [
-            desk.view(desk.board(one.project), one.id)
+            desk.task_view(desk.get_board(one.project), one.id)
             for one in graph.dependencies(found)
             if one.project == board.project or _is_readable(desk, one.project)
         ]
-        return Neighbours(
-            needs, page_of(_dependants(graph, found), 1, size).map(_viewer(desk, graph))
+        return TaskNeighbours(
+            needs, paginate(_dependants(graph, found), 1, size).map(_viewer(desk, graph))
         )
 
-    def _graph(self) -> tuple[Desk, Graph]:
+    def _graph(self) -> tuple[TaskStore, TaskGraph]:
         desk = self._reading()
-        return desk, desk.graph(desk.board(desk.project))
+        return desk, desk.build_graph(desk.get_board(desk.project))
 
     # Days.
 
-    def digest(self, number: int, size: int, *, until: str = "") -> Days:
+    def digest(self, number: int, size: int, *, until: str = "") -> DigestDays:
         """From the day `until` backwards. Of every project, unless one is named."""
         last, named = _checked_day(until) or "~", self._named()
         with (
-            archive.guarded(self._request),
-            digests.opened_homes(self._request) as (homes, history),
+            archive.guard_history_access(self._request),
+            face.open_digests(self._request) as (homes, history),
         ):
-            held = {one.ref for one in history.outlines()[0]}
-            wanted = [homes.of(name) for name in homes.projects if named in (None, name)]
-            worked = {day for home in wanted for day in digests.days_worked(homes, home)}
+            held = {one.ref for one in history.load_outlines()[0]}
+            wanted = [homes.locate(name) for name in homes.projects if named in (None, name)]
+            worked = {day for home in wanted for day in face.list_days_worked(homes, home)}
             days = sorted((day for day in worked if day <= last), reverse=True)
             earlier = days[_DAYS_READ] if len(days) > _DAYS_READ else ""
             first = _shifted(earlier, 1) if earlier else ""
             found = [
                 (home, one, page)
                 for home in wanted
-                for one, page in digests.entries_between(homes, home, first, last)
+                for one, page in face.read_entries_between(homes, home, first, last)
                 if one.day or not until
             ]
-        found.sort(key=lambda one: (one[1].day or "~", one[1].minutes))
+        found.sort(key=lambda one: (one[1].day or "~", one[1].minutes_of_day))
         found.reverse()  # Within a minute too, the later in its file comes first.
-        page = page_of(found, number, size).map(lambda one: digests.view(*one))
-        return Days(page, earlier, held & {one.session for one in page.items})
+        page = paginate(found, number, size).map(lambda one: face.to_shown_entry(*one))
+        return DigestDays(page, earlier, held & {one.session for one in page.items})
 
-    def activity(self, *, day: str = "") -> list[Activity]:
+    def activity(self, *, day: str = "") -> list[ActivityCount]:
         """Every day of twelve weeks: up to the latest session, or earlier ones that have `day`."""
         calendar, day = Calendar(self._reading().settings), _checked_day(day)
-        with archive.opened(self._request) as history:
+        with archive.open_history_as_owner(self._request) as history:
             project = self._named()
-            if not (latest := history.describe(history.rows(project=project)[:1])):
+            if not (
+                latest := history.load_sessions(history.list_session_rows(project=project)[:1])
+            ):
                 return []
-            last = calendar.day(next(iter(latest.values())).ended)
+            last = calendar.format_day(next(iter(latest.values())).ended)
             behind = (date.fromisoformat(last) - date.fromisoformat(day or last)).days
             last = _shifted(last, -(max(behind, 0) // _DAYS_CHARTED) * _DAYS_CHARTED)
             days = [_shifted(last, back) for back in range(1 - _DAYS_CHARTED, 1)]
-            since, until = calendar.moment(days[0]), calendar.moment(_shifted(last, 1))
-            rows = history.rows(project=project, since=since, until=until)
-            counted = stats(history, rows, since, until, calendar, with_errors=False)
+            since, until = calendar.timestamp_at(days[0]), calendar.timestamp_at(_shifted(last, 1))
+            rows = history.list_session_rows(project=project, since=since, until=until)
+            counted = compute_stats(history, rows, since, until, calendar, with_errors=False)
         active = {one.name: one for one in counted.days}
-        return [active.get(one, Activity(one, 0, 0)) for one in days]
+        return [active.get(one, ActivityCount(one, 0, 0)) for one in days]
 
 
-def _viewer(desk: Desk, graph: Graph) -> Callable[[entries.Task], Task]:
-    claims = desk.claims(graph.board.project)
-    return lambda task: views.task_view(task, graph, claims)
+def _viewer(desk: TaskStore, graph: TaskGraph) -> Callable[[entries.OrgTask], Task]:
+    claims = desk.get_claims(graph.board.project)
+    return lambda task: views.make_task_view(task, graph, claims)
 
 
-def _is_readable(desk: Desk, project: str) -> bool:
+def _is_readable(desk: TaskStore, project: str) -> bool:
     """Following a dependency has read its board, if that can be done."""
-    return project in desk.boards
+    return project in desk.loaded_boards
 
 
-def _dependants(graph: Graph, task: entries.Task) -> list[entries.Task]:
-    tasks, links = list(graph.board.tasks.values()), graph.board.links
-    return [tasks[at] for at in dict.fromkeys(links.needed_by[links.place[task.id]])]
+def _dependants(graph: TaskGraph, task: entries.OrgTask) -> list[entries.OrgTask]:
+    tasks, links = list(graph.board.tasks.values()), graph.board.dependency_index
+    return [tasks[at] for at in dict.fromkeys(links.dependents[links.position_by_id[task.id]])]
 
 
 def _clusters(
-    tasks: Sequence[entries.Task],
-    beside: Callable[[entries.Task], Iterable[entries.Task]],
+    tasks: Sequence[entries.OrgTask],
+    beside: Callable[[entries.OrgTask], Iterable[entries.OrgTask]],
     size: int,
-) -> Iterator[entries.Task]:
+) -> Iterator[entries.OrgTask]:
     """Each task once, breadth first, with a fresh start at the top of every page."""
     left, given = set(tasks), 0
     for seed in tasks:
@@ -229,7 +235,7 @@ def _clusters(
 
 
 def _checked_day(day: str) -> str:
-    if day and not (is_day(day) and "1971" < day < "9000"):
+    if day and not (is_iso_date(day) and "1971" < day < "9000"):
         raise BadInput(f"{day!r} is not a day. Write it as 2026-03-31.")
     return day
 

@@ -2,25 +2,25 @@
 
 from collections.abc import Callable, Sequence
 
-from backstory.actions.desk import Desk
-from backstory.actions.face import Face
-from backstory.actions.knowledge import JOURNAL
-from backstory.actions.plans import Plans
-from backstory.actions.tasks import Tasks
+from backstory.actions.desk import TaskStore
+from backstory.actions.face import OwnerAPI
+from backstory.actions.knowledge import JOURNAL_SOURCE
+from backstory.actions.plans import PlansAPI
+from backstory.actions.tasks import TasksAPI
 from backstory.base import switch
 from backstory.base.errors import BadInput, NoMatch
 from backstory.base.redaction import texts
-from backstory.base.text import one_line
+from backstory.base.text import shorten_line
 from backstory.work import captures, entries, ids, journal
-from backstory.work.draft import Draft
+from backstory.work.draft import BoardEdit
 from backstory.work.org import files
-from backstory.work.org.heading import read_time
-from backstory.work.views import Capture, Task, capture_view
+from backstory.work.org.heading import parse_org_time
+from backstory.work.views import Capture, Task, make_capture_view
 
 _IN_JOURNAL = ("journal", "journal-todo")
 
 
-class Captures(Face):
+class CapturesAPI(OwnerAPI):
     """A capture is named as a task is: by its id or its title, or a unique start of either."""
 
     def add(
@@ -34,27 +34,27 @@ class Captures(Face):
         author: str | None = None,
     ) -> Capture | Task:
         """`type` is one of j J i t n p d, or its long name. A task or a plan goes on the board."""
-        type = captures.type_named(type)
+        type = captures.parse_capture_type(type)
         if type == "plan" and steps:
-            title, body = texts.title_and_body(text, body)
-            return Plans(self._request).plan(title, steps, notes=body, tags=tags)
+            title, body = texts.split_title_and_body(text, body)
+            return PlansAPI(self._request).plan(title, steps, notes=body, tags=tags)
         if type in ("task", "plan"):
-            title, body = texts.title_and_body(text, body)
-            return Tasks(self._request).add(title, notes=body, tags=tags, steps=steps)
+            title, body = texts.split_title_and_body(text, body)
+            return TasksAPI(self._request).add(title, notes=body, tags=tags, steps=steps)
         if steps:
             raise BadInput("Only a plan or a task has steps.")
         with self._writing() as desk:
             stamp = desk.stamp
-            stamp = stamp._replace(author=texts.required(author, "author")) if author else stamp
+            stamp = stamp._replace(author=texts.require_text(author, "author")) if author else stamp
             if type in _IN_JOURNAL:
-                file = files.load(desk.directory.locations.journal)
+                file = files.load_org_file(desk.resolver.locations.journal)
                 outline, made = journal.add(
                     file.outline, stamp, text, body, tags, _handoff(desk), is_todo=type != "journal"
                 )
-                files.save(file, outline)
-                desk.changed[JOURNAL] = None
-                return capture_view(made, journal.project_of(made))
-            draft = desk.draft(desk.board(desk.choice.name))
+                files.save_org_file(file, outline)
+                desk.changed_projects[JOURNAL_SOURCE] = None
+                return make_capture_view(made, journal.entry_project(made))
+            draft = desk.begin_edit(desk.get_board(desk.project_choice.name))
             draft.stamp = stamp
             return _saved(desk, draft, captures.add(draft, type, text, body, tags).id)
 
@@ -62,15 +62,15 @@ class Captures(Face):
         self, *, type: str | None = None, tags: Sequence[str] = (), archived: bool = False
     ) -> Sequence[Capture]:
         """The project's, in the file's order. The journal's are listed only by their type."""
-        desk, wanted = self._reading(), type and captures.type_named(type)
+        desk, wanted = self._reading(), type and captures.parse_capture_type(type)
         if wanted in ("task", "plan"):
             raise BadInput("Tasks and plans are on the board. `backstory board` lists them.")
         if wanted in _IN_JOURNAL:
-            found = journal_views(desk)
+            found = list_journal_captures(desk)
         else:
-            board = desk.board(desk.project)
-            found = [capture_view(one, board.project) for one in board.captures.values()]
-        needed = {tag.casefold() for tag in texts.items(tags, "tag")}
+            board = desk.get_board(desk.project)
+            found = [make_capture_view(one, board.project) for one in board.captures.values()]
+        needed = {tag.casefold() for tag in texts.clean_items(tags, "tag")}
         return [
             one
             for one in found
@@ -82,13 +82,15 @@ class Captures(Face):
     def get(self, capture: str) -> Capture:
         desk = self._reading()
         try:
-            board, found = desk.capture(capture)
+            board, found = desk.resolve_capture(capture)
         except NoMatch:
-            in_journal = ids.with_id(capture.strip().removeprefix("capture:"), journal_views(desk))
+            in_journal = ids.match_id_prefix(
+                capture.strip().removeprefix("capture:"), list_journal_captures(desk)
+            )
             if len(in_journal) != 1:
                 raise
             return in_journal[0]
-        return capture_view(found, board.project)
+        return make_capture_view(found, board.project)
 
     def archive(self, capture: str) -> Capture:
         """It leaves search and work packages, and stays in the file."""
@@ -101,10 +103,12 @@ class Captures(Face):
             self._request.notify(f"{newer}, which superseded it, also still holds.")
         return restored
 
-    def _change(self, capture: str, change: Callable[[Draft, entries.Capture], None]) -> Capture:
+    def _change(
+        self, capture: str, change: Callable[[BoardEdit, entries.OrgCapture], None]
+    ) -> Capture:
         with self._writing() as desk:
-            board, found = desk.capture(capture)
-            draft = desk.draft(board)
+            board, found = desk.resolve_capture(capture)
+            draft = desk.begin_edit(board)
             change(draft, found)
             return _saved(desk, draft, found.id)
 
@@ -121,50 +125,57 @@ class Captures(Face):
         if (text is None) == (by is None):
             raise BadInput("Give either the new decision's text, or a decision that exists.")
         with self._writing() as desk:
-            board, old = desk.capture(decision)
+            board, old = desk.resolve_capture(decision)
             captures.require_supersedable(old)
-            draft = desk.draft(board)
+            draft = desk.begin_edit(board)
             if text is None:
-                new = board.capture(by or "")
-            elif len(same := ids.with_id(text, [*board.captures.values()])) == 1 and len(text) >= 6:
+                new = board.find_capture(by or "")
+            elif (
+                len(same := ids.match_id_prefix(text, [*board.captures.values()])) == 1
+                and len(text) >= 6
+            ):
                 new = same[0]  # Nobody means an id as the words of a decision.
             else:
                 tags = tags or old.heading.tags
                 new = captures.add(
-                    draft, "decision", text, body, tags, task=old.task, supersedes=old.id
+                    draft, "decision", text, body, tags, task=old.task_id, supersedes=old.id
                 )
             captures.supersede(draft, old, new)
             return _saved(desk, draft, new.id)
 
 
-def _saved(desk: Desk, draft: Draft, id: str) -> Capture:
+def _saved(desk: TaskStore, draft: BoardEdit, id: str) -> Capture:
     board = desk.save(draft)
-    return capture_view(board.captures[id], board.project)
+    return make_capture_view(board.captures[id], board.project)
 
 
-def journal_views(desk: Desk) -> list[Capture]:
-    outline = files.load(desk.directory.locations.journal).outline
+def list_journal_captures(desk: TaskStore) -> list[Capture]:
+    outline = files.load_org_file(desk.resolver.locations.journal).outline
     return [
-        capture_view(one, journal.project_of(one), read_time(time))
-        for one, time in journal.entries(outline)
+        make_capture_view(one, journal.entry_project(one), parse_org_time(time))
+        for one, time in journal.iter_entries(outline)
     ]
 
 
-def _handoff(desk: Desk) -> dict[str, str]:
+def _handoff(desk: TaskStore) -> dict[str, str]:
     """How to get back to where a journal entry was written."""
     import shlex
 
-    from backstory.base.terminal import tmux_session
+    from backstory.base.terminal import tmux_session_name
 
-    caller, directory = desk.caller, desk.directory
-    tmux = tmux_session(dict(desk.environment.variables))
+    caller, directory = desk.caller, desk.resolver
+    tmux = tmux_session_name(dict(desk.environment.variables))
     properties = {
-        "PI_RESUME" if caller.agent in ("", "pi") else "AGENT_RESUME": caller.resume,
+        "PI_RESUME" if caller.agent in ("", "pi") else "AGENT_RESUME": caller.resume_command,
         "TMUX_RESUME": tmux and f"tmux at -t{shlex.quote(tmux)}",
     }
-    if desk.choice.is_confirmed:
-        properties["PROJECT"] = desk.choice.name
-        path = directory.file(desk.choice.name)
-        if path.exists() and directory.locations.is_enabled and switch.is_on(desk.environment):
-            properties["PROJECT_MEMORY"] = journal.link_to(path, directory.locations.journal)
-    return {name: one_line(texts.safe(value), 4_000) for name, value in properties.items()}
+    if desk.project_choice.is_confirmed:
+        properties["PROJECT"] = desk.project_choice.name
+        path = directory.board_path(desk.project_choice.name)
+        if (
+            path.exists()
+            and directory.locations.is_enabled
+            and switch.is_switched_on(desk.environment)
+        ):
+            properties["PROJECT_MEMORY"] = journal.make_file_link(path, directory.locations.journal)
+    return {name: shorten_line(texts.redact(value), 4_000) for name, value in properties.items()}

@@ -10,18 +10,26 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from backstory.actions.request import Request
-from backstory.actions.standpoint import Standpoint
+from backstory.actions.standpoint import RequestContext
 from backstory.base.environment import Environment
 from backstory.base.errors import BackstoryError, BadInput
-from backstory.base.files import plain_text, remove_drafts, saved_like, write_atomically
-from backstory.base.locks import locked
-from backstory.base.redaction.texts import safe
-from backstory.base.settings import KEYS, Settings, checked, faults_in, flatten, read_toml, unknown
+from backstory.base.files import decode_text, encode_like, remove_temp_files, write_atomically
+from backstory.base.locks import file_lock
+from backstory.base.redaction.texts import redact
+from backstory.base.settings import (
+    SETTING_VALIDATORS,
+    Settings,
+    find_settings_errors,
+    flatten_toml,
+    read_toml,
+    unknown_setting_message,
+    validate_settings,
+)
 
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-class Setting(NamedTuple):
+class ConfigSetting(NamedTuple):
     key: str
     value: Any
     default: Any
@@ -29,41 +37,41 @@ class Setting(NamedTuple):
     """`default`, `user` or `repository`."""
 
 
-class Config:
+class ConfigAPI:
     def __init__(self, request: Request) -> None:
         request.require_owner()
         self._request = request
         self.path = request.environment.config_file
 
-    def all(self) -> list[Setting]:
+    def all(self) -> list[ConfigSetting]:
         """As they hold for the current project. A fault in the file is a remark."""
-        given, found = dict(flatten(read_toml(self.path))), {}
-        for fault in faults_in(self.path):
+        given, found = dict(flatten_toml(read_toml(self.path))), {}
+        for fault in find_settings_errors(self.path):
             self._request.notify(fault)
-        for key in KEYS:
+        for key in SETTING_VALIDATORS:
             default = _plain(getattr(Settings(), key.replace(".", "_")))
             source = "user" if key in given else "default"
-            found[key] = Setting(key, _plain(given.get(key, default)), default, source)
+            found[key] = ConfigSetting(key, _plain(given.get(key, default)), default, source)
         with suppress(BackstoryError):
-            at = Standpoint(self._request)
-            here = at.settings_of(at.project)[0]
-            for key, name in ((key, key.replace(".", "_")) for key in KEYS):
+            at = RequestContext(self._request)
+            here = at.load_project_settings(at.project)[0]
+            for key, name in ((key, key.replace(".", "_")) for key in SETTING_VALIDATORS):
                 if (theirs := getattr(here, name)) != getattr(at.settings, name):
                     found[key] = found[key]._replace(value=_plain(theirs), source="repository")
         return list(found.values())
 
-    def get(self, key: str) -> Setting:
+    def get(self, key: str) -> ConfigSetting:
         require_known_setting(self._request.environment, key)
         return next(one for one in self.all() if one.key == key)
 
-    def set(self, key: str, value: Any) -> Setting:
+    def set(self, key: str, value: Any) -> ConfigSetting:
         """Text is read as the setting's kind of value. Comments and layout stay."""
         set_setting(self._request.environment, key, value)
         return self.get(key)
 
     def unset(self, key: str) -> None:
         """It may be one that is unknown, and so a fault."""
-        if key in dict(flatten(read_toml(self.path))):
+        if key in dict(flatten_toml(read_toml(self.path))):
             write_setting(self._request.environment, key, None)
         else:
             require_known_setting(self._request.environment, key)
@@ -75,8 +83,8 @@ def set_setting(environment: Environment, key: str, value: Any) -> None:
     default = getattr(Settings(), key.replace(".", "_"))
     value = _parsed(value, default, key) if isinstance(value, str) else value
     value = list(value) if isinstance(value, tuple) else value
-    checked({key: value}, environment.config_file)
-    if any(safe(one) != one for one in (value if isinstance(value, list) else [str(value)])):
+    validate_settings({key: value}, environment.config_file)
+    if any(redact(one) != one for one in (value if isinstance(value, list) else [str(value)])):
         raise BadInput(
             "That seems to hold a secret. summarizer.key_variable can name its variable."
         )
@@ -84,24 +92,24 @@ def set_setting(environment: Environment, key: str, value: Any) -> None:
 
 
 def require_known_setting(environment: Environment, key: str) -> None:
-    if key not in KEYS:
-        raise BadInput(f"{environment.config_file}: {unknown(key)}")
+    if key not in SETTING_VALIDATORS:
+        raise BadInput(f"{environment.config_file}: {unknown_setting_message(key)}")
 
 
 def write_setting(environment: Environment, key: str, value: Any) -> None:
-    with locked(environment.state / "config.lock", wait=30):
-        before = dict(flatten(read_toml(environment.config_file)))
+    with file_lock(environment.state_dir / "config.lock", timeout=30):
+        before = dict(flatten_toml(read_toml(environment.config_file)))
         if environment.config_file.exists() and not os.access(environment.config_file, os.W_OK):
             raise BadInput(f"{environment.config_file} is read-only.")
         content = environment.config_file.read_bytes() if environment.config_file.exists() else b""
-        edited = _edited(plain_text(content, environment.config_file), key, value)
+        edited = _edited(decode_text(content, environment.config_file), key, value)
         wanted = {name: one for name, one in (before | {key: value}).items() if one is not None}
-        if edited is None or dict(flatten(tomlkit.parse(edited).unwrap())) != wanted:
+        if edited is None or dict(flatten_toml(tomlkit.parse(edited).unwrap())) != wanted:
             raise BadInput(
                 f"{key} cannot be changed safely in {environment.config_file}. Edit the file."
             )
-        remove_drafts(environment.config_file)
-        write_atomically(environment.config_file, saved_like(content, edited))
+        remove_temp_files(environment.config_file)
+        write_atomically(environment.config_file, encode_like(content, edited))
 
 
 def _edited(text: str, key: str, value: Any) -> str | None:
@@ -123,7 +131,7 @@ def _edited(text: str, key: str, value: Any) -> str | None:
 def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(one) for one in value]
-    return value if isinstance(value, bool | int | float) else safe(str(value))
+    return value if isinstance(value, bool | int | float) else redact(str(value))
 
 
 def _parsed(text: str, default: Any, key: str) -> Any:

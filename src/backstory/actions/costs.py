@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from backstory.actions.standpoint import Standpoint
+from backstory.actions.standpoint import RequestContext
 from backstory.base.calendar import Calendar
-from backstory.llm.ledger import Call, Ledger, spent
+from backstory.llm.ledger import CallLedger, LedgerCall, total_usage
 
 
 class DayCosts(NamedTuple):
@@ -17,9 +17,9 @@ class DayCosts(NamedTuple):
     """In US dollars, as far as the engine says."""
 
 
-def costs(at: Standpoint) -> list[DayCosts]:
+def get_daily_costs(at: RequestContext) -> list[DayCosts]:
     """The latest first."""
-    calendar, by_day = Calendar(at.settings), dict[str, list[Call]]()
-    for call in Ledger(at.environment.state).calls():
-        by_day.setdefault(calendar.day(call.time), []).append(call)
-    return [DayCosts(day, *spent(by_day[day])) for day in sorted(by_day, reverse=True)]
+    calendar, by_day = Calendar(at.settings), dict[str, list[LedgerCall]]()
+    for call in CallLedger(at.environment.state_dir).read_calls():
+        by_day.setdefault(calendar.format_day(call.time), []).append(call)
+    return [DayCosts(day, *total_usage(by_day[day])) for day in sorted(by_day, reverse=True)]

@@ -8,16 +8,16 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from backstory.actions.demo_agents import ClaudeCode, Clock, Codex
+from backstory.actions.demo_agents import DemoClock, FakeClaudeCode, FakeCodex
 from backstory.actions.indexing import IndexReport
 from backstory.actions.library import Backstory
-from backstory.actions.tasks import Finished
+from backstory.actions.tasks import FinishResult
 from backstory.base.processes import run_module
 from backstory.search.hit import Hit
 from backstory.work.views import Task
 
-QUERY = "duplicate charge"
-TEST = "pytest tests/test_webhook.py"
+DEMO_QUERY = "duplicate charge"
+DEMO_TEST_COMMAND = "pytest tests/test_webhook.py"
 _PLAN = """\
 ## Task 1: Stop charging twice
 **Files:** webhook.py
@@ -33,11 +33,11 @@ _PROMPTS = (
 
 
 @dataclass(frozen=True)
-class Demo:
+class DemoResult:
     tasks: list[Task]
     package: str
     """What Claude Code got, after Codex had dropped the task."""
-    finished: Finished
+    finished: FinishResult
     edited_afterwards: Task
     """The next task, on which an edit followed the test."""
     report: IndexReport
@@ -46,48 +46,56 @@ class Demo:
     """What the hook added to each prompt."""
 
 
-def run_demo() -> Demo:
+def run_demo() -> DemoResult:
     with TemporaryDirectory(prefix="backstory-demo-") as folder:
-        home, clock = Path(folder), Clock(datetime.now(UTC) - timedelta(days=3))
+        home, clock = Path(folder), DemoClock(datetime.now(UTC) - timedelta(days=3))
         (shop := home / "shop").mkdir()
         Backstory.open(home).config.set("semantic.enabled", "false")  # It would download models.
         (shop / "PLAN.md").write_text(_PLAN, "utf-8")
-        codex, claude = (one(home, shop, str(uuid.uuid4()), clock) for one in (Codex, ClaudeCode))
+        codex, claude = (
+            one(home, shop, str(uuid.uuid4()), clock) for one in (FakeCodex, FakeClaudeCode)
+        )
 
         def as_session(ref: str | None) -> Backstory:
             return Backstory.open(home, cwd=shop, project="shop", session=ref, clock=clock)
 
         tasks = as_session(None).tasks.ingest("PLAN.md").tasks
-        codex.says("user", "Take the next task.")
+        codex.write_message("user", "Take the next task.")
         as_session(codex.ref).tasks.next()
-        codex.edits("webhook.py", "timeout=5", "timeout=30")
-        codex.runs(TEST, "E   AssertionError: expected 1 charge, got 2\n1 failed", 1)
-        codex.says("assistant", "A longer timeout does not help: the gateway retries anyway.")
+        codex.write_edit("webhook.py", "timeout=5", "timeout=30")
+        codex.write_command(
+            DEMO_TEST_COMMAND, "E   AssertionError: expected 1 charge, got 2\n1 failed", 1
+        )
+        codex.write_message(
+            "assistant", "A longer timeout does not help: the gateway retries anyway."
+        )
 
         clock.now += timedelta(hours=3)
         own = as_session(claude.ref).tasks
-        claude.says("user", "Some customers are charged twice when the payment webhook times out.")
+        claude.write_message(
+            "user", "Some customers are charged twice when the payment webhook times out."
+        )
         package = own.next().package
-        claude.edits("webhook.py", "charge(order)", "charge(order, idempotency_key=event.id)")
-        claude.runs(f"{TEST} | tail -3", "4 passed in 0.2s", 0)
+        claude.write_edit("webhook.py", "charge(order)", "charge(order, idempotency_key=event.id)")
+        claude.write_command(f"{DEMO_TEST_COMMAND} | tail -3", "4 passed in 0.2s", 0)
         finished = own.done(verified=True)
-        claude.says(
+        claude.write_message(
             "assistant",
             "The gateway retries a webhook that times out, and each retry made a duplicate charge. "
             "I now pass the event id as the idempotency key, so a retry is harmless.",
         )
 
-        claude.says("user", "On to the refunds.")
+        claude.write_message("user", "On to the refunds.")
         own.next()
-        claude.runs("pytest tests/test_refunds.py", "2 passed in 0.1s", 0)
-        claude.edits("refunds.py", "amount", "amount - fee")
+        claude.write_command("pytest tests/test_refunds.py", "2 passed in 0.1s", 0)
+        claude.write_edit("refunds.py", "amount", "amount - fee")
         second = own.done(verified=True).task
-        claude.says("assistant", "The refunds are in.")
+        claude.write_message("assistant", "The refunds are in.")
 
         memory = Backstory.open(home)
-        report, hits = memory.index(), memory.search(QUERY, limit=1, kind="session")
+        report, hits = memory.index(), memory.search(DEMO_QUERY, limit=1, kind="session")
         recalls = {prompt: _hook(home, shop, prompt) for prompt in _PROMPTS}
-        return Demo(tasks, package, finished, second, report, hits, recalls)
+        return DemoResult(tasks, package, finished, second, report, hits, recalls)
 
 
 def _hook(home: Path, cwd: Path, prompt: str) -> str:

@@ -10,36 +10,36 @@ from functools import partial
 from pathlib import Path
 
 from backstory.actions import archive, repairing
-from backstory.actions.desk import Desk
+from backstory.actions.desk import TaskStore
 from backstory.actions.digests import summarising
-from backstory.actions.digests.homes import Homes
+from backstory.actions.digests.homes import DigestLocator
 from backstory.actions.request import Request
-from backstory.actions.standpoint import Standpoint
-from backstory.actions.status import status
+from backstory.actions.standpoint import RequestContext
+from backstory.actions.status import build_status
 from backstory.actions.stores_in_use import has_memory
 from backstory.agents import signs
 from backstory.base import log, switch
-from backstory.base.access import shut_folders
+from backstory.base.access import find_unreadable_folders
 from backstory.base.errors import BackstoryError, ModelError
 from backstory.base.findings import FAULT, OK, WARNING, Finding
-from backstory.base.processes import git
-from backstory.base.redaction.texts import safe
-from backstory.base.settings import faults_in
-from backstory.base.text import counted, one_line
-from backstory.base.times import aware, to_milliseconds
+from backstory.base.processes import git_output
+from backstory.base.redaction.texts import redact
+from backstory.base.settings import find_settings_errors
+from backstory.base.text import pluralize, shorten_line
+from backstory.base.times import aware_or_now, to_milliseconds
 from backstory.digest import summaries
-from backstory.history.database import MEND, open_for_reading
-from backstory.history.problems import is_of_some_lines, is_of_the_file
-from backstory.history.salvage import damage_in
+from backstory.history.database import REPAIR_HINT, open_history_for_reading
+from backstory.history.problems import is_bad_lines_problem, is_file_problem
+from backstory.history.salvage import find_history_damage
 from backstory.history.sessions import latest_start_by_agent
-from backstory.history.sources import survey
+from backstory.history.sources import summarize_sources
 from backstory.install.checkup import check_clients
 from backstory.install.clients import CLIENTS
 from backstory.llm import programs
-from backstory.llm.engines import engine_of
-from backstory.llm.ledger import FAILED, Ledger
-from backstory.llm.model import Model
-from backstory.projects.checkout import inspect
+from backstory.llm.engines import configured_engine
+from backstory.llm.ledger import FAILED, CallLedger
+from backstory.llm.model import ModelClient
+from backstory.projects.checkout import inspect_checkout
 from backstory.search import knowledge, postings
 
 _NAMED_AT_MOST = 5
@@ -51,23 +51,23 @@ _SAMPLE = (
 
 
 @dataclass(frozen=True)
-class Checkup:
+class DoctorReport:
     healthy: bool
     """Whether there is no fault. There may be warnings."""
     findings: list[Finding]
 
 
-def doctor(request: Request, *, live: bool, repair: bool) -> Checkup:
+def run_doctor(request: Request, *, live: bool, repair: bool) -> DoctorReport:
     request.require_owner()
-    request = request.quietly()
+    request = request.without_warnings()
     found = list(_config(request))
     checks: dict[str, Callable[[Request], Iterator[Finding]]] = {"store": _store}
     if not any(one.level == FAULT for one in found):  # These need the settings.
-        found += repairing.repair(request) if repair else []
+        found += repairing.repair_store(request) if repair else []
         checks |= {"index": _index, "memory": _memory, "digest": _digest}
         checks["summarizer"] = partial(_summarizer, live=live)
     for area, check in (checks | {"clients": _clients, "hooks": _failures}).items():
-        if area in ("index", "digest") and any(one.remedy == MEND for one in found):
+        if area in ("index", "digest") and any(one.remedy == REPAIR_HINT for one in found):
             continue  # These need the archive.
         try:
             for finding in check(request):
@@ -75,13 +75,13 @@ def doctor(request: Request, *, live: bool, repair: bool) -> Checkup:
         except (BackstoryError, OSError, sqlite3.Error) as error:
             if not any(str(error) in one.message for one in found):
                 found.append(Finding(area, FAULT, str(error), "Then run `backstory doctor` again."))
-    found = [one._replace(message=one_line(safe(one.message), 600)) for one in found]
-    return Checkup(all(one.level != FAULT for one in found), found)
+    found = [one._replace(message=shorten_line(redact(one.message), 600)) for one in found]
+    return DoctorReport(all(one.level != FAULT for one in found), found)
 
 
 def _config(request: Request) -> Iterator[Finding]:
     path = request.environment.config_file
-    for fault in (faults := faults_in(path)):
+    for fault in (faults := find_settings_errors(path)):
         mend = "Edit the file, or use `backstory config set` or `backstory config unset`."
         is_of_key = fault.startswith(f"{path}: ")
         yield Finding("config", FAULT, fault, mend if is_of_key else "Edit the file.")
@@ -89,7 +89,7 @@ def _config(request: Request) -> Iterator[Finding]:
         yield Finding(
             "config", OK, f"{path} is sound." if path.exists() else "All are the defaults."
         )
-    if not switch.is_on(request.environment):
+    if not switch.is_switched_on(request.environment):
         yield Finding(
             "config", WARNING, "Backstory is off, so hooks do nothing.", "Run `backstory on`."
         )
@@ -102,62 +102,62 @@ def _can_write(folder: Path) -> bool:
 
 def _store(request: Request) -> Iterator[Finding]:
     environment = request.environment
-    data = environment.data
-    folders = (data, environment.state, environment.cache, environment.memory)
+    data = environment.data_dir
+    folders = (data, environment.state_dir, environment.cache_dir, environment.memory_dir)
     stuck = [one for one in folders if not _can_write(one)]
     if (file := environment.history_file).exists() and not os.access(file, os.W_OK):
         stuck.append(file)
     for path in stuck:
         mend = "Make it yours to write. In an agent's sandbox, allow writes to it."
         yield Finding("store", FAULT, f"{path} cannot be written.", mend)
-    for path in (one for one in shut_folders(environment) if one not in stuck):
+    for path in (one for one in find_unreadable_folders(environment) if one not in stuck):
         yield Finding("store", FAULT, f"{path} cannot be read.", "Make it yours to read.")
     if os.name != "nt" and data.is_dir() and data.stat().st_mode & 0o077:
         yield Finding("store", WARNING, f"Other users can open {data}.", "Give it mode 700.")
-    if git(str(environment.home), "--version") is None:
+    if git_output(str(environment.home), "--version") is None:
         yield Finding("store", FAULT, "git cannot be run, so facts get no history.", "Install git.")
-    if damage := damage_in(file):
-        yield Finding("store", FAULT, f"{file} is damaged: {damage}", MEND)
+    if damage := find_history_damage(file):
+        yield Finding("store", FAULT, f"{file} is damaged: {damage}", REPAIR_HINT)
     else:
         yield Finding("store", OK, f"The data is in {data}.")
 
 
 def _index(request: Request) -> Iterator[Finding]:
-    at = Standpoint(request)
-    with archive.reading(at.environment, at.settings) as history:
+    at = RequestContext(request)
+    with archive.open_history(at.environment, at.settings) as history:
         held = history.count_by_agent()
-        sources = survey(history.db, at.environment, at.settings, request.cwd, held)
+        sources = summarize_sources(history.db, at.environment, at.settings, request.cwd, held)
         try:
             if sum(held.values()):
-                with postings.opened(history.db, at.environment.cache):
+                with postings.open_history_index(history.db, at.environment.cache_dir):
                     pass
-            yield Finding("index", OK, f"It has {counted(sum(held.values()), 'session')}.")
-        except postings.PostingsUnusable:
+            yield Finding("index", OK, f"It has {pluralize(sum(held.values()), 'session')}.")
+        except postings.HistoryIndexUnusable:
             yield Finding("index", FAULT, "The search index is missing or damaged.", _INDEX)
     if unread := sum(one.pending for one in sources):
-        said = f"There is something unread in {counted(unread, 'transcript')}."
+        said = f"There is something unread in {pluralize(unread, 'transcript')}."
         yield Finding("index", WARNING, said, f"The next turn of an agent reads it. Or: {_INDEX}")
     for source in sources:
         for one in source.problems[:_NAMED_AT_MOST]:
             said = f"A transcript of {one.agent}: {one.path}: {one.problem}."
-            if is_of_some_lines(one):
+            if is_bad_lines_problem(one):
                 yield Finding("index", WARNING, said, "The rest is read. Nothing need be done.")
-            elif is_of_the_file(one):
+            elif is_file_problem(one):
                 yield Finding("index", FAULT, said, f"Make it readable. {_INDEX}")
             else:
                 yield Finding("index", FAULT, said, "Upgrade backstory, which then reads it again.")
         if rest := len(source.problems[_NAMED_AT_MOST:]):
-            is_mild = all(map(is_of_some_lines, source.problems))
+            is_mild = all(map(is_bad_lines_problem, source.problems))
             said = f"{rest:,} more transcripts of {source.agent} have problems."
             yield Finding("index", WARNING if is_mild else FAULT, said, "See `backstory sources`.")
 
 
 def _memory(request: Request) -> Iterator[Finding]:
-    if not knowledge.is_sound(request.environment.cache):
+    if not knowledge.is_memory_index_intact(request.environment.cache_dir):
         said = "The index of tasks, facts and the digest is damaged."
         yield Finding("index", FAULT, said, "Run `backstory doctor --repair`.")
-    elif has_memory(request) or Standpoint(request).directory.folder_here:
-        problems = status(Desk(request)).health.problems
+    elif has_memory(request) or RequestContext(request).resolver.current_repo_folder:
+        problems = build_status(TaskStore(request)).health.problems
         for problem in problems:
             yield Finding(
                 "memory", WARNING, problem, "`backstory status` names it until it is mended."
@@ -167,49 +167,60 @@ def _memory(request: Request) -> Iterator[Finding]:
 
 
 def _digest(request: Request) -> Iterator[Finding]:
-    at, found = Standpoint(request), []
-    with archive.reading(at.environment, at.settings) as history:
-        homes = Homes(at, history)
-        for home in map(homes.of, homes.projects if at.settings.features_digest else ()):
+    at, found = RequestContext(request), []
+    with archive.open_history(at.environment, at.settings) as history:
+        homes = DigestLocator(at, history)
+        for home in map(homes.locate, homes.projects if at.settings.features_digest else ()):
             mend = "Choose another with `backstory config set data_dir PATH`."
             if home.problem:
                 found.append(Finding("digest", WARNING, home.problem, mend))
             if not _can_write(home.folder):
                 found.append(Finding("digest", FAULT, f"{home.folder} cannot be written.", mend))
-        said = f"This project's is in {homes.of(at.choice.name).folder}."
+        said = f"This project's is in {homes.locate(at.project_choice.name).folder}."
     yield from found[:_NAMED_AT_MOST] or [
         Finding("digest", OK, said if at.settings.features_digest else "It is switched off.")
     ]
 
 
 def _summarizer(request: Request, *, live: bool) -> Iterator[Finding]:
-    at, area = Standpoint(request), "summarizer"
-    if not engine_of(at.settings):
+    at, area = RequestContext(request), "summarizer"
+    if not configured_engine(at.settings):
         yield Finding(area, OK, "There is no model. The digest is drawn from the record.")
         return
     mend = (
         f"Check [summarizer] in {at.environment.config_file}. `backstory doctor --live` tries it."
     )
     try:
-        model = Model(at.environment, request.clock)
+        model = ModelClient(at.environment, request.clock)
         name = at.settings.summarizer_command[0] if model.engine == "command" else model.engine
-        if name != "url" and not programs.locate(name, at.environment):
+        if name != "url" and not programs.find_program(name, at.environment):
             raise ModelError(f"{name} is not installed, or cannot be run.")
         if (key := at.settings.summarizer_key_variable) and not at.environment.variables.get(key):
             yield Finding(area, WARNING, f"{key} is not set here.", "Set it for your agents too.")
         if live:
-            accept = partial(summaries.accepted, _SAMPLE)
-            model.ask("doctor", summaries.INSTRUCTIONS, _SAMPLE, accept, despite_pause=True)
+            accept = partial(summaries.validate_summary, _SAMPLE)
+            model.ask(
+                "doctor", summaries.SUMMARY_INSTRUCTIONS, _SAMPLE, accept, ignore_backoff=True
+            )
     except ModelError as error:
         yield Finding(area, FAULT, str(error), mend)
         return
-    calls = [one for one in Ledger(at.environment.state).calls() if one.setup == model.setup]
+    calls = [
+        one
+        for one in CallLedger(at.environment.state_dir).read_calls()
+        if one.setup == model.settings_hash
+    ]
     waiting = (
-        f" Entries that wait for it: {count}." if (count := len(summarising.waiting(at))) else ""
+        f" Entries that wait for it: {count}."
+        if (count := len(summarising.list_pending_summaries(at)))
+        else ""
     )
     if calls and calls[-1].outcome == FAILED:
         yield Finding(area, FAULT, f"The last call to the model ({name}) failed.{waiting}", mend)
-    elif Ledger(at.environment.state).spent_on(at.now).calls >= at.settings.summarizer_daily_calls:
+    elif (
+        CallLedger(at.environment.state_dir).usage_on(at.now).calls
+        >= at.settings.summarizer_daily_calls
+    ):
         mend = "Wait for tomorrow, or raise summarizer.daily_calls."
         yield Finding(area, WARNING, f"Today's calls to the model are spent.{waiting}", mend)
     else:
@@ -222,23 +233,25 @@ def _clients(request: Request) -> Iterator[Finding]:
     environment, last_started = request.environment, {}
     with (
         suppress(BackstoryError, sqlite3.Error, UnicodeDecodeError),
-        closing(open_for_reading(environment.history_file, wait=archive.READ_WAIT_SECONDS)) as db,
+        closing(
+            open_history_for_reading(environment.history_file, timeout=archive.HISTORY_READ_TIMEOUT)
+        ) as db,
     ):
         last_started = latest_start_by_agent(db)
-    root = inspect(str(request.cwd), environment.home).root if request.cwd else ""
+    root = inspect_checkout(str(request.cwd), environment.home).root if request.cwd else ""
     yield from check_clients(environment, Path(root) if root else request.cwd, last_started)
 
 
 def _failures(request: Request) -> Iterator[Finding]:
     """One is a fault until the same hook has run to its end, and then a warning for a day."""
-    environment, since = request.environment, aware(None) - timedelta(days=1)
-    latest = {str(one.get("where")): one for one in log.reports(environment.logs)}
+    environment, since = request.environment, aware_or_now(None) - timedelta(days=1)
+    latest = {str(one.get("where")): one for one in log.read_errors(environment.logs_dir)}
     is_well = True
     for where, one in latest.items():
-        who = signs.JOB if where == "background job" else where.removeprefix("hook ")
+        who = signs.JOB_MARKER if where == "background job" else where.removeprefix("hook ")
         who = {"claude": "claude-code"}.get(who, who)
-        can_run = who == signs.JOB or who in CLIENTS
-        is_open = can_run and signs.ran_at(environment, who) < to_milliseconds(one["time"])
+        can_run = who == signs.JOB_MARKER or who in CLIENTS
+        is_open = can_run and signs.last_run_at(environment, who) < to_milliseconds(one["time"])
         if one["time"] > since or is_open:
             is_well = False
             said = f"{one['time'].astimezone():%Y-%m-%d %H:%M}, {where}: {one.get('message')}"

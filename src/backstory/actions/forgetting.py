@@ -6,28 +6,28 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from backstory.actions import archive, derivations, writer
-from backstory.actions.derivations import Derived
-from backstory.actions.digests.rounds import keep_digest
-from backstory.actions.facts.shelves import Shelves
-from backstory.actions.indexing import serve_requests
-from backstory.actions.naming import project_named
-from backstory.actions.rebuilding import finish_forgetting, refresh_postings
+from backstory.actions.derivations import DerivedItem
+from backstory.actions.digests.rounds import update_digests
+from backstory.actions.facts.shelves import FactStore
+from backstory.actions.indexing import run_pending_catch_ups
+from backstory.actions.naming import resolve_history_project
+from backstory.actions.rebuilding import finish_forgetting, refresh_history_index
 from backstory.actions.request import Request
-from backstory.actions.standpoint import Standpoint
+from backstory.actions.standpoint import RequestContext
 from backstory.actions.stores_in_use import has_memory
 from backstory.base.access import require_readable
 from backstory.base.errors import BadInput, NoMatch, NotFound
 from backstory.base.settings import load_settings
-from backstory.base.times import aware, from_milliseconds, to_milliseconds
+from backstory.base.times import aware_or_now, from_milliseconds, to_milliseconds
 from backstory.history import forgetting
-from backstory.history.known_projects import load_places
+from backstory.history.known_projects import load_checkouts
 from backstory.history.sessions import History, Session
 from backstory.history.tombstones import Tombstone, load_tombstones
-from backstory.search.knowledge import wipe_freed_space
+from backstory.search.knowledge import scrub_memory_index
 
 
 @dataclass(frozen=True)
-class Forgotten:
+class ForgetResult:
     sessions: list[Session]
     """Those that lose something. One that spans a `before` date keeps its later part.
 
@@ -37,7 +37,7 @@ class Forgotten:
     """None after a dry run."""
     visitors: list[Session]
     """Sessions that began outside a forgotten project and touched it. They are not erased."""
-    derived: Sequence[Derived] = ()
+    derived: Sequence[DerivedItem] = ()
     """What came from these sessions. What was automatic goes with them."""
 
 
@@ -50,7 +50,7 @@ class TombstoneInfo:
     created: datetime
 
 
-def forget(
+def forget_sessions(
     request: Request,
     ref: str | None,
     project: str | None,
@@ -59,9 +59,9 @@ def forget(
     dry_run: bool,
     with_saved: bool,
     read_synced: derivations.SyncedFiles,
-) -> Forgotten:
+) -> ForgetResult:
     _refuse_other_kinds(ref.strip() if ref else "")
-    with archive.opened(request) as history:
+    with archive.open_history_as_owner(request) as history:
         require_readable(request.environment)
         if ref and not (project or before) and (earlier := _forgotten_already(history, ref)):
             return _forget_again(
@@ -69,27 +69,29 @@ def forget(
             )
         tombstone, covered = _plan(request, history, ref, project, before)
         sessions, visitors = list(covered.values()), _visitors(history, tombstone)
-    derived = derivations.derived(
+    derived = derivations.find_derived_items(
         request, refs := [one.ref for one in sessions], before, read_synced
     )
     if dry_run:
-        return Forgotten(sessions, None, visitors, derived)
+        return ForgetResult(sessions, None, visitors, derived)
     # First, since only the sessions lead to these.
-    derivations.erase(request, refs, [one for one in derived if one.goes(with_saved)])
-    with archive.guarded(request):
+    derivations.erase_derived_items(
+        request, refs, [one for one in derived if one.should_erase(with_saved)]
+    )
+    with archive.guard_history_access(request):
         forgotten = _erase(request, ref, project, before)
-    derivations.drop_evidence(request, [one.ref for one in forgotten.sessions])
+    derivations.erase_observations(request, [one.ref for one in forgotten.sessions])
     return replace(forgotten, derived=derived)
 
 
 def _forgotten_already(history: History, ref: str) -> tuple[str, int] | None:
     """Its ref and its tombstone. The start of an id stands first for a session that is held."""
-    agent, start = history.parts_of(ref)
-    if len(found := forgetting.erased_before(history.db, agent, start)) != 1:
+    agent, start = history.split_ref(ref)
+    if len(found := forgetting.find_forgotten_sessions(history.db, agent, start)) != 1:
         return None
     with suppress(NoMatch):
-        row, _ = history.resolve(ref, include_hidden=True)
-        if found[0][0].partition(":")[2] != start or history.describe([row])[row].id == start:
+        row, _ = history.resolve_ref(ref, include_hidden=True)
+        if found[0][0].partition(":")[2] != start or history.load_sessions([row])[row].id == start:
             return None
     return found[0]
 
@@ -102,14 +104,16 @@ def _forget_again(
     *,
     dry_run: bool,
     with_saved: bool,
-) -> Forgotten:
+) -> ForgetResult:
     """Erase what was kept the first time, or was out of reach."""
-    if not (derived := derivations.derived(request, [session], None, read_synced)):
+    if not (derived := derivations.find_derived_items(request, [session], None, read_synced)):
         raise NoMatch(f"{session} is forgotten already.")
     if not dry_run:
-        derivations.erase(request, [session], [one for one in derived if one.goes(with_saved)])
-        derivations.drop_evidence(request, [session])
-    return Forgotten([], None if dry_run else tombstone, [], derived)
+        derivations.erase_derived_items(
+            request, [session], [one for one in derived if one.should_erase(with_saved)]
+        )
+        derivations.erase_observations(request, [session])
+    return ForgetResult([], None if dry_run else tombstone, [], derived)
 
 
 def _refuse_other_kinds(ref: str) -> None:
@@ -127,11 +131,11 @@ def _refuse_other_kinds(ref: str) -> None:
 def _resolved(request: Request, history: History, ref: str) -> tuple[int, int | None]:
     """A word that names no session may be a slip for a fact."""
     try:
-        return history.resolve(ref, include_hidden=True)
+        return history.resolve_ref(ref, include_hidden=True)
     except NoMatch as no_session:
         if ":" not in ref and has_memory(request):
             try:
-                Shelves(Standpoint(request._replace(project=None))).find(ref)
+                FactStore(RequestContext(request._replace(project=None))).find(ref)
             except NoMatch as no_fact:
                 raise NoMatch(f"{no_session} {no_fact}") from None
         raise
@@ -146,64 +150,66 @@ def _plan(
 ) -> tuple[Tombstone, dict[int, Session]]:
     if ref is None and project is None and before is None:
         raise BadInput("Say what to forget: a session's ref, a project or a date.")
-    tombstone = Tombstone(created=to_milliseconds(aware(None)))
+    tombstone = Tombstone(created=to_milliseconds(aware_or_now(None)))
     if project is not None:
-        project = project_named(request, history, project)
-        if not (places := history.projects.places_of(project)):
+        project = resolve_history_project(request, history, project)
+        if not (places := history.projects.checkout_ids_of(project)):
             raise NotFound(f"History has no session of {project}.")
-        tombstone = tombstone._replace(place=places[0])
+        tombstone = tombstone._replace(checkout_id=places[0])
     if ref is not None:
         row, thread = _resolved(request, history, ref)
-        session = history.describe([row])[row]
+        session = history.load_sessions([row])[row]
         if thread is not None:
             raise BadInput(f"{ref} is a subagent of {session.ref}. Forget that session.")
         if project not in (None, session.project):
             raise BadInput(f"{session.ref} is in the project {session.project}, not {project}.")
-        tombstone = tombstone._replace(agent=session.agent, session=session.id, place=None)
+        tombstone = tombstone._replace(agent=session.agent, session=session.id, checkout_id=None)
     if before is not None:
         if to_milliseconds(before) > tombstone.created:
             raise BadInput("That time is in the future, so nothing would be recorded until then.")
         tombstone = tombstone._replace(before=to_milliseconds(before))
-    return tombstone, history.describe(forgetting.covered(history.db, tombstone))
+    return tombstone, history.load_sessions(forgetting.find_covered_sessions(history.db, tombstone))
 
 
 def _visitors(history: History, tombstone: Tombstone) -> list[Session]:
-    if tombstone.place is None:
+    if tombstone.checkout_id is None:
         return []
-    rows = forgetting.visitors(history.db, history.projects.places[tombstone.place][1])
-    return list(history.describe(rows).values())
+    rows = forgetting.find_visiting_sessions(
+        history.db, history.projects.checkouts[tombstone.checkout_id][1]
+    )
+    return list(history.load_sessions(rows).values())
 
 
 def _erase(
     request: Request, ref: str | None, project: str | None, before: datetime | None
-) -> Forgotten:
+) -> ForgetResult:
     """It is planned again under the lock, since more may have been indexed meanwhile."""
     environment = request.environment
     settings = load_settings(environment.config_file)
-    with writer.writing(environment, wait=archive.WRITE_WAIT_SECONDS) as db:
+    with writer.open_history_for_write(environment, timeout=archive.HISTORY_WRITE_TIMEOUT) as db:
         tombstone, sessions = _plan(
             request, History(db, environment, settings), ref, project, before
         )
         also = _visitors(History(db, environment, settings), tombstone)
-        id = forgetting.erase(db, tombstone, sessions)
+        id = forgetting.erase_from_history(db, tombstone, sessions)
         try:
             finish_forgetting(db, environment)
         finally:
-            refresh_postings(db, environment)
-        keep_digest(db, request)  # What is left of a session, and its forks, are drawn again.
-        wipe_freed_space(environment.cache)
-    serve_requests(environment)
-    return Forgotten(list(sessions.values()), id, also)
+            refresh_history_index(db, environment)
+        update_digests(db, request)  # What is left of a session, and its forks, are drawn again.
+        scrub_memory_index(environment.cache_dir)
+    run_pending_catch_ups(environment)
+    return ForgetResult(list(sessions.values()), id, also)
 
 
-def tombstones(request: Request) -> list[TombstoneInfo]:
-    with archive.opened(request) as history:
-        places, held = load_places(history.db), load_tombstones(history.db)
+def describe_tombstones(request: Request) -> list[TombstoneInfo]:
+    with archive.open_history_as_owner(request) as history:
+        places, held = load_checkouts(history.db), load_tombstones(history.db)
     return [
         TombstoneInfo(
             id=one.id,
             ref=f"{one.agent}:{one.session}" if one.session else None,
-            project=places[one.place][1] if one.place else None,
+            project=places[one.checkout_id][1] if one.checkout_id else None,
             before=None if one.before is None else from_milliseconds(one.before),
             created=from_milliseconds(one.created),
         )
@@ -211,9 +217,11 @@ def tombstones(request: Request) -> list[TombstoneInfo]:
     ]
 
 
-def lift(request: Request, tombstone: int) -> None:
+def lift_tombstone(request: Request, tombstone: int) -> None:
     with (
-        archive.guarded(request),
-        writer.writing(request.environment, wait=archive.WRITE_WAIT_SECONDS) as db,
+        archive.guard_history_access(request),
+        writer.open_history_for_write(
+            request.environment, timeout=archive.HISTORY_WRITE_TIMEOUT
+        ) as db,
     ):
-        forgetting.lift(db, tombstone)
+        forgetting.remove_tombstone(db, tombstone)

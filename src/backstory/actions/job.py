@@ -4,10 +4,10 @@ import os
 import time
 from contextlib import suppress
 
-from backstory.actions.writer import ask_for_catch_up
+from backstory.actions.writer import request_catch_up
 from backstory.agents import signs
 from backstory.base import log
-from backstory.base.detached import let_go, start_detached
+from backstory.base.detached import finish_detaching, start_detached
 from backstory.base.environment import Environment
 
 # Work that is left at the deadline waits for the next job.
@@ -16,75 +16,77 @@ _GRACE_SECONDS = 120
 _REST_SECONDS = 60
 
 
-def launch(environment: Environment) -> None:
+def launch_job(environment: Environment) -> None:
     """Returns at once. `environment` must be this process's own, which the job inherits."""
-    ask_for_catch_up(environment)
+    request_catch_up(environment)
     variables = dict(environment.variables)
-    if root := environment.folder("BACKSTORY_HOME"):
+    if root := environment.path_from_variable("BACKSTORY_HOME"):
         variables["BACKSTORY_HOME"] = str(root)  # The job starts in another folder.
     start_detached("backstory.actions.job", variables)
 
 
-def launch_if_due(environment: Environment) -> None:
-    if signs.ran_at(environment, signs.JOB) < (time.time() - _REST_SECONDS) * 1000:
+def launch_job_if_due(environment: Environment) -> None:
+    if signs.last_run_at(environment, signs.JOB_MARKER) < (time.time() - _REST_SECONDS) * 1000:
         with suppress(OSError):
-            launch(environment)
+            launch_job(environment)
 
 
 def _run() -> None:
     import faulthandler
 
     from backstory.actions import writer
-    from backstory.base.errors import Busy
+    from backstory.base.errors import LockBusy
 
     faulthandler.dump_traceback_later(_SECONDS + _GRACE_SECONDS, exit=True)  # Needs no GIL.
     if hasattr(os, "nice"):
         os.nice(5)
-    environment = Environment.of_process()
+    environment = Environment.from_process()
     try:
-        if not writer.is_catch_up_wanted(environment):
+        if not writer.is_catch_up_requested(environment):
             return
-        with writer.writers_lock(environment, wait=0):
+        with writer.history_write_lock(environment, timeout=0):
             pass  # In a burst, most jobs end here, before the costly imports.
-        from backstory.actions.indexing import serve_requests
+        from backstory.actions.indexing import run_pending_catch_ups
 
         deadline = time.monotonic() + _SECONDS
-        serve_requests(environment, deadline=deadline)
+        run_pending_catch_ups(environment, deadline=deadline)
         _keep_memory(environment, deadline)
-        signs.note_run(environment, signs.JOB)
+        signs.record_run(environment, signs.JOB_MARKER)
         _keep_vectors(environment, deadline)
-    except Busy:
+    except LockBusy:
         return
     except Exception as error:
-        log.report(environment.logs, "background job", error)
+        log.report_error(environment.logs_dir, "background job", error)
 
 
 def _keep_memory(environment: Environment, deadline: float) -> None:
-    from backstory.actions.digests.summarising import summarise
-    from backstory.actions.request import unwatched
+    from backstory.actions.digests.summarising import summarize_pending
+    from backstory.actions.request import make_background_request
     from backstory.actions.stores_in_use import has_memory
 
-    request = unwatched(environment)
+    request = make_background_request(environment)
     try:
         if has_memory(request):
             from backstory.actions import relocating, upkeep
 
-            upkeep.catch_up(request._replace(recover=relocating.finish), deadline)
+            upkeep.run_memory_maintenance(
+                request._replace(recover=relocating.finish_pending_operation), deadline
+            )
     finally:
-        summarise(request, deadline)
+        summarize_pending(request, deadline)
 
 
 def _keep_vectors(environment: Environment, deadline: float) -> None:
-    from backstory.actions.request import unwatched
+    from backstory.actions.request import make_background_request
     from backstory.base.settings import load_settings
     from backstory.search import models
 
-    if models.is_wanted(load_settings(environment.config_file)):
-        from backstory.actions.embedding import embed
+    if models.is_semantic_enabled(load_settings(environment.config_file)):
+        from backstory.actions.embedding import embed_history
 
-        embed(unwatched(environment), deadline=deadline)
+        embed_history(make_background_request(environment), deadline=deadline)
 
 
 if __name__ == "__main__":
-    let_go()
+    finish_detaching()
     _run()

@@ -14,46 +14,46 @@ from backstory.actions.request import Request
 from backstory.agents.speaker import OWNER
 from backstory.base import switch
 from backstory.base.environment import Environment
-from backstory.base.times import aware
+from backstory.base.times import aware_or_now
 
 # Each action is imported where it is used, so that a call pays only for what it needs.
 if TYPE_CHECKING:
-    from backstory.actions.answers.face import Answers
+    from backstory.actions.answers.face import AnswersAPI
     from backstory.actions.boards import TaskDetails
-    from backstory.actions.browsing import Browsing
-    from backstory.actions.captures import Captures
-    from backstory.actions.configuring import Config
+    from backstory.actions.browsing import BrowseAPI
+    from backstory.actions.captures import CapturesAPI
+    from backstory.actions.configuring import ConfigAPI
     from backstory.actions.costs import DayCosts
-    from backstory.actions.digests.face import Digest, DigestPage
-    from backstory.actions.doctor import Checkup
-    from backstory.actions.exports.face import Exports
-    from backstory.actions.facts.consolidating import Consolidated
-    from backstory.actions.facts.face import Facts
-    from backstory.actions.forgetting import Forgotten, TombstoneInfo
-    from backstory.actions.importing.run import Imported
+    from backstory.actions.digests.face import DigestAPI, DigestPage
+    from backstory.actions.doctor import DoctorReport
+    from backstory.actions.exports.face import ExportsAPI
+    from backstory.actions.facts.consolidating import ConsolidateResult
+    from backstory.actions.facts.face import FactsAPI
+    from backstory.actions.forgetting import ForgetResult, TombstoneInfo
+    from backstory.actions.importing.run import ImportResult
     from backstory.actions.indexing import IndexReport
-    from backstory.actions.plans import Plans
-    from backstory.actions.projects import Projects
-    from backstory.actions.reading import Conversation
-    from backstory.actions.rechecking import Stale
+    from backstory.actions.plans import PlansAPI
+    from backstory.actions.projects import ProjectsAPI
+    from backstory.actions.reading import ShownConversation
+    from backstory.actions.rechecking import StaleItem
     from backstory.actions.status import Status
-    from backstory.actions.syncing import Synced
-    from backstory.actions.syncing.settling import Conflict
-    from backstory.actions.tasks import Tasks
-    from backstory.actions.why import Why
+    from backstory.actions.syncing.exchanging import SyncResult
+    from backstory.actions.tasks import TasksAPI
+    from backstory.actions.why import WhyReport
     from backstory.facts.fact import Fact
-    from backstory.history.ingest import Progress
+    from backstory.history.ingest import IndexProgress
     from backstory.history.sessions import Session
     from backstory.history.sources import AgentSources
-    from backstory.install.wiring import Change
+    from backstory.install.wiring import InstallChange
     from backstory.search.hit import Hit
+    from backstory.transfer.merging.conflicts import MergeConflict
     from backstory.work.views import Capture
 
 
 def _recover(request: Request) -> None:
     from backstory.actions import relocating
 
-    relocating.finish(request)
+    relocating.finish_pending_operation(request)
 
 
 class Backstory:
@@ -71,7 +71,7 @@ class Backstory:
         cwd: str | os.PathLike[str] | None = None,
         project: str | None = None,
         session: str | None = None,
-        clock: Callable[[], datetime] = lambda: aware(None),
+        clock: Callable[[], datetime] = lambda: aware_or_now(None),
         notify: Callable[[str], None] = lambda _: None,
         anonymous: Callable[[], str] | None = None,
         principal: str | None = None,
@@ -87,7 +87,9 @@ class Backstory:
         if home is None or cwd:
             with suppress(OSError):  # The folder may have been removed under us.
                 folder = Path(cwd or ".").absolute()
-        place = Environment.of_process() if home is None else Environment(Path(home).absolute(), {})
+        place = (
+            Environment.from_process() if home is None else Environment(Path(home).absolute(), {})
+        )
         own = f"program-{os.urandom(6).hex()}"
         return cls(
             Request(
@@ -116,8 +118,8 @@ class Backstory:
     def index(
         self,
         *,
-        progress: Callable[[Progress], None] | None = None,
-        wait: float = archive.WRITE_WAIT_SECONDS,
+        progress: Callable[[IndexProgress], None] | None = None,
+        wait: float = archive.HISTORY_WRITE_TIMEOUT,
         vectors: bool | Callable[[int, int], None] = True,
     ) -> IndexReport:
         """Read whatever is new. Raises `Busy` if another writer takes more than `wait` seconds.
@@ -127,7 +129,7 @@ class Backstory:
         """
         from backstory.actions.indexing import index_everything
 
-        return index_everything(self._request, wait=wait, progress=progress, vectors=vectors)
+        return index_everything(self._request, timeout=wait, progress=progress, vectors=vectors)
 
     def search(
         self,
@@ -145,209 +147,213 @@ class Backstory:
         """The best of every kind. `now` anchors words such as "last week"."""
         from backstory.actions import searching
 
-        scope = searching.scope_of(self._request, agent, role, since, until)
-        now = aware(now or self._request.clock())
-        return searching.search(
-            self._request, searching.Question(query, kind, project, scope, limit, now)
+        scope = searching.build_search_scope(self._request, agent, role, since, until)
+        now = aware_or_now(now or self._request.clock())
+        return searching.search_all(
+            self._request, searching.SearchRequest(query, kind, project, scope, limit, now)
         )
 
     def show(
         self, ref: str, *, turn: int | None = None
-    ) -> Conversation | TaskDetails | Capture | Fact | DigestPage:
+    ) -> ShownConversation | TaskDetails | Capture | Fact | DigestPage:
         """A session or one turn of it, or anything else with a ref. The start of an id will do."""
-        from backstory.actions.showing import show
+        from backstory.actions.showing import show_ref
 
-        return show(self._request, ref, turn)
+        return show_ref(self._request, ref, turn)
 
     def change_since(self, item: Fact | Capture) -> str:
         """Which of the files that it names have changed or gone. Empty if that cannot be told."""
-        from backstory.actions.staleness import change_since
-        from backstory.actions.standpoint import Standpoint
+        from backstory.actions.staleness import describe_staleness
+        from backstory.actions.standpoint import RequestContext
 
         is_asked = item.cites and self.speaker == OWNER
-        return change_since(Standpoint(self._request), item.cites) if is_asked else ""
+        return describe_staleness(RequestContext(self._request), item.cites) if is_asked else ""
 
-    def stale(self, *, scope: str | None = None) -> list[Stale]:
+    def stale(self, *, scope: str | None = None) -> list[StaleItem]:
         """The facts and decisions whose files have changed since they were said."""
-        from backstory.actions.rechecking import Rechecking
+        from backstory.actions.rechecking import StalenessAPI
 
-        return Rechecking(self._request).stale(scope) if self.speaker == OWNER else []
+        return StalenessAPI(self._request).list_stale(scope) if self.speaker == OWNER else []
 
     def confirm(self, ref: str) -> None:
         """Say that a fact or a decision still holds for its files as they are now."""
-        from backstory.actions.rechecking import Rechecking
+        from backstory.actions.rechecking import StalenessAPI
 
-        Rechecking(self._request).confirm(ref)
+        StalenessAPI(self._request).confirm(ref)
 
     def names_fact(self, ref: str) -> bool:
         """Whether this is a fact's ref, or a fact's whole slug."""
-        from backstory.actions.showing import names_fact
+        from backstory.actions.showing import is_fact_ref
 
-        return names_fact(self._request, ref)
+        return is_fact_ref(self._request, ref)
 
     @property
-    def facts(self) -> Facts:
-        from backstory.actions.facts.face import Facts
+    def facts(self) -> FactsAPI:
+        from backstory.actions.facts.face import FactsAPI
 
-        return Facts(self._request)
+        return FactsAPI(self._request)
 
     def consolidate(
         self, *, scope: str | None = None, min_count: int | None = None, dry_run: bool = False
-    ) -> Consolidated:
+    ) -> ConsolidateResult:
         """Promote evidence, strip stray tool calls, fold duplicates and queue contradictions."""
-        from backstory.actions.upkeep import consolidate
+        from backstory.actions.upkeep import consolidate_memory
 
-        with archive.naming_failures(self.environment):
-            return consolidate(self._request, scope, min_count, dry_run=dry_run)
+        with archive.wrap_history_errors(self.environment):
+            return consolidate_memory(self._request, scope, min_count, dry_run=dry_run)
 
     def sync(
         self,
         remote: str | os.PathLike[str] | None = None,
         *,
-        approve: Callable[[Synced], bool] = lambda _: False,
+        approve: Callable[[SyncResult], bool] = lambda _: False,
         dry_run: bool = False,
         seconds: float = 120,
-    ) -> Synced:
+    ) -> SyncResult:
         """`approve` is shown what would leave, before the first push to a remote."""
-        from backstory.actions.syncing import sync
+        from backstory.actions.syncing.exchanging import sync_memory
 
-        return sync(self._request, remote, approve=approve, dry_run=dry_run, seconds=seconds)
+        return sync_memory(self._request, remote, approve=approve, dry_run=dry_run, seconds=seconds)
 
-    def conflicts(self) -> list[Conflict]:
+    def conflicts(self) -> list[MergeConflict]:
         """Where a merge has kept two values. A guest is shown none."""
-        from backstory.actions.desk import Desk
+        from backstory.actions.desk import TaskStore
         from backstory.actions.syncing import settling
 
-        return settling.waiting(Desk(self._request)) if self.speaker == OWNER else []
+        return (
+            settling.list_sync_conflicts(TaskStore(self._request)) if self.speaker == OWNER else []
+        )
 
-    def settle_conflict(self, id: str, keep: str) -> Conflict:
+    def settle_conflict(self, id: str, keep: str) -> MergeConflict:
         """Keep `a`, which is in use, or `b`."""
         from backstory.actions.syncing import settling
 
-        return settling.settle(self._request, id, keep)
+        return settling.resolve_sync_conflict(self._request, id, keep)
 
     def merge_for_git(self, base: Path, ours: Path, theirs: Path, name: str) -> list[str]:
         """As a merge driver: the result replaces `ours`. Returns remarks on it."""
         from backstory.actions.syncing import driver
 
-        return driver.merge(self._request, base, ours, theirs, name)
+        return driver.run_merge_driver(self._request, base, ours, theirs, name)
 
     @property
-    def answers(self) -> Answers:
-        from backstory.actions.answers.face import Answers
+    def answers(self) -> AnswersAPI:
+        from backstory.actions.answers.face import AnswersAPI
 
-        return Answers(self._request)
-
-    @property
-    def browse(self) -> Browsing:
-        from backstory.actions.browsing import Browsing
-
-        return Browsing(self._request)
+        return AnswersAPI(self._request)
 
     @property
-    def digest(self) -> Digest:
-        from backstory.actions.digests.face import Digest
+    def browse(self) -> BrowseAPI:
+        from backstory.actions.browsing import BrowseAPI
 
-        return Digest(self._request)
+        return BrowseAPI(self._request)
+
+    @property
+    def digest(self) -> DigestAPI:
+        from backstory.actions.digests.face import DigestAPI
+
+        return DigestAPI(self._request)
 
     def brief(self, *, subagent: bool = False, after_compaction: bool = False) -> str:
         """What a new conversation is told. Empty if there is nothing."""
         from backstory.actions import briefing, fresh_brief
 
-        occasion = briefing.COMPACTION if after_compaction else briefing.START
-        with archive.naming_failures(self.environment):
-            return fresh_brief.brief(self._request, briefing.SUBAGENT if subagent else occasion)
+        occasion = briefing.BRIEF_COMPACTION if after_compaction else briefing.BRIEF_START
+        with archive.wrap_history_errors(self.environment):
+            return fresh_brief.build_fresh_brief(
+                self._request, briefing.BRIEF_SUBAGENT if subagent else occasion
+            )
 
     @property
-    def tasks(self) -> Tasks:
-        from backstory.actions.tasks import Tasks
+    def tasks(self) -> TasksAPI:
+        from backstory.actions.tasks import TasksAPI
 
-        return Tasks(self._request)
-
-    @property
-    def plans(self) -> Plans:
-        from backstory.actions.plans import Plans
-
-        return Plans(self._request)
+        return TasksAPI(self._request)
 
     @property
-    def captures(self) -> Captures:
-        from backstory.actions.captures import Captures
+    def plans(self) -> PlansAPI:
+        from backstory.actions.plans import PlansAPI
 
-        return Captures(self._request)
+        return PlansAPI(self._request)
 
     @property
-    def projects(self) -> Projects:
-        from backstory.actions.projects import Projects
+    def captures(self) -> CapturesAPI:
+        from backstory.actions.captures import CapturesAPI
 
-        return Projects(self._request)
+        return CapturesAPI(self._request)
+
+    @property
+    def projects(self) -> ProjectsAPI:
+        from backstory.actions.projects import ProjectsAPI
+
+        return ProjectsAPI(self._request)
 
     def import_from(
         self, tool: str, path: str | os.PathLike[str], *, dry_run: bool = False
-    ) -> Imported:
+    ) -> ImportResult:
         """Bring in what is new in another tool's store, which is only read.
 
         The tool `backup` does what `exports.restore` does.
         """
-        from backstory.actions.importing.face import import_from
-        from backstory.transfer.importers.registry import is_backup
+        from backstory.actions.importing.face import run_import
+        from backstory.transfer.importers.registry import is_backup_tool
 
-        if is_backup(tool):
-            from backstory.actions.importing.backup import bring
+        if is_backup_tool(tool):
+            from backstory.actions.importing.backup import import_backup
 
-            return bring(self.exports, path, dry_run=dry_run)
-        with archive.guarded(self._request):
-            return import_from(self._request, tool, os.fspath(path), dry_run=dry_run)
+            return import_backup(self.exports, path, dry_run=dry_run)
+        with archive.guard_history_access(self._request):
+            return run_import(self._request, tool, os.fspath(path), dry_run=dry_run)
 
-    def importable(self, tool: str | None = None) -> list[Imported]:
+    def importable(self, tool: str | None = None) -> list[ImportResult]:
         """A dry run for each store that is found in a usual place."""
-        from backstory.actions.importing.face import importable
+        from backstory.actions.importing.face import find_importable_stores
 
-        with archive.guarded(self._request):
-            return importable(self._request, tool)
+        with archive.guard_history_access(self._request):
+            return find_importable_stores(self._request, tool)
 
     def status(self) -> Status:
-        from backstory.actions.desk import Desk
-        from backstory.actions.status import status
+        from backstory.actions.desk import TaskStore
+        from backstory.actions.status import build_status
 
-        return status(Desk(self._request.quietly()))  # It names all itself.
+        return build_status(TaskStore(self._request.without_warnings()))  # It names all itself.
 
     def costs(self) -> list[DayCosts]:
         """The model's calls, tokens and cost for each of the last 90 days that had any."""
-        from backstory.actions.costs import costs
-        from backstory.actions.standpoint import Standpoint
+        from backstory.actions.costs import get_daily_costs
+        from backstory.actions.standpoint import RequestContext
 
         self._request.require_owner()
-        return costs(Standpoint(self._request))
+        return get_daily_costs(RequestContext(self._request))
 
-    def doctor(self, *, live: bool = False, repair: bool = False) -> Checkup:
+    def doctor(self, *, live: bool = False, repair: bool = False) -> DoctorReport:
         """`live` also makes one call to the model. `repair` first mends the archive and caches."""
-        from backstory.actions.doctor import doctor
+        from backstory.actions.doctor import run_doctor
 
-        with archive.naming_failures(self.environment):
-            return doctor(self._request, live=live, repair=repair)
+        with archive.wrap_history_errors(self.environment):
+            return run_doctor(self._request, live=live, repair=repair)
 
     @property
-    def config(self) -> Config:
-        from backstory.actions.configuring import Config
+    def config(self) -> ConfigAPI:
+        from backstory.actions.configuring import ConfigAPI
 
-        return Config(self._request)
+        return ConfigAPI(self._request)
 
     @property
     def is_on(self) -> bool:
-        return switch.is_on(self.environment)
+        return switch.is_switched_on(self.environment)
 
     @property
     def session(self) -> str:
         """What this caller's claims and selections are kept under."""
-        from backstory.actions.standpoint import Standpoint
+        from backstory.actions.standpoint import RequestContext
 
-        return Standpoint(self._request).caller.session
+        return RequestContext(self._request).caller.session
 
     def switch(self, *, on: bool) -> None:
         """For every integration, and until it is called again."""
         self._request.require_owner()
-        switch.switch(self.environment, on=on)
+        switch.set_switch(self.environment, on=on)
 
     def sessions(
         self,
@@ -359,15 +365,15 @@ class Backstory:
         until: datetime | None = None,
     ) -> list[Session]:
         """The latest first."""
-        from backstory.actions.reading import sessions
+        from backstory.actions.reading import list_sessions
 
-        return sessions(self._request, limit, agent, project, since, until)
+        return list_sessions(self._request, limit, agent, project, since, until)
 
     def sources(self) -> list[AgentSources]:
         """Where each agent's transcripts are, how many are held, and what is wrong with any."""
-        from backstory.actions.indexing import sources
+        from backstory.actions.indexing import list_sources
 
-        return sources(self._request)
+        return list_sources(self._request)
 
     def forget(
         self,
@@ -377,15 +383,15 @@ class Backstory:
         before: datetime | None = None,
         dry_run: bool = False,
         with_saved: bool = False,
-    ) -> Forgotten:
+    ) -> ForgetResult:
         """Erase what meets all the conditions given, and keep it out until `lift` is called.
 
         The facts and captures that somebody saved in those sessions go only `with_saved`.
         """
         from backstory.actions.derivations import files_only_in_last_sync
-        from backstory.actions.forgetting import forget
+        from backstory.actions.forgetting import forget_sessions
 
-        return forget(
+        return forget_sessions(
             self._request,
             ref,
             project,
@@ -396,42 +402,46 @@ class Backstory:
         )
 
     @property
-    def exports(self) -> Exports:
-        from backstory.actions.exports.face import Exports
+    def exports(self) -> ExportsAPI:
+        from backstory.actions.exports.face import ExportsAPI
 
-        return Exports(self._request)
+        return ExportsAPI(self._request)
 
     def tombstones(self) -> list[TombstoneInfo]:
-        from backstory.actions.forgetting import tombstones
+        from backstory.actions.forgetting import describe_tombstones
 
-        return tombstones(self._request)
+        return describe_tombstones(self._request)
 
     def lift(self, tombstone: int) -> IndexReport:
         """Remove a tombstone, and read in again what it kept out, if the transcripts remain."""
-        from backstory.actions.forgetting import lift
+        from backstory.actions.forgetting import lift_tombstone
 
-        lift(self._request, tombstone)
+        lift_tombstone(self._request, tombstone)
         return self.index(vectors=False)
 
-    def why(self, *, session: str | None = None, limit: int = 5) -> Why:
+    def why(self, *, session: str | None = None, limit: int = 5) -> WhyReport:
         """What the prompt hook has done lately. `session` is the start of an id, or a ref."""
-        from backstory.actions.why import why
+        from backstory.actions.why import build_why_report
 
-        return why(self._request, session, limit)
+        return build_why_report(self._request, session, limit)
 
     def install(
         self, agents: Sequence[str] | None = None, *, scope: str = "user", dry_run: bool = False
-    ) -> list[Change]:
+    ) -> list[InstallChange]:
         """Wire our hooks into these clients, or into every one on this machine."""
-        from backstory.install.wiring import Wiring
+        from backstory.install.wiring import Installer
 
         self._request.require_owner()
-        return Wiring(self.environment, scope, self._request.cwd).install(agents, dry_run=dry_run)
+        return Installer(self.environment, scope, self._request.cwd).install(
+            agents, dry_run=dry_run
+        )
 
     def uninstall(
         self, agents: Sequence[str] | None = None, *, scope: str = "user", dry_run: bool = False
-    ) -> list[Change]:
-        from backstory.install.wiring import Wiring
+    ) -> list[InstallChange]:
+        from backstory.install.wiring import Installer
 
         self._request.require_owner()
-        return Wiring(self.environment, scope, self._request.cwd).uninstall(agents, dry_run=dry_run)
+        return Installer(self.environment, scope, self._request.cwd).uninstall(
+            agents, dry_run=dry_run
+        )

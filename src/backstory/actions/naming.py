@@ -8,10 +8,10 @@ if TYPE_CHECKING:
     from backstory.history.sessions import History
 
 
-def project_named(request: Request, history: "History", given: str) -> str:
-    if name := history.projects.named(given):
+def resolve_history_project(request: Request, history: "History", given: str) -> str:
+    if name := history.projects.find_by_name_or_path(given):
         return name
-    from backstory.actions.standpoint import Standpoint
+    from backstory.actions.standpoint import RequestContext
 
-    directory = Standpoint(request).directory
+    directory = RequestContext(request).resolver
     return directory.require(directory.resolve(given))

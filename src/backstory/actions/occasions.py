@@ -10,13 +10,14 @@ from backstory.base.errors import BackstoryError, BadInput
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from backstory.actions.standpoint import Standpoint
+    from backstory.actions.standpoint import RequestContext
+
 
 _WAIT_SECONDS = 0.3
 _OPENING, _COMPACTION = "opening", "compaction"
 
 
-def prompt_typed(
+def handle_prompt(
     environment: Environment,
     agent: str,
     session: str,
@@ -25,97 +26,102 @@ def prompt_typed(
     now: "datetime | None" = None,
 ) -> str:
     """What this prompt is about, or nothing. It never waits for the index."""
-    from backstory.agents.speaker import note_speaker
+    from backstory.agents.speaker import record_speaker
     from backstory.base import log
     from backstory.base.settings import load_settings
-    from backstory.base.times import aware
-    from backstory.context.prompt import Here, Prompt
+    from backstory.base.times import aware_or_now
+    from backstory.context.prompt import LazyProject, Prompt
     from backstory.context.recall import Recall
-    from backstory.search.postings import PostingsUnusable
+    from backstory.search.postings import HistoryIndexUnusable
 
     if not session:
         raise BadInput("The event names no session, so a recall could not be kept from repeating.")
-    prompt = Prompt(text, agent, session, cwd, note_speaker(environment, session))
-    recall = Recall(environment, load_settings(environment.config_file), prompt, aware(now))
+    prompt = Prompt(text, agent, session, cwd, record_speaker(environment, session))
+    recall = Recall(environment, load_settings(environment.config_file), prompt, aware_or_now(now))
     try:
         where = (environment, f"{agent}:{session}", cwd)
         recall.gather(
-            Here(lambda: _facts_of_project(*where), lambda one: change_since(*where, one))
+            LazyProject(
+                lambda: _facts_of_project(*where),
+                lambda one: describe_changes_for_hook(*where, one),
+            )
         )
-    except PostingsUnusable as error:
-        catch_up(environment)
-        log.report(environment.logs, f"hook {agent}", error)
+    except HistoryIndexUnusable as error:
+        start_catch_up_job(environment)
+        log.report_error(environment.logs_dir, f"hook {agent}", error)
     return recall.text or _late_brief(environment, agent, session, cwd)
 
 
-def prompt_with_brief(
-    environment: Environment, agent: str, session: str, cwd: str, text: str, *, opens: bool
+def handle_prompt_with_brief(
+    environment: Environment, agent: str, session: str, cwd: str, text: str, *, starts_session: bool
 ) -> str:
     """The recall, after any brief that the client could not be given sooner.
 
     That is the first, if a prompt `opens` its sessions, or the one after a compaction.
     """
-    is_first = opens and session and not signs.was_heard(environment, session, _OPENING)
-    if not (is_first or signs.was_heard(environment, session, _COMPACTION)):
-        return prompt_typed(environment, agent, session, cwd, text)
+    is_first = (
+        starts_session and session and not signs.is_event_seen(environment, session, _OPENING)
+    )
+    if not (is_first or signs.is_event_seen(environment, session, _COMPACTION)):
+        return handle_prompt(environment, agent, session, cwd, text)
     source = "startup" if is_first else "compact"
-    parts = [session_started(environment, agent, session, cwd, source, "")]
+    parts = [handle_session_start(environment, agent, session, cwd, source, "")]
     try:
-        parts.append(prompt_typed(environment, agent, session, cwd, text))
+        parts.append(handle_prompt(environment, agent, session, cwd, text))
     except (BackstoryError, OSError) as error:  # The brief is still worth having.
         from backstory.base import log
 
-        log.report(environment.logs, f"hook {agent}", error)
+        log.report_error(environment.logs_dir, f"hook {agent}", error)
     # Noted last, so that a hook that runs out of time leaves the brief to the next prompt.
-    if is_first and not signs.is_first_to_hear(environment, session, _OPENING):
+    if is_first and not signs.mark_event_seen(environment, session, _OPENING):
         del parts[0]
     return "\n".join(filter(None, parts))
 
 
-def compaction_began(environment: Environment, session: str) -> None:
+def handle_compaction_start(environment: Environment, session: str) -> None:
     """For a client that says nothing once it is over."""
-    signs.is_first_to_hear(environment, session, _COMPACTION)
+    signs.mark_event_seen(environment, session, _COMPACTION)
 
 
-def standpoint_of(environment: Environment, session: str, cwd: str) -> "Standpoint":
+def make_hook_context(environment: Environment, session: str, cwd: str) -> "RequestContext":
     from backstory.actions.request import Request
-    from backstory.actions.standpoint import Standpoint
-    from backstory.base.times import aware
+    from backstory.actions.standpoint import RequestContext
+    from backstory.base.times import aware_or_now
 
     request = Request(
-        environment, Path(cwd), lambda: aware(None), str, lambda _: None, None, session
+        environment, Path(cwd), lambda: aware_or_now(None), str, lambda _: None, None, session
     )
-    return Standpoint(request, in_haste=True)
+    return RequestContext(request, skip_root_commit=True)
 
 
-def change_since(environment: Environment, session: str, cwd: str, cites: str) -> str:
+def describe_changes_for_hook(environment: Environment, session: str, cwd: str, cites: str) -> str:
     from backstory.actions import staleness
 
-    return staleness.change_since(standpoint_of(environment, session, cwd), cites)
+    return staleness.describe_staleness(make_hook_context(environment, session, cwd), cites)
 
 
 def _facts_of_project(environment: Environment, session: str, cwd: str) -> str:
-    from backstory.actions.facts.shelves import Shelves
+    from backstory.actions.facts.shelves import FactStore
     from backstory.facts import scopes
-    from backstory.search.fact_index import source_of
+    from backstory.search.fact_index import fact_source_key
 
-    at = standpoint_of(environment, session, cwd)
-    return source_of(Shelves(at).of(scopes.of_project(at.choice.name)))
+    at = make_hook_context(environment, session, cwd)
+    return fact_source_key(FactStore(at).folder_for(scopes.project_scope(at.project_choice.name)))
 
 
-def session_started(
+def handle_session_start(
     environment: Environment, agent: str, session: str, cwd: str, source: str, transcript: str
 ) -> str:
     """The brief, unless the conversation already has it."""
-    from backstory.agents.speaker import note_speaker
+    from backstory.agents.speaker import record_speaker
 
-    note_speaker(environment, session)
-    signs.unhear(environment, session, _COMPACTION)
+    record_speaker(environment, session)
+    signs.unmark_event_seen(environment, session, _COMPACTION)
     if source in ("fork", "compact"):
-        from backstory.context.injections import Injections
+        from backstory.context.injections import InjectionLog
 
-        injections = Injections(environment)
-        (injections.note_fork if source == "fork" else injections.offer_facts_again)(session)
+        injections = InjectionLog(environment)
+        (injections.record_fork if source == "fork" else injections.offer_facts_again)(session)
     try:
         if source in ("resume", "fork"):
             return ""
@@ -123,60 +129,63 @@ def session_started(
         return _brief(environment, f"{agent}:{session}" * bool(session), cwd, occasion, transcript)
     finally:
         try:
-            catch_up(environment)
+            start_catch_up_job(environment)
         except OSError as error:  # A store that cannot be written can still be read.
             from backstory.base import log
 
-            log.report(environment.logs, f"hook {agent}", error)
+            log.report_error(environment.logs_dir, f"hook {agent}", error)
 
 
-def subagent_started(environment: Environment, agent: str, session: str, cwd: str) -> str:
+def handle_subagent_start(environment: Environment, agent: str, session: str, cwd: str) -> str:
     return _brief(environment, f"{agent}:{session}" * bool(session), cwd, "subagent", "")
 
 
 def _brief(environment: Environment, session: str, cwd: str, occasion: str, transcript: str) -> str:
     import sqlite3
 
-    from backstory.actions.briefing import Briefing
-    from backstory.search.knowledge import as_it_is
+    from backstory.actions.briefing import BriefBuilder
+    from backstory.search.knowledge import open_without_refresh
 
-    at = standpoint_of(environment, session, cwd)
-    briefing = Briefing(at, occasion, Path(transcript) if transcript else None)
+    at = make_hook_context(environment, session, cwd)
+    briefing = BriefBuilder(at, occasion, Path(transcript) if transcript else None)
     try:
-        with as_it_is(environment.cache, wait=_WAIT_SECONDS) as knowledge:
-            text, covered = briefing.text(knowledge), briefing.covered_until(knowledge)
+        with open_without_refresh(environment.cache_dir, timeout=_WAIT_SECONDS) as knowledge:
+            text, covered = briefing.build(knowledge), briefing.newest_indexed_time(knowledge)
     except sqlite3.Error:  # The job makes it anew.
-        text, covered = briefing.text(None), 0
+        text, covered = briefing.build(None), 0
     if occasion == "start":
-        signs.note_brief(environment, at.caller.session, covered)
+        signs.record_brief(environment, at.caller.session, covered)
     return text
 
 
 def _late_brief(environment: Environment, agent: str, session: str, cwd: str) -> str:
     """Once the job that the session's start set off has ended, and only if it found more."""
-    if not (span := signs.take_gap(environment, session)):
+    if not (span := signs.pop_brief_gap(environment, session)):
         return ""
     import sqlite3
     from contextlib import suppress
 
-    from backstory.search.knowledge import as_it_is
+    from backstory.search.knowledge import open_without_refresh
 
-    with suppress(sqlite3.Error), as_it_is(environment.cache, wait=_WAIT_SECONDS) as knowledge:
+    with (
+        suppress(sqlite3.Error),
+        open_without_refresh(environment.cache_dir, timeout=_WAIT_SECONDS) as knowledge,
+    ):
         if knowledge and knowledge.has_digest_between(*span):
-            from backstory.actions.briefing import START, Briefing
+            from backstory.actions.briefing import BRIEF_START, BriefBuilder
 
-            at = standpoint_of(environment, f"{agent}:{session}", cwd)
-            return Briefing(at, START).late(knowledge, *span)
+            at = make_hook_context(environment, f"{agent}:{session}", cwd)
+            return BriefBuilder(at, BRIEF_START).build_late(knowledge, *span)
     return ""
 
 
-def turn_ended(environment: Environment, session: str, *, is_last: bool) -> None:
+def handle_turn_end(environment: Environment, session: str, *, is_last: bool) -> None:
     if session:
-        signs.note_turn(environment, session, is_last=is_last)
-    catch_up(environment)
+        signs.record_turn_end(environment, session, is_last=is_last)
+    start_catch_up_job(environment)
 
 
-def catch_up(environment: Environment) -> None:
-    from backstory.actions.job import launch
+def start_catch_up_job(environment: Environment) -> None:
+    from backstory.actions.job import launch_job
 
-    launch(environment)
+    launch_job(environment)

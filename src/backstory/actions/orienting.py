@@ -4,16 +4,16 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
-from backstory.actions.desk import Desk
+from backstory.actions.desk import TaskStore
 from backstory.base.errors import BackstoryError
-from backstory.base.redaction.texts import safe
-from backstory.base.text import one_line, valid_unicode
+from backstory.base.redaction.texts import redact
+from backstory.base.text import replace_surrogates, shorten_line
 from backstory.projects import names
-from backstory.search.terms import terms
+from backstory.search.terms import split_terms
 from backstory.search.words import CHORE_WORDS
 
-CONFIDENT = 0.7
-RIVAL = 0.5
+MIN_CONFIDENT_SCORE = 0.7
+MIN_RIVAL_SCORE = 0.5
 """Another candidate with this much makes the best one doubtful."""
 _NAMED, _ALL_ITS_WORDS, _TASK, _HINT, _FOLDER = 1.0, 0.8, 0.8, 0.3, 0.15
 _SHARE_OF_TITLE = 0.6
@@ -25,19 +25,19 @@ _COMMON = """api app backend build cli client config core data demo doc frontend
 
 
 @dataclass(frozen=True)
-class Candidate:
+class ProjectCandidate:
     project: str
     score: float
     reasons: list[str]
 
 
-def candidates(desk: Desk, text: str) -> list[Candidate]:
+def rank_project_candidates(desk: TaskStore, text: str) -> list[ProjectCandidate]:
     """The best first. Having been used from this folder is never enough by itself."""
-    directory, text = desk.directory, valid_unicode(text[:_TEXT_AT_MOST])
-    vague = set(terms(f"{_COMMON} {' '.join(CHORE_WORDS)}"))
-    said, words = set(terms(text)), f" {' '.join(_words(text))} "
-    used = set(map(directory.with_id, desk.selections.used_from(str(desk.cwd))))
-    spellings = {name: _spellings(desk, name) for name in directory.names}
+    directory, text = desk.resolver, replace_surrogates(text[:_TEXT_AT_MOST])
+    vague = set(split_terms(f"{_COMMON} {' '.join(CHORE_WORDS)}"))
+    said, words = set(split_terms(text)), f" {' '.join(_words(text))} "
+    used = set(map(directory.name_for_id, desk.selections.recent_projects(str(desk.cwd))))
+    spellings = {name: _spellings(desk, name) for name in directory.project_names}
     named = {one for own in spellings.values() for one in own if f" {one} " in words}
     found = []
     for name, own in spellings.items():
@@ -53,7 +53,7 @@ def candidates(desk: Desk, text: str) -> list[Candidate]:
             score += _FOLDER
             clues.append((_FOLDER, "it has been used from this folder"))
         if score:
-            found.append(Candidate(name, round(score, 2), [reason for _, reason in clues]))
+            found.append(ProjectCandidate(name, round(score, 2), [reason for _, reason in clues]))
     return sorted(found, key=lambda one: -one.score)
 
 
@@ -61,33 +61,36 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[^\W_]+", text.casefold())
 
 
-def _spellings(desk: Desk, name: str) -> set[str]:
-    project = desk.directory.declared(name)
-    aliases = [one for one in project.aliases if not names.is_path(one)] if project else []
+def _spellings(desk: TaskStore, name: str) -> set[str]:
+    project = desk.resolver.get_config(name)
+    aliases = [one for one in project.aliases if not names.is_path_like(one)] if project else []
     return {" ".join(_words(one)) for one in (name, *aliases)} - {""}
 
 
 def _by_name(spelling: str, words: str, vague: set[str]) -> tuple[float, str]:
-    own, said = set(terms(spelling)), set(terms(words))
+    own, said = set(split_terms(spelling)), set(split_terms(words))
     is_telling = bool(own - vague) or len(own) > 1
     if f" {spelling} " in words or (not spelling.isascii() and own and own <= said):
         is_pointed_at = f" project {spelling} " in words or f" {spelling} project " in words
-        return _NAMED if is_telling or is_pointed_at else RIVAL, "the request has its name"
+        return (
+            _NAMED if is_telling or is_pointed_at else MIN_RIVAL_SCORE,
+            "the request has its name",
+        )
     if len(own) > 1 and own <= said and own - vague:
         return _ALL_ITS_WORDS, "the request has all the words of its name"
     return (_HINT if (own - vague) & said else 0.0), "the request has a word of its name"
 
 
-def _by_task(desk: Desk, project: str, said: set[str], vague: set[str]) -> tuple[float, str]:
+def _by_task(desk: TaskStore, project: str, said: set[str], vague: set[str]) -> tuple[float, str]:
     best = (0.0, "")
     with suppress(BackstoryError):
-        for task in desk.board(project).tasks.values():
-            own = set(terms(task.title)) if task.is_open else set()
+        for task in desk.get_board(project).tasks.values():
+            own = set(split_terms(task.title)) if task.is_open else set()
             shared, telling = own & said, own - vague
             if shared & telling:
                 share = len(shared & telling) / len(telling)
                 is_close = len(shared) >= 2 and share >= _SHARE_OF_TITLE
                 score = _TASK if is_close else _HINT * share
                 if score > best[0]:
-                    best = score, f'it has the task "{one_line(safe(task.title), 60)}"'
+                    best = score, f'it has the task "{shorten_line(redact(task.title), 60)}"'
     return best

@@ -9,7 +9,7 @@ U = TypeVar("U")
 
 
 @dataclass(frozen=True)
-class Page(Generic[T]):
+class ResultPage(Generic[T]):
     items: Sequence[T]
     number: int
     """From 1."""
@@ -25,14 +25,14 @@ class Page(Generic[T]):
     def has_more(self) -> bool:
         return self.number * self.size < self.total
 
-    def of(self, items: Sequence[U]) -> "Page[U]":
-        return Page(items, self.number, self.size, self.total)
+    def with_items(self, items: Sequence[U]) -> "ResultPage[U]":
+        return ResultPage(items, self.number, self.size, self.total)
 
-    def map(self, view: Callable[[T], U]) -> "Page[U]":
-        return self.of([view(one) for one in self.items])
+    def map(self, view: Callable[[T], U]) -> "ResultPage[U]":
+        return self.with_items([view(one) for one in self.items])
 
 
-def page_of(items: Sequence[T], number: int, size: int) -> Page[T]:
+def paginate(items: Sequence[T], number: int, size: int) -> ResultPage[T]:
     """A list may shrink under its reader, so a number past the end gives the last page."""
     number = max(1, min(number, -(-len(items) // size)))
-    return Page(items[(number - 1) * size : number * size], number, size, len(items))
+    return ResultPage(items[(number - 1) * size : number * size], number, size, len(items))

@@ -6,20 +6,25 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backstory.actions import boards, relocating
-from backstory.actions.desk import Desk
-from backstory.actions.directory import file_in
-from backstory.actions.face import Face
-from backstory.actions.orienting import CONFIDENT, RIVAL, Candidate, candidates
+from backstory.actions.desk import TaskStore
+from backstory.actions.directory import find_board_file
+from backstory.actions.face import OwnerAPI
+from backstory.actions.orienting import (
+    MIN_CONFIDENT_SCORE,
+    MIN_RIVAL_SCORE,
+    ProjectCandidate,
+    rank_project_candidates,
+)
 from backstory.actions.regrouping import regroup_history
 from backstory.actions.repositories import (
-    check_repository,
+    check_can_move_to_repo,
     grant_trust,
+    list_project_warnings,
     move_into_repository,
-    remarks_on,
     revoke_trust,
 )
-from backstory.actions.standpoint import Choice
-from backstory.base.errors import BackstoryError, BadInput, listing
+from backstory.actions.standpoint import ProjectChoice
+from backstory.base.errors import BackstoryError, BadInput, join_names
 from backstory.base.redaction import texts
 from backstory.projects import declaring, names, trust
 from backstory.projects.declared import PROJECT_FILE
@@ -31,7 +36,7 @@ _OPEN_TASKS_AT_MOST = 20
 
 
 @dataclass(frozen=True)
-class Current:
+class CurrentProject:
     project: str
     source: str
     """`explicit`, `session`, `environment`, `alias`, `git` or `folder`."""
@@ -43,15 +48,15 @@ class Current:
 
 
 @dataclass(frozen=True)
-class Orientation:
-    current: Current
+class OrientResult:
+    current: CurrentProject
     persisted: bool
     """Whether this call selected the project."""
-    candidates: list[Candidate]
+    candidates: list[ProjectCandidate]
 
 
 @dataclass(frozen=True)
-class Project:
+class ProjectSummary:
     name: str
     description: str
     file: Path | None
@@ -68,127 +73,152 @@ class Project:
 
 
 @dataclass(frozen=True)
-class Corrected:
-    current: Current
+class CorrectProjectResult:
+    current: CurrentProject
     moved: list[Task]
 
 
 @dataclass(frozen=True)
-class Trusted:
+class TrustResult:
     project: str
     folder: Path
     trusted: bool
     remarks: list[str]
 
 
-class Projects(Face):
-    def current(self) -> Current:
+class ProjectsAPI(OwnerAPI):
+    def current(self) -> CurrentProject:
         desk = self._reading()
-        return _current(desk, desk.choice)
+        return _current(desk, desk.project_choice)
 
-    def use(self, name: str | None) -> Current:
+    def use(self, name: str | None) -> CurrentProject:
         """Select a project for this session, making it if need be. None ends the selection."""
         with self._writing() as desk:
             if name is not None:
-                return _select(desk, desk.directory.resolve(name))
+                return _select(desk, desk.resolver.resolve(name))
             desk.selections.select(desk.caller.session, None, desk.now)
         return self.current()
 
-    def orient(self, text: str) -> Orientation:
+    def orient(self, text: str) -> OrientResult:
         """Only a guess from the folder is overruled, and only by one confident match."""
         desk = self._reading()
-        found = candidates(desk, texts.required(text, "request"))[:5]
-        rivals = [one for one in found if one.score >= RIVAL]
-        if desk.choice.is_confirmed or len(rivals) != 1 or rivals[0].score < CONFIDENT:
-            return Orientation(_current(desk, desk.choice), False, found)
-        return Orientation(self.use(rivals[0].project), True, found)
+        found = rank_project_candidates(desk, texts.require_text(text, "request"))[:5]
+        rivals = [one for one in found if one.score >= MIN_RIVAL_SCORE]
+        if (
+            desk.project_choice.is_confirmed
+            or len(rivals) != 1
+            or rivals[0].score < MIN_CONFIDENT_SCORE
+        ):
+            return OrientResult(_current(desk, desk.project_choice), False, found)
+        return OrientResult(self.use(rivals[0].project), True, found)
 
-    def correct(self, name: str, *, move: Sequence[str] = ()) -> Corrected:
+    def correct(self, name: str, *, move: Sequence[str] = ()) -> CorrectProjectResult:
         """Select the right project, and bring tasks over from the one that was current."""
         with self._writing() as desk:
-            target, wrong = desk.directory.resolve(name), desk.directory.declared(desk.choice.name)
-            tasks = list(dict.fromkeys(desk.task(given)[1] for given in texts.items(move, "task")))
+            target, wrong = (
+                desk.resolver.resolve(name),
+                desk.resolver.get_config(desk.project_choice.name),
+            )
+            tasks = list(
+                dict.fromkeys(
+                    desk.resolve_task(given)[1] for given in texts.clean_items(move, "task")
+                )
+            )
             for task in tasks:
-                if task.project != target and task.id in desk.board(target).tasks:
-                    there = desk.board(target).tasks[task.id]
+                if task.project != target and task.id in desk.get_board(target).tasks:
+                    there = desk.get_board(target).tasks[task.id]
                     if there.title != task.title:
                         raise BadInput(
-                            f"{target} has another task with that id: {ids.label(there)}."
+                            f"{target} has another task with that id: {ids.format_label(there)}."
                         )
             for task in tasks:
                 if task.project != target:
-                    relocating.move(desk, task.id, task.project, target)
-                    if task.id in desk.board(task.project).tasks:
+                    relocating.run_task_move(desk, task.id, task.project, target)
+                    if task.id in desk.get_board(task.project).tasks:
                         raise BadInput(
-                            f"{ids.label(task)} is in both {task.project} and {target}, and the "
+                            f"{ids.format_label(task)} is in both {task.project} and {target}, and the "
                             "two differ. Both are kept; delete one in an editor."
                         )
             current = _select(desk, target, instead_of=wrong.id if wrong else "")
-            return Corrected(
+            return CorrectProjectResult(
                 current,
-                [desk.view(desk.board(target), one.id) for one in tasks if one.project != target],
+                [
+                    desk.task_view(desk.get_board(target), one.id)
+                    for one in tasks
+                    if one.project != target
+                ],
             )
 
-    def list(self, *, tasks: bool = False) -> Sequence[Project]:
+    def list(self, *, tasks: bool = False) -> Sequence[ProjectSummary]:
         desk = self._reading()
-        return [describe(desk, name, with_tasks=tasks) for name in desk.directory.names]
+        return [
+            describe_project(desk, name, with_tasks=tasks) for name in desk.resolver.project_names
+        ]
 
-    def show(self, name: str | None = None) -> Project:
+    def show(self, name: str | None = None) -> ProjectSummary:
         desk = self._reading()
-        name = (
-            desk.project if name is None else desk.directory.require(desk.directory.resolve(name))
-        )
-        return describe(desk, name, with_tasks=True)
+        name = desk.project if name is None else desk.resolver.require(desk.resolver.resolve(name))
+        return describe_project(desk, name, with_tasks=True)
 
     def create(
         self, name: str | None = None, *, description: str = "", in_repository: bool = False
-    ) -> Project:
+    ) -> ProjectSummary:
         """Nothing that a project already has is lost. `in_repository` moves it to `.backstory/`."""
-        description = texts.prose(description).strip()
+        description = texts.clean_body_text(description).strip()
         with self._writing() as desk:
             name = (
-                desk.choice.name if name is None else desk.directory.resolve(names.new_name(name))
+                desk.project_choice.name
+                if name is None
+                else desk.resolver.resolve(names.validate_project_name(name))
             )
             if in_repository:
-                check_repository(desk, name)
-            is_new, project = not desk.directory.declared(name), desk.declare(name)
+                check_can_move_to_repo(desk, name)
+            is_new, project = not desk.resolver.get_config(name), desk.ensure_project(name)
             if description:
-                declaring.update(desk.environment, project, description=description)
+                declaring.update_project_config(desk.environment, project, description=description)
             if in_repository:
                 move_into_repository(desk, name)
-            elif not desk.directory.obstacle(name):
+            elif not desk.resolver.repo_folder_problem(name):
                 _start_file(desk, name, is_new=is_new)
-            desk.look_again()
-            return describe(desk, name, with_tasks=False)
+            desk.reload_projects()
+            return describe_project(desk, name, with_tasks=False)
 
-    def rename(self, old: str, new: str) -> Project:
+    def rename(self, old: str, new: str) -> ProjectSummary:
         """Sessions keep their selection, history follows, and the old name still finds it."""
         with self._writing() as desk:
-            old, new = desk.directory.require(desk.directory.resolve(old)), names.new_name(new)
-            directory = desk.directory
-            names.refuse_secret(new)
-            taken = (one for one in (*directory.names, *directory.history_places.values()))
-            if any(names.key(one) == names.key(new) and one != old for one in taken):
+            old, new = (
+                desk.resolver.require(desk.resolver.resolve(old)),
+                names.validate_project_name(new),
+            )
+            directory = desk.resolver
+            names.reject_secret_name(new)
+            taken = (
+                one for one in (*directory.project_names, *directory.history_checkouts.values())
+            )
+            if any(
+                names.project_name_key(one) == names.project_name_key(new) and one != old
+                for one in taken
+            ):
                 raise BadInput(f"There is already a project named {new}.")
             if new != old:
                 _rename(desk, old, new)
-            desk.look_again()
-            renamed = describe(desk, new, with_tasks=False)
+            desk.reload_projects()
+            renamed = describe_project(desk, new, with_tasks=False)
         regroup_history(desk)
         return renamed
 
     def delete(self, name: str) -> None:
         """Remove a project that holds nothing, such as one made by a slip of the keys."""
         with self._writing() as desk:
-            directory = desk.directory
+            directory = desk.resolver
             name = directory.require(directory.resolve(name))
-            if obstacle := directory.obstacle(name):
+            if obstacle := directory.repo_folder_problem(name):
                 raise BadInput(obstacle)
-            board, folder = desk.board(name), directory.private_folder(name)
+            board, folder = desk.get_board(name), directory.private_folder(name)
             own = {folder / PROJECT_FILE, board.file.path}
             if (
                 not board.is_blank
-                or directory.repository_folder(name)
+                or directory.trusted_folder(name)
                 or set(folder.glob("*")) - own
                 or (not board.file.path.exists() and _kinds_shared(desk, name))
             ):
@@ -200,63 +230,67 @@ class Projects(Face):
             with suppress(FileNotFoundError):
                 folder.rmdir()
 
-    def alias(self, name: str, alias: str, *, remove: bool = False) -> Project:
+    def alias(self, name: str, alias: str, *, remove: bool = False) -> ProjectSummary:
         """Tie a folder, a remote or another name to a project, whatever git says."""
         with self._writing() as desk:
-            name = desk.directory.require(desk.directory.resolve(name))
-            alias, project = _spelled_alias(desk, alias), desk.directory.declared(name)
+            name = desk.resolver.require(desk.resolver.resolve(name))
+            alias, project = _spelled_alias(desk, alias), desk.resolver.get_config(name)
             aliases = [*project.aliases] if project else []
             if remove and alias not in aliases:
                 raise BadInput(
                     f"{name} has no alias {alias!r}. It has {', '.join(aliases) or 'none'}."
                 )
-            for other in () if remove else desk.directory.names:
-                theirs = desk.directory.declared(other)
+            for other in () if remove else desk.resolver.project_names:
+                theirs = desk.resolver.get_config(other)
                 if other != name and alias in (other, *(theirs.aliases if theirs else ())):
                     raise BadInput(f"{alias!r} already stands for the project {other}.")
             aliases = [one for one in aliases if one != alias] + ([] if remove else [alias])
-            declaring.update(desk.environment, desk.declare(name), aliases=aliases)
-            desk.look_again()
-            described = describe(desk, name, with_tasks=False)
+            declaring.update_project_config(
+                desk.environment, desk.ensure_project(name), aliases=aliases
+            )
+            desk.reload_projects()
+            described = describe_project(desk, name, with_tasks=False)
         regroup_history(desk)
         return described
 
-    def trust(self, *, revoke: bool = False) -> Trusted:
+    def trust(self, *, revoke: bool = False) -> TrustResult:
         """Use the `.backstory/` of the current repository, as it now is."""
         with self._writing() as desk:
-            directory, folder = desk.directory, desk.directory.folder_here
-            name = directory.owner_of(folder).name if folder else desk.choice.name
-            project = directory.declared(name)
-            granted = directory.trust.folders_of(project.id) if project and revoke else []
+            directory, folder = desk.resolver, desk.resolver.current_repo_folder
+            name = directory.match_repo_folder(folder).name if folder else desk.project_choice.name
+            project = directory.get_config(name)
+            granted = directory.trust.trusted_folders(project.id) if project and revoke else []
             if not (folder := folder or next(iter(granted), None)):
                 raise BadInput(
-                    f"There is no {trust.FOLDER}/ at the top of this repository. "
+                    f"There is no {trust.IN_REPO_FOLDER}/ at the top of this repository. "
                     "`backstory project create --in-repo` makes one."
                 )
             if revoke:
                 revoke_trust(desk, folder, name)
             else:
-                load_board(name, file_in(folder, name))
+                load_board(name, find_board_file(folder, name))
                 grant_trust(desk, folder, name)
                 _catch_up_on_purges(desk)
-            desk.look_again()
-            desk.changed[name] = None
-            return Trusted(name, folder, not revoke, [] if revoke else remarks_on(desk, name))
+            desk.reload_projects()
+            desk.changed_projects[name] = None
+            return TrustResult(
+                name, folder, not revoke, [] if revoke else list_project_warnings(desk, name)
+            )
 
 
-def _catch_up_on_purges(desk: Desk) -> None:
+def _catch_up_on_purges(desk: TaskStore) -> None:
     from backstory.actions import overdue
 
-    desk.look_again()
-    if erased := overdue.erase(desk, desk.request.notify):
-        desk.request.notify(f"Erased from it, as it was purged earlier: {listing(erased)}.")
+    desk.reload_projects()
+    if erased := overdue.run_overdue_purges(desk, desk.request.notify):
+        desk.request.notify(f"Erased from it, as it was purged earlier: {join_names(erased)}.")
 
 
-def _start_file(desk: Desk, name: str, *, is_new: bool) -> None:
+def _start_file(desk: TaskStore, name: str, *, is_new: bool) -> None:
     """In the place of a lost file, a blank one would pass for an edit at the next merge."""
-    path = desk.directory.file(name)
+    path = desk.resolver.board_path(name)
     if is_new or path.exists() or ".org" not in _kinds_shared(desk, name):
-        desk.create_file(name)
+        desk.create_board_file(name)
     else:
         desk.request.notify(
             f"{path} is missing. `backstory sync` brings back what was synced, and "
@@ -264,58 +298,62 @@ def _start_file(desk: Desk, name: str, *, is_new: bool) -> None:
         )
 
 
-def _kinds_shared(desk: Desk, name: str) -> set[str]:
+def _kinds_shared(desk: TaskStore, name: str) -> set[str]:
     """The endings of its files that another machine may hold, other than its description."""
     from backstory.actions.syncing import bases
-    from backstory.base.versions.repository import Repository
+    from backstory.base.versions.repository import GitRepository
 
-    repository, project = Repository(desk.environment.memory), desk.directory.declared(name)
+    repository, project = GitRepository(desk.environment.memory_dir), desk.resolver.get_config(name)
     folders = [f"projects/{one}" for one in (name, *(project.former_names if project else ()))]
-    held = (path for ref in bases.refs(repository) for path in repository.files(ref, folders))
+    held = (
+        path
+        for ref in bases.list_base_refs(repository)
+        for path in repository.list_blobs(ref, folders)
+    )
     return {Path(path).suffix for path in held if not path.endswith(f"/{PROJECT_FILE}")}
 
 
-def _current(desk: Desk, choice: Choice) -> Current:
-    path, sure = desk.directory.file(choice.name), choice.is_confirmed
-    return Current(*choice, "high" if sure else "low", sure, path, path.exists())
+def _current(desk: TaskStore, choice: ProjectChoice) -> CurrentProject:
+    path, sure = desk.resolver.board_path(choice.name), choice.is_confirmed
+    return CurrentProject(*choice, "high" if sure else "low", sure, path, path.exists())
 
 
-def _select(desk: Desk, name: str, instead_of: str = "") -> Current:
-    project = desk.declare(name)
+def _select(desk: TaskStore, name: str, instead_of: str = "") -> CurrentProject:
+    project = desk.ensure_project(name)
     desk.selections.select(desk.caller.session, project.id, desk.now)
-    desk.selections.note_use(str(desk.cwd), project.id, instead_of=instead_of)
-    return _current(desk, Choice(name, "session"))
+    desk.selections.record_use(str(desk.cwd), project.id, instead_of=instead_of)
+    return _current(desk, ProjectChoice(name, "session"))
 
 
-def describe(desk: Desk, name: str, *, with_tasks: bool) -> Project:
-    project = desk.directory.declared(name)
-    path, counts, tasks, problem = None, {}, [], project.problem if project else ""
+def describe_project(desk: TaskStore, name: str, *, with_tasks: bool) -> ProjectSummary:
+    project = desk.resolver.get_config(name)
+    path, counts, tasks, problem = None, {}, [], project.load_error if project else ""
     try:
-        path = desk.directory.file(name)
-        board = desk.board(name)
-        counts = boards.counts(desk.graph(board))
+        path = desk.resolver.board_path(name)
+        board = desk.get_board(name)
+        counts = boards.count_by_status(desk.build_graph(board))
         if with_tasks:
-            tasks = boards.most_urgent(desk, board, _OPEN_TASKS_AT_MOST)
+            tasks = boards.most_urgent_tasks(desk, board, _OPEN_TASKS_AT_MOST)
     except BackstoryError as error:
         problem = str(error)
-    return Project(
+    return ProjectSummary(
         name,
-        texts.safe(project.description) if project else "",
+        texts.redact(project.description) if project else "",
         path,
-        desk.directory.repository_folder(name) is not None,
-        [*map(texts.safe, project.remotes)] if project else [],
-        [*map(texts.safe, project.aliases)] if project else [],
-        desk.choice != (name, "folder"),
+        desk.resolver.trusted_folder(name) is not None,
+        [*map(texts.redact, project.remotes)] if project else [],
+        [*map(texts.redact, project.aliases)] if project else [],
+        desk.project_choice != (name, "folder"),
         counts,
         tasks,
         problem,
     )
 
 
-def _spelled_alias(desk: Desk, given: str) -> str:
-    given = texts.required(given, "alias")
-    folder = (desk.cwd / desk.environment.expand(given)).resolve()
-    if not names.is_path(given) or not (folder.is_dir() or given[0] in "./~"):
+def _spelled_alias(desk: TaskStore, given: str) -> str:
+    given = texts.require_text(given, "alias")
+    folder = (desk.cwd / desk.environment.expand_user(given)).resolve()
+    if not names.is_path_like(given) or not (folder.is_dir() or given[0] in "./~"):
         return given
     home = desk.environment.home.resolve()
     return (
@@ -323,25 +361,33 @@ def _spelled_alias(desk: Desk, given: str) -> str:
     )
 
 
-def _rename(desk: Desk, old: str, new: str) -> None:
-    if unnamed := desk.board(old).misnamed:  # Their ids follow from the project's name.
-        draft = desk.draft(desk.board(old))
+def _rename(desk: TaskStore, old: str, new: str) -> None:
+    if unnamed := desk.get_board(
+        old
+    ).tasks_with_derived_ids:  # Their ids follow from the project's name.
+        draft = desk.begin_edit(desk.get_board(old))
         for task in unnamed:
-            draft.pin(task)
+            draft.persist_id(task)
         desk.save(draft)
-        del desk.changed[old]
-    project = desk.declare(old)
-    directory = desk.directory
+        del desk.changed_projects[old]
+    project = desk.ensure_project(old)
+    directory = desk.resolver
     folder, pairs = directory.private_folder(old), []
-    for path in directory.private_files(old):
+    for path in directory.private_board_paths(old):
         pairs.append((path, path.with_name(f"{new}.org")))
     pairs.append((folder, folder.with_name(new)))
     for before, after in pairs:
         if after.exists() and not (before.exists() and before.samefile(after)):
             raise BadInput(f"{after} is in the way.")
-    places = [place for place, name in directory.history_places.items() if name == old]
-    declaring.bind(desk.environment, project, places, share_worktrees=desk.settings.share_worktrees)
-    former = [one for one in (*project.former_names, old) if names.key(one) != names.key(new)]
-    declaring.update(desk.environment, project, former_names=former)
-    relocating.rename(desk, pairs)
-    desk.changed[new] = None
+    places = [place for place, name in directory.history_checkouts.items() if name == old]
+    declaring.record_checkouts(
+        desk.environment, project, places, share_worktrees=desk.settings.share_worktrees
+    )
+    former = [
+        one
+        for one in (*project.former_names, old)
+        if names.project_name_key(one) != names.project_name_key(new)
+    ]
+    declaring.update_project_config(desk.environment, project, former_names=former)
+    relocating.run_project_rename(desk, pairs)
+    desk.changed_projects[new] = None

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from backstory.actions import archive
-from backstory.actions.naming import project_named
-from backstory.actions.request import Request, check_limit, period
-from backstory.agents.entries import Entry
+from backstory.actions.naming import resolve_history_project
+from backstory.actions.request import Request, check_limit, to_millisecond_range
+from backstory.agents.entries import Message
 from backstory.base.errors import NotFound
 from backstory.base.times import from_milliseconds
 from backstory.history.sessions import History, Session
 
 
 @dataclass(frozen=True)
-class Message:
+class ShownMessage:
     role: str
     """`user` (typed by a person), `assistant`, `task`, `command`, `read`, `edit` or `tool`."""
     text: str
@@ -31,14 +31,14 @@ class Message:
 
 
 @dataclass(frozen=True)
-class Conversation:
+class ShownConversation:
     session: Session
-    messages: list[Message]
+    messages: list[ShownMessage]
     superseded_by: Sequence[str] = ()
     """The decisions and facts that have since replaced what it concluded."""
 
 
-def sessions(
+def list_sessions(
     request: Request,
     limit: int | None,
     agent: str | None,
@@ -47,26 +47,26 @@ def sessions(
     until: datetime | None,
 ) -> list[Session]:
     check_limit(limit)
-    start, end = period(since, until)
-    with archive.opened(request) as history:
-        rows = history.rows(
-            agent=history.agent_named(agent) if agent else None,
-            project=project_named(request, history, project) if project else None,
+    start, end = to_millisecond_range(since, until)
+    with archive.open_history_as_owner(request) as history:
+        rows = history.list_session_rows(
+            agent=history.resolve_agent(agent) if agent else None,
+            project=resolve_history_project(request, history, project) if project else None,
             since=start,
             until=end,
         )
-        return list(history.describe(rows[:limit]).values())
+        return list(history.load_sessions(rows[:limit]).values())
 
 
-def conversation(history: History, ref: str, turn: int | None) -> Conversation:
+def load_conversation(history: History, ref: str, turn: int | None) -> ShownConversation:
     """Subagents' messages stand in the turn during which they happened."""
-    row, only_thread = history.resolve(ref)
-    session = history.describe([row])[row]
-    main: list[tuple[int, Entry]] = []
-    delegated: list[tuple[int, Entry]] = []
-    for block in history.blocks_of(row):
+    row, only_thread = history.resolve_ref(ref)
+    session = history.load_sessions([row])[row]
+    main: list[tuple[int, Message]] = []
+    delegated: list[tuple[int, Message]] = []
+    for block in history.read_blocks(row):
         if only_thread in (None, block.thread):
-            for entry in block.entries:
+            for entry in block.messages:
                 if entry.text or entry.output or entry.tool:
                     is_apart = bool(entry.subagent) and block.turn == 0 and only_thread is None
                     (delegated if is_apart else main).append((block.turn, entry))
@@ -78,7 +78,7 @@ def conversation(history: History, ref: str, turn: int | None) -> Conversation:
     closing = {at for at in ends.values() if main[at][1].final}
     order = sorted(range(len(main)), key=lambda at: (main[at][0], at in closing))
     messages = [
-        Message(
+        ShownMessage(
             role=entry.role,
             text=entry.text,
             time=from_milliseconds(entry.time),
@@ -98,4 +98,4 @@ def conversation(history: History, ref: str, turn: int | None) -> Conversation:
     if turn is not None and not messages:
         last = max((number for number, _ in main), default=0)
         raise NotFound(f"{session.ref} has no turn {turn}. Its last is {last}.")
-    return Conversation(session, messages)
+    return ShownConversation(session, messages)

@@ -5,22 +5,22 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from backstory.agents.caller import named_caller
-from backstory.agents.speaker import OWNER, speaker_of
+from backstory.agents.caller import identify_caller
+from backstory.agents.speaker import OWNER, resolve_speaker
 from backstory.base.environment import Environment
-from backstory.base.errors import BadInput, Refused
-from backstory.base.times import aware, to_milliseconds
+from backstory.base.errors import AccessDenied, BadInput
+from backstory.base.times import aware_or_now, to_milliseconds
 
 
 def _refuse_recovery(request: "Request") -> None:
-    raise Refused("An interrupted change must be finished first. Run `backstory index`.")
+    raise AccessDenied("An interrupted change must be finished first. Run `backstory index`.")
 
 
 class Request(NamedTuple):
     environment: Environment
     cwd: Path | None
     clock: Callable[[], datetime]
-    anonymous: Callable[[], str]
+    fallback_session: Callable[[], str]
     """Names the session when nothing else does."""
     notify: Callable[[str], None]
     """Takes a remark that is not part of the result."""
@@ -33,36 +33,36 @@ class Request(NamedTuple):
     @property
     def speaker(self) -> str:
         variables = self.environment.variables
-        callers = (named_caller(self.session, variables), named_caller(None, variables))
+        callers = (identify_caller(self.session, variables), identify_caller(None, variables))
         sessions = "+".join({caller.session: None for caller in callers if caller})
-        return speaker_of(self.environment, self.principal, sessions)
+        return resolve_speaker(self.environment, self.principal, sessions)
 
     def require_owner(self) -> None:
         if (speaker := self.speaker) != OWNER:
-            raise Refused(
+            raise AccessDenied(
                 f"That is the owner's. {speaker} can read the persona, and read and change the "
                 f"facts in people/{speaker}."
             )
 
-    def quietly(self) -> "Request":
+    def without_warnings(self) -> "Request":
         return self._replace(notify=lambda _: None)
 
-    def for_upkeep(self) -> "Request":
+    def for_maintenance(self) -> "Request":
         """For what is done to the whole store, whoever happens to set it off."""
-        request = self if self.speaker == OWNER else self.quietly()
+        request = self if self.speaker == OWNER else self.without_warnings()
         return request._replace(principal=OWNER, project=None)
 
 
-def unwatched(environment: Environment) -> Request:
+def make_background_request(environment: Environment) -> Request:
     """For work in the background. Each remark is logged, once."""
 
     def notify(remark: str) -> None:
         from backstory.base import log
 
-        if all(one["message"] != remark for one in log.reports(environment.logs)[-20:]):
-            log.report(environment.logs, "background job", remark)
+        if all(one["message"] != remark for one in log.read_errors(environment.logs_dir)[-20:]):
+            log.report_error(environment.logs_dir, "background job", remark)
 
-    return Request(environment, None, lambda: aware(None), str, notify, principal=OWNER)
+    return Request(environment, None, lambda: aware_or_now(None), str, notify, principal=OWNER)
 
 
 def check_limit(limit: int | None) -> None:
@@ -70,6 +70,8 @@ def check_limit(limit: int | None) -> None:
         raise BadInput("The limit must be at least 1.")
 
 
-def period(since: datetime | None, until: datetime | None) -> tuple[int | None, int | None]:
+def to_millisecond_range(
+    since: datetime | None, until: datetime | None
+) -> tuple[int | None, int | None]:
     """In milliseconds, as the history has its times."""
     return to_milliseconds(since) if since else None, to_milliseconds(until) if until else None

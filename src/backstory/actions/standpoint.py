@@ -3,21 +3,21 @@
 from functools import cached_property
 from typing import NamedTuple
 
-from backstory.actions.directory import Directory
+from backstory.actions.directory import ProjectResolver
 from backstory.actions.request import Request
-from backstory.agents.caller import Caller, named_caller
+from backstory.agents.caller import Caller, identify_caller
 from backstory.base.errors import BackstoryError
 from backstory.base.settings import Settings, load_settings
-from backstory.base.times import aware
+from backstory.base.times import aware_or_now
 from backstory.projects import trust
-from backstory.projects.checkout import clone_mark, root_commit
-from backstory.projects.declared import Declared
-from backstory.projects.selections import Selections
+from backstory.projects.checkout import clone_fingerprint, find_root_commit
+from backstory.projects.declared import ProjectConfig
+from backstory.projects.selections import ProjectSelections
 
 _PROJECT_VARIABLES = ("BACKSTORY_PROJECT", "ORG_AGENT_MEMORY_PROJECT")
 
 
-class Choice(NamedTuple):
+class ProjectChoice(NamedTuple):
     name: str
     source: str
     """`explicit`, `session`, `environment`, `alias`, `git` or `folder`."""
@@ -27,71 +27,75 @@ class Choice(NamedTuple):
         return self.source != "folder"
 
 
-class Standpoint:
-    def __init__(self, request: Request, *, in_haste: bool = False) -> None:
+class RequestContext:
+    def __init__(self, request: Request, *, skip_root_commit: bool = False) -> None:
         """`in_haste`, a repository's history is not walked to learn which project it is."""
         self.request = request
         self.environment = request.environment
         self.cwd = request.cwd or request.environment.home
         self.settings = load_settings(self.environment.config_file)
-        self.selections = Selections(self.environment)
-        self.now = aware(request.clock())
-        self._in_haste = in_haste
+        self.selections = ProjectSelections(self.environment)
+        self.now = aware_or_now(request.clock())
+        self._in_haste = skip_root_commit
 
     @cached_property
-    def directory(self) -> Directory:
-        return Directory(self.environment, self.settings, self.cwd, in_haste=self._in_haste)
+    def resolver(self) -> ProjectResolver:
+        return ProjectResolver(
+            self.environment, self.settings, self.cwd, skip_root_commit=self._in_haste
+        )
 
-    def look_again(self) -> None:
+    def reload_projects(self) -> None:
         """After a project has been declared, renamed or trusted."""
-        self.__dict__.pop("directory", None)
+        self.__dict__.pop("resolver", None)
 
     @cached_property
     def caller(self) -> Caller:
-        named = named_caller(self.request.session, self.environment.variables)
-        return named or Caller(self.request.anonymous())
+        named = identify_caller(self.request.session, self.environment.variables)
+        return named or Caller(self.request.fallback_session())
 
     @cached_property
-    def choice(self) -> Choice:
-        directory = self.directory
+    def project_choice(self) -> ProjectChoice:
+        directory = self.resolver
         if self.request.project is not None:
-            return Choice(directory.resolve(self.request.project), "explicit")
-        selected = self.selections and self.selections.of(self.caller.session)
-        if selected and (name := directory.with_id(selected)):
-            return Choice(name, "session")
+            return ProjectChoice(directory.resolve(self.request.project), "explicit")
+        selected = self.selections and self.selections.project_for(self.caller.session)
+        if selected and (name := directory.name_for_id(selected)):
+            return ProjectChoice(name, "session")
         for variable in _PROJECT_VARIABLES:
             if given := self.environment.variables.get(variable, "").strip():
-                return Choice(directory.resolve(given), "environment")
-        here = directory.here
-        return Choice(
-            here.name, "alias" if here.is_aliased else "git" if here.place.root else "folder"
+                return ProjectChoice(directory.resolve(given), "environment")
+        here = directory.current_project
+        return ProjectChoice(
+            here.name, "alias" if here.is_aliased else "git" if here.checkout.root else "folder"
         )
 
     @property
     def project(self) -> str:
         """For reading: a name that was typed must exist."""
-        name, source = self.choice
-        return self.directory.require(name) if source == "explicit" else name
+        name, source = self.project_choice
+        return self.resolver.require(name) if source == "explicit" else name
 
-    def settings_of(self, project: str, *, strict: bool = True) -> tuple[Settings, list[str]]:
+    def load_project_settings(
+        self, project: str, *, strict: bool = True
+    ) -> tuple[Settings, list[str]]:
         """With what its repository sets, and the keys there that it may not set."""
-        if not (folder := self.directory.repository_folder(project)):
+        if not (folder := self.resolver.trusted_folder(project)):
             return self.settings, []
-        from backstory.projects.overrides import overridden
+        from backstory.projects.overrides import apply_repo_overrides
 
-        return overridden(
-            self.settings, trust.confined(folder / "config.toml", folder), strict=strict
+        return apply_repo_overrides(
+            self.settings, trust.require_within_repo(folder / "config.toml", folder), strict=strict
         )
 
-    def usable_settings_of(self, project: str) -> Settings:
+    def settings_or_fallback(self, project: str) -> Settings:
         """For what nobody watches. A file that cannot be read may have been keeping a model out."""
         try:
-            return self.settings_of(project, strict=False)[0]
+            return self.load_project_settings(project, strict=False)[0]
         except (BackstoryError, OSError):  # `doctor` names it.
             return self.settings._replace(features_summaries=False)
 
-    def remark_on_guess(self, project: str) -> None:
-        if self.choice == (project, "folder"):
+    def warn_if_guessed(self, project: str) -> None:
+        if self.project_choice == (project, "folder"):
             self.request.notify(
                 f"The project {project} is guessed from this folder's name, not confirmed. "
                 "`backstory use NAME` confirms it or picks another."
@@ -99,47 +103,59 @@ class Standpoint:
 
     def _recover(self, name: str) -> bool:
         from backstory.actions.syncing import bases
-        from backstory.base.versions.repository import Repository
+        from backstory.base.versions.repository import GitRepository
         from backstory.projects import declaring
 
-        synced = bases.last_synced(Repository(self.environment.memory))
-        return declaring.recover(self.environment, name, synced)
+        synced = bases.read_last_synced(GitRepository(self.environment.memory_dir))
+        return declaring.recover_project_config(self.environment, name, synced)
 
-    def declare(self, name: str) -> Declared:
+    def ensure_project(self, name: str) -> ProjectConfig:
         """Give a project its folder, and tie it to the current one if that is the project's."""
         from difflib import get_close_matches
 
         from backstory.projects import declaring, names
 
-        directory = self.directory
-        if name not in directory.names:
-            names.refuse_secret(name)
-        project = before = directory.declared(name)
+        directory = self.resolver
+        if name not in directory.project_names:
+            names.reject_secret_name(name)
+        project = before = directory.get_config(name)
         if project and project.id == name and self._recover(name):
-            self.look_again()
-            directory = self.directory
-            project = directory.declared(name)
-        if not project or (project.id == name and not project.problem):
-            if not directory.file(name).exists() and not project:
-                close = get_close_matches(name, directory.names, 1, 0.7)
+            self.reload_projects()
+            directory = self.resolver
+            project = directory.get_config(name)
+        if not project or (project.id == name and not project.load_error):
+            if not directory.board_path(name).exists() and not project:
+                close = get_close_matches(name, directory.project_names, 1, 0.7)
                 doubt = f" There is also {close[0]}, if that was meant." if close else ""
                 self.request.notify(f"Started the project {name}.{doubt}")
-            fresh = declaring.declare(self.environment, name)
+            fresh = declaring.create_project_config(self.environment, name)
             project = project._replace(id=fresh.id) if project else fresh
-        places = [] if before else [p for p, one in directory.history_places.items() if one == name]
+        places = (
+            [] if before else [p for p, one in directory.history_checkouts.items() if one == name]
+        )
         clone = ""
-        if not project.problem and directory.is_here(name) and not directory.here.is_aliased:
-            place = directory.here.place
+        if (
+            not project.load_error
+            and directory.is_current(name)
+            and not directory.current_project.is_aliased
+        ):
+            place = directory.current_project.checkout
             if not (place.root_commit or project.root_commits):
-                place = place._replace(root_commit=root_commit(place))
+                place = place._replace(root_commit=find_root_commit(place))
             places.append(place)
-            clone = clone_mark(place)
+            clone = clone_fingerprint(place)
         shared = self.settings.share_worktrees
         if (
-            declaring.bind(self.environment, project, places, share_worktrees=shared, clone=clone)
+            declaring.record_checkouts(
+                self.environment, project, places, share_worktrees=shared, clone=clone
+            )
             or project != before
         ):
-            self.look_again()
-        if self.choice.name == name and self.choice.source not in ("git", "folder", "alias"):
-            self.selections.note_use(str(self.cwd), project.id)
-        return self.directory.declared(name) or project
+            self.reload_projects()
+        if self.project_choice.name == name and self.project_choice.source not in (
+            "git",
+            "folder",
+            "alias",
+        ):
+            self.selections.record_use(str(self.cwd), project.id)
+        return self.resolver.get_config(name) or project

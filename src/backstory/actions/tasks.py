@@ -9,38 +9,43 @@ from typing import TYPE_CHECKING
 from backstory.actions import boards
 from backstory.actions.claiming import (
     Assignment,
-    activity_of,
-    assignment_of,
-    named_or_held,
-    start_claimed,
-    taking,
+    build_assignment,
+    claim_and_start,
+    get_git_activity,
+    get_named_or_claimed_task,
+    prepare_claim,
 )
-from backstory.actions.desk import Desk
-from backstory.actions.face import Face
-from backstory.actions.task_values import checked_values, list_without, step_titles
+from backstory.actions.desk import TaskStore
+from backstory.actions.face import OwnerAPI
+from backstory.actions.task_values import (
+    clean_step_titles,
+    remove_list_values,
+    validate_task_values,
+)
 from backstory.base.errors import BackstoryError, BadInput
 from backstory.base.redaction import texts
-from backstory.base.text import with_turn
+from backstory.base.text import format_turn_ref
 from backstory.projects import activity
 from backstory.work import entries, fields, ids, lifecycle, steps, vocabulary
 from backstory.work.board import Board
-from backstory.work.draft import Draft
+from backstory.work.draft import BoardEdit
 from backstory.work.fields import Value
-from backstory.work.graph import Graph
-from backstory.work.views import Task, task_view
+from backstory.work.graph import TaskGraph
+from backstory.work.views import Task, make_task_view
 from backstory.work.vocabulary import BLOCKED, CANCELLED, DONE, NEXT, TODO
 
 if TYPE_CHECKING:
-    from backstory.actions.ingesting import Ingested
-    from backstory.actions.suggesting import Suggestion
-    from backstory.context.package import Gather
+    from backstory.actions.ingesting import PlanIngestResult
+    from backstory.actions.suggesting import TaskSuggestion
+    from backstory.context.package import GatherItems
     from backstory.facts.fact import Fact
 
-Change = Callable[[Draft, entries.Task, Graph], object]
+
+TaskChange = Callable[[BoardEdit, entries.OrgTask, TaskGraph], object]
 
 
 @dataclass(frozen=True)
-class Finished:
+class FinishResult:
     task: Task
     unblocked: list[Task]
     """Those that can start now, and could not before."""
@@ -48,7 +53,7 @@ class Finished:
     """The patterns and learnings that were kept."""
 
 
-class Tasks(Face):
+class TasksAPI(OwnerAPI):
     """A task is named by its id, a unique start of that, its title, or the title's first words.
 
     Where it may be None, that is the task that the session holds.
@@ -99,31 +104,33 @@ class Tasks(Face):
         values = fields.checked(
             {"title": title, "type": type, "priority": priority, "notes": notes, "check": check}
         )
-        wanted = None if state is None else vocabulary.check_state(state)
+        wanted = None if state is None else vocabulary.parse_state(state)
         with self._writing() as desk:
-            board, found = desk.task(task)
+            board, found = desk.resolve_task(task)
             for name in fields.LISTS:
                 if add.get(name) or remove.get(name) or name in clear:
                     kept = (
                         []
                         if name in clear
-                        else list_without(desk, found, name, remove.get(name, ()))
+                        else remove_list_values(desk, found, name, remove.get(name, ()))
                     )
-                    added = checked_values(desk, board, {name: add.get(name, ())})[name]
+                    added = validate_task_values(desk, board, {name: add.get(name, ())})[name]
                     values[name] = list(dict.fromkeys([*kept, *added]))
-            draft = desk.draft(board)
+            draft = desk.begin_edit(board)
             found = fields.edit(draft, found, values)
-            claim = taking(desk, found) if wanted == NEXT != found.state else None
+            claim = prepare_claim(desk, found) if wanted == NEXT != found.state else None
             if wanted and wanted != found.state:
                 _change_state(desk, draft, found, wanted, reason)
             changed = (found.id,) if add.get("depends_on") else ()
-            return desk.view(desk.save(draft, check_cycles=changed, claim=claim), found.id)
+            return desk.task_view(desk.save(draft, check_cycles=changed, claim=claim), found.id)
 
     def former_ids(self) -> dict[str, str]:
         """In the board's order: what each id was before an import, or else nothing."""
         desk = self._reading()
-        tasks = desk.board(desk.project).tasks
-        return {id: task.heading.get(entries.FORMER_ID) for id, task in tasks.items()}
+        tasks = desk.get_board(desk.project).tasks
+        return {
+            id: task.heading.get_property(entries.FORMER_ID_PROPERTY) for id, task in tasks.items()
+        }
 
     def block(self, task: str | None, reason: str) -> Task:
         """It stays blocked until `unblock`, whatever becomes of its dependencies."""
@@ -139,26 +146,26 @@ class Tasks(Face):
     def reopen(self, task: str, reason: str = "") -> Task:
         return self._change(task, lambda draft, one, _: lifecycle.reopen(draft, one, reason))
 
-    def cancel(self, task: str, reason: str = "") -> Finished:
+    def cancel(self, task: str, reason: str = "") -> FinishResult:
         with self._writing() as desk:
-            board, found = desk.task(task)
-            draft = desk.draft(board)
+            board, found = desk.resolve_task(task)
+            draft = desk.begin_edit(board)
             lifecycle.cancel(draft, found, reason)
             return _finished(desk, desk.save(draft), found.id)
 
-    def _change(self, task: str | None, change: Change) -> Task:
+    def _change(self, task: str | None, change: TaskChange) -> Task:
         with self._writing() as desk:
-            board, found = named_or_held(desk, task)
-            draft = desk.draft(board)
-            change(draft, found, desk.graph(board))
-            return desk.view(desk.save(draft), found.id)
+            board, found = get_named_or_claimed_task(desk, task)
+            draft = desk.begin_edit(board)
+            change(draft, found, desk.build_graph(board))
+            return desk.task_view(desk.save(draft), found.id)
 
     def next(
         self,
         *,
         peek: bool = False,
-        sources: "Mapping[str, Gather | None] | None" = None,
-        closing: "Gather | None" = None,
+        sources: "Mapping[str, GatherItems | None] | None" = None,
+        closing: "GatherItems | None" = None,
     ) -> Assignment:
         """Claim the best task that is ready. A session that holds one gets that one again.
 
@@ -167,33 +174,35 @@ class Tasks(Face):
         """
         if peek:
             desk = self._reading()
-            board = desk.board(desk.project)
-            task = boards.suggestion(desk, desk.graph(board))
+            board = desk.get_board(desk.project)
+            task = boards.pick_next_task(desk, desk.build_graph(board))
         else:
             with self._writing() as desk:
-                board = desk.board(desk.project)
-                if task := boards.suggestion(desk, desk.graph(board)):
-                    if not desk.caller.id and desk.claims(board.project).holder(task):
+                board = desk.get_board(desk.project)
+                if task := boards.pick_next_task(desk, desk.build_graph(board)):
+                    if not desk.caller.id and desk.get_claims(board.project).get_holder(task):
                         self._request.notify(
                             "You already hold this task. Workers in parallel each need a --session."
                         )
-                    board = start_claimed(desk, board, task)
+                    board = claim_and_start(desk, board, task)
         if not task:
-            return Assignment(None, "", False, boards.why_none_is_ready(desk, desk.graph(board)))
-        return assignment_of(desk, board, task.id, not peek, sources, closing)
+            return Assignment(
+                None, "", False, boards.explain_no_ready_task(desk, desk.build_graph(board))
+            )
+        return build_assignment(desk, board, task.id, not peek, sources, closing)
 
     def start(
         self,
         task: str,
         *,
-        sources: "Mapping[str, Gather | None] | None" = None,
-        closing: "Gather | None" = None,
+        sources: "Mapping[str, GatherItems | None] | None" = None,
+        closing: "GatherItems | None" = None,
     ) -> Assignment:
         """Claim this task, as `next` would."""
         with self._writing() as desk:
-            board, found = desk.task(task)
-            board = start_claimed(desk, board, found)
-        return assignment_of(desk, board, found.id, True, sources, closing)
+            board, found = desk.resolve_task(task)
+            board = claim_and_start(desk, board, found)
+        return build_assignment(desk, board, found.id, True, sources, closing)
 
     def done(
         self,
@@ -210,28 +219,28 @@ class Tasks(Face):
         patterns: Sequence[str] = (),
         learnings: Sequence[str] = (),
         topics: Sequence[str] = (),
-    ) -> Finished:
+    ) -> FinishResult:
         """By default, the task that the session holds. `force` ignores what is still open.
 
         Patterns and learnings become facts of the project, with the task's tags and these topics.
         """
         # Git and the transcripts may be slow, so they are asked before the lock.
-        seen, quiet = activity.Activity([], []), Desk(self._request.quietly())
-        board, found = named_or_held(quiet, task)
+        seen, quiet = activity.GitActivity([], []), TaskStore(self._request.without_warnings())
+        board, found = get_named_or_claimed_task(quiet, task)
         if from_git and not (files or commits):
-            seen = activity_of(quiet, board, found)
+            seen = get_git_activity(quiet, board, found)
         shown = _observed(quiet, board, found)
         with self._writing() as desk:
-            board, found = named_or_held(desk, task)
-            if (holder := desk.claims(board.project).holder(found)) not in (
+            board, found = get_named_or_claimed_task(desk, task)
+            if (holder := desk.get_claims(board.project).get_holder(found)) not in (
                 None,
                 desk.caller.session,
             ):
-                self._request.notify(f"{ids.label(found)} was held by the session {holder}.")
+                self._request.notify(f"{ids.format_label(found)} was held by the session {holder}.")
             if not force:
-                lifecycle.require_completable(found, desk.graph(board), offers_force=True)
+                lifecycle.require_completable(found, desk.build_graph(board), suggest_force=True)
             _require_observed(desk, found, shown)
-            paths = checked_values(desk, board, {"files": files})["files"] or seen.files
+            paths = validate_task_values(desk, board, {"files": files})["files"] or seen.files
             given = shown._replace(
                 decisions=decisions,
                 notes=notes,
@@ -240,13 +249,15 @@ class Tasks(Face):
                 files=paths,
                 commits=commits or seen.commits,
             )
-            draft = desk.draft(board)
+            draft = desk.begin_edit(board)
             lifecycle.complete(draft, found, given)
             facts: Sequence[Fact] = ()
             if patterns or learnings:  # First, since saving the same again does no harm.
-                from backstory.actions.facts.learning import keep
+                from backstory.actions.facts.learning import save_task_learnings
 
-                facts = keep(desk, desk.view(board, found.id), patterns, learnings, topics)
+                facts = save_task_learnings(
+                    desk, desk.task_view(board, found.id), patterns, learnings, topics
+                )
             return replace(_finished(desk, desk.save(draft), found.id), facts=facts)
 
     def board(
@@ -257,68 +268,70 @@ class Tasks(Face):
         type: str | None = None,
         priority: str | None = None,
         limit: int | None = None,
-    ) -> boards.Listing:
+    ) -> boards.TaskListing:
         """In the file's order. A `limit` keeps what is in progress or ready, before the rest."""
-        return boards.listing(self._reading(), states, tags, type, priority, limit)
+        return boards.list_tasks(self._reading(), states, tags, type, priority, limit)
 
     def get(self, task: str | None = None, *, with_record: bool = False) -> boards.TaskDetails:
         """`with_record` adds its attempts, and what the history has on its files."""
         desk = self._reading()
-        board, found = named_or_held(desk, task)
-        details = boards.details(desk, board, found)
-        return boards.with_record(desk, board, details) if with_record else details
+        board, found = get_named_or_claimed_task(desk, task)
+        details = boards.get_task_details(desk, board, found)
+        return boards.add_task_history(desk, board, details) if with_record else details
 
-    def suggestions(self) -> list["Suggestion"]:
+    def suggestions(self) -> list["TaskSuggestion"]:
         """What agents left unfinished in their own lists, in this project."""
-        from backstory.actions.suggesting import suggestions
+        from backstory.actions.suggesting import find_task_suggestions
 
-        return suggestions(self._reading())
+        return find_task_suggestions(self._reading())
 
     def adopt(self, suggestions: Sequence[str], *, dismiss: bool = False) -> list[Task]:
         """Make tasks of these, by their ids or as `all`; or `dismiss` them for good."""
         from backstory.actions import suggesting
 
-        chosen = suggesting.chosen(self.suggestions(), suggestions)
+        chosen = suggesting.select_suggestions(self.suggestions(), suggestions)
         with self._writing() as desk:
-            titles = {one.title for one in desk.board(desk.project).tasks.values()}
+            titles = {one.title for one in desk.get_board(desk.project).tasks.values()}
             added = [
-                add_task(desk, one.title, {"notes": suggesting.note_for(one)}, ())
+                add_task(desk, one.title, {"notes": suggesting.make_origin_note(one)}, ())
                 for one in chosen
                 if not (dismiss or one.title in titles)
             ]
-            suggesting.put_away(desk, chosen)
+            suggesting.dismiss_suggestions(desk, chosen)
         return added
 
     def ingest(
         self, plan: str | os.PathLike[str], *, dry_run: bool = False, prune: bool = False
-    ) -> "Ingested":
+    ) -> "PlanIngestResult":
         """Add a Markdown plan's tasks, or update them. `prune` cancels those that it has lost."""
         from backstory.actions import ingesting
 
         desk = self._reading()
-        path = desk.cwd / desk.environment.expand(os.fspath(plan))
-        read = ingesting.read(path)
+        path = desk.cwd / desk.environment.expand_user(os.fspath(plan))
+        read = ingesting.read_plan_file(path)
         if dry_run:
-            return ingesting.ingest(desk, read, path, dry_run=True, prune=prune)
+            return ingesting.ingest_plan(desk, read, path, dry_run=True, prune=prune)
         with self._writing() as desk:
-            return ingesting.ingest(desk, read, path, dry_run=False, prune=prune)
+            return ingesting.ingest_plan(desk, read, path, dry_run=False, prune=prune)
 
 
 def add_task(
-    desk: Desk, title: str, given: Mapping[str, Value | None], titles: Sequence[str]
+    desk: TaskStore, title: str, given: Mapping[str, Value | None], titles: Sequence[str]
 ) -> Task:
-    board = desk.board(desk.choice.name)
-    values, titles = checked_values(desk, board, given), step_titles(titles)
-    draft = desk.draft(board)
-    task = fields.fill(draft, draft.new_task(texts.title(title)), values)
-    task, _ = steps.arrange(draft, task, titles)
-    draft.log("plan-created" if titles else "task-added", task)
-    return desk.view(desk.save(draft), task.id)
+    board = desk.get_board(desk.project_choice.name)
+    values, titles = validate_task_values(desk, board, given), clean_step_titles(titles)
+    draft = desk.begin_edit(board)
+    task = fields.fill(draft, draft.new_task(texts.clean_title(title)), values)
+    task, _ = steps.set_steps(draft, task, titles)
+    draft.log_event("plan-created" if titles else "task-added", task)
+    return desk.task_view(desk.save(draft), task.id)
 
 
-def _change_state(desk: Desk, draft: Draft, task: entries.Task, state: str, reason: str) -> None:
+def _change_state(
+    desk: TaskStore, draft: BoardEdit, task: entries.OrgTask, state: str, reason: str
+) -> None:
     """By way of TODO, so that each part of the change is checked and logged as it is alone."""
-    graph = desk.graph(draft.board)
+    graph = desk.build_graph(draft.board)
     if not task.is_open:
         task = lifecycle.reopen(draft, task, reason)
     elif task.state == BLOCKED and state in (TODO, NEXT):
@@ -332,38 +345,38 @@ def _change_state(desk: Desk, draft: Draft, task: entries.Task, state: str, reas
     elif state == CANCELLED:
         lifecycle.cancel(draft, task, reason)
     elif state == DONE:
-        lifecycle.require_completable(task, graph, offers_force=False)
+        lifecycle.require_completable(task, graph, suggest_force=False)
         _require_observed(desk, task, shown := _observed(desk, draft.board, task))
         lifecycle.complete(draft, task, shown)
 
 
-def _observed(desk: Desk, board: Board, task: entries.Task) -> lifecycle.Completion:
-    from backstory.actions.attempts import observed
+def _observed(desk: TaskStore, board: Board, task: entries.OrgTask) -> lifecycle.Completion:
+    from backstory.actions.attempts import find_observed_check
 
-    found = observed(desk, board, task)
-    where = with_turn(found.ref, found.turn)
+    found = find_observed_check(desk, board, task)
+    where = format_turn_ref(found.ref, found.turn)
     return lifecycle.Completion(
-        observed=found.command, not_observed=found.remark, observed_in=where
+        observed=found.command, not_observed=found.reason, observed_in=where
     )
 
 
-def _require_observed(desk: Desk, task: entries.Task, shown: lifecycle.Completion) -> None:
-    if not shown.observed and desk.settings_of(task.project)[0].work_require_check:
+def _require_observed(desk: TaskStore, task: entries.OrgTask, shown: lifecycle.Completion) -> None:
+    if not shown.observed and desk.load_project_settings(task.project)[0].work_require_check:
         cause = shown.not_observed or "No agent's transcript was found for it."
         raise BadInput(
-            f"{ids.label(task)} needs a check that passes after the last edit, because "
+            f"{ids.format_label(task)} needs a check that passes after the last edit, because "
             f"work.require_check is set. {cause}"
         )
 
 
-def _finished(desk: Desk, board: Board, id: str) -> Finished:
+def _finished(desk: TaskStore, board: Board, id: str) -> FinishResult:
     task = board.tasks[id]
     affected = [board]
-    for name in desk.projects_naming(id, board.project):
+    for name in desk.projects_mentioning(id, board.project):
         with suppress(BackstoryError):
-            affected.append(desk.board(name))
+            affected.append(desk.get_board(name))
     freed = []
-    for graph in map(desk.graph, affected):
-        claims = desk.claims(graph.board.project)
-        freed += [task_view(one, graph, claims) for one in graph.freed_by(task)]
-    return Finished(desk.view(board, id), freed)
+    for graph in map(desk.build_graph, affected):
+        claims = desk.get_claims(graph.board.project)
+        freed += [make_task_view(one, graph, claims) for one in graph.tasks_unblocked_by(task)]
+    return FinishResult(desk.task_view(board, id), freed)

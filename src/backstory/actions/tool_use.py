@@ -5,12 +5,12 @@ from functools import cache, partial
 from pathlib import Path
 from zlib import crc32
 
-from backstory.actions.occasions import change_since, standpoint_of
-from backstory.agents.entries import Entry
-from backstory.agents.speaker import OWNER, speaker_of
-from backstory.base.access import is_there
+from backstory.actions.occasions import describe_changes_for_hook, make_hook_context
+from backstory.agents.entries import Message
+from backstory.agents.speaker import OWNER, resolve_speaker
+from backstory.base.access import path_exists
 from backstory.base.environment import Environment
-from backstory.base.frame import frame
+from backstory.base.frame import wrap_in_frame
 from backstory.base.settings import Settings, load_settings
 from backstory.context.prompt import Prompt
 
@@ -21,9 +21,11 @@ _MAY_BE_TROUBLE = re.compile(
 )
 
 
-def tool_used(environment: Environment, where: Prompt, call: Entry, paths: list[str]) -> str:
+def handle_tool_use(
+    environment: Environment, where: Prompt, call: Message, paths: list[str]
+) -> str:
     """At most one item. `call` is the command, if it was one, and `paths` the files it touched."""
-    if not where.session or speaker_of(environment, None, where.session) != OWNER:
+    if not where.session or resolve_speaker(environment, None, where.session) != OWNER:
         return ""
     settings = load_settings(environment.config_file)
     if not settings.features_hints:
@@ -33,46 +35,46 @@ def tool_used(environment: Environment, where: Prompt, call: Entry, paths: list[
         text = _fix(environment, settings, where, call)
     if call.role == "edit":
         text = _collision(environment, settings, where, paths)
-    if not text and is_there(environment.memory):
+    if not text and path_exists(environment.memory_dir):
         text = _note(environment, settings, where, paths or _read_by(call.text))
-    return frame(text) if text else ""
+    return wrap_in_frame(text) if text else ""
 
 
-def _fix(environment: Environment, settings: Settings, where: Prompt, call: Entry) -> str:
-    from backstory.base.text import without_controls
-    from backstory.history.errors import errors_in, sought_in
-    from backstory.history.runs import has_failed, runs_in
+def _fix(environment: Environment, settings: Settings, where: Prompt, call: Message) -> str:
+    from backstory.base.text import strip_control_chars
+    from backstory.history.errors import build_error_queries, find_errors
+    from backstory.history.runs import find_runs, has_failed
 
-    runs = runs_in(call := call._replace(output=without_controls(call.output[-200_000:])))
+    runs = find_runs(call := call._replace(output=strip_control_chars(call.output[-200_000:])))
     if not (has_failed(call, runs) or (runs and call.exit_code is None)):
         return ""
     from backstory.history.cleaning import clean_text
 
-    errors = errors_in(output := clean_text(call.output, 6_000))
-    if not errors or errors[0].is_of_code:
+    errors = find_errors(output := clean_text(call.output, 6_000))
+    if not errors or errors[0].is_code_error:
         return ""
-    from backstory.context.after_command import known_fix
-    from backstory.search.postings import PostingsUnusable
+    from backstory.context.after_command import build_fix_hint
+    from backstory.search.postings import HistoryIndexUnusable
 
     try:
-        return known_fix(environment, settings, where, call, sought_in(output))
-    except PostingsUnusable:  # The end of the turn has them made again.
+        return build_fix_hint(environment, settings, where, call, build_error_queries(output))
+    except HistoryIndexUnusable:  # The end of the turn has them made again.
         return ""
 
 
 def _collision(
     environment: Environment, settings: Settings, where: Prompt, paths: list[str]
 ) -> str:
-    from backstory.base.times import aware
+    from backstory.base.times import aware_or_now
     from backstory.context import collisions
-    from backstory.context.injections import Injection, Injections
-    from backstory.projects.checkout import inspect
+    from backstory.context.injections import Injection, InjectionLog
+    from backstory.projects.checkout import inspect_checkout
 
     def project_id() -> str:
-        at = standpoint_of(environment, f"{where.agent}:{where.session}", where.cwd)
-        return found.id if (found := at.directory.declared(at.choice.name)) else ""
+        at = make_hook_context(environment, f"{where.agent}:{where.session}", where.cwd)
+        return found.id if (found := at.resolver.get_config(at.project_choice.name)) else ""
 
-    top = Path(inspect(where.cwd, environment.home).root or where.cwd).resolve()
+    top = Path(inspect_checkout(where.cwd, environment.home).root or where.cwd).resolve()
     files = [Path(where.cwd, one).resolve() for one in paths if one.isprintable()]
     files = [one for one in files if one.is_relative_to(top)]
     if (settings.exclude_projects or settings.exclude_paths) and not _sources(
@@ -80,13 +82,17 @@ def _collision(
     ):
         return ""
     for file in files:
-        collisions.note_edit(environment, where, file)
+        collisions.record_file_edit(environment, where, file)
     for file in files[:_FILES_TRIED]:
         path = file.relative_to(top).as_posix()
-        for ref, said in collisions.others_at(environment, settings, where, file, path, project_id):
+        for ref, said in collisions.find_edit_collisions(
+            environment, settings, where, file, path, project_id
+        ):
             text = f"{said} Read the file again before you change more of it."
-            one = Injection(aware(None), where.agent, where.session, ref, 0, 1.0, 1.0, [path], text)
-            if Injections(environment).claim(one, f"{crc32(path.encode()):08x}", replaces=False):
+            one = Injection(
+                aware_or_now(None), where.agent, where.session, ref, 0, 1.0, 1.0, [path], text
+            )
+            if InjectionLog(environment).claim(one, f"{crc32(path.encode()):08x}", replaces=False):
                 return text
     return ""
 
@@ -103,23 +109,25 @@ def _read_by(command: str) -> list[str]:
 def _note(environment: Environment, settings: Settings, where: Prompt, paths: list[str]) -> str:
     if not (paths := [one for one in paths if one.isprintable()]):
         return ""
-    from backstory.base.times import aware, to_milliseconds
-    from backstory.context.at_file import tied_to
-    from backstory.context.injections import Injection, Injections
-    from backstory.projects.checkout import inspect
-    from backstory.search.knowledge import as_it_is
+    from backstory.base.times import aware_or_now, to_milliseconds
+    from backstory.context.at_file import find_file_hint
+    from backstory.context.injections import Injection, InjectionLog
+    from backstory.projects.checkout import inspect_checkout
+    from backstory.search.knowledge import open_without_refresh
 
-    place = inspect(where.cwd, environment.home)
-    top, now = Path(place.root or where.cwd).resolve(), aware(None)
-    change = partial(change_since, environment, f"{where.agent}:{where.session}", where.cwd)
+    place = inspect_checkout(where.cwd, environment.home)
+    top, now = Path(place.root or where.cwd).resolve(), aware_or_now(None)
+    change = partial(
+        describe_changes_for_hook, environment, f"{where.agent}:{where.session}", where.cwd
+    )
     sources = cache(lambda: _sources(environment, settings, where))
-    with as_it_is(environment.cache, wait=_WAIT_SECONDS) as knowledge:
+    with open_without_refresh(environment.cache_dir, timeout=_WAIT_SECONDS) as knowledge:
         for file in (Path(where.cwd, one).resolve() for one in paths[:_FILES_TRIED]):
             if not (knowledge and file.is_relative_to(top)):
                 continue
             path = file.relative_to(top).as_posix()
-            if found := tied_to(knowledge, path, sources, to_milliseconds(now), change):
-                text, injections = f"About {path}:\n{found[1]}", Injections(environment)
+            if found := find_file_hint(knowledge, path, sources, to_milliseconds(now), change):
+                text, injections = f"About {path}:\n{found[1]}", InjectionLog(environment)
                 one = Injection(
                     now, where.agent, where.session, found[0], 0, 1.0, 1.0, [path], text
                 )
@@ -129,11 +137,13 @@ def _note(environment: Environment, settings: Settings, where: Prompt, paths: li
 
 
 def _sources(environment: Environment, settings: Settings, where: Prompt) -> list[str]:
-    from backstory.actions.facts.shelves import Shelves
+    from backstory.actions.facts.shelves import FactStore
     from backstory.projects.exclusions import Exclusions
-    from backstory.search.fact_index import source_of
+    from backstory.search.fact_index import fact_source_key
 
-    at = standpoint_of(environment, f"{where.agent}:{where.session}", where.cwd)
-    if Exclusions(settings, environment).cover_place(at.choice.name, at.directory.place):
+    at = make_hook_context(environment, f"{where.agent}:{where.session}", where.cwd)
+    if Exclusions(settings, environment).excludes_checkout(
+        at.project_choice.name, at.resolver.current_checkout
+    ):
         return []
-    return [at.choice.name, *map(source_of, Shelves(at).near())]
+    return [at.project_choice.name, *map(fact_source_key, FactStore(at).relevant_folders())]

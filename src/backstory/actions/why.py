@@ -5,31 +5,33 @@ from datetime import datetime
 
 from backstory.actions.request import Request, check_limit
 from backstory.base import log
-from backstory.context.injections import Injection, Injections, Silence
+from backstory.context.injections import Injection, InjectionLog, Silence
 
 
 @dataclass(frozen=True)
-class Failure:
+class HookFailure:
     time: datetime
     where: str
     message: str
 
 
 @dataclass(frozen=True)
-class Why:
+class WhyReport:
     """Each list has the latest first."""
 
     injections: list[Injection]
     silences: list[Silence]
-    failures: list[Failure]
+    failures: list[HookFailure]
 
 
-def why(request: Request, session: str | None, limit: int) -> Why:
+def build_why_report(request: Request, session: str | None, limit: int) -> WhyReport:
     request.require_owner()
     check_limit(limit)
-    start, records = (session or "").rpartition(":")[2], Injections(request.environment)
-    return Why(
-        [one for one in records.all() if one.session.startswith(start)][:limit],
-        [one for one in records.silences() if one.session.startswith(start)][:limit],
-        [Failure(**one) for one in reversed(log.reports(request.environment.logs))][:limit],
+    start, records = (session or "").rpartition(":")[2], InjectionLog(request.environment)
+    return WhyReport(
+        [one for one in records.list_injections() if one.session.startswith(start)][:limit],
+        [one for one in records.list_silences() if one.session.startswith(start)][:limit],
+        [HookFailure(**one) for one in reversed(log.read_errors(request.environment.logs_dir))][
+            :limit
+        ],
     )

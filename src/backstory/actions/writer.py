@@ -10,36 +10,38 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from backstory.base.environment import Environment
-from backstory.base.files import PRIVATE_FILE, make_private_folder
-from backstory.base.locks import locked
-from backstory.history.database import open_for_writing
+from backstory.base.files import PRIVATE_FILE_MODE, make_private_folder
+from backstory.base.locks import file_lock
+from backstory.history.database import open_history_for_writing
 
 
 def _mark(environment: Environment) -> Path:
-    return environment.state / "catch-up.wanted"
+    return environment.state_dir / "catch-up.wanted"
 
 
-def ask_for_catch_up(environment: Environment) -> None:
-    make_private_folder(environment.state)
-    _mark(environment).touch(PRIVATE_FILE)
+def request_catch_up(environment: Environment) -> None:
+    make_private_folder(environment.state_dir)
+    _mark(environment).touch(PRIVATE_FILE_MODE)
 
 
-def is_catch_up_wanted(environment: Environment) -> bool:
+def is_catch_up_requested(environment: Environment) -> bool:
     return _mark(environment).exists()
 
 
-def begin_catch_up(environment: Environment) -> None:
+def clear_catch_up_request(environment: Environment) -> None:
     _mark(environment).unlink(missing_ok=True)
 
 
-def writers_lock(environment: Environment, *, wait: float) -> AbstractContextManager[None]:
-    return locked(environment.state / "history.lock", wait=wait)
+def history_write_lock(environment: Environment, *, timeout: float) -> AbstractContextManager[None]:
+    return file_lock(environment.state_dir / "history.lock", timeout=timeout)
 
 
 @contextmanager
-def writing(environment: Environment, *, wait: float) -> Iterator[sqlite3.Connection]:
+def open_history_for_write(
+    environment: Environment, *, timeout: float
+) -> Iterator[sqlite3.Connection]:
     with (
-        writers_lock(environment, wait=wait),
-        closing(open_for_writing(environment.history_file)) as db,
+        history_write_lock(environment, timeout=timeout),
+        closing(open_history_for_writing(environment.history_file)) as db,
     ):
         yield db

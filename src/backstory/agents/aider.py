@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from backstory.agents import folders, tools
-from backstory.agents.aider_edits import applied_edits
-from backstory.agents.local_time import local_time
-from backstory.agents.reader import without_tags
-from backstory.agents.recorder import digest
+from backstory.agents.aider_edits import extract_aider_edits
+from backstory.agents.local_time import parse_local_time
+from backstory.agents.reader import strip_tags
+from backstory.agents.recorder import hash64
 from backstory.agents.registry import StoreAgent
-from backstory.agents.store import Conversation, Store
+from backstory.agents.store import AgentStore, Conversation
 from backstory.base.environment import Environment
 
 _Kind = Literal["typed", "own", "reply", "gap"]
@@ -39,8 +39,8 @@ class _Speech(NamedTuple):
     """What aider itself said next."""
 
 
-def _read(store: Store) -> Iterator[Conversation]:
-    head, *rest = _HEADER.split(store.text().rpartition("\n")[0])
+def _read(store: AgentStore) -> Iterator[Conversation]:
+    head, *rest = _HEADER.split(store.read_text().rpartition("\n")[0])
     sessions: dict[str, Conversation] = {}
     cwd = str(store.path.parent) if store.path.name == _FILE else ""
     for stamp, text in [("", head), *zip(rest[::2], rest[1::2], strict=True)]:
@@ -49,11 +49,11 @@ def _read(store: Store) -> Iterator[Conversation]:
         if first is None:
             continue
         # The path is no part of the id, so a log that is moved or cloned counts once.
-        opening = digest(*(line.strip() for _, line in lines[: first + 1])) % 16**8
+        opening = hash64(*(line.strip() for _, line in lines[: first + 1])) % 16**8
         id = f"{re.sub(r'[^0-9]', '', stamp) or 'undated'}-{opening:08x}"
         if id not in sessions:
-            started = local_time(stamp or next(iter(rest), None))
-            sessions[id] = store.conversation(id, cwd=cwd, started=started)
+            started = parse_local_time(stamp or next(iter(rest), None))
+            sessions[id] = store.new_conversation(id, cwd=cwd, started=started)
         _read_session(sessions[id], _speech(lines))
     yield from sessions.values()
 
@@ -99,7 +99,7 @@ def _speech(lines: list[tuple[_Kind, str]]) -> list[_Speech]:
         if kind == "own" and speech:
             speech[-1].notices.append(text)
         elif kind == "reply":
-            passed_on = without_tags(text, r"think|thinking-content-\w+")
+            passed_on = strip_tags(text, r"think|thinking-content-\w+")
             speech.append(_Speech(False, passed_on, []))
         elif kind == "typed" and text.split() != passed_on.split() and not _NOT_TYPED.match(text):
             command = _COMMAND.match(text)
@@ -114,23 +114,25 @@ def _read_session(conversation: Conversation, speech: list[_Speech]) -> None:
             _read_input(conversation, text)
             continue
         own = "\n".join(notices)
-        prose, edits = applied_edits(text, re.findall(r"(?m)^Applied edit to (.+)$", own))
+        prose, edits = extract_aider_edits(text, re.findall(r"(?m)^Applied edit to (.+)$", own))
         ran = re.findall(r"(?m)^Running (.+)$", own) if "Run shell command" in own else []
         # A reply holds its own edits and commands, so it can be the answer though they follow it.
-        conversation.say("assistant", prose, final=number == len(speech) or speech[number].is_typed)
-        conversation.call(None, [*edits, *(tools.command(one, "shell") for one in ran)])
+        conversation.add_text(
+            "assistant", prose, final=number == len(speech) or speech[number].is_typed
+        )
+        conversation.add_call(None, [*edits, *(tools.command_message(one, "shell") for one in ran)])
 
 
 def _read_input(conversation: Conversation, text: str) -> None:
     if not (command := _COMMAND.match(text)):
-        conversation.user(text)
+        conversation.add_user(text)
     elif command[1] in (None, "run", "test", "git") and command[2]:
         line = f"git {command[2]}" if command[1] == "git" else command[2]
-        conversation.call(None, [tools.command(line.strip(), "user")])
+        conversation.add_call(None, [tools.command_message(line.strip(), "user")])
 
 
 def _roots(environment: Environment) -> list[Path]:
-    return [*folders.moved(environment, "AIDER_CHAT_HISTORY_FILE"), environment.home / _FILE]
+    return [*folders.env_paths(environment, "AIDER_CHAT_HISTORY_FILE"), environment.home / _FILE]
 
 
-AGENT = StoreAgent(_roots, (_FILE,), _read, "aider --restore-chat-history", is_in_projects=True)
+AGENT = StoreAgent(_roots, (_FILE,), _read, "aider --restore-chat-history", has_project_roots=True)

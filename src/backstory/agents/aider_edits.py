@@ -3,7 +3,7 @@
 import re
 
 from backstory.agents import tools
-from backstory.agents.entries import Entry
+from backstory.agents.entries import Message
 
 _TOOL = "edit"
 _REPLACEMENT = re.compile(
@@ -15,19 +15,19 @@ _DIFF_HEADER = re.compile(r"(?m)^--- .*\n\+\+\+ (.+)\n")
 _PATCH = re.compile(r"(?ms)^\*\*\* Begin Patch$(?:(?!^\*\*\* Begin Patch$).)*?^\*\*\* End Patch$")
 
 
-def applied_edits(reply: str, paths: list[str]) -> tuple[str, list[Entry]]:
+def extract_aider_edits(reply: str, paths: list[str]) -> tuple[str, list[Message]]:
     """The reply less its edits to these files, and those edits. Others stay in it as proposals."""
-    edits: list[Entry] = []
+    edits: list[Message] = []
 
     def patch(found: re.Match[str]) -> str:
-        edits.extend(tools.patch_edits(found[0], _TOOL))
+        edits.extend(tools.patch_messages(found[0], _TOOL))
         return ""
 
     def fenced(found: re.Match[str]) -> str:
         lead, _, body = found.groups()
         _, *parts = _DIFF_HEADER.split(body)
         diffs = [
-            tools.diff_edit(path, diff, _TOOL)
+            tools.diff_message(path, diff, _TOOL)
             for name, diff in zip(parts[::2], parts[1::2], strict=True)
             if (path := _named(name, paths) or _named(name.removeprefix("b/"), paths))
         ]
@@ -35,7 +35,7 @@ def applied_edits(reply: str, paths: list[str]) -> tuple[str, list[Entry]]:
             edits.extend(diffs)
             return lead
         if path := _named(lead, paths):
-            edits.append(Entry("edit", path, tool=_TOOL, output=body))
+            edits.append(Message("edit", path, tool=_TOOL, output=body))
             return ""
         return found[0]
 
@@ -44,10 +44,10 @@ def applied_edits(reply: str, paths: list[str]) -> tuple[str, list[Entry]]:
     elif paths:
         reply = _FENCED.sub(fenced, _PATCH.sub(patch, reply))
     shown = {edit.text for edit in edits}
-    return reply, edits + [Entry("edit", path, tool=_TOOL) for path in paths if path not in shown]
+    return reply, edits + [Message("edit", path, tool=_TOOL) for path in paths if path not in shown]
 
 
-def _without_replacements(reply: str, paths: list[str], edits: list[Entry]) -> str:
+def _without_replacements(reply: str, paths: list[str], edits: list[Message]) -> str:
     """A file is named before the fence or inside it, or else is that of the block before."""
     kept, position, path = [], 0, ""
     for block in _REPLACEMENT.finditer(reply):
@@ -62,7 +62,7 @@ def _without_replacements(reply: str, paths: list[str], edits: list[Entry]) -> s
         elif lead and re.fullmatch(r"\S*\w[./]\w\S*", lead[-1].strip()):
             path = ""
         if path:
-            edits.append(Entry("edit", path, tool=_TOOL, output=block[2], replaced=block[1]))
+            edits.append(Message("edit", path, tool=_TOOL, output=block[2], replaced=block[1]))
         kept.append("\n".join(lead) if path else reply[position : block.end()])
         position = block.end()
     return "".join([*kept, reply[position:]])

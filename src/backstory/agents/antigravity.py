@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from backstory.agents import calls, loose, tools
-from backstory.agents.entries import Entry
-from backstory.agents.reader import outermost, without_tags
+from backstory.agents.entries import Message
+from backstory.agents.reader import outermost_tag_text, strip_tags
 from backstory.agents.registry import StoreAgent
-from backstory.agents.store import Conversation, Store
+from backstory.agents.store import AgentStore, Conversation
 from backstory.base.environment import Environment
 
 _FULL, _SHORT = "transcript_full.jsonl", "transcript.jsonl"
@@ -23,80 +23,80 @@ _OUTCOME = re.compile(
 _LABELS = re.compile(r"(?m)(?:^\t+(?:Output|Stdout|Stderr)|\A\s*(?:Output|Stdout)):\n\t*")
 
 
-def _read(store: Store) -> Iterator[Conversation]:
+def _read(store: AgentStore) -> Iterator[Conversation]:
     folder = store.path.parents[2]
-    steps = list(store.lines())
-    for call in (one for step in steps for one in loose.items(step, "tool_calls")):
-        if store.path.name == _SHORT and (given := loose.table(call, "args")):
+    steps = list(store.read_jsonl())
+    for call in (one for step in steps for one in loose.get_list(step, "tool_calls")):
+        if store.path.name == _SHORT and (given := loose.get_dict(call, "args")):
             call["args"] = {name: _decoded(value) for name, value in given.items()}
-    conversation = store.conversation(folder.name, cwd=_workspace(folder) or _first_cwd(steps))
+    conversation = store.new_conversation(folder.name, cwd=_workspace(folder) or _first_cwd(steps))
     waiting: list[str] = []
     results: list[dict[str, Any]] = []
     for step in steps:
-        source, kind = loose.text(step, "source"), loose.text(step, "type")
+        source, kind = loose.get_str(step, "source"), loose.get_str(step, "type")
         if source == "MODEL" and kind != "PLANNER_RESPONSE":
             results.append(step)
         elif source == "MODEL" or (source, kind) == ("USER_EXPLICIT", "USER_INPUT"):
             _pair(conversation, waiting, results)
             waiting, results = _speak(conversation, step), []
         elif not source.startswith(("SYSTEM", "USER_")):
-            conversation.strange(step)
+            conversation.count_unknown(step)
     _pair(conversation, waiting, results)
     yield conversation
 
 
 def _speak(conversation: Conversation, step: dict[str, Any]) -> list[str]:
     """Returns the ids given to its calls."""
-    conversation.at(step.get("created_at"))
-    text = loose.text(step, "content")
+    conversation.set_context(step.get("created_at"))
+    text = loose.get_str(step, "content")
     if step["source"] != "MODEL":
-        request = outermost(text, "USER_REQUEST")
+        request = outermost_tag_text(text, "USER_REQUEST")
         text = text.removeprefix("<USER_REQUEST>") if request is None else request
-        conversation.user(without_tags(text, "ADDITIONAL_METADATA|USER_SETTINGS_CHANGE"))
+        conversation.add_user(strip_tags(text, "ADDITIONAL_METADATA|USER_SETTINGS_CHANGE"))
         return []
-    conversation.assistant(text)
-    made = loose.items(step, "tool_calls")
+    conversation.add_assistant(text)
+    made = loose.get_list(step, "tool_calls")
     for number, call in enumerate(made):
-        conversation.call(
-            str(number), _entries(loose.text(call, "name"), loose.table(call, "args"))
+        conversation.add_call(
+            str(number), _entries(loose.get_str(call, "name"), loose.get_dict(call, "args"))
         )
     return [str(number) for number in range(len(made))]
 
 
 def _decoded(value: object) -> object:
     """The short log encodes each argument twice, and may then cut it before its closing quote."""
-    found = loose.parsed(value)
+    found = loose.maybe_json(value)
     if found is value and isinstance(value, str) and value.startswith('"'):
-        return loose.parsed(value.rstrip("\\") + '"')
+        return loose.maybe_json(value.rstrip("\\") + '"')
     return found
 
 
-def _entries(name: str, given: dict[str, Any]) -> list[Entry]:
+def _entries(name: str, given: dict[str, Any]) -> list[Message]:
     if name == "run_command":
-        return calls.entries_of(
+        return calls.parse_tool_call(
             name, {"command": given.get("CommandLine"), "cwd": given.get("Cwd")}
         )
-    if name == "view_file" and (path := loose.text(given, "AbsolutePath")):
-        return [Entry("read", loose.path_of(path), tool=name)]
-    if path := loose.text(given, "TargetFile"):
-        chunks = loose.items(loose.parsed(given.get("ReplacementChunks"))) or [given]
+    if name == "view_file" and (path := loose.get_str(given, "AbsolutePath")):
+        return [Message("read", loose.uri_to_path(path), tool=name)]
+    if path := loose.get_str(given, "TargetFile"):
+        chunks = loose.get_list(loose.maybe_json(given.get("ReplacementChunks"))) or [given]
         new = "\n".join(
             tools.first_string(one, "ReplacementContent", "CodeContent") for one in chunks
         )
-        old = "\n".join(loose.text(one, "TargetContent") for one in chunks)
-        return [Entry("edit", loose.path_of(path), tool=name, output=new, replaced=old)]
-    if server := loose.text(given, "ServerName"):
-        name = f"{server}_{loose.text(given, 'ToolName') or name}"
+        old = "\n".join(loose.get_str(one, "TargetContent") for one in chunks)
+        return [Message("edit", loose.uri_to_path(path), tool=name, output=new, replaced=old)]
+    if server := loose.get_str(given, "ServerName"):
+        name = f"{server}_{loose.get_str(given, 'ToolName') or name}"
     given = {key: one for key, one in given.items() if key not in ("toolAction", "toolSummary")}
-    return [tools.other_tool(given, re.sub(r"^mcp_+", "", name))]
+    return [tools.tool_message(given, re.sub(r"^mcp_+", "", name))]
 
 
 def _pair(conversation: Conversation, waiting: list[str], results: list[dict[str, Any]]) -> None:
     """In the order of the steps. A call that was refused has no result, so kinds must agree."""
-    for step in sorted(results, key=lambda one: loose.number(one, "step_index") or 0):
-        kind = loose.text(step, "type")
+    for step in sorted(results, key=lambda one: loose.get_int(one, "step_index") or 0):
+        kind = loose.get_str(step, "type")
         for id in waiting:
-            if not (call := conversation.waiting(id)):
+            if not (call := conversation.pending_call(id)):
                 continue
             if kind in ("GENERIC", "ERROR_MESSAGE") or (kind == "RUN_COMMAND") == (
                 call.role == "command"
@@ -106,17 +106,17 @@ def _pair(conversation: Conversation, waiting: list[str], results: list[dict[str
 
 
 def _finish(conversation: Conversation, id: str, step: object, *, is_command: bool) -> None:
-    output, code = _TIMES.sub("", loose.text(step, "content")), None
+    output, code = _TIMES.sub("", loose.get_str(step, "content")), None
     if is_command and (outcome := _OUTCOME.search(output, 0, 500)):
         output, code = _LABELS.sub("", output[outcome.end() :]), int(outcome[1] or 0)
-    failed = loose.text(step, "status") in ("ERROR", "CANCELED")
-    conversation.result(id, output.strip(), exit_code=code, failed=failed)
+    failed = loose.get_str(step, "status") in ("ERROR", "CANCELED")
+    conversation.add_result(id, output.strip(), exit_code=code, failed=failed)
 
 
 def _first_cwd(steps: list[dict[str, Any]]) -> str:
-    made = (call for step in steps for call in loose.items(step, "tool_calls"))
-    folders = (loose.text(call, "args", "Cwd") for call in made)
-    return next(filter(loose.is_absolute, folders), "")
+    made = (call for step in steps for call in loose.get_list(step, "tool_calls"))
+    folders = (loose.get_str(call, "args", "Cwd") for call in made)
+    return next(filter(loose.is_absolute_path, folders), "")
 
 
 def _workspace(folder: Path) -> str:
@@ -131,9 +131,9 @@ def _workspace(folder: Path) -> str:
 @lru_cache(maxsize=1)
 def _workspaces(history: Path, _stamp: object) -> dict[str, str]:
     found: dict[str, str] = {}
-    for line in Store("", history, {}).lines():
-        if workspace := loose.text(line, "workspace"):
-            found.setdefault(loose.text(line, "conversationId"), workspace)
+    for line in AgentStore("", history, {}).read_jsonl():
+        if workspace := loose.get_str(line, "workspace"):
+            found.setdefault(loose.get_str(line, "conversationId"), workspace)
     return found
 
 
@@ -151,5 +151,5 @@ AGENT = StoreAgent(
     tuple(f"*/.system_generated/logs/{one}" for one in (_FULL, _SHORT)),
     _read,
     "agy --conversation {}",
-    is_wanted=_is_wanted,
+    is_best_copy=_is_wanted,
 )

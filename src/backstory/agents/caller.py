@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from backstory.base.text import valid_unicode
+from backstory.base.text import replace_surrogates
 
 # The session of a person at the web page, who leaves no transcript.
 WEB_SESSION = "web-page"
@@ -28,35 +28,35 @@ class Caller(NamedTuple):
     """Empty if it is not known."""
     id: str = ""
     """The agent's own id for the session; empty for a caller who gave none."""
-    within: str = ""
+    parent_ref: str = ""
     """The ref of the conversation, for a worker in it that has a name of its own."""
 
     @property
-    def conversation(self) -> str:
-        return self.within or self.ref
+    def conversation_ref(self) -> str:
+        return self.parent_ref or self.ref
 
     @property
     def ref(self) -> str:
         return f"{self.agent}:{self.id}" if self.agent else self.id
 
     @property
-    def resume(self) -> str:
+    def resume_command(self) -> str:
         """An id that came with no agent is taken for pi's, as org-agent-memory takes it."""
         return _CLIENTS[self.agent or "pi"][1].format(shlex.quote(self.id)) if self.id else ""
 
 
-def storable(session: str) -> str:
+def clean_session_id(session: str) -> str:
     """A session's id as it is stored. Most are UUIDs, which spares hooks loading the rules."""
     if not session.strip("0123456789abcdef-"):
         return session
-    from backstory.base.redaction.gate import redact
+    from backstory.base.redaction.gate import redact_secrets
 
-    return redact(valid_unicode(session))
+    return redact_secrets(replace_surrogates(session))
 
 
-def named_caller(given: str | None, variables: Mapping[str, str]) -> Caller | None:
+def identify_caller(given: str | None, variables: Mapping[str, str]) -> Caller | None:
     clients = {
-        agent: storable(id)
+        agent: clean_session_id(id)
         for agent, (variable, _) in _CLIENTS.items()
         if (id := variables.get(variable, "").strip())
     }
@@ -64,7 +64,9 @@ def named_caller(given: str | None, variables: Mapping[str, str]) -> Caller | No
     if not given and clients:
         # An agent that another started has both ids, and must not pass for the outer one.
         return Caller("+".join(clients.values()), *next(iter(clients.items())))
-    if not (given := storable(given or variables.get("ORG_AGENT_MEMORY_SESSION", "")).strip()):
+    if not (
+        given := clean_session_id(given or variables.get("ORG_AGENT_MEMORY_SESSION", "")).strip()
+    ):
         return None
     prefix, _, id = given.partition(":")
     agent = "claude-code" if prefix == "claude" else prefix

@@ -3,7 +3,7 @@
 import re
 
 from backstory.agents import loose, tools
-from backstory.agents.entries import Entry
+from backstory.agents.entries import Message
 from backstory.agents.store import Conversation
 
 _SHELL = re.compile(
@@ -25,31 +25,31 @@ _EXIT_CODE = re.compile(
 )
 
 
-def entries_of(name: str, arguments: object) -> list[Entry]:
+def parse_tool_call(name: str, arguments: object) -> list[Message]:
     """`arguments` may be JSON in a string. A patch gives an entry for each file."""
-    arguments, plain = loose.parsed(arguments), re.sub(r"[^a-z\d]", "", name.lower())
+    arguments, plain = loose.maybe_json(arguments), re.sub(r"[^a-z\d]", "", name.lower())
     given = (
         arguments
         if isinstance(arguments, str)
         else tools.first_string(arguments, "input", "patch", "patchText")
     )
-    if "*** Begin Patch" in given and (edits := tools.patch_edits(given, name)):
+    if "*** Begin Patch" in given and (edits := tools.patch_messages(given, name)):
         return edits
-    path = loose.path_of(tools.first_string(arguments, *_PATHS))
+    path = loose.uri_to_path(tools.first_string(arguments, *_PATHS))
     if _SHELL.fullmatch(plain) and (command := tools.first_string(arguments, "command", "cmd")):
         cwd = tools.first_string(arguments, "cwd", "workdir")
-        return [tools.command(command, name, cwd if loose.is_absolute(cwd) else "")]
+        return [tools.command_message(command, name, cwd if loose.is_absolute_path(cwd) else "")]
     if path and _READ.fullmatch(plain):
-        return [Entry("read", path, tool=name)]
+        return [Message("read", path, tool=name)]
     if path and _EDIT.fullmatch(plain):
-        several = loose.items(arguments, "edits") or [arguments]
+        several = loose.get_list(arguments, "edits") or [arguments]
         new = "\n".join(tools.first_string(one, *_NEW, *_NEW_TOO) for one in several)
         old = "\n".join(tools.first_string(one, *_OLD) for one in several)
-        return [Entry("edit", path, tool=name, output=new, replaced=old)]
-    return [tools.other_tool(arguments, name)]
+        return [Message("edit", path, tool=name, output=new, replaced=old)]
+    return [tools.tool_message(arguments, name)]
 
 
-def exit_code_in(output: str) -> int | None:
+def find_exit_code(output: str) -> int | None:
     """From a line of its own at either end, such as `Command failed (exit code: 2)`."""
     for part in (output[-300:], output[:300]):
         if found := _EXIT_CODE.findall(part):
@@ -57,7 +57,7 @@ def exit_code_in(output: str) -> int | None:
     return None
 
 
-def finish(
+def finish_tool_call(
     conversation: Conversation,
     call_id: str,
     output: str,
@@ -66,8 +66,8 @@ def finish(
     failed: bool = False,
 ) -> None:
     """A command's code is looked for in its output. With no sign of failure, it is 0."""
-    call = conversation.waiting(call_id)
+    call = conversation.pending_call(call_id)
     if call and call.role == "command" and exit_code is None:
-        exit_code = exit_code_in(output)
+        exit_code = find_exit_code(output)
         exit_code = 0 if exit_code is None and not failed else exit_code
-    conversation.result(call_id, output, exit_code=exit_code, failed=failed)
+    conversation.add_result(call_id, output, exit_code=exit_code, failed=failed)

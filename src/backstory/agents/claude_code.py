@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 
 from backstory.agents import tools
-from backstory.agents.entries import Entry
-from backstory.agents.reader import Reader, inside_tag, text_blocks, without_tags
-from backstory.agents.recorder import State
-from backstory.agents.registry import Agent
+from backstory.agents.entries import Message
+from backstory.agents.reader import LineReader, first_tag_text, strip_tags, text_blocks
+from backstory.agents.recorder import ReaderState
+from backstory.agents.registry import LogAgent
 from backstory.base.environment import Environment
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -67,8 +67,8 @@ class _Record(msgspec.Struct, rename="camel"):
     attachment: msgspec.Raw = msgspec.Raw(b"{}")
 
 
-class ClaudeCodeReader(Reader[State, _Record]):
-    state_type = State
+class ClaudeCodeReader(LineReader[ReaderState, _Record]):
+    state_type = ReaderState
     decoder = msgspec.json.Decoder(_Record)
     _messages = msgspec.json.Decoder(_Message)
     _attachments = msgspec.json.Decoder(_Attachment)
@@ -87,12 +87,14 @@ class ClaudeCodeReader(Reader[State, _Record]):
             if b'"queued_command"' in bytes(record.attachment):
                 self._read_queued(record, self.decode_part(self._attachments, record.attachment))
         elif record.type in ("ai-title", "custom-title"):
-            self.name(record.custom_title or record.ai_title, chosen=bool(record.custom_title))
+            self.set_title(
+                record.custom_title or record.ai_title, by_user=bool(record.custom_title)
+            )
         elif not record.type.startswith(_BOOKKEEPING):
-            self.strange()
+            self.count_unknown()
 
     def _locate(self, record: _Record) -> None:
-        self.at(record.timestamp, record.cwd, record.git_branch)
+        self.set_context(record.timestamp, record.cwd, record.git_branch)
         if not self.state.session:
             stem = self.path.stem
             # A resumed copy may keep the earlier session's id on the lines that it copied.
@@ -117,12 +119,12 @@ class ClaudeCodeReader(Reader[State, _Record]):
             return
         text = "\n".join(block.text for block in blocks if block.type == "text")
         if text.startswith("<bash-input>"):
-            call = tools.command(inside_tag(text, "bash-input"), "user")
+            call = tools.command_message(first_tag_text(text, "bash-input"), "user")
             self.end_turn()
-            self.call("user", [call], self._identity(record, 0))
+            self.add_call("user", [call], self._identity(record, 0))
         elif text.startswith(("<bash-stdout>", "<bash-stderr>")):
-            streams = (inside_tag(text, name) for name in ("bash-stdout", "bash-stderr"))
-            self.result("user", "\n".join(streams).strip())
+            streams = (first_tag_text(text, name) for name in ("bash-stdout", "bash-stderr"))
+            self.add_result("user", "\n".join(streams).strip())
         elif text.startswith("[Request interrupted"):
             self.end_turn(answered=False)
         elif text:
@@ -130,14 +132,14 @@ class ClaudeCodeReader(Reader[State, _Record]):
             if not (subagent or results):
                 self.end_turn()
             if _is_from_person(record.origin):
-                self.say("user", _typed(text), self._identity(record, 0), subagent=subagent)
+                self.add_text("user", _typed(text), self._identity(record, 0), subagent=subagent)
 
     def _read_queued(self, record: _Record, attachment: _Attachment) -> None:
         """A prompt typed while the agent was working."""
         if attachment.command_mode in (None, "prompt") and _is_from_person(attachment.origin):
             self._locate(record)
             text = _typed("\n".join(text_blocks(attachment.prompt)))
-            self.say("user", text, self._identity(record, 0), subagent=self._subagent(record))
+            self.add_text("user", text, self._identity(record, 0), subagent=self._subagent(record))
 
     def _read_assistant(self, record: _Record, blocks: list[_Block], stop: str | None) -> None:
         subagent = self._subagent(record)
@@ -145,24 +147,24 @@ class ClaudeCodeReader(Reader[State, _Record]):
             identity = self._identity(record, number)
             if block.type == "text":
                 final = None if stop is None else stop != "tool_use"
-                self.say("assistant", block.text, identity, final=final, subagent=subagent)
+                self.add_text("assistant", block.text, identity, final=final, subagent=subagent)
             elif block.type == "tool_use":
                 call = _call(block.name, block.input)._replace(subagent=subagent)
-                self.call(block.id, [call], identity)
+                self.add_call(block.id, [call], identity)
                 if isinstance(block.input, dict) and block.input.get("run_in_background"):
-                    self.result(block.id, "")  # How it ends is never in its result.
+                    self.add_result(block.id, "")  # How it ends is never in its result.
 
     def _read_result(self, block: _Block) -> None:
-        call = self.waiting(block.tool_use_id)
+        call = self.pending_call(block.tool_use_id)
         failed = bool(block.is_error)
         output, exit_code = "", None if failed else 0
         if call and call.role in ("command", "tool"):
-            output = without_tags("\n".join(text_blocks(block.content)), "system-reminder")
+            output = strip_tags("\n".join(text_blocks(block.content)), "system-reminder")
             if failed and (code := _EXIT_CODE.match(output)):
                 output, exit_code = output[code.end() :], int(code[1])
             elif output.startswith("[Subagent hand-back]"):
                 output = output.partition("\n")[2]
-        self.result(block.tool_use_id, output, exit_code=exit_code, failed=failed)
+        self.add_result(block.tool_use_id, output, exit_code=exit_code, failed=failed)
 
 
 def _is_from_person(origin: object) -> bool:
@@ -171,30 +173,30 @@ def _is_from_person(origin: object) -> bool:
 
 def _typed(text: str) -> str:
     """What is left of a user-role text once the client's own words are gone."""
-    text = without_tags(text, _CLIENT_TAGS).strip()
+    text = strip_tags(text, _CLIENT_TAGS).strip()
     if text.startswith(("<command-name>", "<command-message>")):
-        arguments = inside_tag(text, "command-args")
-        return f"{inside_tag(text, 'command-name')} {arguments}" if arguments else ""
+        arguments = first_tag_text(text, "command-args")
+        return f"{first_tag_text(text, 'command-name')} {arguments}" if arguments else ""
     return "" if text.startswith(_NOT_TYPED) else text
 
 
-def _call(name: str, arguments: object) -> Entry:
+def _call(name: str, arguments: object) -> Message:
     if name in ("Bash", "PowerShell"):
-        return tools.command(tools.first_string(arguments, "command"), name)
+        return tools.command_message(tools.first_string(arguments, "command"), name)
     if name in ("Read", "NotebookRead"):
-        return tools.file_read(arguments, name)
+        return tools.file_read_message(arguments, name)
     if name in ("Edit", "MultiEdit", "Write", "NotebookEdit"):
-        return tools.file_edit(arguments, name)
-    return tools.other_tool(arguments, name)
+        return tools.file_edit_message(arguments, name)
+    return tools.tool_message(arguments, name)
 
 
-def config_folder(environment: Environment) -> Path:
-    return environment.folder("CLAUDE_CONFIG_DIR") or environment.home / ".claude"
+def claude_config_folder(environment: Environment) -> Path:
+    return environment.path_from_variable("CLAUDE_CONFIG_DIR") or environment.home / ".claude"
 
 
-AGENT = Agent(
-    roots=lambda env: [config_folder(env) / "projects", env.home / ".claude" / "projects"],
+AGENT = LogAgent(
+    roots=lambda env: [claude_config_folder(env) / "projects", env.home / ".claude" / "projects"],
     is_transcript=lambda name: name.endswith(".jsonl"),
     reader=ClaudeCodeReader,
-    resume="claude --resume {}",
+    resume_template="claude --resume {}",
 )

@@ -13,10 +13,10 @@ from urllib.parse import unquote
 import msgspec
 
 from backstory.agents import codex_calls, tools
-from backstory.agents.entries import Entry, Role
-from backstory.agents.reader import Reader, inside_tag, text_blocks
-from backstory.agents.recorder import State, digest
-from backstory.agents.registry import Agent
+from backstory.agents.entries import Message, Role
+from backstory.agents.reader import LineReader, first_tag_text, text_blocks
+from backstory.agents.recorder import ReaderState, hash64
+from backstory.agents.registry import LogAgent
 from backstory.base.environment import Environment
 
 _SHELL_TOOLS = ("shell", "shell_command", "exec_command", "container.exec", "local_shell")
@@ -66,7 +66,7 @@ class _Record(_Payload):
     metadata: Any = None
 
 
-class _State(State):
+class _State(ReaderState):
     paginated: bool = False
     own_from_ordinal: int = 0
     lineage: str = ""
@@ -78,7 +78,7 @@ class _State(State):
     """The hash that the second copy of the last message will have."""
 
 
-class CodexReader(Reader[_State, _Record]):
+class CodexReader(LineReader[_State, _Record]):
     state_type = _State
     decoder = msgspec.json.Decoder(_Record)
 
@@ -97,9 +97,9 @@ class CodexReader(Reader[_State, _Record]):
             state.session = state.lineage = found[0] if found else self.path.name.split(".")[0]
         if (record.ordinal or 0) < state.own_from_ordinal:
             return
-        self.at(record.timestamp)
+        self.set_context(record.timestamp)
         if record.type == "turn_context":
-            self.at(None, _folder(payload.cwd))
+            self.set_context(None, _folder(payload.cwd))
         elif record.type == "event_msg":
             self._read_event(payload)
         elif record.type == "response_item" or record.payload is None:
@@ -109,7 +109,7 @@ class CodexReader(Reader[_State, _Record]):
             if not is_summary:
                 self._read_model_item(payload)
         elif record.type not in _BOOKKEEPING:
-            self.strange()
+            self.count_unknown()
 
     def _read_header(self, header: _Payload, timestamp: object) -> None:
         state = self.state
@@ -131,10 +131,10 @@ class CodexReader(Reader[_State, _Record]):
         else:
             state.forked_from = header.forked_from_id or ""
         branch = tools.first_string(header.git, "branch")
-        self.at(header.timestamp or timestamp, _folder(header.cwd), branch)
+        self.set_context(header.timestamp or timestamp, _folder(header.cwd), branch)
 
     def _identity(self, what: str) -> str:
-        self.state.chain = digest(str(self.state.chain), what)
+        self.state.chain = hash64(str(self.state.chain), what)
         return f"{self.state.lineage}/{self.state.chain}"
 
     def _read_event(self, event: _Payload) -> None:
@@ -143,11 +143,11 @@ class CodexReader(Reader[_State, _Record]):
         elif event.type == "task_started":
             self.end_turn()
             if event.turn_id:
-                self.state.chain = digest(event.turn_id)
+                self.state.chain = hash64(event.turn_id)
         elif event.type in ("task_complete", "turn_aborted"):
             self.end_turn(answered=event.type == "task_complete")
         elif event.type == "thread_name_updated":
-            self.name(event.thread_name)
+            self.set_title(event.thread_name)
         elif self.state.paginated:
             return
         elif event.type == "user_message" and isinstance(event.message, str):
@@ -157,22 +157,22 @@ class CodexReader(Reader[_State, _Record]):
             self._say_once("assistant", event.message, "event", event.phase)
         elif event.type == "exec_command_end" and event.call_id in self._running.values():
             output = event.aggregated_output or ""
-            self.result(event.call_id or "", output, exit_code=event.exit_code)
+            self.add_result(event.call_id or "", output, exit_code=event.exit_code)
 
     def _say(self, role: Role, text: str, phase: object) -> None:
         if text.strip():
             if role == "user":
                 self.end_turn()
             final = phase == "final_answer" if phase or role == "user" else None
-            self.say(role, text, self._identity(text[:200]), final=final)
+            self.add_text(role, text, self._identity(text[:200]), final=final)
 
     def _say_once(self, role: Role, text: str, channel: str, phase: object) -> None:
         if not (text := text.strip()):
             return
-        if self.state.twin == digest(role, channel, text):
+        if self.state.twin == hash64(role, channel, text):
             self.state.twin = 0
         else:
-            self.state.twin = digest(role, "item" if channel == "event" else "event", text)
+            self.state.twin = hash64(role, "item" if channel == "event" else "event", text)
             self._say(role, text, phase)
 
     # The newest generation.
@@ -187,15 +187,18 @@ class CodexReader(Reader[_State, _Record]):
             self._say("assistant", tools.first_string(item, "text"), None)
         elif kind == "CommandExecution":
             tool = "user" if item.get("source") == "user_shell" else "exec_command"
-            call = tools.command(
-                codex_calls.command_line(item.get("command")), tool, _folder(item.get("cwd"))
+            call = tools.command_message(
+                codex_calls.codex_command_line(item.get("command")), tool, _folder(item.get("cwd"))
             )
             code = item.get("exit_code")
             output = tools.first_string(item, "aggregated_output")
             self._finished([call], output, code if isinstance(code, int) else None, failed)
         elif kind == "FileChange" and isinstance(changes := item.get("changes"), dict):
             self._finished(
-                [codex_calls.changed(*change) for change in changes.items()], "", None, failed
+                [codex_calls.parse_codex_file_change(*change) for change in changes.items()],
+                "",
+                None,
+                failed,
             )
         elif kind == "McpToolCall":
             name = f"mcp__{item.get('server')}__{item.get('tool')}"
@@ -203,15 +206,15 @@ class CodexReader(Reader[_State, _Record]):
             output = "\n".join(
                 text_blocks(result.get("content") if isinstance(result, dict) else "")
             )
-            self._finished([tools.other_tool(item.get("arguments"), name)], output, None, failed)
+            self._finished([tools.tool_message(item.get("arguments"), name)], output, None, failed)
         elif kind == "WebSearch":
-            self._finished([tools.other_tool(item.get("query"), "web_search")], "", None, failed)
+            self._finished([tools.tool_message(item.get("query"), "web_search")], "", None, failed)
         elif kind not in ("Reasoning", "HookPrompt"):
-            self.strange()
+            self.count_unknown()
 
-    def _finished(self, calls: list[Entry], output: str, code: int | None, failed: bool) -> None:
-        self.call("", calls, self._identity("call"))
-        self.result("", output, exit_code=code, failed=failed)
+    def _finished(self, calls: list[Message], output: str, code: int | None, failed: bool) -> None:
+        self.add_call("", calls, self._identity("call"))
+        self.add_result("", output, exit_code=code, failed=failed)
 
     # The two older ones.
 
@@ -220,10 +223,12 @@ class CodexReader(Reader[_State, _Record]):
         if self.state.paginated:
             # These calls have no finished item that holds their arguments.
             if item.type == "function_call" and item.name in ("spawn_agent", "update_plan"):
-                call = tools.other_tool(codex_calls.parsed(item.arguments), item.name)
-                self.call(None, [call], self._identity(call_id))
+                call = tools.tool_message(
+                    codex_calls.parse_codex_arguments(item.arguments), item.name
+                )
+                self.add_call(None, [call], self._identity(call_id))
             elif item.type == "message" and item.role == "assistant":
-                self.strange()  # Harmless while its finished item keeps coming.
+                self.count_unknown()  # Harmless while its finished item keeps coming.
         elif item.type == "message":
             self._read_message(item)
         elif item.type in ("function_call", "custom_tool_call", "local_shell_call"):
@@ -231,9 +236,11 @@ class CodexReader(Reader[_State, _Record]):
         elif item.type in ("function_call_output", "custom_tool_call_output"):
             self._read_result(call_id, item.output)
         elif item.type == "web_search_call" and tools.first_string(item.action, "query"):
-            self._finished([tools.other_tool(item.action["query"], "web_search")], "", None, False)
+            self._finished(
+                [tools.tool_message(item.action["query"], "web_search")], "", None, False
+            )
         elif item.type not in _BOOKKEEPING:
-            self.strange()
+            self.count_unknown()
 
     def _read_message(self, message: _Payload) -> None:
         texts = list(text_blocks(message.content))
@@ -241,40 +248,40 @@ class CodexReader(Reader[_State, _Record]):
             self._say_once("assistant", "\n".join(texts), "item", message.phase)
         elif message.role == "user" and not self.state.has_user_events:
             if not self.state.cwd:
-                self.at(None, inside_tag("".join(texts), "cwd"))
+                self.set_context(None, first_tag_text("".join(texts), "cwd"))
             typed = "\n".join(text for text in texts if not _CLIENT_TEXT.match(text))
             self._say_once("user", _typed(typed), "item", None)
 
     def _read_call(self, item: _Payload, call_id: str) -> None:
         name = item.name if isinstance(item.name, str) else "local_shell"
-        arguments = codex_calls.parsed(item.arguments) or item.input or item.action
+        arguments = codex_calls.parse_codex_arguments(item.arguments) or item.input or item.action
         fields = arguments if isinstance(arguments, dict) else {}
         if name == "write_stdin":
             self._polls[call_id] = str(fields.get("session_id"))
             return
         if name == "apply_patch":
             patch = arguments if isinstance(arguments, str) else tools.first_string(fields, "input")
-            calls = tools.patch_edits(patch, name)
+            calls = tools.patch_messages(patch, name)
         elif name in _SHELL_TOOLS:
-            calls = codex_calls.shell_calls(fields, name)
+            calls = codex_calls.parse_codex_shell_call(fields, name)
         else:
-            calls = [tools.other_tool(arguments, "__".join(filter(None, (item.namespace, name))))]
-        self.call(call_id, calls, self._identity(call_id))
+            calls = [tools.tool_message(arguments, "__".join(filter(None, (item.namespace, name))))]
+        self.add_call(call_id, calls, self._identity(call_id))
 
     def _read_result(self, call_id: str, raw: object) -> None:
-        output, exit_code, process = codex_calls.outcome(raw)
+        output, exit_code, process = codex_calls.parse_codex_result(raw)
         polled = self._polls.pop(call_id, None)
         call_id = self._running.get(polled, "") if polled else call_id
-        if not (call := self.waiting(call_id)):
+        if not (call := self.pending_call(call_id)):
             return
         if polled:
             output = call.output + output
         if process:
             self._running[process] = call_id
-            self.amend(call_id, output=output)
+            self.update_call(call_id, output=output)
         else:
             refused = call.role == "edit" and exit_code is None and "Success" not in output[:200]
-            self.result(call_id, output, exit_code=exit_code, failed=refused)
+            self.add_result(call_id, output, exit_code=exit_code, failed=refused)
 
 
 def _typed(text: str) -> str:
@@ -293,17 +300,17 @@ def _folder(value: object) -> str:
     return re.sub(r"^/(?=[A-Za-z]:)", "", unquote(value.removeprefix("file://")))
 
 
-def config_folder(environment: Environment) -> Path:
-    return environment.folder("CODEX_HOME") or environment.home / ".codex"
+def codex_config_folder(environment: Environment) -> Path:
+    return environment.path_from_variable("CODEX_HOME") or environment.home / ".codex"
 
 
-AGENT = Agent(
+AGENT = LogAgent(
     roots=lambda env: [
         folder / name
-        for folder in (config_folder(env), env.home / ".codex")
+        for folder in (codex_config_folder(env), env.home / ".codex")
         for name in ("sessions", "archived_sessions")
     ],
     is_transcript=lambda name: name.endswith((".jsonl", ".jsonl.zst")),
     reader=CodexReader,
-    resume="codex resume {}",
+    resume_template="codex resume {}",
 )

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from backstory.agents import tools
-from backstory.agents.entries import Entry
+from backstory.agents.entries import Message
 from backstory.agents.reader import text_blocks
 
 _RESULT_HEADER = re.compile(
@@ -19,14 +19,14 @@ _RESULT_HEADER = re.compile(
 )
 
 
-def parsed(arguments: object) -> object:
+def parse_codex_arguments(arguments: object) -> object:
     try:
         return msgspec.json.decode(arguments) if isinstance(arguments, str) else arguments
     except ValueError:
         return arguments
 
 
-def command_line(command: object) -> str:
+def codex_command_line(command: object) -> str:
     """The text that was given to the shell, without the `bash -lc` around it."""
     if not isinstance(command, list):
         return command if isinstance(command, str) else ""
@@ -38,31 +38,33 @@ def command_line(command: object) -> str:
     return shlex.join(words)
 
 
-def shell_calls(arguments: dict[str, Any], name: str) -> list[Entry]:
+def parse_codex_shell_call(arguments: dict[str, Any], name: str) -> list[Message]:
     command = arguments.get("cmd") or arguments.get("command")
-    line = command_line(command)
+    line = codex_command_line(command)
     if "apply_patch" in line and "*** Begin Patch" in line:
         patch = str(command[-1]) if isinstance(command, list) else line
         patch, _, after = patch.rpartition("*** End Patch")
-        if edits := tools.patch_edits(patch, "apply_patch"):
+        if edits := tools.patch_messages(patch, "apply_patch"):
             rest = after.lstrip("\r\n").partition("\n")[2].strip()  # What follows the heredoc.
-            return edits + ([tools.command(rest, name)] if rest else [])
-    return [tools.command(line, name, tools.first_string(arguments, "workdir"))]
+            return edits + ([tools.command_message(rest, name)] if rest else [])
+    return [tools.command_message(line, name, tools.first_string(arguments, "workdir"))]
 
 
-def changed(path: str, change: object) -> Entry:
+def parse_codex_file_change(path: str, change: object) -> Message:
     if diff := tools.first_string(change, "unified_diff"):
-        return tools.diff_edit(path, diff, "apply_patch")
+        return tools.diff_message(path, diff, "apply_patch")
     content = tools.first_string(change, "content")
     if tools.first_string(change, "type") == "delete":
-        return Entry("edit", path, tool="apply_patch", replaced=content)
-    return Entry("edit", path, tool="apply_patch", output=content)
+        return Message("edit", path, tool="apply_patch", replaced=content)
+    return Message("edit", path, tool="apply_patch", output=content)
 
 
-def outcome(raw: object) -> tuple[str, int | None, str | None]:
+def parse_codex_result(raw: object) -> tuple[str, int | None, str | None]:
     """A result's output, its exit code, and its process if that is still running."""
     output = "\n".join(text_blocks(raw.get("content") if isinstance(raw, dict) else raw))
-    if output.startswith('{"output"') and isinstance(wrapped := parsed(output), dict):
+    if output.startswith('{"output"') and isinstance(
+        wrapped := parse_codex_arguments(output), dict
+    ):
         metadata = wrapped.get("metadata")
         code = metadata.get("exit_code") if isinstance(metadata, dict) else None
         return tools.first_string(wrapped, "output"), code if isinstance(code, int) else None, None

@@ -8,59 +8,59 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from backstory.agents import copilot_cli, folders, loose
-from backstory.agents.copilot_chat_requests import path_of, read_request
+from backstory.agents.copilot_chat_requests import read_vscode_request, vscode_uri_to_path
 from backstory.agents.registry import StoreAgent
-from backstory.agents.store import Conversation, Store
+from backstory.agents.store import AgentStore, Conversation
 from backstory.base.environment import Environment
 
 _WHOLE, _SET, _PUSH, _DELETE = range(4)
 _EVENTS = "GitHub.copilot-chat/transcripts"
 
 
-def _read(store: Store) -> Iterator[Conversation]:
+def _read(store: AgentStore) -> Iterator[Conversation]:
     path, document = store.path, None
     if _is_events(path):
         if saved := next(filter(Path.is_file, _twins(path)), None):
-            document = _document(Store(store.agent, saved, {}))
-        if not loose.items(document, "requests"):
-            yield from copilot_cli.read_events(store, path.stem, _cwd(store, document))
+            document = _document(AgentStore(store.agent, saved, {}))
+        if not loose.get_list(document, "requests"):
+            yield from copilot_cli.read_copilot_events(store, path.stem, _cwd(store, document))
             return
     else:
         document = _document(store)
-    conversation = store.conversation(
-        loose.name(document, "sessionId") or path.stem,
+    conversation = store.new_conversation(
+        loose.get_id(document, "sessionId") or path.stem,
         cwd=_cwd(store, document),
-        started=loose.get(document, "creationDate"),
-        title=loose.text(document, "customTitle") or loose.text(document, "computedTitle"),
+        started=loose.get_value(document, "creationDate"),
+        title=loose.get_str(document, "customTitle") or loose.get_str(document, "computedTitle"),
     )
-    if loose.get(document, "requests") == []:
+    if loose.get_value(document, "requests") == []:
         store.allow_empty()
-    for request in loose.items(document, "requests"):
-        read_request(conversation, request)
+    for request in loose.get_list(document, "requests"):
+        read_vscode_request(conversation, request)
     yield conversation
 
 
-def _document(store: Store) -> object:
-    return _replayed(store.lines()) if store.path.suffix == ".jsonl" else store.json()
+def _document(store: AgentStore) -> object:
+    return _replayed(store.read_jsonl()) if store.path.suffix == ".jsonl" else store.read_json()
 
 
 def _replayed(patches: Iterable[object]) -> object:
     document = None
     for patch in patches:
         kind, keys, value = (
-            loose.number(patch, "kind"),
-            loose.items(patch, "k"),
-            loose.get(patch, "v"),
+            loose.get_int(patch, "kind"),
+            loose.get_list(patch, "k"),
+            loose.get_value(patch, "v"),
         )
         if kind == _WHOLE:
             document = value
         elif keys and all(type(key) in (str, int) for key in keys):
-            holder = loose.get(document, *keys[:-1])
+            holder = loose.get_value(document, *keys[:-1])
             if kind == _PUSH:
-                value = loose.items(holder, keys[-1])
-                if (length := loose.number(patch, "i")) is not None:
+                value = loose.get_list(holder, keys[-1])
+                if (length := loose.get_int(patch, "i")) is not None:
                     del value[length:]
-                value += loose.items(patch, "v")
+                value += loose.get_list(patch, "v")
             if kind in (_SET, _PUSH, _DELETE):
                 _put(holder, keys[-1], None if kind == _DELETE else value)
     return document
@@ -73,15 +73,15 @@ def _put(holder: object, key: str | int, value: object) -> None:
         holder[key : key + 1] = [value]
 
 
-def _cwd(store: Store, document: object) -> str:
+def _cwd(store: AgentStore, document: object) -> str:
     """A window of several folders records none, but replies name the one that they link into."""
-    workspace = store.beside(_workspace_folder(store.path) / "workspace.json")
-    given = [loose.get(document, "workingDirectory"), loose.get(workspace, "folder")]
-    for request in loose.items(document, "requests"):
-        given += [loose.get(one, "baseUri") for one in loose.items(request, "response")]
-    folder, _, name = loose.text(workspace, "workspace").rpartition("/")
+    workspace = store.read_other_json(_workspace_folder(store.path) / "workspace.json")
+    given = [loose.get_value(document, "workingDirectory"), loose.get_value(workspace, "folder")]
+    for request in loose.get_list(document, "requests"):
+        given += [loose.get_value(one, "baseUri") for one in loose.get_list(request, "response")]
+    folder, _, name = loose.get_str(workspace, "workspace").rpartition("/")
     given.append(folder if name.endswith(".code-workspace") else "")
-    return next(filter(None, map(path_of, given)), "").rstrip("/")
+    return next(filter(None, map(vscode_uri_to_path, given)), "").rstrip("/")
 
 
 def _is_events(path: Path) -> bool:
@@ -104,8 +104,8 @@ def _is_wanted(path: Path) -> bool:
 
 
 def _roots(environment: Environment) -> list[Path]:
-    portable = folders.moved(environment, "VSCODE_PORTABLE", then="user-data/User")
-    return [*portable, *folders.editors(environment, "")]
+    portable = folders.env_paths(environment, "VSCODE_PORTABLE", subpath="user-data/User")
+    return [*portable, *folders.vscode_user_paths(environment, "")]
 
 
 AGENT = StoreAgent(
@@ -118,6 +118,6 @@ AGENT = StoreAgent(
         "globalStorage/emptyWindowChatSessions/*.jsonl",
     ),
     _read,
-    companions=_twins,
-    is_wanted=_is_wanted,
+    related_files=_twins,
+    is_best_copy=_is_wanted,
 )

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from backstory.agents import calls, folders, loose, messages, tools
-from backstory.agents.entries import Entry
+from backstory.agents.entries import Message
 from backstory.agents.registry import StoreAgent
-from backstory.agents.store import Conversation, Store
+from backstory.agents.store import AgentStore, Conversation
 from backstory.base.environment import Environment
 
 _FAMILIES = re.compile(r"(?:session|assistant|tool|hook|model|system|subagent|skill|permission)\.")
@@ -16,20 +16,22 @@ _HOOK_TEXT = re.compile(r'(?:\n\nTool "[^"\n]*" \w+\. )?Additional guidance from
 _EXIT = re.compile(r"\s*<(?:exited|shellId: \S+ completed) with exit code (-?\d{1,10})>\s*\Z")
 
 
-def read_events(store: Store, id: str, cwd: str = "") -> list[Conversation]:
+def read_copilot_events(store: AgentStore, id: str, cwd: str = "") -> list[Conversation]:
     """The session, then its subagents."""
-    main = store.conversation(id, cwd=cwd)
+    main = store.new_conversation(id, cwd=cwd)
     threads, has_talk = {"": main}, False
-    for event in store.lines():
-        kind, data = loose.text(event, "type"), loose.table(event, "data")
-        subagent = loose.name(event, "agentId") or loose.name(data, "parentToolCallId")
+    for event in store.read_jsonl():
+        kind, data = loose.get_str(event, "type"), loose.get_dict(event, "data")
+        subagent = loose.get_id(event, "agentId") or loose.get_id(data, "parentToolCallId")
         if subagent not in threads:
-            threads[subagent] = store.conversation(id, subagent=subagent)
-            threads[subagent].at(None, main.state.cwd, main.state.branch)
-        (conversation := threads[subagent]).at(event.get("timestamp"))
+            threads[subagent] = store.new_conversation(id, subagent=subagent)
+            threads[subagent].set_context(None, main.state.cwd, main.state.branch)
+        (conversation := threads[subagent]).set_context(event.get("timestamp"))
         has_talk |= kind in ("user.message", "assistant.message")
-        if not (_read_event(conversation, kind, data, loose.text(event, "id")) or _is_noise(kind)):
-            conversation.strange(event)
+        if not (
+            _read_event(conversation, kind, data, loose.get_str(event, "id")) or _is_noise(kind)
+        ):
+            conversation.count_unknown(event)
     if not has_talk:
         store.allow_empty()
     return list(threads.values())
@@ -41,27 +43,31 @@ def _is_noise(kind: str) -> bool:
 
 def _read_event(conversation: Conversation, kind: str, data: object, identity: str) -> bool:
     if kind in ("session.start", "session.resume", "session.context_changed"):
-        _read_place(conversation, loose.table(data, "context") or data)
+        _read_place(conversation, loose.get_dict(data, "context") or data)
     elif kind == "user.message":
-        is_typed = loose.text(data, "source") in ("", "user")
+        is_typed = loose.get_str(data, "source") in ("", "user")
         if conversation.state.subagent or (
-            is_typed and not loose.get(data, "isAutopilotContinuation")
+            is_typed and not loose.get_value(data, "isAutopilotContinuation")
         ):
-            typed = messages.without_reminders(loose.text(data, "content"))
-            conversation.say("user", typed, identity)  # It may steer a call that is running.
+            typed = messages.strip_reminders(loose.get_str(data, "content"))
+            conversation.add_text("user", typed, identity)  # It may steer a call that is running.
     elif kind == "assistant.message":
-        conversation.assistant(loose.text(data, "content"), identity)
-        for request in loose.items(data, "toolRequests"):
-            entries = entries_of(loose.text(request, "name"), loose.get(request, "arguments"))
-            conversation.call(_call_id(request), entries, identity)
+        conversation.add_assistant(loose.get_str(data, "content"), identity)
+        for request in loose.get_list(data, "toolRequests"):
+            entries = parse_copilot_call(
+                loose.get_str(request, "name"), loose.get_value(request, "arguments")
+            )
+            conversation.add_call(_call_id(request), entries, identity)
     elif kind in ("tool.execution_start", "tool.user_requested"):
-        if not conversation.waiting(_call_id(data)):
-            entries = entries_of(loose.text(data, "toolName"), loose.get(data, "arguments"))
+        if not conversation.pending_call(_call_id(data)):
+            entries = parse_copilot_call(
+                loose.get_str(data, "toolName"), loose.get_value(data, "arguments")
+            )
             if kind == "tool.user_requested":
                 conversation.end_turn()
                 entries = [one._replace(tool="user") for one in entries]
             if entries:
-                conversation.call(_call_id(data), entries, identity)
+                conversation.add_call(_call_id(data), entries, identity)
     elif kind == "tool.execution_complete":
         _read_result(conversation, data)
     else:
@@ -70,57 +76,61 @@ def _read_event(conversation: Conversation, kind: str, data: object, identity: s
 
 
 def _read_place(conversation: Conversation, context: object) -> None:
-    conversation.at(None, loose.text(context, "cwd"), loose.text(context, "branch"))
-    is_on_github = loose.text(context, "hostType") == "github"
-    host = loose.text(context, "repositoryHost") or "github.com"
-    if is_on_github and (name := loose.text(context, "repository")):
+    conversation.set_context(None, loose.get_str(context, "cwd"), loose.get_str(context, "branch"))
+    is_on_github = loose.get_str(context, "hostType") == "github"
+    host = loose.get_str(context, "repositoryHost") or "github.com"
+    if is_on_github and (name := loose.get_str(context, "repository")):
         conversation.state.remote = conversation.state.remote or f"https://{host}/{name}"
 
 
 def _call_id(data: object) -> str:
-    return loose.name(data, "toolCallId").partition("__vscode-")[0]
+    return loose.get_id(data, "toolCallId").partition("__vscode-")[0]
 
 
-def entries_of(name: str, arguments: object) -> list[Entry]:
+def parse_copilot_call(name: str, arguments: object) -> list[Message]:
     """Also for the tools of Copilot in VS Code."""
-    arguments = loose.parsed(arguments)
+    arguments = loose.maybe_json(arguments)
     if name == "report_intent":  # It sets the status line.
         return []
-    if name == "str_replace_editor" and loose.text(arguments, "command") == "view":
-        return [tools.file_read(arguments, name)]
+    if name == "str_replace_editor" and loose.get_str(arguments, "command") == "view":
+        return [tools.file_read_message(arguments, name)]
     if name == "multi_replace_string_in_file":
-        return [_edit(name, one) for one in loose.items(arguments, "replacements")]
+        return [_edit(name, one) for one in loose.get_list(arguments, "replacements")]
     if name in ("replace_string_in_file", "insert_edit_into_file"):
         return [_edit(name, arguments)]
-    return calls.entries_of("shell" if name == "local_shell" else name, arguments)
+    return calls.parse_tool_call("shell" if name == "local_shell" else name, arguments)
 
 
-def _edit(tool: str, arguments: object) -> Entry:
+def _edit(tool: str, arguments: object) -> Message:
     new, old = (
         tools.first_string(arguments, "newString", "code"),
-        loose.text(arguments, "oldString"),
+        loose.get_str(arguments, "oldString"),
     )
-    return Entry("edit", loose.text(arguments, "filePath"), tool=tool, output=new, replaced=old)
+    return Message(
+        "edit", loose.get_str(arguments, "filePath"), tool=tool, output=new, replaced=old
+    )
 
 
 def _read_result(conversation: Conversation, data: object) -> None:
-    output = tools.first_string(loose.get(data, "result"), "detailedContent", "content")
-    output = _HOOK_TEXT.split(output or loose.text(data, "error", "message"))[0]
-    code = loose.number(data, "shellExecution", "exitCode")
+    output = tools.first_string(loose.get_value(data, "result"), "detailedContent", "content")
+    output = _HOOK_TEXT.split(output or loose.get_str(data, "error", "message"))[0]
+    code = loose.get_int(data, "shellExecution", "exitCode")
     if stated := _EXIT.search(output, max(0, len(output) - 200)):
         output, code = output[: stated.start()], int(stated[1]) if code is None else code
-    failed = loose.get(data, "success") is False
-    conversation.result(_call_id(data), output, exit_code=code, failed=failed)
+    failed = loose.get_value(data, "success") is False
+    conversation.add_result(_call_id(data), output, exit_code=code, failed=failed)
 
 
-def _read(store: Store) -> Iterator[Conversation]:
+def _read(store: AgentStore) -> Iterator[Conversation]:
     path = store.path
-    main, *subagents = read_events(store, path.parent.name if path.stem == "events" else path.stem)
+    main, *subagents = read_copilot_events(
+        store, path.parent.name if path.stem == "events" else path.stem
+    )
     workspace = _workspace(path)
-    title = loose.text(workspace, "name") or loose.text(workspace, "summary")
-    main.name(title, chosen=loose.text(workspace, "user_named") == "true")
+    title = loose.get_str(workspace, "name") or loose.get_str(workspace, "summary")
+    main.set_title(title, by_user=loose.get_str(workspace, "user_named") == "true")
     if not main.state.first_cwd:
-        main.at(None, loose.text(workspace, "cwd"), loose.text(workspace, "branch"))
+        main.set_context(None, loose.get_str(workspace, "cwd"), loose.get_str(workspace, "branch"))
     yield from (main, *subagents)
 
 
@@ -133,7 +143,7 @@ def _workspace(events: Path) -> object:
 
 
 def _roots(environment: Environment) -> list[Path]:
-    homes = [*folders.moved(environment, "COPILOT_HOME"), environment.home / ".copilot"]
+    homes = [*folders.env_paths(environment, "COPILOT_HOME"), environment.home / ".copilot"]
     return [one / "session-state" for one in homes]
 
 
@@ -142,6 +152,6 @@ AGENT = StoreAgent(
     ("*/events.jsonl", "*.jsonl"),
     _read,
     "copilot --resume={}",
-    companions=lambda path: [path.with_name("workspace.yaml")],
-    is_wanted=lambda path: not (path.with_suffix("") / "events.jsonl").exists(),
+    related_files=lambda path: [path.with_name("workspace.yaml")],
+    is_best_copy=lambda path: not (path.with_suffix("") / "events.jsonl").exists(),
 )

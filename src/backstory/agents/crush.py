@@ -7,8 +7,8 @@ from pathlib import Path
 
 from backstory.agents import calls, folders, loose
 from backstory.agents.registry import StoreAgent
-from backstory.agents.session_rows import Row, by_id, changed_sessions
-from backstory.agents.store import Conversation, Store
+from backstory.agents.session_rows import Row, iter_changed_sessions, rows_by_id
+from backstory.agents.store import AgentStore, Conversation
 from backstory.base.environment import Environment
 
 _OWN_PROMPT = re.compile(
@@ -19,23 +19,23 @@ _CWD = re.compile(r"<cwd>([^<\n]*)</cwd>\s*$")
 _ENDING = re.compile(r"(?m)^(?:Exit code (\d{1,10})|Command was aborted before completion)\s*\Z")
 
 
-def _read(store: Store) -> Iterator[Conversation]:
+def _read(store: AgentStore) -> Iterator[Conversation]:
     folder = store.path.parent
-    with store.database("messages") as db:
+    with store.open_database("messages") as db:
         columns = "id parent_session_id title created_at summary_message_id"
-        sessions = by_id(db.rows("sessions", columns, "ORDER BY rowid"))
+        sessions = rows_by_id(db.rows("sessions", columns, "ORDER BY rowid"))
         # A reply is rewritten as it streams, many times within a second.
-        for id, session in changed_sessions(
+        for id, session in iter_changed_sessions(
             store, db, "messages", sessions, updated_at="max({})", parts="sum(length({}))"
         ):
             columns = "id role parts created_at is_summary_message"
             rows = list(db.rows("messages", columns, "WHERE session_id = ? ORDER BY rowid", (id,)))
-            conversation = store.conversation(
+            conversation = store.new_conversation(
                 id,
                 cwd=str(folder.parent) if folder.name == ".crush" else _shell_folder(rows),
                 started=session.get("created_at"),
-                title=loose.text(session, "title"),
-                parent=loose.name(session, "parent_session_id"),
+                title=loose.get_str(session, "title"),
+                parent=loose.get_id(session, "parent_session_id"),
             )
             summary = session.get("summary_message_id")
             for row in rows:
@@ -47,69 +47,73 @@ def _read(store: Store) -> Iterator[Conversation]:
 def _shell_folder(rows: list[Row]) -> str:
     """A database that is kept outside its project does not name it."""
     for row in rows:
-        for part in loose.items(loose.parsed(row["parts"])):
-            if found := _CWD.search(loose.text(part, "data", "content")):
+        for part in loose.get_list(loose.maybe_json(row["parts"])):
+            if found := _CWD.search(loose.get_str(part, "data", "content")):
                 return found[1]
     return ""
 
 
-def _read_message(store: Store, conversation: Conversation, row: Row) -> None:
-    conversation.at(row["created_at"])
-    parts = loose.items(loose.parsed(row["parts"]))
-    kinds = [loose.text(part, "type") for part in parts]
+def _read_message(store: AgentStore, conversation: Conversation, row: Row) -> None:
+    conversation.set_context(row["created_at"])
+    parts = loose.get_list(loose.maybe_json(row["parts"]))
+    kinds = [loose.get_str(part, "type") for part in parts]
     for kind, part in zip(kinds, parts, strict=True):
-        data = loose.table(part, "data")
-        text = loose.text(data, "text")
+        data = loose.get_dict(part, "data")
+        text = loose.get_str(data, "text")
         if kind == "text" and row["role"] == "user" and _OWN_PROMPT.match(text):
             conversation.end_turn()
             store.allow_empty()
         elif kind == "text" and row["role"] == "user":
-            conversation.user(text)
+            conversation.add_user(text)
         elif kind == "text" and row["role"] == "assistant":
-            conversation.assistant(text)
+            conversation.add_assistant(text)
         elif kind == "tool_call" and data.get("finished") is not False:
-            entries = calls.entries_of(loose.text(data, "name"), data.get("input"))
-            conversation.call(loose.name(data, "id"), entries)
+            entries = calls.parse_tool_call(loose.get_str(data, "name"), data.get("input"))
+            conversation.add_call(loose.get_id(data, "id"), entries)
         elif kind == "tool_result":
             _read_result(conversation, data)
         elif kind == "shell_command":
-            command, output = loose.text(data, "command"), loose.text(data, "output")
-            conversation.ran_by_hand(command, output, exit_code=loose.number(data, "exit_code"))
+            command, output = loose.get_str(data, "command"), loose.get_str(data, "output")
+            conversation.add_user_command(
+                command, output, exit_code=loose.get_int(data, "exit_code")
+            )
         elif kind == "finish":
             if data.get("reason") in ("canceled", "error") and "text" in kinds:
-                conversation.call(None, [])  # What was cut short is no answer.
+                conversation.add_call(None, [])  # What was cut short is no answer.
         elif kind not in ("text", "reasoning", "tool_call", "binary", "image_url"):
-            conversation.strange(part)
+            conversation.count_unknown(part)
 
 
 def _read_result(conversation: Conversation, data: Row) -> None:
-    id, output = loose.name(data, "tool_call_id"), loose.text(data, "content")
+    id, output = loose.get_id(data, "tool_call_id"), loose.get_str(data, "content")
     failed, code = data.get("is_error") is True, None
-    if (call := conversation.waiting(id)) and call.role == "command":
+    if (call := conversation.pending_call(id)) and call.role == "command":
         if output.rstrip().endswith("</cwd>"):
             output = output.rpartition("<cwd>")[0].rstrip()
         if ending := _ENDING.search(output):
             output, failed = output[: ending.start()].rstrip(), True
             code = int(ending[1]) if ending[1] else None
-        elif not (failed or loose.text(loose.parsed(data.get("metadata")), "shell_id")):
+        elif not (failed or loose.get_str(loose.maybe_json(data.get("metadata")), "shell_id")):
             code = 0  # One with a `shell_id` is still running.
-    conversation.result(id, output, exit_code=code, failed=failed)
+    conversation.add_result(id, output, exit_code=code, failed=failed)
 
 
 def _roots(environment: Environment) -> Iterator[Path]:
     for folder in (
-        *folders.moved(environment, "CRUSH_GLOBAL_DATA"),
-        *folders.data(environment, "crush"),
-        *folders.local(environment, "crush"),
+        *folders.env_paths(environment, "CRUSH_GLOBAL_DATA"),
+        *folders.xdg_data_paths(environment, "crush"),
+        *folders.local_appdata_paths(environment, "crush"),
     ):
         listed = None
         with suppress(OSError):
-            listed = loose.parsed((folder / "projects.json").read_bytes())
-        for project in loose.items(listed, "projects"):
-            path = Path(loose.text(project, "path"))
-            data = path / (loose.text(project, "data_dir") or ".crush")
+            listed = loose.maybe_json((folder / "projects.json").read_bytes())
+        for project in loose.get_list(listed, "projects"):
+            path = Path(loose.get_str(project, "path"))
+            data = path / (loose.get_str(project, "data_dir") or ".crush")
             if data.is_absolute():
                 yield path if data == path / ".crush" else data / "crush.db"
 
 
-AGENT = StoreAgent(_roots, (".crush/crush.db",), _read, "crush --session {}", is_in_projects=True)
+AGENT = StoreAgent(
+    _roots, (".crush/crush.db",), _read, "crush --session {}", has_project_roots=True
+)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from backstory.agents import cursor_database, cursor_transcripts, folders
 from backstory.agents.registry import StoreAgent
-from backstory.agents.store import Conversation, Store
+from backstory.agents.store import AgentStore, Conversation
 from backstory.base.environment import Environment
 
 _DATABASE = "Cursor/User/globalStorage/state.vscdb"
@@ -19,15 +19,15 @@ _PATTERNS = tuple(
 )
 
 
-def _read(store: Store) -> Iterator[Conversation]:
+def _read(store: AgentStore) -> Iterator[Conversation]:
     if store.path.suffix not in (".jsonl", ".txt"):
-        yield from cursor_database.read(store)
+        yield from cursor_database.read_cursor_database(store)
         return
     # A twin in a database elsewhere is merged instead, since its entries have the same keys.
-    home = cursor_transcripts.project_of(store.path).parent.parent.parent
-    databases = folders.application(Environment(home, {}), _DATABASE)
-    if not any(cursor_database.holds(one, store.path.stem) for one in databases):
-        yield cursor_transcripts.read(store)
+    home = cursor_transcripts.cursor_project_folder(store.path).parent.parent.parent
+    databases = folders.app_config_paths(Environment(home, {}), _DATABASE)
+    if not any(cursor_database.has_cursor_chat(one, store.path.stem) for one in databases):
+        yield cursor_transcripts.read_cursor_transcript(store)
 
 
 def _is_wanted(path: Path) -> bool:
@@ -38,10 +38,10 @@ def _is_wanted(path: Path) -> bool:
 
 def _roots(environment: Environment) -> list[Path]:
     return [
-        *folders.application(environment, _DATABASE),
-        *folders.moved(environment, "CURSOR_CONFIG_DIR"),
+        *folders.app_config_paths(environment, _DATABASE),
+        *folders.env_paths(environment, "CURSOR_CONFIG_DIR"),
         environment.home / ".cursor",
     ]
 
 
-AGENT = StoreAgent(_roots, _PATTERNS, _read, "cursor-agent --resume {}", is_wanted=_is_wanted)
+AGENT = StoreAgent(_roots, _PATTERNS, _read, "cursor-agent --resume {}", is_best_copy=_is_wanted)

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from backstory.agents import cursor_tools, loose, tools
-from backstory.agents.databases import Database, opened
-from backstory.agents.store import Conversation, Store
+from backstory.agents.databases import AgentDatabase, open_agent_database
+from backstory.agents.store import AgentStore, Conversation
 
 _TABLE = "cursorDiskKV"
 _BETWEEN = "WHERE key > ? AND key < ?"
@@ -28,9 +28,9 @@ def _under(prefix: str) -> tuple[str, str]:
     return f"{prefix}:", f"{prefix};"
 
 
-def read(store: Store) -> Iterator[Conversation]:
+def read_cursor_database(store: AgentStore) -> Iterator[Conversation]:
     workspaces = cache(lambda: _workspaces(store))
-    with store.database(_TABLE, "ItemTable") as db:
+    with store.open_database(_TABLE, "ItemTable") as db:
         for key in _keys(db, "composerData"):
             id = key.partition(":")[2]
             value = db.query(f"SELECT CAST(value AS BLOB) FROM {_TABLE} WHERE key = ?", (key,))
@@ -38,11 +38,13 @@ def read(store: Store) -> Iterator[Conversation]:
             # A bubble that is written again gets a new row.
             written = f"SELECT count(*), sum(rowid) FROM {_TABLE} {_BETWEEN}"
             version = zlib.crc32(content), db.query(written, _under(f"bubbleId:{id}"))
-            if store.has_changed(id, version) and (chat := loose.table(loose.parsed(content))):
+            if store.has_changed(id, version) and (
+                chat := loose.get_dict(loose.maybe_json(content))
+            ):
                 yield _read_chat(store, db, id, chat, workspaces)
 
 
-def holds(path: Path, id: str) -> bool:
+def has_cursor_chat(path: Path, id: str) -> bool:
     """Whether this database, if there is one, has bubbles of that chat."""
     with suppress(OSError, sqlite3.Error):
         log = Path(f"{path}-wal")
@@ -53,110 +55,119 @@ def holds(path: Path, id: str) -> bool:
 
 @lru_cache(maxsize=4)
 def _chats(path: Path, _stamp: object) -> frozenset[str]:
-    with opened(path) as db:
+    with open_agent_database(path) as db:
         return frozenset(key.split(":")[1] for key in _keys(db, "bubbleId"))
 
 
-def _keys(db: Database, prefix: str) -> list[str]:
+def _keys(db: AgentDatabase, prefix: str) -> list[str]:
     return [row["key"] for row in db.rows(_TABLE, "key", _BETWEEN, _under(prefix))]
 
 
 def _read_chat(
-    store: Store,
-    db: Database,
+    store: AgentStore,
+    db: AgentDatabase,
     id: str,
     chat: dict[str, Any],
     workspaces: Callable[[], dict[str, str]],
 ) -> Conversation:
     if "composerId" in db.columns("composerHeaders"):
         for row in db.rows("composerHeaders", "value", "WHERE composerId = ?", (id,)):
-            chat = loose.table(loose.parsed(row["value"])) | chat
-    bubbles = loose.items(chat, "conversation") or _bubbles(db, id, chat)
-    uri = loose.get(chat, "workspaceIdentifier", "uri")
+            chat = loose.get_dict(loose.maybe_json(row["value"])) | chat
+    bubbles = loose.get_list(chat, "conversation") or _bubbles(db, id, chat)
+    uri = loose.get_value(chat, "workspaceIdentifier", "uri")
     cwd = tools.first_string(uri, "fsPath", "path") or next(filter(None, map(_cwd, bubbles)), "")
-    conversation = store.conversation(
+    conversation = store.new_conversation(
         id,
         cwd=cwd or (workspaces().get(id, "") if bubbles else ""),
         started=chat.get("createdAt") or chat.get("lastUpdatedAt"),
-        title=loose.text(chat, "name"),
-        parent=loose.name(chat, "subagentInfo", "parentComposerId"),
+        title=loose.get_str(chat, "name"),
+        parent=loose.get_id(chat, "subagentInfo", "parentComposerId"),
     )
-    conversation.at(None, branch=loose.text(chat, "createdOnBranch"))
+    conversation.set_context(None, branch=loose.get_str(chat, "createdOnBranch"))
     for bubble in bubbles:
-        _read_bubble(conversation, loose.table(bubble))
+        _read_bubble(conversation, loose.get_dict(bubble))
     return conversation
 
 
-def _bubbles(db: Database, id: str, chat: dict[str, Any]) -> list[Any]:
+def _bubbles(db: AgentDatabase, id: str, chat: dict[str, Any]) -> list[Any]:
     """In the order of the chat's list. One that is not on it was taken back."""
     prefix, by_key, by_id = f"bubbleId:{id}", {}, {}
     for row in db.rows(_TABLE, "key value", f"{_BETWEEN} ORDER BY rowid", _under(prefix)):
-        whole = loose.table(loose.parsed(row["value"]))
+        whole = loose.get_dict(loose.maybe_json(row["value"]))
         bubble = {name: whole.get(name) for name in _NEEDED.split()}
-        by_key[row["key"][len(prefix) + 1 :]] = by_id[loose.name(whole, "bubbleId")] = bubble
+        by_key[row["key"][len(prefix) + 1 :]] = by_id[loose.get_id(whole, "bubbleId")] = bubble
     if "fullConversationHeadersOnly" not in chat:
         return list(by_key.values())
     listed = (
-        loose.name(one, "bubbleId") for one in loose.items(chat["fullConversationHeadersOnly"])
+        loose.get_id(one, "bubbleId") for one in loose.get_list(chat["fullConversationHeadersOnly"])
     )
     return [found for one in listed if (found := by_key.get(one) or by_id.get(one))]
 
 
 def _cwd(bubble: object) -> str:
     """Newer builds give Cursor's own folder for the project as `workspaceProjectDir`."""
-    given = loose.text(bubble, "workspaceProjectDir")
+    given = loose.get_str(bubble, "workspaceProjectDir")
     is_own = "/.cursor/projects/" in given.replace("\\", "/")
-    return loose.text(bubble, "workspaceUris", 0) or ("" if is_own else given)
+    return loose.get_str(bubble, "workspaceUris", 0) or ("" if is_own else given)
 
 
-def _workspaces(store: Store) -> dict[str, str]:
+def _workspaces(store: AgentStore) -> dict[str, str]:
     """The folder of each chat that a workspace's own database lists."""
     found: dict[str, str] = {}
     for path in store.path.parent.parent.glob("workspaceStorage/*/state.vscdb"):
-        if not (folder := loose.text(store.beside(path.with_name("workspace.json")), "folder")):
+        if not (
+            folder := loose.get_str(
+                store.read_other_json(path.with_name("workspace.json")), "folder"
+            )
+        ):
             continue
-        with suppress(OSError, sqlite3.Error), opened(path) as db:
+        with suppress(OSError, sqlite3.Error), open_agent_database(path) as db:
             for row in db.rows("ItemTable", "value", "WHERE key = 'composer.composerData'"):
-                for one in loose.items(loose.parsed(row["value"]), "allComposers"):
-                    found[loose.name(one, "composerId")] = folder
+                for one in loose.get_list(loose.maybe_json(row["value"]), "allComposers"):
+                    found[loose.get_id(one, "composerId")] = folder
     return found
 
 
 def _read_bubble(conversation: Conversation, bubble: dict[str, Any]) -> None:
-    sent = loose.get(bubble, "timingInfo", "clientRpcSendTime")
-    ended = loose.get(bubble, "timingInfo", "clientEndTime")
-    conversation.at(bubble.get("createdAt") or bubble.get("timestamp") or sent or ended)
-    text = loose.text(bubble, "text") or loose.text(bubble, "rawText")
+    sent = loose.get_value(bubble, "timingInfo", "clientRpcSendTime")
+    ended = loose.get_value(bubble, "timingInfo", "clientEndTime")
+    conversation.set_context(bubble.get("createdAt") or bubble.get("timestamp") or sent or ended)
+    text = loose.get_str(bubble, "text") or loose.get_str(bubble, "rawText")
     if bubble.get("isThought") or bubble.get("isSimulatedMsg"):
         return
     if bubble.get("type") == _USER:
-        conversation.user(text)
+        conversation.add_user(text)
     elif bubble.get("type") == _MODEL:
-        conversation.assistant(text)
-        if loose.text(bubble, "toolFormerData", "name"):
+        conversation.add_assistant(text)
+        if loose.get_str(bubble, "toolFormerData", "name"):
             _read_call(conversation, bubble["toolFormerData"])
     else:
-        conversation.strange(bubble)
+        conversation.count_unknown(bubble)
 
 
 def _read_call(conversation: Conversation, call: dict[str, Any]) -> None:
-    raw, known = loose.parsed(call.get("rawArgs")), loose.table(loose.parsed(call.get("params")))
-    arguments = raw if isinstance(raw, str) and raw else known | loose.table(raw)
-    conversation.call("", entries := cursor_tools.entries_of(call["name"], arguments))
-    result = loose.parsed(call.get("result"))
-    chunks = (loose.text(one, "diffString") for one in loose.items(result, "diff", "chunks"))
+    raw, known = (
+        loose.maybe_json(call.get("rawArgs")),
+        loose.get_dict(loose.maybe_json(call.get("params"))),
+    )
+    arguments = raw if isinstance(raw, str) and raw else known | loose.get_dict(raw)
+    conversation.add_call("", entries := cursor_tools.parse_cursor_call(call["name"], arguments))
+    result = loose.maybe_json(call.get("result"))
+    chunks = (loose.get_str(one, "diffString") for one in loose.get_list(result, "diff", "chunks"))
     if (edit := entries[-1]).role == "edit" and not edit.replaced and (diff := "\n".join(chunks)):
-        changed = tools.diff_edit(edit.text, diff, edit.tool)
-        conversation.amend("", output=changed.output, replaced=changed.replaced)
+        changed = tools.diff_message(edit.text, diff, edit.tool)
+        conversation.update_call("", output=changed.output, replaced=changed.replaced)
     if entries[-1].role == "command" and isinstance(result, dict):
-        output = loose.text(result, "output")
+        output = loose.get_str(result, "output")
     else:
-        output = tools.other_tool(result, "").text
-    error = loose.text(loose.parsed(call.get("error")), "clientVisibleErrorMessage")
-    codes = (loose.number(result, name) for name in ("exitCodeV2", "exitCode"))
-    statuses = (loose.text(call, "status"), loose.text(call, "additionalData", "status"))
-    is_refused = loose.get(result, "rejected") is True or call.get("userDecision") == "rejected"
-    conversation.result(
+        output = tools.tool_message(result, "").text
+    error = loose.get_str(loose.maybe_json(call.get("error")), "clientVisibleErrorMessage")
+    codes = (loose.get_int(result, name) for name in ("exitCodeV2", "exitCode"))
+    statuses = (loose.get_str(call, "status"), loose.get_str(call, "additionalData", "status"))
+    is_refused = (
+        loose.get_value(result, "rejected") is True or call.get("userDecision") == "rejected"
+    )
+    conversation.add_result(
         "",
         output or error,
         exit_code=next((code for code in codes if code is not None), None),

@@ -30,7 +30,7 @@ _MAY_FOLLOW = {
 _END_OF_THOUGHT = re.compile(r"(?m)^(?![-\s]|\* |\d+\. ).*[.?!。]\n(?![-\s`]|\* |\d+\. )(?=.)")
 
 
-def records(text: str) -> Iterator[dict[str, Any]]:
+def parse_cursor_text(text: str) -> Iterator[dict[str, Any]]:
     for role, body, _ in _TURN.findall(text):
         yield {"role": role, "message": {"content": body if role == "user" else _blocks(body)}}
 

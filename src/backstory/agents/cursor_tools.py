@@ -3,7 +3,7 @@
 import re
 
 from backstory.agents import calls, loose, tools
-from backstory.agents.entries import Entry
+from backstory.agents.entries import Message
 
 _USUAL_NAMES = {
     "relativeWorkspacePath": "path",
@@ -13,12 +13,12 @@ _USUAL_NAMES = {
 }
 
 
-def entries_of(tool: str, given: object) -> list[Entry]:
-    if not isinstance(given := loose.parsed(given), dict):
-        return calls.entries_of(tool, given)
+def parse_cursor_call(tool: str, given: object) -> list[Message]:
+    if not isinstance(given := loose.maybe_json(given), dict):
+        return calls.parse_tool_call(tool, given)
     arguments = {_USUAL_NAMES.get(name, name): value for name, value in given.items()}
     if tool == "CallMcpTool":
-        tool = f"mcp_{loose.text(given, 'server')}_{loose.text(given, 'toolName')}"
+        tool = f"mcp_{loose.get_str(given, 'server')}_{loose.get_str(given, 'toolName')}"
     if prefix := re.match(r"mcp[-_]+(?:user-)?", tool):
-        return [tools.other_tool(given.get("arguments", given), tool[prefix.end() :])]
-    return calls.entries_of(tool, arguments)
+        return [tools.tool_message(given.get("arguments", given), tool[prefix.end() :])]
+    return calls.parse_tool_call(tool, arguments)

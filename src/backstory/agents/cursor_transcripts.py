@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from backstory.agents import cursor_text, cursor_tools, loose, messages
-from backstory.agents.reader import outermost, without_tags
-from backstory.agents.store import Conversation, Store
+from backstory.agents.reader import outermost_tag_text, strip_tags
+from backstory.agents.store import AgentStore, Conversation
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _TIME = re.compile(
@@ -19,52 +19,56 @@ _TIME = re.compile(
 _ATTACHED = "attached_files|additional_data|external_links|rules|manually_attached_skills"
 
 
-def project_of(path: Path) -> Path:
+def cursor_project_folder(path: Path) -> Path:
     """The folder that Cursor keeps for the transcript's project."""
     return next((one for one in path.parents if one.name == "agent-transcripts"), path).parent
 
 
-def read(store: Store) -> Conversation:
+def read_cursor_transcript(store: AgentStore) -> Conversation:
     path = store.path
     is_text = path.suffix == ".txt"
-    records = list(cursor_text.records(store.text()) if is_text else store.lines())
+    records = list(
+        cursor_text.parse_cursor_text(store.read_text()) if is_text else store.read_jsonl()
+    )
     parent = path.parent.parent.name if path.parent.name == "subagents" else ""
     about = _about(store, parent or path.stem)
-    conversation = store.conversation(
+    conversation = store.new_conversation(
         path.stem,
-        cwd=loose.text(about, "cwd") or _cwd(project_of(path).name, records),
-        started=loose.get(about, "createdAtMs"),
-        title=loose.text(about, "title"),
+        cwd=loose.get_str(about, "cwd") or _cwd(cursor_project_folder(path).name, records),
+        started=loose.get_value(about, "createdAtMs"),
+        title=loose.get_str(about, "title"),
         parent=parent,
     )
     for record in records:
-        role, content = loose.text(record, "role"), loose.get(record, "message", "content")
+        role, content = loose.get_str(record, "role"), loose.get_value(record, "message", "content")
         if role == "user":
-            conversation.at(_time(text := loose.all_text(content)))
-            conversation.user(_typed(text))
+            conversation.set_context(_time(text := loose.content_text(content)))
+            conversation.add_user(_typed(text))
         elif role == "assistant":
-            blocks = [_spoken(one) for one in loose.items(content) or [content]]
-            messages.read_blocks(conversation, role, blocks, calling=cursor_tools.entries_of)
-        elif loose.text(record, "type") != "turn_ended":
-            conversation.strange(record)
-    if records and all(loose.text(one, "type") == "turn_ended" for one in records):
+            blocks = [_spoken(one) for one in loose.get_list(content) or [content]]
+            messages.read_anthropic_message(
+                conversation, role, blocks, parse_call=cursor_tools.parse_cursor_call
+            )
+        elif loose.get_str(record, "type") != "turn_ended":
+            conversation.count_unknown(record)
+    if records and all(loose.get_str(one, "type") == "turn_ended" for one in records):
         store.allow_empty()
     return conversation
 
 
 def _typed(text: str) -> str:
     """Some builds, and a subagent's task, have no wrapper."""
-    if (found := outermost(without_tags(text, _ATTACHED), "user_query")) is not None:
+    if (found := outermost_tag_text(strip_tags(text, _ATTACHED), "user_query")) is not None:
         return found
-    text = without_tags(text, "timestamp").strip()
+    text = strip_tags(text, "timestamp").strip()
     return "" if re.match(r"<[a-z_]+[ >]|\[Previous conversation summary\]", text) else text
 
 
 def _spoken(block: object) -> object:
-    if not (text := loose.text(block) or loose.text(block, "text")):
+    if not (text := loose.get_str(block) or loose.get_str(block, "text")):
         return block
-    text = re.sub(r"(?m)^\[REDACTED\]$", "", without_tags(text, "think"))
-    return {"type": loose.text(block, "type") or "text", "text": text}
+    text = re.sub(r"(?m)^\[REDACTED\]$", "", strip_tags(text, "think"))
+    return {"type": loose.get_str(block, "type") or "text", "text": text}
 
 
 def _time(text: str) -> str:
@@ -76,11 +80,11 @@ def _time(text: str) -> str:
     return f"{date}T{clock}{sign or '+'}{hours:0>2}:{minutes:0>2}"
 
 
-def _about(store: Store, id: str) -> object:
+def _about(store: AgentStore, id: str) -> object:
     """What the CLI notes of a chat, under a hash of its cwd."""
-    root = project_of(store.path).parent.parent
+    root = cursor_project_folder(store.path).parent.parent
     for folder in (*root.glob("chats/*"), *root.parent.glob(".config/cursor/chats/*")):
-        if about := store.beside(folder / id / "meta.json"):
+        if about := store.read_other_json(folder / id / "meta.json"):
             return about
     return {}
 
@@ -93,9 +97,9 @@ def _cwd(name: str, records: list[dict[str, Any]]) -> str:
     """The path that gives this name: above a file that was used, or else on this machine."""
     slug = _slug(name)
     for record in records:
-        for block in loose.items(record, "message", "content"):
+        for block in loose.get_list(record, "message", "content"):
             for key in ("path", "working_directory", "target_directory"):
-                path = loose.text(block, "input", key)[:1000] + "/"
+                path = loose.get_str(block, "input", key)[:1000] + "/"
                 above = (path[: one.start()] for one in re.finditer(r"[/\\]", path))
                 if found := next((one for one in above if _slug(one) == slug), ""):
                     return found

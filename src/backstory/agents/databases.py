@@ -10,7 +10,7 @@ from typing import Any
 _WAIT_SECONDS = 5
 
 
-class Database:
+class AgentDatabase:
     def __init__(self, db: sqlite3.Connection, notice: Callable[[str], None]) -> None:
         db.text_factory = lambda data: data.decode(errors="replace")
         db.execute("PRAGMA trusted_schema = OFF")
@@ -49,7 +49,9 @@ class Database:
 
 
 @contextmanager
-def opened(path: Path, notice: Callable[[str], None] = lambda _: None) -> Iterator[Database]:
+def open_agent_database(
+    path: Path, on_text: Callable[[str], None] = lambda _: None
+) -> Iterator[AgentDatabase]:
     """With its write-ahead log, and leaving no file beside it. `notice` sees each text read."""
     log = Path(f"{path}-wal")
     with ExitStack() as stack:
@@ -67,4 +69,4 @@ def opened(path: Path, notice: Callable[[str], None] = lambda _: None) -> Iterat
         db = sqlite3.connect(
             f"{path.as_uri()}?{option}", uri=True, isolation_level=None, timeout=_WAIT_SECONDS
         )
-        yield Database(stack.enter_context(closing(db)), notice)
+        yield AgentDatabase(stack.enter_context(closing(db)), on_text)

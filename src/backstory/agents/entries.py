@@ -4,10 +4,10 @@ from typing import Literal, NamedTuple
 
 Role = Literal["user", "assistant", "task", "command", "read", "edit", "tool"]
 
-SPEECH: tuple[Role, ...] = ("user", "assistant", "task")
+SPEECH_ROLES: tuple[Role, ...] = ("user", "assistant", "task")
 
 
-class Entry(NamedTuple):
+class Message(NamedTuple):
     """One thing said or done in a session.
 
     The archive stores these as arrays, so a new field goes at the end and has a default.
@@ -29,14 +29,14 @@ class Entry(NamedTuple):
     replaced: str = ""
     exit_code: int | None = None
     failed: bool = False
-    own: bool = False
+    is_own_call: bool = False
     """A call to Backstory itself. Its result is dropped and it is never searched."""
     cwd: str = ""
     branch: str = ""
     subagent: str = ""
 
-    def placed(self, time: int, key: int, cwd: str, branch: str, subagent: str) -> "Entry":
+    def with_context(self, time: int, key: int, cwd: str, branch: str, subagent: str) -> "Message":
         """As `_replace` would, in a third of the time. Every entry that is read comes here."""
         return tuple.__new__(
-            Entry, (*self[:2], time, key, *self[4:11], cwd, branch, subagent, *self[14:])
+            Message, (*self[:2], time, key, *self[4:11], cwd, branch, subagent, *self[14:])
         )

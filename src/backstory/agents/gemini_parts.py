@@ -3,8 +3,8 @@
 import re
 
 from backstory.agents import calls, loose, tools
-from backstory.agents.entries import Entry
-from backstory.agents.reader import without_tags
+from backstory.agents.entries import Message
+from backstory.agents.reader import strip_tags
 from backstory.agents.store import Conversation
 
 _INJECTED = (
@@ -25,51 +25,51 @@ _OWN_COMMAND = re.compile(
 _FOOT = re.compile(r"(Error|Exit Code|Signal|Background PIDs|Process Group PGID): (.*)")
 
 
-def is_summary(text: str) -> bool:
+def is_gemini_summary(text: str) -> bool:
     return text.lstrip().startswith(("<state_snapshot>", "<scratchpad>"))
 
 
-def bare(content: object) -> str:
+def strip_gemini_context(content: object) -> str:
     """Without what hooks and attached files added."""
-    return without_tags(loose.all_text(content), _INJECTED).partition(_ATTACHED)[0].strip()
+    return strip_tags(loose.content_text(content), _INJECTED).partition(_ATTACHED)[0].strip()
 
 
-def read_prompt(conversation: Conversation, content: object, identity: str) -> None:
+def read_gemini_prompt(conversation: Conversation, content: object, identity: str) -> None:
     """It may come while a call is running, so it leaves calls open."""
-    text = bare(content)
+    text = strip_gemini_context(content)
     if ran := _OWN_COMMAND.fullmatch(text):
-        conversation.ran_by_hand(ran[1], ran[2], identity)
-    elif not (is_summary(text) or text.startswith(_CLIENT_SAYS)):
-        conversation.say("user", text, identity)
+        conversation.add_user_command(ran[1], ran[2], identity)
+    elif not (is_gemini_summary(text) or text.startswith(_CLIENT_SAYS)):
+        conversation.add_text("user", text, identity)
 
 
-def entries_of(name: str, arguments: object, cwd: str) -> list[Entry]:
-    entries = calls.entries_of(name, arguments)
+def parse_gemini_call(name: str, arguments: object, cwd: str) -> list[Message]:
+    entries = calls.parse_tool_call(name, arguments)
     folder = tools.first_string(arguments, "dir_path", "directory")
     if folder and entries[0].role == "command":
-        is_absolute = loose.is_absolute(folder)
+        is_absolute = loose.is_absolute_path(folder)
         if is_absolute or (cwd and folder != "."):
             return [entries[0]._replace(cwd=folder if is_absolute else f"{cwd}/{folder}")]
     return entries
 
 
-def read_result(
+def read_gemini_result(
     conversation: Conversation, call_id: str, response: object, display: object, status: str
 ) -> None:
     """`response` is what the model was given, and `display` what the person saw."""
-    given = without_tags(tools.first_string(response, "output", "error"), "hook_context")
+    given = strip_tags(tools.first_string(response, "output", "error"), "hook_context")
     output = re.sub(r"</?untrusted_context>", "", given).strip()
-    shown, code = loose.text(display), None
-    if (call := conversation.waiting(call_id)) and call.role == "command":
-        if loose.text(display, "type") == "shell_result":
-            output, code = loose.text(display, "output"), loose.number(display, "exitCode")
+    shown, code = loose.get_str(display), None
+    if (call := conversation.pending_call(call_id)) and call.role == "command":
+        if loose.get_str(display, "type") == "shell_result":
+            output, code = loose.get_str(display, "output"), loose.get_int(display, "exitCode")
         elif head := re.search(r"(?m)^Output: ", output):
             output, code = _shell_report(output[head.end() :])
         elif stated := re.findall(r"Exit Code: (-?\d{1,10})\b", output):
             output, code = shown or output, int(stated[-1])
     failed = status in ("error", "cancelled")
     code = None if failed and not code else code
-    conversation.result(call_id, output or shown, exit_code=code, failed=failed)
+    conversation.add_result(call_id, output or shown, exit_code=code, failed=failed)
 
 
 def _shell_report(report: str) -> tuple[str, int | None]:

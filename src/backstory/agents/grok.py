@@ -10,11 +10,11 @@ from typing import Any
 from urllib.parse import unquote
 
 from backstory.agents import calls, folders, loose, messages, tools
-from backstory.agents.entries import Entry
-from backstory.agents.reader import inside_tag, without_tags
+from backstory.agents.entries import Message
+from backstory.agents.reader import first_tag_text, strip_tags
 from backstory.agents.registry import StoreAgent
-from backstory.agents.store import Conversation, Store
-from backstory.agents.streamed import Streamed
+from backstory.agents.store import AgentStore, Conversation
+from backstory.agents.streamed import StreamBuffer
 from backstory.base.environment import Environment
 from backstory.base.files import decode_lossy
 
@@ -24,31 +24,31 @@ _NOISE = re.compile(r"agent_thought_chunk|plan|\w+_update")
 _EXIT = re.compile(r"exit: (?:(-?\d{1,10})|killed).*\n?")
 
 
-def _read(store: Store) -> Iterator[Conversation]:
+def _read(store: AgentStore) -> Iterator[Conversation]:
     folder = store.path.parent
-    summary = store.beside(folder / "summary.json")
-    id, origin = loose.name(summary, "info", "id"), loose.name(summary, "parent_session_id")
-    is_subagent = loose.text(summary, "session_kind").startswith("subagent")
-    conversation = store.conversation(
+    summary = store.read_other_json(folder / "summary.json")
+    id, origin = loose.get_id(summary, "info", "id"), loose.get_id(summary, "parent_session_id")
+    is_subagent = loose.get_str(summary, "session_kind").startswith("subagent")
+    conversation = store.new_conversation(
         id or folder.name,
-        cwd=loose.text(summary, "info", "cwd") or _cwd_of(folder.parent),
-        started=loose.get(summary, "created_at"),
+        cwd=loose.get_str(summary, "info", "cwd") or _cwd_of(folder.parent),
+        started=loose.get_value(summary, "created_at"),
         parent=(origin or _parent_of(folder)) if is_subagent else "",
         subagent=(id or folder.name) if is_subagent else "",
     )
-    conversation.name(
-        loose.text(summary, "generated_title") or loose.text(summary, "session_summary"),
-        chosen=loose.get(summary, "title_is_manual") is True,
+    conversation.set_title(
+        loose.get_str(summary, "generated_title") or loose.get_str(summary, "session_summary"),
+        by_user=loose.get_value(summary, "title_is_manual") is True,
     )
     state = conversation.state
-    state.branch = loose.text(summary, "head_branch")
-    state.remote = loose.text(summary, "git_remotes", 0)
+    state.branch = loose.get_str(summary, "head_branch")
+    state.remote = loose.get_str(summary, "git_remotes", 0)
     state.forked_from = "" if is_subagent else origin
     if store.path.name == _UPDATES:
         _read_updates(conversation, store)
     else:
-        inherited = (is_subagent and loose.number(summary, "inherited_prefix_len")) or 0
-        for item in islice(store.lines(), max(inherited, 0), None):
+        inherited = (is_subagent and loose.get_int(summary, "inherited_prefix_len")) or 0
+        for item in islice(store.read_jsonl(), max(inherited, 0), None):
             _read_chat_item(conversation, item)
     if not state.strange_lines:
         store.allow_empty()
@@ -69,25 +69,27 @@ def _parent_of(folder: Path) -> str:
 
 
 def _typed(text: str) -> str:
-    text = without_tags(text, "system-reminder|system_reminder|user_info|git_status")
-    return inside_tag(text, "user_query") or text
+    text = strip_tags(text, "system-reminder|system_reminder|user_info|git_status")
+    return first_tag_text(text, "user_query") or text
 
 
-def _entries(name: str, given: object) -> list[Entry]:
-    given = loose.parsed(given)
-    if name == "use_tool" and loose.text(given, "tool_name"):  # How it calls MCP tools.
-        name, given = loose.text(given, "tool_name"), loose.get(given, "tool_input")
-    return calls.entries_of(name, given)
+def _entries(name: str, given: object) -> list[Message]:
+    given = loose.maybe_json(given)
+    if name == "use_tool" and loose.get_str(given, "tool_name"):  # How it calls MCP tools.
+        name, given = loose.get_str(given, "tool_name"), loose.get_value(given, "tool_input")
+    return calls.parse_tool_call(name, given)
 
 
-def _merged(store: Store) -> list[dict[str, Any]]:
+def _merged(store: AgentStore) -> list[dict[str, Any]]:
     """The log's lines, with each call's later updates folded into it."""
     lines, made = [], dict[str, dict[str, Any]]()
-    for line in store.lines():
-        update = loose.table(line, "params", "update") or loose.table(line, "update")
-        kind, id = loose.text(update, "sessionUpdate"), loose.name(update, "toolCallId")
+    for line in store.read_jsonl():
+        update = loose.get_dict(line, "params", "update") or loose.get_dict(line, "update")
+        kind, id = loose.get_str(update, "sessionUpdate"), loose.get_id(update, "toolCallId")
         if kind == "tool_call":
-            name = loose.text(update, "_meta", "x.ai/tool", "name") or loose.text(update, "title")
+            name = loose.get_str(update, "_meta", "x.ai/tool", "name") or loose.get_str(
+                update, "title"
+            )
             made[id], update["name"] = update, name
         if kind != "tool_call_update":
             lines.append(line if "params" in line else {"params": line})
@@ -97,82 +99,94 @@ def _merged(store: Store) -> list[dict[str, Any]]:
     return lines
 
 
-def _read_updates(conversation: Conversation, store: Store) -> None:
-    speech, parent = Streamed(conversation), conversation.state.parent
+def _read_updates(conversation: Conversation, store: AgentStore) -> None:
+    speech, parent = StreamBuffer(conversation), conversation.state.parent
     for line in _merged(store):
-        update, meta = loose.table(line, "params", "update"), loose.table(line, "params", "_meta")
-        kind, event = loose.text(update, "sessionUpdate"), loose.name(meta, "eventId")
+        update, meta = (
+            loose.get_dict(line, "params", "update"),
+            loose.get_dict(line, "params", "_meta"),
+        )
+        kind, event = loose.get_str(update, "sessionUpdate"), loose.get_id(meta, "eventId")
         time = meta.get("agentTimestampMs") or line.get("timestamp")
-        identity = event + loose.name(meta, "agentTimestampMs")
+        identity = event + loose.get_id(meta, "agentTimestampMs")
         if parent and event.startswith(f"{parent}-"):  # A forked subagent starts with a copy.
             continue
         if kind in _ROLES:
-            run = (loose.get(update, "_meta", "promptIndex"), meta.get("promptId"))
+            run = (loose.get_value(update, "_meta", "promptIndex"), meta.get("promptId"))
             speech.add(_ROLES[kind], _said(update, _ROLES[kind]), time, identity, run)
         elif kind == "tool_call":
             speech.flush()
-            conversation.at(time)
+            conversation.set_context(time)
             _read_call(conversation, update, identity)
         elif kind in ("turn_completed", "rewind_marker"):
             speech.flush()
             conversation.end_turn(answered=update.get("stop_reason") != "cancelled")
-        elif not (_NOISE.fullmatch(kind) or loose.text(line, "method").startswith("_x.ai/")):
-            conversation.strange(line)
+        elif not (_NOISE.fullmatch(kind) or loose.get_str(line, "method").startswith("_x.ai/")):
+            conversation.count_unknown(line)
     speech.flush()
 
 
 def _said(update: dict[str, Any], role: str) -> str:
-    flags, about = loose.table(update, "_meta"), loose.table(update, "content", "_meta")
+    flags, about = loose.get_dict(update, "_meta"), loose.get_dict(update, "content", "_meta")
     if flags.get("hideFromScrollback") or flags.get("hostTurn") or about.get("bash_command"):
         return ""
-    text = loose.all_text(update.get("content"))
-    return (loose.text(about, "displayText") or _typed(text)) if role == "user" else text
+    text = loose.content_text(update.get("content"))
+    return (loose.get_str(about, "displayText") or _typed(text)) if role == "user" else text
 
 
 def _read_call(conversation: Conversation, call: dict[str, Any], identity: str) -> None:
-    name, content, status = call["name"], loose.items(call, "content"), call.get("status")
-    edits = [_edit(one, name) for one in content if loose.text(one, "type") == "diff"]
-    if loose.name(call, "toolCallId").startswith("bash-mode-"):
+    name, content, status = call["name"], loose.get_list(call, "content"), call.get("status")
+    edits = [_edit(one, name) for one in content if loose.get_str(one, "type") == "diff"]
+    if loose.get_id(call, "toolCallId").startswith("bash-mode-"):
         name = "user"
-    is_shell = name == "user" or loose.text(call, "rawOutput", "type") == "Bash"
-    if is_shell and (command := loose.text(call, "rawInput", "command")):
-        entries = [tools.command(command, name)]
+    is_shell = name == "user" or loose.get_str(call, "rawOutput", "type") == "Bash"
+    if is_shell and (command := loose.get_str(call, "rawInput", "command")):
+        entries = [tools.command_message(command, name)]
     else:
         entries = edits or _entries(name, call.get("rawInput"))
-    conversation.call("", entries, identity)
+    conversation.add_call("", entries, identity)
     has_ended = status in ("completed", "failed")  # Until then, the content describes the call.
-    conversation.result(
+    conversation.add_result(
         "",
-        loose.all_text([loose.get(one, "content") for one in content]) if has_ended else "",
-        exit_code=loose.number(call, "rawOutput", "exit_code") if has_ended else None,
+        loose.content_text([loose.get_value(one, "content") for one in content])
+        if has_ended
+        else "",
+        exit_code=loose.get_int(call, "rawOutput", "exit_code") if has_ended else None,
         failed=status == "failed",
     )
 
 
-def _edit(diff: object, tool: str) -> Entry:
-    path, new, old = (loose.text(diff, one) for one in ("path", "newText", "oldText"))
-    return Entry("edit", path, tool=tool, output=new, replaced=old)
+def _edit(diff: object, tool: str) -> Message:
+    path, new, old = (loose.get_str(diff, one) for one in ("path", "newText", "oldText"))
+    return Message("edit", path, tool=tool, output=new, replaced=old)
 
 
 def _read_chat_item(conversation: Conversation, item: dict[str, Any]) -> None:
     """The first format has `role`, and calls in OpenAI's shape."""
-    kind = loose.text(item, "type") or loose.text(item, "role")
+    kind = loose.get_str(item, "type") or loose.get_str(item, "role")
     if kind in ("user", "assistant"):
         if not item.get("synthetic_reason"):
             made = [
-                {"id": loose.get(one, "id"), "function": loose.table(one, "function") or one}
-                for one in loose.items(item, "tool_calls")
+                {
+                    "id": loose.get_value(one, "id"),
+                    "function": loose.get_dict(one, "function") or one,
+                }
+                for one in loose.get_list(item, "tool_calls")
             ]
             message = item | {"role": kind, "tool_calls": made}
-            messages.read_chat(conversation, message, typed=_typed, calling=_entries)
+            messages.read_openai_message(
+                conversation, message, clean_prompt=_typed, parse_call=_entries
+            )
     elif kind in ("tool_result", "tool"):
-        output, code = loose.all_text(item.get("content")), None
+        output, code = loose.content_text(item.get("content")), None
         if ending := _EXIT.match(output):
             output, code = output[ending.end() :], int(ending[1]) if ending[1] else None
         failed = ending is not None and code != 0
-        conversation.result(loose.name(item, "tool_call_id"), output, exit_code=code, failed=failed)
+        conversation.add_result(
+            loose.get_id(item, "tool_call_id"), output, exit_code=code, failed=failed
+        )
     elif kind not in ("system", "reasoning", "backend_tool_call"):
-        conversation.strange(item)
+        conversation.count_unknown(item)
 
 
 def _is_wanted(path: Path) -> bool:
@@ -181,7 +195,7 @@ def _is_wanted(path: Path) -> bool:
 
 
 def _roots(environment: Environment) -> list[Path]:
-    moved = folders.moved(environment, "GROK_HOME", then="sessions")
+    moved = folders.env_paths(environment, "GROK_HOME", subpath="sessions")
     return [*moved, environment.home / ".grok/sessions"]
 
 
@@ -190,6 +204,6 @@ AGENT = StoreAgent(
     (f"*/*/{_UPDATES}", f"*/*/{_CHAT}"),
     _read,
     "grok --resume {}",
-    companions=lambda path: [path.with_name("summary.json")],
-    is_wanted=_is_wanted,
+    related_files=lambda path: [path.with_name("summary.json")],
+    is_best_copy=_is_wanted,
 )

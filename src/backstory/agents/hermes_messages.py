@@ -5,9 +5,9 @@ import re
 from contextlib import suppress
 
 from backstory.agents import loose, messages, tools
-from backstory.agents.reader import without_tags
+from backstory.agents.reader import strip_tags
 from backstory.agents.session_rows import Row
-from backstory.agents.store import Conversation, Store
+from backstory.agents.store import AgentStore, Conversation
 
 _SUMMARY = re.compile(
     r"(?s)(?:\A\s*\[CONTEXT (?:COMPACTION|SUMMARY\])|\[END OF PRIOR CONTEXT)"
@@ -33,38 +33,44 @@ _JOB_NOTE = re.compile(r"\A\[(?:IMPORTANT|SYSTEM): [^\n]*\]")
 def _text(message: Row) -> str:
     content = message.get("content")
     if isinstance(content, str) and content.startswith("\0json:"):
-        content = loose.parsed(content.removeprefix("\0json:"))
-    return loose.all_text(content)
+        content = loose.maybe_json(content.removeprefix("\0json:"))
+    return loose.content_text(content)
 
 
-def is_summary(message: Row) -> bool:
+def is_hermes_summary(message: Row) -> bool:
     return message.get("role") != "tool" and _SUMMARY.search(_text(message)) is not None
 
 
-def said(message: Row) -> str:
+def hermes_message_text(message: Row) -> str:
     """A summary may be merged into a real message, at either end."""
     text = _NOTES.sub("", _SUMMARY.sub("", _text(message)))
-    return without_tags(text, "think|REASONING_SCRATCHPAD|memory-context").strip()
+    return strip_tags(text, "think|REASONING_SCRATCHPAD|memory-context").strip()
 
 
-def read_message(store: Store, conversation: Conversation, message: Row, *, is_job: bool) -> None:
+def read_hermes_message(
+    store: AgentStore, conversation: Conversation, message: Row, *, is_job: bool
+) -> None:
     role = message.get("role")
     if role == "tool":
-        _read_result(conversation, loose.name(message, "tool_call_id"), _text(message))
+        _read_result(conversation, loose.get_id(message, "tool_call_id"), _text(message))
     elif role == "assistant":
-        messages.read_chat(conversation, message | {"content": said(message)})
+        messages.read_openai_message(
+            conversation, message | {"content": hermes_message_text(message)}
+        )
     elif role == "user":
-        text = said(message)
+        text = hermes_message_text(message)
         if _SKILL.match(text):
             text = found[1] if (found := _INSTRUCTION.search(text)) else ""
         if is_job:
-            conversation.say("task", _JOB_NOTE.sub("", text))
+            conversation.add_text("task", _JOB_NOTE.sub("", text))
         elif text and not _OWN_PROMPT.match(text):
-            conversation.user(text)
+            conversation.add_user(text)
         else:
             store.allow_empty()
     elif role not in ("system", "session_meta"):
-        conversation.strange({key: one for key, one in message.items() if type(one) is not bytes})
+        conversation.count_unknown(
+            {key: one for key, one in message.items() if type(one) is not bytes}
+        )
 
 
 def _read_result(conversation: Conversation, id: str, text: str) -> None:
@@ -72,13 +78,13 @@ def _read_result(conversation: Conversation, id: str, text: str) -> None:
     with suppress(ValueError, RecursionError):  # Hints for the model may follow the JSON.
         result, _ = json.JSONDecoder(strict=False).raw_decode(text)
     if not isinstance(result, dict):
-        conversation.result(id, text)
+        conversation.add_result(id, text)
         return
-    code, error = loose.number(result, "exit_code"), loose.text(result, "error")
+    code, error = loose.get_int(result, "exit_code"), loose.get_str(result, "error")
     failed = bool(error or code) or result.get("success") is False
-    if (call := conversation.waiting(id)) and call.role == "command":
-        output = "\n".join(filter(None, (loose.text(result, "output"), error)))
+    if (call := conversation.pending_call(id)) and call.role == "command":
+        output = "\n".join(filter(None, (loose.get_str(result, "output"), error)))
     else:
-        output = tools.other_tool(result, "").text
+        output = tools.tool_message(result, "").text
     is_unknown = code == -1 or "pid" in result  # It never ran, or runs in the background.
-    conversation.result(id, output, exit_code=None if is_unknown else code, failed=failed)
+    conversation.add_result(id, output, exit_code=None if is_unknown else code, failed=failed)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from backstory.agents import databases, opencode_database, task_folders
 from backstory.agents.registry import StoreAgent
-from backstory.agents.store import Conversation, Store
+from backstory.agents.store import AgentStore, Conversation
 from backstory.base.environment import Environment
 
 _DATABASES = "kilo*.db"
@@ -16,9 +16,13 @@ _DATABASES = "kilo*.db"
 
 def _roots(environment: Environment) -> list[Path]:
     """Kilo keeps a task's files after copying it into the database, and those are left out."""
-    current = opencode_database.roots(environment, "kilo", "KILO_DB")
-    older = task_folders.roots(environment, "kilocode.kilo-code", "kilo-code.customStoragePath")
-    logs = [log for root in older for one in task_folders.PATTERNS for log in root.glob(one)]
+    current = opencode_database.opencode_roots(environment, "kilo", "KILO_DB")
+    older = task_folders.task_folder_roots(
+        environment, "kilocode.kilo-code", "kilo-code.customStoragePath"
+    )
+    logs = [
+        log for root in older for one in task_folders.TASK_LOG_PATTERNS for log in root.glob(one)
+    ]
     copied = set(_session_ids(current)) if logs else set()
     left = [one for one in logs if _copy_id(one) not in copied]
     return [*current, *(older if left == logs else left)]
@@ -32,7 +36,7 @@ def _copy_id(log: Path) -> str:
 def _session_ids(roots: list[Path]) -> Iterator[object]:
     for root in roots:
         for path in [root] if root.is_file() else root.glob(_DATABASES):
-            with suppress(sqlite3.Error, OSError), databases.opened(path) as db:
+            with suppress(sqlite3.Error, OSError), databases.open_agent_database(path) as db:
                 yield from (row["id"] for row in db.rows("session", "id"))
 
 
@@ -40,15 +44,19 @@ def _is_task(path: Path) -> bool:
     return path.suffix == ".json"
 
 
-def _read(store: Store) -> Iterator[Conversation]:
-    return (task_folders.read if _is_task(store.path) else opencode_database.read_database)(store)
+def _read(store: AgentStore) -> Iterator[Conversation]:
+    return (
+        task_folders.read_task_folder
+        if _is_task(store.path)
+        else opencode_database.read_opencode_database
+    )(store)
 
 
 AGENT = StoreAgent(
     _roots,
-    (_DATABASES, *task_folders.PATTERNS),
+    (_DATABASES, *task_folders.TASK_LOG_PATTERNS),
     _read,
     "kilo -s {}",
-    companions=lambda path: task_folders.companions(path) if _is_task(path) else (),
-    is_wanted=task_folders.is_wanted,
+    related_files=lambda path: task_folders.task_related_files(path) if _is_task(path) else (),
+    is_best_copy=task_folders.is_best_task_log,
 )

@@ -6,7 +6,7 @@ from datetime import datetime
 from backstory.base.times import to_milliseconds
 
 
-def local_time(value: object) -> object:
+def parse_local_time(value: object) -> object:
     """For `Conversation.at`, which would take such a time as UTC."""
     if isinstance(value, str):
         with suppress(ValueError, OverflowError, OSError):

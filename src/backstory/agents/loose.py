@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 
-def get(value: object, *keys: str | int) -> Any:
+def get_value(value: object, *keys: str | int) -> Any:
     for key in keys:
         if isinstance(key, int):
             value = (
@@ -18,29 +18,29 @@ def get(value: object, *keys: str | int) -> Any:
     return value
 
 
-def text(value: object, *keys: str | int) -> str:
-    return found if isinstance(found := get(value, *keys), str) else ""
+def get_str(value: object, *keys: str | int) -> str:
+    return found if isinstance(found := get_value(value, *keys), str) else ""
 
 
-def name(value: object, *keys: str | int) -> str:
+def get_id(value: object, *keys: str | int) -> str:
     """An id, which may be text or a number."""
-    return str(found) if type(found := get(value, *keys)) in (str, int) else ""
+    return str(found) if type(found := get_value(value, *keys)) in (str, int) else ""
 
 
-def number(value: object, *keys: str | int) -> int | None:
-    found = get(value, *keys)
+def get_int(value: object, *keys: str | int) -> int | None:
+    found = get_value(value, *keys)
     return found if type(found) is int and abs(found) < 2**62 else None
 
 
-def table(value: object, *keys: str | int) -> dict[str, Any]:
-    return found if isinstance(found := get(value, *keys), dict) else {}
+def get_dict(value: object, *keys: str | int) -> dict[str, Any]:
+    return found if isinstance(found := get_value(value, *keys), dict) else {}
 
 
-def items(value: object, *keys: str | int) -> list[Any]:
-    return found if isinstance(found := get(value, *keys), list) else []
+def get_list(value: object, *keys: str | int) -> list[Any]:
+    return found if isinstance(found := get_value(value, *keys), list) else []
 
 
-def parsed(value: object) -> Any:
+def maybe_json(value: object) -> Any:
     """JSON that is held in a string or a blob. Anything else comes back as it is."""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
@@ -50,29 +50,29 @@ def parsed(value: object) -> Any:
     return value
 
 
-def blocks(content: object) -> list[Any]:
+def content_blocks(content: object) -> list[Any]:
     """Of a message, whose content may be a bare string."""
-    return [{"type": "text", "text": content}] if isinstance(content, str) else items(content)
+    return [{"type": "text", "text": content}] if isinstance(content, str) else get_list(content)
 
 
-def all_text(content: object) -> str:
+def content_text(content: object) -> str:
     """A string, or the `text` of each block in a list, less the model's reasoning."""
-    parts = [content] if isinstance(content, str | dict) else items(content)
+    parts = [content] if isinstance(content, str | dict) else get_list(content)
     said = (
-        block if isinstance(block, str) else text(block, "text")
+        block if isinstance(block, str) else get_str(block, "text")
         for block in parts
-        if text(block, "type") not in ("thinking", "reasoning", "think")
-        and not get(block, "thought")
+        if get_str(block, "type") not in ("thinking", "reasoning", "think")
+        and not get_value(block, "thought")
     )
     return "\n".join(filter(None, said))
 
 
-def is_absolute(path: str) -> bool:
+def is_absolute_path(path: str) -> bool:
     """On the system that recorded it, which may not be this one."""
     return re.match(r"/|[A-Za-z]:", path) is not None
 
 
-def path_of(given: str) -> str:
+def uri_to_path(given: str) -> str:
     """A path, from a URI such as an editor records."""
     if not re.match(r"(?:file|vscode-remote)://", given):
         return given

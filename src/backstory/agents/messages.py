@@ -3,63 +3,70 @@
 from collections.abc import Callable
 
 from backstory.agents import calls, loose
-from backstory.agents.entries import Entry
-from backstory.agents.reader import without_tags
+from backstory.agents.entries import Message
+from backstory.agents.reader import strip_tags
 from backstory.agents.store import Conversation
 
 Typed = Callable[[str], str]
 """Takes a user-role text to the part that a person typed."""
-Calling = Callable[[str, object], list[Entry]]
+Calling = Callable[[str, object], list[Message]]
 
 
-def without_reminders(text: str) -> str:
-    return without_tags(text, "system-reminder|system_reminder")
+def strip_reminders(text: str) -> str:
+    return strip_tags(text, "system-reminder|system_reminder")
 
 
-def read_blocks(
+def read_anthropic_message(
     conversation: Conversation,
     role: str,
     content: object,
     identity: str = "",
     *,
-    typed: Typed = without_reminders,
-    calling: Calling = calls.entries_of,
+    clean_prompt: Typed = strip_reminders,
+    parse_call: Calling = calls.parse_tool_call,
 ) -> None:
     said: list[str] = []
-    for block in loose.blocks(content):
-        kind = loose.text(block, "type")
+    for block in loose.content_blocks(content):
+        kind = loose.get_str(block, "type")
         if kind == "text":
-            said.append(loose.text(block, "text"))
+            said.append(loose.get_str(block, "text"))
         elif kind == "tool_use":
-            conversation.assistant("\n\n".join(said), identity)
+            conversation.add_assistant("\n\n".join(said), identity)
             said = []
-            entries = calling(loose.text(block, "name"), loose.get(block, "input"))
-            conversation.call(loose.name(block, "id") or None, entries, identity)
+            entries = parse_call(loose.get_str(block, "name"), loose.get_value(block, "input"))
+            conversation.add_call(loose.get_id(block, "id") or None, entries, identity)
         elif kind == "tool_result":
-            output, failed = loose.all_text(block.get("content")), block.get("is_error") is True
-            calls.finish(conversation, loose.name(block, "tool_use_id"), output, failed=failed)
+            output, failed = loose.content_text(block.get("content")), block.get("is_error") is True
+            calls.finish_tool_call(
+                conversation, loose.get_id(block, "tool_use_id"), output, failed=failed
+            )
     if role == "user":
-        conversation.user("\n".join(filter(None, (typed(one).strip() for one in said))), identity)
+        conversation.add_user(
+            "\n".join(filter(None, (clean_prompt(one).strip() for one in said))), identity
+        )
     elif role == "assistant":
-        conversation.assistant("\n\n".join(said), identity)
+        conversation.add_assistant("\n\n".join(said), identity)
 
 
-def read_chat(
+def read_openai_message(
     conversation: Conversation,
     message: object,
     identity: str = "",
     *,
-    typed: Typed = without_reminders,
-    calling: Calling = calls.entries_of,
+    clean_prompt: Typed = strip_reminders,
+    parse_call: Calling = calls.parse_tool_call,
 ) -> None:
-    role, text = loose.text(message, "role"), loose.all_text(loose.get(message, "content"))
+    role, text = (
+        loose.get_str(message, "role"),
+        loose.content_text(loose.get_value(message, "content")),
+    )
     if role == "user":
-        conversation.user(typed(text), identity)
+        conversation.add_user(clean_prompt(text), identity)
     elif role == "assistant":
-        conversation.assistant(text, identity)
-        for call in loose.items(loose.parsed(loose.get(message, "tool_calls"))):
-            function = loose.table(call, "function")
-            entries = calling(loose.text(function, "name"), function.get("arguments"))
-            conversation.call(loose.name(call, "id") or None, entries, identity)
+        conversation.add_assistant(text, identity)
+        for call in loose.get_list(loose.maybe_json(loose.get_value(message, "tool_calls"))):
+            function = loose.get_dict(call, "function")
+            entries = parse_call(loose.get_str(function, "name"), function.get("arguments"))
+            conversation.add_call(loose.get_id(call, "id") or None, entries, identity)
     elif role == "tool":
-        calls.finish(conversation, loose.name(message, "tool_call_id"), text)
+        calls.finish_tool_call(conversation, loose.get_id(message, "tool_call_id"), text)

@@ -12,9 +12,9 @@ from backstory.base.environment import Environment
 def _roots(environment: Environment) -> list[Path]:
     base = environment.home / (environment.variables.get("PI_CONFIG_DIR") or ".omp")
     roots = [base / "agent" / "sessions", *sorted(base.glob("profiles/*/agent/sessions"))]
-    if data := environment.folder("XDG_DATA_HOME"):
+    if data := environment.path_from_variable("XDG_DATA_HOME"):
         roots.append(data / "omp" / "sessions")
     return roots
 
 
-AGENT = pi.AGENT._replace(roots=_roots, resume="omp -r {}")
+AGENT = pi.AGENT._replace(roots=_roots, resume_template="omp -r {}")

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 
 from backstory.agents import calls, loose
-from backstory.agents.reader import text_blocks, without_tags
+from backstory.agents.reader import strip_tags, text_blocks
 from backstory.agents.session_rows import Row
-from backstory.agents.store import Conversation, Store
+from backstory.agents.store import AgentStore, Conversation
 
 _BOOKKEEPING = ("custom", "custom_message", "compaction", "branch_summary", "reset")
 _HEADING = r"[^\n]*(?:\(untrusted[^()\n]*\):|⟦openclaw:ctx⟧) *"
@@ -31,17 +31,19 @@ _DIRECTIVE = re.compile(r"\[\[ *(?:reply_to[^\[\]\n]*|audio_as_voice *)\]\]|</?f
 _SILENCE = ("HEARTBEAT_OK", "NO_REPLY", "ANNOUNCE_SKIP", "REPLY_SKIP")
 
 
-def read_lines(store: Store, conversation: Conversation, lines: Iterable[Row]) -> Conversation:
+def read_openclaw_lines(
+    store: AgentStore, conversation: Conversation, lines: Iterable[Row]
+) -> Conversation:
     last_reply = ""
     for line in lines:
-        kind, message = line.get("type"), loose.table(line, "message")
+        kind, message = line.get("type"), loose.get_dict(line, "message")
         if kind == "session":
-            conversation.at(line.get("timestamp"), loose.text(line, "cwd"))
+            conversation.set_context(line.get("timestamp"), loose.get_str(line, "cwd"))
         elif kind == "session_info":
-            conversation.name(loose.text(line, "name"))
+            conversation.set_title(loose.get_str(line, "name"))
         elif kind == "message":
-            conversation.at(time := line.get("timestamp") or message.get("timestamp"))
-            id, role = loose.name(line, "id"), message.get("role")
+            conversation.set_context(time := line.get("timestamp") or message.get("timestamp"))
+            id, role = loose.get_id(line, "id"), message.get("role")
             identity = f"{id}/{time}" if id and time else ""
             if role == "user":
                 last_reply = ""
@@ -53,48 +55,53 @@ def read_lines(store: Store, conversation: Conversation, lines: Iterable[Row]) -
             elif role == "toolResult":
                 _read_result(conversation, message)
             elif role == "bashExecution":
-                command, output = loose.text(message, "command"), loose.text(message, "output")
-                code = loose.number(message, "exitCode")
-                conversation.ran_by_hand(command, output, identity, exit_code=code)
+                command, output = (
+                    loose.get_str(message, "command"),
+                    loose.get_str(message, "output"),
+                )
+                code = loose.get_int(message, "exitCode")
+                conversation.add_user_command(command, output, identity, exit_code=code)
         elif kind not in _BOOKKEEPING:
-            conversation.strange(line)
+            conversation.count_unknown(line)
     return conversation
 
 
-def _read_prompt(store: Store, conversation: Conversation, message: Row, identity: str) -> None:
+def _read_prompt(
+    store: AgentStore, conversation: Conversation, message: Row, identity: str
+) -> None:
     text = _STAMP.sub("", "\n".join(text_blocks(message.get("content"))))
-    text = without_tags(_CONTEXT.sub("", text), "relevant-memories|system-reminder")
-    text, origin = _STAMP.sub("", text.strip()), loose.text(message, "provenance", "kind")
+    text = strip_tags(_CONTEXT.sub("", text), "relevant-memories|system-reminder")
+    text, origin = _STAMP.sub("", text.strip()), loose.get_str(message, "provenance", "kind")
     conversation.end_turn()
     if not text or origin == "internal_system" or _OWN_PROMPT.search(text):
         store.allow_empty()
     elif origin == "inter_session" or text.startswith("[Subagent Context]"):
-        conversation.say("task", text.rpartition("[Subagent Task]:")[2], identity)
+        conversation.add_text("task", text.rpartition("[Subagent Task]:")[2], identity)
     else:
-        conversation.user(text, identity)
+        conversation.add_user(text, identity)
 
 
 def _reply(message: Row) -> str:
-    text = without_tags("\n\n".join(text_blocks(message.get("content"))), "think|thinking")
+    text = strip_tags("\n\n".join(text_blocks(message.get("content"))), "think|thinking")
     return "" if (text := _DIRECTIVE.sub("", text).strip()) in _SILENCE else text
 
 
 def _read_reply(conversation: Conversation, message: Row, text: str, identity: str) -> None:
     is_cut_short = message.get("stopReason") in ("aborted", "error")
-    conversation.say("assistant", text, identity, final=False if is_cut_short else None)
-    for block in loose.items(message, "content"):
-        if loose.text(block, "type") == "toolCall":
-            entries = calls.entries_of(loose.text(block, "name"), block.get("arguments"))
+    conversation.add_text("assistant", text, identity, final=False if is_cut_short else None)
+    for block in loose.get_list(message, "content"):
+        if loose.get_str(block, "type") == "toolCall":
+            entries = calls.parse_tool_call(loose.get_str(block, "name"), block.get("arguments"))
             if not (entries[0].role == "read" and entries[0].text.endswith("HEARTBEAT.md")):
-                conversation.call(loose.name(block, "id"), entries, identity)
+                conversation.add_call(loose.get_id(block, "id"), entries, identity)
 
 
 def _read_result(conversation: Conversation, message: Row) -> None:
-    id, output = loose.name(message, "toolCallId"), "\n".join(text_blocks(message.get("content")))
-    status = loose.text(message, "details", "status")
+    id, output = loose.get_id(message, "toolCallId"), "\n".join(text_blocks(message.get("content")))
+    status = loose.get_str(message, "details", "status")
     if status in ("running", "approval-pending"):
-        conversation.result(id, output)
+        conversation.add_result(id, output)
         return
     failed = message.get("isError") is True or status in ("error", "failed")
-    code = loose.number(message, "details", "exitCode")
-    calls.finish(conversation, id, output, exit_code=code, failed=failed)
+    code = loose.get_int(message, "details", "exitCode")
+    calls.finish_tool_call(conversation, id, output, exit_code=code, failed=failed)

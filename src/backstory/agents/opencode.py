@@ -4,38 +4,44 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from backstory.agents import loose, opencode_database
-from backstory.agents.opencode_messages import Message, read_messages, title_of
+from backstory.agents.opencode_messages import (
+    OpencodeMessage,
+    clean_opencode_title,
+    read_opencode_messages,
+)
 from backstory.agents.recorder import parse_timestamp
 from backstory.agents.registry import StoreAgent
-from backstory.agents.store import Conversation, Store
+from backstory.agents.store import AgentStore, Conversation
 
 
-def _read(store: Store) -> Iterator[Conversation]:
+def _read(store: AgentStore) -> Iterator[Conversation]:
     if store.path.suffix != ".json":
-        yield from opencode_database.read_database(store)
+        yield from opencode_database.read_opencode_database(store)
         return
-    session = store.json()
+    session = store.read_json()
     files = _files(_message_folder(store.path))
     messages = sorted((_message(store, one) for one in files), key=lambda one: one.time)
-    conversation = store.conversation(
+    conversation = store.new_conversation(
         store.path.stem,
-        cwd=loose.text(session, "directory"),
-        started=loose.get(session, "time", "created"),
-        title=title_of(loose.text(session, "title")),
-        parent=loose.name(session, "parentID"),
+        cwd=loose.get_str(session, "directory"),
+        started=loose.get_value(session, "time", "created"),
+        title=clean_opencode_title(loose.get_str(session, "title")),
+        parent=loose.get_id(session, "parentID"),
     )
     # The first releases name the folder only in replies.
-    folders = (loose.text(one.data, "path", "cwd") for one in messages)
-    conversation.at(None, conversation.state.cwd or next(filter(None, folders), ""))
-    read_messages(conversation, messages)
+    folders = (loose.get_str(one.data, "path", "cwd") for one in messages)
+    conversation.set_context(None, conversation.state.cwd or next(filter(None, folders), ""))
+    read_opencode_messages(conversation, messages)
     yield conversation
 
 
-def _message(store: Store, path: Path) -> Message:
-    data = store.beside(path)
-    parts = [store.beside(one) for one in _files(_part_folder(store.path, path))]
-    time = parse_timestamp(loose.get(data, "time", "created"))
-    return Message(loose.text(data, "role"), time, data, parts or loose.items(data, "parts"))
+def _message(store: AgentStore, path: Path) -> OpencodeMessage:
+    data = store.read_other_json(path)
+    parts = [store.read_other_json(one) for one in _files(_part_folder(store.path, path))]
+    time = parse_timestamp(loose.get_value(data, "time", "created"))
+    return OpencodeMessage(
+        loose.get_str(data, "role"), time, data, parts or loose.get_list(data, "parts")
+    )
 
 
 def _files(folder: Path) -> list[Path]:
@@ -64,9 +70,9 @@ def _companions(path: Path) -> Iterator[Path]:
 
 
 AGENT = StoreAgent(
-    lambda environment: opencode_database.roots(environment, "opencode", "OPENCODE_DB"),
+    lambda environment: opencode_database.opencode_roots(environment, "opencode", "OPENCODE_DB"),
     ("opencode*.db", "storage/session/*/*.json", "project/*/storage/session/info/*.json"),
     _read,
     "opencode -s {}",
-    companions=_companions,
+    related_files=_companions,
 )

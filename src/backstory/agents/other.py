@@ -6,57 +6,59 @@ from pathlib import Path
 from typing import Any
 
 from backstory.agents import folders, loose, tools
-from backstory.agents.entries import Entry
+from backstory.agents.entries import Message
 from backstory.agents.registry import StoreAgent
-from backstory.agents.store import Conversation, Store
+from backstory.agents.store import AgentStore, Conversation
 from backstory.base.environment import Environment
 
 _KINDS_OF_REF = ("session", "digest", "task", "capture", "fact")
 
 
-def _read(store: Store) -> Iterator[Conversation]:
+def _read(store: AgentStore) -> Iterator[Conversation]:
     found: dict[tuple[str, str], Conversation] = {}
     agent, id = store.agent, store.path.stem
-    for record in store.lines():
-        name = loose.text(record, "agent").lower()
+    for record in store.read_jsonl():
+        name = loose.get_str(record, "agent").lower()
         if re.fullmatch(r"[a-z][a-z0-9-]{0,30}", name) and name not in _KINDS_OF_REF:
             agent = name
-        id = "-".join(loose.name(record, "session").split()) or id
+        id = "-".join(loose.get_id(record, "session").split()) or id
         if (agent, id) not in found:
-            found[agent, id] = store.conversation(id)
+            found[agent, id] = store.new_conversation(id)
             found[agent, id].state.agent = agent
         conversation = found[agent, id]
-        conversation.at(record.get("time"), loose.text(record, "cwd"), loose.text(record, "branch"))
-        conversation.state.remote = loose.text(record, "remote") or conversation.state.remote
-        conversation.name(loose.text(record, "title"))
+        conversation.set_context(
+            record.get("time"), loose.get_str(record, "cwd"), loose.get_str(record, "branch")
+        )
+        conversation.state.remote = loose.get_str(record, "remote") or conversation.state.remote
+        conversation.set_title(loose.get_str(record, "title"))
         _read_record(conversation, record)
     yield from found.values()
 
 
 def _read_record(conversation: Conversation, record: dict[str, Any]) -> None:
-    role, text, tool = (loose.text(record, key) for key in ("role", "text", "tool"))
+    role, text, tool = (loose.get_str(record, key) for key in ("role", "text", "tool"))
     if role == "user":
-        conversation.user(text)
+        conversation.add_user(text)
     elif role == "assistant":
-        conversation.assistant(text)
+        conversation.add_assistant(text)
     elif role in ("command", "read", "edit", "tool"):
-        path, old, new = (loose.text(record, key) for key in ("path", "old", "new"))
+        path, old, new = (loose.get_str(record, key) for key in ("path", "old", "new"))
         entry = {
-            "command": tools.command(text, tool or "shell"),
-            "read": Entry("read", path, tool=tool or "read"),
-            "edit": Entry("edit", path, tool=tool or "edit", output=new, replaced=old),
-            "tool": tools.other_tool(text, tool or "tool"),
+            "command": tools.command_message(text, tool or "shell"),
+            "read": Message("read", path, tool=tool or "read"),
+            "edit": Message("edit", path, tool=tool or "edit", output=new, replaced=old),
+            "tool": tools.tool_message(text, tool or "tool"),
         }[role]
-        conversation.call("", [entry])
-        code, failed = loose.number(record, "exit_code"), record.get("failed") is True
-        conversation.result("", loose.text(record, "output"), exit_code=code, failed=failed)
+        conversation.add_call("", [entry])
+        code, failed = loose.get_int(record, "exit_code"), record.get("failed") is True
+        conversation.add_result("", loose.get_str(record, "output"), exit_code=code, failed=failed)
     else:
-        conversation.strange(record)
+        conversation.count_unknown(record)
 
 
 def _roots(environment: Environment) -> list[Path]:
-    moved = folders.moved(environment, "BACKSTORY_TRANSCRIPTS")
-    return [*moved, *folders.data(environment, "backstory-transcripts")]
+    moved = folders.env_paths(environment, "BACKSTORY_TRANSCRIPTS")
+    return [*moved, *folders.xdg_data_paths(environment, "backstory-transcripts")]
 
 
 AGENT = StoreAgent(_roots, ("*.jsonl", "*/*.jsonl"), _read)

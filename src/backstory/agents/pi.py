@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 
 from backstory.agents import tools
-from backstory.agents.entries import Entry
-from backstory.agents.reader import Reader, text_blocks, without_tags
-from backstory.agents.recorder import State
-from backstory.agents.registry import Agent
+from backstory.agents.entries import Message
+from backstory.agents.reader import LineReader, strip_tags, text_blocks
+from backstory.agents.recorder import ReaderState
+from backstory.agents.registry import LogAgent
 from backstory.base.environment import Environment
 
 _EXIT_CODE = re.compile(r"\s*Command exited with code (\d+)\s*$")
@@ -46,11 +46,11 @@ class _Record(msgspec.Struct, rename="camel"):
     message: _Message | None = None
 
 
-class PiReader(Reader[State, _Record]):
+class PiReader(LineReader[ReaderState, _Record]):
     # omp keeps its title in a padded first line. Both clients can be sent to one folder, so
     # this reader must take either's files.
-    mutable_head = 256
-    state_type = State
+    mutable_head_bytes = 256
+    state_type = ReaderState
     decoder = msgspec.json.Decoder(_Record)
 
     def read(self, record: _Record) -> None:
@@ -58,21 +58,21 @@ class PiReader(Reader[State, _Record]):
             self._read_header(record)
         elif record.type == "message" and record.message:
             self.state.session = self.state.session or _id_of(self.path.name)
-            self.at(record.timestamp)
+            self.set_context(record.timestamp)
             self._read_message(record.message, f"{record.id}/{record.timestamp}")
         elif record.type in ("title", "title_change"):
             self.state.agent = "omp"
-            self.name(record.title)
+            self.set_title(record.title)
         elif record.type == "session_info":
-            self.name(record.name)
+            self.set_title(record.name)
         elif record.type not in _BOOKKEEPING:
-            self.strange()
+            self.count_unknown()
 
     def _read_header(self, header: _Record) -> None:
         state = self.state
         state.session = header.id or _id_of(self.path.name)
-        self.at(header.timestamp, header.cwd)
-        self.name(header.title)
+        self.set_context(header.timestamp, header.cwd)
+        self.set_title(header.title)
         if header.parent_session:
             origin = _id_of(header.parent_session)
             # A subagent's file lies in a folder that is named after its parent's file.
@@ -90,33 +90,33 @@ class PiReader(Reader[State, _Record]):
     def _read_message(self, message: _Message, identity: str) -> None:
         if message.role == "user":
             self.end_turn()
-            text = without_tags("\n".join(text_blocks(message.content)), "skill|system-reminder")
+            text = strip_tags("\n".join(text_blocks(message.content)), "skill|system-reminder")
             if not message.synthetic:
-                self.say("task" if message.attribution == "agent" else "user", text, identity)
+                self.add_text("task" if message.attribution == "agent" else "user", text, identity)
         elif message.role == "assistant":
             self._read_assistant(message, identity)
         elif message.role == "toolResult":
             self._read_result(message)
         elif message.role == "bashExecution":
-            self.call("user", [tools.command(message.command, "user")], identity)
-            self.result("user", message.output, exit_code=message.exit_code)
+            self.add_call("user", [tools.command_message(message.command, "user")], identity)
+            self.add_result("user", message.output, exit_code=message.exit_code)
 
     def _read_assistant(self, message: _Message, identity: str) -> None:
         blocks = message.content if isinstance(message.content, list) else []
         calls = [block for block in blocks if tools.first_string(block, "type") == "toolCall"]
         final = not calls and message.stop_reason not in ("aborted", "error")
-        self.say("assistant", "\n\n".join(text_blocks(message.content)), identity, final=final)
+        self.add_text("assistant", "\n\n".join(text_blocks(message.content)), identity, final=final)
         for number, block in enumerate(calls):
             name, arguments = tools.first_string(block, "name"), block.get("arguments")
             call = _call(name, arguments)
             if name == "yield":  # How a subagent answers.
-                self.say("assistant", call.text.removeprefix("data: "), f"{identity}/{number}")
+                self.add_text("assistant", call.text.removeprefix("data: "), f"{identity}/{number}")
             else:
-                self.call(tools.first_string(block, "id"), [call], f"{identity}/{number}")
+                self.add_call(tools.first_string(block, "id"), [call], f"{identity}/{number}")
 
     def _read_result(self, message: _Message) -> None:
         call_id, failed = message.tool_call_id, bool(message.is_error)
-        if not (call := self.waiting(call_id)):
+        if not (call := self.pending_call(call_id)):
             return
         texts = list(text_blocks(message.content))
         output, exit_code = "\n".join(texts), None if failed else 0
@@ -130,8 +130,8 @@ class PiReader(Reader[State, _Record]):
             details = message.details
             path = tools.first_string(details, "path")
             new, old = _changed_lines(tools.first_string(details, "diff"))
-            self.amend(call_id, text=path, output=new, replaced=old)
-        self.result(call_id, output, exit_code=exit_code, failed=failed)
+            self.update_call(call_id, text=path, output=new, replaced=old)
+        self.add_result(call_id, output, exit_code=exit_code, failed=failed)
 
 
 def _id_of(path_or_id: str) -> str:
@@ -145,26 +145,26 @@ def _changed_lines(diff: str) -> list[str]:
     return ["\n".join(re.findall(rf"(?m)^[{sign}] *\d+[| ](.*)$", diff)) for sign in "+-"]
 
 
-def _call(name: str, arguments: object) -> Entry:
+def _call(name: str, arguments: object) -> Message:
     path = tools.first_string(arguments, "path")
     if path.startswith("xd://"):  # omp calls a tool by writing to its address.
-        return tools.other_tool(tools.first_string(arguments, "content"), path[len("xd://") :])
+        return tools.tool_message(tools.first_string(arguments, "content"), path[len("xd://") :])
     if name == "bash":
-        return tools.command(tools.first_string(arguments, "command"), name)
+        return tools.command_message(tools.first_string(arguments, "command"), name)
     if name == "read":
-        return tools.file_read(arguments, name)
+        return tools.file_read_message(arguments, name)
     if name in ("edit", "write"):
-        return tools.file_edit(arguments, name)
-    return tools.other_tool(arguments, name)
+        return tools.file_edit_message(arguments, name)
+    return tools.tool_message(arguments, name)
 
 
 def _roots(environment: Environment) -> list[Path]:
     roots = [environment.home / ".pi" / "agent" / "sessions"]
-    if folder := environment.folder("PI_CODING_AGENT_DIR"):
+    if folder := environment.path_from_variable("PI_CODING_AGENT_DIR"):
         roots.append(folder / "sessions")
-    if folder := environment.folder("PI_CODING_AGENT_SESSION_DIR"):
+    if folder := environment.path_from_variable("PI_CODING_AGENT_SESSION_DIR"):
         roots.append(folder)
     return roots
 
 
-AGENT = Agent(_roots, lambda name: name.endswith(".jsonl"), PiReader, "pi --session {}")
+AGENT = LogAgent(_roots, lambda name: name.endswith(".jsonl"), PiReader, "pi --session {}")

@@ -6,34 +6,36 @@ from pathlib import Path
 
 from backstory.agents import folders, gemini, gemini_parts, loose
 from backstory.agents.registry import StoreAgent
-from backstory.agents.store import Conversation, Store
+from backstory.agents.store import AgentStore, Conversation
 from backstory.base.environment import Environment
 
 
-def _read(store: Store) -> Iterator[Conversation]:
+def _read(store: AgentStore) -> Iterator[Conversation]:
     if store.path.suffix == ".json":
-        yield from gemini.read(store)
+        yield from gemini.read_gemini_session(store)
         return
-    records, path = store.lines(), store.path
+    records, path = store.read_jsonl(), store.path
     first = next(records, {})
     is_subagent = path.parent.parent.name == "subagents"
-    conversation = store.conversation(
-        loose.name(first, "sessionId") or (path.parent.name if is_subagent else path.stem),
+    conversation = store.new_conversation(
+        loose.get_id(first, "sessionId") or (path.parent.name if is_subagent else path.stem),
         subagent=path.stem.removeprefix("agent-") if is_subagent else "",
     )
-    origin = conversation.state.forked_from = loose.name(first, "forkedFrom", "sessionId")
+    origin = conversation.state.forked_from = loose.get_id(first, "forkedFrom", "sessionId")
     # The copies go to the original even if the fork is read first.
     has_original = bool(origin) and any(one.stem == origin for one in path.parent.glob("*.jsonl"))
     is_all_noise = True
     for record in chain([first], records):
-        conversation.at(
-            record.get("timestamp"), loose.text(record, "cwd"), loose.text(record, "gitBranch")
+        conversation.set_context(
+            record.get("timestamp"),
+            loose.get_str(record, "cwd"),
+            loose.get_str(record, "gitBranch"),
         )
         if record.get("type") == "system":
             if record.get("subtype") == "custom_title":
-                payload = loose.table(record, "systemPayload")
+                payload = loose.get_dict(record, "systemPayload")
                 is_chosen = payload.get("titleSource") != "auto"
-                conversation.name(loose.text(payload, "customTitle"), chosen=is_chosen)
+                conversation.set_title(loose.get_str(payload, "customTitle"), by_user=is_chosen)
         elif not (has_original and record.get("forkedFrom")):
             is_all_noise = False
             _read_record(conversation, record)
@@ -43,41 +45,46 @@ def _read(store: Store) -> Iterator[Conversation]:
 
 
 def _read_record(conversation: Conversation, record: object) -> None:
-    kind, identity = loose.text(record, "type"), loose.text(record, "uuid")
-    parts = loose.items(record, "message", "parts")
+    kind, identity = loose.get_str(record, "type"), loose.get_str(record, "uuid")
+    parts = loose.get_list(record, "message", "parts")
     if kind == "user":
-        is_typed = loose.text(record, "provenance") in ("", "real_user")
-        if is_typed and loose.text(record, "subtype") in ("", "mid_turn_user_message"):
-            typed = loose.text(record, "systemPayload", "displayText") or parts
-            gemini_parts.read_prompt(conversation, typed, identity)
-        elif loose.text(record, "subtype") in ("cron", "notification"):
+        is_typed = loose.get_str(record, "provenance") in ("", "real_user")
+        if is_typed and loose.get_str(record, "subtype") in ("", "mid_turn_user_message"):
+            typed = loose.get_str(record, "systemPayload", "displayText") or parts
+            gemini_parts.read_gemini_prompt(conversation, typed, identity)
+        elif loose.get_str(record, "subtype") in ("cron", "notification"):
             conversation.end_turn()
     elif kind == "assistant":
-        conversation.assistant(loose.all_text(parts), identity)
-        for call in filter(None, (loose.table(part, "functionCall") for part in parts)):
-            name, arguments = loose.text(call, "name"), call.get("args")
+        conversation.add_assistant(loose.content_text(parts), identity)
+        for call in filter(None, (loose.get_dict(part, "functionCall") for part in parts)):
+            name, arguments = loose.get_str(call, "name"), call.get("args")
             if name == "tool_call":
-                name, arguments = loose.text(arguments, "name"), loose.get(arguments, "arguments")
-            entries = gemini_parts.entries_of(name, arguments, conversation.state.cwd)
+                name, arguments = (
+                    loose.get_str(arguments, "name"),
+                    loose.get_value(arguments, "arguments"),
+                )
+            entries = gemini_parts.parse_gemini_call(name, arguments, conversation.state.cwd)
             # A search for tools returns their definitions.
-            call_id = None if name == "tool_search" else loose.name(call, "id")
-            conversation.call(call_id, entries, identity)
+            call_id = None if name == "tool_search" else loose.get_id(call, "id")
+            conversation.add_call(call_id, entries, identity)
     elif kind == "tool_result":
-        shown = loose.table(record, "toolCallResult")
-        for answer in filter(None, (loose.table(part, "functionResponse") for part in parts)):
-            gemini_parts.read_result(
+        shown = loose.get_dict(record, "toolCallResult")
+        for answer in filter(None, (loose.get_dict(part, "functionResponse") for part in parts)):
+            gemini_parts.read_gemini_result(
                 conversation,
-                loose.name(answer, "id") or loose.name(shown, "callId"),
+                loose.get_id(answer, "id") or loose.get_id(shown, "callId"),
                 answer.get("response"),
                 shown.get("resultDisplay"),
-                "error" if loose.get(answer, "response", "error") else loose.text(shown, "status"),
+                "error"
+                if loose.get_value(answer, "response", "error")
+                else loose.get_str(shown, "status"),
             )
     else:
-        conversation.strange(record)
+        conversation.count_unknown(record)
 
 
 def _roots(environment: Environment) -> list[Path]:
-    moved = folders.moved(environment, "QWEN_RUNTIME_DIR", "QWEN_HOME")
+    moved = folders.env_paths(environment, "QWEN_RUNTIME_DIR", "QWEN_HOME")
     return [*moved, environment.home / ".qwen"]
 
 

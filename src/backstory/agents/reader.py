@@ -13,33 +13,34 @@ from typing import ClassVar, Generic, TypeVar
 
 import msgspec
 
-from backstory.agents.recorder import Recorder, StateT
-from backstory.base.text import valid_unicode
+from backstory.agents.recorder import MessageRecorder, StateT
+from backstory.base.text import replace_surrogates
 
 # A call with no result this many entries later is taken as abandoned, which bounds memory.
 _OPEN_ENTRIES_AT_MOST = 400
-CONVERSATION = re.compile(rb'"(?:role|content|text|message)"\s*:')
+CONVERSATION_PATTERN = re.compile(rb'"(?:role|content|text|message)"\s*:')
 
 
 RecordT = TypeVar("RecordT")
 PartT = TypeVar("PartT")
 
 
-class Reader(Recorder[StateT], Generic[StateT, RecordT]):
+class LineReader(MessageRecorder[StateT], Generic[StateT, RecordT]):
     """Subclasses set `state_type` and `decoder`, and implement `read`."""
 
     version: ClassVar[int] = 1
     """Raise it when the reader improves, and its transcripts are read again."""
-    mutable_head: ClassVar[int] = 0
+    mutable_head_bytes: ClassVar[int] = 0
     """How many bytes at the start of a transcript the client may overwrite in place."""
 
     state_type: type[StateT]
     decoder: "msgspec.json.Decoder[RecordT]"
 
-    def __init__(self, agent: str, path: Path, saved: bytes | None, modified: int) -> None:
+    def __init__(self, agent: str, path: Path, saved_state: bytes | None, modified: int) -> None:
         kind = self.state_type
         super().__init__(
-            msgspec.json.decode(saved, type=kind) if saved else kind(agent=agent), modified
+            msgspec.json.decode(saved_state, type=kind) if saved_state else kind(agent=agent),
+            modified,
         )
         self.path = path
         self._line = b""
@@ -70,7 +71,7 @@ class Reader(Recorder[StateT], Generic[StateT, RecordT]):
         try:
             while rest:
                 value, end = json.JSONDecoder(strict=False).raw_decode(rest)
-                records.append(self.decoder.decode(mended(value)))
+                records.append(self.decoder.decode(dump_valid_json(value)))
                 rest = rest[end:].lstrip()
         except (ValueError, RecursionError):
             return records, False
@@ -81,16 +82,16 @@ class Reader(Recorder[StateT], Generic[StateT, RecordT]):
         try:
             return decoder.decode(part)
         except ValueError:
-            return decoder.decode(mended(json.loads(bytes(part).decode(errors="replace"))))
+            return decoder.decode(dump_valid_json(json.loads(bytes(part).decode(errors="replace"))))
 
-    def strange(self) -> None:
+    def count_unknown(self) -> None:
         """Note a record of an unknown type: a run of them means that the format has changed."""
-        if CONVERSATION.search(self._line):
+        if CONVERSATION_PATTERN.search(self._line):
             self.state.strange_lines += 1
 
 
-def mended(value: object) -> str:
-    return valid_unicode(json.dumps(value, ensure_ascii=False))
+def dump_valid_json(value: object) -> str:
+    return replace_surrogates(json.dumps(value, ensure_ascii=False))
 
 
 def text_blocks(content: object) -> Iterable[str]:
@@ -103,14 +104,14 @@ def text_blocks(content: object) -> Iterable[str]:
                 yield text
 
 
-def without_tags(text: str, names: str) -> str:
+def strip_tags(text: str, names: str) -> str:
     """Drop the elements that a client wraps around its own words. `names` is `a|b|c`."""
     if "</" not in text:
         return text
     return re.sub(rf"(?s)<({names})(?: (?:(?!<\1 )[^>\n])*)?>(?:(?!<\1[ >]).)*?</\1>", "", text)
 
 
-def outermost(text: str, names: str) -> str | None:
+def outermost_tag_text(text: str, names: str) -> str | None:
     """From the first opening tag to the last that closes it, since typed text is not escaped."""
     ends = {name: text.rfind(f"</{name}>") for name in names.split("|")}
     for opening in re.finditer(f"<({names})>", text):
@@ -119,5 +120,5 @@ def outermost(text: str, names: str) -> str | None:
     return None
 
 
-def inside_tag(text: str, name: str) -> str:
+def first_tag_text(text: str, name: str) -> str:
     return text.partition(f"<{name}>")[2].partition(f"</{name}>")[0].strip()

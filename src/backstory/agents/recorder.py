@@ -8,14 +8,14 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from backstory.agents.entries import Entry, Role
+from backstory.agents.entries import Message, Role
 from backstory.base.times import to_milliseconds
 
 _LATEST_TIME = to_milliseconds(datetime(9000, 1, 1, tzinfo=UTC))
 _EPOCH_TIME = re.compile(r"[0-9]{9,19}(?:\.[0-9]+)?")
 
 
-class State(msgspec.Struct, omit_defaults=True):
+class ReaderState(msgspec.Struct, omit_defaults=True):
     """What a reader knows of its transcript. It is stored, so it holds nothing that was said."""
 
     agent: str = ""
@@ -35,32 +35,34 @@ class State(msgspec.Struct, omit_defaults=True):
     """Records of an unknown type that look like conversation, since the last known one."""
 
 
-StateT = TypeVar("StateT", bound=State)
+StateT = TypeVar("StateT", bound=ReaderState)
 
 
-class Recorder(Generic[StateT]):
+class MessageRecorder(Generic[StateT]):
     def __init__(self, state: StateT, modified: int) -> None:
         """`modified` is the time of entries that have no other."""
         self.state = state
         self.title = ""
-        self.title_is_chosen = False
+        self.has_user_title = False
         self._modified = modified
-        self._entries: list[Entry] = []
+        self._entries: list[Message] = []
         self._open: dict[str, range] = {}
         self._undecided: int | None = None
 
     @property
-    def settled(self) -> bool:
+    def is_settled(self) -> bool:
         return not self._open and self._undecided is None
 
-    def take(self) -> list[Entry]:
+    def take_messages(self) -> list[Message]:
         """Hand over the entries read so far, closing any that are open."""
-        if not self.settled:
+        if not self.is_settled:
             self.end_turn()
         entries, self._entries = self._entries, []
         return entries
 
-    def at(self, timestamp: object, cwd: str | None = None, branch: str | None = None) -> None:
+    def set_context(
+        self, timestamp: object, cwd: str | None = None, branch: str | None = None
+    ) -> None:
         """Note when and where the following entries happen."""
         state = self.state
         if time := parse_timestamp(timestamp):
@@ -72,7 +74,7 @@ class Recorder(Generic[StateT]):
         if branch:
             state.branch = branch
 
-    def say(
+    def add_text(
         self,
         role: Role,
         text: str,
@@ -92,9 +94,9 @@ class Recorder(Generic[StateT]):
             self._decide(final=False)
         if final is None:
             self._undecided = len(self._entries)
-        self._add(Entry(role, text, final=bool(final), subagent=subagent), identity)
+        self._add(Message(role, text, final=bool(final), subagent=subagent), identity)
 
-    def call(self, call_id: str | None, entries: Sequence[Entry], identity: str = "") -> None:
+    def add_call(self, call_id: str | None, entries: Sequence[Message], identity: str = "") -> None:
         """Add a tool call. It stays open for `result`, unless `call_id` is None."""
         self._decide(final=False)
         start = len(self._entries)
@@ -103,15 +105,15 @@ class Recorder(Generic[StateT]):
         if call_id is not None and entries:
             self._open[call_id] = range(start, len(self._entries))
 
-    def waiting(self, call_id: str) -> Entry | None:
+    def pending_call(self, call_id: str) -> Message | None:
         """The call that this result would answer."""
         return self._entries[self._open[call_id][-1]] if call_id in self._open else None
 
-    def amend(self, call_id: str, **changes: Any) -> None:
+    def update_call(self, call_id: str, **changes: Any) -> None:
         for index in self._open.get(call_id, range(0))[-1:]:
             self._entries[index] = self._entries[index]._replace(**changes)
 
-    def result(
+    def add_result(
         self, call_id: str, output: str, *, exit_code: int | None = None, failed: bool = False
     ) -> None:
         """Close a call. What a read returned and what an edit confirmed are not kept."""
@@ -132,31 +134,31 @@ class Recorder(Generic[StateT]):
         self._decide(final=answered)
         self._open.clear()
 
-    def name(self, title: str | None, *, chosen: bool = False) -> None:
+    def set_title(self, title: str | None, *, by_user: bool = False) -> None:
         """Take the client's title for the session. One that a person chose wins."""
-        if title and (chosen or not self.title_is_chosen):
-            self.title, self.title_is_chosen = title, chosen
+        if title and (by_user or not self.has_user_title):
+            self.title, self.has_user_title = title, by_user
 
     def _decide(self, *, final: bool) -> None:
         if self._undecided is not None:
             self._entries[self._undecided] = self._entries[self._undecided]._replace(final=final)
             self._undecided = None
 
-    def _add(self, entry: Entry, identity: str) -> None:
+    def _add(self, entry: Message, identity: str) -> None:
         state = self.state
         state.has_entries, state.strange_lines = True, 0
         time, key = state.time or self._modified, self._key(entry, identity)
         self._entries.append(
-            entry.placed(
+            entry.with_context(
                 time, key, entry.cwd or state.cwd, state.branch, entry.subagent or state.subagent
             )
         )
 
-    def _key(self, entry: Entry, identity: str) -> int:
-        return digest(identity, entry.text[:200])
+    def _key(self, entry: Message, identity: str) -> int:
+        return hash64(identity, entry.text[:200])
 
 
-def digest(*parts: str) -> int:
+def hash64(*parts: str) -> int:
     """A 64-bit hash that fits a SQLite integer."""
     data = "\0".join(parts).encode(errors="replace")
     return int.from_bytes(blake2b(data, digest_size=8).digest(), signed=True)

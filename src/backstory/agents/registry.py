@@ -10,12 +10,13 @@ from backstory.base.environment import Environment
 from backstory.base.errors import NotFound
 
 if TYPE_CHECKING:
-    from backstory.agents.reader import Reader
-    from backstory.agents.store import Conversation, Store
+    from backstory.agents.reader import LineReader
+    from backstory.agents.store import AgentStore, Conversation
+
 
 # Name, and what people call it. The module is the name with underscores; it is imported only
 # when transcripts are read, so a hook can use this table for free.
-AGENTS = {
+AGENT_TITLES = {
     "claude-code": "Claude Code",
     "codex": "Codex",
     "pi": "pi",
@@ -55,15 +56,15 @@ _ALIASES = {
 }
 
 
-class Agent(NamedTuple):
+class LogAgent(NamedTuple):
     """What an agent's module exports as `AGENT`, if its logs are read on from a cursor."""
 
     roots: Callable[[Environment], list[Path]]
     """The folders that may hold its transcripts, at any depth."""
     is_transcript: Callable[[str], bool]
     """Judges a file by its name."""
-    reader: "type[Reader[Any, Any]]"
-    resume: str = ""
+    reader: "type[LineReader[Any, Any]]"
+    resume_template: str = ""
     """The command that goes back into a session, run in its folder. `{}` is its id."""
 
     @property
@@ -78,27 +79,27 @@ class StoreAgent(NamedTuple):
     """Where its stores may be. A root that is a file is a store itself."""
     patterns: tuple[str, ...]
     """Globs for the stores under a root, with no `**`."""
-    read: "Callable[[Store], Iterable[Conversation]]"
-    resume: str = ""
-    companions: Callable[[Path], Iterable[Path]] = lambda _: ()
+    read: "Callable[[AgentStore], Iterable[Conversation]]"
+    resume_template: str = ""
+    related_files: Callable[[Path], Iterable[Path]] = lambda _: ()
     """Other files or folders whose changes count as the store's. A database's log always does."""
-    is_wanted: Callable[[Path], bool] = lambda _: True
+    is_best_copy: Callable[[Path], bool] = lambda _: True
     """False for a store that a better copy stands beside."""
-    is_in_projects: bool = False
+    has_project_roots: bool = False
     """Whether every project's folder is a root too."""
     version: int = 1
     """Raise it when the reader improves, and its stores are read again."""
 
 
-def agent_name(given: str) -> str:
+def resolve_agent_name(given: str) -> str:
     name = given.strip().lower()
     name = _ALIASES.get(name, name)
-    if name not in AGENTS:
-        raise NotFound(f"Unknown agent {given!r}. The agents are {', '.join(AGENTS)}.")
+    if name not in AGENT_TITLES:
+        raise NotFound(f"Unknown agent {given!r}. The agents are {', '.join(AGENT_TITLES)}.")
     return name
 
 
-def load_agent(name: str) -> Agent | StoreAgent:
+def load_agent(name: str) -> LogAgent | StoreAgent:
     module = name.replace("-", "_") + "_" * iskeyword(name)
-    agent: Agent | StoreAgent = import_module(f"backstory.agents.{module}").AGENT
+    agent: LogAgent | StoreAgent = import_module(f"backstory.agents.{module}").AGENT
     return agent

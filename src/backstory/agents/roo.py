@@ -10,15 +10,15 @@ from backstory.base.environment import Environment
 def _roots(environment: Environment) -> list[Path]:
     extension, setting = "rooveterinaryinc.roo-cline", "roo-cline.customStoragePath"
     return [
-        *task_folders.roots(environment, extension, setting),
+        *task_folders.task_folder_roots(environment, extension, setting),
         environment.home / ".vscode-mock/global-storage",
     ]
 
 
 AGENT = StoreAgent(
     _roots,
-    task_folders.PATTERNS,
-    task_folders.read,
-    companions=task_folders.companions,
-    is_wanted=task_folders.is_wanted,
+    task_folders.TASK_LOG_PATTERNS,
+    task_folders.read_task_folder,
+    related_files=task_folders.task_related_files,
+    is_best_copy=task_folders.is_best_task_log,
 )

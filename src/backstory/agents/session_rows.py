@@ -4,18 +4,18 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from backstory.agents import loose
-from backstory.agents.databases import Database
-from backstory.agents.store import Store
+from backstory.agents.databases import AgentDatabase
+from backstory.agents.store import AgentStore
 
 Row = dict[str, Any]
 
 
-def by_id(rows: Iterator[Row], column: str = "id") -> dict[str, Row]:
-    return {loose.name(row, column): row for row in rows}
+def rows_by_id(rows: Iterator[Row], column: str = "id") -> dict[str, Row]:
+    return {loose.get_id(row, column): row for row in rows}
 
 
-def changed_sessions(
-    store: Store, db: Database, table: str, sessions: Mapping[str, Row], **measures: str
+def iter_changed_sessions(
+    store: AgentStore, db: AgentDatabase, table: str, sessions: Mapping[str, Row], **measures: str
 ) -> Iterator[tuple[str, Row]]:
     """In the order of `sessions`, which must put parents first; then those that it lacks.
 
@@ -27,7 +27,7 @@ def changed_sessions(
     known = [how.format(name) for name, how in measures.items() if name in db.columns(table)]
     listed = ", ".join(["session_id", "count(*)", *known])
     marks = {
-        loose.name(row[0]): row for row in db.query(f"SELECT {listed} FROM {table} GROUP BY 1")
+        loose.get_id(row[0]): row for row in db.query(f"SELECT {listed} FROM {table} GROUP BY 1")
     }
     for id in dict.fromkeys([*sessions, *marks]):
         session = sessions.get(id, {})

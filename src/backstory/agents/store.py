@@ -13,66 +13,66 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from backstory.agents import loose, tools
-from backstory.agents.databases import Database, opened
-from backstory.agents.entries import Entry
-from backstory.agents.lines import lines_of
-from backstory.agents.recorder import Recorder, State, digest
+from backstory.agents.databases import AgentDatabase, open_agent_database
+from backstory.agents.entries import Message
+from backstory.agents.lines import iter_log_lines
+from backstory.agents.recorder import MessageRecorder, ReaderState, hash64
 from backstory.base.files import decode_lossy
 
 _TALK = re.compile(r'"(?:role|content|text|message)"\s*:\s*(?:"[^"]|\[\s*[^\]\s]|\{)')
 
 
-class Unreadable(Exception):
+class UnreadableStore(Exception):
     """The store is not what its reader knows. The message completes "The file ..."."""
 
 
-class Conversation(Recorder[State]):
+class Conversation(MessageRecorder[ReaderState]):
     """Give an `identity` only if a fork's copy would have it too and nothing else could, as with a
     UUID or a time in milliseconds. Without one, two copies of a session still count once.
     """
 
-    def __init__(self, state: State, modified: int) -> None:
+    def __init__(self, state: ReaderState, modified: int) -> None:
         super().__init__(state, modified)
         self._counts: Counter[tuple[str, str]] = Counter()
 
-    def user(self, text: str, identity: str = "") -> None:
+    def add_user(self, text: str, identity: str = "") -> None:
         """What a person typed; in a subagent's thread, its task. It ends the turn before."""
         if text.strip():
             self.end_turn()
-            self.say("user", text, identity)
+            self.add_text("user", text, identity)
 
-    def assistant(self, text: str, identity: str = "") -> None:
+    def add_assistant(self, text: str, identity: str = "") -> None:
         """It is the turn's answer unless a call or another reply follows."""
-        self.say("assistant", text, identity, final=None)
+        self.add_text("assistant", text, identity, final=None)
 
-    def ran_by_hand(
+    def add_user_command(
         self, command: str, output: str, identity: str = "", *, exit_code: int | None = None
     ) -> None:
         """A command that the person ran through the client. It ends the turn before."""
         self.end_turn()
-        self.call("user", [tools.command(command, "user")], identity)
-        self.result("user", output, exit_code=exit_code)
+        self.add_call("user", [tools.command_message(command, "user")], identity)
+        self.add_result("user", output, exit_code=exit_code)
 
-    def strange(self, record: object) -> None:
+    def count_unknown(self, record: object) -> None:
         """For a record of an unknown type. A run of them that look like talk is reported."""
         self.state.strange_lines += _TALK.search(json.dumps(record)) is not None
 
-    def _key(self, entry: Entry, identity: str) -> int:
+    def _key(self, entry: Message, identity: str) -> int:
         state, said = self.state, (entry.role, entry.text[:200])
         self._counts[about := (identity, "".join(said))] += 1
         owner = identity or f"{state.session}/{entry.subagent or state.subagent}"
-        return digest(state.agent, owner, str(self._counts[about]), *said)
+        return hash64(state.agent, owner, str(self._counts[about]), *said)
 
 
-class Store:
+class AgentStore:
     def __init__(self, agent: str, path: Path, versions: dict[str, str]) -> None:
         self.agent, self.path, self.versions = agent, path, versions
         self.modified = path.stat().st_mtime_ns // 1_000_000
-        self.has_passed_over = False
+        self.has_skipped_sessions = False
         self._has_signs_of_talk = self._may_be_empty = False
         self._lines = self._bad_lines = self._first_bad_line = 0
 
-    def conversation(
+    def new_conversation(
         self,
         id: str,
         *,
@@ -86,10 +86,10 @@ class Store:
 
         `cwd` may be a `file://` URI, and `started` any kind of time.
         """
-        state = State(self.agent, id, parent, subagent or (id if parent else ""))
+        state = ReaderState(self.agent, id, parent, subagent or (id if parent else ""))
         conversation = Conversation(state, self.modified)
-        conversation.at(started, loose.path_of(cwd))
-        conversation.name(title)
+        conversation.set_context(started, loose.uri_to_path(cwd))
+        conversation.set_title(title)
         return conversation
 
     def has_changed(self, id: str, version: object) -> bool:
@@ -97,10 +97,10 @@ class Store:
 
         Ask just before reading that session, since it then counts as read.
         """
-        key, mark = f"{digest(id):x}", f"{digest(ascii(version)):x}"
+        key, mark = f"{hash64(id):x}", f"{hash64(ascii(version)):x}"
         is_known = self.versions.get(key) == mark
         self.versions[key] = mark
-        self.has_passed_over |= is_known
+        self.has_skipped_sessions |= is_known
         return not is_known
 
     def allow_empty(self) -> None:
@@ -108,11 +108,11 @@ class Store:
         self._may_be_empty = True
 
     @property
-    def seems_to_have_talk(self) -> bool:
+    def has_message_data(self) -> bool:
         return self._has_signs_of_talk and not self._may_be_empty
 
     @property
-    def bad_lines(self) -> tuple[int, int, int]:
+    def bad_line_stats(self) -> tuple[int, int, int]:
         """How many, the first, and of how many."""
         return self._bad_lines, self._first_bad_line, self._lines
 
@@ -122,33 +122,33 @@ class Store:
 
     # Ways to open it.
 
-    def text(self) -> str:
+    def read_text(self) -> str:
         """With LF for line ends."""
         return decode_lossy(self.path.read_bytes()).replace("\r\n", "\n")
 
-    def json(self) -> Any:
+    def read_json(self) -> Any:
         """The whole file."""
         text = decode_lossy(self.path.read_bytes())
         self._notice(text)
         try:
             return json.loads(text, strict=False) if text.strip() else {}
         except (ValueError, RecursionError):
-            raise Unreadable("is not valid JSON; it may be half written") from None
+            raise UnreadableStore("is not valid JSON; it may be half written") from None
 
-    def beside(self, path: Path) -> Any:
+    def read_other_json(self, path: Path) -> Any:
         """Another file of JSON, which may be missing or broken."""
         with suppress(OSError, ValueError, RecursionError):
             return json.loads(decode_lossy(path.read_bytes()), strict=False)
         return {}
 
-    def lines(self) -> Iterator[dict[str, Any]]:
+    def read_jsonl(self) -> Iterator[dict[str, Any]]:
         """Each object of a JSONL file, plain or in zstd frames. A half-written last one waits."""
         with self.path.open("rb") as file:
-            for line, _, is_whole in lines_of(_unpacked(file)):
+            for line, _, is_whole in iter_log_lines(_unpacked(file)):
                 self._lines += 1
                 if line is not None and not (text := decode_lossy(line).strip("\0 \t\r\n")):
                     continue
-                if isinstance(record := line and loose.parsed(text), dict):
+                if isinstance(record := line and loose.maybe_json(text), dict):
                     self._notice(text)
                     yield record
                 elif is_whole:
@@ -156,11 +156,13 @@ class Store:
                     self._first_bad_line = self._first_bad_line or self._lines
 
     @contextmanager
-    def database(self, *tables: str) -> Iterator[Database]:
+    def open_database(self, *tables: str) -> Iterator[AgentDatabase]:
         """It must have one of these tables, unless it has none at all."""
-        with opened(self.path, self._notice) as database:
+        with open_agent_database(self.path, self._notice) as database:
             if database.tables and database.tables.isdisjoint(tables):
-                raise Unreadable("has none of the known tables; it may be newer than this release")
+                raise UnreadableStore(
+                    "has none of the known tables; it may be newer than this release"
+                )
             yield database
 
 

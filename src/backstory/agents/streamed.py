@@ -3,7 +3,7 @@
 from backstory.agents.store import Conversation
 
 
-class Streamed:
+class StreamBuffer:
     """Joins a run of pieces into one message, which has the time and identity of the first."""
 
     def __init__(self, conversation: Conversation) -> None:
@@ -14,20 +14,25 @@ class Streamed:
         self._identity = ""
 
     def add(
-        self, role: str, text: str, time: object = None, identity: str = "", run: object = None
+        self,
+        role: str,
+        text: str,
+        time: object = None,
+        identity: str = "",
+        group_key: object = None,
     ) -> None:
         """Another `role` or `run` starts another message."""
-        if (role, run) != self._run:
+        if (role, group_key) != self._run:
             self.flush()
         if not self._pieces:
-            self._run, self._time, self._identity = (role, run), time, identity
+            self._run, self._time, self._identity = (role, group_key), time, identity
         self._pieces.append(text)
 
     def flush(self) -> None:
         if text := "".join(self._pieces):
             conversation = self._conversation
-            conversation.at(self._time)
-            say = conversation.user if self._run[0] == "user" else conversation.assistant
+            conversation.set_context(self._time)
+            say = conversation.add_user if self._run[0] == "user" else conversation.add_assistant
             say(text, self._identity)
         self.discard()
 

@@ -11,31 +11,31 @@ from pathlib import Path
 from typing import Any
 
 from backstory.agents import folders, loose
-from backstory.agents.store import Conversation, Store
+from backstory.agents.store import AgentStore, Conversation
 from backstory.agents.task_folders_display import read_display_log
-from backstory.agents.task_folders_model import ModelLog
+from backstory.agents.task_folders_model import TaskApiLogReader
 from backstory.base.environment import Environment
 
 _DISPLAY_LOG = "ui_messages.json"
 _BEST_FIRST = ("api_conversation_history.json", "claude_messages.json", _DISPLAY_LOG)
 _CWD = re.compile(r"(?m)^# Current Work(?:ing|space) Directory \(((?:/|[A-Za-z]:).*)\) Files")
 
-PATTERNS = tuple(f"tasks/*/{name}" for name in _BEST_FIRST)
+TASK_LOG_PATTERNS = tuple(f"tasks/*/{name}" for name in _BEST_FIRST)
 
 
-def roots(environment: Environment, extension: str, setting: str = "") -> list[Path]:
+def task_folder_roots(environment: Environment, extension: str, setting: str = "") -> list[Path]:
     """The extension's storage in every editor, and wherever the editor's `setting` moves it."""
-    found = folders.editors(environment, f"globalStorage/{extension}")
+    found = folders.vscode_user_paths(environment, f"globalStorage/{extension}")
     # A pattern, because these files have comments and trailing commas.
     given = re.compile(rf'(?m)^(?:(?!//).)*?"{re.escape(setting)}"\s*:\s*("(?:[^"\\\n]|\\.)+")')
-    for path in folders.editors(environment, "settings.json") if setting else ():
+    for path in folders.vscode_user_paths(environment, "settings.json") if setting else ():
         with suppress(OSError):
             values = given.findall(path.read_text("utf-8", errors="replace"))
-            found += [environment.expand(loose.parsed(value)) for value in values]
+            found += [environment.expand_user(loose.maybe_json(value)) for value in values]
     return [one for one in found if one.is_absolute()]
 
 
-def is_wanted(path: Path) -> bool:
+def is_best_task_log(path: Path) -> bool:
     for name in _BEST_FIRST[: _BEST_FIRST.index(path.name)] if path.name in _BEST_FIRST else ():
         with suppress(OSError):
             if path.with_name(name).stat().st_size > len("[]\r\n"):
@@ -43,28 +43,28 @@ def is_wanted(path: Path) -> bool:
     return True
 
 
-def companions(path: Path) -> list[Path]:
+def task_related_files(path: Path) -> list[Path]:
     """Not the list of all tasks, which changes whenever any of them does."""
     return [path.with_name("history_item.json"), path.with_name(_DISPLAY_LOG)]
 
 
-def read(store: Store) -> Iterator[Conversation]:
-    rows, id = loose.items(store.json()), store.path.parent.name
-    item = store.beside(store.path.with_name("history_item.json"))
-    conversation = store.conversation(
+def read_task_folder(store: AgentStore) -> Iterator[Conversation]:
+    rows, id = loose.get_list(store.read_json()), store.path.parent.name
+    item = store.read_other_json(store.path.with_name("history_item.json"))
+    conversation = store.new_conversation(
         id,
-        cwd=loose.text(item, "workspace") or _cwd_told(rows) or _cwd_listed(store, id),
-        started=id if id.isdigit() else loose.get(item, "ts"),
-        parent=loose.name(item, "rootTaskId") or loose.name(item, "parentTaskId"),
+        cwd=loose.get_str(item, "workspace") or _cwd_told(rows) or _cwd_listed(store, id),
+        started=id if id.isdigit() else loose.get_value(item, "ts"),
+        parent=loose.get_id(item, "rootTaskId") or loose.get_id(item, "parentTaskId"),
     )
     # Cline's `claude_messages.json` is a display log, and Roo's is the model's.
-    if any(loose.text(row, "type") in ("say", "ask") for row in rows):
+    if any(loose.get_str(row, "type") in ("say", "ask") for row in rows):
         read_display_log(conversation, rows)
     else:
-        log = ModelLog(conversation)
-        times = {} if all(loose.get(row, "ts") for row in rows) else _times_shown(store)
+        log = TaskApiLogReader(conversation)
+        times = {} if all(loose.get_value(row, "ts") for row in rows) else _times_shown(store)
         for number, row in enumerate(rows):
-            conversation.at(loose.get(row, "ts") or times.get(number))
+            conversation.set_context(loose.get_value(row, "ts") or times.get(number))
             log.read(row)
     yield conversation
 
@@ -72,24 +72,28 @@ def read(store: Store) -> Iterator[Conversation]:
 def _cwd_told(rows: list[Any]) -> str:
     """From the first request, which the display log repeats."""
     for row in rows[:5]:
-        request = loose.text(loose.parsed(loose.get(row, "text")), "request")
-        text = request or loose.all_text(loose.get(row, "content"))
+        request = loose.get_str(loose.maybe_json(loose.get_value(row, "text")), "request")
+        text = request or loose.content_text(loose.get_value(row, "content"))
         if found := _CWD.search(text.rpartition("<environment_details>")[2]):
             return found[1]
     return ""
 
 
-def _cwd_listed(store: Store, id: str) -> str:
-    for task in loose.items(store.beside(store.path.parent / "../../state/taskHistory.json")):
-        if loose.name(task, "id") == id:
-            return loose.text(task, "cwdOnTaskInitialization") or loose.text(task, "workspace")
+def _cwd_listed(store: AgentStore, id: str) -> str:
+    for task in loose.get_list(
+        store.read_other_json(store.path.parent / "../../state/taskHistory.json")
+    ):
+        if loose.get_id(task, "id") == id:
+            return loose.get_str(task, "cwdOnTaskInitialization") or loose.get_str(
+                task, "workspace"
+            )
     return ""
 
 
-def _times_shown(store: Store) -> dict[int, object]:
+def _times_shown(store: AgentStore) -> dict[int, object]:
     """A shown row names the last message that the model's log had, and so dates the next."""
     return {
-        last + 1: loose.get(row, "ts")
-        for row in loose.items(store.beside(store.path.with_name(_DISPLAY_LOG)))
-        if (last := loose.number(row, "conversationHistoryIndex")) is not None
+        last + 1: loose.get_value(row, "ts")
+        for row in loose.get_list(store.read_other_json(store.path.with_name(_DISPLAY_LOG)))
+        if (last := loose.get_int(row, "conversationHistoryIndex")) is not None
     }

@@ -3,9 +3,9 @@
 import re
 
 from backstory.agents import loose
-from backstory.agents.reader import outermost, without_tags
+from backstory.agents.reader import outermost_tag_text, strip_tags
 from backstory.agents.store import Conversation
-from backstory.agents.task_folders_tools import SPOKEN, entries_of, parts_of
+from backstory.agents.task_folders_tools import REPLY_TOOLS, parse_cline_call, split_xml_calls
 
 _ATTACHED = (
     "environment_details|file_content|folder_content|url_content|workspace_diagnostics"
@@ -24,7 +24,7 @@ _FAILURE = re.compile(
 _INTERRUPTION = re.compile(r"\[Response interrupted by [^\]]*\]|^Failure: I did not provide a .*")
 
 
-class ModelLog:
+class TaskApiLogReader:
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
         self._asked: dict[str, str] = {}
@@ -32,48 +32,51 @@ class ModelLog:
         self._calls = 0
 
     def read(self, message: object) -> None:
-        role, blocks = loose.text(message, "role"), loose.blocks(loose.get(message, "content"))
-        if loose.get(message, "isSummary") or loose.get(message, "isTruncationMarker"):
+        role, blocks = (
+            loose.get_str(message, "role"),
+            loose.content_blocks(loose.get_value(message, "content")),
+        )
+        if loose.get_value(message, "isSummary") or loose.get_value(message, "isTruncationMarker"):
             return
         if role == "assistant":
             self._read_reply(blocks)
         elif role == "user":
             self._read_request(blocks)
-        elif loose.text(message, "type") != "reasoning":
-            self._conversation.strange(message)
+        elif loose.get_str(message, "type") != "reasoning":
+            self._conversation.count_unknown(message)
 
     def _read_reply(self, blocks: list[object]) -> None:
         self._asked.clear()
         for block in blocks:
-            kind = loose.text(block, "type")
+            kind = loose.get_str(block, "type")
             if kind == "tool_use":
-                id = loose.name(block, "id")
-                self._call(loose.text(block, "name"), loose.get(block, "input"), id)
+                id = loose.get_id(block, "id")
+                self._call(loose.get_str(block, "name"), loose.get_value(block, "input"), id)
             elif kind == "text":
-                for part in parts_of(_INTERRUPTION.sub("", loose.text(block, "text"))):
+                for part in split_xml_calls(_INTERRUPTION.sub("", loose.get_str(block, "text"))):
                     if isinstance(part, str):
-                        self._conversation.assistant(part)
+                        self._conversation.add_assistant(part)
                     else:
                         self._call(*part)
 
     def _call(self, tool: str, arguments: object, id: str = "") -> None:
         self._calls += 1
         self._asked[id := id or f"#{self._calls}"] = tool
-        if tool in SPOKEN:
-            self._conversation.assistant(loose.text(arguments, SPOKEN[tool]))
-        elif entries := entries_of(tool, arguments):
-            self._conversation.call(id, entries)
+        if tool in REPLY_TOOLS:
+            self._conversation.add_assistant(loose.get_str(arguments, REPLY_TOOLS[tool]))
+        elif entries := parse_cline_call(tool, arguments):
+            self._conversation.add_call(id, entries)
 
     def _read_request(self, blocks: list[object]) -> None:
         typed: list[str] = []
         headed: str | None = None  # The call whose result is the next block.
         for block in blocks:
-            text = loose.text(block, "text")
-            if loose.text(block, "type") == "tool_result":
-                text = loose.all_text(loose.get(block, "content"))
+            text = loose.get_str(block, "text")
+            if loose.get_str(block, "type") == "tool_result":
+                text = loose.content_text(loose.get_value(block, "content"))
                 text = text[header.end() :] if (header := _HEADER.match(text)) else text
-                failed = loose.get(block, "is_error") is True
-                typed.append(self._finish(loose.name(block, "tool_use_id"), text, failed=failed))
+                failed = loose.get_value(block, "is_error") is True
+                typed.append(self._finish(loose.get_id(block, "tool_use_id"), text, failed=failed))
             elif headed is not None:
                 typed.append(self._finish(headed, text))
                 headed = None
@@ -86,18 +89,18 @@ class ModelLog:
                     headed = None
             else:
                 typed.append(_typed(text))
-        self._conversation.user("\n".join(filter(None, typed)))
+        self._conversation.add_user("\n".join(filter(None, typed)))
 
     def _finish(self, id: str, text: str, *, failed: bool = False) -> str:
         """Returns what a person added. A file or an output that has such tags is not that."""
-        if _APPROVAL.fullmatch(text) and self._conversation.waiting(id):
+        if _APPROVAL.fullmatch(text) and self._conversation.pending_call(id):
             return _typed(text)  # The result itself follows, under the same heading.
         tool, typed, code = self._asked.pop(id, ""), "", None
         failed = failed or _FAILURE.match(text) is not None
-        if tool in SPOKEN:
+        if tool in REPLY_TOOLS:
             typed = _typed(text)
         elif text.startswith('{"status"'):
-            typed = loose.text(loose.parsed(text.partition("\n")[0]), "feedback")
+            typed = loose.get_str(loose.maybe_json(text.partition("\n")[0]), "feedback")
         elif feedback := (_FEEDBACK.search if tool == "execute_command" else _FEEDBACK.match)(text):
             typed = _typed(text[feedback.end() :])
         if tool == "execute_command" and text.startswith("Command "):
@@ -105,11 +108,11 @@ class ModelLog:
             found = re.search(r"[Ee]xit code:? (-?\d{1,10})\b", status.partition("\n\n")[0])
             code, text = int(found[1]) if found else None, output if has_output else text
             failed = failed or "Process terminated by signal" in status
-        output = without_tags(text, "environment_details")
-        self._conversation.result(id, output, exit_code=code, failed=failed)
+        output = strip_tags(text, "environment_details")
+        self._conversation.add_result(id, output, exit_code=code, failed=failed)
         return typed
 
 
 def _typed(text: str) -> str:
-    found = outermost(without_tags(text, _ATTACHED), _TYPED)
+    found = outermost_tag_text(strip_tags(text, _ATTACHED), _TYPED)
     return re.sub(r" \(see below for [\w ]+\)", "", found or "").strip()

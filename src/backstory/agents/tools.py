@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from backstory.agents.entries import Entry
+from backstory.agents.entries import Message
 
 _OWN_TOOL = re.compile(r"(?i)(?:mcp[_-]{1,2})?(?:plugin_\w+_)?backstory(?:[_.:-]|$)|org_memory$")
 # The verbs that print what is stored.
@@ -26,44 +26,46 @@ def first_string(arguments: object, *names: str) -> str:
     return ""
 
 
-def command(text: str, tool: str, cwd: str = "") -> Entry:
+def command_message(text: str, tool: str, cwd: str = "") -> Message:
     # A commit message or a heredoc that mentions such a command does not run it.
     code = text.partition("<<")[0][:4000] if "backstory" in text else ""
     own = _OWN_COMMAND.search(re.sub(r""" -m (["']).*?\1""", "", code, flags=re.S)) is not None
-    return Entry("command", text, tool=tool, own=own, cwd=cwd)
+    return Message("command", text, tool=tool, is_own_call=own, cwd=cwd)
 
 
-def file_read(arguments: object, tool: str) -> Entry:
-    return Entry("read", first_string(arguments, "file_path", "path", "notebook_path"), tool=tool)
+def file_read_message(arguments: object, tool: str) -> Message:
+    return Message("read", first_string(arguments, "file_path", "path", "notebook_path"), tool=tool)
 
 
-def file_edit(arguments: object, tool: str) -> Entry:
+def file_edit_message(arguments: object, tool: str) -> Message:
     """A write, a replacement or a list of replacements in one file."""
     several = arguments.get("edits") if isinstance(arguments, Mapping) else None
     edits = several if isinstance(several, list) else [arguments]
     new = (first_string(edit, "new_string", "newText", "content", "new_source") for edit in edits)
     old = (first_string(edit, "old_string", "oldText") for edit in edits)
     path = first_string(arguments, "file_path", "path", "notebook_path")
-    return Entry("edit", path, tool=tool, output="\n".join(new), replaced="\n".join(old))
+    return Message("edit", path, tool=tool, output="\n".join(new), replaced="\n".join(old))
 
 
-def diff_edit(path: str, diff: str, tool: str) -> Entry:
+def diff_message(path: str, diff: str, tool: str) -> Message:
     lines = diff.split("\n")
     if len(lines) > 1 and lines[0].startswith("--- ") and lines[1].startswith("+++ "):
         lines = lines[2:]
     new, old = ("\n".join(line[1:] for line in lines if line[:1] == sign) for sign in "+-")
-    return Entry("edit", path, tool=tool, output=new, replaced=old)
+    return Message("edit", path, tool=tool, output=new, replaced=old)
 
 
-def patch_edits(patch: str, tool: str) -> list[Entry]:
+def patch_messages(patch: str, tool: str) -> list[Message]:
     """One edit for each file of a `*** Begin Patch` text."""
     _, *parts = _PATCHED_FILE.split(patch)
-    return [diff_edit(path, diff, tool) for path, diff in zip(parts[::2], parts[1::2], strict=True)]
+    return [
+        diff_message(path, diff, tool) for path, diff in zip(parts[::2], parts[1::2], strict=True)
+    ]
 
 
-def other_tool(arguments: object, tool: str) -> Entry:
+def tool_message(arguments: object, tool: str) -> Message:
     own = _OWN_TOOL.match(tool) is not None
-    return Entry("tool", "\n".join(_described(arguments, "")), tool=tool, own=own)
+    return Message("tool", "\n".join(_described(arguments, "")), tool=tool, is_own_call=own)
 
 
 def _described(value: object, name: str) -> Iterator[str]:

@@ -6,16 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from backstory.agents import calls, folders, loose, messages
-from backstory.agents.entries import Entry
-from backstory.agents.pairs import Pairs
-from backstory.agents.reader import without_tags
+from backstory.agents.entries import Message
+from backstory.agents.pairs import PairPattern
+from backstory.agents.reader import strip_tags
 from backstory.agents.registry import StoreAgent
-from backstory.agents.store import Conversation, Store
+from backstory.agents.store import AgentStore, Conversation
 from backstory.base.environment import Environment
 from backstory.base.errors import BadInput
 from backstory.base.settings import read_toml
 
-_REPLACEMENT = Pairs(r"^<{5,} SEARCH\r?\n", r"^={5,}\r?\n", r"^>{5,} REPLACE")
+_REPLACEMENT = PairPattern(r"^<{5,} SEARCH\r?\n", r"^={5,}\r?\n", r"^>{5,} REPLACE")
 _ERROR = re.compile(r"(?s)\s*<(tool_error|user_cancellation)>(.*)</\1>")
 _FAILED = re.compile(r"(?m)^Return code: (-?\d{1,10})$\n?(?:Std(?:err|out): )?")
 _ENDED = re.compile(r"(?m)^returncode: (-?\d{1,10})$")
@@ -25,29 +25,31 @@ _BY_HAND = re.compile(
 )
 
 
-def _read(store: Store) -> Iterator[Conversation]:
+def _read(store: AgentStore) -> Iterator[Conversation]:
     folder = store.path.parent
     if store.path.suffix == ".json":
-        document, name = store.json(), store.path.stem
-        meta, held = loose.table(document, "metadata"), loose.items(document, "messages")
+        document, name = store.read_json(), store.path.stem
+        meta, held = loose.get_dict(document, "metadata"), loose.get_list(document, "messages")
     else:
-        meta, name = loose.table(store.beside(folder / "meta.json")), folder.name
-        held = list(store.lines())
+        meta, name = loose.get_dict(store.read_other_json(folder / "meta.json")), folder.name
+        held = list(store.read_jsonl())
     is_subagent = folder.parent.name == "agents"
     above = folder.parent.parent
-    conversation = store.conversation(
+    conversation = store.new_conversation(
         _id(meta, name),
-        cwd=loose.text(meta, "environment", "working_directory"),
+        cwd=loose.get_str(meta, "environment", "working_directory"),
         started=meta.get("start_time"),
-        parent=_id(store.beside(above / "meta.json"), above.name) if is_subagent else "",
+        parent=_id(store.read_other_json(above / "meta.json"), above.name) if is_subagent else "",
     )
-    conversation.name(loose.text(meta, "title"), chosen=meta.get("title_source") == "manual")
-    conversation.state.branch = loose.text(meta, "git_branch")
-    conversation.state.forked_from = "" if is_subagent else loose.name(meta, "parent_session_id")
+    conversation.set_title(
+        loose.get_str(meta, "title"), by_user=meta.get("title_source") == "manual"
+    )
+    conversation.state.branch = loose.get_str(meta, "git_branch")
+    conversation.state.forked_from = "" if is_subagent else loose.get_id(meta, "parent_session_id")
     for number, message in enumerate(held, 1):
         if number == len(held):
-            conversation.at(meta.get("end_time"))
-        _read_message(conversation, loose.table(message))
+            conversation.set_context(meta.get("end_time"))
+        _read_message(conversation, loose.get_dict(message))
     if held and not conversation.state.strange_lines:
         store.allow_empty()
     yield conversation
@@ -55,37 +57,37 @@ def _read(store: Store) -> Iterator[Conversation]:
 
 def _id(meta: object, name: str) -> str:
     """A name ends with the start of the id, which is enough to resume by."""
-    return loose.name(meta, "session_id") or name.rpartition("_")[2]
+    return loose.get_id(meta, "session_id") or name.rpartition("_")[2]
 
 
 def _read_message(conversation: Conversation, message: dict[str, object]) -> None:
-    role, text = loose.text(message, "role"), loose.all_text(message.get("content"))
-    identity = loose.name(message, "message_id")
+    role, text = loose.get_str(message, "role"), loose.content_text(message.get("content"))
+    identity = loose.get_id(message, "message_id")
     if role == "tool":
-        _finish(conversation, loose.name(message, "tool_call_id"), text)
+        _finish(conversation, loose.get_id(message, "tool_call_id"), text)
     elif message.get("injected") is True:
         if found := _BY_HAND.match(text):
             code = re.search(r"(?m)^Exit code: (-?\d{1,10})$", rest := text[found.end() :])
             output = "\n".join(_STREAM.findall(rest))
             exit_code = int(code[1]) if code else None
-            conversation.ran_by_hand(found[1], output, identity, exit_code=exit_code)
+            conversation.add_user_command(found[1], output, identity, exit_code=exit_code)
     elif role in ("user", "assistant"):
-        said = message | {"content": without_tags(text, "vibe_warning|vibe_stop_event")}
-        messages.read_chat(conversation, said, identity, calling=_entries)
+        said = message | {"content": strip_tags(text, "vibe_warning|vibe_stop_event")}
+        messages.read_openai_message(conversation, said, identity, parse_call=_entries)
     elif role != "system":
-        conversation.strange(message)
+        conversation.count_unknown(message)
 
 
-def _entries(name: str, arguments: object) -> list[Entry]:
-    entries = calls.entries_of(name, arguments)
-    if name == "search_replace" and (blocks := _REPLACEMENT.all_in(entries[0].output)):
+def _entries(name: str, arguments: object) -> list[Message]:
+    entries = calls.parse_tool_call(name, arguments)
+    if name == "search_replace" and (blocks := _REPLACEMENT.find_all(entries[0].output)):
         old, new = ("".join(side).removesuffix("\n") for side in zip(*blocks, strict=True))
         return [entries[0]._replace(output=new, replaced=old)]
     return entries
 
 
 def _finish(conversation: Conversation, id: str, output: str) -> None:
-    call, code = conversation.waiting(id), None
+    call, code = conversation.pending_call(id), None
     if error := _ERROR.match(output):
         output = error[2]
     if call and call.role == "command":
@@ -95,15 +97,15 @@ def _finish(conversation: Conversation, id: str, output: str) -> None:
             fields = output[: ends[-1].start()].removeprefix(f"command: {call.text}\n")
             streams = fields.removeprefix("stdout: ").rsplit("\nstderr:", 1)
             output, code = "\n".join(one.strip() for one in streams).strip(), int(ends[-1][1])
-    conversation.result(id, output, exit_code=code, failed=error is not None)
+    conversation.add_result(id, output, exit_code=code, failed=error is not None)
 
 
 def _roots(environment: Environment) -> Iterator[Path]:
-    for home in (*folders.moved(environment, "VIBE_HOME"), environment.home / ".vibe"):
+    for home in (*folders.env_paths(environment, "VIBE_HOME"), environment.home / ".vibe"):
         yield home / "logs/session"
         with suppress(BadInput, OSError, ValueError):
             config = read_toml(home / "config.toml")
-            chosen = environment.expand(loose.text(config, "session_logging", "save_dir"))
+            chosen = environment.expand_user(loose.get_str(config, "session_logging", "save_dir"))
             if chosen.is_absolute() and "\0" not in str(chosen):
                 yield chosen
 
@@ -113,5 +115,5 @@ AGENT = StoreAgent(
     ("*/messages.jsonl", "*/agents/*/messages.jsonl", "session_*.json"),
     _read,
     "vibe --resume {}",
-    companions=lambda path: [path.with_name("meta.json")],
+    related_files=lambda path: [path.with_name("meta.json")],
 )

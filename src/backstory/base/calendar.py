@@ -17,21 +17,21 @@ class Calendar:
 
             self._zone = ZoneInfo(settings.timezone)
 
-    def local(self, moment: datetime | int) -> datetime:
+    def to_local(self, moment: datetime | int) -> datetime:
         return (from_milliseconds(moment) if isinstance(moment, int) else moment).astimezone(
             self._zone
         )
 
-    def day(self, moment: datetime | int) -> str:
-        return self.local(moment).date().isoformat()
+    def format_day(self, moment: datetime | int) -> str:
+        return self.to_local(moment).date().isoformat()
 
-    def clock(self, moment: datetime | int) -> str:
-        local = self.local(moment)
+    def format_time(self, moment: datetime | int) -> str:
+        local = self.to_local(moment)
         if not self._has_twelve_hours:
             return f"{local:%H:%M}"
         return f"{(local.hour - 1) % 12 + 1}:{local:%M} {'PM' if local.hour >= 12 else 'AM'}"
 
-    def moment(self, day: str, hour: int = 0, minute: int = 0) -> int:
+    def timestamp_at(self, day: str, hour: int = 0, minute: int = 0) -> int:
         return to_milliseconds(
             datetime.combine(date.fromisoformat(day), time(hour, minute), self._zone)
         )

@@ -35,7 +35,7 @@ def start_detached(module: str, variables: Mapping[str, str]) -> None:
     )
 
 
-def let_go() -> None:
+def finish_detaching() -> None:
     """Of any pipe that the client handed down, and of the folder, which may be removed."""
     os.closerange(3, 4096)
     os.chdir(Path(sys.executable).anchor)

@@ -16,60 +16,60 @@ class Environment(NamedTuple):
     variables: Mapping[str, str]
 
     @classmethod
-    def of_process(cls) -> "Environment":
+    def from_process(cls) -> "Environment":
         home = os.environ.get("USERPROFILE" if os.name == "nt" else "HOME")
         try:
             return cls(Path(home).absolute() if home else Path.home(), dict(os.environ))
         except RuntimeError:  # As for a container's user who has no account.
             raise BadInput("There is no home folder to keep anything in. Set HOME.") from None
 
-    def expand(self, path: str) -> Path:
+    def expand_user(self, path: str) -> Path:
         """Read a leading `~` as this home."""
         return self.home / path[2:] if path == "~" or path[:2] in ("~/", "~\\") else Path(path)
 
-    def folder(self, variable: str) -> Path | None:
+    def path_from_variable(self, variable: str) -> Path | None:
         """The folder that a variable names, if it is set."""
         value = self.variables.get(variable)
-        return self.expand(value).absolute() if value else None
+        return self.expand_user(value).absolute() if value else None
 
     @property
     def config_file(self) -> Path:
         return self._ours("config", "XDG_CONFIG_HOME", ".config") / "config.toml"
 
     @property
-    def data(self) -> Path:
+    def data_dir(self) -> Path:
         """What cannot be rebuilt."""
         return self._ours("data", "XDG_DATA_HOME", ".local/share")
 
     @property
-    def cache(self) -> Path:
+    def cache_dir(self) -> Path:
         """What can be deleted at any time."""
         return self._ours("cache", "XDG_CACHE_HOME", ".cache")
 
     @property
     def history_file(self) -> Path:
-        return self.data / "history.db"
+        return self.data_dir / "history.db"
 
     @property
-    def memory(self) -> Path:
+    def memory_dir(self) -> Path:
         """Plain text, for people to edit."""
-        return self.data / "memory"
+        return self.data_dir / "memory"
 
     @property
-    def state(self) -> Path:
-        return self.data / "state"
+    def state_dir(self) -> Path:
+        return self.data_dir / "state"
 
     @property
-    def sync_scratch(self) -> Path:
+    def sync_temp_dir(self) -> Path:
         """What a sync has fetched, while it runs."""
-        return self.cache / "sync"
+        return self.cache_dir / "sync"
 
     @property
-    def logs(self) -> Path:
-        return self.data / "logs"
+    def logs_dir(self) -> Path:
+        return self.data_dir / "logs"
 
     def _ours(self, name: str, variable: str, default: str) -> Path:
-        if root := self.folder("BACKSTORY_HOME"):
+        if root := self.path_from_variable("BACKSTORY_HOME"):
             return root / name
         return _xdg_folder(self.home, self.variables.get(variable, ""), default)
 
@@ -77,5 +77,5 @@ class Environment(NamedTuple):
 @lru_cache(maxsize=16)
 def _xdg_folder(home: Path, given: str, default: str) -> Path:
     """The specification says to ignore a relative path."""
-    base = Environment(home, {}).expand(given)
+    base = Environment(home, {}).expand_user(given)
     return (base if base.is_absolute() else home / default) / "backstory"

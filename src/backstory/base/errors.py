@@ -4,7 +4,7 @@ import errno
 from collections.abc import Sequence
 
 _NAMED_AT_MOST = 8
-DISK_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
+DISK_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
 
 
 class BackstoryError(Exception):
@@ -23,7 +23,7 @@ class NoMatch(NotFound):
     """Nothing at all has that name."""
 
 
-class Busy(BackstoryError):
+class LockBusy(BackstoryError):
     """Another process holds a lock for longer than the caller will wait."""
 
 
@@ -31,11 +31,11 @@ class StoreError(BackstoryError):
     """Stored data that is damaged, out of reach, or from a newer release."""
 
 
-class Damaged(StoreError):
+class ArchiveDamaged(StoreError):
     """An archive that `doctor --repair` can make anew."""
 
 
-class Refused(BackstoryError):
+class AccessDenied(BackstoryError):
     """What the speaker may not read or write."""
 
 
@@ -45,7 +45,7 @@ class ModelError(BackstoryError):
 
 def _disk_failure(error: BaseException | None) -> int | None:
     while error:
-        if isinstance(error, OSError) and error.errno in DISK_FAILURES:
+        if isinstance(error, OSError) and error.errno in DISK_ERRNOS:
             return error.errno
         error = error.__cause__ or error.__context__
     return None
@@ -56,12 +56,12 @@ def is_disk_failure(error: BaseException | None) -> bool:
     return _disk_failure(error) is not None
 
 
-def may_pass(error: BaseException) -> bool:
+def is_transient_failure(error: BaseException) -> bool:
     """Whether the next writer should try again. A sandbox may keep a folder read-only."""
     return _disk_failure(error) not in (None, errno.EROFS)
 
 
-def listing(names: Sequence[str]) -> str:
+def join_names(names: Sequence[str]) -> str:
     """Join candidates for a message, keeping it short."""
     rest = len(names) - _NAMED_AT_MOST
     return ", ".join(names[:_NAMED_AT_MOST]) + (f" and {rest} more" if rest > 0 else "")

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from backstory.base.errors import BadInput
 
-PRIVATE_FILE = 0o600
-PRIVATE_FOLDER = 0o700
+PRIVATE_FILE_MODE = 0o600
+PRIVATE_FOLDER_MODE = 0o700
 
 
 def make_private_folder(folder: Path) -> Path:
@@ -22,21 +22,21 @@ def make_private_folder(folder: Path) -> Path:
     if not folder.is_dir():
         if folder.parent != folder:
             make_private_folder(folder.parent)
-        folder.mkdir(PRIVATE_FOLDER, exist_ok=True)
+        folder.mkdir(PRIVATE_FOLDER_MODE, exist_ok=True)
     return folder
 
 
-def is_device(name: str) -> bool:
+def is_reserved_filename(name: str) -> bool:
     """Whether Windows keeps this name for itself, so that no file there can have it."""
     return re.match(r"(?i)(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)", name) is not None
 
 
 def private_opener(path: str, flags: int) -> int:
     """An `opener` for `open` under which a new file is private from its first byte."""
-    return os.open(path, flags, PRIVATE_FILE)
+    return os.open(path, flags, PRIVATE_FILE_MODE)
 
 
-def append(path: Path, content: bytes) -> int:
+def append_to_file(path: Path, content: bytes) -> int:
     """Add a short record, which those of other writers do not split. Returns the new size."""
     make_private_folder(path.parent)
     with open(path, "ab", opener=private_opener) as file:
@@ -49,20 +49,20 @@ def write_atomically(
     content: bytes,
     *,
     durable: bool = True,
-    last_check: Callable[[], None] | None = None,
+    before_replace: Callable[[], None] | None = None,
 ) -> None:
     """Leave the old content or the new, never a mixture.
 
     A symlink is followed and stays a symlink. An existing file keeps its mode and owner; a new
     one is private. `last_check` can still call it off, by raising.
     """
-    with replacing(path, durable=durable, last_check=last_check) as file:
+    with atomic_writer(path, durable=durable, before_replace=before_replace) as file:
         file.write(content)
 
 
 @contextmanager
-def replacing(
-    path: Path, *, durable: bool = True, last_check: Callable[[], None] | None = None
+def atomic_writer(
+    path: Path, *, durable: bool = True, before_replace: Callable[[], None] | None = None
 ) -> Iterator[BufferedWriter]:
     """`write_atomically`, for content that comes in pieces."""
     target = path.resolve()
@@ -76,8 +76,8 @@ def replacing(
                 os.fsync(file.fileno())
         if target.exists():
             _copy_permissions(target.stat(), draft)
-        if last_check:
-            last_check()
+        if before_replace:
+            before_replace()
         draft.replace(target)
     except OSError as error:
         if error.errno and error.filename in (None, draft, str(draft)):
@@ -94,11 +94,11 @@ def replacing(
             os.close(folder)
 
 
-def is_draft(name: str) -> bool:
+def is_temp_file(name: str) -> bool:
     return name[0] == "." and re.fullmatch(r"\..+\.[0-9a-f]{8}\.tmp", name) is not None
 
 
-def remove_drafts(path: Path, *, older_than: float = 0) -> None:
+def remove_temp_files(path: Path, *, older_than: float = 0) -> None:
     """Remove the temporary files that killed writers left, for one file or in a whole folder.
 
     The caller holds the lock of each file, or gives an age in seconds that no write reaches.
@@ -106,7 +106,7 @@ def remove_drafts(path: Path, *, older_than: float = 0) -> None:
     with suppress(OSError, RuntimeError):  # Before Python 3.13, a symlink loop is a RuntimeError.
         target = path.resolve()
         folder = target if target.is_dir() else target.parent
-        for name in filter(is_draft, os.listdir(folder)):  # noqa: PTH208 (there may be thousands)
+        for name in filter(is_temp_file, os.listdir(folder)):  # noqa: PTH208 (there may be thousands)
             draft = folder / name
             if folder != target and name.rsplit(".", 2)[0] != f".{target.name}":
                 continue
@@ -125,7 +125,7 @@ def is_blank(content: bytes) -> bool:
     return not content.strip(b"\0\t\n\r \xef\xbb\xbf\xfe\xff")
 
 
-def newline_of(text: str) -> str:
+def detect_newline(text: str) -> str:
     """Its first line end."""
     return ending[0] if (ending := re.search(r"\r\n?|\n", text)) else "\n"
 
@@ -141,7 +141,9 @@ class Encoding(NamedTuple):
         return self.byte_order_mark + text.encode(self.name, errors)
 
 
-def decode(content: bytes, path: Path, errors: str = "strict") -> tuple[str, Encoding]:
+def decode_with_encoding(
+    content: bytes, path: Path, errors: str = "strict"
+) -> tuple[str, Encoding]:
     """Decode UTF-8, or UTF-16 that has a byte order mark. The mark is no part of the text."""
     if not content:
         return "", Encoding()
@@ -160,15 +162,15 @@ def decode(content: bytes, path: Path, errors: str = "strict") -> tuple[str, Enc
 
 def decode_lossy(content: bytes) -> str:
     """Decode text that is never written back, with U+FFFD in place of invalid bytes."""
-    return decode(content, Path(), "replace")[0]
+    return decode_with_encoding(content, Path(), "replace")[0]
 
 
-def plain_text(content: bytes, path: Path) -> str:
+def decode_text(content: bytes, path: Path) -> str:
     """Decode a file, with LF for its line ends."""
-    return decode(content, path)[0].replace("\r\n", "\n").replace("\r", "\n")
+    return decode_with_encoding(content, path)[0].replace("\r\n", "\n").replace("\r", "\n")
 
 
-def saved_like(content: bytes, text: str) -> bytes:
+def encode_like(content: bytes, text: str) -> bytes:
     """Encode an edited `plain_text` with the encoding and first line end that `content` had."""
-    before, encoding = decode(content, Path())
-    return encoding.encode(text.replace("\n", newline_of(before)))
+    before, encoding = decode_with_encoding(content, Path())
+    return encoding.encode(text.replace("\n", detect_newline(before)))

@@ -16,11 +16,11 @@ _FRAMED = (
 )
 
 
-def frame(text: str) -> str:
+def wrap_in_frame(text: str) -> str:
     """Wrap `text`, which cannot close the frame whatever it holds."""
     inert = re.sub(f"(?i){_NAME}", "backstory recall", text)
     return f"[{_NAME}]\n{_NOTICE}\n{inert}\n[/{_NAME}]"
 
 
-def without_frames(text: str) -> str:
+def strip_frames(text: str) -> str:
     return re.sub(_FRAMED, "", text) if _NAME in text else text

@@ -11,7 +11,7 @@ import yaml
 
 from backstory.base.errors import BadInput
 
-Value = str | list["Value"] | dict[str, "Value"]
+YamlValue = str | list["YamlValue"] | dict[str, "YamlValue"]
 
 _DEPTH_AT_MOST = 20
 _REPEATED_AT_MOST = 1_000_000
@@ -23,56 +23,56 @@ _PAST_THE_INDENT = re.compile(r"(?m)\S.*|^[ \t]+$")
 _NOTHING = ("", "~", "null", "Null", "NULL")
 
 
-class Bare(str):
+class UnquotedStr(str):
     """Written with no quotes, as a date is."""
 
 
-class Parts(NamedTuple):
+class FrontMatterParts(NamedTuple):
     """These join to the text, whose lines end in LF."""
 
     opening: str
-    matter: str
+    yaml_text: str
     closing: str
     body: str
 
 
 class _Entry(NamedTuple):
     key: str
-    value: Value
+    value: YamlValue
     start: int
     end: int
     scalars: list[tuple[int, int]]
 
 
 class _Anchored(NamedTuple):
-    value: Value
+    value: YamlValue
     size: int
     """In characters, with its own aliases spelled out."""
     height: int
 
 
-def split(text: str) -> Parts:
+def split_front_matter(text: str) -> FrontMatterParts:
     if not (opening := _OPENING.match(text)):
-        return Parts("", "", "", text)
+        return FrontMatterParts("", "", "", text)
     if not (closing := _CLOSING.search(text, opening.end())):
         raise BadInput("its front matter lacks the closing ---")
-    return Parts(
+    return FrontMatterParts(
         opening[0], text[opening.end() : closing.start()], closing[0], text[closing.end() :]
     )
 
 
-def plain_key(key: str) -> str:
+def normalize_yaml_key(key: str) -> str:
     """`Valid-From` is `valid_from`."""
     return re.sub(r"[\s-]+", "_", key.strip().lower())
 
 
-def read(matter: str, *, first_line: int = 2) -> dict[str, Value]:
+def parse_front_matter(matter: str, *, first_line: int = 2) -> dict[str, YamlValue]:
     return {entry.key: entry.value for entry in _Reader(matter, _FAST, first_line).entries()}
 
 
-def edited(matter: str, changes: Mapping[str, Any]) -> str:
+def edit_front_matter(matter: str, changes: Mapping[str, Any]) -> str:
     """None removes a key. Comments from inside a value that is replaced move above its key."""
-    before = read(matter)
+    before = parse_front_matter(matter)
     for key, value in changes.items():
         # Only the slower parser counts positions in characters, and it knows fewer uses of a tab.
         spaced = _PAST_THE_INDENT.sub(lambda rest: rest[0].replace("\t", " "), matter)
@@ -87,16 +87,18 @@ def edited(matter: str, changes: Mapping[str, Any]) -> str:
             matter += f"{indent}{_written(key)}: {_written(value)}\n"
     try:
         # YAML also ends a line at U+0085, after which the closing --- would not be found.
-        after = read(matter) if matter[-1:] in ("", "\n") else None
+        after = parse_front_matter(matter) if matter[-1:] in ("", "\n") else None
     except BadInput:
         after = None
     wanted = "".join(f"{_written(k)}: {_written(v)}\n" for k, v in changes.items() if v is not None)
-    if after != {key: old for key, old in before.items() if key not in changes} | read(wanted):
+    if after != {
+        key: old for key, old in before.items() if key not in changes
+    } | parse_front_matter(wanted):
         raise BadInput("its front matter cannot be changed safely. Put one key on each line")
     return matter
 
 
-def written(values: Mapping[str, Any]) -> str:
+def format_front_matter(values: Mapping[str, Any]) -> str:
     """New front matter, less what is None. Plain words skip YAML's writer, which is slow."""
 
     def one(value: Any) -> str:
@@ -127,7 +129,7 @@ def _replaced(matter: str, old: _Entry, new: str, indent: str) -> str:
 
 def _written(value: Any) -> str:
     """On one line."""
-    if isinstance(value, Bare):
+    if isinstance(value, UnquotedStr):
         return value
     if isinstance(value, list | tuple):
         return _dumped(list(value))
@@ -187,7 +189,7 @@ class _Reader:
         seen = set()
         for event in self._until_end():
             self._scalars = []
-            key = plain_key(self._key(event, 1))
+            key = normalize_yaml_key(self._key(event, 1))
             if key in seen:
                 line = event.start_mark.line + self._first_line
                 raise BadInput(f"its front matter has a key for the second time, at line {line}")
@@ -208,7 +210,7 @@ class _Reader:
             raise BadInput("its front matter has a key that is not text")
         return key
 
-    def _value(self, event: Any, depth: int) -> Value:
+    def _value(self, event: Any, depth: int) -> YamlValue:
         if isinstance(event, yaml.AliasEvent):
             return self._aliased(event, depth)
         self._reach(depth)
@@ -221,7 +223,7 @@ class _Reader:
         self._reach(deepest)
         return value
 
-    def _aliased(self, event: Any, depth: int) -> Value:
+    def _aliased(self, event: Any, depth: int) -> YamlValue:
         """An alias is free here, and costs its whole size to whoever compares or prints it."""
         self._note_span(event)
         if not (anchored := self._anchors.get(event.anchor)):
@@ -244,11 +246,11 @@ class _Reader:
         self._end = start + len(self._text[start:end].rstrip())
         self._scalars.append((start, self._end))
 
-    def _spelled_out(self, event: Any, depth: int) -> Value:
+    def _spelled_out(self, event: Any, depth: int) -> YamlValue:
         if isinstance(event, yaml.ScalarEvent):
             self._note_span(event)
             return "" if not event.style and event.value in _NOTHING else event.value
-        items: list[Value] = []
+        items: list[YamlValue] = []
         is_mapping = isinstance(event, yaml.MappingStartEvent)
         for inner in self._until_end(is_bracketed=event.flow_style):
             is_key = is_mapping and len(items) % 2 == 0

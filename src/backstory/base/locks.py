@@ -7,19 +7,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from backstory.base.errors import Busy
-from backstory.base.files import PRIVATE_FILE, make_private_folder
+from backstory.base.errors import LockBusy
+from backstory.base.files import PRIVATE_FILE_MODE, make_private_folder
 
 _POLL_SECONDS = 0.02
 
 
 @contextmanager
-def locked(path: Path, *, wait: float) -> Iterator[None]:
+def file_lock(path: Path, *, timeout: float) -> Iterator[None]:
     """Hold the lock at `path`, or raise `Busy` after `wait` seconds."""
     make_private_folder(path.parent)
-    with _held(path, wait) as is_held:
+    with _held(path, timeout) as is_held:
         if not is_held:
-            raise Busy(f"Another backstory process holds {path}. Try again when it ends.")
+            raise LockBusy(f"Another backstory process holds {path}. Try again when it ends.")
         yield
 
 
@@ -42,7 +42,7 @@ def _held(path: Path, wait: float) -> Iterator[bool]:
         import fcntl
 
         deadline = time.monotonic() + wait
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, PRIVATE_FILE)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, PRIVATE_FILE_MODE)
         try:
             while True:
                 try:

@@ -18,16 +18,16 @@ def append(logs: Path, name: str, record: dict[str, Any]) -> None:
     path = logs / f"{name}.jsonl"
     line = json.dumps({"time": datetime.now(UTC).isoformat(), **record}) + "\n"
     with suppress(OSError):
-        if files.append(path, line.encode()) > _ROTATE_AT_BYTES:
+        if files.append_to_file(path, line.encode()) > _ROTATE_AT_BYTES:
             path.replace(logs / f"{name}.old.jsonl")
 
 
 def read(logs: Path, name: str) -> list[dict[str, Any]]:
     """The records that are still kept, oldest first."""
-    return [*records_in(logs / f"{name}.old.jsonl"), *records_in(logs / f"{name}.jsonl")]
+    return [*read_records(logs / f"{name}.old.jsonl"), *read_records(logs / f"{name}.jsonl")]
 
 
-def records_in(path: Path) -> list[dict[str, Any]]:
+def read_records(path: Path) -> list[dict[str, Any]]:
     """Less any that a full disk has cut short."""
     records = []
     with suppress(FileNotFoundError):
@@ -42,22 +42,24 @@ def parse_record(line: bytes) -> dict[str, Any]:
     return record | {"time": datetime.fromisoformat(record["time"])}
 
 
-def report(logs: Path, where: str, cause: BaseException | str) -> None:
+def report_error(logs: Path, where: str, cause: BaseException | str) -> None:
     """Record a failure that nobody was watching."""
-    from backstory.base.redaction.gate import redact
+    from backstory.base.redaction.gate import redact_secrets
 
     is_worded = isinstance(cause, str | BackstoryError) and str(cause)
     message = str(cause) if is_worded else f"{type(cause).__name__}: {cause}"
-    append(logs, _ERRORS, {"where": redact(where), "message": redact(message)[:500]})
+    append(
+        logs, _ERRORS, {"where": redact_secrets(where), "message": redact_secrets(message)[:500]}
+    )
 
 
-def reports(logs: Path) -> list[dict[str, Any]]:
+def read_errors(logs: Path) -> list[dict[str, Any]]:
     return read(logs, _ERRORS)
 
 
-def erase(logs: Path, naming: str = "") -> None:
+def erase(logs: Path, containing: str = "") -> None:
     """All, or only the records that have this word."""
-    word = json.dumps(naming)[1:-1].encode()
+    word = json.dumps(containing)[1:-1].encode()
     for path in logs.glob("*.jsonl"):
         with suppress(FileNotFoundError):
             if kept := [one for one in path.read_bytes().splitlines(True) if word not in one]:

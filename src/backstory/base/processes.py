@@ -44,13 +44,13 @@ def _without_git_variables() -> dict[str, str]:
     return variables | {"GIT_NO_LAZY_FETCH": "1", "GIT_TERMINAL_PROMPT": "0"}
 
 
-def git(folder: str, *arguments: str) -> str | None:
+def git_output(folder: str, *arguments: str) -> str | None:
     """What git prints, or None when it fails, is missing or takes too long."""
     command = ["git", "-C", folder, *arguments]
-    return output_of(command, _without_git_variables(), seconds=_GIT_SECONDS)
+    return command_output(command, _without_git_variables(), timeout=_GIT_SECONDS)
 
 
-def run_git(
+def run_isolated_git(
     folder: Path, arguments: Sequence[str], stdin: bytes
 ) -> "subprocess.CompletedProcess[bytes]":
     """For our own repository, where the user's settings must not apply."""
@@ -71,14 +71,14 @@ def run_git(
         raise StoreError(f"git cannot be run ({cause}). Install git 2.32 or later.") from None
 
 
-def run_bounded(
+def run_with_limits(
     command: Sequence[str],
     stdin: bytes,
     variables: Mapping[str, str],
     *,
-    folder: Path,
-    seconds: float,
-    bytes_at_most: int,
+    cwd: Path,
+    timeout: float,
+    max_bytes: int,
 ) -> "subprocess.CompletedProcess[bytes]":
     """Run somebody else's program. Nothing that it started outlives the call.
 
@@ -95,17 +95,17 @@ def run_bounded(
             stdin=given,
             stdout=output,
             stderr=errors,
-            cwd=folder,
+            cwd=cwd,
             env=variables,
             start_new_session=True,
             creationflags=_DETACHED,
         )
-        deadline = time.monotonic() + seconds
+        deadline = time.monotonic() + timeout
         with _ended_with_us(process):
             while process.returncode is None:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(0.1)
-                if any(os.fstat(one.fileno()).st_size > bytes_at_most for one in (output, errors)):
+                if any(os.fstat(one.fileno()).st_size > max_bytes for one in (output, errors)):
                     raise OverflowError
                 if process.returncode is None and time.monotonic() > deadline:
                     raise TimeoutError
@@ -139,15 +139,15 @@ def _ended_with_us(process: "subprocess.Popen[bytes]") -> Iterator[None]:
 
 def _end_group(process: "subprocess.Popen[bytes]") -> None:
     if sys.platform == "win32":
-        output_of(["taskkill", "/F", "/T", "/PID", str(process.pid)], os.environ, seconds=10)
+        command_output(["taskkill", "/F", "/T", "/PID", str(process.pid)], os.environ, seconds=10)
     else:
         with suppress(OSError):
             os.killpg(process.pid, 9)
     process.wait()
 
 
-def output_of(
-    command: Sequence[str], variables: Mapping[str, str], *, seconds: float
+def command_output(
+    command: Sequence[str], variables: Mapping[str, str], *, timeout: float
 ) -> str | None:
     try:
         done = subprocess.run(
@@ -155,7 +155,7 @@ def output_of(
             stdin=subprocess.DEVNULL,
             capture_output=True,
             env=variables,
-            timeout=seconds,
+            timeout=timeout,
             creationflags=_NO_WINDOW,
             check=True,
         )

@@ -6,32 +6,32 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from backstory.base.files import remove_drafts, write_atomically
+from backstory.base.files import remove_temp_files, write_atomically
 
 R = TypeVar("R")
 
 
-def read(path: Path) -> dict[str, Any]:
+def read_json_state(path: Path) -> dict[str, Any]:
     with suppress(FileNotFoundError, NotADirectoryError, ValueError):
         if isinstance(table := json.loads(path.read_bytes()), dict):
             return table
     return {}
 
 
-def write(path: Path, table: Mapping[str, Any]) -> None:
+def write_json_state(path: Path, table: Mapping[str, Any]) -> None:
     """The caller holds the lock that guards this file."""
-    remove_drafts(path)
+    remove_temp_files(path)
     write_atomically(path, json.dumps(table).encode())
 
 
-def read_table(path: Path, record: Callable[..., R]) -> dict[str, R]:
+def read_record_table(path: Path, record_type: Callable[..., R]) -> dict[str, R]:
     """Each value is the fields of one named tuple."""
     table = {}
-    for key, values in read(path).items():
+    for key, values in read_json_state(path).items():
         with suppress(TypeError):
-            table[key] = record(**values)
+            table[key] = record_type(**values)
     return table
 
 
-def write_table(path: Path, table: Mapping[str, Any]) -> None:
-    write(path, {key: record._asdict() for key, record in table.items()})
+def write_record_table(path: Path, table: Mapping[str, Any]) -> None:
+    write_json_state(path, {key: record._asdict() for key, record in table.items()})

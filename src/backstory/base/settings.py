@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from backstory.base.errors import BadInput
-from backstory.base.files import plain_text
+from backstory.base.files import decode_text
 
 _DEPTH_AT_MOST = 50
 _DEEP_KEY = (
@@ -163,7 +163,7 @@ def _key_of(field: str) -> str:
     return f"{section}.{name}" if section in _SECTIONS else field
 
 
-KEYS: dict[str, Rule] = {
+SETTING_VALIDATORS: dict[str, Rule] = {
     _key_of(field): annotation.__metadata__[0]
     for field, annotation in Settings.__annotations__.items()
 }
@@ -172,7 +172,7 @@ KEYS: dict[str, Rule] = {
 def read_toml(path: Path) -> dict[str, Any]:
     """Empty if there is no such file."""
     try:
-        return parse_toml(plain_text(path.read_bytes(), path))
+        return parse_toml(decode_text(path.read_bytes(), path))
     except FileNotFoundError:
         return {}
     except ValueError as error:
@@ -201,16 +201,16 @@ def parse_toml(text: str) -> dict[str, Any]:
 
 
 def load_settings(path: Path) -> Settings:
-    return Settings(**checked(dict(flatten(read_toml(path))), path))
+    return Settings(**validate_settings(dict(flatten_toml(read_toml(path))), path))
 
 
-def faults_in(path: Path) -> list[str]:
+def find_settings_errors(path: Path) -> list[str]:
     """All of them, where loading stops at the first."""
     faults = []
     try:
-        for key, value in flatten(read_toml(path)):
+        for key, value in flatten_toml(read_toml(path)):
             try:
-                checked({key: value}, path)
+                validate_settings({key: value}, path)
             except BadInput as error:
                 faults.append(str(error))
     except (BadInput, OSError) as error:
@@ -218,20 +218,22 @@ def faults_in(path: Path) -> list[str]:
     return faults
 
 
-def unknown(key: str) -> str:
+def unknown_setting_message(key: str) -> str:
     from difflib import get_close_matches
 
-    close = [one for one in KEYS if one.endswith(f".{key}")] or get_close_matches(key, KEYS, 1)
+    close = [one for one in SETTING_VALIDATORS if one.endswith(f".{key}")] or get_close_matches(
+        key, SETTING_VALIDATORS, 1
+    )
     offer = f"Did you mean {close[0]}? " if close else ""
     return f"unknown setting {key!r}. {offer}`backstory config` lists them."
 
 
-def checked(given: dict[str, Any], path: Path) -> dict[str, Any]:
+def validate_settings(given: dict[str, Any], path: Path) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in given.items():
-        if key not in KEYS:
-            raise BadInput(f"{path}: {unknown(key)}")
-        expected, is_valid = KEYS[key]
+        if key not in SETTING_VALIDATORS:
+            raise BadInput(f"{path}: {unknown_setting_message(key)}")
+        expected, is_valid = SETTING_VALIDATORS[key]
         if not is_valid(value):
             raise BadInput(f"{path}: {key} must be {expected}.")
         if isinstance(value, list):
@@ -240,9 +242,9 @@ def checked(given: dict[str, Any], path: Path) -> dict[str, Any]:
     return values
 
 
-def flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten_toml(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
         if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
+            yield from flatten_toml(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

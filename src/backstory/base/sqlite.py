@@ -4,22 +4,22 @@ import sqlite3
 from pathlib import Path
 
 # Readers of a write-ahead log only wait while a crashed writer's log is being recovered.
-HOOK_WAIT_SECONDS = 0.3
+HOOK_DB_TIMEOUT = 0.3
 
 
-def is_damage(error: sqlite3.Error) -> bool:
+def is_corruption_error(error: sqlite3.Error) -> bool:
     """A lock, a full disk or a wrong statement raises a subclass."""
     return type(error) is sqlite3.DatabaseError
 
 
-def connect_to_read(path: Path, *, wait: float) -> sqlite3.Connection:
+def connect_read_only(path: Path, *, timeout: float) -> sqlite3.Connection:
     try:
-        return _connect(path, "mode=rw", wait)
+        return _connect(path, "mode=rw", timeout)
     except sqlite3.OperationalError as error:
         if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
             raise
     # WAL needs to create side files, which a sandbox or a read-only folder forbids.
-    return _connect(path, "immutable=1", wait)
+    return _connect(path, "immutable=1", timeout)
 
 
 def _connect(path: Path, option: str, wait: float) -> sqlite3.Connection:

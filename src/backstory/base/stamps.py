@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-NOWHERE = 1
+BROKEN_LINK_STAMP = 1
 """The stamp of a link that leads nowhere."""
 _SECOND = 1_000_000_000
 _HAS_INODES = os.name != "nt"  # There, a listing leaves them out.
 _TICK = 20_000_000
 
 
-def stamp_of(status: os.stat_result) -> int:
+def file_stamp(status: os.stat_result) -> int:
     return (
         hash((status.st_ino * _HAS_INODES, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         % 2**62
@@ -20,7 +20,7 @@ def stamp_of(status: os.stat_result) -> int:
     )
 
 
-def stamps_in(folder: Path, is_wanted: Callable[[str], bool]) -> dict[str, int]:
+def scan_file_stamps(folder: Path, is_wanted: Callable[[str], bool]) -> dict[str, int]:
     """Through a descriptor where there is one, so that the path is not walked for every file."""
     found = {}
     opened = os.open(f"{folder}/.", os.O_RDONLY) if os.scandir in os.supports_fd else None
@@ -29,16 +29,16 @@ def stamps_in(folder: Path, is_wanted: Callable[[str], bool]) -> dict[str, int]:
             for entry in entries:
                 if is_wanted(name := entry.name):
                     try:
-                        found[name] = stamp_of(entry.stat())
+                        found[name] = file_stamp(entry.stat())
                     except OSError:
-                        found[name] = NOWHERE
+                        found[name] = BROKEN_LINK_STAMP
     finally:
         if opened is not None:
             os.close(opened)
     return found
 
 
-def is_settled(status: os.stat_result) -> bool:
+def is_stamp_reliable(status: os.stat_result) -> bool:
     """A second write within one tick of the file system's clock would leave the same stamp."""
     tick = _TICK if status.st_mtime_ns % _SECOND else 2 * _SECOND
     return abs(time.time_ns() - status.st_mtime_ns) > tick

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import psutil
 
-from backstory.base.processes import output_of
+from backstory.base.processes import command_output
 
 _SHELLS = {"sh", "ash", "bash", "dash", "zsh", "ksh", "fish", "nu", "cmd", "powershell", "pwsh"}
 _WRAPPERS = {"backstory", "env", "nice", "pipx", "sudo", "time", "timeout", "uv", "uvx", "xargs"}
 _GROUP, _FRONT, _STARTED, _IGNORED = 2, 5, 19, 30
 
 
-def anonymous_session() -> str:
+def terminal_session_id() -> str:
     """The same for every command of one terminal, script or program, and for no other's.
 
     An agent starts a new shell for each command, so such shells are looked through. A process is
@@ -88,11 +88,11 @@ def _start(process: psutil.Process) -> str:
     return str(int(process.create_time()))
 
 
-def tmux_session(variables: dict[str, str]) -> str:
+def tmux_session_name(variables: dict[str, str]) -> str:
     """The name of the tmux session that this runs in, or its id if tmux cannot be asked."""
     if not (server := variables.get("TMUX")):
         return ""
     pane = ["-t", variables["TMUX_PANE"]] if variables.get("TMUX_PANE") else []
-    name = output_of(["tmux", "display-message", "-p", *pane, "#S"], variables, seconds=2)
+    name = command_output(["tmux", "display-message", "-p", *pane, "#S"], variables, timeout=2)
     number = server.rpartition(",")[2]
     return name or (f"${number}" if number.isdigit() else "")

@@ -10,7 +10,7 @@ _CONTROL = (
 )
 
 
-def one_line(text: str, limit: int) -> str:
+def shorten_line(text: str, limit: int) -> str:
     """Collapse white space and cut at a word, to at most `limit` characters."""
     line = " ".join(text[: limit * 8].split())
     if len(line) <= limit:
@@ -20,7 +20,7 @@ def one_line(text: str, limit: int) -> str:
     return (cut[:space] if space > limit * 0.6 else cut) + "…"
 
 
-def without_middle(text: str, limit: int) -> str:
+def truncate_middle(text: str, limit: int) -> str:
     """Keep the two ends of a long text, where commands and errors say what matters."""
     if len(text) <= limit:
         return text
@@ -28,7 +28,7 @@ def without_middle(text: str, limit: int) -> str:
     return f"{text[:half]}\n[…]\n{text[-half:]}"
 
 
-def within_bytes(text: str, limit: int) -> str:
+def truncate_bytes(text: str, limit: int) -> str:
     """Cut to at most `limit` bytes of UTF-8, at a word if there is one near."""
     encoded = text.encode()
     if len(encoded) <= limit:
@@ -38,12 +38,12 @@ def within_bytes(text: str, limit: int) -> str:
     return (cut[:space] if space > len(cut) * 0.8 else cut) + "…"
 
 
-def valid_unicode(text: str) -> str:
+def replace_surrogates(text: str) -> str:
     """Replace lone surrogates, which JSON and file names can carry and UTF-8 cannot."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def without_controls(text: str) -> str:
+def strip_control_chars(text: str) -> str:
     """Colour codes can split a secret, and escapes must never reach a terminal that shows this."""
     data = text.encode(errors="replace")
     if len(data.translate(None, _CONTROL_BYTES)) < len(data) or b"\xc2" in data:
@@ -51,10 +51,10 @@ def without_controls(text: str) -> str:
     return text
 
 
-def counted(number: int, noun: str) -> str:
+def pluralize(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def with_turn(ref: str, turn: int | None) -> str:
+def format_turn_ref(ref: str, turn: int | None) -> str:
     """As `show` takes it in a shell. A subagent's work has no turn."""
     return f"{quote(ref)} --turn {turn}" if turn else quote(ref)

@@ -10,7 +10,7 @@ _MILLISECOND = timedelta(milliseconds=1)
 _HOURS = {"h": 1, "d": 24, "w": 24 * 7, "mo": 24 * 30, "y": 24 * 365}
 
 
-def aware(moment: datetime | None) -> datetime:
+def aware_or_now(moment: datetime | None) -> datetime:
     """Take a naive time as local, and None as now."""
     if moment is None:
         return datetime.now().astimezone()
@@ -18,14 +18,14 @@ def aware(moment: datetime | None) -> datetime:
 
 
 def to_milliseconds(moment: datetime) -> int:
-    return (aware(moment) - _EPOCH) // _MILLISECOND
+    return (aware_or_now(moment) - _EPOCH) // _MILLISECOND
 
 
 def from_milliseconds(milliseconds: int) -> datetime:
     return _EPOCH + milliseconds * _MILLISECOND
 
 
-def midnight(moment: datetime) -> datetime:
+def start_of_day(moment: datetime) -> datetime:
     return moment.replace(hour=0, minute=0, second=0, microsecond=0)
 
 
@@ -35,11 +35,11 @@ def parse_time(text: str, now: datetime, *, end_of_day: bool = False) -> datetim
     day = timedelta(days=1 if end_of_day else 0)
     try:
         if word in ("today", "yesterday"):
-            return midnight(now) - timedelta(days=word == "yesterday") + day
+            return start_of_day(now) - timedelta(days=word == "yesterday") + day
         if age := re.fullmatch(r"(\d+) ?(h|d|w|mo|y)", word):
             return now - timedelta(hours=int(age[1]) * _HOURS[age[2]])
         moment = datetime.fromisoformat(word.upper())
-        return aware(moment + day if len(word) <= len("2026-01-31") else moment)
+        return aware_or_now(moment + day if len(word) <= len("2026-01-31") else moment)
     except (ValueError, OverflowError, OSError):
         raise BadInput(
             f"{text!r} is not a time. Use 2026-03-31, 2026-03-31T14:00, today, yesterday, "

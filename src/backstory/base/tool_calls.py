@@ -11,7 +11,7 @@ _TAG = (
 )
 
 
-def without_tool_calls(text: str) -> str:
+def strip_tool_call_tags(text: str) -> str:
     """Only tags go, from the first that is stray, and none that is in code."""
     if "</" not in text:
         return text

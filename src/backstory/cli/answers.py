@@ -5,37 +5,44 @@ from datetime import datetime
 
 import click
 
-from backstory.actions.answers.stats import Activity
+from backstory.actions.answers.stats import ActivityCount
 from backstory.base.files import decode_lossy
-from backstory.base.text import counted
-from backstory.cli.shared import Shared, command, filters, limit_option, opened, print_json
+from backstory.base.text import pluralize
+from backstory.cli.shared import (
+    GlobalOptions,
+    cli_command,
+    limit_option,
+    open_backstory,
+    print_json,
+    session_filter_options,
+)
 from backstory.render import style
-from backstory.render.answers import blame_text, fixes_text, usage_text
+from backstory.render.answers import format_blame, format_command_usage, format_fixes
 
 _ROWS_SHOWN = 14
 _WORDS = {"ignore_unknown_options": True}
 
 
-@command("blame")
+@cli_command("blame")
 @click.argument("path")
 @limit_option(10)
-def blame(shared: Shared, path: str, limit: int) -> None:
+def blame(shared: GlobalOptions, path: str, limit: int) -> None:
     """The sessions that changed or discussed a file, and why.
 
     \b
     backstory blame src/export.py
     """
-    found = opened(shared).answers.blame(path, limit=limit)
+    found = open_backstory(shared).answers.blame(path, limit=limit)
     if shared.json:
         print_json(found)
     else:
-        click.echo(blame_text(found))
+        click.echo(format_blame(found))
 
 
-@command("fix", context_settings=_WORDS)
+@cli_command("fix", context_settings=_WORDS)
 @click.argument("error", nargs=-1, required=True)
 @limit_option(3)
-def fix(shared: Shared, error: tuple[str, ...], limit: int) -> None:
+def fix(shared: GlobalOptions, error: tuple[str, ...], limit: int) -> None:
     """What made this error go away before. `-` reads an output from stdin.
 
     \b
@@ -44,60 +51,66 @@ def fix(shared: Shared, error: tuple[str, ...], limit: int) -> None:
     """
     if error == ("-",):  # A program's output may have any bytes, and none of it is stored.
         error = (decode_lossy(sys.stdin.buffer.read()),)
-    found = opened(shared).answers.fix(" ".join(error), limit=limit)
+    found = open_backstory(shared).answers.fix(" ".join(error), limit=limit)
     if shared.json:
         print_json({"fixes": found})
     else:
-        click.echo(fixes_text(found))
+        click.echo(format_fixes(found))
 
 
-@command("how", context_settings=_WORDS)
+@cli_command("how", context_settings=_WORDS)
 @click.argument("words", metavar="COMMAND", nargs=-1, required=True)
 @click.option("--all-projects", is_flag=True, help="Not only the current one.")
 @limit_option(5)
-def how(shared: Shared, words: tuple[str, ...], all_projects: bool, limit: int) -> None:
+def how(shared: GlobalOptions, words: tuple[str, ...], all_projects: bool, limit: int) -> None:
     """How a command is really run in this project. `test`, `build` and `lint` cover any tool.
 
     \b
     backstory how test
     backstory how docker compose
     """
-    found = opened(shared).answers.how(" ".join(words), limit=limit, all_projects=all_projects)
+    found = open_backstory(shared).answers.how(
+        " ".join(words), limit=limit, all_projects=all_projects
+    )
     if shared.json:
         print_json({"commands": found})
     else:
         others = " in this project. `--all-projects` looks in the others" * (not all_projects)
         click.echo(
-            "\n".join(map(usage_text, found)) or f"No command with those words has worked{others}."
+            "\n".join(map(format_command_usage, found))
+            or f"No command with those words has worked{others}."
         )
 
 
-def _table(heading: str, rows: list[Activity]) -> str:
+def _table(heading: str, rows: list[ActivityCount]) -> str:
     cells = [(one.name, f"{one.sessions:,}", f"{one.prompts:,}") for one in rows[:_ROWS_SHOWN]]
     rest = f"\n… and {len(rows) - _ROWS_SHOWN:,} more" * (len(rows) > _ROWS_SHOWN)
-    return style.table([(heading, "sessions", "prompts"), *cells]) + rest
+    return style.format_table([(heading, "sessions", "prompts"), *cells]) + rest
 
 
-@command("stats")
-@filters
+@cli_command("stats")
+@session_filter_options
 def stats(
-    shared: Shared, agent: str | None, since: datetime | None, until: datetime | None
+    shared: GlobalOptions, agent: str | None, since: datetime | None, until: datetime | None
 ) -> None:
     """Activity by day, agent and project, and errors that keep coming back.
 
     \b
     backstory stats --since 30d
     """
-    found = opened(shared).answers.stats(agent=agent, since=since, until=until)
+    found = open_backstory(shared).answers.stats(agent=agent, since=since, until=until)
     if shared.json:
         print_json(found)
         return
-    blocks = [f"{counted(found.sessions, 'session')}, {counted(found.prompts, 'prompt')}."]
+    blocks = [f"{pluralize(found.sessions, 'session')}, {pluralize(found.prompts, 'prompt')}."]
     tables = {"day": found.days, "agent": found.agents, "project": found.projects}
     blocks += [_table(heading, rows) for heading, rows in tables.items() if rows]
     if found.errors:
-        rows = [(f"{one.sessions:,}", style.when(one.last)[:10], one.error) for one in found.errors]
+        rows = [
+            (f"{one.sessions:,}", style.format_time(one.last)[:10], one.error)
+            for one in found.errors
+        ]
         blocks.append(
-            style.table([("sessions", "last", "error, which `backstory fix` takes"), *rows])
+            style.format_table([("sessions", "last", "error, which `backstory fix` takes"), *rows])
         )
     click.echo("\n\n".join(blocks))

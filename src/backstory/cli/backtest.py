@@ -8,18 +8,25 @@ from datetime import datetime
 import click
 
 from backstory.actions.backtest import Backtest
-from backstory.base.text import counted
-from backstory.cli.shared import Shared, command, filters, limit_option, opened, print_json
+from backstory.base.text import pluralize
+from backstory.cli.shared import (
+    GlobalOptions,
+    cli_command,
+    limit_option,
+    open_backstory,
+    print_json,
+    session_filter_options,
+)
 from backstory.render import style
 
 
-@command("backtest")
-@filters
+@cli_command("backtest")
+@session_filter_options
 @limit_option(1_000)
 @click.option("--threshold", type=click.FloatRange(0, min_open=True), help="Try this one.")
 @click.option("--examples", type=click.IntRange(0), default=3, metavar="N", help="Default 3.")
 def backtest(
-    shared: Shared,
+    shared: GlobalOptions,
     agent: str | None,
     since: datetime | None,
     until: datetime | None,
@@ -32,7 +39,7 @@ def backtest(
     \b
     backstory backtest --since 30d --threshold 1.2
     """
-    found = opened(shared).answers.backtest(
+    found = open_backstory(shared).answers.backtest(
         agent=agent, since=since, until=until, limit=limit, threshold=threshold
     )
     found = replace(found, examples=found.examples[:examples])
@@ -46,11 +53,11 @@ def backtest(
 
 def _lines(found: Backtest) -> Iterator[str]:
     yield (
-        f"Of {counted(found.prompts, 'prompt')} in {counted(found.sessions, 'session')}, recall "
-        f"would have spoken on {found.spoke:,}, with about {counted(found.tokens, 'token')} in all."
+        f"Of {pluralize(found.prompts, 'prompt')} in {pluralize(found.sessions, 'session')}, recall "
+        f"would have spoken on {found.spoke:,}, with about {pluralize(found.tokens, 'token')} in all."
     )
     for one in found.examples:
-        yield style.dim(f"\n{style.when(one.time)} · {one.ref} · score {one.score:.2f}")
+        yield style.dim(f"\n{style.format_time(one.time)} · {one.ref} · score {one.score:.2f}")
         yield style.bold(f"You: {one.prompt}")
         yield textwrap.indent(one.recall, "    ")
     rows = [
@@ -62,5 +69,5 @@ def _lines(found: Backtest) -> Iterator[str]:
         )
         for one in found.thresholds
     ]
-    yield "\n" + style.table([("threshold", "spoke", "of prompts", "tokens"), *rows])
+    yield "\n" + style.format_table([("threshold", "spoke", "of prompts", "tokens"), *rows])
     yield "\n`backstory config set recall.threshold N` chooses another."

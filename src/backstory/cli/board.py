@@ -2,13 +2,13 @@
 
 import click
 
-from backstory.cli.shared import Shared, command, opened, plain, print_json
-from backstory.render.board import board_lines, mermaid_lines
+from backstory.cli.shared import GlobalOptions, cli_command, open_backstory, print_json, to_jsonable
+from backstory.render.board import format_board_lines, format_mermaid_lines
 
 _SHOWN = 50
 
 
-@command("board")
+@cli_command("board")
 @click.argument("name", metavar="[PROJECT]", required=False)
 @click.option(
     "--state",
@@ -28,7 +28,7 @@ _SHOWN = 50
 @click.option("--levels", "--by-level", is_flag=True, help="Group by dependency level.")
 @click.option("--graph", is_flag=True, help="Print the dependencies as a Mermaid flowchart.")
 def board(
-    shared: Shared,
+    shared: GlobalOptions,
     name: str | None,
     states: tuple[str, ...],
     tags: tuple[str, ...],
@@ -46,16 +46,20 @@ def board(
     backstory board --graph
     """
     limit = None if is_whole else limit or (None if shared.json else _SHOWN)
-    listing = opened(shared, name).tasks.board(
+    listing = open_backstory(shared, name).tasks.board(
         states=states, tags=tags, type=type, priority=priority, limit=limit
     )
     if shared.json:
-        tasks = [plain(task) | {"level": listing.levels[task.id]} for task in listing.tasks]
+        tasks = [to_jsonable(task) | {"level": listing.levels[task.id]} for task in listing.tasks]
         about = {"project": listing.project, "confirmed": listing.confirmed, "total": listing.total}
         print_json(
             about
             | {"tasks": tasks}
-            | ({"graph": "\n".join(mermaid_lines(listing))} if graph else {})
+            | ({"graph": "\n".join(format_mermaid_lines(listing))} if graph else {})
         )
     else:
-        click.echo("\n".join(mermaid_lines(listing) if graph else board_lines(listing, levels)))
+        click.echo(
+            "\n".join(
+                format_mermaid_lines(listing) if graph else format_board_lines(listing, levels)
+            )
+        )

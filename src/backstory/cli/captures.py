@@ -4,11 +4,24 @@ import copy
 
 import click
 
-from backstory.cli.guidance import Group
-from backstory.cli.shared import SHARED_OPTIONS, Shared, command, opened, print_json, text_in
-from backstory.cli.work_style import print_entry, report
-from backstory.render.work import capture_line, captured_in, named, plan_text, task_line
-from backstory.work.captures import type_named
+from backstory.cli.guidance import SuggestingGroup
+from backstory.cli.shared import (
+    GLOBAL_OPTIONS,
+    GlobalOptions,
+    cli_command,
+    open_backstory,
+    print_json,
+    read_file_or_stdin,
+)
+from backstory.cli.work_style import print_task_or_capture, print_task_result
+from backstory.render.work import (
+    format_capture_row,
+    format_captured_heading,
+    format_id_and_title,
+    format_task_row,
+    format_task_steps,
+)
+from backstory.work.captures import parse_capture_type
 from backstory.work.views import Capture, Task
 
 _SHOWN = 50
@@ -29,7 +42,7 @@ backstory cap j "The schema is settled"
 """
 
 
-@command("TYPE")
+@cli_command("TYPE")
 @click.argument("text", nargs=-1, required=True)
 @click.option("--body", default="", metavar="TEXT", help="More text, below the title.")
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help="Repeatable.")
@@ -37,7 +50,7 @@ backstory cap j "The schema is settled"
 @click.option("--author", metavar="NAME", help="By default the calling agent, or `human`.")
 @click.option("-l", "--literal", is_flag=True, expose_value=False, hidden=True)
 def _add(
-    shared: Shared,
+    shared: GlobalOptions,
     text: tuple[str, ...],
     body: str,
     tags: tuple[str, ...],
@@ -45,23 +58,23 @@ def _add(
     author: str | None,
 ) -> None:
     """Add a capture of this type. With `-` for TEXT, it is read from standard input."""
-    text = (text_in("-"),) if text == ("-",) else text
+    text = (read_file_or_stdin("-"),) if text == ("-",) else text
     type = click.get_current_context().info_name or ""
-    made = opened(shared).captures.add(
+    made = open_backstory(shared).captures.add(
         type, " ".join(text), body=body, tags=tags, steps=steps, author=author
     )
     if isinstance(made, Task):
-        line = f"Added to {made.project}:\n{task_line(made)}"
-        report(made, shared.json, plan_text(made) if made.steps else line)
+        line = f"Added to {made.project}:\n{format_task_row(made)}"
+        print_task_result(made, shared.json, format_task_steps(made) if made.steps else line)
     else:
-        _report(made, shared, f"{captured_in(made)}\n{capture_line(made)}")
+        _report(made, shared, f"{format_captured_heading(made)}\n{format_capture_row(made)}")
 
 
-class _Captures(Group):
+class _Captures(SuggestingGroup):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         """Any other word must be a type."""
         if not (known := super().get_command(ctx, cmd_name)) and not ctx.resilient_parsing:
-            type_named(cmd_name)
+            parse_capture_type(cmd_name)
         return known or _add
 
     def resolve_command(
@@ -70,17 +83,17 @@ class _Captures(Group):
         return args[0], *super().resolve_command(ctx, args)[1:]
 
 
-cap = _Captures("cap", help=_HELP, params=list(SHARED_OPTIONS), subcommand_metavar="TYPE TEXT")
+cap = _Captures("cap", help=_HELP, params=list(GLOBAL_OPTIONS), subcommand_metavar="TYPE TEXT")
 
 
-def _report(capture: Capture, shared: Shared, text: str) -> None:
+def _report(capture: Capture, shared: GlobalOptions, text: str) -> None:
     if shared.json:
-        print_entry(capture, as_json=True)
+        print_task_or_capture(capture, as_json=True)
     else:
         click.echo(text)
 
 
-@command("list", cap)
+@cli_command("list", cap)
 @click.option("--type", metavar="TYPE", help="Only this type. The journal is listed only so.")
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help="Repeatable: it must have all.")
 @click.option("--archived", is_flag=True, help="The archived and superseded ones instead.")
@@ -88,10 +101,14 @@ def _report(capture: Capture, shared: Shared, text: str) -> None:
     "--limit", type=click.IntRange(1), metavar="N", help=f"Default {_SHOWN}; none for JSON."
 )
 def list_captures(
-    shared: Shared, type: str | None, tags: tuple[str, ...], archived: bool, limit: int | None
+    shared: GlobalOptions,
+    type: str | None,
+    tags: tuple[str, ...],
+    archived: bool,
+    limit: int | None,
 ) -> None:
     """List the inbox, the notes and the decisions."""
-    found = opened(shared).captures.list(type=type, tags=tags, archived=archived)
+    found = open_backstory(shared).captures.list(type=type, tags=tags, archived=archived)
     latest = sorted(found, key=lambda one: one.created.timestamp() if one.created else 0)
     kept = {one.id for one in latest[-(limit or (len(found) if shared.json else _SHOWN)) :]}
     shown = [one for one in found if one.id in kept]
@@ -99,34 +116,39 @@ def list_captures(
         print_json({"captures": shown, "total": len(found)})
         return
     rest = len(found) - len(shown)
-    lines = [*map(capture_line, shown), *([f"… and {rest:,} older. Use --limit."] if rest else [])]
+    lines = [
+        *map(format_capture_row, shown),
+        *([f"… and {rest:,} older. Use --limit."] if rest else []),
+    ]
     click.echo("\n".join(lines) or "There are no such captures.")
 
 
-@command("archive", cap)
+@cli_command("archive", cap)
 @click.argument("capture")
-def archive(shared: Shared, capture: str) -> None:
+def archive(shared: GlobalOptions, capture: str) -> None:
     """Put a capture away, out of search and work packages."""
-    archived = opened(shared).captures.archive(capture)
-    _report(archived, shared, f"Archived {named(archived)}. `cap restore` brings it back.")
+    archived = open_backstory(shared).captures.archive(capture)
+    _report(
+        archived, shared, f"Archived {format_id_and_title(archived)}. `cap restore` brings it back."
+    )
 
 
-@command("restore", cap)
+@cli_command("restore", cap)
 @click.argument("capture")
-def restore(shared: Shared, capture: str) -> None:
+def restore(shared: GlobalOptions, capture: str) -> None:
     """Bring back an archived or superseded capture."""
-    restored = opened(shared).captures.restore(capture)
-    _report(restored, shared, f"Restored {named(restored)}")
+    restored = open_backstory(shared).captures.restore(capture)
+    _report(restored, shared, f"Restored {format_id_and_title(restored)}")
 
 
-@command("supersede", cap)
+@cli_command("supersede", cap)
 @click.argument("decision")
 @click.argument("text", nargs=-1)
 @click.option("--by", metavar="DECISION", help="One that exists, in place of TEXT.")
 @click.option("--body", default="", metavar="TEXT", help="More text, below the title.")
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help="By default, the old one's.")
 def supersede(
-    shared: Shared,
+    shared: GlobalOptions,
     decision: str,
     text: tuple[str, ...],
     by: str | None,
@@ -134,10 +156,12 @@ def supersede(
     tags: tuple[str, ...],
 ) -> None:
     """Replace a decision with a new one."""
-    new = opened(shared).captures.supersede(
+    new = open_backstory(shared).captures.supersede(
         decision, " ".join(text) if text else None, by=by, body=body, tags=tags
     )
-    _report(new, shared, f"The old decision is archived. This one holds:\n{capture_line(new)}")
+    _report(
+        new, shared, f"The old decision is archived. This one holds:\n{format_capture_row(new)}"
+    )
 
 
 capture = copy.copy(cap)

@@ -3,14 +3,14 @@
 import click
 from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
-from backstory.cli.shared import Shared, command, print_json
+from backstory.cli.shared import GlobalOptions, cli_command, print_json
 
 _SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
 
 
-@command("completion")
+@cli_command("completion")
 @click.argument("shell", type=click.Choice(list(_SHELLS)))
-def completion(shared: Shared, shell: str) -> None:
+def completion(shared: GlobalOptions, shell: str) -> None:
     """Print the script that completes commands, options and paths when you press Tab.
 
     For bash, put `eval "$(backstory completion bash)"` in ~/.bashrc. For zsh, put the same with

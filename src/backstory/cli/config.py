@@ -4,28 +4,36 @@ import json
 
 import click
 
-from backstory.actions.configuring import Setting
-from backstory.cli.guidance import Group
-from backstory.cli.shared import SHARED_OPTIONS, Shared, command, opened, print_json
+from backstory.actions.configuring import ConfigSetting
+from backstory.cli.guidance import SuggestingGroup
+from backstory.cli.shared import (
+    GLOBAL_OPTIONS,
+    GlobalOptions,
+    cli_command,
+    open_backstory,
+    print_json,
+)
 from backstory.render import style
 
 
-def _line(one: Setting) -> str:
+def _line(one: ConfigSetting) -> str:
     line = f"{one.key} = {json.dumps(one.value, ensure_ascii=False)}"
     if one.source == "default":
         return style.dim(line)
     return f"{line}  # {'set by the repository' if one.source == 'repository' else 'set by you'}"
 
 
-def _show(shared: Shared) -> None:
-    settings = opened(shared).config
+def _show(shared: GlobalOptions) -> None:
+    settings = open_backstory(shared).config
     if shared.json:
         print_json({"path": settings.path, "settings": settings.all()})
     else:
         click.echo("\n".join([f"# {settings.path}", *map(_line, settings.all())]))
 
 
-@click.group("config", cls=Group, invoke_without_command=True, params=list(SHARED_OPTIONS))
+@click.group(
+    "config", cls=SuggestingGroup, invoke_without_command=True, params=list(GLOBAL_OPTIONS)
+)
 @click.pass_context
 def config(context: click.Context) -> None:
     """Show, get and set the settings.
@@ -34,20 +42,20 @@ def config(context: click.Context) -> None:
     backstory config set timezone Europe/Paris
     """
     if not context.invoked_subcommand:
-        _show(context.ensure_object(Shared))
+        _show(context.ensure_object(GlobalOptions))
 
 
-@command("show", config)
-def show_all(shared: Shared) -> None:
+@cli_command("show", config)
+def show_all(shared: GlobalOptions) -> None:
     """List every setting, and who set it."""
     _show(shared)
 
 
-@command("get", config)
+@cli_command("get", config)
 @click.argument("key")
-def get(shared: Shared, key: str) -> None:
+def get(shared: GlobalOptions, key: str) -> None:
     """Print one value."""
-    found = opened(shared).config.get(key)
+    found = open_backstory(shared).config.get(key)
     if shared.json:
         print_json(found)
     else:
@@ -55,12 +63,12 @@ def get(shared: Shared, key: str) -> None:
         click.echo(found.value if is_text else json.dumps(found.value, ensure_ascii=False))
 
 
-@command("set", config, context_settings={"ignore_unknown_options": True})
+@cli_command("set", config, context_settings={"ignore_unknown_options": True})
 @click.argument("key")
 @click.argument("value")
-def set_one(shared: Shared, key: str, value: str) -> None:
+def set_one(shared: GlobalOptions, key: str, value: str) -> None:
     """Change one value in your config.toml."""
-    changed = opened(shared).config.set(key, value)
+    changed = open_backstory(shared).config.set(key, value)
     if shared.json:
         print_json(changed)
     else:
@@ -68,33 +76,33 @@ def set_one(shared: Shared, key: str, value: str) -> None:
         click.echo(note + _line(changed))
 
 
-@command("unset", config)
+@cli_command("unset", config)
 @click.argument("key")
-def unset(shared: Shared, key: str) -> None:
+def unset(shared: GlobalOptions, key: str) -> None:
     """Take one out of your config.toml, so that its default holds."""
-    opened(shared).config.unset(key)
+    open_backstory(shared).config.unset(key)
     if shared.json:
         print_json({"key": key})
     else:
         click.echo(f"{key} has its default now.")
 
 
-def _switch(shared: Shared, *, on: bool, said: str) -> None:
-    opened(shared).switch(on=on)
+def _switch(shared: GlobalOptions, *, on: bool, said: str) -> None:
+    open_backstory(shared).switch(on=on)
     if shared.json:
         print_json({"on": on})
     else:
         click.echo(said)
 
 
-@command("on")
-def on(shared: Shared) -> None:
+@cli_command("on")
+def on(shared: GlobalOptions) -> None:
     """Switch every integration on again."""
     _switch(shared, on=True, said="Backstory is on.")
 
 
-@command("off")
-def off(shared: Shared) -> None:
+@cli_command("off")
+def off(shared: GlobalOptions) -> None:
     """Switch every integration off, until `backstory on`."""
     said = "Backstory is off: hooks add nothing and start nothing. Commands still work."
     _switch(shared, on=False, said=said)

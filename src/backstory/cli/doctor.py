@@ -4,18 +4,18 @@ import click
 
 from backstory.base.errors import BackstoryError
 from backstory.base.findings import FAULT, WARNING
-from backstory.base.text import counted
-from backstory.cli.shared import Shared, command, opened, print_json
+from backstory.base.text import pluralize
+from backstory.cli.shared import GlobalOptions, cli_command, open_backstory, print_json
 
 _COLOURS = {FAULT: "red", WARNING: "yellow"}
 
 
-@command("doctor")
+@cli_command("doctor")
 @click.option("--live", is_flag=True, help="Also make one real call to the model.")
 @click.option("--repair", is_flag=True, help="Save a damaged history.db, and rebuild the index.")
-def doctor(shared: Shared, live: bool, repair: bool) -> None:
+def doctor(shared: GlobalOptions, live: bool, repair: bool) -> None:
     """Check the settings, the store, the hooks and the model. Exits with 1 on a fault."""
-    checkup = opened(shared).doctor(live=live, repair=repair)
+    checkup = open_backstory(shared).doctor(live=live, repair=repair)
     if shared.json:
         print_json(checkup)
     for one in () if shared.json else checkup.findings:
@@ -24,4 +24,4 @@ def doctor(shared: Shared, live: bool, repair: bool) -> None:
         if one.remedy:
             click.echo(f"{'':22}{one.remedy}")
     if faults := [one for one in checkup.findings if one.level == FAULT]:
-        raise BackstoryError(f"{counted(len(faults), 'fault')}. The first: {faults[0].message}")
+        raise BackstoryError(f"{pluralize(len(faults), 'fault')}. The first: {faults[0].message}")

@@ -5,32 +5,42 @@ from typing import TYPE_CHECKING
 
 import click
 
-from backstory.base.text import counted
-from backstory.cli.shared import Shared, command, group, opened, plain, print_json
+from backstory.base.text import pluralize
+from backstory.cli.shared import (
+    GlobalOptions,
+    cli_command,
+    make_group,
+    open_backstory,
+    print_json,
+    to_jsonable,
+)
 from backstory.render import style
 
 if TYPE_CHECKING:
-    from backstory.actions.exports.restoring import Restored
+    from backstory.actions.exports.restoring import RestoreResult
 
-export = group("export", "Write out the board, a session, or a backup of everything.")
+
+export = make_group("export", "Write out the board, a session, or a backup of everything.")
 _force = click.option("--force", is_flag=True, help="Replace files that are there.")
 
 
-@command("board", export)
+@cli_command("board", export)
 @click.argument("folder")
 @_force
-def board(shared: Shared, folder: str, force: bool) -> None:
+def board(shared: GlobalOptions, folder: str, force: bool) -> None:
     """Write each task as a Markdown file with YAML front matter."""
-    done = opened(shared).exports.board(folder, force=force)
+    done = open_backstory(shared).exports.board(folder, force=force)
     if shared.json:
         print_json(done)
     elif done.files:
-        click.echo(f"Wrote {counted(len(done.files), 'task')} of {done.project} to {done.folder}.")
+        click.echo(
+            f"Wrote {pluralize(len(done.files), 'task')} of {done.project} to {done.folder}."
+        )
     else:
         click.echo(f"{done.project} has no tasks, so nothing was written.")
 
 
-@command("session", export)
+@cli_command("session", export)
 @click.argument("ref")
 @click.option(
     "--format",
@@ -39,28 +49,30 @@ def board(shared: Shared, folder: str, force: bool) -> None:
 )
 @click.option("--output", "-o", metavar="FILE", help="Write to this file, and not to stdout.")
 @_force
-def session(shared: Shared, ref: str, format: str | None, output: str | None, force: bool) -> None:
+def session(
+    shared: GlobalOptions, ref: str, format: str | None, output: str | None, force: bool
+) -> None:
     """Write a session as Markdown, or as one HTML page."""
-    done = opened(shared).exports.session(ref, format=format, output=output, force=force)
+    done = open_backstory(shared).exports.session(ref, format=format, output=output, force=force)
     if shared.json:
-        print_json(plain(done) | ({"text": None} if done.path else {}))
+        print_json(to_jsonable(done) | ({"text": None} if done.path else {}))
     elif done.path:
         click.echo(f"Wrote {done.ref} to {done.path}.")
     else:
         click.echo(done.text, nl=False)
 
 
-@command("backup", export)
+@cli_command("backup", export)
 @click.argument("file")
 @_force
-def backup(shared: Shared, file: str, force: bool) -> None:
+def backup(shared: GlobalOptions, file: str, force: bool) -> None:
     """Write history, tasks, facts, the digest and settings to one private file."""
-    done = opened(shared).exports.backup(file, force=force)
+    done = open_backstory(shared).exports.backup(file, force=force)
     if shared.json:
         return print_json(done)
     size = f"{done.bytes / 1e6:,.1f} MB" if done.bytes > 1e6 else f"{done.bytes / 1e3:,.0f} KB"
     click.echo(
-        f"Wrote {done.path}: {size}, {counted(done.sessions, 'session')}. It is not encrypted."
+        f"Wrote {done.path}: {size}, {pluralize(done.sessions, 'session')}. It is not encrypted."
     )
     for path in done.secrets:
         click.echo(f"It seems to hold a secret that was typed into {path}.")
@@ -69,28 +81,28 @@ def backup(shared: Shared, file: str, force: bool) -> None:
     return None
 
 
-@command("restore")
+@cli_command("restore")
 @click.argument("file")
 @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
-def restore(shared: Shared, file: str, dry_run: bool) -> None:
+def restore(shared: GlobalOptions, file: str, dry_run: bool) -> None:
     """Restore a backup, or merge it with what is here.
 
     What was forgotten on either machine is erased here.
     """
-    print_restored(shared, opened(shared).exports.restore(file, dry_run=dry_run))
+    print_restored(shared, open_backstory(shared).exports.restore(file, dry_run=dry_run))
 
 
-def print_restored(shared: Shared, done: "Restored") -> None:
+def print_restored(shared: GlobalOptions, done: "RestoreResult") -> None:
     if shared.json:
         print_json(done)
     else:
         click.echo("\n".join(_lines(done)))
 
 
-def _lines(done: "Restored") -> Iterator[str]:
+def _lines(done: "RestoreResult") -> Iterator[str]:
     sessions = done.sessions
     verb = "Would restore" if done.dry_run else "Restored"
-    yield f"{verb} the backup of {style.when(done.created)}."
+    yield f"{verb} the backup of {style.format_time(done.created)}."
     counts = {
         "new": len(sessions.added),
         "longer": len(sessions.extended),

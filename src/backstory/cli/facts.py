@@ -7,36 +7,37 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from backstory.actions.facts.editing import EDITABLE_LISTS
-from backstory.actions.facts.face import STANDINGS
-from backstory.base.errors import listing
-from backstory.base.text import one_line
+from backstory.actions.facts.face import FACT_STATUS_FILTERS
+from backstory.base.errors import join_names
+from backstory.base.text import shorten_line
 from backstory.cli.fact_style import (
     date_option,
-    fact_json,
-    label_options,
+    fact_label_options,
+    fact_to_json,
     print_fact,
-    report,
+    print_fact_result,
     scope_option,
 )
 from backstory.cli.shared import (
     F,
-    Shared,
-    command,
-    group,
+    GlobalOptions,
+    cli_command,
     limit_option,
-    opened,
+    make_group,
+    open_backstory,
     print_json,
 )
-from backstory.facts.fact import KINDS, STATUSES
+from backstory.facts.fact import FACT_KINDS, FACT_STATUSES
 from backstory.render import style
-from backstory.render.facts import day, fact_line
+from backstory.render.facts import format_day, format_fact_row
 
 if TYPE_CHECKING:
     from backstory.actions.facts.versions import FactChange
 
+
 _LISTED, _CHANGES_SHOWN = 50, 10
 
-fact_group = group("fact", "List, edit, supersede and restore facts, and see their history.")
+fact_group = make_group("fact", "List, edit, supersede and restore facts, and see their history.")
 _any_fact = click.argument("fact", required=False)
 _limit = click.option(
     "--limit", type=click.IntRange(1), metavar="N", help=f"Default {_LISTED}; none in JSON."
@@ -50,48 +51,48 @@ def _removing(label: str) -> Callable[[F], F]:
     )
 
 
-def _shown(shared: Shared, limit: int | None, total: int) -> tuple[int, list[str]]:
+def _shown(shared: GlobalOptions, limit: int | None, total: int) -> tuple[int, list[str]]:
     """How many to show, and the line for the rest."""
     count = limit or (total if shared.json else _LISTED)
     return count, [f"… and {total - count:,} more. --limit shows them."] * (total > count)
 
 
-@command("list", fact_group)
+@cli_command("list", fact_group)
 @scope_option
-@click.option("--status", metavar="STATUS", help=f"{', '.join(STANDINGS)} or all.")
+@click.option("--status", metavar="STATUS", help=f"{', '.join(FACT_STATUS_FILTERS)} or all.")
 @click.option("--all", "everything", is_flag=True, help="Every scope and every status.")
-@click.option("--kind", metavar="KIND", help=f"{', '.join(KINDS)}.")
+@click.option("--kind", metavar="KIND", help=f"{', '.join(FACT_KINDS)}.")
 @click.option(
     "--tag", "--topic", "tags", multiple=True, metavar="TEXT", help="Repeatable: it must have all."
 )
 @click.option("--pinned", is_flag=True, default=None, help="Only the pinned ones.")
 @_limit
-def list_facts(shared: Shared, everything: bool, limit: int | None, **given: Any) -> None:
+def list_facts(shared: GlobalOptions, everything: bool, limit: int | None, **given: Any) -> None:
     """The facts that hold: yours, this project's, the global ones and the persona."""
     if everything:
         given["status"] = given["status"] or "all"
         given["scope"] = given["scope"] or (None if shared.project else "all")
-    found = opened(shared).facts.list(**given)
+    found = open_backstory(shared).facts.list(**given)
     count, rest = _shown(shared, limit, len(found))
     if shared.json:
-        print_json({"facts": [*map(fact_json, found[:count])], "total": len(found)})
+        print_json({"facts": [*map(fact_to_json, found[:count])], "total": len(found)})
         return
     lines = []
     for scope, some in groupby(found[:count], key=lambda one: one.scope):
-        lines += style.headed(scope, [fact_line(one, with_scope=False) for one in some])
+        lines += style.with_heading(scope, [format_fact_row(one, with_scope=False) for one in some])
     click.echo("\n".join(lines + rest) or "No fact matches.")
 
 
-@command("show", fact_group)
+@cli_command("show", fact_group)
 @click.argument("fact")
 @scope_option
-def show(shared: Shared, fact: str, scope: str | None) -> None:
+def show(shared: GlobalOptions, fact: str, scope: str | None) -> None:
     """All of a fact."""
-    found = (memory := opened(shared)).facts.get(fact, scope=scope)
-    print_fact(found, as_json=shared.json, change=memory.change_since(found))
+    found = (memory := open_backstory(shared)).facts.get(fact, scope=scope)
+    print_fact(found, as_json=shared.json, stale_warning=memory.change_since(found))
 
 
-@command("edit", fact_group)
+@cli_command("edit", fact_group)
 @click.argument("fact")
 @scope_option
 @click.option("--description", metavar="TEXT", help="What it says, in one sentence.")
@@ -99,17 +100,19 @@ def show(shared: Shared, fact: str, scope: str | None) -> None:
 @click.option("--keep-body", is_flag=True, help="Even if it tells of the old description.")
 @click.option("--pin/--unpin", "pinned", default=None, help="Make it part of the profile.")
 @click.option("--lock/--unlock", "locked", default=None, help="Keep automatic passes off it.")
-@click.option("--status", metavar="STATUS", help=f"{', '.join(STATUSES)}.")
+@click.option("--status", metavar="STATUS", help=f"{', '.join(FACT_STATUSES)}.")
 @date_option("--valid-from", "When it became true, or none.")
 @date_option("--valid-to", "When it stops being true, or none.")
 @click.option("--name", metavar="TEXT", help="A title.")
-@click.option("--kind", metavar="KIND", help=f"{', '.join(KINDS)}.")
+@click.option("--kind", metavar="KIND", help=f"{', '.join(FACT_KINDS)}.")
 @click.option("--apply", metavar="TEXT", help="How to act on it.")
-@label_options
+@fact_label_options
 @_removing("trigger")
 @_removing("tag")
 @_removing("topic")
-def edit(shared: Shared, fact: str, scope: str | None, keep_body: bool, **given: Any) -> None:
+def edit(
+    shared: GlobalOptions, fact: str, scope: str | None, keep_body: bool, **given: Any
+) -> None:
     """Change a fact. Its earlier text stays in its history.
 
     \b
@@ -119,50 +122,55 @@ def edit(shared: Shared, fact: str, scope: str | None, keep_body: bool, **given:
         raise click.UsageError("Say what to change.")
     add = {name: given.pop(name) for name in EDITABLE_LISTS}
     remove = {name: given.pop(f"remove_{name}") for name in EDITABLE_LISTS}
-    edited = opened(shared).facts.edit(
+    edited = open_backstory(shared).facts.edit(
         fact, scope=scope, add=add, remove=remove, keep_body=keep_body, **given
     )
-    report(edited, shared.json, "Edited")
+    print_fact_result(edited, shared.json, "Edited")
 
 
-@command("supersede", fact_group)
+@cli_command("supersede", fact_group)
 @click.argument("fact")
 @click.argument("words", metavar="[TEXT]", nargs=-1)
 @click.option("--by", metavar="FACT", help="A fact that is already there.")
 @scope_option
 @date_option("--at", "When the change came. Default: now.")
 @click.option("--reason", default="", metavar="TEXT", help="Why the old one no longer holds.")
-def supersede(shared: Shared, fact: str, words: tuple[str, ...], **given: Any) -> None:
+def supersede(shared: GlobalOptions, fact: str, words: tuple[str, ...], **given: Any) -> None:
     """End a fact, and put a new one in its place.
 
     \b
     backstory fact supersede lives_lyon "I live in Zürich" --at 2026-06-01
     """
-    old, new = opened(shared).facts.supersede(fact, " ".join(words) if words else None, **given)
+    old, new = open_backstory(shared).facts.supersede(
+        fact, " ".join(words) if words else None, **given
+    )
     if shared.json:
-        print_json({"old": fact_json(old), "new": fact_json(new) if new else None})
+        print_json({"old": fact_to_json(old), "new": fact_to_json(new) if new else None})
     else:
-        lines = [f"Until {day(old.valid_to)}:", fact_line(old)]
-        click.echo("\n".join(lines + (["From then:", fact_line(new)] if new else [])))
+        lines = [f"Until {format_day(old.valid_to)}:", format_fact_row(old)]
+        click.echo("\n".join(lines + (["From then:", format_fact_row(new)] if new else [])))
 
 
-@command("timeline", fact_group)
+@cli_command("timeline", fact_group)
 @_any_fact
 @scope_option
 @date_option("--as-of", "Only what held then.")
 @_limit
-def timeline(shared: Shared, limit: int | None, **given: Any) -> None:
+def timeline(shared: GlobalOptions, limit: int | None, **given: Any) -> None:
     """When each fact held, earlier values included."""
-    found = opened(shared).facts.timeline(**given)
+    found = open_backstory(shared).facts.timeline(**given)
     count, rest = _shown(shared, limit, len(found))
     latest = found[max(0, len(found) - count) :]
     if shared.json:
-        facts = [fact_json(one.fact) | {"start": one.start, "end": one.end} for one in latest]
+        facts = [fact_to_json(one.fact) | {"start": one.start, "end": one.end} for one in latest]
         print_json({"facts": facts, "total": len(found)})
         return
-    rows = [(day(one.start) or "…", day(one.end), fact_line(one.fact).strip()) for one in latest]
+    rows = [
+        (format_day(one.start) or "…", format_day(one.end), format_fact_row(one.fact).strip())
+        for one in latest
+    ]
     click.echo(
-        "\n".join([style.table([("from", "until", "fact"), *rows]), *rest])
+        "\n".join([style.format_table([("from", "until", "fact"), *rows]), *rest])
         if rows
         else "No fact matches."
     )
@@ -170,36 +178,36 @@ def timeline(shared: Shared, limit: int | None, **given: Any) -> None:
 
 def _change_lines(changes: "list[FactChange]") -> list[str]:
     lines = [f"  {one.change} {one.ref}" for one in changes[:_CHANGES_SHOWN]]
-    return lines + style.and_more(len(changes) - _CHANGES_SHOWN)
+    return lines + style.format_overflow_lines(len(changes) - _CHANGES_SHOWN)
 
 
-@command("log", fact_group)
+@cli_command("log", fact_group)
 @_any_fact
 @scope_option
 @limit_option(20)
-def log(shared: Shared, **given: Any) -> None:
+def log(shared: GlobalOptions, **given: Any) -> None:
     """The commits that changed facts, the latest first."""
-    found = opened(shared).facts.log(**given)
+    found = open_backstory(shared).facts.log(**given)
     if shared.json:
         print_json({"commits": found})
         return
     lines = []
     for one in found:
-        lines += style.headed(
-            f"{one.commit}  {style.when(one.time)}  {one_line(one.message, 100)}",
+        lines += style.with_heading(
+            f"{one.commit}  {style.format_time(one.time)}  {shorten_line(one.message, 100)}",
             _change_lines(one.changes),
         )
     click.echo("\n".join(lines) or "No fact has been committed.")
 
 
-@command("diff", fact_group)
+@cli_command("diff", fact_group)
 @_any_fact
 @scope_option
 @click.option("--base", metavar="COMMIT", help="From this commit.")
 @click.option("--head", metavar="COMMIT", help="To this one. Alone, it shows that commit.")
-def diff(shared: Shared, **given: Any) -> None:
+def diff(shared: GlobalOptions, **given: Any) -> None:
     """What is not committed, or else the last change."""
-    found = opened(shared).facts.diff(**given)
+    found = open_backstory(shared).facts.diff(**given)
     if shared.json:
         print_json({"changes": found})
     else:
@@ -207,22 +215,22 @@ def diff(shared: Shared, **given: Any) -> None:
         click.echo("\n\n".join(parts) or "No fact differs.")
 
 
-@command("commit", fact_group)
+@cli_command("commit", fact_group)
 @click.option("--message", "-m", metavar="TEXT", help="The commit's message.")
-def commit(shared: Shared, message: str | None) -> None:
+def commit(shared: GlobalOptions, message: str | None) -> None:
     """Commit what you have changed by hand. Installed hooks do this for you."""
-    paths = opened(shared).facts.commit(message)
+    paths = open_backstory(shared).facts.commit(message)
     if shared.json:
         print_json({"committed": paths})
     else:
-        click.echo(f"Committed {listing(paths)}." if paths else "Nothing to commit.")
+        click.echo(f"Committed {join_names(paths)}." if paths else "Nothing to commit.")
 
 
-@command("restore", fact_group)
+@cli_command("restore", fact_group)
 @_any_fact
 @click.option("--to", metavar="COMMIT", help="As it was then. With no FACT, all of them.")
 @scope_option
-def restore(shared: Shared, fact: str | None, to: str | None, scope: str | None) -> None:
+def restore(shared: GlobalOptions, fact: str | None, to: str | None, scope: str | None) -> None:
     """Bring back a fact, or undo its last change. What you changed by hand is committed first.
 
     \b
@@ -231,7 +239,7 @@ def restore(shared: Shared, fact: str | None, to: str | None, scope: str | None)
     """
     if fact is None and to is None:
         raise click.UsageError("Name a fact, or give --to for all of them.")
-    changes = opened(shared).facts.restore(fact, to=to, scope=scope)
+    changes = open_backstory(shared).facts.restore(fact, to=to, scope=scope)
     if shared.json:
         print_json({"changes": changes})
     else:

@@ -4,28 +4,28 @@ from datetime import datetime
 
 import click
 
-from backstory.actions.forgetting import Forgotten
+from backstory.actions.forgetting import ForgetResult
 from backstory.actions.library import Backstory
-from backstory.base.errors import listing
-from backstory.base.text import counted, one_line
+from backstory.base.errors import join_names
+from backstory.base.text import pluralize, shorten_line
 from backstory.cli.shared import (
-    Shared,
-    asks,
-    command,
-    confirm,
-    opened,
-    plain,
+    GlobalOptions,
+    ask_yes_no,
+    cli_command,
+    confirm_or_abort,
+    open_backstory,
     print_json,
     time_option,
+    to_jsonable,
 )
 from backstory.render import style
-from backstory.render.history import session_table
-from backstory.render.indexing import report_text
+from backstory.render.history import format_session_table
+from backstory.render.indexing import format_index_report
 
 _SESSIONS_SHOWN = 20
 
 
-@command("forget")
+@cli_command("forget")
 @click.argument("ref", required=False)
 @time_option("--before", "Everything from before this day or time.")
 @click.option("--purge", is_flag=True, help="Erase the fact, also from git history.")
@@ -36,7 +36,7 @@ _SESSIONS_SHOWN = 20
 @click.option("--list", "list_tombstones", is_flag=True, help="List the tombstones.")
 @click.option("--lift", type=click.IntRange(1, 2**31), metavar="N", help="Remove this tombstone.")
 def forget(
-    shared: Shared,
+    shared: GlobalOptions,
     ref: str | None,
     before: datetime | None,
     purge: bool,
@@ -56,7 +56,7 @@ def forget(
     backstory forget codex:01a2ab9d
     backstory forget --project shop --before 2026-01-01 --dry-run
     """
-    memory = opened(shared)
+    memory = open_backstory(shared)
     if ref and (purge or scope or memory.names_fact(ref)):
         if before or list_tombstones or lift:
             raise click.UsageError("--before, --list and --lift are for sessions.")
@@ -80,14 +80,16 @@ def forget(
         if shared.json:
             print_json(report)
         else:
-            click.echo(f"Lifted tombstone {lift}. {report_text(report, memory.environment.home)}")
+            click.echo(
+                f"Lifted tombstone {lift}. {format_index_report(report, memory.environment.home)}"
+            )
     else:
         _erase(memory, shared, ref, before, dry_run=dry_run, ask=not yes, with_saved=with_saved)
 
 
 def _erase(
     memory: Backstory,
-    shared: Shared,
+    shared: GlobalOptions,
     ref: str | None,
     before: datetime | None,
     *,
@@ -97,7 +99,7 @@ def _erase(
 ) -> None:
     result = memory.forget(ref, project=shared.project, before=before, dry_run=True)
     if result.sessions and (ask or dry_run) and not (dry_run and shared.json):
-        click.echo(session_table(result.sessions, _SESSIONS_SHOWN), err=shared.json)
+        click.echo(format_session_table(result.sessions, _SESSIONS_SHOWN), err=shared.json)
     automatic, saved = (
         [d for d in result.derived if d.is_automatic == one] for one in (True, False)
     )
@@ -106,16 +108,18 @@ def _erase(
             ("Derived from that, and erased with it", automatic),
             ("Saved there", saved),
         ):
-            lines = [f"  {one.ref}  {one_line(one.text, 100)}" for one in some]
+            lines = [f"  {one.ref}  {shorten_line(one.text, 100)}" for one in some]
             click.echo(
-                "".join(f"{line}\n" for line in style.headed(heading, lines)),
+                "".join(f"{line}\n" for line in style.with_heading(heading, lines)),
                 nl=False,
                 err=shared.json,
             )
     if not dry_run:
         if ask:
-            confirm(f"Erase {_what(result, ref, before, with_saved)}?")
-            with_saved = with_saved or (bool(saved) and asks("Also erase what was saved there?"))
+            confirm_or_abort(f"Erase {_what(result, ref, before, with_saved)}?")
+            with_saved = with_saved or (
+                bool(saved) and ask_yes_no("Also erase what was saved there?")
+            )
         result = memory.forget(ref, project=shared.project, before=before, with_saved=with_saved)
     what = _what(result, ref, before, with_saved)
     if shared.json:
@@ -126,7 +130,7 @@ def _erase(
                 "tombstone": result.tombstone,
                 "dry_run": dry_run,
                 "derived": [
-                    plain(one) | {"erased": not dry_run and one.goes(with_saved)}
+                    to_jsonable(one) | {"erased": not dry_run and one.should_erase(with_saved)}
                     for one in result.derived
                 ],
                 "visitors": [one.ref for one in result.visitors],
@@ -140,22 +144,22 @@ def _erase(
             f"Erased {what}. The agents' own transcripts are untouched, and stay out of "
             f"Backstory until `backstory forget --lift {result.tombstone}`."
         )
-        if kept := [one.ref for one in saved if not one.goes(with_saved)]:
-            click.echo(f"Kept: {listing(kept)}.")
+        if kept := [one.ref for one in saved if not one.should_erase(with_saved)]:
+            click.echo(f"Kept: {join_names(kept)}.")
     if result.visitors:
         click.echo("\nThese began elsewhere and touched the project. To erase one, forget its ref:")
-        click.echo(session_table(result.visitors, len(result.visitors)))
+        click.echo(format_session_table(result.visitors, len(result.visitors)))
 
 
-def _what(result: Forgotten, ref: str | None, before: datetime | None, with_saved: bool) -> str:
+def _what(result: ForgetResult, ref: str | None, before: datetime | None, with_saved: bool) -> str:
     if ref and not (result.sessions or before):
-        going = sum(one.goes(with_saved) for one in result.derived)
-        return f"{counted(going, 'item')} left from a session that is forgotten already"
-    part = f"what is from before {style.when(before)} in " if before else ""
-    return part + counted(len(result.sessions), "session")
+        going = sum(one.should_erase(with_saved) for one in result.derived)
+        return f"{pluralize(going, 'item')} left from a session that is forgotten already"
+    part = f"what is from before {style.format_time(before)} in " if before else ""
+    return part + pluralize(len(result.sessions), "session")
 
 
-def _list(memory: Backstory, shared: Shared) -> None:
+def _list(memory: Backstory, shared: GlobalOptions) -> None:
     tombstones = memory.tombstones()
     if shared.json:
         print_json({"tombstones": tombstones})
@@ -163,6 +167,8 @@ def _list(memory: Backstory, shared: Shared) -> None:
     rows = []
     for one in tombstones:
         subject = one.ref or (f"project {one.project}" if one.project else "everything")
-        limit = f" before {style.when(one.before)}" if one.before else ""
-        rows.append((str(one.id), style.when(one.created), subject + limit))
-    click.echo(style.table([("id", "made", "keeps out"), *rows]) if rows else "No tombstones.")
+        limit = f" before {style.format_time(one.before)}" if one.before else ""
+        rows.append((str(one.id), style.format_time(one.created), subject + limit))
+    click.echo(
+        style.format_table([("id", "made", "keeps out"), *rows]) if rows else "No tombstones."
+    )

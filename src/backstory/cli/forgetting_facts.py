@@ -5,15 +5,15 @@ import shlex
 import click
 
 from backstory.actions.library import Backstory
-from backstory.base.errors import listing
-from backstory.base.text import counted
-from backstory.cli.fact_style import report
-from backstory.cli.shared import Shared, confirm, plain, print_json
+from backstory.base.errors import join_names
+from backstory.base.text import pluralize
+from backstory.cli.fact_style import print_fact_result
+from backstory.cli.shared import GlobalOptions, confirm_or_abort, print_json, to_jsonable
 
 
 def forget_fact(
     memory: Backstory,
-    shared: Shared,
+    shared: GlobalOptions,
     fact: str,
     scope: str | None,
     *,
@@ -27,7 +27,7 @@ def forget_fact(
     found = memory.facts.archive(fact, scope=scope, dry_run=dry_run)
     ref = shlex.quote(found.ref)
     undo = f"backstory fact restore {ref}"
-    report(
+    print_fact_result(
         found,
         shared.json,
         "Would be archived" if dry_run else "Archived",
@@ -39,19 +39,25 @@ def forget_fact(
 
 
 def _purge(
-    memory: Backstory, shared: Shared, fact: str, scope: str | None, *, dry_run: bool, ask: bool
+    memory: Backstory,
+    shared: GlobalOptions,
+    fact: str,
+    scope: str | None,
+    *,
+    dry_run: bool,
+    ask: bool,
 ) -> None:
     result = memory.facts.purge(fact, scope=scope, dry_run=True)
-    what = listing(result.refs)
+    what = join_names(result.refs)
     if not dry_run:
         if ask:
-            confirm(f"Erase {what} and every earlier version, for good?")
+            confirm_or_abort(f"Erase {what} and every earlier version, for good?")
         result = memory.facts.purge(fact, scope=scope)
     notice = "Other clones keep their copy until you sync both, and backups keep theirs."
     if result.in_repository:
         notice += " So does the project's own git history, if you committed it there."
     if shared.json:
-        print_json(plain(result) | {"dry_run": dry_run, "notice": notice})
+        print_json(to_jsonable(result) | {"dry_run": dry_run, "notice": notice})
     elif dry_run:
         click.echo(f"Would erase {what} and every earlier version. Nothing was changed.")
     else:
@@ -61,5 +67,5 @@ def _purge(
         )
         if others := result.still_in:
             click.echo(
-                f"Its words are still in {counted(len(others), 'other place')}: {listing(others)}."
+                f"Its words are still in {pluralize(len(others), 'other place')}: {join_names(others)}."
             )

@@ -36,14 +36,14 @@ _HABITS = {
 }
 
 
-def name_of(context: click.Context) -> str:
+def full_command_name(context: click.Context) -> str:
     """Such as `task edit`. A command that any word reaches has a placeholder, as in `cap TYPE`."""
     own = context.command.name or ""
     word = own if own.isupper() else context.info_name
-    return f"{name_of(context.parent)} {word}".strip() if context.parent else ""
+    return f"{full_command_name(context.parent)} {word}".strip() if context.parent else ""
 
 
-class Command(click.Command):
+class CommandWithExamples(click.Command):
     def get_help_option_names(self, ctx: click.Context) -> list[str]:
         """Where flags are taken as words to look for, `-h` is one of them."""
         return ["--help"] if ctx.ignore_unknown_options else ["-h", "--help"]
@@ -63,40 +63,42 @@ class Command(click.Command):
                 ctx.fail(f"{error.message}. Put quotes around a name of several words.")
             raise
 
-    def described(self, context: click.Context) -> tuple[str, list[str]]:
+    def help_and_examples(self, context: click.Context) -> tuple[str, list[str]]:
         from backstory.cli.examples import described
 
-        return described(name_of(context), self.help or "")
+        return described(full_command_name(context), self.help or "")
 
     def format_help_text(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         formatter.write_paragraph()
         with formatter.indentation():
-            formatter.write_text(self.described(ctx)[0])
+            formatter.write_text(self.help_and_examples(ctx)[0])
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         super().format_epilog(ctx, formatter)
-        if examples := self.described(ctx)[1]:
+        if examples := self.help_and_examples(ctx)[1]:
             with formatter.section("Examples"):
                 formatter.write("".join(f"  {line}\n" for line in examples))
 
 
-class Group(Command, click.Group):
+class SuggestingGroup(CommandWithExamples, click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         word = args[0]
         if not (ctx.resilient_parsing or word.startswith("-") or self.get_command(ctx, word)):
-            within = f"{name_of(ctx)} ".lstrip()
-            names = _HABITS.get(within + word) or [within + one for one in self.meant_by(ctx, word)]
+            within = f"{full_command_name(ctx)} ".lstrip()
+            names = _HABITS.get(within + word) or [
+                within + one for one in self.suggest_commands(ctx, word)
+            ]
             meant = " or ".join(f"`{ctx.find_root().info_name} {one}`" for one in names)
             ctx.fail(f"No such command {word!r}." + (f" Did you mean {meant}?" if meant else ""))
         return super().resolve_command(ctx, args)
 
-    def meant_by(self, context: click.Context, word: str) -> list[str]:
-        return nearest(word, self.list_commands(context))
+    def suggest_commands(self, context: click.Context, word: str) -> list[str]:
+        return closest_names(word, self.list_commands(context))
 
 
-def nearest(word: str, names: Sequence[str]) -> list[str]:
+def closest_names(word: str, names: Sequence[str]) -> list[str]:
     """The names that begin so, else the closest in spelling."""
     from difflib import get_close_matches
 

@@ -5,29 +5,40 @@ from typing import TYPE_CHECKING, cast
 
 import click
 
-from backstory.actions.searching import KINDS
+from backstory.actions.searching import SEARCH_KINDS
 from backstory.agents.speaker import OWNER
-from backstory.base.access import is_there
-from backstory.cli.shared import Shared, command, filters, limit_option, opened, plain, print_json
-from backstory.render.history import conversation_lines, hits_text, session_table
-from backstory.search.hit import ROLES
+from backstory.base.access import path_exists
+from backstory.cli.shared import (
+    GlobalOptions,
+    cli_command,
+    limit_option,
+    open_backstory,
+    print_json,
+    session_filter_options,
+    to_jsonable,
+)
+from backstory.render.history import format_conversation_lines, format_hits, format_session_table
+from backstory.search.hit import ROLE_FILTERS
 
 if TYPE_CHECKING:
     from backstory.actions.boards import TaskDetails
     from backstory.actions.digests.face import DigestPage
-    from backstory.actions.reading import Conversation
+    from backstory.actions.reading import ShownConversation
+
 
 _NOTHING_HELD = "There is no history yet, or all of it is excluded. Run `backstory index`."
 
 
-@command("search", context_settings={"ignore_unknown_options": True})
+@cli_command("search", context_settings={"ignore_unknown_options": True})
 @click.argument("query", nargs=-1, required=True)
 @limit_option(10)
-@filters
-@click.option("--role", type=click.Choice(list(ROLES)), help="Only what was said, or run, by this.")
-@click.option("--kind", type=click.Choice(KINDS), help="Only this kind of content.")
+@session_filter_options
+@click.option(
+    "--role", type=click.Choice(list(ROLE_FILTERS)), help="Only what was said, or run, by this."
+)
+@click.option("--kind", type=click.Choice(SEARCH_KINDS), help="Only this kind of content.")
 def search(
-    shared: Shared,
+    shared: GlobalOptions,
     query: tuple[str, ...],
     limit: int,
     agent: str | None,
@@ -45,7 +56,7 @@ def search(
     backstory search '"connection reset"' --agent codex --since 30d
     """
     _refuse_mistyped_options(query)
-    memory = opened(shared)
+    memory = open_backstory(shared)
     hits = memory.search(
         " ".join(query),
         limit=limit,
@@ -59,9 +70,9 @@ def search(
     if shared.json:
         print_json({"hits": hits})
     elif hits:
-        click.echo(hits_text(hits))
+        click.echo(format_hits(hits))
     else:
-        is_about_work = kind not in (None, "session") or is_there(memory.environment.memory)
+        is_about_work = kind not in (None, "session") or path_exists(memory.environment.memory_dir)
         has_something = is_about_work or memory.speaker != OWNER or memory.sessions(limit=1)
         click.echo("Nothing matches." if has_something else _NOTHING_HELD)
 
@@ -79,11 +90,11 @@ def _refuse_mistyped_options(query: tuple[str, ...]) -> None:
                 raise click.NoSuchOption(word, possibilities=close)
 
 
-@command("show")
+@cli_command("show")
 @click.argument("ref")
 @click.option("--turn", type=click.IntRange(0), metavar="N", help="Only this turn.")
 @click.option("--full", is_flag=True, help="Also every command's output and every edit's text.")
-def show(shared: Shared, ref: str, turn: int | None, full: bool) -> None:
+def show(shared: GlobalOptions, ref: str, turn: int | None, full: bool) -> None:
     """Read a session, a task, a capture, a fact or a day of the digest.
 
     Any unique start of its ref or id will do.
@@ -92,53 +103,57 @@ def show(shared: Shared, ref: str, turn: int | None, full: bool) -> None:
     backstory show codex:01a2ab9d --turn 3
     backstory show task:k3f9a2c1
     """
-    from backstory.actions.reading import Conversation
+    from backstory.actions.reading import ShownConversation
     from backstory.facts.fact import Fact
 
-    found = (memory := opened(shared)).show(ref, turn=turn)
-    if isinstance(found, Conversation):
+    found = (memory := open_backstory(shared)).show(ref, turn=turn)
+    if isinstance(found, ShownConversation):
         _print_conversation(found, full, as_json=shared.json)
     elif isinstance(found, Fact):
         from backstory.cli.fact_style import print_fact
 
-        print_fact(found, as_json=shared.json, change=memory.change_since(found))
+        print_fact(found, as_json=shared.json, stale_warning=memory.change_since(found))
     elif ref.strip().startswith("digest:"):
         from backstory.cli.digest import print_page
 
         print_page(cast("DigestPage", found), as_json=shared.json)
     else:
-        from backstory.cli.work_style import print_entry
+        from backstory.cli.work_style import print_task_or_capture
         from backstory.work.views import Capture
 
         entry = cast("TaskDetails | Capture", found)
         change = memory.change_since(entry) if isinstance(entry, Capture) else ""
-        print_entry(entry, as_json=shared.json, change=change)
+        print_task_or_capture(entry, as_json=shared.json, stale_warning=change)
 
 
-def _print_conversation(found: "Conversation", full: bool, *, as_json: bool) -> None:
+def _print_conversation(found: "ShownConversation", full: bool, *, as_json: bool) -> None:
     if as_json:
         more = {"messages": found.messages, "superseded_by": found.superseded_by}
-        print_json({"kind": "session", **plain(found.session), **more})
+        print_json({"kind": "session", **to_jsonable(found.session), **more})
     else:
-        click.echo("\n".join(conversation_lines(found, full)))
+        click.echo("\n".join(format_conversation_lines(found, full)))
 
 
-@command("sessions")
+@cli_command("sessions")
 @limit_option(20)
-@filters
+@session_filter_options
 def sessions(
-    shared: Shared, limit: int, agent: str | None, since: datetime | None, until: datetime | None
+    shared: GlobalOptions,
+    limit: int,
+    agent: str | None,
+    since: datetime | None,
+    until: datetime | None,
 ) -> None:
     """List sessions, the latest first.
 
     \b
     backstory sessions --project . --since yesterday
     """
-    memory = opened(shared)
+    memory = open_backstory(shared)
     found = memory.sessions(agent=agent, project=shared.project, since=since, until=until)
     if shared.json:
         print_json({"sessions": found[:limit], "total": len(found)})
     elif found:
-        click.echo(session_table(found, limit))
+        click.echo(format_session_table(found, limit))
     else:
         click.echo("No session matches." if memory.sessions(limit=1) else _NOTHING_HELD)

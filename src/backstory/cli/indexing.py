@@ -8,12 +8,12 @@ import click
 
 from backstory.actions.indexing import IndexReport
 from backstory.actions.library import Backstory
-from backstory.base.errors import Busy
-from backstory.base.text import counted
-from backstory.cli.shared import Shared, command, opened, print_json
-from backstory.history.ingest import Progress
+from backstory.base.errors import LockBusy
+from backstory.base.text import pluralize
+from backstory.cli.shared import GlobalOptions, cli_command, open_backstory, print_json
+from backstory.history.ingest import IndexProgress
 from backstory.render import style
-from backstory.render.indexing import problem_lines, report_text
+from backstory.render.indexing import format_index_report, format_problem_lines
 
 _SECONDS_BETWEEN_LINES = 5
 
@@ -25,10 +25,10 @@ class _ProgressLine:
         self._is_live = sys.stderr.isatty()
         self._printed = time.monotonic()
 
-    def __call__(self, done: Progress) -> None:
+    def __call__(self, done: IndexProgress) -> None:
         share = min(1, done.bytes_done / max(1, done.bytes))
-        line = f"Indexing: {share:.0%} of {style.size(done.bytes)}, "
-        self._show(f"{line}{done.files_done:,} of {counted(done.files, 'file')}")
+        line = f"Indexing: {share:.0%} of {style.format_size(done.bytes)}, "
+        self._show(f"{line}{done.files_done:,} of {pluralize(done.files, 'file')}")
 
     def vectors(self, done: int, waiting: int) -> None:
         self._show(f"Making vectors: {done:,} of {waiting:,}. Ctrl-C keeps those made.")
@@ -50,28 +50,28 @@ def index_with_progress(memory: Backstory, *, vectors: bool = True) -> IndexRepo
     run = partial(memory.index, progress=progress, vectors=vectors and progress.vectors)
     try:
         return run(wait=2)
-    except Busy:
+    except LockBusy:
         click.echo("Waiting for the indexer that is already running…", err=True)
         return run()
     finally:
         progress.clear()
 
 
-@command("index")
-def index(shared: Shared) -> None:
+@cli_command("index")
+def index(shared: GlobalOptions) -> None:
     """Read new and changed transcripts. Installed hooks do this for you."""
-    memory = opened(shared)
+    memory = open_backstory(shared)
     report = index_with_progress(memory)
     if shared.json:
         print_json(report)
     else:
-        click.echo(report_text(report, memory.environment.home))
+        click.echo(format_index_report(report, memory.environment.home))
 
 
-@command("sources")
-def sources(shared: Shared) -> None:
+@cli_command("sources")
+def sources(shared: GlobalOptions) -> None:
     """Show where transcripts are read from, and any that cannot be read."""
-    memory = opened(shared)
+    memory = open_backstory(shared)
     found, home = memory.sources(), memory.environment.home
     if shared.json:
         print_json({"sources": found})
@@ -81,15 +81,17 @@ def sources(shared: Shared) -> None:
             one.agent,
             f"{one.sessions:,}",
             f"{one.files:,}",
-            style.size(one.bytes),
+            style.format_size(one.bytes),
             f"{one.pending:,}",
-            ", ".join(style.home_path(folder, home) for folder in one.folders) or "not found",
+            ", ".join(style.abbreviate_home(folder, home) for folder in one.folders) or "not found",
         )
         for one in found
         if one.files or one.sessions or one.problems
     ]
-    click.echo(style.table([("agent", "sessions", "files", "size", "unread", "folders"), *rows]))
+    click.echo(
+        style.format_table([("agent", "sessions", "files", "size", "unread", "folders"), *rows])
+    )
     absent = (one.agent for one in found if not (one.files or one.sessions or one.problems))
-    click.echo(style.indented(f"Nothing was found of: {', '.join(absent) or 'none'}.", ""))
-    for line in problem_lines([problem for one in found for problem in one.problems], home):
+    click.echo(style.wrap_and_indent(f"Nothing was found of: {', '.join(absent) or 'none'}.", ""))
+    for line in format_problem_lines([problem for one in found for problem in one.problems], home):
         click.echo(line)

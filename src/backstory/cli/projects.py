@@ -2,35 +2,42 @@
 
 import click
 
-from backstory.actions.projects import Current, Project
-from backstory.cli.shared import Shared, command, group, opened, plain, print_json
-from backstory.render.projects import (
-    corrected_text,
-    current_text,
-    orientation_text,
-    project_lines,
-    projects_text,
+from backstory.actions.projects import CurrentProject, ProjectSummary
+from backstory.cli.shared import (
+    GlobalOptions,
+    cli_command,
+    make_group,
+    open_backstory,
+    print_json,
+    to_jsonable,
 )
-from backstory.render.work import section
+from backstory.render.projects import (
+    format_orientation,
+    format_project_and_file,
+    format_project_correction,
+    format_project_lines,
+    format_projects,
+)
+from backstory.render.work import format_section_lines
 
 
-def _print_current(current: Current, shared: Shared) -> None:
+def _print_current(current: CurrentProject, shared: GlobalOptions) -> None:
     if shared.json:
         print_json(current)
     else:
-        click.echo(current_text(current))
+        click.echo(format_project_and_file(current))
 
 
-@command("current-project")
-def current_project(shared: Shared) -> None:
+@cli_command("current-project")
+def current_project(shared: GlobalOptions) -> None:
     """Show which project commands go to, and why."""
-    _print_current(opened(shared).projects.current(), shared)
+    _print_current(open_backstory(shared).projects.current(), shared)
 
 
-@command("use")
+@cli_command("use")
 @click.argument("name", required=False)
 @click.option("--clear", is_flag=True, help="End the selection.")
-def use(shared: Shared, name: str | None, clear: bool) -> None:
+def use(shared: GlobalOptions, name: str | None, clear: bool) -> None:
     """Select a project for this session or terminal.
 
     \b
@@ -38,29 +45,31 @@ def use(shared: Shared, name: str | None, clear: bool) -> None:
     """
     if (name is None) != clear:
         raise click.UsageError("Give a project's name, or --clear.")
-    _print_current(opened(shared).projects.use(name), shared)
+    _print_current(open_backstory(shared).projects.use(name), shared)
 
 
-@command("orient")
+@cli_command("orient")
 @click.argument("text", nargs=-1, required=True)
-def orient(shared: Shared, text: tuple[str, ...]) -> None:
+def orient(shared: GlobalOptions, text: tuple[str, ...]) -> None:
     """Work out the project from a request, and select it if only one fits.
 
     \b
     backstory orient "Finish the invoice export for ledger"
     """
-    found = opened(shared).projects.orient(" ".join(text))
+    found = open_backstory(shared).projects.orient(" ".join(text))
     current = found.current
     if shared.json:
-        print_json(plain(current) | {"persisted": found.persisted, "candidates": found.candidates})
+        print_json(
+            to_jsonable(current) | {"persisted": found.persisted, "candidates": found.candidates}
+        )
     else:
-        click.echo(orientation_text(found))
+        click.echo(format_orientation(found))
 
 
-@command("correct-project")
+@cli_command("correct-project")
 @click.argument("name")
 @click.option("--move", multiple=True, metavar="TASK", help="Bring this task along. Repeatable.")
-def correct_project(shared: Shared, name: str, move: tuple[str, ...]) -> None:
+def correct_project(shared: GlobalOptions, name: str, move: tuple[str, ...]) -> None:
     """Select the right project, and move tasks there with their history.
 
     Tasks are taken from the current project, or from the one that --project names.
@@ -68,33 +77,35 @@ def correct_project(shared: Shared, name: str, move: tuple[str, ...]) -> None:
     \b
     backstory correct-project ledger --move k3f9
     """
-    corrected = opened(shared).projects.correct(name, move=move)
+    corrected = open_backstory(shared).projects.correct(name, move=move)
     if shared.json:
-        print_json(plain(corrected.current) | {"moved": corrected.moved})
+        print_json(to_jsonable(corrected.current) | {"moved": corrected.moved})
     else:
-        click.echo(corrected_text(corrected))
+        click.echo(format_project_correction(corrected))
 
 
-@command("projects")
+@cli_command("projects")
 @click.option("--tasks", is_flag=True, help="With each one's open tasks.")
-def projects(shared: Shared, tasks: bool) -> None:
+def projects(shared: GlobalOptions, tasks: bool) -> None:
     """List the projects."""
-    found = opened(shared).projects.list(tasks=tasks)
+    found = open_backstory(shared).projects.list(tasks=tasks)
     if shared.json:
         print_json({"projects": found})
     else:
-        click.echo(projects_text(found))
+        click.echo(format_projects(found))
 
 
-project_group = group("project", "Create, show, rename or delete a project, or give it an alias.")
+project_group = make_group(
+    "project", "Create, show, rename or delete a project, or give it an alias."
+)
 project_group.add_command(projects, "list")
 
 
-def _print(project: Project, shared: Shared) -> None:
+def _print(project: ProjectSummary, shared: GlobalOptions) -> None:
     if shared.json:
         print_json(project)
         return
-    first, *tasks = project_lines(project)
+    first, *tasks = format_project_lines(project)
     facts = {
         "Description": project.description if len(project.description) > 60 else "",
         "File": str(project.file or ""),
@@ -102,62 +113,64 @@ def _print(project: Project, shared: Shared) -> None:
         "Aliases": ", ".join(project.aliases),
     }
     about = [f"{label}: {value}" for label, value in facts.items() if value]
-    click.echo("\n".join([first, *about, *section("Open", tasks)]))
+    click.echo("\n".join([first, *about, *format_section_lines("Open", tasks)]))
 
 
-@command("create", project_group)
+@cli_command("create", project_group)
 @click.argument("name", required=False)
 @click.option("--description", "-d", default="", metavar="TEXT", help="What the project is.")
 @click.option("--in-repo", is_flag=True, help="Keep it in this repository, as .backstory/.")
-def create(shared: Shared, name: str | None, description: str, in_repo: bool) -> None:
+def create(shared: GlobalOptions, name: str | None, description: str, in_repo: bool) -> None:
     """Make a project, or describe one. Whatever it already has is kept."""
-    made = opened(shared).projects.create(name, description=description, in_repository=in_repo)
+    made = open_backstory(shared).projects.create(
+        name, description=description, in_repository=in_repo
+    )
     _print(made, shared)
 
 
-@command("show", project_group)
+@cli_command("show", project_group)
 @click.argument("name", required=False)
-def show(shared: Shared, name: str | None) -> None:
+def show(shared: GlobalOptions, name: str | None) -> None:
     """A project's file, remotes and open tasks."""
-    _print(opened(shared).projects.show(name), shared)
+    _print(open_backstory(shared).projects.show(name), shared)
 
 
-@command("rename", project_group)
+@cli_command("rename", project_group)
 @click.argument("old")
 @click.argument("new")
-def rename(shared: Shared, old: str, new: str) -> None:
+def rename(shared: GlobalOptions, old: str, new: str) -> None:
     """Rename a project. Its history follows, and the old name still finds it."""
-    _print(opened(shared).projects.rename(old, new), shared)
+    _print(open_backstory(shared).projects.rename(old, new), shared)
 
 
-@command("delete", project_group)
+@cli_command("delete", project_group)
 @click.argument("name")
-def delete(shared: Shared, name: str) -> None:
+def delete(shared: GlobalOptions, name: str) -> None:
     """Remove a project that holds nothing."""
-    opened(shared).projects.delete(name)
+    open_backstory(shared).projects.delete(name)
     if shared.json:
         print_json({"deleted": name})
     else:
         click.echo(f"Deleted {name}.")
 
 
-@command("alias", project_group)
+@cli_command("alias", project_group)
 @click.argument("name")
 @click.argument("alias")
 @click.option("--remove", is_flag=True, help="Take the alias away.")
-def alias(shared: Shared, name: str, alias: str, remove: bool) -> None:
+def alias(shared: GlobalOptions, name: str, alias: str, remove: bool) -> None:
     """Tie a folder, a remote or another name to a project."""
-    _print(opened(shared).projects.alias(name, alias, remove=remove), shared)
+    _print(open_backstory(shared).projects.alias(name, alias, remove=remove), shared)
 
 
-@command("trust")
+@cli_command("trust")
 @click.option("--revoke", is_flag=True, help="Stop using it.")
-def trust(shared: Shared, revoke: bool) -> None:
+def trust(shared: GlobalOptions, revoke: bool) -> None:
     """Use the .backstory/ that came with this repository.
 
     Its text will reach your agents, so read it first.
     """
-    result = opened(shared).projects.trust(revoke=revoke)
+    result = open_backstory(shared).projects.trust(revoke=revoke)
     if shared.json:
         print_json(result)
     else:

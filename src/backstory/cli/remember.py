@@ -5,12 +5,26 @@ from typing import Any
 
 import click
 
-from backstory.base.text import counted
-from backstory.cli.fact_style import date_option, fact_json, label_options, report, scope_option
-from backstory.cli.shared import F, Shared, command, opened, plain, print_json, text_in
-from backstory.facts.fact import KINDS
+from backstory.base.text import pluralize
+from backstory.cli.fact_style import (
+    date_option,
+    fact_label_options,
+    fact_to_json,
+    print_fact_result,
+    scope_option,
+)
+from backstory.cli.shared import (
+    F,
+    GlobalOptions,
+    cli_command,
+    open_backstory,
+    print_json,
+    read_file_or_stdin,
+    to_jsonable,
+)
+from backstory.facts.fact import FACT_KINDS
 from backstory.render import style
-from backstory.render.facts import SAVED, fact_line
+from backstory.render.facts import FACT_CHANGE_LABELS, format_fact_row
 
 _OTHERS_SHOWN = 200
 
@@ -20,9 +34,9 @@ def _saying(function: F) -> F:
         click.option(
             "--from-json", metavar="JSON", help="An object, a file with one, or - for stdin."
         ),
-        label_options,
+        fact_label_options,
         click.option("--body", metavar="TEXT", help="The details, in Markdown."),
-        click.option("--kind", metavar="KIND", help=f"{', '.join(KINDS)}."),
+        click.option("--kind", metavar="KIND", help=f"{', '.join(FACT_KINDS)}."),
         scope_option,
         click.option("--slug", metavar="SLUG", help="A lasting name for the subject."),
         click.argument("words", metavar="TEXT", nargs=-1),
@@ -31,18 +45,20 @@ def _saying(function: F) -> F:
     return function
 
 
-def _text_and_json(words: tuple[str, ...], json: str | None, shared: Shared) -> dict[str, Any]:
+def _text_and_json(
+    words: tuple[str, ...], json: str | None, shared: GlobalOptions
+) -> dict[str, Any]:
     if not words and json is None:
         raise click.UsageError("Give the text, or --from-json.")
     if json and not json.lstrip("\ufeff \t\r\n").startswith(("{", "[")):
-        json = text_in(json)
-    text = text_in("-") if words == ("-",) else " ".join(words) if words else None
+        json = read_file_or_stdin(json)
+    text = read_file_or_stdin("-") if words == ("-",) else " ".join(words) if words else None
     if shared.json and json is None and re.fullmatch(r'(?s)\s*\{\s*".*\}\s*', text or ""):
         text, json = None, text  # To aigg-memory's users, `--json` takes the fact.
     return {"text": text, "from_json": json}
 
 
-@command("remember")
+@cli_command("remember")
 @_saying
 @click.option("--pin/--unpin", "pinned", default=None, help="Make it part of the profile.")
 @click.option("--lock/--unlock", "locked", default=None, help="Keep automatic passes off it.")
@@ -51,7 +67,9 @@ def _text_and_json(words: tuple[str, ...], json: str | None, shared: Shared) -> 
 @date_option("--valid-from", "When it became true.")
 @date_option("--valid-to", "When it stops being true.")
 @click.option("--supersedes", multiple=True, metavar="FACT", help="A fact that it replaces.")
-def remember(shared: Shared, words: tuple[str, ...], from_json: str | None, **given: Any) -> None:
+def remember(
+    shared: GlobalOptions, words: tuple[str, ...], from_json: str | None, **given: Any
+) -> None:
     """Save a fact. A new value for a slug updates it.
 
     It is the speaker's, unless you give --scope or --project.
@@ -60,11 +78,15 @@ def remember(shared: Shared, words: tuple[str, ...], from_json: str | None, **gi
     backstory remember "I prefer metric units" --pin
     backstory remember "Staging listens on port 6543" --slug staging_port --scope project
     """
-    saved = opened(shared).facts.remember(**_text_and_json(words, from_json, shared), **given)
-    report(saved.fact, shared.json, SAVED[saved.change], change=saved.change)
+    saved = open_backstory(shared).facts.remember(
+        **_text_and_json(words, from_json, shared), **given
+    )
+    print_fact_result(
+        saved.fact, shared.json, FACT_CHANGE_LABELS[saved.change], change=saved.change
+    )
 
 
-@command("observe")
+@cli_command("observe")
 @_saying
 @click.option(
     "--min-count",
@@ -72,19 +94,25 @@ def remember(shared: Shared, words: tuple[str, ...], from_json: str | None, **gi
     metavar="N",
     help="Promote it now if N sessions have seen it.",
 )
-def observe(shared: Shared, words: tuple[str, ...], from_json: str | None, **given: Any) -> None:
+def observe(
+    shared: GlobalOptions, words: tuple[str, ...], from_json: str | None, **given: Any
+) -> None:
     """Note something that may be a fact. Seen in two sessions, it becomes one.
 
     \b
     backstory observe "Reviews are wanted before lunch" --slug review_time
     """
-    found = opened(shared).facts.observe(**_text_and_json(words, from_json, shared), **given)
+    found = open_backstory(shared).facts.observe(
+        **_text_and_json(words, from_json, shared), **given
+    )
     seen = found.observation
     if shared.json:
-        fact = fact_json(found.fact) if found.fact else None
-        print_json(plain(seen) | {"needed": found.needed, "fact": fact, "declined": found.declined})
+        fact = fact_to_json(found.fact) if found.fact else None
+        print_json(
+            to_jsonable(seen) | {"needed": found.needed, "fact": fact, "declined": found.declined}
+        )
     elif found.fact:
-        click.echo(f"Now a fact:\n{fact_line(found.fact)}")
+        click.echo(f"Now a fact:\n{format_fact_row(found.fact)}")
     elif found.declined:
         click.echo(f"Not made a fact: {found.declined}.")
     else:
@@ -93,33 +121,33 @@ def observe(shared: Shared, words: tuple[str, ...], from_json: str | None, **giv
             if seen.sessions >= found.needed
             else f"A fact takes {found.needed}"
         )
-        click.echo(f"Observed in {counted(seen.sessions, 'session')}. {then}.")
+        click.echo(f"Observed in {pluralize(seen.sessions, 'session')}. {then}.")
 
 
-@command("profile")
+@cli_command("profile")
 @scope_option
 @click.option("--all", "everything", is_flag=True, help="Also what is not pinned.")
-def profile(shared: Shared, scope: str | None, everything: bool) -> None:
+def profile(shared: GlobalOptions, scope: str | None, everything: bool) -> None:
     """Show the persona, and what is pinned about the speaker.
 
     \b
     backstory profile --all
     """
-    found = opened(shared).facts.profile(scope=scope)
+    found = open_backstory(shared).facts.profile(scope=scope)
     others = found.others if everything else []
     if shared.json:
         lists = {"persona": found.persona, "pinned": found.pinned, "others": others}
-        facts = {name: [*map(fact_json, some)] for name, some in lists.items()}
+        facts = {name: [*map(fact_to_json, some)] for name, some in lists.items()}
         print_json({"speaker": found.speaker, **facts, "unpinned": len(found.others)})
         return
-    lines = style.headed("Persona", [*map(fact_line, found.persona)])
-    lines += style.headed("Pinned", [*map(fact_line, found.pinned)])
-    lines += style.headed("Also known", [*map(fact_line, others[:_OTHERS_SHOWN])])
+    lines = style.with_heading("Persona", [*map(format_fact_row, found.persona)])
+    lines += style.with_heading("Pinned", [*map(format_fact_row, found.pinned)])
+    lines += style.with_heading("Also known", [*map(format_fact_row, others[:_OTHERS_SHOWN])])
     if rest := len(found.others) - len(others[:_OTHERS_SHOWN]):
         more = "fact list --all" if everything else "profile --all"
         if not everything and (scope or shared.project):
             more += f" --scope {found.others[0].scope}"
-        lines.append(f"`backstory {more}` shows {counted(rest, 'more fact')}.")
+        lines.append(f"`backstory {more}` shows {pluralize(rest, 'more fact')}.")
     click.echo(
         "\n".join(lines) or f"Nothing is known of {scope or shared.project or found.speaker} yet."
     )

@@ -7,19 +7,20 @@ from typing import TYPE_CHECKING
 import click
 
 from backstory.base.errors import BackstoryError
-from backstory.base.text import one_line
+from backstory.base.text import shorten_line
 from backstory.cli.catalogue import COMMANDS, SECTIONS
-from backstory.cli.guidance import Group, nearest
-from backstory.cli.shared import SHARED_OPTIONS, Shared
+from backstory.cli.guidance import SuggestingGroup, closest_names
+from backstory.cli.shared import GLOBAL_OPTIONS, GlobalOptions
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
+
 
 # So that one long name does not push every line of the list to the right.
 _NAME_COLUMN = 16
 
 
-class _Root(Group):
+class _Root(SuggestingGroup):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -48,18 +49,18 @@ class _Root(Group):
         commands = [CompletionItem(name, help=COMMANDS[name].line) for name in names]
         return commands + click.Command.shell_complete(self, ctx, incomplete)
 
-    def meant_by(self, context: click.Context, word: str) -> list[str]:
+    def suggest_commands(self, context: click.Context, word: str) -> list[str]:
         from backstory.cli.examples import EXAMPLES
 
         within_groups = [name for name in EXAMPLES if name.endswith(f" {word}")]
         listed = [name for name, one in COMMANDS.items() if one.line]
-        return within_groups or nearest(word, listed)
+        return within_groups or closest_names(word, listed)
 
 
 @click.group(
     "backstory",
     cls=_Root,
-    params=list(SHARED_OPTIONS),
+    params=list(GLOBAL_OPTIONS),
     epilog="`backstory COMMAND --help` has a command's options, and examples.",
 )
 @click.version_option(package_name="backstory")
@@ -68,9 +69,9 @@ def backstory() -> None:
 
 
 @backstory.result_callback()
-@click.make_pass_decorator(Shared, ensure=True)
-def _print_remarks(shared: Shared, _result: object) -> None:
-    for remark in dict.fromkeys(shared.remarks):
+@click.make_pass_decorator(GlobalOptions, ensure=True)
+def _print_remarks(shared: GlobalOptions, _result: object) -> None:
+    for remark in dict.fromkeys(shared.warnings):
         _say(remark)
 
 
@@ -82,7 +83,7 @@ def run(arguments: list[str]) -> int:
             prog_name="backstory",
             standalone_mode=False,
             color=False if os.environ.get("NO_COLOR") else None,
-            obj=Shared(),
+            obj=GlobalOptions(),
         )
     except click.Abort:
         raise KeyboardInterrupt from None
@@ -103,4 +104,4 @@ def run(arguments: list[str]) -> int:
 
 
 def _say(text: str) -> None:
-    click.echo(f"backstory: {one_line(text, 1_000)}", err=True)
+    click.echo(f"backstory: {shorten_line(text, 1_000)}", err=True)

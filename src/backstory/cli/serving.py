@@ -7,7 +7,7 @@ import sys
 import click
 
 from backstory.base.errors import BadInput
-from backstory.cli.shared import Shared, command, opened, print_json
+from backstory.cli.shared import GlobalOptions, cli_command, open_backstory, print_json
 
 
 def _given() -> object:
@@ -17,7 +17,7 @@ def _given() -> object:
         raise BadInput(f"The arguments on stdin are not JSON: {error}.") from None
 
 
-@command("mcp")
+@cli_command("mcp")
 @click.option(
     "--tools",
     type=click.Choice(["default", "agendum", "pi"]),
@@ -26,38 +26,40 @@ def _given() -> object:
 )
 @click.option("--list", "only_list", is_flag=True, help="Print the tools as JSON, and exit.")
 @click.option("--call", metavar="TOOL", help="Make one call, with JSON arguments on stdin.")
-def mcp(shared: Shared, tools: str, only_list: bool, call: str | None) -> None:
+def mcp(shared: GlobalOptions, tools: str, only_list: bool, call: str | None) -> None:
     """Serve Backstory's tools to an agent, on stdio. `install` tells clients to run this.
 
     \b
     backstory mcp --tools agendum
     """
-    from backstory.mcp.catalogue import OFFERS
-    from backstory.mcp.toolset import Connection, call_tool
+    from backstory.mcp.catalogue import TOOL_SETS
+    from backstory.mcp.toolset import McpConnection, call_tool
 
-    offer, connection = OFFERS[tools], Connection(shared.project, shared.session)
+    offer, connection = TOOL_SETS[tools], McpConnection(shared.project, shared.session)
     if only_list:
         declared = [one.declaration for one in offer.tools]
         print_json({"instructions": offer.instructions, "tools": declared})
     elif call:
-        from backstory.base.terminal import anonymous_session
+        from backstory.base.terminal import terminal_session_id
 
-        connection.anonymous = anonymous_session()
+        connection.anonymous_session = terminal_session_id()
         print_json(call_tool(offer.tools, call, _given(), connection, None))
     else:
-        from backstory.mcp.server import serve
+        from backstory.mcp.server import serve_mcp
 
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python would wait for stdin's thread.
-        serve(offer, connection)
+        serve_mcp(offer, connection)
 
 
-@command("extension", hidden=True)
+@cli_command("extension", hidden=True)
 @click.argument("request")
-def extension(shared: Shared, request: str) -> None:
+def extension(shared: GlobalOptions, request: str) -> None:
     """Answer one request of the extension for pi and omp, with JSON arguments on stdin."""
-    from backstory.extension.requests import answer
+    from backstory.extension.requests import handle_extension_request
 
-    reply = answer(request, _given(), lambda project: opened(shared, project))
+    reply = handle_extension_request(
+        request, _given(), lambda project: open_backstory(shared, project)
+    )
     if "said" in reply:
-        reply["said"] = "\n".join([reply["said"], *dict.fromkeys(shared.remarks)])
+        reply["said"] = "\n".join([reply["said"], *dict.fromkeys(shared.warnings)])
     print_json(reply)

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from backstory.base.errors import BackstoryError, BadInput
-from backstory.base.files import plain_text
-from backstory.base.times import aware, parse_time
-from backstory.cli.guidance import Command, Group
+from backstory.base.files import decode_text
+from backstory.base.times import aware_or_now, parse_time
+from backstory.cli.guidance import CommandWithExamples, SuggestingGroup
 
 if TYPE_CHECKING:
     from backstory.actions.library import Backstory
+
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,13 +28,13 @@ _ANY_PATH = click.Path(readable=False)
 
 
 @dataclass
-class Shared:
+class GlobalOptions:
     """The options that may stand before or after the verb."""
 
     project: str | None = None
     session: str | None = None
     json: bool = False
-    remarks: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     """Printed after a success. A failure prints its cause alone."""
 
 
@@ -41,7 +42,7 @@ def _remember(context: click.Context, option: click.Parameter, value: object) ->
     if value == "":
         raise click.BadParameter("It is empty.")
     if value:
-        setattr(context.ensure_object(Shared), option.name or "", value)
+        setattr(context.ensure_object(GlobalOptions), option.name or "", value)
 
 
 def _shared(name: str, help: str, metavar: str | None = None) -> click.Option:
@@ -51,7 +52,7 @@ def _shared(name: str, help: str, metavar: str | None = None) -> click.Option:
     )
 
 
-SHARED_OPTIONS = (
+GLOBAL_OPTIONS = (
     _shared("--project", "The project: its name, or a path in it.", "NAME"),
     _shared("--session", "The agent session that this is about.", "ID"),
     _shared("--json", "Print one JSON object."),
@@ -62,30 +63,30 @@ def _placeholder(parameter: click.Parameter) -> str:
     return parameter.metavar or (parameter.name or "").upper()
 
 
-def group(name: str, help: str) -> click.Group:
-    return Group(name, help=help, params=list(SHARED_OPTIONS))
+def make_group(name: str, help: str) -> click.Group:
+    return SuggestingGroup(name, help=help, params=list(GLOBAL_OPTIONS))
 
 
-def command(
-    name: str, within: click.Group | None = None, **settings: Any
+def cli_command(
+    name: str, parent: click.Group | None = None, **settings: Any
 ) -> Callable[[Callable[..., None]], click.Command]:
     """Declare a command. Its function is handed the `Shared` options first."""
 
     def declare(function: Callable[..., None]) -> click.Command:
-        with_shared = click.make_pass_decorator(Shared, ensure=True)(function)
-        declared: click.Command = click.command(name, Command, **settings)(with_shared)
+        with_shared = click.make_pass_decorator(GlobalOptions, ensure=True)(function)
+        declared: click.Command = click.command(name, CommandWithExamples, **settings)(with_shared)
         for parameter in declared.params:
             if parameter.type is click.STRING and _placeholder(parameter) in _PATHS:
                 parameter.type = _ANY_PATH
-        declared.params.extend(SHARED_OPTIONS)
-        if within:
-            within.add_command(declared)
+        declared.params.extend(GLOBAL_OPTIONS)
+        if parent:
+            parent.add_command(declared)
         return declared
 
     return declare
 
 
-def opened(shared: Shared, project: str | None = None) -> "Backstory":
+def open_backstory(shared: GlobalOptions, project: str | None = None) -> "Backstory":
     """The library, for a caller at a terminal. `project` is one that was given as an argument."""
     from backstory.actions.library import Backstory
 
@@ -94,14 +95,14 @@ def opened(shared: Shared, project: str | None = None) -> "Backstory":
 
     @cache
     def terminal() -> str:
-        from backstory.base.terminal import anonymous_session
+        from backstory.base.terminal import terminal_session_id
 
-        return anonymous_session()
+        return terminal_session_id()
 
     return Backstory.open(
         project=project or shared.project,
         session=shared.session,
-        notify=shared.remarks.append,
+        notify=shared.warnings.append,
         anonymous=terminal,
     )
 
@@ -109,7 +110,11 @@ def opened(shared: Shared, project: str | None = None) -> "Backstory":
 def time_option(name: str, help: str, *, end_of_day: bool = False) -> Callable[[F], F]:
     def parse(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
         try:
-            return None if text is None else parse_time(text, aware(None), end_of_day=end_of_day)
+            return (
+                None
+                if text is None
+                else parse_time(text, aware_or_now(None), end_of_day=end_of_day)
+            )
         except BadInput as error:
             raise click.BadParameter(str(error)) from None
 
@@ -123,38 +128,38 @@ def limit_option(default: int) -> Callable[[F], F]:
     )
 
 
-def filters(function: F) -> F:
+def session_filter_options(function: F) -> F:
     function = time_option("--until", "Up to this day or time.", end_of_day=True)(function)
     function = time_option("--since", "From this day or time: 2026-03-31, yesterday, 7d.")(function)
     return click.option("--agent", metavar="NAME", help="Only this agent's sessions.")(function)
 
 
 def print_json(value: object) -> None:
-    click.echo(json.dumps(plain(value), ensure_ascii=False))
+    click.echo(json.dumps(to_jsonable(value), ensure_ascii=False))
 
 
-def plain(value: Any) -> Any:
+def to_jsonable(value: Any) -> Any:
     """Records as dictionaries, and times in ISO form."""
     if is_dataclass(value):
-        return {one.name: plain(getattr(value, one.name)) for one in fields(value)}
+        return {one.name: to_jsonable(getattr(value, one.name)) for one in fields(value)}
     if hasattr(value, "_asdict"):
-        return plain(value._asdict())
+        return to_jsonable(value._asdict())
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: to_jsonable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [to_jsonable(item) for item in value]
     if isinstance(value, datetime):
         return value.isoformat(timespec="seconds")
     return str(value) if isinstance(value, Path) else value
 
 
-def text_in(file: str) -> str:
+def read_file_or_stdin(file: str) -> str:
     """`-` is stdin."""
     content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-    return plain_text(content, Path("stdin" if file == "-" else file))
+    return decode_text(content, Path("stdin" if file == "-" else file))
 
 
-def asks(question: str) -> bool:
+def ask_yes_no(question: str) -> bool:
     """No answer, as from a script, is a no."""
     click.echo(f"{question} [y/N] ", nl=False, err=True)
     answer = sys.stdin.readline() if sys.stdin else ""
@@ -164,6 +169,6 @@ def asks(question: str) -> bool:
     return is_yes
 
 
-def confirm(question: str) -> None:
-    if not asks(question):
+def confirm_or_abort(question: str) -> None:
+    if not ask_yes_no(question):
         raise BackstoryError("Nothing was changed. Pass --yes to go ahead without being asked.")

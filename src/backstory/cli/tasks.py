@@ -6,13 +6,20 @@ from typing import Any
 import click
 
 from backstory.actions.claiming import Assignment
-from backstory.actions.tasks import Finished
-from backstory.cli.shared import F, Shared, command, group, opened, print_json
-from backstory.cli.work_style import print_entry, report, task_json
-from backstory.render.finished import cancelled_text, done_text
-from backstory.render.work import task_line
+from backstory.actions.tasks import FinishResult
+from backstory.cli.shared import (
+    F,
+    GlobalOptions,
+    cli_command,
+    make_group,
+    open_backstory,
+    print_json,
+)
+from backstory.cli.work_style import print_task_or_capture, print_task_result, task_to_json
+from backstory.render.finished import format_task_cancelled, format_task_done
+from backstory.render.work import format_task_row
 from backstory.work.fields import FIELDS, LISTS, Field
-from backstory.work.vocabulary import STATES
+from backstory.work.vocabulary import TASK_STATES
 
 # `--help` lists these first, and then the other fields in the order of their table.
 _FIRST_IN_HELP = ("priority", "type", "notes", "check", "tags", "depends_on", "criteria")
@@ -53,24 +60,24 @@ priority_option = _option(FIELDS["priority"])
 reason_option = click.option("--reason", default="", metavar="TEXT", help="Why, for the Log.")
 
 
-@command("add")
+@cli_command("add")
 @click.argument("title", nargs=-1, required=True)
 @_describing
 @click.option("--step", "steps", multiple=True, metavar="TEXT", help="A step, in order.")
-def add(shared: Shared, title: tuple[str, ...], notes: str | None, **given: Any) -> None:
+def add(shared: GlobalOptions, title: tuple[str, ...], notes: str | None, **given: Any) -> None:
     """Add a task.
 
     \b
     backstory add "Export invoices" -p high --file src/export.py --depends-on "Design the schema"
     """
-    task = opened(shared).tasks.add(" ".join(title), notes=notes or "", **given)
-    report(task, shared.json, f"Added to {task.project}:\n{task_line(task)}")
+    task = open_backstory(shared).tasks.add(" ".join(title), notes=notes or "", **given)
+    print_task_result(task, shared.json, f"Added to {task.project}:\n{format_task_row(task)}")
 
 
-@command("next")
+@cli_command("next")
 @click.argument("name", metavar="[PROJECT]", required=False)
 @click.option("--peek", is_flag=True, help="Only look, and claim nothing.")
-def next_task(shared: Shared, name: str | None, peek: bool) -> None:
+def next_task(shared: GlobalOptions, name: str | None, peek: bool) -> None:
     """Claim the best task that is ready, and print its work package.
 
     A session that holds a task gets that one again.
@@ -78,10 +85,10 @@ def next_task(shared: Shared, name: str | None, peek: bool) -> None:
     \b
     backstory next --peek
     """
-    _print_assignment(opened(shared, name).tasks.next(peek=peek), shared)
+    _print_assignment(open_backstory(shared, name).tasks.next(peek=peek), shared)
 
 
-def _print_assignment(assignment: Assignment, shared: Shared) -> None:
+def _print_assignment(assignment: Assignment, shared: GlobalOptions) -> None:
     if shared.json:
         print_json(assignment)
     else:
@@ -90,7 +97,7 @@ def _print_assignment(assignment: Assignment, shared: Shared) -> None:
         click.echo((assignment.package or assignment.reason) + remark)
 
 
-@command("done")
+@cli_command("done")
 @click.argument("task", required=False)
 @click.option("--decision", "decisions", multiple=True, metavar="TEXT", help="Repeatable.")
 @click.option(
@@ -117,7 +124,7 @@ def _print_assignment(assignment: Assignment, shared: Shared) -> None:
 @click.option("--commit", "commits", multiple=True, metavar="ID", help="A commit that was made.")
 @click.option("--no-git", is_flag=True, help="Take no files or commits from git.")
 @click.option("--force", is_flag=True, help="Even with open steps or dependencies.")
-def done(shared: Shared, task: str | None, no_git: bool, **given: Any) -> None:
+def done(shared: GlobalOptions, task: str | None, no_git: bool, **given: Any) -> None:
     """Finish a task, and see what that unblocks.
 
     Without TASK, it is the one that this session holds. Files and commits come from git unless
@@ -126,17 +133,17 @@ def done(shared: Shared, task: str | None, no_git: bool, **given: Any) -> None:
     \b
     backstory done k3f9 --verified --decision "Money is stored as integer cents"
     """
-    finished = opened(shared).tasks.done(task, from_git=not no_git, **given)
-    _print_finished(finished, shared, done_text(finished, len(given["decisions"])))
+    finished = open_backstory(shared).tasks.done(task, from_git=not no_git, **given)
+    _print_finished(finished, shared, format_task_done(finished, len(given["decisions"])))
 
 
-def _print_finished(finished: Finished, shared: Shared, text: str) -> None:
+def _print_finished(finished: FinishResult, shared: GlobalOptions, text: str) -> None:
     if shared.json:
         others = {
             "unblocked": [task.id for task in finished.unblocked],
             "facts": [one.ref for one in finished.facts],
         }
-        print_json(task_json(finished.task) | others)
+        print_json(task_to_json(finished.task) | others)
     else:
         click.echo(text)
 
@@ -147,41 +154,43 @@ def reason_of(words: Sequence[str], option: str) -> str:
     return option or " ".join(words)
 
 
-@command("block")
+@cli_command("block")
 @click.argument("task")
 @click.argument("words", metavar="REASON", nargs=-1)
 @reason_option
-def block(shared: Shared, task: str, words: tuple[str, ...], reason: str) -> None:
+def block(shared: GlobalOptions, task: str, words: tuple[str, ...], reason: str) -> None:
     """Say why a task cannot go on. It stays blocked until `task unblock`.
 
     \b
     backstory block k3f9 "Waiting for sandbox access"
     """
-    blocked = opened(shared).tasks.block(task, reason_of(words, reason))
-    report(blocked, shared.json, f"Blocked:\n{task_line(blocked)}")
+    blocked = open_backstory(shared).tasks.block(task, reason_of(words, reason))
+    print_task_result(blocked, shared.json, f"Blocked:\n{format_task_row(blocked)}")
 
 
-task_group = group("task", "Show, edit, start, release, unblock, cancel or reopen a task.")
+task_group = make_group("task", "Show, edit, start, release, unblock, cancel or reopen a task.")
 for also_here in (add, block, done):
     task_group.add_command(also_here)
 
 
-@command("show", task_group)
+@cli_command("show", task_group)
 @click.argument("task")
-def show(shared: Shared, task: str) -> None:
+def show(shared: GlobalOptions, task: str) -> None:
     """All of a task, with its decisions, its attempts and its history."""
-    print_entry(opened(shared).tasks.get(task, with_record=True), as_json=shared.json)
+    print_task_or_capture(
+        open_backstory(shared).tasks.get(task, with_record=True), as_json=shared.json
+    )
 
 
-@command("edit", task_group)
+@cli_command("edit", task_group)
 @click.argument("task")
 @_option(FIELDS["title"])
-@click.option("--state", "--status", metavar="STATE", help=f"{', '.join(STATES)}.")
+@click.option("--state", "--status", metavar="STATE", help=f"{', '.join(TASK_STATES)}.")
 @reason_option
 @_describing
 @_removing
 @click.option("--clear", multiple=True, type=click.Choice(LISTS), help="Empty this list first.")
-def edit(shared: Shared, task: str, **given: Any) -> None:
+def edit(shared: GlobalOptions, task: str, **given: Any) -> None:
     """Change a task. What you give for a list is added to it.
 
     \b
@@ -191,46 +200,46 @@ def edit(shared: Shared, task: str, **given: Any) -> None:
         raise click.UsageError("Say what to change.")
     add = {name: given.pop(name) for name in LISTS}
     remove = {name: given.pop(f"remove_{name}") for name in LISTS}
-    edited = opened(shared).tasks.edit(task, add=add, remove=remove, **given)
-    report(edited, shared.json, f"Edited:\n{task_line(edited, with_state=True)}")
+    edited = open_backstory(shared).tasks.edit(task, add=add, remove=remove, **given)
+    print_task_result(edited, shared.json, f"Edited:\n{format_task_row(edited, with_state=True)}")
 
 
-@command("start", task_group)
+@cli_command("start", task_group)
 @click.argument("task")
-def start(shared: Shared, task: str) -> None:
+def start(shared: GlobalOptions, task: str) -> None:
     """Claim this task, and print its work package."""
-    _print_assignment(opened(shared).tasks.start(task), shared)
+    _print_assignment(open_backstory(shared).tasks.start(task), shared)
 
 
-@command("release", task_group)
+@cli_command("release", task_group)
 @click.argument("task", required=False)
-def release(shared: Shared, task: str | None) -> None:
+def release(shared: GlobalOptions, task: str | None) -> None:
     """Give a task back, whichever session holds it."""
-    released = opened(shared).tasks.release(task)
-    report(released, shared.json, f"Released:\n{task_line(released)}")
+    released = open_backstory(shared).tasks.release(task)
+    print_task_result(released, shared.json, f"Released:\n{format_task_row(released)}")
 
 
-@command("unblock", task_group)
+@cli_command("unblock", task_group)
 @click.argument("task")
-def unblock(shared: Shared, task: str) -> None:
+def unblock(shared: GlobalOptions, task: str) -> None:
     """Lift a block."""
-    unblocked = opened(shared).tasks.unblock(task)
-    report(unblocked, shared.json, f"Unblocked:\n{task_line(unblocked)}")
+    unblocked = open_backstory(shared).tasks.unblock(task)
+    print_task_result(unblocked, shared.json, f"Unblocked:\n{format_task_row(unblocked)}")
 
 
-@command("cancel", task_group)
+@cli_command("cancel", task_group)
 @click.argument("task")
 @reason_option
-def cancel(shared: Shared, task: str, reason: str) -> None:
+def cancel(shared: GlobalOptions, task: str, reason: str) -> None:
     """Drop a task. Those that depend on it stop waiting for it."""
-    finished = opened(shared).tasks.cancel(task, reason)
-    _print_finished(finished, shared, cancelled_text(finished))
+    finished = open_backstory(shared).tasks.cancel(task, reason)
+    _print_finished(finished, shared, format_task_cancelled(finished))
 
 
-@command("reopen", task_group)
+@cli_command("reopen", task_group)
 @click.argument("task")
 @reason_option
-def reopen(shared: Shared, task: str, reason: str) -> None:
+def reopen(shared: GlobalOptions, task: str, reason: str) -> None:
     """Make a finished task TODO again."""
-    reopened = opened(shared).tasks.reopen(task, reason)
-    report(reopened, shared.json, f"Reopened:\n{task_line(reopened)}")
+    reopened = open_backstory(shared).tasks.reopen(task, reason)
+    print_task_result(reopened, shared.json, f"Reopened:\n{format_task_row(reopened)}")

@@ -5,13 +5,13 @@ import textwrap
 import click
 
 from backstory.actions.library import Backstory
-from backstory.cli.shared import Shared, command, limit_option, print_json
+from backstory.cli.shared import GlobalOptions, cli_command, limit_option, print_json
 from backstory.render import style
 
 
-@command("why")
+@cli_command("why")
 @limit_option(3)
-def why(shared: Shared, limit: int) -> None:
+def why(shared: GlobalOptions, limit: int) -> None:
     """Show what was injected into prompts, and on what grounds.
 
     \b
@@ -22,7 +22,7 @@ def why(shared: Shared, limit: int) -> None:
         print_json(found)
         return
     sections = [
-        f"{style.bold(f'{style.when(one.time)}  injected into {one.agent}:{one.session}')}\n"
+        f"{style.bold(f'{style.format_time(one.time)}  injected into {one.agent}:{one.session}')}\n"
         f"  from {one.ref}{'' if one.ref.startswith('fact:') else f', turn {one.turn}'}\n"
         f"  because it shares these words with the prompt: {', '.join(one.matched)}\n"
         f"  score {one.score:.2f}, where {one.threshold:.2f} is needed\n"
@@ -30,10 +30,12 @@ def why(shared: Shared, limit: int) -> None:
         for one in found.injections
     ] or ["Nothing has been injected."]
     silences = [
-        f"  {style.when(one.time)}  {one.agent}:{one.session}  {one.reason}"
+        f"  {style.format_time(one.time)}  {one.agent}:{one.session}  {one.reason}"
         for one in found.silences
     ]
-    failures = [f"  {style.when(one.time)}  {one.where}: {one.message}" for one in found.failures]
+    failures = [
+        f"  {style.format_time(one.time)}  {one.where}: {one.message}" for one in found.failures
+    ]
     for heading, lines in (
         ("The latest prompts that got nothing", silences),
         ("Failures", failures),

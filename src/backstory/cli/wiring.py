@@ -8,20 +8,27 @@ from typing import Any
 import click
 
 from backstory.actions.library import Backstory
-from backstory.agents.registry import AGENTS
+from backstory.agents.registry import AGENT_TITLES
 from backstory.base.errors import BadInput, NotFound
 from backstory.base.settings import load_settings
-from backstory.base.text import counted
+from backstory.base.text import pluralize
 from backstory.cli import importing
 from backstory.cli.indexing import index_with_progress
-from backstory.cli.shared import Shared, asks, command, confirm, plain, print_json
+from backstory.cli.shared import (
+    GlobalOptions,
+    ask_yes_no,
+    cli_command,
+    confirm_or_abort,
+    print_json,
+    to_jsonable,
+)
 from backstory.install.clients import CLIENTS
-from backstory.install.wiring import SCOPES, Change
+from backstory.install.wiring import INSTALL_SCOPES, InstallChange
 from backstory.llm import engines
-from backstory.llm.engines import engine_of
+from backstory.llm.engines import configured_engine
 from backstory.render import style
-from backstory.render.importing import store_line
-from backstory.render.indexing import report_text
+from backstory.render.importing import format_importable_store
+from backstory.render.indexing import format_index_report
 
 _NO_CLIENT = "No client was found"
 _WHAT_LEAVES = (
@@ -33,7 +40,7 @@ _dry_run = click.option("--dry-run", is_flag=True, help="Only say what would cha
 
 
 def _wiring_options(function: Callable[..., Any]) -> Callable[..., Any]:
-    scope = click.Choice(SCOPES)
+    scope = click.Choice(INSTALL_SCOPES)
     for option in (
         _dry_run,
         click.option("--scope", type=scope, default="user", help="For you, or in this repository."),
@@ -48,23 +55,25 @@ def _chosen(agents: tuple[str, ...], everywhere: bool) -> tuple[str, ...] | None
     return None if everywhere or not agents or "all" in agents else agents
 
 
-def _open(shared: Shared, scope: str) -> Backstory:
+def _open(shared: GlobalOptions, scope: str) -> Backstory:
     if shared.project and not (scope == "project" and Path(shared.project).is_dir()):
         raise click.UsageError("Here --project takes a folder, and goes with --scope project.")
     return Backstory.open(cwd=shared.project)
 
 
-def _fail_if_refused(changes: list[Change]) -> None:
+def _fail_if_refused(changes: list[InstallChange]) -> None:
     if reasons := [one.advice[0] for one in changes if one.action == "refused"]:
         raise BadInput(" ".join(reasons))
 
 
-def _describe(changes: list[Change], home: Path, *, adding: bool, planned: bool) -> Iterator[str]:
+def _describe(
+    changes: list[InstallChange], home: Path, *, adding: bool, planned: bool
+) -> Iterator[str]:
     verbs = {True: ("added", "would add"), False: ("removed", "would remove")}[adding]
     for agent, group in groupby(changes, lambda one: one.agent):
         own, title = list(group), CLIENTS[agent].title
         for one in own:
-            path, parts = style.home_path(one.path, home), " and ".join(one.parts)
+            path, parts = style.abbreviate_home(one.path, home), " and ".join(one.parts)
             if one.action == "refused":
                 yield f"{title}: {path} cannot be changed."
             elif one.action != "none":
@@ -78,7 +87,12 @@ def _describe(changes: list[Change], home: Path, *, adding: bool, planned: bool)
 
 
 def _report(
-    changes: list[Change], memory: Backstory, shared: Shared, dry_run: bool, *, adding: bool = True
+    changes: list[InstallChange],
+    memory: Backstory,
+    shared: GlobalOptions,
+    dry_run: bool,
+    *,
+    adding: bool = True,
 ) -> None:
     if shared.json:
         print_json({"changes": changes, "dry_run": dry_run})
@@ -87,10 +101,10 @@ def _report(
         click.echo("\n".join(lines) or "Backstory is not installed there.")
 
 
-@command("install")
+@cli_command("install")
 @_wiring_options
 def install(
-    shared: Shared, agents: tuple[str, ...], everywhere: bool, scope: str, dry_run: bool
+    shared: GlobalOptions, agents: tuple[str, ...], everywhere: bool, scope: str, dry_run: bool
 ) -> None:
     """Add Backstory's hooks, MCP server and skill to your agents and editors.
 
@@ -105,10 +119,10 @@ def install(
     _fail_if_refused(changes)
 
 
-@command("uninstall")
+@cli_command("uninstall")
 @_wiring_options
 def uninstall(
-    shared: Shared, agents: tuple[str, ...], everywhere: bool, scope: str, dry_run: bool
+    shared: GlobalOptions, agents: tuple[str, ...], everywhere: bool, scope: str, dry_run: bool
 ) -> None:
     """Take Backstory out of them again. Your history stays."""
     memory = _open(shared, scope)
@@ -119,35 +133,35 @@ def uninstall(
         click.echo("What was added to a project is removed there, with --scope project.")
 
 
-@command("setup")
+@cli_command("setup")
 @click.option("--yes", is_flag=True, help="Do not ask.")
 @click.option(
     "--summarizer",
-    type=click.Choice(engines.NAMES),
+    type=click.Choice(engines.ENGINE_NAMES),
     help="Let this agent's model write the digest.",
 )
 @_dry_run
-def setup(shared: Shared, yes: bool, summarizer: str | None, dry_run: bool) -> None:
+def setup(shared: GlobalOptions, yes: bool, summarizer: str | None, dry_run: bool) -> None:
     """Find your agents, wire them up, and build the index and the digest."""
-    memory = Backstory.open(notify=shared.remarks.append)
+    memory = Backstory.open(notify=shared.warnings.append)
     settings = load_settings(memory.environment.config_file)
-    has_model, is_chosen = bool(engine_of(settings)), bool(settings.summarizer_engine)
+    has_model, is_chosen = bool(configured_engine(settings)), bool(settings.summarizer_engine)
     if summarizer:
-        engines.require_usable(summarizer, settings, memory.environment)
+        engines.require_usable_engine(summarizer, settings, memory.environment)
     home = memory.environment.home
     found = [source for source in memory.sources() if source.files]
     planned = memory.install(dry_run=True)
     lines = [
-        f"Found {AGENTS.get(one.agent, one.agent)}: "
-        f"{counted(one.files, 'transcript')}, {style.size(one.bytes)}."
+        f"Found {AGENT_TITLES.get(one.agent, one.agent)}: "
+        f"{pluralize(one.files, 'transcript')}, {style.format_size(one.bytes)}."
         for one in found
     ]
     stores = importing.with_news(memory)
-    lines += [store_line(one, home) for one in stores]
+    lines += [format_importable_store(one, home) for one in stores]
     lines += _describe(planned, home, adding=True, planned=True)
     if not planned:
         lines.append(f"{_NO_CLIENT}, so there is nothing to install.")
-    data = style.home_path(memory.environment.data, home)
+    data = style.abbreviate_home(memory.environment.data_dir, home)
     lines.append(f"Transcripts would be copied, without credentials, to {data}.")
     lines.append("What a hook recalls goes to that agent's model.")
     if summarizer or has_model:
@@ -161,7 +175,7 @@ def setup(shared: Shared, yes: bool, summarizer: str | None, dry_run: bool) -> N
         _fail_if_refused(planned)
         return
     if not yes:
-        confirm("Go ahead?")
+        confirm_or_abort("Go ahead?")
     engine = summarizer or (
         None if has_model or is_chosen else _offer_model(memory, shared, may_ask=not yes)
     )
@@ -173,22 +187,22 @@ def setup(shared: Shared, yes: bool, summarizer: str | None, dry_run: bool) -> N
     if engine:
         memory.config.set("summarizer.engine", engine)
     if shared.json:
-        print_json({"changes": changes, "dry_run": False, "stores": offered, **plain(report)})
+        print_json({"changes": changes, "dry_run": False, "stores": offered, **to_jsonable(report)})
     else:
         click.echo()
         _report(changes, memory, shared, dry_run)
-        click.echo(report_text(report, home))
+        click.echo(format_index_report(report, home))
         click.echo("Try `backstory digest --all-projects`, or `backstory search` with some words.")
     _fail_if_refused(changes)
 
 
-def _offer_model(memory: Backstory, shared: Shared, *, may_ask: bool) -> str | None:
+def _offer_model(memory: Backstory, shared: GlobalOptions, *, may_ask: bool) -> str | None:
     """`--yes` is no consent to this."""
-    found = engines.installed(memory.environment)
+    found = engines.find_installed_engine(memory.environment)
     how = f"`backstory config set summarizer.engine {found or 'auto'}`"
     click.echo(
         f"\nThe digest is drawn from the record. A model can write it instead: {how}.\n"
         + _WHAT_LEAVES,
         err=shared.json,
     )
-    return found if found and may_ask and asks(f"Let `{found}` write it?") else None
+    return found if found and may_ask and ask_yes_no(f"Let `{found}` write it?") else None

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from backstory.base.text import one_line
+from backstory.base.text import shorten_line
 from backstory.base.times import from_milliseconds
-from backstory.history.paths import mention_of
-from backstory.search.knowledge import Entry, Knowledge
+from backstory.history.paths import compile_path_pattern
+from backstory.search.knowledge import IndexRow, MemoryIndex
 
 _BYTES_AT_MOST = 450
 _CANDIDATES = 200
 
 
-def tied_to(
-    knowledge: Knowledge,
+def find_file_hint(
+    knowledge: MemoryIndex,
     path: str,
     sources: Callable[[], Sequence[str]],
     now: int,
@@ -24,31 +24,31 @@ def tied_to(
     """
     found = sorted(_naming(knowledge, path), key=lambda one: (one[0], one[2].time), reverse=True)
     for _, row, entry in (
-        one for one in found if one[2].source in sources() and one[2].holds_at(now)
+        one for one in found if one[2].source in sources() and one[2].is_valid_at(now)
     ):
         change = entry.cites and change_since(entry.cites)
         if entry.kind == "capture":
             day = from_milliseconds(entry.time).astimezone().date()
             about = ", ".join(filter(None, [str(day), change, entry.ref]))
-            return entry.ref, f"- Decided: {one_line(entry.title, 300)} ({about})"
-        from backstory.context.fact_lines import fact_line
+            return entry.ref, f"- Decided: {shorten_line(entry.title, 300)} ({about})"
+        from backstory.context.fact_lines import format_fact_for_model
         from backstory.search.fact_index import FactIndex
 
-        if fact := FactIndex(knowledge).fact(row):
-            return entry.ref, fact_line(fact, _BYTES_AT_MOST, change)
+        if fact := FactIndex(knowledge).load_if_unchanged(row):
+            return entry.ref, format_fact_for_model(fact, _BYTES_AT_MOST, change)
     return None
 
 
-def _naming(knowledge: Knowledge, path: str) -> Iterator[tuple[int, int, Entry]]:
-    from backstory.search.terms import terms
+def _naming(knowledge: MemoryIndex, path: str) -> Iterator[tuple[int, int, IndexRow]]:
+    from backstory.search.terms import split_terms
 
-    name_terms = terms(path.rpartition("/")[2])
+    name_terms = split_terms(path.rpartition("/")[2])
     if not name_terms:
         return
-    mention = mention_of(path)
+    mention = compile_path_pattern(path)
     for kind in ("fact", "capture", "task"):
         for row in knowledge.ids_with_terms(kind, name_terms, _CANDIDATES):
-            entry = knowledge.entry(row)
+            entry = knowledge.load_row(row)
             if not entry:
                 continue
             match = mention.search(f"{entry.title}\n{entry.text}\n{entry.detail}")
@@ -58,5 +58,5 @@ def _naming(knowledge: Knowledge, path: str) -> Iterator[tuple[int, int, Entry]]
                 yield len(match[0]), row, entry
             elif entry.kind == "task":  # What was decided for a task bears on its files.
                 for id in knowledge.decision_ids(entry.source, entry.ref):
-                    if decision := knowledge.entry(id):
+                    if decision := knowledge.load_row(id):
                         yield 0, id, decision

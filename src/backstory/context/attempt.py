@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from backstory.agents.registry import AGENTS
-from backstory.base.text import with_turn
+from backstory.agents.registry import AGENT_TITLES
+from backstory.base.text import format_turn_ref
 
 
 @dataclass(frozen=True)
-class Failure:
+class AttemptFailure:
     command: str
     error: str
     is_mended: bool
@@ -23,7 +23,7 @@ class Attempt:
     agent: str
     ended: datetime
     files: list[str]
-    failures: list[Failure]
+    failures: list[AttemptFailure]
     """The latest first."""
     passed: list[str]
     commits: list[str]
@@ -31,22 +31,20 @@ class Attempt:
     """The last thing that it said."""
 
 
-def attempt_text(one: Attempt) -> str:
+def format_attempt(attempt: Attempt) -> str:
     """What matters most comes first, since the end may be cut."""
-    agent = AGENTS.get(one.agent, one.agent)
-    head = (
-        f"- {agent}, until {one.ended.astimezone():%Y-%m-%d %H:%M} ({with_turn(one.ref, one.turn)})"
-    )
-    failures = sorted(one.failures, key=lambda failure: failure.is_mended)[:3]
-    rest = f" and {len(one.files) - 8} more" * (len(one.files) > 8)
+    agent = AGENT_TITLES.get(attempt.agent, attempt.agent)
+    head = f"- {agent}, until {attempt.ended.astimezone():%Y-%m-%d %H:%M} ({format_turn_ref(attempt.ref, attempt.turn)})"
+    failures = sorted(attempt.failures, key=lambda failure: failure.is_mended)[:3]
+    rest = f" and {len(attempt.files) - 8} more" * (len(attempt.files) > 8)
     told = [
-        ("Changed", ", ".join(one.files[:8]) + rest),
+        ("Changed", ", ".join(attempt.files[:8]) + rest),
         *(
             ("Failed, then passed" if f.is_mended else "Failed", f"`{f.command}` {f.error}".strip())
             for f in failures
         ),
-        ("Stopped at", one.stopped),
-        ("Passed", ", ".join(f"`{text}`" for text in one.passed[:3])),
-        ("Commits", "; ".join(one.commits[-3:])),
+        ("Stopped at", attempt.stopped),
+        ("Passed", ", ".join(f"`{text}`" for text in attempt.passed[:3])),
+        ("Commits", "; ".join(attempt.commits[-3:])),
     ]
     return "\n".join([head, *(f"  {label}: {text}" for label, text in told if text)])

@@ -7,22 +7,22 @@ from typing import NamedTuple
 _WORTH_CUTTING = 160
 
 
-class Section(NamedTuple):
+class BudgetSection(NamedTuple):
     heading: str
     items: Sequence[str]
     """The most important first. Each takes a line or more."""
-    more: str
+    more_hint: str
     """Where the rest is."""
     weight: int = 1
-    at_most: int | None = None
+    max_chars: int | None = None
 
-    def whole(self) -> str:
+    def render(self) -> str:
         return "\n".join([self.heading, *self.items])
 
-    def within(self, room: int) -> str:
-        if len(whole := self.whole()) <= room:
+    def render_within(self, room: int) -> str:
+        if len(whole := self.render()) <= room:
             return whole
-        ending = f"[Cut short. The rest: {self.more}]"
+        ending = f"[Cut short. The rest: {self.more_hint}]"
         left = room - len(self.heading) - len(ending) - 1
         kept: list[str] = []
         for item in self.items:
@@ -41,17 +41,17 @@ def _cut(text: str, limit: int) -> str:
     return (cut[:end] if end > len(cut) * 0.8 else cut) + "…"
 
 
-def fit(sections: Sequence[Section], budget: int) -> list[str]:
+def fit_sections(sections: Sequence[BudgetSection], budget: int) -> list[str]:
     """Each section's text. They share by weight, and what one does not need goes to the others.
 
     Two characters are allowed for a blank line after each.
     """
-    needs = [min(len(one.whole()), one.at_most or budget) + 2 for one in sections]
+    needs = [min(len(one.render()), one.max_chars or budget) + 2 for one in sections]
     texts = [""] * len(sections)
     weight = sum(one.weight for one in sections)
     for at in sorted(range(len(sections)), key=lambda at: needs[at] / sections[at].weight):
         section = sections[at]
-        texts[at] = section.within(min(needs[at], budget * section.weight // weight) - 2)
+        texts[at] = section.render_within(min(needs[at], budget * section.weight // weight) - 2)
         budget -= len(texts[at]) + 2
         weight -= section.weight
     return texts

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from backstory.base import log
 from backstory.base.environment import Environment
 from backstory.base.files import make_private_folder, private_opener
-from backstory.base.frame import frame
+from backstory.base.frame import wrap_in_frame
 
 _SILENCES = "silences"
 _FORK_MARK = "forked"
@@ -54,16 +54,16 @@ def _set_aside(paths: Iterable[Path]) -> None:
             path.rename(path.with_name(f"earlier-{time.time_ns()}.json"))
 
 
-class Injections:
+class InjectionLog:
     def __init__(self, environment: Environment) -> None:
-        self._folder = environment.state / "injections"
-        self._logs = environment.logs
+        self._folder = environment.state_dir / "injections"
+        self._logs = environment.logs_dir
 
     def was_offered(self, ref: str, sessions: Collection[str], value: str = "") -> bool:
         """`value` tells apart the things that one ref has said."""
         return any(self._path(session, ref, value).exists() for session in sessions)
 
-    def has_value(self, value: str, sessions: Collection[str]) -> bool:
+    def was_value_offered(self, value: str, sessions: Collection[str]) -> bool:
         """From any ref."""
         return any(any((self._folder / _file_name(one)).glob(f"{value}*")) for one in sessions)
 
@@ -73,7 +73,7 @@ class Injections:
         make_private_folder(path.parent)
         try:
             with open(path, "x", encoding="utf-8", opener=private_opener) as file:
-                shown = {"time": injection.time.isoformat(), "text": frame(injection.text)}
+                shown = {"time": injection.time.isoformat(), "text": wrap_in_frame(injection.text)}
                 json.dump(injection._asdict() | shown, file)
         except FileExistsError:
             return False
@@ -86,21 +86,21 @@ class Injections:
         """For a session that has lost what it was told."""
         _set_aside((self._folder / _file_name(session)).glob("????????fact_*.json"))
 
-    def note_silence(self, agent: str, session: str, reason: str) -> None:
+    def record_silence(self, agent: str, session: str, reason: str) -> None:
         record = {"agent": agent, "session": _file_name(session), "reason": reason}
         log.append(self._logs, _SILENCES, record)
 
-    def note_fork(self, session: str) -> None:
+    def record_fork(self, session: str) -> None:
         (make_private_folder(self._folder / _file_name(session)) / _FORK_MARK).touch()
 
     def is_fork(self, session: str) -> bool:
         return (self._folder / _file_name(session) / _FORK_MARK).exists()
 
-    def all(self) -> list[Injection]:
+    def list_injections(self) -> list[Injection]:
         """The latest first."""
         return sorted((injection for _, injection in self._read() if injection), reverse=True)
 
-    def silences(self) -> list[Silence]:
+    def list_silences(self) -> list[Silence]:
         return [Silence(**record) for record in reversed(log.read(self._logs, _SILENCES))]
 
     def erase(self, refs: Collection[str]) -> None:

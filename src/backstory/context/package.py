@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from backstory.base.frame import frame
-from backstory.base.redaction.texts import safe
-from backstory.base.text import one_line
-from backstory.context.budget import Section, fit
+from backstory.base.frame import wrap_in_frame
+from backstory.base.redaction.texts import redact
+from backstory.base.text import shorten_line
+from backstory.context.budget import BudgetSection, fit_sections
 from backstory.work import fields, ids
 from backstory.work.views import Step, Task
-from backstory.work.vocabulary import FINISHED
+from backstory.work.vocabulary import FINISHED_STATES
 
 COMPLEXITIES = ("trivial", "small", "medium", "large")
 _BUDGETS = (4_000, 6_000, 8_000, 10_000)
@@ -22,20 +22,20 @@ _ITEMS_AT_MOST = 500
 _NOTES_A_LEVEL = 2_500
 _MARKS = {"TODO": " ", "NEXT": ">", "BLOCKED": "!", "DONE": "x", "CANCELLED": "-"}
 
-Gather = Callable[[Task], Iterable[str]]
+GatherItems = Callable[[Task], Iterable[str]]
 
 
-class Source(NamedTuple):
+class PackageSource(NamedTuple):
     name: str
-    gather: Gather
+    gather: GatherItems
     """Gives items of text, the most important first."""
-    more: str = "left out for length"
+    more_hint: str = "left out for length"
     is_history: bool = True
     """What was recorded earlier is framed as such. Only the project's standing rules are not."""
     weight: int = 2
 
 
-class Package(NamedTuple):
+class WorkPackage(NamedTuple):
     text: str
     complexity: str
     budget: int
@@ -43,7 +43,7 @@ class Package(NamedTuple):
     """The sources that failed, each with the cause."""
 
 
-def complexity(task: Task) -> int:
+def estimate_complexity(task: Task) -> int:
     """0 to 3, from the number of files, moved by the criteria or steps and by the dependencies."""
     files, dependencies = len(task.files), len(task.depends_on)
     parts = max(len(task.criteria), len(task.steps))
@@ -53,9 +53,11 @@ def complexity(task: Task) -> int:
     return min(3, max(0, level, len(task.notes) // _NOTES_A_LEVEL))
 
 
-def build(task: Task, sources: Sequence[Source], closing: Gather, *, is_guess: bool) -> Package:
+def build_work_package(
+    task: Task, sources: Sequence[PackageSource], closing: GatherItems, *, is_project_guessed: bool
+) -> WorkPackage:
     """`is_guess` says that the project is only known by its folder's name."""
-    level = complexity(task)
+    level = estimate_complexity(task)
     budget, skipped = _BUDGETS[level], []
     sections = [(section, False) for section in _own_sections(task) if section.items]
     for source in sources:
@@ -63,31 +65,31 @@ def build(task: Task, sources: Sequence[Source], closing: Gather, *, is_guess: b
             items = _gathered(source, task)
         except Exception as error:  # A source is anybody's code, and the task is already claimed.
             cause = str(error) or type(error).__name__
-            skipped.append(one_line(safe(f"{source.name} ({cause})"), 200))
+            skipped.append(shorten_line(redact(f"{source.name} ({cause})"), 200))
             continue
         if items:
-            heading = f"## {one_line(source.name, 60)}"
-            section = Section(
-                heading, items, source.more, source.weight, int(budget * _SOURCE_SHARE)
+            heading = f"## {shorten_line(source.name, 60)}"
+            section = BudgetSection(
+                heading, items, source.more_hint, source.weight, int(budget * _SOURCE_SHARE)
             )
             sections.append((section, source.is_history))
-    opening, ending = _opening(task, level, is_guess), _closing(closing(task), skipped)
-    room = budget - len(opening) - len(ending) - len(frame("")) - 4
-    texts = fit([section for section, _ in sections], room)
+    opening, ending = _opening(task, level, is_project_guessed), _closing(closing(task), skipped)
+    room = budget - len(opening) - len(ending) - len(wrap_in_frame("")) - 4
+    texts = fit_sections([section for section, _ in sections], room)
     own, history = (
         "\n\n".join(
             t for t, (_, framed) in zip(texts, sections, strict=True) if t and framed == is_it
         )
         for is_it in (False, True)
     )
-    text = "\n\n".join(filter(None, [opening, own, history and frame(history), ending]))
-    return Package(text, COMPLEXITIES[level], budget, skipped)
+    text = "\n\n".join(filter(None, [opening, own, history and wrap_in_frame(history), ending]))
+    return WorkPackage(text, COMPLEXITIES[level], budget, skipped)
 
 
-def _gathered(source: Source, task: Task) -> list[str]:
+def _gathered(source: PackageSource, task: Task) -> list[str]:
     given = source.gather(task)
     items = zip(range(_ITEMS_AT_MOST), [given] if isinstance(given, str) else given, strict=False)
-    return [safe(item) for _, item in items if item.strip()]
+    return [redact(item) for _, item in items if item.strip()]
 
 
 def _opening(task: Task, level: int, is_guess: bool) -> str:
@@ -99,27 +101,29 @@ def _opening(task: Task, level: int, is_guess: bool) -> str:
     parts |= {"dependencies": task.depends_on}
     sizes = ", ".join(f"{name}: {len(items)}" for name, items in parts.items() if items)
     lines = [
-        f"# {one_line(task.title, 300)}",
-        one_line(" · ".join(about), 300),
+        f"# {shorten_line(task.title, 300)}",
+        shorten_line(" · ".join(about), 300),
         f"Complexity: {COMPLEXITIES[level]}" + (f" ({sizes})" if sizes else ""),
     ]
     if task.plan:
-        lines.append(one_line(", ".join(filter(None, [f"From {task.plan}", task.phase])), 200))
+        lines.append(shorten_line(", ".join(filter(None, [f"From {task.plan}", task.phase])), 200))
     if task.waiting_on:
-        lines.append(one_line(f"Now waiting for {', '.join(map(ids.short, task.waiting_on))}", 200))
+        lines.append(
+            shorten_line(f"Now waiting for {', '.join(map(ids.shorten_id, task.waiting_on))}", 200)
+        )
     return "\n".join(lines)
 
 
-def short_id(task: Task) -> str:
-    return one_line(ids.short(task.id), 40)
+def short_task_id(task: Task) -> str:
+    return shorten_line(ids.shorten_id(task.id), 40)
 
 
-def show_command(task: Task) -> str:
-    return f"backstory show {shlex.quote(f'task:{short_id(task)}')}"
+def show_task_command(task: Task) -> str:
+    return f"backstory show {shlex.quote(f'task:{short_task_id(task)}')}"
 
 
-def commands_to_finish(task: Task) -> Iterator[str]:
-    id = shlex.quote(short_id(task))
+def list_finish_commands(task: Task) -> Iterator[str]:
+    id = shlex.quote(short_task_id(task))
     if task.steps:
         yield f"After each step: backstory step complete {id} next --verification TEXT"
     yield f"When finished: backstory done {id} [--verified] [--decision TEXT]"
@@ -128,35 +132,39 @@ def commands_to_finish(task: Task) -> Iterator[str]:
 
 def _closing(how_to_finish: Iterable[str], skipped: list[str]) -> str:
     lines = (
-        [one_line(f"Skipped, because they failed: {'; '.join(skipped)}", 400)] if skipped else []
+        [shorten_line(f"Skipped, because they failed: {'; '.join(skipped)}", 400)]
+        if skipped
+        else []
     )
-    return "\n".join([*lines, *(one_line(safe(one), 200) for one in islice(how_to_finish, 5))])
+    return "\n".join(
+        [*lines, *(shorten_line(redact(one), 200) for one in islice(how_to_finish, 5))]
+    )
 
 
-def _own_sections(task: Task) -> list[Section]:
-    more = show_command(task)
+def _own_sections(task: Task) -> list[BudgetSection]:
+    more = show_task_command(task)
     # Of a long plan, the steps that are still ahead matter most.
-    finished = next((n for n, one in enumerate(task.steps) if one.state not in FINISHED), 0)
-    steps = [step_line(step) for step in task.steps[finished if finished > 8 else 0 :]]
+    finished = next((n for n, one in enumerate(task.steps) if one.state not in FINISHED_STATES), 0)
+    steps = [format_step_bullet(step) for step in task.steps[finished if finished > 8 else 0 :]]
     return [
-        Section("## Notes", [task.notes] if task.notes else [], more, 4),
-        Section(f"## Steps [{task.progress}]", steps, more, 3),
+        BudgetSection("## Notes", [task.notes] if task.notes else [], more, 4),
+        BudgetSection(f"## Steps [{task.progress}]", steps, more, 3),
         *(_field_section(task, field, more) for field in fields.labelled()),
-        Section("## Outcome before it was reopened", bullets(task.outcome), more, 1),
+        BudgetSection("## Outcome before it was reopened", format_bullets(task.outcome), more, 1),
     ]
 
 
-def _field_section(task: Task, field: fields.Field, more: str) -> Section:
+def _field_section(task: Task, field: fields.Field, more: str) -> BudgetSection:
     heading = f"## {field.package_label or field.label}"
     items = fields.as_items(getattr(task, field.name))
-    return Section(heading, bullets(items), more, field.package_weight)
+    return BudgetSection(heading, format_bullets(items), more, field.package_weight)
 
 
-def bullets(texts: Iterable[str]) -> list[str]:
+def format_bullets(texts: Iterable[str]) -> list[str]:
     return ["- " + textwrap.indent(text, "  ").lstrip() for text in texts]
 
 
-def step_line(step: Step) -> str:
+def format_step_bullet(step: Step) -> str:
     remark = step.blocked_reason or step.verification
     line = f"[{_MARKS[step.state]}] {step.title} ({step.id})"
-    return bullets([f"{line}: {remark}" if remark else line])[0]
+    return format_bullets([f"{line}: {remark}" if remark else line])[0]

@@ -12,10 +12,10 @@ class Prompt(NamedTuple):
     speaker: str
 
 
-class Here(NamedTuple):
+class LazyProject(NamedTuple):
     """What takes time to learn of the current project, and so is asked only if need be."""
 
-    facts: Callable[[], str]
+    get_fact_source: Callable[[], str]
     """Names its folder of facts."""
-    change_since: Callable[[str], str]
+    describe_changes: Callable[[str], str]
     """What has become of the files that a fact or a decision cites."""

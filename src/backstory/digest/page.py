@@ -5,26 +5,26 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from backstory.base.errors import Busy
-from backstory.base.files import decode, newline_of, write_atomically
+from backstory.base.errors import LockBusy
+from backstory.base.files import decode_with_encoding, detect_newline, write_atomically
 
 _KEEP_INVALID_BYTES = "surrogateescape"
 
 
 @dataclass(eq=False)
-class Section:
+class DigestSection:
     heading: str
     lines: list[str] = field(default_factory=list)
     """Without the blank ones at either end."""
 
 
-class Page:
+class DigestFile:
     def __init__(self, path: Path, title: str) -> None:
         self.path, self._title = path, title
         self._content = content = _read(path)
-        text, self._encoding = decode(content, path, _KEEP_INVALID_BYTES)
-        self._newline = newline_of(text)
-        self.top, self.sections = Section(""), list[Section]()
+        text, self._encoding = decode_with_encoding(content, path, _KEEP_INVALID_BYTES)
+        self._newline = detect_newline(text)
+        self.preamble, self.sections = DigestSection(""), list[DigestSection]()
         lines = re.split(r"\r\n?|\n", text)
         if lines[0].rstrip() == title or not text.strip():
             del lines[0]
@@ -32,21 +32,21 @@ class Page:
             self._title = ""
         for line in lines:
             if line.startswith("## "):
-                self.sections.append(Section(line.rstrip()))
+                self.sections.append(DigestSection(line.rstrip()))
             else:
-                (self.sections[-1] if self.sections else self.top).lines.append(line)
-        for section in (self.top, *self.sections):
-            section.lines = trimmed(section.lines)
+                (self.sections[-1] if self.sections else self.preamble).lines.append(line)
+        for section in (self.preamble, *self.sections):
+            section.lines = strip_blank_lines(section.lines)
         self._saved = self._text()
 
-    def section(self, heading: str) -> Section:
+    def get_or_add_section(self, heading: str) -> DigestSection:
         """It is added if need be."""
         if not (found := next((one for one in self.sections if one.heading == heading), None)):
-            self.sections.append(found := Section(heading))
+            self.sections.append(found := DigestSection(heading))
         return found
 
     def _text(self) -> str:
-        parts = ["\n".join(self.top.lines)]
+        parts = ["\n".join(self.preamble.lines)]
         parts += ["\n".join([one.heading, *one.lines]) for one in self.sections]
         return "\n\n".join(filter(None, [self._title, *parts])) + "\n" if any(parts) else ""
 
@@ -58,7 +58,7 @@ class Page:
             content = self._encoding.encode(text.replace("\n", self._newline), _KEEP_INVALID_BYTES)
             durable = durable or bool(self._content)
             write_atomically(
-                self.path, content, durable=durable, last_check=self._require_unchanged
+                self.path, content, durable=durable, before_replace=self._require_unchanged
             )
         else:
             self._require_unchanged()
@@ -68,7 +68,7 @@ class Page:
 
     def _require_unchanged(self) -> None:
         if _read(self.path) != self._content:
-            raise Busy(f"Another program has just saved {self.path}.")
+            raise LockBusy(f"Another program has just saved {self.path}.")
 
 
 def _read(path: Path) -> bytes:
@@ -77,6 +77,6 @@ def _read(path: Path) -> bytes:
     return b""
 
 
-def trimmed(lines: list[str]) -> list[str]:
+def strip_blank_lines(lines: list[str]) -> list[str]:
     filled = [at for at, line in enumerate(lines) if line.strip()]
     return lines[filled[0] : filled[-1] + 1] if filled else []

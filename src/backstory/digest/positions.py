@@ -12,9 +12,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from backstory.base.files import PRIVATE_FILE, make_private_folder
-from backstory.base.sqlite import connect_to_read, is_damage
-from backstory.digest.entry import Key
+from backstory.base.files import PRIVATE_FILE_MODE, make_private_folder
+from backstory.base.sqlite import connect_read_only, is_corruption_error
+from backstory.digest.entry import DigestKey
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS positions (
@@ -29,20 +29,20 @@ CREATE TABLE IF NOT EXISTS meta (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID
 """
 
 
-class Position(NamedTuple):
+class DigestPosition(NamedTuple):
     folder: str = ""
-    seen: str = ""
+    session_stamp: str = ""
     """Changes when the session does."""
-    style: str = ""
+    settings_stamp: str = ""
     """Changes with the settings that its entries depend on."""
-    until: int = 0
+    saved_until: int = 0
     """The time of the last thing in it that is saved."""
-    saved: int = 0
+    saved_at: int = 0
     days: tuple[str, ...] = ()
     """Those that it has had an entry for. One that a person has deleted stays away."""
 
 
-class Positions:
+class DigestPositions:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         db.execute("PRAGMA secure_delete = ON")
@@ -52,15 +52,15 @@ class Positions:
     def commit(self) -> None:
         self._db.commit()
 
-    def all(self) -> dict[str, Position]:
+    def load_all(self) -> dict[str, DigestPosition]:
         rows = self._db.execute("SELECT * FROM positions")
         path = cache(json.loads)
         return {
-            ref: Position(path(folder), seen, style, until, saved, tuple(days.split()))
+            ref: DigestPosition(path(folder), seen, style, until, saved, tuple(days.split()))
             for ref, folder, seen, style, until, saved, days in rows
         }
 
-    def move_to(self, session: str, position: Position) -> None:
+    def set_position(self, session: str, position: DigestPosition) -> None:
         row = (session, json.dumps(position.folder), *position[1:-1], " ".join(position.days))
         self._db.execute("REPLACE INTO positions VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
@@ -78,13 +78,13 @@ class Positions:
 
     # What entries from another tool already tell of.
 
-    def untold_since(self, session: str) -> int:
+    def time_after_import(self, session: str) -> int:
         return int(self[f"told {session}"] or -1) + 1
 
-    def note_told(self, session: str, until: int) -> None:
-        self[f"told {session}"] = str(max(until, self.untold_since(session) - 1))
+    def record_imported_until(self, session: str, until: int) -> None:
+        self[f"told {session}"] = str(max(until, self.time_after_import(session) - 1))
 
-    def adopt_told(self, other: "Positions") -> None:
+    def merge_imported_until(self, other: "DigestPositions") -> None:
         self._db.executemany(
             "INSERT INTO meta VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value"
             " WHERE CAST(excluded.value AS INTEGER) > CAST(value AS INTEGER)",
@@ -100,7 +100,7 @@ class Positions:
             self._sums[session] = {sum for (sum,) in rows}
         return not self._sums[session] or _sum(line) in self._sums[session]
 
-    def note_written(self, session: str, lines: Iterable[str]) -> None:
+    def record_written(self, session: str, lines: Iterable[str]) -> None:
         sums = [_sum(line) for line in lines]
         if known := self._sums.get(session):
             known.update(sums)
@@ -108,7 +108,7 @@ class Positions:
             "INSERT OR IGNORE INTO lines VALUES (?, ?)", ((session, one) for one in sums)
         )
 
-    def adopt_lines(self, session: str, other: "Positions") -> None:
+    def merge_written_lines(self, session: str, other: "DigestPositions") -> None:
         """What another machine wrote and summarised. Nothing comes to wait for the model."""
         self._sums.pop(session, None)
         rows = other._db.execute("SELECT session, sum FROM lines WHERE session = ?", (session,))
@@ -119,29 +119,29 @@ class Positions:
 
     # What the model is to summarise.
 
-    def want_summary(self, key: Key, now: int) -> None:
+    def request_summary(self, key: DigestKey, now: int) -> None:
         self._db.execute(
             "INSERT INTO summaries (day, session, wanted) VALUES (?, ?, ?3)"
             " ON CONFLICT (session, day) DO UPDATE SET wanted = ?3",
             (*key, now),
         )
 
-    def wanted_summaries(self, since: int) -> list[Key]:
+    def list_pending_summaries(self, since: int) -> list[DigestKey]:
         """One that has failed comes last, so that it holds up no other."""
         query = "SELECT day, session FROM summaries WHERE wanted > ? ORDER BY failed, wanted DESC"
         return self._db.execute(query, (since,)).fetchall()
 
-    def summarised_through(self, key: Key) -> int:
+    def summarized_until(self, key: DigestKey) -> int:
         query = "SELECT through FROM summaries WHERE day = ? AND session = ?"
         return int((self._db.execute(query, key).fetchone() or (0,))[0])
 
-    def note_summary(self, key: Key, through: int, *, is_whole: bool) -> None:
+    def record_summary(self, key: DigestKey, through: int, *, is_complete: bool) -> None:
         query = (
             "UPDATE summaries SET through = ?, wanted = wanted * ? WHERE day = ? AND session = ?"
         )
-        self._db.execute(query, (through, not is_whole, *key))
+        self._db.execute(query, (through, not is_complete, *key))
 
-    def note_failure(self, key: Key, now: int) -> None:
+    def record_summary_failure(self, key: DigestKey, now: int) -> None:
         query = "UPDATE summaries SET failed = ? WHERE day = ? AND session = ?"
         self._db.execute(query, (now, *key))
 
@@ -151,26 +151,26 @@ def _sum(line: str) -> int:
 
 
 @contextmanager
-def opened(state: Path, *, as_copy: bool = False) -> Iterator[Positions]:
+def open_digest_positions(state: Path, *, as_copy: bool = False) -> Iterator[DigestPositions]:
     """What is not committed at the end is dropped. Changes to a copy go nowhere."""
     path = state / "digest.db"
     if as_copy:
         with closing(sqlite3.connect(":memory:")) as copy:
             if path.exists():
-                with suppress(sqlite3.Error), closing(connect_to_read(path, wait=10)) as db:
+                with suppress(sqlite3.Error), closing(connect_read_only(path, timeout=10)) as db:
                     db.backup(copy)
-            yield Positions(copy)
+            yield DigestPositions(copy)
         return
     make_private_folder(state)
     if path.exists() and not _is_sound(path):
         path.unlink()
     if not path.exists():
-        path.touch(PRIVATE_FILE)
+        path.touch(PRIVATE_FILE_MODE)
     with closing(sqlite3.connect(path, timeout=30)) as db:
         try:
-            yield Positions(db)
+            yield DigestPositions(db)
         except sqlite3.DatabaseError as error:
-            if is_damage(error):
+            if is_corruption_error(error):
                 path.unlink()
             raise
 
@@ -180,5 +180,5 @@ def _is_sound(path: Path) -> bool:
         with closing(sqlite3.connect(path, timeout=30)) as db:
             db.execute("SELECT count(*) FROM sqlite_master")
     except sqlite3.DatabaseError as error:
-        return not is_damage(error)
+        return not is_corruption_error(error)
     return True

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from backstory.agents.entries import Entry
-from backstory.base.text import one_line
+from backstory.agents.entries import Message
+from backstory.base.text import shorten_line
 
 _READ_AT_MOST = 6_000
 _EDIT_WORK = 3
@@ -41,15 +41,15 @@ _RECEIPT = re.compile(r"(?i)\W*(?:committed|pushed|opened|created|rebased|amende
 
 
 @dataclass
-class Turn:
+class DigestTurn:
     time: int
-    ask: str
+    request: str
     """Empty for one that began the day before."""
     is_typed: bool = True
     """False if all of the prompt seems pasted."""
     answer: str = ""
-    answered: int = 0
-    work: int = 0
+    answered_at: int = 0
+    work_score: int = 0
 
 
 def _lines(text: str) -> list[str]:
@@ -64,14 +64,14 @@ def _substance(text: str) -> int:
     return sum(2 if word[0] == "#" else 1 + len(word) // 3 * (word[0] > "\u2e7f") for word in words)
 
 
-def turn_of(time: int, prompt: str) -> Turn:
+def parse_turn(time: int, prompt: str) -> DigestTurn:
     """A person often pastes first, and says what they want at the end."""
     lines = [line.lstrip("#>-* ") if " " in line[:4] else line for line in _lines(prompt)]
     spoken = [at for at, line in enumerate(lines) if _is_speech(line)]
     text = " ".join(lines[spoken[0] if spoken else 0 :]) or prompt.replace("```", " ")
     if _substance(rest := _LEAD_IN.sub("", text, count=1)):
         text = rest
-    return Turn(time, one_line(text, _ASK_CHARACTERS), bool(spoken))
+    return DigestTurn(time, shorten_line(text, _ASK_CHARACTERS), bool(spoken))
 
 
 def _is_speech(line: str) -> bool:
@@ -80,83 +80,91 @@ def _is_speech(line: str) -> bool:
     return plain >= 0.6 * len(words) or len(_SPOKEN.findall(line)) >= 2
 
 
-def turns_of(record: Iterable[Entry]) -> list[Turn]:
-    turns = [Turn(0, "")]
-    for one in record:
-        add_to(turns, one)
+def group_into_turns(messages: Iterable[Message]) -> list[DigestTurn]:
+    turns = [DigestTurn(0, "")]
+    for one in messages:
+        add_message_to_turns(turns, one)
     return turns
 
 
-def add_to(turns: list[Turn], one: Entry) -> None:
+def add_message_to_turns(turns: list[DigestTurn], message: Message) -> None:
     """The main thread's entries must come in order."""
-    if one.subagent:
+    if message.subagent:
         return
-    if one.role == "user":
-        turns.append(turn_of(one.time, one.text))
-    elif one.final and not (turns[-1].answer and is_in_passing(one.text)):
-        turns[-1].answer, turns[-1].answered = one.text[:_READ_AT_MOST], one.time
-    elif one.role != "assistant":
-        turns[-1].work += _EDIT_WORK if one.role == "edit" else 1
+    if message.role == "user":
+        turns.append(parse_turn(message.time, message.text))
+    elif message.final and not (turns[-1].answer and is_waiting_notice(message.text)):
+        turns[-1].answer, turns[-1].answered_at = message.text[:_READ_AT_MOST], message.time
+    elif message.role != "assistant":
+        turns[-1].work_score += _EDIT_WORK if message.role == "edit" else 1
 
 
-def ask_behind(turns: Sequence[Turn]) -> str:
+def find_original_request(turns: Sequence[DigestTurn]) -> str:
     """What set the last turn off. A go-ahead is given with the request that it follows."""
-    last = turns[-1].ask
+    last = turns[-1].request
     if _substance(last) >= 4:
         return last
-    earlier = next((one.ask for one in reversed(turns[:-1]) if _substance(one.ask) >= 3), "")
+    earlier = next(
+        (one.request for one in reversed(turns[:-1]) if _substance(one.request) >= 3), ""
+    )
     return f"{earlier} Then: {last}" if earlier else last
 
 
-def about(answer: str, name: str, *, is_changed: bool) -> str:
+def summarize_answer_for_file(answer: str, name: str, *, is_changed: bool) -> str:
     """An answer's opening, and what it says of a file, if that is more."""
     opening = _opening(answer) if answer else ""
     lines = (re.sub(r"^(?:[-*•]|\d+[.)]) +", "", one) for one in _lines(answer) if name in one)
     said = next((one for one in lines if _substance(one.replace(name, "")) >= 6), "")
     if not said or name in opening:
         return opening
-    own = one_line(said, _ANSWER_CHARACTERS)
-    return f"{one_line(opening, _ASK_CHARACTERS)} […] {own}" if is_changed else own
+    own = shorten_line(said, _ANSWER_CHARACTERS)
+    return f"{shorten_line(opening, _ASK_CHARACTERS)} […] {own}" if is_changed else own
 
 
-def aim(remarks: Sequence[str]) -> str:
+def summarize_edit_intent(narration: Sequence[str]) -> str:
     """What the remarks before an edit say of it. The last is often only "Now the tests:"."""
-    near = [" ".join(_lines(one)) for one in remarks[-2:]]
+    near = [" ".join(_lines(one)) for one in narration[-2:]]
     if near and _substance(near[-1]) >= 10:
         del near[:-1]
-    text = " ".join(one_line(one, _ANSWER_CHARACTERS) for one in near)
+    text = " ".join(shorten_line(one, _ANSWER_CHARACTERS) for one in near)
     return text.rstrip(":") if _substance(text) >= 4 else ""
 
 
-def main_asks(turns: Sequence[Turn]) -> list[str]:
+def pick_main_requests(turns: Sequence[DigestTurn]) -> list[str]:
     """The first of substance and those that set off the most work; and the last, in a tie."""
-    asked = [one for one in turns if one.ask]
-    telling = [one for one in asked if _substance(one.ask) >= 2]
+    asked = [one for one in turns if one.request]
+    telling = [one for one in asked if _substance(one.request) >= 2]
     telling = [one for one in telling if one.is_typed] or telling or asked[:1]
-    others = sorted(reversed(telling[1:]), key=lambda one: -one.work)  # noqa: C414
+    others = sorted(reversed(telling[1:]), key=lambda one: -one.work_score)  # noqa: C414
     chosen = [*telling[:1], *others[: _ASKS_SHOWN - 1]]
-    return list(dict.fromkeys(one.ask for one in telling if one in chosen))
+    return list(dict.fromkeys(one.request for one in telling if one in chosen))
 
 
-def conclusions(turns: Sequence[Turn]) -> list[str]:
+def pick_conclusions(turns: Sequence[DigestTurn]) -> list[str]:
     """The closing answer. If that was a small thing after the main work, the main one before it."""
     answered = [one for one in turns if one.answer]
     last = next((one for one in reversed(answered) if _tells(one)), None)
     if not last:
         return [_opening(one.answer) for one in answered[-1:]]
-    larger = (one for one in answered if one.time < last.time and one.work >= 2 * last.work + 5)
-    main = next(filter(_tells, sorted(larger, key=lambda one: -one.work)), None)
+    larger = (
+        one
+        for one in answered
+        if one.time < last.time and one.work_score >= 2 * last.work_score + 5
+    )
+    main = next(filter(_tells, sorted(larger, key=lambda one: -one.work_score)), None)
     return [_opening(one.answer) for one in (main, last) if one]
 
 
-def _tells(turn: Turn) -> bool:
+def _tells(turn: DigestTurn) -> bool:
     """More than a receipt for a chore, or a word in passing."""
     opening = _opening(turn.answer)
-    is_receipt = _substance(turn.ask) < 2 and _RECEIPT.match(turn.answer) and turn.work < 5
-    return _substance(opening) >= 4 and not (is_receipt or is_in_passing(opening))
+    is_receipt = (
+        _substance(turn.request) < 2 and _RECEIPT.match(turn.answer) and turn.work_score < 5
+    )
+    return _substance(opening) >= 4 and not (is_receipt or is_waiting_notice(opening))
 
 
-def is_in_passing(answer: str) -> bool:
+def is_waiting_notice(answer: str) -> bool:
     """An agent that waits for its subagents ends a turn each time that one reports."""
     return len(answer) < 400 and _WAITING.search(answer) is not None
 
@@ -174,6 +182,6 @@ def _opening(answer: str) -> str:
             joined = f"{said}{'' if not said or said[-1] in '.!?:;。' else ';'} {sentence}".strip()
             if len(joined) > _ANSWER_CHARACTERS:
                 is_enough = len(said) > _ANSWER_CHARACTERS // 2 and not said.endswith(":")
-                return said if is_enough else one_line(joined, _ANSWER_CHARACTERS)
+                return said if is_enough else shorten_line(joined, _ANSWER_CHARACTERS)
             said = joined
-    return said.rstrip(":;") or one_line(answer.replace("```", " "), _ANSWER_CHARACTERS)
+    return said.rstrip(":;") or shorten_line(answer.replace("```", " "), _ANSWER_CHARACTERS)

@@ -9,63 +9,68 @@ from backstory.llm.reply import find_objects
 _BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
 
 
-class Field(NamedTuple):
+class FormField(NamedTuple):
     name: str
     label: str
-    wanted: str
+    model_hint: str
     """For the model."""
 
 
-class Form(NamedTuple):
+class CaptureForm(NamedTuple):
     title: str
-    fields: tuple[Field, ...]
+    fields: tuple[FormField, ...]
     """The first is the capture's text, and cannot be empty."""
 
 
-class Filled(NamedTuple):
+class FilledForm(NamedTuple):
     text: str
     body: str
     steps: list[str]
 
 
-_ACTION = Field("title", "title", "one line that starts with a verb")
-_DETAILS = Field("details", "details", "what someone needs in order to do it; may be empty")
-FORMS = {
-    "journal": Form("Journal entry", (Field("text", "text", "a short paragraph or two of prose"),)),
-    "journal-todo": Form("Journal TODO for today", (_ACTION, _DETAILS)),
-    "inbox": Form(
+_ACTION = FormField("title", "title", "one line that starts with a verb")
+_DETAILS = FormField("details", "details", "what someone needs in order to do it; may be empty")
+CAPTURE_FORMS = {
+    "journal": CaptureForm(
+        "Journal entry", (FormField("text", "text", "a short paragraph or two of prose"),)
+    ),
+    "journal-todo": CaptureForm("Journal TODO for today", (_ACTION, _DETAILS)),
+    "inbox": CaptureForm(
         "Inbox item",
         (
-            Field("title", "title", "one line: the thought to come back to"),
-            Field("details", "details", "what brought it up; may be empty"),
+            FormField("title", "title", "one line: the thought to come back to"),
+            FormField("details", "details", "what brought it up; may be empty"),
         ),
     ),
-    "task": Form("Task", (_ACTION, _DETAILS)),
-    "note": Form(
+    "task": CaptureForm("Task", (_ACTION, _DETAILS)),
+    "note": CaptureForm(
         "Note",
-        (Field("title", "title", "one line"), Field("body", "body", "what was found, and where")),
+        (
+            FormField("title", "title", "one line"),
+            FormField("body", "body", "what was found, and where"),
+        ),
     ),
-    "plan": Form(
+    "plan": CaptureForm(
         "Plan",
         (
             _ACTION,
-            Field("context", "context", "the goal and its constraints"),
-            Field("steps", "steps, one on each line", "an array of short steps, in order"),
+            FormField("context", "context", "the goal and its constraints"),
+            FormField("steps", "steps, one on each line", "an array of short steps, in order"),
         ),
     ),
-    "decision": Form(
+    "decision": CaptureForm(
         "Decision",
         (
-            Field("decision", "what was decided", "one line that states the choice"),
-            Field("context", "context", "the situation that called for a choice"),
-            Field("rationale", "rationale", "why this one, and what was turned down"),
+            FormField("decision", "what was decided", "one line that states the choice"),
+            FormField("context", "context", "the situation that called for a choice"),
+            FormField("rationale", "rationale", "why this one, and what was turned down"),
         ),
     ),
 }
 
 
-def instructions(form: Form) -> str:
-    keys = "\n".join(f"- {one.name}: {one.wanted}" for one in form.fields)
+def build_draft_instructions(form: CaptureForm) -> str:
+    keys = "\n".join(f"- {one.name}: {one.model_hint}" for one in form.fields)
     return (
         f"Draft one entry of the kind “{form.title}” from the conversation that you are given. "
         "It will be read months from now by someone who did not see the conversation. Follow the "
@@ -75,13 +80,13 @@ def instructions(form: Form) -> str:
     )
 
 
-def from_reply(form: Form, reply: str) -> dict[str, str]:
+def parse_form_reply(form: CaptureForm, reply: str) -> dict[str, str]:
     """A reply with no such object is offered as it is, since a person reviews it anyway."""
     names = [field.name for field in form.fields]
     for values in find_objects(reply, names):
         if any(name in values for name in names):
             return {name: _as_text(values.get(name)) for name in names}
-    return from_text(form, reply)
+    return parse_form_text(form, reply)
 
 
 def _as_text(value: object) -> str:
@@ -92,7 +97,7 @@ def _as_text(value: object) -> str:
     return "" if value is None else str(value).strip()
 
 
-def from_text(form: Form, text: str) -> dict[str, str]:
+def parse_form_text(form: CaptureForm, text: str) -> dict[str, str]:
     """The first line is the title; the rest is the body, or a plan's steps."""
     first, *others = (one.name for one in form.fields)
     if not others:
@@ -101,7 +106,7 @@ def from_text(form: Form, text: str) -> dict[str, str]:
     return {first: title, "steps" if "steps" in others else others[0]: rest}
 
 
-def filled(form: Form, values: Mapping[str, str]) -> Filled:
+def fill_form(form: CaptureForm, values: Mapping[str, str]) -> FilledForm:
     first, *others = (one.name for one in form.fields)
     lines = values.get("steps", "").splitlines()
     steps = [step for line in lines if (step := _BULLET.sub("", line).strip())]
@@ -109,4 +114,4 @@ def filled(form: Form, values: Mapping[str, str]) -> Filled:
     parts.pop("steps", None)
     if "rationale" in parts:
         parts = {name: f"{name.capitalize()}: {text.strip()}" for name, text in parts.items()}
-    return Filled(values.get(first, ""), "\n\n".join(parts.values()), steps)
+    return FilledForm(values.get(first, ""), "\n\n".join(parts.values()), steps)

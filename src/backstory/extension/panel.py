@@ -3,13 +3,13 @@
 from typing import Any
 
 from backstory.actions.library import Backstory
-from backstory.base.errors import Refused
-from backstory.base.text import one_line
-from backstory.render.projects import current_text
-from backstory.render.status import status_lines
-from backstory.render.work import named, plan_text
+from backstory.base.errors import AccessDenied
+from backstory.base.text import shorten_line
+from backstory.render.projects import format_project_and_file
+from backstory.render.status import format_status_lines
+from backstory.render.work import format_id_and_title, format_task_steps
 from backstory.work.views import Task
-from backstory.work.vocabulary import FINISHED
+from backstory.work.vocabulary import FINISHED_STATES
 
 _STEPS_SHOWN = 3
 
@@ -21,25 +21,25 @@ def _active(memory: Backstory, tasks: list[Task]) -> Task | None:
     return next(iter(held or [one for one in begun if not one.claimed_by]), None)
 
 
-def panel(memory: Backstory) -> dict[str, Any]:
+def build_panel(memory: Backstory) -> dict[str, Any]:
     if not memory.is_on:
         return {}
     board = memory.tasks.board(states=["TODO", "NEXT", "BLOCKED"])
-    status = [f"backstory: {one_line(board.project, 40)}{' (guessed)' * (not board.confirmed)}"]
+    status = [f"backstory: {shorten_line(board.project, 40)}{' (guessed)' * (not board.confirmed)}"]
     status += [f"{board.total:,} open"] * bool(board.total)
     widget = []
     if task := _active(memory, board.tasks):
-        widget.append(named(task) + f" [{task.progress}]" * bool(task.progress))
-        steps = [one for one in task.steps if one.state not in FINISHED][:_STEPS_SHOWN]
-        widget += [f"  {one.state} {one_line(one.title, 80)}" for one in steps]
+        widget.append(format_id_and_title(task) + f" [{task.progress}]" * bool(task.progress))
+        steps = [one for one in task.steps if one.state not in FINISHED_STATES][:_STEPS_SHOWN]
+        widget += [f"  {one.state} {shorten_line(one.title, 80)}" for one in steps]
     return {"status": " · ".join(status), "widget": widget}
 
 
-def overview(memory: Backstory) -> dict[str, Any]:
+def build_memory_overview(memory: Backstory) -> dict[str, Any]:
     if not memory.is_on:
-        raise Refused("Backstory is off. /org on brings it back.")
+        raise AccessDenied("Backstory is off. /org on brings it back.")
     current, status = memory.projects.current(), memory.status()
-    lines = [current_text(current), ""]
+    lines = [format_project_and_file(current), ""]
     task = _active(memory, memory.tasks.board(states=["NEXT"]).tasks)
-    lines += [plan_text(task), ""] if task and task.steps else []
-    return {"said": "\n".join([*lines, *status_lines(status)])}
+    lines += [format_task_steps(task), ""] if task and task.steps else []
+    return {"said": "\n".join([*lines, *format_status_lines(status)])}

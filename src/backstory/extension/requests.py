@@ -12,13 +12,13 @@ from backstory.actions.library import Backstory
 from backstory.base.errors import BadInput
 from backstory.extension import capturing, panel
 
-Reply = dict[str, Any]
+ExtensionReply = dict[str, Any]
 
 
-def _load(memory: Backstory) -> Reply:
-    from backstory.mcp.catalogue import OFFERS
+def _load(memory: Backstory) -> ExtensionReply:
+    from backstory.mcp.catalogue import TOOL_SETS
 
-    offer, skill = OFFERS["pi"], files("backstory.install").joinpath("assets/backstory/SKILL.md")
+    offer, skill = TOOL_SETS["pi"], files("backstory.install").joinpath("assets/backstory/SKILL.md")
     (description,) = re.findall(r"(?m)^description: (.*)$", skill.read_text("utf-8"))
     return {
         "on": memory.is_on,
@@ -29,7 +29,7 @@ def _load(memory: Backstory) -> Reply:
     }
 
 
-def _switch(memory: Backstory, line: str) -> Reply:
+def _switch(memory: Backstory, line: str) -> ExtensionReply:
     if (word := line.strip().lower()) not in ("", "on", "off"):
         raise BadInput("Use /org on or /org off.")
     if word:
@@ -38,22 +38,26 @@ def _switch(memory: Backstory, line: str) -> Reply:
     return {"on": memory.is_on, "said": "Backstory is on." if memory.is_on else off}
 
 
-_REQUESTS: dict[str, Callable[..., Reply]] = {
+_REQUESTS: dict[str, Callable[..., ExtensionReply]] = {
     "load": _load,
     "switch": _switch,
-    "panel": panel.panel,
-    "memory": panel.overview,
-    "capture": capturing.begin,
-    "review": capturing.review,
-    "save": capturing.save,
+    "panel": panel.build_panel,
+    "memory": panel.build_memory_overview,
+    "capture": capturing.begin_capture,
+    "review": capturing.review_capture,
+    "save": capturing.save_capture,
 }
 
 
-def answer(name: str, given: Any, open_in: Callable[[str | None], Backstory]) -> Reply:
+def handle_extension_request(
+    name: str, arguments: Any, open_backstory: Callable[[str | None], Backstory]
+) -> ExtensionReply:
     """`open_in` takes a project, which is what may follow `/memory`."""
     try:
-        project = given.pop("line").strip() if name == "memory" else None
-        call = signature(handler := _REQUESTS[name]).bind(open_in(project or None), **given)
+        project = arguments.pop("line").strip() if name == "memory" else None
+        call = signature(handler := _REQUESTS[name]).bind(
+            open_backstory(project or None), **arguments
+        )
     except (AttributeError, KeyError, TypeError):
         raise BadInput(
             "The extension and the command are of different versions. Run `backstory install`."

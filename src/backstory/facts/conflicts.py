@@ -7,22 +7,22 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from backstory.base.front_matter import Bare, Value
+from backstory.base.front_matter import UnquotedStr, YamlValue
 from backstory.facts import document
 
-KEY = "merge_conflicts"
-DELETED = "deleted"
+CONFLICTS_KEY = "merge_conflicts"
+DELETED_KEY = "deleted"
 
 
-def noted(keys: Mapping[str, Value]) -> list[dict[str, Value]]:
-    listed = keys.get(KEY)
+def read_fact_conflicts(keys: Mapping[str, YamlValue]) -> list[dict[str, YamlValue]]:
+    listed = keys.get(CONFLICTS_KEY)
     return [one for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
 
 
-def with_keys(content: bytes, wanted: Mapping[str, Any]) -> bytes:
+def set_raw_keys(content: bytes, wanted: Mapping[str, Any]) -> bytes:
     """Set values that were read as text, so that `true` and a date are written as they were."""
-    keys = document.keys_of(content)
-    return document.changed(
+    keys = document.read_raw_keys(content)
+    return document.edit_fact_content(
         content,
         {key: _bare(one) for key, one in wanted.items() if (one or "") != keys.get(key, "")},
     )
@@ -30,4 +30,4 @@ def with_keys(content: bytes, wanted: Mapping[str, Any]) -> bytes:
 
 def _bare(value: Any) -> Any:
     is_plain = isinstance(value, str) and re.fullmatch(r"true|false|\d(?:[\dTZ:+.-]*[\dZ])?", value)
-    return Bare(value) if is_plain else value
+    return UnquotedStr(value) if is_plain else value

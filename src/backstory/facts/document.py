@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 from backstory.base import front_matter
 from backstory.base.errors import BadInput
-from backstory.base.files import Encoding, decode, decode_lossy, newline_of
-from backstory.base.front_matter import Bare, Parts
-from backstory.base.redaction.texts import safe
-from backstory.base.text import one_line
+from backstory.base.files import Encoding, decode_lossy, decode_with_encoding, detect_newline
+from backstory.base.front_matter import FrontMatterParts, UnquotedStr
+from backstory.base.redaction.texts import redact
+from backstory.base.text import shorten_line
 from backstory.facts import scopes, values
-from backstory.facts.fact import ACTIVE, LISTS, SUPERSEDED, Fact, ref_of
+from backstory.facts.fact import ACTIVE, FACT_LIST_FIELDS, SUPERSEDED, Fact, make_fact_ref
 
-BYTES_AT_MOST = 1_000_000
+MAX_FACT_BYTES = 1_000_000
 _CONFLICT = re.compile(r"(?ms)(?>.*?^<{7} )(?>.*?^={7}$).*?^>{7} ")
 
 
 class _Text(NamedTuple):
-    parts: Parts
+    parts: FrontMatterParts
     newline: str
     encoding: Encoding
     body: str
@@ -28,35 +28,37 @@ class _Text(NamedTuple):
 
 
 def _text(content: bytes) -> _Text:
-    if len(content) > BYTES_AT_MOST:
-        raise BadInput(f"it has over {BYTES_AT_MOST:,} bytes")
-    raw, encoding = decode(content, Path("it"))
-    newline = newline_of(raw)
+    if len(content) > MAX_FACT_BYTES:
+        raise BadInput(f"it has over {MAX_FACT_BYTES:,} bytes")
+    raw, encoding = decode_with_encoding(content, Path("it"))
+    newline = detect_newline(raw)
     text = re.sub(r"\r\n?", "\n", raw)
     if "\0" in text:
         raise BadInput("it is not text. Save it as UTF-8")
     if "\n=======\n" in text and _CONFLICT.match(text):
         raise BadInput("it has a merge conflict")
-    parts = front_matter.split(text)
+    parts = front_matter.split_front_matter(text)
     if lines := text[: len(text) - len(parts.body)].count("\n"):
         raw = re.split(r"\r\n?|\n", raw, maxsplit=lines)[-1]
     return _Text(parts, newline, encoding, raw if parts.body else "")
 
 
-def read(content: bytes, scope: str, slug: str) -> Fact:
+def parse_fact(content: bytes, scope: str, slug: str) -> Fact:
     """Plain Markdown with no front matter is a fact too. The errors speak of the file as "it"."""
     parts = _text(content).parts
     first_line = parts.opening.count("\n") + 1
-    given = values.with_our_names(front_matter.read(parts.matter, first_line=first_line))
-    for name in LISTS:
+    given = values.translate_aigg_keys(
+        front_matter.parse_front_matter(parts.yaml_text, first_line=first_line)
+    )
+    for name in FACT_LIST_FIELDS:
         if isinstance(line := given.get(name), str):
             given[name] = line.split(",")
-    known = {name: given[name] for name in values.FIELDS if given.get(name, "") != ""}
-    fields = values.checked(known | {"body": parts.body})
+    known = {name: given[name] for name in values.FACT_FIELDS if given.get(name, "") != ""}
+    fields = values.validate_fact_fields(known | {"body": parts.body})
     opening = next((line for line in fields["body"].split("\n") if line.strip("# ")), "")
     fields["description"] = (
         fields.get("description")
-        or one_line(opening.lstrip("# "), values.DESCRIPTION_AT_MOST)
+        or shorten_line(opening.lstrip("# "), values.MAX_DESCRIPTION_CHARS)
         or fields.get("name")
     )
     if not fields["description"]:
@@ -64,17 +66,17 @@ def read(content: bytes, scope: str, slug: str) -> Fact:
     if scope == scopes.SELF:
         fields = {"pinned": True, "locked": True} | fields
     fields.setdefault("status", SUPERSEDED if fields.get("superseded_by") else ACTIVE)
-    values.check_period(fields.get("valid_from"), fields.get("valid_to"))
-    return Fact(ref_of(scope, safe(slug)), scope, safe(slug), **fields)
+    values.check_validity_period(fields.get("valid_from"), fields.get("valid_to"))
+    return Fact(make_fact_ref(scope, redact(slug)), scope, redact(slug), **fields)
 
 
-def changed(content: bytes, changes: Mapping[str, Any]) -> bytes:
+def edit_fact_content(content: bytes, changes: Mapping[str, Any]) -> bytes:
     """An empty value removes its key. Empty `content` starts a new file."""
     parts, newline, encoding, body = _text(content)
     keys = {key: _stored(value) for key, value in changes.items() if key != "body"}
-    if "triggers" in keys and "match" in front_matter.read(parts.matter):
+    if "triggers" in keys and "match" in front_matter.parse_front_matter(parts.yaml_text):
         keys["triggers"] = keys["triggers"] or []  # Otherwise `match` would count again.
-    matter = front_matter.edited(parts.matter, keys)
+    matter = front_matter.edit_front_matter(parts.yaml_text, keys)
     if "body" in changes:
         body = f"\n{changes['body']}\n".replace("\n", newline) if changes["body"] else ""
     closing = parts.closing.removesuffix("\n") + "\n" if parts.closing else "---\n"
@@ -82,44 +84,48 @@ def changed(content: bytes, changes: Mapping[str, Any]) -> bytes:
     return encoding.encode(head.replace("\n", newline) + body)
 
 
-def new(fields: Mapping[str, Any]) -> bytes:
+def build_fact_content(fields: Mapping[str, Any]) -> bytes:
     """What `changed` makes of no content, in a fraction of the time."""
-    matter = front_matter.written({k: _stored(v) for k, v in fields.items() if k != "body"})
+    matter = front_matter.format_front_matter(
+        {k: _stored(v) for k, v in fields.items() if k != "body"}
+    )
     body = f"\n{fields['body']}\n" if fields.get("body") else ""
     return f"---\n{matter}---\n{body}".encode()
 
 
-def matter_of(content: bytes) -> str:
-    return _text(content).parts.matter
+def fact_front_matter(content: bytes) -> str:
+    return _text(content).parts.yaml_text
 
 
-def keys_of(content: bytes) -> dict[str, front_matter.Value]:
+def read_raw_keys(content: bytes) -> dict[str, front_matter.YamlValue]:
     """Every key as it was typed, ours or not, and the `body`."""
     parts = _text(content).parts
-    return front_matter.read(parts.matter) | {"body": parts.body.strip("\n")}
+    return front_matter.parse_front_matter(parts.yaml_text) | {"body": parts.body.strip("\n")}
 
 
-def with_comments(content: bytes, comments: Sequence[str]) -> bytes:
+def append_yaml_comments(content: bytes, comments: Sequence[str]) -> bytes:
     """At the end of the front matter."""
     if not comments:
         return content
-    parts, newline, encoding, body = _text(changed(content, {}))
-    head = parts.opening + parts.matter + "".join(f"{one}\n" for one in comments) + parts.closing
+    parts, newline, encoding, body = _text(edit_fact_content(content, {}))
+    head = parts.opening + parts.yaml_text + "".join(f"{one}\n" for one in comments) + parts.closing
     return encoding.encode(head.replace("\n", newline) + body)
 
 
 def has_description(content: bytes) -> bool:
     """Without one, the body's first line stands for it."""
-    return bool(front_matter.read(_text(content).parts.matter).get("description"))
+    return bool(front_matter.parse_front_matter(_text(content).parts.yaml_text).get("description"))
 
 
 def _stored(value: Any) -> Any:
     if isinstance(value, datetime):
         is_day = value.astimezone().time() == time()
-        return Bare(f"{value.astimezone():%Y-%m-%d}" if is_day else value.isoformat("T", "seconds"))
+        return UnquotedStr(
+            f"{value.astimezone():%Y-%m-%d}" if is_day else value.isoformat("T", "seconds")
+        )
     return None if value in ("", (), []) or (type(value) is int and not value) else value
 
 
-def text_of(content: bytes) -> str:
+def decode_for_display(content: bytes) -> str:
     """Return redacted text to show, even of a file that cannot be read as a fact."""
-    return safe(decode_lossy(content))
+    return redact(decode_lossy(content))

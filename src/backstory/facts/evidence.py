@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from backstory.base.files import remove_drafts, write_atomically
+from backstory.base.files import remove_temp_files, write_atomically
 
 _KEPT_AT_MOST = 5_000
 
@@ -31,16 +31,16 @@ class Observation(NamedTuple):
         return str(self.values["description"])
 
 
-def new_id() -> str:
+def new_observation_id() -> str:
     return os.urandom(4).hex()
 
 
-class Evidence:
+class ObservationStore:
     def __init__(self, state: Path) -> None:
         self.path = state / "evidence.jsonl"
         self.observations: list[Observation] = []
         """The oldest first."""
-        self.damaged = 0
+        self.invalid_lines = 0
         """How many lines could not be read. They go at the next change."""
         with suppress(FileNotFoundError):
             for line in filter(None, self.path.read_bytes().splitlines()):
@@ -52,16 +52,16 @@ class Evidence:
                         raise TypeError
                     self.observations.append(one)
                 except (ValueError, TypeError, LookupError):
-                    self.damaged += 1
+                    self.invalid_lines += 1
 
-    def remove(self, is_unwanted: Callable[[Observation], bool]) -> int:
+    def remove_where(self, is_unwanted: Callable[[Observation], bool]) -> int:
         kept = [one for one in self.observations if not is_unwanted(one)]
         removed, self.observations = len(self.observations) - len(kept), kept
-        if removed or self.damaged:
+        if removed or self.invalid_lines:
             self.save()
         return removed
 
     def save(self) -> None:
         lines = (json.dumps(one._asdict()) + "\n" for one in self.observations[-_KEPT_AT_MOST:])
-        remove_drafts(self.path)
+        remove_temp_files(self.path)
         write_atomically(self.path, "".join(lines).encode())

@@ -6,13 +6,13 @@ from collections.abc import Container
 from datetime import datetime
 from typing import Any, NamedTuple
 
-KINDS = ("semantic", "procedural", "episodic")
+FACT_KINDS = ("semantic", "procedural", "episodic")
 ACTIVE, CANDIDATE, ARCHIVED, SUPERSEDED = "active", "candidate", "archived", "superseded"
-STATUSES = (ACTIVE, CANDIDATE, ARCHIVED, SUPERSEDED)
+FACT_STATUSES = (ACTIVE, CANDIDATE, ARCHIVED, SUPERSEDED)
 EXPIRED, UPCOMING = "expired", "upcoming"
 DUPLICATE = "duplicate"
-TIMES = ("valid_from", "valid_to", "created", "updated")
-LISTS = ("triggers", "tags", "topics", "supersedes")
+FACT_TIME_FIELDS = ("valid_from", "valid_to", "created", "updated")
+FACT_LIST_FIELDS = ("triggers", "tags", "topics", "supersedes")
 
 
 class Fact(NamedTuple):
@@ -20,7 +20,7 @@ class Fact(NamedTuple):
     scope: str
     slug: str
     name: str = ""
-    kind: str = KINDS[0]
+    kind: str = FACT_KINDS[0]
     description: str = ""
     body: str = ""
     apply: str = ""
@@ -57,7 +57,7 @@ class Fact(NamedTuple):
         has_begun = not self.valid_from or self.valid_from <= moment
         return has_begun and not (self.valid_to and self.valid_to <= moment)
 
-    def holds(self, now: datetime) -> bool:
+    def is_in_effect(self, now: datetime) -> bool:
         return self.is_kept and self.is_valid_at(now)
 
     def standing(self, now: datetime) -> str:
@@ -79,13 +79,17 @@ class Fact(NamedTuple):
     @property
     def details(self) -> str:
         """The body, unless that only repeats the description."""
-        return "" if wording(self.body) == wording(self.description) else self.body
+        return (
+            ""
+            if normalize_sentence(self.body) == normalize_sentence(self.description)
+            else self.body
+        )
 
-    def without_links(self, refs: Container[str]) -> dict[str, Any]:
+    def changes_to_unlink(self, refs: Container[str]) -> dict[str, Any]:
         """The changes that take out its links to these. A slug is made of its fact's words."""
 
         def is_erased(link: str) -> bool:
-            return link in refs or ref_of(self.scope, link) in refs
+            return link in refs or make_fact_ref(self.scope, link) in refs
 
         changes: dict[str, Any] = {}
         if any(map(is_erased, self.supersedes)):
@@ -94,21 +98,23 @@ class Fact(NamedTuple):
             changes |= {"superseded_by": "", "status": self.status}
         return changes
 
-    def packed(self) -> str:
+    def serialize(self) -> str:
         return json.dumps(self, default=datetime.isoformat, ensure_ascii=False)
 
 
-def unpacked(text: str) -> Fact:
+def deserialize_fact(text: str) -> Fact:
     fact = Fact._make(tuple(one) if isinstance(one, list) else one for one in json.loads(text))
-    times = {name: datetime.fromisoformat(at) for name in TIMES if (at := getattr(fact, name))}
+    times = {
+        name: datetime.fromisoformat(at) for name in FACT_TIME_FIELDS if (at := getattr(fact, name))
+    }
     return fact._replace(**times)  # type: ignore[arg-type]
 
 
-def ref_of(scope: str, slug: str) -> str:
+def make_fact_ref(scope: str, slug: str) -> str:
     return f"fact:{scope}/{slug}"
 
 
-def wording(text: str) -> str:
+def normalize_sentence(text: str) -> str:
     """The same for two texts that differ only in spacing, a first capital and a full stop."""
     text = " ".join(text.split())
     return (text[:1].lower() + text[1:]).rstrip(".!。")

@@ -14,48 +14,53 @@ from typing import NamedTuple
 
 from backstory.base.access import list_files
 from backstory.base.errors import BadInput
-from backstory.base.times import aware
+from backstory.base.times import aware_or_now
 from backstory.facts import conflicts, document, statements
-from backstory.facts.tombstones import mark
+from backstory.facts.tombstones import tombstone_hash
 
-FOLDER = "purges"
+PURGES_FOLDER = "purges"
 
 
-class Purge(NamedTuple):
+class PurgeRecord(NamedTuple):
     time: datetime
     marks: frozenset[str] = frozenset()
     captures: frozenset[str] = frozenset()
     checks: frozenset[str] = frozenset()
     """The sessions in which `done` observed something, which their tasks lose."""
 
-    def file(self) -> tuple[str, bytes]:
+    def to_file(self) -> tuple[str, bytes]:
         """Its path in `memory/`, and its content."""
         record: dict[str, object] = {"purged": self.time.isoformat("T", "seconds")}
         record |= {name: sorted(getattr(self, name)) for name in self._fields[1:]}
-        return f"{FOLDER}/{os.urandom(8).hex()}.json", f"{json.dumps(record, indent=1)}\n".encode()
+        return (
+            f"{PURGES_FOLDER}/{os.urandom(8).hex()}.json",
+            f"{json.dumps(record, indent=1)}\n".encode(),
+        )
 
 
-def is_record(path: str) -> bool:
-    return path.startswith(f"{FOLDER}/")
+def is_purge_path(path: str) -> bool:
+    return path.startswith(f"{PURGES_FOLDER}/")
 
 
-def read(contents: Iterable[bytes]) -> list[Purge]:
+def parse_purge_records(contents: Iterable[bytes]) -> list[PurgeRecord]:
     """Less those that are damaged."""
     found = []
     for content in contents:
         with suppress(ValueError, TypeError, LookupError, OverflowError, RecursionError):
             record = json.loads(content)
-            lists = (frozenset(map(str, record[name])) for name in Purge._fields[1:])
-            found.append(Purge(aware(datetime.fromisoformat(record["purged"])), *lists))
+            lists = (frozenset(map(str, record[name])) for name in PurgeRecord._fields[1:])
+            found.append(
+                PurgeRecord(aware_or_now(datetime.fromisoformat(record["purged"])), *lists)
+            )
     return found
 
 
-def held_in(memory: Path) -> list[Purge]:
+def load_purge_records(memory: Path) -> list[PurgeRecord]:
     contents = []
-    for path in list_files(memory / FOLDER, ".json"):
+    for path in list_files(memory / PURGES_FOLDER, ".json"):
         with suppress(OSError):
             contents.append(path.read_bytes())
-    return read(contents)
+    return parse_purge_records(contents)
 
 
 def _signs(slug: str, content: bytes) -> Iterator[tuple[str, datetime | None]]:
@@ -64,15 +69,15 @@ def _signs(slug: str, content: bytes) -> Iterator[tuple[str, datetime | None]]:
     With the slug and the words comes that time, since a person may have said it anew.
     """
     try:
-        fact, keys = document.read(content, "", ""), document.keys_of(content)
+        fact, keys = document.parse_fact(content, "", ""), document.read_raw_keys(content)
     except BadInput:
         yield f"{slug}\0", None
         yield f"\0\0{content.hex()}", None
         return
     is_said = fact.source != "observation" and not keys.get("imported")
-    for other in ({}, *conflicts.noted(keys)):
+    for other in ({}, *conflicts.read_fact_conflicts(keys)):
         created = str(other.get("created") or keys.get("created", ""))
-        gist = statements.gist(str(other.get("description") or fact.description))
+        gist = statements.normalize_statement(str(other.get("description") or fact.description))
         yield f"{slug}\0{created}", None
         yield f"\0{created}\0{gist}", None
         yield f"{slug}\0\0{gist}", fact.created if is_said else None
@@ -80,39 +85,47 @@ def _signs(slug: str, content: bytes) -> Iterator[tuple[str, datetime | None]]:
 
 def _whole(slug: str, content: bytes) -> str:
     """Git and editors change line ends and the encoding."""
-    return f"{slug}\0\0\0{' '.join(document.text_of(content).split())}"
+    return f"{slug}\0\0\0{' '.join(document.decode_for_display(content).split())}"
 
 
-def marks_of(key: str, slug: str, content: bytes) -> set[str]:
+def fact_purge_hashes(key: str, slug: str, content: bytes) -> set[str]:
     """For one version of a fact, in the scope with this key."""
     signs = (_whole(slug, content), *(sign for sign, _ in _signs(slug, content)))
-    return {mark(key, sign) for sign in signs}
+    return {tombstone_hash(key, sign) for sign in signs}
 
 
-def cover(purges: Collection[Purge], keys: Collection[str], slug: str, content: bytes) -> bool:
+def is_purged_fact(
+    purges: Collection[PurgeRecord], keys: Collection[str], slug: str, content: bytes
+) -> bool:
     """Whether this is a version of a purged fact. `keys` are all that its scope has had."""
     return any(one.marks for one in purges) and any(
         marked in one.marks and not (said and said > one.time)
         for sign, said in _signs(slug, content)
-        for marked in (mark(key, sign) for key in keys)
+        for marked in (tombstone_hash(key, sign) for key in keys)
         for one in purges
     )
 
 
-def hold(purges: Collection[Purge], keys: Collection[str], slug: str, content: bytes) -> bool:
+def is_purged_version(
+    purges: Collection[PurgeRecord], keys: Collection[str], slug: str, content: bytes
+) -> bool:
     """Whether this very version was purged. Any other may have words that were said since."""
     return _is_marked(purges, keys, _whole(slug, content))
 
 
-def resemble(purges: Collection[Purge], keys: Collection[str], slug: str, content: bytes) -> bool:
+def is_like_purged_fact(
+    purges: Collection[PurgeRecord], keys: Collection[str], slug: str, content: bytes
+) -> bool:
     """Whether a fact of this name and description was purged after this one was last said."""
     with suppress(BadInput):
-        if said := (fact := document.read(content, "", "")).time:
+        if said := (fact := document.parse_fact(content, "", "")).time:
             later = [one for one in purges if one.time > said]
-            return _is_marked(later, keys, f"{slug}\0\0{statements.gist(fact.description)}")
+            return _is_marked(
+                later, keys, f"{slug}\0\0{statements.normalize_statement(fact.description)}"
+            )
     return False
 
 
-def _is_marked(purges: Collection[Purge], keys: Collection[str], sign: str) -> bool:
-    marks = {mark(key, sign) for key in keys}
+def _is_marked(purges: Collection[PurgeRecord], keys: Collection[str], sign: str) -> bool:
+    marks = {tombstone_hash(key, sign) for key in keys}
     return any(not marks.isdisjoint(one.marks) for one in purges)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from backstory.base import records
 
-PERSON, MODEL = "person", "model"
+BY_PERSON, BY_MODEL = "person", "model"
 _SETTLED_AT_MOST = 50_000
 
 
-class Doubt(NamedTuple):
+class ReviewItem(NamedTuple):
     scope: str
     """The shelf's key."""
     facts: dict[str, str]
@@ -22,13 +22,13 @@ class Doubt(NamedTuple):
     """The fields of an observation that is at odds with the one fact."""
 
     @property
-    def is_whole(self) -> bool:
+    def is_valid(self) -> bool:
         observed = [self.observed["description"]] if self.observed else []
         texts = (self.scope, self.reason, *self.facts.values(), *observed)
         return len(texts) == 4 and all(isinstance(text, str) for text in texts)
 
     @property
-    def observation(self) -> str:
+    def observed_text(self) -> str:
         """What was observed; empty if the doubt is between two facts."""
         return str((self.observed or {}).get("description", ""))
 
@@ -38,35 +38,35 @@ class Doubt(NamedTuple):
         return hashlib.sha256(ascii(about).encode()).hexdigest()[:8]
 
 
-class Queue:
+class ReviewQueue:
     def __init__(self, state: Path) -> None:
         self._path = state / "review.json"
-        stored = records.read(self._path)
-        self.open: dict[str, Doubt] = {}
-        self.settled: dict[str, str] = {}
+        stored = records.read_json_state(self._path)
+        self.pending: dict[str, ReviewItem] = {}
+        self.resolved: dict[str, str] = {}
         """By id: whether a person or a model has had its say."""
         with suppress(TypeError, ValueError):
-            self.settled = dict(stored.get("settled", {}))
+            self.resolved = dict(stored.get("settled", {}))
         for fields in listed if isinstance(listed := stored.get("open"), list) else ():
             with suppress(TypeError, ValueError, AttributeError, LookupError):
-                if (one := Doubt(**fields)).is_whole:
-                    self.open[one.id] = one
+                if (one := ReviewItem(**fields)).is_valid:
+                    self.pending[one.id] = one
 
-    def add(self, doubt: Doubt) -> None:
-        if doubt.id not in self.settled:
-            self.open.setdefault(doubt.id, doubt)
+    def add(self, doubt: ReviewItem) -> None:
+        if doubt.id not in self.resolved:
+            self.pending.setdefault(doubt.id, doubt)
 
-    def settle(self, id: str, by: str) -> None:
-        self.open.pop(id, None)
-        self.settled[id] = by
+    def resolve(self, id: str, by: str) -> None:
+        self.pending.pop(id, None)
+        self.resolved[id] = by
 
-    def remove(self, is_unwanted: Callable[[Doubt], bool]) -> None:
-        self.open = {id: one for id, one in self.open.items() if not is_unwanted(one)}
+    def remove_where(self, is_unwanted: Callable[[ReviewItem], bool]) -> None:
+        self.pending = {id: one for id, one in self.pending.items() if not is_unwanted(one)}
 
     def save(self) -> None:
         table = {
-            "open": [one._asdict() for one in self.open.values()],
-            "settled": dict(list(self.settled.items())[-_SETTLED_AT_MOST:]),
+            "open": [one._asdict() for one in self.pending.values()],
+            "settled": dict(list(self.resolved.items())[-_SETTLED_AT_MOST:]),
         }
         if any(table.values()) or self._path.exists():
-            records.write(self._path, table)
+            records.write_json_state(self._path, table)

@@ -1,28 +1,28 @@
 """Whose a fact is. A scope is written as its folder in `memory/` is."""
 
-from backstory.agents.speaker import OWNER, person
+from backstory.agents.speaker import OWNER, validate_person_id
 
 GLOBAL, SELF = "global", "self"
-PROJECTS, PEOPLE = "projects/", "people/"
-FOLDER = "facts"
+PROJECTS_PREFIX, PEOPLE_PREFIX = "projects/", "people/"
+FACTS_SUBFOLDER = "facts"
 
 
-def of_project(name: str) -> str:
-    return PROJECTS + name
+def project_scope(name: str) -> str:
+    return PROJECTS_PREFIX + name
 
 
-def project_of(scope: str) -> str:
+def project_name(scope: str) -> str:
     """Empty for any other scope."""
-    return scope.removeprefix(PROJECTS) if scope.startswith(PROJECTS) else ""
+    return scope.removeprefix(PROJECTS_PREFIX) if scope.startswith(PROJECTS_PREFIX) else ""
 
 
-def of_speaker(speaker: str) -> str:
-    return OWNER if speaker == OWNER else PEOPLE + speaker
+def speaker_scope(speaker: str) -> str:
+    return OWNER if speaker == OWNER else PEOPLE_PREFIX + speaker
 
 
-def fixed(given: str) -> str | None:
+def parse_non_project(given: str) -> str | None:
     """The scope of this name, unless it can only be a project's."""
     word = given.strip()
-    if word.lower().startswith((PEOPLE, "people:")):
-        return of_speaker(person(word[len(PEOPLE) :]))
+    if word.lower().startswith((PEOPLE_PREFIX, "people:")):
+        return speaker_scope(validate_person_id(word[len(PEOPLE_PREFIX) :]))
     return {GLOBAL: GLOBAL, SELF: SELF, "persona": SELF, OWNER: OWNER}.get(word.lower())

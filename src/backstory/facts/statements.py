@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import pairwise
 
-from backstory.facts.fact import wording
+from backstory.facts.fact import normalize_sentence
 
 Words = tuple[str, ...]
 
@@ -50,15 +50,15 @@ _RIVALS_AT_MOST = 5
 _HOLDERS_AT_MOST = 30
 
 
-def words(text: str) -> Words:
+def tokenize_statement(text: str) -> Words:
     """Letter case counts in paths and names like `API_KEY`; numbers, signs and order always do."""
     text = _spelled_out(unicodedata.normalize("NFKC", text))
     found = (_plain(token) for token in _TOKEN.findall(text.removeprefix("A ")) if token != "a")
     return tuple(word for word in found if word not in _ARTICLES)
 
 
-def telling_words(text: str) -> set[str]:
-    return set(words(text.replace("_", " "))) - _LIGHT - _QUALIFIES - _GRAMMAR
+def significant_words(text: str) -> set[str]:
+    return set(tokenize_statement(text.replace("_", " "))) - _LIGHT - _QUALIFIES - _GRAMMAR
 
 
 def _spelled_out(text: str) -> str:
@@ -78,15 +78,15 @@ def _plain(token: str) -> str:
     return word[:-1] if is_plural and word not in ("does", "always") else word
 
 
-def gist(text: str) -> str:
+def normalize_statement(text: str) -> str:
     """Equal for two texts that very likely say the same."""
     signs = [one for one in text if unicodedata.category(one) in ("So", "Sm", "Sk", "Mn", "Mc")]
-    return " ".join([*words(text), *signs]) or text
+    return " ".join([*tokenize_statement(text), *signs]) or text
 
 
-def letter(text: str) -> str:
+def normalize_strictly(text: str) -> str:
     """Equal for two texts that surely do. "10 MB" is not "10 Mb", nor "user" "users"."""
-    found = wording(_spelled_out(unicodedata.normalize("NFC", text))).split()
+    found = normalize_sentence(_spelled_out(unicodedata.normalize("NFC", text))).split()
     return " ".join(word for word in found if word != "the") or text
 
 
@@ -94,9 +94,9 @@ def is_question(text: str) -> bool:
     return text.rstrip().endswith(("?", "？", "؟")) or _ASKS.match(text) is not None
 
 
-def conflicts(texts: Sequence[str]) -> dict[tuple[int, int], str]:
+def find_conflicting_pairs(texts: Sequence[str]) -> dict[tuple[int, int], str]:
     """The pairs that seem unable both to hold, by their places, each with the reason."""
-    sentences = [words(text)[:_WORDS_AT_MOST] for text in texts]
+    sentences = [tokenize_statement(text)[:_WORDS_AT_MOST] for text in texts]
     groups: dict[tuple[str, Hashable], list[tuple[int, Hashable]]] = {}
     for at, sentence in enumerate(sentences):
         for reason, subject, value in _claims(sentence):
@@ -180,7 +180,7 @@ def _one_denies(one: Words, other: Words) -> bool:
 def _alike(texts: Sequence[str]) -> dict[tuple[int, int], float]:
     """The pairs that share enough uncommon words to be worth a look, each with that share."""
     sets = [
-        {word for word in words(text) if not _is_number(word)} - _LIGHT - _QUALIFIES
+        {word for word in tokenize_statement(text) if not _is_number(word)} - _LIGHT - _QUALIFIES
         for text in texts
     ]
     holders: dict[str, list[int]] = {}

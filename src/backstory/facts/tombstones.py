@@ -11,58 +11,60 @@ from pathlib import Path
 
 from backstory.base import records
 from backstory.base.access import list_files
-from backstory.facts.evidence import Evidence
-from backstory.facts.queue import Queue
-from backstory.facts.statements import gist
+from backstory.facts.evidence import ObservationStore
+from backstory.facts.queue import ReviewQueue
+from backstory.facts.statements import normalize_statement
 
-FOLDER = "tombstones"
+TOMBSTONES_FOLDER = "tombstones"
 
 
-def mark(key: str, text: str) -> str:
+def tombstone_hash(key: str, text: str) -> str:
     """For a slug or a statement, in the scope with this key."""
     return hashlib.sha256(f"{key}\0{text.casefold()}".encode(errors="replace")).hexdigest()[:24]
 
 
-class Buried:
+class Tombstones:
     """The slugs and statements that must not come back by themselves."""
 
     def __init__(self, memory: Path) -> None:
         self._marks = {
-            one for path in list_files(memory / FOLDER, ".json") for one in _marks_in(path)
+            one
+            for path in list_files(memory / TOMBSTONES_FOLDER, ".json")
+            for one in _marks_in(path)
         }
 
     def add(self, key: str, texts: Iterable[str]) -> None:
         """Slugs and gists that have no tombstone, for as long as this object lasts."""
-        self._marks |= {mark(key, one) for one in texts}
+        self._marks |= {tombstone_hash(key, one) for one in texts}
 
-    def has(self, keys: Collection[str], description: str, *slugs: str) -> bool:
+    def matches(self, keys: Collection[str], description: str, *slugs: str) -> bool:
         """`keys` are all that the scope has had."""
-        texts = filter(None, (*slugs, gist(description))) if self._marks else ()
-        return any(mark(key, one) in self._marks for one in texts for key in keys)
+        texts = filter(None, (*slugs, normalize_statement(description))) if self._marks else ()
+        return any(tombstone_hash(key, one) in self._marks for one in texts for key in keys)
 
-    def drop_observed(self, state: Path, keys: Mapping[str, Collection[str]]) -> None:
+    def drop_observations(self, state: Path, keys: Mapping[str, Collection[str]]) -> None:
         """From the evidence and the queue. `keys` has the scopes to look in, by present key."""
-        Evidence(state).remove(
-            lambda one: self.has(keys.get(one.scope, ()), one.description, one.slug)
+        ObservationStore(state).remove_where(
+            lambda one: self.matches(keys.get(one.scope, ()), one.description, one.slug)
         )
-        queue = Queue(state)
-        queue.remove(lambda one: self.has(keys.get(one.scope, ()), one.observation))
+        queue = ReviewQueue(state)
+        queue.remove_where(lambda one: self.matches(keys.get(one.scope, ()), one.observed_text))
         queue.save()
 
 
 def _marks_in(path: Path) -> list[str]:
-    listed = records.read(path).get("marks")
+    listed = records.read_json_state(path).get("marks")
     return [one for one in listed if isinstance(one, str)] if isinstance(listed, list) else []
 
 
-def tombstone(
+def build_tombstone_file(
     memory: Path, key: str, slug: str, statements: Iterable[str], now: datetime
 ) -> tuple[str, bytes]:
     """Its path in `memory/`, and its content."""
-    path = f"{FOLDER}/{mark(key, slug)}.json"
+    path = f"{TOMBSTONES_FOLDER}/{tombstone_hash(key, slug)}.json"
     found = {
         *_marks_in(memory / path),
-        *(mark(key, one) for one in (slug, *statements)),
+        *(tombstone_hash(key, one) for one in (slug, *statements)),
     }
     record = {"purged": now.isoformat("T", "seconds"), "marks": sorted(found)}
     return path, f"{json.dumps(record, indent=1)}\n".encode()

@@ -8,11 +8,11 @@ from typing import Any
 
 from backstory.base.errors import BadInput
 from backstory.base.redaction import texts
-from backstory.base.text import one_line
-from backstory.base.times import aware
-from backstory.facts.fact import KINDS, LISTS, STATUSES, TIMES
+from backstory.base.text import shorten_line
+from backstory.base.times import aware_or_now
+from backstory.facts.fact import FACT_KINDS, FACT_LIST_FIELDS, FACT_STATUSES, FACT_TIME_FIELDS
 
-DESCRIPTION_AT_MOST = 300
+MAX_DESCRIPTION_CHARS = 300
 _BODY_AT_MOST = 100_000
 _LINE_AT_MOST = 2_000
 _ITEMS_AT_MOST = 200
@@ -29,7 +29,16 @@ _LINES = (
     "cites",
 )
 _FLAGS = ("pinned", "locked")
-FIELDS = ("kind", "status", "body", "origin_turn", *_LINES, *_FLAGS, *LISTS, *TIMES)
+FACT_FIELDS = (
+    "kind",
+    "status",
+    "body",
+    "origin_turn",
+    *_LINES,
+    *_FLAGS,
+    *FACT_LIST_FIELDS,
+    *FACT_TIME_FIELDS,
+)
 _YES, _NO = ("true", "yes", "on", "y", "1"), ("false", "no", "off", "n", "0", "")
 # aigg-memory has these too.
 _OTHER_KINDS = {
@@ -40,15 +49,15 @@ _OTHER_KINDS = {
 }
 
 
-def checked(given: Mapping[str, Any]) -> dict[str, Any]:
+def validate_fact_fields(given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _checked(name, value) for name, value in given.items()}
 
 
 def _checked(name: str, value: Any) -> Any:
-    if name in LISTS:
+    if name in FACT_LIST_FIELDS:
         return _items(name, value)
-    if name in TIMES:
-        return moment(name, value)
+    if name in FACT_TIME_FIELDS:
+        return parse_fact_time(name, value)
     if name == "origin_turn":
         return int(value) if re.fullmatch("[0-9]{1,8}", str(value)) else 0
     if name in _FLAGS:
@@ -60,12 +69,12 @@ def _checked(name: str, value: Any) -> Any:
     limit = _BODY_AT_MOST if name == "body" else _LINE_AT_MOST
     if len(value) > limit:
         raise BadInput(f"The {name} can have at most {limit:,} characters.")
-    text = texts.prose(value) if name == "body" else " ".join(texts.safe(value).split())
-    if choices := {"kind": KINDS, "status": STATUSES}.get(name):
+    text = texts.clean_body_text(value) if name == "body" else " ".join(texts.redact(value).split())
+    if choices := {"kind": FACT_KINDS, "status": FACT_STATUSES}.get(name):
         word = text.lower() or choices[0]
         if (word := _OTHER_KINDS.get(word, word)) not in choices:
             raise BadInput(
-                f"Unknown {name} {one_line(text, 40)!r}. Choose from {', '.join(choices)}."
+                f"Unknown {name} {shorten_line(text, 40)!r}. Choose from {', '.join(choices)}."
             )
         return word
     return text
@@ -80,38 +89,38 @@ def _items(name: str, value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, (_checked("item", str(one)) for one in items))))
 
 
-def moment(name: str, value: Any) -> datetime | None:
+def parse_fact_time(name: str, value: Any) -> datetime | None:
     """A day means its start, in local time."""
     if value is None or value == "":
         return None
     try:
         text = value.isoformat() if isinstance(value, date) else value.strip().upper()
-        found = aware(datetime.fromisoformat(text))
+        found = aware_or_now(datetime.fromisoformat(text))
         if 1800 < found.year < 9000:
             return found.replace(microsecond=0)
     except (AttributeError, ValueError, OverflowError, OSError):
         pass
-    shown = one_line(texts.safe(str(value)), 40)
+    shown = shorten_line(texts.redact(str(value)), 40)
     raise BadInput(f"{name} is {shown!r}, which is not a date. Write it as 2026-03-31.")
 
 
-def check_period(start: datetime | None, end: datetime | None) -> None:
+def check_validity_period(start: datetime | None, end: datetime | None) -> None:
     if start and end and end < start:
         raise BadInput(f"valid_to ({end:%Y-%m-%d}) is before valid_from ({start:%Y-%m-%d}).")
 
 
-def description_and_body(text: str, body: str) -> tuple[str, str]:
+def split_description(text: str, body: str) -> tuple[str, str]:
     """A text that is more than one short line goes, whole, into the body."""
-    text, body = texts.required(text, "text"), texts.prose(body)
+    text, body = texts.require_text(text, "text"), texts.clean_body_text(body)
     first, *rest = text.split("\n")
-    if len(first) > DESCRIPTION_AT_MOST:
-        return one_line(first, DESCRIPTION_AT_MOST), f"{text}\n\n{body}".rstrip()
+    if len(first) > MAX_DESCRIPTION_CHARS:
+        return shorten_line(first, MAX_DESCRIPTION_CHARS), f"{text}\n\n{body}".rstrip()
     if not rest:
         return text, body
     return first.lstrip("# "), f"{text}\n\n{body}".rstrip()
 
 
-def with_our_names(given: Mapping[str, Any]) -> dict[str, Any]:
+def translate_aigg_keys(given: Mapping[str, Any]) -> dict[str, Any]:
     """aigg-memory calls the triggers `match`, and nests them in its files."""
     values = dict(given)
     if "triggers" not in values and "match" in values:
@@ -120,7 +129,7 @@ def with_our_names(given: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def from_json(text: str) -> dict[str, Any]:
+def parse_fact_json(text: str) -> dict[str, Any]:
     """Less the keys that are null."""
     try:
         given = json.loads(text.removeprefix("\ufeff"))
@@ -128,19 +137,21 @@ def from_json(text: str) -> dict[str, Any]:
         raise BadInput(f"That is not valid JSON: {error}.") from None
     if not isinstance(given, dict):
         raise BadInput('The JSON must be one object, as in {"slug": "…", "description": "…"}.')
-    return with_our_names({key: value for key, value in given.items() if value is not None})
+    return translate_aigg_keys({key: value for key, value in given.items() if value is not None})
 
 
-def foreign(key: str, value: Any, above: tuple[str, ...] = ()) -> Any:
+def redact_unknown_field(key: str, value: Any, above: tuple[str, ...] = ()) -> Any:
     """What we keep under a key that we do not know. It, or one above, may show it is a secret."""
-    if not re.fullmatch(r"[A-Za-z][\w-]{0,60}", key) or texts.safe(key) != key or len(above) > 8:
-        raise BadInput(f"{one_line(texts.safe(key), 40)!r} cannot be a key of a fact.")
+    if not re.fullmatch(r"[A-Za-z][\w-]{0,60}", key) or texts.redact(key) != key or len(above) > 8:
+        raise BadInput(f"{shorten_line(texts.redact(key), 40)!r} cannot be a key of a fact.")
     if isinstance(value, dict):
-        return {name: foreign(name, item, (*above, key)) for name, item in value.items()}
+        return {
+            name: redact_unknown_field(name, item, (*above, key)) for name, item in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [foreign(key, item, (*above, key)) for item in value]
+        return [redact_unknown_field(key, item, (*above, key)) for item in value]
     lines = (f"{one}: {json.dumps(str(value), ensure_ascii=False)}" for one in {*above, key})
-    if not isinstance(value, bool | None) and any(texts.safe(one) != one for one in lines):
-        hidden = texts.safe(str(value))
+    if not isinstance(value, bool | None) and any(texts.redact(one) != one for one in lines):
+        hidden = texts.redact(str(value))
         return hidden if hidden != str(value) else "[redacted:secret]"
-    return texts.safe(value) if isinstance(value, str) else value
+    return texts.redact(value) if isinstance(value, str) else value

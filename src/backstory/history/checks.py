@@ -6,9 +6,15 @@ Agents pipe most of these into `tail` or `grep`, which hides the exit code. Then
 import re
 from typing import NamedTuple
 
-from backstory.agents.entries import Entry
-from backstory.history.check_tools import CRASH, RUNNER, Tool, compiled, tool_of
-from backstory.history.shell import Step, is_heard, steps
+from backstory.agents.entries import Message
+from backstory.history.check_tools import (
+    CRASH_PATTERN,
+    TASK_RUNNER,
+    CheckTool,
+    compile_multiline,
+    find_check_tool,
+)
+from backstory.history.shell import ShellStep, is_exit_code_visible, parse_shell_steps
 
 PASSED, FAILED, UNKNOWN = "passed", "failed", "unknown"
 
@@ -30,75 +36,77 @@ _UNFINISHED = re.compile(
 _HARMLESS = re.compile(r"(?:cd|export|source|echo|set|\.) |$")
 
 
-class Check(NamedTuple):
+class CheckResult(NamedTuple):
     tool: str
     """Such as `go test` or `npm run lint`."""
-    text: str
+    command: str
     outcome: str
     kind: str
 
 
-def has_finished(entry: Entry) -> bool:
+def has_finished(entry: Message) -> bool:
     """Not if it was refused, cut short, or left running."""
     has_result = entry.exit_code is not None or bool(entry.output)
     return has_result and not _UNFINISHED.match(entry.output)
 
 
-def checks_in(entry: Entry) -> list[Check]:
+def find_checks(entry: Message) -> list[CheckResult]:
     """Less those that an earlier failure kept from running."""
     if entry.role != "command" or not _WORTH_READING.search(entry.text) or not has_finished(entry):
         return []
-    ran = steps(entry.text)
+    ran = parse_shell_steps(entry.text)
     tools = {at: named for at, step in enumerate(ran) if (named := _tool(step))}
     outcomes = {at: _outcome(entry, ran, at, tool) for at, (tool, _) in tools.items()}
     found, stopped_at = [], -1
     for at, (tool, name) in tools.items():
-        if stopped_at >= 0 and all(one.then == "&&" for one in ran[stopped_at:at]):
+        if stopped_at >= 0 and all(one.next_operator == "&&" for one in ran[stopped_at:at]):
             continue
         outcome = outcomes[at]
         if outcome == UNKNOWN and not (
-            tool.passes or ran[at].is_redirected or _may_hide_failure(ran[at], "")
+            tool.success_pattern or ran[at].is_redirected or _may_hide_failure(ran[at], "")
         ):
             # Its silence is lost among the words of a later check, which shows that all was heard.
             outcome = PASSED if PASSED in (outcomes[one] for one in tools if one > at) else UNKNOWN
-        if outcome == FAILED and is_heard(entry.text, ran[at]):
+        if outcome == FAILED and is_exit_code_visible(entry.text, ran[at]):
             stopped_at = at
-        found.append(Check(name, ran[at].text, outcome, tool.kind))
+        found.append(CheckResult(name, ran[at].text, outcome, tool.kind))
     return found
 
 
-def _tool(step: Step) -> tuple[Tool, str] | None:
+def _tool(step: ShellStep) -> tuple[CheckTool, str] | None:
     if _ONLY_ASKS.search(step.program):
         return None
     script = re.match(
         r"\S*/(?:test|check|lint|build)(?= |$)", step.text
     )  # Alone, it is the shell's.
-    return tool_of(step.program) or (script and (RUNNER, script[0]))
+    return find_check_tool(step.program) or (script and (TASK_RUNNER, script[0]))
 
 
-def _outcome(entry: Entry, ran: list[Step], at: int, tool: Tool) -> str:
+def _outcome(entry: Message, ran: list[ShellStep], at: int, tool: CheckTool) -> str:
     output = _RAN_NOTHING.sub("", entry.output) if "[no test" in entry.output else entry.output
-    is_void = "[no tests to run]" in entry.output and not compiled(tool.passes).search(output)
-    if (code := code_of(entry, ran, at)) is not None:
+    is_void = "[no tests to run]" in entry.output and not compile_multiline(
+        tool.success_pattern
+    ).search(output)
+    if (code := infer_exit_code(entry, ran, at)) is not None:
         return FAILED if code else UNKNOWN if is_void else PASSED
     is_sifted = _may_hide_failure(ran[at], output)
-    if tool.prevails and compiled(tool.prevails).search(output):
+    if tool.final_success_pattern and compile_multiline(tool.final_success_pattern).search(output):
         return PASSED
-    if compiled(tool.fails).search(output):
+    if compile_multiline(tool.failure_pattern).search(output):
         return FAILED
-    if tool.passes and compiled(tool.passes).search(output):
-        return UNKNOWN if is_sifted and tool.passes_in_parts else PASSED
+    if tool.success_pattern and compile_multiline(tool.success_pattern).search(output):
+        return UNKNOWN if is_sifted and tool.reports_per_package else PASSED
     others = [one for one in ran if one is not ran[at] and not _HARMLESS.match(one.program)]
-    if not others and compiled(CRASH).search(output):
+    if not others and compile_multiline(CRASH_PATTERN).search(output):
         return FAILED
-    is_muffled = is_sifted or entry.failed or ran[at].is_redirected or ran[at].is_optional
+    is_muffled = is_sifted or entry.failed or ran[at].is_redirected or ran[at].is_conditional
     is_silent = _NO_OUTPUT.fullmatch(output) is not None and not is_muffled
-    return PASSED if is_silent and not tool.passes else UNKNOWN
+    return PASSED if is_silent and not tool.success_pattern else UNKNOWN
 
 
-def _may_hide_failure(step: Step, output: str) -> bool:
+def _may_hide_failure(step: ShellStep, output: str) -> bool:
     """`tail` keeps the verdict. `head` may not get to it, and `grep` may leave it out."""
-    for one in step.filters:
+    for one in step.pipe_commands:
         if head := re.match(r"head(?: -n)?(?: -?(\d{1,9}))?", one):
             if len(output.splitlines()) >= int(head[1] or 10):
                 return True
@@ -111,15 +119,15 @@ def _may_hide_failure(step: Step, output: str) -> bool:
     return False
 
 
-def code_of(entry: Entry, ran: list[Step], at: int) -> int | None:
+def infer_exit_code(entry: Message, ran: list[ShellStep], at: int) -> int | None:
     """One step's own exit code, where the record shows it."""
     step, rest = ran[at], ran[at + 1 :]
-    if step.is_optional or not is_heard(entry.text, step):
+    if step.is_conditional or not is_exit_code_visible(entry.text, step):
         return None
-    if entry.exit_code == 0 and all(one.then in ("&&", "") for one in ran[at:]):
+    if entry.exit_code == 0 and all(one.next_operator in ("&&", "") for one in ran[at:]):
         return 0
     if not rest:
-        earlier = (one for one in ran[:at] if one.then == "&&")
+        earlier = (one for one in ran[:at] if one.next_operator == "&&")
         is_alone = all(_HARMLESS.match(one.program) for one in earlier)
         return (entry.exit_code or 1) if entry.failed and is_alone else None
     if not rest[0].text.startswith("echo "):
@@ -128,7 +136,7 @@ def code_of(entry: Entry, ran: list[Step], at: int) -> int | None:
     if found := re.findall(
         rf"(?m)^{said}$", entry.output
     ):  # As in `; echo exit=$?` or `&& echo ok`.
-        if step.then == "&&":
+        if step.next_operator == "&&":
             return 0
         return int(found[0]) if len(found) == 1 and said.count(r"(\d+)") == 1 else None
     return None

@@ -3,13 +3,13 @@
 import re
 from functools import lru_cache
 
-from backstory.agents.entries import SPEECH, Entry
-from backstory.base.frame import without_frames
-from backstory.base.redaction.gate import redact
-from backstory.base.text import valid_unicode, without_controls, without_middle
+from backstory.agents.entries import SPEECH_ROLES, Message
+from backstory.base.frame import strip_frames
+from backstory.base.redaction.gate import redact_secrets
+from backstory.base.text import replace_surrogates, strip_control_chars, truncate_middle
 
 # Raise it when cleaning or redaction improves, and every transcript is read again.
-VERSION = 1
+CLEANING_VERSION = 1
 
 _SPEECH_AT_MOST = 200_000
 _CALL_AT_MOST = 16_000
@@ -24,20 +24,20 @@ _OWN_OUTPUT = re.compile(
 )
 
 
-def clean(entry: Entry) -> Entry | None:
+def clean_message(entry: Message) -> Message | None:
     """Redact and bound every field. None if nothing is left."""
-    text = clean_text(entry.text, _SPEECH_AT_MOST if entry.role in SPEECH else _CALL_AT_MOST)
-    if entry.role in SPEECH and not (text := text.strip()):
+    text = clean_text(entry.text, _SPEECH_AT_MOST if entry.role in SPEECH_ROLES else _CALL_AT_MOST)
+    if entry.role in SPEECH_ROLES and not (text := text.strip()):
         return None
     is_call = entry.role in ("command", "tool")
-    own = entry.own or (is_call and _is_own_output(entry.output[:_OUTPUT_AT_MOST]))
+    own = entry.is_own_call or (is_call and _is_own_output(entry.output[:_OUTPUT_AT_MOST]))
     output_limit = _EDIT_AT_MOST if entry.role == "edit" else _OUTPUT_AT_MOST
     output = "" if own else clean_text(entry.output, output_limit)
     replaced = clean_text(entry.replaced, _EDIT_AT_MOST)
     tool, cwd, branch, subagent = map(
         clean_label, (entry.tool, entry.cwd, entry.branch, entry.subagent)
     )
-    return Entry(
+    return Message(
         entry.role, text, entry.time, entry.key, entry.final, tool, output, replaced,
         entry.exit_code, entry.failed, own, cwd, branch, subagent,
     )  # fmt: skip
@@ -50,8 +50,8 @@ def _is_own_output(output: str) -> bool:
 def clean_text(text: str, limit: int) -> str:
     if not text:
         return text
-    text = without_frames(without_middle(text, limit + 2 * _LONGEST_SECRET))
-    return without_middle(redact(valid_unicode(without_controls(text))), limit)
+    text = strip_frames(truncate_middle(text, limit + 2 * _LONGEST_SECRET))
+    return truncate_middle(redact_secrets(replace_surrogates(strip_control_chars(text))), limit)
 
 
 @lru_cache(maxsize=1024)

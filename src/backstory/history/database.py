@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from backstory.base.access import is_there
-from backstory.base.errors import Damaged, StoreError
-from backstory.base.files import PRIVATE_FILE, make_private_folder
-from backstory.base.sqlite import connect_to_read, is_damage
+from backstory.base.access import path_exists
+from backstory.base.errors import ArchiveDamaged, StoreError
+from backstory.base.files import PRIVATE_FILE_MODE, make_private_folder
+from backstory.base.sqlite import connect_read_only, is_corruption_error
 
-FORMAT = 1
-MEND = "`backstory doctor --repair` saves what can be saved."
+HISTORY_FORMAT = 1
+REPAIR_HINT = "`backstory doctor --repair` saves what can be saved."
 TITLE_FROM_PROMPT, TITLE_FROM_AGENT, TITLE_FROM_PERSON, TITLE_WITHHELD = range(4)
 
 _TABLES = """
@@ -54,9 +54,9 @@ CREATE TABLE tombstones (
 """
 
 
-def open_for_writing(path: Path) -> sqlite3.Connection:
+def open_history_for_writing(path: Path) -> sqlite3.Connection:
     """Open the archive, creating it if need be. The caller holds the writer's lock."""
-    if not is_there(path):
+    if not path_exists(path):
         _create(path.resolve())
     _require_content(path)
     db = sqlite3.connect(path, isolation_level=None, timeout=30)
@@ -71,20 +71,20 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
     return db
 
 
-def open_for_reading(path: Path, *, wait: float) -> sqlite3.Connection:
+def open_history_for_reading(path: Path, *, timeout: float) -> sqlite3.Connection:
     """Open the archive without changing it. One that does not exist yet reads as empty."""
-    if is_there(path):
+    if path_exists(path):
         _require_content(path)
         with _naming_damage(path):
-            db = connect_to_read(path, wait=wait)
+            db = connect_read_only(path, timeout=timeout)
         with _checked(db, path):
             if _format(db, path):
                 return db
         db.close()
-    return empty_archive()
+    return open_empty_history()
 
 
-def empty_archive() -> sqlite3.Connection:
+def open_empty_history() -> sqlite3.Connection:
     db = sqlite3.connect(":memory:", isolation_level=None)
     _create_tables(db)
     return db
@@ -94,7 +94,7 @@ def empty_archive() -> sqlite3.Connection:
 def scratch_copy(path: Path, copy: Path, *, wait: float) -> Iterator[sqlite3.Connection]:
     """Copy the archive to `copy` and open that, for changes that need not survive a crash."""
     with closing(sqlite3.connect(copy, isolation_level=None)) as db:
-        with closing(open_for_reading(path, wait=wait)) as original:
+        with closing(open_history_for_reading(path, timeout=wait)) as original:
             original.backup(db)
         db.execute("PRAGMA synchronous = OFF")
         yield db
@@ -103,7 +103,7 @@ def scratch_copy(path: Path, copy: Path, *, wait: float) -> Iterator[sqlite3.Con
 def write_snapshot(db: sqlite3.Connection, target: Path) -> None:
     """Write a private copy of a database to `target`, without the pages that were freed."""
     make_private_folder(target.parent)
-    target.touch(PRIVATE_FILE)
+    target.touch(PRIVATE_FILE_MODE)
     db.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(target),))
 
 
@@ -127,7 +127,7 @@ def _create(path: Path) -> None:
     # SQLite would take the log of an archive that was deleted for this one's.
     for leftover in (draft, Path(f"{path}-wal"), Path(f"{path}-shm")):
         leftover.unlink(missing_ok=True)
-    draft.touch(PRIVATE_FILE)  # SQLite gives its side files the same mode.
+    draft.touch(PRIVATE_FILE_MODE)  # SQLite gives its side files the same mode.
     with closing(sqlite3.connect(draft, isolation_level=None)) as db:
         db.execute("PRAGMA journal_mode = WAL")
     draft.replace(path)
@@ -155,16 +155,16 @@ def _naming_damage(path: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.DatabaseError as error:
-        if not is_damage(error):
+        if not is_corruption_error(error):
             raise
-        raise Damaged(f"{path} is damaged ({error}). {MEND}") from error
+        raise ArchiveDamaged(f"{path} is damaged ({error}). {REPAIR_HINT}") from error
 
 
 def _format(db: sqlite3.Connection, path: Path) -> int:
     version = format_version(db)
-    if version > FORMAT:
+    if version > HISTORY_FORMAT:
         raise StoreError(
-            f"{path} has format {version}, and this release reads up to {FORMAT}. "
+            f"{path} has format {version}, and this release reads up to {HISTORY_FORMAT}. "
             "Upgrade backstory."
         )
     return version
@@ -173,7 +173,7 @@ def _format(db: sqlite3.Connection, path: Path) -> int:
 def _create_tables(db: sqlite3.Connection) -> None:
     for statement in _TABLES.split(";"):
         db.execute(statement)
-    db.execute(f"PRAGMA user_version = {FORMAT}")
+    db.execute(f"PRAGMA user_version = {HISTORY_FORMAT}")
     start_generation(db)
 
 

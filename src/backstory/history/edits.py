@@ -4,17 +4,17 @@ import json
 import sqlite3
 from collections.abc import Iterable, Sequence
 
-from backstory.agents.entries import Entry
-from backstory.base.text import one_line
-from backstory.history.blocks import Packed, pack_one, unpack
+from backstory.agents.entries import Message
+from backstory.base.text import shorten_line
+from backstory.history.blocks import PackedBlock, pack_block, unpack_block
 from backstory.history.database import TITLE_FROM_PROMPT, TITLE_WITHHELD
 
 # A title gives way only to one of at least its own rank.
-TITLE_AT_MOST = 100
+MAX_TITLE_CHARS = 100
 
 
 def append_block(
-    db: sqlite3.Connection, block: Packed, *, session: int, thread: int, source: int
+    db: sqlite3.Connection, block: PackedBlock, *, session: int, thread: int, source: int
 ) -> None:
     last = db.execute(
         "SELECT turn FROM blocks WHERE thread = ? ORDER BY id DESC LIMIT 1", (thread,)
@@ -28,7 +28,7 @@ def append_block(
     db.executemany("INSERT INTO seen VALUES (?, ?, NULL)", [(key, session) for key in block.keys])
 
 
-def keep_only(db: sqlite3.Connection, block: int, entries: Sequence[Entry]) -> None:
+def rewrite_block(db: sqlite3.Connection, block: int, entries: Sequence[Message]) -> None:
     """Shrink a block in place, or remove it if nothing is left."""
     if not entries:
         db.execute("DELETE FROM blocks WHERE id = ?", (block,))
@@ -36,25 +36,27 @@ def keep_only(db: sqlite3.Connection, block: int, entries: Sequence[Entry]) -> N
     db.execute(
         "UPDATE blocks SET opens_turn = :opens_turn, started = :started, ended = :ended,"
         " length = :length, body = :body WHERE id = :id",
-        pack_one(entries)._asdict() | {"id": block},
+        pack_block(entries)._asdict() | {"id": block},
     )
 
 
-def cut_block(db: sqlite3.Connection, block: int, start: int = 0) -> None:
+def truncate_block(db: sqlite3.Connection, block: int, start: int = 0) -> None:
     """Withdraw a block's entries from `start` on, so that a newer version can take their place."""
-    entries = unpack(db.execute("SELECT body FROM blocks WHERE id = ?", (block,)).fetchone()[0])
+    entries = unpack_block(
+        db.execute("SELECT body FROM blocks WHERE id = ?", (block,)).fetchone()[0]
+    )
     db.executemany("DELETE FROM seen WHERE key = ?", [(entry.key,) for entry in entries[start:]])
     db.execute("INSERT INTO retired VALUES (?, ?)", (block, start))
-    keep_only(db, block, entries[:start])
+    rewrite_block(db, block, entries[:start])
 
 
-def owners(db: sqlite3.Connection, keys: Sequence[int]) -> dict[int, int | None]:
+def find_key_owners(db: sqlite3.Connection, keys: Sequence[int]) -> dict[int, int | None]:
     """Those of `keys` that were seen before, each with its session, or None if forgotten."""
     query = "SELECT key, session FROM seen WHERE key IN (SELECT value FROM json_each(?))"
     return dict(db.execute(query, (json.dumps(keys),)))
 
 
-def bury(db: sqlite3.Connection, keys: Iterable[int], tombstone: int) -> None:
+def tombstone_keys(db: sqlite3.Connection, keys: Iterable[int], tombstone: int) -> None:
     """Keep these entries out, also where a fork has copied them."""
     db.executemany("INSERT OR IGNORE INTO seen VALUES (?, NULL, ?)", ((k, tombstone) for k in keys))
 
@@ -64,13 +66,13 @@ def withhold_title(db: sqlite3.Connection, session: int) -> None:
     db.execute("UPDATE sessions SET title_rank = ? WHERE id = ?", (TITLE_WITHHELD, session))
 
 
-def strip_cursors(db: sqlite3.Connection, condition: str, value: int | str) -> None:
+def strip_cursor_branches(db: sqlite3.Connection, condition: str, value: int | str) -> None:
     """A reader's saved state names the branch, and a branch's name can tell what it was about."""
     stripped = "CAST(json_remove(CAST(state AS TEXT), '$.branch') AS BLOB)"
     db.execute(f"UPDATE sources SET state = {stripped}, withheld = 1 WHERE {condition}", (value,))
 
 
-def refresh_session(db: sqlite3.Connection, session: int) -> None:
+def update_session_totals(db: sqlite3.Connection, session: int) -> None:
     """Bring a session's totals in step with its blocks. With none, it has no `started`."""
     blocks = "FROM blocks JOIN threads ON threads.id = thread WHERE session = :id"
     db.execute(
@@ -86,15 +88,15 @@ def refresh_session(db: sqlite3.Connection, session: int) -> None:
             " ORDER BY NOT opens_turn, blocks.id LIMIT 3) ORDER BY NOT opens_turn, id",
             {"id": session},
         ).fetchall()
-        title = _title(unpack(body)[0] for (body,) in openings)
+        title = _title(unpack_block(body)[0] for (body,) in openings)
         db.execute("UPDATE sessions SET title = ? WHERE id = ?", (title, session))
 
 
-def _title(openings: Iterable[Entry]) -> str:
+def _title(openings: Iterable[Message]) -> str:
     """The first prompt that says something: many sessions open with "hi" or "continue"."""
     first = ""
     for entry in openings:
-        title = one_line(entry.text, TITLE_AT_MOST)
+        title = shorten_line(entry.text, MAX_TITLE_CHARS)
         if entry.role == "user" and len(title) > len("please continue"):
             return title
         first = first or title

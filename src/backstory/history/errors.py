@@ -59,42 +59,42 @@ _NUMBERS = re.compile(
 )
 
 
-class Error(NamedTuple):
+class ErrorLine(NamedTuple):
     line: str
     signature: str
-    is_of_code: bool
+    is_code_error: bool
     """A compiler's, a linter's or a test's, which only an edit mends."""
-    is_stated: bool
+    is_explicit: bool
     """Called an error, and not only worded like one."""
-    stands_alone: bool
+    is_distinctive: bool
     """It has a type or a position, so the lines around it are not needed to tell it apart."""
 
 
-class Sought(NamedTuple):
+class ErrorQuery(NamedTuple):
     signature: str
-    company: tuple[str, ...] = ()
+    other_signatures: tuple[str, ...] = ()
     """The signatures that the same failure would have too."""
 
 
-def signature(line: str) -> str:
+def error_signature(line: str) -> str:
     """Without its position, folders, numbers and ids. Names stay, since they tell errors apart."""
     text = _URL.sub(" ", _PLACE.sub("", _PREFIX.sub("", line.strip())[:_LINE_AT_MOST]))
     text = _NUMBERS.sub(lambda one: one["status"] or "0", _IDS.sub("0", _FOLDERS.sub(" ", text)))
     return " ".join(re.findall(r"\w+", text.lower()))
 
 
-def errors_in(output: str) -> list[Error]:
+def find_errors(output: str) -> list[ErrorLine]:
     """The most telling first: what is called an error, then a compiler's or an assertion's line."""
     lines = output.splitlines()
     lines = [*lines[:_LINES_AT_MOST], *lines[_LINES_AT_MOST:][-_LINES_AT_MOST:]]
     found = filter(None, map(_ranked, lines, [*lines[1:], ""][: len(lines)]))
-    first: dict[str, Error] = {}
+    first: dict[str, ErrorLine] = {}
     for _, error in sorted(found, key=lambda one: one[0]):
         first.setdefault(error.signature, error)
     return list(first.values())
 
 
-def _ranked(raw: str, following: str) -> tuple[int, Error] | None:
+def _ranked(raw: str, following: str) -> tuple[int, ErrorLine] | None:
     line = _PREFIX.sub("", raw.strip())[:_LINE_AT_MOST]
     place = _PLACE.match(line)
     said = line[place.end() :] if place else line
@@ -105,37 +105,39 @@ def _ranked(raw: str, following: str) -> tuple[int, Error] | None:
     rank = 0 if is_stated and not place else 1 if is_placed else 2
     if (rank == 2 and not is_trouble) or _EMPTY.match(said):
         return None
-    if len(_words(mark := signature(line))) < 2:
+    if len(_words(mark := error_signature(line))) < 2:
         return None
     # A test may fail for want of a setting, and then its message says what is wrong.
     is_compiled = is_linted or (place is not None and (place[0].count(":") > 2 or "(" in place[0]))
     is_of_code = is_compiled or bool(_OF_CODE.search(line)) or (rank == 1 and not is_trouble)
     is_of_code &= not _NOT_INSTALLED.search(said)
-    return rank, Error(line, mark, is_of_code, is_stated, is_typed or is_placed or is_of_code)
+    return rank, ErrorLine(line, mark, is_of_code, is_stated, is_typed or is_placed or is_of_code)
 
 
 def _words(mark: str) -> list[str]:
     return [word for word in mark.split() if word != "0"]
 
 
-def sought_in(text: str) -> list[Sought]:
+def build_error_queries(text: str) -> list[ErrorQuery]:
     """For an output, one line of one, or a part of a line.
 
     Many a line is the same whatever went wrong, so it counts only with the others.
     """
     if len(text.strip().splitlines()) == 1:
-        words = _words(mark := signature(text))
+        words = _words(mark := error_signature(text))
         is_a_name = len(words) == 1 and len(words[0]) > 7 and not text.strip().islower()
         is_telling = not _EMPTY.match(text.strip()) and (len(words) >= 2 or is_a_name)
-        return [Sought(mark)] * is_telling
-    found = errors_in(text)[:_ERRORS_COMPARED]
-    if not found or found[0].stands_alone:
-        return [Sought(one.signature) for one in found if one.stands_alone]
-    return [Sought(found[0].signature, tuple(one.signature for one in found[1:]))]
+        return [ErrorQuery(mark)] * is_telling
+    found = find_errors(text)[:_ERRORS_COMPARED]
+    if not found or found[0].is_distinctive:
+        return [ErrorQuery(one.signature) for one in found if one.is_distinctive]
+    return [ErrorQuery(found[0].signature, tuple(one.signature for one in found[1:]))]
 
 
-def shows(output: str, mark: str) -> str:
+def find_error_line(output: str, wanted_signature: str) -> str:
     """The line of an output that has this signature in it, or else nothing."""
-    longest = max((one for one in mark.split() if "0" not in one), key=len, default="")
+    longest = max((one for one in wanted_signature.split() if "0" not in one), key=len, default="")
     lines = (one for one in output.splitlines() if longest in one.lower())
-    return next((one.strip() for one in lines if f" {mark} " in f" {signature(one)} "), "")
+    return next(
+        (one.strip() for one in lines if f" {wanted_signature} " in f" {error_signature(one)} "), ""
+    )

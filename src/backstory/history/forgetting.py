@@ -5,9 +5,9 @@ import re
 import sqlite3
 from collections.abc import Iterator
 
-from backstory.base.errors import Busy, NotFound
+from backstory.base.errors import LockBusy, NotFound
 from backstory.history import edits
-from backstory.history.blocks import unpack
+from backstory.history.blocks import unpack_block
 from backstory.history.database import (
     TITLE_FROM_PROMPT,
     TITLE_WITHHELD,
@@ -16,15 +16,15 @@ from backstory.history.database import (
     start_generation,
     transaction,
 )
-from backstory.history.ingest import read_withheld_again
-from backstory.history.known_projects import load_places
+from backstory.history.ingest import mark_withheld_for_reread
+from backstory.history.known_projects import load_checkouts
 from backstory.history.sessions import Session
 from backstory.history.tombstones import Tombstone, load_tombstones
 
 
-def covered(db: sqlite3.Connection, tombstone: Tombstone) -> list[int]:
+def find_covered_sessions(db: sqlite3.Connection, tombstone: Tombstone) -> list[int]:
     """The sessions that would lose something, the latest first."""
-    places = load_places(db)
+    places = load_checkouts(db)
     rows = db.execute(
         "SELECT id, agent, native_id, place FROM sessions WHERE started < ifnull(?, started + 1)"
         " ORDER BY ended DESC",
@@ -37,26 +37,28 @@ def covered(db: sqlite3.Connection, tombstone: Tombstone) -> list[int]:
     ]
 
 
-def erased_before(db: sqlite3.Connection, agent: str | None, start: str) -> list[tuple[str, int]]:
+def find_forgotten_sessions(
+    db: sqlite3.Connection, agent: str | None, id_prefix: str
+) -> list[tuple[str, int]]:
     """The refs of the forgotten sessions whose ids start so, each with its tombstone."""
-    places, held = load_places(db), load_tombstones(db)
+    places, held = load_checkouts(db), load_tombstones(db)
     rows = db.execute(
         "SELECT agent, native_id, place FROM sessions WHERE started IS NULL"
         " AND agent = ifnull(?1, agent) AND substr(native_id, 1, length(?2)) = ?2 AND ?2 != ''",
-        (agent, start),
+        (agent, id_prefix),
     ).fetchall()
     found = {
         f"{agent}:{id}": one.id
-        for agent, id, place in [one for one in rows if one[1] == start] or rows
+        for agent, id, place in [one for one in rows if one[1] == id_prefix] or rows
         for one in held
         if one.covers(agent, id, places[place][1], places)
     }
     return [*found.items()]
 
 
-def visitors(db: sqlite3.Connection, project: str) -> list[int]:
+def find_visiting_sessions(db: sqlite3.Connection, project: str) -> list[int]:
     """Sessions that began elsewhere, and worked in or named a folder of this project."""
-    places = load_places(db)
+    places = load_checkouts(db)
     inside = [id for id, (_, name) in places.items() if name == project]
     folders = {places[id][0].root or places[id][0].cwd for id in inside} - {""}
     mention = re.compile("|".join(rf"{re.escape(folder)}(?![\w.-])" for folder in folders) or "$^")
@@ -69,13 +71,15 @@ def visitors(db: sqlite3.Connection, project: str) -> list[int]:
     found: list[int] = []
     for session, body in rows:
         if session not in found and any(
-            mention.search(f"{entry.cwd}\n{entry.text}") for entry in unpack(body)
+            mention.search(f"{entry.cwd}\n{entry.text}") for entry in unpack_block(body)
         ):
             found.append(session)
     return found
 
 
-def erase(db: sqlite3.Connection, tombstone: Tombstone, sessions: dict[int, Session]) -> int:
+def erase_from_history(
+    db: sqlite3.Connection, tombstone: Tombstone, sessions: dict[int, Session]
+) -> int:
     """Return the new tombstone's id. Until `scrub` has run, bytes may linger in the file."""
     with transaction(db):
         id = db.execute(
@@ -85,17 +89,19 @@ def erase(db: sqlite3.Connection, tombstone: Tombstone, sessions: dict[int, Sess
         for session in sessions:
             keys = list(_erase_entries(db, session, tombstone.before))
             db.executemany("DELETE FROM seen WHERE key = ?", [(key,) for key in keys])
-            edits.bury(db, keys, id)
+            edits.tombstone_keys(db, keys, id)
             # A fork copies its original's title. The row stays, to tie subagents and forks to it.
             for related in _with_forks(db, session):
                 edits.withhold_title(db, related)
-                edits.refresh_session(db, related)
+                edits.update_session_totals(db, related)
         of_session = (
             "json_extract(CAST(state AS TEXT), '$.session') IN (SELECT value FROM json_each(?))"
         )
-        edits.strip_cursors(db, of_session, json.dumps([one.id for one in sessions.values()]))
+        edits.strip_cursor_branches(
+            db, of_session, json.dumps([one.id for one in sessions.values()])
+        )
         start_generation(db)
-        refs = [*awaiting_scrub(db), *(session.ref for session in sessions.values())]
+        refs = [*list_pending_scrubs(db), *(session.ref for session in sessions.values())]
         set_meta(db, "scrub", json.dumps(refs))
     return id
 
@@ -107,11 +113,13 @@ def _erase_entries(db: sqlite3.Connection, session: int, before: int | None) -> 
         (session, before),
     ).fetchall()
     for block, source in blocks:
-        entries = unpack(db.execute("SELECT body FROM blocks WHERE id = ?", (block,)).fetchone()[0])
+        entries = unpack_block(
+            db.execute("SELECT body FROM blocks WHERE id = ?", (block,)).fetchone()[0]
+        )
         kept = [entry for entry in entries if before is not None and entry.time >= before]
         yield from {entry.key for entry in entries} - {entry.key for entry in kept}
-        edits.keep_only(db, block, kept)
-        edits.strip_cursors(db, "id = ?", source)
+        edits.rewrite_block(db, block, kept)
+        edits.strip_cursor_branches(db, "id = ?", source)
 
 
 def _with_forks(db: sqlite3.Connection, session: int) -> list[int]:
@@ -126,24 +134,24 @@ def _with_forks(db: sqlite3.Connection, session: int) -> list[int]:
     return [row for (row,) in line]
 
 
-def awaiting_scrub(db: sqlite3.Connection) -> list[str]:
+def list_pending_scrubs(db: sqlite3.Connection) -> list[str]:
     """The refs of sessions that are erased from the tables, but perhaps not yet from the disk."""
     refs: list[str] = json.loads(get_meta(db, "scrub") or "[]")
     return refs
 
 
-def scrub(db: sqlite3.Connection) -> None:
+def scrub_history(db: sqlite3.Connection) -> None:
     """Rewrite the file and empty its write-ahead log, so that no erased byte is left in either."""
     db.execute("VACUUM")
     if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-        raise Busy(
+        raise LockBusy(
             "The text is forgotten, but a program that is reading history.db keeps its bytes on "
             "disk. Close it and run `backstory index`."
         )
     set_meta(db, "scrub", "")
 
 
-def lift(db: sqlite3.Connection, tombstone: int) -> None:
+def remove_tombstone(db: sqlite3.Connection, tombstone: int) -> None:
     with transaction(db):
         if not db.execute("DELETE FROM tombstones WHERE id = ?", (tombstone,)).rowcount:
             raise NotFound(
@@ -153,4 +161,4 @@ def lift(db: sqlite3.Connection, tombstone: int) -> None:
         query = "UPDATE sessions SET title_rank = ? WHERE title_rank = ?"
         if not load_tombstones(db):
             db.execute(query, (TITLE_FROM_PROMPT, TITLE_WITHHELD))
-        read_withheld_again(db)
+        mark_withheld_for_reread(db)

@@ -12,12 +12,12 @@ from backstory.base.environment import Environment
 from backstory.base.settings import Settings
 from backstory.history import sources
 from backstory.history.database import get_meta, set_meta, transaction
-from backstory.history.intake import Intake, Rules
+from backstory.history.intake import IngestRules, TranscriptWriter
 from backstory.history.known_projects import KnownProjects
-from backstory.history.places import Places
-from backstory.history.problems import Problem
+from backstory.history.places import CheckoutTable
+from backstory.history.problems import TranscriptProblem
 from backstory.history.tombstones import load_tombstones
-from backstory.history.workers import read_all
+from backstory.history.workers import read_transcripts
 
 # A kill loses at most one batch.
 _BATCH_BYTES = 16_000_000
@@ -28,14 +28,14 @@ _BYTES_PER_WORKER, _BYTES_PER_UNASKED_WORKER = 8_000_000, 64_000_000
 _WORKERS_AT_MOST = 4
 
 
-class Progress(NamedTuple):
+class IndexProgress(NamedTuple):
     files_done: int
     files: int
     bytes_done: int
     bytes: int
 
 
-class Ingest:
+class HistoryIngest:
     """One pass over the sources. The caller holds the writer's lock."""
 
     def __init__(
@@ -43,25 +43,29 @@ class Ingest:
     ) -> None:
         self._db = db
         self._workers = settings.index_workers
-        places = Places(db, environment, share_worktrees=settings.share_worktrees)
-        self._rules = Rules(places, KnownProjects(db, environment, settings), load_tombstones(db))
-        folders = sources.roots(db, environment, settings, cwd)
+        places = CheckoutTable(db, environment, share_worktrees=settings.share_worktrees)
+        self._rules = IngestRules(
+            places, KnownProjects(db, environment, settings), load_tombstones(db)
+        )
+        folders = sources.find_transcript_roots(db, environment, settings, cwd)
         with transaction(db):
-            sources.remember_roots(db, folders)
+            sources.save_transcript_roots(db, folders)
             places.regroup()
             excluded = repr((settings.exclude_projects, settings.exclude_paths))
             if get_meta(db, "excluded") != excluded:
-                read_withheld_again(db)
+                mark_withheld_for_reread(db)
                 set_meta(db, "excluded", excluded)
-        self._found, self._unlisted = sources.scan(folders)
-        self._work = sources.pending(db, self._found)
-        self.progress = Progress(0, len(self._work), 0, sum(work.unread for work in self._work))
+        self._found, self._unlisted = sources.scan_transcripts(folders)
+        self._work = sources.find_pending_reads(db, self._found)
+        self.progress = IndexProgress(
+            0, len(self._work), 0, sum(work.unread_bytes for work in self._work)
+        )
 
-    def batches(self) -> Generator[Progress, None, None]:
+    def run_batches(self) -> Generator[IndexProgress, None, None]:
         """Yield after each commit. Stopping early is safe, and the next pass carries on."""
         jobs = [work.job for work in self._work]
         intake = None
-        with closing(read_all(jobs, self._worker_count())) as slices:
+        with closing(read_transcripts(jobs, self._worker_count())) as slices:
             while self.progress.files_done < len(jobs):
                 files_done, _, bytes_done, _ = self.progress
                 byte_limit, time_limit = (
@@ -70,20 +74,22 @@ class Ingest:
                 )
                 with transaction(self._db):
                     for piece in slices:
-                        intake = intake or Intake(self._db, self._rules, self._work[files_done])
-                        intake.store(piece)
+                        intake = intake or TranscriptWriter(
+                            self._db, self._rules, self._work[files_done]
+                        )
+                        intake.store_slice(piece)
                         bytes_done += piece.bytes_read
                         if piece.is_last:
                             intake, files_done = None, files_done + 1
                         if bytes_done > byte_limit or time.monotonic() > time_limit:
                             break
                     if files_done == len(jobs):
-                        self._rules.places.regroup()
+                        self._rules.checkouts.regroup()
                 self.progress = self.progress._replace(files_done=files_done, bytes_done=bytes_done)
                 yield self.progress
 
-    def problems(self) -> list[Problem]:
-        return self._unlisted + sources.problems(self._db, self._found)
+    def list_problems(self) -> list[TranscriptProblem]:
+        return self._unlisted + sources.load_transcript_problems(self._db, self._found)
 
     def _worker_count(self) -> int:
         """0 reads in this process."""
@@ -93,6 +99,6 @@ class Ingest:
         return min(self._workers or spare, most) if most > 1 and self._workers != 1 else 0
 
 
-def read_withheld_again(db: sqlite3.Connection) -> None:
+def mark_withheld_for_reread(db: sqlite3.Connection) -> None:
     """After a rule is lifted, what it kept out has to be read from the top."""
     db.execute("UPDATE sources SET version = '', withheld = 0 WHERE withheld")

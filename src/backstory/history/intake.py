@@ -5,35 +5,35 @@ import sqlite3
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from backstory.agents.entries import Entry
-from backstory.agents.recorder import State
-from backstory.base.text import one_line
+from backstory.agents.entries import Message
+from backstory.agents.recorder import ReaderState
+from backstory.base.text import shorten_line
 from backstory.history import edits
-from backstory.history.blocks import Packed, pack, unpack
+from backstory.history.blocks import PackedBlock, pack_blocks, unpack_block
 from backstory.history.database import TITLE_FROM_AGENT, TITLE_FROM_PERSON
 from backstory.history.known_projects import KnownProjects
-from backstory.history.places import Places
-from backstory.history.rereading import Rereading
-from backstory.history.slices import Slice
-from backstory.history.sources import Pending
+from backstory.history.places import CheckoutTable
+from backstory.history.rereading import RereadComparer
+from backstory.history.slices import TranscriptSlice
+from backstory.history.sources import PendingRead
 from backstory.history.tombstones import Tombstone
-from backstory.llm.child import is_own_folder
+from backstory.llm.child import is_model_call_folder
 
 
-class Rules(NamedTuple):
-    places: Places
+class IngestRules(NamedTuple):
+    checkouts: CheckoutTable
     projects: KnownProjects
     tombstones: list[Tombstone]
 
 
-class Intake:
-    def __init__(self, db: sqlite3.Connection, rules: Rules, work: Pending) -> None:
+class TranscriptWriter:
+    def __init__(self, db: sqlite3.Connection, rules: IngestRules, work: PendingRead) -> None:
         self._db = db
         self._rules = rules
         self._work = work
         self._is_first_slice = True
         self._is_from_start = False
-        self._rereading: Rereading | None = None
+        self._rereading: RereadComparer | None = None
         self._withheld = False
         self._met_forgotten = False
         self._is_kept_out = False
@@ -46,7 +46,7 @@ class Intake:
             "SELECT id FROM sources WHERE path = ?", (job.path,)
         ).fetchone()
 
-    def store(self, piece: Slice) -> None:
+    def store_slice(self, piece: TranscriptSlice) -> None:
         """Whatever is wrong with this transcript becomes its problem, and stops no other."""
         if self._has_failed:
             return
@@ -59,14 +59,14 @@ class Intake:
                 raise  # A full disk is nothing to do with this file.
             except Exception as error:
                 self._db.execute("ROLLBACK TO slice")
-                self._rules.places.reload()
+                self._rules.checkouts.reload()
                 problem = f"could not be stored ({type(error).__name__}); please report this"
             self._db.execute("RELEASE slice")
         if problem:  # The stamp stays old, so the next run tries again.
             self._has_failed = True
             self._db.execute("UPDATE sources SET problem = ? WHERE id = ?", (problem, self._source))
 
-    def _store(self, piece: Slice) -> None:
+    def _store(self, piece: TranscriptSlice) -> None:
         if piece.from_start:  # In a store of many conversations, each starts anew.
             self._is_from_start, self._rereading = True, None
         if piece.state.session:
@@ -76,7 +76,7 @@ class Intake:
         if piece.is_last or (piece.moves_cursor and not is_comparing):
             self._move_cursor(piece)
 
-    def _store_blocks(self, piece: Slice) -> None:
+    def _store_blocks(self, piece: TranscriptSlice) -> None:
         db, state, rules = self._db, piece.state, self._rules
         native_id = self._top_session(state)
         row = db.execute(
@@ -85,26 +85,28 @@ class Intake:
         ).fetchone()
         if not (row or piece.blocks):
             return
-        place_id = row[1] if row else rules.places.locate(state.first_cwd, state.remote)
-        if row and self._is_from_start and state.first_cwd and not rules.places[place_id][0].cwd:
+        place_id = row[1] if row else rules.checkouts.find_or_add(state.first_cwd, state.remote)
+        if row and self._is_from_start and state.first_cwd and not rules.checkouts[place_id][0].cwd:
             # Some agents tell the folder late. Every entry gains it, and so is stored anew.
-            place_id = rules.places.locate(state.first_cwd, state.remote)
+            place_id = rules.checkouts.find_or_add(state.first_cwd, state.remote)
             db.execute("UPDATE sessions SET place = ? WHERE id = ?", (place_id, row[0]))
-        place, project = rules.places[place_id]
+        place, project = rules.checkouts[place_id]
         covering = [
             tombstone
             for tombstone in rules.tombstones
-            if tombstone.covers(state.agent, native_id, project, rules.places.known)
+            if tombstone.covers(state.agent, native_id, project, rules.checkouts.by_id)
         ]
         whole = next((tombstone for tombstone in covering if tombstone.before is None), None)
         if whole:
-            edits.bury(db, (key for block in piece.blocks for key in block.keys), whole.id)
-        excluded = rules.projects.exclusions.cover_place(project, place)
+            edits.tombstone_keys(
+                db, (key for block in piece.blocks for key in block.keys), whole.id
+            )
+        excluded = rules.projects.exclusions.excludes_checkout(project, place)
         if (
             whole
             or excluded
-            or is_own_folder(state.first_cwd)
-            or rules.projects.exclusions.cover_path(os.fsdecode(self._work.job.path))
+            or is_model_call_folder(state.first_cwd)
+            or rules.projects.exclusions.excludes_path(os.fsdecode(self._work.job.path))
         ):
             self._withheld = self._is_kept_out = True
             if row and state.parent:  # Its own subagents name it, and not the session at the top.
@@ -116,11 +118,11 @@ class Intake:
         session = row[0] if row else self._add_session(state.agent, native_id, place_id)
         thread = self._thread(session, state)
         if self._is_from_start:
-            self._rereading = self._rereading or Rereading(db, thread, self._source)
+            self._rereading = self._rereading or RereadComparer(db, thread, self._source)
         elif self._is_first_slice:
             query = "SELECT id FROM blocks WHERE source = ? AND provisional"
             for (block_id,) in db.execute(query, (self._source,)).fetchall():
-                edits.cut_block(db, block_id)
+                edits.truncate_block(db, block_id)
         cutoff = max(covering, key=lambda tombstone: tombstone.before or 0, default=None)
         if self._is_from_start and piece.is_last:
             self._settle_provisional()
@@ -131,14 +133,14 @@ class Intake:
         if self._met_forgotten or any((t.agent, t.session) == origin for t in rules.tombstones):
             edits.withhold_title(db, session)
         self._describe(session, piece)
-        edits.refresh_session(db, session)
+        edits.update_session_totals(db, session)
 
     def _settle_provisional(self) -> None:
         """The lines that would have completed these blocks are gone from the file."""
         query = "UPDATE blocks SET provisional = 0 WHERE source = ? AND provisional"
         self._db.execute(query, (self._source,))
 
-    def _top_session(self, state: State) -> str:
+    def _top_session(self, state: ReaderState) -> str:
         """A subagent belongs to the session that a person started, however deep it is."""
         if not state.parent:
             return state.session
@@ -153,7 +155,7 @@ class Intake:
         query = "INSERT INTO sessions (agent, native_id, place) VALUES (?, ?, ?)"
         return self._db.execute(query, (agent, native_id, place)).lastrowid or 0
 
-    def _thread(self, session: int, state: State) -> int:
+    def _thread(self, session: int, state: ReaderState) -> int:
         subagent = state.subagent if state.subagent != state.session or state.parent else ""
         identity = (session, subagent)
         query = "SELECT id FROM threads WHERE session = ? AND subagent = ?"
@@ -163,32 +165,34 @@ class Intake:
         return self._db.execute(query, (*identity, bool(state.parent))).lastrowid or 0
 
     def _new_parts(
-        self, block: Packed, session: int, state: State, cutoff: Tombstone | None
-    ) -> Iterator[Packed]:
-        seen = edits.owners(self._db, block.keys)
+        self, block: PackedBlock, session: int, state: ReaderState, cutoff: Tombstone | None
+    ) -> Iterator[PackedBlock]:
+        seen = edits.find_key_owners(self._db, block.keys)
         rereading = self._rereading if self._rereading and self._rereading.is_comparing else None
         before = (cutoff and cutoff.before) or 0
         is_plain = len(set(block.keys)) == len(block.keys) and block.started >= before
         if is_plain and not (seen or rereading or self._rules.projects.exclusions):
             yield block
             return
-        kept: dict[int, Entry] = {}
-        for entry in unpack(block.body):
+        kept: dict[int, Message] = {}
+        for entry in unpack_block(block.body):
             if cutoff and entry.time < before:
-                edits.bury(self._db, [entry.key], cutoff.id)
+                edits.tombstone_keys(self._db, [entry.key], cutoff.id)
                 self._withheld = self._met_forgotten = True
-            elif self._rules.projects.excludes(entry):
+            elif self._rules.projects.is_message_excluded(entry):
                 self._withheld = True
-            elif entry.key in seen and not (rereading and rereading.expects(entry.key)):
+            elif entry.key in seen and not (rereading and rereading.is_expected(entry.key)):
                 self._note_copy(session, seen[entry.key], state)
-            elif not (rereading and rereading.holds(entry, provisional=block.provisional)):
+            elif not (
+                rereading and rereading.match_or_truncate(entry, provisional=block.provisional)
+            ):
                 if rereading:  # The first difference has withdrawn the rest, keys and all.
-                    rereading, seen = None, edits.owners(self._db, block.keys)
+                    rereading, seen = None, edits.find_key_owners(self._db, block.keys)
                 if entry.key not in seen:
                     kept.setdefault(entry.key, entry)
-        yield from pack(list(kept.values()), provisional=block.provisional)
+        yield from pack_blocks(list(kept.values()), provisional=block.provisional)
 
-    def _note_copy(self, session: int, owner: int | None, state: State) -> None:
+    def _note_copy(self, session: int, owner: int | None, state: ReaderState) -> None:
         self._withheld |= owner != session
         self._met_forgotten |= owner is None
         if owner not in (None, session) and not state.subagent:
@@ -198,7 +202,7 @@ class Intake:
                 (owner, session),
             )
 
-    def _describe(self, session: int, piece: Slice) -> None:
+    def _describe(self, session: int, piece: TranscriptSlice) -> None:
         state = piece.state
         self._db.execute(
             "UPDATE sessions SET"
@@ -216,10 +220,10 @@ class Intake:
             self._db.execute(
                 "UPDATE sessions SET title = ?1, title_rank = ?2"
                 " WHERE id = ?3 AND title_rank <= ?2",
-                (one_line(piece.title, edits.TITLE_AT_MOST), rank, session),
+                (shorten_line(piece.title, edits.MAX_TITLE_CHARS), rank, session),
             )
 
-    def _move_cursor(self, piece: Slice) -> None:
+    def _move_cursor(self, piece: TranscriptSlice) -> None:
         values = piece.cursor._asdict() | {
             "stamp": self._work.stamp if piece.is_last else "",
             "version": self._work.version,
@@ -231,4 +235,4 @@ class Intake:
             values | {"withheld": self._withheld, "id": self._source},
         )
         if self._is_kept_out or self._met_forgotten:
-            edits.strip_cursors(self._db, "id = ?", self._source)
+            edits.strip_cursor_branches(self._db, "id = ?", self._source)

@@ -6,23 +6,23 @@ import sqlite3
 from functools import cached_property
 from pathlib import Path
 
-from backstory.agents.entries import Entry
+from backstory.agents.entries import Message
 from backstory.base.environment import Environment
 from backstory.base.settings import Settings
 from backstory.history.database import get_meta
 from backstory.history.tombstones import load_tombstones
-from backstory.projects.checkout import Place, inspect
+from backstory.projects.checkout import Checkout, inspect_checkout
 from backstory.projects.exclusions import Exclusions
-from backstory.projects.grouping import Projects
+from backstory.projects.grouping import ProjectMatcher
 
 # A word, a quoted string, or the value of a tool's argument.
 _MAY_BE_PATHS = (r"""[^\s"'`=,;|&<>()]+""", r"""["']([^"'\n]+)["']""", r": (.+)")
 
 
-def load_places(db: sqlite3.Connection) -> dict[int, tuple[Place, str]]:
+def load_checkouts(db: sqlite3.Connection) -> dict[int, tuple[Checkout, str]]:
     """Each place with the name of its project."""
     rows = db.execute("SELECT * FROM places ORDER BY id")
-    return {row[0]: (Place._make(row[1:-1]), row[-1]) for row in rows}
+    return {row[0]: (Checkout._make(row[1:-1]), row[-1]) for row in rows}
 
 
 def load_aliases(db: sqlite3.Connection) -> dict[str, str]:
@@ -31,10 +31,13 @@ def load_aliases(db: sqlite3.Connection) -> dict[str, str]:
     return aliases
 
 
-def names_to_keep(db: sqlite3.Connection) -> list[tuple[Place, str]]:
+def load_names_for_regroup(db: sqlite3.Connection) -> list[tuple[Checkout, str]]:
     """For grouping the places again. A name that came from an alias goes when the alias does."""
-    earlier = Projects(share_worktrees=True, aliases=load_aliases(db))
-    return [(one, "" if earlier.aliased(one) else name) for one, name in load_places(db).values()]
+    earlier = ProjectMatcher(share_worktrees=True, aliases=load_aliases(db))
+    return [
+        (one, "" if earlier.find_by_alias(one) else name)
+        for one, name in load_checkouts(db).values()
+    ]
 
 
 class KnownProjects:
@@ -48,34 +51,34 @@ class KnownProjects:
         self._checkouts: dict[str, bool] = {}
 
     @cached_property
-    def places(self) -> dict[int, tuple[Place, str]]:
-        return load_places(self._db)
+    def checkouts(self) -> dict[int, tuple[Checkout, str]]:
+        return load_checkouts(self._db)
 
-    def places_of(self, project: str) -> list[int]:
-        return [id for id, (_, name) in self.places.items() if name == project]
+    def checkout_ids_of(self, project: str) -> list[int]:
+        return [id for id, (_, name) in self.checkouts.items() if name == project]
 
-    def places_around(self, folder: str) -> list[int]:
+    def checkout_ids_for_folder(self, folder: str) -> list[int]:
         """Those of the project that this folder is in."""
-        return self.places_of(self.at(folder) or "")
+        return self.checkout_ids_of(self.find_by_folder(folder) or "")
 
-    def at(self, folder: str) -> str | None:
-        return self._projects.find(inspect(folder, self._environment.home))
+    def find_by_folder(self, folder: str) -> str | None:
+        return self._projects.find(inspect_checkout(folder, self._environment.home))
 
     @cached_property
-    def _projects(self) -> Projects:
+    def _projects(self) -> ProjectMatcher:
         aliases = load_aliases(self._db)
-        projects = Projects(share_worktrees=self._settings.share_worktrees, aliases=aliases)
-        for known, name in self.places.values():
+        projects = ProjectMatcher(share_worktrees=self._settings.share_worktrees, aliases=aliases)
+        for known, name in self.checkouts.values():
             projects.add(known, name)
         return projects
 
-    def excludes_folder(self, folder: str) -> bool:
+    def is_folder_excluded(self, folder: str) -> bool:
         if not self.exclusions:
             return False
-        place = inspect(folder, self._environment.home)
-        return self.exclusions.cover_place(self._projects.find(place) or "", place)
+        place = inspect_checkout(folder, self._environment.home)
+        return self.exclusions.excludes_checkout(self._projects.find(place) or "", place)
 
-    def excludes(self, entry: Entry) -> bool:
+    def is_message_excluded(self, entry: Message) -> bool:
         """Whether it happened in an excluded place, or is a call that names one."""
         is_file = entry.role in ("read", "edit")
         if self.exclusions.has_projects:  # A session that began elsewhere may still visit one.
@@ -85,36 +88,42 @@ class KnownProjects:
         paths = [entry.text] if is_file else []
         if self.exclusions.has_paths and entry.role in ("command", "tool"):
             paths = [path for pattern in _MAY_BE_PATHS for path in re.findall(pattern, entry.text)]
-        return any(self.exclusions.cover_path(path, entry.cwd) for path in (entry.cwd, *paths))
+        return any(self.exclusions.excludes_path(path, entry.cwd) for path in (entry.cwd, *paths))
 
     def _excludes_checkout(self, folder: str) -> bool:
         """Like `excludes_folder`, but a plain folder is not taken for a project of its name."""
         if folder not in self._checkouts:
-            is_checkout = bool(inspect(folder, self._environment.home).root)
-            self._checkouts[folder] = is_checkout and self.excludes_folder(folder)
+            is_checkout = bool(inspect_checkout(folder, self._environment.home).root)
+            self._checkouts[folder] = is_checkout and self.is_folder_excluded(folder)
         return self._checkouts[folder]
 
-    def named(self, given: str) -> str | None:
+    def find_by_name_or_path(self, given: str) -> str | None:
         """The project with this name, or else the one at this path."""
-        names = {name.casefold(): name for _, name in self.places.values()}
+        names = {name.casefold(): name for _, name in self.checkouts.values()}
         if given.casefold() in names:
             return names[given.casefold()]
         is_path = given in (".", "..", "~") or Path(given).name != given
-        return self.at(str(self._environment.expand(given).absolute())) if is_path else None
+        return (
+            self.find_by_folder(str(self._environment.expand_user(given).absolute()))
+            if is_path
+            else None
+        )
 
-    def shown(self) -> set[str]:
-        hidden = set(self.hidden_places)
-        return {name for id, (_, name) in self.places.items() if id not in hidden}
+    def visible_names(self) -> set[str]:
+        hidden = set(self.hidden_checkout_ids)
+        return {name for id, (_, name) in self.checkouts.items() if id not in hidden}
 
     @cached_property
-    def hidden_places(self) -> list[int]:
+    def hidden_checkout_ids(self) -> list[int]:
         """Sessions may have been stored here before an exclusion came to cover them."""
-        whole = [t.place for t in load_tombstones(self._db) if t.place and t.before is None]
+        whole = [
+            t.checkout_id for t in load_tombstones(self._db) if t.checkout_id and t.before is None
+        ]
         if not (self.exclusions or whole):
             return []
-        forgotten = {self.places[place][1] for place in whole}
+        forgotten = {self.checkouts[place][1] for place in whole}
         return [
             id
-            for id, (place, project) in self.places.items()
-            if project in forgotten or self.exclusions.cover_place(project, place)
+            for id, (place, project) in self.checkouts.items()
+            if project in forgotten or self.exclusions.excludes_checkout(project, place)
         ]

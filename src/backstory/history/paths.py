@@ -13,7 +13,7 @@ def is_absolute(path: str) -> bool:
     return re.match(r"/|[A-Za-z]:/", path) is not None
 
 
-def absolute(path: str, cwd: str) -> str:
+def to_absolute_path(path: str, cwd: str) -> str:
     """With forward slashes. It stays relative if the folder is not known."""
     path, cwd = path.replace("\\", "/"), cwd.replace("\\", "/")
     if is_absolute(cwd) and (home := _HOME.match(path)):
@@ -30,13 +30,13 @@ def _from_home(rest: str, cwd: str) -> str:
     return (above if shared else "/~") + rest
 
 
-class Roots:
+class ProjectRoots:
     def __init__(self, folders: Iterable[str], *, with_siblings: bool = False) -> None:
         self._with_siblings = with_siblings
-        named = {absolute(one, "").rstrip("/") for one in folders if one} - {""}
+        named = {to_absolute_path(one, "").rstrip("/") for one in folders if one} - {""}
         self._starts = sorted((f"{one}/" for one in named), key=len, reverse=True)
 
-    def inside(self, path: str) -> str | None:
+    def relative_path(self, path: str) -> str | None:
         """None for an absolute path that is under none of them."""
         if not is_absolute(path):
             return path
@@ -48,7 +48,7 @@ class Roots:
         return next((one[1] for one in beside if one and self._with_siblings), None)
 
 
-def mention_of(path: str) -> re.Pattern[str]:
+def compile_path_pattern(path: str) -> re.Pattern[str]:
     """Finds the path, or an end of it with no other folder before it, but not a plain word."""
     parts = path.split("/")
     ends = ["/".join(parts[at:]) for at in range(len(parts))]

@@ -8,20 +8,22 @@ from pathlib import Path
 
 from backstory.base.environment import Environment
 from backstory.base.settings import Settings
-from backstory.projects.checkout import inspect
+from backstory.projects.checkout import inspect_checkout
 
 _DEPTH = 3
 _NOT_PROJECTS = ("node_modules", "vendor", "venv", "target", "build", "dist", "__pycache__")
 
 
-def project_folders(
+def list_project_folders(
     db: sqlite3.Connection, environment: Environment, settings: Settings, cwd: Path | None
 ) -> list[Path]:
     """The current one, those that history knows, and those under `index.roots`."""
     names = [name for row in db.execute("SELECT cwd, root FROM places") for name in row]
-    names += [str(cwd), inspect(str(cwd), environment.home).root] if cwd else []
+    names += [str(cwd), inspect_checkout(str(cwd), environment.home).root] if cwd else []
     for given in settings.index_roots:
-        names += _below(str(environment.config_file.parent / environment.expand(given)), _DEPTH)
+        names += _below(
+            str(environment.config_file.parent / environment.expand_user(given)), _DEPTH
+        )
     return [folder for name in dict.fromkeys(names) if (folder := Path(name)).is_absolute()]
 
 

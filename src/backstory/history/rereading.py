@@ -9,9 +9,9 @@ import os
 import sqlite3
 from typing import NamedTuple
 
-from backstory.agents.entries import Entry
-from backstory.history.blocks import unpack
-from backstory.history.edits import cut_block
+from backstory.agents.entries import Message
+from backstory.history.blocks import unpack_block
+from backstory.history.edits import truncate_block
 
 
 class _Held(NamedTuple):
@@ -23,7 +23,7 @@ class _Held(NamedTuple):
     is_own: bool
 
 
-class Rereading:
+class RereadComparer:
     def __init__(self, db: sqlite3.Connection, thread: int, source: int) -> None:
         self._db = db
         self._source = source
@@ -38,7 +38,7 @@ class Rereading:
         for block, its_source, path, provisional, body in rows:
             # A file that is gone may have become this one, which then takes over what matches.
             if its_source == source or (path and not os.path.exists(path)):  # noqa: PTH110
-                for position, entry in enumerate(unpack(body)):
+                for position, entry in enumerate(unpack_block(body)):
                     self._places[entry.key] = len(self._held)
                     self._held.append(
                         _Held(
@@ -55,10 +55,10 @@ class Rereading:
     def is_comparing(self) -> bool:
         return (self._next or 0) < len(self._held)
 
-    def expects(self, key: int) -> bool:
+    def is_expected(self, key: int) -> bool:
         return self._places.get(key, -1) >= (self._next or 0)
 
-    def holds(self, entry: Entry, *, provisional: bool) -> bool:
+    def match_or_truncate(self, entry: Message, *, provisional: bool) -> bool:
         """Whether the archive has this entry already. If not, it now has room for the rest."""
         if self._next is None:
             later = (number for number, held in enumerate(self._held) if held.time >= entry.time)
@@ -78,7 +78,7 @@ class Rereading:
         for later_held in self._held[self._next :]:
             may_go = later_held.is_own or later_held.provisional
             if may_go and (later_held is held or later_held.position == 0):
-                cut_block(self._db, later_held.block, later_held.position)
+                truncate_block(self._db, later_held.block, later_held.position)
         del self._held[self._next :]
         self._places.clear()
         return False

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from backstory.base.errors import Damaged
-from backstory.base.files import PRIVATE_FILE
-from backstory.base.processes import run_bounded
-from backstory.base.sqlite import is_damage
-from backstory.history.blocks import DAMAGED, pack_one, unpack
-from backstory.history.database import empty_archive, open_for_reading, transaction
+from backstory.base.errors import ArchiveDamaged
+from backstory.base.files import PRIVATE_FILE_MODE
+from backstory.base.processes import run_with_limits
+from backstory.base.sqlite import is_corruption_error
+from backstory.history.blocks import DAMAGED_MESSAGE, pack_block, unpack_block
+from backstory.history.database import open_empty_history, open_history_for_reading, transaction
 
 Value = int | float | str | bytes | None
 Row = tuple[int, list[Value]]
@@ -52,23 +52,24 @@ INSERT INTO places
 """
 
 
-def damage_in(path: Path) -> str | None:
+def find_history_damage(path: Path) -> str | None:
     """Raises `StoreError` for a newer format, which is no damage."""
     try:
-        with closing(open_for_reading(path, wait=10)) as db:
+        with closing(open_history_for_reading(path, timeout=10)) as db:
             (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
             if verdict != "ok":
                 return str(verdict)
-            with closing(empty_archive()) as sound:
+            with closing(open_empty_history()) as sound:
                 if _columns(db) != _columns(sound):
                     return "its tables have other columns than they should"
             for table in ("meta", "places", "sessions", "threads", "sources", "tombstones"):
                 db.execute(f"SELECT * FROM {table}").fetchall()  # Fails on what is not text.
             bad = sum(
-                unpack(body) == [DAMAGED] for (body,) in db.execute("SELECT body FROM blocks")
+                unpack_block(body) == [DAMAGED_MESSAGE]
+                for (body,) in db.execute("SELECT body FROM blocks")
             )
             return f"{bad:,} of its blocks fail their checksums" if bad else None
-    except Damaged as error:
+    except ArchiveDamaged as error:
         return str(error.__cause__)
     except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
         if (getattr(error, "sqlite_errorname", None) or "").startswith(
@@ -82,7 +83,9 @@ def _columns(db: sqlite3.Connection) -> list[list[object]]:
     return [db.execute(f"PRAGMA table_info({table})").fetchall() for table in _TABLES]
 
 
-def salvage(path: Path, db: sqlite3.Connection, folder: Path, sqlite_program: str | None) -> None:
+def salvage_history(
+    path: Path, db: sqlite3.Connection, folder: Path, sqlite_program: str | None
+) -> None:
     """Copy the rows that can be read at `path` into `db`, an empty archive.
 
     `db` is then fit to be merged from, and no more. The work is done on a copy in `folder`, which
@@ -115,13 +118,13 @@ def _readable_rows(path: Path, folder: Path, sqlite_program: str | None) -> Iter
 
 def _copy_with_log(path: Path, copy: Path) -> None:
     """Copy a damaged file, and apply to the copy the commits in its write-ahead log."""
-    copy.touch(PRIVATE_FILE)
+    copy.touch(PRIVATE_FILE_MODE)
     shutil.copyfile(path, copy)
     log, log_copy = Path(f"{path}-wal"), Path(f"{copy}-wal")
     if not log.exists():
         return
     _replace_first_page(copy, "PRAGMA journal_mode = WAL")
-    log_copy.touch(PRIVATE_FILE)
+    log_copy.touch(PRIVATE_FILE_MODE)
     shutil.copyfile(log, log_copy)
     with closing(sqlite3.connect(copy, isolation_level=None)) as db:
         db.execute("PRAGMA writable_schema = ON")  # The log may bring a damaged schema back.
@@ -187,7 +190,7 @@ def _skipping_damage() -> Iterator[None]:
     except (sqlite3.DataError, UnicodeDecodeError):  # A length or a text that cannot be right.
         pass
     except sqlite3.DatabaseError as error:
-        if not is_damage(error):
+        if not is_corruption_error(error):
             raise
 
 
@@ -200,16 +203,16 @@ def _recovered_rows(copy: Path, sqlite_program: str) -> Iterator[Row]:
     # With no schema, it gives every row in one form, as a row of `lost_and_found`.
     _replace_first_page(copy, "VACUUM")
     output = copy.with_name("recovered.sql")
-    output.touch(PRIVATE_FILE)
+    output.touch(PRIVATE_FILE_MODE)
     command = [sqlite_program, "-init", os.devnull, copy.name, f".output {output.name}", ".recover"]
     with suppress(OSError, OverflowError):  # What it wrote before it failed is still of use.
-        run_bounded(
+        run_with_limits(
             command,
             b"",
             os.environ,
-            folder=copy.parent,
-            seconds=_MAX_RECOVER_SECONDS,
-            bytes_at_most=_MAX_RECOVER_MESSAGE_BYTES,
+            cwd=copy.parent,
+            timeout=_MAX_RECOVER_SECONDS,
+            max_bytes=_MAX_RECOVER_MESSAGE_BYTES,
         )
     with output.open("rb") as lines, closing(sqlite3.connect(":memory:")) as db:
         db.set_authorizer(_allow_only_values)
@@ -241,15 +244,15 @@ def _fits(value: Value, kind: type) -> bool:
 def _sound_block(row: list[Value]) -> list[Value] | None:
     """Only its body has a checksum, so the rest is worked out from that where it can be."""
     id, thread, source, turn, *_, body = row
-    if not isinstance(body, bytes) or (entries := unpack(body)) == [DAMAGED]:
+    if not isinstance(body, bytes) or (entries := unpack_block(body)) == [DAMAGED_MESSAGE]:
         return None
-    block = pack_one(entries)
+    block = pack_block(entries)
     turn = turn if isinstance(turn, int) and 0 <= turn < _TURNS_AT_MOST else 0
     times = (block.started, block.ended)
     return [id, thread, source, turn, block.opens_turn, bool(row[5]), *times, block.length, body]
 
 
-def copy_rules(saved: sqlite3.Connection, db: sqlite3.Connection) -> None:
+def copy_ingest_rules(saved: sqlite3.Connection, db: sqlite3.Connection) -> None:
     """Where transcripts are, which project each folder is in, and what must stay forgotten."""
     with transaction(db):
         for table in ("places", "roots", "tombstones", "seen"):
@@ -258,14 +261,14 @@ def copy_rules(saved: sqlite3.Connection, db: sqlite3.Connection) -> None:
             db.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
 
 
-def shortened(saved: sqlite3.Connection, db: sqlite3.Connection) -> list[str]:
+def find_shortened_sessions(saved: sqlite3.Connection, db: sqlite3.Connection) -> list[str]:
     """The refs of the sessions that were longer before the damage, as far as that is known."""
     query = "SELECT agent || ':' || native_id, length FROM sessions"
     now = dict(db.execute(query))
     return [ref for ref, length in saved.execute(query) if now.get(ref, 0) < length]
 
 
-def drop_emptied(db: sqlite3.Connection, refs: list[str]) -> None:
+def drop_empty_sessions(db: sqlite3.Connection, refs: list[str]) -> None:
     """A session with nothing in it would count as forgotten, and lose its digest too."""
     with transaction(db):
         db.executemany(
@@ -275,10 +278,10 @@ def drop_emptied(db: sqlite3.Connection, refs: list[str]) -> None:
         db.execute("DELETE FROM threads WHERE session NOT IN (SELECT id FROM sessions)")
 
 
-def damaged_copies(archive: Path) -> Path:
+def damaged_copies_folder(archive: Path) -> Path:
     return archive.with_name("damaged")
 
 
 def remove_damaged_copies(archive: Path) -> None:
-    if damaged_copies(archive).exists():
-        shutil.rmtree(damaged_copies(archive))
+    if damaged_copies_folder(archive).exists():
+        shutil.rmtree(damaged_copies_folder(archive))

@@ -7,18 +7,18 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
-from backstory.agents.entries import SPEECH, Entry
-from backstory.agents.registry import agent_name
+from backstory.agents.entries import SPEECH_ROLES, Message
+from backstory.agents.registry import resolve_agent_name
 from backstory.base.environment import Environment
-from backstory.base.errors import NoMatch, NotFound, listing
+from backstory.base.errors import NoMatch, NotFound, join_names
 from backstory.base.settings import Settings
-from backstory.base.text import valid_unicode
+from backstory.base.text import replace_surrogates
 from backstory.base.times import from_milliseconds
-from backstory.history.blocks import unpack
+from backstory.history.blocks import unpack_block
 from backstory.history.database import TITLE_FROM_AGENT, TITLE_FROM_PERSON
 from backstory.history.known_projects import KnownProjects
 
-_BLANK = Entry("tool", "", own=True)
+_BLANK = Message("tool", "", is_own_call=True)
 _BLOCKS_CACHED = 64
 _BLOCKS = (
     "SELECT blocks.id, session, thread, turn, place, agent, body FROM blocks"
@@ -41,7 +41,7 @@ class Session(NamedTuple):
     forked_from: str
 
 
-class Outline(NamedTuple):
+class SessionOutline(NamedTuple):
     """Enough of a session to tell that it has changed."""
 
     row: int
@@ -54,14 +54,14 @@ class Outline(NamedTuple):
     """Only one that the agent or a person gave it."""
 
 
-class Block(NamedTuple):
+class HistoryBlock(NamedTuple):
     id: int
     session: int
     thread: int
     turn: int
-    place: int
+    checkout_id: int
     agent: str
-    entries: list[Entry]
+    messages: list[Message]
 
 
 class History:
@@ -72,7 +72,7 @@ class History:
     ) -> None:
         self.db = db
         self.projects = KnownProjects(db, environment, settings)
-        self._blocks: dict[int, Block | None] = {}
+        self._blocks: dict[int, HistoryBlock | None] = {}
 
     # Sessions.
 
@@ -80,10 +80,11 @@ class History:
     def _hidden(self) -> frozenset[int]:
         query = "SELECT id FROM sessions WHERE place IN (SELECT value FROM json_each(?))"
         return frozenset(
-            row for (row,) in self.db.execute(query, (json.dumps(self.projects.hidden_places),))
+            row
+            for (row,) in self.db.execute(query, (json.dumps(self.projects.hidden_checkout_ids),))
         )
 
-    def rows(
+    def list_session_rows(
         self,
         *,
         agent: str | None = None,
@@ -101,7 +102,7 @@ class History:
         )
         return [row for (row,) in found if row not in self._hidden]
 
-    def describe(self, rows: Iterable[int]) -> dict[int, Session]:
+    def load_sessions(self, rows: Iterable[int]) -> dict[int, Session]:
         """In the order given; a session that is gone is left out."""
         found = self.db.execute(
             "SELECT sessions.id, native_id, agent, project, title, started, ended, prompts, branch,"
@@ -117,7 +118,7 @@ class History:
             for row, id, agent, project, title, started, ended, *rest in found
         }  # fmt: skip
 
-    def outlines(self) -> tuple[list[Outline], list[Outline]]:
+    def load_outlines(self) -> tuple[list[SessionOutline], list[SessionOutline]]:
         """The latest first: those that are shown, and those that are hidden."""
         found = self.db.execute(
             "SELECT sessions.id, agent || ':' || native_id, native_id, project, ended, length,"
@@ -125,12 +126,12 @@ class History:
             " WHERE started IS NOT NULL ORDER BY ended DESC, native_id",
             (TITLE_FROM_AGENT, TITLE_FROM_PERSON),
         )
-        both: tuple[list[Outline], list[Outline]] = ([], [])
-        for one in map(Outline._make, found):
+        both: tuple[list[SessionOutline], list[SessionOutline]] = ([], [])
+        for one in map(SessionOutline._make, found):
             both[one.row in self._hidden].append(one)
         return both
 
-    def lengths(self, rows: Iterable[int]) -> tuple[dict[int, int], float]:
+    def load_session_lengths(self, rows: Iterable[int]) -> tuple[dict[int, int], float]:
         """The length of each of these sessions, and the mean of all."""
         query = "SELECT id, length FROM sessions WHERE id IN (SELECT value FROM json_each(?))"
         lengths = dict(self.db.execute(query, (json.dumps(list(rows)),)))
@@ -155,21 +156,21 @@ class History:
         """Return when each session started, by ref. One with nothing left in it has None."""
         return dict(self.db.execute("SELECT agent || ':' || native_id, started FROM sessions"))
 
-    def agent_named(self, given: str) -> str:
+    def resolve_agent(self, given: str) -> str:
         """Also one that we do not know, and that has handed its transcripts in."""
         is_held = self.db.execute("SELECT 1 FROM sessions WHERE agent = ?", (given,)).fetchone()
-        return given if is_held else agent_name(given)
+        return given if is_held else resolve_agent_name(given)
 
-    def parts_of(self, ref: str) -> tuple[str | None, str]:
+    def split_ref(self, ref: str) -> tuple[str | None, str]:
         """The agent, if it names one, and the start of an id."""
-        prefix, _, rest = valid_unicode(ref).strip().partition(":")
+        prefix, _, rest = replace_surrogates(ref).strip().partition(":")
         if rest and prefix == "session":
-            return self.parts_of(rest)
-        return (self.agent_named(prefix), rest) if rest else (None, prefix)
+            return self.split_ref(rest)
+        return (self.resolve_agent(prefix), rest) if rest else (None, prefix)
 
-    def resolve(self, ref: str, *, include_hidden: bool = False) -> tuple[int, int | None]:
+    def resolve_ref(self, ref: str, *, include_hidden: bool = False) -> tuple[int, int | None]:
         """The session that a ref or a unique start of one names; and the thread, for a subagent."""
-        agent, start = self.parts_of(ref)
+        agent, start = self.split_ref(ref)
         found = self.db.execute(
             "SELECT DISTINCT agent, iif(is_session, subagent, native_id) AS name, session,"
             " iif(is_session, threads.id, NULL) FROM threads JOIN sessions ON sessions.id = session"
@@ -185,10 +186,10 @@ class History:
             raise NoMatch(f"No session matches {ref!r}. `backstory sessions` lists them.")
         if len(found) > 1:
             refs = [f"{agent}:{name}" for agent, name, *_ in found]
-            raise NotFound(f"{ref!r} could be {listing(refs)}. Give more of it.")
+            raise NotFound(f"{ref!r} could be {join_names(refs)}. Give more of it.")
         return found[0][2], found[0][3]
 
-    def lineage(self, agent: str, native_id: str) -> dict[str, int | None]:
+    def load_fork_chain(self, agent: str, native_id: str) -> dict[str, int | None]:
         """A session and those that it was forked from, each with its row if it is held."""
         line: dict[str, int | None] = {}
         query = "SELECT id, forked_from FROM sessions WHERE native_id = ? AND agent = ?"
@@ -199,7 +200,7 @@ class History:
 
     # What was said and done.
 
-    def block(self, id: int) -> Block | None:
+    def load_block(self, id: int) -> HistoryBlock | None:
         if id not in self._blocks:
             if len(self._blocks) > _BLOCKS_CACHED:
                 self._blocks.clear()
@@ -221,19 +222,21 @@ class History:
             (json.dumps(sessions), since, until),
         ).fetchall()
 
-    def blocks_of(self, session: int) -> Iterator[Block]:
+    def read_blocks(self, session: int) -> Iterator[HistoryBlock]:
         """The main thread, then each subagent's."""
         return self._select("WHERE session = ? ORDER BY subagent != '', thread, blocks.id", session)
 
-    def entries_of(self, session: int, since: int = 0, until: int | None = None) -> Iterator[Entry]:
+    def read_messages(
+        self, session: int, since: int = 0, until: int | None = None
+    ) -> Iterator[Message]:
         """Between two times, both included. The main thread, then each subagent's."""
         condition = (
             "WHERE session = ? AND blocks.ended >= ? ORDER BY subagent != '', thread, blocks.id"
         )
         for block in self._select(condition, session, since):
-            yield from (one for one in block.entries if since <= one.time <= (until or one.time))
+            yield from (one for one in block.messages if since <= one.time <= (until or one.time))
 
-    def end_of(self, agent: str, native_id: str) -> Iterator[Entry]:
+    def read_last_messages(self, agent: str, native_id: str) -> Iterator[Message]:
         """The last turns of a session's main thread, in order; none if it is not held."""
         rows = self.db.execute(
             "SELECT blocks.id, session FROM blocks JOIN threads ON threads.id = thread"
@@ -242,52 +245,54 @@ class History:
             (native_id, agent or None, _BLOCKS_CACHED),
         ).fetchall()
         for id, session in reversed(rows):
-            if session not in self._hidden and (block := self.block(id)):
-                yield from block.entries
+            if session not in self._hidden and (block := self.load_block(id)):
+                yield from block.messages
 
-    def after(self, block: Block, position: int) -> list[Entry]:
+    def read_messages_after(self, block: HistoryBlock, position: int) -> list[Message]:
         """What follows in its thread, as far as the next few blocks."""
         later = self._select(
             "WHERE thread = ? AND blocks.id > ? ORDER BY 1 LIMIT 4", block.thread, block.id
         )
-        return [*block.entries[position + 1 :], *(one for part in later for one in part.entries)]
+        return [*block.messages[position + 1 :], *(one for part in later for one in part.messages)]
 
-    def blocks_after(self, id: int) -> Iterator[Block]:
+    def read_blocks_after(self, id: int) -> Iterator[HistoryBlock]:
         return self._select("WHERE blocks.id > ? ORDER BY blocks.id", id)
 
-    def turn(self, thread: int, number: int) -> list[Entry]:
+    def read_turn(self, thread: int, number: int) -> list[Message]:
         blocks = self._select("WHERE thread = ? AND turn = ? ORDER BY 1", thread, number)
-        return [entry for part in blocks for entry in part.entries]
+        return [entry for part in blocks for entry in part.messages]
 
-    def answer_to(self, block: Block) -> Entry | None:
+    def find_turn_answer(self, block: HistoryBlock) -> Message | None:
         """The answer that ended this block's turn."""
         query = "SELECT max(id) FROM blocks WHERE thread = ? AND turn = ?"
-        last = self.block(self.db.execute(query, (block.thread, block.turn)).fetchone()[0] or 0)
+        last = self.load_block(
+            self.db.execute(query, (block.thread, block.turn)).fetchone()[0] or 0
+        )
         return next(
-            (entry for entry in reversed(last.entries if last else ()) if entry.final), None
+            (entry for entry in reversed(last.messages if last else ()) if entry.final), None
         )
 
-    def _select(self, condition: str, *values: int) -> Iterator[Block]:
+    def _select(self, condition: str, *values: int) -> Iterator[HistoryBlock]:
         for *columns, body in self.db.execute(f"{_BLOCKS} {condition}", values):
-            entries = unpack(body)
+            entries = unpack_block(body)
             if self.projects.exclusions:  # Blanked, since postings name entries by position.
-                entries = [_BLANK if self.projects.excludes(e) else e for e in entries]
-            yield Block._make((*columns, entries))
+                entries = [_BLANK if self.projects.is_message_excluded(e) else e for e in entries]
+            yield HistoryBlock._make((*columns, entries))
 
-    def leading_up_to(self, block: Block, position: int) -> Entry | None:
+    def find_preceding_message(self, block: HistoryBlock, position: int) -> Message | None:
         """What a message responds to: for an answer, its turn's prompt; else the message before."""
-        is_answer = block.entries[position].final
+        is_answer = block.messages[position].final
         condition = "AND opens_turn" if is_answer else ""
-        earlier = block.entries[:position]
+        earlier = block.messages[:position]
         while True:
             for entry in reversed(earlier):
-                if entry.role == "user" or (entry.role in SPEECH and not is_answer):
+                if entry.role == "user" or (entry.role in SPEECH_ROLES and not is_answer):
                     return entry
             query = f"SELECT max(id) FROM blocks WHERE thread = ? AND id < ? {condition}"
             (previous,) = self.db.execute(query, (block.thread, block.id)).fetchone()
-            if not previous or not (found := self.block(previous)):
+            if not previous or not (found := self.load_block(previous)):
                 return None
-            block, earlier = found, found.entries
+            block, earlier = found, found.messages
 
 
 def latest_start_by_agent(db: sqlite3.Connection) -> dict[str, int]:

@@ -21,40 +21,40 @@ _RUNNERS = re.compile(
 )
 
 
-class Step(NamedTuple):
+class ShellStep(NamedTuple):
     """The first command of one pipeline, less its redirections."""
 
     text: str
     """As it was typed, with the variables that it sets."""
     program: str
     """The same, less variables, wrappers such as `uv run`, and the program's folder."""
-    filters: tuple[str, ...]
+    pipe_commands: tuple[str, ...]
     """The commands that its output is piped through."""
-    then: str
+    next_operator: str
     """The sign that follows the pipeline: `&&`, `||`, `;` or `&`. Empty for the last."""
-    target: str
+    output_file: str
     """The file that its output goes to, if any."""
-    is_optional: bool
+    is_conditional: bool
     """Whether it follows `||`, or is in an `if` or a loop, and so may not have run."""
 
     @property
     def is_piped(self) -> bool:
-        return bool(self.filters)
+        return bool(self.pipe_commands)
 
     @property
     def is_redirected(self) -> bool:
-        return bool(self.target)
+        return bool(self.output_file)
 
 
-def is_heard(command: str, step: Step) -> bool:
+def is_exit_code_visible(command: str, step: ShellStep) -> bool:
     """Whether the shell takes notice of its exit code."""
     return not step.is_piped or "pipefail" in command
 
 
-def steps(command: str) -> list[Step]:
+def parse_shell_steps(command: str) -> list[ShellStep]:
     text = command[:_AT_MOST].replace("\\\n", " ")
     text = _HEREDOC.sub(r"\3", text) if "<<" in text else text
-    found: list[Step] = []
+    found: list[ShellStep] = []
     words: list[str] = []
     filters, depth = list[str](), 0
     for word, sign in [*_TOKEN.findall(re.sub(r"(?m)^[^\S\n]*#.*", "", text)), ("", ";")]:
@@ -66,15 +66,15 @@ def steps(command: str) -> list[Step]:
             filters.append("")
         elif words:
             depth += (words[0] in _OPENS) - (words[0] in _CLOSES)
-            is_optional = depth > 0 or (bool(found) and found[-1].then == "||")
+            is_optional = depth > 0 or (bool(found) and found[-1].next_operator == "||")
             found.append(_step(words, tuple(filters), sign.replace("\n", ";"), is_optional))
             words, filters = [], []
-    if found and found[-1].then == ";":
-        found[-1] = found[-1]._replace(then="")
+    if found and found[-1].next_operator == ";":
+        found[-1] = found[-1]._replace(next_operator="")
     return found
 
 
-def _step(words: list[str], filters: tuple[str, ...], then: str, is_optional: bool) -> Step:
+def _step(words: list[str], filters: tuple[str, ...], then: str, is_optional: bool) -> ShellStep:
     kept, rest, target = list[str](), iter(words), ""
     wrappers = _WRAPPERS - {"command"} if "-v" in words[:3] else _WRAPPERS  # That only asks.
     for word in rest:
@@ -90,7 +90,7 @@ def _step(words: list[str], filters: tuple[str, ...], then: str, is_optional: bo
     program = " ".join([name, *kept[start + 1 :]]).strip()
     while runner := _RUNNERS.match(program):
         program = program[runner.end() :]
-    return Step(
+    return ShellStep(
         " ".join(kept),
         re.sub(r"^cargo \+\S+", "cargo", program),
         filters,

@@ -2,9 +2,9 @@
 
 import re
 
-from backstory.history.shell import Step, steps
+from backstory.history.shell import ShellStep, parse_shell_steps
 
-FORMATS = re.compile(
+FORMATTER_COMMAND = re.compile(
     r"(?:gofmt|goimports|gofumpt|black|isort|prettier|rustfmt|clang-format"
     r"|[\w ]*\b(?:fmt|format))(?: |$)"
 )
@@ -22,15 +22,15 @@ _SOURCE = re.compile(
 )
 
 
-def is_edit(step: Step) -> bool:
+def is_editing_step(step: ShellStep) -> bool:
     program = step.program
-    if FORMATS.match(program):
+    if FORMATTER_COMMAND.match(program):
         return " -w" in program or not _ONLY_LOOKS.search(program)
-    copying = (one for one in (program, *step.filters) if re.match(r"(?:rm|cp|mv|tee) ", one))
-    targets = [step.target, *(one.split()[-1] for one in copying)]
+    copying = (one for one in (program, *step.pipe_commands) if re.match(r"(?:rm|cp|mv|tee) ", one))
+    targets = [step.output_file, *(one.split()[-1] for one in copying)]
     is_written = any(_SOURCE.match(one.strip("\"'")) for one in targets)
-    return is_written or any(map(_EDITS.match, (program, *step.filters)))
+    return is_written or any(map(_EDITS.match, (program, *step.pipe_commands)))
 
 
-def edits_files(command: str) -> bool:
-    return any(map(is_edit, steps(command)))
+def is_editing_command(command: str) -> bool:
+    return any(map(is_editing_step, parse_shell_steps(command)))

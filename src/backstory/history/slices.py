@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from backstory.agents.entries import Entry
-from backstory.agents.recorder import State
-from backstory.history.blocks import Packed
-from backstory.history.cleaning import clean, clean_label
+from backstory.agents.entries import Message
+from backstory.agents.recorder import ReaderState
+from backstory.history.blocks import PackedBlock
+from backstory.history.cleaning import clean_label, clean_message
 
 
-class Cursor(NamedTuple):
+class TranscriptCursor(NamedTuple):
     offset: int = 0
     fingerprint: bytes | None = None
     state: bytes | None = None
@@ -19,16 +19,16 @@ class Cursor(NamedTuple):
     first_bad_line: int = 0
 
 
-class Job(NamedTuple):
+class ReadJob(NamedTuple):
     agent: str
     path: bytes
-    cursor: Cursor
+    cursor: TranscriptCursor
 
 
-class Slice(NamedTuple):
-    state: State
-    cursor: Cursor
-    blocks: list[Packed]
+class TranscriptSlice(NamedTuple):
+    state: ReaderState
+    cursor: TranscriptCursor
+    blocks: list[PackedBlock]
     from_start: bool
     """Whether this is the first slice of a reading that began at the top of the file."""
     is_last: bool
@@ -43,17 +43,19 @@ class Slice(NamedTuple):
         return self.cursor.offset < 0
 
 
-def failure(job: Job, problem: str) -> Slice:
+def make_failure_slice(job: ReadJob, problem: str) -> TranscriptSlice:
     """The last slice of a transcript that could not be read to its end. Its cursor is not used."""
-    state, cursor = State(job.agent), Cursor(offset=-1)
-    return Slice(state, cursor, [], from_start=False, is_last=True, bytes_read=0, problem=problem)
+    state, cursor = ReaderState(job.agent), TranscriptCursor(offset=-1)
+    return TranscriptSlice(
+        state, cursor, [], from_start=False, is_last=True, bytes_read=0, problem=problem
+    )
 
 
-def cleaned(entries: list[Entry]) -> list[Entry]:
-    return [one for entry in entries if (one := clean(entry))]
+def clean_messages(entries: list[Message]) -> list[Message]:
+    return [one for entry in entries if (one := clean_message(entry))]
 
 
-def labels_cleaned(state: State) -> State:
+def clean_state_labels(state: ReaderState) -> ReaderState:
     fields = msgspec.structs.asdict(state).items()
     labels = {name: clean_label(value) for name, value in fields if isinstance(value, str)}
     return msgspec.structs.replace(state, **labels)

@@ -11,21 +11,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backstory.agents.recorder import parse_timestamp
-from backstory.agents.registry import AGENTS, Agent, StoreAgent, load_agent
-from backstory.base.access import is_behind_shut, is_shut
+from backstory.agents.registry import AGENT_TITLES, LogAgent, StoreAgent, load_agent
+from backstory.base.access import has_unreadable_parent, is_unreadable
 from backstory.base.environment import Environment
 from backstory.base.settings import Settings
-from backstory.base.text import valid_unicode
+from backstory.base.text import replace_surrogates
 from backstory.history import cleaning
-from backstory.history.problems import Problem, cannot_be
-from backstory.history.project_folders import project_folders
-from backstory.history.slices import Cursor, Job
+from backstory.history.problems import TranscriptProblem, describe_file_problem
+from backstory.history.project_folders import list_project_folders
+from backstory.history.slices import ReadJob, TranscriptCursor
 
 _FIRST_TIME = re.compile(rb'"timestamp": ?"([^"]{10,40})"')
 _PEEK_BYTES = 16_000
 
 
-class Found(NamedTuple):
+class TranscriptFile(NamedTuple):
     agent: str
     path: bytes
     size: int
@@ -33,11 +33,11 @@ class Found(NamedTuple):
     """Changes whenever the file does: size, inode, and the times of its content and metadata."""
 
 
-class Pending(NamedTuple):
-    job: Job
+class PendingRead(NamedTuple):
+    job: ReadJob
     stamp: str
     version: str
-    unread: int
+    unread_bytes: int
 
 
 class AgentSources(NamedTuple):
@@ -48,69 +48,77 @@ class AgentSources(NamedTuple):
     pending: int
     """Files that have changed since they were last read."""
     sessions: int
-    problems: list[Problem]
+    problems: list[TranscriptProblem]
 
 
-Root = tuple[str, Path]
+TranscriptRoot = tuple[str, Path]
 """An agent, and a folder or a file."""
 
 
-def roots(
+def find_transcript_roots(
     db: sqlite3.Connection, environment: Environment, settings: Settings, cwd: Path | None
-) -> list[Root]:
+) -> list[TranscriptRoot]:
     """Those that exist.
 
     They are remembered, because the job that one client starts lacks the variables that moved
     another client's files.
     """
     known = [(agent, Path(os.fsdecode(path))) for agent, path in db.execute("SELECT * FROM roots")]
-    agents = {name: load_agent(name) for name in AGENTS}
+    agents = {name: load_agent(name) for name in AGENT_TITLES}
     usual = [(name, root) for name, agent in agents.items() for root in agent.roots(environment)]
     inside = {
         name: agent.patterns
         for name, agent in agents.items()
-        if isinstance(agent, StoreAgent) and agent.is_in_projects
+        if isinstance(agent, StoreAgent) and agent.has_project_roots
     }
     usual += [
         (name, folder)
-        for folder in project_folders(db, environment, settings, cwd)
+        for folder in list_project_folders(db, environment, settings, cwd)
         for name, patterns in inside.items()
         if any(_matching(folder, patterns))
     ]
-    found: dict[object, Root] = {}
+    found: dict[object, TranscriptRoot] = {}
     for name, root in usual + known:
         if name in agents and os.path.exists(root):  # noqa: PTH110 (Path's raises where it may not look)
-            is_walked = isinstance(agents[name], Agent)  # pi and omp may be sent to one folder.
+            is_walked = isinstance(agents[name], LogAgent)  # pi and omp may be sent to one folder.
             if not is_walked or root.is_dir():
                 found.setdefault((is_walked or name, root.resolve()), (name, root.resolve()))
-        elif name in agents and is_behind_shut(root):
+        elif name in agents and has_unreadable_parent(root):
             found.setdefault((name, root), (name, root))
     return list(found.values())
 
 
-def remember_roots(db: sqlite3.Connection, found: list[Root]) -> None:
+def save_transcript_roots(db: sqlite3.Connection, found: list[TranscriptRoot]) -> None:
     rows = [(agent, os.fsencode(root)) for agent, root in found]
     db.executemany("INSERT OR IGNORE INTO roots VALUES (?, ?)", rows)
 
 
-def scan(places: list[Root]) -> tuple[list[Found], list[Problem]]:
+def scan_transcripts(
+    transcript_roots: list[TranscriptRoot],
+) -> tuple[list[TranscriptFile], list[TranscriptProblem]]:
     """Every transcript, and every folder that could not be listed."""
-    found, problems = dict[bytes, Found](), []
+    found, problems = dict[bytes, TranscriptFile](), []
     visited: set[str] = set()
-    for name, root in places:
+    for name, root in transcript_roots:
         if isinstance(agent := load_agent(name), StoreAgent):
-            if is_behind_shut(root) or is_shut(root):
-                problems.append(Problem(name, valid_unicode(str(root)), cannot_be("listed")))
+            if has_unreadable_parent(root) or is_unreadable(root):
+                problems.append(
+                    TranscriptProblem(
+                        name, replace_surrogates(str(root)), describe_file_problem("listed")
+                    )
+                )
                 continue
             for one in _stores(name, agent, root):
                 found.setdefault(one.path, one)
             continue
         for path, status in _walk(str(root), agent.is_transcript, visited):
             if isinstance(status, OSError):
-                reason = cannot_be("listed", status.strerror)
-                problems.append(Problem(name, valid_unicode(path), reason))
+                reason = describe_file_problem("listed", status.strerror)
+                problems.append(TranscriptProblem(name, replace_surrogates(path), reason))
             else:
-                one = Found(name, os.fsencode(path), status.st_size, stamp_of(status))
+                one = TranscriptFile(
+                    name, os.fsencode(path), status.st_size, transcript_stamp(status)
+                )
                 found[one.path] = one
     return list(found.values()), problems
 
@@ -124,20 +132,20 @@ def _matching(root: Path, patterns: Iterable[str]) -> Iterator[Path]:
                 yield root / pattern
 
 
-def _stores(name: str, agent: StoreAgent, root: Path) -> Iterator[Found]:
+def _stores(name: str, agent: StoreAgent, root: Path) -> Iterator[TranscriptFile]:
     for path in [root] if root.is_file() else _matching(root, agent.patterns):
         with suppress(OSError):
-            if not (stat.S_ISREG((status := path.stat()).st_mode) and agent.is_wanted(path)):
+            if not (stat.S_ISREG((status := path.stat()).st_mode) and agent.is_best_copy(path)):
                 continue
             others = []
-            for other in (Path(f"{path}-wal"), *agent.companions(path)):
+            for other in (Path(f"{path}-wal"), *agent.related_files(path)):
                 with suppress(OSError):
                     others.append(f"{(found := other.stat()).st_size}:{found.st_mtime_ns}")
-            stamp = f"{stamp_of(status)}:{zlib.crc32(' '.join(others).encode())}"
-            yield Found(name, os.fsencode(path), status.st_size, stamp)
+            stamp = f"{transcript_stamp(status)}:{zlib.crc32(' '.join(others).encode())}"
+            yield TranscriptFile(name, os.fsencode(path), status.st_size, stamp)
 
 
-def stamp_of(status: os.stat_result) -> str:
+def transcript_stamp(status: os.stat_result) -> str:
     return f"{status.st_size}:{status.st_ino}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
@@ -164,28 +172,28 @@ def _walk(
             continue  # Deleted since the listing, or a broken link.
 
 
-def pending(db: sqlite3.Connection, found: list[Found]) -> list[Pending]:
+def find_pending_reads(db: sqlite3.Connection, files: list[TranscriptFile]) -> list[PendingRead]:
     """What has to be read, oldest session first, so that an original comes before its forks."""
     versions = {
-        name: f"{load_agent(name).version}.{cleaning.VERSION}"
-        for name in {one.agent for one in found}
+        name: f"{load_agent(name).version}.{cleaning.CLEANING_VERSION}"
+        for name in {one.agent for one in files}
     }
     rows = db.execute("SELECT path, stamp, version FROM sources")
     known = {path: (stamp, version) for path, stamp, version in rows}
     work = []
-    for file in found:
+    for file in files:
         version = versions[file.agent]
         old_stamp, old_version = known.get(file.path, ("", ""))
         if (old_stamp, old_version) == (file.stamp, version):
             continue
-        cursor = Cursor()
+        cursor = TranscriptCursor()
         is_whole = isinstance(load_agent(file.agent), StoreAgent)
         if old_version == version and (is_whole or _may_have_only_grown(old_stamp, file.stamp)):
-            columns = ", ".join(Cursor._fields)
+            columns = ", ".join(TranscriptCursor._fields)
             query = f"SELECT {columns} FROM sources WHERE path = ?"
-            cursor = Cursor(*db.execute(query, (file.path,)).fetchone())
-        job = Job(file.agent, file.path, cursor)
-        work.append(Pending(job, file.stamp, version, max(0, file.size - cursor.offset)))
+            cursor = TranscriptCursor(*db.execute(query, (file.path,)).fetchone())
+        job = ReadJob(file.agent, file.path, cursor)
+        work.append(PendingRead(job, file.stamp, version, max(0, file.size - cursor.offset)))
     return sorted(work, key=_age) if len(work) > 1 else work
 
 
@@ -196,7 +204,7 @@ def _may_have_only_grown(old: str, new: str) -> bool:
     return inode == old_inode and int(size) > int(old_size)
 
 
-def _age(work: Pending) -> tuple[int, float, bytes]:
+def _age(work: PendingRead) -> tuple[int, float, bytes]:
     """A fork may start with the very lines of its original; then the file's own age decides."""
     try:
         with open(work.job.path, "rb") as file:  # noqa: PTH123 (the path is bytes)
@@ -211,37 +219,40 @@ def _age(work: Pending) -> tuple[int, float, bytes]:
     return started or int(born * 1000), born, work.job.path
 
 
-def problems(db: sqlite3.Connection, found: list[Found]) -> list[Problem]:
+def load_transcript_problems(
+    db: sqlite3.Connection, found: list[TranscriptFile]
+) -> list[TranscriptProblem]:
     """What is wrong with the transcripts that still exist."""
     existing = {file.path for file in found}
     rows = db.execute("SELECT agent, path, problem FROM sources WHERE problem != '' ORDER BY +path")
     return [
-        Problem(agent, path.decode(errors="replace"), problem)
+        TranscriptProblem(agent, path.decode(errors="replace"), problem)
         for agent, path, problem in rows
         if path in existing
     ]
 
 
-def survey(
+def summarize_sources(
     db: sqlite3.Connection,
     environment: Environment,
     settings: Settings,
     cwd: Path | None,
-    held: dict[str, int],
+    session_counts: dict[str, int],
 ) -> list[AgentSources]:
-    folders = roots(db, environment, settings, cwd)
-    found, unlisted = scan(folders)
-    waiting, faults = pending(db, found), unlisted + problems(db, found)
+    folders = find_transcript_roots(db, environment, settings, cwd)
+    found, unlisted = scan_transcripts(folders)
+    waiting, faults = find_pending_reads(db, found), unlisted + load_transcript_problems(db, found)
     return [
         AgentSources(
             agent=agent,
-            folders=[valid_unicode(str(root)) for owner, root in folders if owner == agent],
+            folders=[replace_surrogates(str(root)) for owner, root in folders if owner == agent],
             files=sum(file.agent == agent for file in found),
             bytes=sum(file.size for file in found if file.agent == agent),
             pending=sum(work.job.agent == agent for work in waiting),
-            sessions=held.get(agent, 0)
-            + (agent == "other") * sum(held[one] for one in held.keys() - AGENTS),
+            sessions=session_counts.get(agent, 0)
+            + (agent == "other")
+            * sum(session_counts[one] for one in session_counts.keys() - AGENT_TITLES),
             problems=[fault for fault in faults if fault.agent == agent],
         )
-        for agent in AGENTS
+        for agent in AGENT_TITLES
     ]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from backstory.agents.entries import Entry
+from backstory.agents.entries import Message
 
 _LISTS = re.compile(r"(?i)todo_?write|write_?todos|update_?(?:plan|todo_?list)")
 _TITLES = ("content", "step", "description", "subject", "title")
@@ -20,10 +20,10 @@ class Todo(NamedTuple):
     time: int
 
 
-def todos_in(record: Iterable[Entry]) -> list[Todo]:
+def find_todos(messages: Iterable[Message]) -> list[Todo]:
     """The last list; Claude Code's numbered tasks; and a plan that no edit followed."""
     listed, numbered, planned = list[Todo](), dict[str, Todo](), list[Todo]()
-    for entry in record:
+    for entry in messages:
         if entry.role == "edit" and "/.claude/plans/" not in entry.text:
             planned = []
         if entry.role != "tool" or entry.subagent or entry.failed:

@@ -11,17 +11,17 @@ class Tombstone(NamedTuple):
     id: int = 0
     agent: str | None = None
     session: str | None = None
-    place: int | None = None
+    checkout_id: int | None = None
     """Any one place of a project. Names can change; the project that a place is in follows."""
     before: int | None = None
     created: int = 0
 
     def covers(
-        self, agent: str, session: str, project: str, places: Mapping[int, tuple[object, str]]
+        self, agent: str, session: str, project: str, checkouts: Mapping[int, tuple[object, str]]
     ) -> bool:
         """Whether it applies to this session, in whole or up to `before`."""
         return (self.session is None or (self.agent, self.session) == (agent, session)) and (
-            self.place is None or places[self.place][1] == project
+            self.checkout_id is None or checkouts[self.checkout_id][1] == project
         )
 
 

@@ -16,54 +16,60 @@ from typing import Any, BinaryIO
 import msgspec
 import zstandard
 
-from backstory.agents.entries import Entry
-from backstory.agents.lines import lines_of
-from backstory.agents.reader import Reader
-from backstory.agents.recorder import State
-from backstory.agents.registry import Agent, StoreAgent, load_agent
-from backstory.history.blocks import Packed, pack
+from backstory.agents.entries import Message
+from backstory.agents.lines import iter_log_lines
+from backstory.agents.reader import LineReader
+from backstory.agents.recorder import ReaderState
+from backstory.agents.registry import LogAgent, StoreAgent, load_agent
+from backstory.history.blocks import PackedBlock, pack_blocks
 from backstory.history.cleaning import clean_label
-from backstory.history.problems import cannot_be, format_problem, lines_problem
-from backstory.history.slices import (
-    Cursor,
-    Job,
-    Slice,
-    cleaned,
-    failure,
-    labels_cleaned,
+from backstory.history.problems import (
+    describe_bad_lines,
+    describe_file_problem,
+    describe_unknown_format,
 )
-from backstory.history.stores import read_store
+from backstory.history.slices import (
+    ReadJob,
+    TranscriptCursor,
+    TranscriptSlice,
+    clean_messages,
+    clean_state_labels,
+    make_failure_slice,
+)
+from backstory.history.stores import read_store_slices
 
 _SLICE_BYTES = 8_000_000
 _FINGERPRINT_BYTES = 16_000
 _BUFFER_BYTES = 256 * 1024
 
 
-def read_slices(job: Job) -> Iterator[Slice]:
+def read_slices(job: ReadJob) -> Iterator[TranscriptSlice]:
     try:
         if isinstance(agent := load_agent(job.agent), StoreAgent):
-            yield from read_store(job, agent)
+            yield from read_store_slices(job, agent)
             return
         with ExitStack() as files:
             yield from _Reading(job, agent, files).slices()
     except OSError as error:
-        yield failure(job, cannot_be("read", error.strerror or error))
+        yield make_failure_slice(job, describe_file_problem("read", error.strerror or error))
     except zstandard.ZstdError as error:
-        yield failure(job, cannot_be("decompressed", error))
+        yield make_failure_slice(job, describe_file_problem("decompressed", error))
     except Exception as error:  # A reader's own fault must not stop the other files.
-        yield failure(job, f"could not be read ({type(error).__name__}); please report this")
+        yield make_failure_slice(
+            job, f"could not be read ({type(error).__name__}); please report this"
+        )
 
 
 class _Reading:
-    def __init__(self, job: Job, agent: Agent, files: ExitStack) -> None:
+    def __init__(self, job: ReadJob, agent: LogAgent, files: ExitStack) -> None:
         path = Path(os.fsdecode(job.path))
         reader_type = agent.reader
         self._file = files.enter_context(io.BufferedReader(io.FileIO(path), _BUFFER_BYTES))
-        self._mutable_head = reader_type.mutable_head
+        self._mutable_head = reader_type.mutable_head_bytes
         self._is_compressed = path.suffix == ".zst"
         self._cursor = job.cursor
         if self._is_compressed or self._fingerprint(job.cursor.offset) != job.cursor.fingerprint:
-            self._cursor = Cursor()
+            self._cursor = TranscriptCursor()
         self._file.seek(self._cursor.offset)
         self._stream: BinaryIO = self._file
         if self._is_compressed:
@@ -72,16 +78,18 @@ class _Reading:
             )
             self._stream = io.BufferedReader(raw)
         modified = os.fstat(self._file.fileno()).st_mtime_ns // 1_000_000
-        self._reader: Reader[Any, Any] = reader_type(job.agent, path, self._cursor.state, modified)
+        self._reader: LineReader[Any, Any] = reader_type(
+            job.agent, path, self._cursor.state, modified
+        )
         self._reported = self._cursor.offset
         self._from_start = self._cursor.offset == 0
 
-    def slices(self) -> Iterator[Slice]:
+    def slices(self) -> Iterator[TranscriptSlice]:
         reader = self._reader
         offset, _, _, lines, bad_lines, first_bad = self._cursor
         settled_at = (offset, lines, bad_lines, first_bad, msgspec.structs.replace(reader.state))
-        entries: list[Entry] = []
-        for line, size, is_whole in lines_of(self._stream):
+        entries: list[Message] = []
+        for line, size, is_whole in iter_log_lines(self._stream):
             if not is_whole:
                 if line and _is_json(line):
                     reader.feed(line)
@@ -93,33 +101,44 @@ class _Reading:
             if line is None or not (line.isspace() or reader.feed(line)):
                 bad_lines += 1
                 first_bad = first_bad or lines
-            if reader.settled:
-                if taken := reader.take():
-                    entries += cleaned(taken)
+            if reader.is_settled:
+                if taken := reader.take_messages():
+                    entries += clean_messages(taken)
                 state = msgspec.structs.replace(reader.state)
                 settled_at = (offset, lines, bad_lines, first_bad, state)
                 if offset - self._reported > _SLICE_BYTES:
-                    yield self._slice(list(pack(entries)), *settled_at)
+                    yield self._slice(list(pack_blocks(entries)), *settled_at)
                     entries = []
-        blocks = [*pack(entries), *pack(cleaned(reader.take()), provisional=True)]
+        blocks = [
+            *pack_blocks(entries),
+            *pack_blocks(clean_messages(reader.take_messages()), provisional=True),
+        ]
         last = self._slice(blocks, *settled_at)
-        problem = format_problem(reader.state) or lines_problem(bad_lines, first_bad, lines)
+        problem = describe_unknown_format(reader.state) or describe_bad_lines(
+            bad_lines, first_bad, lines
+        )
         yield last._replace(is_last=True, problem=problem)
 
     def _slice(
-        self, blocks: list[Packed], offset: int, lines: int, bad: int, first_bad: int, state: State
-    ) -> Slice:
+        self,
+        blocks: list[PackedBlock],
+        offset: int,
+        lines: int,
+        bad: int,
+        first_bad: int,
+        state: ReaderState,
+    ) -> TranscriptSlice:
         fingerprint = None if self._is_compressed else self._fingerprint(offset)
-        saved = msgspec.json.encode(labels_cleaned(state))
-        piece = Slice(
-            state=labels_cleaned(self._reader.state),
-            cursor=Cursor(offset, fingerprint, saved, lines, bad, first_bad),
+        saved = msgspec.json.encode(clean_state_labels(state))
+        piece = TranscriptSlice(
+            state=clean_state_labels(self._reader.state),
+            cursor=TranscriptCursor(offset, fingerprint, saved, lines, bad, first_bad),
             blocks=blocks,
             from_start=self._from_start,
             is_last=False,
             bytes_read=offset - self._reported,
             title=clean_label(self._reader.title),
-            title_is_chosen=self._reader.title_is_chosen,
+            title_is_chosen=self._reader.has_user_title,
         )
         self._reported, self._from_start = offset, False
         return piece

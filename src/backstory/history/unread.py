@@ -5,21 +5,25 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from backstory.agents.entries import Entry
-from backstory.history.blocks import unpack
-from backstory.history.sources import Found, pending, stamp_of
+from backstory.agents.entries import Message
+from backstory.history.blocks import unpack_block
+from backstory.history.sources import TranscriptFile, find_pending_reads, transcript_stamp
 from backstory.history.transcripts import read_slices
 
 _BYTES_AT_MOST = 40_000_000
 
 
-def unread_entries(db: sqlite3.Connection, agent: str, transcript: Path) -> Iterator[Entry]:
+def read_unarchived_messages(
+    db: sqlite3.Connection, agent: str, transcript: Path
+) -> Iterator[Message]:
     """Redacted. The first few may be in the archive too."""
     if not transcript.is_file():
         return
     status = transcript.stat()
-    file = Found(agent, os.fsencode(transcript.resolve()), status.st_size, stamp_of(status))
-    for work in pending(db, [file]):
-        for piece in read_slices(work.job) if work.unread <= _BYTES_AT_MOST else ():
+    file = TranscriptFile(
+        agent, os.fsencode(transcript.resolve()), status.st_size, transcript_stamp(status)
+    )
+    for work in find_pending_reads(db, [file]):
+        for piece in read_slices(work.job) if work.unread_bytes <= _BYTES_AT_MOST else ():
             for block in piece.blocks:
-                yield from unpack(block.body)
+                yield from unpack_block(block.body)

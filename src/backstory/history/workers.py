@@ -16,7 +16,7 @@ from typing import IO
 import msgspec
 
 from backstory.base.processes import start_piped
-from backstory.history.slices import Job, Slice, failure
+from backstory.history.slices import ReadJob, TranscriptSlice, make_failure_slice
 from backstory.history.transcripts import read_slices
 
 _SIZE = struct.Struct("<Q")
@@ -24,7 +24,9 @@ _SIZE = struct.Struct("<Q")
 _SLICES_AHEAD = 24
 
 
-def read_all(jobs: Sequence[Job], workers: int) -> Generator[Slice, None, None]:
+def read_transcripts(
+    jobs: Sequence[ReadJob], workers: int
+) -> Generator[TranscriptSlice, None, None]:
     """Every job gives at least one slice, and its last has `is_last` set."""
     if not workers:
         for job in jobs:
@@ -45,7 +47,7 @@ def read_all(jobs: Sequence[Job], workers: int) -> Generator[Slice, None, None]:
             share.close()
 
 
-def _read_in_worker(jobs: Sequence[Job]) -> Generator[Slice | None, None, None]:
+def _read_in_worker(jobs: Sequence[ReadJob]) -> Generator[TranscriptSlice | None, None, None]:
     """Yields None once it has started. A file that kills the worker costs only that file."""
     worker = _Worker(jobs)
     try:
@@ -58,19 +60,19 @@ def _read_in_worker(jobs: Sequence[Job]) -> Generator[Slice | None, None, None]:
             else:
                 worker.stop()
                 worker = _Worker(jobs[number + 1 :])
-                yield failure(job, "stopped the process that was reading it")
+                yield make_failure_slice(job, "stopped the process that was reading it")
     finally:
         worker.stop()
 
 
 class _Worker:
-    def __init__(self, jobs: Sequence[Job]) -> None:
+    def __init__(self, jobs: Sequence[ReadJob]) -> None:
         self._process = start_piped(__name__)
         self._frames: queue.Queue[bytes] = queue.Queue(_SLICES_AHEAD)
         self._thread = threading.Thread(target=self._exchange, args=(jobs,), daemon=True)
         self._thread.start()
 
-    def _exchange(self, jobs: Sequence[Job]) -> None:
+    def _exchange(self, jobs: Sequence[ReadJob]) -> None:
         assert self._process.stdin and self._process.stdout
         with suppress(OSError), self._process.stdout as output:
             with self._process.stdin as requests:
@@ -79,9 +81,9 @@ class _Worker:
                 self._frames.put(frame)
         self._frames.put(b"")
 
-    def slices(self) -> Iterator[Slice]:
+    def slices(self) -> Iterator[TranscriptSlice]:
         while frame := self._frames.get():
-            yield msgspec.msgpack.decode(frame, type=Slice)
+            yield msgspec.msgpack.decode(frame, type=TranscriptSlice)
 
     def stop(self) -> None:
         self._process.kill()
@@ -102,7 +104,7 @@ def _read_frame(stream: IO[bytes]) -> bytes:
 
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
-    for job in msgspec.msgpack.decode(sys.stdin.buffer.read(), type=list[Job]):
+    for job in msgspec.msgpack.decode(sys.stdin.buffer.read(), type=list[ReadJob]):
         for piece in read_slices(job):
             frame = msgspec.msgpack.encode(piece)
             sys.stdout.buffer.write(_SIZE.pack(len(frame)) + frame)

@@ -9,26 +9,28 @@ from typing import Any
 
 from backstory.actions import occasions
 from backstory.agents import signs
-from backstory.agents.caller import storable
-from backstory.agents.registry import agent_name
-from backstory.agents.speaker import note_speaker
+from backstory.agents.caller import clean_session_id
+from backstory.agents.registry import resolve_agent_name
+from backstory.agents.speaker import record_speaker
 from backstory.base import switch
 from backstory.base.environment import Environment
 from backstory.base.errors import BadInput
-from backstory.hooks.dialects import translate
+from backstory.hooks.dialects import translate_event
 from backstory.llm import child
 
 _INPUT_AT_MOST = 32_000_000
 
 
-def handle(arguments: Sequence[str]) -> bytes:
-    agent, event = agent_name(arguments[0]), _read_event()
-    environment = Environment.of_process()
-    if child.VARIABLE in environment.variables or child.is_own_folder(str(event.get("cwd"))):
+def handle_hook_event(arguments: Sequence[str]) -> bytes:
+    agent, event = resolve_agent_name(arguments[0]), _read_event()
+    environment = Environment.from_process()
+    if child.MODEL_CALL_VARIABLE in environment.variables or child.is_model_call_folder(
+        str(event.get("cwd"))
+    ):
         return b""
-    agent, event, reply = translate(agent, event, environment.variables)
+    agent, event, reply = translate_event(agent, event, environment.variables)
     if isinstance(event.get("session_id"), str):
-        event["session_id"] = storable(event["session_id"])
+        event["session_id"] = clean_session_id(event["session_id"])
 
     def field(name: str) -> str:
         value = event.get(name)
@@ -36,34 +38,36 @@ def handle(arguments: Sequence[str]) -> bytes:
 
     name, session, cwd = field("hook_event_name"), field("session_id"), field("cwd")
     text = ""
-    if not switch.is_on(environment):
-        note_speaker(environment, session)  # Commands still work, and must keep a guest's limits.
+    if not switch.is_switched_on(environment):
+        record_speaker(environment, session)  # Commands still work, and must keep a guest's limits.
     elif name in ("SessionStart", "UserPromptSubmit") and _is_repeat(environment, event):
         pass
     elif name == "UserPromptSubmit" and not field("agent_id"):  # A subagent's prompt is not typed.
         typed, opens = field("prompt"), "opens" in event
-        text = occasions.prompt_with_brief(environment, agent, session, cwd, typed, opens=opens)
+        text = occasions.handle_prompt_with_brief(
+            environment, agent, session, cwd, typed, starts_session=opens
+        )
     elif name == "PreCompact" and agent == "copilot-cli":
-        occasions.compaction_began(environment, session)
+        occasions.handle_compaction_start(environment, session)
     elif name == "SessionStart":
         about = (field("source"), field("transcript_path"))
-        text = occasions.session_started(environment, agent, session, cwd, *about)
+        text = occasions.handle_session_start(environment, agent, session, cwd, *about)
     elif name == "SubagentStart":
-        text = occasions.subagent_started(environment, agent, session, cwd)
+        text = occasions.handle_subagent_start(environment, agent, session, cwd)
     elif name in ("PostToolUse", "PostToolUseFailure"):
-        from backstory.actions.tool_use import tool_used
+        from backstory.actions.tool_use import handle_tool_use
         from backstory.context.prompt import Prompt
-        from backstory.hooks.tool_events import call_of
+        from backstory.hooks.tool_events import parse_tool_event
 
         where = Prompt("", agent, session, cwd, "")
-        text = tool_used(environment, where, *call_of(agent, event, cwd))
+        text = handle_tool_use(environment, where, *parse_tool_event(agent, event, cwd))
     elif name in ("Stop", "SessionEnd"):  # Anything printed at Stop would start another turn.
-        occasions.turn_ended(environment, session, is_last=name == "SessionEnd")
-    signs.note_run(environment, agent)
+        occasions.handle_turn_end(environment, session, is_last=name == "SessionEnd")
+    signs.record_run(environment, agent)
     if agent in ("pi", "omp"):
         from backstory.hooks import pi
 
-        return pi.reply(environment, name, text)
+        return pi.build_pi_reply(environment, name, text)
     # ASCII JSON reads the same under every code page.
     return json.dumps(output).encode() if (output := reply(text)) else b""
 
@@ -75,7 +79,7 @@ def _is_repeat(environment: Environment, event: dict[str, Any]) -> bool:
     with suppress(TypeError, ValueError):  # Copilot's own hooks get it in milliseconds.
         time = round(datetime.fromisoformat(time).timestamp() * 1000)
     what = f"{event['hook_event_name']} {time} {event.get('prompt')}"
-    return not signs.is_first_to_hear(environment, str(event.get("session_id")), what)
+    return not signs.mark_event_seen(environment, str(event.get("session_id")), what)
 
 
 def _read_event() -> dict[str, Any]:

@@ -33,9 +33,9 @@ def main() -> None:
 
 def _work() -> bytes:
     try:
-        from backstory.hooks.events import handle
+        from backstory.hooks.events import handle_hook_event
 
-        return handle(sys.argv[1:])
+        return handle_hook_event(sys.argv[1:])
     except BaseException as error:
         _report(error)
         return b""
@@ -45,7 +45,7 @@ def _report(cause: BaseException | str) -> None:
     from backstory.base import log
     from backstory.base.environment import Environment
 
-    log.report(Environment.of_process().logs, " ".join(["hook", *sys.argv[1:2]]), cause)
+    log.report_error(Environment.from_process().logs_dir, " ".join(["hook", *sys.argv[1:2]]), cause)
 
 
 def _write_all(descriptor: int, data: bytes) -> None:

@@ -4,22 +4,22 @@ import re
 from typing import Any
 
 from backstory.agents import tools
-from backstory.agents.entries import Entry
+from backstory.agents.entries import Message
 
-_NO_COMMAND, _AN_EDIT = Entry("command", ""), Entry("edit", "")
+_NO_COMMAND, _AN_EDIT = Message("command", ""), Message("edit", "")
 
 
-def call_of(agent: str, event: dict[str, Any], cwd: str) -> tuple[Entry, list[str]]:
+def parse_tool_event(agent: str, event: dict[str, Any], cwd: str) -> tuple[Message, list[str]]:
     """The command, if it is one; and the files that it names, if it is a file's tool."""
     tool, given = event.get("tool_name"), event.get("tool_input")
     text = tools.first_string(given, "command")
     if tool == "apply_patch":
-        return _AN_EDIT, [one.text for one in tools.patch_edits(text, "")]
+        return _AN_EDIT, [one.text for one in tools.patch_messages(text, "")]
     if tool != "Bash":
-        paths = list(filter(None, [tools.file_read(given, "").text]))
+        paths = list(filter(None, [tools.file_read_message(given, "").text]))
         return _NO_COMMAND if tool == "Read" else _AN_EDIT, paths
-    call, response = tools.command(text, "Bash", cwd), event.get("tool_response")
-    if call.own or event.get("is_interrupt"):
+    call, response = tools.command_message(text, "Bash", cwd), event.get("tool_response")
+    if call.is_own_call or event.get("is_interrupt"):
         return _NO_COMMAND, []
     if error := tools.first_string(event, "error"):
         code = re.match(r"Exit code (\d{1,4})\n?", error)

@@ -6,18 +6,18 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from backstory.base.access import is_there
+from backstory.base.access import path_exists
 from backstory.base.environment import Environment
-from backstory.base.files import decode, remove_drafts, write_atomically
+from backstory.base.files import decode_with_encoding, remove_temp_files, write_atomically
 
 
-class Backup:
+class ConfigBackup:
     """Kept until they come out, so one that `exists` shows an installation."""
 
     def __init__(self, environment: Environment, path: Path) -> None:
         name = sha256(os.fsencode(path)).hexdigest()[:12]
         self._path = path
-        self._copy = environment.state / "backups" / f"{name}-{path.name}"
+        self._copy = environment.state_dir / "backups" / f"{name}-{path.name}"
         self._note = self._copy.with_suffix(".note")
 
     def save(self, content: bytes | None) -> None:
@@ -31,15 +31,15 @@ class Backup:
 
     @property
     def exists(self) -> bool:
-        return is_there(self._note)
+        return path_exists(self._note)
 
-    def text(self) -> str:
-        if is_there(self._copy):
-            return decode(self._copy.read_bytes(), self._copy)[0]
+    def original_text(self) -> str:
+        if path_exists(self._copy):
+            return decode_with_encoding(self._copy.read_bytes(), self._copy)[0]
         is_json = self._path.suffix.startswith(".json")
-        return "{}\n" if is_json and self._path not in self.created() else ""
+        return "{}\n" if is_json and self._path not in self.created_paths() else ""
 
-    def created(self) -> list[Path]:
+    def created_paths(self) -> list[Path]:
         """The file and the folders that were not there before, innermost first."""
         with suppress(OSError, ValueError, LookupError):
             return [Path(path) for path in json.loads(self._note.read_bytes())["created"]]
@@ -47,5 +47,5 @@ class Backup:
 
     def discard(self) -> None:
         for path in (self._copy, self._note):
-            remove_drafts(path)
+            remove_temp_files(path)
             path.unlink(missing_ok=True)

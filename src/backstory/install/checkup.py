@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from backstory.agents import codex, signs
-from backstory.agents.registry import AGENTS
+from backstory.agents.registry import AGENT_TITLES
 from backstory.base.environment import Environment
 from backstory.base.errors import BadInput
-from backstory.base.files import decode
+from backstory.base.files import decode_with_encoding
 from backstory.base.findings import FAULT, OK, WARNING, Finding
 from backstory.base.settings import read_toml
 from backstory.install import codex_trust, hook_file
-from backstory.install.backup import Backup
+from backstory.install.backup import ConfigBackup
 from backstory.install.clients import CLIENTS
-from backstory.install.hook_file import Hook, Hooks
-from backstory.install.json_file import Item
-from backstory.install.site import Piece, Site
+from backstory.install.hook_file import HooksPart, InstalledHook
+from backstory.install.json_file import ListItemPart
+from backstory.install.site import InstallPart, InstallTarget
 
 _SLACK = 60_000
 
@@ -27,22 +27,24 @@ def check_clients(
     environment: Environment, project: Path | None, last_started: Mapping[str, int]
 ) -> Iterator[Finding]:
     """`last_started` is when each agent's latest session began."""
-    sites = [Site(environment)]
-    sites += [Site(environment, project)] * bool(project and project != environment.home)
+    sites = [InstallTarget(environment)]
+    sites += [InstallTarget(environment, project)] * bool(project and project != environment.home)
     for agent, client in CLIENTS.items():
         if not client.is_present(environment):
             continue
-        pieces = [(site, one) for site in sites for one in client.pieces(site)]
+        pieces = [(site, one) for site in sites for one in client.build_parts(site)]
         found = [
             finding
             for site, piece in pieces
-            if not isinstance(piece, Item)
+            if not isinstance(piece, ListItemPart)
             for finding in _check(site, agent, piece, last_started.get(agent, 0))
         ]
-        hooks = (one for _, one in pieces if found and isinstance(one, Hooks))
-        for path in dict.fromkeys(path for one in hooks for path in one.switches):
+        hooks = (one for _, one in pieces if found and isinstance(one, HooksPart))
+        for path in dict.fromkeys(path for one in hooks for path in one.override_files):
             with suppress(BadInput, OSError, ValueError):
-                if setting := hook_file.disabling_setting(decode(path.read_bytes(), path)[0]):
+                if setting := hook_file.find_disabling_setting(
+                    decode_with_encoding(path.read_bytes(), path)[0]
+                ):
                     yield Finding(agent, FAULT, f"{path} sets {setting}.", "Take that out.")
         absent = f"Backstory is not installed in {client.title}."
         yield from dict.fromkeys(found) or [
@@ -50,55 +52,64 @@ def check_clients(
         ]
 
 
-def _check(site: Site, agent: str, piece: Piece, last_started: int) -> Iterator[Finding]:
+def _check(
+    site: InstallTarget, agent: str, piece: InstallPart, last_started: int
+) -> Iterator[Finding]:
     environment, path = site.environment, piece.path
     named = f"{agent} --scope project" if site.project else agent
     again = f"Run `backstory install {named}`."
     try:
-        text = decode(path.read_bytes(), path)[0] if path.exists() else ""
-        is_ours, programs = piece.is_in(text), piece.programs(text)
-        setting = hook_file.disabling_setting(text) if isinstance(piece, Hooks) else ""
+        text = decode_with_encoding(path.read_bytes(), path)[0] if path.exists() else ""
+        is_ours, programs = piece.is_installed(text), piece.find_programs(text)
+        setting = hook_file.find_disabling_setting(text) if isinstance(piece, HooksPart) else ""
     except (BadInput, OSError, ValueError) as error:
         yield Finding(agent, FAULT, f"{path} cannot be read: {error}", f"Mend it. {again}")
         return
     if setting:
         yield Finding(agent, FAULT, f"{path} sets {setting}.", "Take that out.")
     if lost := [one for one in programs if not _can_run(environment, one)]:
-        said = f"For {piece.part}, {path} names {lost[0]}, which cannot be run."
+        said = f"For {piece.label}, {path} names {lost[0]}, which cannot be run."
         mend = again if is_ours else "Correct its path, or take it out."
         yield Finding(agent, FAULT, said, mend)
     elif not (is_ours or programs):
-        if Backup(environment, path).exists:
+        if ConfigBackup(environment, path).exists:
             mend = f"{again} If that was meant, run `backstory uninstall {named}`."
-            yield Finding(agent, FAULT, f"{path} has lost {piece.part}.", mend)
-    elif not isinstance(piece, Hooks):
-        yield Finding(agent, OK, f"{path} has {piece.part}.")
-    elif missing := piece.timeouts.keys() - {one.event for one in piece.found_in(text)}:
+            yield Finding(agent, FAULT, f"{path} has lost {piece.label}.", mend)
+    elif not isinstance(piece, HooksPart):
+        yield Finding(agent, OK, f"{path} has {piece.label}.")
+    elif missing := piece.timeouts.keys() - {one.event for one in piece.find_hooks(text)}:
         yield Finding(agent, FAULT, f"{path} has no hook for {', '.join(sorted(missing))}.", again)
     elif not setting:
-        installed, ran = path.stat().st_mtime_ns // 1_000_000, signs.ran_at(environment, agent)
+        installed, ran = path.stat().st_mtime_ns // 1_000_000, signs.last_run_at(environment, agent)
         is_skipped = not site.project and last_started > max(installed, ran) + _SLACK
-        hooks = piece.found_in(text)
+        hooks = piece.find_hooks(text)
         yield from _check_use(environment, agent, path, hooks, is_skipped=is_skipped)
 
 
 def _check_use(
-    environment: Environment, agent: str, path: Path, hooks: list[Hook], *, is_skipped: bool
+    environment: Environment,
+    agent: str,
+    path: Path,
+    hooks: list[InstalledHook],
+    *,
+    is_skipped: bool,
 ) -> Iterator[Finding]:
     try:
         config = _codex_config(environment) if agent == "codex" else None
     except (BadInput, OSError) as error:
         yield Finding(agent, FAULT, str(error), "Mend it, or Codex will not start.")
         return
-    if config is not None and codex_trust.table_at(config, "features").get("hooks") is False:
+    if config is not None and codex_trust.get_toml_table(config, "features").get("hooks") is False:
         mend = "Take `hooks = false` out of [features] in its config.toml."
         yield Finding(agent, FAULT, "Codex has hooks switched off.", mend)
-    elif config is not None and not all(codex_trust.is_trusted(config, path, one) for one in hooks):
+    elif config is not None and not all(
+        codex_trust.is_codex_hook_trusted(config, path, one) for one in hooks
+    ):
         said = f"Codex does not trust the hooks in {path} yet, and skips them."
         mend = "Start `codex`, and accept when it asks."
         yield Finding(agent, FAULT if is_skipped else WARNING, said, mend)
     elif is_skipped:
-        said = f"The latest session of {AGENTS[agent]} did not run the hooks in {path}."
+        said = f"The latest session of {AGENT_TITLES[agent]} did not run the hooks in {path}."
         mend = "Start it again, with the same HOME and BACKSTORY_HOME as this command."
         yield Finding(agent, WARNING, said, mend)
     else:
@@ -112,4 +123,4 @@ def _can_run(environment: Environment, program: str) -> bool:
 
 
 def _codex_config(environment: Environment) -> dict[str, Any]:
-    return read_toml(codex.config_folder(environment) / "config.toml")
+    return read_toml(codex.codex_config_folder(environment) / "config.toml")

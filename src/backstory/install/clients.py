@@ -1,21 +1,21 @@
 """The clients that Backstory can be installed in."""
 
-from backstory.agents.registry import AGENTS, agent_name
+from backstory.agents.registry import AGENT_TITLES, resolve_agent_name
 from backstory.base.errors import BadInput, NotFound
 from backstory.install import claude_and_codex, copilot, gemini_and_qwen, opencode, pi_and_omp
-from backstory.install.editors import EDITORS
-from backstory.install.site import Client
+from backstory.install.editors import EDITOR_CLIENTS
+from backstory.install.site import ClientSpec
 
-CLIENTS: dict[str, Client] = {
-    "claude-code": claude_and_codex.CLAUDE_CODE,
-    "codex": claude_and_codex.CODEX,
-    "gemini": gemini_and_qwen.GEMINI,
-    "qwen": gemini_and_qwen.QWEN,
-    "copilot-cli": copilot.COPILOT,
-    "opencode": opencode.OPENCODE,
-    "pi": pi_and_omp.PI,
-    "omp": pi_and_omp.OMP,
-    **EDITORS,
+CLIENTS: dict[str, ClientSpec] = {
+    "claude-code": claude_and_codex.CLAUDE_CODE_CLIENT,
+    "codex": claude_and_codex.CODEX_CLIENT,
+    "gemini": gemini_and_qwen.GEMINI_CLIENT,
+    "qwen": gemini_and_qwen.QWEN_CLIENT,
+    "copilot-cli": copilot.COPILOT_CLIENT,
+    "opencode": opencode.OPENCODE_CLIENT,
+    "pi": pi_and_omp.PI_CLIENT,
+    "omp": pi_and_omp.OMP_CLIENT,
+    **EDITOR_CLIENTS,
 }
 _ALIASES = {
     "copilot-chat": "vscode",
@@ -25,15 +25,15 @@ _ALIASES = {
 }
 
 
-def client_name(given: str) -> str:
+def resolve_client_name(given: str) -> str:
     name = _ALIASES.get(plain := given.strip().lower(), plain)
     choices = f"The clients are {', '.join(CLIENTS)}."
     try:
-        name = name if name in CLIENTS else agent_name(name)
+        name = name if name in CLIENTS else resolve_agent_name(name)
     except NotFound:
         raise NotFound(f"Unknown client {given!r}. {choices}") from None
     if name not in CLIENTS:
         raise BadInput(
-            f"{AGENTS[name]} has no installer, and its history is read without. {choices}"
+            f"{AGENT_TITLES[name]} has no installer, and its history is read without. {choices}"
         )
     return name

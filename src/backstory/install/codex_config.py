@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import tomlkit
 
 from backstory.base.settings import parse_toml
-from backstory.install.codex_trust import table_at
+from backstory.install.codex_trust import get_toml_table
 from backstory.install.site import is_our_server
 
 _SERVERS, _SANDBOX, _ROOTS = "mcp_servers", "sandbox_workspace_write", "writable_roots"
@@ -25,16 +25,16 @@ Change = Callable[[Any], object]
 """Made alike to a plain table and to tomlkit's."""
 
 
-class Config(NamedTuple):
+class CodexConfigPart(NamedTuple):
     path: Path
     entry: dict[str, Any]
     roots: Sequence[str]
-    part: str = "the MCP server and writable roots"
+    label: str = "the MCP server and writable roots"
 
-    def is_in(self, text: str) -> bool:
-        return is_our_server(table_at(parse_toml(text), _SERVERS, "backstory"))
+    def is_installed(self, text: str) -> bool:
+        return is_our_server(get_toml_table(parse_toml(text), _SERVERS, "backstory"))
 
-    def added(self, text: str) -> str:
+    def add_to(self, text: str) -> str:
         return _as_saved(text, self._added)
 
     def _added(self, text: str) -> str:
@@ -42,13 +42,13 @@ class Config(NamedTuple):
         for name in (_SERVERS, _SANDBOX):
             if not isinstance(found.get(name, {}), dict):
                 raise ValueError(f"{name} is not a table")
-        if not isinstance(roots := table_at(found, _SANDBOX).get(_ROOTS, []), list):
+        if not isinstance(roots := get_toml_table(found, _SANDBOX).get(_ROOTS, []), list):
             raise ValueError(f"{_ROOTS} is not a list")
-        if "backstory" not in table_at(found, _SERVERS):
+        if "backstory" not in get_toml_table(found, _SERVERS):
             text = _GRACE_LINE * (_GRACE not in found) + text
             entry, block = _inline(self.entry), _block(f"{_SERVERS}.backstory", self.entry)
             text = _changed(text, lambda top: _put(top, _SERVERS, "backstory", entry), text + block)
-        elif self.is_in(text):
+        elif self.is_installed(text):
             text = _changed(text, self._update)
         if missing := [one for one in self.roots if one not in roots]:
             block = _block(_SANDBOX, {_ROOTS: missing})
@@ -60,10 +60,10 @@ class Config(NamedTuple):
         if ours["command"] != self.entry["command"]:
             ours["command"] = self.entry["command"]
         for name, value in self.entry.get("env", {}).items():
-            if table_at(ours, "env").get(name) != value:
-                ours["env"] = _inline({**table_at(ours, "env"), name: value})
+            if get_toml_table(ours, "env").get(name) != value:
+                ours["env"] = _inline({**get_toml_table(ours, "env"), name: value})
 
-    def removed(self, text: str, original: str) -> str:
+    def remove_from(self, text: str, original: str) -> str:
         edited = _as_saved(text, lambda plain: self._removed(plain, parse_toml(original)))
         is_as_before = _filled(edited) == _filled(original) and parse_toml(edited) == parse_toml(
             original
@@ -71,12 +71,14 @@ class Config(NamedTuple):
         return original if is_as_before else edited
 
     def _removed(self, text: str, before: dict[str, Any]) -> str:
-        if self.is_in(text):
+        if self.is_installed(text):
             lines = _without_table(text, rf"""{_SERVERS}\.["']?backstory["']?(?:\..*)?""")
             text = _changed(text, lambda top: _take(top, _SERVERS, "backstory", before), lines)
             if parse_toml(text).get(_GRACE) == _GRACE_MILLISECONDS and _GRACE not in before:
                 text = _changed(text, lambda top: top.pop(_GRACE), text.replace(_GRACE_LINE, "", 1))
-        theirs, roots = (table_at(one, _SANDBOX).get(_ROOTS) for one in (before, parse_toml(text)))
+        theirs, roots = (
+            get_toml_table(one, _SANDBOX).get(_ROOTS) for one in (before, parse_toml(text))
+        )
         ours = [
             one
             for one in self.roots
@@ -87,8 +89,8 @@ class Config(NamedTuple):
             return _changed(text, lambda top: _take(top, _SANDBOX, _ROOTS, before), lines)
         return _changed(text, lambda top: [top[_SANDBOX][_ROOTS].remove(one) for one in ours])
 
-    def programs(self, text: str) -> list[str]:
-        command = table_at(parse_toml(text), _SERVERS, "backstory").get("command")
+    def find_programs(self, text: str) -> list[str]:
+        command = get_toml_table(parse_toml(text), _SERVERS, "backstory").get("command")
         return [str(command)] if command else []
 
 
@@ -118,7 +120,7 @@ def _put(top: Any, table: str, key: str, value: object) -> None:
 
 
 def _extend_roots(top: Any, roots: list[str]) -> None:
-    if _ROOTS not in table_at(top, _SANDBOX):
+    if _ROOTS not in get_toml_table(top, _SANDBOX):
         _put(top, _SANDBOX, _ROOTS, [])
     top[_SANDBOX][_ROOTS].extend(roots)
 

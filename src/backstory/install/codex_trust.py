@@ -6,14 +6,14 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from backstory.install.hook_file import Hook
+from backstory.install.hook_file import InstalledHook
 
 
-def key_of(path: Path, hook: Hook) -> str:
-    return f"{path}:{_event(hook)}:{hook.group}:{hook.place}"
+def codex_hook_key(path: Path, hook: InstalledHook) -> str:
+    return f"{path}:{_event(hook)}:{hook.group_index}:{hook.entry_index}"
 
 
-def digest_of(hook: Hook) -> str:
+def codex_hook_hash(hook: InstalledHook) -> str:
     handler = {"type": "command", "command": hook.command, "timeout": hook.timeout, "async": False}
     identity: dict[str, object] = {"event_name": _event(hook), "hooks": [handler]}
     identity |= {"matcher": hook.matcher} if hook.matcher else {}
@@ -21,20 +21,20 @@ def digest_of(hook: Hook) -> str:
     return f"sha256:{sha256(text.encode(errors='replace')).hexdigest()}"
 
 
-def _event(hook: Hook) -> str:
+def _event(hook: InstalledHook) -> str:
     return re.sub(r"(?<=.)(?=[A-Z])", "_", hook.event).lower()
 
 
-def is_trusted(config: dict[str, Any], path: Path, hook: Hook) -> bool:
-    states = table_at(config, "hooks", "state")
-    found = (table_at(states, key_of(one, hook)) for one in (path, path.resolve()))
+def is_codex_hook_trusted(config: dict[str, Any], path: Path, hook: InstalledHook) -> bool:
+    states = get_toml_table(config, "hooks", "state")
+    found = (get_toml_table(states, codex_hook_key(one, hook)) for one in (path, path.resolve()))
     return any(
-        one.get("trusted_hash") == digest_of(hook) and one.get("enabled") is not False
+        one.get("trusted_hash") == codex_hook_hash(hook) and one.get("enabled") is not False
         for one in found
     )
 
 
-def table_at(table: object, *keys: str) -> dict[str, Any]:
+def get_toml_table(table: object, *keys: str) -> dict[str, Any]:
     """Empty if anything else is there."""
     for key in keys:
         table = table.get(key) if isinstance(table, dict) else None

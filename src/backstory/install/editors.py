@@ -6,8 +6,8 @@ from pathlib import Path
 
 from backstory.agents import folders
 from backstory.base.environment import Environment
-from backstory.install.json_file import Server
-from backstory.install.site import Client, Site
+from backstory.install.json_file import McpServerPart
+from backstory.install.site import ClientSpec, InstallTarget
 
 Places = list[tuple[Path, str]]
 """Each folder that shows the program to be there, with its file; first, this system's usual one."""
@@ -19,22 +19,22 @@ def _application(environment: Environment, name: str) -> list[Path]:
     home = environment.home
     usual = {
         "darwin": home / "Library/Application Support",
-        "win32": environment.folder("APPDATA") or home / "AppData/Roaming",
-    }.get(sys.platform, environment.folder("XDG_CONFIG_HOME") or home / ".config")
-    return [usual / name, *folders.application(environment, name)]
+        "win32": environment.path_from_variable("APPDATA") or home / "AppData/Roaming",
+    }.get(sys.platform, environment.path_from_variable("XDG_CONFIG_HOME") or home / ".config")
+    return [usual / name, *folders.app_config_paths(environment, name)]
 
 
 def _extension(environment: Environment, name: str) -> list[Path]:
     storage = f"globalStorage/{name}"
     usual = _application(environment, f"Code/User/{storage}")[0]
-    return [usual, *folders.editors(environment, storage)]
+    return [usual, *folders.vscode_user_paths(environment, storage)]
 
 
 def _cline(environment: Environment) -> Places:
-    if moved := environment.folder("CLINE_MCP_SETTINGS_PATH"):
+    if moved := environment.path_from_variable("CLINE_MCP_SETTINGS_PATH"):
         return [(moved.parent, moved.name)]
-    data = environment.folder("CLINE_DATA_DIR")
-    top = environment.folder("CLINE_DIR") or environment.home / ".cline"
+    data = environment.path_from_variable("CLINE_DATA_DIR")
+    top = environment.path_from_variable("CLINE_DIR") or environment.home / ".cline"
     older = _extension(environment, "saoudrizwan.claude-dev")
     current = (data, _CLINE_FILE) if data else (top, f"data/{_CLINE_FILE}")
     return [current, *((one, _CLINE_FILE) for one in older)]
@@ -46,7 +46,7 @@ def _roo(environment: Environment) -> Places:
 
 
 def _claude_desktop(environment: Environment) -> Places:
-    stores = folders.local(environment, "Packages")
+    stores = folders.local_appdata_paths(environment, "Packages")
     boxed = [path for one in stores for path in one.glob("Claude_*/LocalCache/Roaming/Claude")]
     found = [*_application(environment, "Claude"), *boxed]
     return [(one, "claude_desktop_config.json") for one in found]
@@ -63,11 +63,11 @@ def _zed(environment: Environment) -> Places:
     moved = (
         []
         if sys.platform == "darwin"
-        else folders.moved(environment, "XDG_CONFIG_HOME", then="zed")
+        else folders.env_paths(environment, "XDG_CONFIG_HOME", subpath="zed")
     )
     unix = [*moved, environment.home / ".config/zed"]
     windows = [
-        *folders.moved(environment, "APPDATA", then="Zed"),
+        *folders.env_paths(environment, "APPDATA", subpath="Zed"),
         environment.home / "AppData/Roaming/Zed",
     ]
     found = [*windows, *unix] if sys.platform == "win32" else [*unix, *windows]
@@ -80,22 +80,24 @@ def _editor(
     in_project: str = "",
     table: str = "mcpServers",
     **more: object,
-) -> Client:
+) -> ClientSpec:
     def present(environment: Environment) -> list[Path]:
         found = (folder / name for folder, name in places(environment) if folder.is_dir())
         return list({path.resolve(): path for path in found}.values())
 
-    def pieces(site: Site) -> list[Server]:
+    def pieces(site: InstallTarget) -> list[McpServerPart]:
         if site.project:
             paths = [site.project / in_project] * bool(in_project)
         else:
             paths = present(site.environment) or [Path(*places(site.environment)[0])]
-        return [Server(path, table, more | site.server) for path in paths]
+        return [McpServerPart(path, table, more | site.server_entry) for path in paths]
 
-    return Client(title, lambda one: bool(present(one)), pieces, f"Restart {title} if it is open.")
+    return ClientSpec(
+        title, lambda one: bool(present(one)), pieces, f"Restart {title} if it is open."
+    )
 
 
-EDITORS = {
+EDITOR_CLIENTS = {
     "cursor": _editor(
         "Cursor", lambda one: [(one.home / ".cursor", "mcp.json")], ".cursor/mcp.json"
     ),

@@ -6,135 +6,142 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from backstory.install import jsonc
-from backstory.install.jsonc import Node
+from backstory.install.jsonc import JsonNode
 from backstory.install.site import is_our_server
 
 
-class Server(NamedTuple):
+class McpServerPart(NamedTuple):
     """The MCP server's entry. One of that name which we would not have written is the user's."""
 
     path: Path
     table: str
     entry: dict[str, Any]
-    part: str = "the MCP server"
+    label: str = "the MCP server"
 
-    def found_in(self, text: str) -> Node | None:
-        return at(jsonc.parse(text), [self.table, "backstory"])
+    def find_entry(self, text: str) -> JsonNode | None:
+        return find_node(jsonc.parse_jsonc(text), [self.table, "backstory"])
 
-    def is_in(self, text: str) -> bool:
-        return (node := self.found_in(text)) is not None and is_our_server(node.value)
+    def is_installed(self, text: str) -> bool:
+        return (node := self.find_entry(text)) is not None and is_our_server(node.value)
 
-    def added(self, text: str) -> str:
-        if not self.found_in(text):
-            return with_value(text, [self.table], self.entry, "backstory")
+    def add_to(self, text: str) -> str:
+        if not self.find_entry(text):
+            return add_json_value(text, [self.table], self.entry, "backstory")
         # What the user has added to our entry stays.
-        for key in self.entry if self.is_in(text) else ():
+        for key in self.entry if self.is_installed(text) else ():
             keys, value = [self.table, "backstory"], self.entry[key]
-            if not (old := at(root_of(text), [*keys, key])):
-                text = with_value(text, keys, value, key)
+            if not (old := find_node(parse_json_root(text), [*keys, key])):
+                text = add_json_value(text, keys, value, key)
             elif key in ("env", "environment") and isinstance(old.value, dict):
                 value = old.value | value
             if old and key in ("command", "env", "environment") and old.value != value:
-                text = jsonc.replace(text, old, json.dumps(value, ensure_ascii=False))
+                text = jsonc.replace_node(text, old, json.dumps(value, ensure_ascii=False))
         return text
 
-    def removed(self, text: str, original: str) -> str:
-        node = self.found_in(text)
-        return without(text, [self.table], node, original) if node and self.is_in(text) else text
+    def remove_from(self, text: str, original: str) -> str:
+        node = self.find_entry(text)
+        return (
+            remove_json_value(text, [self.table], node, original)
+            if node and self.is_installed(text)
+            else text
+        )
 
-    def programs(self, text: str) -> list[str]:
-        node = self.found_in(text)
+    def find_programs(self, text: str) -> list[str]:
+        node = self.find_entry(text)
         command = node.value.get("command") if node and isinstance(node.value, dict) else None
         return [
             str(one) for one in (command if isinstance(command, list) else [command])[:1] if one
         ]
 
 
-class Item(NamedTuple):
+class ListItemPart(NamedTuple):
     """One string in a list. It stays if it was there before."""
 
     path: Path
     keys: Sequence[str]
     value: str
-    part: str
+    label: str
 
-    def _found_in(self, text: str) -> Node | None:
-        items = at(jsonc.parse(text), self.keys)
+    def _found_in(self, text: str) -> JsonNode | None:
+        items = find_node(jsonc.parse_jsonc(text), self.keys)
         return next(
             (one for one in (items.children if items else ()) if one.value == self.value), None
         )
 
-    def is_in(self, text: str) -> bool:
+    def is_installed(self, text: str) -> bool:
         return False  # It says nothing of who put it there.
 
-    def added(self, text: str) -> str:
-        return text if self._found_in(text) else with_value(text, self.keys, self.value)
+    def add_to(self, text: str) -> str:
+        return text if self._found_in(text) else add_json_value(text, self.keys, self.value)
 
-    def removed(self, text: str, original: str) -> str:
+    def remove_from(self, text: str, original: str) -> str:
         node = None if self._found_in(original) else self._found_in(text)
-        return without(text, self.keys, node, original) if node else text
+        return remove_json_value(text, self.keys, node, original) if node else text
 
-    def programs(self, text: str) -> list[str]:
+    def find_programs(self, text: str) -> list[str]:
         return []
 
 
-def with_value(text: str, keys: Sequence[str], value: object, name: str | None = None) -> str:
+def add_json_value(text: str, keys: Sequence[str], value: object, name: str | None = None) -> str:
     """Add to the list at `keys`, or with a `name` to the object there, making it if need be."""
-    node = root_of(text := with_root(text))
+    node = parse_json_root(text := ensure_json_root(text))
     for depth, key in enumerate(keys, 1):
         if not (inner := container(node, key, dict if name or depth < len(keys) else list)):
             whole: object = {name: value} if name else [value]
             for missing in reversed(keys[depth:]):
                 whole = {missing: whole}
-            return jsonc.append(text, node, whole, key)
+            return jsonc.append_node(text, node, whole, key)
         node = inner
-    return jsonc.append(text, node, value, name)
+    return jsonc.append_node(text, node, value, name)
 
 
-def without(text: str, keys: Sequence[str], child: Node, original: str) -> str:
+def remove_json_value(text: str, keys: Sequence[str], child: JsonNode, original: str) -> str:
     """Take out a child of the container at `keys`, and whatever was only there to hold it.
 
     `original` is the text from before it went in. It tells which empty containers are the user's.
     """
-    parent, rooted = at(root_of(text), keys), with_root(original)
+    parent, rooted = find_node(parse_json_root(text), keys), ensure_json_root(original)
     if parent:
         same = next(one for one in parent.children if one.start == child.start)
-        text = _tidied(jsonc.remove(text, parent, same), keys, rooted)
+        text = _tidied(jsonc.remove_node(text, parent, same), keys, rooted)
     return original if text == rooted else text
 
 
 def _tidied(text: str, keys: Sequence[str], original: str) -> str:
     for depth in range(len(keys), -1, -1):
-        node, old = at(root_of(text), keys[:depth]), at(root_of(original), keys[:depth])
-        if not (node and jsonc.is_bare(text, node)):
+        node, old = (
+            find_node(parse_json_root(text), keys[:depth]),
+            find_node(parse_json_root(original), keys[:depth]),
+        )
+        if not (node and jsonc.is_empty_container(text, node)):
             break
-        if old and jsonc.is_bare(original, old):
-            return jsonc.replace(text, node, original[old.start : old.end])
-        if depth and (parent := at(root_of(text), keys[: depth - 1])):
-            text = jsonc.remove(text, parent, node)
+        if old and jsonc.is_empty_container(original, old):
+            return jsonc.replace_node(text, node, original[old.start : old.end])
+        if depth and (parent := find_node(parse_json_root(text), keys[: depth - 1])):
+            text = jsonc.remove_node(text, parent, node)
     return text
 
 
-def at(node: Node | None, keys: Sequence[str]) -> Node | None:
+def find_node(node: JsonNode | None, keys: Sequence[str]) -> JsonNode | None:
     for key in keys:
         node = node.get(key) if node else None
     return node
 
 
-def with_root(text: str) -> str:
-    if jsonc.parse(text):
+def ensure_json_root(text: str) -> str:
+    if jsonc.parse_jsonc(text):
         return text
     return text + ("\n" if text and not text.endswith("\n") else "") + "{}\n"
 
 
-def root_of(text: str) -> Node:
-    root = jsonc.parse(text)
+def parse_json_root(text: str) -> JsonNode:
+    root = jsonc.parse_jsonc(text)
     if not (root and isinstance(root.value, dict)):
         raise jsonc.JsonError(text, root.start if root else 0, "expected an object")
     return root
 
 
-def container(parent: Node, key: str, kind: type) -> Node | None:
+def container(parent: JsonNode, key: str, kind: type) -> JsonNode | None:
     node = parent.get(key)
     if node and not isinstance(node.value, kind):
         raise ValueError(f'"{key}" is not {"an object" if kind is dict else "a list"}')

@@ -22,23 +22,23 @@ class JsonError(ValueError):
 
 
 @dataclass
-class Node:
+class JsonNode:
     start: int
     end: int = 0
     value: Any = None
-    children: list["Node"] = field(default_factory=list)
+    children: list["JsonNode"] = field(default_factory=list)
     key: str | None = None
     key_start: int | None = None
     comma: int | None = None
     """Where the comma after it is."""
 
-    def get(self, key: str) -> "Node | None":
+    def get(self, key: str) -> "JsonNode | None":
         """As in every JSON parser, the last of two equal keys counts."""
         return next((child for child in reversed(self.children) if child.key == key), None)
 
 
 @lru_cache(maxsize=2)  # One edit asks many times, and Claude Code's file can have megabytes.
-def parse(text: str) -> Node | None:
+def parse_jsonc(text: str) -> JsonNode | None:
     """None for a text with no value in it. The nodes are shared, so never change one."""
     start = _skip(text, 0)
     if start == len(text):
@@ -54,19 +54,19 @@ def _skip(text: str, at: int) -> int:
     return skipped.end() if skipped else at
 
 
-def _value(text: str, start: int, depth: int) -> Node:
+def _value(text: str, start: int, depth: int) -> JsonNode:
     closing = {"{": "}", "[": "]"}.get(text[start : start + 1])
     if not closing:
         scalar = _SCALAR.match(text, start)
         try:
-            return Node(
+            return JsonNode(
                 start, scalar.end() if scalar else 0, json.loads(scalar[0] if scalar else "")
             )
         except ValueError:
             raise JsonError(text, start, "expected a value") from None
     if depth >= _DEPTH_AT_MOST:
         raise JsonError(text, start, f"nested more than {_DEPTH_AT_MOST} deep")
-    node, at = Node(start), _skip(text, start + 1)
+    node, at = JsonNode(start), _skip(text, start + 1)
     while not text.startswith(closing, at):
         if node.children and node.children[-1].comma is None:
             raise JsonError(text, at, f"expected ',' or '{closing}'")
@@ -88,7 +88,7 @@ def _value(text: str, start: int, depth: int) -> Node:
     return node
 
 
-def append(text: str, container: Node, value: object, key: str | None = None) -> str:
+def append_node(text: str, container: JsonNode, value: object, key: str | None = None) -> str:
     """Add a last item, laid out like its neighbours."""
     newline = "\r\n" if "\r\n" in text else "\n"
     step = found[1] if (found := re.search(r'\n([ \t]+)"', text)) else "  "
@@ -96,7 +96,7 @@ def append(text: str, container: Node, value: object, key: str | None = None) ->
     at = _end_of_content(text, container)
     name = "" if key is None else f"{json.dumps(key)}: "
     last = container.children[-1] if container.children else None
-    if not is_bare(text, container) and "\n" not in text[container.start : close]:
+    if not is_empty_container(text, container) and "\n" not in text[container.start : close]:
         item = f" {name}{json.dumps(value, ensure_ascii=False)}"
     else:
         outer = _indent_at(text, container.start)
@@ -110,7 +110,7 @@ def append(text: str, container: Node, value: object, key: str | None = None) ->
     return f"{text[:at]}{item}{',' if last else ''}{text[at:]}"
 
 
-def remove(text: str, container: Node, child: Node) -> str:
+def remove_node(text: str, container: JsonNode, child: JsonNode) -> str:
     """The inverse of `append`. Comments around the item stay."""
     start = len(text[: _start_of(child)].rstrip(" \t\r\n"))
     start = max(start, text.rfind("\n", 0, _start_of(child)))
@@ -127,20 +127,20 @@ def remove(text: str, container: Node, child: Node) -> str:
     return text
 
 
-def replace(text: str, node: Node, source: str) -> str:
+def replace_node(text: str, node: JsonNode, source: str) -> str:
     return text[: node.start] + source + text[node.end :]
 
 
-def is_bare(text: str, node: Node) -> bool:
+def is_empty_container(text: str, node: JsonNode) -> bool:
     """Whether a container holds nothing, not even a comment."""
     return isinstance(node.value, dict | list) and not text[node.start + 1 : node.end - 1].strip()
 
 
-def _start_of(child: Node) -> int:
+def _start_of(child: JsonNode) -> int:
     return child.start if child.key_start is None else child.key_start
 
 
-def _end_of_content(text: str, container: Node) -> int:
+def _end_of_content(text: str, container: JsonNode) -> int:
     """After the last item, comma or comment, and any spaces that end a comment's line."""
     close = container.end - 1
     at = len(text[:close].rstrip(" \t\r\n"))

@@ -19,61 +19,61 @@ _PATH_VARIABLES = (
 )
 
 
-class Piece(Protocol):
+class InstallPart(Protocol):
     """Something of ours in one file. A text that cannot be understood raises `ValueError`."""
 
     @property
     def path(self) -> Path: ...
 
     @property
-    def part(self) -> str:
+    def label(self) -> str:
         """What it is, for a message."""
 
-    def is_in(self, text: str) -> bool: ...
+    def is_installed(self, text: str) -> bool: ...
 
-    def added(self, text: str) -> str:
+    def add_to(self, text: str) -> str:
         """The same text if it is there as it should be."""
 
-    def removed(self, text: str, original: str) -> str:
+    def remove_from(self, text: str, original: str) -> str:
         """`original` is the file as it was before anything of ours went in."""
 
-    def programs(self, text: str) -> list[str]:
+    def find_programs(self, text: str) -> list[str]:
         """Those that it has the client run."""
 
 
-class Site(NamedTuple):
+class InstallTarget(NamedTuple):
     environment: Environment
     project: Path | None = None
     """None for the user's own settings."""
-    is_adding: bool = False
+    is_installing: bool = False
 
-    def folder(self, users: Path, in_project: str) -> Path:
-        return self.project / in_project if self.project else users
+    def scoped_path(self, user_path: Path, project_path: str) -> Path:
+        return self.project / project_path if self.project else user_path
 
-    def program(self, name: str = "backstory") -> str:
+    def program_path(self, name: str = "backstory") -> str:
         """An absolute path with forward slashes, since a client may have another PATH."""
         folders = (sysconfig.get_path("scripts"), str(Path(sys.argv[0]).absolute().parent), None)
         found = next(filter(None, (shutil.which(name, path=one) for one in folders)), None)
-        if not found and self.is_adding:
+        if not found and self.is_installing:
             raise NotFound(f"The {name} command is missing. Install backstory again.")
         return Path(found).absolute().as_posix() if found else name
 
     def hook_command(self, agent: str) -> str:
-        program = self.program("backstory-hook")
+        program = self.program_path("backstory-hook")
         # Double quotes suit every shell, unless a POSIX one would expand something inside them.
         is_plain = sys.platform == "win32" or not set(program) & set('$`"\\!')
         return f'"{program}" {agent}' if is_plain else f"{shlex.quote(program)} {agent}"
 
-    def harmless_hook_command(self, agent: str, *, for_powershell: bool) -> str:
+    def failsafe_hook_command(self, agent: str, *, for_powershell: bool) -> str:
         """It exits 0 even once the program is gone, for clients that take a failure as a veto."""
         if not for_powershell:
             return f"{self.hook_command(agent)}; exit 0"
-        program = self.program("backstory-hook").replace("'", "''")
+        program = self.program_path("backstory-hook").replace("'", "''")
         return f"& '{program}' {agent}; exit 0"
 
     @property
-    def variables(self) -> dict[str, str]:
-        given, paths = self.environment.variables, self.environment.folder
+    def path_variables(self) -> dict[str, str]:
+        given, paths = self.environment.variables, self.environment.path_from_variable
         return {
             name: str(paths(name))
             for name in _PATH_VARIABLES
@@ -81,22 +81,24 @@ class Site(NamedTuple):
         }
 
     @property
-    def server(self) -> dict[str, Any]:
+    def server_entry(self) -> dict[str, Any]:
         """The entry that most clients take."""
-        entry: dict[str, Any] = {"command": self.program(), "args": ["mcp"]}
-        return entry | ({"env": self.variables} if self.variables else {})
+        entry: dict[str, Any] = {"command": self.program_path(), "args": ["mcp"]}
+        return entry | ({"env": self.path_variables} if self.path_variables else {})
 
 
-class Client(NamedTuple):
+class ClientSpec(NamedTuple):
     title: str
     is_present: Callable[[Environment], bool]
-    pieces: Callable[[Site], Sequence[Piece]]
+    build_parts: Callable[[InstallTarget], Sequence[InstallPart]]
     """None at all if it has no settings in a project."""
     advice: str = ""
     """Said once its first file has changed."""
 
 
-def found_by(program: str, folder: Callable[[Environment], Path]) -> Callable[[Environment], bool]:
+def make_presence_check(
+    program: str, folder: Callable[[Environment], Path]
+) -> Callable[[Environment], bool]:
     def is_present(environment: Environment) -> bool:
         on_path = shutil.which(program, path=environment.variables.get("PATH", ""))
         return folder(environment).is_dir() or on_path is not None

@@ -10,22 +10,22 @@ from typing import NamedTuple
 
 from backstory.base.environment import Environment
 from backstory.base.errors import BadInput
-from backstory.base.files import decode, remove_drafts, write_atomically
-from backstory.base.locks import locked
-from backstory.install.backup import Backup
-from backstory.install.clients import CLIENTS, client_name
-from backstory.install.hook_file import Hooks, disabling_setting
-from backstory.install.json_file import Item
-from backstory.install.own_file import OwnFile
-from backstory.install.site import Piece, Site
-from backstory.projects.checkout import inspect
+from backstory.base.files import decode_with_encoding, remove_temp_files, write_atomically
+from backstory.base.locks import file_lock
+from backstory.install.backup import ConfigBackup
+from backstory.install.clients import CLIENTS, resolve_client_name
+from backstory.install.hook_file import HooksPart, find_disabling_setting
+from backstory.install.json_file import ListItemPart
+from backstory.install.own_file import OwnFilePart
+from backstory.install.site import InstallPart, InstallTarget
+from backstory.projects.checkout import inspect_checkout
 
-SCOPES = ("user", "project")
+INSTALL_SCOPES = ("user", "project")
 _WAIT_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Change:
+class InstallChange:
     agent: str
     path: Path
     action: str
@@ -38,50 +38,56 @@ class Change:
 
 
 class _Plan(NamedTuple):
-    change: Change
+    change: InstallChange
     old: bytes | None = None
     new: bytes | None = None
     is_first: bool = False
     """Whether the file had nothing of ours."""
 
 
-def by_file(pieces: Sequence[Piece]) -> dict[Path, list[Piece]]:
+def group_parts_by_file(pieces: Sequence[InstallPart]) -> dict[Path, list[InstallPart]]:
     return {one.path: [other for other in pieces if other.path == one.path] for one in pieces}
 
 
-class Wiring:
+class Installer:
     def __init__(self, environment: Environment, scope: str, cwd: Path | None) -> None:
-        if scope not in SCOPES:
-            raise BadInput(f"Unknown scope {scope!r}. Choose from {', '.join(SCOPES)}.")
+        if scope not in INSTALL_SCOPES:
+            raise BadInput(f"Unknown scope {scope!r}. Choose from {', '.join(INSTALL_SCOPES)}.")
         self._environment = environment
         self._project: Path | None = None
         if scope == "project":
             if cwd is None:
                 raise BadInput("The project scope needs a current folder.")
-            self._project = Path(inspect(str(cwd), environment.home).root or cwd)
+            self._project = Path(inspect_checkout(str(cwd), environment.home).root or cwd)
             if self._project.resolve() == environment.home.resolve():
                 raise BadInput("Your home folder is not a project. Run this inside one.")
 
-    def install(self, agents: Sequence[str] | None, *, dry_run: bool) -> list[Change]:
+    def install(self, agents: Sequence[str] | None, *, dry_run: bool) -> list[InstallChange]:
         """None stands for every client on this machine."""
-        site = Site(self._environment, self._project, is_adding=True)
+        site = InstallTarget(self._environment, self._project, is_installing=True)
         present = [name for name, one in CLIENTS.items() if one.is_present(self._environment)]
         return self._carry_out(site, agents, present, dry_run)
 
-    def uninstall(self, agents: Sequence[str] | None, *, dry_run: bool) -> list[Change]:
-        return self._carry_out(Site(self._environment, self._project), agents, CLIENTS, dry_run)
+    def uninstall(self, agents: Sequence[str] | None, *, dry_run: bool) -> list[InstallChange]:
+        return self._carry_out(
+            InstallTarget(self._environment, self._project), agents, CLIENTS, dry_run
+        )
 
     def _carry_out(
-        self, site: Site, named: Sequence[str] | None, otherwise: Iterable[str], dry_run: bool
-    ) -> list[Change]:
-        names = list(dict.fromkeys(otherwise if named is None else map(client_name, named)))
-        if named and (bare := [one for one in names if not CLIENTS[one].pieces(site)]):
+        self,
+        site: InstallTarget,
+        named: Sequence[str] | None,
+        otherwise: Iterable[str],
+        dry_run: bool,
+    ) -> list[InstallChange]:
+        names = list(dict.fromkeys(otherwise if named is None else map(resolve_client_name, named)))
+        if named and (bare := [one for one in names if not CLIENTS[one].build_parts(site)]):
             raise BadInput(f"{CLIENTS[bare[0]].title} has no settings in a project.")
         plans = [plan for name in names for plan in _plans(site, name)]
         if not dry_run and any(plan.old != plan.new for plan in plans):
-            with locked(self._environment.state / "install.lock", wait=_WAIT_SECONDS):
+            with file_lock(self._environment.state_dir / "install.lock", timeout=_WAIT_SECONDS):
                 plans = [self._apply(one) for name in names for one in _plans(site, name)]
-        if not (site.is_adding or dry_run):
+        if not (site.is_installing or dry_run):
             self._clear_away([one.change.path for one in plans if one.change.action != "refused"])
         return [plan.change for plan in plans]
 
@@ -89,22 +95,22 @@ class Wiring:
         path = plan.change.path
         if plan.old == plan.new:
             return plan
-        remove_drafts(path)
+        remove_temp_files(path)
         try:
             if plan.is_first:
-                Backup(self._environment, path).save(plan.old)
+                ConfigBackup(self._environment, path).save(plan.old)
             if plan.new is None:
                 path.unlink()
             else:
-                write_atomically(path, plan.new, last_check=lambda: _check_same(path, plan.old))
+                write_atomically(path, plan.new, before_replace=lambda: _check_same(path, plan.old))
         except (BadInput, OSError) as error:
             return _refusal(plan.change.agent, path, error)
         return plan
 
     def _clear_away(self, paths: list[Path]) -> None:
         """Also where somebody else has taken our entries out."""
-        backups = [Backup(self._environment, path) for path in paths]
-        for folder in sorted((one for b in backups for one in b.created()[1:]), reverse=True):
+        backups = [ConfigBackup(self._environment, path) for path in paths]
+        for folder in sorted((one for b in backups for one in b.created_paths()[1:]), reverse=True):
             with suppress(OSError):  # The client has put its own files there since.
                 folder.rmdir()
         for one in backups:
@@ -122,13 +128,13 @@ def _check_same(path: Path, content: bytes | None) -> None:
 
 def _refusal(agent: str, path: Path, error: Exception) -> _Plan:
     cause = f"{path}: {error.strerror}." if isinstance(error, OSError) else str(error)
-    return _Plan(Change(agent, path, "refused", [], "", [cause], []))
+    return _Plan(InstallChange(agent, path, "refused", [], "", [cause], []))
 
 
-def _plans(site: Site, agent: str) -> Iterator[_Plan]:
+def _plans(site: InstallTarget, agent: str) -> Iterator[_Plan]:
     """One broken file does not hold up the others."""
     advice = CLIENTS[agent].advice
-    for path, pieces in by_file(CLIENTS[agent].pieces(site)).items():
+    for path, pieces in group_parts_by_file(CLIENTS[agent].build_parts(site)).items():
         try:
             plan = _edit(site, agent, path, pieces)
         except ValueError as error:
@@ -136,54 +142,58 @@ def _plans(site: Site, agent: str) -> Iterator[_Plan]:
             plan = _refusal(agent, path, cause)
         except (BadInput, OSError) as error:
             plan = _refusal(agent, path, error)
-        if advice and site.is_adding and plan.old != plan.new:
+        if advice and site.is_installing and plan.old != plan.new:
             plan.change.advice.insert(0, advice)
         advice = ""
         yield plan
 
 
-def _edit(site: Site, agent: str, path: Path, pieces: list[Piece]) -> _Plan:
-    old, backup = _content(path), Backup(site.environment, path)
-    text, encoding = decode(old or b"", path)
-    if not (site.is_adding or "backstory" in text):  # However broken, it is none of our business.
-        return _Plan(Change(agent, path, "none", [], "", [], []), old, old)
-    edited = _added(pieces, text) if site.is_adding else _removed(pieces, text, backup)
+def _edit(site: InstallTarget, agent: str, path: Path, pieces: list[InstallPart]) -> _Plan:
+    old, backup = _content(path), ConfigBackup(site.environment, path)
+    text, encoding = decode_with_encoding(old or b"", path)
+    if not (
+        site.is_installing or "backstory" in text
+    ):  # However broken, it is none of our business.
+        return _Plan(InstallChange(agent, path, "none", [], "", [], []), old, old)
+    edited = _added(pieces, text) if site.is_installing else _removed(pieces, text, backup)
     new: bytes | None = encoding.encode(edited)
     if edited == text:
         action, new = "none", old
-    elif not edited and (path in backup.created() or isinstance(pieces[0], OwnFile)):
+    elif not edited and (path in backup.created_paths() or isinstance(pieces[0], OwnFilePart)):
         action, new = "delete", None
     else:
         action = "create" if old is None else "update"
     if action != "none" and old is not None and not os.access(path, os.W_OK):
         raise BadInput(f"{path} is read-only, so it was left alone.")
-    hooks = [one for one in pieces if isinstance(one, Hooks)]
+    hooks = [one for one in pieces if isinstance(one, HooksPart)]
     events = [event for one in hooks for event in one.timeouts]
-    command = "".join(one.command for one in hooks if site.is_adding)
-    advice = list(_advice(site, path, pieces, edited)) if site.is_adding else []
-    change = Change(agent, path, action, events, command, advice, [one.part for one in pieces])
-    is_first = site.is_adding and not any(one.is_in(text) for one in pieces)
+    command = "".join(one.command for one in hooks if site.is_installing)
+    advice = list(_advice(site, path, pieces, edited)) if site.is_installing else []
+    change = InstallChange(
+        agent, path, action, events, command, advice, [one.label for one in pieces]
+    )
+    is_first = site.is_installing and not any(one.is_installed(text) for one in pieces)
     return _Plan(change, old, new, is_first)
 
 
-def _added(pieces: list[Piece], text: str) -> str:
-    return reduce(lambda so_far, piece: piece.added(so_far), pieces, text)
+def _added(pieces: list[InstallPart], text: str) -> str:
+    return reduce(lambda so_far, piece: piece.add_to(so_far), pieces, text)
 
 
-def _removed(pieces: list[Piece], text: str, backup: Backup) -> str:
-    original = backup.text()
-    if not any(one.is_in(text) for one in pieces) and not backup.exists:
+def _removed(pieces: list[InstallPart], text: str, backup: ConfigBackup) -> str:
+    original = backup.original_text()
+    if not any(one.is_installed(text) for one in pieces) and not backup.exists:
         return text
     if backup.exists and _added(pieces, original) == text:
         return original
-    return reduce(lambda so_far, piece: piece.removed(so_far, original), reversed(pieces), text)
+    return reduce(lambda so_far, piece: piece.remove_from(so_far, original), reversed(pieces), text)
 
 
-def _advice(site: Site, path: Path, pieces: list[Piece], text: str) -> Iterator[str]:
+def _advice(site: InstallTarget, path: Path, pieces: list[InstallPart], text: str) -> Iterator[str]:
     for piece in pieces:
-        if isinstance(piece, Hooks) and (setting := disabling_setting(text)):
+        if isinstance(piece, HooksPart) and (setting := find_disabling_setting(text)):
             yield f"{path} sets {setting}, so nothing is recalled until that goes."
-        if not (isinstance(piece, Item) or piece.is_in(text)):
-            yield f"{path} has your own version of {piece.part}, which was left alone."
+        if not (isinstance(piece, ListItemPart) or piece.is_installed(text)):
+            yield f"{path} has your own version of {piece.label}, which was left alone."
     if site.project:
         yield f"{path} names a path on this machine. Keep it out of shared commits."

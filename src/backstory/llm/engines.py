@@ -3,13 +3,13 @@
 from backstory.base.environment import Environment
 from backstory.base.errors import BadInput, NotFound
 from backstory.base.settings import Settings
-from backstory.llm.programs import locate
+from backstory.llm.programs import find_program
 
 _CLIENTS = ("claude", "codex")
-NAMES = ("auto", *_CLIENTS)
+ENGINE_NAMES = ("auto", *_CLIENTS)
 
 
-def engine_of(settings: Settings) -> str:
+def configured_engine(settings: Settings) -> str:
     """`command`, `url`, `auto`, `claude` or `codex`; empty if there is no model."""
     if settings.summarizer_engine == "off":
         return ""
@@ -17,14 +17,14 @@ def engine_of(settings: Settings) -> str:
     return chosen or settings.summarizer_engine
 
 
-def installed(environment: Environment, engine: str = "auto") -> str | None:
+def find_installed_engine(environment: Environment, engine: str = "auto") -> str | None:
     """The client that would answer for one of `NAMES`."""
     wanted = (one for one in _CLIENTS if engine in (one, "auto"))
-    return next((one for one in wanted if locate(one, environment)), None)
+    return next((one for one in wanted if find_program(one, environment)), None)
 
 
-def require_usable(engine: str, settings: Settings, environment: Environment) -> None:
-    if (used := engine_of(settings._replace(summarizer_engine=engine))) != engine:
+def require_usable_engine(engine: str, settings: Settings, environment: Environment) -> None:
+    if (used := configured_engine(settings._replace(summarizer_engine=engine))) != engine:
         raise BadInput(f"summarizer.{used} is set, and would be used instead. Unset it first.")
-    if not installed(environment, engine):
+    if not find_installed_engine(environment, engine):
         raise NotFound(f"No program was found for the engine {engine}.")

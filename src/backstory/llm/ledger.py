@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backstory.base.errors import ModelError
-from backstory.base.files import remove_drafts, write_atomically
-from backstory.base.locks import locked
-from backstory.base.log import records_in
-from backstory.llm.reply import Reply
+from backstory.base.files import remove_temp_files, write_atomically
+from backstory.base.locks import file_lock
+from backstory.base.log import read_records
+from backstory.llm.reply import ModelReply
 
 RUNNING, ANSWERED, FAILED = "running", "answered", "failed"
 LEDGER_FILE = "model-calls.jsonl"
@@ -21,7 +21,7 @@ _KEPT = timedelta(days=90)
 _WAIT_SECONDS = 10
 
 
-class Call(NamedTuple):
+class LedgerCall(NamedTuple):
     id: str
     time: datetime
     purpose: str
@@ -36,7 +36,7 @@ class Call(NamedTuple):
     cost: float = 0.0
 
 
-class Spent(NamedTuple):
+class ModelUsage(NamedTuple):
     calls: int
     failed: int
     input_tokens: int
@@ -44,8 +44,8 @@ class Spent(NamedTuple):
     cost: float
 
 
-def spent(calls: list[Call]) -> Spent:
-    return Spent(
+def total_usage(calls: list[LedgerCall]) -> ModelUsage:
+    return ModelUsage(
         len(calls),
         sum(one.outcome == FAILED for one in calls),
         sum(one.input_tokens for one in calls),
@@ -54,52 +54,52 @@ def spent(calls: list[Call]) -> Spent:
     )
 
 
-class Ledger:
+class CallLedger:
     def __init__(self, state: Path) -> None:
         self._path = state / LEDGER_FILE
         self._lock = state / "model-calls.lock"
 
-    def calls(self) -> list[Call]:
+    def read_calls(self) -> list[LedgerCall]:
         calls = []
-        for fields in records_in(self._path):
+        for fields in read_records(self._path):
             with suppress(TypeError):
-                calls.append(Call(**fields))
+                calls.append(LedgerCall(**fields))
         return calls
 
-    def spent_on(self, day: datetime) -> Spent:
-        return spent(_on(day, self.calls()))
+    def usage_on(self, day: datetime) -> ModelUsage:
+        return total_usage(_on(day, self.read_calls()))
 
-    def book(
+    def start_call(
         self,
         now: datetime,
         purpose: str,
         engine: str,
-        setup: str,
+        settings_hash: str,
         *,
-        seconds: float,
-        cap: int,
-        despite_pause: bool,
-    ) -> Call:
+        timeout: float,
+        daily_limit: int,
+        ignore_backoff: bool,
+    ) -> LedgerCall:
         """One call runs at a time, so a child that reaches us again cannot start another."""
-        with locked(self._lock, wait=_WAIT_SECONDS):
-            calls = [one for one in self.calls() if one.time > now - _KEPT]
-            if len(_on(now, calls)) >= cap:
+        with file_lock(self._lock, timeout=_WAIT_SECONDS):
+            calls = [one for one in self.read_calls() if one.time > now - _KEPT]
+            if len(_on(now, calls)) >= daily_limit:
                 raise ModelError(
-                    f"Today's {cap} calls to the model are spent. summarizer.daily_calls sets that."
+                    f"Today's {daily_limit} calls to the model are spent. summarizer.daily_calls sets that."
                 )
             if any(_is_running(one, now) for one in calls):
                 raise ModelError("Another call to the model is under way. Try again when it ends.")
-            until = _paused_until([one for one in calls if one.setup == setup], now)
-            if until > now and not despite_pause:
+            until = _paused_until([one for one in calls if one.setup == settings_hash], now)
+            if until > now and not ignore_backoff:
                 raise ModelError(
                     "The model failed last time, and is not called until "
                     f"{until.astimezone():%H:%M:%S}."
                 )
-            call = Call(os.urandom(4).hex(), now, purpose, engine, setup, seconds)
+            call = LedgerCall(os.urandom(4).hex(), now, purpose, engine, settings_hash, timeout)
             self._save([*calls, call])
         return call
 
-    def close(self, call: Call, outcome: str, reply: Reply, now: datetime) -> None:
+    def finish_call(self, call: LedgerCall, outcome: str, reply: ModelReply, now: datetime) -> None:
         done = call._replace(
             seconds=round(max(0, (now - call.time).total_seconds()), 1),
             outcome=outcome,
@@ -107,30 +107,30 @@ class Ledger:
             output_tokens=reply.output_tokens,
             cost=reply.cost,
         )
-        with locked(self._lock, wait=_WAIT_SECONDS):
-            self._save([done if one.id == call.id else one for one in self.calls()])
+        with file_lock(self._lock, timeout=_WAIT_SECONDS):
+            self._save([done if one.id == call.id else one for one in self.read_calls()])
 
-    def adopt(self, calls: list[Call]) -> None:
+    def import_calls(self, calls: list[LedgerCall]) -> None:
         """Those that another tool or another machine made."""
-        with locked(self._lock, wait=_WAIT_SECONDS):
-            self._save(list({one.id: one for one in (*calls, *self.calls())}.values()))
+        with file_lock(self._lock, timeout=_WAIT_SECONDS):
+            self._save(list({one.id: one for one in (*calls, *self.read_calls())}.values()))
 
-    def _save(self, calls: list[Call]) -> None:
+    def _save(self, calls: list[LedgerCall]) -> None:
         lines = (json.dumps(one._asdict(), default=datetime.isoformat) + "\n" for one in calls)
-        remove_drafts(self._path)
+        remove_temp_files(self._path)
         write_atomically(self._path, "".join(lines).encode())
 
 
-def _on(day: datetime, calls: list[Call]) -> list[Call]:
+def _on(day: datetime, calls: list[LedgerCall]) -> list[LedgerCall]:
     return [one for one in calls if one.time.astimezone().date() == day.astimezone().date()]
 
 
-def _is_running(call: Call, now: datetime) -> bool:
+def _is_running(call: LedgerCall, now: datetime) -> bool:
     allowed = timedelta(seconds=call.seconds) + _GRACE
     return call.outcome == RUNNING and abs(now - call.time) < allowed
 
 
-def _paused_until(calls: list[Call], now: datetime) -> datetime:
+def _paused_until(calls: list[LedgerCall], now: datetime) -> datetime:
     """The pause doubles with each failure in a row. A call whose caller died has failed."""
     calls = [one for one in calls if one.time <= now + _GRACE]
     failures = next(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from backstory.base.errors import ModelError
 
 
-class Reply(NamedTuple):
+class ModelReply(NamedTuple):
     text: str
     input_tokens: int = 0
     output_tokens: int = 0
@@ -18,10 +18,10 @@ class Reply(NamedTuple):
     """In US dollars, where the engine says."""
 
 
-def counted(text: object, usage: object, inputs: tuple[str, ...], output: str) -> Reply:
+def build_reply(text: object, usage: object, inputs: tuple[str, ...], output: str) -> ModelReply:
     """Each engine has its own names for the tokens."""
     read, written = int(_number(usage, *inputs)), int(_number(usage, output))
-    return Reply(text if isinstance(text, str) else "", read, written, _number(usage, "cost"))
+    return ModelReply(text if isinstance(text, str) else "", read, written, _number(usage, "cost"))
 
 
 def _number(table: object, *names: str) -> float:
@@ -30,7 +30,7 @@ def _number(table: object, *names: str) -> float:
     return sum(one for one in found if isinstance(one, int | float) and math.isfinite(one))
 
 
-def from_output(output: str) -> Reply:
+def parse_engine_output(output: str) -> ModelReply:
     """Claude Code's result, Codex's events, or else plain text."""
     events = _objects(output) or [one for line in output.splitlines() for one in _objects(line)]
     by_type = {str(event.get("type")): event for event in events}
@@ -40,7 +40,7 @@ def from_output(output: str) -> Reply:
                 f"it reported an error: {result.get('result') or result.get('subtype')}"
             )
         cached = ("cache_creation_input_tokens", "cache_read_input_tokens")
-        reply = counted(
+        reply = build_reply(
             result.get("result"), result.get("usage"), ("input_tokens", *cached), "output_tokens"
         )
         return reply._replace(cost=_number(result, "total_cost_usd"))
@@ -52,8 +52,8 @@ def from_output(output: str) -> Reply:
             one for one in items if isinstance(one, dict) and one.get("type") == "agent_message"
         ]
         text = said[-1].get("text") if said else ""
-        return counted(text, turn.get("usage"), ("input_tokens",), "output_tokens")
-    return Reply(output)
+        return build_reply(text, turn.get("usage"), ("input_tokens",), "output_tokens")
+    return ModelReply(output)
 
 
 def _objects(text: str) -> list[dict[str, Any]]:
@@ -88,7 +88,7 @@ def find_objects(
         yield value
 
 
-def listed_under(key: str, text: str) -> list[Any]:
+def extract_json_list(key: str, text: str) -> list[Any]:
     """Return the list in the last `{"key": [...]}`. An earlier one may repeat the instructions."""
     items = next(find_objects(text, [key], last_first=True), {}).get(key)
     if not isinstance(items, list):

@@ -13,13 +13,15 @@ import httpx2
 from backstory.base.environment import Environment
 from backstory.base.errors import ModelError
 from backstory.base.settings import Settings
-from backstory.llm.programs import REPLY_BYTES_AT_MOST
-from backstory.llm.reply import Reply, counted
+from backstory.llm.programs import MAX_REPLY_BYTES
+from backstory.llm.reply import ModelReply, build_reply
 
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
-def ask(settings: Settings, environment: Environment, instructions: str, text: str) -> Reply:
+def ask_server(
+    settings: Settings, environment: Environment, instructions: str, text: str
+) -> ModelReply:
     headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
     if variable := settings.summarizer_key_variable:
         key = environment.variables.get(variable, "").strip()
@@ -62,7 +64,7 @@ def _post(settings: Settings, body: bytes, headers: dict[str, str]) -> bytes:
             if not response.is_success:  # Its body may quote the key.
                 status = f"{response.status_code} {response.reason_phrase}"
                 raise ModelError(f"its server answered {status}")
-            return next(response.iter_raw(REPLY_BYTES_AT_MOST), b"")
+            return next(response.iter_raw(MAX_REPLY_BYTES), b"")
     except httpx2.TimeoutException:
         raise TimeoutError from None
     except (httpx2.NetworkError, httpx2.ProxyError) as error:
@@ -84,8 +86,8 @@ def _proxy_for(url: SplitResult) -> str | None:
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
-def _reply(completion: dict[str, Any]) -> Reply:
+def _reply(completion: dict[str, Any]) -> ModelReply:
     choice, usage = completion["choices"][0], completion.get("usage")
     is_whole = choice.get("finish_reason") not in ("length", "content_filter")
     text = choice["message"]["content"] if is_whole else ""
-    return counted(text, usage, ("prompt_tokens",), "completion_tokens")
+    return build_reply(text, usage, ("prompt_tokens",), "completion_tokens")

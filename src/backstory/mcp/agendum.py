@@ -7,16 +7,16 @@ from contextlib import suppress
 
 from backstory.actions.library import Backstory
 from backstory.base.errors import BadInput, NoMatch
-from backstory.context.package import short_id
+from backstory.context.package import short_task_id
 from backstory.mcp import agendum_memory, working
-from backstory.mcp.lists import names, sentences
-from backstory.mcp.replies import Text
-from backstory.mcp.toolset import NUMBER, STRING, SWITCH, Call, Handler, Tool
-from backstory.render.board import board_lines
-from backstory.render.consolidating import consolidated_text
-from backstory.render.finished import done_text
-from backstory.render.projects import current_line, project_lines, projects_text
-from backstory.render.status import status_lines
+from backstory.mcp.lists import split_names, split_sentences
+from backstory.mcp.replies import ReplyText
+from backstory.mcp.toolset import BOOLEAN, INTEGER, STRING, McpCall, McpTool, ToolHandler
+from backstory.render.board import format_board_lines
+from backstory.render.consolidating import format_consolidation
+from backstory.render.finished import format_task_done
+from backstory.render.projects import format_current_project, format_project_lines, format_projects
+from backstory.render.status import format_status_lines
 from backstory.work.views import Task
 
 _ITEM = re.compile(r"item-(\d{1,9})")
@@ -41,29 +41,29 @@ def _task(memory: Backstory, given: str) -> str:
     return given
 
 
-def _init(call: Call, name: str = "") -> str:
+def _init(call: McpCall, name: str = "") -> str:
     """The name is agendum's for its whole store, and has no counterpart."""
-    here = current_line(call.memory.projects.current())
+    here = format_current_project(call.memory.projects.current())
     return f"Nothing needs initialising. The project here is {here}."
 
 
-def _project(call: Call, action: str, name: str = "", description: str = "") -> str:
+def _project(call: McpCall, action: str, name: str = "", description: str = "") -> str:
     projects = call.memory.projects
     if action == "list":
-        return projects_text(projects.list())
+        return format_projects(projects.list())
     if action not in ("create", "get") or not name:
         raise BadInput("The action is list; or create or get, with a name.")
     one = projects.show(name) if action == "get" else projects.create(name, description=description)
     call.project = one.name
-    return "\n".join(project_lines(one))
+    return "\n".join(format_project_lines(one))
 
 
-def _status(call: Call) -> str:
-    return "\n".join(status_lines(call.memory.status()))
+def _status(call: McpCall) -> str:
+    return "\n".join(format_status_lines(call.memory.status()))
 
 
 def _add(
-    call: Call,
+    call: McpCall,
     title: str,
     type: str | None = None,
     priority: str | None = None,
@@ -79,37 +79,37 @@ def _add(
         title,
         type=type,
         priority=priority,
-        tags=names(tags),
-        depends_on=[_task(memory, one) for one in names(depends_on)],
-        criteria=sentences(acceptance_criteria),
-        files=names(key_files),
-        constraints=sentences(constraints),
+        tags=split_names(tags),
+        depends_on=[_task(memory, one) for one in split_names(depends_on)],
+        criteria=split_sentences(acceptance_criteria),
+        files=split_names(key_files),
+        constraints=split_sentences(constraints),
         notes=notes,
     )
-    return working.changed("Added", task)
+    return working.format_task_change("Added", task)
 
 
-def _board(call: Call, status: str = "", tag: str = "", type: str | None = None) -> str:
-    listing = call.memory.tasks.board(states=names(status), tags=names(tag), type=type)
-    return "\n".join(board_lines(listing, by_level=False))
+def _board(call: McpCall, status: str = "", tag: str = "", type: str | None = None) -> str:
+    listing = call.memory.tasks.board(states=split_names(status), tags=split_names(tag), type=type)
+    return "\n".join(format_board_lines(listing, by_level=False))
 
 
-def _ingest(call: Call, plan_file: str) -> str:
-    return working.ingest(call, plan_file)
+def _ingest(call: McpCall, plan_file: str) -> str:
+    return working.handle_ingest(call, plan_file)
 
 
-def _next(call: Call) -> Text:
-    return working.package(call.memory.tasks.next(closing=_to_finish))
+def _next(call: McpCall) -> ReplyText:
+    return working.make_package_reply(call.memory.tasks.next(closing=_to_finish))
 
 
 def _to_finish(task: Task) -> Iterator[str]:
-    id = json.dumps(short_id(task), ensure_ascii=False)
+    id = json.dumps(short_task_id(task), ensure_ascii=False)
     yield f"When finished: pm_done(item_id={id}[, verified=true][, decisions=TEXT])"
     yield f"If it cannot go on: pm_block(item_id={id}, reason=TEXT)"
 
 
 def _done(
-    call: Call,
+    call: McpCall,
     item_id: str,
     decisions: str = "",
     patterns: str = "",
@@ -125,34 +125,36 @@ def _done(
     memory = call.memory
     finished = memory.tasks.done(
         _task(memory, item_id),
-        decisions=sentences(decisions),
-        patterns=sentences(patterns),
-        learnings=sentences(learnings),
-        topics=names(topics),
-        files=names(files_changed),
+        decisions=split_sentences(decisions),
+        patterns=split_sentences(patterns),
+        learnings=split_sentences(learnings),
+        topics=split_names(topics),
+        files=split_names(files_changed),
         notes="\n".join(filter(None, [notes, event_at and f"When: {event_at}"])),
         verified=verified,
         verification=verification_notes,
         from_git=auto_extract,
     )
-    return done_text(finished, len(sentences(decisions)))
+    return format_task_done(finished, len(split_sentences(decisions)))
 
 
-def _block(call: Call, item_id: str, reason: str) -> str:
+def _block(call: McpCall, item_id: str, reason: str) -> str:
     memory = call.memory
-    return working.changed("Blocked", memory.tasks.block(_task(memory, item_id), reason))
+    return working.format_task_change("Blocked", memory.tasks.block(_task(memory, item_id), reason))
 
 
-def _consolidate(call: Call) -> str:
-    return consolidated_text(call.memory.consolidate())
+def _consolidate(call: McpCall) -> str:
+    return format_consolidation(call.memory.consolidate())
 
 
-def _tool(name: str, about: str, parameters: str, handler: Handler, *, reads: bool = False) -> Tool:
+def _tool(
+    name: str, about: str, parameters: str, handler: ToolHandler, *, reads: bool = False
+) -> McpTool:
     """A required parameter ends in `*`."""
-    typed = {"verified": SWITCH, "auto_extract": SWITCH, "limit": NUMBER}
+    typed = {"verified": BOOLEAN, "auto_extract": BOOLEAN, "limit": INTEGER}
     schemas = {(key := one.rstrip("*")): typed.get(key, STRING) for one in parameters.split()}
     required = [one[:-1] for one in parameters.split() if one.endswith("*")]
-    return Tool(name, about, schemas, handler, required, reads)
+    return McpTool(name, about, schemas, handler, required, reads)
 
 
 _ADD = (
@@ -163,7 +165,7 @@ _DONE = (
     "verification_notes auto_extract event_at"
 )
 _LISTS = "Lists are separated by commas or line breaks."
-TOOLS = (
+AGENDUM_TOOLS = (
     _tool("pm_init", "Not needed; says which project this is.", "name", _init, reads=True),
     _tool("pm_project", "action: create, list or get.", "action* name description", _project),
     _tool("pm_status", "Where the work stands, and what is next.", "project", _status, reads=True),
@@ -178,19 +180,19 @@ TOOLS = (
         "action: read, append, write (archives what it replaces) or search. scope: project, "
         "decisions, patterns or learnings.",
         "action* scope content query author",
-        agendum_memory.memory,
+        agendum_memory.handle_pm_memory,
     ),
     _tool(
         "pm_learn",
         "Keep a learning, for every project unless one is given.",
         "content* tags topics event_at source_project project",
-        agendum_memory.learn,
+        agendum_memory.handle_pm_learn,
     ),
     _tool(
         "pm_search",
         "Search everything, or a source_type: memory, learning or board_item.",
         "query* project source_type limit",
-        agendum_memory.search,
+        agendum_memory.handle_pm_search,
         reads=True,
     ),
     _tool("pm_consolidate", "Fold duplicates and find contradictions.", "project", _consolidate),
@@ -198,6 +200,6 @@ TOOLS = (
         "pm_supersede",
         "Retire a learning, by its ref.",
         "entry_id* project reason replacement_id",
-        agendum_memory.supersede,
+        agendum_memory.handle_pm_supersede,
     ),
 )

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from backstory.actions.library import Backstory
 from backstory.base.errors import BadInput
-from backstory.base.frame import frame
-from backstory.base.text import counted
-from backstory.base.times import aware, parse_time
+from backstory.base.frame import wrap_in_frame
+from backstory.base.text import pluralize
+from backstory.base.times import aware_or_now, parse_time
 from backstory.facts.fact import Fact
 from backstory.mcp import keeping, reading
-from backstory.mcp.lists import lines, names
-from backstory.mcp.replies import PAGE_BYTES, Text
-from backstory.mcp.toolset import Call
-from backstory.render.facts import fact_line
-from backstory.render.history import hits_text
+from backstory.mcp.lists import split_list_lines, split_names
+from backstory.mcp.replies import PAGE_BYTES, ReplyText
+from backstory.mcp.toolset import McpCall
+from backstory.render.facts import format_fact_row
+from backstory.render.history import format_hits
 
 _SCOPES = ("project", "decisions", "patterns", "learnings")
 _LEARNING = re.compile(r"learning-\d+")
@@ -28,13 +28,18 @@ class _Item(NamedTuple):
     is_protected: bool
 
 
-def memory(
-    call: Call, action: str, scope: str = "", content: str = "", query: str = "", author: str = ""
-) -> str | Text:
+def handle_pm_memory(
+    call: McpCall,
+    action: str,
+    scope: str = "",
+    content: str = "",
+    query: str = "",
+    author: str = "",
+) -> str | ReplyText:
     """It takes no project, so it is about the one that was last named, or else the current one."""
-    store = call.in_project(call.connection.last_named)
+    store = call.open_project(call.connection.last_project)
     if action == "search":
-        return search(call, query, "memory")
+        return handle_pm_search(call, query, "memory")
     if action not in ("read", "write", "append") or scope not in _SCOPES:
         raise BadInput(f"Give read, write or append, and a scope: {', '.join(_SCOPES)}.")
     held = _held(store, scope)
@@ -43,11 +48,11 @@ def memory(
         rest = len(held) - len(shown)
         more = [f"… and {rest:,} more, which pm_search finds and write leaves alone."] * bool(rest)
         text = "\n".join([*(f"- {one.text}" for one in shown), *more])
-        return Text(text or "There is nothing yet.", is_recalled=bool(held))
+        return ReplyText(text or "There is nothing yet.", is_recalled=bool(held))
     if not content.strip():
         raise BadInput("Give the content.")
-    ours = ("# ", "## ", "… and ", *frame("There is nothing yet.").splitlines())
-    given = [one for one in lines(content) if not one.startswith(ours)]
+    ours = ("# ", "## ", "… and ", *wrap_in_frame("There is nothing yet.").splitlines())
+    given = [one for one in split_list_lines(content) if not one.startswith(ours)]
     given = given if action == "write" else [content.strip()]
     known = {one.text for one in held}
     new = [_add(store, scope, one, author) for one in dict.fromkeys(given) if one not in known]
@@ -58,7 +63,7 @@ def memory(
         (store.captures if scope == "decisions" else store.facts).archive(one.ref)
     archived = f", and archived {len(old)}: {', '.join(one.ref for one in old)}" * bool(old)
     project = store.projects.current().project
-    return f"Added {counted(len(new), 'item')} to {scope} in {project}{archived}."
+    return f"Added {pluralize(len(new), 'item')} to {scope} in {project}{archived}."
 
 
 def _held(store: Backstory, scope: str) -> list[_Item]:
@@ -105,8 +110,8 @@ def _add(store: Backstory, scope: str, text: str, author: str) -> str:
     return store.facts.remember(text, scope=where, kind=kind).fact.ref
 
 
-def learn(
-    call: Call,
+def handle_pm_learn(
+    call: McpCall,
     content: str,
     tags: str = "",
     topics: str = "",
@@ -115,23 +120,25 @@ def learn(
 ) -> str:
     origin, since = [f"Learnt in {source_project}."] * bool(source_project), None
     try:
-        since = parse_time(event_at, aware(None)) if event_at else None
+        since = parse_time(event_at, aware_or_now(None)) if event_at else None
     except BadInput:  # agendum takes any text.
         origin.append(f"When: {event_at}")
     one = call.memory.facts.remember(
         content,
         scope="project" if call.project else "global",
         body="\n\n".join([content, *origin]) if origin else None,
-        tags=names(tags),
-        topics=names(topics),
+        tags=split_names(tags),
+        topics=split_names(topics),
         valid_from=since,
     )
-    return keeping.saved(one)
+    return keeping.format_saved_fact(one)
 
 
-def search(call: Call, query: str, source_type: str = "", limit: int = 10) -> Text:
+def handle_pm_search(
+    call: McpCall, query: str, source_type: str = "", limit: int = 10
+) -> ReplyText:
     if not source_type:
-        return reading.find(call, query, limit=limit)._replace(page=None)
+        return reading.handle_search(call, query, limit=limit)._replace(page=None)
     if source_type not in _KINDS:
         raise BadInput(f"Unknown source_type {source_type!r}. Choose from {', '.join(_KINDS)}.")
     hits = [
@@ -140,10 +147,10 @@ def search(call: Call, query: str, source_type: str = "", limit: int = 10) -> Te
         for hit in call.memory.search(query, kind=kind, project=call.project, limit=limit or 10)
     ]
     best = sorted(hits, key=lambda one: -one.score)[: limit or 10]
-    return Text(hits_text(best), is_recalled=bool(hits))
+    return ReplyText(format_hits(best), is_recalled=bool(hits))
 
 
-def _learning(call: Call, given: str, scopes: Sequence[str]) -> str:
+def _learning(call: McpCall, given: str, scopes: Sequence[str]) -> str:
     """An imported learning keeps its id, which agendum counted anew in each scope."""
     for scope in scopes if _LEARNING.fullmatch(given) else ():
         for ref, former in call.memory.facts.former_ids(scope=scope).items():
@@ -152,9 +159,11 @@ def _learning(call: Call, given: str, scopes: Sequence[str]) -> str:
     return given
 
 
-def supersede(call: Call, entry_id: str, reason: str = "", replacement_id: str = "") -> str:
+def handle_pm_supersede(
+    call: McpCall, entry_id: str, reason: str = "", replacement_id: str = ""
+) -> str:
     scope = "project" if call.project else "global"
     old = _learning(call, entry_id, [scope])
     new = _learning(call, replacement_id, [scope, "global"])
     replaced = call.memory.facts.supersede(old, by=new or None, reason=reason)
-    return f"Superseded:\n{fact_line(replaced.old)}"
+    return f"Superseded:\n{format_fact_row(replaced.old)}"

@@ -3,29 +3,37 @@
 import shlex
 from collections.abc import Sequence
 
-from backstory.actions.facts.remembering import Saved
+from backstory.actions.facts.remembering import RememberResult
 from backstory.base.errors import BadInput
 from backstory.facts.fact import Fact
-from backstory.mcp.toolset import STRING, STRINGS, SWITCH, Call, Tool, choice, string
-from backstory.render.facts import SAVED, fact_line
-from backstory.render.work import captured_in, named
+from backstory.mcp.toolset import (
+    BOOLEAN,
+    STRING,
+    STRING_LIST,
+    McpCall,
+    McpTool,
+    enum_schema,
+    string_schema,
+)
+from backstory.render.facts import FACT_CHANGE_LABELS, format_fact_row
+from backstory.render.work import format_captured_heading, format_id_and_title
 
 
-def _capture(call: Call, type: str, text: str, body: str = "", tags: Sequence[str] = ()) -> str:
+def _capture(call: McpCall, type: str, text: str, body: str = "", tags: Sequence[str] = ()) -> str:
     made = call.memory.captures.add(type, text, body=body, tags=tags)
-    return f"{captured_in(made)} {named(made)} ({made.ref})"
+    return f"{format_captured_heading(made)} {format_id_and_title(made)} ({made.ref})"
 
 
 def _told(verb: str, fact: Fact) -> str:
-    return f"{verb}:\n{fact_line(fact)}"
+    return f"{verb}:\n{format_fact_row(fact)}"
 
 
-def saved(one: Saved) -> str:
-    return _told(SAVED[one.change], one.fact)
+def format_saved_fact(one: RememberResult) -> str:
+    return _told(FACT_CHANGE_LABELS[one.change], one.fact)
 
 
 def _remember(
-    call: Call,
+    call: McpCall,
     text: str,
     scope: str | None = None,
     slug: str | None = None,
@@ -33,26 +41,30 @@ def _remember(
     pin: bool = False,
 ) -> str:
     facts = call.memory.facts
-    return saved(facts.remember(text, scope=scope, slug=slug, body=body, pinned=pin or None))
+    return format_saved_fact(
+        facts.remember(text, scope=scope, slug=slug, body=body, pinned=pin or None)
+    )
 
 
-def _pin(call: Call, ref: str) -> str:
+def _pin(call: McpCall, ref: str) -> str:
     return _told("Pinned", call.memory.facts.edit(ref, pinned=True))
 
 
-def _unpin(call: Call, ref: str) -> str:
+def _unpin(call: McpCall, ref: str) -> str:
     return _told("Unpinned", call.memory.facts.edit(ref, pinned=False))
 
 
-def _supersede(call: Call, ref: str, text: str) -> str:
+def _supersede(call: McpCall, ref: str, text: str) -> str:
     if not call.memory.names_fact(ref):
         new = call.memory.captures.supersede(ref, text)
-        return f"The old decision is archived. This one holds: {named(new)} ({new.ref})"
+        return (
+            f"The old decision is archived. This one holds: {format_id_and_title(new)} ({new.ref})"
+        )
     replaced = call.memory.facts.supersede(ref, text)
     return _told(f"This replaces {replaced.old.ref}", replaced.new or replaced.old)
 
 
-def _archive(call: Call, ref: str, text: str = "") -> str:
+def _archive(call: McpCall, ref: str, text: str = "") -> str:
     if call.memory.names_fact(ref):
         fact = call.memory.facts.archive(ref, reason=text)
         quoted = shlex.quote(fact.ref)  # A file that was made by hand may have any name.
@@ -61,24 +73,24 @@ def _archive(call: Call, ref: str, text: str = "") -> str:
     if text:
         raise BadInput("A capture is archived without a reason. Leave out text.")
     archived = call.memory.captures.archive(ref)
-    return f"Archived {named(archived)}. `backstory cap restore` brings it back."
+    return f"Archived {format_id_and_title(archived)}. `backstory cap restore` brings it back."
 
 
-CAPTURE = Tool(
+CAPTURE_TOOL = McpTool(
     "capture",
     "Record a project's decision (with the reason in body), a note, an inbox item or a journal "
     "entry. Only what a later session will need.",
     {
-        "type": choice("decision", "note", "inbox", "journal", "journal-todo"),
+        "type": enum_schema("decision", "note", "inbox", "journal", "journal-todo"),
         "text": STRING,
         "body": STRING,
-        "tags": STRINGS,
+        "tags": STRING_LIST,
         "project": STRING,
     },
     _capture,
     ["type", "text"],
 )
-FACT = Tool(
+FACT_TOOL = McpTool(
     "fact",
     "Keep what stays true. remember (default): one sentence in text; the same slug updates it; pin "
     "puts it in every new conversation. supersede(ref, text) replaces a fact or a decision; "
@@ -86,10 +98,10 @@ FACT = Tool(
     {
         "text": STRING,
         "ref": STRING,
-        "scope": string("owner (the user; default), project, global or self (the persona)"),
+        "scope": string_schema("owner (the user; default), project, global or self (the persona)"),
         "slug": STRING,
         "body": STRING,
-        "pin": SWITCH,
+        "pin": BOOLEAN,
         "project": STRING,
     },
     {

@@ -3,11 +3,11 @@
 import re
 
 
-def names(text: str) -> list[str]:
+def split_names(text: str) -> list[str]:
     return [name for one in re.split(r"[,\n]", text) if (name := one.strip())]
 
 
-def lines(text: str) -> list[str]:
+def split_list_lines(text: str) -> list[str]:
     """Less their bullets."""
     return [
         line
@@ -16,9 +16,9 @@ def lines(text: str) -> list[str]:
     ]
 
 
-def sentences(text: str) -> list[str]:
+def split_sentences(text: str) -> list[str]:
     """A comma parts two only before a capital or without a space, so that prose stays whole."""
-    if len(found := lines(text)) != 1:
+    if len(found := split_list_lines(text)) != 1:
         return found
     parts = [one.strip() for one in re.split(r", +(?=[A-Z])|(?<!\d),(?=\S)", found[0])]
     is_one_list = re.match(r"\S+(?: \S+)? (?:and|or) ", parts[-1])

@@ -2,35 +2,41 @@
 
 from collections.abc import Mapping, Sequence
 
-from backstory.mcp.replies import Text
-from backstory.mcp.toolset import STRING, STRINGS, Call, Tool, choice, string
-from backstory.mcp.working import WORK
-from backstory.render.projects import corrected_text, current_line, projects_text
-from backstory.render.work import captured_in, named, plan_text
-from backstory.work.captures import TYPES
+from backstory.mcp.replies import ReplyText
+from backstory.mcp.toolset import STRING, STRING_LIST, McpCall, McpTool, enum_schema, string_schema
+from backstory.mcp.working import WORK_TOOL
+from backstory.render.projects import (
+    format_current_project,
+    format_project_correction,
+    format_projects,
+)
+from backstory.render.work import format_captured_heading, format_id_and_title, format_task_steps
+from backstory.work.captures import CAPTURE_TYPES
 
 _SHARED = ("orient", "use", "plan", "start_step", "complete_step", "add_step", "block", "done")
-assert isinstance(WORK.handlers, Mapping)
+assert isinstance(WORK_TOOL.handlers, Mapping)
 
 
-def _current_project(call: Call) -> str:
-    return current_line(call.memory.projects.current())
+def _current_project(call: McpCall) -> str:
+    return format_current_project(call.memory.projects.current())
 
 
-def _projects(call: Call) -> Text:
-    return Text(projects_text(call.memory.projects.list(tasks=True)), is_recalled=True)
+def _projects(call: McpCall) -> ReplyText:
+    return ReplyText(format_projects(call.memory.projects.list(tasks=True)), is_recalled=True)
 
 
-def _correct_project(call: Call, text: str, task: str = "") -> str:
-    return corrected_text(call.memory.projects.correct(text, move=[task] if task else []))
+def _correct_project(call: McpCall, text: str, task: str = "") -> str:
+    return format_project_correction(
+        call.memory.projects.correct(text, move=[task] if task else [])
+    )
 
 
-def _steps(call: Call, task: str | None = None) -> Text:
-    return Text(plan_text(call.memory.tasks.get(task).task), is_recalled=True)
+def _steps(call: McpCall, task: str | None = None) -> ReplyText:
+    return ReplyText(format_task_steps(call.memory.tasks.get(task).task), is_recalled=True)
 
 
 def _capture(
-    call: Call,
+    call: McpCall,
     type: str,
     text: str,
     notes: str = "",
@@ -38,10 +44,10 @@ def _capture(
     steps: Sequence[str] = (),
 ) -> str:
     made = call.memory.captures.add(type, text, body=notes, tags=tags, steps=steps)
-    return f"{captured_in(made)} {named(made)} ({made.ref})"
+    return f"{format_captured_heading(made)} {format_id_and_title(made)} ({made.ref})"
 
 
-ORG_MEMORY = Tool(
+ORG_MEMORY_TOOL = McpTool(
     "org_memory",
     "The project's Org file, which changes only by a call. orient(text: the request), use(text), "
     "current_project, projects; correct_project(text: the right one, task: to move there). "
@@ -49,15 +55,15 @@ ORG_MEMORY = Tool(
     "add_step(text), block(text: why), done(notes). capture(type, text, notes).",
     {
         "text": STRING,
-        "task": string("Id or title"),
-        "step": string("Id or title; by default the next"),
-        "type": choice(*TYPES.values()),
+        "task": string_schema("Id or title"),
+        "step": string_schema("Id or title; by default the next"),
+        "type": enum_schema(*CAPTURE_TYPES.values()),
         "notes": STRING,
-        "steps": STRINGS,
-        "tags": STRINGS,
+        "steps": STRING_LIST,
+        "tags": STRING_LIST,
         "project": STRING,
     },
-    {name: WORK.handlers[name] for name in _SHARED}
+    {name: WORK_TOOL.handlers[name] for name in _SHARED}
     | {
         "current_project": _current_project,
         "projects": _projects,

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from backstory.base.errors import BadInput
-from backstory.base.frame import frame
+from backstory.base.frame import wrap_in_frame
 
-BYTES_AT_MOST = 4_000
+MAX_REPLY_BYTES = 4_000
 PAGE_BYTES = 3_200
 """The rest is for the frame, the page's number and two notes."""
 
 
-class Text(NamedTuple):
+class ReplyText(NamedTuple):
     body: str
     is_recalled: bool = False
     """From earlier sessions, and so framed."""
@@ -20,7 +20,7 @@ class Text(NamedTuple):
     has_own_budget: bool = False
 
 
-def fitted(text: Text, notes: Sequence[str]) -> str:
+def fit_reply(text: ReplyText, notes: Sequence[str]) -> str:
     body, ending = text.body.strip("\n"), ""
     if not text.has_own_budget:
         pages, number = list(_pages(body)), text.page or 1
@@ -32,9 +32,9 @@ def fitted(text: Text, notes: Sequence[str]) -> str:
             ending = f"Page {number} of {len(pages)}.{more}"
         elif len(pages) > 1:
             ending = "… The rest is left out."
-    reply = "\n".join(filter(None, [frame(body) if text.is_recalled else body, ending]))
+    reply = "\n".join(filter(None, [wrap_in_frame(body) if text.is_recalled else body, ending]))
     for note in notes:
-        if text.has_own_budget or len(f"{reply}\n{note}".encode()) <= BYTES_AT_MOST:
+        if text.has_own_budget or len(f"{reply}\n{note}".encode()) <= MAX_REPLY_BYTES:
             reply += f"\n{note}"
     return reply
 

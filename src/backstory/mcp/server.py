@@ -11,19 +11,19 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from backstory.agents.loose import path_of
-from backstory.mcp.catalogue import Offer
-from backstory.mcp.toolset import Connection, call_tool
+from backstory.agents.loose import uri_to_path
+from backstory.mcp.catalogue import ToolSet
+from backstory.mcp.toolset import McpConnection, call_tool
 
 _ROOTS_SECONDS = 2
 Context = ServerRequestContext[Any]
 
 
-def serve(offer: Offer, connection: Connection) -> None:
-    anyio.run(_serve, offer, connection)
+def serve_mcp(tool_set: ToolSet, connection: McpConnection) -> None:
+    anyio.run(_serve, tool_set, connection)
 
 
-async def _serve(offer: Offer, connection: Connection) -> None:
+async def _serve(offer: ToolSet, connection: McpConnection) -> None:
     one_at_a_time = anyio.Lock()
 
     async def list_tools(_: Context, __: object) -> types.ListToolsResult:
@@ -63,7 +63,7 @@ async def _workspace(context: Context) -> str:
             found = await context.session.send_request(
                 types.ListRootsRequest(), types.ListRootsResult
             )
-            roots = [Path(path_of(str(one.uri))) for one in found.roots]
+            roots = [Path(uri_to_path(str(one.uri))) for one in found.roots]
             if roots and not any(Path.cwd().is_relative_to(one.resolve()) for one in roots):
                 return str(roots[0])
     return "."

@@ -13,114 +13,120 @@ import click
 
 from backstory.actions.library import Backstory
 from backstory.base import log
-from backstory.base.errors import BackstoryError, BadInput, Refused
-from backstory.base.redaction.texts import safe
-from backstory.base.text import one_line
+from backstory.base.errors import AccessDenied, BackstoryError, BadInput
+from backstory.base.redaction.texts import redact
+from backstory.base.text import shorten_line
 from backstory.mcp import lists
-from backstory.mcp.replies import Text, fitted
+from backstory.mcp.replies import ReplyText, fit_reply
 
-Schema = dict[str, Any]
-STRING: Schema = {"type": "string"}
-STRINGS: Schema = {"type": "array", "items": STRING}
-NUMBER: Schema = {"type": "integer"}
-SWITCH: Schema = {"type": "boolean"}
+JsonSchema = dict[str, Any]
+STRING: JsonSchema = {"type": "string"}
+STRING_LIST: JsonSchema = {"type": "array", "items": STRING}
+INTEGER: JsonSchema = {"type": "integer"}
+BOOLEAN: JsonSchema = {"type": "boolean"}
 
 
-def string(description: str) -> Schema:
+def string_schema(description: str) -> JsonSchema:
     return STRING | {"description": description}
 
 
-def choice(*values: str) -> Schema:
+def enum_schema(*values: str) -> JsonSchema:
     return STRING | {"enum": list(values)}
 
 
 @dataclass
-class Connection:
+class McpConnection:
     """One client. If it names no session, it is one."""
 
     project: str | None = None
     session: str | None = None
     cwd: str | None = None
-    anonymous: str = field(default_factory=lambda: f"mcp-{os.urandom(6).hex()}")
-    last_named: str | None = None
+    anonymous_session: str = field(default_factory=lambda: f"mcp-{os.urandom(6).hex()}")
+    last_project: str | None = None
     """The project that a call last named."""
 
 
 @dataclass
-class Call:
-    connection: Connection
+class McpCall:
+    connection: McpConnection
     session: str | None
     project: str | None
-    remarks: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def memory(self) -> Backstory:
-        return self.in_project(self.project)
+        return self.open_project(self.project)
 
-    def in_project(self, project: str | None) -> Backstory:
+    def open_project(self, project: str | None) -> Backstory:
         return Backstory.open(
             cwd=self.connection.cwd,
             project=project or self.connection.project,
             session=self.connection.session or self.session,
-            notify=self.remarks.append,
-            anonymous=lambda: self.connection.anonymous,
+            notify=self.warnings.append,
+            anonymous=lambda: self.connection.anonymous_session,
         )
 
 
-Handler = Callable[..., str | Text]
+ToolHandler = Callable[..., str | ReplyText]
 
 
-class Tool(NamedTuple):
+class McpTool(NamedTuple):
     name: str
     description: str
-    parameters: Mapping[str, Schema]
-    handlers: Handler | Mapping[str, Handler]
+    parameters: Mapping[str, JsonSchema]
+    handlers: ToolHandler | Mapping[str, ToolHandler]
     """By `action`, the first being the default. Each takes the `Call`, then its own arguments."""
     required: Sequence[str] = ()
     is_read_only: bool = False
 
     @property
-    def properties(self) -> dict[str, Schema]:
-        actions = {"action": choice(*self.handlers)} if isinstance(self.handlers, Mapping) else {}
+    def properties(self) -> dict[str, JsonSchema]:
+        actions = (
+            {"action": enum_schema(*self.handlers)} if isinstance(self.handlers, Mapping) else {}
+        )
         return actions | dict(self.parameters)
 
     @property
     def declaration(self) -> dict[str, Any]:
-        schema: Schema = {"type": "object", "properties": self.properties}
+        schema: JsonSchema = {"type": "object", "properties": self.properties}
         schema |= {"required": list(self.required)} if self.required else {}
         hints = {"readOnlyHint": True} if self.is_read_only else {"destructiveHint": False}
         about = {"name": self.name, "description": self.description}
         return about | {"inputSchema": schema, "annotations": hints}
 
 
-class Reply(NamedTuple):
+class McpReply(NamedTuple):
     text: str
     is_error: bool = False
 
 
 def call_tool(
-    tools: Sequence[Tool], name: str, given: object, connection: Connection, session: str | None
-) -> Reply:
+    tools: Sequence[McpTool],
+    name: str,
+    arguments: object,
+    connection: McpConnection,
+    session: str | None,
+) -> McpReply:
     """Never raises."""
-    call = Call(connection, session, None)
+    call = McpCall(connection, session, None)
     try:
-        result = _run(tools, name, given, call)
-        text = result if isinstance(result, Text) else Text(result)
-        notes = [f"Note: {one_line(safe(one), 250)}" for one in dict.fromkeys(call.remarks)]
-        return Reply(fitted(text._replace(body=safe(click.unstyle(text.body))), notes[:2]))
+        result = _run(tools, name, arguments, call)
+        text = result if isinstance(result, ReplyText) else ReplyText(result)
+        notes = [f"Note: {shorten_line(redact(one), 250)}" for one in dict.fromkeys(call.warnings)]
+        return McpReply(fit_reply(text._replace(body=redact(click.unstyle(text.body))), notes[:2]))
     except (BackstoryError, OSError) as error:
-        return Reply(one_line(safe(str(error)), 1_000), is_error=True)
+        return McpReply(shorten_line(redact(str(error)), 1_000), is_error=True)
     except Exception as error:
         traceback.print_exc()
-        log.report(call.memory.environment.logs, f"mcp {name}", error)
-        return Reply(f"Backstory failed ({type(error).__name__}). Run `backstory why`.", True)
+        log.report_error(call.memory.environment.logs_dir, f"mcp {name}", error)
+        return McpReply(f"Backstory failed ({type(error).__name__}). Run `backstory why`.", True)
 
 
-def _run(tools: Sequence[Tool], name: str, given: object, call: Call) -> str | Text:
+def _run(tools: Sequence[McpTool], name: str, given: object, call: McpCall) -> str | ReplyText:
     if not (tool := next((one for one in tools if one.name == name), None)):
         raise BadInput(f"No tool is called {name!r}. Use {', '.join(one.name for one in tools)}.")
     if not call.memory.is_on:
-        raise Refused("Backstory is switched off. The user can run `backstory on`.")
+        raise AccessDenied("Backstory is switched off. The user can run `backstory on`.")
     arguments, handler = _checked(tool, given), tool.handlers
     if missing := [one for one in tool.required if one not in arguments]:
         raise BadInput(f"{name} needs {' and '.join(missing)}.")
@@ -141,11 +147,11 @@ def _run(tools: Sequence[Tool], name: str, given: object, call: Call) -> str | T
     ]:
         raise BadInput(f"{name} needs {' and '.join(missing)}.")
     result = handler(call, **arguments)
-    call.connection.last_named = call.project or call.connection.last_named
+    call.connection.last_project = call.project or call.connection.last_project
     return result
 
 
-def _checked(tool: Tool, given: object) -> dict[str, Any]:
+def _checked(tool: McpTool, given: object) -> dict[str, Any]:
     """Less what is empty."""
     if not isinstance(given := {} if given is None else given, dict):
         raise BadInput("The arguments must be an object.")
@@ -156,7 +162,7 @@ def _checked(tool: Tool, given: object) -> dict[str, Any]:
     return {key: _value(key, value, schemas[key]) for key, value in present.items()}
 
 
-def _value(name: str, value: Any, schema: Schema) -> object:
+def _value(name: str, value: Any, schema: JsonSchema) -> object:
     kind = schema["type"]
     value = _as_meant(value, kind, is_of_names=name in ("files", "tags"))
     types = {"string": str, "integer": int, "boolean": bool, "array": list}
@@ -175,7 +181,7 @@ def _as_meant(value: object, kind: str, *, is_of_names: bool) -> object:
             parsed = json.loads(value if kind == "array" else value.lower())
             value = parsed if kind != "array" or isinstance(parsed, list) else value
         if kind == "array" and isinstance(value, str):
-            return (lists.names if is_of_names else lists.lines)(value)
+            return (lists.split_names if is_of_names else lists.split_list_lines)(value)
     if kind == "string" and isinstance(value, list) and all(isinstance(one, str) for one in value):
         return "\n".join(value)
     if kind == "integer" and isinstance(value, float) and value.is_integer():

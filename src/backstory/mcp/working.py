@@ -4,37 +4,47 @@ import json
 from collections.abc import Iterator, Sequence
 
 from backstory.actions.claiming import Assignment
-from backstory.context.package import short_id
-from backstory.mcp.replies import Text
-from backstory.mcp.toolset import STRING, STRINGS, SWITCH, Call, Tool, choice, string
-from backstory.render.finished import cancelled_text, done_text
-from backstory.render.ingest import ingest_lines
-from backstory.render.projects import current_line, orientation_text
-from backstory.render.work import plan_text, task_line
+from backstory.context.package import short_task_id
+from backstory.mcp.replies import ReplyText
+from backstory.mcp.toolset import (
+    BOOLEAN,
+    STRING,
+    STRING_LIST,
+    McpCall,
+    McpTool,
+    enum_schema,
+    string_schema,
+)
+from backstory.render.finished import format_task_cancelled, format_task_done
+from backstory.render.ingest import format_ingest_lines
+from backstory.render.projects import format_current_project, format_orientation
+from backstory.render.work import format_task_row, format_task_steps
 from backstory.work.views import Task
 from backstory.work.vocabulary import PRIORITIES
 
 
-def changed(verb: str, task: Task) -> str:
-    return f"{verb} in {task.project}:\n{task_line(task, with_state=True)}"
+def format_task_change(verb: str, task: Task) -> str:
+    return f"{verb} in {task.project}:\n{format_task_row(task, with_state=True)}"
 
 
-def package(assignment: Assignment) -> Text:
-    return Text(assignment.package or assignment.reason, has_own_budget=bool(assignment.package))
+def make_package_reply(assignment: Assignment) -> ReplyText:
+    return ReplyText(
+        assignment.package or assignment.reason, has_own_budget=bool(assignment.package)
+    )
 
 
-def _orient(call: Call, text: str) -> str:
-    return orientation_text(call.memory.projects.orient(text))
+def _orient(call: McpCall, text: str) -> str:
+    return format_orientation(call.memory.projects.orient(text))
 
 
-def _use(call: Call, text: str = "") -> str:
-    projects = call.in_project(None).projects
+def _use(call: McpCall, text: str = "") -> str:
+    projects = call.open_project(None).projects
     name = text or call.project
-    return current_line(projects.use(name) if name else projects.current())
+    return format_current_project(projects.use(name) if name else projects.current())
 
 
 def _add(
-    call: Call,
+    call: McpCall,
     text: str,
     notes: str = "",
     priority: str | None = None,
@@ -54,49 +64,51 @@ def _add(
         criteria=criteria,
         check=check,
     )
-    return plan_text(task) if steps else changed("Added", task)
+    return format_task_steps(task) if steps else format_task_change("Added", task)
 
 
 def _plan(
-    call: Call, text: str, steps: Sequence[str], notes: str = "", priority: str | None = None
+    call: McpCall, text: str, steps: Sequence[str], notes: str = "", priority: str | None = None
 ) -> str:
-    return plan_text(call.memory.plans.plan(text, steps, notes=notes, priority=priority))
+    return format_task_steps(call.memory.plans.plan(text, steps, notes=notes, priority=priority))
 
 
-def ingest(call: Call, text: str) -> str:
-    return "\n".join(ingest_lines(call.memory.tasks.ingest(text), prune=False))
+def handle_ingest(call: McpCall, text: str) -> str:
+    return "\n".join(format_ingest_lines(call.memory.tasks.ingest(text), prune=False))
 
 
-def _next(call: Call, task: str = "") -> Text:
+def _next(call: McpCall, task: str = "") -> ReplyText:
     tasks = call.memory.tasks
-    return package(
+    return make_package_reply(
         tasks.start(task, closing=_to_finish) if task else tasks.next(closing=_to_finish)
     )
 
 
 def _to_finish(task: Task) -> Iterator[str]:
     """A command would run as another session, or in a sandbox that cannot write."""
-    id = json.dumps(short_id(task), ensure_ascii=False)
+    id = json.dumps(short_task_id(task), ensure_ascii=False)
     if task.steps:
         yield f'After each step: work(action="complete_step", task={id}, notes=HOW_CHECKED)'
     yield f'When finished: work(action="done", task={id}[, verified=true][, decisions=[TEXT]])'
     yield f'If it cannot go on: work(action="block", task={id}, text=REASON)'
 
 
-def _start_step(call: Call, task: str | None = None, step: str = "next") -> str:
-    return plan_text(call.memory.plans.start_step(task, step).task)
+def _start_step(call: McpCall, task: str | None = None, step: str = "next") -> str:
+    return format_task_steps(call.memory.plans.start_step(task, step).task)
 
 
-def _complete_step(call: Call, task: str | None = None, step: str = "next", notes: str = "") -> str:
-    return plan_text(call.memory.plans.complete_step(task, step, verification=notes).task)
+def _complete_step(
+    call: McpCall, task: str | None = None, step: str = "next", notes: str = ""
+) -> str:
+    return format_task_steps(call.memory.plans.complete_step(task, step, verification=notes).task)
 
 
-def _add_step(call: Call, task: str, text: str) -> str:
-    return plan_text(call.memory.plans.add_step(task, text).task)
+def _add_step(call: McpCall, task: str, text: str) -> str:
+    return format_task_steps(call.memory.plans.add_step(task, text).task)
 
 
 def _done(
-    call: Call,
+    call: McpCall,
     task: str | None = None,
     notes: str = "",
     verified: bool = False,
@@ -107,31 +119,33 @@ def _done(
     finished = call.memory.tasks.done(
         task, notes=notes, verified=verified, decisions=decisions, learnings=learnings, files=files
     )
-    return done_text(finished, len(decisions))
+    return format_task_done(finished, len(decisions))
 
 
-def _block(call: Call, text: str, task: str | None = None, step: str = "") -> str:
+def _block(call: McpCall, text: str, task: str | None = None, step: str = "") -> str:
     memory = call.memory
     if step:
-        return plan_text(memory.plans.block_step(memory.tasks.get(task).task.id, step, text).task)
-    return changed("Blocked", memory.tasks.block(task, text))
+        return format_task_steps(
+            memory.plans.block_step(memory.tasks.get(task).task.id, step, text).task
+        )
+    return format_task_change("Blocked", memory.tasks.block(task, text))
 
 
-def _unblock(call: Call, task: str) -> str:
-    return changed("Unblocked", call.memory.tasks.unblock(task))
+def _unblock(call: McpCall, task: str) -> str:
+    return format_task_change("Unblocked", call.memory.tasks.unblock(task))
 
 
-def _release(call: Call, task: str | None = None) -> str:
-    return changed("Released", call.memory.tasks.release(task))
+def _release(call: McpCall, task: str | None = None) -> str:
+    return format_task_change("Released", call.memory.tasks.release(task))
 
 
-def _cancel(call: Call, task: str, text: str = "", step: str = "") -> str:
+def _cancel(call: McpCall, task: str, text: str = "", step: str = "") -> str:
     if step:
-        return plan_text(call.memory.plans.cancel_step(task, step, text).task)
-    return cancelled_text(call.memory.tasks.cancel(task, text))
+        return format_task_steps(call.memory.plans.cancel_step(task, step, text).task)
+    return format_task_cancelled(call.memory.tasks.cancel(task, text))
 
 
-WORK = Tool(
+WORK_TOOL = McpTool(
     "work",
     "Track work that outlives this conversation. orient(text: the request) finds the project; "
     "use(text) selects one. add(text: title), plan(text, steps) and ingest(text: a Markdown plan's "
@@ -141,14 +155,14 @@ WORK = Tool(
     "step.",
     {
         "text": STRING,
-        "task": string("Id or title; by default the one you hold"),
-        "step": string("Id or title; by default the next"),
+        "task": string_schema("Id or title; by default the one you hold"),
+        "step": string_schema("Id or title; by default the next"),
         "notes": STRING,
-        "priority": choice(*PRIORITIES),
-        **dict.fromkeys(("steps", "depends_on", "files", "criteria"), STRINGS),
-        **dict.fromkeys(("decisions", "learnings"), STRINGS),
-        "check": string("The command that shows it done"),
-        "verified": SWITCH,
+        "priority": enum_schema(*PRIORITIES),
+        **dict.fromkeys(("steps", "depends_on", "files", "criteria"), STRING_LIST),
+        **dict.fromkeys(("decisions", "learnings"), STRING_LIST),
+        "check": string_schema("The command that shows it done"),
+        "verified": BOOLEAN,
         "project": STRING,
     },
     {
@@ -156,7 +170,7 @@ WORK = Tool(
         "use": _use,
         "add": _add,
         "plan": _plan,
-        "ingest": ingest,
+        "ingest": handle_ingest,
         "next": _next,
         "start_step": _start_step,
         "complete_step": _complete_step,

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from backstory.base.processes import git
-from backstory.projects.trust import FOLDER
+from backstory.base.processes import git_output
+from backstory.projects.trust import IN_REPO_FOLDER
 
 _COMMITS_AT_MOST = 50
 _FILES_AT_MOST = 200
@@ -14,17 +14,19 @@ _FILES_AT_MOST = 200
 _SLACK_SECONDS = 0.02
 
 
-class Activity(NamedTuple):
+class GitActivity(NamedTuple):
     files: list[str]
     commits: list[str]
     """The oldest first."""
 
 
-def head(root: str) -> str:
-    return git(root, "rev-parse", "--verify", "--quiet", "HEAD") or ""
+def head_commit(root: str) -> str:
+    return git_output(root, "rev-parse", "--verify", "--quiet", "HEAD") or ""
 
 
-def since(root: str, commit: str, time: float | None, *, was_claimed: bool) -> Activity:
+def git_activity_since(
+    root: str, commit: str, time: float | None, *, was_claimed: bool
+) -> GitActivity:
     """Commits after `commit`, and files changed after `time`, committed or not.
 
     For work that was never claimed nothing says where it began, so only the last commit counts.
@@ -34,22 +36,22 @@ def since(root: str, commit: str, time: float | None, *, was_claimed: bool) -> A
     options += ["--name-only", "-z", "--format=%x01%h", "--abbrev=12", "--no-show-signature"]
     log = None
     if re.fullmatch("[0-9a-f]+", commit):
-        log = git(root, "log", *options, f"{commit}..HEAD", "--")
+        log = git_output(root, "log", *options, f"{commit}..HEAD", "--")
     if log is None:  # That commit may be of another clone.
-        log = git(root, "log", *options, "HEAD", "--")
+        log = git_output(root, "log", *options, "HEAD", "--")
     files, commits = [], []
     for entry in reversed((log or "").split("\x01")[1:]):
         id, _, names = entry.partition("\0")
         commits.append(id.strip())
         files += names.removeprefix("\n").split("\0")
     files += [name for name in _uncommitted(root) if _is_newer(Path(root, name), time)]
-    ours = (name for name in files if name and not name.startswith(f"{FOLDER}/"))
-    return Activity(list(dict.fromkeys(ours))[:_FILES_AT_MOST], commits)
+    ours = (name for name in files if name and not name.startswith(f"{IN_REPO_FOLDER}/"))
+    return GitActivity(list(dict.fromkeys(ours))[:_FILES_AT_MOST], commits)
 
 
 def _uncommitted(root: str) -> list[str]:
     options = ("--porcelain", "-z", "--branch", "--no-renames", "--untracked-files=all")
-    status = git(root, "--no-optional-locks", "status", "--no-ahead-behind", *options) or ""
+    status = git_output(root, "--no-optional-locks", "status", "--no-ahead-behind", *options) or ""
     return [entry[3:] for entry in status.split("\0")[1:]]
 
 

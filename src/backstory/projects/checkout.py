@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 
-class Place(NamedTuple):
+class Checkout(NamedTuple):
     """Where a session ran. Fields other than `cwd` are empty when they are not known."""
 
     cwd: str
@@ -20,10 +20,10 @@ class Place(NamedTuple):
     """Whether the checkout is a worktree other than the clone's main one."""
 
 
-def inspect(cwd: str, home: Path) -> Place:
+def inspect_checkout(cwd: str, home: Path) -> Checkout:
     """Describe `cwd`, which may be gone or belong to another machine. Omits the root commit."""
     if not Path(cwd).is_absolute():
-        return Place(cwd)
+        return Checkout(cwd)
     try:
         folder = Path(os.path.realpath(cwd))
         for root in (folder, *folder.parents):
@@ -32,7 +32,7 @@ def inspect(cwd: str, home: Path) -> Place:
                 return _checkout(cwd, root)
     except (OSError, ValueError, RuntimeError):  # The last is a loop of symlinks.
         pass
-    return Place(cwd)
+    return Checkout(cwd)
 
 
 def is_checkout(root: Path) -> bool:
@@ -46,14 +46,14 @@ def _own_git_dir(root: Path) -> Path:
     return root / _read(git_dir).removeprefix("gitdir:").strip() if git_dir.is_file() else git_dir
 
 
-def _checkout(cwd: str, root: Path) -> Place:
+def _checkout(cwd: str, root: Path) -> Checkout:
     git_dir = _own_git_dir(root)
     common = _read(git_dir / "commondir").strip()
     git_dir = (git_dir / common).resolve()
     remote = _remote(_read(git_dir / "config"))
     if remote.startswith("."):
         remote = str((root / remote).resolve())
-    return Place(cwd, remote, str(root), str(git_dir), linked=bool(common))
+    return Checkout(cwd, remote, str(root), str(git_dir), linked=bool(common))
 
 
 def _read(path: Path) -> str:
@@ -73,7 +73,7 @@ def _remote(config: str) -> str:
     return urls.get("origin") or next(iter(urls.values()), "")
 
 
-def branch(place: Place) -> str:
+def current_branch(place: Checkout) -> str:
     """Empty outside a repository, and on a detached head."""
     if not place.root:
         return ""
@@ -81,7 +81,7 @@ def branch(place: Place) -> str:
     return head.removeprefix("ref: refs/heads/") if head.startswith("ref: ") else ""
 
 
-def clone_mark(place: Place) -> str:
+def clone_fingerprint(place: Checkout) -> str:
     """Tells one clone from another that is later made at the same path. Empty if nothing does.
 
     Git writes this file once, when the clone is made.
@@ -93,20 +93,22 @@ def clone_mark(place: Place) -> str:
     return f"{made.st_ino}-{made.st_mtime_ns}" if made else ""
 
 
-def root_commit(place: Place) -> str:
+def find_root_commit(place: Checkout) -> str:
     """The repository's first commit; empty in a shallow clone, where it is not known."""
     if not place.git_dir or Path(place.git_dir, "shallow").exists():
         return ""
-    from backstory.base.processes import git  # A hook never asks, and should not import this.
+    from backstory.base.processes import (
+        git_output,  # A hook never asks, and should not import this.
+    )
 
-    return git(place.root, "rev-list", "--max-parents=0", "--first-parent", "HEAD") or ""
+    return git_output(place.root, "rev-list", "--max-parents=0", "--first-parent", "HEAD") or ""
 
 
-def normalise_remote(url: str) -> str:
+def normalize_remote(url: str) -> str:
     """`host/owner/name` for every way to write a network remote; a local one keeps its path."""
     url = url.strip().replace("\\", "/").removeprefix("file://").rstrip("/")
     url = url.removesuffix(".git").rstrip("/")
-    if is_local(url):
+    if is_local_remote(url):
         return url
     if "://" in url:
         host, _, path = url.partition("://")[2].partition("/")
@@ -116,5 +118,5 @@ def normalise_remote(url: str) -> str:
     return f"{host}/{path.strip('/')}".strip("/").lower()
 
 
-def is_local(remote: str) -> bool:
+def is_local_remote(remote: str) -> bool:
     return re.match(r"[/~.]|[A-Za-z]:/", remote) is not None

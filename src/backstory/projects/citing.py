@@ -28,69 +28,69 @@ class Citation(NamedTuple):
         return f"{files} at {self.commit} in {self.project}"
 
 
-def parsed(text: str) -> Citation | None:
+def parse_citation(text: str) -> Citation | None:
     if not (found := _FORM.fullmatch(text)):
         return None
     return Citation({one[:-9]: one[-8:] for one in found[1].split()}, found[2], found[3])
 
 
-def may_cite(text: str) -> bool:
+def has_file_mention(text: str) -> bool:
     return _PATH.search(text[:10_000]) is not None
 
 
-def cited(text: str, root: str, project: str, *, is_general: bool) -> Citation | None:
+def build_citation(text: str, root: str, project: str, *, is_general: bool) -> Citation | None:
     """A file may be named by the end of its path, if only one has that.
 
     A text that `is_general` is not about this project's copy of a file that they all have.
     """
-    from backstory.base.processes import git
+    from backstory.base.processes import git_output
 
     names = list(dict.fromkeys(_PATH.findall(text[:10_000].replace(f"{root}/", ""))))[:40]
     names = [one for one in names if not (is_general and _IN_EVERY_PROJECT.fullmatch(one))]
     patterns = [f":(glob)**/{one}" for one in names if ".." not in one.split("/")]
     options = ("-z", "--cached", "--others", "--exclude-standard")
-    output = git(root, "ls-files", *options, "--", *patterns) if patterns else ""
+    output = git_output(root, "ls-files", *options, "--", *patterns) if patterns else ""
     listed = set((output or "").split("\0"))
     files = {}
     for name in names:
         found = {name} & listed or {one for one in listed if one.endswith(f"/{name}")}
         if len(found) == 1 and " " not in (path := found.pop()) and (sum := _checksum(root, path)):
             files[path] = sum
-    commit = files and git(root, "rev-parse", "--short=12", "--verify", "--quiet", "HEAD")
+    commit = files and git_output(root, "rev-parse", "--short=12", "--verify", "--quiet", "HEAD")
     return Citation(dict(list(files.items())[:_FILES_AT_MOST]), commit, project) if commit else None
 
 
-def change_in(citation: Citation, root: str) -> str:
+def describe_cited_changes(citation: Citation, root: str) -> str:
     """Empty if there is none, or if it cannot be told, as on a branch that lacks the commit."""
     inside = [one for one in citation.files if ".." not in Path(one).parts and not Path(one).anchor]
     gone = [one for one in inside if not os.path.lexists(f"{root}/{one}")]
     changed = [one for one in inside if _checksum(root, one) not in ("", citation.files[one])]
     if not (gone or changed):
         return ""
-    from backstory.base.processes import git
+    from backstory.base.processes import git_output
 
     commit = citation.commit
-    if git(root, "merge-base", "--is-ancestor", commit, "HEAD") is None:
+    if git_output(root, "merge-base", "--is-ancestor", commit, "HEAD") is None:
         return ""
 
     def has_moved_on(path: str) -> bool:
         """If it is as in that commit, what was cited is work that has not come here."""
         only = ("--", f":(literal){path}")
-        if git(root, "diff", "--name-only", commit, *only):
+        if git_output(root, "diff", "--name-only", commit, *only):
             return True
         if path in gone:
-            return bool(git(root, "log", "-1", "--format=%h", f"{commit}..HEAD", *only))
-        return not git(root, "ls-tree", "--name-only", commit, "--", path)
+            return bool(git_output(root, "log", "-1", "--format=%h", f"{commit}..HEAD", *only))
+        return not git_output(root, "ls-tree", "--name-only", commit, "--", path)
 
     return remark([*filter(has_moved_on, gone)], [*filter(has_moved_on, changed)])
 
 
-def change_after_edits(root: str, edits: Iterable[tuple[str, str, int]]) -> str:
+def describe_changes_since(root: str, edits: Iterable[tuple[str, str, int]]) -> str:
     """For a past session's edits, each a path, its new text and its time.
 
     History has no commit for them, so it is taken to be the one that brought that text in.
     """
-    from backstory.base.processes import git
+    from backstory.base.processes import git_output
 
     gone, changed = [], []
     for path, text, time in list({one[0]: one for one in edits}.values())[-3:]:
@@ -98,12 +98,14 @@ def change_after_edits(root: str, edits: Iterable[tuple[str, str, int]]) -> str:
         if len(line) < 4 or "[redacted:" in line or not line.isprintable():
             continue
         since = f"--since=@{time // 1000 - 86_400}"
-        found = git(root, "log", "--format=%H", since, f"-S{line}", "--", f":(literal){path}")
+        found = git_output(
+            root, "log", "--format=%H", since, f"-S{line}", "--", f":(literal){path}"
+        )
         if not (commits := (found or "").split()):
             continue
         if not Path(root, path).exists():
             gone.append(path)
-        elif git(root, "diff", "--name-only", commits[-1], "--", f":(literal){path}"):
+        elif git_output(root, "diff", "--name-only", commits[-1], "--", f":(literal){path}"):
             changed.append(path)
     return remark(gone, changed)
 

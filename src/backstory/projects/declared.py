@@ -14,17 +14,17 @@ from backstory.base import records
 from backstory.base.environment import Environment
 from backstory.base.errors import BadInput, StoreError
 from backstory.base.settings import read_toml
-from backstory.projects.checkout import Place
-from backstory.projects.grouping import Projects
+from backstory.projects.checkout import Checkout
+from backstory.projects.grouping import ProjectMatcher
 
-FORMAT = 1
-FORMAT_FILE = "format.toml"
+MEMORY_FORMAT = 1
+MEMORY_FORMAT_FILE = "format.toml"
 PROJECT_FILE = "project.toml"
 _LISTS = ("remotes", "root_commits", "aliases", "former_names", "former_ids")
 _KEYS = ("id", "description", "file", *_LISTS)
 
 
-class Declared(NamedTuple):
+class ProjectConfig(NamedTuple):
     name: str
     id: str
     """Stays when the project is renamed."""
@@ -33,56 +33,58 @@ class Declared(NamedTuple):
     root_commits: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()
     former_names: tuple[str, ...] = ()
-    places: tuple[Place, ...] = ()
-    clones: tuple[str, ...] = ()
+    checkouts: tuple[Checkout, ...] = ()
+    clone_fingerprints: tuple[str, ...] = ()
     """The marks of the clones at those places."""
-    problem: str = ""
+    load_error: str = ""
     """Why its `project.toml` could not be read."""
     former_ids: tuple[str, ...] = ()
     """Those that it had on machines where it began apart."""
 
-    def clues(self) -> Iterator[Place]:
-        yield from (Place("", remote) for remote in self.remotes)
-        yield from (Place("", root_commit=commit) for commit in self.root_commits)
-        yield from self.places
+    def clues(self) -> Iterator[Checkout]:
+        yield from (Checkout("", remote) for remote in self.remotes)
+        yield from (Checkout("", root_commit=commit) for commit in self.root_commits)
+        yield from self.checkouts
 
 
 def projects_folder(environment: Environment) -> Path:
-    return environment.memory / "projects"
+    return environment.memory_dir / "projects"
 
 
-def places_file(environment: Environment) -> Path:
-    return environment.state / "project-places.json"
+def checkouts_file(environment: Environment) -> Path:
+    return environment.state_dir / "project-places.json"
 
 
-def check_format(path: Path) -> None:
-    version = read_toml(path).get("format", FORMAT)
-    if type(version) is not int or version > FORMAT:
+def check_memory_format(path: Path) -> None:
+    version = read_toml(path).get("format", MEMORY_FORMAT)
+    if type(version) is not int or version > MEMORY_FORMAT:
         raise StoreError(
-            f"{path.parent} has format {version!r}, and this release reads up to {FORMAT}. "
+            f"{path.parent} has format {version!r}, and this release reads up to {MEMORY_FORMAT}. "
             "Upgrade backstory."
         )
 
 
-def load_declared(environment: Environment) -> list[Declared]:
+def load_project_configs(environment: Environment) -> list[ProjectConfig]:
     """With the places where each has been seen on this machine."""
-    found = declared_in(environment.memory)
-    seen = records.read(places_file(environment)) if found else {}
+    found = read_project_configs(environment.memory_dir)
+    seen = records.read_json_state(checkouts_file(environment)) if found else {}
     for at, project in enumerate(found):
         with suppress(TypeError, LookupError):
-            places = tuple(Place(**place) for place in seen[project.id]["places"])
-            found[at] = project._replace(places=places, clones=tuple(seen[project.id]["clones"]))
+            places = tuple(Checkout(**place) for place in seen[project.id]["places"])
+            found[at] = project._replace(
+                checkouts=places, clone_fingerprints=tuple(seen[project.id]["clones"])
+            )
     return found
 
 
-def declared_in(memory: Path) -> list[Declared]:
-    check_format(memory / FORMAT_FILE)
+def read_project_configs(memory: Path) -> list[ProjectConfig]:
+    check_memory_format(memory / MEMORY_FORMAT_FILE)
     try:
         with os.scandir(folder := memory / "projects") as entries:
             names = sorted(one.name for one in entries if one.is_dir() and one.name[0] != ".")
     except FileNotFoundError:
         return []
-    found: dict[str, Declared] = {}
+    found: dict[str, ProjectConfig] = {}
     # A copied folder has the original's id, and a file that is not named after it.
     for name in sorted(names, key=lambda name: not (folder / name / f"{name}.org").exists()):
         project = _read(name, folder / name / PROJECT_FILE)
@@ -91,7 +93,7 @@ def declared_in(memory: Path) -> list[Declared]:
     return list(found.values())
 
 
-def _read(name: str, path: Path) -> Declared:
+def _read(name: str, path: Path) -> ProjectConfig:
     try:
         table: dict[str, Any] = read_toml(path)
         for key in table:
@@ -105,25 +107,31 @@ def _read(name: str, path: Path) -> Declared:
                 raise BadInput(f"{path}: {key} must be a list of strings.")
             lists[key] = tuple(filter(None, map(str.strip, values)))
     except (BadInput, OSError) as error:
-        return Declared(name, name, problem=str(error))
-    return Declared(name, str(table.get("id") or name), str(table.get("description", "")), **lists)
+        return ProjectConfig(name, name, load_error=str(error))
+    return ProjectConfig(
+        name, str(table.get("id") or name), str(table.get("description", "")), **lists
+    )
 
 
-def alias_table(declared: list[Declared], environment: Environment) -> dict[str, str]:
+def build_alias_table(configs: list[ProjectConfig], environment: Environment) -> dict[str, str]:
     """Each alias, with `~` spelled out, and the project that it stands for."""
     return {
-        os.path.realpath(environment.expand(alias)) if alias[0] in "~/" else alias: project.name
-        for project in declared
+        os.path.realpath(environment.expand_user(alias))
+        if alias[0] in "~/"
+        else alias: project.name
+        for project in configs
         for alias in project.aliases
     }
 
 
-def seeded(
-    declared: list[Declared], environment: Environment, *, share_worktrees: bool
-) -> Projects:
+def build_project_matcher(
+    configs: list[ProjectConfig], environment: Environment, *, share_worktrees: bool
+) -> ProjectMatcher:
     """A project that has been seen nowhere yet is left out, for a folder of its name to take."""
-    projects = Projects(share_worktrees=share_worktrees, aliases=alias_table(declared, environment))
-    for project in declared:
+    projects = ProjectMatcher(
+        share_worktrees=share_worktrees, aliases=build_alias_table(configs, environment)
+    )
+    for project in configs:
         for place in project.clues():
             projects.add(place, project.name)
     return projects

@@ -8,55 +8,64 @@ from pathlib import Path
 from backstory.base import records
 from backstory.base.environment import Environment
 from backstory.base.errors import BadInput
-from backstory.base.files import is_blank, plain_text, remove_drafts, saved_like, write_atomically
-from backstory.base.redaction.gate import redact
+from backstory.base.files import (
+    decode_text,
+    encode_like,
+    is_blank,
+    remove_temp_files,
+    write_atomically,
+)
+from backstory.base.redaction.gate import redact_secrets
 from backstory.base.settings import parse_toml, read_toml
-from backstory.projects.checkout import Place, is_local, normalise_remote
+from backstory.projects.checkout import Checkout, is_local_remote, normalize_remote
 from backstory.projects.declared import (
-    FORMAT,
-    FORMAT_FILE,
+    MEMORY_FORMAT,
+    MEMORY_FORMAT_FILE,
     PROJECT_FILE,
-    Declared,
-    declared_in,
-    places_file,
+    ProjectConfig,
+    checkouts_file,
     projects_folder,
+    read_project_configs,
 )
 
 
-def start_memory(environment: Environment) -> None:
-    if not (version := environment.memory / FORMAT_FILE).exists():
-        write_atomically(version, f"format = {FORMAT}\n".encode())
+def init_memory_folder(environment: Environment) -> None:
+    if not (version := environment.memory_dir / MEMORY_FORMAT_FILE).exists():
+        write_atomically(version, f"format = {MEMORY_FORMAT}\n".encode())
 
 
-def declare(environment: Environment, name: str) -> Declared:
+def create_project_config(environment: Environment, name: str) -> ProjectConfig:
     """Give a project its folder and its id. What its file already says is kept."""
-    start_memory(environment)
-    project = Declared(name, os.urandom(8).hex())
-    update(environment, project, id=project.id)
+    init_memory_folder(environment)
+    project = ProjectConfig(name, os.urandom(8).hex())
+    update_project_config(environment, project, id=project.id)
     return project
 
 
-def recover(environment: Environment, name: str, synced: Collection[str]) -> bool:
+def recover_project_config(environment: Environment, name: str, synced: Collection[str]) -> bool:
     """Put back a lost `project.toml` from git. To other machines, a new id is another project.
 
     Not so if the project was deleted: it is not among the paths that were last `synced`, or, with
     no sync, its whole folder went in one commit.
     """
-    from backstory.base.versions.repository import HEAD, Repository
+    from backstory.base.versions.repository import HEAD, GitRepository
 
     path = projects_folder(environment) / name / PROJECT_FILE
     if path.exists() and not is_blank(path.read_bytes()):
         return False
-    repository, taken = Repository(environment.memory), declared_in(environment.memory)
-    in_git = path.relative_to(environment.memory).as_posix()
+    repository, taken = (
+        GitRepository(environment.memory_dir),
+        read_project_configs(environment.memory_dir),
+    )
+    in_git = path.relative_to(environment.memory_dir).as_posix()
     last, folder = repository.log([HEAD], [in_git], 1), in_git.rpartition("/")[0]
-    if not (in_git in synced if synced else last and repository.files(last[0].id, [folder])):
+    if not (in_git in synced if synced else last and repository.list_blobs(last[0].id, [folder])):
         return False
     commits = repository.log(["--all"], [in_git])
     ids = [one.after for commit in commits for one in commit.changes if one.after]
-    for content in map(repository.contents(ids).get, ids):
+    for content in map(repository.read_blobs(ids).get, ids):
         with suppress(BadInput, ValueError):
-            if content and (id := parse_toml(plain_text(content, path)).get("id")):
+            if content and (id := parse_toml(decode_text(content, path)).get("id")):
                 if any(id in (one.id, *one.former_ids) for one in taken):  # It has been renamed.
                     return False
                 write_atomically(path, content)
@@ -64,52 +73,57 @@ def recover(environment: Environment, name: str, synced: Collection[str]) -> boo
     return False
 
 
-def update(environment: Environment, project: Declared, **values: str | Sequence[str]) -> None:
-    if project.problem:
-        raise BadInput(project.problem)
-    set_values(projects_folder(environment) / project.name / PROJECT_FILE, **values)
+def update_project_config(
+    environment: Environment, project: ProjectConfig, **values: str | Sequence[str]
+) -> None:
+    if project.load_error:
+        raise BadInput(project.load_error)
+    set_toml_values(projects_folder(environment) / project.name / PROJECT_FILE, **values)
 
 
-def set_values(path: Path, **values: int | str | Sequence[str]) -> None:
+def set_toml_values(path: Path, **values: int | str | Sequence[str]) -> None:
     """Comments, order and other keys stay."""
     import tomlkit  # Most writes to a project change nothing here.
 
     read_toml(path)  # It names what is wrong with a file.
     content = path.read_bytes() if path.exists() else b""
-    document = tomlkit.parse(plain_text(content, path))
+    document = tomlkit.parse(decode_text(content, path))
     for key, value in values.items():
         document[key] = value if isinstance(value, int | str) else list(value)
-    remove_drafts(path)
-    write_atomically(path, saved_like(content, tomlkit.dumps(document)))
+    remove_temp_files(path)
+    write_atomically(path, encode_like(content, tomlkit.dumps(document)))
 
 
-def bind(
+def record_checkouts(
     environment: Environment,
-    project: Declared,
-    places: Iterable[Place],
+    project: ProjectConfig,
+    checkouts: Iterable[Checkout],
     *,
     share_worktrees: bool,
     clone: str = "",
 ) -> bool:
     """Record that these places are the project's. Returns whether that was news."""
-    known, clones = dict.fromkeys(project.places), dict.fromkeys(project.clones)
+    known, clones = dict.fromkeys(project.checkouts), dict.fromkeys(project.clone_fingerprints)
     remotes, commits = dict.fromkeys(project.remotes), dict.fromkeys(project.root_commits)
     clones |= {clone: None} if clone else {}
-    for place in places:
-        remote = redact(normalise_remote(place.remote))  # The URL may hold a password.
+    for place in checkouts:
+        remote = redact_secrets(normalize_remote(place.remote))  # The URL may hold a password.
         place = place._replace(cwd=place.root or place.cwd, remote=remote)
         if all(place != one._replace(root_commit=place.root_commit) for one in known):
             known[place] = None
         if share_worktrees or not place.linked:
-            remotes |= {remote: None} if remote and not is_local(remote) else {}
+            remotes |= {remote: None} if remote and not is_local_remote(remote) else {}
             commits |= {place.root_commit: None} if place.root_commit else {}
     is_news = (tuple(remotes), tuple(commits)) != (project.remotes, project.root_commits)
     if is_news:
-        update(environment, project, remotes=list(remotes), root_commits=list(commits))
-    if (tuple(known), tuple(clones)) == (project.places, project.clones):
+        update_project_config(
+            environment, project, remotes=list(remotes), root_commits=list(commits)
+        )
+    if (tuple(known), tuple(clones)) == (project.checkouts, project.clone_fingerprints):
         return is_news
     seen = {"places": [place._asdict() for place in known], "clones": list(clones)}
-    records.write(
-        places_file(environment), records.read(places_file(environment)) | {project.id: seen}
+    records.write_json_state(
+        checkouts_file(environment),
+        records.read_json_state(checkouts_file(environment)) | {project.id: seen},
     )
     return True

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase, translate
 
 from backstory.base.environment import Environment
 from backstory.base.settings import Settings
-from backstory.projects.checkout import Place, normalise_remote
+from backstory.projects.checkout import Checkout, normalize_remote
 
 
 class Exclusions:
@@ -18,7 +18,7 @@ class Exclusions:
         self._home = environment.home
         patterns = set()
         for given in settings.exclude_paths:
-            path = environment.expand(given)
+            path = environment.expand_user(given)
             if path.is_absolute() or given.startswith("/"):
                 patterns |= {_comparable(str(path)), _comparable(os.path.realpath(path))}
             else:
@@ -38,7 +38,7 @@ class Exclusions:
     def has_paths(self) -> bool:
         return bool(self._globs)
 
-    def cover_path(self, path: str, cwd: str = "") -> bool:
+    def excludes_path(self, path: str, cwd: str = "") -> bool:
         """Whether `path` is excluded, or lies in a folder that is."""
         if not (path and self._globs):
             return False
@@ -49,22 +49,22 @@ class Exclusions:
         path = _comparable(path) + "/"
         return path.startswith(self._literal) or any(glob.match(path) for glob in self._globs)
 
-    def cover_project(self, name: str, place: Place) -> bool:
-        remote = normalise_remote(place.remote).casefold()
+    def excludes_project(self, name: str, place: Checkout) -> bool:
+        remote = normalize_remote(place.remote).casefold()
         # A project's name may carry a suffix, to tell it from another; the user means it too.
         main_checkout = _comparable(place.git_dir).removesuffix("/.git")
         paths = (remote, main_checkout, _comparable(place.root or place.cwd))
         names = {name.casefold(), *(path.rpartition("/")[2] for path in paths)} - {"", "."}
         return any(
             any(fnmatchcase(one, pattern) for one in names)
-            or (remote and fnmatchcase(remote, normalise_remote(pattern)))
+            or (remote and fnmatchcase(remote, normalize_remote(pattern)))
             for pattern in self._projects
         )
 
-    def cover_place(self, name: str, place: Place) -> bool:
+    def excludes_checkout(self, name: str, place: Checkout) -> bool:
         """Worktrees of an excluded checkout are excluded with it, wherever they lie."""
         paths = (place.cwd, place.root, place.git_dir)
-        return self.cover_project(name, place) or any(self.cover_path(path) for path in paths)
+        return self.excludes_project(name, place) or any(self.excludes_path(path) for path in paths)
 
 
 def _comparable(path: str) -> str:

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from backstory.base import records
-from backstory.projects.declared import Declared
+from backstory.projects.declared import ProjectConfig
 
 _PROJECTS = "projects/"
 
 
-class Gaps:
-    def __init__(self, memory: Path, projects: Iterable[Declared]) -> None:
+class SyncGaps:
+    def __init__(self, memory: Path, projects: Iterable[ProjectConfig]) -> None:
         """A project's folder is noted by its id, which outlasts a rename."""
         self._path = memory / ".git" / "backstory-gaps.json"
         self._projects = list(projects)
@@ -23,7 +23,7 @@ class Gaps:
         names = {id: one.name for one in self._projects for id in (*one.former_ids, one.id)}
         return [
             f"{_PROJECTS}{names[id]}{rest}" if id else rest
-            for id, rest in records.read(self._path).get("folders", ())
+            for id, rest in records.read_json_state(self._path).get("folders", ())
             if not id or id in names
         ]
 
@@ -33,7 +33,7 @@ class Gaps:
     def replace(self, folders: Iterable[str]) -> None:
         """Without a repository nothing has been shared, and so nothing can be missed."""
         if (noted := sorted(set(folders))) != sorted(self.folders()) and self._path.parent.is_dir():
-            records.write(self._path, {"folders": [self._by_id(one) for one in noted]})
+            records.write_json_state(self._path, {"folders": [self._by_id(one) for one in noted]})
 
     def _by_id(self, folder: str) -> tuple[str, str]:
         for one in self._projects:

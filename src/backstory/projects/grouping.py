@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 
-from backstory.projects.checkout import Place, is_local, normalise_remote
-from backstory.projects.names import slug
+from backstory.projects.checkout import Checkout, is_local_remote, normalize_remote
+from backstory.projects.names import slugify_project_name
 
 NO_PROJECT = "unknown"
 
@@ -15,7 +15,7 @@ class _Project:
         self.hosted_at: set[str] = set()
         self.root_commits: set[str] = set()
 
-    def contradicts(self, place: Place, clue: str) -> bool:
+    def contradicts(self, place: Checkout, clue: str) -> bool:
         """A clue can mislead: a fork has the original's root commit, and folders are reused."""
         if place.root_commit and self.root_commits and place.root_commit not in self.root_commits:
             return True
@@ -31,20 +31,20 @@ class _Project:
         return all((host, name) != (where, other.rpartition("/")[2]) for where, _, other in known)
 
 
-class Projects:
+class ProjectMatcher:
     """The known projects. Add places in any order, then ask which project another belongs to."""
 
     def __init__(self, *, share_worktrees: bool, aliases: Mapping[str, str] | None = None) -> None:
         """An alias is a folder, a remote or a name, which the user has given to a project."""
         self._share_worktrees = share_worktrees
-        self._aliases = {normalise_remote(a).casefold(): n for a, n in (aliases or {}).items()}
+        self._aliases = {normalize_remote(a).casefold(): n for a, n in (aliases or {}).items()}
         self._named: dict[str, _Project] = {}
         self._by_clue: dict[tuple[str, str], list[_Project]] = {}
 
-    def find(self, place: Place) -> str | None:
-        return self.aliased(place) or next((one.name for one in self._matches(place)), None)
+    def find(self, place: Checkout) -> str | None:
+        return self.find_by_alias(place) or next((one.name for one in self._matches(place)), None)
 
-    def aliased(self, place: Place) -> str | None:
+    def find_by_alias(self, place: Checkout) -> str | None:
         if not self._aliases:
             return None
         is_here = os.path.isabs(place.cwd)  # noqa: PTH117 (it may be another system's path)
@@ -53,10 +53,10 @@ class Projects:
         while folder:  # The nearest wins, so one part of a repository can be a project.
             candidates.append(folder)
             folder = folder.rpartition("/")[0]
-        candidates += [_hosted_at(place), self.natural_name(place)]
+        candidates += [_hosted_at(place), self.default_name(place)]
         return next(filter(None, (self._aliases.get(one.casefold()) for one in candidates)), None)
 
-    def natural_name(self, place: Place) -> str:
+    def default_name(self, place: Checkout) -> str:
         """What its project is called unless that name is taken."""
         return next(filter(None, self._names(place, "")))
 
@@ -65,20 +65,22 @@ class Projects:
         """The oldest first."""
         return [project.name for project in self._named.values()]
 
-    def _matches(self, place: Place) -> Iterator[_Project]:
+    def _matches(self, place: Checkout) -> Iterator[_Project]:
         for kind, value in self._clues(place, looking=True):
             for project in self._by_clue.get((kind, value), ()):
                 if kind == "remote" or not project.contradicts(place, kind):
                     yield project
 
-    def ties(self, place: Place) -> list[str]:
+    def ties(self, place: Checkout) -> list[str]:
         """The projects that this place shows to be one: it has one's remote, in another's clone."""
-        if not _hosted_at(place) or self.aliased(place):
+        if not _hosted_at(place) or self.find_by_alias(place):
             return []
         return list(dict.fromkeys(one.name for one in self._matches(place) if one.hosted_at))
 
-    def add(self, place: Place, name: str) -> None:
-        if place.cwd and self.aliased(place):  # It says nothing of the rest of its repository.
+    def add(self, place: Checkout, name: str) -> None:
+        if place.cwd and self.find_by_alias(
+            place
+        ):  # It says nothing of the rest of its repository.
             return
         project = self._named.setdefault(name.casefold(), _Project(name))
         if remote := _hosted_at(place):
@@ -89,7 +91,7 @@ class Projects:
             if project not in (sharing := self._by_clue.setdefault(clue, [])):
                 sharing.append(project)
 
-    def assign(self, place: Place, *, preferred_name: str = "") -> str:
+    def assign(self, place: Checkout, *, preferred_name: str = "") -> str:
         """Add a place to the project that it belongs to, or to a new one."""
         name = self.find(place) or next(
             name
@@ -99,18 +101,18 @@ class Projects:
         self.add(place, name)
         return name
 
-    def _stands_apart(self, place: Place) -> bool:
+    def _stands_apart(self, place: Checkout) -> bool:
         return place.linked and not self._share_worktrees
 
-    def _clues(self, place: Place, *, looking: bool) -> Iterator[tuple[str, str]]:
+    def _clues(self, place: Checkout, *, looking: bool) -> Iterator[tuple[str, str]]:
         """What ties a place to others, strongest first."""
         if not self._stands_apart(place):
-            remote = normalise_remote(place.remote)
+            remote = normalize_remote(place.remote)
             if remote:
                 yield "remote", remote
             if place.git_dir:
                 yield "git", _slashed(place.git_dir)
-            if is_local(remote):  # A clone of another checkout on this machine.
+            if is_local_remote(remote):  # A clone of another checkout on this machine.
                 yield "git", f"{remote}/.git"
             if place.root_commit:
                 yield "commit", place.root_commit
@@ -125,17 +127,17 @@ class Projects:
             while folder := folder.rpartition("/")[0]:
                 yield "checkout", folder
 
-    def _names(self, place: Place, preferred: str) -> Iterator[str]:
+    def _names(self, place: Checkout, preferred: str) -> Iterator[str]:
         yield preferred
         if self._stands_apart(place):
             path = place.root
         elif place.remote:
-            path = normalise_remote(place.remote)
+            path = normalize_remote(place.remote)
         elif place.linked:
             path = _slashed(place.git_dir).removesuffix(".git")
         else:
             path = place.root or place.cwd
-        parts = map(slug, _slashed(path).split("/"))
+        parts = map(slugify_project_name, _slashed(path).split("/"))
         *above, name = [part for part in parts if part] or [NO_PROJECT]
         yield name
         if above:
@@ -144,7 +146,9 @@ class Projects:
             yield f"{name}-{number}"
 
 
-def regroup(named: Iterable[tuple[Place, str]], projects: Projects) -> dict[Place, str]:
+def regroup_checkouts(
+    named: Iterable[tuple[Checkout, str]], projects: ProjectMatcher
+) -> dict[Checkout, str]:
     """Sort all places afresh, the best known first, into `projects` and new ones.
 
     Projects keep their names where they can.
@@ -171,9 +175,9 @@ def regroup(named: Iterable[tuple[Place, str]], projects: Projects) -> dict[Plac
     return {place: joined[name] for place, name in names.items()}
 
 
-def _hosted_at(place: Place) -> str:
-    remote = normalise_remote(place.remote)
-    return "" if is_local(remote) else remote
+def _hosted_at(place: Checkout) -> str:
+    remote = normalize_remote(place.remote)
+    return "" if is_local_remote(remote) else remote
 
 
 def _slashed(path: str) -> str:

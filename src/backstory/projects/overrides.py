@@ -5,14 +5,20 @@ from operator import ge, le
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from backstory.base.settings import KEYS, Settings, checked, flatten, read_toml
+from backstory.base.settings import (
+    SETTING_VALIDATORS,
+    Settings,
+    flatten_toml,
+    read_toml,
+    validate_settings,
+)
 
 
 def _any(_theirs: Any, _own: Any) -> bool:
     return True
 
 
-def is_inside(folder: str) -> bool:
+def is_safe_relative_path(folder: str) -> bool:
     """Whether a path, as it is written, lies below the folder that it starts from."""
     path = PureWindowsPath(folder)  # It knows both separators.
     parts = {part.lower().rstrip(". ") for part in path.parts}
@@ -25,7 +31,7 @@ def is_inside(folder: str) -> bool:
 _ALLOWED: dict[str, Callable[[Any, Any], bool]] = {
     "timezone": _any,
     "time_format": _any,
-    "data_dir": lambda theirs, _: is_inside(theirs),
+    "data_dir": lambda theirs, _: is_safe_relative_path(theirs),
     "work.claim_minutes": _any,
     "work.require_check": ge,
     "work.stalled_days": _any,
@@ -45,15 +51,17 @@ _ALLOWED: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
-def overridden(settings: Settings, path: Path, *, strict: bool) -> tuple[Settings, list[str]]:
+def apply_repo_overrides(
+    settings: Settings, path: Path, *, strict: bool
+) -> tuple[Settings, list[str]]:
     """Also gives the file's keys that are ignored. Unless `strict`, so is a wrong value."""
-    given, taken = dict(flatten(read_toml(path))), dict[str, Any]()
+    given, taken = dict(flatten_toml(read_toml(path))), dict[str, Any]()
     for key in given.keys() & _ALLOWED.keys():
-        if not (strict or KEYS[key].is_valid(given[key])):
+        if not (strict or SETTING_VALIDATORS[key].is_valid(given[key])):
             if key.startswith("features.") and _ALLOWED[key] is le:  # It may have meant "off".
                 taken[key.replace(".", "_")] = False
             continue
-        ((name, value),) = checked({key: given[key]}, path).items()
+        ((name, value),) = validate_settings({key: given[key]}, path).items()
         if _ALLOWED[key](value, getattr(settings, name)):
             taken[name] = value
     ignored = [key for key in given if key not in _ALLOWED or key.replace(".", "_") not in taken]

@@ -14,11 +14,16 @@ from typing import NamedTuple
 from backstory.base import records
 from backstory.base.environment import Environment
 from backstory.base.errors import BadInput
-from backstory.projects.checkout import Place, clone_mark, normalise_remote, root_commit
+from backstory.projects.checkout import (
+    Checkout,
+    clone_fingerprint,
+    find_root_commit,
+    normalize_remote,
+)
 
-FOLDER = ".backstory"
-FACTS = "facts"
-IDENTITY = "identity.md"
+IN_REPO_FOLDER = ".backstory"
+FACTS_FOLDER = "facts"
+IDENTITY_FILE = "identity.md"
 _EARLIER_AT_MOST = 20
 
 
@@ -35,15 +40,15 @@ class _Grant(NamedTuple):
     """Names our own versions of its facts. It stays when the clone is moved."""
 
 
-def folders_for(place: Place, *, share_worktrees: bool) -> list[Path]:
+def in_repo_folders(place: Checkout, *, share_worktrees: bool) -> list[Path]:
     """Where it may be. All worktrees use the main checkout's copy, so that they see one board."""
     roots = [Path(place.root)] if place.root else []
     if place.linked and share_worktrees and Path(place.git_dir).name == ".git":
         roots.insert(0, Path(place.git_dir).parent)
-    return [root / FOLDER for root in roots]
+    return [root / IN_REPO_FOLDER for root in roots]
 
 
-def lies_within(path: Path, root: Path) -> bool:
+def is_within_repo(path: Path, root: Path) -> bool:
     """Whether it stays among the repository's own files when links are followed."""
     try:
         inside = path.resolve().relative_to(root.resolve())
@@ -52,9 +57,9 @@ def lies_within(path: Path, root: Path) -> bool:
     return ".git" not in map(str.lower, inside.parts)
 
 
-def confined(path: Path, folder: Path) -> Path:
+def require_within_repo(path: Path, folder: Path) -> Path:
     """A link could also lead to a private file in the checkout, such as `.env`."""
-    if not lies_within(path, folder.parent) or path.resolve().suffix != path.suffix:
+    if not is_within_repo(path, folder.parent) or path.resolve().suffix != path.suffix:
         raise BadInput(
             f"{path} is a link out of the repository, or to another kind of file. "
             "It is not followed."
@@ -62,61 +67,61 @@ def confined(path: Path, folder: Path) -> Path:
     return path
 
 
-def digest_of(content: bytes) -> str:
+def content_sha256(content: bytes) -> str:
     import hashlib  # A search that meets no `.backstory/` does without it, and without redaction.
 
     return hashlib.sha256(content).hexdigest()
 
 
 def _digest(path: Path) -> str:
-    return digest_of(path.read_bytes()) if path.is_file() else ""
+    return content_sha256(path.read_bytes()) if path.is_file() else ""
 
 
-def _remote(place: Place) -> str:
-    from backstory.base.redaction.gate import redact
+def _remote(place: Checkout) -> str:
+    from backstory.base.redaction.gate import redact_secrets
 
-    return redact(normalise_remote(place.remote))
+    return redact_secrets(normalize_remote(place.remote))
 
 
 def _note_earlier(earlier: dict[str, list[str]], key: str, digest: str) -> None:
     earlier[key] = [*earlier.get(key, ()), digest][-_EARLIER_AT_MOST:]
 
 
-class Trust:
+class TrustStore:
     """Whoever changes this holds the memory lock."""
 
     def __init__(self, environment: Environment) -> None:
-        self._path = environment.state / "trust.json"
-        self._grants = records.read_table(self._path, _Grant)
+        self._path = environment.state_dir / "trust.json"
+        self._grants = records.read_record_table(self._path, _Grant)
 
-    def covers(self, folder: Path, place: Place) -> bool:
+    def is_trusted(self, folder: Path, place: Checkout) -> bool:
         """Another repository that is later cloned to the same path is not covered."""
         if not (grant := self._grants.get(str(folder))):
             return False
         if grant.remote:
             return grant.remote == _remote(place)
-        if grant.clone and grant.clone == clone_mark(place):
+        if grant.clone and grant.clone == clone_fingerprint(place):
             return True
-        return grant.root_commit == root_commit(place) and bool(
+        return grant.root_commit == find_root_commit(place) and bool(
             grant.root_commit or not grant.clone
         )
 
-    def folders_of(self, project: str) -> list[Path]:
+    def trusted_folders(self, project: str) -> list[Path]:
         """The one that was trusted last comes first."""
         return [
             Path(path) for path, one in reversed(self._grants.items()) if one.project == project
         ]
 
-    def vouches_for(self, path: Path, folder: Path) -> bool:
+    def is_file_trusted(self, path: Path, folder: Path) -> bool:
         """Whether the file is as it was when the user trusted the folder."""
         digests = self._grants[str(folder)].digests
-        return digests.get(path.name, "") == _digest(confined(path, folder))
+        return digests.get(path.name, "") == _digest(require_within_repo(path, folder))
 
-    def grant(self, folder: Path, place: Place, project: str) -> None:
-        digests = {IDENTITY: _digest(confined(folder / IDENTITY, folder))}
-        for path in (folder / FACTS).glob("*"):
+    def grant(self, folder: Path, place: Checkout, project: str) -> None:
+        digests = {IDENTITY_FILE: _digest(require_within_repo(folder / IDENTITY_FILE, folder))}
+        for path in (folder / FACTS_FOLDER).glob("*"):
             with suppress(BadInput, OSError):
-                digests[f"{FACTS}/{path.name}"] = _digest(confined(path, folder))
+                digests[f"{FACTS_FOLDER}/{path.name}"] = _digest(require_within_repo(path, folder))
         before = self._grants.pop(str(folder), None) or self._left_behind(project)
         earlier = before.earlier if before else {}
         for key, digest in before.digests.items() if before else ():
@@ -124,51 +129,57 @@ class Trust:
                 _note_earlier(earlier, key, digest)
         line = before.line if before else f"{zlib.crc32(os.fsencode(folder)):08x}"
         self._grants[str(folder)] = _Grant(
-            project, _remote(place), root_commit(place), clone_mark(place), digests, earlier, line
+            project,
+            _remote(place),
+            find_root_commit(place),
+            clone_fingerprint(place),
+            digests,
+            earlier,
+            line,
         )
-        records.write_table(self._path, self._grants)
+        records.write_record_table(self._path, self._grants)
 
     def _left_behind(self, project: str) -> _Grant | None:
         """That of a clone which has been moved or removed, unless another has taken its place."""
-        grants = {path: self._grants[str(path)] for path in self.folders_of(project)}
+        grants = {path: self._grants[str(path)] for path in self.trusted_folders(project)}
         taken = {one.line for path, one in grants.items() if path.parent.exists()}
         return next((one for one in grants.values() if one.line not in taken), None)
 
-    def line_of(self, folder: Path) -> str:
+    def versions_ref_name(self, folder: Path) -> str:
         return self._grants[str(folder)].line
 
-    def facts_in(self, folder: Path) -> dict[str, str]:
+    def fact_hashes(self, folder: Path) -> dict[str, str]:
         """The digest of each file of facts, by its name."""
-        digests, start = self._grants[str(folder)].digests, f"{FACTS}/"
+        digests, start = self._grants[str(folder)].digests, f"{FACTS_FOLDER}/"
         return {
             key.removeprefix(start): one for key, one in digests.items() if key.startswith(start)
         }
 
-    def vouch_for_facts(self, folder: Path, contents: dict[str, bytes | None]) -> None:
+    def trust_facts(self, folder: Path, contents: dict[str, bytes | None]) -> None:
         """For what the user has written through Backstory. None is for a file that is gone."""
         grant = self._grants[str(folder)]
         for name, content in contents.items():
-            if digest := grant.digests.pop(key := f"{FACTS}/{name}", None):
+            if digest := grant.digests.pop(key := f"{FACTS_FOLDER}/{name}", None):
                 _note_earlier(grant.earlier, key, digest)
             if content is not None:
-                grant.digests[key] = digest_of(content)
-        records.write_table(self._path, self._grants)
+                grant.digests[key] = content_sha256(content)
+        records.write_record_table(self._path, self._grants)
 
-    def has_vouched_for(self, folder: Path, name: str, content: bytes) -> bool:
+    def was_fact_trusted(self, folder: Path, name: str, content: bytes) -> bool:
         """Whether this version of a fact was ever trusted."""
         earlier = self._grants[str(folder)].earlier
-        return digest_of(content) in earlier.get(f"{FACTS}/{name}", ())
+        return content_sha256(content) in earlier.get(f"{FACTS_FOLDER}/{name}", ())
 
     def forget_facts(self, folder: Path, names: Iterable[str]) -> None:
         project = self._grants[str(folder)].project
         for name in names:
-            for path in self.folders_of(project):
+            for path in self.trusted_folders(project):
                 grant = self._grants[str(path)]
-                grant.earlier.pop(f"{FACTS}/{name}", None)
-                if not (path / FACTS / name).exists():
-                    grant.digests.pop(f"{FACTS}/{name}", None)
-        records.write_table(self._path, self._grants)
+                grant.earlier.pop(f"{FACTS_FOLDER}/{name}", None)
+                if not (path / FACTS_FOLDER / name).exists():
+                    grant.digests.pop(f"{FACTS_FOLDER}/{name}", None)
+        records.write_record_table(self._path, self._grants)
 
     def revoke(self, folder: Path) -> None:
         if self._grants.pop(str(folder), None):
-            records.write_table(self._path, self._grants)
+            records.write_record_table(self._path, self._grants)

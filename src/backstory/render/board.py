@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
-from backstory.actions.boards import Listing
-from backstory.base.text import counted, one_line
-from backstory.render.work import project_title, section, task_line
+from backstory.actions.boards import TaskListing
+from backstory.base.text import pluralize, shorten_line
+from backstory.render.work import format_project_title, format_section_lines, format_task_row
 from backstory.work.views import Task
 
 _STYLES = {
@@ -19,12 +19,12 @@ _STYLES = {
 }
 
 
-def _rest(listing: Listing) -> str:
+def _rest(listing: TaskListing) -> str:
     rest = listing.total - len(listing.tasks)
     return f"… and {rest:,} more. Use a filter, --limit or --all." if rest else ""
 
 
-def board_lines(listing: Listing, by_level: bool) -> Iterator[str]:
+def format_board_lines(listing: TaskListing, by_level: bool) -> Iterator[str]:
     by_id = {task.id: task for task in listing.tasks}
     tasks = [by_id[id] for id in listing.order]
 
@@ -36,20 +36,22 @@ def board_lines(listing: Listing, by_level: bool) -> Iterator[str]:
 
     if by_level:
         tasks.sort(key=lambda task: ((level := listing.levels[task.id]) is None, level))
-    yield f"{project_title(listing.project, listing.confirmed)}: {counted(listing.total, 'task')}"
+    yield f"{format_project_title(listing.project, listing.confirmed)}: {pluralize(listing.total, 'task')}"
     for title, same in groupby(tasks, heading):
-        yield from section(title, [task_line(task, with_state=by_level) for task in same])
+        yield from format_section_lines(
+            title, [format_task_row(task, with_state=by_level) for task in same]
+        )
     if rest := _rest(listing):
         yield f"\n{rest}"
 
 
-def mermaid_lines(listing: Listing) -> Iterator[str]:
+def format_mermaid_lines(listing: TaskListing) -> Iterator[str]:
     """Nodes are numbered and signs are written as entities, so that no title is read as syntax."""
     nodes = {task.id: f"t{number}" for number, task in enumerate(listing.tasks, 1)}
     yield "flowchart TD"
     for task in listing.tasks:
         label = re.sub(
-            r"[^\w ,.…'/?!-]", lambda sign: f"#{ord(sign[0])};", one_line(task.title, 60)
+            r"[^\w ,.…'/?!-]", lambda sign: f"#{ord(sign[0])};", shorten_line(task.title, 60)
         )
         yield f'    {nodes[task.id]}["{label or " "}"]:::{task.status}'
     for task in listing.tasks:

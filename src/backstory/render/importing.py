@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from backstory.actions.importing.run import ADDED, LEFT, UPDATED, Brought, Imported
-from backstory.base.text import counted
+from backstory.actions.importing.run import ADDED, LEFT_AS_IS, UPDATED, ImportedItem, ImportResult
+from backstory.base.text import pluralize
 from backstory.render import style
 
 _LISTED = 10
@@ -19,10 +19,10 @@ def _count(kind: str, number: int) -> str:
         return f"its {kind}"
     if kind.endswith("y") and number != 1:
         return f"{number:,} {kind[:-1]}ies"
-    return counted(number, kind)
+    return pluralize(number, kind)
 
 
-def _counts(items: Sequence[Brought]) -> str:
+def _counts(items: Sequence[ImportedItem]) -> str:
     return ", ".join(_count(*one) for one in Counter(item.kind for item in items).items())
 
 
@@ -33,14 +33,15 @@ def _listed(heading: str, lines: Sequence[str], limit: int = _LISTED) -> Iterato
         yield f"  … and {rest:,} more, which --json lists."
 
 
-def _named(items: Sequence[Brought]) -> list[str]:
+def _named(items: Sequence[ImportedItem]) -> list[str]:
     return [f"{one.title} ({one.ref or f'{one.kind} of {one.place}'})" for one in items]
 
 
-def imported_lines(result: Imported, home: Path) -> Iterator[str]:
-    source = f"{result.tool} at {style.home_path(result.path, home)}"
+def format_import_lines(result: ImportResult, home: Path) -> Iterator[str]:
+    source = f"{result.tool} at {style.abbreviate_home(result.path, home)}"
     added, updated, left = (
-        [one for one in result.items if one.change == change] for change in (ADDED, UPDATED, LEFT)
+        [one for one in result.items if one.change == change]
+        for change in (ADDED, UPDATED, LEFT_AS_IS)
     )
     if not result.has_news:
         yield f"Nothing is new in {source}."
@@ -52,7 +53,7 @@ def imported_lines(result: Imported, home: Path) -> Iterator[str]:
     if updated:
         yield f"  changed there since: {_counts(updated)}"
     if result.known:
-        yield f"  {counted(result.known, 'item')} had come before."
+        yield f"  {pluralize(result.known, 'item')} had come before."
     yield from _listed("Settings:", [one.title for one in added if one.kind == "setting"], 20)
     kept = [one for one in added if one.kind == "text"]
     yield from _listed("With no counterpart here, and kept as text:", _named(kept))
@@ -63,13 +64,13 @@ def imported_lines(result: Imported, home: Path) -> Iterator[str]:
         yield from ("", "Nothing was written.")
 
 
-def import_command(store: Imported, home: Path) -> str:
-    path = style.home_path(store.path, home)
+def format_import_command(store: ImportResult, home: Path) -> str:
+    path = style.abbreviate_home(store.path, home)
     is_plain = shlex.quote(path.removeprefix("~")) == path.removeprefix("~")
     return f"backstory import {store.tool} {path if is_plain else shlex.quote(str(store.path))}"
 
 
-def store_line(store: Imported, home: Path) -> str:
-    news = _counts([one for one in store.items if one.change != LEFT]) or "nothing new"
+def format_importable_store(store: ImportResult, home: Path) -> str:
+    news = _counts([one for one in store.items if one.change != LEFT_AS_IS]) or "nothing new"
     news = news.replace("its identity", "1 identity").replace("its description", "1 description")
-    return f"Found {store.tool} at {style.home_path(store.path, home)}: {news}."
+    return f"Found {store.tool} at {style.abbreviate_home(store.path, home)}: {news}."

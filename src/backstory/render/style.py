@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from backstory.base.text import with_turn
+from backstory.base.text import format_turn_ref
 
 _WIDTH_AT_MOST = 110
 _LINES_SHOWN = 20
@@ -21,20 +21,20 @@ def bold(text: str) -> str:
     return click.style(text, bold=True)
 
 
-def when(moment: datetime) -> str:
+def format_time(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M}"
 
 
-def size(count: int) -> str:
+def format_size(count: int) -> str:
     return f"{count / 1e6:,.1f} MB" if count >= 100_000 else f"{count / 1e3:,.0f} kB"
 
 
-def home_path(path: Path | str, home: Path) -> str:
+def abbreviate_home(path: Path | str, home: Path) -> str:
     path = Path(path)
     return f"~/{path.relative_to(home).as_posix()}" if path.is_relative_to(home) else str(path)
 
 
-def highlighted(text: str, spans: Sequence[tuple[int, int]]) -> str:
+def highlight_spans(text: str, spans: Sequence[tuple[int, int]]) -> str:
     pieces, done = [], 0
     for start, end in spans:
         pieces += [text[done:start], click.style(text[start:end], fg="yellow", bold=True)]
@@ -42,7 +42,7 @@ def highlighted(text: str, spans: Sequence[tuple[int, int]]) -> str:
     return "".join(pieces) + text[done:]
 
 
-def indented(text: str, indent: str) -> str:
+def wrap_and_indent(text: str, indent: str) -> str:
     """One paragraph, wrapped at its words if a person is looking."""
     if not sys.stdout.isatty():
         return indent + text
@@ -59,26 +59,28 @@ def indented(text: str, indent: str) -> str:
     return "\n".join(indent + line for line in lines)
 
 
-def headed(heading: str, lines: Sequence[str]) -> list[str]:
+def with_heading(heading: str, lines: Sequence[str]) -> list[str]:
     """Nothing, if there are no lines."""
     return [bold(heading), *lines] if lines else []
 
 
-def some(heading: str, lines: Sequence[str]) -> list[str]:
+def truncated_section(heading: str, lines: Sequence[str]) -> list[str]:
     """`headed`, for a list that may be long."""
-    return headed(heading, [*lines[:_LINES_SHOWN], *and_more(len(lines) - _LINES_SHOWN)])
+    return with_heading(
+        heading, [*lines[:_LINES_SHOWN], *format_overflow_lines(len(lines) - _LINES_SHOWN)]
+    )
 
 
-def and_more(rest: int) -> list[str]:
+def format_overflow_lines(rest: int) -> list[str]:
     """The last line of a list, if any were left out."""
     return [f"  … and {rest:,} more"] * (rest > 0)
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
+def format_table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n".join([dim(lines[0]), *lines[1:]])
 
 
-def origin_line(session: str, turn: int) -> str:
-    return f"backstory show {with_turn(session, turn)}" if session else ""
+def format_show_command(session: str, turn: int) -> str:
+    return f"backstory show {format_turn_ref(session, turn)}" if session else ""

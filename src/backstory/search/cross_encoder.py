@@ -12,7 +12,7 @@ import numpy
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
-WEIGHTS = "model.safetensors"
+WEIGHTS_FILE = "model.safetensors"
 _TOKENS_AT_MOST = 160
 
 
@@ -26,7 +26,7 @@ class CrossEncoder:
         self._epsilon = config["layer_norm_eps"]
         self._weights = {
             name.removeprefix("bert."): values.astype("float32", copy=False)
-            for name, values in load_file(folder / WEIGHTS).items()
+            for name, values in load_file(folder / WEIGHTS_FILE).items()
         }
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.no_padding()

@@ -4,10 +4,15 @@ from collections.abc import Iterator
 from functools import cache, partial
 from typing import NamedTuple
 
-from backstory.search.knowledge import Entry, Knowledge, any_term, quoted
-from backstory.search.snippets import Found, densest
-from backstory.search.terms import forms_of, terms
-from backstory.search.topics import PROMPT_AT_MOST, fillers, subject_of, word_count
+from backstory.search.knowledge import IndexRow, MemoryIndex, build_fts_or_query, quote_fts_term
+from backstory.search.snippets import Occurrence, find_densest_span
+from backstory.search.terms import map_forms_to_terms, split_terms
+from backstory.search.topics import (
+    MAX_PROMPT_CHARS,
+    count_term_words,
+    extract_subject,
+    filler_terms,
+)
 
 _TERMS_AT_MOST = 64
 _CANDIDATES = 100
@@ -20,36 +25,38 @@ class FactMatch(NamedTuple):
     score: float
     """1 or more."""
     row: int
-    entry: Entry
-    matched: list[str]
+    entry: IndexRow
+    matched_terms: list[str]
 
 
-def matching_facts(
-    knowledge: Knowledge, prompt: str, starts: list[str]
+def find_matching_facts(
+    knowledge: MemoryIndex, prompt: str, source_prefixes: list[str]
 ) -> tuple[list[FactMatch], bool]:
     """The best first, from the sources that have one of these starts; and if there may be more."""
-    scored = list(_by_words(knowledge, prompt, starts))
+    scored = list(_by_words(knowledge, prompt, source_prefixes))
     is_cut = len(scored) == _CANDIDATES and len(scored[-1][2]) >= 2
     found = {row: (score, matched) for row, score, matched in scored if score >= 1}
-    for row, phrase in knowledge.triggered_by(terms(prompt[:PROMPT_AT_MOST])).items():
+    for row, phrase in knowledge.find_triggered_rows(
+        split_terms(prompt[:MAX_PROMPT_CHARS])
+    ).items():
         score, matched = found.get(row, (0, []))
         found[row] = (score + _TRIGGERED, [*dict.fromkeys([*phrase.split(), *matched])])
     matches = (
         FactMatch(score, row, entry, matched)
         for row, (score, matched) in found.items()
-        if (entry := knowledge.entry(row)) and entry.source.startswith(tuple(starts))
+        if (entry := knowledge.load_row(row)) and entry.source.startswith(tuple(source_prefixes))
     )
     return sorted(matches, key=lambda one: (one.score, one.entry.time), reverse=True), is_cut
 
 
 def _by_words(
-    knowledge: Knowledge, prompt: str, starts: list[str]
+    knowledge: MemoryIndex, prompt: str, starts: list[str]
 ) -> Iterator[tuple[int, float, list[str]]]:
-    sequence = terms(subject_of(prompt))
+    sequence = split_terms(extract_subject(prompt))
     asked = list(dict.fromkeys(sequence))
-    if not (forms := forms_of(asked)):
+    if not (forms := map_forms_to_terms(asked)):
         return
-    either = any_term(list(dict.fromkeys([*asked, *forms]))[:_TERMS_AT_MOST])
+    either = build_fts_or_query(list(dict.fromkeys([*asked, *forms]))[:_TERMS_AT_MOST])
     wanted = " OR ".join(["instr(source, ?) = 1"] * len(starts))
     rows = knowledge.db.execute(
         "SELECT id, entries.title, fact_words.title, fact_words.text FROM fact_words(?)"
@@ -61,21 +68,29 @@ def _by_words(
     for row, description, labels, body in rows.fetchall():
         in_head = {forms[term] for term in labels.split() if term in forms}
         in_all = in_head | {forms[term] for term in body.split() if term in forms}
-        places = [Found(at, at + 1, term, 1) for at, term in enumerate(sequence) if term in in_head]
-        close = {one.term for one in densest(places, _SPAN_TERMS)[1]}
-        own = word_count(set(terms(description)) - fillers())
-        score = _score(word_count(close), word_count(in_all), own, word_count(set(asked)))
-        if in_head and len(in_all) > 1 and (rare := word_count(set(filter(is_rare, in_all)))) >= 2:
-            score = max(score, rare * rare / word_count(set(asked)) / _RARE_BAR)
+        places = [
+            Occurrence(at, at + 1, term, 1) for at, term in enumerate(sequence) if term in in_head
+        ]
+        close = {one.term for one in find_densest_span(places, _SPAN_TERMS)[1]}
+        own = count_term_words(set(split_terms(description)) - filler_terms())
+        score = _score(
+            count_term_words(close), count_term_words(in_all), own, count_term_words(set(asked))
+        )
+        if (
+            in_head
+            and len(in_all) > 1
+            and (rare := count_term_words(set(filter(is_rare, in_all)))) >= 2
+        ):
+            score = max(score, rare * rare / count_term_words(set(asked)) / _RARE_BAR)
         yield row, score, [term for term in asked if term in in_all]
 
 
-def _is_rare(knowledge: Knowledge, term: str) -> bool:
+def _is_rare(knowledge: MemoryIndex, term: str) -> bool:
     """Few facts have it: four, or one in a hundred."""
     query = (
         "SELECT 1 FROM fact_words(?) LIMIT 1 OFFSET max(4, (SELECT count(*) FROM fact_files) / 100)"
     )
-    return not knowledge.db.execute(query, (quoted(term),)).fetchone()
+    return not knowledge.db.execute(query, (quote_fts_term(term),)).fetchone()
 
 
 def _score(close: float, anywhere: float, own: float, asked: float) -> float:

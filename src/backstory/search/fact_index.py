@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backstory.base.errors import BackstoryError
-from backstory.base.stamps import NOWHERE, is_settled, stamp_of
-from backstory.base.text import valid_unicode
+from backstory.base.stamps import BROKEN_LINK_STAMP, file_stamp, is_stamp_reliable
+from backstory.base.text import replace_surrogates
 from backstory.base.times import to_milliseconds
-from backstory.facts.fact import Fact, unpacked
-from backstory.facts.shelf import Shelf
-from backstory.search.knowledge import Entry, Knowledge, Labelled
+from backstory.facts.fact import Fact, deserialize_fact
+from backstory.facts.shelf import FactFolder
+from backstory.search.knowledge import IndexDocument, IndexRow, MemoryIndex
 
 _BATCH = 500
 _PINNED_FIRST = 3
@@ -30,28 +30,30 @@ class _Read(NamedTuple):
     fact: Fact | None
 
 
-def source_of(shelf: Shelf) -> str:
-    return valid_unicode(f"{shelf.scope}\n{shelf.folder}")
+def fact_source_key(folder: FactFolder) -> str:
+    return replace_surrogates(f"{folder.scope}\n{folder.path}")
 
 
 class FactIndex:
-    def __init__(self, knowledge: Knowledge) -> None:
+    def __init__(self, knowledge: MemoryIndex) -> None:
         self._knowledge, self._db = knowledge, knowledge.db
 
-    def refresh(self, shelves: Iterable[Shelf], *, is_all: bool = False) -> None:
+    def refresh(self, folders: Iterable[FactFolder], *, drop_others: bool = False) -> None:
         """With `is_all`, whatever is on no such shelf goes."""
-        wanted, removed = {source_of(shelf): shelf for shelf in shelves}, 0
+        wanted, removed = {fact_source_key(shelf): shelf for shelf in folders}, 0
         for source, shelf in wanted.items():
             query = "SELECT name, stamp FROM fact_files WHERE source = ?"
             held = dict(self._db.execute(query, (source,)))
-            if held != (found := shelf.stamps()):
+            if held != (found := shelf.file_stamps()):
                 changed = [
-                    name for name, stamp in found.items() if held.get(valid_unicode(name)) != stamp
+                    name
+                    for name, stamp in found.items()
+                    if held.get(replace_surrogates(name)) != stamp
                 ]
-                gone = held.keys() - set(map(valid_unicode, found))
+                gone = held.keys() - set(map(replace_surrogates, found))
                 removed += len(gone) + sum(held.get(n) not in (None, -found[n]) for n in changed)
                 self.update(shelf, [*changed, *gone])
-        sources = self._db.execute("SELECT DISTINCT source FROM fact_files") if is_all else ()
+        sources = self._db.execute("SELECT DISTINCT source FROM fact_files") if drop_others else ()
         for source in {one for (one,) in sources} - wanted.keys():
             with self._knowledge.transaction():
                 query = "SELECT name FROM fact_files WHERE source = ?"
@@ -61,12 +63,13 @@ class FactIndex:
         if removed:
             self._knowledge.scrub()
 
-    def update(self, shelf: Shelf, names: list[str]) -> None:
+    def update(self, shelf: FactFolder, names: list[str]) -> None:
         """A file is stamped before it is read, so an older version cannot pass for a newer."""
-        source = source_of(shelf)
+        source = fact_source_key(shelf)
         for start in range(0, len(names), _BATCH):
             batch = {
-                valid_unicode(name): _read(shelf, name) for name in names[start : start + _BATCH]
+                replace_surrogates(name): _read(shelf, name)
+                for name in names[start : start + _BATCH]
             }
             with self._knowledge.transaction():
                 for name, read in batch.items():
@@ -79,7 +82,7 @@ class FactIndex:
         entry = (
             self._knowledge.add(_labelled(source, project, fact)) if fact and fact.is_kept else None
         )
-        about = (fact.pinned, fact.task, fact.packed()) if fact else (False, "", "")
+        about = (fact.pinned, fact.task, fact.serialize()) if fact else (False, "", "")
         is_linked = bool(fact and (fact.supersedes or fact.superseded_by))
         row = (source, name, read.stamp, entry, read.problem, *about, is_linked)
         self._db.execute("INSERT INTO fact_files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
@@ -91,11 +94,16 @@ class FactIndex:
                 self._knowledge.remove(entry, "fact")
         self._db.execute(f"DELETE {which}", (source, name))
 
-    def facts(self, shelf: Shelf) -> list[Fact]:
+    def list_facts(self, shelf: FactFolder) -> list[Fact]:
         query = "SELECT record FROM fact_files WHERE source = ? AND record != '' ORDER BY name"
-        return [unpacked(record) for (record,) in self._db.execute(query, (source_of(shelf),))]
+        return [
+            deserialize_fact(record)
+            for (record,) in self._db.execute(query, (fact_source_key(shelf),))
+        ]
 
-    def bearing_on(self, shelves: Iterable[Shelf], tasks: list[str], refs: list[str]) -> list[Fact]:
+    def find_relevant_facts(
+        self, folders: Iterable[FactFolder], tasks: list[str], refs: list[str]
+    ) -> list[Fact]:
         """Those that are pinned, came out of these tasks, or have these refs."""
         rows = self._db.execute(
             "SELECT record FROM fact_files JOIN entries ON id = entry"
@@ -103,55 +111,57 @@ class FactIndex:
             " OR task IN (SELECT value FROM json_each(?)) OR ref IN (SELECT value FROM "
             "json_each(?)))"
             " ORDER BY time DESC",
-            [json.dumps(one) for one in ([*map(source_of, shelves)], tasks, refs)],
+            [json.dumps(one) for one in ([*map(fact_source_key, folders)], tasks, refs)],
         )
-        found = {fact.ref: fact for fact in (unpacked(record) for (record,) in rows)}
+        found = {fact.ref: fact for fact in (deserialize_fact(record) for (record,) in rows)}
         taught = [ref for ref, one in found.items() if one.task in tasks]
         pinned = [ref for ref, one in found.items() if one.pinned]
         order = [*pinned[:_PINNED_FIRST], *taught, *refs, *pinned]
         return [found[ref] for ref in dict.fromkeys(order) if ref in found]
 
-    def problems(self, shelf: Shelf, *, only_skipped: bool = False) -> Iterator[str]:
+    def list_problems(self, shelf: FactFolder, *, only_skipped: bool = False) -> Iterator[str]:
         query = (
             "SELECT problem FROM fact_files INDEXED BY faulty WHERE source = ? AND problem != ''"
         )
         query += " AND record = ''" * only_skipped
-        return (one for (one,) in self._db.execute(f"{query} ORDER BY name", (source_of(shelf),)))
+        return (
+            one for (one,) in self._db.execute(f"{query} ORDER BY name", (fact_source_key(shelf),))
+        )
 
-    def fact(self, entry: int) -> Fact | None:
+    def load_if_unchanged(self, entry: int) -> Fact | None:
         """None if its file has changed since it was read, as a hook must check for itself."""
         query = "SELECT source, name, stamp, record FROM fact_files WHERE entry = ?"
         for source, name, stamp, record in self._db.execute(query, (entry,)):
             with suppress(OSError):
-                if stamp_of(Path(source.partition("\n")[2], name).stat()) == abs(stamp):
-                    return unpacked(record)
+                if file_stamp(Path(source.partition("\n")[2], name).stat()) == abs(stamp):
+                    return deserialize_fact(record)
         return None
 
 
-def _read(shelf: Shelf, name: str) -> _Read | None:
+def _read(shelf: FactFolder, name: str) -> _Read | None:
     from backstory.facts import files  # Only a changed file needs YAML and redaction.
 
-    path = shelf.folder / name
+    path = shelf.path / name
     try:
         status = path.stat()
-        stamp = stamp_of(status) * (1 if is_settled(status) else -1)
+        stamp = file_stamp(status) * (1 if is_stamp_reliable(status) else -1)
     except OSError:
         if not os.path.lexists(path):
             return None
-        stamp = NOWHERE
+        stamp = BROKEN_LINK_STAMP
     try:
-        stored = files.load(shelf, name)
+        stored = files.load_fact(shelf, name)
     except BackstoryError as error:
         # Trust can mend a file of a repository without changing it.
-        return _Read(stamp if shelf.trusted is None else -abs(stamp), str(error), None)
-    return _Read(stamp, files.secret_in(path, stored.content), stored.fact)
+        return _Read(stamp if shelf.trusted_hashes is None else -abs(stamp), str(error), None)
+    return _Read(stamp, files.fact_secret_warning(path, stored.content), stored.fact)
 
 
-def _labelled(source: str, project: str, fact: Fact) -> Labelled:
+def _labelled(source: str, project: str, fact: Fact) -> IndexDocument:
     def milliseconds(moment: datetime | None) -> int | None:
         return to_milliseconds(moment) if moment else None
 
-    entry = Entry(
+    entry = IndexRow(
         source,
         fact.ref,
         fact.kind,
@@ -167,4 +177,4 @@ def _labelled(source: str, project: str, fact: Fact) -> Labelled:
         fact.cites,
     )
     entities = (*fact.tags, *fact.topics)
-    return Labelled(entry, entities, (fact.name, *fact.triggers, *entities), fact.triggers)
+    return IndexDocument(entry, entities, (fact.name, *fact.triggers, *entities), fact.triggers)

@@ -10,13 +10,13 @@ from functools import cache, cached_property
 from math import sqrt
 from typing import NamedTuple
 
-from backstory.agents.entries import Entry
-from backstory.history.sessions import Block, History
-from backstory.search.postings import ANSWER, Postings, Scope, idf
-from backstory.search.query import parse_words
-from backstory.search.snippets import Found, densest
-from backstory.search.terms import forms_of, terms
-from backstory.search.topics import PROMPT_AT_MOST, Topic, word_count
+from backstory.agents.entries import Message
+from backstory.history.sessions import History, HistoryBlock
+from backstory.search.postings import ANSWER_KIND, HistoryFilter, HistoryIndex, idf
+from backstory.search.query import parse_query_words
+from backstory.search.snippets import Occurrence, find_densest_span
+from backstory.search.terms import map_forms_to_terms, split_terms
+from backstory.search.topics import MAX_PROMPT_CHARS, PromptTopic, count_term_words
 
 _SPAN_TERMS = 40
 _CANDIDATES = 10
@@ -37,47 +37,54 @@ _LINK_TARGET = re.compile(r"(?<=\])\([^)\s]*\)")
 _MESSAGES_AT_LEAST = 200
 
 
-class Candidate(NamedTuple):
+class RecallCandidate(NamedTuple):
     score: float
-    matched: list[str]
+    matched_terms: list[str]
     """The terms that the prompt and the passage share."""
-    block: Block
-    prompt: Entry | None
-    answer: Entry
+    block: HistoryBlock
+    prompt: Message | None
+    answer: Message
     is_same_error: bool
 
 
-class Passed(NamedTuple):
-    found: Candidate
+class RecallChoice(NamedTuple):
+    candidate: RecallCandidate
     threshold: float
     """The one that it had to reach."""
 
 
-class Gate:
+class RecallGate:
     """For one prompt. The sessions that `scope` leaves out are its own and those it forked from."""
 
     def __init__(
-        self, postings: Postings, history: History, topic: Topic, scope: Scope, now: int
+        self,
+        postings: HistoryIndex,
+        history: History,
+        topic: PromptTopic,
+        scope: HistoryFilter,
+        now: int,
     ) -> None:
         self._postings, self._history, self._topic = postings, history, topic
         self._scope, self._now = scope, now
-        self._words = parse_words(topic.text, postings, loosely=False)
+        self._words = parse_query_words(topic.text, postings, expand=False)
 
-    def choose(self, threshold: float, places_here: Callable[[], list[int]]) -> Passed | str:
+    def choose_turn(
+        self, threshold: float, get_checkout_ids: Callable[[], list[int]]
+    ) -> RecallChoice | str:
         """The turn to offer, or the reason for silence."""
         if not self._candidates:
             return "no earlier answer shares enough words with the prompt"
-        here = cache(places_here)
+        here = cache(get_checkout_ids)
 
-        def needed(one: Candidate) -> float:
+        def needed(one: RecallCandidate) -> float:
             lower = threshold * _LOWER_SHARE
             if one.score < lower:
                 return threshold
-            is_met_again = one.is_same_error and one.block.place in here()
+            is_met_again = one.is_same_error and one.block.checkout_id in here()
             return lower if is_met_again or self._is_taken_up(one) else threshold
 
-        def rank(one: Candidate) -> tuple[bool, float, int]:
-            favour = _CURRENT_PROJECT_FAVOUR if one.block.place in here() else 1
+        def rank(one: RecallCandidate) -> tuple[bool, float, int]:
+            favour = _CURRENT_PROJECT_FAVOUR if one.block.checkout_id in here() else 1
             return one.is_same_error, round(one.score * favour, 3), one.answer.time
 
         if not (passed := [one for one in self._candidates if one.score >= needed(one)]):
@@ -90,79 +97,84 @@ class Gate:
             return "no earlier answer matches much better than one in this session"
         if self._quotes_any(passed):
             return "the prompt quotes an earlier answer that matches it"
-        return Passed(best, needed(best))
+        return RecallChoice(best, needed(best))
 
-    def _quotes_any(self, found: Sequence[Candidate]) -> bool:
+    def _quotes_any(self, found: Sequence[RecallCandidate]) -> bool:
         typed = _triples(self._topic.prose)
         answers = (_LINK_TARGET.sub("", one.answer.text) for one in found)
         return len(typed) >= _PASTED_TRIPLES and any(
             len(typed & _triples(answer)) >= _PASTED_TRIPLES for answer in answers
         )
 
-    def _is_taken_up(self, one: Candidate) -> bool:
+    def _is_taken_up(self, one: RecallCandidate) -> bool:
         """Whether the session opens on what another has just left, maybe in another checkout."""
         return (
             self._now - one.answer.time < _RECENT_MILLISECONDS
-            and self._topic.words_in(one.matched) >= _RECENT_WORDS
+            and self._topic.count_words(one.matched_terms) >= _RECENT_WORDS
             and not self._own
         )
 
     @cached_property
-    def _candidates(self) -> list[Candidate]:
-        needed = self._topic.needed
+    def _candidates(self) -> list[RecallCandidate]:
+        needed = self._topic.min_shared_words
         if len(self._words.terms) < needed:
             return []
         found = self._scored(self._scope, _CANDIDATES)
-        return [one for one in found if self._topic.words_in(one.matched) >= needed]
+        return [one for one in found if self._topic.count_words(one.matched_terms) >= needed]
 
     @cached_property
-    def _own(self) -> list[Candidate]:
+    def _own(self) -> list[RecallCandidate]:
         """The session's own answers that match best. Few prompts come this far."""
-        if not (rows := list(self._scope.not_sessions)):
+        if not (rows := list(self._scope.excluded_sessions)):
             return []
-        return list(self._scored(Scope(sessions=rows, until=self._scope.until), _OWN_CANDIDATES))
+        return list(
+            self._scored(HistoryFilter(sessions=rows, until=self._scope.until), _OWN_CANDIDATES)
+        )
 
-    def _scored(self, scope: Scope, limit: int) -> Iterator[Candidate]:
+    def _scored(self, scope: HistoryFilter, limit: int) -> Iterator[RecallCandidate]:
         postings, history, topic = self._postings, self._history, self._topic
-        asked = set(terms(topic.text))
-        messages = max(postings.messages, _MESSAGES_AT_LEAST)
-        forms = forms_of(asked)
-        rarity = {term: idf(postings.frequency("say", term), messages) for term in asked}
+        asked = set(split_terms(topic.text))
+        messages = max(postings.message_count, _MESSAGES_AT_LEAST)
+        forms = map_forms_to_terms(asked)
+        rarity = {term: idf(postings.doc_frequency("say", term), messages) for term in asked}
         scale = sqrt(sum(rarity.values()) * idf(0, messages))
 
-        query = self._words.query(postings, {"say": 1.0})
-        for match in postings.top(query, scope._replace(kinds=(ANSWER,)), limit):
-            block, position = history.block(match.block), match.position
-            if not block or position >= len(block.entries) or block.entries[position].own:
+        query = self._words.build_query(postings, {"say": 1.0})
+        for match in postings.search_best(query, scope._replace(kinds=(ANSWER_KIND,)), limit):
+            block, position = history.load_block(match.block), match.position
+            if not block or position >= len(block.messages) or block.messages[position].is_own_call:
                 continue
-            answer, prompt = block.entries[position], history.leading_up_to(block, position)
-            opening = terms(prompt.text[:PROMPT_AT_MOST]) if prompt else []
+            answer, prompt = (
+                block.messages[position],
+                history.find_preceding_message(block, position),
+            )
+            opening = split_terms(prompt.text[:MAX_PROMPT_CHARS]) if prompt else []
             shared = [
-                Found(at, at + 1, forms[term], rarity[forms[term]])
-                for at, term in enumerate(opening + terms(answer.text))
+                Occurrence(at, at + 1, forms[term], rarity[forms[term]])
+                for at, term in enumerate(opening + split_terms(answer.text))
                 if term in forms
             ]
-            is_same_error = any(_has_cause(shared, cause) for cause in topic.causes)
-            if not any(_has_most_of(shared, cause) for cause in topic.causes):
+            is_same_error = any(_has_cause(shared, cause) for cause in topic.error_causes)
+            if not any(_has_most_of(shared, cause) for cause in topic.error_causes):
                 # The words around a cause are those of the program's other errors too.
                 shared = [
                     one
                     for one in shared
-                    if one.start >= len(opening) or one.term not in topic.error
+                    if one.start >= len(opening) or one.term not in topic.error_terms
                 ]
-            weight, span = densest(shared, _SPAN_TERMS)
+            weight, span = find_densest_span(shared, _SPAN_TERMS)
             matched = list(dict.fromkeys(item.term for item in span))
-            yield Candidate(weight / scale, matched, block, prompt, answer, is_same_error)
+            yield RecallCandidate(weight / scale, matched, block, prompt, answer, is_same_error)
 
 
-def _has_most_of(shared: Sequence[Found], cause: list[str]) -> bool:
+def _has_most_of(shared: Sequence[Occurrence], cause: list[str]) -> bool:
     return len({one.term for one in shared}.intersection(cause)) >= _CAUSE_SHARE * len(set(cause))
 
 
-def _has_cause(shared: Sequence[Found], cause: list[str]) -> bool:
+def _has_cause(shared: Sequence[Occurrence], cause: list[str]) -> bool:
     """In order, and with little between its words: a topic lacks chore words and numbers."""
     runs = (shared[at : at + len(cause)] for at, one in enumerate(shared) if one.term == cause[0])
-    return word_count(set(cause)) >= _TELLING_CAUSE and any(
+    return count_term_words(set(cause)) >= _TELLING_CAUSE and any(
         [one.term for one in run] == cause and run[-1].end - run[0].start < 2 * len(cause)
         for run in runs
     )
@@ -170,5 +182,5 @@ def _has_cause(shared: Sequence[Found], cause: list[str]) -> bool:
 
 def _triples(text: str) -> set[tuple[str, ...]]:
     """A paste from a terminal has other marks and line breaks, but the same runs of terms."""
-    sequence = terms(text)
+    sequence = split_terms(text)
     return set(zip(sequence, sequence[1:], sequence[2:], strict=False))

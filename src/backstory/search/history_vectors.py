@@ -11,17 +11,18 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from backstory.base.errors import Busy
-from backstory.base.files import PRIVATE_FILE, make_private_folder
-from backstory.base.sqlite import connect_to_read, is_damage
-from backstory.base.text import one_line
+from backstory.base.errors import LockBusy
+from backstory.base.files import PRIVATE_FILE_MODE, make_private_folder
+from backstory.base.sqlite import connect_read_only, is_corruption_error
+from backstory.base.text import shorten_line
 from backstory.history.database import get_meta
-from backstory.history.sessions import Block, History
+from backstory.history.sessions import History, HistoryBlock
 
 if TYPE_CHECKING:
     from backstory.search.models import Embedder
 
-FILE_PREFIX = "vectors-"
+
+VECTORS_FILE_PREFIX = "vectors-"
 # About 128 tokens, the length that small models are trained on.
 _PASSAGE_AT_MOST, _LEADING_AT_MOST = 520, 340
 _ROWS_AT_ONCE = 8_192
@@ -30,28 +31,30 @@ _TABLE = """CREATE TABLE IF NOT EXISTS vectors (
     block INTEGER PRIMARY KEY, position INTEGER, session INTEGER, time INTEGER, vector BLOB)"""
 
 
-class Near(NamedTuple):
+class NearestTurn(NamedTuple):
     cosine: float
     block: int
     position: int
 
 
-def prefix_for(db: sqlite3.Connection) -> str:
+def vectors_file_prefix(db: sqlite3.Connection) -> str:
     """`forget` starts a new generation, and the files of the earlier one are removed."""
-    return f"{FILE_PREFIX}{get_meta(db, 'generation')}-"
+    return f"{VECTORS_FILE_PREFIX}{get_meta(db, 'generation')}-"
 
 
 def remove_stale_vectors(db: sqlite3.Connection, cache: Path) -> None:
-    for file in cache.glob(f"{FILE_PREFIX}*"):
-        if not file.name.startswith(prefix_for(db)):
+    for file in cache.glob(f"{VECTORS_FILE_PREFIX}*"):
+        if not file.name.startswith(vectors_file_prefix(db)):
             file.unlink(missing_ok=True)
 
 
-def _passage_at(history: History, block: Block, position: int) -> str:
-    leading = history.leading_up_to(block, position)
-    own = one_line(block.entries[position].text, _PASSAGE_AT_MOST)
+def _passage_at(history: History, block: HistoryBlock, position: int) -> str:
+    leading = history.find_preceding_message(block, position)
+    own = shorten_line(block.messages[position].text, _PASSAGE_AT_MOST)
     room = max(_LEADING_AT_MOST, _PASSAGE_AT_MOST - len(own))
-    return one_line(f"{one_line(leading.text, room) if leading else ''} {own}", _PASSAGE_AT_MOST)
+    return shorten_line(
+        f"{shorten_line(leading.text, room) if leading else ''} {own}", _PASSAGE_AT_MOST
+    )
 
 
 class HistoryVectors:
@@ -59,9 +62,11 @@ class HistoryVectors:
 
     def __init__(self, history: History, cache: Path, model: str) -> None:
         self._history = history
-        self._path = cache / f"{prefix_for(history.db)}{zlib.crc32(ascii(model).encode()):x}.db"
+        self._path = (
+            cache / f"{vectors_file_prefix(history.db)}{zlib.crc32(ascii(model).encode()):x}.db"
+        )
 
-    def missing(self) -> list[int]:
+    def find_missing_blocks(self) -> list[int]:
         """The blocks, the newest first. The rows of blocks that have been replaced are dropped."""
         held: set[int] = set()
         with suppress(sqlite3.DatabaseError), self._opened(to_write=False) as db:
@@ -74,33 +79,35 @@ class HistoryVectors:
         return [block for block in blocks if block not in held]
 
     def add(self, blocks: list[int], embedder: "Embedder") -> None:
-        rows = [(id, *self._row(self._history.block(id), embedder)) for id in blocks]
+        rows = [(id, *self._row(self._history.load_block(id), embedder)) for id in blocks]
         try:
             with self._opened(to_write=True) as db, db:
                 db.executemany("REPLACE INTO vectors VALUES (?, ?, ?, ?, ?)", rows)
         finally:
-            if not self._path.name.startswith(prefix_for(self._history.db)):
+            if not self._path.name.startswith(vectors_file_prefix(self._history.db)):
                 self._path.unlink(missing_ok=True)
-                raise Busy("Something was forgotten meanwhile, so the vectors start anew.")
+                raise LockBusy("Something was forgotten meanwhile, so the vectors start anew.")
 
-    def _row(self, block: Block | None, embedder: "Embedder") -> tuple[Any, ...]:
+    def _row(self, block: HistoryBlock | None, embedder: "Embedder") -> tuple[Any, ...]:
         said = [
             (entry.final, at)
-            for at, entry in enumerate(block.entries if block else ())
+            for at, entry in enumerate(block.messages if block else ())
             if entry.final or entry.role == "user"
         ]
         if not (block and said):
             return None, None, None, None
         position = max(said)[1]
-        vector = embedder.passage(_passage_at(self._history, block, position))
-        time = block.entries[position].time
+        vector = embedder.embed_passage(_passage_at(self._history, block, position))
+        time = block.messages[position].time
         return position, block.session, time, vector.astype("float16").tobytes()
 
-    def nearest(self, wanted: Any, since: int | None, until: int | None) -> dict[int, Near]:
+    def find_nearest_turns(
+        self, wanted: Any, since: int | None, until: int | None
+    ) -> dict[int, NearestTurn]:
         """Each session's nearest turn, the nearest of them first."""
         import numpy
 
-        found: dict[int, Near] = {}
+        found: dict[int, NearestTurn] = {}
         with suppress(sqlite3.DatabaseError), self._opened(to_write=False) as db:
             cursor = db.execute(
                 "SELECT session, block, position, vector FROM vectors WHERE length(vector) = ?"
@@ -114,7 +121,7 @@ class HistoryVectors:
                     cosines.tolist(), rows, strict=True
                 ):
                     if cosine > (found[session].cosine if session in found else -2):
-                        found[session] = Near(cosine, block, position)
+                        found[session] = NearestTurn(cosine, block, position)
         return dict(sorted(found.items(), key=lambda one: -one[1].cosine))
 
     @contextmanager
@@ -122,18 +129,18 @@ class HistoryVectors:
         """A damaged file is removed, and so made again."""
         if to_write:
             make_private_folder(self._path.parent)
-            self._path.touch(PRIVATE_FILE)
+            self._path.touch(PRIVATE_FILE_MODE)
         try:
             if to_write:
                 db = sqlite3.connect(self._path, timeout=_WAIT_SECONDS)
             elif self._path.exists() and self._path.stat().st_size:
-                db = connect_to_read(self._path, wait=_WAIT_SECONDS)
+                db = connect_read_only(self._path, timeout=_WAIT_SECONDS)
             else:
                 db = sqlite3.connect(":memory:")
             with closing(db):
                 db.execute(_TABLE)
                 yield db
         except sqlite3.DatabaseError as error:
-            if is_damage(error):
+            if is_corruption_error(error):
                 self._path.unlink(missing_ok=True)
             raise

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from backstory.search.postings import ANSWER
+from backstory.search.postings import ANSWER_KIND
 
-ROLES = {
+ROLE_FILTERS = {
     "user": ("user",),
-    "assistant": ("assistant", ANSWER, "task"),
+    "assistant": ("assistant", ANSWER_KIND, "task"),
     "tool": ("command", "read", "edit", "tool"),
     "command": ("command",),
     "edit": ("edit",),

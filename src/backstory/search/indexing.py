@@ -9,16 +9,16 @@ from types import TracebackType
 
 from tantivy import Document, FieldType, Index, IndexWriter, Query
 
-from backstory.agents.entries import SPEECH, Entry
+from backstory.agents.entries import SPEECH_ROLES, Message
 from backstory.base.environment import Environment
-from backstory.base.files import PRIVATE_FILE, make_private_folder, write_atomically
+from backstory.base.files import PRIVATE_FILE_MODE, make_private_folder, write_atomically
 from backstory.base.settings import Settings
-from backstory.history.blocks import SEARCHED_CALL_CHARACTERS
-from backstory.history.sessions import Block, History
+from backstory.history.blocks import MAX_INDEXED_CALL_CHARS
+from backstory.history.sessions import History, HistoryBlock
 from backstory.search import postings
 from backstory.search.history_vectors import remove_stale_vectors
-from backstory.search.postings import PostingsUnusable, document_id
-from backstory.search.terms import analyzer, indexable
+from backstory.search.postings import HistoryIndexUnusable, document_id
+from backstory.search.terms import get_analyzer, prepare_for_index
 
 _HEAP_BYTES = 48_000_000
 _BLOCKS_PER_COMMIT = 4_000
@@ -27,10 +27,10 @@ _TROUBLE_AT_MOST = 1_000
 _WORD = re.compile(r"[A-Za-z]\w{3,}", re.ASCII)
 _TROUBLE = ("error", "fail", "panic", "fatal", "exception")
 # A long paste before a message would drown the message's own words.
-CONTEXT_AT_MOST = 4_000
+MAX_CONTEXT_CHARS = 4_000
 
 
-def searched_output(output: str) -> str:
+def trim_output_for_index(output: str) -> str:
     """The two ends of an output, and the lines between them that report trouble."""
     if len(output) <= 2 * _OUTPUT_ENDS + 100:
         return output
@@ -58,28 +58,28 @@ def _compound_names(code: str) -> list[str]:
 
 
 def remove_stale_indexes(db: sqlite3.Connection, environment: Environment) -> None:
-    current = postings.folder_for(db, environment.cache)
-    for folder in environment.cache.glob(f"{postings.FOLDER_PREFIX}*"):
+    current = postings.history_index_folder(db, environment.cache_dir)
+    for folder in environment.cache_dir.glob(f"{postings.INDEX_FOLDER_PREFIX}*"):
         if folder != current:
             shutil.rmtree(folder)
-    remove_stale_vectors(db, environment.cache)
+    remove_stale_vectors(db, environment.cache_dir)
 
 
-class PostingsWriter:
+class HistoryIndexWriter:
     """Opens tantivy's writer only when there is something to write."""
 
     def __init__(self, db: sqlite3.Connection, environment: Environment) -> None:
         self._db = db
         self._environment = environment
-        self._folder = postings.folder_for(db, environment.cache)
-        self._schema = postings.schema()
+        self._folder = postings.history_index_folder(db, environment.cache_dir)
+        self._schema = postings.build_index_schema()
         self._writer: IndexWriter | None = None
         self._last_block = 0
         self._uncommitted = 0
 
-    def __enter__(self) -> "PostingsWriter":
+    def __enter__(self) -> "HistoryIndexWriter":
         remove_stale_indexes(self._db, self._environment)
-        last = postings.last_block_in(self._folder)
+        last = postings.read_last_indexed_block(self._folder)
         issued = self._db.execute(
             "SELECT seq FROM sqlite_sequence WHERE name = 'blocks'"
         ).fetchone()
@@ -94,54 +94,58 @@ class PostingsWriter:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         if self._writer and error is None:
-            with postings.reporting_damage(self._folder):
+            with postings.catch_index_damage(self._folder):
                 self._commit()
                 self._writer.wait_merging_threads()
             for file in self._folder.iterdir():
-                file.chmod(PRIVATE_FILE)
+                file.chmod(PRIVATE_FILE_MODE)
         self._writer = None  # Dropping it releases tantivy's own lock.
 
     def catch_up(self) -> None:
         history = History(self._db, self._environment, Settings())  # Exclusions apply to queries.
-        with postings.reporting_damage(self._folder):
+        with postings.catch_index_damage(self._folder):
             for block_id, position in self._db.execute("SELECT * FROM retired").fetchall():
                 self._delete(document_id(block_id, position), document_id(block_id + 1, 0))
             before = _Before(history)
-            for block in history.blocks_after(self._last_block):
+            for block in history.read_blocks_after(self._last_block):
                 writer = self._open()
-                for position, entry in enumerate(block.entries):
-                    if not entry.own:
-                        context = before.message(block, position) if entry.role in SPEECH else ""
+                for position, entry in enumerate(block.messages):
+                    if not entry.is_own_call:
+                        context = (
+                            before.message(block, position) if entry.role in SPEECH_ROLES else ""
+                        )
                         writer.add_document(_document(block, position, context))
                 self._last_block = block.id
                 self._uncommitted += 1
                 if self._uncommitted >= _BLOCKS_PER_COMMIT:
                     self._commit()
-            if (building := self._folder / postings.BUILDING_MARK).exists():
+            if (building := self._folder / postings.BUILDING_MARKER_FILE).exists():
                 if self._writer:
                     self._commit()
                 building.unlink()
 
     def _can_be_opened(self) -> bool:
         try:
-            with postings.opened(self._db, self._environment.cache, partly=True):
+            with postings.open_history_index(
+                self._db, self._environment.cache_dir, allow_partial=True
+            ):
                 return True
-        except PostingsUnusable:
+        except HistoryIndexUnusable:
             return False
 
     def _start_afresh(self) -> None:
         if self._folder.exists():
             shutil.rmtree(self._folder)
-        with postings.reporting_damage(self._folder):
+        with postings.catch_index_damage(self._folder):
             Index(self._schema, str(make_private_folder(self._folder)), reuse=False)
-        (self._folder / postings.BUILDING_MARK).touch()
+        (self._folder / postings.BUILDING_MARKER_FILE).touch()
         _write_progress(self._folder, 0)
 
     def _open(self) -> IndexWriter:
         if self._writer is None:
             index = Index.open(str(self._folder))
             index.config_reader(reload_policy="manual")
-            index.register_tokenizer(postings.ANALYZER, analyzer())
+            index.register_tokenizer(postings.ANALYZER_NAME, get_analyzer())
             self._writer = index.writer(_HEAP_BYTES, num_threads=1)
             # A run that was killed between its commit and its progress file left these.
             self._delete(document_id(self._last_block + 1, 0), 2**62)
@@ -164,42 +168,42 @@ class _Before:
     def __init__(self, history: History) -> None:
         self._history = history
         self._thread = 0
-        self._prompt: Entry | None = None
-        self._previous: Entry | None = None
+        self._prompt: Message | None = None
+        self._previous: Message | None = None
 
-    def message(self, block: Block, position: int) -> str:
+    def message(self, block: HistoryBlock, position: int) -> str:
         if block.thread != self._thread:
             self._thread, self._prompt, self._previous = block.thread, None, None
-        entry = block.entries[position]
+        entry = block.messages[position]
         known = self._prompt if entry.final else self._previous
-        leading = known or self._history.leading_up_to(block, position)
+        leading = known or self._history.find_preceding_message(block, position)
         self._previous = entry
         if entry.role == "user":
             self._prompt = entry
-        return leading.text[:CONTEXT_AT_MOST] if leading else ""
+        return leading.text[:MAX_CONTEXT_CHARS] if leading else ""
 
 
-def _document(block: Block, position: int, context: str) -> Document:
-    entry = block.entries[position]
+def _document(block: HistoryBlock, position: int, context: str) -> Document:
+    entry = block.messages[position]
     document = Document()
     document.add_integer("id", document_id(block.id, position))
     document.add_integer("time", entry.time)
     document.add_integer("sess", block.session)
-    document.add_integer("place", block.place)
+    document.add_integer("place", block.checkout_id)
     document.add_text("agent", block.agent)
-    document.add_text("kind", postings.ANSWER if entry.final else entry.role)
-    if entry.role in SPEECH:
-        document.add_text("say", indexable(f"{context}\n{entry.text}"))
+    document.add_text("kind", postings.ANSWER_KIND if entry.final else entry.role)
+    if entry.role in SPEECH_ROLES:
+        document.add_text("say", prepare_for_index(f"{context}\n{entry.text}"))
     else:
-        document.add_text("cmd", indexable(entry.text[:SEARCHED_CALL_CHARACTERS]))
-        output = searched_output(entry.output)
+        document.add_text("cmd", prepare_for_index(entry.text[:MAX_INDEXED_CALL_CHARS]))
+        output = trim_output_for_index(entry.output)
         if entry.role == "edit":  # Every name that it touched, also in the part that is left out.
             unseen = (
                 entry.replaced if output is entry.output else f"{entry.replaced} {entry.output}"
             )
             output += " . " + " ".join(_compound_names(unseen))
         if output:
-            document.add_text("out", indexable(output))
+            document.add_text("out", prepare_for_index(output))
     return document
 
 

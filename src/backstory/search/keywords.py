@@ -6,12 +6,24 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from backstory.base.text import valid_unicode
-from backstory.search.knowledge import Entry, Knowledge, any_term, quoted, tables_of
+from backstory.base.text import replace_surrogates
+from backstory.search.knowledge import (
+    IndexRow,
+    MemoryIndex,
+    build_fts_or_query,
+    fts_tables_for,
+    quote_fts_term,
+)
 from backstory.search.postings import idf
-from backstory.search.query import PREFIX_AT_LEAST, QUERY_AT_MOST, parse_phrases
-from backstory.search.snippets import Found, flattened, occurrences
-from backstory.search.terms import indexable, irregular_forms, is_unspaced, name_parts, terms
+from backstory.search.query import MAX_QUERY_CHARS, MIN_PREFIX_CHARS, parse_phrases
+from backstory.search.snippets import Occurrence, find_occurrences, flatten_text
+from backstory.search.terms import (
+    irregular_forms,
+    is_unspaced_script,
+    prepare_for_index,
+    split_camel_case,
+    split_terms,
+)
 from backstory.search.words import CHORE_WORDS, FILLER_WORDS
 
 _TERMS_AT_MOST = 48
@@ -27,13 +39,13 @@ _BESIDE_THE_BEST = 0.4
 _LOWEST_FLOOR, _SURE_WORDS = 1 / 4, 3
 
 
-class Match(NamedTuple):
+class MemoryMatch(NamedTuple):
     row: int
-    entry: Entry
+    entry: IndexRow
     score: float
-    matched: int = 0
+    matched_count: int = 0
     """How many of the query's telling words it has."""
-    share: float = 0.0
+    query_share: float = 0.0
     """Of the query, with each word weighted by its rarity."""
 
 
@@ -47,19 +59,23 @@ class _Tally:
         self.in_title: dict[str, set[int]] = {}
 
 
-class Keywords:
+class KeywordSearch:
     def __init__(
-        self, knowledge: Knowledge, text: str, *, kind: str | None, loosely: bool = True
+        self, knowledge: MemoryIndex, text: str, *, kind: str | None, match_prefixes: bool = True
     ) -> None:
         """`loosely` also matches the longer words that a word starts."""
-        self._loosely = loosely
-        self.text = text = valid_unicode(text[:QUERY_AT_MOST])
+        self._loosely = match_prefixes
+        self.text = text = replace_surrogates(text[:MAX_QUERY_CHARS])
         self._knowledge = knowledge
         self._kind = kind
         self.phrases = parse_phrases(text)
-        chores, fillers = (set(terms(" ".join(words))) for words in (CHORE_WORDS, FILLER_WORDS))
-        typed = {term: _CHORE_WEIGHT if term in chores else 1.0 for term in terms(text)}
-        parts = [term for term in terms(" ".join(name_parts(text))) if term not in typed]
+        chores, fillers = (
+            set(split_terms(" ".join(words))) for words in (CHORE_WORDS, FILLER_WORDS)
+        )
+        typed = {term: _CHORE_WEIGHT if term in chores else 1.0 for term in split_terms(text)}
+        parts = [
+            term for term in split_terms(" ".join(split_camel_case(text))) if term not in typed
+        ]
         weights = [*typed.items(), *((part, _PART_WEIGHT) for part in dict.fromkeys(parts))]
         self._terms = dict(weights[:_TERMS_AT_MOST])
         asked = [term for term in self._terms if term in typed]
@@ -69,7 +85,7 @@ class Keywords:
         self._total = 1.0
 
     def _rows(self, columns: str, expression: str) -> list[int]:
-        tables = tables_of(self._kind)
+        tables = fts_tables_for(self._kind)
         query = " UNION ALL ".join(f"SELECT rowid FROM {table}(?1)" for table in tables)
         found = self._knowledge.db.execute(query, (f"{{{columns}}}: ({expression})",))
         return [row for (row,) in found]
@@ -80,9 +96,11 @@ class Keywords:
         covered, titled = tally.covered, tally.titled
         for term, weight in self._terms.items():
             forms = [term, *irregular_forms(term)]
-            exact = loose = any_term(forms)
-            if (len(term) >= PREFIX_AT_LEAST and not term.isdigit()) or is_unspaced(term[0]):
-                loose = f"{exact} OR {quoted(term)}*"
+            exact = loose = build_fts_or_query(forms)
+            if (len(term) >= MIN_PREFIX_CHARS and not term.isdigit()) or is_unspaced_script(
+                term[0]
+            ):
+                loose = f"{exact} OR {quote_fts_term(term)}*"
             worths = dict.fromkeys(self._rows("title text", exact), 1.0)
             if self._loosely and loose != exact:
                 worths = dict.fromkeys(self._rows("title text", loose), _PREFIX_WORTH) | worths
@@ -103,16 +121,20 @@ class Keywords:
         self._total = total or 1.0
         return tally
 
-    def matches(
-        self, keep: Callable[[Entry], bool], favoured: str = "", *, floor: bool = True
-    ) -> Iterator[Match]:
+    def find_matches(
+        self,
+        keep: Callable[[IndexRow], bool],
+        current_project: str = "",
+        *,
+        drop_weak_facts: bool = True,
+    ) -> Iterator[MemoryMatch]:
         """The best first. Without the `floor`, a fact needs no more than a task does."""
         tally = self._tally()
         covered, total, best_fact = tally.covered, self._total, 0.0
         named = self._named()
         covered |= dict.fromkeys(named, total)
-        sure = named | self._knowledge.triggered_by(terms(self.text)).keys()
-        if floor and self._kind == "fact" and not (self.phrases or self._parts):
+        sure = named | self._knowledge.find_triggered_rows(split_terms(self.text)).keys()
+        if drop_weak_facts and self._kind == "fact" and not (self.phrases or self._parts):
             # Most share one common word, and are not worth looking up.
             counts = Counter(chain.from_iterable(tally.having[term] for term in self._asked))
             least = min(_SURE_WORDS, len(self._asked) * _LOWEST_FLOOR)
@@ -127,7 +149,7 @@ class Keywords:
         ranked = [
             (
                 (_COVERAGE_WEIGHT * covered[row] + _TITLE_WEIGHT * tally.titled.get(row, 0)) / total
-                + _CURRENT_PROJECT_BONUS * (bool(project) and project == favoured),
+                + _CURRENT_PROJECT_BONUS * (bool(project) and project == current_project),
                 time,
                 ref,
                 row,
@@ -136,16 +158,20 @@ class Keywords:
         ]
         for score, _, ref, row in sorted(ranked, reverse=True):
             share, is_fact = covered[row] / total, ref.startswith("fact:")
-            is_doubted = is_fact and floor and not (row in sure or self.phrases)
+            is_doubted = is_fact and drop_weak_facts and not (row in sure or self.phrases)
             if is_doubted and (
                 share < best_fact * _BESIDE_THE_BEST or not self._clears_floor(tally, row)
             ):
                 continue
-            if (entry := self._knowledge.entry(row)) and keep(entry) and self.admits(entry):
+            if (
+                (entry := self._knowledge.load_row(row))
+                and keep(entry)
+                and self.has_kind_and_phrases(entry)
+            ):
                 best_fact = max(best_fact, share * is_fact)
                 telling = (term for term, weight in self._terms.items() if weight == 1)
                 matched = sum(row in tally.having[term] for term in telling)
-                yield Match(row, entry, score, matched, share)
+                yield MemoryMatch(row, entry, score, matched, share)
 
     def _named(self) -> set[int]:
         """The facts whose slug is the whole query. A slug's words may be those of an old value."""
@@ -169,25 +195,34 @@ class Keywords:
         # One word, in the body or as the start of a longer one, must be all that was asked.
         return has >= asked or (asked == 2 and any(tally.having[one][row] == 1 for one in found))
 
-    def admits(self, entry: Entry) -> bool:
+    def has_kind_and_phrases(self, entry: IndexRow) -> bool:
         return self._kind in (None, entry.kind) and all(
-            any(phrase.find(flattened(text, prose=False)) for text in (entry.title, entry.text))
+            any(
+                phrase.find(flatten_text(text, strip_markup=False))
+                for text in (entry.title, entry.text)
+            )
             for phrase in self.phrases
         )
 
     # These need `matches` to have begun.
 
-    def share_in(self, text: str) -> tuple[int, float]:
+    def measure_coverage(self, text: str) -> tuple[int, float]:
         """How many of the query's telling words any text has, and what share of the query."""
-        found = {self._wanted[term] for term in terms(indexable(text)) if term in self._wanted}
+        found = {
+            self._wanted[term]
+            for term in split_terms(prepare_for_index(text))
+            if term in self._wanted
+        }
         words = sum(self._terms[term] == 1 for term, _ in found)
         return words, sum(rarity for _, rarity in found) / self._total
 
-    def found_in(self, text: str) -> list[Found]:
+    def find_occurrences(self, text: str) -> list[Occurrence]:
         wanted = dict(self._wanted)
-        starts = tuple(term for term in self._terms if len(term) >= PREFIX_AT_LEAST)
-        for term in set(terms(text)) - wanted.keys():
+        starts = tuple(term for term in self._terms if len(term) >= MIN_PREFIX_CHARS)
+        for term in set(split_terms(text)) - wanted.keys():
             if term.startswith(starts):
                 wanted[term] = self._wanted[next(s for s in starts if term.startswith(s))]
         exact = (found for phrase in self.phrases if (found := phrase.find(text)))
-        return sorted([*occurrences(text, wanted), *(Found(*q.span(), "", 1000.0) for q in exact)])
+        return sorted(
+            [*find_occurrences(text, wanted), *(Occurrence(*q.span(), "", 1000.0) for q in exact)]
+        )

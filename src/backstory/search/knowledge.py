@@ -11,8 +11,8 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from backstory.base.files import PRIVATE_FILE, make_private_folder
-from backstory.base.sqlite import connect_to_read
+from backstory.base.files import PRIVATE_FILE_MODE, make_private_folder
+from backstory.base.sqlite import connect_read_only
 
 T = TypeVar("T")
 
@@ -20,11 +20,11 @@ T = TypeVar("T")
 _VERSION = 4
 _WAIT_SECONDS = 10
 # A table for each kind, so that looking among a few decisions does not read thousands of tasks.
-WORDS = {"task": "task_words", "capture": "capture_words", "fact": "fact_words"}
+FTS_TABLES = {"task": "task_words", "capture": "capture_words", "fact": "fact_words"}
 # An entry of the digest that only repeats its session has a table apart, for when it is asked for.
-DRAWN = "entry"
-WORDS |= {"digest": "digest_words", DRAWN: "drawn_words"}
-DIGEST_SOURCE = "digest\n"
+EXTRACTED_TYPE = "entry"
+FTS_TABLES |= {"digest": "digest_words", EXTRACTED_TYPE: "drawn_words"}
+DIGEST_SOURCE_PREFIX = "digest\n"
 _TABLES = """
 CREATE TABLE IF NOT EXISTS sources (path TEXT PRIMARY KEY, digest TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS entries (
@@ -56,26 +56,26 @@ CREATE INDEX IF NOT EXISTS pinned ON fact_files (source) WHERE pinned;
 CREATE UNIQUE INDEX IF NOT EXISTS stamped ON fact_files (source, name, stamp);
 """ + "".join(
     f"CREATE VIRTUAL TABLE IF NOT EXISTS {table} USING fts5 (title, text, tokenize = 'ascii');"
-    for table in WORDS.values()
+    for table in FTS_TABLES.values()
 )
 
 
-def tables_of(kind: str | None) -> list[str]:
+def fts_tables_for(kind: str | None) -> list[str]:
     if kind is None:
-        return [table for name, table in WORDS.items() if name != DRAWN]
-    return [WORDS[kind], *[WORDS[DRAWN]] * (kind == "digest")]
+        return [table for name, table in FTS_TABLES.items() if name != EXTRACTED_TYPE]
+    return [FTS_TABLES[kind], *[FTS_TABLES[EXTRACTED_TYPE]] * (kind == "digest")]
 
 
-def quoted(term: str) -> str:
+def quote_fts_term(term: str) -> str:
     """The one way that a term goes into an FTS5 query, where it is then text and nothing else."""
     return '"' + term.replace('"', '""') + '"'
 
 
-def any_term(terms: Iterable[str]) -> str:
-    return " OR ".join(map(quoted, terms))
+def build_fts_or_query(terms: Iterable[str]) -> str:
+    return " OR ".join(map(quote_fts_term, terms))
 
 
-class Entry(NamedTuple):
+class IndexRow(NamedTuple):
     source: str
     """A project's name for what is in its Org file, or a folder of facts."""
     ref: str
@@ -103,30 +103,30 @@ class Entry(NamedTuple):
     def kind(self) -> str:
         return self.ref.partition(":")[0]
 
-    def holds_at(self, time: int) -> bool:
+    def is_valid_at(self, time: int) -> bool:
         return (self.starts is None or self.starts <= time) and (
             self.ends is None or time < self.ends
         )
 
 
-class Labelled(NamedTuple):
-    entry: Entry
+class IndexDocument(NamedTuple):
+    row: IndexRow
     entities: Iterable[str] = ()
     """Tags and topics."""
-    names: Iterable[str] = ()
+    title_keywords: Iterable[str] = ()
     """Words that find it as its title does."""
     triggers: Iterable[str] = ()
 
 
-class Contents(NamedTuple):
+class SourceContents(NamedTuple):
     """What a source holds. Only an entry whose fingerprint is new is asked for."""
 
-    digest: str
+    content_hash: str
     fingerprints: Mapping[str, int]
-    entry: Callable[[str], Labelled]
+    load_document: Callable[[str], IndexDocument]
 
 
-class Knowledge:
+class MemoryIndex:
     def __init__(self, db: sqlite3.Connection, *, is_on_disk: bool = True) -> None:
         self.db = db
         self.is_on_disk = is_on_disk
@@ -136,10 +136,12 @@ class Knowledge:
             db.execute("PRAGMA journal_mode = WAL")
             db.executescript(f"BEGIN IMMEDIATE; {_TABLES} PRAGMA user_version = 1; COMMIT;")
 
-    def digests(self) -> dict[str, str]:
+    def load_source_hashes(self) -> dict[str, str]:
         return dict(self.db.execute("SELECT path, digest FROM sources"))
 
-    def update(self, source: str, read: Callable[[], Contents], *, scrub: bool = True) -> None:
+    def update_source(
+        self, source: str, read: Callable[[], SourceContents], *, scrub: bool = True
+    ) -> None:
         """The source is read under the lock, so an older version never follows a newer."""
         with self.transaction():
             contents = read()
@@ -151,20 +153,22 @@ class Knowledge:
             if stale and scrub:
                 self.scrub()
 
-    def patch(self, source: str, before: str, stale: Iterable[str], fresh: Contents) -> bool:
+    def patch_source(
+        self, source: str, expected_hash: str, stale: Iterable[str], fresh: SourceContents
+    ) -> bool:
         """Apply one change, if the version that it was made to is the one that is held."""
         with self.transaction():
-            if is_held := self.digests().get(source) == before:
+            if is_held := self.load_source_hashes().get(source) == expected_hash:
                 self._replace(source, stale, fresh)
         return is_held
 
-    def _replace(self, source: str, stale: Iterable[str], fresh: Contents) -> None:
+    def _replace(self, source: str, stale: Iterable[str], fresh: SourceContents) -> None:
         self._remove(source, stale)
         for ref, fingerprint in fresh.fingerprints.items():
-            self.add(fresh.entry(ref), fingerprint)
-        self.db.execute("REPLACE INTO sources VALUES (?, ?)", (source, fresh.digest))
+            self.add(fresh.load_document(ref), fingerprint)
+        self.db.execute("REPLACE INTO sources VALUES (?, ?)", (source, fresh.content_hash))
 
-    def drop(self, source: str, *, scrub: bool = True) -> None:
+    def drop_source(self, source: str, *, scrub: bool = True) -> None:
         with self.transaction():
             refs = self.db.execute("SELECT ref FROM entries WHERE source = ?", (source,))
             self._remove(source, [ref for (ref,) in refs])
@@ -172,29 +176,37 @@ class Knowledge:
             if scrub:
                 self.scrub()
 
-    def scrub(self, kinds: Iterable[str] = WORDS) -> None:
+    def scrub(self, kinds: Iterable[str] = FTS_TABLES) -> None:
         """FTS5 keeps deleted words until this is done, and a person has deleted them on purpose."""
-        for table in map(WORDS.get, kinds):
+        for table in map(FTS_TABLES.get, kinds):
             self.db.execute(f"INSERT INTO {table} ({table}) VALUES ('optimize')")
 
-    def add(self, labelled: Labelled, fingerprint: int = 0) -> int:
-        from backstory.search.terms import analyzer, indexable, terms  # The brief needs no tantivy.
+    def add(self, document: IndexDocument, fingerprint: int = 0) -> int:
+        from backstory.search.terms import (
+            get_analyzer,
+            prepare_for_index,
+            split_terms,  # The brief needs no tantivy.
+        )
 
-        entry, db = labelled.entry, self.db
+        entry, db = document.row, self.db
         marks = ", ?" * len(entry)
         id = db.execute(
             f"INSERT INTO entries VALUES (NULL, ?{marks})", (fingerprint, *entry)
         ).lastrowid
         title, text = (
-            " ".join(analyzer().analyze(indexable(one)))
-            for one in ("\n".join([entry.title, *labelled.names]), entry.text)
+            " ".join(get_analyzer().analyze(prepare_for_index(one)))
+            for one in ("\n".join([entry.title, *document.title_keywords]), entry.text)
         )
-        table = WORDS[DRAWN if (entry.kind, entry.type) == ("digest", DRAWN) else entry.kind]
+        table = FTS_TABLES[
+            EXTRACTED_TYPE if (entry.kind, entry.type) == ("digest", EXTRACTED_TYPE) else entry.kind
+        ]
         query = f"INSERT INTO {table} (rowid, title, text) VALUES (?, ?, ?)"
         db.execute(query, (id, title, text))
-        entities = {" ".join(terms(one)) or one.casefold() for one in labelled.entities}
+        entities = {" ".join(split_terms(one)) or one.casefold() for one in document.entities}
         db.executemany("INSERT INTO entities VALUES (?, ?)", ((id, one) for one in entities))
-        phrases = {" ".join(found): found[0] for found in map(terms, labelled.triggers) if found}
+        phrases = {
+            " ".join(found): found[0] for found in map(split_terms, document.triggers) if found
+        }
         db.executemany(
             "INSERT INTO triggers VALUES (?, ?, ?)", ((id, *one) for one in phrases.items())
         )
@@ -209,13 +221,13 @@ class Knowledge:
     def remove(self, id: int, kind: str) -> None:
         for table in ("entries", "entities", "triggers", "vectors"):
             self.db.execute(f"DELETE FROM {table} WHERE id = ?", (id,))
-        for table in tables_of(kind):
+        for table in fts_tables_for(kind):
             self.db.execute(f"DELETE FROM {table} WHERE rowid = ?", (id,))
 
-    def entry(self, id: int) -> Entry | None:
-        query = f"SELECT {', '.join(Entry._fields)} FROM entries WHERE id = ?"
+    def load_row(self, id: int) -> IndexRow | None:
+        query = f"SELECT {', '.join(IndexRow._fields)} FROM entries WHERE id = ?"
         found = self.db.execute(query, (id,)).fetchone()
-        return Entry._make(found) if found else None
+        return IndexRow._make(found) if found else None
 
     def has_entries(self) -> bool:
         """Return whether anything at all is indexed."""
@@ -240,8 +252,8 @@ class Knowledge:
 
     def ids_with_terms(self, kind: str, terms: Iterable[str], limit: int) -> list[int]:
         """List the entries of this kind that have all these terms, the last indexed first."""
-        query = f"SELECT rowid FROM {WORDS[kind]}(?) ORDER BY rowid DESC LIMIT {limit:d}"
-        return self._ids(query, " ".join(map(quoted, terms)))
+        query = f"SELECT rowid FROM {FTS_TABLES[kind]}(?) ORDER BY rowid DESC LIMIT {limit:d}"
+        return self._ids(query, " ".join(map(quote_fts_term, terms)))
 
     def ids_of_type(self, source: str, type: str, limit: int) -> list[int]:
         """List a source's entries of this type, the newest first."""
@@ -273,7 +285,7 @@ class Knowledge:
     def _ids(self, query: str, *values: str | int) -> list[int]:
         return [id for (id,) in self.db.execute(query, values)]
 
-    def triggered_by(self, sequence: list[str]) -> dict[int, str]:
+    def find_triggered_rows(self, sequence: list[str]) -> dict[int, str]:
         """The entries that have a trigger phrase among these terms, each with that phrase."""
         query = "SELECT id, phrase FROM triggers WHERE first IN (SELECT value FROM json_each(?))"
         found, text = self.db.execute(query, (json.dumps(sequence),)), f" {' '.join(sequence)} "
@@ -291,17 +303,17 @@ def _path(cache: Path) -> Path:
 
 
 @contextmanager
-def on_disk(cache: Path) -> Iterator[Knowledge]:
+def open_memory_index(cache: Path) -> Iterator[MemoryIndex]:
     """A damaged file is removed, and the error passed on."""
     path = _path(cache)
     if not path.exists():
         for older in make_private_folder(cache).glob("knowledge-*"):
             if not older.name.startswith(path.name):
                 older.unlink(missing_ok=True)
-        path.touch(PRIVATE_FILE)
+        path.touch(PRIVATE_FILE_MODE)
     try:
         with closing(sqlite3.connect(path, isolation_level=None, timeout=_WAIT_SECONDS)) as db:
-            yield Knowledge(db)
+            yield MemoryIndex(db)
     except sqlite3.DatabaseError as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_READONLY):
@@ -311,20 +323,24 @@ def on_disk(cache: Path) -> Iterator[Knowledge]:
         raise
 
 
-def consult(cache: Path, ask: Callable[[Knowledge], T]) -> T:
+def query_memory_index(cache: Path, run_query: Callable[[MemoryIndex], T]) -> T:
     """`ask` first brings up to date what it needs, and may be called more than once.
 
     Where the cache cannot be written, as in a sandbox, it gets a copy in memory.
     """
     for _ in range(2):  # A damaged file is gone after the first try.
-        with suppress(sqlite3.Error, OSError), on_disk(cache) as knowledge:
-            return ask(knowledge)
-    with suppress(sqlite3.Error, OSError), as_it_is(cache, wait=1) as stored, _in_memory() as db:
+        with suppress(sqlite3.Error, OSError), open_memory_index(cache) as knowledge:
+            return run_query(knowledge)
+    with (
+        suppress(sqlite3.Error, OSError),
+        open_without_refresh(cache, timeout=1) as stored,
+        _in_memory() as db,
+    ):
         if stored:
             stored.db.backup(db)
-            return ask(Knowledge(db, is_on_disk=False))
+            return run_query(MemoryIndex(db, is_on_disk=False))
     with _in_memory() as db:
-        return ask(Knowledge(db, is_on_disk=False))
+        return run_query(MemoryIndex(db, is_on_disk=False))
 
 
 def _in_memory() -> closing[sqlite3.Connection]:
@@ -332,33 +348,33 @@ def _in_memory() -> closing[sqlite3.Connection]:
 
 
 @contextmanager
-def as_it_is(cache: Path, *, wait: float) -> Iterator[Knowledge | None]:
+def open_without_refresh(cache: Path, *, timeout: float) -> Iterator[MemoryIndex | None]:
     """For a hook, which must not build it."""
     if not (path := _path(cache)).exists():
         yield None
         return
-    with closing(connect_to_read(path, wait=wait)) as db:
-        yield Knowledge(db) if db.execute("PRAGMA user_version").fetchone()[0] else None
+    with closing(connect_read_only(path, timeout=timeout)) as db:
+        yield MemoryIndex(db) if db.execute("PRAGMA user_version").fetchone()[0] else None
 
 
-def wipe_freed_space(cache: Path) -> None:
+def scrub_memory_index(cache: Path) -> None:
     """Leave no byte of what has been removed, in the file or its log."""
-    with suppress(sqlite3.Error), on_disk(cache) as knowledge:
+    with suppress(sqlite3.Error), open_memory_index(cache) as knowledge:
         knowledge.scrub()
         knowledge.db.execute("VACUUM")
         if not knowledge.db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
             return
-    discard(cache)
+    delete_memory_index(cache)
 
 
-def is_sound(cache: Path) -> bool:
+def is_memory_index_intact(cache: Path) -> bool:
     try:
-        with as_it_is(cache, wait=_WAIT_SECONDS) as held:
+        with open_without_refresh(cache, timeout=_WAIT_SECONDS) as held:
             return not held or held.db.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
     except sqlite3.DatabaseError:
         return False
 
 
-def discard(cache: Path) -> None:
+def delete_memory_index(cache: Path) -> None:
     for file in cache.glob("knowledge-*"):
         file.unlink(missing_ok=True)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from backstory.base.times import from_milliseconds
 from backstory.search.hit import SNIPPET_WIDTH, Hit
-from backstory.search.keywords import Keywords, Match
-from backstory.search.knowledge import Entry, Knowledge
-from backstory.search.snippets import excerpt, flattened
-from backstory.search.uses import DAY, Uses
+from backstory.search.keywords import KeywordSearch, MemoryMatch
+from backstory.search.knowledge import IndexRow, MemoryIndex
+from backstory.search.snippets import flatten_text, make_snippet
+from backstory.search.uses import DAY_MILLISECONDS, UseCounts
 
 # With the usual 60, ranks differ so little that recency and use would decide everything.
 _RANK_OFFSET = 10
@@ -26,34 +26,38 @@ _HALF_LIFE_DAYS, _USES_AT_MOST = 90, 10
 _CROWDING = 0.93
 _LIFTED_AT_MOST, _LIFTING_SHARE = 3, 0.75
 
-Nearest = Callable[[Knowledge, str], Iterable[tuple[int, float]]]
+NearestSearch = Callable[[MemoryIndex, str], Iterable[tuple[int, float]]]
 
 
-class Leanings(NamedTuple):
+class MemoryBoosts(NamedTuple):
     now: int
     project: str
-    uses: Uses
+    uses: UseCounts
 
 
-class KnowledgeHits:
+class MemoryHits:
     def __init__(
         self,
-        knowledge: Knowledge,
-        keywords: Keywords,
-        keep: Callable[[Entry], bool],
-        leanings: Leanings,
+        knowledge: MemoryIndex,
+        keywords: KeywordSearch,
+        keep: Callable[[IndexRow], bool],
+        boosts: MemoryBoosts,
         *,
         limit: int,
-        nearest: Nearest | None = None,
+        nearest: NearestSearch | None = None,
     ) -> None:
-        self._keywords, self._leanings = keywords, leanings
+        self._keywords, self._leanings = keywords, boosts
         depth = max(30, 2 * limit)
-        by_words = list(islice(keywords.matches(keep, leanings.project), depth))
+        by_words = list(islice(keywords.find_matches(keep, boosts.project), depth))
 
-        def admitted(scored: Iterable[tuple[int, float]]) -> Iterator[Match]:
+        def admitted(scored: Iterable[tuple[int, float]]) -> Iterator[MemoryMatch]:
             for row, score in scored:
-                if (entry := knowledge.entry(row)) and keep(entry) and keywords.admits(entry):
-                    yield Match(row, entry, score)
+                if (
+                    (entry := knowledge.load_row(row))
+                    and keep(entry)
+                    and keywords.has_kind_and_phrases(entry)
+                ):
+                    yield MemoryMatch(row, entry, score)
 
         by_meaning, linked = [], []
         if not keywords.phrases:
@@ -61,7 +65,9 @@ class KnowledgeHits:
                 islice(admitted(nearest(knowledge, keywords.text) if nearest else ()), depth)
             )
             seeds = [
-                one for one in by_words[:_SEEDS] if one.share >= _SEED_SHARE or one.matched > 1
+                one
+                for one in by_words[:_SEEDS]
+                if one.query_share >= _SEED_SHARE or one.matched_count > 1
             ]
             found = {one.row for one in (*by_words, *by_meaning)}
             others = _neighbours(knowledge, [*seeds, *by_meaning[:1]])
@@ -75,10 +81,10 @@ class KnowledgeHits:
         )
         self.matches = self._fused(lists)[:limit]
 
-    def _fused(self, lists: Sequence[tuple[list[Match], float, float]]) -> list[Match]:
+    def _fused(self, lists: Sequence[tuple[list[MemoryMatch], float, float]]) -> list[MemoryMatch]:
         """Fusion gives the order. The scores stay on a scale that sessions can be set beside."""
         fused: dict[int, float] = {}
-        found: dict[int, Match] = {}
+        found: dict[int, MemoryMatch] = {}
         for matches, step, weight in lists:
             rank, level = 0, float("inf")
             for one in matches:
@@ -91,13 +97,13 @@ class KnowledgeHits:
         scores = sorted((one.score for one in order), reverse=True)
         return [one._replace(score=scores[at] * _CROWDING**at) for at, one in enumerate(order)]
 
-    def _favour(self, entry: Entry) -> float:
-        uses, last_used = self._leanings.uses.of(entry.ref)
-        days = max(0, self._leanings.now - max(entry.time, last_used)) // DAY
+    def _favour(self, entry: IndexRow) -> float:
+        uses, last_used = self._leanings.uses.count_and_last_use(entry.ref)
+        days = max(0, self._leanings.now - max(entry.time, last_used)) // DAY_MILLISECONDS
         used = log(1 + min(uses, _USES_AT_MOST)) / log(1 + _USES_AT_MOST)
         return float(1 + _RECENCY_WEIGHT * 0.5 ** (days / _HALF_LIFE_DAYS) + _USE_WEIGHT * used)
 
-    def among(self, sessions: Sequence[Hit]) -> list[Hit]:
+    def merge_with_sessions(self, sessions: Sequence[Hit]) -> list[Hit]:
         """One list. What a person chose to keep stands above the session in which it was said."""
         found = {one.ref for one in sessions}  # A session gives one hit, and not its digest's too.
         self.matches = [
@@ -116,22 +122,25 @@ class KnowledgeHits:
         """Where its origin is not known, it must show about as much of the query."""
         match = self.matches[at]
         if match.entry.origin in (session.ref, session.id):
-            return bool(match.share)
-        if match.entry.kind == "task" or at >= _LIFTED_AT_MOST or not match.share:
+            return bool(match.query_share)
+        if match.entry.kind == "task" or at >= _LIFTED_AT_MOST or not match.query_share:
             return False
         # Among few entries, a word that none has outweighs the rest, so words are counted too.
-        words, share = self._keywords.share_in(session.snippet)
+        words, share = self._keywords.measure_coverage(session.snippet)
         return bool(share) and (
-            match.share >= _LIFTING_SHARE * share or match.matched >= max(3, _LIFTING_SHARE * words)
+            match.query_share >= _LIFTING_SHARE * share
+            or match.matched_count >= max(3, _LIFTING_SHARE * words)
         )
 
-    def _hit(self, match: Match) -> Hit:
+    def _hit(self, match: MemoryMatch) -> Hit:
         entry = match.entry
-        passages = [flattened(text, prose=False) for text in (entry.text, entry.title)]
+        passages = [flatten_text(text, strip_markup=False) for text in (entry.text, entry.title)]
         snippets = [
-            excerpt(text, self._keywords.found_in(text), SNIPPET_WIDTH) for text in passages if text
+            make_snippet(text, self._keywords.find_occurrences(text), SNIPPET_WIDTH)
+            for text in passages
+            if text
         ]
-        snippet = max(snippets, key=lambda one: one.weight > 0, default=excerpt("", [], 0))
+        snippet = max(snippets, key=lambda one: one.weight > 0, default=make_snippet("", [], 0))
         id = entry.ref.partition(":")[2]
         return Hit(
             ref=entry.ref,
@@ -150,7 +159,7 @@ class KnowledgeHits:
         )
 
 
-def _neighbours(knowledge: Knowledge, seeds: Sequence[Match]) -> list[tuple[int, float]]:
+def _neighbours(knowledge: MemoryIndex, seeds: Sequence[MemoryMatch]) -> list[tuple[int, float]]:
     """The entries that share two or more tags or topics with a seed, the closest first."""
     found: dict[int, float] = {}
     for seed in seeds:

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tantivy import Query
 
-from backstory.search.history_vectors import HistoryVectors, Near
-from backstory.search.postings import Match, Postings, Scope
-from backstory.search.ranking import Ranked, Ranking
+from backstory.search.history_vectors import HistoryVectors, NearestTurn
+from backstory.search.postings import HistoryFilter, HistoryIndex, HistoryMatch
+from backstory.search.ranking import RankedSession, SessionRanker
 
 if TYPE_CHECKING:
     from backstory.search.cross_encoder import CrossEncoder
+
 
 _ADDED_AT_MOST = 20
 _LOGIT_WEIGHT = 0.1
@@ -20,22 +21,28 @@ _LOGIT_WEIGHT = 0.1
 _READ_AT_MOST, _READ_WITHIN = 10, 0.5
 
 
-class Meaning(NamedTuple):
+class SemanticQuery(NamedTuple):
     """One query, as the models of the `semantic` extra see it."""
 
     text: str
     vector: Any
     vectors: HistoryVectors
-    floor: float
-    reranker: "Callable[[], CrossEncoder | None]"
+    min_similarity: float
+    load_reranker: "Callable[[], CrossEncoder | None]"
 
-    def sessions(
-        self, ranking: Ranking, postings: Postings, scope: Scope, passage: Callable[[Match], str]
-    ) -> Iterator[Ranked]:
+    def rank_sessions(
+        self,
+        ranking: SessionRanker,
+        postings: HistoryIndex,
+        scope: HistoryFilter,
+        passage: Callable[[HistoryMatch], str],
+    ) -> Iterator[RankedSession]:
         """The first page is reordered, and the others follow as they are."""
         near = self._nearest(postings, scope)
         best = islice(near.items(), _ADDED_AT_MOST)
-        pages = ranking.pages(scope, [row for row, one in best if one.cosine >= self.floor])
+        pages = ranking.rank_pages(
+            scope, [row for row, one in best if one.cosine >= self.min_similarity]
+        )
         page = [_placed(one, near.get(one.row)) for one in next(pages, [])]
         cosines = {one.row: near[one.row].cosine for one in page if one.row in near}
         # A session that has no vector yet is neither lifted nor sunk.
@@ -47,7 +54,7 @@ class Meaning(NamedTuple):
             for one in page[:_READ_AT_MOST]
             if merits[one.row] > merits[page[0].row] - _READ_WITHIN
         ]
-        if len(close) > 1 and (model := self.reranker()):
+        if len(close) > 1 and (model := self.load_reranker()):
             for one in close:
                 merits[one.row] += _LOGIT_WEIGHT * model.logit(self.text, passage(one.matches[0]))
             page[: len(close)] = sorted(close, key=lambda one: -merits[one.row])
@@ -58,16 +65,16 @@ class Meaning(NamedTuple):
         for later in pages:
             yield from later
 
-    def _nearest(self, postings: Postings, scope: Scope) -> dict[int, Near]:
-        near = self.vectors.nearest(self.vector, scope.since, scope.until)
-        if scope.agent is None and scope.places is None and not scope.not_places:
+    def _nearest(self, postings: HistoryIndex, scope: HistoryFilter) -> dict[int, NearestTurn]:
+        near = self.vectors.find_nearest_turns(self.vector, scope.since, scope.until)
+        if scope.agent is None and scope.checkout_ids is None and not scope.excluded_checkout_ids:
             return near
         allowed = postings.count_by_session(Query.all_query(), scope)
         return {row: one for row, one in near.items() if row in allowed}
 
 
-def _placed(ranked: Ranked, near: Near | None) -> Ranked:
+def _placed(ranked: RankedSession, near: NearestTurn | None) -> RankedSession:
     """A session that has none of the words is shown by its nearest turn."""
     if ranked.matches or not near:
         return ranked
-    return ranked._replace(matches=[Match(0.0, ranked.row, near.block, near.position)])
+    return ranked._replace(matches=[HistoryMatch(0.0, ranked.row, near.block, near.position)])

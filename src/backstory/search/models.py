@@ -16,10 +16,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from backstory.base.environment import Environment
 from backstory.base.files import write_atomically
 from backstory.base.settings import Settings
-from backstory.base.text import one_line
+from backstory.base.text import shorten_line
 
 if TYPE_CHECKING:
     from backstory.search.cross_encoder import CrossEncoder
+
 
 T = TypeVar("T")
 
@@ -30,7 +31,7 @@ _TOKENIZER_FILES = ("config.json", "tokenizer*.json", "special_tokens_map.json")
 _THREADS_AT_MOST = 4
 
 
-def is_wanted(settings: Settings) -> bool:
+def is_semantic_enabled(settings: Settings) -> bool:
     return settings.semantic_enabled and find_spec("fastembed") is not None
 
 
@@ -40,10 +41,10 @@ class Embedder:
     def __init__(self, model: Any) -> None:
         self._model = model
 
-    def passage(self, text: str) -> Any:
+    def embed_passage(self, text: str) -> Any:
         return _unit(*self._model.passage_embed([text]))
 
-    def query(self, text: str) -> Any:
+    def embed_query(self, text: str) -> Any:
         return _unit(*self._model.query_embed(text))
 
 
@@ -51,7 +52,7 @@ def _unit(vector: Any) -> Any:
     return (vector / (float(vector @ vector) ** 0.5 or 1)).astype("float32")
 
 
-class Models(NamedTuple):
+class SemanticModels(NamedTuple):
     """A failure to load one is told once, and not met again for a day unless `retry` is set."""
 
     environment: Environment
@@ -59,11 +60,11 @@ class Models(NamedTuple):
     notify: Callable[[str], None]
     retry: bool = False
 
-    def embedder(self) -> Embedder | None:
+    def get_embedder(self) -> Embedder | None:
         name = self.settings.semantic_model
         return self._loaded(load_embedder, name, "semantic-failed", "Searching by words only")
 
-    def reranker(self) -> "CrossEncoder | None":
+    def get_reranker(self) -> "CrossEncoder | None":
         name = self.settings.semantic_reranker
         without = "The best sessions are not read a second time"
         return self._loaded(load_reranker, name, "reranker-failed", without) if name else None
@@ -72,13 +73,13 @@ class Models(NamedTuple):
         self, load: Callable[[str, Path | None, Path], T], name: str, mark_name: str, without: str
     ) -> T | None:
         environment, has_failed = self.environment, False
-        mark = environment.cache / mark_name
+        mark = environment.cache_dir / mark_name
         with suppress(OSError):
             has_failed = mark.read_bytes() == name.encode()
             is_recent = time.time() - mark.stat().st_mtime < _RETRY_SECONDS
             if has_failed and is_recent and not self.retry:
                 return None
-        folder = environment.config_file.parent / environment.expand(name)
+        folder = environment.config_file.parent / environment.expand_user(name)
         os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         os.environ.setdefault("HF_HUB_VERBOSITY", "error")
@@ -86,13 +87,13 @@ class Models(NamedTuple):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         try:
             with warnings.catch_warnings(action="ignore"):
-                downloads = (environment.cache / "models").resolve()
+                downloads = (environment.cache_dir / "models").resolve()
                 model = load(name, folder if folder.is_dir() else None, downloads)
         except Exception as error:  # Several libraries and a download, each with its own errors.
             if self.retry or not has_failed:
                 self.notify(
                     f"{without}, since the model {name} cannot be loaded "
-                    f"({one_line(str(error), 160)}). `backstory index` tries again."
+                    f"({shorten_line(str(error), 160)}). `backstory index` tries again."
                 )
             with suppress(OSError):
                 write_atomically(mark, name.encode(), durable=False)
@@ -124,9 +125,9 @@ def load_embedder(name: str, folder: Path | None, downloads: Path) -> Embedder:
 
 @lru_cache(maxsize=1)
 def load_reranker(name: str, folder: Path | None, downloads: Path) -> "CrossEncoder":
-    from backstory.search.cross_encoder import WEIGHTS, CrossEncoder
+    from backstory.search.cross_encoder import WEIGHTS_FILE, CrossEncoder
 
-    return CrossEncoder(folder or _download(name, [[WEIGHTS]], downloads))
+    return CrossEncoder(folder or _download(name, [[WEIGHTS_FILE]], downloads))
 
 
 def _download(repository: str, choices: Sequence[list[str]], downloads: Path) -> Path:

@@ -7,10 +7,10 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from backstory.base.text import one_line
+from backstory.base.text import shorten_line
 from backstory.base.times import from_milliseconds, to_milliseconds
-from backstory.search.knowledge import Knowledge
-from backstory.search.terms import terms
+from backstory.search.knowledge import MemoryIndex
+from backstory.search.terms import split_terms
 
 _DENIES = re.compile(r"(?i)\b(?:not|never|instead of|rather than|avoid)\b|n't\b")
 
@@ -25,8 +25,8 @@ class _Replaced(NamedTuple):
     line: str
 
 
-class Overruled:
-    def __init__(self, knowledge: Knowledge) -> None:
+class SupersededLookup:
+    def __init__(self, knowledge: MemoryIndex) -> None:
         self._db = knowledge.db
 
     @cached_property
@@ -46,16 +46,16 @@ class Overruled:
         query = "SELECT record FROM fact_files INDEXED BY linked WHERE is_linked"
         if not (records := self._db.execute(query).fetchall()):
             return
-        from backstory.facts.fact import DUPLICATE, ref_of, unpacked
+        from backstory.facts.fact import DUPLICATE, deserialize_fact, make_fact_ref
 
-        facts = {one.ref: one for (record,) in records if (one := unpacked(record))}
+        facts = {one.ref: one for (record,) in records if (one := deserialize_fact(record))}
         for old in (
             one for one in facts.values() if one.origin_session and one.archived_reason != DUPLICATE
         ):
             new, steps = old, 0
             while (steps := steps + 1) < 50 and (
                 later := facts.get(new.superseded_by)
-                or facts.get(ref_of(new.scope, new.superseded_by))
+                or facts.get(make_fact_ref(new.scope, new.superseded_by))
             ):
                 new = later
             if new is not old and new.is_kept and new.time:
@@ -65,11 +65,13 @@ class Overruled:
                     old.origin_session, old.origin_turn, old.description, "", time, line
                 )
 
-    def of_passage(self, ref: str, turn: int | None, project: str, text: str, time: int) -> str:
+    def find_for_passage(
+        self, ref: str, turn: int | None, project: str, text: str, time: int
+    ) -> str:
         """By where the old one was saved and a word or two of it; or by nearly all its words."""
-        words = set(terms(text)) if self._all else set()
+        words = set(split_terms(text)) if self._all else set()
         for one in self._all:
-            old = set(terms(one.old))
+            old = set(split_terms(one.old))
             shared, is_own = (
                 len(old & words),
                 bool(ref) and one.session in (ref, ref.partition(":")[2]),
@@ -81,20 +83,20 @@ class Overruled:
                 return one.line
         return ""
 
-    def of_session(self, ref: str) -> list[str]:
+    def find_for_session(self, ref: str) -> list[str]:
         names = (ref, ref.partition(":")[2])
         return list(dict.fromkeys(one.line for one in self._all if one.session in names))
 
 
 def _says(text: str, statement: str) -> bool:
     """Whether two sentences running have most of its words, and do not deny it."""
-    wanted, sentences = set(terms(statement)), re.split(r"(?<=[.!?])\s+|\n+", text[:6_000])
+    wanted, sentences = set(split_terms(statement)), re.split(r"(?<=[.!?])\s+|\n+", text[:6_000])
     for pair in pairwise([*sentences, ""]):
-        near = " ".join(one for one in pair if len(wanted.intersection(terms(one))) > 1)
-        if len(wanted.intersection(terms(near))) >= max(3, 0.75 * len(wanted)):
+        near = " ".join(one for one in pair if len(wanted.intersection(split_terms(one))) > 1)
+        if len(wanted.intersection(split_terms(near))) >= max(3, 0.75 * len(wanted)):
             return bool(_DENIES.search(near)) == bool(_DENIES.search(statement))
     return False
 
 
 def _line(title: str, time: int, ref: str) -> str:
-    return f"{one_line(title, 200)} ({from_milliseconds(time).astimezone().date()}, {ref})"
+    return f"{shorten_line(title, 200)} ({from_milliseconds(time).astimezone().date()}, {ref})"

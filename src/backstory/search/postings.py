@@ -15,54 +15,54 @@ from typing import Any, NamedTuple
 from tantivy import FieldType, Index, Occur, Query, Schema, SchemaBuilder
 
 from backstory.base.errors import StoreError
-from backstory.history.blocks import ENTRIES_AT_MOST
+from backstory.history.blocks import MAX_BLOCK_MESSAGES
 from backstory.history.database import get_meta
 
 # Raise it when documents or terms change, and the postings are rebuilt.
-VERSION = 1
-ANALYZER = "terms"
-FOLDER_PREFIX = "postings-"
+HISTORY_INDEX_VERSION = 1
+ANALYZER_NAME = "terms"
+INDEX_FOLDER_PREFIX = "postings-"
 PROGRESS_FILE = "progress"
-DAMAGE_MARK = "damaged"
-BUILDING_MARK = "building"
+DAMAGE_MARKER_FILE = "damaged"
+BUILDING_MARKER_FILE = "building"
 
-ANSWER = "answer"
-MESSAGE_KINDS = ("user", "assistant", ANSWER, "task")
+ANSWER_KIND = "answer"
+MESSAGE_KINDS = ("user", "assistant", ANSWER_KIND, "task")
 
 
-class PostingsUnusable(StoreError):
+class HistoryIndexUnusable(StoreError):
     """Missing or damaged. Rebuilding them from the archive mends it."""
 
 
-class Match(NamedTuple):
+class HistoryMatch(NamedTuple):
     score: float
     session: int
     block: int
     position: int
 
 
-class Scope(NamedTuple):
+class HistoryFilter(NamedTuple):
     """Which documents a query may match. None sets no condition."""
 
     agent: str | None = None
-    places: list[int] | None = None
-    not_places: tuple[int, ...] = ()
+    checkout_ids: list[int] | None = None
+    excluded_checkout_ids: tuple[int, ...] = ()
     sessions: list[int] | None = None
-    not_sessions: tuple[int, ...] = ()
+    excluded_sessions: tuple[int, ...] = ()
     kinds: tuple[str, ...] | None = None
     since: int | None = None
     until: int | None = None
 
-    def during(self, start: int, end: int) -> "Scope":
+    def limit_to_period(self, start: int, end: int) -> "HistoryFilter":
         return self._replace(
             since=max(start, self.since or start), until=min(end, self.until or end)
         )
 
 
-def schema() -> Schema:
+def build_index_schema() -> Schema:
     builder = SchemaBuilder()
     for name in ("say", "cmd", "out"):
-        builder.add_text_field(name, tokenizer_name=ANALYZER)
+        builder.add_text_field(name, tokenizer_name=ANALYZER_NAME)
     for name in ("kind", "agent"):
         builder.add_text_field(name, tokenizer_name="raw", index_option="basic")
     builder.add_integer_field("id", fast=True)
@@ -73,31 +73,31 @@ def schema() -> Schema:
 
 
 def document_id(block: int, position: int) -> int:
-    return block * ENTRIES_AT_MOST + position
+    return block * MAX_BLOCK_MESSAGES + position
 
 
-def folder_for(db: sqlite3.Connection, cache: Path) -> Path:
+def history_index_folder(db: sqlite3.Connection, cache: Path) -> Path:
     """Deleted terms stay in tantivy's files, so each generation of the archive has a new folder."""
-    return cache / f"{FOLDER_PREFIX}{VERSION}-{get_meta(db, 'generation')}"
+    return cache / f"{INDEX_FOLDER_PREFIX}{HISTORY_INDEX_VERSION}-{get_meta(db, 'generation')}"
 
 
-def last_block_in(folder: Path) -> int | None:
+def read_last_indexed_block(folder: Path) -> int | None:
     """How far into the archive these postings reach; None if they cannot be trusted."""
     try:
         last = json.loads((folder / PROGRESS_FILE).read_bytes())["last_block"]
     except (OSError, ValueError, LookupError, TypeError):
         return None
-    return None if (folder / DAMAGE_MARK).exists() or not isinstance(last, int) else last
+    return None if (folder / DAMAGE_MARKER_FILE).exists() or not isinstance(last, int) else last
 
 
-def is_current(db: sqlite3.Connection, cache: Path) -> bool:
-    last = last_block_in(folder_for(db, cache))
+def is_history_index_current(db: sqlite3.Connection, cache: Path) -> bool:
+    last = read_last_indexed_block(history_index_folder(db, cache))
     behind = "SELECT EXISTS (SELECT 1 FROM retired) OR EXISTS (SELECT 1 FROM blocks WHERE id > ?)"
     return last is not None and not db.execute(behind, (last,)).fetchone()[0]
 
 
 @contextmanager
-def reporting_damage(folder: Path) -> Iterator[None]:
+def catch_index_damage(folder: Path) -> Iterator[None]:
     """tantivy meets a damaged file with a ValueError or a Rust panic. Mark it for a rebuild."""
     try:
         yield
@@ -105,23 +105,27 @@ def reporting_damage(folder: Path) -> Iterator[None]:
         if type(error) is not ValueError and type(error).__name__ != "PanicException":
             raise
         try:  # noqa: SIM105 (the folder may be gone, or read-only)
-            (folder / DAMAGE_MARK).touch()
+            (folder / DAMAGE_MARKER_FILE).touch()
         except OSError:
             pass
-        raise PostingsUnusable(
+        raise HistoryIndexUnusable(
             f"The search index in {folder} cannot be used ({str(error)[:200]}). "
             "`backstory index` rebuilds it."
         ) from error
 
 
 @contextmanager
-def opened(db: sqlite3.Connection, cache: Path, *, partly: bool = False) -> Iterator["Postings"]:
+def open_history_index(
+    db: sqlite3.Connection, cache: Path, *, allow_partial: bool = False
+) -> Iterator["HistoryIndex"]:
     """Postings that are still being rebuilt would hide most of the history, and are refused."""
-    folder = folder_for(db, cache)
-    if last_block_in(folder) is None or (not partly and (folder / BUILDING_MARK).exists()):
-        raise PostingsUnusable("The search index is not built yet. Run `backstory index`.")
-    with _lockable(folder) as usable, reporting_damage(folder):
-        yield Postings(Index.open(str(usable)))
+    folder = history_index_folder(db, cache)
+    if read_last_indexed_block(folder) is None or (
+        not allow_partial and (folder / BUILDING_MARKER_FILE).exists()
+    ):
+        raise HistoryIndexUnusable("The search index is not built yet. Run `backstory index`.")
+    with _lockable(folder) as usable, catch_index_damage(folder):
+        yield HistoryIndex(Index.open(str(usable)))
 
 
 @contextmanager
@@ -141,69 +145,71 @@ def _lockable(folder: Path) -> Iterator[Path]:
         yield folder
 
 
-class Postings:
+class HistoryIndex:
     """Queries are built from terms. Nobody's text is ever handed to tantivy's query parser."""
 
     def __init__(self, index: Index) -> None:
         self._index, self._schema = index, index.schema
         self._searcher = index.searcher()
         self._frequencies: dict[tuple[str, str], int] = {}
-        self.documents = self._searcher.num_docs
-        self.messages = sum(self.frequency("kind", kind) for kind in MESSAGE_KINDS)
+        self.document_count = self._searcher.num_docs
+        self.message_count = sum(self.doc_frequency("kind", kind) for kind in MESSAGE_KINDS)
 
-    def frequency(self, field: str, term: str) -> int:
+    def doc_frequency(self, field: str, term: str) -> int:
         if (field, term) not in self._frequencies:
             self._frequencies[field, term] = self._searcher.doc_freq(field, term)
         return self._frequencies[field, term]
 
-    def as_of(self, time: int) -> "Postings":
+    def as_of(self, time: int) -> "HistoryIndex":
         """With the counts that it had then. A search must still be given that time."""
         return _Earlier(self._index, time)
 
-    def completions(self, field: str, prefix: str, limit: int) -> list[str]:
+    def complete_prefix(self, field: str, prefix: str, limit: int) -> list[str]:
         """The commonest terms that start with `prefix`."""
         return [term for term, _ in self._searcher.terms_with_prefix(field, prefix, limit=limit)]
 
-    def term(self, field: str, term: str) -> Query:
+    def term_query(self, field: str, term: str) -> Query:
         return Query.term_query(self._schema, field, term, index_option="freq")
 
-    def starting_with(self, field: str, character: str) -> Query:
+    def first_char_query(self, field: str, character: str) -> Query:
         return Query.regex_query(self._schema, field, f"\\x{{{ord(character):x}}}.?")
 
-    def phrase(self, field: str, terms: list[tuple[int, str]]) -> Query:
+    def phrase_query(self, field: str, terms: list[tuple[int, str]]) -> Query:
         if len(terms) == 1:
-            return self.term(field, terms[0][1])
+            return self.term_query(field, terms[0][1])
         return Query.phrase_query(
             self._schema, field, [(at - terms[0][0], term) for at, term in terms]
         )
 
-    def top(self, query: Query, scope: Scope, limit: int, offset: int = 0) -> list[Match]:
+    def search_best(
+        self, query: Query, scope: HistoryFilter, limit: int, offset: int = 0
+    ) -> list[HistoryMatch]:
         hits = self._searcher.search(self._within(query, scope), limit, False, offset=offset).hits
         return self._matches(hits)
 
-    def latest(self, query: Query, scope: Scope, limit: int) -> list[Match]:
+    def search_newest(self, query: Query, scope: HistoryFilter, limit: int) -> list[HistoryMatch]:
         """The newest first. Each one's score is its time."""
         found = self._searcher.search(
             self._within(query, scope), limit, False, order_by_field="time"
         )
         return self._matches(found.hits)
 
-    def _matches(self, hits: list[Any]) -> list[Match]:
+    def _matches(self, hits: list[Any]) -> list[HistoryMatch]:
         addresses = [address for _, address in hits]
         sessions: list[Any] = self._searcher.fast_field_values("sess", addresses)
         ids: list[Any] = self._searcher.fast_field_values("id", addresses)
         return [
-            Match(score, session, *divmod(id, ENTRIES_AT_MOST))
+            HistoryMatch(score, session, *divmod(id, MAX_BLOCK_MESSAGES))
             for (score, _), session, id in zip(hits, sessions, ids, strict=True)
         ]
 
-    def count_by_session(self, query: Query, scope: Scope) -> dict[int, int]:
+    def count_by_session(self, query: Query, scope: HistoryFilter) -> dict[int, int]:
         size = len(scope.sessions) if scope.sessions else 1_000_000
         request = {"by": {"terms": {"field": "sess", "size": size, "segment_size": size}}}
         buckets = self._searcher.aggregate(self._within(query, scope), request)["by"]["buckets"]
         return {int(bucket["key"]): bucket["doc_count"] for bucket in buckets}
 
-    def _within(self, query: Query, scope: Scope) -> Query:
+    def _within(self, query: Query, scope: HistoryFilter) -> Query:
         def among(field: str, values: Iterable[object]) -> Query:
             return Query.term_set_query(self._schema, field, list(values))
 
@@ -211,7 +217,7 @@ class Postings:
             among(field, values)
             for field, values in (
                 ("agent", None if scope.agent is None else [scope.agent]),
-                ("place", scope.places),
+                ("place", scope.checkout_ids),
                 ("sess", scope.sessions),
                 ("kind", scope.kinds),
             )
@@ -221,21 +227,24 @@ class Postings:
             bounds = (scope.since or 0, 2**62 if scope.until is None else scope.until - 1)
             required.append(Query.range_query(self._schema, "time", FieldType.Integer, *bounds))
         clauses = [(Occur.Must, Query.const_score_query(clause, 0.0)) for clause in required]
-        for field, values in (("place", scope.not_places), ("sess", scope.not_sessions)):
+        for field, values in (
+            ("place", scope.excluded_checkout_ids),
+            ("sess", scope.excluded_sessions),
+        ):
             if values:
                 clauses.append((Occur.MustNot, among(field, values)))
         return Query.boolean_query([(Occur.Must, query), *clauses]) if clauses else query
 
 
-class _Earlier(Postings):
+class _Earlier(HistoryIndex):
     def __init__(self, index: Index, time: int) -> None:
-        self._before = Scope(until=time)
+        self._before = HistoryFilter(until=time)
         super().__init__(index)
-        self.documents = self._count(Query.all_query())
+        self.document_count = self._count(Query.all_query())
 
-    def frequency(self, field: str, term: str) -> int:
+    def doc_frequency(self, field: str, term: str) -> int:
         if (field, term) not in self._frequencies:
-            self._frequencies[field, term] = self._count(self.term(field, term))
+            self._frequencies[field, term] = self._count(self.term_query(field, term))
         return self._frequencies[field, term]
 
     def _count(self, query: Query) -> int:
@@ -243,7 +252,7 @@ class _Earlier(Postings):
         return int(found.count)
 
 
-def any_of(queries: Iterable[Query]) -> Query:
+def build_or_query(queries: Iterable[Query]) -> Query:
     return Query.boolean_query([(Occur.Should, query) for query in queries])
 
 

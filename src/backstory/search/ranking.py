@@ -8,10 +8,10 @@ from tantivy import Query
 
 from backstory.base.times import to_milliseconds
 from backstory.history.sessions import History, Session
-from backstory.search.periods import Period
-from backstory.search.postings import Match, Postings, Scope, any_of, idf
-from backstory.search.query import FIELD_WEIGHTS, Words
-from backstory.search.terms import indexable, terms
+from backstory.search.periods import DateRange
+from backstory.search.postings import HistoryFilter, HistoryIndex, HistoryMatch, build_or_query, idf
+from backstory.search.query import FIELD_WEIGHTS, QueryWords
+from backstory.search.terms import prepare_for_index, split_terms
 
 _BEST_DOCUMENT_WEIGHT = 0.65
 _WHOLE_SESSION_WEIGHT = 0.25
@@ -28,54 +28,56 @@ _FAVOURED_PAGE = 30
 _K1, _B = 1.2, 0.75
 
 
-class Ranked(NamedTuple):
+class RankedSession(NamedTuple):
     score: float
     row: int
     session: Session
-    matches: list[Match]
+    matches: list[HistoryMatch]
     """Its best documents, best first."""
 
 
-class Leanings(NamedTuple):
+class SessionBoosts(NamedTuple):
     """What favours some sessions over others, besides the words."""
 
     now: datetime
-    period: Period | None
+    period: DateRange | None
     project: str | None
 
 
-class Ranking:
+class SessionRanker:
     def __init__(
-        self, postings: Postings, history: History, words: Words, leanings: Leanings
+        self, postings: HistoryIndex, history: History, words: QueryWords, boosts: SessionBoosts
     ) -> None:
         self._postings = postings
         self._history = history
         self._words = words
-        self._leanings = leanings
-        self.query: Query = words.query(postings, FIELD_WEIGHTS)
+        self._leanings = boosts
+        self.query: Query = words.build_query(postings, FIELD_WEIGHTS)
         self._periods: list[tuple[float, int, int]] = []
-        if period := leanings.period:
-            near = period.widened(_NEAR_DAYS_BEFORE, _NEAR_DAYS_AFTER)
+        if period := boosts.period:
+            near = period.widen(_NEAR_DAYS_BEFORE, _NEAR_DAYS_AFTER)
             self._periods = [
-                (_IN_PERIOD, *period.milliseconds(leanings.now)),
-                (_NEAR_PERIOD, *near.milliseconds(leanings.now)),
+                (_IN_PERIOD, *period.to_millisecond_range(boosts.now)),
+                (_NEAR_PERIOD, *near.to_millisecond_range(boosts.now)),
             ]
 
-    def pages(self, scope: Scope, also: Sequence[int] = ()) -> Iterator[list[Ranked]]:
+    def rank_pages(
+        self, scope: HistoryFilter, extra_sessions: Sequence[int] = ()
+    ) -> Iterator[list[RankedSession]]:
         """Every session that matches, a page of documents at a time, the best first.
 
         Those in `also` are on the first page, even if they have none of the words.
         """
         highest_document = highest_session = 0.0
-        while (matches := self._page(scope, also)) or also:
-            by_session: dict[int, list[Match]] = {row: [] for row in also}
+        while (matches := self._page(scope, extra_sessions)) or extra_sessions:
+            by_session: dict[int, list[HistoryMatch]] = {row: [] for row in extra_sessions}
             for match in matches:
                 by_session.setdefault(match.session, []).append(match)
             whole = self._session_scores(list(by_session))
             highest_document = highest_document or (matches and matches[0].score) or 1.0
             highest_session = highest_session or max(whole.values()) or 1.0
             page = [
-                Ranked(
+                RankedSession(
                     _documents_score(by_session[row]) / highest_document
                     + _WHOLE_SESSION_WEIGHT * whole[row] / highest_session
                     + self._bonus(session),
@@ -83,41 +85,50 @@ class Ranking:
                     session,
                     by_session[row],
                 )
-                for row, session in self._history.describe(by_session).items()
+                for row, session in self._history.load_sessions(by_session).items()
             ]
             page.sort(key=lambda one: (round(one.score, 5), one.session.ended, one.session.id))
             yield page[::-1]
-            scope, also = scope._replace(not_sessions=(*scope.not_sessions, *by_session)), ()
+            scope, extra_sessions = (
+                scope._replace(excluded_sessions=(*scope.excluded_sessions, *by_session)),
+                (),
+            )
 
-    def _page(self, scope: Scope, also: Sequence[int]) -> list[Match]:
+    def _page(self, scope: HistoryFilter, also: Sequence[int]) -> list[HistoryMatch]:
         """The best documents, and the best of those that a bonus could lift above them."""
-        matches = self._postings.top(self.query, scope, _PAGE)
+        matches = self._postings.search_best(self.query, scope, _PAGE)
         if len(matches) < _PAGE:
             return matches
-        favoured = [scope.during(start, end) for _, start, end in self._periods]
-        if self._leanings.project and scope.places is None:
+        favoured = [scope.limit_to_period(start, end) for _, start, end in self._periods]
+        if self._leanings.project and scope.checkout_ids is None:
             favoured.append(
-                scope._replace(places=self._history.projects.places_of(self._leanings.project))
+                scope._replace(
+                    checkout_ids=self._history.projects.checkout_ids_of(self._leanings.project)
+                )
             )
         if also:
-            matches += self._postings.top(self.query, scope._replace(sessions=list(also)), _PAGE)
+            matches += self._postings.search_best(
+                self.query, scope._replace(sessions=list(also)), _PAGE
+            )
         for narrower in favoured:
-            matches += self._postings.top(self.query, narrower, _FAVOURED_PAGE)
+            matches += self._postings.search_best(self.query, narrower, _FAVOURED_PAGE)
         return sorted(set(matches), reverse=True)
 
     def _session_scores(self, rows: list[int]) -> dict[int, float]:
         """BM25 of whole sessions, from how many of their documents hold each term."""
         postings = self._postings
-        lengths, mean = self._history.lengths(rows)
+        lengths, mean = self._history.load_session_lengths(rows)
         scores = dict.fromkeys(rows, 0.0)
         for term in self._words.terms:
             exact = [form for form, weight in term.forms.items() if weight == 1]
-            holders = any_of(
-                postings.term(field, form) for field in ("say", "cmd") for form in exact
+            holders = build_or_query(
+                postings.term_query(field, form) for field in ("say", "cmd") for form in exact
             )
-            frequency = max(postings.frequency("say", form) for form in exact)
-            rarity = term.weight * idf(frequency, postings.documents)
-            for row, count in postings.count_by_session(holders, Scope(sessions=rows)).items():
+            frequency = max(postings.doc_frequency("say", form) for form in exact)
+            rarity = term.weight * idf(frequency, postings.document_count)
+            for row, count in postings.count_by_session(
+                holders, HistoryFilter(sessions=rows)
+            ).items():
                 times = count / 2  # Each message is in two documents: its own and the next one's.
                 length = 1 - _B + _B * lengths.get(row, mean) / mean
                 scores[row] += rarity * times * (_K1 + 1) / (times + _K1 * length)
@@ -135,11 +146,14 @@ class Ranking:
 
     def _titled(self, session: Session) -> float:
         """A title says what the whole session was about, which no one passage does."""
-        title, rarities = set(terms(indexable(session.title))), self._words.rarities(self._postings)
+        title, rarities = (
+            set(split_terms(prepare_for_index(session.title))),
+            self._words.idf_weights(self._postings),
+        )
         named = sum(rarities[term.text] for term in self._words.terms if title & term.forms.keys())
         return _TITLE_BONUS * (named / (sum(rarities.values()) or 1)) ** 2
 
 
-def _documents_score(matches: list[Match]) -> float:
+def _documents_score(matches: list[HistoryMatch]) -> float:
     best, _, third = [*(one.score for one in matches[:3]), 0.0, 0.0, 0.0][:3]
     return _BEST_DOCUMENT_WEIGHT * best + _THIRD_DOCUMENT_WEIGHT * third

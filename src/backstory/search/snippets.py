@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from backstory.search.terms import indexable, is_unspaced, terms
+from backstory.search.terms import is_unspaced_script, prepare_for_index, split_terms
 
 _WORD = re.compile(r"[^\W_]+")
 # Markdown that only gets in the way on one line: link targets, bold, headings, fences, rules.
@@ -18,7 +18,7 @@ _MARKUP = re.compile(
 )
 
 
-class Found(NamedTuple):
+class Occurrence(NamedTuple):
     start: int
     end: int
     term: str
@@ -32,17 +32,17 @@ class Snippet(NamedTuple):
     """How much of the query it shows."""
 
 
-def flattened(text: str, *, prose: bool) -> str:
+def flatten_text(text: str, *, strip_markup: bool) -> str:
     text = unicodedata.normalize("NFC", text)
-    return " ".join((_MARKUP.sub(r"\1", text) if prose else text).split())
+    return " ".join((_MARKUP.sub(r"\1", text) if strip_markup else text).split())
 
 
 @lru_cache(maxsize=20_000)
 def _terms_of(word: str) -> list[str]:
-    return terms(indexable(word))
+    return split_terms(prepare_for_index(word))
 
 
-def occurrences(text: str, wanted: Mapping[str, tuple[str, float]]) -> list[Found]:
+def find_occurrences(text: str, wanted: Mapping[str, tuple[str, float]]) -> list[Occurrence]:
     """Where the wanted terms occur. `wanted` gives each one's query term and weight."""
     found = []
     # Most words have nothing, and each is judged only once.
@@ -56,22 +56,24 @@ def occurrences(text: str, wanted: Mapping[str, tuple[str, float]]) -> list[Foun
             continue
         start = word.start()
         runs: Iterable[tuple[bool, Iterable[str]]]
-        runs = [(False, word[0])] if word[0].isascii() else groupby(word[0], is_unspaced)
+        runs = [(False, word[0])] if word[0].isascii() else groupby(word[0], is_unspaced_script)
         for unspaced, letters in runs:
             run = "".join(letters)
             if unspaced:
                 for at in range(len(run)):
                     for term in {run[at], run[at : at + 2]} & wanted.keys():
                         end = start + at + min(len(term), len(wanted[term][0]))
-                        found.append(Found(start + at, end, *wanted[term]))
+                        found.append(Occurrence(start + at, end, *wanted[term]))
             else:
                 matching = (term for term in _terms_of(run) if term in wanted)
-                found += [Found(start, start + len(run), *wanted[term]) for term in matching]
+                found += [Occurrence(start, start + len(run), *wanted[term]) for term in matching]
             start += len(run)
     return sorted(found)
 
 
-def densest(found: Sequence[Found], width: int) -> tuple[float, Sequence[Found]]:
+def find_densest_span(
+    found: Sequence[Occurrence], width: int
+) -> tuple[float, Sequence[Occurrence]]:
     """The run of occurrences within `width` that has the most weight in distinct terms."""
     best, span = 0.0, (0, 0)
     counts: Counter[str] = Counter()
@@ -90,9 +92,9 @@ def densest(found: Sequence[Found], width: int) -> tuple[float, Sequence[Found]]
     return best, found[span[0] : span[1]]
 
 
-def excerpt(text: str, found: Sequence[Found], width: int) -> Snippet:
+def make_snippet(text: str, found: Sequence[Occurrence], width: int) -> Snippet:
     """About `width` characters around the densest run, from the start of a sentence if near."""
-    weight, run = densest(found, width * 3 // 4)
+    weight, run = find_densest_span(found, width * 3 // 4)
     start = 0
     if run and run[-1].end > width:
         room = max(0, width - (run[-1].end - run[0].start))

@@ -12,7 +12,7 @@ from itertools import chain
 
 from tantivy import Filter, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
 
-from backstory.base.text import valid_unicode
+from backstory.base.text import replace_surrogates
 from backstory.search.words import IRREGULAR_FORMS, STOP_WORDS
 
 # Long enough for a SHA-256 in hex.
@@ -31,7 +31,7 @@ _PART = re.compile(r"[A-Z]+s?(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*")
 
 
 @cache
-def analyzer() -> TextAnalyzer:
+def get_analyzer() -> TextAnalyzer:
     return (
         TextAnalyzerBuilder(Tokenizer.simple())
         .filter(Filter.remove_long(_TERM_BYTES_BELOW))
@@ -43,25 +43,25 @@ def analyzer() -> TextAnalyzer:
     )
 
 
-def terms(text: str) -> list[str]:
+def split_terms(text: str) -> list[str]:
     """The terms of a text in order, without the extras that `indexable` adds."""
-    return analyzer().analyze(_folded(text))
+    return get_analyzer().analyze(_folded(text))
 
 
-def positioned(text: str) -> list[tuple[int, str]]:
+def split_positioned_terms(text: str) -> list[tuple[int, str]]:
     """Terms with their positions, in which stop words leave gaps."""
-    tokens = analyzer().pre_tokenize(_folded(text)).tokens
+    tokens = get_analyzer().pre_tokenize(_folded(text)).tokens
     return [(token.position, token.text) for token in tokens]
 
 
-def indexable(text: str) -> str:
+def prepare_for_index(text: str) -> str:
     """The text to give tantivy. Extras go at the end, where they break up no phrase."""
-    extras = name_parts(text)
+    extras = split_camel_case(text)
     folded = _folded(text, extras)
     return f"{folded} . {' '.join(extras)}" if extras else folded
 
 
-def name_parts(text: str) -> list[str]:
+def split_camel_case(text: str) -> list[str]:
     """`parse`, `HTTP` and `Response` for `parseHTTPResponse`."""
     pieces = _HUMP.split(text)  # What stands before each hump, then the hump.
     names = [
@@ -83,7 +83,7 @@ def irregular_forms(term: str) -> list[str]:
     return _irregular().get(term, [])
 
 
-def forms_of(asked: Collection[str]) -> dict[str, str]:
+def map_forms_to_terms(asked: Collection[str]) -> dict[str, str]:
     """Each term that counts as one of these, with that one."""
     irregular = {form: term for term in asked for form in irregular_forms(term)}
     return irregular | {term: term for term in asked}
@@ -91,10 +91,10 @@ def forms_of(asked: Collection[str]) -> dict[str, str]:
 
 @cache
 def _irregular() -> dict[str, list[str]]:
-    return {term: group for group in map(terms, IRREGULAR_FORMS) for term in group}
+    return {term: group for group in map(split_terms, IRREGULAR_FORMS) for term in group}
 
 
-def is_unspaced(character: str) -> bool:
+def is_unspaced_script(character: str) -> bool:
     return not character.isascii() and re.match(f"[{_UNSPACED}]", character) is not None
 
 
@@ -113,7 +113,7 @@ def _folded(text: str, extras: list[str] | None = None) -> str:
             extras.append(run[-1])  # Every other character starts a bigram, and is found by it.
         return f" {' '.join(run[at : at + 2] for at in range(max(1, len(run) - 1)))} "
 
-    text = unicodedata.normalize("NFKC", valid_unicode(text))
+    text = unicodedata.normalize("NFKC", replace_surrogates(text))
     text = text.replace("İ", "I")  # Its lower case has two parts.
     # Most text that is not ASCII only has dashes, arrows and accents. The big pattern takes
     # milliseconds to compile, which a hook should not spend on those.

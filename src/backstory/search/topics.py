@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
 
-from backstory.search.terms import is_unspaced, terms
+from backstory.search.terms import is_unspaced_script, split_terms
 from backstory.search.words import CHORE_WORDS, FILLER_WORDS, STOP_WORDS
 
-PROMPT_AT_MOST = 8_000
+MAX_PROMPT_CHARS = 8_000
 
 _FENCED = re.compile(r"(?s)```.*?(?:```|\Z)")
 _NOT_PROSE = re.compile(r"(?s)<([\w-]+)[ >].*?</\1>|https?://\S+|\[(?:Image|Pasted)[^\]]*\]")
@@ -34,42 +34,45 @@ _LANGUAGES = ("russian", "german", "spanish", "french", "portuguese", "italian",
 _UNSPACED_GRAMMAR = "[ぁ-ゖ]+|为什么|怎么|什么|[的了吗呢吧请是在和会]|해 ?주세요|[습합입]니다"
 
 
-class Topic(NamedTuple):
+class PromptTopic(NamedTuple):
     text: str
-    needed: int
+    min_shared_words: int
     """How many of its words an earlier turn has to share."""
     prose: str
     """With its chore words, and without its errors."""
-    error: frozenset[str]
+    error_terms: frozenset[str]
     """The terms that only its errors have."""
-    causes: list[list[str]]
+    error_causes: list[list[str]]
     """For each error, the terms of its last part: what went wrong, as opposed to where."""
-    files: dict[str, str]
+    file_name_terms: dict[str, str]
     """The terms that only the name of a file has, each with that name."""
 
-    def words_in(self, found: list[str]) -> float:
+    def count_words(self, found: list[str]) -> float:
         """A file's name is one word. Its parts always come together, whatever is said of it."""
-        return word_count({self.files.get(term, term) for term in found})
+        return count_term_words({self.file_name_terms.get(term, term) for term in found})
 
 
-def as_typed(text: str, found: list[str]) -> list[str]:
+def restore_spelling(text: str, found: list[str]) -> list[str]:
     """These terms as `text` spelt them, since a stem is often not a word."""
-    words = (word for word in _WORD.findall(text) if not any(map(is_unspaced, word)))
-    spelling = {term: word.lower() for word in words for term in terms(word)}
+    words = (word for word in _WORD.findall(text) if not any(map(is_unspaced_script, word)))
+    spelling = {term: word.lower() for word in words for term in split_terms(word)}
     return [spelling.get(term, term) for term in found]
 
 
-def word_count(found: set[str]) -> float:
+def count_term_words(found: set[str]) -> float:
     """The bigrams of an unspaced script overlap, so there are more of them than words."""
-    return sum(0.75 if is_unspaced(term[0]) else 1 for term in found)
+    return sum(0.75 if is_unspaced_script(term[0]) else 1 for term in found)
 
 
-def topic_of(prompt: str) -> Topic | None:
+def extract_topic(prompt: str) -> PromptTopic | None:
     """None if too little is left to go on."""
-    prose = _prose(prompt[:PROMPT_AT_MOST])
+    prose = _prose(prompt[:MAX_PROMPT_CHARS])
     text = _without(prose, _chores())
     files = _only_in(_FILE_NAME, text)
-    words, lowered = word_count({files.get(term, term) for term in terms(text)}), prose.lower()
+    words, lowered = (
+        count_term_words({files.get(term, term) for term in split_terms(text)}),
+        prose.lower(),
+    )
     if _LOOKS_BACK.search(lowered):  # It asks about the past, so a short match is what is wanted.
         needed = 2 if words < 4 else 3 if words < 7 else 4
     else:
@@ -78,30 +81,32 @@ def topic_of(prompt: str) -> Topic | None:
         return None
     errors = _only_in(_ERROR, text)
     causes = [cause for cause in map(_cause, dict.fromkeys(_ERROR.findall(text))) if cause]
-    return Topic(text, needed, _ERROR.sub("", prose), frozenset(errors), causes, files)
+    return PromptTopic(text, needed, _ERROR.sub("", prose), frozenset(errors), causes, files)
 
 
 def _only_in(pattern: re.Pattern[str], text: str) -> dict[str, str]:
     """The terms that `text` has nowhere but in matches of `pattern`, each with its last match."""
     if not (matches := dict.fromkeys(pattern.findall(text))):
         return {}
-    elsewhere = set(terms(pattern.sub(" ", text)))
-    return {term: match for match in matches for term in terms(match) if term not in elsewhere}
+    elsewhere = set(split_terms(pattern.sub(" ", text)))
+    return {
+        term: match for match in matches for term in split_terms(match) if term not in elsewhere
+    }
 
 
 def _cause(error: str) -> list[str]:
     """Each layer of a program puts its own words and a colon before the error that it passes on."""
     found: list[str] = []
     for part in reversed(_ASIDE.sub(" ", error).split(": ")):
-        found[:0] = terms(_CLAUSE_END.split(part)[0])
-        if word_count(set(found)) >= _CAUSE_AT_LEAST:
+        found[:0] = split_terms(_CLAUSE_END.split(part)[0])
+        if count_term_words(set(found)) >= _CAUSE_AT_LEAST:
             break
     return found
 
 
-def subject_of(prompt: str) -> str:
+def extract_subject(prompt: str) -> str:
     """Like a topic's text, but with the words for routine work, and however short."""
-    return _without(_prose(prompt[:PROMPT_AT_MOST]), fillers())
+    return _without(_prose(prompt[:MAX_PROMPT_CHARS]), filler_terms())
 
 
 def _without(prose: str, unwanted: frozenset[str]) -> str:
@@ -109,16 +114,16 @@ def _without(prose: str, unwanted: frozenset[str]) -> str:
 
     def kept(word: re.Match[str]) -> str:
         # A stop word stands in for what is dropped, so that the others keep their distances.
-        is_chore = word[0].isascii() and not unwanted.isdisjoint(terms(word[0]))
-        is_fragment = len(word[0]) == 1 and is_unspaced(word[0])
+        is_chore = word[0].isascii() and not unwanted.isdisjoint(split_terms(word[0]))
+        is_fragment = len(word[0]) == 1 and is_unspaced_script(word[0])
         return "a" if is_chore or is_fragment or word[0].lower() in dropped else word[0]
 
     return _WORD.sub(kept, prose if prose.isascii() else re.sub(_UNSPACED_GRAMMAR, " a ", prose))
 
 
 @cache
-def fillers() -> frozenset[str]:
-    return frozenset(terms(" ".join(FILLER_WORDS)))
+def filler_terms() -> frozenset[str]:
+    return frozenset(split_terms(" ".join(FILLER_WORDS)))
 
 
 def _prose(prompt: str) -> str:
@@ -143,7 +148,7 @@ def _prose(prompt: str) -> str:
 
 @cache
 def _chores() -> frozenset[str]:
-    return frozenset(terms(" ".join(CHORE_WORDS)))
+    return frozenset(split_terms(" ".join(CHORE_WORDS)))
 
 
 @lru_cache(maxsize=1)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from backstory.base.settings import Settings
-from backstory.search.knowledge import Knowledge
+from backstory.search.knowledge import MemoryIndex
 from backstory.search.models import Embedder
 
 _TEXT_AT_MOST = 1_000
@@ -14,16 +14,16 @@ _WITHOUT = (
 )
 
 
-def are_missing(knowledge: Knowledge, settings: Settings) -> bool:
+def has_missing_vectors(knowledge: MemoryIndex, settings: Settings) -> bool:
     return bool(knowledge.db.execute(f"SELECT 1 {_WITHOUT}", (settings.semantic_model,)).fetchone())
 
 
-class Vectors:
+class MemoryVectors:
     def __init__(self, model: Embedder, settings: Settings) -> None:
         self._model = model
         self._name, self._floor = settings.semantic_model, settings.semantic_floor
 
-    def catch_up(self, knowledge: Knowledge, seconds: float) -> int:
+    def catch_up(self, knowledge: MemoryIndex, seconds: float) -> int:
         """Facts first, and the newest first. Returns how many are left when the time is up."""
         db, deadline = knowledge.db, time.monotonic() + seconds
         waiting = db.execute(
@@ -33,7 +33,7 @@ class Vectors:
         ).fetchall()
         while waiting and time.monotonic() < deadline:
             batch, waiting = waiting[:_BATCH], waiting[_BATCH:]
-            made = [self._model.passage(text) for _, text in batch]
+            made = [self._model.embed_passage(text) for _, text in batch]
             with knowledge.transaction():
                 db.executemany(
                     "REPLACE INTO vectors SELECT id, ?, ? FROM entries WHERE id = ?",
@@ -44,11 +44,11 @@ class Vectors:
                 )
         return len(waiting)
 
-    def nearest(self, knowledge: Knowledge, query: str) -> Iterator[tuple[int, float]]:
+    def find_nearest_rows(self, knowledge: MemoryIndex, query: str) -> Iterator[tuple[int, float]]:
         """Each entry above the floor with its cosine, the nearest first."""
         import numpy
 
-        wanted = self._model.query(query[:_TEXT_AT_MOST])
+        wanted = self._model.embed_query(query[:_TEXT_AT_MOST])
         rows = knowledge.db.execute(
             "SELECT id, vector FROM vectors WHERE model = ? AND length(vector) = ?",
             (self._name, wanted.nbytes),

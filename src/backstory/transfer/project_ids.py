@@ -14,7 +14,7 @@ _BY_PROJECT = (
 _RANDOM_ID = re.compile(r"[0-9a-f]{16}")
 
 
-def follow_ids(state: Path, ids: Mapping[str, str]) -> None:
+def replace_project_ids(state: Path, ids: Mapping[str, str]) -> None:
     """`ids` has what each becomes. The caller holds the memory lock."""
     swaps = {old: new for old, new in ids.items() if all(map(_RANDOM_ID.fullmatch, (old, new)))}
     for path in filter(Path.is_file, (state / name for name in _BY_PROJECT)) if swaps else ():

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import fmean
 
-from backstory.actions.browsing import Node
+from backstory.actions.browsing import TaskNode
 from backstory.work.views import Task
 
-WIDTH, HEIGHT = 186, 72
+BOX_WIDTH, BOX_HEIGHT = 186, 72
 _LANE, _GAP, _ACROSS, _MARGIN = 4, 16, 44, 8
 _SWEEPS, _LETTERS = 4, 24
 
@@ -30,7 +30,7 @@ class Box:
 
     @property
     def height(self) -> int:
-        return HEIGHT if self.task else _LANE
+        return BOX_HEIGHT if self.task else _LANE
 
     @property
     def middle(self) -> float:
@@ -53,17 +53,17 @@ class Arrow:
 
 
 @dataclass(frozen=True)
-class Drawing:
+class GraphLayout:
     boxes: list[Box]
     arrows: list[Arrow]
     apart: list[Box]
     """Those with no link to another on this page."""
     width: int
     height: int
-    box: tuple[int, int] = (WIDTH, HEIGHT)
+    box: tuple[int, int] = (BOX_WIDTH, BOX_HEIGHT)
 
 
-def draw(nodes: Sequence[Node]) -> Drawing:
+def lay_out_graph(nodes: Sequence[TaskNode]) -> GraphLayout:
     tasks = {one.task.id: one.task for one in nodes}
     needs = {id: [*dict.fromkeys(d for d in t.depends_on if d in tasks)] for id, t in tasks.items()}
     boxes = {
@@ -85,11 +85,11 @@ def draw(nodes: Sequence[Node]) -> Drawing:
                 left.after.append(right)
                 right.before.append(left)
     height = _arrange([layers[at] for at in sorted(layers)])
-    return Drawing(
+    return GraphLayout(
         [box for at in sorted(layers) for box in layers[at] if box.task],
         [Arrow(_path(route), tasks[source], tasks[target]) for route, source, target in routes],
         [box for id, box in boxes.items() if id not in linked],
-        len(layers) * (WIDTH + _ACROSS) - _ACROSS + 2 * _MARGIN,
+        len(layers) * (BOX_WIDTH + _ACROSS) - _ACROSS + 2 * _MARGIN,
         height,
     )
 
@@ -115,7 +115,7 @@ def _arrange(layers: list[list[Box]]) -> int:
     """Each box moves level with its neighbours, as far as the others allow. Returns the height."""
     for at, layer in enumerate(layers):
         for row, box in enumerate(layer):
-            box.x, box.y = _MARGIN + at * (WIDTH + _ACROSS), row * (HEIGHT + _GAP)
+            box.x, box.y = _MARGIN + at * (BOX_WIDTH + _ACROSS), row * (BOX_HEIGHT + _GAP)
     for is_forward in (False, True) * _SWEEPS:
         for layer in layers if is_forward else reversed(layers):
             wanted = {
@@ -138,9 +138,9 @@ def _arrange(layers: list[list[Box]]) -> int:
 
 
 def _path(route: list[Box]) -> str:
-    parts = [f"M{route[0].x + WIDTH} {route[0].middle}"]
+    parts = [f"M{route[0].x + BOX_WIDTH} {route[0].middle}"]
     for left, right in pairwise(route):
-        start, bend = left.x + WIDTH, _ACROSS // 2
+        start, bend = left.x + BOX_WIDTH, _ACROSS // 2
         end = right.x - (7 if right.task else 0)  # The head takes the rest.
         parts.append(f"H{start}C{start + bend} {left.middle} {end - bend} {right.middle}")
         parts.append(f" {end} {right.middle}")

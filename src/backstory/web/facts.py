@@ -4,12 +4,12 @@ from typing import Any
 
 from starlette.responses import Response
 
-from backstory.actions.paging import page_of
+from backstory.actions.paging import paginate
 from backstory.base.errors import BadInput
-from backstory.base.text import one_line
-from backstory.base.times import aware
-from backstory.facts.fact import KINDS
-from backstory.web.visit import Visit
+from backstory.base.text import shorten_line
+from backstory.base.times import aware_or_now
+from backstory.facts.fact import FACT_KINDS
+from backstory.web.visit import PageRequest
 
 _FACTS, _DOUBTS = 40, 10
 _TEXTS = ("description", "body", "apply", "kind", "valid_from", "valid_to")
@@ -21,8 +21,8 @@ _MARKS: dict[str, tuple[dict[str, Any], str]] = {
 }
 
 
-def listing(visit: Visit) -> Response:
-    memory, shown = visit.memory(), visit.asked("show")
+def show_facts(visit: PageRequest) -> Response:
+    memory, shown = visit.open_backstory(), visit.asked("show")
     found = memory.facts.list(
         scope=visit.asked("scope") or "all",
         status=None if shown in ("", "pinned") else shown,
@@ -33,12 +33,12 @@ def listing(visit: Visit) -> Response:
     projects = [f"projects/{name}" for name in memory.browse.names().boards]
     scopes = ["owner", "global", "self", *projects]
     scopes += sorted({one.scope for one in found} - set(scopes))
-    page = page_of(found, visit.number(), _FACTS)
-    return visit.page("facts", page=page, scopes=scopes, now=aware(None))
+    page = paginate(found, visit.query_int(), _FACTS)
+    return visit.render("facts", page=page, scopes=scopes, now=aware_or_now(None))
 
 
-def fact(visit: Visit) -> Response:
-    memory = visit.memory()
+def show_fact(visit: PageRequest) -> Response:
+    memory = visit.open_backstory()
     found = memory.facts.get(visit.typed("ref") or visit.asked("ref"))
     visit.path, visit.query = "/fact", {"ref": found.ref}
     fields = {"description": found.description, "body": found.details, "apply": found.apply}
@@ -46,32 +46,34 @@ def fact(visit: Visit) -> Response:
     for name, moment in (("valid_from", found.valid_from), ("valid_to", found.valid_to)):
         fields[name] = f"{moment.astimezone():%Y-%m-%d}" if moment else ""
     change = memory.change_since(found)
-    return visit.page(
-        "fact", fact=found, fields=fields, kinds=KINDS, change=change, now=aware(None)
+    return visit.render(
+        "fact", fact=found, fields=fields, kinds=FACT_KINDS, change=change, now=aware_or_now(None)
     )
 
 
-def review(visit: Visit) -> Response:
-    memory = visit.memory()
-    doubts = page_of(memory.facts.review(), visit.number(), _DOUBTS)
-    stale = page_of(memory.stale(), visit.number("stale"), _DOUBTS)
-    conflicts = page_of(memory.conflicts(), visit.number("conflicts"), _DOUBTS)
-    return visit.page("review", doubts=doubts, stale=stale, conflicts=conflicts)
+def show_review(visit: PageRequest) -> Response:
+    memory = visit.open_backstory()
+    doubts = paginate(memory.facts.review(), visit.query_int(), _DOUBTS)
+    stale = paginate(memory.stale(), visit.query_int("stale"), _DOUBTS)
+    conflicts = paginate(memory.conflicts(), visit.query_int("conflicts"), _DOUBTS)
+    return visit.render("review", doubts=doubts, stale=stale, conflicts=conflicts)
 
 
-def add(visit: Visit) -> Response:
-    saved = visit.memory().facts.remember(visit.typed("text"), scope=visit.typed("scope") or None)
+def handle_add_fact(visit: PageRequest) -> Response:
+    saved = visit.open_backstory().facts.remember(
+        visit.typed("text"), scope=visit.typed("scope") or None
+    )
     visit.query = {}  # A filter might hide it.
-    return visit.done(f"Remembered “{saved.fact.description}”.")
+    return visit.redirect_back(f"Remembered “{saved.fact.description}”.")
 
 
-def edit(visit: Visit) -> Response:
+def handle_edit_fact(visit: PageRequest) -> Response:
     """Only what was changed in the form is saved, so what an agent changed meanwhile stays."""
     changed = {name for name in _TEXTS if visit.typed(name) != visit.typed(f"was_{name}")}
     if "description" in changed:  # The details were in view, and what stands there is meant.
         changed.add("body")
     texts: dict[str, Any] = {name: visit.typed(name) for name in changed}
-    facts, ref = visit.memory().facts, visit.typed("ref")
+    facts, ref = visit.open_backstory().facts, visit.typed("ref")
     held, add, remove = facts.get(ref), {}, {}
     for name in _LISTS:
         was, now = (visit.typed(one).splitlines() for one in (f"was_{name}", name))
@@ -80,41 +82,43 @@ def edit(visit: Visit) -> Response:
     if visit.typed("body") == visit.typed("was_body") != held.details:
         texts.pop("body", None)
     facts.edit(ref, add=add, remove=remove, keep_body=True, **texts)
-    return visit.done("Saved.")
+    return visit.redirect_back("Saved.")
 
 
-def mark(visit: Visit) -> Response:
-    facts, ref, action = visit.memory().facts, visit.typed("ref"), visit.typed("action")
+def handle_fact_action(visit: PageRequest) -> Response:
+    facts, ref, action = visit.open_backstory().facts, visit.typed("ref"), visit.typed("action")
     if action == "archive":
-        return visit.done(f"Archived “{facts.archive(ref).description}”. It can be restored.")
+        return visit.redirect_back(
+            f"Archived “{facts.archive(ref).description}”. It can be restored."
+        )
     if action not in _MARKS:
         raise BadInput(f"Unknown action {action!r}. Choose from archive, {', '.join(_MARKS)}.")
     changes, verb = _MARKS[action]
     marked = facts.edit(ref, **changes)
-    return visit.done(f"{verb} “{marked.description}”.", marked.ref)
+    return visit.redirect_back(f"{verb} “{marked.description}”.", marked.ref)
 
 
-def settle(visit: Visit) -> Response:
-    kept = visit.memory().facts.settle(visit.typed("id"), visit.typed("keep"))
+def settle_review_item(visit: PageRequest) -> Response:
+    kept = visit.open_backstory().facts.settle(visit.typed("id"), visit.typed("keep"))
     told = " and ".join(f"“{one.description}”" for one in kept)
-    return visit.done(f"Kept {told}." if kept else "Both are put away.")
+    return visit.redirect_back(f"Kept {told}." if kept else "Both are put away.")
 
 
-def settle_conflict(visit: Visit) -> Response:
-    settled = visit.memory().settle_conflict(visit.typed("id"), keep := visit.typed("keep"))
-    chosen = one_line(settled.a if keep == "a" else settled.b, 100)
-    return visit.done(f"Chose “{chosen}”. The next sync tells your other machines.")
+def settle_conflict(visit: PageRequest) -> Response:
+    settled = visit.open_backstory().settle_conflict(visit.typed("id"), keep := visit.typed("keep"))
+    chosen = shorten_line(settled.a if keep == "a" else settled.b, 100)
+    return visit.redirect_back(f"Chose “{chosen}”. The next sync tells your other machines.")
 
 
-def confirm(visit: Visit) -> Response:
-    visit.memory().confirm(visit.typed("ref"))
-    return visit.done("Noted that it still holds.")
+def confirm_stale_item(visit: PageRequest) -> Response:
+    visit.open_backstory().confirm(visit.typed("ref"))
+    return visit.redirect_back("Noted that it still holds.")
 
 
-def put_away(visit: Visit) -> Response:
-    memory, ref = visit.memory(), visit.typed("ref")
+def archive_stale_item(visit: PageRequest) -> Response:
+    memory, ref = visit.open_backstory(), visit.typed("ref")
     if ref.startswith("capture:"):
         memory.captures.archive(ref)
     else:
         memory.facts.archive(ref)
-    return visit.done("Archived.")
+    return visit.redirect_back("Archived.")

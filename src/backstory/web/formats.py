@@ -10,9 +10,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 
-from backstory.agents.registry import AGENTS
-from backstory.base.text import counted, one_line, without_middle
-from backstory.work.ids import short
+from backstory.agents.registry import AGENT_TITLES
+from backstory.base.text import pluralize, shorten_line, truncate_middle
+from backstory.work.ids import shorten_id
 
 STATUS_NAMES = {
     "waiting": "Waiting",
@@ -29,43 +29,43 @@ _MARKDOWN = MarkdownIt("zero", {"breaks": True, "maxNesting": 100}).enable(
 )
 
 
-def url(path: str, /, **query: object) -> str:
+def build_url(path: str, /, **query: object) -> str:
     given = urlencode({name: one for name, one in query.items() if one}, errors="replace")
     return f"{path}?{given}" if given else path
 
 
-def link(ref: str, turn: int | None = None, project: str = "") -> str:
+def url_for_ref(ref: str, turn: int | None = None, project: str = "") -> str:
     """The page of anything that has a ref."""
     kind, _, rest = ref.partition(":")
     if kind == "task":
-        return url("/task", ref=ref, project=project)
+        return build_url("/task", ref=ref, project=project)
     if kind in ("fact", "capture"):
-        return url(f"/{kind}", ref=ref)
+        return build_url(f"/{kind}", ref=ref)
     if kind == "digest":
         name, day, *_ = (*rest.split("/"), "")
-        return url("/digest", project=name, until="" if day == "notes" else day)
-    return url("/session", ref=ref, turn=turn) + f"#turn-{turn}" * bool(turn)
+        return build_url("/digest", project=name, until="" if day == "notes" else day)
+    return build_url("/session", ref=ref, turn=turn) + f"#turn-{turn}" * bool(turn)
 
 
-def place(text: str) -> str:
+def url_for_turn(text: str) -> str:
     """The page of a session and turn that are written as `show` takes them."""
     ref, _, turn = text.partition(" --turn ")
-    return link(ref, int(turn) if turn.isdecimal() and len(turn) < 9 else None)
+    return url_for_ref(ref, int(turn) if turn.isdecimal() and len(turn) < 9 else None)
 
 
-def when(moment: datetime | None) -> str:
+def format_datetime(moment: datetime | None) -> str:
     if not moment:
         return ""
     local = moment.astimezone()
     return f"{local.day} {local:%b %Y, %H:%M}"
 
 
-def day(text: str, pattern: str = "%A, {} %B %Y") -> str:
+def format_day(text: str, pattern: str = "%A, {} %B %Y") -> str:
     found = date.fromisoformat(text)
     return found.strftime(pattern).format(found.day)
 
 
-def marked(text: str, spans: Sequence[tuple[int, int]]) -> Markup:
+def highlight_spans(text: str, spans: Sequence[tuple[int, int]]) -> Markup:
     pieces, done = [], 0
     for start, end in spans:
         pieces += [escape(text[done:start]), Markup("<mark>{}</mark>").format(text[start:end])]
@@ -73,13 +73,13 @@ def marked(text: str, spans: Sequence[tuple[int, int]]) -> Markup:
     return Markup().join([*pieces, text[done:]])
 
 
-def with_code(text: str) -> Markup:
+def render_inline_code(text: str) -> Markup:
     """What stands between backticks is set as code."""
     parts = enumerate(re.split(r"(?<!`)`([^`\n]+)`(?!`)", text))
     return Markup().join(Markup("<code>{}</code>").format(p) if at % 2 else p for at, p in parts)
 
 
-def markdown(text: str) -> Markup:
+def render_markdown(text: str) -> Markup:
     tokens = _MARKDOWN.parse(text)
     for token in tokens:
         token.attrs.pop("style", None)  # A table's alignment, which the policy would refuse.
@@ -88,7 +88,7 @@ def markdown(text: str) -> Markup:
     return Markup(_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {}))
 
 
-def diff(old: str, new: str) -> Iterator[tuple[str, str]]:
+def diff_lines(old: str, new: str) -> Iterator[tuple[str, str]]:
     """Each line, as `same`, `removed` or `added`."""
     before, after = old.splitlines(), new.splitlines()
     changes: Sequence[tuple[str, int, int, int, int]] = [("replace", 0, len(before), 0, len(after))]
@@ -108,18 +108,23 @@ TEMPLATES = Environment(
     auto_reload=False,
 )
 TEMPLATES.globals.update(
-    url=url, link=link, place=place, diff=diff, zip=zip, STATUS_NAMES=STATUS_NAMES
+    url=build_url,
+    link=url_for_ref,
+    place=url_for_turn,
+    diff=diff_lines,
+    zip=zip,
+    STATUS_NAMES=STATUS_NAMES,
 )
 TEMPLATES.filters.update(
-    agent=lambda name: AGENTS.get(name, name),
-    code=with_code,
-    counted=counted,
-    day=day,
-    ends=without_middle,
-    line=one_line,
-    markdown=markdown,
-    marked=marked,
+    agent=lambda name: AGENT_TITLES.get(name, name),
+    code=render_inline_code,
+    counted=pluralize,
+    day=format_day,
+    ends=truncate_middle,
+    line=shorten_line,
+    markdown=render_markdown,
+    marked=highlight_spans,
     number="{:,}".format,
-    short=short,
-    when=when,
+    short=shorten_id,
+    when=format_datetime,
 )

@@ -27,21 +27,21 @@ def _secret() -> str:
     return secrets.token_urlsafe(32)
 
 
-def is_same(given: str, secret: str) -> bool:
+def is_same_secret(given: str, secret: str) -> bool:
     return bool(secret) and secrets.compare_digest(given.encode(errors="replace"), secret.encode())
 
 
 @dataclass
-class Keys:
+class AuthSecrets:
     token: str = field(default_factory=_secret)
-    launch: str = field(default_factory=_secret)
+    launch_token: str = field(default_factory=_secret)
     """Works once. It is on the browser's command line, which other users can list."""
     cookie: str = field(default_factory=_secret)
-    form: str = field(default_factory=_secret)
+    form_token: str = field(default_factory=_secret)
 
 
-class Guard:
-    def __init__(self, app: ASGIApp, keys: Keys, port: int) -> None:
+class AuthMiddleware:
+    def __init__(self, app: ASGIApp, keys: AuthSecrets, port: int) -> None:
         self._app, self._keys = app, keys
         self._cookie = f"backstory-{port}"  # A browser keeps one jar for all the ports of a host.
         suffix = "" if port == 80 else f":{port}"
@@ -59,21 +59,23 @@ class Guard:
         """The answer to a request that does not get through."""
         host, is_read = request.headers.get("host", "").lower(), request.method in ("GET", "HEAD")
         if host not in self._hosts:
-            return refusal(f"This page answers only at {' and '.join(self._hosts)}.")
+            return forbidden_response(f"This page answers only at {' and '.join(self._hosts)}.")
         own = f"http://{host}"
         if request.headers.get("origin", own if is_read else "") != own:
-            return refusal("That request did not come from this page.")
+            return forbidden_response("That request did not come from this page.")
         if is_read and self._admits(request.query_params.get("token", "")):
             return self._exchange(request)
-        if not is_same(request.cookies.get(self._cookie, ""), self._keys.cookie):
-            return refusal("Open the address that `backstory ui` printed. Each run has a new one.")
+        if not is_same_secret(request.cookies.get(self._cookie, ""), self._keys.cookie):
+            return forbidden_response(
+                "Open the address that `backstory ui` printed. Each run has a new one."
+            )
         return None
 
     def _admits(self, token: str) -> bool:
-        if is_same(token, self._keys.launch):
-            self._keys.launch = ""
+        if is_same_secret(token, self._keys.launch_token):
+            self._keys.launch_token = ""
             return True
-        return is_same(token, self._keys.token)
+        return is_same_secret(token, self._keys.token)
 
     def _exchange(self, request: Request) -> Response:
         """The token leaves the address bar, and a cookie takes its place."""
@@ -87,5 +89,5 @@ class Guard:
         return response
 
 
-def refusal(sentence: str) -> Response:
+def forbidden_response(sentence: str) -> Response:
     return PlainTextResponse(f"{sentence}\n", 403)

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from backstory.base.errors import BadInput
 from backstory.base.redaction import texts
-from backstory.base.tool_calls import without_tool_calls
+from backstory.base.tool_calls import strip_tool_call_tags
 from backstory.work import ids
-from backstory.work.board import ARCHIVE, Board, section_for
-from backstory.work.draft import Draft
-from backstory.work.entries import Capture
-from backstory.work.org.body import Body, prose_of, with_prose
-from backstory.work.org.heading import Heading, write_time
+from backstory.work.board import ARCHIVE_SECTION, Board, section_for_capture
+from backstory.work.draft import BoardEdit
+from backstory.work.entries import OrgCapture
+from backstory.work.org.body import HeadingBody, read_prose, with_prose
+from backstory.work.org.heading import Heading, format_org_time
 
-TYPES = {
+CAPTURE_TYPES = {
     "j": "journal",
     "J": "journal-todo",
     "i": "inbox",
@@ -24,19 +24,21 @@ TYPES = {
 _OTHER_NAMES = {"journal-task": "journal-todo", "human-note": "note"}
 
 
-def type_named(given: str) -> str:
+def parse_capture_type(given: str) -> str:
     """Letter case matters only for the single letters."""
     word = given.strip()
-    name = TYPES.get(word) or TYPES.get(word.lower()) or word.lower().replace("_", "-")
+    name = (
+        CAPTURE_TYPES.get(word) or CAPTURE_TYPES.get(word.lower()) or word.lower().replace("_", "-")
+    )
     name = _OTHER_NAMES.get(name, name.removesuffix("s"))
-    if name not in TYPES.values():
-        known = ", ".join(f"{long} ({short})" for short, long in TYPES.items())
+    if name not in CAPTURE_TYPES.values():
+        known = ", ".join(f"{long} ({short})" for short, long in CAPTURE_TYPES.items())
         raise BadInput(f"Unknown capture type {given!r}. Choose from {known}.")
     return name
 
 
 def add(
-    draft: Draft,
+    draft: BoardEdit,
     type: str,
     text: str,
     body: str = "",
@@ -44,101 +46,113 @@ def add(
     *,
     task: str = "",
     supersedes: str = "",
-) -> Capture:
-    title, body = texts.title_and_body(text, body)
+) -> OrgCapture:
+    title, body = texts.split_title_and_body(text, body)
     id = ids.new_id(draft.board.captures)
-    heading = draft.heading(2, title).with_properties(
+    heading = draft.new_heading(2, title).with_properties(
         CAPTURE_ID=id,
         CAPTURE_TYPE=type,
         AUTHOR=draft.stamp.author,
-        CREATED=write_time(draft.stamp.time),
+        CREATED=format_org_time(draft.stamp.time),
         WORK_ID=task,
         SUPERSEDES=supersedes,
-        **draft.stamp.origin(draft.board.project, f"{title}\n{body}" * (type == "decision")),
+        **draft.stamp.origin_properties(
+            draft.board.project, f"{title}\n{body}" * (type == "decision")
+        ),
     )
-    heading = with_prose(heading.with_tags(texts.items(tags, "tag")), body)
-    capture = Capture(id, [heading], type, is_archived=False)
-    draft.add(section_for(type), capture.tree)
-    draft.log(f"{type}-captured", capture)
+    heading = with_prose(heading.with_tags(texts.clean_items(tags, "tag")), body)
+    capture = OrgCapture(id, [heading], type, is_archived=False)
+    draft.add_entry(section_for_capture(type), capture.subtree)
+    draft.log_event(f"{type}-captured", capture)
     return capture
 
 
-def _refile(draft: Draft, capture: Capture, section: str, **properties: str) -> None:
+def _refile(draft: BoardEdit, capture: OrgCapture, section: str, **properties: str) -> None:
     heading = capture.heading.with_properties(
         CAPTURE_ID=capture.id, CAPTURE_TYPE=capture.type, **properties
     )
-    draft.replace(capture, [])
-    draft.add(section, [heading, *capture.tree[1:]])
+    draft.replace_entry(capture, [])
+    draft.add_entry(section, [heading, *capture.subtree[1:]])
 
 
-def archive(draft: Draft, capture: Capture) -> None:
+def archive(draft: BoardEdit, capture: OrgCapture) -> None:
     if capture.is_archived:
-        raise BadInput(f"{ids.label(capture)} is already archived.")
-    _refile(draft, capture, ARCHIVE)
-    draft.log("capture-archived", capture)
+        raise BadInput(f"{ids.format_label(capture)} is already archived.")
+    _refile(draft, capture, ARCHIVE_SECTION)
+    draft.log_event("capture-archived", capture)
 
 
-def restore(draft: Draft, capture: Capture) -> None:
+def restore(draft: BoardEdit, capture: OrgCapture) -> None:
     if capture.is_active:
-        raise BadInput(f"{ids.label(capture)} is not archived.")
-    _refile(draft, capture, section_for(capture.type), SUPERSEDED_BY="")
-    draft.log("capture-restored", capture)
+        raise BadInput(f"{ids.format_label(capture)} is not archived.")
+    _refile(draft, capture, section_for_capture(capture.type), SUPERSEDED_BY="")
+    draft.log_event("capture-restored", capture)
 
 
-def require_supersedable(capture: Capture) -> None:
+def require_supersedable(capture: OrgCapture) -> None:
     if capture.type != "decision":
-        raise BadInput(f"{ids.label(capture)} is not a decision. `cap archive` puts it away.")
-    if newer := capture.heading.get("SUPERSEDED_BY"):
-        raise BadInput(f"{ids.label(capture)} is already superseded, by {ids.short(newer)}.")
+        raise BadInput(
+            f"{ids.format_label(capture)} is not a decision. `cap archive` puts it away."
+        )
+    if newer := capture.heading.get_property("SUPERSEDED_BY"):
+        raise BadInput(
+            f"{ids.format_label(capture)} is already superseded, by {ids.shorten_id(newer)}."
+        )
 
 
-def supersede(draft: Draft, old: Capture, new: Capture) -> None:
+def supersede(draft: BoardEdit, old: OrgCapture, new: OrgCapture) -> None:
     require_supersedable(old)
     if new.id == old.id or new.type != "decision" or not new.is_active:
-        raise BadInput(f"Only another decision that still holds can supersede {ids.label(old)}.")
+        raise BadInput(
+            f"Only another decision that still holds can supersede {ids.format_label(old)}."
+        )
     if new.id in draft.board.captures:
-        replaced = [*new.heading.values("SUPERSEDES"), old.id]
+        replaced = [*new.heading.get_values("SUPERSEDES"), old.id]
         heading = new.heading.with_property("CAPTURE_ID", new.id)
-        draft.replace(new, [heading.with_values("SUPERSEDES", replaced), *new.tree[1:]])
-    _refile(draft, old, ARCHIVE, SUPERSEDED_BY=new.id)
-    draft.log("decision-superseded", old, f"By {ids.label(new)}")
+        draft.replace_entry(new, [heading.with_values("SUPERSEDES", replaced), *new.subtree[1:]])
+    _refile(draft, old, ARCHIVE_SECTION, SUPERSEDED_BY=new.id)
+    draft.log_event("decision-superseded", old, f"By {ids.format_label(new)}")
 
 
 def _without_call(heading: Heading) -> tuple[str, str]:
     """The title and the prose. A call may start in one and go on in the other."""
-    both = f"{heading.title}\n\0\n{prose_of(heading)}"
-    title, _, prose = without_tool_calls(both).partition("\0")
+    both = f"{heading.title}\n\0\n{read_prose(heading)}"
+    title, _, prose = strip_tool_call_tags(both).partition("\0")
     return title.strip(), prose.strip("\n")
 
 
-def has_stray_call(capture: Capture) -> bool:
+def has_tool_call_markup(capture: OrgCapture) -> bool:
     heading = capture.heading
     if "</" not in heading.text:
         return False
-    return _without_call(heading) != (heading.title.strip(), prose_of(heading).strip("\n"))
+    return _without_call(heading) != (heading.title.strip(), read_prose(heading).strip("\n"))
 
 
-def strip_stray_call(draft: Draft, capture: Capture) -> None:
+def strip_tool_call_markup(draft: BoardEdit, capture: OrgCapture) -> None:
     title, prose = _without_call(capture.heading)
     heading = capture.heading.with_property("CAPTURE_ID", capture.id)
-    if prose != prose_of(heading):
-        heading = Body(heading, lists=False).with_prose(prose)  # Nothing may be left of it.
-    tree = [heading.with_title(title or "(empty)"), *capture.tree[1:]]
-    draft.replace(capture, tree)
-    draft.log("capture-cleaned", Capture(capture.id, tree, capture.type, capture.is_archived))
+    if prose != read_prose(heading):
+        heading = HeadingBody(heading, parse_lists=False).with_prose(
+            prose
+        )  # Nothing may be left of it.
+    tree = [heading.with_title(title or "(empty)"), *capture.subtree[1:]]
+    draft.replace_entry(capture, tree)
+    draft.log_event(
+        "capture-cleaned", OrgCapture(capture.id, tree, capture.type, capture.is_archived)
+    )
 
 
-def confirm(draft: Draft, capture: Capture, cites: str) -> None:
+def confirm(draft: BoardEdit, capture: OrgCapture, cites: str) -> None:
     """It still holds for the files as they are now."""
     heading = capture.heading.with_properties(CAPTURE_ID=capture.id, CITES=cites)
-    draft.replace(capture, [heading, *capture.tree[1:]])
-    draft.log("decision-confirmed", capture)
+    draft.replace_entry(capture, [heading, *capture.subtree[1:]])
+    draft.log_event("decision-confirmed", capture)
 
 
-def replaced_by(board: Board, capture: Capture) -> list[Capture]:
+def list_superseded(board: Board, capture: OrgCapture) -> list[OrgCapture]:
     """The decisions that it has superseded, at any remove."""
     found = [capture]
     for one in found:  # It grows on the way.
-        earlier = (board.captures.get(id) for id in one.heading.values("SUPERSEDES"))
+        earlier = (board.captures.get(id) for id in one.heading.get_values("SUPERSEDES"))
         found += [old for old in earlier if old and not old.is_active and old not in found]
     return found[1:]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from backstory.base import records
 from backstory.base.times import to_milliseconds
 from backstory.work.board import Board
-from backstory.work.entries import Task
+from backstory.work.entries import OrgTask
 from backstory.work.vocabulary import NEXT, TODO
 
 # For a claim whose task a person has since finished or deleted.
@@ -38,16 +38,16 @@ class ClaimTable:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.claims = records.read_table(path, Claim)
+        self.claims = records.read_record_table(path, Claim)
         self._saved = list(self.claims.items())
 
     def save(self) -> None:
         if list(self.claims.items()) != self._saved:
-            records.write_table(self._path, self.claims)
+            records.write_record_table(self._path, self.claims)
             self._saved = list(self.claims.items())
 
 
-class Claims:
+class ProjectClaims:
     """The claims on one project's tasks, as they bear on one copy of its file."""
 
     def __init__(
@@ -76,44 +76,46 @@ class Claims:
         keys = (key for key in self._claims if key.startswith(self._prefix))
         return {key.removeprefix(self._prefix): self._claims[key] for key in keys}
 
-    def on(self, task: Task) -> Claim | None:
+    def get_claim(self, task: OrgTask) -> Claim | None:
         """Live or lapsed. One that was made in another clone holds here too."""
         claim = self._claims.get(self._prefix + task.id)
         is_elsewhere = claim and claim.copy != self._copy and self._is_live(claim)
         return claim if task.state == NEXT or (task.state == TODO and is_elsewhere) else None
 
-    def holder(self, task: Task) -> str | None:
-        claim = self.on(task)
+    def get_holder(self, task: OrgTask) -> str | None:
+        claim = self.get_claim(task)
         return claim.session if claim and self._is_live(claim) else None
 
-    def lapsed(self, board: Board) -> set[str]:
+    def expired_task_ids(self, board: Board) -> set[str]:
         begun = ((id, one) for id, one in self._own().items() if id in board.tasks)
         return {id for id, one in begun if board.tasks[id].state == NEXT and not self._is_live(one)}
 
-    def files_held(self, board: Board) -> set[str]:
+    def claimed_files(self, board: Board) -> set[str]:
         tasks = (board.tasks[id] for id in self._own() if id in board.tasks)
-        return {path.rstrip("/") for task in tasks if self.holder(task) for path in task.files}
+        return {path.rstrip("/") for task in tasks if self.get_holder(task) for path in task.files}
 
-    def held_by(self, session: str, board: Board) -> list[Task]:
+    def tasks_claimed_by(self, session: str, board: Board) -> list[OrgTask]:
         """The latest first. A lapsed claim is still its holder's until another takes it."""
         ids = [id for id, claim in self._own().items() if claim.session == session]
-        return [task for id in reversed(ids) if (task := board.tasks.get(id)) and self.on(task)]
+        return [
+            task for id in reversed(ids) if (task := board.tasks.get(id)) and self.get_claim(task)
+        ]
 
-    def take(self, task: Task, session: str, ref: str, commit: str) -> None:
+    def acquire(self, task: OrgTask, session: str, ref: str, commit: str) -> None:
         """Work that is taken over keeps its beginning, so that `done` sees all of its commits."""
         fresh = Claim(session, self._copy, self._now, self._now, commit, ref, task.files)
-        earlier = self.on(task) or fresh
+        earlier = self.get_claim(task) or fresh
         self._claims.pop(self._prefix + task.id, None)
         self._claims[self._prefix + task.id] = fresh._replace(
             began=earlier.began, commit=earlier.commit
         )
 
-    def adopt(self, task: Task, source: "Claims") -> None:
+    def copy_claim(self, task: OrgTask, source: "ProjectClaims") -> None:
         """For a task that is moving here."""
-        if claim := source.on(task):
+        if claim := source.get_claim(task):
             self._claims[self._prefix + task.id] = claim._replace(copy=self._copy)
 
-    def settle(self, session: str, board: Board, moved_on: Container[str]) -> None:
+    def renew_and_release(self, session: str, board: Board, moved_on: Container[str]) -> None:
         """Renew the session's claims, and end those on tasks whose state has just been changed."""
         for id, claim in self._own().items():
             key, task = self._prefix + id, board.tasks.get(id)

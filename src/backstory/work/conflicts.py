@@ -8,29 +8,29 @@ from typing import NamedTuple
 
 from backstory.work.org.heading import Heading
 
-PREFIX = "CONFLICT_"
-DELETED, PLACE = "deleted", "place"
+CONFLICT_PREFIX = "CONFLICT_"
+DELETE_CONFLICT, MOVE_CONFLICT = "deleted", "place"
 
 
-class Noted(NamedTuple):
-    name: str
+class ConflictNote(NamedTuple):
+    property_name: str
     """The property's."""
     field: str
     """In capitals if it is itself a property."""
     value: str
 
 
-def noted(heading: Heading) -> list[Noted]:
+def read_conflict_notes(heading: Heading) -> list[ConflictNote]:
     found = []
-    for name, text in heading.properties.items() if PREFIX in heading.text else ():
+    for name, text in heading.properties.items() if CONFLICT_PREFIX in heading.text else ():
         field, equals, value = text.partition(" =")
-        if name.startswith(PREFIX) and equals:
-            found.append(Noted(name, field, value.removeprefix(" ")))
+        if name.startswith(CONFLICT_PREFIX) and equals:
+            found.append(ConflictNote(name, field, value.removeprefix(" ")))
     return found
 
 
-def with_note(heading: Heading, field: str, value: str) -> Heading:
+def with_conflict_note(heading: Heading, field: str, value: str) -> Heading:
     text = f"{field} = {value}".rstrip()
     return heading.with_property(
-        PREFIX + hashlib.sha256(text.encode()).hexdigest()[:6].upper(), text
+        CONFLICT_PREFIX + hashlib.sha256(text.encode()).hexdigest()[:6].upper(), text
     )

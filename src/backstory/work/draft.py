@@ -5,19 +5,19 @@ from datetime import datetime
 from typing import NamedTuple
 
 from backstory.base.errors import BadInput
-from backstory.base.redaction.texts import safe
-from backstory.base.text import one_line
+from backstory.base.redaction.texts import redact
+from backstory.base.text import shorten_line
 from backstory.work import ids
-from backstory.work.board import LOG, SECTIONS, TASKS, Board
-from backstory.work.entries import Capture, Entry, Step, Task
-from backstory.work.holds import MADE, TIMED
-from backstory.work.log import Record, additions
+from backstory.work.board import BOARD_SECTIONS, LOG_SECTION, TASKS_SECTION, Board
+from backstory.work.entries import OrgCapture, OrgEntry, OrgStep, OrgTask
+from backstory.work.holds import CREATION_EVENTS, TIMED_EVENTS
+from backstory.work.log import LogRecord, build_splices
 from backstory.work.org.body import with_prose
-from backstory.work.org.heading import Heading, write_time
-from backstory.work.org.outline import Outline, Splice, shifted
+from backstory.work.org.heading import Heading, format_org_time
+from backstory.work.org.outline import Outline, Splice, shift_to_level
 
 
-class Stamp(NamedTuple):
+class EditStamp(NamedTuple):
     """Who makes a change, and when."""
 
     time: datetime
@@ -25,120 +25,138 @@ class Stamp(NamedTuple):
     session: str
     """Empty unless an agent or the user named it."""
     branch: str
-    within: str
+    conversation: str
     """The conversation, where the session is a worker's own name."""
-    origin: Callable[[str, str], dict[str, str]]
+    origin_properties: Callable[[str, str], dict[str, str]]
     """The properties that say where a capture came from, given its project and its text."""
 
 
-class Draft:
-    def __init__(self, board: Board, stamp: Stamp) -> None:
+class BoardEdit:
+    def __init__(self, board: Board, stamp: EditStamp) -> None:
         self.board = board
         self.stamp = stamp
-        self.touched: set[str] = set()
+        self.state_changed_ids: set[str] = set()
         """The tasks whose state has been set."""
-        self._tasks: dict[str, Task] = {}
-        self._replaced: dict[Task | Capture, Sequence[Heading]] = {}
+        self._tasks: dict[str, OrgTask] = {}
+        self._replaced: dict[OrgTask | OrgCapture, Sequence[Heading]] = {}
         self._added: dict[str, list[Heading]] = {}
-        self._records: list[Record] = []
+        self._records: list[LogRecord] = []
 
     def __bool__(self) -> bool:
         return bool(self._tasks or self._replaced or self._added or self._records)
 
-    def heading(self, level: int, title: str) -> Heading:
+    def new_heading(self, level: int, title: str) -> Heading:
         return Heading.new(level, title, self.board.outline.keywords)
 
     # Tasks.
 
-    def task(self, id: str) -> Task:
+    def get_task(self, id: str) -> OrgTask:
         """As it now stands."""
         return self._tasks.get(id) or self.board.tasks[id]
 
-    def new_task(self, title: str) -> Task:
+    def new_task(self, title: str) -> OrgTask:
         id = ids.new_id(self.board.tasks)
-        heading = self.heading(2, title).with_keyword("TODO")
-        heading = heading.with_properties(WORK_ID=id, CREATED=write_time(self.stamp.time))
-        self._tasks[id] = Task(id, [heading], self.board.project)
+        heading = self.new_heading(2, title).with_keyword("TODO")
+        heading = heading.with_properties(WORK_ID=id, CREATED=format_org_time(self.stamp.time))
+        self._tasks[id] = OrgTask(id, [heading], self.board.project)
         return self._tasks[id]
 
-    def put(
-        self, task: Task, heading: Heading | None = None, children: Sequence[Entry] | None = None
-    ) -> Task:
+    def update_task(
+        self,
+        task: OrgTask,
+        heading: Heading | None = None,
+        children: Sequence[OrgEntry] | None = None,
+    ) -> OrgTask:
         """Store a changed task. Its ids are written out, and its progress is counted again."""
         children = task.children if children is None else children
-        steps = [child for child in children if isinstance(child, Step)]
+        steps = [child for child in children if isinstance(child, OrgStep)]
         heading = (heading or task.heading).with_property("WORK_ID", task.id)
         if steps or task.steps:  # Otherwise a cookie counts a person's checkboxes.
             heading = heading.with_progress(sum(not step.is_open for step in steps), len(steps))
         tree = [heading]
         for child in children:
             top = child.heading.with_property("STEP_ID", child.id) if child.id else child.heading
-            tree += [top, *child.tree[1:]]
-        self._tasks[task.id] = Task(task.id, tree, self.board.project)
+            tree += [top, *child.subtree[1:]]
+        self._tasks[task.id] = OrgTask(task.id, tree, self.board.project)
         return self._tasks[task.id]
 
-    def pin(self, task: Task) -> None:
+    def persist_id(self, task: OrgTask) -> None:
         """Make a task's id last, since something now refers to it."""
-        if task.id in self.board.tasks and self.task(task.id).heading.get("WORK_ID") != task.id:
-            self.put(self.task(task.id))
+        if (
+            task.id in self.board.tasks
+            and self.get_task(task.id).heading.get_property("WORK_ID") != task.id
+        ):
+            self.update_task(self.get_task(task.id))
 
     # Whole entries.
 
-    def add(self, section: str, tree: Sequence[Heading]) -> None:
-        self._added.setdefault(section, []).extend(shifted(tree, 2))
+    def add_entry(self, section: str, tree: Sequence[Heading]) -> None:
+        self._added.setdefault(section, []).extend(shift_to_level(tree, 2))
 
-    def replace(self, entry: Task | Capture, tree: Sequence[Heading]) -> None:
-        if not tree and self.board.has_more_below(entry):  # They would fall to its neighbour.
+    def replace_entry(self, entry: OrgTask | OrgCapture, tree: Sequence[Heading]) -> None:
+        if not tree and self.board.has_nested_entries(entry):  # They would fall to its neighbour.
             raise BadInput(
-                f"{ids.label(entry)} has tasks or captures below it. Move those out first."
+                f"{ids.format_label(entry)} has tasks or captures below it. Move those out first."
             )
         self._replaced[entry] = tree
 
-    def log(self, event: str, entry: Entry, detail: str = "", step: Step | None = None) -> None:
+    def log_event(
+        self, event: str, entry: OrgEntry, detail: str = "", step: OrgStep | None = None
+    ) -> None:
         stamp = self.stamp
-        is_timed = event in TIMED or (event in MADE and bool(stamp.session) and not self._records)
-        subject = " / ".join(one_line(safe(one.title), 200) for one in (entry, step) if one)
-        heading = self.heading(3, f"{stamp.time:%H:%M} {event} — {subject}").with_properties(
-            WORK_ID=entry.task if isinstance(entry, Capture) else entry.id,
+        is_timed = event in TIMED_EVENTS or (
+            event in CREATION_EVENTS and bool(stamp.session) and not self._records
+        )
+        subject = " / ".join(shorten_line(redact(one.title), 200) for one in (entry, step) if one)
+        heading = self.new_heading(3, f"{stamp.time:%H:%M} {event} — {subject}").with_properties(
+            WORK_ID=entry.task_id if isinstance(entry, OrgCapture) else entry.id,
             STEP_ID=step.id if step else "",
-            CAPTURE_ID=entry.id if isinstance(entry, Capture) else "",
+            CAPTURE_ID=entry.id if isinstance(entry, OrgCapture) else "",
             SESSION=stamp.session,
             BRANCH=stamp.branch,
             TIME=stamp.time.isoformat(timespec="milliseconds") * is_timed,
-            CONVERSATION=stamp.within * is_timed,
+            CONVERSATION=stamp.conversation * is_timed,
         )
-        self.keep(Record(f"{stamp.time:%Y-%m-%d}", [with_prose(heading, safe(detail))]))
+        self.add_log_record(
+            LogRecord(f"{stamp.time:%Y-%m-%d}", [with_prose(heading, redact(detail))])
+        )
 
-    def keep(self, record: Record) -> None:
+    def add_log_record(self, record: LogRecord) -> None:
         self._records.append(record)
 
-    def result(self) -> Outline:
+    def build_outline(self) -> Outline:
         added = {section: list(headings) for section, headings in self._added.items()}
         replaced = dict(self._replaced)
         for id, task in self._tasks.items():
             if id in self.board.tasks:
-                replaced[self.board.tasks[id]] = task.tree
+                replaced[self.board.tasks[id]] = task.subtree
             else:
-                added.setdefault(TASKS, []).extend(task.tree)
-        board = _with_sections(self.board, {*added, *([LOG] if self._records else [])})
+                added.setdefault(TASKS_SECTION, []).extend(task.subtree)
+        board = _with_sections(self.board, {*added, *([LOG_SECTION] if self._records else [])})
         splices = []
         for entry, tree in replaced.items():
-            same = board.tasks[entry.id] if isinstance(entry, Task) else board.captures[entry.id]
-            splices.append(Splice(board.places[same], board.places[same] + len(same.tree), tree))
+            same = board.tasks[entry.id] if isinstance(entry, OrgTask) else board.captures[entry.id]
+            splices.append(
+                Splice(board.positions[same], board.positions[same] + len(same.subtree), tree)
+            )
         for section, headings in added.items():
-            end = board.outline.end_of(board.sections[section])
+            end = board.outline.subtree_end(board.sections[section])
             splices.append(Splice(end, end, headings))
-        return board.outline.spliced([*splices, *additions(board, self._records)])
+        return board.outline.with_splices([*splices, *build_splices(board, self._records)])
 
 
 def _with_sections(board: Board, wanted: set[str]) -> Board:
     """A missing section goes where it belongs among those that are there."""
     outline, splices = board.outline, []
-    for number, name in enumerate(SECTIONS):
+    for number, name in enumerate(BOARD_SECTIONS):
         if name in wanted and name not in board.sections:
-            later = (board.sections[one] for one in SECTIONS[number:] if one in board.sections)
+            later = (
+                board.sections[one] for one in BOARD_SECTIONS[number:] if one in board.sections
+            )
             at = next(later, len(outline.headings))
-            splices.append(Splice(at, at, [Heading.new(1, name, outline.keywords, spaced=False)]))
+            splices.append(
+                Splice(at, at, [Heading.new(1, name, outline.keywords, blank_line_after=False)])
+            )
     if not splices:
         return board
-    return Board(board.project, board.file._replace(outline=outline.spliced(splices)), board)
+    return Board(board.project, board.file._replace(outline=outline.with_splices(splices)), board)

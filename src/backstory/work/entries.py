@@ -7,22 +7,22 @@ from datetime import datetime
 from functools import cached_property
 from itertools import count
 
-from backstory.base.redaction.texts import safe
+from backstory.base.redaction.texts import redact
 from backstory.work import vocabulary
-from backstory.work.ids import comparable
-from backstory.work.org.body import Body, prose_of
+from backstory.work.ids import normalize_title
+from backstory.work.org.body import HeadingBody, read_prose
 from backstory.work.org.heading import Heading
-from backstory.work.vocabulary import BLOCKED, DEFAULT_PRIORITY, FINISHED, PRIORITIES, TODO
+from backstory.work.vocabulary import BLOCKED, DEFAULT_PRIORITY, FINISHED_STATES, PRIORITIES, TODO
 
-OUTCOME = "Outcome"
-FORMER_ID = "FORMER_ID"
+OUTCOME_LABEL = "Outcome"
+FORMER_ID_PROPERTY = "FORMER_ID"
 """The property with the id that a task had in the tool that it was imported from."""
 _STEP_ID_AT_MOST = 48
 _BY_LETTER = {letter: name for name, letter in PRIORITIES.items()}
 _RANKS = {name: rank for rank, name in enumerate(PRIORITIES)}
 
 
-class Entry:
+class OrgEntry:
     """A heading with all that is below it."""
 
     section = ""
@@ -30,7 +30,7 @@ class Entry:
 
     def __init__(self, id: str, tree: Sequence[Heading]) -> None:
         self.id = id
-        self.tree = tree
+        self.subtree = tree
         self.heading = tree[0]
 
     @property
@@ -39,26 +39,26 @@ class Entry:
 
     @property
     def created(self) -> datetime | None:
-        return self.heading.time("CREATED")
+        return self.heading.get_time("CREATED")
 
     @cached_property
     def fingerprint(self) -> int:
-        return zlib.crc32(b"".join([self.section.encode(), *(one.utf8 for one in self.tree)]))
+        return zlib.crc32(b"".join([self.section.encode(), *(one.utf8 for one in self.subtree)]))
 
     @property
     def text(self) -> str:
         """The prose, and that of the headings below."""
-        below = (f"{heading.title}\n{prose_of(heading)}".rstrip() for heading in self.tree[1:])
-        return "\n\n".join(filter(None, [prose_of(self.heading), *below]))
+        below = (f"{heading.title}\n{read_prose(heading)}".rstrip() for heading in self.subtree[1:])
+        return "\n\n".join(filter(None, [read_prose(self.heading), *below]))
 
 
-class Stateful(Entry):
+class StatefulEntry(OrgEntry):
     def __init__(self, id: str, tree: Sequence[Heading]) -> None:
         super().__init__(id, tree)
         if not self.heading.keyword:  # It is here for its id, and may have `Done` for `DONE`.
             self.heading = _with_keyword_in_capitals(self.heading)
-        self.state = vocabulary.state_of(self.heading.keyword, self.heading.keywords)
-        self.is_open = self.state not in FINISHED
+        self.state = vocabulary.keyword_to_state(self.heading.keyword, self.heading.keywords)
+        self.is_open = self.state not in FINISHED_STATES
 
     @property
     def blocked_reason(self) -> str:
@@ -66,11 +66,15 @@ class Stateful(Entry):
             return ""
         keyword = self.heading.keyword
         if keyword == TODO:
-            return self.heading.get("BLOCKED_REASON") or "The step that is due is blocked"
+            return self.heading.get_property("BLOCKED_REASON") or "The step that is due is blocked"
         own_state = (
             "" if keyword == BLOCKED else f"Marked {keyword}" if keyword else "It has no state"
         )
-        return self.heading.get("BLOCKED_REASON") or own_state or Body(self.heading).prose
+        return (
+            self.heading.get_property("BLOCKED_REASON")
+            or own_state
+            or HeadingBody(self.heading).prose
+        )
 
 
 def _with_keyword_in_capitals(heading: Heading) -> Heading:
@@ -78,17 +82,17 @@ def _with_keyword_in_capitals(heading: Heading) -> Heading:
     if not word:
         return heading
     known = word[1].upper() if word[1].upper() in heading.keywords else None
-    if not (keyword := known or (word[1].isupper() and vocabulary.state_named(word[1]))):
+    if not (keyword := known or (word[1].isupper() and vocabulary.lookup_state(word[1]))):
         return heading
     text = heading.text[: word.start(1)] + keyword + heading.text[word.end(1) :]
     return Heading(text, heading.keywords)
 
 
-class Step(Stateful):
+class OrgStep(StatefulEntry):
     """A heading with a state, directly below a task."""
 
 
-class Task(Stateful):
+class OrgTask(StatefulEntry):
     KIND = "Task"
     """Goes into derived ids and import keys, so it can never change."""
 
@@ -100,9 +104,9 @@ class Task(Stateful):
         properties = self.heading.properties
         written = properties.get("DEPENDS_ON", "").replace(",", " ").split()
         self.depends_on = list(dict.fromkeys([id.removeprefix("task:") for id in written]))
-        self.links = (id, self.depends_on)
+        self.dependency_key = (id, self.depends_on)
         created = properties.get("CREATED", "")
-        self.age = created[1:11] + created[-6:]
+        self.created_sort_key = created[1:11] + created[-6:]
         """Sorts as the time does, and needs no parsing."""
         self.blocked_step = properties.get("BLOCKED_STEP", "")
         if self.state == TODO and any(one.keyword == BLOCKED for one in tree) and self.is_ordered:
@@ -116,41 +120,41 @@ class Task(Stateful):
         return _BY_LETTER.get(letter, "low" if letter.isalpha() else DEFAULT_PRIORITY)
 
     @cached_property
-    def rank(self) -> int:
+    def priority_rank(self) -> int:
         return _RANKS[self.priority]
 
     @property
     def type(self) -> str:
-        return self.heading.get("TYPE").lower() or vocabulary.DEFAULT_TYPE
+        return self.heading.get_property("TYPE").lower() or vocabulary.DEFAULT_TASK_TYPE
 
     @property
     def files(self) -> list[str]:
-        return self.heading.values("FILES")
+        return self.heading.get_values("FILES")
 
     @cached_property
-    def body(self) -> Body:
-        return Body(self.heading)
+    def body(self) -> HeadingBody:
+        return HeadingBody(self.heading)
 
     @property
     def is_ordered(self) -> bool:
-        return self.heading.get("ORDERED") not in ("", "nil")
+        return self.heading.get_property("ORDERED") not in ("", "nil")
 
     @cached_property
-    def steps(self) -> list[Step]:
-        return [child for child in self.children if isinstance(child, Step)]
+    def steps(self) -> list[OrgStep]:
+        return [child for child in self.children if isinstance(child, OrgStep)]
 
     @cached_property
-    def children(self) -> list[Entry]:
+    def children(self) -> list[OrgEntry]:
         """Steps, and any other headings that a person has put here."""
-        trees = list(_subtrees(self.tree[1:]))
-        taken = {tree[0].get("STEP_ID") for tree in trees}
+        trees = list(_subtrees(self.subtree[1:]))
+        taken = {tree[0].get_property("STEP_ID") for tree in trees}
         seen: set[str] = set()
         unused: dict[str, Iterator[str]] = {}
-        children: list[Entry] = []
+        children: list[OrgEntry] = []
         for tree in trees:
-            id = tree[0].get("STEP_ID")
+            id = tree[0].get_property("STEP_ID")
             if not (id or tree[0].keyword):
-                children.append(Entry("", tree))
+                children.append(OrgEntry("", tree))
                 continue
             if not id or id in seen:
                 slug = _slug(tree[0].title)
@@ -159,17 +163,17 @@ class Task(Stateful):
                 )
                 taken.add(id)
             seen.add(id)
-            children.append(Step(id, tree))
+            children.append(OrgStep(id, tree))
         return children
 
     @property
     def notes(self) -> str:
-        others = (child for child in self.children if not isinstance(child, Step))
+        others = (child for child in self.children if not isinstance(child, OrgStep))
         below = (f"{child.title}\n{child.text}".rstrip() for child in others)
         return "\n\n".join(filter(None, [self.body.prose, *below]))
 
 
-class Capture(Entry):
+class OrgCapture(OrgEntry):
     KIND = "Capture"
     """Goes into derived ids and import keys, so it can never change."""
 
@@ -179,21 +183,24 @@ class Capture(Entry):
         self.is_archived = is_archived
 
     @property
-    def task(self) -> str:
+    def task_id(self) -> str:
         """The id of the task that it came out of, if any."""
-        return self.heading.get("WORK_ID")
+        return self.heading.get_property("WORK_ID")
 
     @property
     def is_active(self) -> bool:
-        return not (self.is_archived or self.heading.get("SUPERSEDED_BY"))
+        return not (self.is_archived or self.heading.get_property("SUPERSEDED_BY"))
 
 
-def step_id(title: str, taken: set[str]) -> str:
+def make_step_id(title: str, taken: set[str]) -> str:
     return next(id for id in _numbered(_slug(title)) if id not in taken)
 
 
 def _slug(title: str) -> str:
-    return re.sub(r"[\W_]+", "-", comparable(safe(title)))[:_STEP_ID_AT_MOST].strip("-") or "step"
+    return (
+        re.sub(r"[\W_]+", "-", normalize_title(redact(title)))[:_STEP_ID_AT_MOST].strip("-")
+        or "step"
+    )
 
 
 def _numbered(slug: str) -> Iterator[str]:

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from backstory.base.redaction import texts
 from backstory.work import vocabulary
-from backstory.work.entries import Task
-from backstory.work.org.body import Body
+from backstory.work.entries import OrgTask
+from backstory.work.org.body import HeadingBody
 from backstory.work.org.heading import Heading
 
 if TYPE_CHECKING:
-    from backstory.work.draft import Draft
+    from backstory.work.draft import BoardEdit
+
 
 Value = str | Sequence[str]
 
@@ -46,7 +47,7 @@ class Merge(Enum):
 
 class Storage(NamedTuple):
     kind: Kind
-    read: Callable[[Task], Value]
+    read: Callable[[OrgTask], Value]
     write: Callable[[Heading, Any], Heading]
     key: str = ""
     """The name of the property, or the line above the list in the body."""
@@ -89,7 +90,7 @@ def in_property(key: str) -> Storage:
     return Storage(
         kind=Kind.PROPERTY,
         key=key,
-        read=lambda task: task.heading.get(key),
+        read=lambda task: task.heading.get_property(key),
         write=lambda heading, text: heading.with_property(key, text),
     )
 
@@ -99,7 +100,7 @@ def in_property_list(key: str) -> Storage:
     return Storage(
         kind=Kind.PROPERTY_LIST,
         key=key,
-        read=lambda task: task.heading.values(key),
+        read=lambda task: task.heading.get_values(key),
         write=lambda heading, items: heading.with_values(key, items),
     )
 
@@ -109,21 +110,21 @@ def in_body_list(key: str) -> Storage:
     return Storage(
         kind=Kind.BODY_LIST,
         key=key,
-        read=lambda task: task.body.items(key),
-        write=lambda heading, items: Body(heading).with_items(key, items),
+        read=lambda task: task.body.list_items(key),
+        write=lambda heading, items: HeadingBody(heading).with_items(key, items),
     )
 
 
 def optional_line(text: str, what: str) -> str:
     """Validate a short text. An empty one is allowed, and clears the field."""
-    return texts.title(text, what) if text.strip() else ""
+    return texts.clean_title(text, what) if text.strip() else ""
 
 
 _TABLE = (
     Field(
         name="title",
         storage=Storage(Kind.HEADLINE, read=lambda task: task.title, write=Heading.with_title),
-        validate=texts.title,
+        validate=texts.clean_title,
         merge=Merge.CONFLICT,
         option=Option(["--title"], "TEXT", "A new title."),
     ),
@@ -134,25 +135,25 @@ _TABLE = (
             read=lambda task: task.priority,
             write=lambda heading, name: heading.with_priority(vocabulary.PRIORITIES[name]),
         ),
-        validate=vocabulary.check_priority,
+        validate=vocabulary.parse_priority,
         merge=Merge.CONFLICT,
         option=Option(["--priority", "-p"], "P", f"{', '.join(vocabulary.PRIORITIES)}; or A to D."),
     ),
     Field(
         name="type",
         storage=in_property("TYPE")._replace(read=lambda task: task.type),
-        validate=vocabulary.check_type,
+        validate=vocabulary.parse_task_type,
         merge=Merge.CONFLICT,
-        option=Option(["--type"], "TYPE", f"{', '.join(vocabulary.TYPES)}."),
+        option=Option(["--type"], "TYPE", f"{', '.join(vocabulary.TASK_TYPES)}."),
     ),
     Field(
         name="notes",
         storage=Storage(
             kind=Kind.PROSE,
             read=lambda task: task.body.prose,
-            write=lambda heading, text: Body(heading).with_prose(text),
+            write=lambda heading, text: HeadingBody(heading).with_prose(text),
         ),
-        validate=texts.prose,
+        validate=texts.clean_body_text,
         merge=Merge.BY_LINE,
         option=Option(
             ["--notes", "--note", "--body", "--description"], "TEXT", "What it is about."
@@ -161,7 +162,7 @@ _TABLE = (
     Field(
         name="tags",
         storage=Storage(Kind.TAGS, read=lambda task: task.heading.tags, write=Heading.with_tags),
-        validate=partial(texts.items, what="tag"),
+        validate=partial(texts.clean_items, label="tag"),
         merge=Merge.UNION,
         option=Option(["--tag"], "TAG", "A tag.", remove_flag="--remove-tag"),
     ),
@@ -186,7 +187,7 @@ _TABLE = (
         name="files",
         label="Files",
         storage=in_property_list("FILES"),
-        validate=partial(texts.items, what="path"),
+        validate=partial(texts.clean_items, label="path"),
         merge=Merge.UNION,
         option=Option(
             ["--file"], "PATH", "A file that the work is about.", remove_flag="--remove-file"
@@ -197,7 +198,7 @@ _TABLE = (
         name="criteria",
         label="Acceptance criteria",
         storage=in_body_list("Acceptance criteria"),
-        validate=partial(texts.items, what="criterion"),
+        validate=partial(texts.clean_items, label="criterion"),
         merge=Merge.UNION,
         option=Option(
             flags=["--criterion", "--criteria", "--acceptance", "--acceptance-criteria"],
@@ -210,7 +211,7 @@ _TABLE = (
         name="constraints",
         label="Constraints",
         storage=in_body_list("Constraints"),
-        validate=partial(texts.items, what="constraint"),
+        validate=partial(texts.clean_items, label="constraint"),
         merge=Merge.UNION,
         option=Option(
             ["--constraint"], "TEXT", "Something to keep to.", remove_flag="--remove-constraint"
@@ -243,7 +244,7 @@ def as_items(value: Value) -> list[str]:
     return list(value)
 
 
-def searched_texts(task: Task, *kinds: Kind) -> list[str]:
+def searched_texts(task: OrgTask, *kinds: Kind) -> list[str]:
     """Return what the search index takes from the task's labelled fields of the given kinds."""
     searched = [field for field in labelled(*kinds) if field.is_searched]
     return [text for field in searched for text in as_items(field.storage.read(task))]
@@ -256,11 +257,11 @@ def checked(values: Mapping[str, Value | None]) -> dict[str, Value]:
     }
 
 
-def value_of(task: Task, name: str) -> Value:
+def value_of(task: OrgTask, name: str) -> Value:
     return FIELDS[name].storage.read(task)
 
 
-def fill(draft: "Draft", task: Task, values: Mapping[str, Value]) -> Task:
+def fill(draft: "BoardEdit", task: OrgTask, values: Mapping[str, Value]) -> OrgTask:
     """Set checked values, and log nothing."""
     heading = task.heading
     for name, value in values.items():
@@ -268,11 +269,11 @@ def fill(draft: "Draft", task: Task, values: Mapping[str, Value]) -> Task:
             heading = FIELDS[name].storage.write(heading, value)
     for id in values.get("depends_on", ()):
         if id != task.id and id in draft.board.tasks:
-            draft.pin(draft.board.tasks[id])
-    return task if heading is task.heading else draft.put(task, heading)
+            draft.persist_id(draft.board.tasks[id])
+    return task if heading is task.heading else draft.update_task(task, heading)
 
 
-def edit(draft: "Draft", task: Task, values: Mapping[str, Value]) -> Task:
+def edit(draft: "BoardEdit", task: OrgTask, values: Mapping[str, Value]) -> OrgTask:
     changes = [
         _describe(name, value_of(task, name), value)
         for name, value in values.items()
@@ -280,7 +281,7 @@ def edit(draft: "Draft", task: Task, values: Mapping[str, Value]) -> Task:
     ]
     task = fill(draft, task, values)
     if changes:
-        draft.log("task-edited", task, "\n".join(changes))
+        draft.log_event("task-edited", task, "\n".join(changes))
     return task
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from backstory.base.redaction import texts
 from backstory.work import ids
-from backstory.work.draft import Stamp
-from backstory.work.entries import Capture
+from backstory.work.draft import EditStamp
+from backstory.work.entries import OrgCapture
 from backstory.work.org.body import with_prose
-from backstory.work.org.heading import Heading, write_day, write_time
-from backstory.work.org.outline import Outline, Splice, shifted
+from backstory.work.org.heading import Heading, format_org_date, format_org_time
+from backstory.work.org.outline import Outline, Splice, shift_to_level
 
 _MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
@@ -24,8 +24,8 @@ _MONTHS = (
 _WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 _YEAR = re.compile(r"\d{4}$")
 _MONTH = re.compile(r"(?:\d{4}-)?(\d\d)(?![\d-])")
-DAY = re.compile(r"(?:[^\W\d]+,? )?[\[<]?(\d{4}-\d\d-\d\d)")
-_ONLY_A_DAY = re.compile(rf"{DAY.pattern}(?:,? [^\W\d]+)?[\]>]?")
+DAY_PATTERN = re.compile(r"(?:[^\W\d]+,? )?[\[<]?(\d{4}-\d\d-\d\d)")
+_ONLY_A_DAY = re.compile(rf"{DAY_PATTERN.pattern}(?:,? [^\W\d]+)?[\]>]?")
 _A_PERIOD = re.compile(
     rf"\d{{4}}(?:-W\d\d|-Q\d|-\d\d)?|(?:(?:\d{{4}}-)?\d\d )?(?:{'|'.join(_MONTHS)})"
 )
@@ -34,40 +34,44 @@ _MARKS = ("CAPTURE_ID", "PI_RESUME", "AGENT_RESUME", "TMUX_RESUME", "PROJECT_MEM
 
 def add(
     outline: Outline,
-    stamp: Stamp,
+    stamp: EditStamp,
     text: str,
     body: str,
     tags: Sequence[str],
     properties: Mapping[str, str],
     *,
     is_todo: bool,
-) -> tuple[Outline, Capture]:
+) -> tuple[Outline, OrgCapture]:
     now, id = stamp.time, ids.new_id()
     if is_todo:
-        title, body = texts.title_and_body(text, body)
+        title, body = texts.split_title_and_body(text, body)
         heading = Heading.new(1, title, outline.keywords).with_keyword("TODO")
-        heading = heading.with_section(f"SCHEDULED: <{write_day(now)}>\n\n")
+        heading = heading.with_section(f"SCHEDULED: <{format_org_date(now)}>\n\n")
     else:
-        body = f"{texts.required(text, 'text')}\n\n{texts.prose(body)}".rstrip()
+        body = f"{texts.require_text(text, 'text')}\n\n{texts.clean_body_text(body)}".rstrip()
         heading = Heading.new(1, f"{now:%H:%M}", outline.keywords)
     heading = heading.with_properties(
-        CAPTURE_ID=id, AUTHOR=stamp.author, CREATED=write_time(now), **properties
+        CAPTURE_ID=id, AUTHOR=stamp.author, CREATED=format_org_time(now), **properties
     )
-    heading = with_prose(heading.with_tags(texts.items(tags, "tag")), body)
-    return keep(outline, now, [heading], is_todo=is_todo), _capture(id, [heading])
+    heading = with_prose(heading.with_tags(texts.clean_items(tags, "tag")), body)
+    return insert_entries(outline, now, [heading], is_todo=is_todo), _capture(id, [heading])
 
 
-def keep(outline: Outline, day: datetime, headings: Sequence[Heading], *, is_todo: bool) -> Outline:
+def insert_entries(
+    outline: Outline, day: datetime, headings: Sequence[Heading], *, is_todo: bool
+) -> Outline:
     """Put entries under their day. The first is at their top level."""
     at, level, missing = _place(outline, day, "Tasks" if is_todo else "Logs")
     new = [
-        Heading.new(level + depth, title, outline.keywords, spaced=False)
+        Heading.new(level + depth, title, outline.keywords, blank_line_after=False)
         for depth, title in enumerate(missing)
     ]
-    return outline.spliced([Splice(at, at, [*new, *shifted(headings, level + len(missing))])])
+    return outline.with_splices(
+        [Splice(at, at, [*new, *shift_to_level(headings, level + len(missing))])]
+    )
 
 
-def link_to(target: Path, journal: Path) -> str:
+def make_file_link(target: Path, journal: Path) -> str:
     try:
         path = Path(os.path.relpath(target, journal.parent)).as_posix()
     except ValueError:  # On another drive.
@@ -94,14 +98,14 @@ def _place(outline: Outline, now: datetime, section: str) -> tuple[int, int, lis
         if same := [at for key, at in children if key == wanted]:
             parent = same[0]
             continue
-        end = len(headings) if parent is None else outline.end_of(parent)
+        end = len(headings) if parent is None else outline.subtree_end(parent)
         dated = [(key, at) for key, at in children if key] if depth < len(keys) else []
         is_newest_first = len(dated) > 1 and dated[0][0] > dated[-1][0]
         following = (at for key, at in dated if (key < wanted) == is_newest_first)
         level = 1 if parent is None else headings[parent].level + 1
         return next(following, end), headings[dated[0][1]].level if dated else level, titles[depth:]
     assert parent is not None
-    return outline.end_of(parent), headings[parent].level + 1, []
+    return outline.subtree_end(parent), headings[parent].level + 1, []
 
 
 def _nearest(outline: Outline, keys: tuple[str, str, str]) -> tuple[int | None, int]:
@@ -132,7 +136,7 @@ def _tree_top(outline: Outline) -> int | None:
     """The heading that the years stand under, or None if they are at the top."""
     headings = outline.headings
     for at, heading in enumerate(headings):
-        if heading.get("DATE_TREE"):
+        if heading.get_property("DATE_TREE"):
             return at
         if _key(heading, 0) and any(_key(headings[one], 1) for one in outline.children(at)):
             above = (one for one in range(at, -1, -1) if headings[one].level < heading.level)
@@ -150,29 +154,32 @@ def _key(heading: Heading, depth: int) -> str:
         name = title.partition(" ")[0].capitalize()
         return f"{_MONTHS.index(name) + 1:02}" if name in _MONTHS else ""
     if depth == 2:
-        return day[1] if (day := DAY.match(title)) else ""
+        return day[1] if (day := DAY_PATTERN.match(title)) else ""
     return title.lower()
 
 
-def _capture(id: str, tree: Sequence[Heading]) -> Capture:
-    return Capture(id, tree, "journal-todo" if tree[0].keyword else "journal", is_archived=False)
+def _capture(id: str, tree: Sequence[Heading]) -> OrgCapture:
+    return OrgCapture(id, tree, "journal-todo" if tree[0].keyword else "journal", is_archived=False)
 
 
-def entries(outline: Outline) -> Iterator[tuple[Capture, str]]:
+def iter_entries(outline: Outline) -> Iterator[tuple[OrgCapture, str]]:
     """Each with its day and time, as far as the headings tell."""
     day = ""
     taken: set[str] = set()
-    derived = ids.Derived(taken)
+    derived = ids.DerivedIds(taken)
     for heading in outline.headings:
         day = _key(heading, 2) or day
         if any(mark in heading.properties for mark in _MARKS):
-            id = heading.get("CAPTURE_ID")
+            id = heading.get_property("CAPTURE_ID")
             if not id or id in taken:
-                id = derived.next_for(f"journal\n{day}\n{heading.title}")
+                id = derived.generate(f"journal\n{day}\n{heading.title}")
             taken.add(id)
-            yield _capture(id, [heading]), heading.get("CREATED") or f"{day} {heading.title[:5]}"
+            yield (
+                _capture(id, [heading]),
+                heading.get_property("CREATED") or f"{day} {heading.title[:5]}",
+            )
 
 
-def project_of(capture: Capture) -> str:
-    linked = re.search(r"(?<![^/:])([^/:]+)\.org\]", capture.heading.get("PROJECT_MEMORY"))
-    return capture.heading.get("PROJECT") or (linked[1] if linked else "")
+def entry_project(capture: OrgCapture) -> str:
+    linked = re.search(r"(?<![^/:])([^/:]+)\.org\]", capture.heading.get_property("PROJECT_MEMORY"))
+    return capture.heading.get_property("PROJECT") or (linked[1] if linked else "")

@@ -12,11 +12,11 @@ from backstory.base.settings import Settings
 
 _THEIRS = "org-agent-memory"
 
-UNUSED = ".unused"
+UNUSED_SUFFIX = ".unused"
 """Ends the name of an Org file that a restore has set aside."""
 
 
-class Locations:
+class OrgLocations:
     def __init__(self, environment: Environment, settings: Settings) -> None:
         self._environment = environment
         self._settings = settings
@@ -28,24 +28,26 @@ class Locations:
         if self._settings.work_folder:
             return self._ours(self._settings.work_folder)
         chosen = (
-            environment.folder("ORG_AGENT_MEMORY_DIR")
-            or environment.folder("ORG_WORKLOG_DIR")
+            environment.path_from_variable("ORG_AGENT_MEMORY_DIR")
+            or environment.path_from_variable("ORG_WORKLOG_DIR")
             or self._configured("memoryDirectory")
         )
-        if chosen or environment.folder("BACKSTORY_HOME"):
+        if chosen or environment.path_from_variable("BACKSTORY_HOME"):
             return chosen
         # That tool's default folder counts only where it has been used.
-        bases = (environment.folder("XDG_DATA_HOME"), environment.home / ".local/share")
-        return next((base / _THEIRS for base in bases if base and org_files(base / _THEIRS)), None)
+        bases = (environment.path_from_variable("XDG_DATA_HOME"), environment.home / ".local/share")
+        return next(
+            (base / _THEIRS for base in bases if base and list_org_files(base / _THEIRS)), None
+        )
 
     @cached_property
     def journal(self) -> Path:
         if self._settings.work_journal:
             return self._ours(self._settings.work_journal)
         return (
-            self._environment.folder("ORG_AGENT_MEMORY_JOURNAL")
+            self._environment.path_from_variable("ORG_AGENT_MEMORY_JOURNAL")
             or self._configured("journalFile")
-            or self._environment.memory / "journal.org"
+            or self._environment.memory_dir / "journal.org"
         )
 
     @property
@@ -53,21 +55,21 @@ class Locations:
         return self._config.get("enabled") is not False
 
     def _ours(self, given: str) -> Path:
-        return self._environment.config_file.parent / self._environment.expand(given)
+        return self._environment.config_file.parent / self._environment.expand_user(given)
 
     def _configured(self, key: str) -> Path | None:
         value = self._config.get(key)
         if not isinstance(value, str | None):
             raise BadInput(f"{self._config_file}: {key} must be a path.")
-        return self._config_file.parent / self._environment.expand(value) if value else None
+        return self._config_file.parent / self._environment.expand_user(value) if value else None
 
     @cached_property
     def _config_file(self) -> Path:
         environment = self._environment
-        bases = (environment.folder("XDG_CONFIG_HOME"), environment.home / ".config")
+        bases = (environment.path_from_variable("XDG_CONFIG_HOME"), environment.home / ".config")
         paths = [base / _THEIRS / "config.json" for base in bases if base]
         usual = next((path for path in paths if path.exists()), paths[-1])
-        return environment.folder("ORG_AGENT_MEMORY_CONFIG") or usual
+        return environment.path_from_variable("ORG_AGENT_MEMORY_CONFIG") or usual
 
     @cached_property
     def _config(self) -> dict[str, Any]:
@@ -84,6 +86,6 @@ class Locations:
         return config
 
 
-def org_files(folder: Path) -> list[Path]:
+def list_org_files(folder: Path) -> list[Path]:
     """Less the dotted names, among which are Emacs's lock files."""
     return sorted(path for path in folder.glob("*.org") if not path.name.startswith("."))

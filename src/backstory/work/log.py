@@ -5,66 +5,66 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from backstory.work.board import LOG, Board
-from backstory.work.org.heading import Heading, read_time
-from backstory.work.org.outline import Splice, shifted
+from backstory.work.board import LOG_SECTION, Board
+from backstory.work.org.heading import Heading, parse_org_time
+from backstory.work.org.outline import Splice, shift_to_level
 
 _EVENT = re.compile(r"(?s)(?:(\d\d?:\d\d)(?::\d\d)? +)?(?:(\S+) +[—–-]+ +)?(.*)")
 _DAY = re.compile(r"[\[<]?(\d{4}-\d\d-\d\d)")
 
 
-class Record(NamedTuple):
+class LogRecord(NamedTuple):
     day: str
-    tree: Sequence[Heading]
+    subtree: Sequence[Heading]
 
     @property
     def heading(self) -> Heading:
-        return self.tree[0]
+        return self.subtree[0]
 
-    def parts(self) -> tuple[datetime | None, str, str]:
+    def parse_title(self) -> tuple[datetime | None, str, str]:
         """When, what happened, and to what."""
         found = _EVENT.match(self.heading.title)
         assert found, "every part is optional"
-        return read_time(f"{self.day} {found[1] or ''}"), found[2] or "", found[3]
+        return parse_org_time(f"{self.day} {found[1] or ''}"), found[2] or "", found[3]
 
 
 def _days(board: Board) -> list[tuple[str, int]]:
-    if LOG not in board.sections:
+    if LOG_SECTION not in board.sections:
         return []
     headings = board.outline.headings
     return [
         (day[1], at)
-        for at in board.outline.children(board.sections[LOG])
+        for at in board.outline.children(board.sections[LOG_SECTION])
         if not headings[at].keyword and (day := _DAY.match(headings[at].title))
     ]
 
 
-def latest_first(board: Board) -> Iterator[Record]:
+def iter_newest_first(board: Board) -> Iterator[LogRecord]:
     headings = board.outline.headings
     for day, start in sorted(_days(board), reverse=True):
-        end = board.outline.end_of(start)
+        end = board.outline.subtree_end(start)
         for at in range(end - 1, start, -1):
             if headings[at].level == headings[start].level + 1:
                 if not headings[at].keyword:
-                    yield Record(day, headings[at:end])
+                    yield LogRecord(day, headings[at:end])
                 end = at
 
 
-def history_of(board: Board, task: str) -> list[Record]:
+def task_history(board: Board, task: str) -> list[LogRecord]:
     """The oldest first."""
     return [
         record
-        for record in latest_first(board)
-        if task in record.heading.text and record.heading.get("WORK_ID") == task
+        for record in iter_newest_first(board)
+        if task in record.heading.text and record.heading.get_property("WORK_ID") == task
     ][::-1]
 
 
-def additions(board: Board, records: Sequence[Record]) -> list[Splice]:
+def build_splices(board: Board, records: Sequence[LogRecord]) -> list[Splice]:
     """Each record goes at the end of its day. The board has a Log."""
     if not records:
         return []
     outline, days = board.outline, _days(board)
-    by_day: dict[str, list[Record]] = {}
+    by_day: dict[str, list[LogRecord]] = {}
     for record in records:
         by_day.setdefault(record.day, []).append(record)
     existing, splices = dict(days), []
@@ -72,14 +72,18 @@ def additions(board: Board, records: Sequence[Record]) -> list[Splice]:
     for day in sorted(by_day, key=lambda day: (day not in existing, day)):
         if day in existing:
             at, level, new = (
-                outline.end_of(existing[day]),
+                outline.subtree_end(existing[day]),
                 outline.headings[existing[day]].level,
                 [],
             )
         else:
             later = (start for other, start in days if other > day)
-            at, level = next(later, None) or outline.end_of(board.sections[LOG]), 2
-            new = [Heading.new(level, day, outline.keywords, spaced=False)]
-        new += [heading for record in by_day[day] for heading in shifted(record.tree, level + 1)]
+            at, level = next(later, None) or outline.subtree_end(board.sections[LOG_SECTION]), 2
+            new = [Heading.new(level, day, outline.keywords, blank_line_after=False)]
+        new += [
+            heading
+            for record in by_day[day]
+            for heading in shift_to_level(record.subtree, level + 1)
+        ]
         splices.append(Splice(at, at, new))
     return splices

@@ -2,77 +2,81 @@
 
 from collections.abc import Sequence
 
-from backstory.base.errors import BadInput, listing
+from backstory.base.errors import BadInput, join_names
 from backstory.base.redaction import texts
 from backstory.work import ids, lifecycle
-from backstory.work.draft import Draft
-from backstory.work.entries import Entry, Step, Task, step_id
-from backstory.work.graph import Graph
-from backstory.work.org.outline import shifted
+from backstory.work.draft import BoardEdit
+from backstory.work.entries import OrgEntry, OrgStep, OrgTask, make_step_id
+from backstory.work.graph import TaskGraph
+from backstory.work.org.outline import shift_to_level
 from backstory.work.vocabulary import BLOCKED, CANCELLED, DONE, NEXT, TODO
 
 
-def due(task: Task) -> Step | None:
+def first_open(task: OrgTask) -> OrgStep | None:
     """The first step that is not finished."""
     return next((step for step in task.steps if step.is_open), None)
 
 
-def find(task: Task, given: str) -> Step:
+def find(task: OrgTask, given: str) -> OrgStep:
     """By id, title or number; `next` is the step that is due."""
     name, steps = given.strip().lower(), task.steps
     if not steps:
-        raise BadInput(f"{ids.label(task)} has no steps. `step add` adds one.")
+        raise BadInput(f"{ids.format_label(task)} has no steps. `step add` adds one.")
     if name == "next":
-        if not (step := due(task)):
-            raise BadInput(f"Every step of {ids.label(task)} is finished.")
+        if not (step := first_open(task)):
+            raise BadInput(f"Every step of {ids.format_label(task)} is finished.")
         return step
     numbered = {str(number): step for number, step in enumerate(steps, 1)}
     if name in numbered and not any(step.id == name for step in steps):
         return numbered[name]
-    return ids.find(given, steps, "step", ids.label(task))
+    return ids.find_entry(given, steps, "step", ids.format_label(task))
 
 
-def _new(draft: Draft, task: Task, title: str, taken: set[str]) -> Step:
+def _new(draft: BoardEdit, task: OrgTask, title: str, taken: set[str]) -> OrgStep:
     level = task.children[0].heading.level if task.children else task.heading.level + 1
-    id = step_id(title, taken)
+    id = make_step_id(title, taken)
     taken.add(id)
-    return Step(id, [draft.heading(level, title).with_keyword(TODO)])
+    return OrgStep(id, [draft.new_heading(level, title).with_keyword(TODO)])
 
 
-def _put(draft: Draft, task: Task, children: Sequence[Entry]) -> Task:
+def _put(draft: BoardEdit, task: OrgTask, children: Sequence[OrgEntry]) -> OrgTask:
     heading = task.heading if task.steps else task.heading.with_property("ORDERED", "t")
     if len({child.heading.level for child in children}) > 1:  # One could swallow the next.
-        children = [type(one)(one.id, shifted(one.tree, heading.level + 1)) for one in children]
-    return draft.put(task, heading, children)
+        children = [
+            type(one)(one.id, shift_to_level(one.subtree, heading.level + 1)) for one in children
+        ]
+    return draft.update_task(task, heading, children)
 
 
-def add(draft: Draft, task: Task, title: str, after: str | None, before: str | None) -> Step:
+def add(
+    draft: BoardEdit, task: OrgTask, title: str, after: str | None, before: str | None
+) -> OrgStep:
     lifecycle.require_open(task)
     if after is not None and before is not None:
         raise BadInput("Say after which step, or before which, but not both.")
     children = list(task.children)
-    step = _new(draft, task, texts.title(title, "step"), {child.id for child in children})
+    step = _new(draft, task, texts.clean_title(title, "step"), {child.id for child in children})
     at = len(children)
     if (beside := before if after is None else after) is not None:
         at = children.index(find(task, beside)) + (after is not None)
     children.insert(at, step)
-    draft.log("step-added", task, step=step)
+    draft.log_event("step-added", task, step=step)
     _follow(draft, _put(draft, task, children))
     return step
 
 
-def arrange(draft: Draft, task: Task, titles: Sequence[str]) -> tuple[Task, list[str]]:
+def set_steps(draft: BoardEdit, task: OrgTask, titles: Sequence[str]) -> tuple[OrgTask, list[str]]:
     """Make these the steps, and return the titles that were dropped.
 
     A step that was begun, finished or written in is never dropped. Those come first.
     """
-    spare: dict[str, list[Step]] = {}
+    spare: dict[str, list[OrgStep]] = {}
     for step in task.steps:
-        spare.setdefault(ids.comparable(step.title), []).append(step)
+        spare.setdefault(ids.normalize_title(step.title), []).append(step)
     taken = {step.id for step in task.steps}
     wanted = [
         same.pop(0)
-        if (same := spare.get(ids.comparable(title)))
+        if (same := spare.get(ids.normalize_title(title)))
         else _new(draft, task, title, taken)
         for title in titles
     ]
@@ -85,92 +89,94 @@ def arrange(draft: Draft, task: Task, titles: Sequence[str]) -> tuple[Task, list
     return _put(draft, task, [*kept, *wanted]), [step.title for step in dropped]
 
 
-def _is_untouched(step: Step) -> bool:
+def _is_untouched(step: OrgStep) -> bool:
     lines = {line.strip().upper() for line in step.heading.section.split("\n")}
     bare = {"", ":PROPERTIES:", f":STEP_ID: {step.id}".upper(), ":END:"}
-    return step.state == TODO and len(step.tree) == 1 and lines <= bare and not step.heading.tags
+    return step.state == TODO and len(step.subtree) == 1 and lines <= bare and not step.heading.tags
 
 
-def revise(draft: Draft, task: Task, titles: Sequence[str]) -> Task:
-    revised, dropped = arrange(draft, task, titles)
+def revise(draft: BoardEdit, task: OrgTask, titles: Sequence[str]) -> OrgTask:
+    revised, dropped = set_steps(draft, task, titles)
     if revised is task:
         return task
-    draft.log("plan-revised", task, "\n".join(f"Dropped: {title}" for title in dropped))
+    draft.log_event("plan-revised", task, "\n".join(f"Dropped: {title}" for title in dropped))
     return _follow(draft, revised)
 
 
-def _require_open(task: Task, step: Step) -> None:
+def _require_open(task: OrgTask, step: OrgStep) -> None:
     lifecycle.require_open(task)
     if not step.is_open:
         raise BadInput(f"The step {step.id} is already {step.state.lower()}.")
 
 
-def _take_up(draft: Draft, task: Task, step: Step, graph: Graph) -> Task:
+def _take_up(draft: BoardEdit, task: OrgTask, step: OrgStep, graph: TaskGraph) -> OrgTask:
     """Work on a step is work on its task, so the task must be free to start."""
     _require_open(task, step)
     earlier = [one for one in task.steps[: task.steps.index(step)] if one.is_open]
     if earlier and task.is_ordered:
         raise BadInput(
-            f"The steps are ordered, and {ids.labels(earlier)} must be finished before {step.id}."
+            f"The steps are ordered, and {ids.format_labels(earlier)} must be finished before {step.id}."
         )
     if task.state == BLOCKED and task.blocked_step == step.id:
         task = lifecycle.unblock(draft, task, graph)
     return lifecycle.start(draft, task, graph)
 
 
-def start(draft: Draft, task: Task, step: Step, graph: Graph) -> Task:
+def start(draft: BoardEdit, task: OrgTask, step: OrgStep, graph: TaskGraph) -> OrgTask:
     task = _take_up(draft, task, step, graph)
     if step.state == NEXT:
         return task
-    draft.log("step-started", task, step=step)
-    return lifecycle.with_step_state(draft, task, step, NEXT)
+    draft.log_event("step-started", task, step=step)
+    return lifecycle.set_step_state(draft, task, step, NEXT)
 
 
-def complete(draft: Draft, task: Task, step: Step, graph: Graph, verification: str) -> Task:
-    if below := [one for one in step.tree[1:] if one.keyword and not one.keywords[one.keyword]]:
-        titles = listing([f'"{texts.safe(one.title)}"' for one in below])
+def complete(
+    draft: BoardEdit, task: OrgTask, step: OrgStep, graph: TaskGraph, verification: str
+) -> OrgTask:
+    if below := [one for one in step.subtree[1:] if one.keyword and not one.keywords[one.keyword]]:
+        titles = join_names([f'"{texts.redact(one.title)}"' for one in below])
         raise BadInput(f"The step {step.id} has open headings below it in the file: {titles}.")
     task = _take_up(draft, task, step, graph)
-    verification = texts.prose(verification).strip()
-    draft.log("step-completed", task, verification, step)
-    task = lifecycle.with_step_state(draft, task, step, DONE, VERIFICATION=verification)
+    verification = texts.clean_body_text(verification).strip()
+    draft.log_event("step-completed", task, verification, step)
+    task = lifecycle.set_step_state(draft, task, step, DONE, VERIFICATION=verification)
     return _follow(draft, task)
 
 
-def block(draft: Draft, task: Task, step: Step, reason: str) -> Task:
+def block(draft: BoardEdit, task: OrgTask, step: OrgStep, reason: str) -> OrgTask:
     _require_open(task, step)
-    reason = texts.required(reason, "reason")
-    draft.log("step-blocked", task, reason, step)
-    task = lifecycle.with_step_state(draft, task, step, BLOCKED, BLOCKED_REASON=reason)
+    reason = texts.require_text(reason, "reason")
+    draft.log_event("step-blocked", task, reason, step)
+    task = lifecycle.set_step_state(draft, task, step, BLOCKED, BLOCKED_REASON=reason)
     return _follow(draft, task)
 
 
-def cancel(draft: Draft, task: Task, step: Step, reason: str) -> Task:
+def cancel(draft: BoardEdit, task: OrgTask, step: OrgStep, reason: str) -> OrgTask:
     _require_open(task, step)
-    draft.log("step-cancelled", task, texts.prose(reason), step)
-    return _follow(draft, lifecycle.with_step_state(draft, task, step, CANCELLED))
+    draft.log_event("step-cancelled", task, texts.clean_body_text(reason), step)
+    return _follow(draft, lifecycle.set_step_state(draft, task, step, CANCELLED))
 
 
-def reopen(draft: Draft, task: Task, step: Step) -> Task:
+def reopen(draft: BoardEdit, task: OrgTask, step: OrgStep) -> OrgTask:
     lifecycle.require_open(task)
     if step.is_open:
         raise BadInput(f"The step {step.id} is not finished.")
-    draft.log("step-reopened", task, step=step)
-    return _follow(draft, lifecycle.with_step_state(draft, task, step, TODO, VERIFICATION=""))
+    draft.log_event("step-reopened", task, step=step)
+    return _follow(draft, lifecycle.set_step_state(draft, task, step, TODO, VERIFICATION=""))
 
 
-def _follow(draft: Draft, task: Task) -> Task:
+def _follow(draft: BoardEdit, task: OrgTask) -> OrgTask:
     """An ordered task is blocked while the step that is due is. Its own block is left alone."""
     by_step = task.blocked_step
     if not task.is_open or (task.state == BLOCKED and not by_step):
         return task
-    step = due(task)
+    step = first_open(task)
     if step and step.state == BLOCKED and task.is_ordered:
-        reason = texts.safe(f"{step.title}: {step.blocked_reason}").strip()
+        reason = texts.redact(f"{step.title}: {step.blocked_reason}").strip()
         if (task.heading.keyword, task.blocked_reason) == (BLOCKED, reason):
             return task
         return lifecycle.block(draft, task, reason, step)
     if task.state != BLOCKED:
         return task
-    draft.log("task-unblocked", task)
+    draft.log_event("task-unblocked", task)
     return lifecycle.set_state(draft, task, TODO)

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from backstory.base.redaction.texts import safe
+from backstory.base.redaction.texts import redact
 from backstory.work import entries, fields, log
-from backstory.work.claims import Claims
-from backstory.work.entries import OUTCOME
-from backstory.work.graph import Graph
-from backstory.work.org.body import prose_of
+from backstory.work.claims import ProjectClaims
+from backstory.work.entries import OUTCOME_LABEL
+from backstory.work.graph import TaskGraph
+from backstory.work.org.body import read_prose
 from backstory.work.vocabulary import DONE, NEXT, TODO
 
 # Where a task stands, in the order that a board shows them.
-STATUSES = ("in_progress", "ready", "waiting", "blocked", "done", "cancelled")
-EVIDENCE = {
+TASK_STATUSES = ("in_progress", "ready", "waiting", "blocked", "done", "cancelled")
+EVIDENCE_LABELS = {
     "observed": "a check was seen to pass",
     "claimed": "said to be verified",
     "unverified": "not verified",
@@ -97,7 +97,7 @@ class Capture:
 
 
 @dataclass(frozen=True)
-class Event:
+class TaskEvent:
     time: datetime | None
     event: str
     subject: str
@@ -108,57 +108,63 @@ class Event:
 
 
 def _all_safe(texts: Iterable[str]) -> list[str]:
-    return [safe(text) for text in texts]
+    return [redact(text) for text in texts]
 
 
-def status_of(task: entries.Task, graph: Graph) -> str:
+def task_status(task: entries.OrgTask, graph: TaskGraph) -> str:
     if task.state == TODO:
-        return "waiting" if graph.waiting_on(task) else "ready"
+        return "waiting" if graph.open_dependencies(task) else "ready"
     return "in_progress" if task.state == NEXT else task.state.lower()
 
 
-def task_view(task: entries.Task, graph: Graph, claims: Claims) -> Task:
+def make_task_view(task: entries.OrgTask, graph: TaskGraph, claims: ProjectClaims) -> Task:
     heading, steps = task.heading, task.steps
-    verified = heading.get("VERIFIED").lower() in ("yes", "t") if task.state == DONE else None
-    evidence = "observed" if heading.get("OBSERVED") else "claimed" if verified else "unverified"
+    verified = (
+        heading.get_property("VERIFIED").lower() in ("yes", "t") if task.state == DONE else None
+    )
+    evidence = (
+        "observed" if heading.get_property("OBSERVED") else "claimed" if verified else "unverified"
+    )
     return Task(
         ref=f"task:{task.id}",
         id=task.id,
         project=task.project,
-        title=safe(task.title),
+        title=redact(task.title),
         state=task.state,
-        status=status_of(task, graph),
+        status=task_status(task, graph),
         priority=task.priority,
-        type=safe(task.type),
+        type=redact(task.type),
         tags=_all_safe(heading.tags),
-        depends_on=[one.id if (one := graph.lookup(id)) else safe(id) for id in task.depends_on],
-        waiting_on=[one.id for one in graph.waiting_on(task)],
-        notes=safe(task.notes),
-        steps=[step_view(step) for step in steps],
+        depends_on=[
+            one.id if (one := graph.get_task(id)) else redact(id) for id in task.depends_on
+        ],
+        waiting_on=[one.id for one in graph.open_dependencies(task)],
+        notes=redact(task.notes),
+        steps=[make_step_view(step) for step in steps],
         progress=f"{sum(not step.is_open for step in steps)}/{len(steps)}" if steps else "",
-        blocked_reason=safe(task.blocked_reason),
-        claimed_by=claims.holder(task),
+        blocked_reason=redact(task.blocked_reason),
+        claimed_by=claims.get_holder(task),
         created=task.created,
-        plan=safe(heading.get("PLAN")),
-        phase=safe(heading.get("PHASE")),
+        plan=redact(heading.get_property("PLAN")),
+        phase=redact(heading.get_property("PHASE")),
         verified=verified,
-        verification=safe(heading.get("VERIFICATION")),
-        outcome=_all_safe(task.body.items(OUTCOME)),
-        changed_files=_all_safe(heading.values("CHANGED_FILES")),
-        commits=_all_safe(heading.values("COMMITS")),
+        verification=redact(heading.get_property("VERIFICATION")),
+        outcome=_all_safe(task.body.list_items(OUTCOME_LABEL)),
+        changed_files=_all_safe(heading.get_values("CHANGED_FILES")),
+        commits=_all_safe(heading.get_values("COMMITS")),
         evidence=evidence * (task.state == DONE),
-        observed=safe(heading.get("OBSERVED")),
-        observed_in=safe(heading.get("OBSERVED_IN")),
-        not_observed=safe(heading.get("NOT_OBSERVED")),
+        observed=redact(heading.get_property("OBSERVED")),
+        observed_in=redact(heading.get_property("OBSERVED_IN")),
+        not_observed=redact(heading.get_property("NOT_OBSERVED")),
         **_labelled_values(task),
     )
 
 
-def _labelled_values(task: entries.Task) -> dict[str, Any]:
+def _labelled_values(task: entries.OrgTask) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for field in fields.labelled():
         value = field.storage.read(task)
-        values[field.name] = safe(value) if isinstance(value, str) else _all_safe(value)
+        values[field.name] = redact(value) if isinstance(value, str) else _all_safe(value)
     return values
 
 
@@ -169,43 +175,45 @@ def labelled_items(task: Task, *kinds: fields.Kind) -> dict[str, list[str]]:
     }
 
 
-def step_view(step: entries.Step) -> Step:
-    verification = step.heading.get("VERIFICATION")
+def make_step_view(step: entries.OrgStep) -> Step:
+    verification = step.heading.get_property("VERIFICATION")
     texts = [step.id, step.title, step.state, verification, step.blocked_reason, step.text]
     return Step(*_all_safe(texts))
 
 
-def capture_view(capture: entries.Capture, project: str, time: datetime | None = None) -> Capture:
+def make_capture_view(
+    capture: entries.OrgCapture, project: str, time: datetime | None = None
+) -> Capture:
     heading = capture.heading
     return Capture(
         ref=f"capture:{capture.id}",
         id=capture.id,
-        project=safe(project),
-        type=safe(capture.type),
-        title=safe(capture.title),
-        body=safe(capture.text),
+        project=redact(project),
+        type=redact(capture.type),
+        title=redact(capture.title),
+        body=redact(capture.text),
         tags=_all_safe(heading.tags),
-        author=safe(heading.get("AUTHOR")),
+        author=redact(heading.get_property("AUTHOR")),
         created=time or capture.created,
-        task=safe(capture.task),
+        task=redact(capture.task_id),
         archived=not capture.is_active,
-        superseded_by=safe(heading.get("SUPERSEDED_BY")),
-        origin_session=safe(heading.get("SESSION")),
-        origin_turn=turn_of(capture),
-        cites=safe(heading.get("CITES")),
+        superseded_by=redact(heading.get_property("SUPERSEDED_BY")),
+        origin_session=redact(heading.get_property("SESSION")),
+        origin_turn=capture_turn(capture),
+        cites=redact(heading.get_property("CITES")),
     )
 
 
-def turn_of(capture: entries.Capture) -> int:
-    given = capture.heading.get("TURN")
+def capture_turn(capture: entries.OrgCapture) -> int:
+    given = capture.heading.get_property("TURN")
     return int(given) if given.isascii() and given.isdigit() and len(given) < 9 else 0
 
 
-def event_view(record: log.Record) -> Event:
-    time, event, subject = record.parts()
+def make_event_view(record: log.LogRecord) -> TaskEvent:
+    time, event, subject = record.parse_title()
     heading = record.heading
-    return Event(
+    return TaskEvent(
         time,
-        *_all_safe([event, subject, prose_of(heading)]),
-        *_all_safe(map(heading.get, ("WORK_ID", "STEP_ID", "SESSION"))),
+        *_all_safe([event, subject, read_prose(heading)]),
+        *_all_safe(map(heading.get_property, ("WORK_ID", "STEP_ID", "SESSION"))),
     )

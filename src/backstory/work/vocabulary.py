@@ -4,17 +4,23 @@ from collections.abc import Mapping
 
 from backstory.base.errors import BadInput
 
-TODO, NEXT, BLOCKED, DONE, CANCELLED = STATES = ("TODO", "NEXT", "BLOCKED", "DONE", "CANCELLED")
-FINISHED = (DONE, CANCELLED)
+TODO, NEXT, BLOCKED, DONE, CANCELLED = TASK_STATES = (
+    "TODO",
+    "NEXT",
+    "BLOCKED",
+    "DONE",
+    "CANCELLED",
+)
+FINISHED_STATES = (DONE, CANCELLED)
 PRIORITIES = {"critical": "A", "high": "B", "medium": "C", "low": "D"}
 DEFAULT_PRIORITY = "medium"
-TYPES = (
+TASK_TYPES = (
     *("dev", "docs", "email", "planning", "personal", "ops", "research", "review"),
     *("bug", "feature", "refactor", "test", "chore"),
 )
-DEFAULT_TYPE = "dev"
+DEFAULT_TASK_TYPE = "dev"
 
-_STATE_WORDS = {state.lower(): state for state in STATES} | {
+_STATE_WORDS = {state.lower(): state for state in TASK_STATES} | {
     "pending": TODO,
     "in_progress": NEXT,
     "started": NEXT,
@@ -33,33 +39,33 @@ def _key(word: str) -> str:
     return word.strip().lower().replace("-", "_").replace(" ", "_")
 
 
-def state_named(word: str) -> str | None:
+def lookup_state(word: str) -> str | None:
     return _STATE_WORDS.get(_key(word))
 
 
-def priority_named(word: str) -> str | None:
+def lookup_priority(word: str) -> str | None:
     return _PRIORITY_WORDS.get(_key(word))
 
 
-def state_of(keyword: str, keywords: Mapping[str, bool]) -> str:
+def keyword_to_state(keyword: str, keywords: Mapping[str, bool]) -> str:
     """A file's own open state, such as WAITING, is not ours to hand out, so it reads as blocked."""
-    if not keyword or keyword in STATES:
+    if not keyword or keyword in TASK_STATES:
         return keyword or TODO
-    return state_named(keyword) or (DONE if keywords[keyword] else BLOCKED)
+    return lookup_state(keyword) or (DONE if keywords[keyword] else BLOCKED)
 
 
-def check_state(word: str, also: tuple[str, ...] = ()) -> str:
+def parse_state(word: str, also: tuple[str, ...] = ()) -> str:
     if _key(word) in also:
         return _key(word)
-    return state_named(word) or _refuse("state", word, (*STATES, *also))
+    return lookup_state(word) or _refuse("state", word, (*TASK_STATES, *also))
 
 
-def check_priority(word: str) -> str:
-    return priority_named(word) or _refuse("priority", word, tuple(PRIORITIES))
+def parse_priority(word: str) -> str:
+    return lookup_priority(word) or _refuse("priority", word, tuple(PRIORITIES))
 
 
-def check_type(word: str) -> str:
-    return _key(word) if _key(word) in TYPES else _refuse("type", word, TYPES)
+def parse_task_type(word: str) -> str:
+    return _key(word) if _key(word) in TASK_TYPES else _refuse("type", word, TASK_TYPES)
 
 
 def _refuse(what: str, word: str, choices: tuple[str, ...]) -> str:

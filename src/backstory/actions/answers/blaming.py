@@ -4,19 +4,19 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
 
-from backstory.actions.answers.files import Wanted
-from backstory.agents.entries import Entry
+from backstory.actions.answers.files import FileMatcher
+from backstory.agents.entries import Message
 from backstory.base.times import from_milliseconds
 from backstory.digest import prose
-from backstory.history.commits import Commit, commits_in
+from backstory.history.commits import SessionCommit, find_commits
 from backstory.history.sessions import History, Session
-from backstory.search.postings import Postings
+from backstory.search.postings import HistoryIndex
 
 _COMMITS_AT_MOST = 6
 
 
 @dataclass(frozen=True)
-class Visit:
+class BlameSession:
     ref: str
     turn: int
     """The one that `asked` and `concluded` are from: where the file was changed most."""
@@ -32,14 +32,14 @@ class Visit:
     aim: str
     """What the agent said as it set about the largest edit."""
     concluded: str
-    commits: list[Commit]
+    commits: list[SessionCommit]
     """Each is the first that the session made after an edit of the file."""
 
 
 @dataclass(frozen=True)
 class Blame:
     path: str
-    sessions: list[Visit]
+    sessions: list[BlameSession]
     """Those that changed it, then those that discussed it; each the latest first."""
     more: bool
 
@@ -61,19 +61,19 @@ class Replacement:
 @dataclass
 class _Turn:
     number: int
-    talk: prose.Turn
-    edits: list[Entry] = field(default_factory=list)
-    said: list[Entry] = field(default_factory=list)
+    talk: prose.DigestTurn
+    edits: list[Message] = field(default_factory=list)
+    said: list[Message] = field(default_factory=list)
     mentions: int = 0
     branch: str = ""
 
 
-def blame(index: Postings, history: History, wanted: Wanted, limit: int) -> Blame:
-    found: dict[int, Visit] = {}
+def blame_file(index: HistoryIndex, history: History, wanted: FileMatcher, limit: int) -> Blame:
+    found: dict[int, BlameSession] = {}
     for of_speech in (False, True):
         visits = (
             (row, visit)
-            for row, session in wanted.sessions(index, of_speech=of_speech)
+            for row, session in wanted.candidate_sessions(index, by_mention=of_speech)
             if row not in found and (visit := _visit(history, row, session, wanted))
             if visit.edits or of_speech
         )
@@ -81,20 +81,28 @@ def blame(index: Postings, history: History, wanted: Wanted, limit: int) -> Blam
     return Blame(wanted.path, list(found.values())[:limit], len(found) > limit)
 
 
-def _visit(history: History, row: int, session: Session, wanted: Wanted) -> Visit | None:
-    turns, edits, commits = [_Turn(0, prose.Turn(0, ""))], list[Entry](), list[tuple[int, Commit]]()
-    is_own = wanted.owns(session)
-    for block in history.blocks_of(row):
-        for entry in block.entries:
-            if wanted.edited_by(entry, is_own=is_own):
+def _visit(
+    history: History, row: int, session: Session, wanted: FileMatcher
+) -> BlameSession | None:
+    turns, edits, commits = (
+        [_Turn(0, prose.DigestTurn(0, ""))],
+        list[Message](),
+        list[tuple[int, SessionCommit]](),
+    )
+    is_own = wanted.is_in_project(session)
+    for block in history.read_blocks(row):
+        for entry in block.messages:
+            if wanted.edited_path(entry, in_project=is_own):
                 edits.append(entry)
-            commits += [(entry.time, one) for one in commits_in(entry)]
+            commits += [(entry.time, one) for one in find_commits(entry)]
             if entry.role == "user":
-                turns.append(_Turn(block.turn, prose.turn_of(entry.time, entry.text)))
+                turns.append(_Turn(block.turn, prose.parse_turn(entry.time, entry.text)))
             elif entry.role == "assistant" and not entry.subagent:
                 turns[-1].said.append(entry)
             if entry.role == "user" or entry.final:
-                turns[-1].mentions += wanted.is_named_in(entry.text) * (1 + (entry.role == "user"))
+                turns[-1].mentions += wanted.is_mentioned_in(entry.text) * (
+                    1 + (entry.role == "user")
+                )
                 turns[-1].branch = entry.branch
     for edit in edits:
         next(one for one in reversed(turns) if one.talk.time <= edit.time).edits.append(edit)
@@ -102,7 +110,7 @@ def _visit(history: History, row: int, session: Session, wanted: Wanted) -> Visi
     if not (best.edits or (best.mentions and is_own)):
         return None
     main = max(best.edits, key=_size, default=None)
-    return Visit(
+    return BlameSession(
         session.ref,
         best.number,
         session.agent,
@@ -110,28 +118,32 @@ def _visit(history: History, row: int, session: Session, wanted: Wanted) -> Visi
         best.branch or session.branch,
         from_milliseconds(max((one.time for one in edits), default=best.talk.time)),
         session.title,
-        list(dict.fromkeys(wanted.edited_by(one, is_own=is_own) for one in edits)),
+        list(dict.fromkeys(wanted.edited_path(one, in_project=is_own) for one in edits)),
         len(edits),
-        prose.ask_behind([one.talk for one in turns[: turns.index(best) + 1]]),
-        prose.aim([one.text for one in best.said if one.time <= main.time]) if main else "",
-        prose.about(_answer(best, wanted, main), wanted.name, is_changed=bool(edits)),
+        prose.find_original_request([one.talk for one in turns[: turns.index(best) + 1]]),
+        prose.summarize_edit_intent([one.text for one in best.said if one.time <= main.time])
+        if main
+        else "",
+        prose.summarize_answer_for_file(
+            _answer(best, wanted, main), wanted.name, is_changed=bool(edits)
+        ),
         _following(sorted(one.time for one in edits), sorted(commits))[:_COMMITS_AT_MOST],
     )
 
 
-def _size(edit: Entry) -> int:
+def _size(edit: Message) -> int:
     return len(edit.output) + len(edit.replaced) + 1
 
 
-def _answer(turn: _Turn, wanted: Wanted, edit: Entry | None) -> str:
+def _answer(turn: _Turn, wanted: FileMatcher, edit: Message | None) -> str:
     """A turn may go on to other work after an answer, as when a skill or a subagent wakes it."""
     after = [one.text for one in turn.said if one.final and (not edit or one.time >= edit.time)]
-    telling = [one for one in after if not prose.is_in_passing(one)]
-    return next(filter(wanted.is_named_in, telling), "".join(telling[:1]))
+    telling = [one for one in after if not prose.is_waiting_notice(one)]
+    return next(filter(wanted.is_mentioned_in, telling), "".join(telling[:1]))
 
 
-def _following(edits: list[int], commits: list[tuple[int, Commit]]) -> list[Commit]:
-    found: list[Commit] = []
+def _following(edits: list[int], commits: list[tuple[int, SessionCommit]]) -> list[SessionCommit]:
+    found: list[SessionCommit] = []
     since, is_ours = -1, False
     for time, commit in commits:
         was_ours, is_ours = is_ours, any(since < edit <= time for edit in edits)
@@ -143,20 +155,20 @@ def _following(edits: list[int], commits: list[tuple[int, Commit]]) -> list[Comm
     return found
 
 
-def replacements(
-    index: Postings, history: History, wanted: Wanted, limit: int
+def find_replacements(
+    index: HistoryIndex, history: History, wanted: FileMatcher, limit: int
 ) -> list[Replacement]:
     """The latest first."""
-    found: list[tuple[Entry, str, str, int]] = []
-    for row, session in wanted.sessions(index, of_speech=False):
+    found: list[tuple[Message, str, str, int]] = []
+    for row, session in wanted.candidate_sessions(index, by_mention=False):
         if len(found) >= limit and from_milliseconds(found[limit - 1][0].time) > session.ended:
             break
-        is_own = wanted.owns(session)
+        is_own = wanted.is_in_project(session)
         own = [
             (entry, path, session.ref, block.turn)
-            for block in history.blocks_of(row)
-            for entry in block.entries
-            if entry.replaced and (path := wanted.edited_by(entry, is_own=is_own))
+            for block in history.read_blocks(row)
+            for entry in block.messages
+            if entry.replaced and (path := wanted.edited_path(entry, in_project=is_own))
         ]
         found = sorted([*found, *reversed(own)], key=lambda one: -one[0].time)
     return [

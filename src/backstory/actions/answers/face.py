@@ -9,47 +9,50 @@ from typing import TYPE_CHECKING, TypeVar
 
 from backstory.actions import archive
 from backstory.actions.answers import blaming, fixing, resuming, stats, usage
-from backstory.actions.answers.files import Wanted
-from backstory.actions.answers.handoff import Handoff, handoff
-from backstory.actions.request import Request, check_limit, period
-from backstory.actions.searching import current_postings, rebuilding_postings
-from backstory.actions.standpoint import Standpoint
-from backstory.agents.registry import agent_name
+from backstory.actions.answers.files import FileMatcher
+from backstory.actions.answers.handoff import Handoff, build_handoff
+from backstory.actions.request import Request, check_limit, to_millisecond_range
+from backstory.actions.searching import open_fresh_history_index, retry_with_index_rebuild
+from backstory.actions.standpoint import RequestContext
+from backstory.agents.registry import resolve_agent_name
 from backstory.base.calendar import Calendar
 from backstory.base.errors import NoMatch
 from backstory.history.sessions import History
-from backstory.search.postings import Postings, Scope
+from backstory.search.postings import HistoryFilter, HistoryIndex
 
 if TYPE_CHECKING:
     from backstory.actions.backtest import Backtest
 
+
 T = TypeVar("T")
 
 
-class Answers:
+class AnswersAPI:
     def __init__(self, request: Request) -> None:
         request.require_owner()
         self._request = request
 
-    def _ask(self, limit: int, ask: Callable[[Standpoint, History, Postings], T], empty: T) -> T:
+    def _ask(
+        self, limit: int, ask: Callable[[RequestContext, History, HistoryIndex], T], empty: T
+    ) -> T:
         check_limit(limit)
 
         def attempt() -> T:
-            with archive.opened(self._request) as history:
-                if not history.projects.places:
-                    archive.remark_if_unread(self._request, history)
+            with archive.open_history_as_owner(self._request) as history:
+                if not history.projects.checkouts:
+                    archive.warn_if_not_indexed(self._request, history)
                     return empty
-                with current_postings(self._request, history) as index:
-                    return ask(Standpoint(self._request), history, index)
+                with open_fresh_history_index(self._request, history) as index:
+                    return ask(RequestContext(self._request), history, index)
 
-        return rebuilding_postings(self._request, attempt)
+        return retry_with_index_rebuild(self._request, attempt)
 
     def blame(self, path: str, *, limit: int = 10) -> blaming.Blame:
         """The sessions that changed or discussed a file, or changed one in a folder."""
         return self._ask(
             limit,
-            lambda at, history, index: blaming.blame(
-                index, history, Wanted(at, history, path), limit
+            lambda at, history, index: blaming.blame_file(
+                index, history, FileMatcher(at, history, path), limit
             ),
             blaming.Blame(path, [], False),
         )
@@ -58,8 +61,8 @@ class Answers:
         """The texts that agents have replaced in a file, the latest first."""
         return self._ask(
             limit,
-            lambda at, history, index: blaming.replacements(
-                index, history, Wanted(at, history, path), limit
+            lambda at, history, index: blaming.find_replacements(
+                index, history, FileMatcher(at, history, path), limit
             ),
             [],
         )
@@ -67,16 +70,24 @@ class Answers:
     def fix(self, error: str, *, limit: int = 3) -> list[fixing.Fix]:
         """From every project, unless one is named."""
 
-        def ask(at: Standpoint, history: History, index: Postings) -> list[fixing.Fix]:
-            places = history.projects.places_of(at.project) if at.request.project else None
-            return fixing.fixes(at, index, history, error, Scope(places=places), limit)
+        def ask(at: RequestContext, history: History, index: HistoryIndex) -> list[fixing.Fix]:
+            places = history.projects.checkout_ids_of(at.project) if at.request.project else None
+            return fixing.find_fixes(
+                at, index, history, error, HistoryFilter(checkout_ids=places), limit
+            )
 
         return self._ask(limit, ask, [])
 
-    def how(self, command: str, *, limit: int = 5, all_projects: bool = False) -> list[usage.Usage]:
-        def ask(at: Standpoint, history: History, index: Postings) -> list[usage.Usage]:
-            places = None if all_projects else history.projects.places_of(at.project)
-            return usage.usages(index, history, command, Scope(places=places), limit)
+    def how(
+        self, command: str, *, limit: int = 5, all_projects: bool = False
+    ) -> list[usage.CommandUsage]:
+        def ask(
+            at: RequestContext, history: History, index: HistoryIndex
+        ) -> list[usage.CommandUsage]:
+            places = None if all_projects else history.projects.checkout_ids_of(at.project)
+            return usage.find_command_usages(
+                index, history, command, HistoryFilter(checkout_ids=places), limit
+            )
 
         return self._ask(limit, ask, [])
 
@@ -90,14 +101,14 @@ class Answers:
         threshold: float | None = None,
     ) -> Backtest:
         """The latest `limit` prompts, of every project unless one is named. Facts play no part."""
-        from backstory.actions.backtest import Backtest, backtest
+        from backstory.actions.backtest import Backtest, run_backtest
 
-        start, end = period(since, until)
-        chosen = threshold or Standpoint(self._request).settings.recall_threshold
+        start, end = to_millisecond_range(since, until)
+        chosen = threshold or RequestContext(self._request).settings.recall_threshold
 
-        def ask(at: Standpoint, history: History, index: Postings) -> Backtest:
+        def ask(at: RequestContext, history: History, index: HistoryIndex) -> Backtest:
             settings = at.settings._replace(recall_threshold=chosen)
-            return backtest(
+            return run_backtest(
                 index,
                 history,
                 settings,
@@ -108,24 +119,24 @@ class Answers:
 
         return self._ask(limit, ask, Backtest(0, 0, chosen, 0, 0, [], []))
 
-    def resume(self, ref: str) -> resuming.Launch:
+    def resume(self, ref: str) -> resuming.LaunchCommand:
         """Nothing is run. A subagent's ref gives its parent's session."""
-        with archive.opened(self._request) as history:
-            row = history.resolve(ref)[0]
-            return resuming.resume(history.describe([row])[row])
+        with archive.open_history_as_owner(self._request) as history:
+            row = history.resolve_ref(ref)[0]
+            return resuming.build_resume_command(history.load_sessions([row])[row])
 
     def handoff(self, ref: str | None = None, *, to: str | None = None) -> Handoff:
         """By default the calling session, or else the project's latest."""
-        at, agent = Standpoint(self._request), agent_name(to) if to else ""
-        with archive.opened(self._request) as history:
-            rows = [history.resolve(ref)[0]] if ref else []
+        at, agent = RequestContext(self._request), resolve_agent_name(to) if to else ""
+        with archive.open_history_as_owner(self._request) as history:
+            rows = [history.resolve_ref(ref)[0]] if ref else []
             with suppress(NoMatch):
                 if not rows and at.caller.id and not at.request.project:
-                    rows = [history.resolve(at.caller.id)[0]]
-            if not (rows := rows or history.rows(project=at.project)):
+                    rows = [history.resolve_ref(at.caller.id)[0]]
+            if not (rows := rows or history.list_session_rows(project=at.project)):
                 raise NoMatch(f"{at.project} has no session. `backstory sessions` lists them all.")
-            return handoff(
-                self._request, history, rows[0], history.describe(rows[:1])[rows[0]], agent
+            return build_handoff(
+                self._request, history, rows[0], history.load_sessions(rows[:1])[rows[0]], agent
             )
 
     def stats(
@@ -136,19 +147,19 @@ class Answers:
         until: datetime | None = None,
     ) -> stats.Stats:
         """Of every project, unless one is named."""
-        at = Standpoint(self._request)
-        start, end = period(since, until)
-        with archive.opened(self._request) as history:
-            archive.remark_if_unread(self._request, history)
+        at = RequestContext(self._request)
+        start, end = to_millisecond_range(since, until)
+        with archive.open_history_as_owner(self._request) as history:
+            archive.warn_if_not_indexed(self._request, history)
             rows = _rows(at, history, agent, start, end)
-            return stats.stats(history, rows, start or 0, end, Calendar(at.settings))
+            return stats.compute_stats(history, rows, start or 0, end, Calendar(at.settings))
 
 
 def _rows(
-    at: Standpoint, history: History, agent: str | None, since: int | None, until: int | None
+    at: RequestContext, history: History, agent: str | None, since: int | None, until: int | None
 ) -> list[int]:
-    return history.rows(
-        agent=history.agent_named(agent) if agent else None,
+    return history.list_session_rows(
+        agent=history.resolve_agent(agent) if agent else None,
         project=at.project if at.request.project else None,
         since=since,
         until=until,

@@ -5,25 +5,25 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
-from backstory.actions.standpoint import Standpoint
-from backstory.agents.entries import Entry
+from backstory.actions.standpoint import RequestContext
+from backstory.agents.entries import Message
 from backstory.base.errors import BadInput
-from backstory.base.redaction.texts import safe
-from backstory.base.text import one_line
+from backstory.base.redaction.texts import redact
+from backstory.base.text import shorten_line
 from backstory.base.times import from_milliseconds
-from backstory.context.since_then import files_since
-from backstory.history.errors import sought_in
-from backstory.history.fixes import without_values
-from backstory.history.paths import Roots, absolute
+from backstory.context.since_then import describe_file_changes
+from backstory.history.errors import build_error_queries
+from backstory.history.fixes import mask_config_values
+from backstory.history.paths import ProjectRoots, to_absolute_path
 from backstory.history.sessions import History
-from backstory.search.known_fixes import KnownFix, known_fixes
-from backstory.search.postings import Postings, Scope
+from backstory.search.known_fixes import KnownFix, find_known_fixes
+from backstory.search.postings import HistoryFilter, HistoryIndex
 
 _READ_AT_MOST = 30
 
 
 @dataclass(frozen=True)
-class Change:
+class FixEdit:
     path: str
     old: str
     new: str
@@ -39,7 +39,7 @@ class Fix:
     error: str
     failed: str
     """The command."""
-    edits: list[Change]
+    edits: list[FixEdit]
     """Those that bear most on the error first, since one run may have shown several."""
     commands: list[str]
     passed: str
@@ -52,63 +52,74 @@ class Fix:
     """Which of the edited files have changed or gone since."""
 
 
-def fixes(
-    at: Standpoint, index: Postings, history: History, text: str, scope: Scope, limit: int
+def find_fixes(
+    at: RequestContext,
+    index: HistoryIndex,
+    history: History,
+    text: str,
+    scope: HistoryFilter,
+    limit: int,
 ) -> list[Fix]:
     """Those of the current project first, then the commonest, then the newest."""
     if not text.strip():
         raise BadInput("Give the error: its line, or the output that has it.")
     same: dict[object, list[KnownFix]] = {}
-    for one in islice(known_fixes(index, history, sought_in(safe(text)), scope), _READ_AT_MOST):
-        done = one.mending
+    for one in islice(
+        find_known_fixes(index, history, build_error_queries(redact(text)), scope), _READ_AT_MOST
+    ):
+        done = one.fix_steps
         how = (
             *done.commands,
-            done.is_changed and done.rerun,
+            done.is_command_changed and done.passing_command,
             *(edit.output for edit in done.edits),
         )
         same.setdefault(how, []).append(one)
-    here = history.projects.places_of(at.project)
-    best = sorted(same.values(), key=lambda group: (group[0].block.place not in here, -len(group)))
+    here = history.projects.checkout_ids_of(at.project)
+    best = sorted(
+        same.values(), key=lambda group: (group[0].block.checkout_id not in here, -len(group))
+    )
     return [_described(at, history, group[0], len(group)) for group in best[:limit]]
 
 
-def _described(at: Standpoint, history: History, found: KnownFix, times: int) -> Fix:
-    block, done = found.block, found.mending
-    session = history.describe([block.session])[block.session]
-    roots = Roots([history.projects.places[block.place][0].root or session.cwd])
-    edits = sorted(done.edits, key=lambda one: -_bearing(one, found.line))
-    paths = (absolute(one.text, one.cwd) for one in edits)
+def _described(at: RequestContext, history: History, found: KnownFix, times: int) -> Fix:
+    block, done = found.block, found.fix_steps
+    session = history.load_sessions([block.session])[block.session]
+    roots = ProjectRoots([history.projects.checkouts[block.checkout_id][0].root or session.cwd])
+    edits = sorted(done.edits, key=lambda one: -_bearing(one, found.error_line))
+    paths = (to_absolute_path(one.text, one.cwd) for one in edits)
     return Fix(
         session.ref,
         block.turn,
         session.agent,
         session.project,
         from_milliseconds(done.time),
-        one_line(found.line, 300),
-        one_line(done.failed, 300),
+        shorten_line(found.error_line, 300),
+        shorten_line(done.failed_command, 300),
         [
-            Change(
-                roots.inside(path) or path,
-                without_values(path, one.replaced),
-                without_values(path, one.output),
+            FixEdit(
+                roots.relative_path(path) or path,
+                mask_config_values(path, one.replaced),
+                mask_config_values(path, one.output),
             )
             for path, one in zip(paths, edits, strict=True)
         ],
         done.commands,
-        done.rerun,
+        done.passing_command,
         _explanation(history, found),
         times,
-        files_since(at.environment, history, block.place, str(at.cwd), edits[::-1]),
+        describe_file_changes(at.environment, history, block.checkout_id, str(at.cwd), edits[::-1]),
     )
 
 
-def _bearing(edit: Entry, line: str) -> int:
+def _bearing(edit: Message, line: str) -> int:
     changed = set(edit.replaced.splitlines()) ^ set(edit.output.splitlines())
     shared = set(re.findall(r"\w{4,}", line)) & set(re.findall(r"\w{4,}", "\n".join(changed)))
     return len(shared) + 2 * (re.split(r"[/\\]", edit.text)[-1] in line)
 
 
 def _explanation(history: History, found: KnownFix) -> str:
-    later = history.after(found.block, found.block.entries.index(found.failure))
-    said = (one.text for one in later if one.role == "assistant" and one.time <= found.mending.time)
-    return one_line(next(said, ""), 300)
+    later = history.read_messages_after(found.block, found.block.messages.index(found.failure))
+    said = (
+        one.text for one in later if one.role == "assistant" and one.time <= found.fix_steps.time
+    )
+    return shorten_line(next(said, ""), 300)

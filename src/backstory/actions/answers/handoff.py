@@ -6,22 +6,22 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from backstory.actions.answers.resuming import STARTS, Launch, launch
-from backstory.actions.desk import Desk
+from backstory.actions.answers.resuming import START_COMMANDS, LaunchCommand, build_launch_command
+from backstory.actions.desk import TaskStore
 from backstory.actions.request import Request
-from backstory.agents.entries import Entry
-from backstory.agents.registry import AGENTS
+from backstory.agents.entries import Message
+from backstory.agents.registry import AGENT_TITLES
 from backstory.base.errors import BackstoryError
-from backstory.base.redaction.texts import safe
-from backstory.base.text import one_line
-from backstory.context.brief import Item, Part, brief
-from backstory.context.carry_over import carry_over
+from backstory.base.redaction.texts import redact
+from backstory.base.text import shorten_line
+from backstory.context.brief import BriefItem, BriefSection, fit_brief
+from backstory.context.carry_over import build_carry_over_sections
 from backstory.digest import prose
-from backstory.history.checks import FAILED, checks_in
-from backstory.history.doings import Doings
-from backstory.history.errors import errors_in
+from backstory.history.checks import FAILED, find_checks
+from backstory.history.doings import SessionActivity
+from backstory.history.errors import find_errors
 from backstory.history.sessions import History, Session
-from backstory.history.todos import todos_in
+from backstory.history.todos import find_todos
 
 _CHARACTERS = 6_000
 _BRANCH = re.compile(r"(?m)^Switched to (?:a new )?branch '(\S+)'|^\[(\S+) [0-9a-f]{7,}\] ")
@@ -35,60 +35,79 @@ _DECIDES = re.compile(
 class Handoff:
     ref: str
     text: str
-    start: Launch | None
+    start: LaunchCommand | None
     """For an agent that was named and can be started with a prompt."""
 
 
-def handoff(request: Request, history: History, row: int, session: Session, to: str) -> Handoff:
-    record = [one for one in history.entries_of(row) if not one.own]
-    show, doings = f"`backstory show {shlex.quote(session.ref)}`", Doings(session.cwd)
+def build_handoff(
+    request: Request, history: History, row: int, session: Session, to: str
+) -> Handoff:
+    record = [one for one in history.read_messages(row) if not one.is_own_call]
+    show, doings = f"`backstory show {shlex.quote(session.ref)}`", SessionActivity(session.cwd)
     for entry in record:
         doings.add(entry)
-    turns, prompts = prose.turns_of(record), [one.text for one in record if one.role == "user"]
+    turns, prompts = (
+        prose.group_into_turns(record),
+        [one.text for one in record if one.role == "user"],
+    )
     answers = [one.text for one in record if one.role == "assistant" and not one.subagent]
-    whole = {prose.turn_of(0, one).ask: one for one in prompts}
+    whole = {prose.parse_turn(0, one).request: one for one in prompts}
     goal = list(
-        dict.fromkeys([*prompts[:1], *(whole.get(one, one) for one in prose.main_asks(turns))])
+        dict.fromkeys(
+            [*prompts[:1], *(whole.get(one, one) for one in prose.pick_main_requests(turns))]
+        )
     )
     others = [one for one in prompts if one not in goal]
-    stopped = [f"Last asked: {one_line(one, 400)}" for one in prompts[-1:] if one in others]
-    stopped += [f"Last said: {one_line(one, 900)}" for one in answers[-1:]]
+    stopped = [f"Last asked: {shorten_line(one, 400)}" for one in prompts[-1:] if one in others]
+    stopped += [f"Last said: {shorten_line(one, 900)}" for one in answers[-1:]]
     steps, decided = _from_board(request, session)
     commits = [f"{one.subject} {one.id}".strip() for one in reversed(doings.commits)]
 
-    def part(heading: str, lines: list[str], share: float, more: str = show) -> Part:
-        return Part(
-            f"# {heading}", [Item(f"- {one}") for one in lines[:12]], share, more, len(lines[12:])
+    def part(heading: str, lines: list[str], share: float, more: str = show) -> BriefSection:
+        return BriefSection(
+            f"# {heading}",
+            [BriefItem(f"- {one}") for one in lines[:12]],
+            share,
+            more,
+            len(lines[12:]),
         )
 
     parts = [
-        part("Goal", [one_line(one, 700) for one in goal], 0.3),
+        part("Goal", [shorten_line(one, 700) for one in goal], 0.3),
         part("Where it stopped", [*stopped, *_failing(record, doings)], 0.3),
         part(
             "Open steps",
             [
                 *steps,
-                *(one_line(one.title, 200) for one in todos_in(record) if not one.is_finished),
+                *(
+                    shorten_line(one.title, 200)
+                    for one in find_todos(record)
+                    if not one.is_finished
+                ),
             ],
             0.15,
         ),
         part(
             "Decisions", [*decided, *_stated([one for one in others if one != prompts[-1]])], 0.15
         ),
-        *carry_over(record, session.cwd, session.ref, whose="that"),
+        *build_carry_over_sections(record, session.cwd, session.ref, session_label="that"),
         part("Commits, the latest first", commits, 0.1),
     ]
-    agent = AGENTS.get(session.agent, session.agent)
+    agent = AGENT_TITLES.get(session.agent, session.agent)
     branch = f", on the branch {name}" if (name := _branch(record) or session.branch) else ""
     when = f"{session.ended.astimezone():%Y-%m-%d %H:%M}"
     title = f"Handed over from {agent}: {session.ref}, in {session.project}{branch}, {when}."
-    text = brief(title, parts, _CHARACTERS)
+    text = fit_brief(title, parts, _CHARACTERS)
     text += "\nCarry on with this work. Check the state of the files first."
-    start = launch(session, to, [*STARTS[to].split(), text]) if to in STARTS else None
+    start = (
+        build_launch_command(session, to, [*START_COMMANDS[to].split(), text])
+        if to in START_COMMANDS
+        else None
+    )
     return Handoff(session.ref, text, start)
 
 
-def _branch(record: list[Entry]) -> str:
+def _branch(record: list[Message]) -> str:
     """Some agents record it only at their start, and git names it whenever it matters."""
     name, recorded = "", ""
     for entry in (one for one in record if not one.subagent):
@@ -100,33 +119,35 @@ def _branch(record: list[Entry]) -> str:
     return name
 
 
-def _failing(record: list[Entry], doings: Doings) -> Iterator[str]:
+def _failing(record: list[Message], doings: SessionActivity) -> Iterator[str]:
     for check in (one for one in doings.last_checks if one.outcome == FAILED):
-        output = next(one.output for one in reversed(record) if check in checks_in(one))
-        cause = "".join(f": {one_line(one.line, 200)}" for one in errors_in(output)[:1])
-        yield f"`{one_line(check.text, 120)}` last failed{cause}"
+        output = next(one.output for one in reversed(record) if check in find_checks(one))
+        cause = "".join(f": {shorten_line(one.line, 200)}" for one in find_errors(output)[:1])
+        yield f"`{shorten_line(check.command, 120)}` last failed{cause}"
 
 
 def _stated(prompts: list[str]) -> list[str]:
     """The person's own rulings, the latest first. A long prompt is mostly pasted."""
     short = (one for one in reversed(prompts) if len(one) < 500 and not one.rstrip().endswith("?"))
-    return [f'The user said: "{one_line(one, 250)}"' for one in short if _DECIDES.search(one)][:5]
+    return [f'The user said: "{shorten_line(one, 250)}"' for one in short if _DECIDES.search(one)][
+        :5
+    ]
 
 
 def _from_board(request: Request, session: Session) -> tuple[list[str], list[str]]:
     """The open steps of the tasks that the session holds, and the project's latest decisions."""
     steps, decided = [], []
     with suppress(BackstoryError):
-        desk = Desk(request.quietly()._replace(project=None))
-        if session.project in desk.directory.names:
-            board = desk.board(session.project)
-            for task in desk.claims(board.project).held_by(session.id, board):
+        desk = TaskStore(request.without_warnings()._replace(project=None))
+        if session.project in desk.resolver.project_names:
+            board = desk.get_board(session.project)
+            for task in desk.get_claims(board.project).tasks_claimed_by(session.id, board):
                 steps.append(f"The task {task.title} (task:{task.id})")
                 steps += [f"Its step: {one.title}" for one in task.steps if one.is_open]
             active = [
                 one for one in board.captures.values() if one.type == "decision" and one.is_active
             ]
             decided = [f"{one.title} (capture:{one.id})" for one in active[:-6:-1]]
-    return [one_line(safe(one), 250) for one in steps], [
-        one_line(safe(one), 250) for one in decided
+    return [shorten_line(redact(one), 250) for one in steps], [
+        shorten_line(redact(one), 250) for one in decided
     ]

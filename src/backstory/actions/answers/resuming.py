@@ -4,12 +4,12 @@ import os
 import shlex
 from dataclasses import dataclass
 
-from backstory.agents.registry import AGENTS, load_agent
+from backstory.agents.registry import AGENT_TITLES, load_agent
 from backstory.base.errors import NotFound
 from backstory.history.sessions import Session
 
 # Each takes a first prompt as its last argument, and stays open.
-STARTS = {
+START_COMMANDS = {
     "claude-code": "claude",
     "codex": "codex",
     "gemini": "gemini -i",
@@ -22,7 +22,7 @@ STARTS = {
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchCommand:
     ref: str
     agent: str
     arguments: list[str]
@@ -32,19 +32,19 @@ class Launch:
     """For a shell."""
 
 
-def launch(session: Session, agent: str, arguments: list[str]) -> Launch:
+def build_launch_command(session: Session, agent: str, arguments: list[str]) -> LaunchCommand:
     cwd = session.cwd if os.path.isdir(session.cwd) else ""  # noqa: PTH112 (it never raises)
     command = f"cd {shlex.quote(cwd)} && " * bool(cwd) + shlex.join(arguments)
-    return Launch(session.ref, agent, arguments, cwd, command)
+    return LaunchCommand(session.ref, agent, arguments, cwd, command)
 
 
-def resume(session: Session) -> Launch:
-    template = load_agent(session.agent).resume if session.agent in AGENTS else ""
+def build_resume_command(session: Session) -> LaunchCommand:
+    template = load_agent(session.agent).resume_template if session.agent in AGENT_TITLES else ""
     if not template or session.id.startswith("-"):
         raise NotFound(
-            f"{AGENTS.get(session.agent, session.agent)} has no command that resumes this session. "
+            f"{AGENT_TITLES.get(session.agent, session.agent)} has no command that resumes this session. "
             f"`backstory handoff {shlex.quote(session.ref)}` packs it for a new one."
         )
-    return launch(
+    return build_launch_command(
         session, session.agent, [one.replace("{}", session.id) for one in template.split()]
     )

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from backstory.base.calendar import Calendar
-from backstory.base.text import one_line
+from backstory.base.text import shorten_line
 from backstory.base.times import from_milliseconds
-from backstory.history.errors import errors_in
-from backstory.history.runs import has_failed, runs_in
+from backstory.history.errors import find_errors
+from backstory.history.runs import find_runs, has_failed
 from backstory.history.sessions import History, Session
 
 _SESSIONS_READ, _ERRORS_SHOWN = 300, 10
 
 
 @dataclass(frozen=True)
-class Activity:
+class ActivityCount:
     name: str
     """The day, the agent or the project."""
     sessions: int
@@ -24,7 +24,7 @@ class Activity:
 
 
 @dataclass(frozen=True)
-class Recurring:
+class RecurringError:
     error: str
     sessions: int
     last: datetime
@@ -35,15 +35,15 @@ class Recurring:
 class Stats:
     sessions: int
     prompts: int
-    days: list[Activity]
+    days: list[ActivityCount]
     """The latest first."""
-    agents: list[Activity]
-    projects: list[Activity]
-    errors: list[Recurring]
+    agents: list[ActivityCount]
+    projects: list[ActivityCount]
+    errors: list[RecurringError]
     """Those that two or more of the latest 300 sessions met."""
 
 
-def stats(
+def compute_stats(
     history: History,
     rows: list[int],
     since: int,
@@ -52,16 +52,16 @@ def stats(
     *,
     with_errors: bool = True,
 ) -> Stats:
-    sessions = history.describe(rows)
+    sessions = history.load_sessions(rows)
     searched = dict(list(sessions.items())[:_SESSIONS_READ]) if with_errors else {}
     turns = history.block_starts(rows, since, until)
     prompts: list[dict[str, Counter[int]]] = [defaultdict(Counter) for _ in range(3)]
     for row, time, is_prompt in turns:
-        names = (calendar.day(time), sessions[row].agent, sessions[row].project)
+        names = (calendar.format_day(time), sessions[row].agent, sessions[row].project)
         for table, name in zip(prompts, names, strict=True):
             table[name][row] += is_prompt
     days, agents, projects = (
-        [Activity(name, len(counts), counts.total()) for name, counts in table.items()]
+        [ActivityCount(name, len(counts), counts.total()) for name, counts in table.items()]
         for table in prompts
     )
     return Stats(
@@ -76,7 +76,7 @@ def stats(
 
 def _recurring(
     history: History, sessions: dict[int, Session], since: int, until: int | None
-) -> list[Recurring]:
+) -> list[RecurringError]:
     met: dict[str, dict[str, tuple[int, str]]] = defaultdict(dict)
     for row, session in sessions.items():
         for mark, time, line in _errors_of(history, row, since, until):
@@ -84,15 +84,17 @@ def _recurring(
     found = []
     for by_session in (one for one in met.values() if len(one) > 1):
         ref, (time, line) = max(by_session.items(), key=lambda one: one[1])
-        found.append(Recurring(one_line(line, 200), len(by_session), from_milliseconds(time), ref))
+        found.append(
+            RecurringError(shorten_line(line, 200), len(by_session), from_milliseconds(time), ref)
+        )
     return sorted(found, key=lambda one: (one.sessions, one.last), reverse=True)[:_ERRORS_SHOWN]
 
 
 def _errors_of(
     history: History, row: int, since: int, until: int | None
 ) -> Iterator[tuple[str, int, str]]:
-    for entry in history.entries_of(row, since, until):
-        if entry.output and has_failed(entry, runs_in(entry)):
+    for entry in history.read_messages(row, since, until):
+        if entry.output and has_failed(entry, find_runs(entry)):
             yield from (
-                (one.signature, entry.time, one.line) for one in errors_in(entry.output)[:1]
+                (one.signature, entry.time, one.line) for one in find_errors(entry.output)[:1]
             )

@@ -9,18 +9,18 @@ from datetime import datetime
 
 from tantivy import Query
 
-from backstory.agents.entries import Entry
+from backstory.agents.entries import Message
 from backstory.base.errors import BadInput
-from backstory.base.text import one_line
+from backstory.base.text import shorten_line
 from backstory.base.times import from_milliseconds
 from backstory.history.check_tools import BUILD, LINT, TEST
 from backstory.history.checks import FAILED, PASSED
-from backstory.history.paths import Roots, absolute
-from backstory.history.runs import Run, is_probe, runs_in
-from backstory.history.sessions import Block, History
-from backstory.history.shell_edits import FORMATS
+from backstory.history.paths import ProjectRoots, to_absolute_path
+from backstory.history.runs import CommandRun, find_runs, is_read_only_step
+from backstory.history.sessions import History, HistoryBlock
+from backstory.history.shell_edits import FORMATTER_COMMAND
 from backstory.search import calls
-from backstory.search.postings import Postings, Scope
+from backstory.search.postings import HistoryFilter, HistoryIndex
 
 _READ_AT_MOST = 4_000
 _HALF_LIFE = 60 * 24 * 3600 * 1000
@@ -33,7 +33,7 @@ _ALL_WORDS = 1
 _SMALL = ("a", "an", "the", "on", "to", "in", "of", "for", "with")
 # What people call a chore, and the commands that do it.
 _CHORES_BY_NAME = (
-    (r"^(?:auto)?format", FORMATS.pattern),
+    (r"^(?:auto)?format", FORMATTER_COMMAND.pattern),
     (r"\b(?:single|one|specific) test", r".*test.*(?:::| -(?:run|k|t|-grep|-testNamePattern)[ =])"),
     (r"^(?!gh ).*\b(?:pull request|pr)s?$", r"gh pr create|glab mr create"),
     (r"^(?:check )?ci\b", r"gh (?:pr checks|run (?:list|view|watch))"),
@@ -55,7 +55,7 @@ _MESSAGE = re.compile(
 
 
 @dataclass(frozen=True)
-class Usage:
+class CommandUsage:
     command: str
     sessions: int
     """In how many it was run."""
@@ -75,14 +75,14 @@ class _Tally:
     last: tuple[int, int] = (0, 0)
 
 
-def usages(
-    index: Postings,
+def find_command_usages(
+    index: HistoryIndex,
     history: History,
     text: str,
-    scope: Scope,
+    scope: HistoryFilter,
     limit: int,
-    read: int = _READ_AT_MOST,
-) -> list[Usage]:
+    max_commands: int = _READ_AT_MOST,
+) -> list[CommandUsage]:
     asked = _ASKING.sub("", " ".join(text.split())).lower().rstrip("?")
     if not (words := asked.split()):
         raise BadInput("Give a command, or a word of one, as in `backstory how pytest`.")
@@ -93,10 +93,10 @@ def usages(
         (re.compile(one) for chore, one in _CHORES_BY_NAME if re.search(chore, asked)), None
     )
     for wanted in [""] if kind or meant else [asked, ""]:
-        query = calls.with_words(index, "cmd", wanted)
-        for block, entry, run in _runs(index, history, query, scope, read):
+        query = calls.build_all_words_query(index, "cmd", wanted)
+        for block, entry, run in _runs(index, history, query, scope, max_commands):
             if fit := _fit(run, words, kind, meant):
-                place = history.projects.places[block.place][0]
+                place = history.projects.checkouts[block.checkout_id][0]
                 tally = forms[fit, _form(run, entry, place.root or place.cwd)]
                 tally.sessions.add(block.session)
                 tally.outcomes.append(run.outcome)
@@ -110,9 +110,9 @@ def usages(
     usual = {form: one for form, one in usable.items() if len(one.sessions) > 1}
     newest = max((one.last[0] for one in usable.values()), default=0)
     ranked = sorted((usual or usable).items(), key=lambda one: -_score(one[1], newest))[:limit]
-    sessions = history.describe(one.last[1] for _, one in ranked)
+    sessions = history.load_sessions(one.last[1] for _, one in ranked)
     return [
-        Usage(
+        CommandUsage(
             form,
             len(one.sessions),
             passed := one.outcomes.count(PASSED),
@@ -126,16 +126,16 @@ def usages(
 
 
 def _runs(
-    index: Postings, history: History, query: Query, scope: Scope, read: int
-) -> Iterator[tuple[Block, Entry, Run]]:
-    for block, positions in calls.newest(
+    index: HistoryIndex, history: History, query: Query, scope: HistoryFilter, read: int
+) -> Iterator[tuple[HistoryBlock, Message, CommandRun]]:
+    for block, positions in calls.find_newest_blocks(
         index, history, query, scope._replace(kinds=("command",)), read
     ):
-        for entry in (block.entries[at] for at in positions):
-            yield from ((block, entry, one) for one in runs_in(entry, with_probes=True))
+        for entry in (block.messages[at] for at in positions):
+            yield from ((block, entry, one) for one in find_runs(entry, include_read_only=True))
 
 
-def _fit(run: Run, words: list[str], kind: str, meant: re.Pattern[str] | None) -> float:
+def _fit(run: CommandRun, words: list[str], kind: str, meant: re.Pattern[str] | None) -> float:
     """2 for the very command, up to 1 for one that has the words among its own, or else 0."""
     text = _MESSAGE.sub(r"\1", run.step.text)
     said, program = text.lower().split(), run.step.program.lower().split()
@@ -148,7 +148,7 @@ def _fit(run: Run, words: list[str], kind: str, meant: re.Pattern[str] | None) -
     if meant:
         return float(meant.match(run.step.program) is not None)
     is_its_verb = program[0] in ("git", "gh") and not kind and program[1:2] == words[:1]
-    if (is_probe(run.step) or program[0] in _CHORES) and not (
+    if (is_read_only_step(run.step) or program[0] in _CHORES) and not (
         program[0] == words[0] or is_its_verb
     ):
         return 0
@@ -184,13 +184,13 @@ def _is_akin(word: str, part: str) -> bool:
     )
 
 
-def _form(run: Run, entry: Entry, root: str) -> str:
+def _form(run: CommandRun, entry: Message, root: str) -> str:
     """From the project's top folder."""
-    folder = absolute(run.folder or ".", entry.cwd)
-    inside = Roots([root]).inside(f"{folder}/")
+    folder = to_absolute_path(run.folder or ".", entry.cwd)
+    inside = ProjectRoots([root]).relative_path(f"{folder}/")
     text = _MESSAGE.sub(r'\1"…"', run.step.text).replace(f"{root}/", "./" if root else "/")
     where = "" if inside is None or folder == "." else inside.rstrip("/")
-    return one_line(f"cd {shlex.quote(where)} && {text}" if where else text, 300)
+    return shorten_line(f"cd {shlex.quote(where)} && {text}" if where else text, 300)
 
 
 def _score(tally: _Tally, newest: int) -> float:

@@ -8,19 +8,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from backstory.actions.standpoint import Standpoint
+from backstory.actions.standpoint import RequestContext
 from backstory.agents import signs
 from backstory.base import switch
-from backstory.base.access import is_there
+from backstory.base.access import path_exists
 from backstory.base.calendar import Calendar
 from backstory.base.environment import Environment
 from backstory.base.files import make_private_folder, write_atomically
-from backstory.base.processes import git
+from backstory.base.processes import git_output
 from backstory.base.settings import Settings
-from backstory.digest.folder import Folder
+from backstory.digest.folder import DigestFolder
 from backstory.history.sessions import History
 from backstory.projects import names, overrides, trust
-from backstory.projects.checkout import Place, inspect, is_checkout
+from backstory.projects.checkout import Checkout, inspect_checkout, is_checkout
 
 # It keeps the digest out of commits, and shows that the folder is ours.
 _MARK = b"# Backstory's digest\n*\n"
@@ -31,68 +31,76 @@ _OF_OTHERS = re.compile(
 )
 
 
-class Home(NamedTuple):
+class DigestLocation(NamedTuple):
     project: str
     folder: Path
     settings: Settings
     calendar: Calendar
-    is_chosen: bool = False
+    is_custom_folder: bool = False
     problem: str = ""
     """Why `data_dir` is not followed."""
 
-    def prepare(self) -> None:
-        if self.is_chosen and not (self.folder / ".gitignore").exists():
+    def prepare_folder(self) -> None:
+        if self.is_custom_folder and not (self.folder / ".gitignore").exists():
             write_atomically(make_private_folder(self.folder) / ".gitignore", _MARK)
 
 
-def drafts_folder(environment: Environment) -> Path:
+def unsaved_digest_root(environment: Environment) -> Path:
     """It has a folder for each project, with the entries of sessions that are not saved yet."""
-    return environment.cache / "digest"
+    return environment.cache_dir / "digest"
 
 
-def default_root(environment: Environment) -> Path:
-    return environment.data / "digest"
+def default_digest_root(environment: Environment) -> Path:
+    return environment.data_dir / "digest"
 
 
-class Homes:
-    def __init__(self, at: Standpoint, history: History) -> None:
-        self.at, self._history = at, history
-        self._homes: dict[str, Home] = {}
+class DigestLocator:
+    def __init__(self, at: RequestContext, history: History) -> None:
+        self.ctx, self._history = at, history
+        self._homes: dict[str, DigestLocation] = {}
 
     @cached_property
     def projects(self) -> list[str]:
         """Those that have history or a digest, less the excluded."""
         known = self._history.projects
-        hidden = set(known.hidden_places)
-        found = {name for id, (_, name) in known.places.items() if id not in hidden}
-        others = {name for _, name in known.places.values()} - found
+        hidden = set(known.hidden_checkout_ids)
+        found = {name for id, (_, name) in known.checkouts.items() if id not in hidden}
+        others = {name for _, name in known.checkouts.values()} - found
         with suppress(OSError):
-            folders = {one.name for one in default_root(self.at.environment).iterdir()}
+            folders = {one.name for one in default_digest_root(self.ctx.environment).iterdir()}
             exclusions = known.exclusions
-            found |= {one for one in folders - others if not exclusions.cover_place(one, Place(""))}
+            found |= {
+                one
+                for one in folders - others
+                if not exclusions.excludes_checkout(one, Checkout(""))
+            }
         return sorted(found, key=str.casefold)
 
     @cached_property
-    def seen(self) -> set[str]:
+    def seen_sessions(self) -> set[str]:
         """The sessions that a hook has seen while Backstory was on, by `signs.file_name`."""
-        return signs.seen_since(self.at.environment, switch.last_turned_on(self.at.environment))
+        return signs.sessions_active_since(
+            self.ctx.environment, switch.last_switched_on_at(self.ctx.environment)
+        )
 
-    def of(self, project: str) -> Home:
+    def locate(self, project: str) -> DigestLocation:
         if project not in self._homes:
             self._homes[project] = self._locate(project)
         return self._homes[project]
 
-    def drafts(self, project: str) -> Folder:
-        return Folder(drafts_folder(self.at.environment) / _folder_name(project))
+    def unsaved_folder(self, project: str) -> DigestFolder:
+        return DigestFolder(unsaved_digest_root(self.ctx.environment) / _folder_name(project))
 
-    def _locate(self, project: str) -> Home:
-        environment, settings, slug = self.at.environment, self.at.settings, _folder_name(project)
-        if (environment.state / "trust.json").exists():
-            settings = self.at.usable_settings_of(project)
-        home = Home(project, default_root(environment) / slug, settings, Calendar(settings))
+    def _locate(self, project: str) -> DigestLocation:
+        environment, settings, slug = self.ctx.environment, self.ctx.settings, _folder_name(project)
+        if (environment.state_dir / "trust.json").exists():
+            settings = self.ctx.settings_or_fallback(project)
+        home = DigestLocation(
+            project, default_digest_root(environment) / slug, settings, Calendar(settings)
+        )
         if not (given := settings.data_dir):
             return home
-        path, root = environment.expand(given.replace("{slug}", slug)), None
+        path, root = environment.expand_user(given.replace("{slug}", slug)), None
         if path.is_absolute():
             folder = path if "{slug}" in given else path / slug
         elif root := self._root(project):
@@ -105,28 +113,31 @@ class Homes:
             problem = f"cannot be used ({error.strerror})"
         if problem:
             return home._replace(problem=f"{folder} {problem}, so the digest is in {home.folder}.")
-        return home._replace(folder=folder, is_chosen=folder != home.folder)
+        return home._replace(folder=folder, is_custom_folder=folder != home.folder)
 
     def _root(self, project: str) -> Path | None:
         """The main checkout of its first clone that is still there."""
-        shared = self.at.settings.share_worktrees
-        for place, name in self._history.projects.places.values():
+        shared = self.ctx.settings.share_worktrees
+        for place, name in self._history.projects.checkouts.values():
             if name == project and place.root:
-                root = trust.folders_for(place, share_worktrees=shared)[0].parent
-                now = inspect(str(root), self.at.environment.home)
-                if now.root == str(root) and self._history.projects.at(str(root)) == project:
+                root = trust.in_repo_folders(place, share_worktrees=shared)[0].parent
+                now = inspect_checkout(str(root), self.ctx.environment.home)
+                if (
+                    now.root == str(root)
+                    and self._history.projects.find_by_folder(str(root)) == project
+                ):
                     return root
         return None
 
 
 def _folder_name(project: str) -> str:
-    return names.slug(project) or f"project-{zlib.crc32(ascii(project).encode()):x}"
+    return names.slugify_project_name(project) or f"project-{zlib.crc32(ascii(project).encode()):x}"
 
 
 def _occupied(folder: Path, usual: Path) -> str:
     mark = folder / ".gitignore"
     if (
-        not is_there(folder)
+        not path_exists(folder)
         or folder == usual
         or not folder.is_dir()
         or (mark.is_file() and mark.read_bytes().startswith(_MARK[:20]))
@@ -139,14 +150,14 @@ def _occupied(folder: Path, usual: Path) -> str:
 def _objection(root: Path, path: Path) -> str:
     """What came with a clone must not pass for the user's own history."""
     folder = root / path
-    if not (overrides.is_inside(str(path)) and trust.lies_within(folder, root)):
+    if not (overrides.is_safe_relative_path(str(path)) and trust.is_within_repo(folder, root)):
         return "is not inside the repository"
     if Path(os.path.realpath(folder)) != folder:
         return "is reached through a link"
-    if folder == root / trust.FOLDER:
+    if folder == root / trust.IN_REPO_FOLDER:
         return "is the folder that is committed"
     if any(map(_OF_OTHERS.fullmatch, path.parts)):
         return "belongs to another program"
-    if folder.exists() and git(str(folder), "-c", "core.fsmonitor=false", "ls-files") != "":
+    if folder.exists() and git_output(str(folder), "-c", "core.fsmonitor=false", "ls-files") != "":
         return "has files that git tracks"
     return "is a repository of its own" if is_checkout(folder) else ""

@@ -9,37 +9,42 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backstory.actions import writer
-from backstory.actions.archive import WRITE_WAIT_SECONDS
-from backstory.actions.digests.homes import Homes, default_root
-from backstory.actions.exports.outputs import require_free
-from backstory.actions.facts.committing import commit_folder
-from backstory.actions.facts.shelves import Shelves
-from backstory.actions.facts.writing import Writer
-from backstory.actions.indexing import serve_requests
+from backstory.actions.archive import HISTORY_WRITE_TIMEOUT
+from backstory.actions.digests.homes import DigestLocator, default_digest_root
+from backstory.actions.exports.outputs import check_output_path
+from backstory.actions.facts.committing import commit_memory_changes
+from backstory.actions.facts.shelves import FactStore
+from backstory.actions.facts.writing import FactWriter
+from backstory.actions.indexing import run_pending_catch_ups
 from backstory.actions.locking import memory_lock
 from backstory.actions.rebuilding import finish_forgetting
 from backstory.actions.request import Request
-from backstory.actions.standpoint import Standpoint
+from backstory.actions.standpoint import RequestContext
 from backstory.actions.syncing import bases, screening
 from backstory.base.access import require_readable
 from backstory.base.errors import StoreError
-from backstory.base.files import PRIVATE_FILE, make_private_folder, remove_drafts, replacing
-from backstory.base.redaction.texts import safe
+from backstory.base.files import (
+    PRIVATE_FILE_MODE,
+    atomic_writer,
+    make_private_folder,
+    remove_temp_files,
+)
+from backstory.base.redaction.texts import redact
 from backstory.base.times import to_milliseconds
-from backstory.base.versions.repository import HEAD, Repository
-from backstory.digest.folder import Folder
-from backstory.facts.files import secret_in
+from backstory.base.versions.repository import HEAD, GitRepository
+from backstory.digest.folder import DigestFolder
+from backstory.facts.files import fact_secret_warning
 from backstory.history.database import write_snapshot
 from backstory.history.sessions import History
 from backstory.transfer.backup import archive, state
-from backstory.transfer.backup.workspace import workspace
-from backstory.work.locations import org_files
+from backstory.transfer.backup.workspace import backup_workspace
+from backstory.work.locations import list_org_files
 
 _SCANNED_AT_MOST = 200_000_000
 
 
 @dataclass(frozen=True)
-class Backup:
+class BackupResult:
     path: Path
     bytes: int
     format: int
@@ -51,17 +56,17 @@ class Backup:
     """Each with the reason."""
 
 
-def back_up(request: Request, path: Path, *, force: bool) -> Backup:
+def create_backup(request: Request, path: Path, *, force: bool) -> BackupResult:
     environment = request.environment
-    require_free(path, environment, force=force)
+    check_output_path(path, environment, force=force)
     require_readable(environment)
-    with workspace(environment, wait=WRITE_WAIT_SECONDS) as folder:
+    with backup_workspace(environment, timeout=HISTORY_WRITE_TIMEOUT) as folder:
         copies = _Copies(request, folder)
         copies.history()
-        serve_requests(environment)
+        run_pending_catch_ups(environment)
         copies.memory()
-        manifest = archive.Manifest(
-            archive.FORMAT,
+        manifest = archive.BackupManifest(
+            archive.BACKUP_FORMAT,
             os.urandom(8).hex(),
             to_milliseconds(request.clock()),
             os.path.realpath(environment.home),
@@ -69,16 +74,18 @@ def back_up(request: Request, path: Path, *, force: bool) -> Backup:
             branch=copies.branch,
             digests=copies.digests,
         )
-        remove_drafts(path)
+        remove_temp_files(path)
         if force and path.exists():
-            path.chmod(PRIVATE_FILE)  # Its successor is given its mode.
-        with replacing(
-            path, last_check=lambda: require_free(path, environment, force=force)
+            path.chmod(PRIVATE_FILE_MODE)  # Its successor is given its mode.
+        with atomic_writer(
+            path, before_replace=lambda: check_output_path(path, environment, force=force)
         ) as file:
-            archive.write(file, folder, manifest)
+            archive.write_backup_zip(file, folder, manifest)
         secrets = copies.secrets()
     size = path.stat().st_size
-    return Backup(path, size, archive.FORMAT, copies.sessions, secrets, copies.left_out)
+    return BackupResult(
+        path, size, archive.BACKUP_FORMAT, copies.sessions, secrets, copies.left_out
+    )
 
 
 class _Copies:
@@ -92,66 +99,76 @@ class _Copies:
 
     def history(self) -> None:
         """With the digest, which is written under the same lock."""
-        environment, at = self._environment, Standpoint(self._request)
-        with writer.writing(environment, wait=WRITE_WAIT_SECONDS) as db:
+        environment, at = self._environment, RequestContext(self._request)
+        with writer.open_history_for_write(environment, timeout=HISTORY_WRITE_TIMEOUT) as db:
             finish_forgetting(db, environment)
-            write_snapshot(db, self._folder / archive.HISTORY)
+            write_snapshot(db, self._folder / archive.HISTORY_MEMBER)
             history = History(db, environment, at.settings)
-            self.sessions, homes = sum(history.count_by_agent().values()), Homes(at, history)
-            folders = {one: one.name for one in default_root(environment).glob("*")}
-            folders |= {homes.of(project).folder: project for project in homes.projects}
+            self.sessions, homes = (
+                sum(history.count_by_agent().values()),
+                DigestLocator(at, history),
+            )
+            folders = {one: one.name for one in default_digest_root(environment).glob("*")}
+            folders |= {homes.locate(project).folder: project for project in homes.projects}
             for folder, project in folders.items():
-                name = folder.name if folder.parent == default_root(environment) else ""
-                if not archive.is_name(name) or name in self.digests:
+                name = folder.name if folder.parent == default_digest_root(environment) else ""
+                if not archive.is_safe_filename(name) or name in self.digests:
                     name = f"moved-{len(self.digests)}"
-                for page in Folder(folder).stamps():
-                    self._copy(folder / page, archive.DIGEST, name, page)
+                for page in DigestFolder(folder).file_stamps():
+                    self._copy(folder / page, archive.DIGEST_MEMBER, name, page)
                     self.digests[name] = project
-            if (positions := environment.state / "digest.db").exists():
+            if (positions := environment.state_dir / "digest.db").exists():
                 with closing(sqlite3.connect(positions, timeout=30)) as table:
-                    write_snapshot(table, self._folder / archive.STATE / positions.name)
+                    write_snapshot(table, self._folder / archive.STATE_MEMBER / positions.name)
 
     def memory(self) -> None:
         environment = self._environment
         with memory_lock(self._request):
             self._commit()
-            at, repository = Standpoint(self._request), Repository(environment.memory)
-            directory = at.directory
-            self.apart |= {*screening.moved_out(at), *directory.gaps.folders()}
-            self.apart |= set(filter(None, repository.ignored()))
-            for path in self._files_in(environment.memory, ()):
-                self._copy(path, archive.MEMORY, *path.relative_to(environment.memory).parts)
+            at, repository = RequestContext(self._request), GitRepository(environment.memory_dir)
+            directory = at.resolver
+            self.apart |= {*screening.list_moved_paths(at), *directory.gaps.folders()}
+            self.apart |= set(filter(None, repository.ignored_files()))
+            for path in self._files_in(environment.memory_dir, ()):
+                self._copy(
+                    path, archive.MEMORY_MEMBER, *path.relative_to(environment.memory_dir).parts
+                )
             if repository.exists and repository.git("for-each-ref", "--count=1"):
-                repository.git("bundle", "create", str(self._folder / archive.BUNDLE), "--all")
+                repository.git(
+                    "bundle", "create", str(self._folder / archive.BUNDLE_MEMBER), "--all"
+                )
                 branch = repository.git("symbolic-ref", "-q", HEAD, may_fail=True)
                 self.branch = os.fsdecode(branch).strip()
             journal, moved = directory.locations.journal, directory.locations.folder
-            if journal != environment.memory / archive.JOURNAL and journal.is_file():
-                self._copy(journal, archive.JOURNAL)
-            for path in org_files(moved) if moved else ():
+            if journal != environment.memory_dir / archive.JOURNAL_MEMBER and journal.is_file():
+                self._copy(journal, archive.JOURNAL_MEMBER)
+            for path in list_org_files(moved) if moved else ():
                 if path.is_file() and path.resolve() != journal.resolve():
-                    self._copy(path, archive.ORG, path.name)
-            for name in directory.names:
-                if kept := directory.repository_folder(name):
-                    self.left_out.append(safe(f"{kept}: it is kept in its repository"))
-            for path in state.carried(environment.state):
-                target = self._folder / archive.STATE / path.relative_to(environment.state)
+                    self._copy(path, archive.ORG_MEMBER, path.name)
+            for name in directory.project_names:
+                if kept := directory.trusted_folder(name):
+                    self.left_out.append(redact(f"{kept}: it is kept in its repository"))
+            for path in state.portable_state_files(environment.state_dir):
+                target = (
+                    self._folder / archive.STATE_MEMBER / path.relative_to(environment.state_dir)
+                )
                 _copy(path, target)
         if environment.config_file.is_file():
-            self._copy(environment.config_file, archive.SETTINGS)
+            self._copy(environment.config_file, archive.SETTINGS_MEMBER)
 
     def _commit(self) -> None:
         """So that a later backup descends from this one, and merges with it cleanly."""
-        quiet = self._request.for_upkeep()._replace(notify=lambda _: None)
+        quiet = self._request.for_maintenance()._replace(notify=lambda _: None)
         with suppress(StoreError):  # The files are copied all the same.
-            commit_folder(Writer(Shelves(Standpoint(quiet))))
-            bases.keep_head(Repository(self._environment.memory))
+            commit_memory_changes(FactWriter(FactStore(RequestContext(quiet))))
+            bases.save_head_as_base(GitRepository(self._environment.memory_dir))
 
     def secrets(self) -> list[str]:
         return [
-            safe(str(path))
+            redact(str(path))
             for path, copy in self._editable.items()
-            if copy.stat().st_size < _SCANNED_AT_MOST and secret_in(path, copy.read_bytes())
+            if copy.stat().st_size < _SCANNED_AT_MOST
+            and fact_secret_warning(path, copy.read_bytes())
         ]
 
     def _files_in(self, folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
@@ -160,13 +177,17 @@ class _Copies:
             is_draft = path.name.startswith(".#") or path.match(".*.tmp")
             if path.name == ".git" or is_draft:
                 continue
-            if archive.is_name(path.name) and path.is_file():
+            if archive.is_safe_filename(path.name) and path.is_file():
                 yield path
-            elif archive.is_name(path.name) and path.is_dir() and path.resolve() not in above:
+            elif (
+                archive.is_safe_filename(path.name)
+                and path.is_dir()
+                and path.resolve() not in above
+            ):
                 yield from self._files_in(path, (*above, folder.resolve()))
             else:
-                self.left_out.append(safe(f"{path}: it cannot be copied as a file"))
-                self.apart.add(path.relative_to(self._environment.memory).as_posix())
+                self.left_out.append(redact(f"{path}: it cannot be copied as a file"))
+                self.apart.add(path.relative_to(self._environment.memory_dir).as_posix())
 
     def _copy(self, path: Path, *name: str) -> None:
         self._editable[path] = self._folder.joinpath(*name)
@@ -175,6 +196,6 @@ class _Copies:
 
 def _copy(path: Path, target: Path) -> None:
     make_private_folder(target.parent)
-    target.touch(PRIVATE_FILE)
+    target.touch(PRIVATE_FILE_MODE)
     shutil.copyfile(path, target)
-    archive.copy_time(path, target)
+    archive.copy_mtime(path, target)

@@ -11,18 +11,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from backstory.actions import annotating, archive
-from backstory.actions.desk import Desk
-from backstory.actions.exports.outputs import write_pages
-from backstory.actions.reading import conversation
+from backstory.actions.desk import TaskStore
+from backstory.actions.exports.outputs import write_export_files
+from backstory.actions.reading import load_conversation
 from backstory.actions.request import Request
 from backstory.base.errors import BadInput, StoreError
 from backstory.transfer.pages import session, task
 
 if TYPE_CHECKING:
-    from backstory.actions.exports.backing_up import Backup
-    from backstory.actions.exports.restoring import Restored
+    from backstory.actions.exports.backing_up import BackupResult
+    from backstory.actions.exports.restoring import RestoreResult
 
-FORMATS = ("markdown", "html")
+
+EXPORT_FORMATS = ("markdown", "html")
 
 
 @dataclass(frozen=True)
@@ -40,20 +41,20 @@ class ExportedSession:
     text: str
 
 
-class Exports:
+class ExportsAPI:
     def __init__(self, request: Request) -> None:
         request.require_owner()
         self._request = request
 
     def board(self, folder: str | os.PathLike[str], *, force: bool = False) -> ExportedBoard:
         """One Markdown file for each of the project's tasks. Other files there are left alone."""
-        desk, target = Desk(self._request), self._path(folder)
+        desk, target = TaskStore(self._request), self._path(folder)
         if target.exists() and not target.is_dir():
             raise BadInput(f"{target} is not a folder.")
-        board = desk.board(desk.project)
-        texts = task.pages(desk.graph(board), desk.claims(board.project))
+        board = desk.get_board(desk.project)
+        texts = task.render_task_pages(desk.build_graph(board), desk.get_claims(board.project))
         pages = {target / name: text for name, text in texts.items()}
-        write_pages(pages, desk.environment, force=force)
+        write_export_files(pages, desk.environment, force=force)
         return ExportedBoard(board.project, target, list(pages))
 
     def session(
@@ -67,34 +68,36 @@ class Exports:
         """Without a `format`, the ending of `output` decides, and else it is Markdown."""
         path = None if output is None else self._path(output)
         is_page = path and path.suffix.lower() in (".html", ".htm")
-        if (format := format or ("html" if is_page else "markdown")) not in FORMATS:
-            raise BadInput(f"Unknown format {format!r}. Choose from {', '.join(FORMATS)}.")
-        with archive.opened(self._request) as history:
-            found = annotating.with_newer(self._request, conversation(history, ref, None))
-        render = session.html if format == "html" else session.markdown
+        if (format := format or ("html" if is_page else "markdown")) not in EXPORT_FORMATS:
+            raise BadInput(f"Unknown format {format!r}. Choose from {', '.join(EXPORT_FORMATS)}.")
+        with archive.open_history_as_owner(self._request) as history:
+            found = annotating.annotate_conversation(
+                self._request, load_conversation(history, ref, None)
+            )
+        render = session.session_to_html if format == "html" else session.session_to_markdown
         text = render(found.session, found.messages, found.superseded_by)
         if path:
-            write_pages({path: text}, self._request.environment, force=force)
+            write_export_files({path: text}, self._request.environment, force=force)
         return ExportedSession(found.session.ref, format, path, text)
 
-    def backup(self, file: str | os.PathLike[str], *, force: bool = False) -> Backup:
+    def backup(self, file: str | os.PathLike[str], *, force: bool = False) -> BackupResult:
         """All that cannot be rebuilt, in one private file."""
-        from backstory.actions.exports.backing_up import back_up
+        from backstory.actions.exports.backing_up import create_backup
 
         with _naming_failure("The backup was not made"):
-            return back_up(self._request, self._path(file), force=force)
+            return create_backup(self._request, self._path(file), force=force)
 
-    def restore(self, file: str | os.PathLike[str], *, dry_run: bool = False) -> Restored:
+    def restore(self, file: str | os.PathLike[str], *, dry_run: bool = False) -> RestoreResult:
         """Merges with what is here. The backup's tombstones erase here too."""
-        from backstory.actions.exports.restoring import restore
+        from backstory.actions.exports.restoring import restore_backup
 
         with _naming_failure("The restore stopped, and can be run again"):
-            return restore(self._request, self._path(file), dry_run=dry_run)
+            return restore_backup(self._request, self._path(file), dry_run=dry_run)
 
     def _path(self, given: str | os.PathLike[str]) -> Path:
         if not (name := os.fspath(given)):
             raise BadInput("The path is empty.")
-        path = Path(self._request.cwd or ".", self._request.environment.expand(name))
+        path = Path(self._request.cwd or ".", self._request.environment.expand_user(name))
         return path.parent.resolve() / path.name
 
 

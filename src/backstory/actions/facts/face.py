@@ -9,34 +9,35 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from backstory.actions.facts import editing, remembering
-from backstory.actions.facts.remembering import Saved
-from backstory.actions.facts.shelves import Shelves
-from backstory.actions.facts.writing import Writer, writing
+from backstory.actions.facts.remembering import RememberResult
+from backstory.actions.facts.shelves import FactStore
+from backstory.actions.facts.writing import FactWriter, open_fact_writer
 from backstory.actions.request import Request
-from backstory.actions.standpoint import Standpoint
+from backstory.actions.standpoint import RequestContext
 from backstory.base.errors import BadInput, NoMatch
 from backstory.base.redaction import texts
 from backstory.base.times import to_milliseconds
 from backstory.facts import document, files, scopes, values
-from backstory.facts.fact import EXPIRED, STATUSES, UPCOMING, Fact
-from backstory.facts.shelf import Shelf, slug_of
-from backstory.search.uses import note_uses
+from backstory.facts.fact import EXPIRED, FACT_STATUSES, UPCOMING, Fact
+from backstory.facts.shelf import FactFolder, slug_from_filename
+from backstory.search.uses import record_uses
 
 if TYPE_CHECKING:
-    from backstory.actions.facts.judging import Judged
-    from backstory.actions.facts.observing import Pending
-    from backstory.actions.facts.purging import Purged
-    from backstory.actions.facts.reviewing import Question
-    from backstory.actions.facts.timeline import Period
-    from backstory.actions.facts.versions import FactChange, Revision
+    from backstory.actions.facts.judging import ContradictionReport
+    from backstory.actions.facts.observing import PendingObservation
+    from backstory.actions.facts.purging import PurgeResult
+    from backstory.actions.facts.reviewing import ReviewQuestion
+    from backstory.actions.facts.timeline import FactPeriod
+    from backstory.actions.facts.versions import FactChange, FactRevision
 
-When = datetime | date | str | None
+
+TimeInput = datetime | date | str | None
 """Text is a day or a time in ISO form."""
-STANDINGS = (*STATUSES, EXPIRED, UPCOMING)
+FACT_STATUS_FILTERS = (*FACT_STATUSES, EXPIRED, UPCOMING)
 
 
-class Observed(NamedTuple):
-    observation: Pending
+class ObserveResult(NamedTuple):
+    observation: PendingObservation
     needed: int
     fact: Fact | None = None
     """If it has just become one."""
@@ -52,19 +53,19 @@ class Profile(NamedTuple):
     """The speaker's facts that are not pinned."""
 
 
-class Replaced(NamedTuple):
+class SupersedeResult(NamedTuple):
     old: Fact
     new: Fact | None
 
 
-class Facts:
+class FactsAPI:
     """A fact is named by its ref, or by its slug if that is enough; `scope` settles a tie."""
 
     def __init__(self, request: Request) -> None:
         self._request = request
 
-    def _shelves(self) -> Shelves:
-        return Shelves(Standpoint(self._request))
+    def _shelves(self) -> FactStore:
+        return FactStore(RequestContext(self._request))
 
     # Saving.
 
@@ -83,11 +84,11 @@ class Facts:
         topics: Sequence[str] = (),
         pinned: bool | None = None,
         locked: bool | None = None,
-        valid_from: When = None,
-        valid_to: When = None,
+        valid_from: TimeInput = None,
+        valid_to: TimeInput = None,
         supersedes: Sequence[str] = (),
         from_json: str | None = None,
-    ) -> Saved:
+    ) -> RememberResult:
         """The scope is the speaker's, unless this or the library's `project` is given."""
         given: dict[str, object] = {"name": name, "kind": kind, "body": body, "apply": apply}
         given |= {"triggers": triggers, "tags": tags, "topics": topics, "supersedes": supersedes}
@@ -97,11 +98,13 @@ class Facts:
             "valid_from": valid_from,
             "valid_to": valid_to,
         }
-        said = remembering.statement(text, slug, given, from_json)
-        with writing(self._request) as writer:
-            stored, change = remembering.remember(writer, writer.shelves.target(scope), said)
+        said = remembering.parse_fact_input(text, slug, given, from_json)
+        with open_fact_writer(self._request) as writer:
+            stored, change = remembering.remember_fact(
+                writer, writer.fact_store.target_folder(scope), said
+            )
             writer.save("Remember a fact" if change == "added" else "Update a fact")
-        return Saved(stored.fact, change)
+        return RememberResult(stored.fact, change)
 
     def observe(
         self,
@@ -116,24 +119,28 @@ class Facts:
         topics: Sequence[str] = (),
         from_json: str | None = None,
         min_count: int | None = None,
-    ) -> Observed:
+    ) -> ObserveResult:
         """`consolidate` or the background job promotes it; with `min_count`, this call does."""
         from backstory.actions.facts import observing
 
         given = {"kind": kind, "body": body, "triggers": triggers, "tags": tags, "topics": topics}
-        said = remembering.statement(text, slug, given, from_json)
+        said = remembering.parse_fact_input(text, slug, given, from_json)
         _check_count(min_count)
-        with writing(self._request) as writer:
-            return Observed(
-                *observing.observe(writer, writer.shelves.target(scope), said, min_count)
+        with open_fact_writer(self._request) as writer:
+            return ObserveResult(
+                *observing.record_observation(
+                    writer, writer.fact_store.target_folder(scope), said, min_count
+                )
             )
 
     # Reading.
 
     def get(self, fact: str, *, scope: str | None = None) -> Fact:
         shelves = self._shelves()
-        found = files.load(*shelves.find(fact, scope)).fact
-        note_uses(shelves.at.environment.state, [found.ref], to_milliseconds(shelves.at.now))
+        found = files.load_fact(*shelves.find(fact, scope)).fact
+        record_uses(
+            shelves.ctx.environment.state_dir, [found.ref], to_milliseconds(shelves.ctx.now)
+        )
         return found
 
     def list(
@@ -146,19 +153,19 @@ class Facts:
         pinned: bool | None = None,
     ) -> builtins.list[Fact]:
         """By default those that hold, in the scopes that bear on here. Both also take `all`."""
-        if status not in (None, "all", *STANDINGS):
+        if status not in (None, "all", *FACT_STATUS_FILTERS):
             raise BadInput(
-                f"Unknown status {status!r}. Choose from {', '.join(STANDINGS)} and all."
+                f"Unknown status {status!r}. Choose from {', '.join(FACT_STATUS_FILTERS)} and all."
             )
-        wanted = values.checked({"kind": kind or "", "tags": tags})
+        wanted = values.validate_fact_fields({"kind": kind or "", "tags": tags})
         labels, shelves = {one.casefold() for one in wanted["tags"]}, self._shelves()
         return [
             one
-            for one in shelves.facts(shelves.chosen(scope))
+            for one in shelves.list_facts(shelves.folders_to_list(scope))
             if (
-                status in ("all", one.standing(shelves.at.now))
+                status in ("all", one.standing(shelves.ctx.now))
                 if status
-                else one.holds(shelves.at.now)
+                else one.is_in_effect(shelves.ctx.now)
             )
             and (not kind or one.kind == wanted["kind"])
             and pinned in (None, one.pinned)
@@ -169,11 +176,11 @@ class Facts:
         """For each imported fact's ref, the id that it had in the other tool."""
         shelves = self._shelves()
         stored = (
-            files.load(shelf, Path(one.path).name)
-            for shelf in shelves.chosen(scope)
-            for one in shelves.facts([shelf])
+            files.load_fact(shelf, Path(one.path).name)
+            for shelf in shelves.folders_to_list(scope)
+            for one in shelves.list_facts([shelf])
         )
-        ids = {one.fact.ref: document.keys_of(one.content).get("former_id") for one in stored}
+        ids = {one.fact.ref: document.read_raw_keys(one.content).get("former_id") for one in stored}
         return {ref: id for ref, id in ids.items() if isinstance(id, str)}
 
     def profile(self, *, scope: str | None = None) -> Profile:
@@ -181,10 +188,10 @@ class Facts:
         shelves = self._shelves()
         is_own = scope is None and self._request.project is None
         persona, own = (
-            [one for one in shelves.facts(wanted) if one.holds(shelves.at.now)]
+            [one for one in shelves.list_facts(wanted) if one.is_in_effect(shelves.ctx.now)]
             for wanted in (
-                [shelves.of(scopes.SELF)],
-                [shelves.own] if is_own else shelves.chosen(scope),
+                [shelves.folder_for(scopes.SELF)],
+                [shelves.speaker_folder] if is_own else shelves.folders_to_list(scope),
             )
         )
         own = [one for one in own if one.scope != scopes.SELF]
@@ -192,16 +199,16 @@ class Facts:
         return Profile(shelves.speaker, [one for one in persona if one.pinned], pinned, others)
 
     def timeline(
-        self, fact: str | None = None, *, scope: str | None = None, as_of: When = None
-    ) -> builtins.list[Period]:
+        self, fact: str | None = None, *, scope: str | None = None, as_of: TimeInput = None
+    ) -> builtins.list[FactPeriod]:
         """With `as_of`, only what held then."""
-        from backstory.actions.facts.timeline import timeline
+        from backstory.actions.facts.timeline import build_fact_timeline
 
-        shelves, moment = self._shelves(), values.moment("as_of", as_of)
+        shelves, moment = self._shelves(), values.parse_fact_time("as_of", as_of)
         if fact is None:
-            return timeline(shelves, shelves.chosen(scope), "", moment)
+            return build_fact_timeline(shelves, shelves.folders_to_list(scope), "", moment)
         shelf, name = shelves.find(fact, scope)
-        return timeline(shelves, [shelf], slug_of(name), moment)
+        return build_fact_timeline(shelves, [shelf], slug_from_filename(name), moment)
 
     # Changing.
 
@@ -218,8 +225,8 @@ class Facts:
         status: str | None = None,
         pinned: bool | None = None,
         locked: bool | None = None,
-        valid_from: When = None,
-        valid_to: When = None,
+        valid_from: TimeInput = None,
+        valid_to: TimeInput = None,
         add: Mapping[str, Sequence[str]] | None = None,
         remove: Mapping[str, Sequence[str]] | None = None,
         keep_body: bool = False,
@@ -231,9 +238,9 @@ class Facts:
         given: dict[str, object] = {"name": name, "kind": kind, "description": description}
         given |= {"body": body, "apply": apply, "status": status, "pinned": pinned}
         given |= {"locked": locked, "valid_from": valid_from, "valid_to": valid_to}
-        with writing(self._request) as writer:
-            stored = writer.named(fact, scope)
-            stored = editing.edit(
+        with open_fact_writer(self._request) as writer:
+            stored = writer.load_for_edit(fact, scope)
+            stored = editing.edit_fact(
                 writer, stored, given, add or {}, remove or {}, keep_body=keep_body
             )
             writer.save("Edit a fact")
@@ -246,61 +253,61 @@ class Facts:
         *,
         by: str | None = None,
         scope: str | None = None,
-        at: When = None,
+        at: TimeInput = None,
         reason: str = "",
-    ) -> Replaced:
+    ) -> SupersedeResult:
         """By a new fact with this text, by one that is there, or by nothing."""
         if text is not None and by is not None:
             raise BadInput("Give the new text or the fact that replaces it, not both.")
-        moment = values.moment("at", at)
-        with writing(self._request) as writer:
-            old = writer.named(fact, scope)
-            new = remembering.successor(writer, old, text, by)
-            old, new = editing.supersede(writer, old, new, moment, reason)
+        moment = values.parse_fact_time("at", at)
+        with open_fact_writer(self._request) as writer:
+            old = writer.load_for_edit(fact, scope)
+            new = remembering.resolve_successor(writer, old, text, by)
+            old, new = editing.supersede_fact(writer, old, new, moment, reason)
             writer.save("Supersede a fact")
-        return Replaced(old.fact, new.fact if new else None)
+        return SupersedeResult(old.fact, new.fact if new else None)
 
     def archive(
         self, fact: str, *, scope: str | None = None, reason: str = "", dry_run: bool = False
     ) -> Fact:
         """`restore` brings it back."""
         if dry_run:
-            return Writer(self._shelves()).named(fact, scope).fact
-        with writing(self._request) as writer:
-            stored = editing.archive(writer, writer.named(fact, scope), reason)
+            return FactWriter(self._shelves()).load_for_edit(fact, scope).fact
+        with open_fact_writer(self._request) as writer:
+            stored = editing.archive_fact(writer, writer.load_for_edit(fact, scope), reason)
             writer.save("Archive a fact")
         return stored.fact
 
-    def purge(self, fact: str, *, scope: str | None = None, dry_run: bool = False) -> Purged:
+    def purge(self, fact: str, *, scope: str | None = None, dry_run: bool = False) -> PurgeResult:
         """Erase it from its folder, the evidence, the index and the local git history."""
         from backstory.actions.facts import purging
 
         if dry_run:
-            return purging.plan(self._shelves(), fact, scope)[2]
+            return purging.plan_purge(self._shelves(), fact, scope)[2]
         purged = purging.purge_fact(self._request, fact, scope)
-        others = purging.still_in(self._request, purged.description)
+        others = purging.find_remaining_mentions(self._request, purged.description)
         return purged._replace(still_in=purged.still_in + others)
 
     # Versions.
 
     def _versioned(
-        self, shelves: Shelves, fact: str | None, scope: str | None
-    ) -> tuple[builtins.list[Shelf], str]:
-        from backstory.actions.facts.versions import Versions
+        self, shelves: FactStore, fact: str | None, scope: str | None
+    ) -> tuple[builtins.list[FactFolder], str]:
+        from backstory.actions.facts.versions import FactHistory
 
         if fact is not None:
-            shelf, name = shelves.find(fact, scope, Versions(shelves).once_named)
+            shelf, name = shelves.find(fact, scope, FactHistory(shelves).find_former_file)
             return [shelves.check_writable(shelf)], name
-        return shelves.in_reach(scope), ""
+        return shelves.folders_to_change(scope), ""
 
     def log(
         self, fact: str | None = None, *, scope: str | None = None, limit: int | None = None
-    ) -> builtins.list[Revision]:
+    ) -> builtins.list[FactRevision]:
         """The latest first."""
-        from backstory.actions.facts.versions import Versions
+        from backstory.actions.facts.versions import FactHistory
 
         shelves = self._shelves()
-        return Versions(shelves).log(*self._versioned(shelves, fact, scope), limit)
+        return FactHistory(shelves).log(*self._versioned(shelves, fact, scope), limit)
 
     def diff(
         self,
@@ -311,18 +318,18 @@ class Facts:
         head: str | None = None,
     ) -> builtins.list[FactChange]:
         """With no commits named: what is not committed, or else the last change."""
-        from backstory.actions.facts.versions import Versions
+        from backstory.actions.facts.versions import FactHistory
 
         shelves = self._shelves()
-        return Versions(shelves).diff(*self._versioned(shelves, fact, scope), base, head)
+        return FactHistory(shelves).diff(*self._versioned(shelves, fact, scope), base, head)
 
     def commit(self, message: str | None = None) -> builtins.list[str]:
         """Commit what was changed by hand. Returns those paths."""
-        from backstory.actions.facts.committing import commit_folder
+        from backstory.actions.facts.committing import commit_memory_changes
 
-        said = None if message is None else texts.required(message, "message")
-        with writing(self._request) as writer:
-            return commit_folder(writer, said)
+        said = None if message is None else texts.require_text(message, "message")
+        with open_fact_writer(self._request) as writer:
+            return commit_memory_changes(writer, said)
 
     def restore(
         self, fact: str | None = None, *, to: str | None = None, scope: str | None = None
@@ -334,43 +341,45 @@ class Facts:
         """
         from backstory.actions.facts import restoring
 
-        with writing(self._request) as writer:
+        with open_fact_writer(self._request) as writer:
             try:
-                shelves, name = self._versioned(writer.shelves, fact, scope)
+                shelves, name = self._versioned(writer.fact_store, fact, scope)
             except NoMatch:
                 if to is not None or not restoring.is_commit(writer, fact or ""):
                     raise
-                shelves, name, to = writer.shelves.in_reach(scope), "", fact
+                shelves, name, to = writer.fact_store.folders_to_change(scope), "", fact
             if name:
-                changes = restoring.restore_one(writer, shelves[0], name, to)
+                changes = restoring.restore_fact(writer, shelves[0], name, to)
             elif to is None:
                 raise BadInput("Name a fact, or the commit that all are to go back to.")
             else:
-                changes = restoring.restore_all(writer, shelves, to)
+                changes = restoring.restore_all_facts(writer, shelves, to)
             writer.save("Restore a fact" if name else "Restore facts")
         return changes
 
     # Keeping them true.
 
-    def review(self, *, scope: str | None = None) -> builtins.list[Question]:
+    def review(self, *, scope: str | None = None) -> builtins.list[ReviewQuestion]:
         from backstory.actions.facts import reviewing
 
         shelves = self._shelves()
-        return reviewing.waiting(shelves, shelves.in_reach(scope))
+        return reviewing.list_review_questions(shelves, shelves.folders_to_change(scope))
 
     def settle(self, id: str, keep: str) -> builtins.list[Fact]:
         """`keep` is `a`, `b`, `both`, `neither` or a slug. Returns those that still hold."""
         from backstory.actions.facts import reviewing
 
-        with writing(self._request) as writer:
-            return reviewing.settle(writer, id, keep)
+        with open_fact_writer(self._request) as writer:
+            return reviewing.resolve_review_item(writer, id, keep)
 
-    def detect_contradictions(self, *, scope: str | None = None, write: bool = False) -> Judged:
+    def detect_contradictions(
+        self, *, scope: str | None = None, write: bool = False
+    ) -> ContradictionReport:
         """Needs a model. Without `write`, it is asked and nothing changes."""
         from backstory.actions.facts import judging
 
         shelves = self._shelves()
-        return judging.detect(shelves, shelves.in_reach(scope), write=write)
+        return judging.judge_contradictions(shelves, shelves.folders_to_change(scope), write=write)
 
 
 def _check_count(count: int | None) -> None:

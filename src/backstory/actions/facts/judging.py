@@ -6,20 +6,20 @@ from functools import partial
 from typing import NamedTuple
 
 from backstory.actions.facts import consolidating, editing
-from backstory.actions.facts.shelves import Shelves
-from backstory.actions.facts.writing import Writer, writing
-from backstory.actions.knowledge_search import excluded_projects
+from backstory.actions.facts.shelves import FactStore
+from backstory.actions.facts.writing import FactWriter, open_fact_writer
+from backstory.actions.knowledge_search import find_excluded_projects
 from backstory.base.errors import BackstoryError, ModelError
-from backstory.base.redaction.texts import safe
-from backstory.base.text import one_line
+from backstory.base.redaction.texts import redact
+from backstory.base.text import shorten_line
 from backstory.facts import scopes
 from backstory.facts.fact import ACTIVE, Fact
-from backstory.facts.queue import MODEL, Doubt, Queue
-from backstory.facts.shelf import Shelf
-from backstory.llm.model import Model
-from backstory.llm.reply import listed_under
-from backstory.search.terms import terms
-from backstory.search.topics import fillers
+from backstory.facts.queue import BY_MODEL, ReviewItem, ReviewQueue
+from backstory.facts.shelf import FactFolder
+from backstory.llm.model import ModelClient
+from backstory.llm.reply import extract_json_list
+from backstory.search.terms import split_terms
+from backstory.search.topics import filler_terms
 
 _PAIRS_A_CALL, _CALLS_AT_MOST = 15, 4
 _CONFIDENT = 0.8
@@ -37,7 +37,7 @@ For a conflict, current is "a" or "b", whichever is true now, or null if nothing
 confidence runs from 0 to 1. reason is one short sentence."""
 
 
-class Verdict(NamedTuple):
+class ContradictionVerdict(NamedTuple):
     a: Fact
     b: Fact
     outcome: str
@@ -48,25 +48,27 @@ class Verdict(NamedTuple):
     reason: str
 
 
-class Judged(NamedTuple):
-    verdicts: list[Verdict]
+class ContradictionReport(NamedTuple):
+    verdicts: list[ContradictionVerdict]
     left: int
     """How many pairs wait for another run."""
     written: bool
 
 
 class _Pair(NamedTuple):
-    shelf: Shelf
-    doubt: Doubt
+    shelf: FactFolder
+    doubt: ReviewItem
     a: Fact
     b: Fact
 
 
-def detect(shelves: Shelves, wanted: list[Shelf], *, write: bool) -> Judged:
-    request = shelves.at.request
+def judge_contradictions(
+    shelves: FactStore, wanted: list[FactFolder], *, write: bool
+) -> ContradictionReport:
+    request = shelves.ctx.request
     request.require_owner()
-    model, pairs = Model(request.environment, request.clock), _candidates(shelves, wanted)
-    verdicts: list[Verdict] = []
+    model, pairs = ModelClient(request.environment, request.clock), _candidates(shelves, wanted)
+    verdicts: list[ContradictionVerdict] = []
     for start in range(0, min(len(pairs), _PAIRS_A_CALL * _CALLS_AT_MOST), _PAIRS_A_CALL):
         batch = pairs[start : start + _PAIRS_A_CALL]
         try:
@@ -79,27 +81,30 @@ def detect(shelves: Shelves, wanted: list[Shelf], *, write: bool) -> Judged:
             request.notify(str(error))
             break
         if write:
-            with writing(request) as writer:
+            with open_fact_writer(request) as writer:
                 found = dict(_carry_out(writer, batch, found))
         verdicts += found.values()
-    return Judged(verdicts, len(pairs) - len(verdicts), write)
+    return ContradictionReport(verdicts, len(pairs) - len(verdicts), write)
 
 
-def _candidates(shelves: Shelves, wanted: list[Shelf]) -> list[_Pair]:
+def _candidates(shelves: FactStore, wanted: list[FactFolder]) -> list[_Pair]:
     """What the rules suspect, then what is merely alike. No pair is paid for twice."""
-    queue, ranked = Queue(shelves.at.environment.state), {}
-    hidden = excluded_projects(shelves.at)
+    queue, ranked = ReviewQueue(shelves.ctx.environment.state_dir), {}
+    hidden = find_excluded_projects(shelves.ctx)
     for shelf in (one for one in wanted if one.scope != scopes.SELF and one.project not in hidden):
-        by_slug = {one.slug: one for one in shelves.facts([shelf])}
-        facts = consolidating.holding(Writer(shelves), by_slug)
+        by_slug = {one.slug: one for one in shelves.list_facts([shelf])}
+        facts = consolidating.current_facts(FactWriter(shelves), by_slug)
         lasting = [one for one in facts if one.kind != "episodic"]
         about = [" ".join([one.description, *one.triggers, *one.topics]) for one in lasting]
         found = [
-            (share, consolidating.doubt_about(shelf, lasting[first], lasting[second], ""))
+            (share, consolidating.make_review_item(shelf, lasting[first], lasting[second], ""))
             for (first, second), share in _neighbours(about).items()
         ]
-        for share, doubt in [*found, *((2, one) for one in consolidating.doubts(shelf, facts))]:
-            if doubt.id not in queue.settled:
+        for share, doubt in [
+            *found,
+            *((2, one) for one in consolidating.find_review_items(shelf, facts)),
+        ]:
+            if doubt.id not in queue.resolved:
                 ranked[doubt.id] = (
                     share,
                     _Pair(shelf, doubt, *(by_slug[slug] for slug in doubt.facts)),
@@ -109,7 +114,7 @@ def _candidates(shelves: Shelves, wanted: list[Shelf]) -> list[_Pair]:
 
 def _neighbours(texts: list[str]) -> dict[tuple[int, int], float]:
     """Each text with the few that are most like it, since a contradiction may share one word."""
-    stems = [set(terms(text)) - fillers() for text in texts]
+    stems = [set(split_terms(text)) - filler_terms() for text in texts]
     holders: dict[str, list[int]] = {}
     for at, own in enumerate(stems):
         for stem in own:
@@ -130,7 +135,7 @@ def _neighbours(texts: list[str]) -> dict[tuple[int, int], float]:
 def _described(pairs: list[_Pair]) -> str:
     def note(fact: Fact) -> dict[str, str]:
         days = {"written": fact.time, "true_since": fact.valid_from}
-        text = one_line(f"{fact.description}\n{fact.details}", 600)
+        text = shorten_line(f"{fact.description}\n{fact.details}", 600)
         return {"text": text} | {name: f"{day:%Y-%m-%d}" for name, day in days.items() if day}
 
     listed = [
@@ -139,10 +144,10 @@ def _described(pairs: list[_Pair]) -> str:
     return json.dumps(listed, ensure_ascii=False, indent=1)
 
 
-def _verdicts(pairs: list[_Pair], reply: str) -> dict[int, Verdict]:
+def _verdicts(pairs: list[_Pair], reply: str) -> dict[int, ContradictionVerdict]:
     """By the pair's place. What is malformed, or names no pair of ours, is dropped."""
-    found: dict[int, Verdict] = {}
-    for given in listed_under("verdicts", reply):
+    found: dict[int, ContradictionVerdict] = {}
+    for given in extract_json_list("verdicts", reply):
         if not isinstance(given, dict) or type(number := given.get("pair")) is not int:
             continue
         relation, sure = given.get("relation"), given.get("confidence")
@@ -151,7 +156,7 @@ def _verdicts(pairs: list[_Pair], reply: str) -> dict[int, Verdict]:
         _, _, a, b = pairs[number - 1]
         confidence = float(sure) if type(sure) in (int, float) and 0 <= sure <= 1 else 0.0  # type: ignore[operator,arg-type]
         winner, loser = {"a": (a, b), "b": (b, a)}.get(str(given.get("current")), (None, None))
-        reason = one_line(safe(str(given.get("reason") or "")), 200)
+        reason = shorten_line(redact(str(given.get("reason") or "")), 200)
         outcome = "review"
         if confidence >= _CONFIDENT and number - 1 not in found:
             if relation == "none":
@@ -159,7 +164,7 @@ def _verdicts(pairs: list[_Pair], reply: str) -> dict[int, Verdict]:
             elif relation == "conflict" and winner and loser and _may_replace(winner, loser):
                 outcome = "superseded"
         current = winner.ref if winner and relation == "conflict" else ""
-        found[number - 1] = Verdict(a, b, outcome, current, confidence, reason)
+        found[number - 1] = ContradictionVerdict(a, b, outcome, current, confidence, reason)
     if not found:
         raise ModelError("its reply had no verdict")
     return found
@@ -170,15 +175,17 @@ def _may_replace(winner: Fact, loser: Fact) -> bool:
 
 
 def _carry_out(
-    writer: Writer, pairs: list[_Pair], verdicts: dict[int, Verdict]
-) -> Iterator[tuple[int, Verdict]]:
+    writer: FactWriter, pairs: list[_Pair], verdicts: dict[int, ContradictionVerdict]
+) -> Iterator[tuple[int, ContradictionVerdict]]:
     """A fact may have changed while the model was thinking. Its pair then waits."""
-    queue = Queue(writer.at.environment.state)
+    queue = ReviewQueue(writer.ctx.environment.state_dir)
     for at, verdict in verdicts.items():
         doubt = pairs[at].doubt
         try:
-            sides = [writer.load(*writer.shelves.find(one.ref)) for one in (verdict.a, verdict.b)]
-            if doubt.id in queue.settled or not all(
+            sides = [
+                writer.load(*writer.fact_store.find(one.ref)) for one in (verdict.a, verdict.b)
+            ]
+            if doubt.id in queue.resolved or not all(
                 one.fact.is_kept and one.fact.value == doubt.facts[one.fact.slug] for one in sides
             ):
                 continue
@@ -186,13 +193,13 @@ def _carry_out(
             if verdict.outcome == "superseded" and not _may_replace(winner.fact, loser.fact):
                 verdict = verdict._replace(outcome="review")
             elif verdict.outcome == "superseded":
-                editing.replace(writer, loser, winner)
+                editing.supersede_contradicted(writer, loser, winner)
         except BackstoryError as error:
-            writer.at.request.notify(str(error))
+            writer.ctx.request.notify(str(error))
             continue
-        queue.settle(doubt.id, MODEL)
+        queue.resolve(doubt.id, BY_MODEL)
         if verdict.outcome == "review":
-            queue.open[doubt.id] = doubt._replace(
+            queue.pending[doubt.id] = doubt._replace(
                 reason=f"the model says: {verdict.reason or 'unsure'}"
             )
         yield at, verdict

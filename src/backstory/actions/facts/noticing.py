@@ -9,25 +9,25 @@ from datetime import timedelta
 from functools import partial
 
 from backstory.actions.facts import observing, remembering
-from backstory.actions.facts.remembering import Statement
-from backstory.actions.facts.shelves import Shelves
-from backstory.actions.facts.writing import writing
+from backstory.actions.facts.remembering import FactInput
+from backstory.actions.facts.shelves import FactStore
+from backstory.actions.facts.writing import open_fact_writer
 from backstory.actions.request import Request
-from backstory.actions.standpoint import Standpoint
-from backstory.agents.speaker import OWNER, person, speakers_in
+from backstory.actions.standpoint import RequestContext
+from backstory.agents.speaker import OWNER, read_speakers, validate_person_id
 from backstory.base import records
 from backstory.base.errors import BackstoryError, BadInput, ModelError
-from backstory.base.text import one_line, without_middle
+from backstory.base.text import shorten_line, truncate_middle
 from backstory.base.times import to_milliseconds
 from backstory.facts import scopes, statements
-from backstory.facts.evidence import Evidence
-from backstory.facts.values import DESCRIPTION_AT_MOST
-from backstory.history.database import open_for_reading
+from backstory.facts.evidence import ObservationStore
+from backstory.facts.values import MAX_DESCRIPTION_CHARS
+from backstory.history.database import open_history_for_reading
 from backstory.history.sessions import History, Session
-from backstory.llm.engines import engine_of
-from backstory.llm.model import Model
-from backstory.llm.reply import listed_under
-from backstory.search.terms import terms
+from backstory.llm.engines import configured_engine
+from backstory.llm.model import ModelClient
+from backstory.llm.reply import extract_json_list
+from backstory.search.terms import split_terms
 
 _QUIET, _RECENT = timedelta(minutes=30), timedelta(days=3)
 _SESSIONS_A_RUN, _OBSERVATIONS_AT_MOST, _KNOWN_AT_MOST = 5, 8, 60
@@ -52,10 +52,10 @@ words that say it, copied exactly. about is "person" or "project". kind is "sema
 "known" is on the same subject, take its slug."""
 
 
-def notice_sessions(request: Request, deadline: float | None = None) -> None:
+def extract_observations(request: Request, deadline: float | None = None) -> None:
     """Only with `facts.from_sessions`. A session whose call fails waits for the next run."""
-    at = Standpoint(request)
-    if not (at.settings.facts_from_sessions and engine_of(at.settings)):
+    at = RequestContext(request)
+    if not (at.settings.facts_from_sessions and configured_engine(at.settings)):
         return
     for session, typed, until in list(_finished(at)):
         if deadline and time.monotonic() + at.settings.summarizer_timeout > deadline + _OVERTIME:
@@ -63,35 +63,37 @@ def notice_sessions(request: Request, deadline: float | None = None) -> None:
         try:
             _notice(request, session, typed, until)
         except ModelError:
-            with writing(request):
+            with open_fact_writer(request):
                 _note(at, _FAILED, session.ref, to_milliseconds(at.now))
             raise
 
 
-def _note(at: Standpoint, name: str, ref: str, moment: int) -> None:
-    records.write(at.environment.state / name, _times(at, name) | {ref: moment})
+def _note(at: RequestContext, name: str, ref: str, moment: int) -> None:
+    records.write_json_state(at.environment.state_dir / name, _times(at, name) | {ref: moment})
 
 
-def _times(at: Standpoint, name: str) -> dict[str, int]:
-    table = records.read(at.environment.state / name)
+def _times(at: RequestContext, name: str) -> dict[str, int]:
+    table = records.read_json_state(at.environment.state_dir / name)
     oldest = to_milliseconds(at.now - 30 * _RECENT)
     return {ref: until for ref, until in table.items() if isinstance(until, int) and until > oldest}
 
 
-def _finished(at: Standpoint) -> Iterator[tuple[Session, list[str], int]]:
+def _finished(at: RequestContext) -> Iterator[tuple[Session, list[str], int]]:
     """Each with the prompts that have not been read. One with several speakers is left alone.
 
     Those on which the model has failed come last, so that one that it refuses holds up no other.
     """
     positions, failed, found = _times(at, _READ), _times(at, _FAILED), 0
-    with closing(open_for_reading(at.environment.history_file, wait=10)) as db:
+    with closing(open_history_for_reading(at.environment.history_file, timeout=10)) as db:
         history = History(db, at.environment, at.settings)
-        recent = history.describe(history.rows(since=to_milliseconds(at.now - _RECENT)))
+        recent = history.load_sessions(
+            history.list_session_rows(since=to_milliseconds(at.now - _RECENT))
+        )
         for row, session in sorted(recent.items(), key=lambda one: failed.get(one[1].ref, 0)):
             since, until = positions.get(session.ref, 0), to_milliseconds(session.ended)
             if session.ended > at.now - _QUIET or until <= since or not _speaker(at, session):
                 continue
-            entries = (entry for block in history.blocks_of(row) for entry in block.entries)
+            entries = (entry for block in history.read_blocks(row) for entry in block.messages)
             typed = [
                 one.text
                 for one in entries
@@ -103,70 +105,74 @@ def _finished(at: Standpoint) -> Iterator[tuple[Session, list[str], int]]:
                     return
 
 
-def _speaker(at: Standpoint, session: Session) -> str:
+def _speaker(at: RequestContext, session: Session) -> str:
     """Empty unless it is known to be one person."""
     with suppress(BadInput, ValueError):
-        (only,) = set(speakers_in(at.environment, session.id)) or {OWNER}
-        return person(only)
+        (only,) = set(read_speakers(at.environment, session.id)) or {OWNER}
+        return validate_person_id(only)
     return ""
 
 
 def _notice(request: Request, session: Session, typed: list[str], until: int) -> None:
-    speaker = _speaker(Standpoint(request), session)
+    speaker = _speaker(RequestContext(request), session)
     request = request._replace(
         principal=speaker, session=session.ref, project=None, cwd=None, notify=lambda _: None
     )
-    shelves = Shelves(Standpoint(request))
-    scope = {"person": shelves.own.scope, "project": shelves.own.scope}
+    shelves = FactStore(RequestContext(request))
+    scope = {"person": shelves.speaker_folder.scope, "project": shelves.speaker_folder.scope}
     if shelves.is_owner:
-        scope["project"] = scopes.of_project(session.project)
-    near = [shelves.of(one) for one in dict.fromkeys(scope.values())]
+        scope["project"] = scopes.project_scope(session.project)
+    near = [shelves.folder_for(one) for one in dict.fromkeys(scope.values())]
     seen = [
         one
-        for one in Evidence(request.environment.state).observations
+        for one in ObservationStore(request.environment.state_dir).observations
         if one.scope in (s.key for s in near)
     ]
-    known = {one.slug: one_line(one.description, 150) for one in seen[-_KNOWN_AT_MOST:] if one.slug}
-    prompts = without_middle(
-        "\n\n".join(without_middle(one, _PROMPT_AT_MOST) for one in typed), _PROMPTS_AT_MOST
+    known = {
+        one.slug: shorten_line(one.description, 150) for one in seen[-_KNOWN_AT_MOST:] if one.slug
+    }
+    prompts = truncate_middle(
+        "\n\n".join(truncate_middle(one, _PROMPT_AT_MOST) for one in typed), _PROMPTS_AT_MOST
     )
     text = json.dumps({"known": known, "typed": prompts}, ensure_ascii=False)
-    found = Model(request.environment, request.clock).ask(
+    found = ModelClient(request.environment, request.clock).ask(
         "observations", _INSTRUCTIONS, text, partial(_accepted, prompts)
     )
-    with writing(request) as writer:
-        evidence = Evidence(request.environment.state)
-        for about, said in found if _is_still_held(writer.at, session) else ():
+    with open_fact_writer(request) as writer:
+        evidence = ObservationStore(request.environment.state_dir)
+        for about, said in found if _is_still_held(writer.ctx, session) else ():
             with suppress(BadInput):
-                shelf = writer.shelves.of(scope[about])
-                observing.add(evidence, observing.observation(writer, shelf, said, session.id))
+                shelf = writer.fact_store.folder_for(scope[about])
+                observing.add_observation(
+                    evidence, observing.make_observation(writer, shelf, said, session.id)
+                )
         if found:
             evidence.save()
-        _note(writer.at, _READ, session.ref, until)
+        _note(writer.ctx, _READ, session.ref, until)
 
 
-def _is_still_held(at: Standpoint, session: Session) -> bool:
+def _is_still_held(at: RequestContext, session: Session) -> bool:
     """It may have been forgotten while the model was reading it."""
     with (
         suppress(BackstoryError),
-        closing(open_for_reading(at.environment.history_file, wait=10)) as db,
+        closing(open_history_for_reading(at.environment.history_file, timeout=10)) as db,
     ):
-        return bool(History(db, at.environment, at.settings).resolve(session.ref))
+        return bool(History(db, at.environment, at.settings).resolve_ref(session.ref))
     return False
 
 
-def _accepted(typed: str, reply: str) -> list[tuple[str, Statement]]:
+def _accepted(typed: str, reply: str) -> list[tuple[str, FactInput]]:
     """Each must quote the person, so that the model's own ideas and our notes cannot come back."""
     spoken, found = " ".join(typed.casefold().split()), []
-    for given in listed_under("observations", reply)[:_OBSERVATIONS_AT_MOST]:
+    for given in extract_json_list("observations", reply)[:_OBSERVATIONS_AT_MOST]:
         if not isinstance(given, dict) or not isinstance(
             description := given.get("description"), str
         ):
             continue
         quote = " ".join(str(given.get("quote") or "").casefold().split())
-        if len(description) <= DESCRIPTION_AT_MOST and _bears_out(spoken, quote, description):
+        if len(description) <= MAX_DESCRIPTION_CHARS and _bears_out(spoken, quote, description):
             with suppress(BadInput):
-                said = remembering.statement(
+                said = remembering.parse_fact_input(
                     description, given.get("slug") or None, {"kind": given.get("kind")}
                 )
                 found.append(("project" if given.get("about") == "project" else "person", said))
@@ -179,6 +185,6 @@ def _bears_out(spoken: str, quote: str, description: str) -> bool:
     last = at + len(quote) - 1
     ending = re.search(r"[.!?](?= |$)|[。！？؟]|$", spoken[last:])
     sentence = spoken[at : last + (ending.end() if ending else 1)]
-    return not statements.is_question(sentence) and not set(terms(quote)).isdisjoint(
-        terms(description)
+    return not statements.is_question(sentence) and not set(split_terms(quote)).isdisjoint(
+        split_terms(description)
     )

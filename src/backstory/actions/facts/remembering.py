@@ -8,15 +8,15 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from backstory.actions.facts import editing
-from backstory.actions.facts.writing import Writer
-from backstory.agents.caller import named_caller
+from backstory.actions.facts.writing import FactWriter
+from backstory.agents.caller import identify_caller
 from backstory.base.errors import BadInput, NoMatch
-from backstory.base.front_matter import plain_key
-from backstory.base.redaction.texts import safe
+from backstory.base.front_matter import normalize_yaml_key
+from backstory.base.redaction.texts import redact
 from backstory.facts import scopes, slugs, values
-from backstory.facts.fact import ACTIVE, KINDS, LISTS, Fact, wording
-from backstory.facts.files import Stored
-from backstory.facts.shelf import Shelf
+from backstory.facts.fact import ACTIVE, FACT_KINDS, FACT_LIST_FIELDS, Fact, normalize_sentence
+from backstory.facts.files import StoredFact
+from backstory.facts.shelf import FactFolder
 
 # A caller's JSON cannot say these: they are ours to record.
 _OURS = (
@@ -33,7 +33,7 @@ _OURS = (
 )
 
 
-class Statement(NamedTuple):
+class FactInput(NamedTuple):
     """Checked and redacted."""
 
     slug: str
@@ -42,18 +42,18 @@ class Statement(NamedTuple):
     """Only those that were given, and the description. Some may be unknown to us."""
 
 
-class Saved(NamedTuple):
+class RememberResult(NamedTuple):
     fact: Fact
     change: str
     """`added`, `updated` or `unchanged`."""
 
 
-def statement(
+def parse_fact_input(
     text: str | None, slug: str | None, given: Mapping[str, Any], json: str | None = None
-) -> Statement:
+) -> FactInput:
     """What is given directly wins over what is in the JSON."""
     fields = (
-        {plain_key(key): one for key, one in values.from_json(json).items()}
+        {normalize_yaml_key(key): one for key, one in values.parse_fact_json(json).items()}
         if json is not None
         else {}
     )
@@ -70,21 +70,27 @@ def statement(
         raise BadInput("The description and the body must be text.")
     if text is None and not said:
         said, body = body or fields.get("name") or "", ""
-    description, body = values.description_and_body(str(said) if text is None else text, body)
+    description, body = values.split_description(str(said) if text is None else text, body)
     fields |= {"description": description} | ({"body": body} if body else {})
-    known = values.checked({key: value for key, value in fields.items() if key in values.FIELDS})
-    values.check_period(known.get("valid_from"), known.get("valid_to"))
-    foreign = {key: values.foreign(key, value) for key, value in fields.items() if key not in known}
-    return Statement("" if slug is None else slugs.checked(slug), known | foreign)
+    known = values.validate_fact_fields(
+        {key: value for key, value in fields.items() if key in values.FACT_FIELDS}
+    )
+    values.check_validity_period(known.get("valid_from"), known.get("valid_to"))
+    foreign = {
+        key: values.redact_unknown_field(key, value)
+        for key, value in fields.items()
+        if key not in known
+    }
+    return FactInput("" if slug is None else slugs.validate_slug(slug), known | foreign)
 
 
-def provenance(writer: Writer, fields: Mapping[str, Any]) -> dict[str, Any]:
+def provenance_fields(writer: FactWriter, fields: Mapping[str, Any]) -> dict[str, Any]:
     """Only the owner can say that somebody else said it."""
-    request, shelves = writer.at.request, writer.shelves
-    caller = named_caller(request.session, request.environment.variables)
+    request, shelves = writer.ctx.request, writer.fact_store
+    caller = identify_caller(request.session, request.environment.variables)
     own = {
         "asserted_by": shelves.speaker,
-        "origin_session": safe(caller.conversation) if caller else "",
+        "origin_session": redact(caller.conversation_ref) if caller else "",
     }
     said = {key: (shelves.is_owner and fields.get(key)) or value for key, value in own.items()}
     is_from_here = caller is not None and said["origin_session"] == own["origin_session"]
@@ -92,46 +98,60 @@ def provenance(writer: Writer, fields: Mapping[str, Any]) -> dict[str, Any]:
     return said | {"origin_turn": turn}
 
 
-def remember(writer: Writer, shelf: Shelf, said: Statement) -> tuple[Stored, str]:
-    fields = said.fields | provenance(writer, said.fields)
-    replaced = [writer.named(one, shelf.scope) for one in fields.pop("supersedes", ())]
+def remember_fact(writer: FactWriter, shelf: FactFolder, said: FactInput) -> tuple[StoredFact, str]:
+    fields = said.fields | provenance_fields(writer, said.fields)
+    replaced = [writer.load_for_edit(one, shelf.scope) for one in fields.pop("supersedes", ())]
     if shelf.scope == scopes.SELF:
         fields = {"pinned": True, "locked": True} | fields
-    shelf = writer.prepared(shelf)
-    slug = said.slug or free_slug(writer, shelf, fields, reuse=True)
-    if name := writer.name_of(shelf, slug):
+    shelf = writer.prepare_folder(shelf)
+    slug = said.slug or find_free_slug(writer, shelf, fields, reuse=True)
+    if name := writer.find_file_name(shelf, slug):
         before = writer.load(shelf, name)
-        stored = writer.cite(_update(writer, before, fields))  # Saying it again confirms it.
+        stored = writer.update_citation(
+            _update(writer, before, fields)
+        )  # Saying it again confirms it.
         change = "unchanged" if stored.content == before.content else "updated"
     else:
-        stored, change = create(writer, shelf, slug, fields, is_named=bool(said.slug)), "added"
+        stored, change = (
+            create_fact(writer, shelf, slug, fields, slug_was_given=bool(said.slug)),
+            "added",
+        )
     for old in replaced:
-        stored = editing.supersede(writer, old, stored, stored.fact.valid_from)[1] or stored
+        stored = editing.supersede_fact(writer, old, stored, stored.fact.valid_from)[1] or stored
     return stored, change
 
 
-def successor(writer: Writer, old: Stored, text: str | None, by: str | None) -> Stored | None:
+def resolve_successor(
+    writer: FactWriter, old: StoredFact, text: str | None, by: str | None
+) -> StoredFact | None:
     """A text of one word may be a slug in its scope. What found the old finds a new fact."""
     if (given := by or text) and (by or len(given.split()) == 1):
         with suppress(NoMatch, BadInput):
-            return writer.named(given, old.shelf.scope)
+            return writer.load_for_edit(given, old.folder.scope)
     if by:
-        return writer.named(by)
+        return writer.load_for_edit(by)
     if text is None:
         return None
     names = ("kind", "locked", *editing.EDITABLE_LISTS)
-    return remember(
-        writer, old.shelf, statement(text, None, {one: getattr(old.fact, one) for one in names})
+    return remember_fact(
+        writer,
+        old.folder,
+        parse_fact_input(text, None, {one: getattr(old.fact, one) for one in names}),
     )[0]
 
 
-def create(
-    writer: Writer, shelf: Shelf, slug: str, fields: Mapping[str, Any], *, is_named: bool
-) -> Stored:
+def create_fact(
+    writer: FactWriter,
+    shelf: FactFolder,
+    slug: str,
+    fields: Mapping[str, Any],
+    *,
+    slug_was_given: bool,
+) -> StoredFact:
     """A slug that was chosen is also the name, and so is searched."""
     first = {
-        "name": slug if is_named else "",
-        "kind": KINDS[0],
+        "name": slug if slug_was_given else "",
+        "kind": FACT_KINDS[0],
         "description": "",
         "status": ACTIVE,
     }
@@ -143,19 +163,23 @@ def create(
     return writer.create(shelf, slug, first | kept | {"created": writer.now})
 
 
-def free_slug(writer: Writer, shelf: Shelf, fields: Mapping[str, Any], *, reuse: bool) -> str:
+def find_free_slug(
+    writer: FactWriter, shelf: FactFolder, fields: Mapping[str, Any], *, reuse: bool
+) -> str:
     """Never another fact's. With `reuse`, it may be that of a fact which says just this.
 
     One whose period has ended keeps it: to come back to a value starts another.
     """
-    start = slugs.made_from(fields["description"])
+    start = slugs.make_fact_slug(fields["description"])
     for number in count(1):
         slug = start if number == 1 else f"{start}_{number}"
-        if not (name := writer.name_of(shelf, slug)):
+        if not (name := writer.find_file_name(shelf, slug)):
             break
         with suppress(BadInput):
             fact = writer.load(shelf, name).fact
-            is_same = wording(fact.description) == wording(fields["description"])
+            is_same = normalize_sentence(fact.description) == normalize_sentence(
+                fields["description"]
+            )
             is_same &= fields.get("valid_from") in (None, fact.valid_from) or not fact.valid_from
             is_same &= not (fact.superseded_by or _has_ended(fact, writer.now))
             if reuse and is_same and fields.get("body", fact.body) == fact.body:
@@ -167,15 +191,15 @@ def _has_ended(fact: Fact, now: datetime) -> bool:
     return bool(fact.valid_to and fact.valid_to <= now)
 
 
-def _update(writer: Writer, stored: Stored, fields: dict[str, Any]) -> Stored:
+def _update(writer: FactWriter, stored: StoredFact, fields: dict[str, Any]) -> StoredFact:
     fact, changes = stored.fact, dict(fields)
-    for name in set(LISTS) & changes.keys():
+    for name in set(FACT_LIST_FIELDS) & changes.keys():
         changes[name] = tuple(dict.fromkeys([*getattr(fact, name), *changes[name]]))
-    if wording(fields["description"]) != wording(fact.description):
+    if normalize_sentence(fields["description"]) != normalize_sentence(fact.description):
         given = Fact(
             "", "", "", valid_from=fields.get("valid_from"), valid_to=fields.get("valid_to")
         )
-        if fact.holds(writer.now) and not given.is_valid_at(writer.now):
+        if fact.is_in_effect(writer.now) and not given.is_valid_at(writer.now):
             raise BadInput(
                 f"That does not hold today, and would hide what {fact.slug} says now. Leave out "
                 f"the slug, or use `backstory fact supersede {shlex.quote(fact.slug)} TEXT "
@@ -186,7 +210,7 @@ def _update(writer: Writer, stored: Stored, fields: dict[str, Any]) -> Stored:
             writer.now if fact.valid_from and fact.valid_from < writer.now else fact.valid_from
         )
         changes = {"body": "", "valid_from": started, "source": "", "task": ""} | changes
-        if editing.tells_of_old_value(fact.apply, fact.description, fields["description"]):
+        if editing.mentions_old_value(fact.apply, fact.description, fields["description"]):
             changes.setdefault("apply", "")
     elif fields.get("body", fact.body) == fact.body:
         for name in (
@@ -202,4 +226,4 @@ def _update(writer: Writer, stored: Stored, fields: dict[str, Any]) -> Stored:
         changes["valid_to"] = None
         if "valid_from" not in fields:
             changes["valid_from"] = writer.now
-    return editing.apply(writer, stored, {"status": ACTIVE} | changes)
+    return editing.apply_fact_changes(writer, stored, {"status": ACTIVE} | changes)

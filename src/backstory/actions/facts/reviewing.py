@@ -4,18 +4,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from backstory.actions.facts import editing, remembering
-from backstory.actions.facts.observing import revived
-from backstory.actions.facts.shelves import Shelves
-from backstory.actions.facts.writing import Writer
-from backstory.base.errors import BadInput, NoMatch, NotFound, listing
+from backstory.actions.facts.observing import parse_stored_fields
+from backstory.actions.facts.shelves import FactStore
+from backstory.actions.facts.writing import FactWriter
+from backstory.base.errors import BadInput, NoMatch, NotFound, join_names
 from backstory.facts.fact import Fact
-from backstory.facts.queue import PERSON, Doubt, Queue
-from backstory.facts.shelf import Shelf
+from backstory.facts.queue import BY_PERSON, ReviewItem, ReviewQueue
+from backstory.facts.shelf import FactFolder
 
-CHOICES = ("a", "b", "both", "neither")
+REVIEW_CHOICES = ("a", "b", "both", "neither")
 
 
-class Question(NamedTuple):
+class ReviewQuestion(NamedTuple):
     id: str
     reason: str
     a: Fact
@@ -23,51 +23,57 @@ class Question(NamedTuple):
     """The newer. One that has only been observed has no ref."""
 
 
-def questions(queue: Queue, shelf: Shelf, facts: Mapping[str, Fact]) -> list[Question]:
+def collect_review_questions(
+    queue: ReviewQueue, shelf: FactFolder, facts: Mapping[str, Fact]
+) -> list[ReviewQuestion]:
     """Those that have lapsed also leave the queue."""
     found = []
-    for id, doubt in list(queue.open.items()):
+    for id, doubt in list(queue.pending.items()):
         if doubt.scope != shelf.key:
             continue
         sides = [facts.get(slug) for slug in doubt.facts]
         same = [one for one in sides if one and one.is_kept and one.value == doubt.facts[one.slug]]
         if len(same) < len(sides):
-            del queue.open[id]
+            del queue.pending[id]
             continue
         if doubt.observed:
             fields = {
-                key: value for key, value in revived(doubt.observed).items() if key in Fact._fields
+                key: value
+                for key, value in parse_stored_fields(doubt.observed).items()
+                if key in Fact._fields
             }
             same.append(Fact("", shelf.scope, "")._replace(**fields))  # type: ignore[arg-type]
-        found.append(Question(id, doubt.reason, *same))
+        found.append(ReviewQuestion(id, doubt.reason, *same))
     return found
 
 
 def _waiting(
-    shelves: Shelves, wanted: Sequence[Shelf], queue: Queue
-) -> Iterator[tuple[Shelf, Question]]:
-    keys = {one.scope for one in queue.open.values()}
+    shelves: FactStore, wanted: Sequence[FactFolder], queue: ReviewQueue
+) -> Iterator[tuple[FactFolder, ReviewQuestion]]:
+    keys = {one.scope for one in queue.pending.values()}
     for shelf in (one for one in wanted if one.key in keys):
-        facts = {one.slug: one for one in shelves.facts([shelf])}
-        yield from ((shelf, one) for one in questions(queue, shelf, facts))
+        facts = {one.slug: one for one in shelves.list_facts([shelf])}
+        yield from ((shelf, one) for one in collect_review_questions(queue, shelf, facts))
 
 
-def waiting(shelves: Shelves, wanted: Sequence[Shelf]) -> list[Question]:
-    return [one for _, one in _waiting(shelves, wanted, Queue(shelves.at.environment.state))]
+def list_review_questions(shelves: FactStore, wanted: Sequence[FactFolder]) -> list[ReviewQuestion]:
+    return [
+        one for _, one in _waiting(shelves, wanted, ReviewQueue(shelves.ctx.environment.state_dir))
+    ]
 
 
-def settle(writer: Writer, id: str, keep: str) -> list[Fact]:
+def resolve_review_item(writer: FactWriter, id: str, keep: str) -> list[Fact]:
     """Returns the facts of the pair that still hold."""
-    queue, shelves = Queue(writer.at.environment.state), writer.shelves
+    queue, shelves = ReviewQueue(writer.ctx.environment.state_dir), writer.fact_store
     found = [
         one
-        for one in _waiting(shelves, shelves.writable(), queue)
+        for one in _waiting(shelves, shelves.writable_folders(), queue)
         if id and one[1].id.startswith(id)
     ]
     if not found:
         raise NoMatch(f"Nothing in the queue has the id {id!r}. `backstory review` lists it.")
     if len(found) > 1:
-        raise NotFound(f"{id!r} could be {listing([one.id for _, one in found])}.")
+        raise NotFound(f"{id!r} could be {join_names([one.id for _, one in found])}.")
     shelf, question = found[0]
     names = {
         name: side
@@ -75,28 +81,34 @@ def settle(writer: Writer, id: str, keep: str) -> list[Fact]:
         for name in (one.slug, one.ref)
         if name
     }
-    if (choice := (names | dict(zip(CHOICES, CHOICES, strict=True))).get(keep.strip())) is None:
-        raise BadInput(f"Keep one of {', '.join(CHOICES)}; or give the slug of the one that holds.")
-    kept = _carry_out(writer, shelf, queue.open[question.id], choice)
+    if (
+        choice := (names | dict(zip(REVIEW_CHOICES, REVIEW_CHOICES, strict=True))).get(keep.strip())
+    ) is None:
+        raise BadInput(
+            f"Keep one of {', '.join(REVIEW_CHOICES)}; or give the slug of the one that holds."
+        )
+    kept = _carry_out(writer, shelf, queue.pending[question.id], choice)
     writer.save("Settle a doubt")
-    queue.settle(question.id, PERSON)
+    queue.resolve(question.id, BY_PERSON)
     if len(kept) == 2:
-        queue.settle(Doubt(shelf.key, {one.slug: one.value for one in kept}, "").id, PERSON)
+        queue.resolve(
+            ReviewItem(shelf.key, {one.slug: one.value for one in kept}, "").id, BY_PERSON
+        )
     queue.save()
     return kept
 
 
-def _carry_out(writer: Writer, shelf: Shelf, doubt: Doubt, choice: str) -> list[Fact]:
-    sides = [writer.load(*writer.shelves.find(slug, shelf.scope)) for slug in doubt.facts]
+def _carry_out(writer: FactWriter, shelf: FactFolder, doubt: ReviewItem, choice: str) -> list[Fact]:
+    sides = [writer.load(*writer.fact_store.find(slug, shelf.scope)) for slug in doubt.facts]
     if doubt.observed and choice in ("b", "both"):
-        fields = revived(doubt.observed)
-        slug = remembering.free_slug(writer, shelf, fields, reuse=False)
-        sides.append(remembering.create(writer, shelf, slug, fields, is_named=False))
+        fields = parse_stored_fields(doubt.observed)
+        slug = remembering.find_free_slug(writer, shelf, fields, reuse=False)
+        sides.append(remembering.create_fact(writer, shelf, slug, fields, slug_was_given=False))
     if choice == "neither":
         for one in sides:
-            editing.archive(writer, one)
+            editing.archive_fact(writer, one)
         return []
     if choice == "both" or len(sides) == 1:
         return [one.fact for one in sides]
     winner, loser = sides if choice == "a" else reversed(sides)
-    return [(editing.replace(writer, loser, winner) or winner).fact]
+    return [(editing.supersede_contradicted(writer, loser, winner) or winner).fact]

@@ -7,13 +7,13 @@ from datetime import datetime
 from difflib import unified_diff
 from typing import NamedTuple
 
-from backstory.actions.facts.shelves import Shelves
+from backstory.actions.facts.shelves import FactStore
 from backstory.base.errors import BadInput, NotFound
-from backstory.base.redaction.texts import safe
-from backstory.base.versions.repository import HEAD, Commit, Repository, blob_id
+from backstory.base.redaction.texts import redact
+from backstory.base.versions.repository import HEAD, GitCommit, GitRepository, blob_id
 from backstory.facts import document
-from backstory.facts.fact import Fact, ref_of
-from backstory.facts.shelf import SUFFIX, Shelf, slug_of
+from backstory.facts.fact import Fact, make_fact_ref
+from backstory.facts.shelf import FACT_SUFFIX, FactFolder, slug_from_filename
 
 _SHORT = 10
 
@@ -25,127 +25,140 @@ class FactChange(NamedTuple):
     diff: str = ""
 
 
-class Revision(NamedTuple):
+class FactRevision(NamedTuple):
     commit: str
     time: datetime
     message: str
     changes: list[FactChange]
 
 
-class Version(NamedTuple):
+class FactVersion(NamedTuple):
     time: datetime
     fact: Fact
 
 
-def change_of(shelf: Shelf, name: str, before: object, after: object, diff: str = "") -> FactChange:
+def make_fact_change(
+    shelf: FactFolder, name: str, before: object, after: object, diff: str = ""
+) -> FactChange:
     how = "modified" if before and after else "added" if after else "removed"
-    return FactChange(safe(ref_of(shelf.scope, slug_of(name))), how, diff)
+    return FactChange(redact(make_fact_ref(shelf.scope, slug_from_filename(name))), how, diff)
 
 
-class Versions:
-    def __init__(self, shelves: Shelves) -> None:
+class FactHistory:
+    def __init__(self, shelves: FactStore) -> None:
         self._shelves = shelves
-        self.repository = Repository(shelves.at.environment.memory)
+        self.repository = GitRepository(shelves.ctx.environment.memory_dir)
 
     def commits(
-        self, shelves: Sequence[Shelf], name: str = "", limit: int | None = None
-    ) -> list[Commit]:
+        self, shelves: Sequence[FactFolder], name: str = "", limit: int | None = None
+    ) -> list[GitCommit]:
         """A project that has moved into its repository has earlier versions on the main branch."""
         paths = [f"{folder}/{name}" for shelf in shelves for folder in shelf.git_folders]
         return self.repository.log(list({HEAD, *(one.branch for one in shelves)}), paths, limit)
 
-    def once_named(self, shelf: Shelf, slug: str) -> str | None:
+    def find_former_file(self, shelf: FactFolder, slug: str) -> str | None:
         """The name of a file that is only in the history."""
         names = (
-            shelf.name_at(one.path) for commit in self.commits([shelf]) for one in commit.changes
+            shelf.filename_from_git_path(one.path)
+            for commit in self.commits([shelf])
+            for one in commit.changes
         )
         return next(
-            (one for one in names if one and one.casefold() == (slug + SUFFIX).casefold()), None
+            (one for one in names if one and one.casefold() == (slug + FACT_SUFFIX).casefold()),
+            None,
         )
 
-    def log(self, shelves: Sequence[Shelf], name: str, limit: int | None) -> list[Revision]:
+    def log(
+        self, shelves: Sequence[FactFolder], name: str, limit: int | None
+    ) -> list[FactRevision]:
         revisions = []
         for commit in self.commits(shelves, name, limit):
             sides: dict[tuple[int, str], list[str]] = {}
             for change in commit.changes:  # A project's rename has each file under two paths.
                 for number, shelf in enumerate(shelves):
-                    if found := shelf.name_at(change.path):
+                    if found := shelf.filename_from_git_path(change.path):
                         old, new = sides.get((number, found), ["", ""])
                         sides[number, found] = [old or change.before, new or change.after]
             changes = [
-                change_of(shelves[at], n, *ids)
+                make_fact_change(shelves[at], n, *ids)
                 for (at, n), ids in sides.items()
                 if ids[0] != ids[1]
             ]
             # The owner may have written the message, about more than this speaker's facts.
-            message = safe(commit.message) if self._shelves.is_owner else ""
-            revisions += [Revision(commit.id[:_SHORT], commit.time, message, changes)] * bool(
+            message = redact(commit.message) if self._shelves.is_owner else ""
+            revisions += [FactRevision(commit.id[:_SHORT], commit.time, message, changes)] * bool(
                 changes
             )
         return revisions
 
-    def earlier(self, shelf: Shelf) -> dict[str, list[Version]]:
+    def earlier_versions(self, shelf: FactFolder) -> dict[str, list[FactVersion]]:
         """By name, the oldest first, for each file that has changed or gone."""
         chains: dict[str, list[tuple[str, datetime]]] = {}
         for commit in reversed(self.commits([shelf])):
             for change in commit.changes:
-                if (name := shelf.name_at(change.path)) and change.after:
+                if (name := shelf.filename_from_git_path(change.path)) and change.after:
                     chain = chains.setdefault(name, [])
                     if not chain or chain[-1][0] != change.after:
                         chain.append((change.after, commit.time))
         chains = {n: chain for n, chain in chains.items() if not _is_only_version(shelf, n, chain)}
-        contents = self.repository.contents(id for chain in chains.values() for id, _ in chain)
-        found: dict[str, list[Version]] = {}
+        contents = self.repository.read_blobs(id for chain in chains.values() for id, _ in chain)
+        found: dict[str, list[FactVersion]] = {}
         for name, chain in chains.items():
             for id, time in chain:
                 with suppress(BadInput, KeyError):
-                    fact = document.read(contents[id], shelf.scope, slug_of(name))
-                    found.setdefault(name, []).append(Version(time, fact))
+                    fact = document.parse_fact(contents[id], shelf.scope, slug_from_filename(name))
+                    found.setdefault(name, []).append(FactVersion(time, fact))
         return found
 
-    def of_fact(self, shelf: Shelf, name: str) -> Iterator[tuple[bytes, Fact]]:
+    def iter_versions(self, shelf: FactFolder, name: str) -> Iterator[tuple[bytes, Fact]]:
         """The versions that can be read, the latest first."""
         ids = [one.after for commit in self.commits([shelf], name) for one in commit.changes]
-        contents = self.repository.contents(ids)
+        contents = self.repository.read_blobs(ids)
         for content in (contents[id] for id in ids if id in contents):
             with suppress(BadInput):
-                yield content, document.read(content, shelf.scope, slug_of(name))
+                yield content, document.parse_fact(content, shelf.scope, slug_from_filename(name))
 
     def resolve(self, revision: str) -> str:
         """Git can also look for a commit by its message, which a guest may not read."""
         is_plain = re.fullmatch(r"(?:[0-9a-fA-F]+|HEAD)(?:[~^]\d*)*", revision)
         return self.repository.resolve(revision) if is_plain or self._shelves.is_owner else ""
 
-    def require(self, revision: str) -> str:
+    def require_commit(self, revision: str) -> str:
         if not (commit := self.resolve(revision)):
             raise NotFound(f"No commit is named {revision!r}. `backstory fact log` lists them.")
         return commit
 
-    def at(self, shelf: Shelf, commit: str | None, name: str = "") -> dict[str, bytes]:
+    def files_at(self, shelf: FactFolder, commit: str | None, name: str = "") -> dict[str, bytes]:
         """The shelf's files, or one of them, at a commit. None stands for the folder as it is."""
         if commit is None:
             return {
                 one: text
-                for one in ([name] if name else shelf.names())
-                if (text := shelf.readable_content(one)) is not None
+                for one in ([name] if name else shelf.list_filenames())
+                if (text := shelf.try_read_file(one)) is not None
             }
-        listed = self.repository.files(commit, [f"{folder}/{name}" for folder in shelf.git_folders])
-        contents = self.repository.contents(listed.values())
+        listed = self.repository.list_blobs(
+            commit, [f"{folder}/{name}" for folder in shelf.git_folders]
+        )
+        contents = self.repository.read_blobs(listed.values())
         # Until a project's rename is committed, its old folder is there too, and out of date.
         paths = sorted(listed, key=lambda path: path.startswith(f"{shelf.git_folders[0]}/"))
-        return {found: contents[listed[path]] for path in paths if (found := shelf.name_at(path))}
+        return {
+            found: contents[listed[path]]
+            for path in paths
+            if (found := shelf.filename_from_git_path(path))
+        }
 
-    def on_line_of(self, shelves: Sequence[Shelf], commit: str) -> list[Shelf]:
+    def folders_with_commit(self, shelves: Sequence[FactFolder], commit: str) -> list[FactFolder]:
         """A commit says nothing of the shelves that are on another branch."""
         lines = {
             one
             for one in {shelf.branch for shelf in shelves}
-            if self.repository.descends(one, commit)
+            if self.repository.descends_from(one, commit)
         }
         return [shelf for shelf in shelves if shelf.branch in lines]
 
     def diff(
-        self, shelves: Sequence[Shelf], name: str, base: str | None, head: str | None
+        self, shelves: Sequence[FactFolder], name: str, base: str | None, head: str | None
     ) -> list[FactChange]:
         """With no commits named: what is not committed, or else the last change."""
         if base is None and head is None:
@@ -161,22 +174,25 @@ class Versions:
             if not last:
                 return unsaved
             head = last[0].commit
-        new = None if head is None else self.require(head)
-        old = self.repository.resolve(f"{new}^") if base is None else self.require(base)
-        wanted = shelves if name else self.on_line_of(shelves, new or old)
+        new = None if head is None else self.require_commit(head)
+        old = self.repository.resolve(f"{new}^") if base is None else self.require_commit(base)
+        wanted = shelves if name else self.folders_with_commit(shelves, new or old)
         return [one for shelf in wanted for one in self._between(shelf, name, old, new)]
 
-    def _between(self, shelf: Shelf, name: str, old: str, new: str | None) -> Iterator[FactChange]:
-        before, after = self.at(shelf, old, name), self.at(shelf, new, name)
+    def _between(
+        self, shelf: FactFolder, name: str, old: str, new: str | None
+    ) -> Iterator[FactChange]:
+        before, after = self.files_at(shelf, old, name), self.files_at(shelf, new, name)
         for one in sorted(before.keys() | after.keys()):
             if before.get(one) != after.get(one):
                 was, now = (
-                    document.text_of(side.get(one, b"")).splitlines() for side in (before, after)
+                    document.decode_for_display(side.get(one, b"")).splitlines()
+                    for side in (before, after)
                 )
                 diff = "\n".join(list(unified_diff(was, now, lineterm="", n=2))[2:])
-                yield change_of(shelf, one, one in before, one in after, diff)
+                yield make_fact_change(shelf, one, one in before, one in after, diff)
 
 
-def _is_only_version(shelf: Shelf, name: str, chain: list[tuple[str, datetime]]) -> bool:
+def _is_only_version(shelf: FactFolder, name: str, chain: list[tuple[str, datetime]]) -> bool:
     first = chain[0][0]
-    return len(chain) == 1 and blob_id(shelf.readable_content(name) or b"", first) == first
+    return len(chain) == 1 and blob_id(shelf.try_read_file(name) or b"", first) == first

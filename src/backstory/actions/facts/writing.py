@@ -7,31 +7,31 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from backstory.actions.consulting import current_turn
-from backstory.actions.facts.shelves import Shelves
+from backstory.actions.consulting import get_current_turn
+from backstory.actions.facts.shelves import FactStore
 from backstory.actions.locking import memory_lock
 from backstory.actions.request import Request
-from backstory.actions.staleness import citation
-from backstory.actions.standpoint import Standpoint
-from backstory.agents.caller import named_caller
-from backstory.base.errors import BadInput, Busy, StoreError
-from backstory.base.files import remove_drafts, write_atomically
-from backstory.base.redaction.texts import safe
-from backstory.base.versions.repository import HEAD, Repository
+from backstory.actions.staleness import cite_project_files
+from backstory.actions.standpoint import RequestContext
+from backstory.agents.caller import identify_caller
+from backstory.base.errors import BadInput, LockBusy, StoreError
+from backstory.base.files import remove_temp_files, write_atomically
+from backstory.base.redaction.texts import redact
+from backstory.base.versions.repository import HEAD, GitRepository
 from backstory.facts import document, files
-from backstory.facts.files import Stored
-from backstory.facts.shelf import SUFFIX, Shelf, slug_of
+from backstory.facts.files import StoredFact
+from backstory.facts.shelf import FACT_SUFFIX, FactFolder, slug_from_filename
 from backstory.projects import citing, declaring, trust
-from backstory.projects.declared import FORMAT_FILE, PROJECT_FILE
+from backstory.projects.declared import MEMORY_FORMAT_FILE, PROJECT_FILE
 from backstory.search.fact_index import FactIndex
-from backstory.search.knowledge import on_disk
+from backstory.search.knowledge import open_memory_index
 
-BY_HAND = "Save changes that were made in the folder"
+MANUAL_EDIT_MESSAGE = "Save changes that were made in the folder"
 _WRITES_AT_ONCE = 32
 
 
 class _Staged(NamedTuple):
-    shelf: Shelf
+    shelf: FactFolder
     name: str
     before: bytes | None
     after: bytes | None
@@ -39,170 +39,180 @@ class _Staged(NamedTuple):
 
 
 @contextmanager
-def writing(request: Request) -> Iterator["Writer"]:
-    Shelves(Standpoint(request))  # A refusal comes before the lock, whose folder is a write too.
+def open_fact_writer(request: Request) -> Iterator["FactWriter"]:
+    FactStore(
+        RequestContext(request)
+    )  # A refusal comes before the lock, whose folder is a write too.
     with memory_lock(request):
-        yield Writer(Shelves(Standpoint(request)))
+        yield FactWriter(FactStore(RequestContext(request)))
 
 
-class Writer:
+class FactWriter:
     """Nothing is written until `save`, which needs the lock."""
 
-    def __init__(self, shelves: Shelves) -> None:
-        self.shelves = shelves
-        self.at = shelves.at
-        self.now = self.at.now.replace(microsecond=0)
-        self.repository = Repository(self.at.environment.memory)
+    def __init__(self, shelves: FactStore) -> None:
+        self.fact_store = shelves
+        self.ctx = shelves.ctx
+        self.now = self.ctx.now.replace(microsecond=0)
+        self.repository = GitRepository(self.ctx.environment.memory_dir)
         self._staged: dict[tuple[str, str], _Staged] = {}
 
-    def prepared(self, shelf: Shelf) -> Shelf:
+    def prepare_folder(self, shelf: FactFolder) -> FactFolder:
         """The shelf, ready for something new. A project is declared by the first thing in it."""
-        self.shelves.check_writable(shelf)
-        if safe(shelf.scope) != shelf.scope:
-            raise BadInput(f"{safe(shelf.scope)} cannot be a scope: its name seems to be a secret.")
+        self.fact_store.check_writable(shelf)
+        if redact(shelf.scope) != shelf.scope:
+            raise BadInput(
+                f"{redact(shelf.scope)} cannot be a scope: its name seems to be a secret."
+            )
         if not (name := shelf.project):
             return shelf
-        directory = self.at.directory
-        if (obstacle := directory.obstacle(name)) and not (
-            shelf.names() or directory.file(name).exists()
+        directory = self.ctx.resolver
+        if (obstacle := directory.repo_folder_problem(name)) and not (
+            shelf.list_filenames() or directory.board_path(name).exists()
         ):
             raise BadInput(obstacle)
-        self.at.remark_on_guess(name)
-        self.at.declare(name)
-        return self.shelves.of(shelf.scope)
+        self.ctx.warn_if_guessed(name)
+        self.ctx.ensure_project(name)
+        return self.fact_store.folder_for(shelf.scope)
 
-    def load(self, shelf: Shelf, name: str) -> Stored:
+    def load(self, shelf: FactFolder, name: str) -> StoredFact:
         """As it now stands."""
-        staged = self._staged.get((str(shelf.folder), name))
+        staged = self._staged.get((str(shelf.path), name))
         return (
             _stored(shelf, name, staged.after)
             if staged and staged.after
-            else files.load(shelf, name)
+            else files.load_fact(shelf, name)
         )
 
-    def named(self, given: str, scope: str | None = None) -> Stored:
+    def load_for_edit(self, given: str, scope: str | None = None) -> StoredFact:
         """A fact that is to be changed."""
-        shelf, name = self.shelves.find(given, scope)
-        return self.load(self.shelves.check_writable(shelf), name)
+        shelf, name = self.fact_store.find(given, scope)
+        return self.load(self.fact_store.check_writable(shelf), name)
 
-    def name_of(self, shelf: Shelf, slug: str) -> str | None:
-        is_staged = (str(shelf.folder), slug + SUFFIX) in self._staged
-        return slug + SUFFIX if is_staged else shelf.name_of(slug)
+    def find_file_name(self, shelf: FactFolder, slug: str) -> str | None:
+        is_staged = (str(shelf.path), slug + FACT_SUFFIX) in self._staged
+        return slug + FACT_SUFFIX if is_staged else shelf.find_filename(slug)
 
-    def create(self, shelf: Shelf, slug: str, values: Mapping[str, Any]) -> Stored:
-        return self.cite(self._put(shelf, slug + SUFFIX, None, values))
+    def create(self, shelf: FactFolder, slug: str, values: Mapping[str, Any]) -> StoredFact:
+        return self.update_citation(self._put(shelf, slug + FACT_SUFFIX, None, values))
 
     @cached_property
     def turn(self) -> int:
         """Of the conversation in which this is being said."""
-        request = self.at.request
-        caller = named_caller(request.session, request.environment.variables)
-        return current_turn(self.at, caller.conversation) if caller else 0
+        request = self.ctx.request
+        caller = identify_caller(request.session, request.environment.variables)
+        return get_current_turn(self.ctx, caller.conversation_ref) if caller else 0
 
-    def cite(self, stored: Stored) -> Stored:
+    def update_citation(self, stored: StoredFact) -> StoredFact:
         """Note the files that it names, as they are now. A guest learns nothing of them."""
-        fact, old = stored.fact, citing.parsed(stored.fact.cites)
-        project = stored.shelf.project or (old.project if old else None)
+        fact, old = stored.fact, citing.parse_citation(stored.fact.cites)
+        project = stored.folder.project or (old.project if old else None)
         text = "\n".join([fact.description, fact.body, fact.apply])
-        new = citation(self.at, project, text) if self.shelves.is_owner else ""
+        new = cite_project_files(self.ctx, project, text) if self.fact_store.is_owner else ""
         if new.partition(" at ")[0] == fact.cites.partition(" at ")[0]:
             return stored
-        return self._put(stored.shelf, stored.name, stored.content, {"cites": new})
+        return self._put(stored.folder, stored.filename, stored.content, {"cites": new})
 
-    def change(self, stored: Stored, changes: Mapping[str, Any]) -> Stored:
+    def update(self, stored: StoredFact, changes: Mapping[str, Any]) -> StoredFact:
         fact = stored.fact
         news = {k: v for k, v in changes.items() if k not in fact._fields or getattr(fact, k) != v}
         if "body" in news and not document.has_description(stored.content):
             news.setdefault("description", fact.description)
         if "superseded_by" in news:  # Without a status of its own, that key decides it.
             news["status"] = changes.get("status", fact.status)
-        changed = self._put(stored.shelf, stored.name, stored.content, news) if news else stored
-        return self.cite(changed) if changed.fact.value != fact.value else changed
+        changed = (
+            self._put(stored.folder, stored.filename, stored.content, news) if news else stored
+        )
+        return self.update_citation(changed) if changed.fact.value != fact.value else changed
 
     def _put(
-        self, shelf: Shelf, name: str, before: bytes | None, values: Mapping[str, Any]
-    ) -> Stored:
+        self, shelf: FactFolder, name: str, before: bytes | None, values: Mapping[str, Any]
+    ) -> StoredFact:
         try:
-            stored = _stored(shelf, name, document.changed(before or b"", values))
+            stored = _stored(shelf, name, document.edit_fact_content(before or b"", values))
         except BadInput as error:
             cause = f"{str(error).rstrip('.')}."
-            raise BadInput(safe(f"{shelf.folder / name}: {cause}" if before else cause)) from None
+            raise BadInput(redact(f"{shelf.path / name}: {cause}" if before else cause)) from None
         self.stage(shelf, name, before, stored.content)
         return stored
 
     def stage(
         self,
-        shelf: Shelf,
+        shelf: FactFolder,
         name: str,
         before: bytes | None,
         after: bytes | None,
         *,
-        is_ours: bool = True,
+        mark_trusted: bool = True,
     ) -> None:
         """What is not ours, such as a version from a pull, gains no trust by being written."""
-        self.shelves.check_writable(shelf)
-        if shelf.trusted is not None:
-            trust.confined(shelf.folder / name, shelf.folder.parent)
-            is_ours |= self.at.directory.trust.has_vouched_for(
-                shelf.folder.parent, name, after or b""
+        self.fact_store.check_writable(shelf)
+        if shelf.trusted_hashes is not None:
+            trust.require_within_repo(shelf.path / name, shelf.path.parent)
+            mark_trusted |= self.ctx.resolver.trust.was_fact_trusted(
+                shelf.path.parent, name, after or b""
             )
-        key = (str(shelf.folder), name)
+        key = (str(shelf.path), name)
         first = self._staged[key].before if key in self._staged else before
-        self._staged[key] = _Staged(shelf, name, first, after, is_ours)
+        self._staged[key] = _Staged(shelf, name, first, after, mark_trusted)
 
-    def save(self, message: str, *, keep_earlier: bool = True, in_order: bool = True) -> None:
+    def save(
+        self, message: str, *, commit_manual_edits: bool = True, in_order: bool = True
+    ) -> None:
         """What a person has changed in these files is committed first, so none of it is lost."""
         staged = [one for one in self._staged.values() if one.before != one.after]
         self._staged = {}
         if not staged:
             return
-        declaring.start_memory(self.at.environment)
-        shelves = {one.shelf.folder: one.shelf for one in staged}.values()
-        if keep_earlier:
+        declaring.init_memory_folder(self.ctx.environment)
+        shelves = {one.shelf.path: one.shelf for one in staged}.values()
+        if commit_manual_edits:
             earlier = [(one.shelf, one.name, _to_keep(one)) for one in staged if one.before]
-            self.commit([*self._first_versions(shelves), *earlier], BY_HAND)
+            self.commit([*self._first_versions(shelves), *earlier], MANUAL_EDIT_MESSAGE)
         for shelf in shelves:
-            remove_drafts(shelf.folder)
+            remove_temp_files(shelf.path)
         _write_all(staged, in_order=in_order)
         try:
             self.commit(
                 [(one.shelf, one.name, one.after) for one in staged], message, self._around(shelves)
             )
         except StoreError as error:
-            self.at.request.notify(f"Saved, but not committed: {error}")
+            self.ctx.request.notify(f"Saved, but not committed: {error}")
         for shelf in shelves:
-            self._after_writing(shelf, [one for one in staged if one.shelf.folder == shelf.folder])
+            self._after_writing(shelf, [one for one in staged if one.shelf.path == shelf.path])
 
-    def _first_versions(self, shelves: Iterable[Shelf]) -> Iterator[tuple[Shelf, str, bytes]]:
+    def _first_versions(
+        self, shelves: Iterable[FactFolder]
+    ) -> Iterator[tuple[FactFolder, str, bytes]]:
         """A branch starts with its whole shelf, so that going back to it removes no fact."""
         for shelf in shelves:
             if shelf.branch != HEAD and not self.repository.resolve(shelf.branch):
-                contents = ((name, shelf.readable_content(name)) for name in shelf.names())
+                contents = ((name, shelf.try_read_file(name)) for name in shelf.list_filenames())
                 yield from ((shelf, name, content) for name, content in contents if content)
 
-    def _around(self, shelves: Iterable[Shelf]) -> dict[str, bytes | None]:
+    def _around(self, shelves: Iterable[FactFolder]) -> dict[str, bytes | None]:
         """The files without which a clone could not make sense of these shelves."""
         found: dict[str, bytes | None] = {}
         for path in (
-            FORMAT_FILE,
+            MEMORY_FORMAT_FILE,
             *(f"{one.scope}/{PROJECT_FILE}" for one in shelves if one.project),
         ):
             with suppress(OSError):
                 content = (self.repository.folder / path).read_bytes()
-                found |= {} if files.secret_in(Path(path), content) else {path: content}
+                found |= {} if files.fact_secret_warning(Path(path), content) else {path: content}
         return found
 
     def commit(
         self,
-        contents: list[tuple[Shelf, str, bytes | None]],
+        contents: list[tuple[FactFolder, str, bytes | None]],
         message: str,
-        besides: dict[str, bytes | None] | None = None,
+        extra_files: dict[str, bytes | None] | None = None,
     ) -> list[str]:
         """A file that holds a secret is left out, and named."""
-        by_branch = {HEAD: besides or {}}
+        by_branch = {HEAD: extra_files or {}}
         for shelf, name, content in contents:
-            if secret := content and files.secret_in(shelf.folder / name, content):
-                self.at.request.notify(secret)
+            if secret := content and files.fact_secret_warning(shelf.path / name, content):
+                self.ctx.request.notify(secret)
             else:
                 by_branch.setdefault(shelf.branch, {})[shelf.git_path(name)] = content
         return [
@@ -211,30 +221,35 @@ class Writer:
             for path in self.repository.commit(changed, message, self.now, branch)
         ]
 
-    def _after_writing(self, shelf: Shelf, staged: list[_Staged]) -> None:
-        if shelf.trusted is not None:
+    def _after_writing(self, shelf: FactFolder, staged: list[_Staged]) -> None:
+        if shelf.trusted_hashes is not None:
             contents = {one.name: one.after for one in staged if one.is_ours}
-            self.at.directory.trust.vouch_for_facts(shelf.folder.parent, contents)
-            shelf = shelf._replace(trusted=self.at.directory.trust.facts_in(shelf.folder.parent))
+            self.ctx.resolver.trust.trust_facts(shelf.path.parent, contents)
+            shelf = shelf._replace(
+                trusted_hashes=self.ctx.resolver.trust.fact_hashes(shelf.path.parent)
+            )
         # A failure costs nothing: whoever reads the index next brings it up to date.
-        with suppress(sqlite3.Error, OSError), on_disk(self.at.environment.cache) as knowledge:
+        with (
+            suppress(sqlite3.Error, OSError),
+            open_memory_index(self.ctx.environment.cache_dir) as knowledge,
+        ):
             FactIndex(knowledge).update(shelf, [one.name for one in staged])
 
 
-def _stored(shelf: Shelf, name: str, content: bytes) -> Stored:
-    fact = document.read(content, shelf.scope, slug_of(name))
-    return Stored(shelf, name, content, fact._replace(path=safe(str(shelf.folder / name))))
+def _stored(shelf: FactFolder, name: str, content: bytes) -> StoredFact:
+    fact = document.parse_fact(content, shelf.scope, slug_from_filename(name))
+    return StoredFact(shelf, name, content, fact._replace(path=redact(str(shelf.path / name))))
 
 
 def _to_keep(one: _Staged) -> bytes | None:
     """A file with a secret is in no commit. If its text is about to go, the rest of it is kept."""
-    if not (one.before and files.secret_in(Path(), one.before)):
+    if not (one.before and files.fact_secret_warning(Path(), one.before)):
         return one.before
     with suppress(BadInput):
-        old, new = (document.read(side or b"", "", "") for side in (one.before, one.after))
+        old, new = (document.parse_fact(side or b"", "", "") for side in (one.before, one.after))
         if (old.value, old.apply) == (new.value, new.apply):
             return one.before
-    return document.text_of(one.before).encode()
+    return document.decode_for_display(one.before).encode()
 
 
 def _write_all(staged: list[_Staged], *, in_order: bool) -> None:
@@ -250,14 +265,14 @@ def _write_all(staged: list[_Staged], *, in_order: bool) -> None:
 
 
 def _write(one: _Staged) -> None:
-    path, check = one.shelf.folder / one.name, partial(_require_unchanged, one)
+    path, check = one.shelf.path / one.name, partial(_require_unchanged, one)
     if one.after is not None:
-        write_atomically(path, one.after, last_check=check)
+        write_atomically(path, one.after, before_replace=check)
     else:
         check()
         path.unlink(missing_ok=True)
 
 
 def _require_unchanged(one: _Staged) -> None:
-    if one.shelf.content(one.name) != one.before:
-        raise Busy(f"Another program has just saved {one.shelf.folder / one.name}. Try again.")
+    if one.shelf.read_file(one.name) != one.before:
+        raise LockBusy(f"Another program has just saved {one.shelf.path / one.name}. Try again.")

@@ -3,88 +3,99 @@
 from contextlib import ExitStack, closing
 
 from backstory.actions import writer
-from backstory.actions.archive import WRITE_WAIT_SECONDS
+from backstory.actions.archive import HISTORY_WRITE_TIMEOUT
 from backstory.actions.digests import rounds
-from backstory.actions.digests.homes import Homes, default_root
-from backstory.actions.digests.keeping import Keeper
-from backstory.actions.importing.run import Run
-from backstory.actions.indexing import serve_requests
-from backstory.actions.standpoint import Standpoint
+from backstory.actions.digests.homes import DigestLocator, default_digest_root
+from backstory.actions.digests.keeping import DigestUpdater
+from backstory.actions.importing.run import ImportRun
+from backstory.actions.indexing import run_pending_catch_ups
+from backstory.actions.standpoint import RequestContext
 from backstory.base.files import make_private_folder
-from backstory.base.redaction.texts import safe
+from backstory.base.redaction.texts import redact
 from backstory.base.times import to_milliseconds
 from backstory.digest import entry, positions
-from backstory.history.database import open_for_reading
+from backstory.history.database import open_history_for_reading
 from backstory.history.sessions import History
-from backstory.llm.ledger import ANSWERED, Call, Ledger, spent
+from backstory.llm.ledger import ANSWERED, CallLedger, LedgerCall, total_usage
 from backstory.search import digest_index
 from backstory.transfer.importers import form
 
 
-def bring(run: Run, names: dict[form.Project, str]) -> None:
-    wanted: list[form.Item] = [*run.of(form.DigestEntry), *run.of(form.Position)]
-    if all(map(run.has_come, wanted)):
-        run.known += len(wanted)
+def import_digests(run: ImportRun, names: dict[form.SourceProject, str]) -> None:
+    wanted: list[form.ImportItem] = [
+        *run.items_of_type(form.DigestEntry),
+        *run.items_of_type(form.Position),
+    ]
+    if all(map(run.was_imported, wanted)):
+        run.known_count += len(wanted)
         return
-    at = Standpoint(run.request)
+    at = RequestContext(run.request)
     with ExitStack() as held:
         db = held.enter_context(
-            closing(open_for_reading(at.environment.history_file, wait=10))
+            closing(open_history_for_reading(at.environment.history_file, timeout=10))
             if run.dry_run
-            else writer.writing(at.environment, wait=WRITE_WAIT_SECONDS)
+            else writer.open_history_for_write(at.environment, timeout=HISTORY_WRITE_TIMEOUT)
         )
-        table = held.enter_context(positions.opened(at.environment.state, as_copy=run.dry_run))
+        table = held.enter_context(
+            positions.open_digest_positions(at.environment.state_dir, as_copy=run.dry_run)
+        )
         history = History(db, at.environment, at.settings)
         by_project: dict[str, list[form.DigestEntry]] = {}
-        homes = Homes(at, history)
-        for item in run.of(form.DigestEntry):
+        homes = DigestLocator(at, history)
+        for item in run.items_of_type(form.DigestEntry):
             by_project.setdefault(names[item.project], []).append(item)
         for name, items in by_project.items():
-            with run.attempt(f"The digest of {name}"):
-                _entries(run, Keeper(homes, homes.of(name), history, table), items)
-        for position in filter(run.is_new, run.of(form.Position)):
-            table.note_told(safe(position.session), to_milliseconds(position.time))
-            run.report("session position", "", position.session)
+            with run.collect_errors(f"The digest of {name}"):
+                _entries(run, DigestUpdater(homes, homes.locate(name), history, table), items)
+        for position in filter(run.record_if_new, run.items_of_type(form.Position)):
+            table.record_imported_until(redact(position.session), to_milliseconds(position.time))
+            run.report_item("session position", "", position.session)
         table.commit()
         if not run.dry_run:
-            rounds.write_through(homes)
+            rounds.try_refresh_digest_index(homes)
     if not run.dry_run:
-        serve_requests(at.environment)
+        run_pending_catch_ups(at.environment)
 
 
-def _entries(run: Run, keeper: Keeper, items: list[form.DigestEntry]) -> None:
-    home, has_news = keeper.home, False
-    for item in filter(run.is_new, items):
-        session = f"{run.tool}:{run.mark(item)[:8]}"
-        if not keeper.layers.find((item.day, session)):
+def _entries(run: ImportRun, keeper: DigestUpdater, items: list[form.DigestEntry]) -> None:
+    home, has_news = keeper.location, False
+    for item in filter(run.record_if_new, items):
+        session = f"{run.tool}:{run.item_hash(item)[:8]}"
+        if not keeper.layers.find_entry((item.day, session)):
             times = item.times or "00:00"
-            heading = entry.heading(item.day, times, run.tool, safe(item.branch), session)
-            lines = entry.labelled(
-                [(entry.TOPIC, safe(item.topic)), (entry.SUMMARY, safe(item.text))]
+            heading = entry.format_entry_heading(
+                item.day, times, run.tool, redact(item.branch), session
             )
-            keeper.layers.place(entry.Entry(item.day, session, heading, lines), is_fresh=False)
-            ref, has_news = digest_index.ref_of(home.project, item.day, session), True
-            run.report("digest entry", home.project, item.text, ref)
+            lines = entry.format_labelled_lines(
+                [(entry.TOPIC, redact(item.topic)), (entry.SUMMARY, redact(item.text))]
+            )
+            keeper.layers.insert_entry(
+                entry.DigestEntry(item.day, session, heading, lines), is_fresh=False
+            )
+            ref, has_news = digest_index.make_digest_ref(home.project, item.day, session), True
+            run.report_item("digest entry", home.project, item.text, ref)
     if has_news and not run.dry_run:
         # A project with no history is known by this folder, wherever its digest is.
-        make_private_folder(default_root(run.request.environment) / home.project)
-        home.prepare()
+        make_private_folder(default_digest_root(run.request.environment) / home.project)
+        home.prepare_folder()
         keeper.layers.save()
-        keeper.roll()
+        keeper.roll_up()
 
 
-def bring_costs(run: Run) -> None:
+def import_model_costs(run: ImportRun) -> None:
     calls = [
-        Call(run.mark(one)[:8], one.time, "digest", run.tool, run.tool, 0, ANSWERED, *one[2:])
-        for one in filter(run.is_new, run.of(form.ModelCall))
+        LedgerCall(
+            run.item_hash(one)[:8], one.time, "digest", run.tool, run.tool, 0, ANSWERED, *one[2:]
+        )
+        for one in filter(run.record_if_new, run.items_of_type(form.ModelCall))
     ]
     if calls:
         if not run.dry_run:
-            Ledger(run.request.environment.state).adopt(calls)
+            CallLedger(run.request.environment.state_dir).import_calls(calls)
         for one in calls:
-            run.report("model call", "", f"{one.time:%Y-%m-%d %H:%M}, ${one.cost:.4f}")
-        total = spent(calls)
-        run.remarks.append(
+            run.report_item("model call", "", f"{one.time:%Y-%m-%d %H:%M}, ${one.cost:.4f}")
+        total = total_usage(calls)
+        run.warnings.append(
             f"Its model took {total.input_tokens:,} tokens in and {total.output_tokens:,} out, for "
             f"${total.cost:.4f}. `backstory status --costs` counts those calls."
         )

@@ -2,51 +2,58 @@
 
 from datetime import datetime
 
-from backstory.actions.desk import Desk
+from backstory.actions.desk import TaskStore
 from backstory.actions.importing import marks
-from backstory.actions.importing.run import Run
-from backstory.actions.importing.work import derived_id
-from backstory.actions.knowledge import JOURNAL
+from backstory.actions.importing.run import ImportRun
+from backstory.actions.importing.work import deterministic_id
+from backstory.actions.knowledge import JOURNAL_SOURCE
 from backstory.base.errors import BadInput
 from backstory.transfer.importers import form
 from backstory.work import journal
 from backstory.work.org import files
-from backstory.work.org.heading import Heading, read_time, write_time
-from backstory.work.org.outline import shifted
+from backstory.work.org.heading import Heading, format_org_time, parse_org_time
+from backstory.work.org.outline import shift_to_level
 
 
-def bring(run: Run, desk: Desk) -> None:
-    if not (items := run.of(form.JournalEntry)):
+def import_journal(run: ImportRun, desk: TaskStore) -> None:
+    if not (items := run.items_of_type(form.JournalEntry)):
         return
-    path = desk.directory.locations.journal
+    path = desk.resolver.locations.journal
     if any(one.resolve() == path.resolve() for one in {item.file for item in items}):
-        run.remarks.append(f"{path} is in use where it is, so it needs no import.")
+        run.warnings.append(f"{path} is in use where it is, so it needs no import.")
         return
-    file = files.load(path)
-    outline, here = file.outline, {one.id for one, _ in journal.entries(file.outline)}
+    file = files.load_org_file(path)
+    outline, here = file.outline, {one.id for one, _ in journal.iter_entries(file.outline)}
     by_place: dict[tuple[datetime, bool], list[Heading]] = {}
     for item in items:
         heading = item.entry.heading
-        id = heading.get("CAPTURE_ID") or derived_id(run.mark(item) + marks.version(item))
-        with run.attempt(f"{item.file}, {item.day}"):
-            if not (day := read_time(item.day)):
+        id = heading.get_property("CAPTURE_ID") or deterministic_id(
+            run.item_hash(item) + marks.item_content(item)
+        )
+        with run.collect_errors(f"{item.file}, {item.day}"):
+            if not (day := parse_org_time(item.day)):
                 raise BadInput("That is not a day.")
-            if run.is_new(item) and id not in here:
-                time = read_time(f"{item.day} {heading.title[:5]}") or day
-                created = heading.get("CREATED") or write_time(time)
+            if run.record_if_new(item) and id not in here:
+                time = parse_org_time(f"{item.day} {heading.title[:5]}") or day
+                created = heading.get_property("CREATED") or format_org_time(time)
                 heading = heading.with_properties(CAPTURE_ID=id, CREATED=created)
-                if heading.get("PROJECT_MEMORY") and (project := journal.project_of(item.entry)):
-                    name = desk.directory.known_as(project)
-                    link = name and journal.link_to(desk.directory.file(name), path)
+                if heading.get_property("PROJECT_MEMORY") and (
+                    project := journal.entry_project(item.entry)
+                ):
+                    name = desk.resolver.canonical_name(project)
+                    link = name and journal.make_file_link(desk.resolver.board_path(name), path)
                     heading = heading.with_property("PROJECT_MEMORY", link) if link else heading
                 tree = [
-                    Heading(one.text, outline.keywords) for one in (heading, *item.entry.tree[1:])
+                    Heading(one.text, outline.keywords)
+                    for one in (heading, *item.entry.subtree[1:])
                 ]
-                by_place.setdefault((day, bool(heading.keyword)), []).extend(shifted(tree, 1))
+                by_place.setdefault((day, bool(heading.keyword)), []).extend(
+                    shift_to_level(tree, 1)
+                )
                 title = item.entry.title if heading.keyword else item.entry.text
-                run.report("journal entry", "", title, f"capture:{id}")
+                run.report_item("journal entry", "", title, f"capture:{id}")
     for (day, is_todo), headings in sorted(by_place.items()):
-        outline = journal.keep(outline, day, headings, is_todo=is_todo)
+        outline = journal.insert_entries(outline, day, headings, is_todo=is_todo)
     if by_place and not run.dry_run:
-        files.save(file, outline)
-        desk.changed[JOURNAL] = None
+        files.save_org_file(file, outline)
+        desk.changed_projects[JOURNAL_SOURCE] = None

@@ -8,20 +8,20 @@ from typing import NamedTuple, TypeVar
 
 from backstory.actions.importing import marks
 from backstory.actions.request import Request
-from backstory.base.errors import BackstoryError, Busy, StoreError, is_disk_failure
-from backstory.base.redaction.texts import safe
-from backstory.base.text import one_line
+from backstory.base.errors import BackstoryError, LockBusy, StoreError, is_disk_failure
+from backstory.base.redaction.texts import redact
+from backstory.base.text import shorten_line
 from backstory.transfer.importers import form
-from backstory.transfer.importers.form import Item
+from backstory.transfer.importers.form import ImportItem
 
 T = TypeVar("T")
-ADDED, UPDATED, LEFT = "added", "updated", "left"
+ADDED, UPDATED, LEFT_AS_IS = "added", "updated", "left"
 _CLAIMED, _READ_HERE = "claimed", "read here"
 # What these become stays on this machine, and so does the record of them.
 _LOCAL = (form.Observation, form.DigestEntry, form.Position, form.ModelCall, form.Setting)
 
 
-class Brought(NamedTuple):
+class ImportedItem(NamedTuple):
     kind: str
     place: str
     """The project, or a fact's scope."""
@@ -32,11 +32,11 @@ class Brought(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportResult:
     tool: str
     path: Path
     dry_run: bool
-    items: list[Brought] = field(default_factory=list)
+    items: list[ImportedItem] = field(default_factory=list)
     known: int = 0
     """How many were here already, or had been and were removed."""
     problems: list[str] = field(default_factory=list)
@@ -45,110 +45,131 @@ class Imported:
 
     @property
     def has_news(self) -> bool:
-        return any(one.change != LEFT for one in self.items)
+        return any(one.change != LEFT_AS_IS for one in self.items)
 
 
-class Run:
-    def __init__(self, request: Request, tool: str, found: form.Found, *, dry_run: bool) -> None:
+class ImportRun:
+    def __init__(
+        self, request: Request, tool: str, found: form.StoreContents, *, dry_run: bool
+    ) -> None:
         self.request, self.tool, self.dry_run = request, tool, dry_run
         self.items = list({(type(one), one.key): one for one in found.items}.values())
-        self.brought: list[Brought] = []
-        self.problems, self.remarks, self.known = [*found.problems], [*found.remarks], 0
+        self.imported_items: list[ImportedItem] = []
+        self.problems, self.warnings, self.known_count = [*found.problems], [*found.warnings], 0
         self._failed_writes: list[str] = []
         self._held: set[str] = set()
         self._noted: list[tuple[bool, str]] = []
-        self._keyed_by_name = found.keyed_by_name
+        self._keyed_by_name = found.name_keyed_types
 
-    def of(self, kind: type[T]) -> list[T]:
+    def items_of_type(self, kind: type[T]) -> list[T]:
         return [one for one in self.items if isinstance(one, kind)]
 
     @contextmanager
-    def recording(self) -> Iterator[None]:
+    def record_hashes(self) -> Iterator[None]:
         """The record follows the writes, and after a kill they are known by what they carry."""
         environment = self.request.environment
-        self._held = marks.load(environment.memory) | marks.load(environment.state)
+        self._held = marks.load_import_hashes(environment.memory_dir) | marks.load_import_hashes(
+            environment.state_dir
+        )
         yield
         # Without this machine's own marks, the shared ones would pass for another's.
-        for is_local, parent in ((True, environment.state), (False, environment.memory)):
+        for is_local, parent in ((True, environment.state_dir), (False, environment.memory_dir)):
             new = [one for where, one in self._noted if where == is_local and one not in self._held]
-            marks.save(parent, self.tool, [] if self.dry_run else new)
+            marks.save_import_hashes(parent, self.tool, [] if self.dry_run else new)
         self._noted = []
 
     @contextmanager
-    def attempt(self, what: str) -> Iterator[None]:
+    def collect_errors(self, what: str) -> Iterator[None]:
         """What fails is named and not recorded, and stops nothing else."""
-        brought, noted = len(self.brought), len(self._noted)
+        brought, noted = len(self.imported_items), len(self._noted)
         try:
             yield
         except (BackstoryError, OSError) as error:
-            del self.brought[brought:], self._noted[noted:]
-            self.problems.append(f"{one_line(safe(what), 80)}: {str(error).rstrip('.')}.")
-            if isinstance(error, StoreError | Busy) or is_disk_failure(error):
+            del self.imported_items[brought:], self._noted[noted:]
+            self.problems.append(f"{shorten_line(redact(what), 80)}: {str(error).rstrip('.')}.")
+            if isinstance(error, StoreError | LockBusy) or is_disk_failure(error):
                 self._failed_writes.append(self.problems[-1])
 
-    def mark(self, item: Item) -> str:
+    def item_hash(self, item: ImportItem) -> str:
         """A name that only another machine has imported, with other words, gets a number."""
-        mark = marks.mark(self.tool, type(item).__name__, item.key)
+        mark = marks.import_hash(self.tool, type(item).__name__, item.key)
         if not isinstance(item, self._keyed_by_name):
             return mark
         taken, held = list[str](), self._held
-        while marks.mark(mark, _CLAIMED) in held:
+        while marks.import_hash(mark, _CLAIMED) in held:
             taken.append(mark)
-            mark = marks.mark(taken[0], str(len(taken) + 1))
-        signs = (_READ_HERE, marks.version(item))
-        return next((one for sign in signs for one in taken if marks.mark(one, sign) in held), mark)
+            mark = marks.import_hash(taken[0], str(len(taken) + 1))
+        signs = (_READ_HERE, marks.item_content(item))
+        return next(
+            (one for sign in signs for one in taken if marks.import_hash(one, sign) in held), mark
+        )
 
-    def has_come(self, item: Item) -> bool:
-        return self.mark(item) in self._held
+    def was_imported(self, item: ImportItem) -> bool:
+        return self.item_hash(item) in self._held
 
-    def is_new(self, item: Item) -> bool:
+    def record_if_new(self, item: ImportItem) -> bool:
         """For what never changes once it is written. It is recorded as having come."""
-        if self.has_come(item):
+        if self.was_imported(item):
             self._note_known(item)
             return False
         if isinstance(item, self._keyed_by_name):
-            self.note(item)
+            self.record_imported(item)
         else:
-            self._noted.append((isinstance(item, _LOCAL), self.mark(item)))
+            self._noted.append((isinstance(item, _LOCAL), self.item_hash(item)))
         return True
 
-    def change_for(self, item: Item, here: Callable[[], str | None]) -> str | None:
+    def decide_change(self, item: ImportItem, here: Callable[[], str | None]) -> str | None:
         """`here` gives what it has become, if that is still there. A change made here wins."""
-        mark = self.mark(item)
+        mark = self.item_hash(item)
         if mark not in self._held:
             if here() is None:
                 return ADDED
-            self.note(item)
-        elif marks.mark(mark, marks.version(item)) not in self._held and (now := here()):
-            return UPDATED if marks.mark(mark, "written", now.strip()) in self._held else LEFT
+            self.record_imported(item)
+        elif marks.import_hash(mark, marks.item_content(item)) not in self._held and (
+            now := here()
+        ):
+            return (
+                UPDATED
+                if marks.import_hash(mark, "written", now.strip()) in self._held
+                else LEFT_AS_IS
+            )
         self._note_known(item)
         return None
 
-    def _note_known(self, item: Item) -> None:
-        self.known += 1
+    def _note_known(self, item: ImportItem) -> None:
+        self.known_count += 1
         if isinstance(item, self._keyed_by_name):
-            self._claim(self.mark(item))
+            self._claim(self.item_hash(item))
 
     def _claim(self, mark: str) -> None:
-        self._noted += [(False, marks.mark(mark, _CLAIMED)), (True, marks.mark(mark, _READ_HERE))]
+        self._noted += [
+            (False, marks.import_hash(mark, _CLAIMED)),
+            (True, marks.import_hash(mark, _READ_HERE)),
+        ]
 
-    def note(self, item: Item, written: str = "") -> None:
-        mark = self.mark(item)
-        new = [mark, marks.mark(mark, marks.version(item))]
-        new += [marks.mark(mark, "written", written.strip())] if written else []
+    def record_imported(self, item: ImportItem, written: str = "") -> None:
+        mark = self.item_hash(item)
+        new = [mark, marks.import_hash(mark, marks.item_content(item))]
+        new += [marks.import_hash(mark, "written", written.strip())] if written else []
         if isinstance(item, self._keyed_by_name):
             self._claim(mark)
         self._noted += [(False, one) for one in new]
 
-    def report(self, kind: str, place: str, title: str, ref: str = "", change: str = ADDED) -> None:
-        self.brought.append(Brought(kind, place, one_line(safe(title), 100), ref, change))
+    def report_item(
+        self, kind: str, place: str, title: str, ref: str = "", change: str = ADDED
+    ) -> None:
+        self.imported_items.append(
+            ImportedItem(kind, place, shorten_line(redact(title), 100), ref, change)
+        )
 
-    def result(self, path: Path) -> Imported:
+    def build_result(self, path: Path) -> ImportResult:
         """A store that could not take it all is a failure, or the source might be thrown away."""
         if self._failed_writes and not self.dry_run:
-            cause = safe(self._failed_writes[0])
+            cause = redact(self._failed_writes[0])
             raise StoreError(f"Not all was imported. {cause} Importing again brings the rest.")
         problems, remarks = (
-            [*dict.fromkeys(map(safe, some))] for some in (self.problems, self.remarks)
+            [*dict.fromkeys(map(redact, some))] for some in (self.problems, self.warnings)
         )
-        return Imported(self.tool, path, self.dry_run, self.brought, self.known, problems, remarks)
+        return ImportResult(
+            self.tool, path, self.dry_run, self.imported_items, self.known_count, problems, remarks
+        )

@@ -11,28 +11,28 @@ from pathlib import Path
 import msgspec
 
 from backstory.actions import derivations, relocating
-from backstory.actions.desk import Desk
+from backstory.actions.desk import TaskStore
 from backstory.actions.facts import purging
-from backstory.actions.facts.committing import commit_folder
-from backstory.actions.facts.shelves import Shelves
-from backstory.actions.facts.writing import Writer
+from backstory.actions.facts.committing import commit_memory_changes
+from backstory.actions.facts.shelves import FactStore
+from backstory.actions.facts.writing import FactWriter
 from backstory.actions.syncing import bases
 from backstory.base.environment import Environment
-from backstory.base.errors import may_pass
-from backstory.base.files import remove_drafts, write_atomically
-from backstory.base.redaction.texts import safe
-from backstory.base.versions.repository import Repository
+from backstory.base.errors import is_transient_failure
+from backstory.base.files import remove_temp_files, write_atomically
+from backstory.base.redaction.texts import redact
+from backstory.base.versions.repository import GitRepository
 from backstory.facts import purges, scopes, tombstones
-from backstory.facts.fact import ref_of
-from backstory.facts.purges import Purge
-from backstory.facts.shelf import fact_at, slug_of
+from backstory.facts.fact import make_fact_ref
+from backstory.facts.purges import PurgeRecord
+from backstory.facts.shelf import parse_fact_path, slug_from_filename
 from backstory.transfer.merging import memory, projects, purged
-from backstory.transfer.merging.values import Files
-from backstory.transfer.project_ids import follow_ids
-from backstory.work.erasing import observed_in
+from backstory.transfer.merging.values import MemoryFiles
+from backstory.transfer.project_ids import replace_project_ids
+from backstory.work.erasing import observed_session
 
 
-class Plan(msgspec.Struct):
+class SyncPlan(msgspec.Struct):
     changes: dict[str, tuple[bytes | None, bytes | None]]
     """Each file before and after."""
     facts: dict[str, list[str]]
@@ -48,30 +48,36 @@ class Plan(msgspec.Struct):
 
 
 def _file(environment: Environment) -> Path:
-    return environment.state / "arriving"
+    return environment.state_dir / "arriving"
 
 
-def is_under_way(environment: Environment) -> bool:
+def is_sync_pending(environment: Environment) -> bool:
     return _file(environment).exists()
 
 
-def planned(desk: Desk, before: Files, after: Files, ref: str, base: Files) -> Plan:
+def build_sync_plan(
+    desk: TaskStore, before: MemoryFiles, after: MemoryFiles, ref: str, base: MemoryFiles
+) -> SyncPlan:
     """`base` is kept under `ref`, less whatever has been purged since it was made."""
-    old, new = projects.declared(before), projects.declared(after)
-    pairs = projects.paired(old, new)
+    old, new = projects.list_project_versions(before), projects.list_project_versions(after)
+    pairs = projects.pair_projects(old, new)
     keys = {
-        scopes.of_project(one.name): [*map(scopes.of_project, pairs.get(one.name, one).ids)]
-        for one in (*projects.declared(base), *old)
+        scopes.project_scope(one.name): [*map(scopes.project_scope, pairs.get(one.name, one).ids)]
+        for one in (*projects.list_project_versions(base), *old)
     }
-    news = purged.unheard(before, after)
+    news = purged.find_unseen_purges(before, after)
     facts = _purged_here(desk, news, keys) if any(one.marks for one in news) else {}
-    gone = {f"{scope}/{scopes.FOLDER}/{name}" for scope, names in facts.items() for name in names}
+    gone = {
+        f"{scope}/{scopes.FACTS_SUBFOLDER}/{name}"
+        for scope, names in facts.items()
+        for name in names
+    }
     changes = {
         path: (None if path in gone else before.get(path), after.get(path))
         for path in sorted({*before, *after})
         if path in gone or before.get(path) != after.get(path)
     }
-    return Plan(
+    return SyncPlan(
         changes,
         facts,
         {id for one in news for id in one.captures},
@@ -79,103 +85,117 @@ def planned(desk: Desk, before: Files, after: Files, ref: str, base: Files) -> P
         {name: one.name for name, one in pairs.items() if one.name != name},
         {p.id: pairs[p.name].id for p in old if p.name in pairs and pairs[p.name].id != p.id},
         ref,
-        purged.without(base, purged.unheard(base, after), lambda scope: keys.get(scope, [scope])),
+        purged.apply_purges(
+            base, purged.find_unseen_purges(base, after), lambda scope: keys.get(scope, [scope])
+        ),
     )
 
 
 def _purged_here(
-    desk: Desk, news: list[Purge], keys: Mapping[str, list[str]]
+    desk: TaskStore, news: list[PurgeRecord], keys: Mapping[str, list[str]]
 ) -> dict[str, list[str]]:
     """Also those that are only in the history."""
-    repository = Repository(desk.environment.memory)
+    repository = GitRepository(desk.environment.memory_dir)
     changes = (one for commit in repository.log(["--all"], []) for one in commit.changes)
-    versions = {(one.path, one.after) for one in changes if one.after and fact_at(one.path)}
-    contents, found = repository.contents(id for _, id in versions), {}
-    for shelf in Shelves(desk).readable():
-        held = [(name, shelf.readable_content(name)) for name in shelf.names()]
+    versions = {(one.path, one.after) for one in changes if one.after and parse_fact_path(one.path)}
+    contents, found = repository.read_blobs(id for _, id in versions), {}
+    for shelf in FactStore(desk).readable_folders():
+        held = [(name, shelf.try_read_file(name)) for name in shelf.list_filenames()]
         # In a repository, another fact that has the name by now could not be put back.
-        taken = set(shelf.names()) if shelf.trusted is not None else set()
-        earlier = ((shelf.name_at(path), id) for path, id in versions)
+        taken = set(shelf.list_filenames()) if shelf.trusted_hashes is not None else set()
+        earlier = ((shelf.filename_from_git_path(path), id) for path, id in versions)
         held += [(name, contents.get(id)) for name, id in earlier if name and name not in taken]
         known = keys.get(shelf.scope, [shelf.key])
-        if names := {n for n, text in held if text and purges.cover(news, known, slug_of(n), text)}:
+        if names := {
+            n
+            for n, text in held
+            if text and purges.is_purged_fact(news, known, slug_from_filename(n), text)
+        }:
             found[shelf.scope] = sorted(names)
     return found
 
 
-def erased_by(desk: Desk, plan: Plan) -> list[str]:
+def list_erased_refs(desk: TaskStore, plan: SyncPlan) -> list[str]:
     """Asked before it is carried out."""
-    found = [ref_of(scope, slug_of(name)) for scope, names in plan.facts.items() for name in names]
-    for board in desk.other_boards() if plan.captures or plan.checks else ():
+    found = [
+        make_fact_ref(scope, slug_from_filename(name))
+        for scope, names in plan.facts.items()
+        for name in names
+    ]
+    for board in desk.iter_boards() if plan.captures or plan.checks else ():
         found += [f"capture:{id}" for id in board.captures if id in plan.captures]
         found += [
-            f"check:{id}" for id, one in board.tasks.items() if observed_in(one) in plan.checks
+            f"check:{id}" for id, one in board.tasks.items() if observed_session(one) in plan.checks
         ]
-    return [*map(safe, found)]
+    return [*map(redact, found)]
 
 
-def carry_out(desk: Desk, plan: Plan) -> None:
+def apply_sync_plan(desk: TaskStore, plan: SyncPlan) -> None:
     if plan.changes:
-        commit_folder(Writer(Shelves(desk)))
-    remove_drafts(_file(desk.environment))
+        commit_memory_changes(FactWriter(FactStore(desk)))
+    remove_temp_files(_file(desk.environment))
     write_atomically(_file(desk.environment), msgspec.msgpack.encode(plan))
-    relocating.arrive(desk)
+    relocating.run_sync_apply(desk)
 
 
-def finish(desk: Desk) -> None:
+def finish_sync_plan(desk: TaskStore) -> None:
     """Safe to run again."""
     path = _file(desk.environment)
     if path.exists():
         try:
-            _finish(desk, msgspec.msgpack.decode(path.read_bytes(), type=Plan))
+            _finish(desk, msgspec.msgpack.decode(path.read_bytes(), type=SyncPlan))
         except Exception as error:
-            if not may_pass(error):
+            if not is_transient_failure(error):
                 path.unlink()  # Nobody will take it up again, and a purge must reach its text.
             raise
         path.unlink()
 
 
-def _finish(desk: Desk, plan: Plan) -> None:
-    environment, repository = desk.environment, Repository(desk.environment.memory)
+def _finish(desk: TaskStore, plan: SyncPlan) -> None:
+    environment, repository = desk.environment, GitRepository(desk.environment.memory_dir)
     # A purge's record is written after it has been carried out, or it would count as heard.
     for scope, names in plan.facts.items():
-        purging.erase(desk, desk.request.speaker, scope, names, is_news=False)
+        purging.erase_fact(desk, desk.request.speaker, scope, names, write_tombstone=False)
     if plan.captures or plan.checks:
         derivations.erase_from_boards(desk, plan.captures, plan.checks)
     for path, (before, after) in sorted(plan.changes.items(), key=lambda one: one[1][1] is None):
-        _write(environment.memory, path, before, after)
-    _clear_folders(environment.memory, plan)
+        _write(environment.memory_dir, path, before, after)
+    _clear_folders(environment.memory_dir, plan)
     for state in filter(
-        None, (environment.state, environment.folder("ORG_AGENT_MEMORY_STATE_DIR"))
+        None, (environment.state_dir, environment.path_from_variable("ORG_AGENT_MEMORY_STATE_DIR"))
     ):
-        follow_ids(state, plan.ids)
-    desk.look_again()
+        replace_project_ids(state, plan.ids)
+    desk.reload_projects()
     if plan.changes:
-        commit_folder(Writer(Shelves(desk)), "Merge changes from another machine")
-    if any(map(purges.is_record, plan.changes)):
+        commit_memory_changes(FactWriter(FactStore(desk)), "Merge changes from another machine")
+    if any(map(purges.is_purge_path, plan.changes)):
         # What was purged elsewhere may be no more than an observation here.
-        keys = {one.key: one.keys for one in Shelves(desk).readable()}
-        tombstones.Buried(environment.memory).drop_observed(environment.state, keys)
+        keys = {one.key: one.all_keys for one in FactStore(desk).readable_folders()}
+        tombstones.Tombstones(environment.memory_dir).drop_observations(environment.state_dir, keys)
     if plan.ref:
-        bases.keep(repository, plan.ref, plan.base, desk.now)
+        bases.save_base(repository, plan.ref, plan.base, desk.now)
         line = plan.ref.rpartition("-")[0]
-        older = [ref for ref in bases.refs(repository) if ref.startswith(line) and ref != plan.ref]
-        bases.drop(repository, [] if line.endswith(bases.MERGED_IN) else older)
+        older = [
+            ref
+            for ref in bases.list_base_refs(repository)
+            if ref.startswith(line) and ref != plan.ref
+        ]
+        bases.delete_base_refs(repository, [] if line.endswith(bases.MERGED_REMOTE_ID) else older)
 
 
 def _write(folder: Path, path: str, before: bytes | None, after: bytes | None) -> None:
     """An editor takes no lock, so what it has saved meanwhile is merged in."""
     now = (folder / path).read_bytes() if (folder / path).is_file() else None
-    merged = memory.merged_file(path, before, now, after)
+    merged = memory.merge_memory_file(path, before, now, after)
     for name, content in merged.items():
         if (name, content) != (path, now):
-            remove_drafts(folder / name)
+            remove_temp_files(folder / name)
             write_atomically(folder / name, content)
     if path not in merged:
         (folder / path).unlink(missing_ok=True)
 
 
-def _clear_folders(folder: Path, plan: Plan) -> None:
+def _clear_folders(folder: Path, plan: SyncPlan) -> None:
     """An empty folder would still be a project. What does not travel follows a rename."""
     for old, new in plan.names.items():
         source, target = (folder / "projects" / name for name in (old, new))

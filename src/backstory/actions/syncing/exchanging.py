@@ -11,26 +11,26 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from backstory.actions import knowledge, overdue
-from backstory.actions.desk import Desk
+from backstory.actions.desk import TaskStore
 from backstory.actions.locking import memory_lock
 from backstory.actions.regrouping import regroup_history
 from backstory.actions.request import Request
 from backstory.actions.syncing import absences, arriving, bases, remotes, screening
-from backstory.actions.syncing.remotes import Overtaken, Remote, Unreachable
+from backstory.actions.syncing.remotes import InterruptedByPurge, Remote, RemoteUnreachable
 from backstory.base import records
 from backstory.base.access import require_readable
-from backstory.base.errors import BackstoryError, BadInput, Busy, Refused, StoreError
-from backstory.base.locks import locked
-from backstory.base.redaction.texts import safe
+from backstory.base.errors import AccessDenied, BackstoryError, BadInput, LockBusy, StoreError
+from backstory.base.locks import file_lock
+from backstory.base.redaction.texts import redact
 from backstory.base.versions import erasing
-from backstory.base.versions.repository import HEAD, Repository
-from backstory.projects.declared import FORMAT_FILE, PROJECT_FILE
+from backstory.base.versions.repository import HEAD, GitRepository
+from backstory.projects.declared import MEMORY_FORMAT_FILE, PROJECT_FILE
 from backstory.transfer.merging import memory, projects, purged
-from backstory.transfer.merging.conflicts import Conflict, conflicts_in
-from backstory.transfer.merging.values import Files
+from backstory.transfer.merging.conflicts import MergeConflict, list_merge_conflicts
+from backstory.transfer.merging.values import MemoryFiles
 from backstory.work.graph import describe_cycle
 
-SECONDS = 120
+SYNC_TIMEOUT = 120
 _TRIES = 5
 
 
@@ -42,11 +42,11 @@ class FileChange:
 
 
 @dataclass(frozen=True)
-class Synced:
+class SyncResult:
     remote: str
     sent: list[FileChange]
     received: list[FileChange]
-    conflicts: list[Conflict]
+    conflicts: list[MergeConflict]
     """All that wait for `review`."""
     erased: list[str] = field(default_factory=list)
     """What goes from here because another machine erased it: refs, and `check:` with the id of a
@@ -61,10 +61,10 @@ class Synced:
 
 @dataclass(frozen=True)
 class _Merge:
-    local: screening.Local
-    theirs: Files
-    merged: Files
-    preview: Synced
+    local: screening.LocalSnapshot
+    theirs: MemoryFiles
+    merged: MemoryFiles
+    preview: SyncResult
     backups: Sequence[str] = ()
     """The names of those that were made or restored here."""
     refilled: Sequence[str] = ()
@@ -73,94 +73,109 @@ class _Merge:
     """Those of them that a push should add to the remote's list."""
 
 
-def sync(
+def sync_memory(
     request: Request,
     remote: str | os.PathLike[str] | None = None,
     *,
-    approve: Callable[[Synced], bool],
+    approve: Callable[[SyncResult], bool],
     dry_run: bool,
     seconds: float,
-) -> Synced:
+) -> SyncResult:
     """`approve` is shown what would leave, before the first push to a remote."""
     request.require_owner()
-    path = request.environment.state / "sync.json"
-    stored = records.read(path)
+    path = request.environment.state_dir / "sync.json"
+    stored = records.read_json_state(path)
     if remote is None and not isinstance(remote := stored.get("remote"), str):
         raise BadInput("No remote is known yet. Give one: `backstory sync URL`.")
-    url = remotes.address(request, remote)
+    url = remotes.resolve_remote_url(request, remote)
     approved = listed if isinstance(listed := stored.get("approved"), list) else []
 
-    def require_approval(preview: Synced) -> None:
+    def require_approval(preview: SyncResult) -> None:
         if url not in approved:
             if not approve(preview):
-                raise Refused("Nothing was changed. Pass --yes to go ahead without being asked.")
+                raise AccessDenied(
+                    "Nothing was changed. Pass --yes to go ahead without being asked."
+                )
             approved.append(url)
 
     for _ in range(_TRIES):
-        with suppress(Overtaken), _connected(request, url, seconds) as there:
+        with suppress(InterruptedByPurge), _connected(request, url, seconds) as there:
             synced = _exchange(request, there, require_approval, dry_run=dry_run)
             if not dry_run:
-                records.write(path, {"remote": url, "approved": approved})
+                records.write_json_state(path, {"remote": url, "approved": approved})
             return synced
-    raise Overtaken
+    raise InterruptedByPurge
 
 
-def merge_from(
+def merge_from_repository(
     request: Request,
     git_url_or_path: str | os.PathLike[str],
     *,
-    shared: bases.Shared | None = None,
+    common_base: bases.CommonBase | None = None,
     pushes: Iterable[str] = (),
-    apart: Sequence[str] = (),
+    stored_elsewhere: Sequence[str] = (),
     dry_run: bool = False,
-) -> Synced:
+) -> SyncResult:
     """Merge what is committed in another memory repository, or a bundle of one. Nothing is pushed.
 
     Its earlier commits serve to find the base, and are not kept. `shared` serves if it is later.
     `pushes` are those that it is known to have taken in. `apart` is as in a backup's manifest.
     """
     request.require_owner()
-    url, repository = remotes.address(request, git_url_or_path), _repository(request)
-    with _connected(request, url, SECONDS) as there:
-        if not (tip := there.fetch(whole=True)):
-            return Synced(url, [], [], [], dry_run=dry_run)
+    url, repository = remotes.resolve_remote_url(request, git_url_or_path), _repository(request)
+    with _connected(request, url, SYNC_TIMEOUT) as there:
+        if not (tip := there.fetch(full_history=True)):
+            return SyncResult(url, [], [], [], dry_run=dry_run)
         ours = repository.git("rev-list", HEAD) if repository.resolve(HEAD) else b""
-        line = there.pushes(tip) + there.commits(tip)
-        choose = partial(bases.for_copy, line, ours.decode().split(), shared, apart)
+        line = there.list_pushes(tip) + there.list_commits(tip)
+        choose = partial(
+            bases.choose_base_for_copy, line, ours.decode().split(), common_base, stored_elsewhere
+        )
         merge = _merge(request, there, tip, choose)
-        if FORMAT_FILE not in merge.theirs:
-            raise BadInput(f"{url} has no {FORMAT_FILE}, so it is not a repository of memory.")
+        if MEMORY_FORMAT_FILE not in merge.theirs:
+            raise BadInput(
+                f"{url} has no {MEMORY_FORMAT_FILE}, so it is not a repository of memory."
+            )
         merge = replace(merge, preview=replace(merge.preview, sent=[], rewrote_remote=False))
         if dry_run:
             return _rehearse(request, merge)
-        lacked = shared.files.keys() - merge.theirs.keys() if shared else set()
+        lacked = common_base.files.keys() - merge.theirs.keys() if common_base else set()
         if any(path in merge.merged or path.endswith(PROJECT_FILE) for path in lacked):
-            return _arrive(request, merge, bases.ref_for(bases.PARTLY_MERGED_IN, tip), merge.theirs)
-        base = bases.with_pushes(merge.theirs, sorted(pushes))
-        return _arrive(request, merge, bases.ref_for(bases.MERGED_IN, tip), base)
+            return _arrive(
+                request,
+                merge,
+                bases.make_base_ref(bases.PARTLY_MERGED_REMOTE_ID, tip),
+                merge.theirs,
+            )
+        base = bases.add_push_list(merge.theirs, sorted(pushes))
+        return _arrive(request, merge, bases.make_base_ref(bases.MERGED_REMOTE_ID, tip), base)
 
 
-def _repository(request: Request) -> Repository:
-    return Repository(request.environment.memory)
+def _repository(request: Request) -> GitRepository:
+    return GitRepository(request.environment.memory_dir)
 
 
 @contextmanager
 def _connected(request: Request, url: str, seconds: float) -> Iterator[Remote]:
     require_readable(request.environment)
     with (
-        locked(request.environment.state / "sync.lock", wait=seconds),
-        remotes.opened(request.environment, url, seconds) as there,
+        file_lock(request.environment.state_dir / "sync.lock", timeout=seconds),
+        remotes.open_remote(request.environment, url, seconds) as there,
     ):
         yield there
 
 
 def _exchange(
-    request: Request, there: Remote, require_approval: Callable[[Synced], None], *, dry_run: bool
-) -> Synced:
-    line, tip = bases.line_of(there.url), there.fetch()
+    request: Request,
+    there: Remote,
+    require_approval: Callable[[SyncResult], None],
+    *,
+    dry_run: bool,
+) -> SyncResult:
+    line, tip = bases.remote_id_for(there.url), there.fetch()
     for _ in range(_TRIES):
-        pushes = there.pushes(tip)
-        merge = _merge(request, there, tip, partial(bases.for_remote, pushes))
+        pushes = there.list_pushes(tip)
+        merge = _merge(request, there, tip, partial(bases.choose_base_for_remote, pushes))
         if dry_run:
             return _rehearse(request, merge)
         if merge.preview.sent:
@@ -168,81 +183,86 @@ def _exchange(
             pushes += [*merge.news, os.urandom(6).hex()]
             try:
                 _push(request, there, tip, merge, pushes)
-            except Unreachable as error:
+            except RemoteUnreachable as error:
                 earlier, tip = tip, there.fetch()
                 if tip != earlier:
                     continue
                 with memory_lock(request):
-                    bases.drop(_repository(request), [bases.ref_for(line, pushes[-1])])
+                    bases.delete_base_refs(
+                        _repository(request), [bases.make_base_ref(line, pushes[-1])]
+                    )
                 needs = " After a purge, the remote must allow a forced push."
-                raise Unreachable(f"{error}{needs * merge.preview.rewrote_remote}") from None
-        ref = bases.ref_for(line, pushes[-1]) if pushes else ""
-        base = bases.with_pushes(merge.merged, dict.fromkeys([*merge.backups, *pushes]))
+                raise RemoteUnreachable(f"{error}{needs * merge.preview.rewrote_remote}") from None
+        ref = bases.make_base_ref(line, pushes[-1]) if pushes else ""
+        base = bases.add_push_list(merge.merged, dict.fromkeys([*merge.backups, *pushes]))
         synced = _arrive(request, merge, ref, base)
         _close_gaps(request, merge)
         return synced
-    raise Busy(f"{there.url} keeps changing. Nothing has changed here; try again.")
+    raise LockBusy(f"{there.url} keeps changing. Nothing has changed here; try again.")
 
 
 def _close_gaps(request: Request, merge: _Merge) -> None:
     """What was missing has come back, unless it is still kept elsewhere."""
     with memory_lock(request):
-        directory = Desk(request.for_upkeep()).directory
+        directory = TaskStore(request.for_maintenance()).resolver
         left = set(directory.gaps.folders()) - set(merge.refilled)
-        directory.gaps.replace([*left, *directory.moved_into_repositories()])
+        directory.gaps.replace([*left, *directory.folders_moved_to_repos()])
 
 
 def _merge(
     request: Request,
     there: Remote,
     tip: str,
-    choose_base: Callable[[Repository, Files], bases.Chosen],
+    choose_base: Callable[[GitRepository, MemoryFiles], bases.MergeBase],
 ) -> _Merge:
-    repository, arrived = _repository(request), there.files(tip, request.notify)
-    screening.check_format(arrived, there.url)
+    repository, arrived = _repository(request), there.read_files(tip, request.notify)
+    screening.check_remote_format(arrived, there.url)
     with memory_lock(request):
-        desk = Desk(request.for_upkeep())
-        repository.require_idle()
+        desk = TaskStore(request.for_maintenance())
+        repository.require_no_merge()
         base, unlisted = choose_base(repository, arrived)
-        local = screening.local(desk, base, request.notify)
-        backups = [*map(bases.name_of, bases.backups(repository))]
-        news = [bases.name_of(ref) for ref in unlisted if _follows(desk, local, ref)]
-        elsewhere, directory = screening.kept_elsewhere(desk), desk.directory
-        gaps = sorted({*directory.gaps.folders()} - {*directory.moved_into_repositories()})
-        synced = bases.last_synced(repository, but=bases.line_of(there.url))
-        apart = [*gaps, *screening.moved_out(desk)]
-    theirs = screening.without_secrets(arrived, base, there.url, request.notify)
-    sides = [absences.mended(base, side, request.notify) for side in (local.outgoing, theirs)]
-    common = absences.without_away(base, sides[0], gaps)
+        local = screening.take_local_snapshot(desk, base, request.notify)
+        backups = [*map(bases.base_ref_name, bases.list_backup_refs(repository))]
+        news = [bases.base_ref_name(ref) for ref in unlisted if _follows(desk, local, ref)]
+        elsewhere, directory = screening.list_unsynced_projects(desk), desk.resolver
+        gaps = sorted({*directory.gaps.folders()} - {*directory.folders_moved_to_repos()})
+        synced = bases.read_last_synced(repository, exclude_remote=bases.remote_id_for(there.url))
+        apart = [*gaps, *screening.list_moved_paths(desk)]
+    theirs = screening.filter_secret_files(arrived, base, there.url, request.notify)
+    sides = [
+        absences.restore_emptied_files(base, side, request.notify)
+        for side in (local.outgoing, theirs)
+    ]
+    common = absences.drop_moved_files(base, sides[0], gaps)
     for side in sides:
-        common = absences.without_lost(common, side, request.notify)
-    merged = memory.merged(common, *sides)
+        common = absences.drop_lost_files(common, side, request.notify)
+    merged = memory.merge_memory(common, *sides)
     if synced:
-        merged = absences.refilled(merged, base, synced, local, apart)
-    screening.check_layout(merged, repository.folder)
-    if purged.unheard(local.files, merged):
+        merged = absences.refill_gaps(merged, base, synced, local, apart)
+    screening.check_path_clashes(merged, repository.folder)
+    if purged.find_unseen_purges(local.files, merged):
         erasing.require_erasable(repository)
-    preview = Synced(
+    preview = SyncResult(
         there.url,
         _changes(theirs, merged),
         _changes(local.outgoing, merged),
-        conflicts_in(merged),
+        list_merge_conflicts(merged),
         not_synced=elsewhere,
-        rewrote_remote=bool(tip and purged.unheard(theirs, merged)),
+        rewrote_remote=bool(tip and purged.find_unseen_purges(theirs, merged)),
     )
     return _Merge(local, theirs, merged, preview, backups, gaps, news)
 
 
-def _follows(desk: Desk, local: screening.Local, backup: str) -> bool:
+def _follows(desk: TaskStore, local: screening.LocalSnapshot, backup: str) -> bool:
     """Not so if a file is lost, or held back at another version. It would pass for an edit."""
-    files = bases.read(_repository(desk.request), backup)
+    files = bases.read_base(_repository(desk.request), backup)
     return (
-        screening.local(desk, files, lambda _: None).outgoing == local.outgoing
-        and absences.without_lost(files, local.outgoing, lambda _: None) == files
+        screening.take_local_snapshot(desk, files, lambda _: None).outgoing == local.outgoing
+        and absences.drop_lost_files(files, local.outgoing, lambda _: None) == files
     )
 
 
-def _changes(before: Files, after: Files) -> list[FileChange]:
+def _changes(before: MemoryFiles, after: MemoryFiles) -> list[FileChange]:
     return [
         FileChange(p, "removed" if p not in after else "modified" if p in before else "added")
         for p in sorted({*before, *after})
@@ -253,62 +273,69 @@ def _changes(before: Files, after: Files) -> list[FileChange]:
 def _push(request: Request, there: Remote, tip: str, merge: _Merge, pushes: list[str]) -> None:
     changes = {one.path: merge.merged.get(one.path) for one in merge.preview.sent}
     for path, content in changes.items():
-        if content and screening.has_secret(path, content):
-            raise StoreError(safe(f"Once merged, {path} seems to hold a secret. Nothing changed."))
+        if content and screening.has_secret_in_file(path, content):
+            raise StoreError(
+                redact(f"Once merged, {path} seems to hold a secret. Nothing changed.")
+            )
     with memory_lock(request):
-        desk = Desk(request.for_upkeep())
-        if purged.unheard(merge.local.files, screening.on_disk(desk)):
-            raise Overtaken
+        desk = TaskStore(request.for_maintenance())
+        if purged.find_unseen_purges(merge.local.files, screening.read_syncable_files(desk)):
+            raise InterruptedByPurge
         # If the push lands and we never hear of it, this is what both sides then descend from.
-        ref = bases.ref_for(bases.line_of(there.url), pushes[-1])
-        base = bases.with_pushes(merge.local.outgoing, merge.backups)
-        bases.keep(_repository(request), ref, base, desk.now)
-    there.push(tip, changes, pushes, request.clock(), afresh=merge.preview.rewrote_remote)
+        ref = bases.make_base_ref(bases.remote_id_for(there.url), pushes[-1])
+        base = bases.add_push_list(merge.local.outgoing, merge.backups)
+        bases.save_base(_repository(request), ref, base, desk.now)
+    there.push(tip, changes, pushes, request.clock(), drop_history=merge.preview.rewrote_remote)
 
 
-def _rehearse(request: Request, merge: _Merge) -> Synced:
-    desk, before = Desk(request.for_upkeep()._replace(notify=lambda _: None)), merge.local.files
-    plan = arriving.planned(desk, merge.local.absent | before, merge.merged, "", {})
-    erased = [*arriving.erased_by(desk, plan), *overdue.find(desk).refs]
+def _rehearse(request: Request, merge: _Merge) -> SyncResult:
+    desk, before = (
+        TaskStore(request.for_maintenance()._replace(notify=lambda _: None)),
+        merge.local.files,
+    )
+    plan = arriving.build_sync_plan(desk, merge.local.absent | before, merge.merged, "", {})
+    erased = [*arriving.list_erased_refs(desk, plan), *overdue.find_overdue_purges(desk).refs]
     return replace(merge.preview, erased=[*dict.fromkeys(erased)], dry_run=True)
 
 
-def _arrive(request: Request, merge: _Merge, ref: str, base: Files) -> Synced:
+def _arrive(request: Request, merge: _Merge, ref: str, base: MemoryFiles) -> SyncResult:
     """What was written here meanwhile stays, and leaves with the next sync."""
     with memory_lock(request):
-        desk = Desk(request.for_upkeep()._replace(notify=lambda _: None))
-        before = merge.local.absent | screening.on_disk(desk)
-        after = memory.merged(merge.local.outgoing, before, merge.merged)
-        plan = arriving.planned(desk, before, after, ref, base)
+        desk = TaskStore(request.for_maintenance()._replace(notify=lambda _: None))
+        before = merge.local.absent | screening.read_syncable_files(desk)
+        after = memory.merge_memory(merge.local.outgoing, before, merge.merged)
+        plan = arriving.build_sync_plan(desk, before, after, ref, base)
         for path in merge.local.absent.keys() & plan.changes.keys():
             plan.changes[path] = (None, plan.changes[path][1])
-        erased = arriving.erased_by(desk, plan)
-        arriving.carry_out(desk, plan)
-        erased += overdue.erase(Desk(desk.request), request.notify)
-    desk = Desk(request.for_upkeep())
-    touched = {projects.project_at(path) for path in plan.changes}
-    desk.changed = dict.fromkeys(name for name in desk.directory.names if name in touched)
+        erased = arriving.list_erased_refs(desk, plan)
+        arriving.apply_sync_plan(desk, plan)
+        erased += overdue.run_overdue_purges(TaskStore(desk.request), request.notify)
+    desk = TaskStore(request.for_maintenance())
+    touched = {projects.project_name_in_path(path) for path in plan.changes}
+    desk.changed_projects = dict.fromkeys(
+        name for name in desk.resolver.project_names if name in touched
+    )
     if plan.changes:
-        knowledge.refresh_all(desk)
+        knowledge.try_refresh_memory_index(desk)
     if any(path.endswith(PROJECT_FILE) for path in plan.changes):
         regroup_history(desk)
     for old, new in plan.names.items():
-        if old in merge.preview.not_synced and old in desk.directory.names:
-            request.notify(f"{old} is now {new}. Rename {desk.directory.file(old)} to match.")
+        if old in merge.preview.not_synced and old in desk.resolver.project_names:
+            request.notify(f"{old} is now {new}. Rename {desk.resolver.board_path(old)} to match.")
     return replace(
         merge.preview,
-        conflicts=conflicts_in(after),
+        conflicts=list_merge_conflicts(after),
         erased=erased,
         cycles=list(_cycles(desk)),
     )
 
 
-def _cycles(desk: Desk) -> Iterator[str]:
+def _cycles(desk: TaskStore) -> Iterator[str]:
     """Each once, though it may run through several projects."""
     seen = set()
-    for name in desk.changed:
+    for name in desk.changed_projects:
         with suppress(BackstoryError):
-            cycle = desk.graph(desk.board(name)).deadlock()
+            cycle = desk.build_graph(desk.get_board(name)).find_deadlock()
             if cycle and (ids := frozenset(task.id for task in cycle)) not in seen:
                 seen.add(ids)
                 yield describe_cycle(cycle)

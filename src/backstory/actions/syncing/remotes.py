@@ -9,15 +9,15 @@ from datetime import datetime
 from pathlib import Path
 
 from backstory.actions.request import Request
-from backstory.actions.syncing.screening import may_travel
+from backstory.actions.syncing.screening import can_sync
 from backstory.base.environment import Environment
-from backstory.base.errors import BadInput, Busy, StoreError, listing
+from backstory.base.errors import BadInput, LockBusy, StoreError, join_names
 from backstory.base.files import make_private_folder
-from backstory.base.processes import run_bounded
-from backstory.base.redaction.texts import safe
-from backstory.base.versions.repository import Repository, counted_bytes, quoted
+from backstory.base.processes import run_with_limits
+from backstory.base.redaction.texts import redact
+from backstory.base.versions.repository import GitRepository, fast_import_data, quote_git_path
 
-BRANCH = "refs/heads/backstory"
+SYNC_BRANCH = "refs/heads/backstory"
 # A random word for each push. They outlast a rewrite, which the ids of commits do not.
 _PUSHES = ".pushes"
 _OUTGOING = "refs/outgoing"
@@ -30,34 +30,34 @@ _OF_A_REPOSITORY = re.compile(
 )
 
 
-class Unreachable(StoreError):
+class RemoteUnreachable(StoreError):
     """Git could not fetch or push."""
 
 
-class Overtaken(Busy):
+class InterruptedByPurge(LockBusy):
     """A purge has come between, and has taken the scratch repository with it."""
 
     def __init__(self) -> None:
         super().__init__("Something was purged here meanwhile. Try again.")
 
 
-def address(request: Request, given: str | os.PathLike[str]) -> str:
+def resolve_remote_url(request: Request, given: str | os.PathLike[str]) -> str:
     """A URL as it is, and a path in full."""
     text = os.fspath(given).strip()
     if not text or text.startswith("-") or not text.isprintable():
         raise BadInput("Give the remote as a git URL or a path.")
-    if safe(text) != text:
+    if redact(text) != text:
         raise BadInput("That URL seems to hold a secret. Leave it to git's credential helper.")
     if re.match(r"[^/\\]{2,}:", text):
         return text
     environment = request.environment
-    return os.path.normpath((request.cwd or environment.home) / environment.expand(text))
+    return os.path.normpath((request.cwd or environment.home) / environment.expand_user(text))
 
 
 @contextmanager
-def opened(environment: Environment, url: str, seconds: float) -> Iterator["Remote"]:
+def open_remote(environment: Environment, url: str, seconds: float) -> Iterator["Remote"]:
     """The caller holds the lock for syncing."""
-    folder = environment.sync_scratch
+    folder = environment.sync_temp_dir
     shutil.rmtree(folder, ignore_errors=True)
     try:
         yield Remote(environment, url, make_private_folder(folder), seconds)
@@ -69,7 +69,7 @@ class Remote:
     def __init__(self, environment: Environment, url: str, folder: Path, seconds: float) -> None:
         self.url = url
         self._seconds = seconds
-        self._scratch = Repository(folder)
+        self._scratch = GitRepository(folder)
         self._scratch.git("init", "--quiet", "--template=")
         given = environment.variables or {
             "HOME": str(environment.home),
@@ -85,7 +85,7 @@ class Remote:
         except (StoreError, OSError, LookupError):
             if (self._scratch.git_dir / "HEAD").exists():
                 raise
-            raise Overtaken from None
+            raise InterruptedByPurge from None
 
     def _git(self, *arguments: str, may_fail: bool = False) -> bytes:
         with self._unless_overtaken():
@@ -96,32 +96,37 @@ class Remote:
         command = ["git", f"--git-dir={self._scratch.git_dir}", "-c", "gc.auto=0"]
         command += ["-c", "maintenance.auto=false", verb, *options, "--", self.url, *refs.split()]
         try:
-            done = run_bounded(
+            done = run_with_limits(
                 command,
                 b"",
                 self._variables,
-                folder=self._scratch.folder,
-                seconds=self._seconds,
-                bytes_at_most=_OUTPUT_BYTES_AT_MOST,
+                cwd=self._scratch.folder,
+                timeout=self._seconds,
+                max_bytes=_OUTPUT_BYTES_AT_MOST,
             )
         except (TimeoutError, OverflowError):
             cause = f"it did not finish within {self._seconds:g} seconds"
         else:
             if not done.returncode:
                 return done.stdout
-            said = safe(done.stderr.decode(errors="replace")).split("\n")
+            said = redact(done.stderr.decode(errors="replace")).split("\n")
             telling = [one.strip() for one in said if one.strip() and not one.startswith("To ")]
             cause = "; ".join(one.removeprefix("fatal: ").rstrip(".") for one in telling[:2])[:300]
         doing = "push to" if verb == "push" else "read"
-        raise Unreachable(f"Cannot {doing} {self.url}: {cause}. Nothing has changed here.")
+        raise RemoteUnreachable(f"Cannot {doing} {self.url}: {cause}. Nothing has changed here.")
 
-    def fetch(self, *, whole: bool = False) -> str:
+    def fetch(self, *, full_history: bool = False) -> str:
         """The tip of our branch there; empty if it has none.
 
         For a `whole` history, a repository that lacks the branch gives its HEAD.
         """
-        wanted = [BRANCH, "HEAD", "refs/heads/main"] if whole else [BRANCH]
-        options = ["--quiet", "--no-tags", "--no-recurse-submodules", *["--depth=1"] * (not whole)]
+        wanted = [SYNC_BRANCH, "HEAD", "refs/heads/main"] if full_history else [SYNC_BRANCH]
+        options = [
+            "--quiet",
+            "--no-tags",
+            "--no-recurse-submodules",
+            *["--depth=1"] * (not full_history),
+        ]
         with self._unless_overtaken():
             offered = self._network("ls-remote", refs=" ".join(wanted)).decode(errors="replace")
             if not (ref := next((one for one in wanted if one in offered.split()), None)):
@@ -129,30 +134,30 @@ class Remote:
             self._network("fetch", *options, refs=f"+{ref}:refs/incoming")
         return self._git("rev-parse", "--verify", "refs/incoming^{commit}").decode().strip()
 
-    def files(self, tip: str, notify: Callable[[str], None]) -> dict[str, bytes]:
+    def read_files(self, tip: str, notify: Callable[[str], None]) -> dict[str, bytes]:
         """Links, submodules and whatever has no place in `memory/` are passed over."""
         ids, refused = {}, []
         listed = self._git("ls-tree", "-r", "-z", "-l", tip) if tip else b""
         for row in filter(None, listed.decode(errors="surrogateescape").split("\0")):
             about, _, path = row.partition("\t")
             mode, _, id, size = about.split()
-            if mode.startswith("100") and may_travel(path) and int(size) <= _FILE_BYTES_AT_MOST:
+            if mode.startswith("100") and can_sync(path) and int(size) <= _FILE_BYTES_AT_MOST:
                 ids[path] = id
             elif path != _PUSHES:
-                refused.append(repr(safe(path)[:100]))
+                refused.append(repr(redact(path)[:100]))
         if refused:
-            notify(f"Passed over in {self.url}, as no plain file of memory: {listing(refused)}.")
+            notify(f"Passed over in {self.url}, as no plain file of memory: {join_names(refused)}.")
         with self._unless_overtaken():
-            contents = self._scratch.contents(ids.values())
+            contents = self._scratch.read_blobs(ids.values())
             return {path: contents[id] for path, id in ids.items()}
 
-    def pushes(self, tip: str) -> list[str]:
+    def list_pushes(self, tip: str) -> list[str]:
         """The oldest first, among the longer names of the backups that they came after."""
         asked = ("cat-file", "blob", f"{tip}:{_PUSHES}")
         text = self._git(*asked, may_fail=True).decode(errors="replace") if tip else ""
         return re.findall(r"(?m)^[0-9a-f]{12,64}$", text)
 
-    def commits(self, tip: str) -> list[str]:
+    def list_commits(self, tip: str) -> list[str]:
         """The oldest first."""
         return self._git("rev-list", "--topo-order", "--reverse", tip).decode().split()
 
@@ -163,12 +168,15 @@ class Remote:
         pushes: list[str],
         now: datetime,
         *,
-        afresh: bool,
+        drop_history: bool,
     ) -> None:
         """Only if the branch is still at `tip`. `afresh` leaves all its earlier commits behind."""
         signature = f"Backstory <backstory@localhost> {int(now.timestamp())} +0000"
-        stream = [f"commit {_OUTGOING}\ncommitter {signature}\n".encode(), counted_bytes(b"Sync")]
-        if tip and afresh:
+        stream = [
+            f"commit {_OUTGOING}\ncommitter {signature}\n".encode(),
+            fast_import_data(b"Sync"),
+        ]
+        if tip and drop_history:
             tree = self._git("rev-parse", f"{tip}^{{tree}}").strip()
             stream.append(b'M 040000 %b ""\n' % tree)
         elif tip:
@@ -176,10 +184,12 @@ class Remote:
         listed = "".join(f"{one}\n" for one in pushes).encode()
         for path, content in {**changes, _PUSHES: listed}.items():
             if content is None:
-                stream.append(b"D %b\n" % quoted(path))
+                stream.append(b"D %b\n" % quote_git_path(path))
             else:
-                stream.append(b"M 100644 inline %b\n%b" % (quoted(path), counted_bytes(content)))
-        lease = f"--force-with-lease={BRANCH}:{tip}"
+                stream.append(
+                    b"M 100644 inline %b\n%b" % (quote_git_path(path), fast_import_data(content))
+                )
+        lease = f"--force-with-lease={SYNC_BRANCH}:{tip}"
         with self._unless_overtaken():
-            self._scratch.take_in(b"".join(stream), "--force")
-            self._network("push", "--quiet", lease, refs=f"{_OUTGOING}:{BRANCH}")
+            self._scratch.fast_import(b"".join(stream), "--force")
+            self._network("push", "--quiet", lease, refs=f"{_OUTGOING}:{SYNC_BRANCH}")

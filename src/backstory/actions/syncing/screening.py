@@ -7,18 +7,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from backstory.actions.facts.committing import files_in, is_committed
-from backstory.actions.standpoint import Standpoint
+from backstory.actions.facts.committing import is_committable, read_memory_files
+from backstory.actions.standpoint import RequestContext
 from backstory.base.errors import BackstoryError, BadInput, StoreError
-from backstory.base.files import is_device
-from backstory.base.redaction.gate import redact
-from backstory.base.redaction.texts import safe
-from backstory.base.versions.repository import Repository
-from backstory.facts.files import secret_in
-from backstory.projects.declared import FORMAT, FORMAT_FILE, PROJECT_FILE
+from backstory.base.files import is_reserved_filename
+from backstory.base.redaction.gate import redact_secrets
+from backstory.base.redaction.texts import redact
+from backstory.base.versions.repository import GitRepository
+from backstory.facts.files import fact_secret_warning
+from backstory.projects.declared import MEMORY_FORMAT, MEMORY_FORMAT_FILE, PROJECT_FILE
 from backstory.transfer.merging import projects
-from backstory.transfer.merging.values import Files
-from backstory.work.org import files as org_files
+from backstory.transfer.merging.values import MemoryFiles
+from backstory.work.org import files
+from backstory.work.org.files import check_org_writable, parse_org_file
 from backstory.work.org.outline import Outline
 
 _NAME_BYTES_AT_MOST = 230
@@ -28,7 +29,7 @@ _UNFIT = re.compile(
 )
 
 
-class Local(NamedTuple):
+class LocalSnapshot(NamedTuple):
     files: dict[str, bytes]
     """As they are on disk."""
     absent: dict[str, bytes]
@@ -36,60 +37,82 @@ class Local(NamedTuple):
     outgoing: dict[str, bytes]
 
 
-def may_travel(path: str) -> bool:
+def can_sync(path: str) -> bool:
     """Only such files as `memory/` commits, under names that cannot lead out of it."""
-    return is_committed(path) and all(
+    return is_committable(path) and all(
         part
         and not _UNFIT.search(part)
-        and not (os.name == "nt" and is_device(part))
+        and not (os.name == "nt" and is_reserved_filename(part))
         and len(part.encode()) <= _NAME_BYTES_AT_MOST
         for part in path.split("/")
     )
 
 
-def on_disk(at: Standpoint) -> dict[str, bytes]:
-    return {path: text for path, text in files_in(at.environment.memory) if may_travel(path)}
+def read_syncable_files(at: RequestContext) -> dict[str, bytes]:
+    return {
+        path: text for path, text in read_memory_files(at.environment.memory_dir) if can_sync(path)
+    }
 
 
-def local(at: Standpoint, base: Files, notify: Callable[[str], None]) -> Local:
+def take_local_snapshot(
+    at: RequestContext, base: MemoryFiles, notify: Callable[[str], None]
+) -> LocalSnapshot:
     """A file that is held back stands as it was in `base`, so that it is not taken for deleted."""
-    memory, files = at.environment.memory, on_disk(at)
+    memory, files = at.environment.memory_dir, read_syncable_files(at)
     for path, content in files.items():
         if path.endswith(".org") and b"<<<<<<< " in content:
-            org_files.check_writable(org_files.parsed(memory / path, content))
-    ignored, absent = Repository(memory).ignored(), dict(_absent(at, base, files))
+            check_org_writable(parse_org_file(memory / path, content))
+    ignored, absent = GitRepository(memory).ignored_files(), dict(_absent(at, base, files))
     offered = {path: text for path, text in files.items() if path not in ignored}
     offered |= {path: base[path] for path in ignored & base.keys()}
-    return Local(files, absent, without_secrets(offered, base, str(memory), notify) | absent)
+    return LocalSnapshot(
+        files, absent, filter_secret_files(offered, base, str(memory), notify) | absent
+    )
 
 
-def _absent(at: Standpoint, base: Files, files: Files) -> Iterator[tuple[str, bytes]]:
+def _absent(
+    at: RequestContext, base: MemoryFiles, files: MemoryFiles
+) -> Iterator[tuple[str, bytes]]:
     # A folder that has lost all its files is still a project, unless that has moved.
-    renamed = projects.renames(base, files)
-    bare = (f"projects/{name}/{PROJECT_FILE}" for name in at.directory.names if name not in renamed)
-    kept = {p: base[p] for p in bare if p in base and at.directory.declared(projects.project_at(p))}
+    renamed = projects.find_project_renames(base, files)
+    bare = (
+        f"projects/{name}/{PROJECT_FILE}"
+        for name in at.resolver.project_names
+        if name not in renamed
+    )
+    kept = {
+        p: base[p]
+        for p in bare
+        if p in base and at.resolver.get_config(projects.project_name_in_path(p))
+    }
     yield from ((path, text) for path, text in kept.items() if path not in files)
-    renamed, apart = projects.renames(base, files := kept | dict(files)), moved_out(at)
+    renamed, apart = (
+        projects.find_project_renames(base, files := kept | dict(files)),
+        list_moved_paths(at),
+    )
     for old, content in base.items():
-        if (path := projects.path_after(old, renamed)) in files:
+        if (path := projects.path_after_rename(old, renamed)) in files:
             continue
-        is_still_here = projects.project_at(old) in ("", *renamed)
-        if _may_be_there(at.environment.memory / path) or (is_still_here and is_among(path, apart)):
+        is_still_here = projects.project_name_in_path(old) in ("", *renamed)
+        if _may_be_there(at.environment.memory_dir / path) or (
+            is_still_here and is_under_any(path, apart)
+        ):
             yield path, content
 
 
-def moved_out(at: Standpoint) -> list[str]:
+def list_moved_paths(at: RequestContext) -> list[str]:
     """The files and folders of `memory/` whose contents this machine keeps in another place."""
-    directory, journal = at.directory, "journal.org"
-    found = [journal] * (directory.locations.journal != at.environment.memory / journal)
+    directory, journal = at.resolver, "journal.org"
+    found = [journal] * (directory.locations.journal != at.environment.memory_dir / journal)
     if directory.locations.folder:
         found += [
-            f"projects/{name}/{name}.org" for name in filter(directory.declared, directory.names)
+            f"projects/{name}/{name}.org"
+            for name in filter(directory.get_config, directory.project_names)
         ]
-    return found + directory.moved_into_repositories()
+    return found + directory.folders_moved_to_repos()
 
 
-def is_among(path: str, places: Sequence[str]) -> bool:
+def is_under_any(path: str, places: Sequence[str]) -> bool:
     return f"{path}/".startswith(tuple(f"{one}/" for one in places))
 
 
@@ -103,67 +126,69 @@ def _may_be_there(path: Path) -> bool:
         return True
 
 
-def kept_elsewhere(at: Standpoint) -> list[str]:
+def list_unsynced_projects(at: RequestContext) -> list[str]:
     """The projects whose Org files are outside `memory/`."""
     found = []
-    for name in at.directory.names:
+    for name in at.resolver.project_names:
         with suppress(BackstoryError):
-            path = at.directory.file(name)
-            found += [name] * (path.exists() and not path.is_relative_to(at.environment.memory))
+            path = at.resolver.board_path(name)
+            found += [name] * (path.exists() and not path.is_relative_to(at.environment.memory_dir))
     return found
 
 
-def without_secrets(
-    files: Files, base: Files, where: str, notify: Callable[[str], None]
+def filter_secret_files(
+    files: MemoryFiles, base: MemoryFiles, where: str, notify: Callable[[str], None]
 ) -> dict[str, bytes]:
     """An Org file is redacted, since it holds so much else. Any other stays as in `base`."""
     clean = {}
     for path, content in files.items():
-        if not has_secret(path, content):
+        if not has_secret_in_file(path, content):
             clean[path] = content
-        elif not has_secret(path, redacted := _redacted(path, content)):
-            notify(safe(f"{where}/{path} seems to hold a secret, so a redacted copy is synced."))
+        elif not has_secret_in_file(path, redacted := _redacted(path, content)):
+            notify(redact(f"{where}/{path} seems to hold a secret, so a redacted copy is synced."))
             clean[path] = redacted
         else:
-            notify(safe(f"{where}/{path} seems to hold a secret, and is not synced."))
+            notify(redact(f"{where}/{path} seems to hold a secret, and is not synced."))
             clean |= {path: base[path]} if path in base else {}
     return clean
 
 
-def has_secret(path: str, content: bytes) -> bool:
-    return redact(path) != path or bool(secret_in(Path(path), content))
+def has_secret_in_file(path: str, content: bytes) -> bool:
+    return redact_secrets(path) != path or bool(fact_secret_warning(Path(path), content))
 
 
 def _redacted(path: str, content: bytes) -> bytes:
     """A heading at a time, so that a key with no end cannot swallow the entries after it."""
     if path.endswith(".org"):
         with suppress(BadInput):
-            file = org_files.parsed(Path(path), content)
+            file = parse_org_file(Path(path), content)
             parts = [file.outline.preamble, *(one.text for one in file.outline.headings)]
-            text = "".join(redact(one.rstrip()) + one[len(one.rstrip()) :] for one in parts)
-            return org_files.encoded(file, Outline.parse(text))
+            text = "".join(redact_secrets(one.rstrip()) + one[len(one.rstrip()) :] for one in parts)
+            return files.encode_org_file(file, Outline.parse(text))
     return content
 
 
-def check_format(files: Files, source: str) -> None:
+def check_remote_format(files: MemoryFiles, source: str) -> None:
     try:
-        version = projects.table_of(files.get(FORMAT_FILE)).get("format", FORMAT)
+        version = projects.parse_toml_bytes(files.get(MEMORY_FORMAT_FILE)).get(
+            "format", MEMORY_FORMAT
+        )
     except BadInput:
         raise StoreError(
-            f"The {FORMAT_FILE} of {source} cannot be read. Nothing changed."
+            f"The {MEMORY_FORMAT_FILE} of {source} cannot be read. Nothing changed."
         ) from None
-    if type(version) is not int or version > FORMAT:
+    if type(version) is not int or version > MEMORY_FORMAT:
         raise StoreError(
-            f"{source} has format {safe(repr(version))[:40]}, and this release reads up to "
-            f"{FORMAT}. Upgrade backstory."
+            f"{source} has format {redact(repr(version))[:40]}, and this release reads up to "
+            f"{MEMORY_FORMAT}. Upgrade backstory."
         )
 
 
-def check_layout(files: Files, memory: Path) -> None:
+def check_path_clashes(files: MemoryFiles, memory: Path) -> None:
     """One name cannot be both a file and a folder."""
     folders = {one.as_posix() for path in files for one in Path(path).parents}
     blocked = [one for one in folders if one in files or (memory / one).is_file()]
     if blocked := blocked + [path for path in files if (memory / path).is_dir()]:
         raise StoreError(
-            f"{safe(min(blocked))} is a file on one side and a folder on the other. Rename one."
+            f"{redact(min(blocked))} is a file on one side and a folder on the other. Rename one."
         )

@@ -6,8 +6,13 @@ judges whether the value is a literal. A password can be any word; other secrets
 
 import re
 
-from backstory.base.redaction.names import NAME_END, TRIGGERS, Name, judge_name
-from backstory.base.redaction.rules import Rule, looks_random, stands_in
+from backstory.base.redaction.names import (
+    SECRET_NAME_END,
+    SECRET_NAME_TRIGGERS,
+    SecretName,
+    classify_secret_name,
+)
+from backstory.base.redaction.rules import RedactionRule, is_placeholder, looks_random
 
 _KEYWORD = re.compile(
     rb"(?i)str|string|bytes|int|bool|boolean|any|text|unknown|none|null|nil|undefined|true|false"
@@ -51,14 +56,14 @@ def _is_generated(value: bytes) -> bool:
     return len(value) >= 16 and looks_random(value)
 
 
-def _candidate(match: re.Match[bytes]) -> Name | None:
+def _candidate(match: re.Match[bytes]) -> SecretName | None:
     """The secret's name, unless the name or the value rules it out whatever the syntax."""
     value = match["secret"]
-    if len(value) < 3 or not (name := judge_name(match)) or stands_in(value):
+    if len(value) < 3 or not (name := classify_secret_name(match)) or is_placeholder(value):
         return None
     if _is_generated(value):
         return name
-    if name.is_doubtful and not (name.is_password and len(value) >= 8 and _is_mixed(value)):
+    if name.is_ambiguous and not (name.is_password and len(value) >= 8 and _is_mixed(value)):
         return None
     harmless = (_KEYWORD, _NAMES_A_SECRET, _PATH, _CONSTANT)
     return None if any(pattern.fullmatch(value) for pattern in harmless) else name
@@ -99,7 +104,7 @@ def _is_assigned_secret(match: re.Match[bytes]) -> bool:
     return is_word and not is_code and (ends_line or sign == b"=")
 
 
-def _is_secret_string(name: Name, value: bytes) -> bool:
+def _is_secret_string(name: SecretName, value: bytes) -> bool:
     if value[:1] in b" ,)+" or value.endswith((b" ", b":")):
         return False  # The gap between two strings, as in `"Password: " + typed + "\n"`.
     if name.is_password:
@@ -133,7 +138,7 @@ def _is_flag_secret(match: re.Match[bytes]) -> bool:
 
 def _is_told_secret(match: re.Match[bytes]) -> bool:
     name, value = _candidate(match), match["secret"]
-    if not name or name.is_doubtful or _PATH.fullmatch(value) or _EXPRESSION.fullmatch(value):
+    if not name or name.is_ambiguous or _PATH.fullmatch(value) or _EXPRESSION.fullmatch(value):
         return False
     if name.is_password:
         return _is_mixed(value) and re.search(rb"\d", value) is not None
@@ -142,55 +147,57 @@ def _is_told_secret(match: re.Match[bytes]) -> bool:
 
 
 ASSIGNMENT_RULES = (
-    Rule(
+    RedactionRule(
         "assignment",
-        TRIGGERS,
-        rf"""(?=[A-Z]){NAME_END}=(?!=)(?P<secret>"""
+        SECRET_NAME_TRIGGERS,
+        rf"""(?=[A-Z]){SECRET_NAME_END}=(?!=)(?P<secret>"""
         r"""(?>(?:(?!\\n|[,;)]+(?:[\s"'`]|$))[^\s"'`]){1,4000}))""",
         _is_variable_secret,
     ),
-    Rule(
+    RedactionRule(
         "assignment",
-        TRIGGERS,
-        rf"""{NAME_END}(?:\\?["'`]\]?|\*\*)?(?:: ?(?:str|string|&str|String)(?= =))?"""
+        SECRET_NAME_TRIGGERS,
+        rf"""{SECRET_NAME_END}(?:\\?["'`]\]?|\*\*)?(?:: ?(?:str|string|&str|String)(?= =))?"""
         rf"(?P<sign>[ \t]*(?::=|=>|=(?![=~])|:(?![:/]))(?:\*\*(?= ))?[ \t]*){_VALUE}",
         _is_assigned_secret,
     ),
     # `getenv("DB_PASSWORD", "...")`, `env.JWT_SECRET || "..."`.
-    Rule(
+    RedactionRule(
         "argument",
-        TRIGGERS,
-        rf"""{NAME_END}(?:["'], ?|(?:["'][)\]])? (?:\|\||\?\?|or) ){_QUOTED}"""
+        SECRET_NAME_TRIGGERS,
+        rf"""{SECRET_NAME_END}(?:["'], ?|(?:["'][)\]])? (?:\|\||\?\?|or) ){_QUOTED}"""
         rf"(?P<secret>{_INSIDE_QUOTES})",
         _is_argument_secret,
     ),
-    Rule("flag", TRIGGERS, rf"{NAME_END}(?:=| +){_VALUE}", _is_flag_secret),
+    RedactionRule(
+        "flag", SECRET_NAME_TRIGGERS, rf"{SECRET_NAME_END}(?:=| +){_VALUE}", _is_flag_secret
+    ),
     # In a sentence, a `.netrc` or `aws configure set`.
-    Rule(
+    RedactionRule(
         "stated",
-        TRIGGERS,
-        rf"{NAME_END}(?P<verb>(?: for [\w.@ -]{{1,40}}?)? (?:is|was|to)(?: now)?:?)?"
+        SECRET_NAME_TRIGGERS,
+        rf"{SECRET_NAME_END}(?P<verb>(?: for [\w.@ -]{{1,40}}?)? (?:is|was|to)(?: now)?:?)?"
         r"""[ \t]+["'`]?(?P<secret>[^\s"'`(){}<>\[\]=]{5,500}[^\s"'`(){}<>\[\].,;:]=*)"""
         r"""(?=[.,;:]?(?:[\s"'`)]|$))""",
         _is_told_secret,
     ),
-    Rule(
+    RedactionRule(
         "stated",
         "api key|access key|secret key",
         r"""(?i)\w+ key(?: is:?|:| =)? ["'`]?(?P<secret>[\w+/=-]{16,})""",
         lambda match: looks_random(match["secret"]),
     ),
     # An XML element, and a `name` beside its `value` as in Kubernetes or .NET.
-    Rule(
+    RedactionRule(
         "element",
-        TRIGGERS,
-        rf"{NAME_END}>(?P<secret>[^\s<]{{4,2000}})</",
+        SECRET_NAME_TRIGGERS,
+        rf"{SECRET_NAME_END}>(?P<secret>[^\s<]{{4,2000}})</",
         lambda match: _candidate(match) is not None,
     ),
-    Rule(
+    RedactionRule(
         "element",
-        TRIGGERS,
-        rf"""{NAME_END}(?:["'],?\s+|\r?\n\s+)["']?value["']?[:=] ?["']?"""
+        SECRET_NAME_TRIGGERS,
+        rf"""{SECRET_NAME_END}(?:["'],?\s+|\r?\n\s+)["']?value["']?[:=] ?["']?"""
         r"""(?P<secret>[^\s"']{4,2000})""",
         lambda match: _candidate(match) is not None,
     ),

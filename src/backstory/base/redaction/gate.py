@@ -9,7 +9,7 @@ from functools import cache
 
 from backstory.base.redaction.assignments import ASSIGNMENT_RULES
 from backstory.base.redaction.rules import SHAPE_RULES
-from backstory.base.redaction.triggers import Finder, finder_of
+from backstory.base.redaction.triggers import TriggerFinder, build_trigger_finder
 
 RULES = SHAPE_RULES + ASSIGNMENT_RULES
 # The most that stands between a name and its value.
@@ -17,13 +17,13 @@ _ADJACENT = 100
 
 
 @cache
-def _finder() -> tuple[Finder, list[list[int]]]:
+def _finder() -> tuple[TriggerFinder, list[list[int]]]:
     """With the numbers of the rules that each trigger sets off."""
     rules: dict[bytes, list[int]] = {}
     for number, rule in enumerate(RULES):
         for trigger in rule.triggers.split("|"):
             rules.setdefault(trigger.lower().encode(), []).append(number)
-    return finder_of(list(rules)), list(rules.values())
+    return build_trigger_finder(list(rules)), list(rules.values())
 
 
 @cache
@@ -31,7 +31,7 @@ def _pattern(number: int) -> re.Pattern[bytes]:
     return re.compile(RULES[number].pattern.encode())
 
 
-def redact(text: str) -> str:
+def redact_secrets(text: str) -> str:
     find, rules = _finder()
     data = text.encode(errors="replace")
     found = []
@@ -42,8 +42,10 @@ def redact(text: str) -> str:
                 continue  # Looking again inside a long token would take quadratic time.
             if not (match := _pattern(number).match(data, start)):
                 continue
-            if (rule := RULES[number]).behind:
-                match = re.compile(rule.behind.encode()).search(data, max(0, start - 200), start)
+            if (rule := RULES[number]).lookbehind:
+                match = re.compile(rule.lookbehind.encode()).search(
+                    data, max(0, start - 200), start
+                )
             if not match:
                 continue
             is_token = "secret" not in match.re.groupindex

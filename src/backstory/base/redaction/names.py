@@ -4,9 +4,9 @@ import re
 from string import ascii_letters, digits
 from typing import NamedTuple
 
-TRIGGERS = "pass|pwd|secret|token|key|credential|auth|_pat"
+SECRET_NAME_TRIGGERS = "pass|pwd|secret|token|key|credential|auth|_pat"
 # Matches from a trigger to the end of the name. What stands before it is read by `judge_name`.
-NAME_END = (
+SECRET_NAME_END = (
     r"(?i:(?P<word>password|passwd|passphrase|pass|pwd|secret|token|key(?:_base)?|credentials?"
     r"|auth|_pat)(?:_?\d)?(?P<suffix>s|(?:[_-][a-z0-9]{1,12}){1,2})?)"
 )
@@ -26,14 +26,14 @@ _ABOUT_A_SECRET = re.compile(
 )
 
 
-class Name(NamedTuple):
+class SecretName(NamedTuple):
     text: bytes
     is_password: bool
-    is_doubtful: bool
+    is_ambiguous: bool
     """Such a name is often something else's, so the value has to look the part as well."""
 
 
-def judge_name(match: re.Match[bytes]) -> Name | None:
+def classify_secret_name(match: re.Match[bytes]) -> SecretName | None:
     start, word, suffix = match.start("word"), match["word"], match["suffix"] or b""
     preceding = match.string[max(0, start - 60) : start]
     before = preceding[len(preceding.rstrip(_NAME_BYTES)) :]
@@ -57,4 +57,4 @@ def judge_name(match: re.Match[bytes]) -> Name | None:
         if not (is_in_environment or is_in_url) or _OTHER_KEY.search(before):
             return None
         is_doubtful = True
-    return Name(text, is_password, is_doubtful or lower == b"_pat")
+    return SecretName(text, is_password, is_doubtful or lower == b"_pat")

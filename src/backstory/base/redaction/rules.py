@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 
-class Rule(NamedTuple):
+class RedactionRule(NamedTuple):
     """`pattern` is tried wherever one of `triggers` occurs, in any letter case.
 
     Its group `secret`, or else the whole match, is replaced if `confirm` agrees.
@@ -15,7 +15,7 @@ class Rule(NamedTuple):
     triggers: str
     pattern: str
     confirm: Callable[[re.Match[bytes]], bool] | None = None
-    behind: str = ""
+    lookbehind: str = ""
     """For a secret that stands before its trigger: a pattern that ends where `pattern` starts."""
 
 
@@ -29,13 +29,13 @@ _STANDS_IN = re.compile(
 )
 
 
-def stands_in(value: bytes) -> bool:
+def is_placeholder(value: bytes) -> bool:
     """Whether this is a variable or a blank to fill in, and no value at all."""
     return _STANDS_IN.fullmatch(value) is not None
 
 
 def is_value(match: re.Match[bytes]) -> bool:
-    return not stands_in(match["secret"])
+    return not is_placeholder(match["secret"])
 
 
 def looks_random(value: bytes) -> bool:
@@ -58,12 +58,12 @@ def _is_credential(match: re.Match[bytes]) -> bool:
     """After `Authorization:` or `Bearer` may come prose or code, as well as a token."""
     value = match["secret"]
     is_name = re.fullmatch(rb"[A-Za-z_.]+", value) is not None
-    return not stands_in(value) and (not is_name or looks_random(value))
+    return not is_placeholder(value) and (not is_name or looks_random(value))
 
 
-def _key(name: str, prefixes: str, rest: str, *, check: bool = False) -> Rule:
+def _key(name: str, prefixes: str, rest: str, *, check: bool = False) -> RedactionRule:
     pattern = f"{WORD_START}(?:{prefixes.replace('.', '[.]')}){rest}"
-    return Rule(name, prefixes, pattern, _is_generated if check else None)
+    return RedactionRule(name, prefixes, pattern, _is_generated if check else None)
 
 
 _B62 = "[A-Za-z0-9]"
@@ -74,7 +74,7 @@ _ARGUMENT = r"""["']?(?P<secret>(?<=")[^"\n]+|(?<=')[^'\n]+|[^\s"'`;|&-][^\s"'`;
 _SAME_COMMAND = r"(?:[^\n;|&]|\\\n){0,400}?"
 
 SHAPE_RULES = (
-    Rule(
+    RedactionRule(
         "private-key",
         "-----BEGIN ",
         r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:"
@@ -83,7 +83,7 @@ SHAPE_RULES = (
         rf"|(?:{_BREAK}+[\w-]+: [^\n\\]*)*"
         r"(?:[^A-Za-z]{0,16}?(?:\\[nr])*[A-Za-z0-9+/=]{16,})+)",
     ),
-    Rule(
+    RedactionRule(
         "putty-key",
         "Private-Lines:",
         rf"Private-Lines: \d+{_BREAK}+(?P<secret>(?:[A-Za-z0-9+/=]{{4,}}(?![\w-]){_BREAK}*)+)",
@@ -109,13 +109,13 @@ SHAPE_RULES = (
         r"[\w=+/-]{20,}",
         check=True,
     ),
-    Rule("telegram-token", ":AA", rf"(?<=\d{{8}}):(?P<secret>AA{_URL64}{{30,}})"),
-    Rule(
+    RedactionRule("telegram-token", ":AA", rf"(?<=\d{{8}}):(?P<secret>AA{_URL64}{{30,}})"),
+    RedactionRule(
         "webhook",
         "hooks.slack.com/|/api/webhooks/",
         r"(?:hooks\.slack\.com/\w+|/api/webhooks/\d+)/(?P<secret>[\w/-]{20,})",
     ),
-    Rule(
+    RedactionRule(
         "authorization",
         "authorization",
         rf"(?i)authorization{_QUOTE}\]?[ \t]*[:=,][ \t]*{_QUOTE}"
@@ -123,56 +123,56 @@ SHAPE_RULES = (
         r"(?P<secret>[\w.~+/=:|-]{6,}+)(?![(\[])",
         _is_credential,
     ),
-    Rule(
+    RedactionRule(
         "authorization",
         "bearer ",
         r"(?i)bearer +(?P<secret>[\w.~+/=|-]{16,})",
         lambda match: looks_random(match["secret"]),
     ),
-    Rule(
+    RedactionRule(
         "cookie",
         "cookie",
         rf"""(?i)cookie{_QUOTE}: ?{_QUOTE}(?P<secret>[\w.-]+=[^\s"'\\;]+(?:; ?[^\s"'\\;]+)*)""",
     ),
-    Rule(
+    RedactionRule(
         "url-password",
         "://",
         r"""://[^\s/:"'\[]{0,128}:(?!\d+[?#])(?P<secret>[^\s/"]{1,512}|(?!\d+/)[^\s@"]{1,128})@[\w\[$-]""",
         is_value,
     ),
-    Rule(
+    RedactionRule(
         "url-password",
         "://",
         r"://(?P<secret>[\w-]{20,512}):?@",
         lambda match: looks_random(match["secret"]),
     ),
     # Go's MySQL driver has no scheme, so the password is looked for behind the trigger.
-    Rule(
+    RedactionRule(
         "url-password",
         "@tcp(|@unix(",
         r"@(?:tcp|unix)\(",
         is_value,
-        behind=r"(?<!\[redacted):(?P<secret>[^\s:\"']{3,128})\Z",
+        lookbehind=r"(?<!\[redacted):(?P<secret>[^\s:\"']{3,128})\Z",
     ),
-    Rule(
+    RedactionRule(
         "url-signature",
         "sig=|signature=",
         r"(?i)(?<=[?&-])sig(?:nature)?=(?P<secret>[\w%+/=-]{24,})",
     ),
-    Rule(
+    RedactionRule(
         "command-password",
         "curl ",
         rf"""curl{_SAME_COMMAND}\s(?:-[a-zA-Z]{{0,4}}u|--user|--proxy-user)[ =]?["']?[^\s:"']*:"""
         r"""(?P<secret>[^\s"']+)""",
         is_value,
     ),
-    Rule(
+    RedactionRule(
         "command-password",
         "mysql|mariadb",
         rf"(?:mysql|mariadb)[\w-]*(?= )(?! -(?:name|type)){_SAME_COMMAND}\s-p{_ARGUMENT}",
         is_value,
     ),
-    Rule(
+    RedactionRule(
         "command-password",
         "sshpass|docker login|podman login|az login|registry login|mongo",
         rf"(?:sshpass|\w+ login|mongo(?:sh|dump|restore)?)(?= ){_SAME_COMMAND}"
@@ -181,9 +181,13 @@ SHAPE_RULES = (
             is_value(match) and not re.fullmatch(rb"\d{1,5}|[\d.]+(:\d+)+", match["secret"])
         ),
     ),
-    Rule("command-password", "redis-cli", rf"redis-cli{_SAME_COMMAND}\s-a {_ARGUMENT}", is_value),
-    Rule("command-password", "sqlcmd", rf"sqlcmd{_SAME_COMMAND}\s-P ?{_ARGUMENT}", is_value),
-    Rule(
+    RedactionRule(
+        "command-password", "redis-cli", rf"redis-cli{_SAME_COMMAND}\s-a {_ARGUMENT}", is_value
+    ),
+    RedactionRule(
+        "command-password", "sqlcmd", rf"sqlcmd{_SAME_COMMAND}\s-P ?{_ARGUMENT}", is_value
+    ),
+    RedactionRule(
         "sql-password",
         "identified by '|password '",
         r"(?:(?i:identified by|(?<=with )password|(?<=encrypted )password|(?<=login )password)"

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
-Finder = Callable[[bytes], Iterable[tuple[int, int, int]]]
+TriggerFinder = Callable[[bytes], Iterable[tuple[int, int, int]]]
 """Gives a word's number, its start and its end. Each word's occurrences come in order."""
 
 
-def finder_of(words: Sequence[bytes]) -> Finder:
+def build_trigger_finder(words: Sequence[bytes]) -> TriggerFinder:
     try:
         from ahocorasick_rs import BytesAhoCorasick, Implementation
     except ImportError:  # It is not installed on a Python for which it has no wheel.

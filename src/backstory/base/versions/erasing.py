@@ -8,9 +8,9 @@ from contextlib import suppress
 from io import BytesIO
 
 from backstory.base.errors import StoreError
-from backstory.base.versions.repository import Repository, counted_bytes
+from backstory.base.versions.repository import GitRepository, fast_import_data
 
-Version = tuple[str, str]
+FileVersion = tuple[str, str]
 """A path, and the id of its content."""
 
 _FILE = re.compile(rb"M (\d+) (\w+) (.+)\n")
@@ -26,10 +26,10 @@ _LEFTOVERS += ("objects/pack/*.keep", "objects/pack/.tmp-*")
 _BLANK_MESSAGE = b"Change facts"
 
 
-def require_erasable(repository: Repository) -> None:
+def require_erasable(repository: GitRepository) -> None:
     if not repository.exists:
         return
-    repository.require_idle()
+    repository.require_no_merge()
     if repository.resolve("refs/stash"):
         raise StoreError(
             f"{repository.folder} has a git stash, which would be lost. Apply or drop it."
@@ -38,11 +38,11 @@ def require_erasable(repository: Repository) -> None:
         raise StoreError(f"{repository.folder} has other git worktrees. Remove them first.")
 
 
-def erase(
-    repository: Repository,
-    versions: Collection[Version],
-    swaps: Mapping[Version, bytes],
-    telling: Collection[str],
+def erase_file_versions(
+    repository: GitRepository,
+    versions: Collection[FileVersion],
+    replacements: Mapping[FileVersion, bytes],
+    commits_to_blank: Collection[str],
 ) -> None:
     """`swaps` gives new contents for other versions. The `telling` commits lose their messages.
 
@@ -60,7 +60,9 @@ def erase(
     if names:
         options = ("--no-data", "--signed-tags=strip", "--reencode=no", "--show-original-ids")
         stream = repository.git("fast-export", *options, *names)
-        repository.take_in(_filtered(stream, versions, swaps, telling), "--force")
+        repository.fast_import(
+            _filtered(stream, versions, replacements, commits_to_blank), "--force"
+        )
     for pattern in _LEFTOVERS:
         for path in repository.git_dir.glob(pattern):
             with suppress(FileNotFoundError):
@@ -72,8 +74,8 @@ def erase(
 
 def _filtered(
     stream: bytes,
-    versions: Collection[Version],
-    swaps: Mapping[Version, bytes],
+    versions: Collection[FileVersion],
+    swaps: Mapping[FileVersion, bytes],
     telling: Collection[str],
 ) -> bytes:
     source, commit = BytesIO(stream), ""
@@ -83,13 +85,15 @@ def _filtered(
             commit = line.split()[1].decode()
         elif line.startswith(b"data "):
             message = source.read(int(line[5:]))
-            kept.append(counted_bytes(_BLANK_MESSAGE if commit in telling else message))
+            kept.append(fast_import_data(_BLANK_MESSAGE if commit in telling else message))
         elif not (file := _FILE.fullmatch(line)):
             kept.append(line)
         elif (version := (_unquoted(file[3]), file[2].decode())) in versions:
             kept.append(b"D %b\n" % file[3])
         elif version in swaps:
-            kept.append(b"M %b inline %b\n%b" % (file[1], file[3], counted_bytes(swaps[version])))
+            kept.append(
+                b"M %b inline %b\n%b" % (file[1], file[3], fast_import_data(swaps[version]))
+            )
         else:
             kept.append(line)
     return b"".join(kept).rstrip(b"\n") + b"\n"

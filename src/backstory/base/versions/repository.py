@@ -13,9 +13,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from backstory.base.errors import DISK_FAILURES, StoreError
+from backstory.base.errors import DISK_ERRNOS, StoreError
 from backstory.base.files import make_private_folder
-from backstory.base.processes import run_git
+from backstory.base.processes import run_isolated_git
 
 HEAD = "HEAD"
 _AUTHOR = "Backstory <backstory@localhost>"
@@ -34,36 +34,36 @@ _LOCKS = ("*.lock", "refs/**/*.lock", "logs/**/*.lock", "objects/info/*.lock", "
 _REF_LOCK_SECONDS, _INDEX_LOCK_SECONDS = 2, 600
 
 
-class Change(NamedTuple):
+class GitFileChange(NamedTuple):
     path: str
     before: str
     after: str
     """The ids of its contents; empty where there is no file."""
 
 
-class Commit(NamedTuple):
+class GitCommit(NamedTuple):
     id: str
     time: datetime
     message: str
-    changes: list[Change]
+    changes: list[GitFileChange]
 
 
-def blob_id(content: bytes, like: str = "") -> str:
+def blob_id(content: bytes, sample_id: str = "") -> str:
     """`like` is any id from the repository, which shows the hash that it uses."""
     data = b"blob %d\0" % len(content) + content
-    return hashlib.new("sha256" if len(like) == 64 else "sha1", data).hexdigest()
+    return hashlib.new("sha256" if len(sample_id) == 64 else "sha1", data).hexdigest()
 
 
-def quoted(path: str) -> bytes:
+def quote_git_path(path: str) -> bytes:
     escaped = os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"')
     return b'"' + escaped.replace(b"\n", b"\\n") + b'"'
 
 
-def counted_bytes(content: bytes) -> bytes:
+def fast_import_data(content: bytes) -> bytes:
     return b"data %d\n%b\n" % (len(content), content)
 
 
-class Repository:
+class GitRepository:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.git_dir = folder / ".git"
@@ -71,10 +71,10 @@ class Repository:
     def git(self, *arguments: str, stdin: bytes = b"", may_fail: bool = False) -> bytes:
         options = [word for setting in _SETTINGS for word in ("-c", setting)]
         options += [f"--git-dir={self.git_dir}", f"--work-tree={self.folder}"]
-        done = run_git(self.folder, [*options, "--literal-pathspecs", *arguments], stdin)
+        done = run_isolated_git(self.folder, [*options, "--literal-pathspecs", *arguments], stdin)
         if done.returncode and not may_fail:
             said = done.stderr.decode(errors="replace").strip() or "no reason given"
-            of_disk = (OSError(one, os.strerror(one)) for one in DISK_FAILURES)
+            of_disk = (OSError(one, os.strerror(one)) for one in DISK_ERRNOS)
             cause = next((one for one in of_disk if str(one.strerror) in said), None)
             why = cause.strerror if cause else said.splitlines()[0][:200]
             raise StoreError(f"git {arguments[0]} failed in {self.folder}: {why}") from cause
@@ -93,23 +93,23 @@ class Repository:
         asked = ("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
         return self.git(*asked, may_fail=True).decode().strip()
 
-    def descends(self, ref: str, commit: str) -> bool:
+    def descends_from(self, ref: str, commit: str) -> bool:
         return self.git("merge-base", ref, commit, may_fail=True).decode().strip() == commit
 
-    def files(self, commit: str, paths: Sequence[str] = ()) -> dict[str, str]:
+    def list_blobs(self, commit: str, paths: Sequence[str] = ()) -> dict[str, str]:
         """The id of each file's content, in these files or folders or in all."""
         listed = self.git("ls-tree", "-r", "-z", commit, "--", *paths) if commit else b""
         rows = (os.fsdecode(row).partition("\t") for row in listed.split(b"\0") if row)
         return {path: about.rpartition(" ")[2] for about, _, path in rows}
 
-    def ignored(self) -> set[str]:
+    def ignored_files(self) -> set[str]:
         """The files that are in no commit yet, and that a `.gitignore` at the top names."""
         if not (self.exists and (self.folder / ".gitignore").exists()):
             return set()
         listed = self.git("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
         return set(os.fsdecode(listed).split("\0"))
 
-    def contents(self, ids: Iterable[str]) -> dict[str, bytes]:
+    def read_blobs(self, ids: Iterable[str]) -> dict[str, bytes]:
         """Those that the repository lacks are left out."""
         asked = "".join(f"{id}\n" for id in dict.fromkeys(ids) if id)
         output = self.git("cat-file", "--batch", stdin=asked.encode()) if asked else b""
@@ -125,22 +125,24 @@ class Repository:
 
     def log(
         self, refs: Sequence[str], paths: Sequence[str], limit: int | None = None
-    ) -> list[Commit]:
+    ) -> list[GitCommit]:
         """The latest first. A ref that does not exist yet has no commits."""
         if not self.exists:
             return []
         options = ["--ignore-missing", "--date-order", "--raw", "--no-abbrev", "--no-renames", "-z"]
         options += ["--root", "-m", "--full-history", "--format=%x01%H %ct %s"]
         output = self.git("log", *options, f"--max-count={limit or -1}", *refs, "--", *paths)
-        commits: list[Commit] = []
+        commits: list[GitCommit] = []
         fields = iter(os.fsdecode(output).split("\0"))
         for field in fields:
             if (field := field.lstrip("\n")).startswith("\x01"):
                 id, seconds, message = field[1:].split(" ", 2)
-                commits.append(Commit(id, datetime.fromtimestamp(int(seconds), UTC), message, []))
+                commits.append(
+                    GitCommit(id, datetime.fromtimestamp(int(seconds), UTC), message, [])
+                )
             elif field:
                 before, after = (id if id.strip("0") else "" for id in field.split()[2:4])
-                commits[-1].changes.append(Change(next(fields), before, after))
+                commits[-1].changes.append(GitFileChange(next(fields), before, after))
         return commits
 
     # Writing.
@@ -157,9 +159,9 @@ class Repository:
             return []
         if not self.exists:
             self.create()
-        self.require_idle()
+        self.require_no_merge()
         parent = self.resolve(ref)
-        held = self.files(parent, list(files) if len(files) < 100 else ())
+        held = self.list_blobs(parent, list(files) if len(files) < 100 else ())
         changed = {
             path: content
             for path, content in files.items()
@@ -169,26 +171,30 @@ class Repository:
             stream = [
                 f"commit {ref}\ncommitter {_AUTHOR} {int(now.timestamp())} {now:%z}\n".encode()
             ]
-            stream += [counted_bytes(message.encode()), f"from {parent}\n".encode() * bool(parent)]
+            stream += [
+                fast_import_data(message.encode()),
+                f"from {parent}\n".encode() * bool(parent),
+            ]
             for path, content in changed.items():
                 if content is None:
-                    stream.append(b"D %b\n" % quoted(path))
+                    stream.append(b"D %b\n" % quote_git_path(path))
                 else:
                     stream.append(
-                        b"M 100644 inline %b\n%b" % (quoted(path), counted_bytes(content))
+                        b"M 100644 inline %b\n%b"
+                        % (quote_git_path(path), fast_import_data(content))
                     )
-            self.take_in(b"".join(stream))
+            self.fast_import(b"".join(stream))
             self._pack_if_due()
         return list(changed)
 
-    def require_idle(self) -> None:
+    def require_no_merge(self) -> None:
         if any(
             (self.git_dir / name).exists()
             for name in ("MERGE_HEAD", "rebase-merge", "rebase-apply")
         ):
             raise StoreError(f"A merge or a rebase is under way in {self.folder}. Finish it.")
 
-    def take_in(self, stream: bytes, *options: str) -> None:
+    def fast_import(self, stream: bytes, *options: str) -> None:
         """A stream that a kill has cut short commits nothing, since it lacks its last line."""
         self._clear_dead_locks()
         self.git("fast-import", "--quiet", "--done", *options, stdin=stream + b"\ndone\n")

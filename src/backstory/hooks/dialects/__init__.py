@@ -9,38 +9,42 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, NamedTuple
 
-Event = dict[str, Any]
+HookEvent = dict[str, Any]
 _MODULES = {"gemini": "gemini", "qwen": "qwen", "copilot-cli": "copilot", "opencode": "opencode"}
 _EDITS = re.compile("edit|write|replace|create")
 
 
-class Heard(NamedTuple):
+class TranslatedEvent(NamedTuple):
     agent: str
-    event: Event
-    reply: Callable[[str], Event]
+    event: HookEvent
+    reply: Callable[[str], HookEvent]
     """Given the text to inject, which may be empty. An empty object is not printed."""
 
 
-def translate(agent: str, event: Event, variables: Mapping[str, str]) -> Heard:
+def translate_event(agent: str, event: HookEvent, variables: Mapping[str, str]) -> TranslatedEvent:
     # Copilot runs a project's Claude hooks. A Claude Code that it started sends no timestamp.
     if agent == "claude-code" and "timestamp" in event and "COPILOT_PROJECT_DIR" in variables:
         agent = "copilot-cli"
     module = import_module(f"{__name__}.{_MODULES[agent]}") if agent in _MODULES else None
-    reply = getattr(module, "reply", usual_reply)
-    return Heard(agent, module.heard(event) if module else event, lambda text: reply(event, text))
+    reply = getattr(module, "reply", build_default_reply)
+    return TranslatedEvent(
+        agent, module.heard(event) if module else event, lambda text: reply(event, text)
+    )
 
 
-def usual_reply(event: Event, text: str) -> Event:
+def build_default_reply(event: HookEvent, text: str) -> HookEvent:
     """Codex refuses any other key."""
     output = {"hookEventName": event.get("hook_event_name"), "additionalContext": text}
     return {"hookSpecificOutput": output} if text else {}
 
 
-def tool_call(tool: object, arguments: object, output: str, exit_code: int | None) -> Event:
+def build_tool_event(
+    tool: object, arguments: object, output: str, exit_code: int | None
+) -> HookEvent:
     """A finished call. The output and the code count only if it is a command."""
     from backstory.agents.tools import first_string
 
-    call: Event = {"hook_event_name": "PostToolUse", "error": ""}
+    call: HookEvent = {"hook_event_name": "PostToolUse", "error": ""}
     if str(tool).lower() in ("bash", "powershell", "run_shell_command"):
         call |= {"tool_name": "Bash", "tool_input": arguments, "tool_response": output}
         return call | ({"error": f"Exit code {exit_code}\n{output}"} if exit_code else {})

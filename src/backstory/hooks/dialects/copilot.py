@@ -7,7 +7,7 @@ import json
 import re
 from contextlib import suppress
 
-from backstory.hooks.dialects import Event, tool_call, usual_reply
+from backstory.hooks.dialects import HookEvent, build_default_reply, build_tool_event
 
 _EVENTS = {
     "toolResult": "PostToolUse",
@@ -20,7 +20,7 @@ _EVENTS = {
 _EXIT = re.compile(r"<(?:exited|shellId: \S+ completed) with exit code (\d{1,4})>\s*\Z")
 
 
-def heard(event: Event) -> Event:
+def heard(event: HookEvent) -> HookEvent:
     inferred = next((name for field, name in _EVENTS.items() if field in event), "")
     name = event.get("hook_event_name", inferred)
     session = event.get("sessionId", event.get("session_id"))
@@ -29,7 +29,7 @@ def heard(event: Event) -> Event:
     return event | _after_tool(event) if name == "PostToolUse" else event
 
 
-def _after_tool(event: Event) -> Event:
+def _after_tool(event: HookEvent) -> HookEvent:
     from backstory.agents.tools import first_string
 
     result = event.get("toolResult", event.get("tool_result"))
@@ -40,11 +40,11 @@ def _after_tool(event: Event) -> Event:
             arguments = json.loads(arguments)
     tool = event.get("toolName", event.get("tool_name"))
     if end := _EXIT.search(output):
-        return tool_call(tool, arguments, output[: end.start()], int(end[1]))
-    return tool_call(tool, arguments, output, None)
+        return build_tool_event(tool, arguments, output[: end.start()], int(end[1]))
+    return build_tool_event(tool, arguments, output, None)
 
 
-def reply(event: Event, text: str) -> Event:
+def reply(event: HookEvent, text: str) -> HookEvent:
     """Of several hooks' answers to a prompt the last one counts, but silence replaces none."""
-    named = usual_reply(event, text) if "hook_event_name" in event else {}
+    named = build_default_reply(event, text) if "hook_event_name" in event else {}
     return named | {"additionalContext": text} if text else {}

@@ -2,12 +2,12 @@
 
 import re
 
-from backstory.hooks.dialects import Event, tool_call
+from backstory.hooks.dialects import HookEvent, build_tool_event
 
 _FOOT = re.compile(r"(?m)(?:^(?:Exit Code|Signal|Background PIDs|Process Group PGID): .*\n?)+\Z")
 
 
-def heard(event: Event) -> Event:
+def heard(event: HookEvent) -> HookEvent:
     name = event.get("hook_event_name")
     if name == "SessionStart":
         return event | {"source": "resume"}
@@ -17,11 +17,11 @@ def heard(event: Event) -> Event:
         typed = prompt.rpartition("</hook_context>")[2] if isinstance(prompt, str) else ""
         return event | {"hook_event_name": "UserPromptSubmit", "prompt": typed, "opens": True}
     if name == "AfterTool":
-        return event | after_tool(event)
+        return event | translate_after_tool(event)
     return event | {"hook_event_name": "Stop"} if name == "AfterAgent" else event
 
 
-def after_tool(event: Event) -> Event:
+def translate_after_tool(event: HookEvent) -> HookEvent:
     """A command's output has a label, and labelled lines after it. Qwen Code words it alike."""
     from backstory.agents.tools import first_string
 
@@ -32,4 +32,4 @@ def after_tool(event: Event) -> Event:
     code = re.search(r"Exit Code: (\d{1,4})\b", foot)
     output = report.removesuffix(foot).rstrip().removesuffix("Error: (none)")
     tool, arguments = event.get("tool_name"), event.get("tool_input")
-    return tool_call(tool, arguments, output, int(code[1]) if code else None)
+    return build_tool_event(tool, arguments, output, int(code[1]) if code else None)

@@ -10,23 +10,27 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from backstory.agents.entries import Entry
+from backstory.agents.entries import Message
 from backstory.base.environment import Environment
 from backstory.base.settings import Settings
 from backstory.history import edits
-from backstory.history.blocks import DAMAGED, Packed, pack_one, unpack
+from backstory.history.blocks import DAMAGED_MESSAGE, PackedBlock, pack_block, unpack_block
 from backstory.history.database import TITLE_WITHHELD, set_meta, transaction
-from backstory.history.known_projects import KnownProjects, load_places
-from backstory.history.places import Places
+from backstory.history.known_projects import KnownProjects, load_checkouts
+from backstory.history.places import CheckoutTable
 from backstory.history.sessions import History
 from backstory.history.tombstones import Tombstone, load_tombstones
-from backstory.transfer.backup.tombstones import Loss, adopt_tombstones, note_loss
+from backstory.transfer.backup.tombstones import (
+    PendingErasure,
+    add_pending_erasure,
+    merge_tombstones,
+)
 
 _SESSIONS_PER_COMMIT = 50
 
 
 @dataclass
-class Merged:
+class HistoryMergeResult:
     """Each list has refs."""
 
     added: list[str] = field(default_factory=list)
@@ -53,14 +57,14 @@ class _Theirs(NamedTuple):
     started: int | None
 
 
-def merge(
+def merge_history(
     db: sqlite3.Connection, other: sqlite3.Connection, environment: Environment, settings: Settings
-) -> Merged:
+) -> HistoryMergeResult:
     with transaction(db):
         places = _adopt_places(db, other)
-        Places(db, environment, share_worktrees=settings.share_worktrees).regroup()
-    merged = Merged()
-    merged.tombstones, merged.erased = adopt_tombstones(db, other, places, environment)
+        CheckoutTable(db, environment, share_worktrees=settings.share_worktrees).regroup()
+    merged = HistoryMergeResult()
+    merged.tombstones, merged.erased = merge_tombstones(db, other, places, environment)
     projects, tombstones = KnownProjects(db, environment, settings), load_tombstones(db)
     rows = other.execute(f"SELECT {', '.join(_Theirs._fields)} FROM sessions ORDER BY id")
     while batch := list(islice(rows, _SESSIONS_PER_COMMIT)):
@@ -74,10 +78,10 @@ def merge(
 
 def _adopt_places(db: sqlite3.Connection, other: sqlite3.Connection) -> dict[int, int]:
     """Our id for each of theirs. A name that is taken here joins nothing: only clues do."""
-    ours = load_places(db)
+    ours = load_checkouts(db)
     ids = {place: id for id, (place, _) in ours.items()}
     taken = {name.casefold() for _, name in ours.values()}
-    theirs = load_places(other)
+    theirs = load_checkouts(other)
     for place, name in theirs.values():
         if place not in ids:
             row = (*place, "" if name.casefold() in taken else name)
@@ -106,20 +110,22 @@ class _Arrival:
         row, place, started = held or (0, theirs.place, None)
         self._row: int = row
         self._is_new = started is None
-        seen_in = [projects.places[one] for one in {place, theirs.place}]
-        self._is_excluded = any(projects.exclusions.cover_place(name, at) for at, name in seen_in)
+        seen_in = [projects.checkouts[one] for one in {place, theirs.place}]
+        self._is_excluded = any(
+            projects.exclusions.excludes_checkout(name, at) for at, name in seen_in
+        )
         covering = [
             one
             for one in tombstones
             for _, name in seen_in
-            if one.covers(theirs.agent, theirs.native_id, name, projects.places)
+            if one.covers(theirs.agent, theirs.native_id, name, projects.checkouts)
         ]
         self._cutoff = max(covering, key=lambda one: one.before or 2**63, default=None)
         origin = (theirs.agent, theirs.forked_from)
         self._origin_is_forgotten = any((one.agent, one.session) == origin for one in tombstones)
         self._met_forgotten = self._met_excluded = False
 
-    def store(self, merged: Merged) -> None:
+    def store(self, merged: HistoryMergeResult) -> None:
         db, theirs = self._db, self._theirs
         ref = f"{theirs.agent}:{theirs.native_id}"
         if self._is_excluded:
@@ -134,8 +140,11 @@ class _Arrival:
         has_grown = sum(self._store_thread(*thread) for thread in threads) > 0
         self._describe(has_grown)
         if self._met_forgotten:
-            note_loss(
-                db, Loss(theirs.agent, theirs.native_id, self._cutoff and self._cutoff.before)
+            add_pending_erasure(
+                db,
+                PendingErasure(
+                    theirs.agent, theirs.native_id, self._cutoff and self._cutoff.before
+                ),
             )
         if has_grown:
             (merged.added if self._is_new else merged.extended).append(ref)
@@ -162,7 +171,7 @@ class _Arrival:
             " forked_from = iif(forked_from = '', :forked_from, forked_from) WHERE id = :id",
             values,
         )
-        edits.refresh_session(db, self._row)
+        edits.update_session_totals(db, self._row)
 
     def _store_thread(self, their_thread: int, subagent: str, is_session: int) -> bool:
         db, identity = self._db, (self._row, subagent)
@@ -173,7 +182,7 @@ class _Arrival:
         query = "SELECT id, started FROM blocks WHERE thread = ? ORDER BY id"
         held, has_grown = db.execute(query, (thread,)).fetchall(), False
         for turn, block, entries in self._admitted(their_thread):
-            owners = edits.owners(db, [one.key for one in entries])
+            owners = edits.find_key_owners(db, [one.key for one in entries])
             fresh = [one for one in entries if one.key not in owners]
             self._note_copies(set(owners.values()), subagent)
             if len(fresh) < len(entries) and has_grown and held and block.ended >= held[0][1]:
@@ -181,12 +190,12 @@ class _Arrival:
             held = held if len(fresh) == len(entries) else []
             if fresh:
                 is_whole = len(fresh) == len(block.keys)
-                part = block if is_whole else pack_one(fresh, provisional=block.provisional)
+                part = block if is_whole else pack_block(fresh, provisional=block.provisional)
                 self._append(thread, part, self._source(), turn)
                 has_grown = True
         return has_grown
 
-    def _admitted(self, their_thread: int) -> Iterator[tuple[int, Packed, list[Entry]]]:
+    def _admitted(self, their_thread: int) -> Iterator[tuple[int, PackedBlock, list[Message]]]:
         """Each block with its turn, and those of its entries that may be stored."""
         rows = self._other.execute(
             "SELECT turn, body, opens_turn, provisional, started, ended, length FROM blocks"
@@ -194,16 +203,16 @@ class _Arrival:
             (their_thread,),
         )
         for turn, body, *rest in rows:
-            if (entries := unpack(body)) == [DAMAGED]:
+            if (entries := unpack_block(body)) == [DAMAGED_MESSAGE]:
                 continue
-            block = Packed(body, [one.key for one in entries], *rest)
+            block = PackedBlock(body, [one.key for one in entries], *rest)
             if cutoff := self._cutoff:
                 gone = {one.key for one in entries if one.time < (cutoff.before or 2**63)}
-                edits.bury(self._db, gone, cutoff.id)
+                edits.tombstone_keys(self._db, gone, cutoff.id)
                 self._met_forgotten |= bool(gone)
                 entries = [one for one in entries if one.key not in gone]
             if self._projects.exclusions:
-                allowed = [one for one in entries if not self._projects.excludes(one)]
+                allowed = [one for one in entries if not self._projects.is_message_excluded(one)]
                 self._met_excluded |= len(allowed) < len(entries)
                 entries = allowed
             yield turn, block, entries
@@ -225,31 +234,33 @@ class _Arrival:
         query = "SELECT id, body FROM blocks WHERE thread = ? AND provisional"
         if not (tail := dict(self._db.execute(query, (thread,)))):
             return
-        ours = {one.key: _detail(one) for body in tail.values() for one in unpack(body)}
+        ours = {one.key: _detail(one) for body in tail.values() for one in unpack_block(body)}
         theirs: dict[int, tuple[int, ...]] = {}
         has_more = False
         for _, _, entries in self._admitted(their_thread):
             theirs |= {one.key: _detail(one) for one in entries if one.key in ours}
-            has_more |= len(edits.owners(self._db, [one.key for one in entries])) < len(entries)
+            has_more |= len(edits.find_key_owners(self._db, [one.key for one in entries])) < len(
+                entries
+            )
         has_all = all(theirs.get(key, ()) >= one for key, one in ours.items())
         if has_all and (has_more or theirs != ours):
             for block in tail:
-                edits.cut_block(self._db, block)
+                edits.truncate_block(self._db, block)
 
     def _move_to_the_end(self, thread: int, blocks: list[int]) -> None:
         """Our transcript had lost its start, which has just come in behind it."""
         for id in blocks:
             query = "SELECT body, source, provisional FROM blocks WHERE id = ?"
             body, source, provisional = self._db.execute(query, (id,)).fetchone()
-            edits.cut_block(self._db, id)
-            self._append(thread, pack_one(unpack(body), provisional=provisional), source, 0)
+            edits.truncate_block(self._db, id)
+            self._append(thread, pack_block(unpack_block(body), provisional=provisional), source, 0)
         query = "SELECT id, opens_turn FROM blocks WHERE thread = ? ORDER BY id"
         turn = 0
         for id, opens_turn in self._db.execute(query, (thread,)).fetchall():
             turn += opens_turn
             self._db.execute("UPDATE blocks SET turn = ? WHERE id = ?", (turn, id))
 
-    def _append(self, thread: int, block: Packed, source: int, turn: int) -> None:
+    def _append(self, thread: int, block: PackedBlock, source: int, turn: int) -> None:
         """A session whose start was forgotten keeps the numbers of its turns."""
         edits.append_block(self._db, block, session=self._row, thread=thread, source=source)
         self._db.execute(
@@ -264,7 +275,7 @@ class _Arrival:
         return int(self._db.execute("SELECT id FROM sources WHERE path = ?", row[:1]).fetchone()[0])
 
 
-def _detail(entry: Entry) -> tuple[int, ...]:
+def _detail(entry: Message) -> tuple[int, ...]:
     """Greater for a later reading of the same entry."""
     ended = entry.final + entry.failed + (entry.exit_code is not None)
     return len(entry.output), len(entry.text), ended

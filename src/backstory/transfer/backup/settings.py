@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from backstory.base import records
 from backstory.base.environment import Environment
 from backstory.base.errors import BadInput
-from backstory.base.redaction.texts import safe
-from backstory.base.settings import Settings, checked, flatten, read_toml
-from backstory.transfer.backup.archive import Manifest
+from backstory.base.redaction.texts import redact
+from backstory.base.settings import Settings, flatten_toml, read_toml, validate_settings
+from backstory.transfer.backup.archive import BackupManifest
 
 _PATHS = ("work.folder", "work.journal", "data_dir")
 _MODELS = ("summarizer.", "semantic.model", "semantic.floor")
@@ -17,39 +17,43 @@ _EXCLUSIONS = ("exclude.projects", "exclude.paths")
 _UNFINISHED = "restoring.json"
 
 
-class Choice(NamedTuple):
-    taken: dict[str, Any]
-    left: dict[str, str]
+class SettingsChoice(NamedTuple):
+    accepted: dict[str, Any]
+    rejected: dict[str, str]
     """Each key with the reason."""
-    for_merging: Settings
+    merge_settings: Settings
     """With our exclusions and those of theirs that are left, so what they hid stays out."""
 
 
-def note_unfinished(environment: Environment, manifest: Manifest, keys: list[str]) -> None:
+def save_pending_settings(
+    environment: Environment, manifest: BackupManifest, keys: list[str]
+) -> None:
     """Until the sessions are in, these keys count as the backup's, and not as set here.
 
     So a second run also holds what its exclusions hide, as the other machine does.
     """
-    path = environment.state / _UNFINISHED
-    noted = records.read(path) | {manifest.id: keys}
+    path = environment.state_dir / _UNFINISHED
+    noted = records.read_json_state(path) | {manifest.id: keys}
     if noted := {id: some for id, some in noted.items() if some}:
-        records.write(path, noted)
+        records.write_json_state(path, noted)
     else:
         path.unlink(missing_ok=True)
 
 
-def choose(theirs: Path, manifest: Manifest, environment: Environment) -> Choice:
+def choose_backup_settings(
+    theirs: Path, manifest: BackupManifest, environment: Environment
+) -> SettingsChoice:
     here, their_home = environment.config_file, manifest.home
-    ours = dict(flatten(read_toml(here)))
-    unfinished = records.read(environment.state / _UNFINISHED).get(manifest.id)
+    ours = dict(flatten_toml(read_toml(here)))
+    unfinished = records.read_json_state(environment.state_dir / _UNFINISHED).get(manifest.id)
     taken, left, stricter = {}, {}, {}
     try:
-        given = dict(flatten(read_toml(theirs)))
+        given = dict(flatten_toml(read_toml(theirs)))
     except BadInput:
         given, left = {}, {theirs.name: "it is not valid TOML"}
     for key, value in given.items():
         if not _is_valid(key, value):
-            left[safe(key)] = "this release cannot use it"
+            left[redact(key)] = "this release cannot use it"
             continue
         if key == "exclude.paths" and their_home != str(environment.home):
             # Its sessions name the other home.
@@ -65,12 +69,14 @@ def choose(theirs: Path, manifest: Manifest, environment: Environment) -> Choice
         else:
             taken[key] = value
     usable = {key: value for key, value in taken.items() if key not in _EXCLUSIONS}
-    return Choice(taken, left, Settings(**checked(ours | usable | stricter, here)))
+    return SettingsChoice(
+        taken, left, Settings(**validate_settings(ours | usable | stricter, here))
+    )
 
 
 def _is_valid(key: str, value: object) -> bool:
     try:
-        return bool(checked({key: value}, Path()))
+        return bool(validate_settings({key: value}, Path()))
     except BadInput:
         return False
 
@@ -82,4 +88,4 @@ def _objection(key: str, value: object) -> str:
     if key in _PATHS:
         return "it is a path on the other machine"
     texts = value if isinstance(value, list) else [str(value)]
-    return "it seems to hold a secret" if any(safe(one) != one for one in texts) else ""
+    return "it seems to hold a secret" if any(redact(one) != one for one in texts) else ""

@@ -12,49 +12,53 @@ from typing import Any
 from backstory.base import records
 from backstory.base.environment import Environment
 from backstory.base.files import write_atomically
-from backstory.facts.evidence import Evidence
-from backstory.facts.queue import Queue
-from backstory.facts.scopes import of_project
-from backstory.facts.tombstones import Buried
-from backstory.llm.ledger import LEDGER_FILE, RUNNING, Ledger
-from backstory.projects.declared import Declared, load_declared
-from backstory.transfer.project_ids import follow_ids
+from backstory.facts.evidence import ObservationStore
+from backstory.facts.queue import ReviewQueue
+from backstory.facts.scopes import project_scope
+from backstory.facts.tombstones import Tombstones
+from backstory.llm.ledger import LEDGER_FILE, RUNNING, CallLedger
+from backstory.projects.declared import ProjectConfig, load_project_configs
+from backstory.transfer.project_ids import replace_project_ids
 
 _PLACES = "project-places.json"
 _TABLES = ("claims.json", "suggested.json", "noticed.json")
 _AS_THEY_ARE = ("uses", "speakers/*", "imported/*.json")
 
 
-def carried(state: Path) -> Iterator[Path]:
+def portable_state_files(state: Path) -> Iterator[Path]:
     for pattern in (*_TABLES, *_AS_THEY_ARE, _PLACES, "evidence.jsonl", "review.json", LEDGER_FILE):
         yield from filter(Path.is_file, state.glob(pattern))
 
 
-def merge(theirs: Path, their_home: str, environment: Environment) -> None:
+def merge_state(theirs: Path, their_home: str, environment: Environment) -> None:
     """Where both have a value, ours stays. `memory/` must have both sides' tombstones by now."""
-    ours, projects = environment.state, load_declared(environment)
+    ours, projects = environment.state_dir, load_project_configs(environment)
     in_use = {one.id for one in projects}
-    follow_ids(theirs, {old: one.id for one in projects for old in set(one.former_ids) - in_use})
+    replace_project_ids(
+        theirs, {old: one.id for one in projects for old in set(one.former_ids) - in_use}
+    )
     for name in _TABLES:
-        _add(ours / name, records.read(theirs / name))
-    _add(ours / _PLACES, _at_home(records.read(theirs / _PLACES), their_home, environment))
+        _add(ours / name, records.read_json_state(theirs / name))
+    _add(
+        ours / _PLACES, _at_home(records.read_json_state(theirs / _PLACES), their_home, environment)
+    )
     for path in (one for pattern in _AS_THEY_ARE for one in theirs.glob(pattern)):
         if path.is_file() and not (target := ours / path.relative_to(theirs)).exists():
             write_atomically(target, path.read_bytes())
-    if calls := [one for one in Ledger(theirs).calls() if one.outcome != RUNNING]:
-        Ledger(ours).adopt(calls)
-    _merge_doubts(theirs, ours, Buried(environment.memory), projects)
+    if calls := [one for one in CallLedger(theirs).read_calls() if one.outcome != RUNNING]:
+        CallLedger(ours).import_calls(calls)
+    _merge_doubts(theirs, ours, Tombstones(environment.memory_dir), projects)
 
 
 def _add(path: Path, table: dict[str, Any]) -> None:
-    if table.keys() - (held := records.read(path)).keys():
-        records.write(path, table | held)
+    if table.keys() - (held := records.read_json_state(path)).keys():
+        records.write_json_state(path, table | held)
 
 
 def _at_home(table: dict[str, Any], their_home: str, environment: Environment) -> dict[str, Any]:
     """A project in `~/notes` there is also looked for in `~/notes` here, unless ours is."""
     home, taken = os.path.realpath(environment.home), set()
-    for seen in records.read(environment.state / _PLACES).values():
+    for seen in records.read_json_state(environment.state_dir / _PLACES).values():
         with suppress(TypeError, LookupError):
             taken |= {place["cwd"] for place in seen["places"]}
 
@@ -71,22 +75,24 @@ def _at_home(table: dict[str, Any], their_home: str, environment: Environment) -
     return table
 
 
-def _merge_doubts(theirs: Path, ours: Path, buried: Buried, projects: list[Declared]) -> None:
-    former = {of_project(one.id): [*map(of_project, one.former_ids)] for one in projects}
+def _merge_doubts(
+    theirs: Path, ours: Path, buried: Tombstones, projects: list[ProjectConfig]
+) -> None:
+    former = {project_scope(one.id): [*map(project_scope, one.former_ids)] for one in projects}
 
     def is_purged(key: str, description: str, *slugs: str) -> bool:
-        return buried.has([key, *former.get(key, ())], description, *slugs)
+        return buried.matches([key, *former.get(key, ())], description, *slugs)
 
-    evidence = Evidence(ours)
-    both = {one.id: one for one in (*evidence.observations, *Evidence(theirs).observations)}
+    evidence = ObservationStore(ours)
+    both = {one.id: one for one in (*evidence.observations, *ObservationStore(theirs).observations)}
     kept = [one for one in both.values() if not is_purged(one.scope, one.description, one.slug)]
     if kept != evidence.observations:
         evidence.observations = sorted(kept, key=lambda one: one.time)
         evidence.save()
-    queue, other = Queue(ours), Queue(theirs)
-    for id in other.settled.keys() - queue.settled.keys():
-        queue.settle(id, other.settled[id])
-    for doubt in other.open.values():
-        if not is_purged(doubt.scope, doubt.observation, *doubt.facts):
+    queue, other = ReviewQueue(ours), ReviewQueue(theirs)
+    for id in other.resolved.keys() - queue.resolved.keys():
+        queue.resolve(id, other.resolved[id])
+    for doubt in other.pending.values():
+        if not is_purged(doubt.scope, doubt.observed_text, *doubt.facts):
             queue.add(doubt)
     queue.save()

@@ -10,23 +10,29 @@ from typing import Any, NamedTuple
 from backstory.base import front_matter
 from backstory.base.environment import Environment
 from backstory.base.errors import BadInput
-from backstory.base.tool_calls import without_tool_calls
-from backstory.facts.fact import SUPERSEDED, wording
+from backstory.base.tool_calls import strip_tool_call_tags
+from backstory.facts.fact import SUPERSEDED, normalize_sentence
 from backstory.facts.scopes import GLOBAL
 from backstory.transfer.importers import reading
 from backstory.transfer.importers.form import (
     Capture,
     Description,
     Fact,
-    Found,
     Importer,
-    Item,
+    ImportItem,
     Leftover,
     Progress,
-    Project,
+    SourceProject,
+    StoreContents,
     Task,
 )
-from backstory.transfer.importers.reading import files, line, strings, text_of, time_of
+from backstory.transfer.importers.reading import (
+    coerce_strings,
+    coerce_text,
+    coerce_time,
+    glob_files,
+    read_store_file,
+)
 from backstory.work import vocabulary
 
 _FOLDERS = (".agendum", ".agentpm")
@@ -59,105 +65,125 @@ class _Line(NamedTuple):
     stamp: str = ""
 
 
-def read(path: Path, _: Environment) -> Found:
+def read_agendum_store(path: Path, _: Environment) -> StoreContents:
     root = next((path / name for name in _FOLDERS if (path / name).is_dir()), path).resolve()
     if root.parent.name == "projects" and _has_any(root, _OF_A_PROJECT):
-        found, store = Found(), root.parents[1]
-        _project(store, root, _learnings(store, store, GLOBAL, {}, Found()), found)
+        found, store = StoreContents(), root.parents[1]
+        _project(store, root, _learnings(store, store, GLOBAL, {}, StoreContents()), found)
         return found
-    return _store(root) if _has_any(root, _OF_A_STORE) else Found()
+    return _store(root) if _has_any(root, _OF_A_STORE) else StoreContents()
 
 
 def _has_any(folder: Path, patterns: Sequence[str]) -> bool:
     return any(any(folder.glob(one)) for one in patterns)
 
 
-def _project(root: Path, folder: Path, shared: dict[str, Fact], found: Found) -> None:
-    project = Project(folder.name)
-    for file in (*files(folder, "project.yaml"), *files(folder, "*.md")):
-        with found.reading(file):
-            found.items += _about(file, text_of(file, root), project)
+def _project(root: Path, folder: Path, shared: dict[str, Fact], found: StoreContents) -> None:
+    project = SourceProject(folder.name)
+    for file in (*glob_files(folder, "project.yaml"), *glob_files(folder, "*.md")):
+        with found.collect_errors(file):
+            found.items += _about(file, read_store_file(file, root), project)
     _board(root, folder, project, found)
     _learnings(root, folder, project, shared, found)
 
 
-def _store(root: Path) -> Found:
-    found, memory = Found(), dict[str, list[_Line]]()
-    for file in files(root / "memory", "*.md"):
-        with found.reading(file):
-            memory[file.stem] = list(_lines(text_of(file, root)))
+def _store(root: Path) -> StoreContents:
+    found, memory = StoreContents(), dict[str, list[_Line]]()
+    for file in glob_files(root / "memory", "*.md"):
+        with found.collect_errors(file):
+            memory[file.stem] = list(_lines(read_store_file(file, root)))
     shared = _learnings(root, root, GLOBAL, {}, found)
-    for folder in reading.folders(root / "projects"):
+    for folder in reading.list_subfolders(root / "projects"):
         _project(root, folder, shared, found)
     _memory(memory, found)
-    for file in files(root, "config.yaml"):
-        with found.reading(file):
-            default = line(front_matter.read(text_of(file, root)).get("default_project"))
+    for file in glob_files(root, "config.yaml"):
+        with found.collect_errors(file):
+            default = coerce_text(
+                front_matter.parse_front_matter(read_store_file(file, root)).get("default_project")
+            )
             if default and found.items:
-                found.remarks.append(
+                found.warnings.append(
                     f"Its default project was {default}. Here the folder that you are in decides, "
                     f"or `backstory use {shlex.quote(default)}`."
                 )
     return found
 
 
-def _about(file: Path, text: str, project: Project) -> Iterator[Item]:
+def _about(file: Path, text: str, project: SourceProject) -> Iterator[ImportItem]:
     rest, description = text.replace("_No tasks yet._", ""), ""
     if file.name == "project.yaml":
-        values = front_matter.read(text)
-        description = line(values.pop("description", ""))
-        rest = reading.as_text({key: one for key, one in values.items() if key != "name"})
+        values = front_matter.parse_front_matter(text)
+        description = coerce_text(values.pop("description", ""))
+        rest = reading.format_key_values({key: one for key, one in values.items() if key != "name"})
     elif file.name == "spec.md":
-        description = reading.without_title(reading.sections(text)[0][1]).partition("\n\n")[0]
+        description = reading.strip_title(reading.split_sections(text)[0][1]).partition("\n\n")[0]
         rest = text.replace(description, "", 1)
     if description:
         yield Description(project.name, project, description)
     if reading.has_prose(rest):
         yield Leftover(
-            f"{project.name}/{file.name}", project, file.name, text, reading.saved_at(file)
+            f"{project.name}/{file.name}", project, file.name, text, reading.modified_time(file)
         )
 
 
-def _board(root: Path, folder: Path, project: Project, found: Found) -> None:
+def _board(root: Path, folder: Path, project: SourceProject, found: StoreContents) -> None:
     """The first releases kept `tasks/`, with keys in camel case."""
     for file in (
-        *files(folder, "tasks/*.md"),
-        *files(folder, "tasks/*/*.md"),
-        *files(folder, "board/*.md"),
+        *glob_files(folder, "tasks/*.md"),
+        *glob_files(folder, "tasks/*/*.md"),
+        *glob_files(folder, "board/*.md"),
     ):
-        with found.reading(file):
-            found.items += list(_item(file, *reading.document(text_of(file, root)), project))
+        with found.collect_errors(file):
+            found.items += list(
+                _item(file, *reading.parse_document(read_store_file(file, root)), project)
+            )
 
 
-def _item(file: Path, matter: dict[str, Any], body: str, project: Project) -> Iterator[Item]:
+def _item(
+    file: Path, matter: dict[str, Any], body: str, project: SourceProject
+) -> Iterator[ImportItem]:
     names = {key.replace("_", ""): key for key in matter}
 
     def take(name: str) -> Any:
         return matter.pop(names.get(name, name), None)
 
-    id, title, created = line(take("id")) or file.stem, line(take("title")), line(take("created"))
+    id, title, created = (
+        coerce_text(take("id")) or file.stem,
+        coerce_text(take("title")),
+        coerce_text(take("created")),
+    )
     if not title:
         raise BadInput("it has no title")
-    key, time = f"{project.name}/{id}/{created}", time_of(created) or reading.saved_at(file)
-    fields: dict[str, Any] = {ours: strings(take(theirs)) for ours, theirs in _LISTS.items()}
-    status, priority, type = (line(take(name)).lower() for name in ("status", "priority", "type"))
-    state = vocabulary.NEXT if status == "review" else vocabulary.state_named(status)
+    key, time = (
+        f"{project.name}/{id}/{created}",
+        coerce_time(created) or reading.modified_time(file),
+    )
+    fields: dict[str, Any] = {ours: coerce_strings(take(theirs)) for ours, theirs in _LISTS.items()}
+    status, priority, type = (
+        coerce_text(take(name)).lower() for name in ("status", "priority", "type")
+    )
+    state = vocabulary.NEXT if status == "review" else vocabulary.lookup_state(status)
     fields["tags"] += ["review"] * (status == "review")
-    fields["priority"] = vocabulary.priority_named(priority)
-    fields["type"] = type if type in vocabulary.TYPES else None
-    verified, updated = reading.flag(take("verified")), time_of(matter.get("updated")) or time
+    fields["priority"] = vocabulary.lookup_priority(priority)
+    fields["type"] = type if type in vocabulary.TASK_TYPES else None
+    verified, updated = (
+        reading.coerce_bool(take("verified")),
+        coerce_time(matter.get("updated")) or time,
+    )
     matter |= {"status": "" if state else status, "priority": priority * (not fields["priority"])}
     matter |= {"type": "" if fields["type"] else type}
 
     notes, progress, decisions = [], list[Progress](), list[str]()
-    for heading, text in reading.sections(body):
+    for heading, text in reading.split_sections(body):
         if heading == "Progress":
             progress += _progress(text, key, project, updated)
         elif heading == "Decisions":
-            decisions += filter(None, map(without_tool_calls, reading.bullets(text)))
+            decisions += filter(None, map(strip_tool_call_tags, reading.split_bullets(text)))
         elif text:
             notes.append(text if heading in ("", "Notes") else f"{heading}:\n{text}")
-    notes.append(reading.as_text({k: v for k, v in matter.items() if k not in _SAID_ELSEWHERE}))
+    notes.append(
+        reading.format_key_values({k: v for k, v in matter.items() if k not in _SAID_ELSEWHERE})
+    )
     reasons = [
         one.text[len("Blocked:") :].strip() for one in progress if one.text.startswith("Blocked:")
     ]
@@ -178,24 +204,32 @@ def _item(file: Path, matter: dict[str, Any], body: str, project: Project) -> It
         yield Capture(f"{key}/{text}", project, "decision", text, "", "agent", key, updated)
 
 
-def _progress(text: str, task: str, project: Project, time: datetime | None) -> Iterator[Progress]:
-    for entry in reading.bullets(text):
+def _progress(
+    text: str, task: str, project: SourceProject, time: datetime | None
+) -> Iterator[Progress]:
+    for entry in reading.split_bullets(text):
         stamp, author, said = (
             parts.groups() if (parts := _PROGRESS.match(entry)) else ("", "", entry)
         )
         yield Progress(
-            f"{task}/{stamp}/{said}", project, task, said, author, time_of(stamp) or time
+            f"{task}/{stamp}/{said}", project, task, said, author, coerce_time(stamp) or time
         )
 
 
 def _learnings(
-    root: Path, folder: Path, scope: Project | str, shared: dict[str, Fact], found: Found
+    root: Path,
+    folder: Path,
+    scope: SourceProject | str,
+    shared: dict[str, Fact],
+    found: StoreContents,
 ) -> dict[str, Fact]:
     """By id, which is unique only within its folder."""
     facts: dict[str, Fact] = {}
-    for file in files(folder / "learnings", "*.md"):
-        with found.reading(file):
-            facts[file.stem] = _learning(file, *reading.document(text_of(file, root)), scope)
+    for file in glob_files(folder / "learnings", "*.md"):
+        with found.collect_errors(file):
+            facts[file.stem] = _learning(
+                file, *reading.parse_document(read_store_file(file, root)), scope
+            )
     for id, old in facts.items():
         said = old.values["archived_reason"]  # An id, or else the reason in prose.
         if said != id and (new := facts.get(said) or shared.get(said)):
@@ -210,66 +244,67 @@ def _learnings(
     return facts
 
 
-def _learning(file: Path, matter: dict[str, Any], body: str, scope: Project | str) -> Fact:
-    if not (text := without_tool_calls(body).strip()):
+def _learning(file: Path, matter: dict[str, Any], body: str, scope: SourceProject | str) -> Fact:
+    if not (text := strip_tool_call_tags(body).strip()):
         raise BadInput("it says nothing")
-    created, event = line(matter.pop("created", "")), line(matter.get("event_at"))
-    time, since = time_of(created) or reading.saved_at(file), time_of(event)
+    created, event = coerce_text(matter.pop("created", "")), coerce_text(matter.get("event_at"))
+    time, since = coerce_time(created) or reading.modified_time(file), coerce_time(event)
     if since and time and since > time:  # It would be hidden until that day.
         since = None
-    by = line(matter.pop("superseded_by", ""))
-    is_superseded = reading.flag(matter.pop("superseded", ""))
+    by = coerce_text(matter.pop("superseded_by", ""))
+    is_superseded = reading.coerce_bool(matter.pop("superseded", ""))
     for name in ("id", "last_accessed", "access_count"):
         matter.pop(name, None)
     values = matter | {
         "description": text,
         "body": f"When: {event}" if event and not since else "",
-        "tags": strings(matter.get("tags")),
-        "topics": strings(matter.get("topics")),
+        "tags": coerce_strings(matter.get("tags")),
+        "topics": coerce_strings(matter.get("topics")),
         "source": "learning",
         "status": SUPERSEDED if is_superseded else "",
         "archived_reason": by if is_superseded else "",
         "valid_from": since,
         "former_id": file.stem,
     }
-    where = scope.name if isinstance(scope, Project) else ""
+    where = scope.name if isinstance(scope, SourceProject) else ""
     return Fact(f"{where}/{file.stem}/{created or text}", scope, values, time=time)
 
 
 def _lines(text: str) -> Iterator[_Line]:
     """`append` writes dated lines, and `write` any text at all."""
     free, *dated = re.split(f"(?m)^{_DATED}", text)
-    for heading, prose in reading.sections(free):
-        if not (prose := reading.without_title(prose)):
+    for heading, prose in reading.split_sections(free):
+        if not (prose := reading.strip_title(prose)):
             continue
         if re.match(r"[-*+] ", prose):
             yield from (
-                _Line(f"{heading}: {one}" if heading else one) for one in reading.bullets(prose)
+                _Line(f"{heading}: {one}" if heading else one)
+                for one in reading.split_bullets(prose)
             )
         else:
             yield _Line(f"{heading}\n\n{prose}".strip())
     for stamp, author, said in zip(dated[::3], dated[1::3], dated[2::3], strict=True):
-        if said := without_tool_calls(said).strip():
+        if said := strip_tool_call_tags(said).strip():
             yield _Line(said, author or "", stamp)
 
 
-def _memory(memory: dict[str, list[_Line]], found: Found) -> None:
+def _memory(memory: dict[str, list[_Line]], found: StoreContents) -> None:
     """A decision that is also in its task is one decision."""
-    of_tasks = {wording(one.title) for one in found.items if isinstance(one, Capture)}
-    authors = {wording(one.text): one.author for one in memory.get("decisions", ())}
+    of_tasks = {normalize_sentence(one.title) for one in found.items if isinstance(one, Capture)}
+    authors = {normalize_sentence(one.text): one.author for one in memory.get("decisions", ())}
     for at, item in enumerate(found.items):
-        if isinstance(item, Capture) and (author := authors.get(wording(item.title))):
+        if isinstance(item, Capture) and (author := authors.get(normalize_sentence(item.title))):
             found.items[at] = item._replace(author=author)
     for name, lines in memory.items():
         for text, author, stamp in lines:
-            if name != "decisions" or wording(text) not in of_tasks:
+            if name != "decisions" or normalize_sentence(text) not in of_tasks:
                 values = {"description": text, "asserted_by": author, **_MEMORY.get(name, {})}
-                found.items.append(Fact(f"{name}/{text}", GLOBAL, values, time=time_of(stamp)))
+                found.items.append(Fact(f"{name}/{text}", GLOBAL, values, time=coerce_time(stamp)))
 
 
 def _usual_places(environment: Environment, near: Sequence[Path]) -> list[Path]:
-    chosen = filter(None, [environment.folder("AGENDUM_ROOT")])
+    chosen = filter(None, [environment.path_from_variable("AGENDUM_ROOT")])
     return [*chosen, *(one / name for one in (environment.home, *near) for name in _FOLDERS)]
 
 
-IMPORTER = Importer(read, _usual_places, "a folder like ~/.agendum")
+AGENDUM_IMPORTER = Importer(read_agendum_store, _usual_places, "a folder like ~/.agendum")

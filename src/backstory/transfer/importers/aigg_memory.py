@@ -4,30 +4,30 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from backstory.agents.speaker import OWNER, person
+from backstory.agents.speaker import OWNER, validate_person_id
 from backstory.base.environment import Environment
 from backstory.base.errors import BadInput
-from backstory.facts.fact import wording
-from backstory.facts.scopes import PEOPLE, SELF
-from backstory.facts.values import with_our_names
+from backstory.facts.fact import normalize_sentence
+from backstory.facts.scopes import PEOPLE_PREFIX, SELF
+from backstory.facts.values import translate_aigg_keys
 from backstory.transfer.importers import reading
-from backstory.transfer.importers.form import Fact, Found, Importer, Leftover, Observation
-from backstory.transfer.importers.reading import line, strings, time_of
+from backstory.transfer.importers.form import Fact, Importer, Leftover, Observation, StoreContents
+from backstory.transfer.importers.reading import coerce_strings, coerce_text, coerce_time
 
 _EVIDENCE, _UNITS = "evidence.jsonl", "*/*/SKILL.md"
 Record = dict[str, Any]
 
 
-def read(path: Path, _: Environment) -> Found:
+def read_aigg_store(path: Path, _: Environment) -> StoreContents:
     """The path is the base, or one principal's root, or the `memory/` in one."""
-    found, path = Found(), path.resolve()
+    found, path = StoreContents(), path.resolve()
     if (path / ".aigg-memory").is_dir():
         path /= ".aigg-memory"
-    elif reading.files(path, "*/SKILL.md") and path.name == "memory":
+    elif reading.glob_files(path, "*/SKILL.md") and path.name == "memory":
         path = path.parent
-    for root in (path, path / SELF, path / OWNER, *reading.folders(path / "people")):
+    for root in (path, path / SELF, path / OWNER, *reading.list_subfolders(path / "people")):
         if (root / _EVIDENCE).exists() or any(root.glob(_UNITS)):
-            with found.reading(root):
+            with found.collect_errors(root):
                 _principal(root, _scope(root), found)
     return found
 
@@ -35,49 +35,58 @@ def read(path: Path, _: Environment) -> Found:
 def _scope(root: Path) -> str:
     if root.parent.name != "people":
         return SELF if root.name == SELF else OWNER
-    if person(root.name) == OWNER:
+    if validate_person_id(root.name) == OWNER:
         raise BadInput("another person cannot be named as the owner is")
-    return PEOPLE + person(root.name)
+    return PEOPLE_PREFIX + validate_person_id(root.name)
 
 
-def _principal(root: Path, scope: str, found: Found) -> None:
+def _principal(root: Path, scope: str, found: StoreContents) -> None:
     evidence: dict[str, list[Record]] = {}
     log = root / _EVIDENCE
-    for record in reading.json_lines(log, found) if log.exists() else ():
+    for record in reading.read_json_lines(log, found) if log.exists() else ():
         if not isinstance(record.get("summary"), dict):
-            record["summary"] = {"description": line(record.get("summary"))}
-        evidence.setdefault(line(record["summary"].get("slug")), []).append(record)
-    units = reading.files(root, _UNITS)
+            record["summary"] = {"description": coerce_text(record.get("summary"))}
+        evidence.setdefault(coerce_text(record["summary"].get("slug")), []).append(record)
+    units = reading.glob_files(root, _UNITS)
     # Two stores may each have a unit of one name, and then their evidence tells them apart.
-    starts = {slug: line(records[0].get("event_id")) for slug, records in evidence.items()}
+    starts = {slug: coerce_text(records[0].get("event_id")) for slug, records in evidence.items()}
     keys = {one.parent.name: f"{scope}/{one.parent.name}" for one in units}
     keys = {slug: f"{key}/{starts.get(slug, '')}" for slug, key in keys.items()}
     for file in units:
         records = evidence.pop(file.parent.name, [])
-        with found.reading(file):
+        with found.collect_errors(file):
             found.items.append(_unit(file, scope, keys, records))
     for slug, records in evidence.items():
         found.items += _waiting(scope, slug, records)
 
 
 def _unit(file: Path, scope: str, keys: dict[str, str], evidence: list[Record]) -> Fact:
-    matter, body = reading.document(reading.text_of(file))
-    values, slug = with_our_names(matter), file.parent.name
-    if not (description := line(values.get("description")) or body.strip()):
+    matter, body = reading.parse_document(reading.read_store_file(file))
+    values, slug = translate_aigg_keys(matter), file.parent.name
+    if not (description := coerce_text(values.get("description")) or body.strip()):
         raise BadInput("it says nothing")
     values.pop("id", None)
     # A correction changes the description and leaves the body, which then says the opposite.
-    earlier = {wording(line(one["summary"].get("description"))) for one in evidence}
-    if wording(body) in earlier | {wording(description)}:
-        values["former_body"] = body if wording(body) != wording(description) else ""
+    earlier = {
+        normalize_sentence(coerce_text(one["summary"].get("description"))) for one in evidence
+    }
+    if normalize_sentence(body) in earlier | {normalize_sentence(description)}:
+        values["former_body"] = (
+            body if normalize_sentence(body) != normalize_sentence(description) else ""
+        )
         body = ""
     values |= {"description": description, "body": body}
-    values |= {name: reading.flag(values.get(name)) for name in ("pinned", "locked")}
-    supersedes, by = strings(values.pop("supersedes", None)), line(values.pop("superseded_by", ""))
+    values |= {name: reading.coerce_bool(values.get(name)) for name in ("pinned", "locked")}
+    supersedes, by = (
+        coerce_strings(values.pop("supersedes", None)),
+        coerce_text(values.pop("superseded_by", "")),
+    )
     values["former_supersedes"] = [one for one in supersedes if one not in keys]
     values["former_superseded_by"] = "" if by in keys else by
-    said = (time_of(one.get("timestamp")) for one in evidence)
-    time = time_of(values.pop("created", "")) or next(filter(None, said), reading.saved_at(file))
+    said = (coerce_time(one.get("timestamp")) for one in evidence)
+    time = coerce_time(values.pop("created", "")) or next(
+        filter(None, said), reading.modified_time(file)
+    )
     replaced = [keys[one] for one in supersedes if one in keys]
     key = keys[slug] if file.parts[-3] == "memory" else f"{keys[slug]}/{file.parts[-3]}"
     return Fact(key, scope, values, slug, time, replaced, keys.get(by, ""))
@@ -87,22 +96,27 @@ def _waiting(scope: str, slug: str, records: list[Record]) -> Iterator[Observati
     """Evidence that has made no unit. What was called obsolete must not make one here."""
     is_obsolete = bool(slug) and any(one.get("outcome") == "obsolete" for one in records)
     for record in records:
-        values, time = with_our_names(record["summary"]), time_of(record.get("timestamp"))
-        id = line(record.get("event_id")) or f"{record.get('timestamp')} {line(values)}"
+        values, time = translate_aigg_keys(record["summary"]), coerce_time(record.get("timestamp"))
+        id = (
+            coerce_text(record.get("event_id"))
+            or f"{record.get('timestamp')} {coerce_text(values)}"
+        )
         values.pop("slug", None)
-        values["description"] = line(values.get("description")) or line(values.get("body"))
+        values["description"] = coerce_text(values.get("description")) or coerce_text(
+            values.get("body")
+        )
         if not values["description"]:
             continue
         if is_obsolete or scope == SELF:
             title = f"evidence of {scope} for {slug or 'no unit'}"
-            yield Leftover(f"{scope}/{id}", None, title, reading.as_text(values), time)
+            yield Leftover(f"{scope}/{id}", None, title, reading.format_key_values(values), time)
         else:
-            session = line(values.get("origin_session")) or id
+            session = coerce_text(values.get("origin_session")) or id
             yield Observation(f"{scope}/{id}", scope, slug, session, values, time)
 
 
 def _usual_places(environment: Environment, _: Sequence[Path]) -> list[Path]:
-    return [environment.folder("AIGG_MEMORY_ROOT") or environment.home / ".aigg-memory"]
+    return [environment.path_from_variable("AIGG_MEMORY_ROOT") or environment.home / ".aigg-memory"]
 
 
-IMPORTER = Importer(read, _usual_places, "a folder like ~/.aigg-memory")
+AIGG_MEMORY_IMPORTER = Importer(read_aigg_store, _usual_places, "a folder like ~/.aigg-memory")

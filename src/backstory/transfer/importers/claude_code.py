@@ -7,36 +7,41 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from backstory.agents.claude_code import config_folder
+from backstory.agents.claude_code import claude_config_folder
 from backstory.agents.speaker import OWNER
 from backstory.base import front_matter
 from backstory.base.environment import Environment
 from backstory.base.errors import BadInput
 from backstory.facts.scopes import GLOBAL
 from backstory.transfer.importers import reading, slugs
-from backstory.transfer.importers.form import Fact, Found, Importer, Project
-from backstory.transfer.importers.reading import files, line
+from backstory.transfer.importers.form import Fact, Importer, SourceProject, StoreContents
+from backstory.transfer.importers.reading import coerce_text, glob_files
 
 _AGENT, _INDEX = "claude-code", "MEMORY.md"
 _POINTER = re.compile(r"(?m)^ *[-*+] +\[[^\]\n]*\]\((?:\./)?([^)\n]+\.md)\).*\n?")
 _LINES_TRIED = 30
 
 
-def read(path: Path, _: Environment) -> Found:
+def read_claude_code_store(path: Path, _: Environment) -> StoreContents:
     """The path is `~/.claude`, or any folder from there down to one `memory/`."""
-    found = Found(keyed_by_name=(Fact,))
+    found = StoreContents(name_keyed_types=(Fact,))
     patterns = (".claude/projects/*/memory", "projects/*/memory", "*/memory", "memory")
     candidates = (sorted(filter(_is_claudes, path.glob(one))) for one in patterns)
     folders = next(filter(None, candidates), [])
     for folder in folders or [path] * (path.name == "memory" or (path / _INDEX).exists()):
-        if not (memories := files(folder, "**/*.md")):
+        if not (memories := glob_files(folder, "**/*.md")):
             continue
         slug = folder.parent.name
         is_of_project = _is_of_project(folder)
-        scope = slugs.project_of(slug, _worked_in(folder.parent)) if is_of_project else GLOBAL
+        scope = (
+            slugs.project_from_slug(slug, _worked_in(folder.parent)) if is_of_project else GLOBAL
+        )
         for file in memories:
-            with found.reading(file):
-                key, text = f"{slug}/{file.relative_to(folder).as_posix()}", reading.text_of(file)
+            with found.collect_errors(file):
+                key, text = (
+                    f"{slug}/{file.relative_to(folder).as_posix()}",
+                    reading.read_store_file(file),
+                )
                 if file.name == _INDEX:
                     found.items += _in_index(file, text, key, scope)
                 elif text.strip():
@@ -55,53 +60,60 @@ def _is_claudes(folder: Path) -> bool:
 
 
 def _worked_in(folder: Path) -> Iterator[str]:
-    for transcript in files(folder, "*.jsonl"):
+    for transcript in glob_files(folder, "*.jsonl"):
         with suppress(OSError), transcript.open(encoding="utf-8", errors="replace") as lines:
             for text in islice(lines, _LINES_TRIED):
                 with suppress(BadInput):
-                    if cwd := line(reading.json_object(text).get("cwd")):
+                    if cwd := coerce_text(reading.parse_json_object(text).get("cwd")):
                         yield cwd
                         break
 
 
 def _document(text: str) -> tuple[dict[str, Any], str]:
     """A model writes the front matter, and often leaves a colon or a quote in it bare."""
-    parts = front_matter.split(text)
+    parts = front_matter.split_front_matter(text)
     try:
-        return reading.document(text)
+        return reading.parse_document(text)
     except BadInput:
-        if not (pairs := re.findall(r"(?m)^[ \t]*([\w-]+): +(.*\S)", parts.matter)):
+        if not (pairs := re.findall(r"(?m)^[ \t]*([\w-]+): +(.*\S)", parts.yaml_text)):
             raise
-        return {front_matter.plain_key(key): value for key, value in pairs}, parts.body.strip("\n")
+        return {
+            front_matter.normalize_yaml_key(key): value for key, value in pairs
+        }, parts.body.strip("\n")
 
 
-def _memory(file: Path, text: str, key: str, scope: Project | str) -> Fact:
+def _memory(file: Path, text: str, key: str, scope: SourceProject | str) -> Fact:
     matter, body = _document(text)
     if isinstance(nested := matter.get("metadata"), dict):
         del matter["metadata"]
-        matter = {front_matter.plain_key(name): one for name, one in nested.items()} | matter
-    type, session = line(matter.pop("type", "")), line(matter.pop("originsessionid", ""))
-    description = line(matter.get("description"))
+        matter = {
+            front_matter.normalize_yaml_key(name): one for name, one in nested.items()
+        } | matter
+    type, session = (
+        coerce_text(matter.pop("type", "")),
+        coerce_text(matter.pop("originsessionid", "")),
+    )
+    description = coerce_text(matter.get("description"))
     values = matter | {
-        "description": description or body or line(matter.get("name")),
+        "description": description or body or coerce_text(matter.get("name")),
         "body": body if description else "",
-        "tags": [*reading.strings(matter.get("tags")), *filter(None, [type])],
+        "tags": [*reading.coerce_strings(matter.get("tags")), *filter(None, [type])],
         "asserted_by": _AGENT,
         "origin_session": session and f"{_AGENT}:{session}",
     }
-    time = reading.time_of(values.pop("modified", "")) or reading.saved_at(file)
-    project = scope if isinstance(scope, Project) else None
+    time = reading.coerce_time(values.pop("modified", "")) or reading.modified_time(file)
+    project = scope if isinstance(scope, SourceProject) else None
     return Fact(key, OWNER if type == "user" else scope, values, file.stem, time, project=project)
 
 
-def _in_index(file: Path, text: str, key: str, scope: Project | str) -> Iterator[Fact]:
+def _in_index(file: Path, text: str, key: str, scope: SourceProject | str) -> Iterator[Fact]:
     """Its lines point to the other files. At first it held the notes themselves."""
-    beside = {one.relative_to(file.parent).as_posix() for one in files(file.parent, "**/*.md")}
+    beside = {one.relative_to(file.parent).as_posix() for one in glob_files(file.parent, "**/*.md")}
     rest = _POINTER.sub(lambda found: "" if found[1] in beside else found[0], text)
     parts: dict[str, list[str]] = {}
-    for heading, prose in reading.sections(rest):
+    for heading, prose in reading.split_sections(rest):
         if reading.has_prose(prose):
-            parts.setdefault(heading, []).append(reading.without_title(prose))
+            parts.setdefault(heading, []).append(reading.strip_title(prose))
     for heading, texts in parts.items():
         body = "\n\n".join(texts)
         opening = re.sub(r"^[-*+#]+ +", "", body.partition("\n")[0])
@@ -110,11 +122,13 @@ def _in_index(file: Path, text: str, key: str, scope: Project | str) -> Iterator
             "body": body if "\n" in body else "",
             "asserted_by": _AGENT,
         }
-        yield Fact(f"{key}/{heading}", scope, values, time=reading.saved_at(file))
+        yield Fact(f"{key}/{heading}", scope, values, time=reading.modified_time(file))
 
 
 def _usual_places(environment: Environment, _: Sequence[Path]) -> list[Path]:
-    return [config_folder(environment) / "projects"]
+    return [claude_config_folder(environment) / "projects"]
 
 
-IMPORTER = Importer(read, _usual_places, "~/.claude, or a memory folder below it")
+CLAUDE_CODE_IMPORTER = Importer(
+    read_claude_code_store, _usual_places, "~/.claude, or a memory folder below it"
+)

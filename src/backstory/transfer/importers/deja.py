@@ -8,19 +8,19 @@ from backstory.base.environment import Environment
 from backstory.facts.fact import ARCHIVED, SUPERSEDED
 from backstory.facts.scopes import GLOBAL
 from backstory.transfer.importers import reading, slugs
-from backstory.transfer.importers.form import Fact, Found, Importer, Leftover, Project
-from backstory.transfer.importers.reading import line
+from backstory.transfer.importers.form import Fact, Importer, Leftover, SourceProject, StoreContents
+from backstory.transfer.importers.reading import coerce_text
 
 _FILE = "notes.jsonl"
 _PUT_AWAY = {"rejected": ARCHIVED, "stale": ARCHIVED, "superseded": SUPERSEDED}
 
 
-def read(path: Path, _: Environment) -> Found:
-    found, file = Found(), path / _FILE if path.is_dir() else path
+def read_deja_store(path: Path, _: Environment) -> StoreContents:
+    found, file = StoreContents(), path / _FILE if path.is_dir() else path
     promoted: dict[str, int] = {}
-    for note in reading.json_lines(file, found) if file.exists() else ():
-        if not line(note.get("text")):
-            if text := reading.as_text(note):
+    for note in reading.read_json_lines(file, found) if file.exists() else ():
+        if not coerce_text(note.get("text")):
+            if text := reading.format_key_values(note):
                 found.items.append(Leftover(text, None, "a note with no text", text))
             continue
         fact = _fact(note)
@@ -40,14 +40,14 @@ def read(path: Path, _: Environment) -> Found:
 
 def _fact(note: dict[str, Any]) -> Fact:
     text, project, stamp, title, session, state, kind = (
-        line(note.pop(key, ""))
+        coerce_text(note.pop(key, ""))
         for key in ("text", "project", "ts", "title", "session", "state", "kind")
     )
     agent, colon, id = session.partition(":")
     values = {
         "description": text,
         "name": title,
-        "tags": reading.strings(note.pop("tags", None)),
+        "tags": reading.coerce_strings(note.pop("tags", None)),
         "origin_session": f"claude-code:{id}" if colon and agent == "claude" else session,
         "status": _PUT_AWAY.get(state, ""),
         "archived_reason": state if _PUT_AWAY.get(state) == ARCHIVED else "",
@@ -55,25 +55,27 @@ def _fact(note: dict[str, Any]) -> Fact:
         "former_state": state,
     }
     # A promoted note is as old as the session that it sums up.
-    time = reading.time_of(note.pop("src_ts", None)) or reading.time_of(stamp)
+    time = reading.coerce_time(note.pop("src_ts", None)) or reading.coerce_time(stamp)
     key = f"{project}/{session}/{stamp}" if session else f"{project}/{text}"
-    return Fact(key, _scope(project), values | {"body": reading.as_text(note)}, time=time)
+    return Fact(key, _scope(project), values | {"body": reading.format_key_values(note)}, time=time)
 
 
-def _scope(project: str) -> Project | str:
+def _scope(project: str) -> SourceProject | str:
     """It may be a name, a path, or the end of one."""
-    if not (at := slugs.project_at(project)).name.strip("."):
+    if not (at := slugs.project_from_folder(project)).name.strip("."):
         return GLOBAL
-    return at if Path(project).is_absolute() else Project(at.name)
+    return at if Path(project).is_absolute() else SourceProject(at.name)
 
 
 def _usual_places(environment: Environment, _: Sequence[Path]) -> list[Path]:
     bases = (
-        *map(environment.folder, ("XDG_DATA_HOME", "APPDATA")),
+        *map(environment.path_from_variable, ("XDG_DATA_HOME", "APPDATA")),
         environment.home / ".local/share",
     )
-    chosen = filter(None, [environment.folder("DEJA_NOTES_FILE")])
+    chosen = filter(None, [environment.path_from_variable("DEJA_NOTES_FILE")])
     return [*chosen, *(base / "deja" / _FILE for base in bases if base)]
 
 
-IMPORTER = Importer(read, _usual_places, f"~/.local/share/deja/{_FILE} or its folder")
+DEJA_IMPORTER = Importer(
+    read_deja_store, _usual_places, f"~/.local/share/deja/{_FILE} or its folder"
+)

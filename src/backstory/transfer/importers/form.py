@@ -15,7 +15,7 @@ from backstory.base.errors import BackstoryError
 from backstory.work import entries, log
 
 
-class Project(NamedTuple):
+class SourceProject(NamedTuple):
     name: str
     folder: str = ""
     """Its checkout, if the store says."""
@@ -27,19 +27,19 @@ class Project(NamedTuple):
 
 class Description(NamedTuple):
     key: str
-    project: Project
+    project: SourceProject
     text: str
 
 
 class Identity(NamedTuple):
     key: str
-    project: Project
+    project: SourceProject
     text: str
 
 
 class Task(NamedTuple):
     key: str
-    project: Project
+    project: SourceProject
     former_id: str
     state: str
     fields: Mapping[str, Any]
@@ -52,8 +52,8 @@ class Task(NamedTuple):
 
 class Progress(NamedTuple):
     key: str
-    project: Project
-    task: str
+    project: SourceProject
+    task_key: str
     """Its key."""
     text: str
     author: str = ""
@@ -62,12 +62,12 @@ class Progress(NamedTuple):
 
 class Capture(NamedTuple):
     key: str
-    project: Project
+    project: SourceProject
     type: str
     title: str
     body: str = ""
     author: str = ""
-    task: str = ""
+    task_key: str = ""
     """Its key."""
     time: datetime | None = None
 
@@ -76,26 +76,26 @@ class OrgEntry(NamedTuple):
     """A task or a capture that is Org already, and comes over word for word."""
 
     key: str
-    project: Project
-    entry: entries.Task | entries.Capture
+    project: SourceProject
+    entry: entries.OrgTask | entries.OrgCapture
 
 
 class OrgRecord(NamedTuple):
     key: str
-    project: Project
-    record: log.Record
+    project: SourceProject
+    record: log.LogRecord
 
 
 class JournalEntry(NamedTuple):
     key: str
     file: Path
     day: str
-    entry: entries.Capture
+    entry: entries.OrgCapture
 
 
 class Fact(NamedTuple):
     key: str
-    scope: Project | str
+    scope: SourceProject | str
     values: Mapping[str, Any]
     """By the keys of a fact's file. Others are kept in the file as they are."""
     slug: str = ""
@@ -103,7 +103,7 @@ class Fact(NamedTuple):
     supersedes: Sequence[str] = ()
     superseded_by: str = ""
     """These two hold keys."""
-    project: Project | None = None
+    project: SourceProject | None = None
     """Where a fact of a wider scope was learnt, since that project may be excluded."""
 
 
@@ -118,7 +118,7 @@ class Observation(NamedTuple):
 
 class DigestEntry(NamedTuple):
     key: str
-    project: Project
+    project: SourceProject
     day: str
     text: str
     times: str = ""
@@ -151,14 +151,14 @@ class Leftover(NamedTuple):
     """What has no counterpart."""
 
     key: str
-    project: Project | None
+    project: SourceProject | None
     title: str
     text: str
     time: datetime | None = None
 
 
 # These classes' names are hashed into the stored record of what was imported. Never rename one.
-Item = (
+ImportItem = (
     Description
     | Identity
     | Task
@@ -178,15 +178,15 @@ Item = (
 
 
 @dataclass
-class Found:
-    items: list[Item] = field(default_factory=list)
+class StoreContents:
+    items: list[ImportItem] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
-    keyed_by_name: tuple[type, ...] = (Identity, JournalEntry, Leftover)
+    warnings: list[str] = field(default_factory=list)
+    name_keyed_types: tuple[type, ...] = (Identity, JournalEntry, Leftover)
     """The kinds whose keys are only names, which another machine's store may give to others."""
 
     @contextmanager
-    def reading(self, source: Path | str) -> Iterator[None]:
+    def collect_errors(self, source: Path | str) -> Iterator[None]:
         """A file or a line that cannot be read is named, and stops nothing else."""
         try:
             yield
@@ -196,8 +196,8 @@ class Found:
 
 
 class Importer(NamedTuple):
-    read: Callable[[Path, Environment], Found]
-    usual_places: Callable[[Environment, Sequence[Path]], list[Path]]
+    read: Callable[[Path, Environment], StoreContents]
+    default_paths: Callable[[Environment, Sequence[Path]], list[Path]]
     """Where a store may be, given the folders of the projects that are near."""
-    expects: str
+    path_hint: str
     """What its path names."""

@@ -12,23 +12,28 @@ from typing import Any
 from backstory.base.calendar import Calendar
 from backstory.base.environment import Environment
 from backstory.base.errors import BadInput
-from backstory.base.settings import KEYS, Settings, flatten
+from backstory.base.settings import SETTING_VALIDATORS, Settings, flatten_toml
 from backstory.base.times import from_milliseconds
-from backstory.digest.entry import is_day
+from backstory.digest.entry import is_iso_date
 from backstory.projects.checkout import is_checkout
 from backstory.transfer.importers import ostinote_layers, reading, slugs
 from backstory.transfer.importers.form import (
     Fact,
-    Found,
     Identity,
     Importer,
     Leftover,
     ModelCall,
     Position,
-    Project,
     Setting,
+    SourceProject,
+    StoreContents,
 )
-from backstory.transfer.importers.reading import files, line, text_of, time_of
+from backstory.transfer.importers.reading import (
+    coerce_text,
+    coerce_time,
+    glob_files,
+    read_store_file,
+)
 
 _FOLDERS = (".ostinote", ".remember")
 _CONFIG, _IDENTITY, _CORE = "config.json", "identity.md", "core-memories.md"
@@ -49,45 +54,50 @@ _CALL = re.compile(
 )
 
 
-def read(path: Path, environment: Environment) -> Found:
+def read_ostinote_store(path: Path, environment: Environment) -> StoreContents:
     """The path is the user's folder, one project's, or a repository that has one in it."""
-    found, home = Found(), environment.home.resolve()
+    found, home = StoreContents(), environment.home.resolve()
     inside = [path / name for name in _FOLDERS if (path / name).is_dir()]
     for root in map(Path.resolve, inside or [path]):
         is_in_project = root.name in _FOLDERS and root.parent != home
         is_of_project = (is_in_project and is_checkout(root.parent)) or _has_layers(root)
         config = _config(root, found)
-        zone = line(config.get("timezone"))
-        calendar = Calendar(Settings(timezone=zone if KEYS["timezone"].is_valid(zone) else ""))
-        below = [*reading.folders(root / "projects"), *reading.folders(root)]
+        zone = coerce_text(config.get("timezone"))
+        calendar = Calendar(
+            Settings(timezone=zone if SETTING_VALIDATORS["timezone"].is_valid(zone) else "")
+        )
+        below = [*reading.list_subfolders(root / "projects"), *reading.list_subfolders(root)]
         folders = [one for one in (root, *below) if _has_layers(one)]
         folders += [] if is_of_project else _chosen_folders(config, environment, folders)
         for folder in folders:
             within = root if folder.is_relative_to(root) else folder
             _project(folder, within, home, calendar, found)
-        owner = slugs.project_at(str(root.parent)) if is_in_project and is_of_project else None
+        owner = (
+            slugs.project_from_folder(str(root.parent)) if is_in_project and is_of_project else None
+        )
         _settings(config, owner, found, may_apply=not is_of_project)
     return found
 
 
 def _has_layers(folder: Path) -> bool:
-    names = (one.name for one in files(folder, "*.md"))
+    names = (one.name for one in glob_files(folder, "*.md"))
     return any(
-        one in (_IDENTITY, _CORE, "remember.md") or ostinote_layers.is_layer(one) for one in names
+        one in (_IDENTITY, _CORE, "remember.md") or ostinote_layers.is_ostinote_layer(one)
+        for one in names
     )
 
 
-def _config(root: Path, found: Found) -> dict[str, Any]:
-    for file in files(root, _CONFIG):
-        with found.reading(file):
-            return dict(flatten(reading.json_object(text_of(file, root))))
+def _config(root: Path, found: StoreContents) -> dict[str, Any]:
+    for file in glob_files(root, _CONFIG):
+        with found.collect_errors(file):
+            return dict(flatten_toml(reading.parse_json_object(read_store_file(file, root))))
     return {}
 
 
 def _chosen_folders(
     config: dict[str, Any], environment: Environment, known: list[Path]
 ) -> list[Path]:
-    chosen = environment.expand(line(config.get("data_dir")))
+    chosen = environment.expand_user(coerce_text(config.get("data_dir")))
     if not chosen.is_absolute():
         return []
     pattern = re.sub(r"[*?[]", r"[\g<0>]", str(chosen.relative_to(chosen.anchor)))
@@ -96,75 +106,90 @@ def _chosen_folders(
 
 
 def _settings(
-    config: dict[str, Any], project: Project | None, found: Found, *, may_apply: bool
+    config: dict[str, Any], project: SourceProject | None, found: StoreContents, *, may_apply: bool
 ) -> None:
     """One project's settings are not the user's, and may have come with a clone."""
     rest = {}
     for key, value in config.items():
         name = key if _OLD_NAMES.get(key) in config else _OLD_NAMES.get(key, key)
-        if may_apply and name in _SETTINGS and KEYS[name].is_valid(value):
+        if may_apply and name in _SETTINGS and SETTING_VALIDATORS[name].is_valid(value):
             found.items.append(Setting(name, value))
         else:
-            rest[key] = shlex.join(reading.strings(value)) if isinstance(value, list) else value
-    if text := reading.as_text(rest):
-        key = f"{slugs.slug_of(project.folder) if project else ''}/{_CONFIG}"
+            rest[key] = (
+                shlex.join(reading.coerce_strings(value)) if isinstance(value, list) else value
+            )
+    if text := reading.format_key_values(rest):
+        key = f"{slugs.path_to_slug(project.folder) if project else ''}/{_CONFIG}"
         found.items.append(Leftover(key, project, f"settings {', '.join(rest)}", text))
     if any(key.startswith("summarizer.") for key in rest):
-        found.remarks.append(
+        found.warnings.append(
             "Its summarizer is not taken over. `backstory config set summarizer.engine auto` "
             "lets a model write the digest."
         )
 
 
-def _project(folder: Path, within: Path, home: Path, calendar: Calendar, found: Found) -> None:
+def _project(
+    folder: Path, within: Path, home: Path, calendar: Calendar, found: StoreContents
+) -> None:
     sessions = []
-    for file in files(folder, "state/sessions/*.json"):
-        with found.reading(file):
-            sessions.append(reading.json_object(text_of(file, within)))
+    for file in glob_files(folder, "state/sessions/*.json"):
+        with found.collect_errors(file):
+            sessions.append(reading.parse_json_object(read_store_file(file, within)))
     if folder.name in _FOLDERS and folder.parent != home:
-        name, project = slugs.slug_of(folder.parent), slugs.project_at(str(folder.parent))
+        name, project = (
+            slugs.path_to_slug(folder.parent),
+            slugs.project_from_folder(str(folder.parent)),
+        )
     else:
-        worked_in = filter(None, (line(one.get("cwd")) for one in sessions))
-        name, project = folder.name, slugs.project_of(folder.name, worked_in)
+        worked_in = filter(None, (coerce_text(one.get("cwd")) for one in sessions))
+        name, project = folder.name, slugs.project_from_slug(folder.name, worked_in)
     layers: dict[Path, str] = {}
-    for file in files(folder, "*.md"):
-        with found.reading(file):
-            key, text = f"{name}/{file.name}", text_of(file, within)
-            if ostinote_layers.is_layer(file.name):
+    for file in glob_files(folder, "*.md"):
+        with found.collect_errors(file):
+            key, text = f"{name}/{file.name}", read_store_file(file, within)
+            if ostinote_layers.is_ostinote_layer(file.name):
                 layers[file] = text
             elif file.name == _CORE:
                 found.items += _core_memories(text, key, project)
             elif file.name == _IDENTITY and text.strip():
                 found.items.append(Identity(key, project, text))
             elif reading.has_prose(text):
-                found.items.append(Leftover(key, project, file.name, text, reading.saved_at(file)))
-    saved = max(filter(None, (time_of(one.get("last_save_ts")) for one in sessions)), default=None)
-    found.items += ostinote_layers.read(layers, name, project, calendar, saved)
+                found.items.append(
+                    Leftover(key, project, file.name, text, reading.modified_time(file))
+                )
+    saved = max(
+        filter(None, (coerce_time(one.get("last_save_ts")) for one in sessions)), default=None
+    )
+    found.items += ostinote_layers.read_ostinote_layers(layers, name, project, calendar, saved)
     found.items += filter(None, map(_position, sessions))
-    for file in files(folder, "logs/memory-*.log"):
-        with found.reading(file):
+    for file in glob_files(folder, "logs/memory-*.log"):
+        with found.collect_errors(file):
             day = file.stem.removeprefix("memory-")
-            found.items += _calls(text_of(file, within), name, day, calendar) if is_day(day) else ()
+            found.items += (
+                _calls(read_store_file(file, within), name, day, calendar)
+                if is_iso_date(day)
+                else ()
+            )
 
 
-def _core_memories(text: str, key: str, project: Project) -> Iterator[Fact]:
-    for entry in reading.bullets(re.sub(r"(?m)^#+ .*", "", text)):
+def _core_memories(text: str, key: str, project: SourceProject) -> Iterator[Fact]:
+    for entry in reading.split_bullets(re.sub(r"(?m)^#+ .*", "", text)):
         dated = re.match(r"(?s)[*\[]*(\d{4}-\d\d-\d\d)[*\]]* *[:—–-][* ]*(.+)", entry)
-        time = time_of(dated[1]) if dated else None
+        time = coerce_time(dated[1]) if dated else None
         said = dated[2] if dated and time else entry
         yield Fact(f"{key}/{said}", project, {"description": said, "pinned": True}, time=time)
 
 
 def _position(session: dict[str, Any]) -> Position | None:
     agent, id, count = (
-        line(session.get("agent")),
-        line(session.get("session_id")),
+        coerce_text(session.get("agent")),
+        coerce_text(session.get("session_id")),
         session.get("line"),
     )
     if not (agent and id and type(count) is int and 0 < count < 2**31):
         return None
-    time = _time_of_line(Path(line(session.get("transcript_path"))), count)
-    time = time or time_of(session.get("last_save_ts"))
+    time = _time_of_line(Path(coerce_text(session.get("transcript_path"))), count)
+    time = time or coerce_time(session.get("last_save_ts"))
     ref = f"{'claude-code' if agent == 'claude' else agent}:{id}"
     return Position(f"{ref}/{count}", ref, time) if time else None
 
@@ -177,7 +202,7 @@ def _time_of_line(transcript: Path, count: int) -> datetime | None:
             with transcript.open(encoding="utf-8", errors="replace", newline="\n") as lines:
                 for text in islice(lines, count):
                     with suppress(BadInput, ValueError):
-                        stamp = line(reading.json_object(text).get("timestamp"))
+                        stamp = coerce_text(reading.parse_json_object(text).get("timestamp"))
                         last = datetime.fromisoformat(stamp).astimezone()
     return last
 
@@ -185,7 +210,7 @@ def _time_of_line(transcript: Path, count: int) -> datetime | None:
 def _calls(text: str, name: str, day: str, calendar: Calendar) -> Iterator[ModelCall]:
     for number, call in enumerate(_CALL.finditer(text)):
         hour, minute, second, fresh, cached, out = map(int, call.groups()[:6])
-        time = from_milliseconds(calendar.moment(day, hour % 24, minute % 60) + second * 1000)
+        time = from_milliseconds(calendar.timestamp_at(day, hour % 24, minute % 60) + second * 1000)
         yield ModelCall(f"{name}/{day}/{number}", time, fresh + cached, out, float(call[7] or 0))
 
 
@@ -193,4 +218,6 @@ def _usual_places(environment: Environment, near: Sequence[Path]) -> list[Path]:
     return [one / name for one in (environment.home, *near) for name in _FOLDERS]
 
 
-IMPORTER = Importer(read, _usual_places, "a folder like ~/.ostinote or a project's .remember")
+OSTINOTE_IMPORTER = Importer(
+    read_ostinote_store, _usual_places, "a folder like ~/.ostinote or a project's .remember"
+)

@@ -11,9 +11,9 @@ from typing import Any
 
 from backstory.base import front_matter
 from backstory.base.errors import BadInput
-from backstory.base.files import plain_text
-from backstory.facts.values import moment
-from backstory.transfer.importers.form import Found
+from backstory.base.files import decode_text
+from backstory.facts.values import parse_fact_time
+from backstory.transfer.importers.form import StoreContents
 
 _BYTES_AT_MOST = 200_000_000
 
@@ -29,24 +29,24 @@ def _content(path: Path, within: Path | None) -> bytes:
 
 
 def _plain(content: bytes, path: Path) -> str:
-    text = plain_text(content, path)
+    text = decode_text(content, path)
     if "\0" in text:
         raise BadInput("it is not text")
     return text
 
 
-def text_of(path: Path, within: Path | None = None) -> str:
+def read_store_file(path: Path, within: Path | None = None) -> str:
     """`within` is for a store that may have come with a clone, whose links could lead anywhere."""
     return _plain(_content(path, within), path)
 
 
-def document(text: str) -> tuple[dict[str, Any], str]:
+def parse_document(text: str) -> tuple[dict[str, Any], str]:
     """The front matter, with every scalar as text, and the body."""
-    parts = front_matter.split(text)
-    return front_matter.read(parts.matter), parts.body.strip("\n")
+    parts = front_matter.split_front_matter(text)
+    return front_matter.parse_front_matter(parts.yaml_text), parts.body.strip("\n")
 
 
-def json_object(text: str) -> dict[str, Any]:
+def parse_json_object(text: str) -> dict[str, Any]:
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
@@ -56,33 +56,33 @@ def json_object(text: str) -> dict[str, Any]:
     return value
 
 
-def json_lines(path: Path, found: Found) -> Iterator[dict[str, Any]]:
+def read_json_lines(path: Path, found: StoreContents) -> Iterator[dict[str, Any]]:
     """A line that is cut off, even within a letter, costs only itself."""
     lines: list[bytes] = []
-    with found.reading(path):
+    with found.collect_errors(path):
         content = _content(path, None)
         is_wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
         lines = (_plain(content, path).encode() if is_wide else content).splitlines()
     for number, line in enumerate(lines, 1):
         record = None
-        with found.reading(f"{path}, line {number}"):
+        with found.collect_errors(f"{path}, line {number}"):
             text = _plain(line, Path("it"))
-            record = json_object(text) if text.strip() else None
+            record = parse_json_object(text) if text.strip() else None
         if record is not None:
             yield record
 
 
-def files(folder: Path, pattern: str) -> list[Path]:
+def glob_files(folder: Path, pattern: str) -> list[Path]:
     """With numbers in their order, and without what editors leave."""
     found = (one for one in folder.glob(pattern) if one.name[0] not in ".#")
     return sorted(found, key=lambda one: re.sub(r"\d+", lambda n: n[0].zfill(12), str(one)))
 
 
-def folders(parent: Path) -> list[Path]:
-    return [one for one in files(parent, "*") if one.is_dir()]
+def list_subfolders(parent: Path) -> list[Path]:
+    return [one for one in glob_files(parent, "*") if one.is_dir()]
 
 
-def sections(text: str) -> list[tuple[str, str]]:
+def split_sections(text: str) -> list[tuple[str, str]]:
     """Each `##` heading with its text. What stands before the first has an empty heading."""
     found: list[tuple[str, list[str]]] = [("", [])]
     is_fenced = False
@@ -96,13 +96,13 @@ def sections(text: str) -> list[tuple[str, str]]:
     return [(heading, "\n".join(lines).strip("\n").rstrip()) for heading, lines in found]
 
 
-def bullets(text: str) -> list[str]:
+def split_bullets(text: str) -> list[str]:
     """Each item of a list with the lines that continue it, and each paragraph between them."""
     parts = re.split(r"(?m)^[-*+] +|(?<!\s)[^\S\n]*\n\s*\n(?=\S)", text)
     return [re.sub(r"(?m)^  ", "", one).strip() for one in parts if one.strip()]
 
 
-def without_title(text: str) -> str:
+def strip_title(text: str) -> str:
     return re.sub(r"\A\s*# .*", "", text).strip()
 
 
@@ -110,34 +110,36 @@ def has_prose(text: str) -> bool:
     return any(line.strip() and not re.match(r"#+ ", line) for line in text.split("\n"))
 
 
-def line(value: Any) -> str:
+def coerce_text(value: Any) -> str:
     if isinstance(value, str | None):
         return (value or "").strip()
     return json.dumps(value, ensure_ascii=False)
 
 
-def strings(value: Any) -> list[str]:
+def coerce_strings(value: Any) -> list[str]:
     """A bare value stands for a list of one."""
-    return list(filter(None, map(line, value if isinstance(value, list) else [value])))
+    return list(filter(None, map(coerce_text, value if isinstance(value, list) else [value])))
 
 
-def flag(value: Any) -> bool:
-    return line(value).lower() in ("true", "yes", "on")
+def coerce_bool(value: Any) -> bool:
+    return coerce_text(value).lower() in ("true", "yes", "on")
 
 
-def as_text(values: Mapping[str, Any]) -> str:
+def format_key_values(values: Mapping[str, Any]) -> str:
     """Keys that mean nothing to us, a line each."""
-    said = ((key, ", ".join(strings(value))) for key, value in values.items())
+    said = ((key, ", ".join(coerce_strings(value))) for key, value in values.items())
     return "\n".join(f"{key}: {value}" for key, value in said if value)
 
 
-def time_of(value: Any) -> datetime | None:
+def coerce_time(value: Any) -> datetime | None:
     with suppress(BadInput, ValueError, OverflowError, OSError):
         if type(value) in (int, float):
-            return moment("time", datetime.fromtimestamp(value, UTC)) if value > 0 else None
-        return moment("time", value)
+            return (
+                parse_fact_time("time", datetime.fromtimestamp(value, UTC)) if value > 0 else None
+            )
+        return parse_fact_time("time", value)
     return None
 
 
-def saved_at(path: Path) -> datetime | None:
-    return time_of(path.stat().st_mtime)
+def modified_time(path: Path) -> datetime | None:
+    return coerce_time(path.stat().st_mtime)

@@ -11,14 +11,14 @@ from backstory.transfer.importers import (
 )
 
 IMPORTERS = {
-    "agendum": agendum.IMPORTER,
-    "aigg-memory": aigg_memory.IMPORTER,
-    "claude-code": claude_code.IMPORTER,
-    "deja": deja.IMPORTER,
-    "org-agent-memory": org_agent_memory.IMPORTER,
-    "ostinote": ostinote.IMPORTER,
+    "agendum": agendum.AGENDUM_IMPORTER,
+    "aigg-memory": aigg_memory.AIGG_MEMORY_IMPORTER,
+    "claude-code": claude_code.CLAUDE_CODE_IMPORTER,
+    "deja": deja.DEJA_IMPORTER,
+    "org-agent-memory": org_agent_memory.ORG_MEMORY_IMPORTER,
+    "ostinote": ostinote.OSTINOTE_IMPORTER,
 }
-BACKUP = "backup"
+BACKUP_TOOL = "backup"
 """Stands where a tool does, for a file of our own."""
 _OTHER_NAMES = {
     "aigg": "aigg-memory",
@@ -29,16 +29,18 @@ _OTHER_NAMES = {
 }
 
 
-def is_backup(given: str) -> bool:
-    return given.strip().lower() == BACKUP
+def is_backup_tool(given: str) -> bool:
+    return given.strip().lower() == BACKUP_TOOL
 
 
-def tool_named(given: str) -> str:
-    if is_backup(given):
+def resolve_tool_name(given: str) -> str:
+    if is_backup_tool(given):
         raise BadInput(
             "A backup has no usual place. Give its file: `backstory import backup FILE`."
         )
     name = given.strip().lower()
     if (name := _OTHER_NAMES.get(name, name)) not in IMPORTERS:
-        raise BadInput(f"Unknown tool {given!r}. Choose from {', '.join(IMPORTERS)}, {BACKUP}.")
+        raise BadInput(
+            f"Unknown tool {given!r}. Choose from {', '.join(IMPORTERS)}, {BACKUP_TOOL}."
+        )
     return name

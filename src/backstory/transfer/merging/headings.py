@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from backstory.transfer.merging import values
 from backstory.work import conflicts
-from backstory.work.entries import OUTCOME
+from backstory.work.entries import OUTCOME_LABEL
 from backstory.work.fields import FIELDS, Kind, Merge
-from backstory.work.org.body import Body
+from backstory.work.org.body import HeadingBody
 from backstory.work.org.heading import Heading
 from backstory.work.vocabulary import BLOCKED, CANCELLED, DONE, NEXT, TODO
 
@@ -15,7 +15,7 @@ NOTES = "notes"
 SECTION = "section"
 """All that is below a headline, where that cannot be told apart into fields."""
 _UNIONS = [field.storage for field in FIELDS.values() if field.merge is Merge.UNION]
-_LISTS = (*(storage.key for storage in _UNIONS if storage.kind is Kind.BODY_LIST), OUTCOME)
+_LISTS = (*(storage.key for storage in _UNIONS if storage.kind is Kind.BODY_LIST), OUTCOME_LABEL)
 _SETS = (
     *(storage.key for storage in _UNIONS if storage.kind is Kind.PROPERTY_LIST),
     "SUPERSEDES",
@@ -42,7 +42,7 @@ class _Below(NamedTuple):
 
 
 def _below(heading: Heading) -> _Below:
-    section = heading.ended().section
+    section = heading.with_final_newline().section
     top = _TOP.match(section)
     assert top, "every part is optional"
     return _Below(top["planning"] or "", top["drawer"] or "", section[top.end() :])
@@ -57,9 +57,9 @@ def _is_regular(heading: Heading) -> bool:
 def _body(heading: Heading) -> tuple[str, dict[str, dict[str, str]]]:
     """The text that is in no labelled list, and the lists' items, all as they are written."""
     bare = heading.with_section(_below(heading).rest)
-    lists = {label: Body(bare).written_items(label) for label in _LISTS}
+    lists = {label: HeadingBody(bare).raw_items(label) for label in _LISTS}
     for label in _LISTS:
-        bare = Body(bare).with_items(label, [])
+        bare = HeadingBody(bare).with_items(label, [])
     return bare.section.strip("\n"), lists
 
 
@@ -78,20 +78,23 @@ def _fields(heading: Heading) -> dict[str, str]:
     return line | planned | {k: v for k, v in heading.properties.items() if k != "TAG_NAMES"}
 
 
-def value_of(heading: Heading, field: str) -> str:
+def get_heading_field(heading: Heading, field: str) -> str:
     if field == SECTION:
-        for note in conflicts.noted(heading):
-            heading = heading.with_property(note.name, "")
+        for note in conflicts.read_conflict_notes(heading):
+            heading = heading.with_property(note.property_name, "")
         return heading.section.rstrip()
     return _body(heading)[0] if field == NOTES else _fields(heading).get(field, "")
 
 
-def with_value(heading: Heading, field: str, value: str) -> Heading:
-    if value == value_of(heading, field):
+def with_heading_field(heading: Heading, field: str, value: str) -> Heading:
+    if value == get_heading_field(heading, field):
         return heading
     text = re.sub(r"(?m)^(?=\*+ )", ",", value)
     if field == SECTION:
-        notes = {note.name: heading.get(note.name) for note in conflicts.noted(heading)}
+        notes = {
+            note.property_name: heading.get_property(note.property_name)
+            for note in conflicts.read_conflict_notes(heading)
+        }
         return heading.with_section(f"{text}\n").with_properties(**notes)
     if field == NOTES:
         return _with_body(heading, text, _body(heading)[1])
@@ -109,33 +112,33 @@ def with_value(heading: Heading, field: str, value: str) -> Heading:
     return heading.with_property("_".join(field.upper().split()), value)
 
 
-def merged(base: Heading | None, a: Heading, b: Heading) -> Heading:
+def merge_heading(base: Heading | None, a: Heading, b: Heading) -> Heading:
     """Where both have changed a field, `a` has its way, except that a state goes by progress."""
-    if not values.clashes(base and base.text, a.text, b.text):
+    if not values.has_conflict(base and base.text, a.text, b.text):
         return b if base and a.text == base.text else a
     base = base or Heading("* \n", a.keywords)
     keywords = {**b.keywords, **a.keywords}
     is_regular = all(map(_is_regular, (base, a, b)))
     merge_below = _merged_body if is_regular else _merged_section
     result, others = merge_below(base, Heading(a.text, keywords), b)
-    if (tags := values.as_set(base.tags, a.tags, b.tags)) != a.tags:
+    if (tags := values.merge_as_set(base.tags, a.tags, b.tags)) != a.tags:
         result = result.with_tags(tags)
     sides = [_fields(one) for one in (base, a, b)]
     for field in sides[1] | sides[2] if is_regular else ("state", "priority", "title"):
         was, first, second = (side.get(field, "") for side in sides)
-        if not values.clashes(was, first, second):
-            result = with_value(result, field, values.picked(was, first, second))
+        if not values.has_conflict(was, first, second):
+            result = with_heading_field(result, field, values.pick_changed(was, first, second))
         elif field in _SETS:
             result = result.with_values(
-                field, values.as_set(*(h.values(field) for h in (base, a, b)))
+                field, values.merge_as_set(*(h.get_values(field) for h in (base, a, b)))
             )
         else:
             if not first or (field == "state" and _progress(second) < _progress(first)):
                 first, second = second, first
-            result = with_value(result, field, first)
+            result = with_heading_field(result, field, first)
             others |= {} if field in _NOT_ASKED else {field: second}
     for field, value in others.items():
-        result = conflicts.with_note(result, field, value)
+        result = conflicts.with_conflict_note(result, field, value)
     return result
 
 
@@ -144,26 +147,27 @@ def _progress(state: str) -> int:
 
 
 def _merged_section(base: Heading, a: Heading, b: Heading) -> tuple[Heading, dict[str, str]]:
-    kept, other = values.lines(*(one.section.removesuffix("\n") for one in (base, a, b)))
+    kept, other = values.merge_lines(*(one.section.removesuffix("\n") for one in (base, a, b)))
     return a.with_section(f"{kept}\n" * bool(kept)), {} if other == kept else {SECTION: other}
 
 
 def _merged_body(base: Heading, a: Heading, b: Heading) -> tuple[Heading, dict[str, str]]:
     was, first, second = (_below(one) for one in (base, a, b))
-    if not values.clashes(was.rest, first.rest, second.rest):
-        rest = values.picked(was.rest, first.rest, second.rest)
+    if not values.has_conflict(was.rest, first.rest, second.rest):
+        rest = values.pick_changed(was.rest, first.rest, second.rest)
         return a.with_section(first.planning + first.drawer + rest), {}
     (old, old_lists), (left, left_lists), (right, right_lists) = map(_body, (base, a, b))
-    notes, other = values.lines(old, left, right)
+    notes, other = values.merge_lines(old, left, right)
     lists = {}
     for label in _LISTS:
         before, ours, theirs = old_lists[label], left_lists[label], right_lists[label]
         lists[label] = {
-            text: values.picked(before.get(text), ours.get(text), theirs.get(text)) or theirs[text]
-            for text in values.as_set(before, [*ours], [*theirs])
+            text: values.pick_changed(before.get(text), ours.get(text), theirs.get(text))
+            or theirs[text]
+            for text in values.merge_as_set(before, [*ours], [*theirs])
         }
     # By line, the layout stays as it was. That will do if it says the same.
-    rest = values.lines(*(one.rest.removesuffix("\n") for one in (was, first, second)))[0]
+    rest = values.merge_lines(*(one.rest.removesuffix("\n") for one in (was, first, second)))[0]
     by_line = a.with_section(f"{first.planning}{first.drawer}{rest}\n")
     result = by_line if _body(by_line) == (notes, lists) else _with_body(a, notes, lists)
     return result, {} if other == notes else {NOTES: other}

@@ -7,26 +7,26 @@ from typing import TypeVar
 
 T = TypeVar("T")
 H = TypeVar("H", bound=Hashable)
-Files = Mapping[str, bytes]
+MemoryFiles = Mapping[str, bytes]
 """A copy of `memory/`, by path."""
 
 
-def clashes(base: object, a: object, b: object) -> bool:
+def has_conflict(base: object, a: object, b: object) -> bool:
     return base != a != b != base
 
 
-def picked(base: T, a: T, b: T) -> T:
+def pick_changed(base: T, a: T, b: T) -> T:
     """The one that has changed. Where both have, it is `a`."""
     return b if a == base else a
 
 
-def as_set(base: Collection[H], a: Sequence[H], b: Sequence[H]) -> list[H]:
+def merge_as_set(base: Collection[H], a: Sequence[H], b: Sequence[H]) -> list[H]:
     """What either has added, less what either has removed."""
     kept = (set(a) & set(b)) | ({*a, *b} - set(base))
-    return in_order(base, a, b, kept)
+    return merge_order(base, a, b, kept)
 
 
-def in_order(
+def merge_order(
     base: Iterable[H],
     a: Sequence[H],
     b: Sequence[H],
@@ -55,13 +55,13 @@ def in_order(
     return merged
 
 
-def lines(base: str, a: str, b: str, *, keep_both: bool = False) -> tuple[str, str]:
+def merge_lines(base: str, a: str, b: str, *, keep_both: bool = False) -> tuple[str, str]:
     """Two texts, which are the same unless both sides rewrote a line: then each has its side's.
 
     What both inserted at one place is all kept. With `keep_both`, so is what both rewrote.
     """
-    if not clashes(base, a, b):
-        return (picked(base, a, b),) * 2
+    if not has_conflict(base, a, b):
+        return (pick_changed(base, a, b),) * 2
     old, left, right = (text.split("\n") if text else [] for text in (base, a, b))
     in_left, in_right = _places(old, left), _places(old, right)
     anchors = [(at, in_left[at], in_right[at]) for at in sorted(in_left.keys() & in_right.keys())]
@@ -70,8 +70,8 @@ def lines(base: str, a: str, b: str, *, keep_both: bool = False) -> tuple[str, s
     i = j = k = 0
     for x, y, z in [*anchors, (len(old), len(left), len(right))]:
         was, ours, theirs = old[i:x], left[j:y], right[k:z]
-        if not clashes(was, ours, theirs):
-            ours = theirs = picked(was, ours, theirs)
+        if not has_conflict(was, ours, theirs):
+            ours = theirs = pick_changed(was, ours, theirs)
         elif keep_both or not was:
             ours = theirs = _interleaved(ours, theirs)
         elif joined := _side_by_side(was, ours, theirs) or _side_by_side(was, theirs, ours):

@@ -7,9 +7,9 @@ from importlib.resources import files
 from itertools import groupby
 from typing import NamedTuple, Protocol
 
-from backstory.base.text import counted, one_line
+from backstory.base.text import pluralize, shorten_line
 from backstory.history.sessions import Session
-from backstory.transfer.pages.markdown import fenced, inline
+from backstory.transfer.pages.markdown import escape_markdown_line, make_code_block
 
 _SPEAKERS = {"user": "You", "assistant": "Agent", "task": "Task"}
 _VERBS = {"command": "Ran", "read": "Read", "edit": "Edited"}
@@ -18,7 +18,7 @@ _SUMMARY_AT_MOST = 140
 _LINE_PAIRS_AT_MOST = 250_000
 
 
-class Message(Protocol):
+class ExportedMessage(Protocol):
     @property
     def role(self) -> str: ...
     @property
@@ -59,9 +59,11 @@ class _Turn(NamedTuple):
     parts: list[_Part]
 
 
-def markdown(session: Session, messages: Sequence[Message], newer: Sequence[str]) -> str:
-    about = (f"- {name}: {inline(value)}" for name, value in _about(session, newer))
-    blocks = [f"# {inline(session.title or session.ref)}", "\n".join(about)]
+def session_to_markdown(
+    session: Session, messages: Sequence[ExportedMessage], newer: Sequence[str]
+) -> str:
+    about = (f"- {name}: {escape_markdown_line(value)}" for name, value in _about(session, newer))
+    blocks = [f"# {escape_markdown_line(session.title or session.ref)}", "\n".join(about)]
     for turn in _turns(messages, session.cwd):
         blocks.append(f"## Turn {turn.number} · {turn.time}")
         for part in turn.parts:
@@ -71,18 +73,22 @@ def markdown(session: Session, messages: Sequence[Message], newer: Sequence[str]
                 part.failure,
                 part.subagent and f"subagent {part.subagent}",
             ]
-            said = inline(" · ".join(filter(None, notes)))
-            blocks.append(f"**{inline(part.label)}** {said}".rstrip())
+            said = escape_markdown_line(" · ".join(filter(None, notes)))
+            blocks.append(f"**{escape_markdown_line(part.label)}** {said}".rstrip())
             if part.text and not is_file:
-                blocks.append(fenced(part.text, "sh" if part.role == "command" else "text"))
+                blocks.append(
+                    make_code_block(part.text, "sh" if part.role == "command" else "text")
+                )
             if part.output:
-                blocks.append(fenced(part.output))
+                blocks.append(make_code_block(part.output))
             if part.diff:
-                blocks.append(fenced("\n".join(part.diff), "diff"))
+                blocks.append(make_code_block("\n".join(part.diff), "diff"))
     return "\n\n".join(blocks) + "\n"
 
 
-def html(session: Session, messages: Sequence[Message], newer: Sequence[str]) -> str:
+def session_to_html(
+    session: Session, messages: Sequence[ExportedMessage], newer: Sequence[str]
+) -> str:
     import jinja2
 
     source = (files("backstory.transfer.pages") / "session.html").read_text("utf-8")
@@ -106,7 +112,7 @@ def _about(session: Session, newer: Sequence[str]) -> list[tuple[str, str]]:
         ("Project", session.project),
         ("Branch", session.branch),
         ("Time", f"{_when(session.started)} to {_when(session.ended)}"),
-        ("Length", counted(session.prompts, "prompt")),
+        ("Length", pluralize(session.prompts, "prompt")),
         ("Forked from", session.forked_from),
         *(("Superseded by", one) for one in newer),
     ]
@@ -117,13 +123,13 @@ def _when(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M %Z}"
 
 
-def _turns(messages: Sequence[Message], cwd: str) -> Iterator[_Turn]:
+def _turns(messages: Sequence[ExportedMessage], cwd: str) -> Iterator[_Turn]:
     for number, group in groupby(messages, key=lambda one: one.turn):
         within = list(group)
         yield _Turn(number, _when(within[0].time), [_part(one, cwd) for one in within])
 
 
-def _part(message: Message, cwd: str) -> _Part:
+def _part(message: ExportedMessage, cwd: str) -> _Part:
     role, text = message.role, message.text
     if role in _SPEAKERS:
         return _Part(role, _SPEAKERS[role], message.subagent, text)
@@ -135,7 +141,7 @@ def _part(message: Message, cwd: str) -> _Part:
         _VERBS.get(role) or message.tool or "Tool",
         message.subagent,
         text,
-        summary=one_line(text, _SUMMARY_AT_MOST),
+        summary=shorten_line(text, _SUMMARY_AT_MOST),
         failure=failure * message.failed,
         output="" if role == "edit" else message.output.rstrip(),
         diff=list(_diff(message.replaced, message.output)) if role == "edit" else (),

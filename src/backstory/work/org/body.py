@@ -11,7 +11,7 @@ from backstory.work.org.heading import Heading
 _DRAWER_OPENING = re.compile(r"[ \t]*:[\w-]+:\s*$")
 _DRAWER_END = re.compile(r"(?i)[ \t]*:END:\s*$")
 _ORGS_OWN = re.compile(r'[ \t]*(?:(?:SCHEDULED|DEADLINE|CLOSED|CLOCK):|- State +")')
-_LABEL = re.compile(rf"(?i)[ \t]*{escaping.LIST_LABEL}")
+_LABEL = re.compile(rf"(?i)[ \t]*{escaping.LIST_LABEL_PATTERN}")
 _BULLET = re.compile(r"([ \t]*)(?:[-+]|\d+[.)]|(?<=[ \t])\*) (?:\[[ Xx-]\] )?")
 
 
@@ -27,10 +27,10 @@ class _List(NamedTuple):
     items: list[_Item]
 
 
-class Body:
-    def __init__(self, heading: Heading, *, lists: bool = True) -> None:
+class HeadingBody:
+    def __init__(self, heading: Heading, *, parse_lists: bool = True) -> None:
         """Without `lists`, a labelled list is prose like any other."""
-        self._heading = heading.ended()
+        self._heading = heading.with_final_newline()
         self._lines = re.findall(r".*\n", self._heading.section)
         self._prose: list[int] = []
         self._lists: dict[str, _List] = {}
@@ -38,7 +38,7 @@ class Body:
         at = 0
         while at < len(self._lines):
             line, following = self._lines[at], at + 1
-            label = line.strip().lower().rstrip(":") if lists and _LABEL.match(line) else ""
+            label = line.strip().lower().rstrip(":") if parse_lists and _LABEL.match(line) else ""
             if _DRAWER_OPENING.match(line) and ends and ends[-1] > at:
                 following = ends[bisect_right(ends, at)] + 1
             elif label and label not in self._lists:
@@ -72,11 +72,11 @@ class Body:
     def prose(self) -> str:
         return _read("".join(self._lines[at] for at in self._prose))
 
-    def items(self, label: str) -> list[str]:
+    def list_items(self, label: str) -> list[str]:
         found = self._lists.get(label.lower())
         return [item.text for item in found.items] if found else []
 
-    def written_items(self, label: str) -> dict[str, str]:
+    def raw_items(self, label: str) -> dict[str, str]:
         """Each item's lines, with its bullet and its checkbox."""
         items = found.items if (found := self._lists.get(label.lower())) else []
         return {item.text: "".join(self._lines[item.start : item.end]) for item in items}
@@ -91,7 +91,8 @@ class Body:
         kept = {_read(self._lines[at]): self._lines[at] for at in self._prose}
         parts = text.split("\n") if text else []
         written = "".join(
-            (part.strip() and kept.get(part)) or f"{escaping.write_block(part)}\n" for part in parts
+            (part.strip() and kept.get(part)) or f"{escaping.escape_block(part)}\n"
+            for part in parts
         )
         first_list = min((found.start for found in self._lists.values()), default=len(lines))
         if self._prose and self._prose[0] < first_list:
@@ -104,12 +105,12 @@ class Body:
 
     def with_items(self, label: str, texts: Sequence[str]) -> Heading:
         """Items that stay keep their bullets and checkboxes."""
-        if list(texts) == self.items(label):
+        if list(texts) == self.list_items(label):
             return self._heading
         if not (found := self._lists.get(label.lower())):
             return self._appended(f"{label}:\n" + "".join(_item(text, "") for text in texts))
         lines = self._lines
-        kept = self.written_items(label)
+        kept = self.raw_items(label)
         first = lines[found.items[0].start] if found.items else ""
         indent = first[: len(first) - len(first.lstrip(" \t"))]
         items = [kept.get(text) or _item(text, indent) for text in texts]
@@ -128,18 +129,18 @@ class Body:
 
 
 def _read(text: str) -> str:
-    return escaping.read_block(text.replace("\r\n", "\n").rstrip())
+    return escaping.unescape_block(text.replace("\r\n", "\n").rstrip())
 
 
 def _item(text: str, indent: str) -> str:
-    first, *rest = escaping.write_item(text).split("\n")
+    first, *rest = escaping.escape_item(text).split("\n")
     lines = [f"{indent}- {first}", *(f"{indent}  {line}" if line else "" for line in rest)]
     return "\n".join(lines) + "\n"
 
 
 def with_prose(heading: Heading, text: str) -> Heading:
-    return Body(heading, lists=False).with_prose(text) if text else heading
+    return HeadingBody(heading, parse_lists=False).with_prose(text) if text else heading
 
 
-def prose_of(heading: Heading) -> str:
-    return Body(heading, lists=False).prose
+def read_prose(heading: Heading) -> str:
+    return HeadingBody(heading, parse_lists=False).prose

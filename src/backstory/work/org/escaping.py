@@ -10,11 +10,11 @@ from collections.abc import Container, Iterable
 _ESCAPE = "\u200b"
 _LINE_BREAK = "↵"
 
-LIST_LABEL = r"(?:acceptance criteria|constraints|outcome):[ \t\r]*$"
+LIST_LABEL_PATTERN = r"(?:acceptance criteria|constraints|outcome):[ \t\r]*$"
 # Headings, keywords, drawers, planning, clocks, diary entries, git's conflict markers, our lists.
 _STRUCTURE = (
     r"\*+(?:[ \t]|$)|[ \t]*(?:#\+|:[^\s:]+:(?:\s|$)|(?:scheduled|deadline|closed|clock):|&?%%\("
-    rf'|[<>]{{7}}|- State +"|{LIST_LABEL})'
+    rf'|[<>]{{7}}|- State +"|{LIST_LABEL_PATTERN})'
 )
 _NEEDS_COMMA = re.compile(rf"(?im)^(?=,*(?:{_STRUCTURE}))")
 _HAS_COMMA = re.compile(rf"(?im)^,(?=,*(?:{_STRUCTURE}))")
@@ -29,46 +29,46 @@ def _inert(text: str) -> str:
     return _LIVE.sub(rf"\g<0>{_ESCAPE}", text.replace(_ESCAPE, _ESCAPE * 2))
 
 
-def write_block(text: str) -> str:
+def escape_block(text: str) -> str:
     return _NEEDS_COMMA.sub(",", _inert(text))
 
 
-def read_block(text: str) -> str:
+def unescape_block(text: str) -> str:
     return _ESCAPED.sub(r"\1", _HAS_COMMA.sub("", text))
 
 
-def write_item(text: str) -> str:
+def escape_item(text: str) -> str:
     """A list item, without its bullet. A leading bracket would be a checkbox or a counter."""
-    written = write_block(text)
+    written = escape_block(text)
     return _ESCAPE + written if written.startswith("[") else written
 
 
-def write_line(text: str) -> str:
+def escape_line(text: str) -> str:
     """For a property's value, which cannot span lines."""
     return _inert(text).replace(_LINE_BREAK, _ESCAPE + _LINE_BREAK).replace("\n", _LINE_BREAK)
 
 
-def read_line(text: str) -> str:
+def unescape_line(text: str) -> str:
     if text.isascii():
         return text
     return _ESCAPED_OR_BREAK.sub(lambda match: "\n" if match[1] is None else match[1], text)
 
 
-def write_title(text: str, keywords: Container[str]) -> str:
+def escape_title(text: str, keywords: Container[str]) -> str:
     """For a headline, in which the text must not pass for a state, priority, cookie or tags."""
-    line = _COOKIE_OPENING.sub(f"[{_ESCAPE}", write_line(text))
+    line = _COOKIE_OPENING.sub(f"[{_ESCAPE}", escape_line(text))
     if line.startswith("COMMENT") or line.partition(" ")[0].partition("\t")[0] in keywords:
         line = _ESCAPE + line
     return line + _ESCAPE if re.search(r"(?:^|\s):\S*:$", line) else line
 
 
-def write_values(values: Iterable[str]) -> str:
+def join_property_values(values: Iterable[str]) -> str:
     """Several values in one property, with spaces between them, as Org itself writes that."""
     special = r"[ \t\n]|,$|%(?=20|09|0A|2C|25)"
     return " ".join(re.sub(special, lambda match: f"%{ord(match[0]):02X}", one) for one in values)
 
 
-def read_values(text: str) -> list[str]:
+def split_property_values(text: str) -> list[str]:
     """Commas after the values, as a person would type them, are passed over."""
     words = (word.rstrip(",") for word in re.split(r"[ \t]+", text))
     return [
@@ -78,7 +78,7 @@ def read_values(text: str) -> list[str]:
     ]
 
 
-def tag_for(name: str) -> str:
+def to_org_tag(name: str) -> str:
     """The nearest that Org allows as a tag. Its own `ARCHIVE` would hide the entry."""
     kept = (char if char.isalpha() or char.isdecimal() or char in "@#%" else "_" for char in name)
     return "archive" if name == "ARCHIVE" else "".join(kept)

@@ -9,8 +9,8 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
-from backstory.base.errors import BadInput, Busy, StoreError
-from backstory.base.files import Encoding, decode, remove_drafts, write_atomically
+from backstory.base.errors import BadInput, LockBusy, StoreError
+from backstory.base.files import Encoding, decode_with_encoding, remove_temp_files, write_atomically
 from backstory.work.org.outline import Outline
 
 _BYTES_AT_MOST = 200_000_000
@@ -27,13 +27,13 @@ class OrgFile(NamedTuple):
     newline: str = "\n"
     conflict_line: int = 0
     """Where a merge left its markers, if one did."""
-    digest: str = ""
+    checksum: str = ""
 
 
 _remembered: dict[Path, OrgFile] = {}
 
 
-def read_bytes(path: Path) -> bytes | None:
+def read_org_bytes(path: Path) -> bytes | None:
     try:
         if path.stat().st_size > _BYTES_AT_MOST:
             raise BadInput(f"{path} is over {_BYTES_AT_MOST // 10**6} MB, which is too large.")
@@ -46,18 +46,18 @@ def read_bytes(path: Path) -> bytes | None:
         raise StoreError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def load(path: Path, *, template: str = "") -> OrgFile:
+def load_org_file(path: Path, *, template: str = "") -> OrgFile:
     """A file that is missing or empty reads as `template`."""
-    content, earlier = read_bytes(path), _remembered.get(path)
+    content, earlier = read_org_bytes(path), _remembered.get(path)
     if not content:
         return OrgFile(path, content, Outline.parse(template))
     if earlier and earlier.content == content:
         return earlier
-    return _remember(parsed(path, content, earlier))
+    return _remember(parse_org_file(path, content, earlier))
 
 
-def parsed(path: Path, content: bytes, earlier: OrgFile | None = None) -> OrgFile:
-    text, encoding = decode(content, path)
+def parse_org_file(path: Path, content: bytes, earlier: OrgFile | None = None) -> OrgFile:
+    text, encoding = decode_with_encoding(content, path)
     if "\0" in text:
         raise BadInput(f"{path} has NUL bytes, so it is not Org text. Save it as UTF-8.")
     newline = "\n"
@@ -76,7 +76,7 @@ def _conflict(text: str) -> int:
     return text.count("\n", 0, start) + 1 if start >= 0 else 0
 
 
-def check_writable(file: OrgFile) -> None:
+def check_org_writable(file: OrgFile) -> None:
     if file.conflict_line:
         raise BadInput(
             f"{file.path} has a merge conflict at line {file.conflict_line}. Resolve it first."
@@ -85,37 +85,37 @@ def check_writable(file: OrgFile) -> None:
         raise StoreError(f"{file.path} is read-only.")
 
 
-def encoded(file: OrgFile, outline: Outline) -> bytes:
-    content = outline.utf8()
+def encode_org_file(file: OrgFile, outline: Outline) -> bytes:
+    content = outline.to_bytes()
     if (file.encoding, file.newline) == (Encoding(), "\n"):
         return content
     return file.encoding.encode(content.decode().replace("\n", file.newline))
 
 
-def save(file: OrgFile, outline: Outline) -> OrgFile:
+def save_org_file(file: OrgFile, outline: Outline) -> OrgFile:
     """The caller holds the lock. An editor takes none, so the file is compared once more."""
-    check_writable(file)
-    if (content := encoded(file, outline)) == file.content:
+    check_org_writable(file)
+    if (content := encode_org_file(file, outline)) == file.content:
         return file
 
     def check_unchanged() -> None:
-        if read_bytes(file.path) != file.content:
-            raise Busy(f"Another program has just saved {file.path}, so nothing was written.")
+        if read_org_bytes(file.path) != file.content:
+            raise LockBusy(f"Another program has just saved {file.path}, so nothing was written.")
 
     try:
-        remove_drafts(file.path)
-        write_atomically(file.path, content, last_check=check_unchanged)
+        remove_temp_files(file.path)
+        write_atomically(file.path, content, before_replace=check_unchanged)
     except OSError as error:
         raise StoreError(f"Cannot write {file.path}: {error.strerror}.") from error
     return _remember(file._replace(content=content, outline=outline))
 
 
-def digest_of(content: bytes | None) -> str:
+def org_checksum(content: bytes | None) -> str:
     return f"{len(content)}-{zlib.crc32(content)}" if content else ""
 
 
 def _remember(file: OrgFile) -> OrgFile:
-    file = file._replace(digest=digest_of(file.content))
+    file = file._replace(checksum=org_checksum(file.content))
     if len(_remembered) >= _FILES_REMEMBERED and file.path not in _remembered:
         _remembered.clear()
     _remembered[file.path] = file

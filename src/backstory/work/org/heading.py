@@ -13,7 +13,7 @@ from backstory.work.org import escaping
 _START = re.compile(r"(\*+) [ \t]*([^ \t\r\n]*)")
 _PRIORITY = re.compile(r"[ \t]*\[#(\w+)\]")
 _TAGS = re.compile(r":(?:[\w@#%:]|[^\x00-\x7f\s\u200b])+:")
-COOKIE = re.compile(r"\[\d*(?:%|/\d*)\]")
+PROGRESS_COOKIE = re.compile(r"\[\d*(?:%|/\d*)\]")
 _PLANNING = re.compile(r"[ \t]*(?:SCHEDULED|DEADLINE|CLOSED):.*\n?")
 _DRAWER = re.compile(
     r"(?im)^([ \t]*):PROPERTIES:[ \t\r]*\n((?>(?:(?![ \t]*:END:[ \t\r]*$).*\n)*))([ \t]*:END:)?"
@@ -37,10 +37,10 @@ class Heading:
 
     @classmethod
     def new(
-        cls, level: int, title: str, keywords: Mapping[str, bool], *, spaced: bool = True
+        cls, level: int, title: str, keywords: Mapping[str, bool], *, blank_line_after: bool = True
     ) -> "Heading":
-        ending = "\n\n" if spaced else "\n"
-        return cls(f"{'*' * level} {escaping.write_title(title, keywords)}{ending}", keywords)
+        ending = "\n\n" if blank_line_after else "\n"
+        return cls(f"{'*' * level} {escaping.escape_title(title, keywords)}{ending}", keywords)
 
     def _spliced(self, start: int, end: int, text: str) -> "Heading":
         return Heading(self.text[:start] + text + self.text[end:], self.keywords)
@@ -49,7 +49,7 @@ class Heading:
     def utf8(self) -> bytes:
         return self.text.encode()
 
-    def ended(self) -> "Heading":
+    def with_final_newline(self) -> "Heading":
         """The last heading of a file may lack its line break."""
         return self if self.text.endswith("\n") else Heading(self.text + "\n", self.keywords)
 
@@ -77,8 +77,8 @@ class Heading:
         _, start, end, _ = self._parts
         written = self.text[start:end]
         if "[" in written:
-            written = re.sub(f" ?{COOKIE.pattern}", "", written)
-        return escaping.read_line(written.strip(" \t"))
+            written = re.sub(f" ?{PROGRESS_COOKIE.pattern}", "", written)
+        return escaping.unescape_line(written.strip(" \t"))
 
     @cached_property
     def tags(self) -> list[str]:
@@ -86,8 +86,8 @@ class Heading:
         _, _, start, end = self._parts
         written = [tag for tag in self.text[start:end].strip(" \t").split(":") if tag]
         names: dict[str, list[str]] = {}
-        for name in self.values("TAG_NAMES") if written else ():
-            names.setdefault(escaping.tag_for(name), []).append(name)
+        for name in self.get_values("TAG_NAMES") if written else ():
+            names.setdefault(escaping.to_org_tag(name), []).append(name)
         return [name for tag in written for name in names.get(tag, [tag])]
 
     @property
@@ -113,27 +113,27 @@ class Heading:
 
     def with_title(self, title: str) -> "Heading":
         _, start, end, _ = self._parts
-        cookies = COOKIE.findall(self.text, start, end)
-        written = escaping.write_title(title, self.keywords)
+        cookies = PROGRESS_COOKIE.findall(self.text, start, end)
+        written = escaping.escape_title(title, self.keywords)
         return self._spliced(start, end, " ".join(["", written, *cookies]))
 
     def with_tags(self, names: Sequence[str]) -> "Heading":
         _, _, start, end = self._parts
-        tags = dict.fromkeys(map(escaping.tag_for, names))
+        tags = dict.fromkeys(map(escaping.to_org_tag, names))
         gap = self.text[start:end].partition(":")[0] or " "
         heading = self._spliced(start, end, f"{gap}:{':'.join(tags)}:" if tags else "")
-        respelled = {escaping.tag_for(name) for name in names if name not in tags}
+        respelled = {escaping.to_org_tag(name) for name in names if name not in tags}
         return heading.with_values(
-            "TAG_NAMES", [name for name in names if escaping.tag_for(name) in respelled]
+            "TAG_NAMES", [name for name in names if escaping.to_org_tag(name) in respelled]
         )
 
     def with_progress(self, finished: int, total: int) -> "Heading":
         """Set the `[2/5]`, or the `[40%]` where that is what the heading has."""
         _, start, end, _ = self._parts
-        if not COOKIE.search(self.text, start, end):
+        if not PROGRESS_COOKIE.search(self.text, start, end):
             return self._spliced(end, end, f" [{finished}/{total}]") if total else self
         percent = f"[{100 * finished // max(total, 1)}%]"
-        title = COOKIE.sub(
+        title = PROGRESS_COOKIE.sub(
             lambda cookie: percent if "%" in cookie[0] else f"[{finished}/{total}]",
             self.text[start:end],
         )
@@ -150,7 +150,7 @@ class Heading:
         return Heading(f"{headline}\n{text}", self.keywords)
 
     @property
-    def repeats(self) -> bool:
+    def has_repeater(self) -> bool:
         planning = _PLANNING.match(self.section)
         return bool(planning and _REPEATER.search(planning[0]))
 
@@ -165,30 +165,30 @@ class Heading:
         found: dict[str, str] = {}
         if drawer := self._drawer():
             for name, plus, value in _PROPERTY.findall(drawer[2]):
-                name, value = name.upper(), escaping.read_line(value.rstrip(" \t\r"))
+                name, value = name.upper(), escaping.unescape_line(value.rstrip(" \t\r"))
                 if name not in found:
                     found[name] = value
                 elif plus:
                     found[name] += f" {value}"
         return found
 
-    def get(self, name: str) -> str:
+    def get_property(self, name: str) -> str:
         return self.properties.get(name, "")
 
-    def values(self, name: str) -> list[str]:
+    def get_values(self, name: str) -> list[str]:
         value = self.properties.get(name)
-        return escaping.read_values(value) if value else []
+        return escaping.split_property_values(value) if value else []
 
-    def time(self, name: str) -> datetime | None:
-        return read_time(self.get(name))
+    def get_time(self, name: str) -> datetime | None:
+        return parse_org_time(self.get_property(name))
 
     def with_property(self, name: str, value: str) -> "Heading":
         """An empty value removes it."""
-        if self.get(name) == value:
+        if self.get_property(name) == value:
             return self
-        line = f":{name}: {escaping.write_line(value)}\n"
+        line = f":{name}: {escaping.escape_line(value)}\n"
         if not (drawer := self._drawer()):
-            heading = self.ended()
+            heading = self.with_final_newline()
             at = heading.text.index("\n") + 1
             planning = _PLANNING.match(heading.text, at)
             at = planning.end() if planning else at
@@ -210,21 +210,21 @@ class Heading:
         return heading
 
     def with_values(self, name: str, values: Sequence[str]) -> "Heading":
-        if self.values(name) == list(values):
+        if self.get_values(name) == list(values):
             return self
-        return self.with_property(name, escaping.write_values(values))
+        return self.with_property(name, escaping.join_property_values(values))
 
 
-def write_day(moment: datetime) -> str:
+def format_org_date(moment: datetime) -> str:
     """In English, whatever the locale."""
     return f"{moment:%Y-%m-%d} {_DAYS[moment.weekday()]}"
 
 
-def write_time(moment: datetime) -> str:
-    return f"[{write_day(moment)} {moment:%H:%M}]"
+def format_org_time(moment: datetime) -> str:
+    return f"[{format_org_date(moment)} {moment:%H:%M}]"
 
 
-def read_time(text: str) -> datetime | None:
+def parse_org_time(text: str) -> datetime | None:
     """Org's times have no zone, and are taken as local."""
     if not (found := _TIME.search(text)):
         return None

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from backstory.work.org.heading import Heading
 
 # Each with whether it counts as finished.
-KEYWORDS = {"TODO": False, "NEXT": False, "BLOCKED": False, "DONE": True, "CANCELLED": True}
-KEYWORD_LINE = "#+TODO: TODO NEXT BLOCKED | DONE CANCELLED\n"
+TODO_KEYWORDS = {"TODO": False, "NEXT": False, "BLOCKED": False, "DONE": True, "CANCELLED": True}
+TODO_KEYWORD_LINE = "#+TODO: TODO NEXT BLOCKED | DONE CANCELLED\n"
 
 _LEVELS = 100
 _BOUNDARY = re.compile(rf"\n(?=\*{{1,{_LEVELS}}} )")
@@ -33,7 +33,7 @@ class Outline:
         self.preamble = preamble
         self.headings = headings
         self._declared = declared
-        self.keywords: Mapping[str, bool] = declared | KEYWORDS
+        self.keywords: Mapping[str, bool] = declared | TODO_KEYWORDS
         # A character for each heading, so that a long Log is searched and not walked.
         self._shape = shape or _shape(headings)
 
@@ -43,21 +43,21 @@ class Outline:
         starts = [found.start() for found in _BOUNDARY.finditer(f"\n{text}")]
         declared = _declared(text)
         known: dict[str, Heading] = {}
-        keywords = declared | KEYWORDS
+        keywords = declared | TODO_KEYWORDS
         if earlier and earlier.keywords == keywords:
             known = {heading.text: heading for heading in earlier.headings}
         parts = (text[start:end] for start, end in pairwise([*starts, len(text)]))
         headings = [known.pop(one) if one in known else Heading(one, keywords) for one in parts]
         return cls(text[: starts[0]] if starts else text, headings, declared)
 
-    def utf8(self) -> bytes:
+    def to_bytes(self) -> bytes:
         return b"".join([self.preamble.encode(), *[heading.utf8 for heading in self.headings]])
 
     def _first(self, pattern: str, after: int) -> int:
         found = re.compile(pattern).search(self._shape, after + 1)
         return found.start() if found else len(self._shape)
 
-    def end_of(self, at: int) -> int:
+    def subtree_end(self, at: int) -> int:
         """Where the subtree of this heading ends."""
         return self._first(f"[\\x00-\\U{2 * self.headings[at].level + 1:08x}]", at)
 
@@ -70,9 +70,9 @@ class Outline:
         child, level = (0, 0) if at is None else (at + 1, self.headings[at].level)
         while child < len(self.headings) and self.headings[child].level > level:
             yield child
-            child = self.end_of(child)
+            child = self.subtree_end(child)
 
-    def spliced(self, splices: Iterable[Splice]) -> "Outline":
+    def with_splices(self, splices: Iterable[Splice]) -> "Outline":
         """Splices at one place keep their order. None may overlap another."""
         headings: list[Heading] = []
         done, shapes, states = 0, [], set()
@@ -82,11 +82,11 @@ class Outline:
             shapes += [self._shape[done:start], _shape(new)]
             for heading in new:
                 if headings:
-                    headings[-1] = headings[-1].ended()
+                    headings[-1] = headings[-1].with_final_newline()
                 headings.append(heading)
                 states.add(heading.keyword)
             if new and end < len(self.headings):
-                headings[-1] = headings[-1].ended()
+                headings[-1] = headings[-1].with_final_newline()
             done = end
         headings += self.headings[done:]
         preamble, declared = self.preamble, self._declared
@@ -97,7 +97,10 @@ class Outline:
             top = _FILE_DRAWER.match(preamble)
             at = top.end() if top else 0
             at = preamble.index("\n") + 1 if not at and "-*-" in preamble.partition("\n")[0] else at
-            preamble, declared = preamble[:at] + KEYWORD_LINE + preamble[at:], declared | KEYWORDS
+            preamble, declared = (
+                preamble[:at] + TODO_KEYWORD_LINE + preamble[at:],
+                declared | TODO_KEYWORDS,
+            )
         return Outline(preamble, headings, declared, "".join(shapes) + self._shape[done:])
 
 
@@ -115,12 +118,12 @@ def _declared(text: str) -> dict[str, bool]:
     return keywords
 
 
-def shifted(tree: Sequence[Heading], level: int) -> list[Heading]:
+def shift_to_level(tree: Sequence[Heading], level: int) -> list[Heading]:
     """A subtree with its top at this level."""
     by = level - tree[0].level
     return [heading.with_level(heading.level + by) if by else heading for heading in tree]
 
 
-def wording_of(tree: Sequence[Heading]) -> str:
+def normalize_subtree(tree: Sequence[Heading]) -> str:
     """The same for two copies of a subtree, whatever their level and their line ends."""
-    return "".join(heading.text for heading in shifted(tree, 2)).replace("\r", "").rstrip()
+    return "".join(heading.text for heading in shift_to_level(tree, 2)).replace("\r", "").rstrip()

@@ -7,7 +7,14 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from backstory.work import vocabulary
-from backstory.work.plans.markdown import Block, Item, Section, blocks_of, plain, squeezed
+from backstory.work.plans.markdown import (
+    MarkdownBlock,
+    MarkdownItem,
+    MarkdownSection,
+    collapse_repeats,
+    parse_item_blocks,
+    strip_markdown,
+)
 
 _LABELS = {
     "files": r"(?:key |affected |relevant |target |new )?(?:files?|file\(s\))"
@@ -50,16 +57,16 @@ _FILE_VERB = re.compile(r"(?i)^(?:create|modify|update|edit|new|delete|remove|ad
 
 
 @dataclass(eq=False)
-class Mention:
+class TaskMention:
     """Words that may name other tasks."""
 
     text: str
-    is_firm: bool
+    must_resolve: bool
 
 
-_Rest = list[Mention]
+_Rest = list[TaskMention]
 """What some words say that no field has taken. A mention is taken once its tasks are found."""
-_PROSE = [Mention("", False)]
+_PROSE = [TaskMention("", False)]
 """Names no task, and so is never taken."""
 
 
@@ -69,23 +76,23 @@ class _Line(NamedTuple):
 
 
 @dataclass
-class Details:
+class PlanTaskDetails:
     files: list[str] = field(default_factory=list)
-    after: list[Mention] = field(default_factory=list)
-    before: list[Mention] = field(default_factory=list)
+    depends_on: list[TaskMention] = field(default_factory=list)
+    dependents: list[TaskMention] = field(default_factory=list)
     criteria: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     tags: list[str] = field(default_factory=list)
     priority: str = ""
     type: str = ""
     is_done: bool = False
-    is_labelled: bool = False
+    has_task_fields: bool = False
     """It has a field that only a task would have."""
-    unread: dict[str, str] = field(default_factory=dict)
+    unrecognized: dict[str, str] = field(default_factory=dict)
     """The status and the priority, if the board will not show what they say."""
     _paragraphs: list[list[_Line]] = field(default_factory=list)
 
-    def notes(self, tracked: Container[Mention] = ()) -> str:
+    def build_notes(self, tracked: Container[TaskMention] = ()) -> str:
         """Less the lines that say no more than these mentions."""
         paragraphs = (
             "\n".join(line.text for line in lines if any(one not in tracked for one in line.rest))
@@ -93,7 +100,7 @@ class Details:
         )
         return "\n\n".join(filter(None, (one.strip("\n") for one in paragraphs)))
 
-    def read(self, blocks: Sequence[Block]) -> "Details":
+    def read_blocks(self, blocks: Sequence[MarkdownBlock]) -> "PlanTaskDetails":
         owned = None
         for block, following in zip(blocks, [*blocks[1:], None], strict=False):
             if block is owned:
@@ -113,15 +120,15 @@ class Details:
                 self._note(map(_Line, block.lines))
         return self
 
-    def read_section(self, section: Section) -> None:
+    def read_section(self, section: MarkdownSection) -> None:
         """A heading below the task's own."""
-        label = _FIELD.fullmatch(plain(section.title))
+        label = _FIELD.fullmatch(strip_markdown(section.title))
         lines = [line for block in section.blocks for line in block.lines]
         values = [value for block in section.blocks for value in _values(block)]
         if rest := self._take(label, values, lines) if label else _PROSE:
             start = len(self._paragraphs)
             self._note([_Line(f"{'#' * min(section.level, 6)} {section.title}")])
-            self.read(section.blocks)
+            self.read_blocks(section.blocks)
             self._paragraphs[start:] = [
                 [_Line(line.text, rest) for line in one] for one in self._paragraphs[start:]
             ]
@@ -131,7 +138,7 @@ class Details:
     def _note(self, lines: Iterable[_Line]) -> None:
         self._paragraphs.append([line for line in lines if line.rest])
 
-    def _text(self, block: Block, following: Block | None) -> Block | None:
+    def _text(self, block: MarkdownBlock, following: MarkdownBlock | None) -> MarkdownBlock | None:
         """Returns the following list if it belongs to this paragraph's label."""
         first, *others = block.lines
         label = _FIELD.match(first.strip())
@@ -149,20 +156,24 @@ class Details:
         )
         return None
 
-    def _item(self, item: Item, lines: list[str]) -> list[_Line]:
+    def _item(self, item: MarkdownItem, lines: list[str]) -> list[_Line]:
         label = _FIELD.match(item.text)
         if label and not item.text[label.end() :]:
-            values = [value for part in blocks_of(item) for value in _values(part)]
+            values = [value for part in parse_item_blocks(item) for value in _values(part)]
             rest = self._take(label, values, lines)
         elif not (rest := self._line(item.text)):
-            return [*map(_Line, item.rest)]
-        elif item.rest:  # What stands under it needs it.
+            return [*map(_Line, item.extra_lines)]
+        elif item.extra_lines:  # What stands under it needs it.
             rest = _PROSE
         return [_Line(line, rest) for line in lines]
 
     def _line(self, line: str) -> _Rest:
         rest: _Rest = []
-        for part in _BETWEEN_FIELDS.split(squeezed(line)) if ":" in line else [squeezed(line)]:
+        for part in (
+            _BETWEEN_FIELDS.split(collapse_repeats(line))
+            if ":" in line
+            else [collapse_repeats(line)]
+        ):
             if label := _FIELD.match(part):
                 value = part[label.end() :]
                 is_italic = part[0] in "*_" and label[0].count(part[0]) == 1
@@ -173,20 +184,22 @@ class Details:
 
     def _sentences(self, text: str) -> _Rest:
         found = list(_SENTENCE.finditer(text)) if _MAY_BE_SENTENCE.search(text) else []
-        mentions = [Mention(one[2].rstrip("*_)"), bool(one[1])) for one in found]
-        self.after += mentions
+        mentions = [TaskMention(one[2].rstrip("*_)"), bool(one[1])) for one in found]
+        self.depends_on += mentions
         is_all = found and found[0][0] == text and text.lstrip("*_(")[0].isupper()
         return mentions if is_all else _PROSE
 
     def _take(self, label: re.Match[str], values: list[str], lines: list[str]) -> _Rest:
         name = next(name for name in _LABELS if label[name])
         values = [value for value in values if value.strip()]
-        self.is_labelled |= name in ("files", "after", "criteria")
+        self.has_task_fields |= name in ("files", "after", "criteria")
         if name != "after":
             return [] if self._take_whole(name, values, lines) else _PROSE
-        named = [plain(value) for value in values if not _NOTHING.match(plain(value))]
-        mentions = [Mention(text, bool(_ONLY_TASKS.match(label[name]))) for text in named]
-        self.after += mentions
+        named = [
+            strip_markdown(value) for value in values if not _NOTHING.match(strip_markdown(value))
+        ]
+        mentions = [TaskMention(text, bool(_ONLY_TASKS.match(label[name]))) for text in named]
+        self.depends_on += mentions
         if all(map(_is_only_numbers, named)):
             return []
         # Among them, "None of the billing work" is no mention, and still says something.
@@ -194,13 +207,13 @@ class Details:
 
     def _take_whole(self, name: str, values: list[str], lines: list[str]) -> bool:
         """False if the words must also stay in the notes, since they say more than was taken."""
-        word = plain(" ".join(values)).strip("`. ").lower()
+        word = strip_markdown(" ".join(values)).strip("`. ").lower()
         if name == "files":
             paths = [path for value in values for path in _paths(value)]
             self.files += paths
             return len(re.findall(r"\w", word)) <= len(re.findall(r"\w", "".join(paths)))
         if name == "before":
-            self.before += [Mention(plain(value), False) for value in values]
+            self.dependents += [TaskMention(strip_markdown(value), False) for value in values]
             return False
         if name in ("criteria", "constraints"):
             getattr(self, name).extend(_CHECKBOX.sub("", value).strip() for value in values)
@@ -210,22 +223,24 @@ class Details:
             return True
         if name == "priority":
             named = [
-                one for part in re.findall(r"\w+", word) if (one := vocabulary.priority_named(part))
+                one
+                for part in re.findall(r"\w+", word)
+                if (one := vocabulary.lookup_priority(part))
             ]
             self.priority = named[0] if named else self.priority
             if not (named or _NOTHING.match(word)):
-                self.unread[name] = word
+                self.unrecognized[name] = word
             return bool(named)
         if name == "type":
-            self.type = word if word in vocabulary.TYPES else self.type
-            return word in vocabulary.TYPES
+            self.type = word if word in vocabulary.TASK_TYPES else self.type
+            return word in vocabulary.TASK_TYPES
         self.is_done = bool(_DONE.fullmatch(word))
         if not (self.is_done or _UNDER_WAY.fullmatch(word)):
-            self.unread[name] = word
-        return self.is_done or bool(vocabulary.state_named(word) == vocabulary.TODO)
+            self.unrecognized[name] = word
+        return self.is_done or bool(vocabulary.lookup_state(word) == vocabulary.TODO)
 
 
-def is_field(text: str) -> bool:
+def is_plan_field(text: str) -> bool:
     return bool(_FIELD.match(text.strip()))
 
 
@@ -237,17 +252,17 @@ def _is_only_numbers(text: str) -> bool:
     return not re.sub(r"(?i)tasks?|steps?|phases?|and|t(?=\d)|[\d\W]", "", text)
 
 
-def _values(block: Block) -> list[str]:
+def _values(block: MarkdownBlock) -> list[str]:
     if block.kind == "list":
-        return ["\n".join([item.text, *item.rest]).strip() for item in block.items]
+        return ["\n".join([item.text, *item.extra_lines]).strip() for item in block.items]
     return [line for line in block.lines if not line.lstrip().startswith(("```", "~~~"))]
 
 
 def _paths(value: str) -> list[str]:
     """The paths at the start of a line. What follows them says what to do there."""
-    if _NOTHING.match(plain(value)) and not re.search(r"\w[./]\w", value):
+    if _NOTHING.match(strip_markdown(value)) and not re.search(r"\w[./]\w", value):
         return []
-    line = _CHECKBOX.sub("", plain(value).partition("\n")[0])
+    line = _CHECKBOX.sub("", strip_markdown(value).partition("\n")[0])
     line = re.sub(r"(`[^`]*`)|\s\([^()]*\)|\s[—–-]\s.*", lambda found: found[1] or "", line)
     found: list[str] = []
     for part in re.findall(r"(?:`[^`]*`|[^,;])+", line.replace(" and ", ", ")):

@@ -34,35 +34,35 @@ _FENCE = re.compile(r"( *)(`{3,})([^`]*)")
 _QUOTES_MARKDOWN = ("markdown", "md", "mdx", "text", "")
 
 
-class Item(NamedTuple):
+class MarkdownItem(NamedTuple):
     text: str
     """Its first line, less the bullet."""
-    rest: list[str]
+    extra_lines: list[str]
     line: int
     number: str
 
 
 @dataclass(eq=False)
-class Block:
+class MarkdownBlock:
     kind: str
     """`text`, `list`, `table` or `code`."""
     lines: list[str]
-    items: list[Item] = field(default_factory=list)
+    items: list[MarkdownItem] = field(default_factory=list)
     line: int = 0
 
 
 @dataclass(eq=False)
-class Section:
+class MarkdownSection:
     title: str
     level: int
     line: int
-    blocks: list[Block] = field(default_factory=list)
-    children: list["Section"] = field(default_factory=list)
+    blocks: list[MarkdownBlock] = field(default_factory=list)
+    children: list["MarkdownSection"] = field(default_factory=list)
 
-    def below(self) -> Iterator["Section"]:
+    def descendants(self) -> Iterator["MarkdownSection"]:
         for child in self.children:
             yield child
-            yield from child.below()
+            yield from child.descendants()
 
 
 def _ends_paragraph(state: StateBlock, line: int, _end: int, is_only_asking: bool) -> bool:
@@ -81,14 +81,14 @@ def _parser() -> MarkdownIt:
     return parser
 
 
-def parse(text: str) -> tuple[Section, str, list[str]]:
+def parse_markdown(text: str) -> tuple[MarkdownSection, str, list[str]]:
     """The whole document as a section of level 0; its front matter; and warnings."""
     text = "\n".join(line.rstrip(" \t") for line in text.split("\n"))
     matter = _FRONT_MATTER.match(text)
     front = matter[0] if matter else ""
     lines = ("\n" * front.count("\n") + _FOLD.sub("", text[len(front) :])).split("\n")
     parts = _parts(lines, 1)
-    fences = [one for one in parts if isinstance(one, Block) and _FENCE.match(one.lines[0])]
+    fences = [one for one in parts if isinstance(one, MarkdownBlock) and _FENCE.match(one.lines[0])]
     if len(parts) == len(fences) == 1:  # The whole plan was pasted with the fence around it.
         lines[fences[0].line - 1] = ""
         parts, fences = _parts(lines[: fences[0].line + len(fences[0].lines) - 2], 1), []
@@ -100,14 +100,18 @@ def parse(text: str) -> tuple[Section, str, list[str]]:
     return _outline(parts), front.replace("---", "", 1).rstrip().removesuffix("---"), warnings
 
 
-def _outline(parts: list[Block | Section]) -> Section:
-    path = [Section("", 0, 0)]
+def _outline(parts: list[MarkdownBlock | MarkdownSection]) -> MarkdownSection:
+    path = [MarkdownSection("", 0, 0)]
     for part in parts:
-        if isinstance(part, Block) and _is_pseudo_heading(part, path[-1]):
+        if isinstance(part, MarkdownBlock) and _is_pseudo_heading(part, path[-1]):
             level = _PSEUDO_LEVEL + bool(re.search("(?i)task|step", part.lines[0][:8]))
-            rest = [Block("text", part.lines[1:], line=part.line + 1)] if part.lines[1:] else []
-            part = Section(part.lines[0].strip(), level, part.line, rest)
-        if isinstance(part, Block):
+            rest = (
+                [MarkdownBlock("text", part.lines[1:], line=part.line + 1)]
+                if part.lines[1:]
+                else []
+            )
+            part = MarkdownSection(part.lines[0].strip(), level, part.line, rest)
+        if isinstance(part, MarkdownBlock):
             path[-1].blocks.append(part)
             continue
         while path[-1].level >= part.level:
@@ -117,7 +121,7 @@ def _outline(parts: list[Block | Section]) -> Section:
     return path[0]
 
 
-def _is_pseudo_heading(block: Block, within: Section) -> bool:
+def _is_pseudo_heading(block: MarkdownBlock, within: MarkdownSection) -> bool:
     """A line such as `**Phase 1: Setup**` does a heading's job."""
     first = block.lines[0].strip()
     is_short = len(first) < 100 and not first.endswith(".")
@@ -126,22 +130,28 @@ def _is_pseudo_heading(block: Block, within: Section) -> bool:
     return block.kind == "text" and is_short and not in_task and bool(_PSEUDO_HEADING.match(first))
 
 
-def blocks_of(item: Item) -> list[Block]:
+def parse_item_blocks(item: MarkdownItem) -> list[MarkdownBlock]:
     """What stands under an item's first line."""
-    if not any(line.strip() for line in item.rest):
+    if not any(line.strip() for line in item.extra_lines):
         return []
     return [
-        part if isinstance(part, Block) else Block("text", [part.title], line=part.line)
-        for part in _parts(item.rest, item.line + 1)
+        part
+        if isinstance(part, MarkdownBlock)
+        else MarkdownBlock("text", [part.title], line=part.line)
+        for part in _parts(item.extra_lines, item.line + 1)
     ]
 
 
-def _parts(lines: list[str], first_line: int) -> list[Block | Section]:
+def _parts(lines: list[str], first_line: int) -> list[MarkdownBlock | MarkdownSection]:
     """A change of bullet starts a new list for Markdown, and not for a reader."""
-    parts: list[Block | Section] = []
+    parts: list[MarkdownBlock | MarkdownSection] = []
     for part in _as_markdown_has_them(lines, first_line):
         last = parts[-1] if parts else None
-        if isinstance(last, Block) and isinstance(part, Block) and _adjoin(last, part):
+        if (
+            isinstance(last, MarkdownBlock)
+            and isinstance(part, MarkdownBlock)
+            and _adjoin(last, part)
+        ):
             last.lines.extend(part.lines)
             last.items.extend(part.items)
         else:
@@ -149,11 +159,13 @@ def _parts(lines: list[str], first_line: int) -> list[Block | Section]:
     return parts
 
 
-def _adjoin(first: Block, second: Block) -> bool:
+def _adjoin(first: MarkdownBlock, second: MarkdownBlock) -> bool:
     return first.kind == second.kind == "list" and first.line + len(first.lines) == second.line
 
 
-def _as_markdown_has_them(lines: list[str], first_line: int) -> Iterator[Block | Section]:
+def _as_markdown_has_them(
+    lines: list[str], first_line: int
+) -> Iterator[MarkdownBlock | MarkdownSection]:
     tokens = _parser().parse("\n".join(_with_nested_fences(lines)))
     if deep := next((one for one in tokens if one.level >= _NESTING - 2 and one.map), None):
         raise BadInput(
@@ -169,9 +181,9 @@ def _as_markdown_has_them(lines: list[str], first_line: int) -> Iterator[Block |
             # A rule that follows a sentence with no blank line is not meant as an underline.
             is_sentence = "\n" in title or title.endswith(".") or _OPENS_BLOCK.match(title)
             if token.markup == "-" and is_sentence and not _PSEUDO_HEADING.match(title):
-                yield Block("text", written[:-1], line=line)
+                yield MarkdownBlock("text", written[:-1], line=line)
             else:
-                yield Section(title, int(token.tag[1]), line)
+                yield MarkdownSection(title, int(token.tag[1]), line)
         elif token.type.endswith("list_open"):
             opened = [t for t in tokens[start:end] if t.type == "list_item_open" and t.level == 1]
             items = [_item(_lines(one, lines), first_line + _span(one)[0]) for one in opened]
@@ -181,10 +193,10 @@ def _as_markdown_has_them(lines: list[str], first_line: int) -> Iterator[Block |
             yield from _lists(items, written, line)
         elif token.type != "hr" and not written[0].lstrip().startswith("<!--"):
             kinds = {"paragraph_open": "text", "table_open": "table"}
-            yield Block(kinds.get(token.type, "code"), written, line=line)
+            yield MarkdownBlock(kinds.get(token.type, "code"), written, line=line)
 
 
-def _lists(items: list[Item], lines: list[str], line: int) -> Iterator[Block]:
+def _lists(items: list[MarkdownItem], lines: list[str], line: int) -> Iterator[MarkdownBlock]:
     """Bullets, a blank line and then checkboxes are one list to Markdown, and two to a reader."""
     starts = [0] + [
         at
@@ -194,10 +206,10 @@ def _lists(items: list[Item], lines: list[str], line: int) -> Iterator[Block]:
     for start, end in pairwise([*starts, len(items)]):
         first = items[start].line
         last = items[end].line - 1 if end < len(items) else line + len(lines)
-        yield Block("list", lines[first - line : last - line], items[start:end], first)
+        yield MarkdownBlock("list", lines[first - line : last - line], items[start:end], first)
 
 
-def _has_box(item: Item) -> bool:
+def _has_box(item: MarkdownItem) -> bool:
     return item.text[:3].lower() in ("[ ]", "[x]")
 
 
@@ -237,7 +249,7 @@ def _lines(token: Token, lines: list[str]) -> list[str]:
     return [line.rstrip() for line in lines[start:end]]
 
 
-def _item(lines: list[str], line: int) -> Item:
+def _item(lines: list[str], line: int) -> MarkdownItem:
     bullet = _ITEM.match(lines[0])
     assert bullet, "an item starts with its bullet"
     rest = [one.expandtabs(4) if one[:1] == "\t" else one for one in lines[1:]]
@@ -248,7 +260,7 @@ def _item(lines: list[str], line: int) -> Item:
     last, joined = text, 0
     while joined < len(rest) and _wraps(last, rest[joined]):
         last, joined = rest[joined], joined + 1
-    return Item(" ".join([text, *rest[:joined]]), rest[joined:], line, bullet[1] or "")
+    return MarkdownItem(" ".join([text, *rest[:joined]]), rest[joined:], line, bullet[1] or "")
 
 
 def _wraps(line: str, following: str) -> bool:
@@ -263,7 +275,7 @@ def _wraps(line: str, following: str) -> bool:
     return is_full or is_unfinished or not following[0].isupper()
 
 
-def rows(table: Block) -> list[list[str]]:
+def parse_table_rows(table: MarkdownBlock) -> list[list[str]]:
     """The header first."""
     lines = [table.lines[0], *table.lines[2:]]
     return [
@@ -275,12 +287,12 @@ def rows(table: Block) -> list[list[str]]:
     ]
 
 
-def squeezed(text: str) -> str:
+def collapse_repeats(text: str) -> str:
     """Without long runs of spaces and signs, on which the patterns here would be slow."""
     return re.sub(r"([ \t*_(\[+-])\1{3,}", r"\1\1\1", re.sub(r"[ \t]+", " ", text.strip()))
 
 
-def plain(text: str) -> str:
+def strip_markdown(text: str) -> str:
     """Without links, bold and strike-through. Code is left as it is."""
     markup = r"(`[^`]*`)|\[([^\[\]]+)\]\([^()]*\)|\*\*|~~|^__(?=.* )|(?<=\S)__$"
-    return re.sub(markup, lambda found: found[1] or found[2] or "", squeezed(text)).strip()
+    return re.sub(markup, lambda found: found[1] or found[2] or "", collapse_repeats(text)).strip()

@@ -4,15 +4,15 @@ import re
 from typing import NamedTuple
 
 from backstory.work import vocabulary
-from backstory.work.plans.details import Mention
-from backstory.work.plans.markdown import plain
+from backstory.work.plans.details import TaskMention
+from backstory.work.plans.markdown import strip_markdown
 
 TASK_WORDS = ("task", "step", "ticket", "story", "issue", "item", "pr", "t")
 GROUP_WORDS = ("phase", "stage", "milestone", "part", "sprint", "wave", "epic", "week", "chunk")
-NUMBER = r"(?:\d{1,9}[a-z]?|(?-i:[A-Z]\d*|[IVX]+))(?:\.\d+[a-z]?)*(?![\w'’/])"
+TASK_NUMBER_PATTERN = r"(?:\d{1,9}[a-z]?|(?-i:[A-Z]\d*|[IVX]+))(?:\.\d+[a-z]?)*(?![\w'’/])"
 
 _MARKER = re.compile(
-    rf"(?i)(?:({'|'.join(TASK_WORDS[:-1] + GROUP_WORDS)})(?:[ -]#?({NUMBER})|(?=:))"
+    rf"(?i)(?:({'|'.join(TASK_WORDS[:-1] + GROUP_WORDS)})(?:[ -]#?({TASK_NUMBER_PATTERN})|(?=:))"
     r"|(t)-?(\d+(?:\.\d+)*)\b|()(\d{1,3}(?:\.\d+)+\b|\d{1,3}(?=[.):] )"
     r"|(?-i:[A-Z]{1,5}-?\d+(?:\.\d+)*)(?=[.:] | [—–-] )|(?-i:[A-Z])(?=[.)] )))[\s.:)—–-]*"
 )
@@ -79,7 +79,7 @@ _CLOSING = _set(
     "verification, validation, test plan, testing plan, verification plan, rollout plan"
 )
 _NOT_NOW = re.compile(r"(?:follow ?up|future|deferred|later|out of scope|nice to have)s?\b")
-VERBS = _set("""add, adopt, allow, audit, bump, change, clean, configure, connect, convert, create,
+ACTION_VERBS = _set("""add, adopt, allow, audit, bump, change, clean, configure, connect, convert, create,
     define, delete, deploy, deprecate, disable, document, drop, enable, ensure, expose, extend,
     extract, fix, generate, handle, harden, implement, improve, initialize, install, integrate,
     introduce, investigate, make, migrate, modify, move, optimize, port, prepare, publish, refactor,
@@ -87,44 +87,47 @@ VERBS = _set("""add, adopt, allow, audit, bump, change, clean, configure, connec
     upgrade, validate, verify, wire, write, build""")
 
 
-class Name(NamedTuple):
+class ParsedTitle(NamedTuple):
     title: str
-    word: str
+    prefix_word: str
     """`task`, `phase` or the like, if the number is introduced by one."""
     number: str
     checked: bool | None
     """None without a checkbox."""
     priority: str = ""
-    after: str = ""
+    dependency_text: str = ""
     """What it says that it depends on."""
 
     @property
-    def mentions(self) -> list[Mention]:
-        return [Mention(self.after, True)] if self.after else []
+    def mentions(self) -> list[TaskMention]:
+        return [TaskMention(self.dependency_text, True)] if self.dependency_text else []
 
     @property
     def is_task(self) -> bool:
-        return self.word in TASK_WORDS
+        return self.prefix_word in TASK_WORDS
 
     @property
     def is_group(self) -> bool:
-        return self.word in GROUP_WORDS
+        return self.prefix_word in GROUP_WORDS
 
     @property
     def label(self) -> str:
-        return f"{self.word.capitalize()} {self.number.upper()}".strip()
+        return f"{self.prefix_word.capitalize()} {self.number.upper()}".strip()
 
 
-def read_name(text: str) -> Name:
-    title, checked = plain(text), None
+def parse_title(text: str) -> ParsedTitle:
+    title, checked = strip_markdown(text), None
     word = number = ""
     for _ in range(2):  # The checkbox may stand before the number or after it.
         if box := _CHECKBOX.match(title):
-            title, checked = plain(title[box.end() :]), bool(box[2]) or box[1] in ("x", "X")
+            title, checked = (
+                strip_markdown(title[box.end() :]),
+                bool(box[2]) or box[1] in ("x", "X"),
+            )
         title = _DECORATION.sub("", title)
         if not (word or number) and (marker := _MARKER.match(title)) and not _runs_on(marker):
             word = (marker[1] or marker[3] or "").lower()
-            number = normal_number(marker[2] or marker[4] or marker[6] or "")
+            number = normalize_task_number(marker[2] or marker[4] or marker[6] or "")
             title = title[marker.end() :]
     if status := _STATUS.search(title):
         title, checked = title[: status.start()], not status[1]
@@ -135,12 +138,12 @@ def read_name(text: str) -> Name:
     title = _FLAGS.sub("", _PRIORITY.sub("", _AFTER.sub("", title)).strip())
     title = re.sub(r"(?<!\S)(?:\*\*?|__?)(?!\S)$", "", title).rstrip(" :—–-")
     title = title.removesuffix(".") if ". " not in title and ".." not in title else title
-    return Name(
+    return ParsedTitle(
         re.sub(r"^`([^`]+)`$", r"\1", " ".join(title.split())),
         word,
         number,
         checked,
-        (priority and vocabulary.priority_named(priority[1])) or "",
+        (priority and vocabulary.lookup_priority(priority[1])) or "",
         (after[1] or after[2]) if after else "",
     )
 
@@ -151,7 +154,7 @@ def _runs_on(marker: re.Match[str]) -> bool:
     return is_plain and (marker[1] or "").lower() not in ("task", "step", "phase")
 
 
-def normal_number(number: str) -> str:
+def normalize_task_number(number: str) -> str:
     return re.sub(r"(?<!\d)0+(?=\d)", "", number.lower())
 
 
@@ -161,7 +164,7 @@ def _key(title: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", first)).removeprefix("the ")
 
 
-def is_action(title: str) -> bool:
+def is_action_title(title: str) -> bool:
     first, *rest = _key(title).split() or [""]
     is_label = len(rest) == 1 and rest[0] in (
         "status",
@@ -172,10 +175,10 @@ def is_action(title: str) -> bool:
         "notes",
         "commands",
     )
-    return len(title.split()) > 1 and first in VERBS and not is_label
+    return len(title.split()) > 1 and first in ACTION_VERBS and not is_label
 
 
-def holder_rank(title: str) -> int:
+def task_section_rank(title: str) -> int:
     """1 to 3 for a title such as "Tasks" or "Approach", and 0 for any other."""
     key = _key(title)
     if _NOT_NOW.match(key):
@@ -184,26 +187,26 @@ def holder_rank(title: str) -> int:
         r"what (?:\w+ ){0,3}(?:to|ll|will) (?:do|change|build|be done)|what changes", key
     ):
         return 2
-    if key.endswith(" tasks") and not is_action(title):
+    if key.endswith(" tasks") and not is_action_title(title):
         return 3 if key.startswith(("summary", "overview")) else 1
     return next((rank for rank, names in enumerate(_HOLDERS, 1) if key in names), 0)
 
 
-def is_prose(title: str, *, is_numbered: bool = False, is_in_row: bool = False) -> bool:
+def is_prose_title(title: str, *, is_numbered: bool = False, is_among_tasks: bool = False) -> bool:
     """In a row of tasks, "Dependencies" or "Edge cases" is work too; "Risks" never is."""
     key = _key(title)
     if key in _CLOSING:
         return not is_numbered
-    if is_action(title) or not key:
+    if is_action_title(title) or not key:
         return False
     words = key.split()
     if _NOT_NOW.match(key):
         return True
-    if key in _PROSE and not is_in_row:
+    if key in _PROSE and not is_among_tasks:
         # "Design and build the API" only starts like such a section.
         return len(title.split()) <= len(words) + 3 or ":" in title or "(" in title
-    is_question = (words[0] in ("why", "what", "how") or title[-1] == "?") and not holder_rank(
-        title
-    )
+    is_question = (
+        words[0] in ("why", "what", "how") or title[-1] == "?"
+    ) and not task_section_rank(title)
     is_qualified = words[-1] in _QUALIFIED_ENDINGS and _QUALIFIERS.issuperset(words[-2:-1])
     return is_question or (len(words) <= 4 and (is_qualified or words[-1] in _PROSE_ENDINGS))

@@ -10,13 +10,19 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from backstory.work.ids import comparable
+from backstory.work.ids import normalize_title
 from backstory.work.plans import markdown
-from backstory.work.plans.details import Details, is_field
-from backstory.work.plans.lists import Kind, from_front_matter, listed
-from backstory.work.plans.markdown import Block, Section, plain
-from backstory.work.plans.names import Name, holder_rank, is_action, is_prose, read_name
-from backstory.work.plans.planned import Group, Plan, Planned
+from backstory.work.plans.details import PlanTaskDetails, is_plan_field
+from backstory.work.plans.lists import ListKind, tasks_from_front_matter, tasks_from_lists
+from backstory.work.plans.markdown import MarkdownBlock, MarkdownSection, strip_markdown
+from backstory.work.plans.names import (
+    ParsedTitle,
+    is_action_title,
+    is_prose_title,
+    parse_title,
+    task_section_rank,
+)
+from backstory.work.plans.planned import Plan, PlanGroup, PlannedTask
 
 _ABOUT_THE_WORK = re.compile(r"(?i)implementation|execution|development")
 _ABOUT_CHECKS = re.compile(r"(?i)\b(?:test|testing|tests|qa|review|checklist)\b")
@@ -34,23 +40,25 @@ class _Rule(IntEnum):
     BULLETS = 5
 
 
-def read_plan(text: str) -> Plan:
-    root, front_matter, warnings = markdown.parse(text)
+def parse_plan(text: str) -> Plan:
+    root, front_matter, warnings = markdown.parse_markdown(text)
     title, tops = "", [section for section in root.children if section.level == 1]
     if len(tops) == 1 or (
-        tops and not (read_name(tops[0].title).word or holder_rank(tops[0].title))
+        tops and not (parse_title(tops[0].title).prefix_word or task_section_rank(tops[0].title))
     ):
-        title, at = plain(tops[0].title), root.children.index(tops[0])
+        title, at = strip_markdown(tops[0].title), root.children.index(tops[0])
         root.children[at : at + 1] = tops[0].children
         root.blocks += tops[0].blocks
-    if todos := from_front_matter(front_matter):
-        return Plan(title, todos, [plain(one.title) for one in root.children], [], warnings)
+    if todos := tasks_from_front_matter(front_matter):
+        return Plan(
+            title, todos, [strip_markdown(one.title) for one in root.children], [], warnings
+        )
     plan = _best_reading(root, title, warnings)
     plan.warnings += _left_out(root, plan)
-    is_unnumbered = not any(task.name.number or task.is_item for task in plan.tasks)
-    if is_unnumbered and any(task.details.after for task in plan.tasks):
+    is_unnumbered = not any(task.name.number or task.is_list_item for task in plan.tasks)
+    if is_unnumbered and any(task.details.depends_on for task in plan.tasks):
         other = _as_agendum(root, title)
-        plan.as_agendum = _titled(other) if len(other.tasks) >= len(plan.tasks) else None
+        plan.agendum_variant = _titled(other) if len(other.tasks) >= len(plan.tasks) else None
     return _titled(plan)
 
 
@@ -65,42 +73,46 @@ def _titled(plan: Plan) -> Plan:
     return plan
 
 
-def _as_agendum(root: Section, title: str) -> Plan:
+def _as_agendum(root: MarkdownSection, title: str) -> Plan:
     plan = Plan(title, [])
-    for number, section in enumerate((one for one in root.below() if one.level in (2, 3)), 1):
-        name, details = read_name(section.title), Details().read(section.blocks)
+    for number, section in enumerate((one for one in root.descendants() if one.level in (2, 3)), 1):
+        name, details = parse_title(section.title), PlanTaskDetails().read_blocks(section.blocks)
         for child in (one for one in section.children if one.level > 3):
             details.read_section(child)
-        if is_prose(name.title, is_in_row=True) and not details.is_labelled:
+        if is_prose_title(name.title, is_among_tasks=True) and not details.has_task_fields:
             plan.skipped.append(name.title)
         else:
             plan.tasks.append(
-                Planned(name._replace(number=str(number)), details, section.line, None)
+                PlannedTask(name._replace(number=str(number)), details, section.line, None)
             )
     return plan
 
 
-def _left_out(root: Section, plan: Plan) -> Iterator[str]:
+def _left_out(root: MarkdownSection, plan: Plan) -> Iterator[str]:
     skipped = set(plan.skipped)
     for section in root.children:
-        if plain(section.title) in skipped and not is_prose(read_name(section.title).title):
+        if strip_markdown(section.title) in skipped and not is_prose_title(
+            parse_title(section.title).title
+        ):
             items = (item for block in section.blocks for item in block.items)
-            if any(read_name(item.text).checked is False for item in items):
+            if any(parse_title(item.text).checked is False for item in items):
                 yield (
-                    f"line {section.line}: the checkboxes under {plain(section.title)!r} were not "
+                    f"line {section.line}: the checkboxes under {strip_markdown(section.title)!r} were not "
                     'taken for tasks. If they are, end that heading with "tasks".'
                 )
 
 
-def _best_reading(root: Section, title: str, warnings: list[str]) -> Plan:
+def _best_reading(root: MarkdownSection, title: str, warnings: list[str]) -> Plan:
     plans = []
     for rule in _Rule:
         reading = _Reading(root, rule)
         tasks = _once(reading.tasks())
         plans.append(Plan(title, tasks, reading.skipped, reading.remarks, warnings))
-        is_found = any(task.is_marked if rule < _Rule.HEADINGS else task.is_sure for task in tasks)
+        is_found = any(
+            task.is_explicit if rule < _Rule.HEADINGS else task.is_certain for task in tasks
+        )
         # Checkboxes under a few of the headings are those headings' own.
-        passed_over = [one for one in reading.skipped if not is_prose(read_name(one).title)]
+        passed_over = [one for one in reading.skipped if not is_prose_title(parse_title(one).title)]
         if is_found and (rule != _Rule.BOXES or len(passed_over) <= len({t.group for t in tasks})):
             break
         if rule == _Rule.APPROACH and plans[_Rule.HEADINGS].tasks:
@@ -108,22 +120,22 @@ def _best_reading(root: Section, title: str, warnings: list[str]) -> Plan:
     return plans[-1]
 
 
-def _once(tasks: list[Planned]) -> list[Planned]:
+def _once(tasks: list[PlannedTask]) -> list[PlannedTask]:
     """A checklist or a table that repeats the plan's sections only adds to what they say."""
 
-    def keys(task: Planned) -> list[str]:
+    def keys(task: PlannedTask) -> list[str]:
         is_telling = (
-            task.name.is_task or "." in task.name.number or (task.is_item and not task.phase)
+            task.name.is_task or "." in task.name.number or (task.is_list_item and not task.phase)
         )
-        return [comparable(task.title), *([f"#{task.name.number}"] * is_telling)]
+        return [normalize_title(task.title), *([f"#{task.name.number}"] * is_telling)]
 
-    sections = {key: task for task in tasks if not task.is_item for key in keys(task)}
+    sections = {key: task for task in tasks if not task.is_list_item for key in keys(task)}
     kept = []
     for task in tasks:
-        same = (sections[key] for key in keys(task) if task.is_item and key in sections)
+        same = (sections[key] for key in keys(task) if task.is_list_item and key in sections)
         if original := next(same, None):
             original.details.is_done |= task.is_done
-            original.details.after += [*task.name.mentions, *task.details.after]
+            original.details.depends_on += [*task.name.mentions, *task.details.depends_on]
         else:
             kept.append(task)
     return kept
@@ -143,17 +155,23 @@ class _Company(NamedTuple):
 
 
 class _Reading:
-    def __init__(self, root: Section, rule: _Rule) -> None:
+    def __init__(self, root: MarkdownSection, rule: _Rule) -> None:
         self._root = root
         self._rule = rule
-        self._uses = Counter(comparable(section.title) for section in root.below())
+        self._uses = Counter(normalize_title(section.title) for section in root.descendants())
         self.skipped: list[str] = []
         self.remarks: list[str] = []
 
-    def tasks(self) -> list[Planned]:
+    def tasks(self) -> list[PlannedTask]:
         rule = self._rule
-        kind = Kind.BULLETS if rule == _Rule.BULLETS else Kind.NUMBERS if rule else Kind.NONE
-        opening = listed(self._root.blocks, None, kind)
+        kind = (
+            ListKind.BULLETS
+            if rule == _Rule.BULLETS
+            else ListKind.NUMBERS
+            if rule
+            else ListKind.NONE
+        )
+        opening = tasks_from_lists(self._root.blocks, None, kind)
         is_work = 2 * sum(map(_sounds_like_work, opening)) >= len(opening)
         if not (is_work or rule >= _Rule.APPROACH):
             opening = []
@@ -162,22 +180,25 @@ class _Reading:
         return opening + self._sections(self._root.children, None, is_inside=False)
 
     def _sections(
-        self, sections: Sequence[Section], group: Group | None, *, is_inside: bool
-    ) -> list[Planned]:
-        names = [read_name(section.title) for section in sections]
+        self, sections: Sequence[MarkdownSection], group: PlanGroup | None, *, is_inside: bool
+    ) -> list[PlannedTask]:
+        names = [parse_title(section.title) for section in sections]
         marked = [at for at, name in enumerate(names) if name.is_task]
         is_row = is_inside or (not group and _is_numbered_work(names))
-        some_numbered = any(name.number and not is_prose(name.title) for name in names)
+        some_numbered = any(name.number and not is_prose_title(name.title) for name in names)
         takes_actions = is_inside or self._rule == _Rule.HEADINGS or bool(marked)
         if self._rule == _Rule.HEADINGS and not marked:
             marked = [
-                at for at, one in enumerate(sections) if Details().read(one.blocks).is_labelled
+                at
+                for at, one in enumerate(sections)
+                if PlanTaskDetails().read_blocks(one.blocks).has_task_fields
             ]
         found = []
         for at, (section, name) in enumerate(zip(sections, names, strict=True)):
             is_between = bool(marked) and marked[0] < at < marked[-1]
             is_in_row = bool(is_row and name.number) or (
-                is_between and not is_prose(name.title, is_in_row=self._rule == _Rule.HEADINGS)
+                is_between
+                and not is_prose_title(name.title, is_among_tasks=self._rule == _Rule.HEADINGS)
             )
             company = _Company(
                 is_inside, is_in_row, some_numbered and not name.number, takes_actions
@@ -186,158 +207,193 @@ class _Reading:
             if tasks := self._section(section, name, group, company):
                 found += tasks
             else:
-                self.skipped[before:] = [plain(section.title)]
+                self.skipped[before:] = [strip_markdown(section.title)]
                 if _ABOUT_ORDER.search(section.title):
-                    blocks = (block for one in (section, *section.below()) for block in one.blocks)
+                    blocks = (
+                        block for one in (section, *section.descendants()) for block in one.blocks
+                    )
                     self.remarks += [line for block in blocks for line in _remarks(block)]
         return found
 
     def _section(
-        self, section: Section, name: Name, group: Group | None, company: _Company
-    ) -> list[Planned]:
+        self,
+        section: MarkdownSection,
+        name: ParsedTitle,
+        group: PlanGroup | None,
+        company: _Company,
+    ) -> list[PlannedTask]:
         is_inside, is_in_row, is_aside, takes_actions = company
         if name.is_task or (name.checked is False and not name.is_group):
             return self._task(section, name, group)
         if name.is_group:
-            if is_prose(name.title.lstrip("("), is_numbered=True, is_in_row=True):
+            if is_prose_title(name.title.lstrip("("), is_numbered=True, is_among_tasks=True):
                 return self._called_tasks(section, group)
-            within = self._group(section, name, group, Kind.BULLETS, is_inside=True)
+            within = self._group(section, name, group, ListKind.BULLETS, is_inside=True)
             return within or self._task(section, name, group)
-        is_labelled = Details().read(section.blocks).is_labelled
-        if rank := holder_rank(name.title):
+        is_labelled = PlanTaskDetails().read_blocks(section.blocks).has_task_fields
+        if rank := task_section_rank(name.title):
             is_open = (
                 is_inside or self._rule >= (_Rule.MARKED, _Rule.STEPS, _Rule.APPROACH)[rank - 1]
             )
-            is_boxes_only = (is_labelled and rank > 1) or is_prose(name.title)
-            kind = Kind.NONE if not is_open else Kind.BOXES if is_boxes_only else Kind.BULLETS
+            is_boxes_only = (is_labelled and rank > 1) or is_prose_title(name.title)
+            kind = (
+                ListKind.NONE
+                if not is_open
+                else ListKind.CHECKBOXES
+                if is_boxes_only
+                else ListKind.BULLETS
+            )
             within = self._group(section, name, group, kind, is_inside=is_open)
             if within or not (is_labelled or is_in_row):
                 return within
-        elif not is_labelled and is_prose(
-            name.title, is_numbered=bool(name.number), is_in_row=is_in_row
+        elif not is_labelled and is_prose_title(
+            name.title, is_numbered=bool(name.number), is_among_tasks=is_in_row
         ):
             if _ABOUT_THE_WORK.search(name.title):
-                return self._group(section, name, group, Kind.NONE, is_inside=False)
+                return self._group(section, name, group, ListKind.NONE, is_inside=False)
             return self._called_tasks(section, group)
-        is_work = is_labelled or (takes_actions and is_action(name.title))
+        is_work = is_labelled or (takes_actions and is_action_title(name.title))
         # A heading that every phase has, such as "Approach", is a part of their form.
-        is_form = is_inside and self._uses[comparable(section.title)] > 1 and not name.number
+        is_form = is_inside and self._uses[normalize_title(section.title)] > 1 and not name.number
         may_be = (is_inside or self._rule == _Rule.HEADINGS) and not (is_aside or is_form)
         has_tasks = any(map(_is_called_task, section.children))
         if has_tasks or not (is_work or (is_in_row and not is_inside)):
             kinds = [block.kind for block in section.blocks]
-            kind = Kind.BOXES if is_inside or self._rule == _Rule.BOXES else Kind.NONE
+            kind = ListKind.CHECKBOXES if is_inside or self._rule == _Rule.BOXES else ListKind.NONE
             if may_be and not name.number and kinds == ["list"]:
-                kind = Kind.NUMBERS
+                kind = ListKind.NUMBERS
             if within := self._group(section, name, group, kind, is_inside=is_inside):
                 for task in within if not is_inside and _ABOUT_CHECKS.search(name.title) else ():
-                    task.is_marked = task.is_sure = task.name.is_task
+                    task.is_explicit = task.is_certain = task.name.is_task
                 return within
         if not (is_work or may_be or is_in_row):
             return []
         tasks = self._task(section, name, group)
-        tasks[0].is_marked = is_inside or is_in_row
-        tasks[0].is_sure = is_work or is_inside or bool(name.number)
+        tasks[0].is_explicit = is_inside or is_in_row
+        tasks[0].is_certain = is_work or is_inside or bool(name.number)
         return tasks
 
-    def _called_tasks(self, section: Section, group: Group | None) -> list[Planned]:
+    def _called_tasks(self, section: MarkdownSection, group: PlanGroup | None) -> list[PlannedTask]:
         """Within prose, only what calls itself a task is one."""
         found = []
         for child in section.children:
-            if (name := read_name(child.title)).word in ("task", "t"):
+            if (name := parse_title(child.title)).prefix_word in ("task", "t"):
                 found += self._task(child, name, group)
             else:
                 found += self._called_tasks(child, group)
         return found
 
     def _group(
-        self, section: Section, name: Name, parent: Group | None, down_to: Kind, *, is_inside: bool
-    ) -> list[Planned]:
-        group, before = Group(name, parent), len(self.skipped)
+        self,
+        section: MarkdownSection,
+        name: ParsedTitle,
+        parent: PlanGroup | None,
+        down_to: ListKind,
+        *,
+        is_inside: bool,
+    ) -> list[PlannedTask]:
+        group, before = PlanGroup(name, parent), len(self.skipped)
         below = self._sections(section.children, group, is_inside=is_inside)
         if below:  # A list beside headings is more likely about them.
-            is_marked = any(task.name.is_task and not task.is_item for task in below)
-            down_to = Kind.NONE if is_marked else min(down_to, Kind.BOXES)
-        items = listed(section.blocks, group, down_to)
+            is_marked = any(task.name.is_task and not task.is_list_item for task in below)
+            down_to = ListKind.NONE if is_marked else min(down_to, ListKind.CHECKBOXES)
+        items = tasks_from_lists(section.blocks, group, down_to)
         if not (items or below):
             del self.skipped[before:]
             return []
         # What the tasks' own items say is not the group's.
         lines = {task.line for task in items}
-        details = Details().read(
+        details = PlanTaskDetails().read_blocks(
             [one for block in section.blocks for one in _without(block, lines)]
         )
         for child in section.children:
-            if is_field(plain(child.title)):
+            if is_plan_field(strip_markdown(child.title)):
                 details.read_section(child)
-        group.take(details)
+        group.apply_details(details)
         return items + below
 
-    def _task(self, section: Section, name: Name, group: Group | None) -> list[Planned]:
-        details = Details().read(section.blocks)
+    def _task(
+        self, section: MarkdownSection, name: ParsedTitle, group: PlanGroup | None
+    ) -> list[PlannedTask]:
+        details = PlanTaskDetails().read_blocks(section.blocks)
         separate = [child for child in section.children if _stands_alone(child, name, details)]
-        numbers = [read_name(child.title).number for child in separate]
+        numbers = [parse_title(child.title).number for child in separate]
         if name.number and numbers and all(one.startswith(f"{name.number}.") for one in numbers):
-            return self._group(section, name, group, Kind.NONE, is_inside=True)
-        tasks, apart = [Planned(name, details, section.line, group)], set(separate)
+            return self._group(section, name, group, ListKind.NONE, is_inside=True)
+        tasks, apart = [PlannedTask(name, details, section.line, group)], set(separate)
         for child in section.children:
             if child in apart:
-                tasks += self._task(child, own := read_name(child.title), group)
-                tasks[-1].is_marked = own.is_task
+                tasks += self._task(child, own := parse_title(child.title), group)
+                tasks[-1].is_explicit = own.is_task
             else:
                 details.read_section(child)
         return tasks
 
 
-def _is_numbered_work(names: list[Name]) -> bool:
+def _is_numbered_work(names: list[ParsedTitle]) -> bool:
     """A design document numbers its headings too, and many of those are prose."""
-    titles = [name.title for name in names if name.number and not name.word]
-    if len(titles) < 2 or any(name.word or holder_rank(name.title) == 1 for name in names):
+    titles = [name.title for name in names if name.number and not name.prefix_word]
+    if len(titles) < 2 or any(
+        name.prefix_word or task_section_rank(name.title) == 1 for name in names
+    ):
         return False
-    if any(holder_rank(one) or is_prose(one, is_numbered=True, is_in_row=True) for one in titles):
+    if any(
+        task_section_rank(one) or is_prose_title(one, is_numbered=True, is_among_tasks=True)
+        for one in titles
+    ):
         return False
-    return not is_prose(titles[0]) and 2 * sum(map(is_prose, titles)) < len(titles)
+    return not is_prose_title(titles[0]) and 2 * sum(map(is_prose_title, titles)) < len(titles)
 
 
-def _sounds_like_work(task: Planned) -> bool:
+def _sounds_like_work(task: PlannedTask) -> bool:
     name = task.name
     return bool(
         name.checked is not None
-        or name.word
-        or name.after
-        or task.details.after
-        or is_action(name.title)
+        or name.prefix_word
+        or name.dependency_text
+        or task.details.depends_on
+        or is_action_title(name.title)
     )
 
 
-def _is_called_task(section: Section) -> bool:
-    name = read_name(section.title)
-    return name.is_task and name.word != "step"
+def _is_called_task(section: MarkdownSection) -> bool:
+    name = parse_title(section.title)
+    return name.is_task and name.prefix_word != "step"
 
 
-def _stands_alone(child: Section, parent: Name, details: Details) -> bool:
+def _stands_alone(child: MarkdownSection, parent: ParsedTitle, details: PlanTaskDetails) -> bool:
     """Whether a heading below a task's is a task too, as in agendum, and not part of its notes."""
-    name = read_name(child.title)
-    if name.word or is_field(plain(child.title)) or is_prose(name.title) or holder_rank(name.title):
+    name = parse_title(child.title)
+    if (
+        name.prefix_word
+        or is_plan_field(strip_markdown(child.title))
+        or is_prose_title(name.title)
+        or task_section_rank(name.title)
+    ):
         return _is_called_task(child)
-    is_agendums = details.is_labelled and child.level == 3 and not parent.number
-    return not parent.word and (is_agendums or Details().read(child.blocks).is_labelled)
+    is_agendums = details.has_task_fields and child.level == 3 and not parent.number
+    return not parent.prefix_word and (
+        is_agendums or PlanTaskDetails().read_blocks(child.blocks).has_task_fields
+    )
 
 
-def _without(block: Block, lines: set[int]) -> list[Block]:
+def _without(block: MarkdownBlock, lines: set[int]) -> list[MarkdownBlock]:
     if lines.isdisjoint(range(block.line, block.line + len(block.lines))):
         return [block]
-    return [Block("text", [item.text]) for item in block.items if item.line not in lines]
+    return [MarkdownBlock("text", [item.text]) for item in block.items if item.line not in lines]
 
 
-def _remarks(block: Block) -> list[str]:
+def _remarks(block: MarkdownBlock) -> list[str]:
     """A table's rows are put as sentences."""
     if block.kind != "table":
-        return [plain(line) for line in block.lines]
-    header, *rows = markdown.rows(block)
+        return [strip_markdown(line) for line in block.lines]
+    header, *rows = markdown.parse_table_rows(block)
     columns = [
         at for at, name in enumerate(header) if at and re.search(r"(?i)depend|blocked", name)
     ]
     return [
-        plain(f"{row[0]} depends on {row[at]}") for row in rows for at in columns if at < len(row)
+        strip_markdown(f"{row[0]} depends on {row[at]}")
+        for row in rows
+        for at in columns
+        if at < len(row)
     ]
