@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from backstory import Backstory
-from backstory.actions.occasions import handle_prompt
+from backstory.context.handlers import handle_prompt
 
 from measure import real_sessions, scratch_home, use_semantic_extra
 

@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backstory import Backstory
-from backstory.actions.occasions import handle_prompt
-from backstory.history.sessions import Session
+from backstory.context.handlers import handle_prompt
+from backstory.history.reader import Session
 
 from measure import datasets, real_sessions, scratch_home
 

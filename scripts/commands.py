@@ -9,9 +9,7 @@ from pathlib import Path
 
 import click
 
-from backstory.cli.catalogue import SECTIONS
-from backstory.cli.examples import described
-from backstory.cli.guidance import full_command_name
+from backstory.cli.help import SECTIONS, described, full_command_name
 from backstory.cli.root import backstory
 from backstory.cli.shared import GLOBAL_OPTIONS
 

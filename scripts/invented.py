@@ -10,7 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from backstory import Backstory
-from backstory.actions.demo_agents import DemoClock, FakeClaudeCode, FakeCodex
+from backstory.api.demo import DemoClock, FakeClaudeCode, FakeCodex
 
 CLAUDE = "claude-code:6e3af3aa-0000-4000-8000-000000000001"
 CODEX = "codex:01a2ab9d-0000-7000-8000-000000000002"

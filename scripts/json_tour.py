@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from backstory.actions.demo_agents import DemoClock
+from backstory.api.demo import DemoClock
 from backstory.cli.root import run
 
 from invented import CLAUDE, CODEX, ERROR, fill, git, move_into

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from backstory import Backstory
-from backstory.actions.demo_agents import DemoClock
+from backstory.api.demo import DemoClock
 from backstory.cli.shared import to_jsonable
 
 from invented import CODEX, fill, move_into

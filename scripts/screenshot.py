@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from playwright.sync_api import sync_playwright
 
 from backstory import Backstory
-from backstory.actions.demo_agents import DemoClock, FakeClaudeCode, FakeCodex
+from backstory.api.demo import DemoClock, FakeClaudeCode, FakeCodex
 
 TARGET = Path(__file__).resolve().parent.parent / "docs/images/board.png"
 # Title, priority, tag, and the first words of those that it depends on.

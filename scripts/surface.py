@@ -14,10 +14,10 @@ from typing import Any
 
 import click
 
-from backstory.base.settings import SETTING_VALIDATORS, Settings
-from backstory.cli.guidance import full_command_name
+from backstory.cli.help import full_command_name
 from backstory.cli.root import backstory
-from backstory.mcp.catalogue import TOOL_SETS
+from backstory.core.settings import SETTING_VALIDATORS, Settings
+from backstory.mcp.server import TOOL_SETS
 from backstory.web.app import CHANGES, PAGES
 
 import json_tour

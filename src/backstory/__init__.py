@@ -5,22 +5,22 @@ from importlib import import_module
 # Every hook imports this package, so it imports nothing until a name is asked for.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from backstory.actions.library import Backstory
-    from backstory.base.errors import BackstoryError
-    from backstory.facts.fact import Fact
-    from backstory.search.hit import Hit
-    from backstory.work.views import Capture, Step, Task
+    from backstory.api.backstory import Backstory
+    from backstory.core.errors import BackstoryError
+    from backstory.facts.model import Fact
+    from backstory.search.model import Hit
+    from backstory.tasks.model import Capture, Step, Task
 
 __all__ = ["Backstory", "BackstoryError", "Capture", "Fact", "Hit", "Step", "Task"]
 
 _MODULES = {
-    "Backstory": "actions.library",
-    "BackstoryError": "base.errors",
-    "Hit": "search.hit",
-    "Fact": "facts.fact",
-    "Capture": "work.views",
-    "Step": "work.views",
-    "Task": "work.views",
+    "Backstory": "api.backstory",
+    "BackstoryError": "core.errors",
+    "Hit": "search.model",
+    "Fact": "facts.model",
+    "Capture": "tasks.model",
+    "Step": "tasks.model",
+    "Task": "tasks.model",
 }
 
 if not TYPE_CHECKING:

@@ -12,9 +12,7 @@ from pathlib import Path
 import click
 import pytest
 
-from backstory.cli.catalogue import COMMANDS
-from backstory.cli.examples import EXAMPLES, described
-from backstory.cli.guidance import full_command_name
+from backstory.cli.help import COMMANDS, EXAMPLES, described, full_command_name
 from backstory.cli.root import backstory, run
 from backstory.cli.shared import GlobalOptions
 
@@ -49,7 +47,7 @@ def test_help_begins_with_five_commands_and_imports_none(home):
     listed = re.findall(r"(?m)^  ([a-z][a-z-]*)  ", done.stdout)
     assert listed == [name for name in LISTED if " " not in name]
     loaded = set(done.stderr.split())
-    assert "backstory.cli.root" in loaded and "backstory.actions" not in loaded
+    assert "backstory.cli.root" in loaded and "backstory.api" not in loaded
     assert not loaded & {f"backstory.cli.{one.module}" for one in COMMANDS.values()}
 
 
@@ -188,7 +186,7 @@ sys.addaudithook(lambda event, of: (event, *of[:1]) == ("import", {!r}) and sign
 
 
 @posix_only
-@pytest.mark.parametrize("importing", ["click", "backstory.actions.status"])
+@pytest.mark.parametrize("importing", ["click", "backstory.api.status"])
 def test_ctrl_c_ends_it_quietly_and_by_the_signal(home, importing):
     done = python(home, _INTERRUPT.format(importing), "status")
 

@@ -27,7 +27,7 @@ _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 def is_job(process):
     with suppress(psutil.Error):
         is_ours = process.environ().get("HOME") == os.environ["HOME"]
-        return is_ours and "backstory.actions.job" in process.cmdline()
+        return is_ours and "backstory.api.job" in process.cmdline()
     return False
 
 

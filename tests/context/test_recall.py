@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from backstory.actions.occasions import handle_prompt
+from backstory.context.handlers import handle_prompt
 from backstory.context.injections import InjectionLog
 
 from support import FIX, PROBLEM, QUESTION, START, posix_only, prompt_event

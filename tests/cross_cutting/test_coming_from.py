@@ -6,10 +6,10 @@ import shlex
 import click
 import pytest
 
-from backstory.base.settings import SETTING_VALIDATORS
 from backstory.cli.root import backstory
+from backstory.core.settings import SETTING_VALIDATORS
 from backstory.install.clients import resolve_client_name
-from backstory.mcp.catalogue import TOOL_SETS
+from backstory.mcp.server import TOOL_SETS
 
 from support import ROOT
 

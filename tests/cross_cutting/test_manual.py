@@ -20,9 +20,9 @@ from unittest import mock
 import pytest
 
 from backstory import Backstory
-from backstory.actions.demo_agents import DemoClock
-from backstory.base.settings import Settings, load_settings
+from backstory.api.demo import DemoClock
 from backstory.cli.root import run
+from backstory.core.settings import Settings, load_settings
 
 import invented
 from support import ROOT, SAMPLES, Home

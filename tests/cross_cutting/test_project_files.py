@@ -13,9 +13,9 @@ import click
 import pytest
 
 from backstory.agents.registry import AGENT_TITLES
-from backstory.base.settings import SETTING_VALIDATORS, Settings
 from backstory.cli.root import backstory
-from backstory.projects.overrides import apply_repo_overrides
+from backstory.core.settings import SETTING_VALIDATORS, Settings
+from backstory.projects.trust import apply_repo_overrides
 
 from support import ROOT
 

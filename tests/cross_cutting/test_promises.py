@@ -9,9 +9,9 @@ from pathlib import Path
 import click
 import pytest
 
-from backstory.actions.demo_agents import DemoClock
-from backstory.base.findings import FAULT, OK
-from backstory.cli.guidance import full_command_name
+from backstory.api.demo import DemoClock
+from backstory.cli.help import full_command_name
+from backstory.core.errors import FAULT, OK
 
 import commands
 import invented

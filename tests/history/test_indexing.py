@@ -413,7 +413,7 @@ def test_a_kill_at_any_moment_changes_no_answer(home, tmp_path):
     home.copy(RECORDED / "codex")
     expected = one_pass(home, tmp_path)
     script = (
-        "import os, sys\nfrom backstory import Backstory\nimport backstory.actions.indexing\n"
+        "import os, sys\nfrom backstory import Backstory\nimport backstory.jobs.index\n"
         "left = int(sys.argv[1])\ndef die(event, _):\n    global left\n"
         "    left -= event in ('os.rename', 'os.mkdir', 'sqlite3.connect', 'os.chmod', 'os.remove')\n"
         "    left or os._exit(9)\nsys.addaudithook(die)\nBackstory.open().index()"

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from backstory.actions.writer import history_write_lock
+from backstory.store.transaction import history_write_lock
 
 FILE = "extensions/backstory.ts"
 

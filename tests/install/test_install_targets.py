@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from backstory.install import jsonc
-from backstory.install.own_file import OwnFilePart
+from backstory.install.site import OwnFilePart
 
 from support import BIN
 

@@ -429,7 +429,7 @@ def test_recalled_facts_never_become_evidence_for_themselves(shop, model):
 
 @pytest.mark.slow
 def test_what_a_guest_said_never_reaches_the_owners_profile(shop, model):
-    from backstory.base.times import aware_or_now
+    from backstory.core.time import aware_or_now
 
     shop.clock.now = aware_or_now(None)
     shop.home.env["BACKSTORY_PRINCIPAL"] = "sam"

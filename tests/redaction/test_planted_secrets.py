@@ -14,8 +14,8 @@ import click
 import pytest
 
 from backstory import BackstoryError
-from backstory.cli.guidance import full_command_name
-from backstory.mcp.catalogue import TOOL_SETS
+from backstory.cli.help import full_command_name
+from backstory.mcp.server import TOOL_SETS
 
 import commands
 from support import RECORDED, SAMPLES, Home, posix_only

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from backstory.base.redaction import gate
-from backstory.base.redaction.gate import RULES, redact_secrets
+import backstory.redaction.redact as redaction
+from backstory.redaction.redact import RULES, redact_secrets
 
 _rng = random.Random(7)
 
@@ -314,7 +314,7 @@ def test_without_the_automaton_the_result_is_the_same(monkeypatch):
     expected = list(map(redact_secrets, texts))
 
     monkeypatch.setitem(sys.modules, "ahocorasick_rs", None)
-    monkeypatch.setattr(gate, "_finder", cache(gate._finder.__wrapped__))
+    monkeypatch.setattr(redaction, "_finder", cache(redaction._finder.__wrapped__))
 
     assert list(map(redact_secrets, texts)) == expected
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from backstory.facts import document
-from backstory.transfer.merging.conflicts import list_merge_conflicts
-from backstory.transfer.merging.memory import merge_memory
-from backstory.work.board import Board
-from backstory.work.org import files
+from backstory.facts.format import parse_fact, read_raw_keys
+from backstory.org import files
+from backstory.sync.conflicts import list_merge_conflicts
+from backstory.sync.merge.memory import merge_memory
+from backstory.tasks.board import Board
 
 ORG, FACT = "projects/shop/shop.org", "owner/facts/port.md"
 BOARD = """\
@@ -256,7 +256,7 @@ def test_facts_merge_by_key_and_keep_comments():
         FACT,
         PORT,
     )
-    fact = document.parse_fact(text.encode(), "owner", "port")
+    fact = parse_fact(text.encode(), "owner", "port")
 
     assert (set(fact.tags), fact.pinned, fact.body) == ({*"bcd"}, True, "Un.\nTwo.\nTrois.")
     assert "mine: 1.10\n" in text and "# From ops" in text and "updated: 2025-01-03" in text
@@ -266,9 +266,9 @@ def test_facts_merge_by_key_and_keep_comments():
 @pytest.mark.parametrize("other", ["It is 2", "'a: [b], #c'", '"---\\n{x}"', "no"])
 def test_the_later_value_of_a_fact_is_used_and_the_other_stays_text(other):
     text, conflicts = both(("It is 1", other), ("It is 1", "It is 3", "01-01", "01-02"), FACT, PORT)
-    given = document.read_raw_keys(changed(PORT, "It is 1", other).encode())["description"]
+    given = read_raw_keys(changed(PORT, "It is 1", other).encode())["description"]
 
-    assert document.parse_fact(text.encode(), "owner", "port").description == "It is 3"
+    assert parse_fact(text.encode(), "owner", "port").description == "It is 3"
     assert conflicts == [("description", {"It is 3", given})]
 
 
@@ -280,7 +280,7 @@ def test_changes_that_are_sound_only_apart_are_a_conflict():
         PORT,
     )
 
-    assert document.parse_fact(text.encode(), "owner", "port")
+    assert parse_fact(text.encode(), "owner", "port")
     assert [values for _, values in conflicts] == [{"2025-06-01", "2025-02-01"}]
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from backstory import BackstoryError
-from backstory.actions.syncing.exchanging import merge_from_repository
 from backstory.render.status import format_status_lines
+from backstory.sync.sync import merge_from_repository
 
 from support import BIN, SAMPLES, eventually, made_up_token, posix_only, snapshot
 from support.machines import Machine, agree

@@ -2,7 +2,7 @@
 
 import pytest
 
-from backstory.work.fields import FIELDS, Merge, labelled
+from backstory.tasks.fields import FIELDS, Merge, labelled
 
 from support.machines import agree
 from support.web_server import serving

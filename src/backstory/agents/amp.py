@@ -3,51 +3,60 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from backstory.agents import calls, folders, loose, messages, tools
+from backstory.agents import calls, tools
+from backstory.agents.calls import read_anthropic_message
 from backstory.agents.registry import StoreAgent
-from backstory.agents.store import AgentStore, Conversation
-from backstory.base.environment import Environment
+from backstory.agents.store_reader import AgentStore, Conversation, env_paths, xdg_data_paths
+from backstory.agents.tools import (
+    content_text,
+    get_dict,
+    get_id,
+    get_int,
+    get_list,
+    get_str,
+    get_value,
+)
+from backstory.core.paths import Environment
 
 
 def _read(store: AgentStore) -> Iterator[Conversation]:
     thread = store.read_json()
     conversation = store.new_conversation(
-        loose.get_id(thread, "id") or store.path.stem,
-        cwd=loose.get_str(thread, "env", "initial", "trees", 0, "uri"),
-        started=loose.get_value(thread, "created"),
-        title=loose.get_str(thread, "title"),
+        get_id(thread, "id") or store.path.stem,
+        cwd=get_str(thread, "env", "initial", "trees", 0, "uri"),
+        started=get_value(thread, "created"),
+        title=get_str(thread, "title"),
     )
-    for message in loose.get_list(thread, "messages"):
+    for message in get_list(thread, "messages"):
         conversation.set_context(
-            loose.get_value(message, "meta", "sentAt")
-            or loose.get_value(message, "usage", "timestamp")
+            get_value(message, "meta", "sentAt") or get_value(message, "usage", "timestamp")
         )
-        for block in loose.get_list(message, "content"):
-            if loose.get_str(block, "type") == "tool_result":
+        for block in get_list(message, "content"):
+            if get_str(block, "type") == "tool_result":
                 _read_result(conversation, block)
-        messages.read_anthropic_message(
-            conversation, loose.get_str(message, "role"), loose.get_value(message, "content")
+        read_anthropic_message(
+            conversation, get_str(message, "role"), get_value(message, "content")
         )
     yield conversation
 
 
 def _read_result(conversation: Conversation, block: object) -> None:
-    run = loose.get_dict(block, "run")
+    run = get_dict(block, "run")
     result = run.get("result")
-    output = tools.first_string(result, "output", "content", "diff") or loose.content_text(result)
+    output = tools.first_string(result, "output", "content", "diff") or content_text(result)
     calls.finish_tool_call(
         conversation,
-        loose.get_id(block, "toolUseID"),
-        output or loose.get_str(run, "error", "message"),
-        exit_code=loose.get_int(result, "exitCode"),
+        get_id(block, "toolUseID"),
+        output or get_str(run, "error", "message"),
+        exit_code=get_int(result, "exitCode"),
         failed=run.get("status") != "done",
     )
 
 
 def _roots(environment: Environment) -> list[Path]:
     return [
-        *folders.env_paths(environment, "AMP_DATA_HOME", subpath="threads"),
-        *folders.xdg_data_paths(environment, "amp/threads"),
+        *env_paths(environment, "AMP_DATA_HOME", subpath="threads"),
+        *xdg_data_paths(environment, "amp/threads"),
     ]
 
 

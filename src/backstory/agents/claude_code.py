@@ -7,11 +7,10 @@ from typing import Any
 import msgspec
 
 from backstory.agents import tools
-from backstory.agents.entries import Message
-from backstory.agents.reader import LineReader, first_tag_text, strip_tags, text_blocks
-from backstory.agents.recorder import ReaderState
+from backstory.agents.message import Message
+from backstory.agents.reader import LineReader, ReaderState, first_tag_text, strip_tags, text_blocks
 from backstory.agents.registry import LogAgent
-from backstory.base.environment import Environment
+from backstory.core.paths import Environment
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _CLIENT_TAGS = (

@@ -6,18 +6,85 @@ items, with no envelope and no times.
 """
 
 import re
-from pathlib import Path
+import shlex
+from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
 import msgspec
 
-from backstory.agents import codex_calls, tools
-from backstory.agents.entries import Message, Role
-from backstory.agents.reader import LineReader, first_tag_text, text_blocks
-from backstory.agents.recorder import ReaderState, hash64
+from backstory.agents import tools
+from backstory.agents.message import Message, Role
+from backstory.agents.reader import LineReader, ReaderState, first_tag_text, hash64, text_blocks
 from backstory.agents.registry import LogAgent
-from backstory.base.environment import Environment
+from backstory.core.paths import Environment
+
+# The arguments and the results of Codex's tools, in each shape that they have had.
+
+
+_RESULT_HEADER = re.compile(
+    r"(?s)(?:Command: .*?\n(?=Chunk ID))?"
+    r"(?:(?:Chunk ID|Wall time|Original token count|Total output lines): [^\n]*\n"
+    r"|(?:Exit code:|Process exited with code) (?P<exit>-?\d+)\n"
+    r"|Process running with session ID (?P<running>\d+)\n)+Output:\n?"
+)
+
+
+def parse_codex_arguments(arguments: object) -> object:
+    try:
+        return msgspec.json.decode(arguments) if isinstance(arguments, str) else arguments
+    except ValueError:
+        return arguments
+
+
+def codex_command_line(command: object) -> str:
+    """The text that was given to the shell, without the `bash -lc` around it."""
+    if not isinstance(command, list):
+        return command if isinstance(command, str) else ""
+    words = [str(word) for word in command]
+    if len(words) >= 3 and words[-2].lower() in ("-c", "-lc", "-command", "/c"):
+        program = PurePosixPath(words[0].replace("\\", "/")).stem.lower()
+        if program.endswith("sh") or program in ("powershell", "cmd"):
+            return words[-1]
+    return shlex.join(words)
+
+
+def parse_codex_shell_call(arguments: dict[str, Any], name: str) -> list[Message]:
+    command = arguments.get("cmd") or arguments.get("command")
+    line = codex_command_line(command)
+    if "apply_patch" in line and "*** Begin Patch" in line:
+        patch = str(command[-1]) if isinstance(command, list) else line
+        patch, _, after = patch.rpartition("*** End Patch")
+        if edits := tools.patch_messages(patch, "apply_patch"):
+            rest = after.lstrip("\r\n").partition("\n")[2].strip()  # What follows the heredoc.
+            return edits + ([tools.command_message(rest, name)] if rest else [])
+    return [tools.command_message(line, name, tools.first_string(arguments, "workdir"))]
+
+
+def parse_codex_file_change(path: str, change: object) -> Message:
+    if diff := tools.first_string(change, "unified_diff"):
+        return tools.diff_message(path, diff, "apply_patch")
+    content = tools.first_string(change, "content")
+    if tools.first_string(change, "type") == "delete":
+        return Message("edit", path, tool="apply_patch", replaced=content)
+    return Message("edit", path, tool="apply_patch", output=content)
+
+
+def parse_codex_result(raw: object) -> tuple[str, int | None, str | None]:
+    """A result's output, its exit code, and its process if that is still running."""
+    output = "\n".join(text_blocks(raw.get("content") if isinstance(raw, dict) else raw))
+    if output.startswith('{"output"') and isinstance(
+        wrapped := parse_codex_arguments(output), dict
+    ):
+        metadata = wrapped.get("metadata")
+        code = metadata.get("exit_code") if isinstance(metadata, dict) else None
+        return tools.first_string(wrapped, "output"), code if isinstance(code, int) else None, None
+    code = process = None
+    while header := _RESULT_HEADER.match(output):  # A patch run by the shell has two.
+        output, process = output[header.end() :], header["running"]
+        code = int(header["exit"]) if header["exit"] else code
+    return output, code, process
+
 
 _SHELL_TOOLS = ("shell", "shell_command", "exec_command", "container.exec", "local_shell")
 _BOOKKEEPING = ("compacted", "world_state", "token_usage_record", "reasoning", "agent_reasoning")
@@ -188,14 +255,14 @@ class CodexReader(LineReader[_State, _Record]):
         elif kind == "CommandExecution":
             tool = "user" if item.get("source") == "user_shell" else "exec_command"
             call = tools.command_message(
-                codex_calls.codex_command_line(item.get("command")), tool, _folder(item.get("cwd"))
+                codex_command_line(item.get("command")), tool, _folder(item.get("cwd"))
             )
             code = item.get("exit_code")
             output = tools.first_string(item, "aggregated_output")
             self._finished([call], output, code if isinstance(code, int) else None, failed)
         elif kind == "FileChange" and isinstance(changes := item.get("changes"), dict):
             self._finished(
-                [codex_calls.parse_codex_file_change(*change) for change in changes.items()],
+                [parse_codex_file_change(*change) for change in changes.items()],
                 "",
                 None,
                 failed,
@@ -223,9 +290,7 @@ class CodexReader(LineReader[_State, _Record]):
         if self.state.paginated:
             # These calls have no finished item that holds their arguments.
             if item.type == "function_call" and item.name in ("spawn_agent", "update_plan"):
-                call = tools.tool_message(
-                    codex_calls.parse_codex_arguments(item.arguments), item.name
-                )
+                call = tools.tool_message(parse_codex_arguments(item.arguments), item.name)
                 self.add_call(None, [call], self._identity(call_id))
             elif item.type == "message" and item.role == "assistant":
                 self.count_unknown()  # Harmless while its finished item keeps coming.
@@ -254,7 +319,7 @@ class CodexReader(LineReader[_State, _Record]):
 
     def _read_call(self, item: _Payload, call_id: str) -> None:
         name = item.name if isinstance(item.name, str) else "local_shell"
-        arguments = codex_calls.parse_codex_arguments(item.arguments) or item.input or item.action
+        arguments = parse_codex_arguments(item.arguments) or item.input or item.action
         fields = arguments if isinstance(arguments, dict) else {}
         if name == "write_stdin":
             self._polls[call_id] = str(fields.get("session_id"))
@@ -263,13 +328,13 @@ class CodexReader(LineReader[_State, _Record]):
             patch = arguments if isinstance(arguments, str) else tools.first_string(fields, "input")
             calls = tools.patch_messages(patch, name)
         elif name in _SHELL_TOOLS:
-            calls = codex_calls.parse_codex_shell_call(fields, name)
+            calls = parse_codex_shell_call(fields, name)
         else:
             calls = [tools.tool_message(arguments, "__".join(filter(None, (item.namespace, name))))]
         self.add_call(call_id, calls, self._identity(call_id))
 
     def _read_result(self, call_id: str, raw: object) -> None:
-        output, exit_code, process = codex_calls.parse_codex_result(raw)
+        output, exit_code, process = parse_codex_result(raw)
         polled = self._polls.pop(call_id, None)
         call_id = self._running.get(polled, "") if polled else call_id
         if not (call := self.pending_call(call_id)):

@@ -5,11 +5,21 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from backstory.agents import calls, folders, loose, messages, tools
-from backstory.agents.entries import Message
+from backstory.agents import calls, tools
+from backstory.agents.calls import strip_reminders
+from backstory.agents.message import Message
 from backstory.agents.registry import StoreAgent
-from backstory.agents.store import AgentStore, Conversation
-from backstory.base.environment import Environment
+from backstory.agents.store_reader import AgentStore, Conversation, env_paths
+from backstory.agents.tools import (
+    get_dict,
+    get_id,
+    get_int,
+    get_list,
+    get_str,
+    get_value,
+    maybe_json,
+)
+from backstory.core.paths import Environment
 
 _FAMILIES = re.compile(r"(?:session|assistant|tool|hook|model|system|subagent|skill|permission)\.")
 _HOOK_TEXT = re.compile(r'(?:\n\nTool "[^"\n]*" \w+\. )?Additional guidance from \w+ hooks:')
@@ -21,16 +31,14 @@ def read_copilot_events(store: AgentStore, id: str, cwd: str = "") -> list[Conve
     main = store.new_conversation(id, cwd=cwd)
     threads, has_talk = {"": main}, False
     for event in store.read_jsonl():
-        kind, data = loose.get_str(event, "type"), loose.get_dict(event, "data")
-        subagent = loose.get_id(event, "agentId") or loose.get_id(data, "parentToolCallId")
+        kind, data = get_str(event, "type"), get_dict(event, "data")
+        subagent = get_id(event, "agentId") or get_id(data, "parentToolCallId")
         if subagent not in threads:
             threads[subagent] = store.new_conversation(id, subagent=subagent)
             threads[subagent].set_context(None, main.state.cwd, main.state.branch)
         (conversation := threads[subagent]).set_context(event.get("timestamp"))
         has_talk |= kind in ("user.message", "assistant.message")
-        if not (
-            _read_event(conversation, kind, data, loose.get_str(event, "id")) or _is_noise(kind)
-        ):
+        if not (_read_event(conversation, kind, data, get_str(event, "id")) or _is_noise(kind)):
             conversation.count_unknown(event)
     if not has_talk:
         store.allow_empty()
@@ -43,26 +51,22 @@ def _is_noise(kind: str) -> bool:
 
 def _read_event(conversation: Conversation, kind: str, data: object, identity: str) -> bool:
     if kind in ("session.start", "session.resume", "session.context_changed"):
-        _read_place(conversation, loose.get_dict(data, "context") or data)
+        _read_place(conversation, get_dict(data, "context") or data)
     elif kind == "user.message":
-        is_typed = loose.get_str(data, "source") in ("", "user")
+        is_typed = get_str(data, "source") in ("", "user")
         if conversation.state.subagent or (
-            is_typed and not loose.get_value(data, "isAutopilotContinuation")
+            is_typed and not get_value(data, "isAutopilotContinuation")
         ):
-            typed = messages.strip_reminders(loose.get_str(data, "content"))
+            typed = strip_reminders(get_str(data, "content"))
             conversation.add_text("user", typed, identity)  # It may steer a call that is running.
     elif kind == "assistant.message":
-        conversation.add_assistant(loose.get_str(data, "content"), identity)
-        for request in loose.get_list(data, "toolRequests"):
-            entries = parse_copilot_call(
-                loose.get_str(request, "name"), loose.get_value(request, "arguments")
-            )
+        conversation.add_assistant(get_str(data, "content"), identity)
+        for request in get_list(data, "toolRequests"):
+            entries = parse_copilot_call(get_str(request, "name"), get_value(request, "arguments"))
             conversation.add_call(_call_id(request), entries, identity)
     elif kind in ("tool.execution_start", "tool.user_requested"):
         if not conversation.pending_call(_call_id(data)):
-            entries = parse_copilot_call(
-                loose.get_str(data, "toolName"), loose.get_value(data, "arguments")
-            )
+            entries = parse_copilot_call(get_str(data, "toolName"), get_value(data, "arguments"))
             if kind == "tool.user_requested":
                 conversation.end_turn()
                 entries = [one._replace(tool="user") for one in entries]
@@ -76,26 +80,26 @@ def _read_event(conversation: Conversation, kind: str, data: object, identity: s
 
 
 def _read_place(conversation: Conversation, context: object) -> None:
-    conversation.set_context(None, loose.get_str(context, "cwd"), loose.get_str(context, "branch"))
-    is_on_github = loose.get_str(context, "hostType") == "github"
-    host = loose.get_str(context, "repositoryHost") or "github.com"
-    if is_on_github and (name := loose.get_str(context, "repository")):
+    conversation.set_context(None, get_str(context, "cwd"), get_str(context, "branch"))
+    is_on_github = get_str(context, "hostType") == "github"
+    host = get_str(context, "repositoryHost") or "github.com"
+    if is_on_github and (name := get_str(context, "repository")):
         conversation.state.remote = conversation.state.remote or f"https://{host}/{name}"
 
 
 def _call_id(data: object) -> str:
-    return loose.get_id(data, "toolCallId").partition("__vscode-")[0]
+    return get_id(data, "toolCallId").partition("__vscode-")[0]
 
 
 def parse_copilot_call(name: str, arguments: object) -> list[Message]:
     """Also for the tools of Copilot in VS Code."""
-    arguments = loose.maybe_json(arguments)
+    arguments = maybe_json(arguments)
     if name == "report_intent":  # It sets the status line.
         return []
-    if name == "str_replace_editor" and loose.get_str(arguments, "command") == "view":
+    if name == "str_replace_editor" and get_str(arguments, "command") == "view":
         return [tools.file_read_message(arguments, name)]
     if name == "multi_replace_string_in_file":
-        return [_edit(name, one) for one in loose.get_list(arguments, "replacements")]
+        return [_edit(name, one) for one in get_list(arguments, "replacements")]
     if name in ("replace_string_in_file", "insert_edit_into_file"):
         return [_edit(name, arguments)]
     return calls.parse_tool_call("shell" if name == "local_shell" else name, arguments)
@@ -104,20 +108,18 @@ def parse_copilot_call(name: str, arguments: object) -> list[Message]:
 def _edit(tool: str, arguments: object) -> Message:
     new, old = (
         tools.first_string(arguments, "newString", "code"),
-        loose.get_str(arguments, "oldString"),
+        get_str(arguments, "oldString"),
     )
-    return Message(
-        "edit", loose.get_str(arguments, "filePath"), tool=tool, output=new, replaced=old
-    )
+    return Message("edit", get_str(arguments, "filePath"), tool=tool, output=new, replaced=old)
 
 
 def _read_result(conversation: Conversation, data: object) -> None:
-    output = tools.first_string(loose.get_value(data, "result"), "detailedContent", "content")
-    output = _HOOK_TEXT.split(output or loose.get_str(data, "error", "message"))[0]
-    code = loose.get_int(data, "shellExecution", "exitCode")
+    output = tools.first_string(get_value(data, "result"), "detailedContent", "content")
+    output = _HOOK_TEXT.split(output or get_str(data, "error", "message"))[0]
+    code = get_int(data, "shellExecution", "exitCode")
     if stated := _EXIT.search(output, max(0, len(output) - 200)):
         output, code = output[: stated.start()], int(stated[1]) if code is None else code
-    failed = loose.get_value(data, "success") is False
+    failed = get_value(data, "success") is False
     conversation.add_result(_call_id(data), output, exit_code=code, failed=failed)
 
 
@@ -127,10 +129,10 @@ def _read(store: AgentStore) -> Iterator[Conversation]:
         store, path.parent.name if path.stem == "events" else path.stem
     )
     workspace = _workspace(path)
-    title = loose.get_str(workspace, "name") or loose.get_str(workspace, "summary")
-    main.set_title(title, by_user=loose.get_str(workspace, "user_named") == "true")
+    title = get_str(workspace, "name") or get_str(workspace, "summary")
+    main.set_title(title, by_user=get_str(workspace, "user_named") == "true")
     if not main.state.first_cwd:
-        main.set_context(None, loose.get_str(workspace, "cwd"), loose.get_str(workspace, "branch"))
+        main.set_context(None, get_str(workspace, "cwd"), get_str(workspace, "branch"))
     yield from (main, *subagents)
 
 
@@ -143,7 +145,7 @@ def _workspace(events: Path) -> object:
 
 
 def _roots(environment: Environment) -> list[Path]:
-    homes = [*folders.env_paths(environment, "COPILOT_HOME"), environment.home / ".copilot"]
+    homes = [*env_paths(environment, "COPILOT_HOME"), environment.home / ".copilot"]
     return [one / "session-state" for one in homes]
 
 

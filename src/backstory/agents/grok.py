@@ -9,14 +9,24 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from backstory.agents import calls, folders, loose, messages, tools
-from backstory.agents.entries import Message
+from backstory.agents import calls, tools
+from backstory.agents.calls import read_openai_message
+from backstory.agents.message import Message
 from backstory.agents.reader import first_tag_text, strip_tags
 from backstory.agents.registry import StoreAgent
-from backstory.agents.store import AgentStore, Conversation
-from backstory.agents.streamed import StreamBuffer
-from backstory.base.environment import Environment
-from backstory.base.files import decode_lossy
+from backstory.agents.store_reader import AgentStore, Conversation, StreamBuffer, env_paths
+from backstory.agents.tools import (
+    content_text,
+    get_dict,
+    get_id,
+    get_int,
+    get_list,
+    get_str,
+    get_value,
+    maybe_json,
+)
+from backstory.core.files import decode_lossy
+from backstory.core.paths import Environment
 
 _UPDATES, _CHAT = "updates.jsonl", "chat_history.jsonl"
 _ROLES = {"user_message_chunk": "user", "agent_message_chunk": "assistant"}
@@ -27,27 +37,27 @@ _EXIT = re.compile(r"exit: (?:(-?\d{1,10})|killed).*\n?")
 def _read(store: AgentStore) -> Iterator[Conversation]:
     folder = store.path.parent
     summary = store.read_other_json(folder / "summary.json")
-    id, origin = loose.get_id(summary, "info", "id"), loose.get_id(summary, "parent_session_id")
-    is_subagent = loose.get_str(summary, "session_kind").startswith("subagent")
+    id, origin = get_id(summary, "info", "id"), get_id(summary, "parent_session_id")
+    is_subagent = get_str(summary, "session_kind").startswith("subagent")
     conversation = store.new_conversation(
         id or folder.name,
-        cwd=loose.get_str(summary, "info", "cwd") or _cwd_of(folder.parent),
-        started=loose.get_value(summary, "created_at"),
+        cwd=get_str(summary, "info", "cwd") or _cwd_of(folder.parent),
+        started=get_value(summary, "created_at"),
         parent=(origin or _parent_of(folder)) if is_subagent else "",
         subagent=(id or folder.name) if is_subagent else "",
     )
     conversation.set_title(
-        loose.get_str(summary, "generated_title") or loose.get_str(summary, "session_summary"),
-        by_user=loose.get_value(summary, "title_is_manual") is True,
+        get_str(summary, "generated_title") or get_str(summary, "session_summary"),
+        by_user=get_value(summary, "title_is_manual") is True,
     )
     state = conversation.state
-    state.branch = loose.get_str(summary, "head_branch")
-    state.remote = loose.get_str(summary, "git_remotes", 0)
+    state.branch = get_str(summary, "head_branch")
+    state.remote = get_str(summary, "git_remotes", 0)
     state.forked_from = "" if is_subagent else origin
     if store.path.name == _UPDATES:
         _read_updates(conversation, store)
     else:
-        inherited = (is_subagent and loose.get_int(summary, "inherited_prefix_len")) or 0
+        inherited = (is_subagent and get_int(summary, "inherited_prefix_len")) or 0
         for item in islice(store.read_jsonl(), max(inherited, 0), None):
             _read_chat_item(conversation, item)
     if not state.strange_lines:
@@ -74,9 +84,9 @@ def _typed(text: str) -> str:
 
 
 def _entries(name: str, given: object) -> list[Message]:
-    given = loose.maybe_json(given)
-    if name == "use_tool" and loose.get_str(given, "tool_name"):  # How it calls MCP tools.
-        name, given = loose.get_str(given, "tool_name"), loose.get_value(given, "tool_input")
+    given = maybe_json(given)
+    if name == "use_tool" and get_str(given, "tool_name"):  # How it calls MCP tools.
+        name, given = get_str(given, "tool_name"), get_value(given, "tool_input")
     return calls.parse_tool_call(name, given)
 
 
@@ -84,12 +94,10 @@ def _merged(store: AgentStore) -> list[dict[str, Any]]:
     """The log's lines, with each call's later updates folded into it."""
     lines, made = [], dict[str, dict[str, Any]]()
     for line in store.read_jsonl():
-        update = loose.get_dict(line, "params", "update") or loose.get_dict(line, "update")
-        kind, id = loose.get_str(update, "sessionUpdate"), loose.get_id(update, "toolCallId")
+        update = get_dict(line, "params", "update") or get_dict(line, "update")
+        kind, id = get_str(update, "sessionUpdate"), get_id(update, "toolCallId")
         if kind == "tool_call":
-            name = loose.get_str(update, "_meta", "x.ai/tool", "name") or loose.get_str(
-                update, "title"
-            )
+            name = get_str(update, "_meta", "x.ai/tool", "name") or get_str(update, "title")
             made[id], update["name"] = update, name
         if kind != "tool_call_update":
             lines.append(line if "params" in line else {"params": line})
@@ -103,16 +111,16 @@ def _read_updates(conversation: Conversation, store: AgentStore) -> None:
     speech, parent = StreamBuffer(conversation), conversation.state.parent
     for line in _merged(store):
         update, meta = (
-            loose.get_dict(line, "params", "update"),
-            loose.get_dict(line, "params", "_meta"),
+            get_dict(line, "params", "update"),
+            get_dict(line, "params", "_meta"),
         )
-        kind, event = loose.get_str(update, "sessionUpdate"), loose.get_id(meta, "eventId")
+        kind, event = get_str(update, "sessionUpdate"), get_id(meta, "eventId")
         time = meta.get("agentTimestampMs") or line.get("timestamp")
-        identity = event + loose.get_id(meta, "agentTimestampMs")
+        identity = event + get_id(meta, "agentTimestampMs")
         if parent and event.startswith(f"{parent}-"):  # A forked subagent starts with a copy.
             continue
         if kind in _ROLES:
-            run = (loose.get_value(update, "_meta", "promptIndex"), meta.get("promptId"))
+            run = (get_value(update, "_meta", "promptIndex"), meta.get("promptId"))
             speech.add(_ROLES[kind], _said(update, _ROLES[kind]), time, identity, run)
         elif kind == "tool_call":
             speech.flush()
@@ -121,26 +129,26 @@ def _read_updates(conversation: Conversation, store: AgentStore) -> None:
         elif kind in ("turn_completed", "rewind_marker"):
             speech.flush()
             conversation.end_turn(answered=update.get("stop_reason") != "cancelled")
-        elif not (_NOISE.fullmatch(kind) or loose.get_str(line, "method").startswith("_x.ai/")):
+        elif not (_NOISE.fullmatch(kind) or get_str(line, "method").startswith("_x.ai/")):
             conversation.count_unknown(line)
     speech.flush()
 
 
 def _said(update: dict[str, Any], role: str) -> str:
-    flags, about = loose.get_dict(update, "_meta"), loose.get_dict(update, "content", "_meta")
+    flags, about = get_dict(update, "_meta"), get_dict(update, "content", "_meta")
     if flags.get("hideFromScrollback") or flags.get("hostTurn") or about.get("bash_command"):
         return ""
-    text = loose.content_text(update.get("content"))
-    return (loose.get_str(about, "displayText") or _typed(text)) if role == "user" else text
+    text = content_text(update.get("content"))
+    return (get_str(about, "displayText") or _typed(text)) if role == "user" else text
 
 
 def _read_call(conversation: Conversation, call: dict[str, Any], identity: str) -> None:
-    name, content, status = call["name"], loose.get_list(call, "content"), call.get("status")
-    edits = [_edit(one, name) for one in content if loose.get_str(one, "type") == "diff"]
-    if loose.get_id(call, "toolCallId").startswith("bash-mode-"):
+    name, content, status = call["name"], get_list(call, "content"), call.get("status")
+    edits = [_edit(one, name) for one in content if get_str(one, "type") == "diff"]
+    if get_id(call, "toolCallId").startswith("bash-mode-"):
         name = "user"
-    is_shell = name == "user" or loose.get_str(call, "rawOutput", "type") == "Bash"
-    if is_shell and (command := loose.get_str(call, "rawInput", "command")):
+    is_shell = name == "user" or get_str(call, "rawOutput", "type") == "Bash"
+    if is_shell and (command := get_str(call, "rawInput", "command")):
         entries = [tools.command_message(command, name)]
     else:
         entries = edits or _entries(name, call.get("rawInput"))
@@ -148,43 +156,37 @@ def _read_call(conversation: Conversation, call: dict[str, Any], identity: str) 
     has_ended = status in ("completed", "failed")  # Until then, the content describes the call.
     conversation.add_result(
         "",
-        loose.content_text([loose.get_value(one, "content") for one in content])
-        if has_ended
-        else "",
-        exit_code=loose.get_int(call, "rawOutput", "exit_code") if has_ended else None,
+        content_text([get_value(one, "content") for one in content]) if has_ended else "",
+        exit_code=get_int(call, "rawOutput", "exit_code") if has_ended else None,
         failed=status == "failed",
     )
 
 
 def _edit(diff: object, tool: str) -> Message:
-    path, new, old = (loose.get_str(diff, one) for one in ("path", "newText", "oldText"))
+    path, new, old = (get_str(diff, one) for one in ("path", "newText", "oldText"))
     return Message("edit", path, tool=tool, output=new, replaced=old)
 
 
 def _read_chat_item(conversation: Conversation, item: dict[str, Any]) -> None:
     """The first format has `role`, and calls in OpenAI's shape."""
-    kind = loose.get_str(item, "type") or loose.get_str(item, "role")
+    kind = get_str(item, "type") or get_str(item, "role")
     if kind in ("user", "assistant"):
         if not item.get("synthetic_reason"):
             made = [
                 {
-                    "id": loose.get_value(one, "id"),
-                    "function": loose.get_dict(one, "function") or one,
+                    "id": get_value(one, "id"),
+                    "function": get_dict(one, "function") or one,
                 }
-                for one in loose.get_list(item, "tool_calls")
+                for one in get_list(item, "tool_calls")
             ]
             message = item | {"role": kind, "tool_calls": made}
-            messages.read_openai_message(
-                conversation, message, clean_prompt=_typed, parse_call=_entries
-            )
+            read_openai_message(conversation, message, clean_prompt=_typed, parse_call=_entries)
     elif kind in ("tool_result", "tool"):
-        output, code = loose.content_text(item.get("content")), None
+        output, code = content_text(item.get("content")), None
         if ending := _EXIT.match(output):
             output, code = output[ending.end() :], int(ending[1]) if ending[1] else None
         failed = ending is not None and code != 0
-        conversation.add_result(
-            loose.get_id(item, "tool_call_id"), output, exit_code=code, failed=failed
-        )
+        conversation.add_result(get_id(item, "tool_call_id"), output, exit_code=code, failed=failed)
     elif kind not in ("system", "reasoning", "backend_tool_call"):
         conversation.count_unknown(item)
 
@@ -195,7 +197,7 @@ def _is_wanted(path: Path) -> bool:
 
 
 def _roots(environment: Environment) -> list[Path]:
-    moved = folders.env_paths(environment, "GROK_HOME", subpath="sessions")
+    moved = env_paths(environment, "GROK_HOME", subpath="sessions")
     return [*moved, environment.home / ".grok/sessions"]
 
 

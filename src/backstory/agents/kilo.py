@@ -6,17 +6,18 @@ from contextlib import suppress
 from hashlib import sha1
 from pathlib import Path
 
-from backstory.agents import databases, opencode_database, task_folders
+from backstory.agents import task_folders
+from backstory.agents.opencode import opencode_roots, read_opencode_database
 from backstory.agents.registry import StoreAgent
-from backstory.agents.store import AgentStore, Conversation
-from backstory.base.environment import Environment
+from backstory.agents.store_reader import AgentStore, Conversation, open_agent_database
+from backstory.core.paths import Environment
 
 _DATABASES = "kilo*.db"
 
 
 def _roots(environment: Environment) -> list[Path]:
     """Kilo keeps a task's files after copying it into the database, and those are left out."""
-    current = opencode_database.opencode_roots(environment, "kilo", "KILO_DB")
+    current = opencode_roots(environment, "kilo", "KILO_DB")
     older = task_folders.task_folder_roots(
         environment, "kilocode.kilo-code", "kilo-code.customStoragePath"
     )
@@ -36,7 +37,7 @@ def _copy_id(log: Path) -> str:
 def _session_ids(roots: list[Path]) -> Iterator[object]:
     for root in roots:
         for path in [root] if root.is_file() else root.glob(_DATABASES):
-            with suppress(sqlite3.Error, OSError), databases.open_agent_database(path) as db:
+            with suppress(sqlite3.Error, OSError), open_agent_database(path) as db:
                 yield from (row["id"] for row in db.rows("session", "id"))
 
 
@@ -45,11 +46,9 @@ def _is_task(path: Path) -> bool:
 
 
 def _read(store: AgentStore) -> Iterator[Conversation]:
-    return (
-        task_folders.read_task_folder
-        if _is_task(store.path)
-        else opencode_database.read_opencode_database
-    )(store)
+    return (task_folders.read_task_folder if _is_task(store.path) else read_opencode_database)(
+        store
+    )
 
 
 AGENT = StoreAgent(

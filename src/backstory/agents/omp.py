@@ -6,7 +6,7 @@ Files in a folder named by pi's variables are found with pi's, and known by thei
 from pathlib import Path
 
 from backstory.agents import pi
-from backstory.base.environment import Environment
+from backstory.core.paths import Environment
 
 
 def _roots(environment: Environment) -> list[Path]:

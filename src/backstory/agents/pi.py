@@ -10,11 +10,10 @@ from typing import Any
 import msgspec
 
 from backstory.agents import tools
-from backstory.agents.entries import Message
-from backstory.agents.reader import LineReader, strip_tags, text_blocks
-from backstory.agents.recorder import ReaderState
+from backstory.agents.message import Message
+from backstory.agents.reader import LineReader, ReaderState, strip_tags, text_blocks
 from backstory.agents.registry import LogAgent
-from backstory.base.environment import Environment
+from backstory.core.paths import Environment
 
 _EXIT_CODE = re.compile(r"\s*Command exited with code (\d+)\s*$")
 _WALL_TIME = re.compile(r"\n+Wall time: [\d.]+ seconds\s*$")

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from backstory.agents import folders, gemini, gemini_parts, loose
+from backstory.agents import gemini
+from backstory.agents.gemini import parse_gemini_call, read_gemini_prompt, read_gemini_result
 from backstory.agents.registry import StoreAgent
-from backstory.agents.store import AgentStore, Conversation
-from backstory.base.environment import Environment
+from backstory.agents.store_reader import AgentStore, Conversation, env_paths
+from backstory.agents.tools import content_text, get_dict, get_id, get_list, get_str, get_value
+from backstory.core.paths import Environment
 
 
 def _read(store: AgentStore) -> Iterator[Conversation]:
@@ -18,24 +20,24 @@ def _read(store: AgentStore) -> Iterator[Conversation]:
     first = next(records, {})
     is_subagent = path.parent.parent.name == "subagents"
     conversation = store.new_conversation(
-        loose.get_id(first, "sessionId") or (path.parent.name if is_subagent else path.stem),
+        get_id(first, "sessionId") or (path.parent.name if is_subagent else path.stem),
         subagent=path.stem.removeprefix("agent-") if is_subagent else "",
     )
-    origin = conversation.state.forked_from = loose.get_id(first, "forkedFrom", "sessionId")
+    origin = conversation.state.forked_from = get_id(first, "forkedFrom", "sessionId")
     # The copies go to the original even if the fork is read first.
     has_original = bool(origin) and any(one.stem == origin for one in path.parent.glob("*.jsonl"))
     is_all_noise = True
     for record in chain([first], records):
         conversation.set_context(
             record.get("timestamp"),
-            loose.get_str(record, "cwd"),
-            loose.get_str(record, "gitBranch"),
+            get_str(record, "cwd"),
+            get_str(record, "gitBranch"),
         )
         if record.get("type") == "system":
             if record.get("subtype") == "custom_title":
-                payload = loose.get_dict(record, "systemPayload")
+                payload = get_dict(record, "systemPayload")
                 is_chosen = payload.get("titleSource") != "auto"
-                conversation.set_title(loose.get_str(payload, "customTitle"), by_user=is_chosen)
+                conversation.set_title(get_str(payload, "customTitle"), by_user=is_chosen)
         elif not (has_original and record.get("forkedFrom")):
             is_all_noise = False
             _read_record(conversation, record)
@@ -45,46 +47,44 @@ def _read(store: AgentStore) -> Iterator[Conversation]:
 
 
 def _read_record(conversation: Conversation, record: object) -> None:
-    kind, identity = loose.get_str(record, "type"), loose.get_str(record, "uuid")
-    parts = loose.get_list(record, "message", "parts")
+    kind, identity = get_str(record, "type"), get_str(record, "uuid")
+    parts = get_list(record, "message", "parts")
     if kind == "user":
-        is_typed = loose.get_str(record, "provenance") in ("", "real_user")
-        if is_typed and loose.get_str(record, "subtype") in ("", "mid_turn_user_message"):
-            typed = loose.get_str(record, "systemPayload", "displayText") or parts
-            gemini_parts.read_gemini_prompt(conversation, typed, identity)
-        elif loose.get_str(record, "subtype") in ("cron", "notification"):
+        is_typed = get_str(record, "provenance") in ("", "real_user")
+        if is_typed and get_str(record, "subtype") in ("", "mid_turn_user_message"):
+            typed = get_str(record, "systemPayload", "displayText") or parts
+            read_gemini_prompt(conversation, typed, identity)
+        elif get_str(record, "subtype") in ("cron", "notification"):
             conversation.end_turn()
     elif kind == "assistant":
-        conversation.add_assistant(loose.content_text(parts), identity)
-        for call in filter(None, (loose.get_dict(part, "functionCall") for part in parts)):
-            name, arguments = loose.get_str(call, "name"), call.get("args")
+        conversation.add_assistant(content_text(parts), identity)
+        for call in filter(None, (get_dict(part, "functionCall") for part in parts)):
+            name, arguments = get_str(call, "name"), call.get("args")
             if name == "tool_call":
                 name, arguments = (
-                    loose.get_str(arguments, "name"),
-                    loose.get_value(arguments, "arguments"),
+                    get_str(arguments, "name"),
+                    get_value(arguments, "arguments"),
                 )
-            entries = gemini_parts.parse_gemini_call(name, arguments, conversation.state.cwd)
+            entries = parse_gemini_call(name, arguments, conversation.state.cwd)
             # A search for tools returns their definitions.
-            call_id = None if name == "tool_search" else loose.get_id(call, "id")
+            call_id = None if name == "tool_search" else get_id(call, "id")
             conversation.add_call(call_id, entries, identity)
     elif kind == "tool_result":
-        shown = loose.get_dict(record, "toolCallResult")
-        for answer in filter(None, (loose.get_dict(part, "functionResponse") for part in parts)):
-            gemini_parts.read_gemini_result(
+        shown = get_dict(record, "toolCallResult")
+        for answer in filter(None, (get_dict(part, "functionResponse") for part in parts)):
+            read_gemini_result(
                 conversation,
-                loose.get_id(answer, "id") or loose.get_id(shown, "callId"),
+                get_id(answer, "id") or get_id(shown, "callId"),
                 answer.get("response"),
                 shown.get("resultDisplay"),
-                "error"
-                if loose.get_value(answer, "response", "error")
-                else loose.get_str(shown, "status"),
+                "error" if get_value(answer, "response", "error") else get_str(shown, "status"),
             )
     else:
         conversation.count_unknown(record)
 
 
 def _roots(environment: Environment) -> list[Path]:
-    moved = folders.env_paths(environment, "QWEN_RUNTIME_DIR", "QWEN_HOME")
+    moved = env_paths(environment, "QWEN_RUNTIME_DIR", "QWEN_HOME")
     return [*moved, environment.home / ".qwen"]
 
 

@@ -6,12 +6,12 @@ from keyword import iskeyword
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from backstory.base.environment import Environment
-from backstory.base.errors import NotFound
+from backstory.core.errors import NotFound
+from backstory.core.paths import Environment
 
 if TYPE_CHECKING:
     from backstory.agents.reader import LineReader
-    from backstory.agents.store import AgentStore, Conversation
+    from backstory.agents.store_reader import AgentStore, Conversation
 
 
 # Name, and what people call it. The module is the name with underscores; it is imported only

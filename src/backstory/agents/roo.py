@@ -4,7 +4,7 @@ from pathlib import Path
 
 from backstory.agents import task_folders
 from backstory.agents.registry import StoreAgent
-from backstory.base.environment import Environment
+from backstory.core.paths import Environment
 
 
 def _roots(environment: Environment) -> list[Path]:

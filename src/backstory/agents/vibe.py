@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from backstory.agents import calls, folders, loose, messages
-from backstory.agents.entries import Message
-from backstory.agents.pairs import PairPattern
+from backstory.agents import calls
+from backstory.agents.calls import PairPattern, read_openai_message
+from backstory.agents.message import Message
 from backstory.agents.reader import strip_tags
 from backstory.agents.registry import StoreAgent
-from backstory.agents.store import AgentStore, Conversation
-from backstory.base.environment import Environment
-from backstory.base.errors import BadInput
-from backstory.base.settings import read_toml
+from backstory.agents.store_reader import AgentStore, Conversation, env_paths
+from backstory.agents.tools import content_text, get_dict, get_id, get_list, get_str
+from backstory.core.errors import BadInput
+from backstory.core.paths import Environment
+from backstory.core.settings import read_toml
 
 _REPLACEMENT = PairPattern(r"^<{5,} SEARCH\r?\n", r"^={5,}\r?\n", r"^>{5,} REPLACE")
 _ERROR = re.compile(r"(?s)\s*<(tool_error|user_cancellation)>(.*)</\1>")
@@ -29,27 +30,25 @@ def _read(store: AgentStore) -> Iterator[Conversation]:
     folder = store.path.parent
     if store.path.suffix == ".json":
         document, name = store.read_json(), store.path.stem
-        meta, held = loose.get_dict(document, "metadata"), loose.get_list(document, "messages")
+        meta, held = get_dict(document, "metadata"), get_list(document, "messages")
     else:
-        meta, name = loose.get_dict(store.read_other_json(folder / "meta.json")), folder.name
+        meta, name = get_dict(store.read_other_json(folder / "meta.json")), folder.name
         held = list(store.read_jsonl())
     is_subagent = folder.parent.name == "agents"
     above = folder.parent.parent
     conversation = store.new_conversation(
         _id(meta, name),
-        cwd=loose.get_str(meta, "environment", "working_directory"),
+        cwd=get_str(meta, "environment", "working_directory"),
         started=meta.get("start_time"),
         parent=_id(store.read_other_json(above / "meta.json"), above.name) if is_subagent else "",
     )
-    conversation.set_title(
-        loose.get_str(meta, "title"), by_user=meta.get("title_source") == "manual"
-    )
-    conversation.state.branch = loose.get_str(meta, "git_branch")
-    conversation.state.forked_from = "" if is_subagent else loose.get_id(meta, "parent_session_id")
+    conversation.set_title(get_str(meta, "title"), by_user=meta.get("title_source") == "manual")
+    conversation.state.branch = get_str(meta, "git_branch")
+    conversation.state.forked_from = "" if is_subagent else get_id(meta, "parent_session_id")
     for number, message in enumerate(held, 1):
         if number == len(held):
             conversation.set_context(meta.get("end_time"))
-        _read_message(conversation, loose.get_dict(message))
+        _read_message(conversation, get_dict(message))
     if held and not conversation.state.strange_lines:
         store.allow_empty()
     yield conversation
@@ -57,14 +56,14 @@ def _read(store: AgentStore) -> Iterator[Conversation]:
 
 def _id(meta: object, name: str) -> str:
     """A name ends with the start of the id, which is enough to resume by."""
-    return loose.get_id(meta, "session_id") or name.rpartition("_")[2]
+    return get_id(meta, "session_id") or name.rpartition("_")[2]
 
 
 def _read_message(conversation: Conversation, message: dict[str, object]) -> None:
-    role, text = loose.get_str(message, "role"), loose.content_text(message.get("content"))
-    identity = loose.get_id(message, "message_id")
+    role, text = get_str(message, "role"), content_text(message.get("content"))
+    identity = get_id(message, "message_id")
     if role == "tool":
-        _finish(conversation, loose.get_id(message, "tool_call_id"), text)
+        _finish(conversation, get_id(message, "tool_call_id"), text)
     elif message.get("injected") is True:
         if found := _BY_HAND.match(text):
             code = re.search(r"(?m)^Exit code: (-?\d{1,10})$", rest := text[found.end() :])
@@ -73,7 +72,7 @@ def _read_message(conversation: Conversation, message: dict[str, object]) -> Non
             conversation.add_user_command(found[1], output, identity, exit_code=exit_code)
     elif role in ("user", "assistant"):
         said = message | {"content": strip_tags(text, "vibe_warning|vibe_stop_event")}
-        messages.read_openai_message(conversation, said, identity, parse_call=_entries)
+        read_openai_message(conversation, said, identity, parse_call=_entries)
     elif role != "system":
         conversation.count_unknown(message)
 
@@ -101,11 +100,11 @@ def _finish(conversation: Conversation, id: str, output: str) -> None:
 
 
 def _roots(environment: Environment) -> Iterator[Path]:
-    for home in (*folders.env_paths(environment, "VIBE_HOME"), environment.home / ".vibe"):
+    for home in (*env_paths(environment, "VIBE_HOME"), environment.home / ".vibe"):
         yield home / "logs/session"
         with suppress(BadInput, OSError, ValueError):
             config = read_toml(home / "config.toml")
-            chosen = environment.expand_user(loose.get_str(config, "session_logging", "save_dir"))
+            chosen = environment.expand_user(get_str(config, "session_logging", "save_dir"))
             if chosen.is_absolute() and "\0" not in str(chosen):
                 yield chosen
 

@@ -4,8 +4,8 @@ import json
 
 import click
 
-from backstory.actions.configuring import ConfigSetting
-from backstory.cli.guidance import SuggestingGroup
+from backstory.api.config import ConfigSetting
+from backstory.cli.help import SuggestingGroup
 from backstory.cli.shared import (
     GLOBAL_OPTIONS,
     GlobalOptions,
@@ -13,6 +13,8 @@ from backstory.cli.shared import (
     open_backstory,
     print_json,
 )
+from backstory.core.errors import FAULT, WARNING, BackstoryError
+from backstory.core.text import pluralize
 from backstory.render import style
 
 
@@ -106,3 +108,26 @@ def off(shared: GlobalOptions) -> None:
     """Switch every integration off, until `backstory on`."""
     said = "Backstory is off: hooks add nothing and start nothing. Commands still work."
     _switch(shared, on=False, said=said)
+
+
+# `doctor`.
+
+
+_COLOURS = {FAULT: "red", WARNING: "yellow"}
+
+
+@cli_command("doctor")
+@click.option("--live", is_flag=True, help="Also make one real call to the model.")
+@click.option("--repair", is_flag=True, help="Save a damaged history.db, and rebuild the index.")
+def doctor(shared: GlobalOptions, live: bool, repair: bool) -> None:
+    """Check the settings, the store, the hooks and the model. Exits with 1 on a fault."""
+    checkup = open_backstory(shared).doctor(live=live, repair=repair)
+    if shared.json:
+        print_json(checkup)
+    for one in () if shared.json else checkup.findings:
+        level = click.style(f"{one.level:7}", fg=_COLOURS.get(one.level, "green"))
+        click.echo(f"{level}  {one.area:11}  {one.message}")
+        if one.remedy:
+            click.echo(f"{'':22}{one.remedy}")
+    if faults := [one for one in checkup.findings if one.level == FAULT]:
+        raise BackstoryError(f"{pluralize(len(faults), 'fault')}. The first: {faults[0].message}")

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from backstory.base.errors import BackstoryError
-from backstory.base.text import shorten_line
-from backstory.cli.catalogue import COMMANDS, SECTIONS
-from backstory.cli.guidance import SuggestingGroup, closest_names
+from backstory.cli.help import COMMANDS, SECTIONS, SuggestingGroup, closest_names
 from backstory.cli.shared import GLOBAL_OPTIONS, GlobalOptions
+from backstory.core.errors import BackstoryError
+from backstory.core.text import shorten_line
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -50,7 +49,7 @@ class _Root(SuggestingGroup):
         return commands + click.Command.shell_complete(self, ctx, incomplete)
 
     def suggest_commands(self, context: click.Context, word: str) -> list[str]:
-        from backstory.cli.examples import EXAMPLES
+        from backstory.cli.help import EXAMPLES
 
         within_groups = [name for name in EXAMPLES if name.endswith(f" {word}")]
         listed = [name for name, one in COMMANDS.items() if one.line]

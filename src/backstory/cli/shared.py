@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from backstory.base.errors import BackstoryError, BadInput
-from backstory.base.files import decode_text
-from backstory.base.times import aware_or_now, parse_time
-from backstory.cli.guidance import CommandWithExamples, SuggestingGroup
+from backstory.cli.help import CommandWithExamples, SuggestingGroup
+from backstory.core.errors import BackstoryError, BadInput
+from backstory.core.files import decode_text
+from backstory.core.time import aware_or_now, parse_time
 
 if TYPE_CHECKING:
-    from backstory.actions.library import Backstory
+    from backstory.api.backstory import Backstory
 
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -88,14 +88,14 @@ def cli_command(
 
 def open_backstory(shared: GlobalOptions, project: str | None = None) -> "Backstory":
     """The library, for a caller at a terminal. `project` is one that was given as an argument."""
-    from backstory.actions.library import Backstory
+    from backstory.api.backstory import Backstory
 
     if project and shared.project and project != shared.project:
         raise click.UsageError("Give the project once.")
 
     @cache
     def terminal() -> str:
-        from backstory.base.terminal import terminal_session_id
+        from backstory.core.process import terminal_session_id
 
         return terminal_session_id()
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from backstory.actions.claiming import Assignment
-from backstory.actions.tasks import FinishResult
+from backstory.api.tasks import FinishResult
 from backstory.cli.shared import (
     F,
     GlobalOptions,
@@ -14,12 +13,51 @@ from backstory.cli.shared import (
     make_group,
     open_backstory,
     print_json,
+    to_jsonable,
 )
-from backstory.cli.work_style import print_task_or_capture, print_task_result, task_to_json
-from backstory.render.finished import format_task_cancelled, format_task_done
-from backstory.render.work import format_task_row
-from backstory.work.fields import FIELDS, LISTS, Field
-from backstory.work.vocabulary import TASK_STATES
+from backstory.render.tasks import (
+    format_capture_lines,
+    format_task_cancelled,
+    format_task_done,
+    format_task_lines,
+    format_task_row,
+)
+from backstory.tasks.changes import Assignment
+from backstory.tasks.entries import TASK_STATES
+from backstory.tasks.fields import FIELDS, LISTS, Field
+from backstory.tasks.model import Capture, Task
+from backstory.tasks.queries import TaskDetails
+
+# Printing tasks and captures, as text or as JSON.
+
+
+def task_to_json(task: Task) -> dict[str, Any]:
+    return {"kind": "task", **to_jsonable(task)}
+
+
+def print_task_result(task: Task, as_json: bool, text: str) -> None:
+    if as_json:
+        print_json(task_to_json(task))
+    else:
+        click.echo(text)
+
+
+def print_task_or_capture(
+    entry: TaskDetails | Capture, *, as_json: bool, stale_warning: str = ""
+) -> None:
+    if isinstance(entry, Capture):
+        if as_json:
+            print_json({"kind": "capture", **to_jsonable(entry), "stale": stale_warning})
+        else:
+            click.echo("\n".join(format_capture_lines(entry, stale_warning)))
+    elif as_json:
+        more = to_jsonable(entry)
+        print_json(
+            task_to_json(entry.task) | {key: one for key, one in more.items() if key != "task"}
+        )
+    else:
+        click.echo("\n".join(format_task_lines(entry)))
+
 
 # `--help` lists these first, and then the other fields in the order of their table.
 _FIRST_IN_HELP = ("priority", "type", "notes", "check", "tags", "depends_on", "criteria")

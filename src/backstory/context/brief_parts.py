@@ -1,16 +1,116 @@
-"""The parts of the brief, from the knowledge index."""
+"""Fit what a new conversation should know into one budget. Items go in whole, or not at all."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
-from backstory.base.calendar import Calendar
-from backstory.base.text import shorten_line
-from backstory.base.times import to_milliseconds
-from backstory.context.brief import BriefItem, BriefSection
-from backstory.search import digest_index
-from backstory.search.digest_index import IndexedDigestEntry
-from backstory.search.knowledge import IndexRow, MemoryIndex
+from backstory.core.text import shorten_line, wrap_in_frame
+from backstory.core.time import Calendar, to_milliseconds
+from backstory.digest.index import IndexedDigestEntry, load_latest_digest_entries
+from backstory.store.memory_index import IndexRow, MemoryIndex
+
+# Past 10,000, Claude Code swaps a hook's text for a preview, and Codex cuts out its middle.
+_BYTES_AT_MOST = 9_800
+
+
+class BriefItem(NamedTuple):
+    text: str
+    full_text: str = ""
+    """Takes its place if there is room at the end."""
+    is_essential: bool = False
+    """It goes in before all else."""
+    rank: int = 0
+    """Lower goes in first, whatever the order in which they are shown."""
+
+
+class BriefSection(NamedTuple):
+    heading: str
+    items: Sequence[BriefItem]
+    """The most important first."""
+    budget_share: float
+    """Of the budget: what it may take before the later parts have had theirs."""
+    more_command: str
+    """The command that shows it all."""
+    omitted_count: int = 0
+    """How many further items there are."""
+    is_sequential: bool = False
+    """Whether an item makes no sense without those before it."""
+
+
+class _Fitting:
+    def __init__(self, title: str, parts: Sequence[BriefSection], budget: int) -> None:
+        self._title, self._parts, self._budget = title, parts, budget
+        self._chosen: list[dict[int, str]] = [{} for _ in parts]
+
+    def text(self) -> str:
+        blocks, left_out = [self._title], []
+        for part, chosen in zip(self._parts, self._chosen, strict=True):
+            if chosen:
+                blocks.append(
+                    "\n".join([part.heading, *(chosen[at] for at in sorted(chosen))]).rstrip()
+                )
+            if len(chosen) < len(part.items) + part.omitted_count:
+                left_out.append(part.more_command)
+        if left_out:
+            blocks.append(f"There is more than fits here: {'; '.join(dict.fromkeys(left_out))}")
+        return wrap_in_frame("\n\n".join(blocks))
+
+    def offer(self, number: int, at: int, text: str, *, within_share: bool) -> bool:
+        part, chosen = self._parts[number], self._chosen[number]
+        before, chosen[at] = chosen.get(at), text
+        is_fair = (
+            not within_share or sum(map(len, chosen.values())) <= part.budget_share * self._budget
+        )
+        if is_fair and self._fits(self.text()):
+            return True
+        if before is None:
+            del chosen[at]
+        else:
+            chosen[at] = before
+        return False
+
+    def _fits(self, text: str) -> bool:
+        return len(text) <= self._budget and len(text.encode(errors="replace")) <= _BYTES_AT_MOST
+
+    def fill(self, *, within_share: bool) -> None:
+        for number, part in enumerate(self._parts):
+            chosen = self._chosen[number]
+            # What is told in full comes before the items that have no fuller form.
+            ranked = sorted(enumerate(part.items), key=lambda one: one[1].rank)
+            offers = [(at, one.text) for at, one in ranked if one.full_text]
+            offers += [(at, one.full_text) for at, one in ranked if one.full_text]
+            offers += [(at, one.text) for at, one in ranked if not one.full_text]
+            for at, text in offers:
+                if chosen.get(at) in (text, part.items[at].full_text):
+                    continue
+                if (
+                    not self.offer(number, at, text, within_share=within_share)
+                    and part.is_sequential
+                ):
+                    break
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(part.items for part in self._parts)
+
+
+def fit_brief(title: str, parts: Sequence[BriefSection], budget: int) -> str:
+    """Framed, and empty if there is nothing to tell. The parts come in order of priority."""
+    fitting = _Fitting(title, parts, budget)
+    if fitting.is_empty or len(fitting.text()) > budget:
+        return ""
+    for number, part in enumerate(parts):
+        for at, item in enumerate(part.items):
+            if item.is_essential:
+                fitting.offer(number, at, item.text, within_share=False)
+    fitting.fill(within_share=True)
+    fitting.fill(within_share=False)
+    return fitting.text()
+
+
+# The parts of the brief, from the knowledge index.
+
 
 _FACTS, _FACT_BYTES = 40, 1_500
 _MORE_DIGEST = "`backstory digest --since 2w`"
@@ -48,8 +148,8 @@ def build_pinned_section(
 
 
 def _fact(knowledge: MemoryIndex, row: int, change_since: Callable[[str], str]) -> BriefItem | None:
-    from backstory.context.fact_lines import format_fact_for_model
-    from backstory.search.fact_index import FactIndex
+    from backstory.context.recall import format_fact_for_model
+    from backstory.facts.index import FactIndex
 
     if not (fact := FactIndex(knowledge).load_if_unchanged(row)):
         return None
@@ -119,11 +219,9 @@ def build_digest_section(
 
     The session's `own` entries of today are left out, since it was there.
     """
-    found = digest_index.load_latest_digest_entries(knowledge, projects, _ENTRIES_READ)
+    found = load_latest_digest_entries(knowledge, projects, _ENTRIES_READ)
     if found and all(one.day >= today or not one.session for one in found):
-        found += digest_index.load_latest_digest_entries(
-            knowledge, projects, _OLDER_ENTRIES, before=today
-        )
+        found += load_latest_digest_entries(knowledge, projects, _OLDER_ENTRIES, before=today)
     found = [
         one
         for one in found
@@ -159,7 +257,7 @@ def _eventfulness(one: IndexedDigestEntry) -> tuple[int, int]:
 def build_missed_work_section(
     knowledge: MemoryIndex, projects: Sequence[str], own_session: str, since: int, until: int
 ) -> BriefSection:
-    found = digest_index.load_latest_digest_entries(knowledge, projects, _ENTRIES_READ)
+    found = load_latest_digest_entries(knowledge, projects, _ENTRIES_READ)
     wanted = (
         one for one in found if one.session not in ("", own_session) and since < one.time <= until
     )

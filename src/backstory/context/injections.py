@@ -13,10 +13,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from backstory.base import log
-from backstory.base.environment import Environment
-from backstory.base.files import make_private_folder, private_opener
-from backstory.base.frame import wrap_in_frame
+from backstory.core.files import make_private_folder, private_opener
+from backstory.core.paths import Environment
+from backstory.core.text import wrap_in_frame
+from backstory.store import log
 
 _SILENCES = "silences"
 _FORK_MARK = "forked"

@@ -1,6 +1,6 @@
 """Whose a fact is. A scope is written as its folder in `memory/` is."""
 
-from backstory.agents.speaker import OWNER, validate_person_id
+from backstory.store.request import OWNER, validate_person_id
 
 GLOBAL, SELF = "global", "self"
 PROJECTS_PREFIX, PEOPLE_PREFIX = "projects/", "people/"

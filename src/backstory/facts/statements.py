@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import pairwise
 
-from backstory.facts.fact import normalize_sentence
+from backstory.facts.model import normalize_sentence
 
 Words = tuple[str, ...]
 

@@ -2,15 +2,18 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Mapping
 from datetime import date, datetime
 from typing import Any
 
-from backstory.base.errors import BadInput
-from backstory.base.redaction import texts
-from backstory.base.text import shorten_line
-from backstory.base.times import aware_or_now
-from backstory.facts.fact import FACT_KINDS, FACT_LIST_FIELDS, FACT_STATUSES, FACT_TIME_FIELDS
+from backstory.core.errors import BadInput
+from backstory.core.files import is_reserved_filename
+from backstory.core.text import shorten_line
+from backstory.core.time import aware_or_now
+from backstory.facts.model import FACT_KINDS, FACT_LIST_FIELDS, FACT_STATUSES, FACT_TIME_FIELDS
+from backstory.redaction import user_text
+from backstory.redaction.user_text import clean_body_text, redact, require_text
 
 MAX_DESCRIPTION_CHARS = 300
 _BODY_AT_MOST = 100_000
@@ -69,7 +72,7 @@ def _checked(name: str, value: Any) -> Any:
     limit = _BODY_AT_MOST if name == "body" else _LINE_AT_MOST
     if len(value) > limit:
         raise BadInput(f"The {name} can have at most {limit:,} characters.")
-    text = texts.clean_body_text(value) if name == "body" else " ".join(texts.redact(value).split())
+    text = clean_body_text(value) if name == "body" else " ".join(user_text.redact(value).split())
     if choices := {"kind": FACT_KINDS, "status": FACT_STATUSES}.get(name):
         word = text.lower() or choices[0]
         if (word := _OTHER_KINDS.get(word, word)) not in choices:
@@ -100,7 +103,7 @@ def parse_fact_time(name: str, value: Any) -> datetime | None:
             return found.replace(microsecond=0)
     except (AttributeError, ValueError, OverflowError, OSError):
         pass
-    shown = shorten_line(texts.redact(str(value)), 40)
+    shown = shorten_line(user_text.redact(str(value)), 40)
     raise BadInput(f"{name} is {shown!r}, which is not a date. Write it as 2026-03-31.")
 
 
@@ -111,7 +114,7 @@ def check_validity_period(start: datetime | None, end: datetime | None) -> None:
 
 def split_description(text: str, body: str) -> tuple[str, str]:
     """A text that is more than one short line goes, whole, into the body."""
-    text, body = texts.require_text(text, "text"), texts.clean_body_text(body)
+    text, body = require_text(text, "text"), clean_body_text(body)
     first, *rest = text.split("\n")
     if len(first) > MAX_DESCRIPTION_CHARS:
         return shorten_line(first, MAX_DESCRIPTION_CHARS), f"{text}\n\n{body}".rstrip()
@@ -142,8 +145,12 @@ def parse_fact_json(text: str) -> dict[str, Any]:
 
 def redact_unknown_field(key: str, value: Any, above: tuple[str, ...] = ()) -> Any:
     """What we keep under a key that we do not know. It, or one above, may show it is a secret."""
-    if not re.fullmatch(r"[A-Za-z][\w-]{0,60}", key) or texts.redact(key) != key or len(above) > 8:
-        raise BadInput(f"{shorten_line(texts.redact(key), 40)!r} cannot be a key of a fact.")
+    if (
+        not re.fullmatch(r"[A-Za-z][\w-]{0,60}", key)
+        or user_text.redact(key) != key
+        or len(above) > 8
+    ):
+        raise BadInput(f"{shorten_line(user_text.redact(key), 40)!r} cannot be a key of a fact.")
     if isinstance(value, dict):
         return {
             name: redact_unknown_field(name, item, (*above, key)) for name, item in value.items()
@@ -151,7 +158,38 @@ def redact_unknown_field(key: str, value: Any, above: tuple[str, ...] = ()) -> A
     if isinstance(value, list | tuple):
         return [redact_unknown_field(key, item, (*above, key)) for item in value]
     lines = (f"{one}: {json.dumps(str(value), ensure_ascii=False)}" for one in {*above, key})
-    if not isinstance(value, bool | None) and any(texts.redact(one) != one for one in lines):
-        hidden = texts.redact(str(value))
+    if not isinstance(value, bool | None) and any(user_text.redact(one) != one for one in lines):
+        hidden = user_text.redact(str(value))
         return hidden if hidden != str(value) else "[redacted:secret]"
-    return texts.redact(value) if isinstance(value, str) else value
+    return user_text.redact(value) if isinstance(value, str) else value
+
+
+# A fact's slug, which is also the name of its file.
+
+
+_BYTES_AT_MOST = 120
+_WORDS, _LETTERS = 5, 40
+_FILLERS = (
+    "a an and are as at be by for from i in is it its my of on or our that the this to we with"
+)
+
+
+def validate_slug(given: str) -> str:
+    slug = "_".join(unicodedata.normalize("NFC", given).lower().split())
+    is_name = re.fullmatch(r"\w[^\s/\\:*?\"<>|]*(?<!\.)", slug) and slug.isprintable()
+    is_usable = is_name and len(slug.encode()) <= _BYTES_AT_MOST and not is_reserved_filename(slug)
+    if not is_usable or redact(given) != given:
+        raise BadInput(
+            f"{shorten_line(redact(given), 60)!r} cannot be a slug. Use letters, digits, _ and -, "
+            f"up to {_BYTES_AT_MOST} of them."
+        )
+    return slug
+
+
+def make_fact_slug(description: str) -> str:
+    """Without numbers, which are what changes most."""
+    text = re.sub(r"\[redacted:[\w-]+\]|['’]", "", unicodedata.normalize("NFC", description))
+    words = [word for word in re.findall(r"[^\W_]+", text.lower()) if not word.isdigit()]
+    telling = [word for word in words if word not in _FILLERS.split()]
+    slug = "_".join(telling[:_WORDS])[:_LETTERS].encode()[:100].decode(errors="ignore").strip("_")
+    return f"{slug}_fact" if is_reserved_filename(slug) else slug or "fact"

@@ -4,21 +4,24 @@ Nothing is written, and no lock is taken.
 """
 
 import os
+import sqlite3
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from backstory.agents.caller import WEB_SESSION
-from backstory.agents.entries import Message
-from backstory.agents.recorder import ReaderState
+from backstory.agents.message import Message
+from backstory.agents.reader import ReaderState
 from backstory.agents.registry import AGENT_TITLES, load_agent
-from backstory.base.environment import Environment
+from backstory.core.paths import Environment
 from backstory.history import sources
 from backstory.history.blocks import unpack_block
-from backstory.history.sessions import History
-from backstory.history.tombstones import load_tombstones
+from backstory.history.reader import History
+from backstory.history.sources import TranscriptFile, find_pending_reads, transcript_stamp
+from backstory.history.transcripts import read_slices
+from backstory.store.history_db import load_tombstones
+from backstory.store.request import WEB_SESSION
 
 _BYTES_AT_MOST = 40_000_000
 # For an id that came with no agent. These name their files after it.
@@ -113,7 +116,6 @@ class LiveSession:
 
     def _unread(self, others_since: int | None) -> Iterator[Message]:
         """A subagent's file may have a name of its own, so others that are new can be read too."""
-        from backstory.history.transcripts import read_slices
 
         def is_new(file: sources.TranscriptFile) -> bool:
             return others_since is not None and _modified(file) >= others_since
@@ -162,3 +164,22 @@ def _modified(file: sources.TranscriptFile) -> int:
         with suppress(OSError):
             times.append(Path(os.fsdecode(path)).stat().st_mtime_ns // 1_000_000)
     return max(times)
+
+
+# The end of one transcript, which the archive does not have yet. Nothing is written.
+
+
+def read_unarchived_messages(
+    db: sqlite3.Connection, agent: str, transcript: Path
+) -> Iterator[Message]:
+    """Redacted. The first few may be in the archive too."""
+    if not transcript.is_file():
+        return
+    status = transcript.stat()
+    file = TranscriptFile(
+        agent, os.fsencode(transcript.resolve()), status.st_size, transcript_stamp(status)
+    )
+    for work in find_pending_reads(db, [file]):
+        for piece in read_slices(work.job) if work.unread_bytes <= _BYTES_AT_MOST else ():
+            for block in piece.blocks:
+                yield from unpack_block(block.body)

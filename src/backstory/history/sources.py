@@ -10,16 +10,48 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from backstory.agents.recorder import parse_timestamp
+from backstory.agents.reader import parse_timestamp
 from backstory.agents.registry import AGENT_TITLES, LogAgent, StoreAgent, load_agent
-from backstory.base.access import has_unreadable_parent, is_unreadable
-from backstory.base.environment import Environment
-from backstory.base.settings import Settings
-from backstory.base.text import replace_surrogates
-from backstory.history import cleaning
-from backstory.history.problems import TranscriptProblem, describe_file_problem
-from backstory.history.project_folders import list_project_folders
-from backstory.history.slices import ReadJob, TranscriptCursor
+from backstory.core.files import has_unreadable_parent, is_unreadable
+from backstory.core.paths import Environment
+from backstory.core.settings import Settings
+from backstory.core.text import replace_surrogates
+from backstory.history.clean import CLEANING_VERSION
+from backstory.history.transcripts import (
+    ReadJob,
+    TranscriptCursor,
+    TranscriptProblem,
+    describe_file_problem,
+)
+from backstory.projects.checkout import inspect_checkout
+
+# The folders of projects, in which some agents keep their history.
+
+
+_DEPTH = 3
+_NOT_PROJECTS = ("node_modules", "vendor", "venv", "target", "build", "dist", "__pycache__")
+
+
+def list_project_folders(
+    db: sqlite3.Connection, environment: Environment, settings: Settings, cwd: Path | None
+) -> list[Path]:
+    """The current one, those that history knows, and those under `index.roots`."""
+    names = [name for row in db.execute("SELECT cwd, root FROM places") for name in row]
+    names += [str(cwd), inspect_checkout(str(cwd), environment.home).root] if cwd else []
+    for given in settings.index_roots:
+        names += _below(
+            str(environment.config_file.parent / environment.expand_user(given)), _DEPTH
+        )
+    return [folder for name in dict.fromkeys(names) if (folder := Path(name)).is_absolute()]
+
+
+def _below(folder: str, depth: int) -> Iterator[str]:
+    yield folder
+    with suppress(OSError), os.scandir(folder) as listing:
+        for one in list(listing) if depth else ():
+            if one.name[0] != "." and one.name not in _NOT_PROJECTS and one.is_dir():
+                yield from _below(one.path, depth - 1)
+
 
 _FIRST_TIME = re.compile(rb'"timestamp": ?"([^"]{10,40})"')
 _PEEK_BYTES = 16_000
@@ -175,7 +207,7 @@ def _walk(
 def find_pending_reads(db: sqlite3.Connection, files: list[TranscriptFile]) -> list[PendingRead]:
     """What has to be read, oldest session first, so that an original comes before its forks."""
     versions = {
-        name: f"{load_agent(name).version}.{cleaning.CLEANING_VERSION}"
+        name: f"{load_agent(name).version}.{CLEANING_VERSION}"
         for name in {one.agent for one in files}
     }
     rows = db.execute("SELECT path, stamp, version FROM sources")

@@ -6,37 +6,172 @@ so reading a file in any number of steps gives what one pass gives.
 """
 
 import io
+import json
 import os
+import sqlite3
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 import zstandard
 
-from backstory.agents.entries import Message
-from backstory.agents.lines import iter_log_lines
-from backstory.agents.reader import LineReader
-from backstory.agents.recorder import ReaderState
+from backstory.agents.message import Message
+from backstory.agents.reader import LineReader, ReaderState, iter_log_lines
 from backstory.agents.registry import LogAgent, StoreAgent, load_agent
+from backstory.agents.store_reader import AgentStore, UnreadableStore
 from backstory.history.blocks import PackedBlock, pack_blocks
-from backstory.history.cleaning import clean_label
-from backstory.history.problems import (
-    describe_bad_lines,
-    describe_file_problem,
-    describe_unknown_format,
-)
-from backstory.history.slices import (
-    ReadJob,
-    TranscriptCursor,
-    TranscriptSlice,
-    clean_messages,
-    clean_state_labels,
-    make_failure_slice,
-)
-from backstory.history.stores import read_store_slices
+from backstory.history.clean import clean_label, clean_message
+
+# What is read from a transcript, on its way to the archive.
+
+
+class TranscriptCursor(NamedTuple):
+    offset: int = 0
+    fingerprint: bytes | None = None
+    state: bytes | None = None
+    lines: int = 0
+    bad_lines: int = 0
+    first_bad_line: int = 0
+
+
+class ReadJob(NamedTuple):
+    agent: str
+    path: bytes
+    cursor: TranscriptCursor
+
+
+class TranscriptSlice(NamedTuple):
+    state: ReaderState
+    cursor: TranscriptCursor
+    blocks: list[PackedBlock]
+    from_start: bool
+    """Whether this is the first slice of a reading that began at the top of the file."""
+    is_last: bool
+    bytes_read: int
+    title: str = ""
+    title_is_chosen: bool = False
+    problem: str = ""
+    moves_cursor: bool = True
+
+    @property
+    def is_failure(self) -> bool:
+        return self.cursor.offset < 0
+
+
+def make_failure_slice(job: ReadJob, problem: str) -> TranscriptSlice:
+    """The last slice of a transcript that could not be read to its end. Its cursor is not used."""
+    state, cursor = ReaderState(job.agent), TranscriptCursor(offset=-1)
+    return TranscriptSlice(
+        state, cursor, [], from_start=False, is_last=True, bytes_read=0, problem=problem
+    )
+
+
+def clean_messages(entries: list[Message]) -> list[Message]:
+    return [one for entry in entries if (one := clean_message(entry))]
+
+
+def clean_state_labels(state: ReaderState) -> ReaderState:
+    fields = msgspec.structs.asdict(state).items()
+    labels = {name: clean_label(value) for name, value in fields if isinstance(value, str)}
+    return msgspec.structs.replace(state, **labels)
+
+
+# What can be wrong with a transcript. The archive keeps the words, so they tell the kind too.
+
+
+_STRANGE_LINES_TOLERATED = 3
+NO_MESSAGES_PROBLEM = "grew but gave no messages; its format may be newer than this release"
+_SOME_LINES = "lines could not be read"
+_CANNOT_BE = "cannot be "
+
+
+class TranscriptProblem(NamedTuple):
+    agent: str
+    path: str
+    problem: str
+
+
+def is_bad_lines_problem(one: TranscriptProblem) -> bool:
+    return _SOME_LINES in one.problem
+
+
+def is_file_problem(one: TranscriptProblem) -> bool:
+    """As opposed to its format, which a later release may know."""
+    return one.problem.startswith(_CANNOT_BE)
+
+
+def describe_file_problem(action: str, cause: object = "") -> str:
+    return f"{_CANNOT_BE}{action}: {cause}" if cause else f"{_CANNOT_BE}{action}"
+
+
+def describe_unknown_format(state: ReaderState) -> str:
+    tolerated = _STRANGE_LINES_TOLERATED if state.has_entries else 0
+    return NO_MESSAGES_PROBLEM if state.strange_lines > tolerated else ""
+
+
+def describe_bad_lines(bad: int, first: int, lines: int) -> str:
+    return f"{bad} of {lines} {_SOME_LINES}; the first is line {first}" if bad else ""
+
+
+# Read a store whole. Its cursor has a checksum of each conversation, so most are passed over.
+
+
+_BETWEEN_CURSORS = 200
+
+
+def read_store_slices(job: ReadJob, agent: StoreAgent) -> Iterator[TranscriptSlice]:
+    saved = json.loads(job.cursor.state or b"{}")
+    sums: dict[str, int] = saved.get("sums", {})
+    store = AgentStore(job.agent, Path(os.fsdecode(job.path)), saved.get("versions", {}))
+    unreported, problem, has_entries = store.path.stat().st_size, "", False
+
+    def progress() -> TranscriptSlice:
+        """It has no entries, and moves the cursor past those that have been handed over."""
+        cursor = TranscriptCursor(
+            state=json.dumps({"sums": sums, "versions": store.versions}).encode()
+        )
+        return TranscriptSlice(
+            ReaderState(job.agent), cursor, [], from_start=True, is_last=False, bytes_read=0
+        )
+
+    try:
+        for number, one in enumerate(agent.read(store), 1):
+            state, entries = one.state, one.take_messages()
+            has_entries |= bool(entries)
+            problem = problem or describe_unknown_format(state)
+            name = f"{zlib.crc32(ascii((state.session, state.subagent)).encode()):x}"
+            size = len(content := ascii((entries, one.title)).encode())
+            if not (entries and state.session) or sums.get(name) == (sum := zlib.crc32(content)):
+                continue
+            sums[name], size = sum, min(size, unreported)
+            unreported -= size
+            yield TranscriptSlice(
+                state=clean_state_labels(state),
+                cursor=TranscriptCursor(),
+                blocks=list(pack_blocks(clean_messages(entries))),
+                from_start=True,
+                is_last=False,
+                bytes_read=size,
+                title=clean_label(one.title),
+                title_is_chosen=one.has_user_title,
+                moves_cursor=False,
+            )
+            if number % _BETWEEN_CURSORS == 0:
+                yield progress()
+    except UnreadableStore as error:
+        problem = str(error)
+    except sqlite3.Error as error:
+        yield make_failure_slice(job, describe_file_problem("read", error))
+        return
+    if not (has_entries or store.has_skipped_sessions) and store.has_message_data:
+        problem = problem or NO_MESSAGES_PROBLEM
+    problem = problem or describe_bad_lines(*store.bad_line_stats)
+    yield progress()._replace(is_last=True, bytes_read=unreported, problem=problem)
+
 
 _SLICE_BYTES = 8_000_000
 _FINGERPRINT_BYTES = 16_000

@@ -42,8 +42,8 @@ def _work() -> bytes:
 
 
 def _report(cause: BaseException | str) -> None:
-    from backstory.base import log
-    from backstory.base.environment import Environment
+    from backstory.core.paths import Environment
+    from backstory.store import log
 
     log.report_error(Environment.from_process().logs_dir, " ".join(["hook", *sys.argv[1:2]]), cause)
 

@@ -4,17 +4,54 @@ tomlkit takes a comment to belong to the table above it, so whole tables and key
 removed as lines. Each result is read back, and tomlkit is the way out for other layouts.
 """
 
+import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import tomlkit
 
-from backstory.base.settings import parse_toml
-from backstory.install.codex_trust import get_toml_table
+from backstory.core.settings import parse_toml
+from backstory.install.json_file import InstalledHook
 from backstory.install.site import is_our_server
+
+# Whether Codex will run a hook. It skips, in silence, one whose digest it has not recorded.
+
+
+def codex_hook_key(path: Path, hook: InstalledHook) -> str:
+    return f"{path}:{_event(hook)}:{hook.group_index}:{hook.entry_index}"
+
+
+def codex_hook_hash(hook: InstalledHook) -> str:
+    handler = {"type": "command", "command": hook.command, "timeout": hook.timeout, "async": False}
+    identity: dict[str, object] = {"event_name": _event(hook), "hooks": [handler]}
+    identity |= {"matcher": hook.matcher} if hook.matcher else {}
+    text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return f"sha256:{sha256(text.encode(errors='replace')).hexdigest()}"
+
+
+def _event(hook: InstalledHook) -> str:
+    return re.sub(r"(?<=.)(?=[A-Z])", "_", hook.event).lower()
+
+
+def is_codex_hook_trusted(config: dict[str, Any], path: Path, hook: InstalledHook) -> bool:
+    states = get_toml_table(config, "hooks", "state")
+    found = (get_toml_table(states, codex_hook_key(one, hook)) for one in (path, path.resolve()))
+    return any(
+        one.get("trusted_hash") == codex_hook_hash(hook) and one.get("enabled") is not False
+        for one in found
+    )
+
+
+def get_toml_table(table: object, *keys: str) -> dict[str, Any]:
+    """Empty if anything else is there."""
+    for key in keys:
+        table = table.get(key) if isinstance(table, dict) else None
+    return table if isinstance(table, dict) else {}
+
 
 _SERVERS, _SANDBOX, _ROOTS = "mcp_servers", "sandbox_workspace_write", "writable_roots"
 # Codex starts a turn without the servers that are not up in a second, and the SDK loads in more.

@@ -7,11 +7,19 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from backstory.base.errors import ModelError
-from backstory.base.files import remove_temp_files, write_atomically
-from backstory.base.locks import file_lock
-from backstory.base.log import read_records
-from backstory.llm.reply import ModelReply
+from backstory.core.errors import ModelError
+from backstory.core.files import remove_temp_files, write_atomically
+from backstory.store.locks import file_lock
+from backstory.store.log import read_records
+
+
+class ModelReply(NamedTuple):
+    text: str
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+    """In US dollars, where the engine says."""
+
 
 RUNNING, ANSWERED, FAILED = "running", "answered", "failed"
 LEDGER_FILE = "model-calls.jsonl"

@@ -2,16 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 
-from backstory.mcp.replies import ReplyText
-from backstory.mcp.toolset import STRING, STRING_LIST, McpCall, McpTool, enum_schema, string_schema
-from backstory.mcp.working import WORK_TOOL
-from backstory.render.projects import (
+from backstory.mcp.toolset import (
+    STRING,
+    STRING_LIST,
+    McpCall,
+    McpTool,
+    ReplyText,
+    enum_schema,
+    string_schema,
+)
+from backstory.mcp.work_tool import WORK_TOOL
+from backstory.render.status import (
     format_current_project,
     format_project_correction,
     format_projects,
 )
-from backstory.render.work import format_captured_heading, format_id_and_title, format_task_steps
-from backstory.work.captures import CAPTURE_TYPES
+from backstory.render.tasks import format_captured_heading, format_id_and_title, format_task_steps
+from backstory.tasks.captures import CAPTURE_TYPES
 
 _SHARED = ("orient", "use", "plan", "start_step", "complete_step", "add_step", "block", "done")
 assert isinstance(WORK_TOOL.handlers, Mapping)

@@ -2,8 +2,9 @@
 
 import json
 import os
+import re
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from inspect import Parameter, signature
@@ -11,13 +12,92 @@ from typing import Any, NamedTuple
 
 import click
 
-from backstory.actions.library import Backstory
-from backstory.base import log
-from backstory.base.errors import AccessDenied, BackstoryError, BadInput
-from backstory.base.redaction.texts import redact
-from backstory.base.text import shorten_line
-from backstory.mcp import lists
-from backstory.mcp.replies import ReplyText, fit_reply
+from backstory.api.backstory import Backstory
+from backstory.core.errors import AccessDenied, BackstoryError, BadInput
+from backstory.core.text import shorten_line, wrap_in_frame
+from backstory.redaction.user_text import redact
+from backstory.store import log
+
+# Fit a reply into its budget: whole, in pages, or cut short.
+
+
+MAX_REPLY_BYTES = 4_000
+PAGE_BYTES = 3_200
+"""The rest is for the frame, the page's number and two notes."""
+
+
+class ReplyText(NamedTuple):
+    body: str
+    is_recalled: bool = False
+    """From earlier sessions, and so framed."""
+    page: int | None = None
+    """For a tool that can give the rest."""
+    has_own_budget: bool = False
+
+
+def fit_reply(text: ReplyText, notes: Sequence[str]) -> str:
+    body, ending = text.body.strip("\n"), ""
+    if not text.has_own_budget:
+        pages, number = list(_pages(body)), text.page or 1
+        if not 1 <= number <= len(pages):
+            raise BadInput(f"There is no page {number}. The last is {len(pages)}.")
+        body = pages[number - 1]
+        if text.page is not None and len(pages) > 1:
+            more = f" Call again with page={number + 1} for more." * (number < len(pages))
+            ending = f"Page {number} of {len(pages)}.{more}"
+        elif len(pages) > 1:
+            ending = "… The rest is left out."
+    reply = "\n".join(filter(None, [wrap_in_frame(body) if text.is_recalled else body, ending]))
+    for note in notes:
+        if text.has_own_budget or len(f"{reply}\n{note}".encode()) <= MAX_REPLY_BYTES:
+            reply += f"\n{note}"
+    return reply
+
+
+def _pages(text: str) -> Iterator[str]:
+    """Broken between paragraphs, lines or words where that wastes little. Nothing is left out."""
+    content, start = text.encode(), 0
+    while len(content) - start > PAGE_BYTES:
+        end = start + PAGE_BYTES
+        breaks = (
+            content.rfind(sign, start + PAGE_BYTES * 2 // 3, end) for sign in (b"\n\n", b"\n", b" ")
+        )
+        end = next((one + 1 for one in breaks if one > 0), end)
+        while content[end] & 0xC0 == 0x80:  # The middle of a character.
+            end -= 1
+        yield content[start:end].decode()
+        start = end
+    yield content[start:].decode()
+
+
+# Lists that come as one string.
+
+
+def split_names(text: str) -> list[str]:
+    return [name for one in re.split(r"[,\n]", text) if (name := one.strip())]
+
+
+def split_list_lines(text: str) -> list[str]:
+    """Less their bullets."""
+    return [
+        line
+        for one in text.splitlines()
+        if (line := re.sub(r"^(?:[-*]|\d+[.)]) +", "", one.strip()))
+    ]
+
+
+def split_sentences(text: str) -> list[str]:
+    """A comma parts two only before a capital or without a space, so that prose stays whole."""
+    if len(found := split_list_lines(text)) != 1:
+        return found
+    parts = [one.strip() for one in re.split(r", +(?=[A-Z])|(?<!\d),(?=\S)", found[0])]
+    is_one_list = re.match(r"\S+(?: \S+)? (?:and|or) ", parts[-1])
+    return (
+        parts
+        if (all(" " in one for one in parts) and not is_one_list) or " " not in text
+        else found
+    )
+
 
 JsonSchema = dict[str, Any]
 STRING: JsonSchema = {"type": "string"}
@@ -181,7 +261,7 @@ def _as_meant(value: object, kind: str, *, is_of_names: bool) -> object:
             parsed = json.loads(value if kind == "array" else value.lower())
             value = parsed if kind != "array" or isinstance(parsed, list) else value
         if kind == "array" and isinstance(value, str):
-            return (lists.split_names if is_of_names else lists.split_list_lines)(value)
+            return (split_names if is_of_names else split_list_lines)(value)
     if kind == "string" and isinstance(value, list) and all(isinstance(one, str) for one in value):
         return "\n".join(value)
     if kind == "integer" and isinstance(value, float) and value.is_integer():

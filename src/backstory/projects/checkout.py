@@ -97,9 +97,7 @@ def find_root_commit(place: Checkout) -> str:
     """The repository's first commit; empty in a shallow clone, where it is not known."""
     if not place.git_dir or Path(place.git_dir, "shallow").exists():
         return ""
-    from backstory.base.processes import (
-        git_output,  # A hook never asks, and should not import this.
-    )
+    from backstory.core.process import git_output
 
     return git_output(place.root, "rev-list", "--max-parents=0", "--first-parent", "HEAD") or ""
 

@@ -6,20 +6,28 @@ outside the repository, and its `config.toml` can set only what is harmless.
 
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from pathlib import Path
-from typing import NamedTuple
+from operator import ge, le
+from pathlib import Path, PureWindowsPath
+from typing import Any, NamedTuple
 
-from backstory.base import records
-from backstory.base.environment import Environment
-from backstory.base.errors import BadInput
+from backstory.core.errors import BadInput
+from backstory.core.paths import Environment
+from backstory.core.settings import (
+    SETTING_VALIDATORS,
+    Settings,
+    flatten_toml,
+    read_toml,
+    validate_settings,
+)
 from backstory.projects.checkout import (
     Checkout,
     clone_fingerprint,
     find_root_commit,
     normalize_remote,
 )
+from backstory.store.state import read_record_table, write_record_table
 
 IN_REPO_FOLDER = ".backstory"
 FACTS_FOLDER = "facts"
@@ -78,7 +86,7 @@ def _digest(path: Path) -> str:
 
 
 def _remote(place: Checkout) -> str:
-    from backstory.base.redaction.gate import redact_secrets
+    from backstory.redaction.redact import redact_secrets
 
     return redact_secrets(normalize_remote(place.remote))
 
@@ -92,7 +100,7 @@ class TrustStore:
 
     def __init__(self, environment: Environment) -> None:
         self._path = environment.state_dir / "trust.json"
-        self._grants = records.read_record_table(self._path, _Grant)
+        self._grants = read_record_table(self._path, _Grant)
 
     def is_trusted(self, folder: Path, place: Checkout) -> bool:
         """Another repository that is later cloned to the same path is not covered."""
@@ -137,7 +145,7 @@ class TrustStore:
             earlier,
             line,
         )
-        records.write_record_table(self._path, self._grants)
+        write_record_table(self._path, self._grants)
 
     def _left_behind(self, project: str) -> _Grant | None:
         """That of a clone which has been moved or removed, unless another has taken its place."""
@@ -163,7 +171,7 @@ class TrustStore:
                 _note_earlier(grant.earlier, key, digest)
             if content is not None:
                 grant.digests[key] = content_sha256(content)
-        records.write_record_table(self._path, self._grants)
+        write_record_table(self._path, self._grants)
 
     def was_fact_trusted(self, folder: Path, name: str, content: bytes) -> bool:
         """Whether this version of a fact was ever trusted."""
@@ -178,8 +186,65 @@ class TrustStore:
                 grant.earlier.pop(f"{FACTS_FOLDER}/{name}", None)
                 if not (path / FACTS_FOLDER / name).exists():
                     grant.digests.pop(f"{FACTS_FOLDER}/{name}", None)
-        records.write_record_table(self._path, self._grants)
+        write_record_table(self._path, self._grants)
 
     def revoke(self, folder: Path) -> None:
         if self._grants.pop(str(folder), None):
-            records.write_record_table(self._path, self._grants)
+            write_record_table(self._path, self._grants)
+
+
+# What a repository's `.backstory/config.toml` may set. It came with a clone, so that is little.
+
+
+def _any(_theirs: Any, _own: Any) -> bool:
+    return True
+
+
+def is_safe_relative_path(folder: str) -> bool:
+    """Whether a path, as it is written, lies below the folder that it starts from."""
+    path = PureWindowsPath(folder)  # It knows both separators.
+    parts = {part.lower().rstrip(". ") for part in path.parts}
+    is_below = bool(parts) and not path.anchor and not folder.startswith("~")
+    return is_below and parts.isdisjoint({"", ".git"})
+
+
+# Each tests the repository's value against the user's. None can lead to more calls of a model,
+# more injected text, or a file outside the repository.
+_ALLOWED: dict[str, Callable[[Any, Any], bool]] = {
+    "timezone": _any,
+    "time_format": _any,
+    "data_dir": lambda theirs, _: is_safe_relative_path(theirs),
+    "work.claim_minutes": _any,
+    "work.require_check": ge,
+    "work.stalled_days": _any,
+    "brief.characters": le,
+    "brief.subagent_characters": le,
+    "cooldowns.save_seconds": ge,
+    "cooldowns.compress_seconds": _any,
+    "thresholds.min_human_messages": ge,
+    "thresholds.delta_lines_trigger": ge,
+    "thresholds.idle_seconds": ge,
+    "features.digest": le,
+    "features.brief": le,
+    "features.summaries": le,
+    "features.recovery": le,
+    "features.hourly_compression": _any,
+    "features.consolidation": _any,
+}
+
+
+def apply_repo_overrides(
+    settings: Settings, path: Path, *, strict: bool
+) -> tuple[Settings, list[str]]:
+    """Also gives the file's keys that are ignored. Unless `strict`, so is a wrong value."""
+    given, taken = dict(flatten_toml(read_toml(path))), dict[str, Any]()
+    for key in given.keys() & _ALLOWED.keys():
+        if not (strict or SETTING_VALIDATORS[key].is_valid(given[key])):
+            if key.startswith("features.") and _ALLOWED[key] is le:  # It may have meant "off".
+                taken[key.replace(".", "_")] = False
+            continue
+        ((name, value),) = validate_settings({key: given[key]}, path).items()
+        if _ALLOWED[key](value, getattr(settings, name)):
+            taken[name] = value
+    ignored = [key for key in given if key not in _ALLOWED or key.replace(".", "_") not in taken]
+    return settings._replace(**taken), ignored

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from backstory.base.text import format_turn_ref
+from backstory.core.text import format_turn_ref
 
 _WIDTH_AT_MOST = 110
 _LINES_SHOWN = 20

@@ -6,25 +6,26 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from backstory.base.text import replace_surrogates
-from backstory.search.knowledge import (
-    IndexRow,
-    MemoryIndex,
-    build_fts_or_query,
-    fts_tables_for,
-    quote_fts_term,
-)
-from backstory.search.postings import idf
-from backstory.search.query import MAX_QUERY_CHARS, MIN_PREFIX_CHARS, parse_phrases
-from backstory.search.snippets import Occurrence, find_occurrences, flatten_text
-from backstory.search.terms import (
+from backstory.core.terms import (
+    CHORE_WORDS,
+    FILLER_WORDS,
     irregular_forms,
     is_unspaced_script,
     prepare_for_index,
     split_camel_case,
     split_terms,
 )
-from backstory.search.words import CHORE_WORDS, FILLER_WORDS
+from backstory.core.text import replace_surrogates
+from backstory.search.history_index import idf
+from backstory.search.query import MAX_QUERY_CHARS, MIN_PREFIX_CHARS, parse_phrases
+from backstory.search.snippets import Occurrence, find_occurrences, flatten_text
+from backstory.store.memory_index import (
+    IndexRow,
+    MemoryIndex,
+    build_fts_or_query,
+    fts_tables_for,
+    quote_fts_term,
+)
 
 _TERMS_AT_MOST = 48
 _CHORE_WEIGHT = 0.3

@@ -6,12 +6,17 @@ from typing import NamedTuple
 
 from tantivy import Query
 
-from backstory.base.times import to_milliseconds
-from backstory.history.sessions import History, Session
-from backstory.search.periods import DateRange
-from backstory.search.postings import HistoryFilter, HistoryIndex, HistoryMatch, build_or_query, idf
-from backstory.search.query import FIELD_WEIGHTS, QueryWords
-from backstory.search.terms import prepare_for_index, split_terms
+from backstory.core.terms import prepare_for_index, split_terms
+from backstory.core.time import to_milliseconds
+from backstory.history.reader import History, Session
+from backstory.search.history_index import (
+    HistoryFilter,
+    HistoryIndex,
+    HistoryMatch,
+    build_or_query,
+    idf,
+)
+from backstory.search.query import FIELD_WEIGHTS, DateRange, QueryWords
 
 _BEST_DOCUMENT_WEIGHT = 0.65
 _WHOLE_SESSION_WEIGHT = 0.25

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from backstory.search.terms import is_unspaced_script, prepare_for_index, split_terms
+from backstory.core.terms import is_unspaced_script, prepare_for_index, split_terms
 
 _WORD = re.compile(r"[^\W_]+")
 # Markdown that only gets in the way on one line: link targets, bold, headings, fences, rules.

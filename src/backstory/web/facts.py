@@ -4,12 +4,12 @@ from typing import Any
 
 from starlette.responses import Response
 
-from backstory.actions.paging import paginate
-from backstory.base.errors import BadInput
-from backstory.base.text import shorten_line
-from backstory.base.times import aware_or_now
-from backstory.facts.fact import FACT_KINDS
-from backstory.web.visit import PageRequest
+from backstory.api.browse import paginate
+from backstory.core.errors import BadInput
+from backstory.core.text import shorten_line
+from backstory.core.time import aware_or_now
+from backstory.facts.model import FACT_KINDS
+from backstory.web.page import PageRequest
 
 _FACTS, _DOUBTS = 40, 10
 _TEXTS = ("description", "body", "apply", "kind", "valid_from", "valid_to")

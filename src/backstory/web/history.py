@@ -5,14 +5,14 @@ from itertools import groupby
 
 from starlette.responses import Response
 
-from backstory.actions.paging import paginate
-from backstory.actions.reading import ShownConversation, ShownMessage
-from backstory.actions.searching import SEARCH_KINDS
-from backstory.agents.entries import SPEECH_ROLES
-from backstory.base.errors import BackstoryError, NotFound
-from backstory.base.times import aware_or_now, parse_time
-from backstory.search.hit import ROLE_FILTERS
-from backstory.web.visit import PageRequest
+from backstory.agents.message import SPEECH_ROLES
+from backstory.api.browse import paginate
+from backstory.api.search import SEARCH_KINDS
+from backstory.core.errors import BackstoryError, NotFound
+from backstory.core.time import aware_or_now, parse_time
+from backstory.history.access import ShownConversation, ShownMessage
+from backstory.search.model import ROLE_FILTERS
+from backstory.web.page import PageRequest
 
 _HITS, _SESSIONS, _MESSAGES = 20, 30, 150
 # Each further page of hits costs as much again, since those before it are found anew.
@@ -95,3 +95,35 @@ def _conversation(visit: PageRequest) -> ShownConversation:
     if not isinstance(found, ShownConversation):
         raise NotFound(f"{visit.asked('ref')!r} is not a session.")
     return found
+
+
+# What happened when: the digest, and what the hooks injected.
+
+
+_ENTRIES, _INJECTIONS, _ASIDES = 30, 15, 15
+
+
+def show_digest(visit: PageRequest) -> Response:
+    browse, until = visit.open_backstory(visit.asked("project")).browse, visit.asked("until")
+    found = browse.digest(visit.query_int(), _ENTRIES, until=until)
+    days = [(day, list(held)) for day, held in groupby(found.entries.items, lambda one: one.day)]
+    return visit.render(
+        "digest",
+        names=browse.names(),
+        found=found,
+        days=days,
+        activity=browse.activity(day=until),
+    )
+
+
+def show_injections(visit: PageRequest) -> Response:
+    number = max(1, visit.query_int())
+    found = visit.open_backstory().why(
+        session=visit.asked("session"), limit=number * _INJECTIONS + 1
+    )
+    return visit.render(
+        "why",
+        page=paginate(found.injections, number, _INJECTIONS),
+        silences=found.silences[:_ASIDES],
+        failures=found.failures[:_ASIDES],
+    )

@@ -1,1 +1,0 @@
-"""Answers from what was done, which a search cannot give."""

@@ -1,1 +1,0 @@
-"""Keeping the digest, and reading it."""

@@ -1,1 +1,0 @@
-"""The board and sessions as files, and backups: making one, and restoring it."""

@@ -1,0 +1,1 @@
+"""Answers from the history: `blame`, `fix`, `how` and `stats`."""

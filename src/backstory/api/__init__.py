@@ -1,0 +1,1 @@
+"""The `Backstory` class and its parts. Each call opens a context and calls the features."""

@@ -1,1 +1,0 @@
-"""What every other package stands on: errors, locations, settings, safe writes, redaction."""

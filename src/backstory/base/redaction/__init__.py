@@ -1,1 +1,0 @@
-"""The one gate that text passes before it is stored, indexed or logged."""

@@ -1,1 +1,0 @@
-"""The git repository that keeps every version of what is in `memory/`."""

@@ -1,0 +1,1 @@
+"""Errors, paths, settings, files, text, time and processes, for every other package."""

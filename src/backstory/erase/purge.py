@@ -1,0 +1,291 @@
+"""Erase a fact and every copy that Backstory has made of it."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import product
+from typing import NamedTuple
+
+from backstory.context.injections import InjectionLog
+from backstory.core.errors import BackstoryError, BadInput
+from backstory.core.files import remove_temp_files, require_readable, write_atomically
+from backstory.erase.rewrite import erase_file_versions, require_erasable
+from backstory.facts import scopes, statements, tombstones
+from backstory.facts.evidence import ObservationStore, ReviewQueue
+from backstory.facts.format import edit_fact_content, parse_fact
+from backstory.facts.index import FactIndex
+from backstory.facts.model import (
+    DUPLICATE,
+    FACT_SUFFIX,
+    Fact,
+    FactFolder,
+    make_fact_ref,
+    parse_fact_path,
+    slug_from_filename,
+)
+from backstory.facts.store import FactStore
+from backstory.facts.tombstones import PurgeRecord, fact_purge_hashes
+from backstory.facts.versions import FactHistory, FactLineage
+from backstory.facts.writer import FactWriter, open_fact_writer
+from backstory.projects.create import init_memory_folder
+from backstory.projects.request_context import RequestContext
+from backstory.redaction.user_text import redact
+from backstory.store import log
+from backstory.store.git import HEAD, GitCommit, GitFileChange, GitRepository, blob_id
+from backstory.store.memory_index import query_memory_index, scrub_memory_index
+from backstory.store.request import Request
+from backstory.store.transaction import recoverable
+from backstory.tasks.store import TaskStore
+
+
+def run_fact_purge(request: Request, scope: str, names: list[str]) -> None:
+
+    desk = TaskStore(request.for_maintenance())
+    with recoverable(desk.environment, "purge", request.speaker, scope, *names):
+        erase_fact(desk, request.speaker, scope, names)
+
+
+class PurgeResult(NamedTuple):
+    refs: list[str]
+    """The fact, then the duplicates that were folded into it, then the names that they had."""
+    description: str
+    in_repository: bool
+    """Whether the project's own git history may have it too."""
+    still_in: list[str]
+    """The refs of other things that have its words, and an editor's copies. They are not erased."""
+
+
+class _Traces:
+    """What git and the folder have of these files. A guest's are looked for in their own scope."""
+
+    def __init__(self, speaker: FactStore, shelf: FactFolder, names: Sequence[str]) -> None:
+        repository = GitRepository(speaker.ctx.environment.memory_dir)
+        self.commits = repository.log(["--all"], [])[::-1]
+        changes = [
+            one for commit in self.commits for one in commit.changes if parse_fact_path(one.path)
+        ]
+        self.contents = repository.read_blobs(one.after for one in changes)
+        self.of_facts = {(one.path, one.after) for one in changes if one.after}
+        unsaved, tip = [], repository.resolve(HEAD)
+        for holder, name in product([*speaker.unused_folders(shelf), shelf], names):
+            if (content := holder.try_read_file(name)) is not None:
+                self.contents[id := blob_id(content, tip)] = content
+                unsaved.append(GitFileChange(shelf.git_path(name), "", id))
+
+        def is_in_reach(path: str) -> bool:
+            return bool(
+                parse_fact_path(path) if speaker.is_owner else shelf.filename_from_git_path(path)
+            )
+
+        steps = [
+            one._replace(changes=[change for change in one.changes if is_in_reach(change.path)])
+            for one in (*self.commits, GitCommit("", speaker.ctx.now, "", unsaved))
+        ]
+        present = {
+            f"{folder}/{name}"
+            for one in (speaker.all_folders() if speaker.is_owner else [shelf])
+            for name in one.list_filenames()
+            for folder in one.git_folders
+        }
+        paths = [[f"{folder}/{name}" for folder in shelf.git_folders] for name in names]
+        runs = FactLineage(steps, self.contents, present).find_chains(paths)
+        self.versions = {(run.path, id) for run in runs for id in run.blob_ids}
+        read = (_read(self.contents.get(id, b"")) for run in runs for id in run.blob_ids[::-1])
+        self.said = [fact.description for fact in read if fact]
+        # Another fact may have one of its earlier names by now.
+        given_up = {run.path for run in runs} - present
+        self.refs = {
+            make_fact_ref(*at) for at in map(parse_fact_path, given_up.union(*paths)) if at
+        }
+
+    def touching(self) -> Iterator[GitCommit]:
+        for commit in self.commits:
+            sides = ((one.path, id) for one in commit.changes for id in (one.before, one.after))
+            if not self.versions.isdisjoint(sides):
+                yield commit
+
+
+def _read(content: bytes) -> Fact | None:
+    with suppress(BadInput):
+        return parse_fact(content, "", "")
+    return None
+
+
+def purge_fact(request: Request, fact: str, scope: str | None) -> PurgeResult:
+    """Erase a fact from its folder, the evidence, the index and the local git history."""
+
+    with open_fact_writer(request) as writer:
+        shelf, names, purged = plan_purge(writer.fact_store, fact, scope)
+        run_fact_purge(request, shelf.scope, names)
+    return purged
+
+
+def plan_purge(
+    shelves: FactStore, given: str, scope: str | None
+) -> tuple[FactFolder, list[str], PurgeResult]:
+    """It may be broken, deleted by hand, or no more than an observation."""
+    require_readable(shelves.ctx.environment)
+    versions, evidence = FactHistory(shelves), ObservationStore(shelves.ctx.environment.state_dir)
+
+    def elsewhere(shelf: FactFolder, slug: str) -> str | None:
+        seen = any(
+            one.scope == shelf.key and slug in (one.slug, one.id) for one in evidence.observations
+        )
+        unused = next((one.find_filename(slug) for one in shelves.unused_folders(shelf)), None)
+        return (
+            unused
+            or versions.find_former_file(shelf, slug)
+            or (slug + FACT_SUFFIX if seen else None)
+        )
+
+    shelf, name = shelves.find(given, scope, elsewhere)
+    shelves.check_writable(shelf)
+    require_erasable(versions.repository)
+    facts, slugs = (
+        shelves.query_index([shelf], lambda index: index.list_facts(shelf)),
+        [slug_from_filename(name)],
+    )
+    for slug in slugs:  # It grows on the way.
+        folded = (
+            one for one in facts if (one.superseded_by, one.archived_reason) == (slug, DUPLICATE)
+        )
+        slugs += [one.slug for one in folded if one.slug not in slugs]
+    names = [name, *filter(None, map(shelf.find_filename, slugs[1:]))]
+    traces = _Traces(shelves, shelf, names)
+    said = [one.description for one in facts if one.slug == slugs[0]] + traces.said
+    refs = [make_fact_ref(shelf.scope, one) for one in slugs]
+    renamed = {make_fact_ref(scope, slug) for scope in shelf.former_scopes for slug in slugs}
+    refs += sorted(map(redact, traces.refs - renamed - set(refs)))
+    copies = [redact(str(path)) for one in names for path in shelf.find_stray_copies(one)]
+    return (
+        shelf,
+        names,
+        PurgeResult(refs, next(iter(said), ""), shelf.trusted_hashes is not None, copies),
+    )
+
+
+def erase_fact(
+    at: RequestContext,
+    speaker: str,
+    scope: str,
+    names: Sequence[str],
+    *,
+    write_tombstone: bool = True,
+) -> None:
+    """Safe to run again: the files, which lead to their versions, go after those.
+
+    The caller holds the lock. What another machine has purged is no news, and has its tombstone.
+    """
+    environment, writer = at.environment, FactWriter(FactStore(at))
+    asking = FactStore(RequestContext(at.request._replace(principal=speaker)))
+    shelf, repository = writer.fact_store.folder_for(scope), writer.repository
+    traces = _Traces(asking, shelf, names)
+    tombstone = _bury(writer, shelf, names, traces) if write_tombstone else {}
+    _drop_doubts(writer, shelf, traces)
+    shutil.rmtree(environment.sync_temp_dir, ignore_errors=True)
+    InjectionLog(environment).erase(traces.refs)
+    # An error's message may quote anything.
+    log.erase(environment.logs_dir, "" if asking.is_owner else speaker)
+
+    remove_fact_links(writer, traces.refs)
+    words = statements.significant_words("\n".join([*traces.said, *map(slug_from_filename, names)]))
+    telling = {
+        commit.id
+        for commit in traces.touching()
+        if asking.is_owner
+        or all(shelf.filename_from_git_path(one.path) for one in commit.changes)
+        or words & statements.significant_words(commit.message)
+    }
+    erase_file_versions(repository, traces.versions, dict(_relinked(traces)), telling)
+
+    for holder in (*writer.fact_store.unused_folders(shelf), shelf):
+        for name in names:
+            (holder.path / name).unlink(missing_ok=True)
+        remove_temp_files(holder.path)
+    if shelf.trusted_hashes is not None:
+        at.resolver.trust.forget_facts(
+            shelf.path.parent,
+            [*names, *(ref.rpartition("/")[2] + FACT_SUFFIX for ref in traces.refs)],
+        )
+    shelves = writer.fact_store.all_folders()
+    query_memory_index(
+        environment.cache_dir, lambda index: FactIndex(index).refresh(shelves, drop_others=True)
+    )
+    scrub_memory_index(environment.cache_dir)
+    repository.commit(tombstone, "Leave a tombstone", writer.now)
+
+
+def _bury(
+    writer: FactWriter, shelf: FactFolder, names: Sequence[str], traces: _Traces
+) -> dict[str, bytes]:
+    """Write the tombstone, and the record by which other machines purge it too."""
+    environment = writer.ctx.environment
+    slugs, evidence = (
+        {ref.rpartition("/")[2] for ref in traces.refs},
+        ObservationStore(environment.state_dir),
+    )
+    said = [
+        one.description
+        for one in evidence.observations
+        if one.scope == shelf.key and slugs & {one.slug, one.id}
+    ]
+    gists = map(statements.normalize_statement, said + traces.said)
+    init_memory_folder(environment)
+    path, content = tombstones.build_tombstone_file(
+        environment.memory_dir,
+        shelf.key,
+        slug_from_filename(names[0]),
+        [*slugs, *gists],
+        writer.now,
+    )
+    marks = frozenset(
+        mark
+        for file, id in traces.versions
+        for mark in fact_purge_hashes(
+            shelf.key, slug_from_filename(file.rpartition("/")[2]), traces.contents.get(id, b"")
+        )
+    )
+    for name in {*shelf.list_filenames()} - {
+        *names
+    }:  # A copy that stays here must stay everywhere.
+        marks -= fact_purge_hashes(
+            shelf.key, slug_from_filename(name), shelf.try_read_file(name) or b""
+        )
+    written = dict([(path, content), PurgeRecord(writer.now, marks).to_file()])
+    for path, content in written.items():
+        write_atomically(environment.memory_dir / path, content)
+    return written
+
+
+def _drop_doubts(writer: FactWriter, shelf: FactFolder, traces: _Traces) -> None:
+    """Take what is buried out of the evidence and the queue."""
+    environment = writer.ctx.environment
+    slugs, queue = (
+        {ref.rpartition("/")[2] for ref in traces.refs},
+        ReviewQueue(environment.state_dir),
+    )
+    queue.remove_where(lambda one: one.scope == shelf.key and not slugs.isdisjoint(one.facts))
+    queue.save()
+    buried = tombstones.Tombstones(environment.memory_dir)
+    buried.add(shelf.key, map(statements.normalize_statement, traces.said))
+    buried.drop_observations(environment.state_dir, {shelf.key: shelf.all_keys})
+
+
+def remove_fact_links(writer: FactWriter, refs: set[str]) -> None:
+    for shelf in writer.fact_store.readable_folders():
+        for fact in writer.fact_store.list_facts([shelf]):
+            if fact.ref not in refs and (links := fact.changes_to_unlink(refs)):
+                with suppress(BackstoryError):
+                    writer.update(writer.load(*writer.fact_store.find(fact.ref)), links)
+    writer.save("Change facts", commit_manual_edits=False)
+
+
+def _relinked(traces: _Traces) -> Iterator[tuple[tuple[str, str], bytes]]:
+    """The earlier versions of other facts, without their links to the erased ones."""
+    slugs = {ref.rpartition("/")[2].encode(errors="replace") for ref in traces.refs}
+    for path, id in traces.of_facts - traces.versions:
+        old, scope = traces.contents.get(id, b""), path.rpartition(f"/{scopes.FACTS_SUBFOLDER}/")[0]
+        if any(slug in old for slug in slugs) and (fact := _read(old)):
+            with suppress(BadInput):
+                if links := fact._replace(scope=scope).changes_to_unlink(traces.refs):
+                    yield (path, id), edit_fact_content(old, links)

@@ -1,0 +1,1 @@
+"""What a session's messages show: checks, errors, fixes, commits and edits."""

@@ -1,0 +1,291 @@
+"""Find damage in an archive, and gather what can still be read of it into a sound one."""
+
+import os
+import re
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from backstory.core.errors import ArchiveDamaged
+from backstory.core.files import PRIVATE_FILE_MODE
+from backstory.core.process import run_with_limits
+from backstory.history.blocks import DAMAGED_MESSAGE, pack_block, unpack_block
+from backstory.store.history_db import (
+    is_corruption_error,
+    open_empty_history,
+    open_history_for_reading,
+    transaction,
+)
+
+Value = int | float | str | bytes | None
+Row = tuple[int, list[Value]]
+"""A rowid and the values stored under it, of whatever table."""
+
+# No two of these have the same number of columns, by which a row's table is known.
+_TABLES = ("places", "sessions", "threads", "blocks", "seen", "roots", "sources", "tombstones")
+_TYPES = {"INTEGER": int, "TEXT": str, "BLOB": bytes}
+_TURNS_AT_MOST = 1_000_000
+# From SQLite's file format. The archive keeps the default page size.
+_PAGE_BYTES = 4096
+_PAGE_COUNT_FIELD = slice(28, 32)
+_TABLE_LEAF = b"\x0d"
+# A row that is shorter than its table gets the defaults, and the archive holds no fractions.
+_ABSENT = 0.5
+_MAX_COLUMNS = 32
+_RECOVERED_ROW = re.compile(rb"INSERT INTO \S*lost_and_found\S* VALUES ?\((.*)\);\s*")
+_MAX_RECOVER_SECONDS = 1800
+_MAX_RECOVER_MESSAGE_BYTES = 1_000_000
+# A row whose owner is lost gets a stand-in. What was forgotten stays out by its keys.
+_STAND_INS = """
+DELETE FROM seen WHERE tombstone IS NULL;
+INSERT INTO tombstones (id, agent, session, created)
+    SELECT DISTINCT tombstone, 'recovered', 'forgotten-' || tombstone, 0 FROM seen
+    WHERE tombstone NOT IN (SELECT id FROM tombstones);
+INSERT INTO threads
+    SELECT DISTINCT thread, -thread, '', 0 FROM blocks WHERE thread NOT IN (SELECT id FROM threads);
+INSERT OR IGNORE INTO sessions (id, agent, native_id, place)
+    SELECT session, ifnull(max(agent), 'recovered'), 'recovered-' || hex(randomblob(6)), -1
+    FROM threads JOIN blocks ON thread = threads.id LEFT JOIN sources ON sources.id = source
+    WHERE session NOT IN (SELECT id FROM sessions) GROUP BY session;
+INSERT INTO places
+    SELECT place, '', '', '', '', '', 0, 'recovered'
+    FROM (SELECT place FROM sessions UNION SELECT place FROM tombstones WHERE place)
+    WHERE place NOT IN (SELECT id FROM places)
+"""
+
+
+def find_history_damage(path: Path) -> str | None:
+    """Raises `StoreError` for a newer format, which is no damage."""
+    try:
+        with closing(open_history_for_reading(path, timeout=10)) as db:
+            (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
+            if verdict != "ok":
+                return str(verdict)
+            with closing(open_empty_history()) as sound:
+                if _columns(db) != _columns(sound):
+                    return "its tables have other columns than they should"
+            for table in ("meta", "places", "sessions", "threads", "sources", "tombstones"):
+                db.execute(f"SELECT * FROM {table}").fetchall()  # Fails on what is not text.
+            bad = sum(
+                unpack_block(body) == [DAMAGED_MESSAGE]
+                for (body,) in db.execute("SELECT body FROM blocks")
+            )
+            return f"{bad:,} of its blocks fail their checksums" if bad else None
+    except ArchiveDamaged as error:
+        return str(error.__cause__)
+    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+        if (getattr(error, "sqlite_errorname", None) or "").startswith(
+            ("SQLITE_BUSY", "SQLITE_CANTOPEN")
+        ):
+            raise
+        return str(error)
+
+
+def _columns(db: sqlite3.Connection) -> list[list[object]]:
+    return [db.execute(f"PRAGMA table_info({table})").fetchall() for table in _TABLES]
+
+
+def salvage_history(
+    path: Path, db: sqlite3.Connection, folder: Path, sqlite_program: str | None
+) -> None:
+    """Copy the rows that can be read at `path` into `db`, an empty archive.
+
+    `db` is then fit to be merged from, and no more. The work is done on a copy in `folder`, which
+    the caller removes.
+    """
+    shapes = {}
+    for table in _TABLES:
+        columns = db.execute(f"PRAGMA table_info({table})").fetchall()
+        shapes[len(columns)] = table, [_TYPES[column[2]] for column in columns]
+    with transaction(db):
+        for rowid, values in _readable_rows(path, folder, sqlite_program):
+            table, types = shapes.get(len(values), ("", []))
+            if table and all(map(_fits, values, types)):
+                row = values if table == "roots" else [rowid, *values[1:]]
+                if sound := _sound_block(row) if table == "blocks" else row:
+                    marks = ", ".join("?" * len(sound))
+                    db.execute(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", sound)
+        for statement in _STAND_INS.split(";"):
+            db.execute(statement)
+
+
+def _readable_rows(path: Path, folder: Path, sqlite_program: str | None) -> Iterator[Row]:
+    """Yield what Python's SQLite reads, and then what the program recovers. Rows may repeat."""
+    copy = folder / "damaged.db"
+    _copy_with_log(path, copy)
+    yield from _rows_by_page(copy)
+    if sqlite_program:
+        yield from _recovered_rows(copy, sqlite_program)
+
+
+def _copy_with_log(path: Path, copy: Path) -> None:
+    """Copy a damaged file, and apply to the copy the commits in its write-ahead log."""
+    copy.touch(PRIVATE_FILE_MODE)
+    shutil.copyfile(path, copy)
+    log, log_copy = Path(f"{path}-wal"), Path(f"{copy}-wal")
+    if not log.exists():
+        return
+    _replace_first_page(copy, "PRAGMA journal_mode = WAL")
+    log_copy.touch(PRIVATE_FILE_MODE)
+    shutil.copyfile(log, log_copy)
+    with closing(sqlite3.connect(copy, isolation_level=None)) as db:
+        db.execute("PRAGMA writable_schema = ON")  # The log may bring a damaged schema back.
+        with _skipping_damage():
+            (pages,) = db.execute("PRAGMA page_count").fetchone()
+            # SQLite refuses to apply a log to a file that is much too short.
+            os.truncate(copy, max(copy.stat().st_size, pages * _PAGE_BYTES))
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    log_copy.unlink(missing_ok=True)
+
+
+def _replace_first_page(copy: Path, statement: str) -> None:
+    """Give a file a sound header and schema: those of a new database after `statement`."""
+    blank = copy.with_name("blank.db")
+    with closing(sqlite3.connect(blank, isolation_level=None)) as db:
+        db.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
+        db.execute(statement)
+    page = bytearray(blank.read_bytes()[:_PAGE_BYTES])
+    blank.unlink()
+    page[_PAGE_COUNT_FIELD] = bytes(4)  # SQLite then goes by the size of the file.
+    with copy.open("r+b") as file:
+        file.write(page)
+
+
+def _rows_by_page(copy: Path) -> Iterator[Row]:
+    """Yield the rows of every leaf page, overwriting the file's first two pages.
+
+    SQLite cannot reach what lies below a bad page of a table, but a leaf can be read as a whole
+    table by itself. So the file is given one table, and each leaf in turn is put at its root,
+    which is the second page. In an archive that page is a root too, so no long row goes on in it.
+    """
+    columns = ", ".join(f"c{number} DEFAULT {_ABSENT}" for number in range(_MAX_COLUMNS))
+    _replace_first_page(copy, f"CREATE TABLE leaf ({columns})")
+    with copy.open("r+b", buffering=0) as file:
+        for offset in range(_PAGE_BYTES, copy.stat().st_size, _PAGE_BYTES):
+            file.seek(offset)
+            page = file.read(_PAGE_BYTES)
+            if page.startswith(_TABLE_LEAF):
+                file.seek(_PAGE_BYTES)
+                file.write(page.ljust(_PAGE_BYTES, b"\0"))
+                yield from _rows_of_leaf(copy)
+
+
+def _rows_of_leaf(copy: Path) -> Iterator[Row]:
+    """Yield the rows of the table `leaf`, each by its own query, so a bad one costs no other."""
+    with closing(sqlite3.connect(copy)) as db:
+        db.text_factory = bytes.decode  # Raises `UnicodeDecodeError`, which the default hides.
+        count = 0
+        with _skipping_damage():
+            (count,) = db.execute("SELECT count(*) FROM leaf").fetchone()
+        query = "SELECT rowid, * FROM leaf LIMIT 1 OFFSET ?"
+        for position in range(count):
+            with _skipping_damage():
+                for rowid, *values in db.execute(query, (position,)).fetchall():
+                    yield rowid, [value for value in values if value != _ABSENT]
+
+
+@contextmanager
+def _skipping_damage() -> Iterator[None]:
+    """Leave the block if it meets damage. Any other failure, such as a full disk, is raised."""
+    try:
+        yield
+    except (sqlite3.DataError, UnicodeDecodeError):  # A length or a text that cannot be right.
+        pass
+    except sqlite3.DatabaseError as error:
+        if not is_corruption_error(error):
+            raise
+
+
+def _recovered_rows(copy: Path, sqlite_program: str) -> Iterator[Row]:
+    """Yield the rows that `sqlite3 .recover` finds, overwriting the file's first page.
+
+    Some builds lack the command, and then there are none. What it writes is SQL made from a
+    damaged file, so that is never run: only each row's list of values is evaluated.
+    """
+    # With no schema, it gives every row in one form, as a row of `lost_and_found`.
+    _replace_first_page(copy, "VACUUM")
+    output = copy.with_name("recovered.sql")
+    output.touch(PRIVATE_FILE_MODE)
+    command = [sqlite_program, "-init", os.devnull, copy.name, f".output {output.name}", ".recover"]
+    with suppress(OSError, OverflowError):  # What it wrote before it failed is still of use.
+        run_with_limits(
+            command,
+            b"",
+            os.environ,
+            cwd=copy.parent,
+            timeout=_MAX_RECOVER_SECONDS,
+            max_bytes=_MAX_RECOVER_MESSAGE_BYTES,
+        )
+    with output.open("rb") as lines, closing(sqlite3.connect(":memory:")) as db:
+        db.set_authorizer(_allow_only_values)
+        for line in lines:
+            match = _RECOVERED_ROW.fullmatch(line)
+            if not match:
+                continue
+            try:
+                fields = db.execute(f"VALUES ({match[1].decode()})").fetchone()
+                _root, _page, count, rowid, *values = fields
+            except (sqlite3.Error, ValueError):
+                continue
+            if isinstance(rowid, int) and isinstance(count, int):  # An index's rows have no rowid.
+                yield rowid, values[:count]
+
+
+def _allow_only_values(action: int, _table: str | None, function: str | None, *_: object) -> int:
+    """Permit literals, and the two functions with which `.recover` writes line breaks."""
+    is_line_break = action == sqlite3.SQLITE_FUNCTION and function in ("replace", "char")
+    if action == sqlite3.SQLITE_SELECT or is_line_break:
+        return sqlite3.SQLITE_OK
+    return sqlite3.SQLITE_DENY
+
+
+def _fits(value: Value, kind: type) -> bool:
+    return value is None or isinstance(value, kind)
+
+
+def _sound_block(row: list[Value]) -> list[Value] | None:
+    """Only its body has a checksum, so the rest is worked out from that where it can be."""
+    id, thread, source, turn, *_, body = row
+    if not isinstance(body, bytes) or (entries := unpack_block(body)) == [DAMAGED_MESSAGE]:
+        return None
+    block = pack_block(entries)
+    turn = turn if isinstance(turn, int) and 0 <= turn < _TURNS_AT_MOST else 0
+    times = (block.started, block.ended)
+    return [id, thread, source, turn, block.opens_turn, bool(row[5]), *times, block.length, body]
+
+
+def copy_ingest_rules(saved: sqlite3.Connection, db: sqlite3.Connection) -> None:
+    """Where transcripts are, which project each folder is in, and what must stay forgotten."""
+    with transaction(db):
+        for table in ("places", "roots", "tombstones", "seen"):
+            rows = saved.execute(f"SELECT * FROM {table}")
+            marks = ", ".join("?" * len(rows.description))
+            db.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
+
+
+def find_shortened_sessions(saved: sqlite3.Connection, db: sqlite3.Connection) -> list[str]:
+    """The refs of the sessions that were longer before the damage, as far as that is known."""
+    query = "SELECT agent || ':' || native_id, length FROM sessions"
+    now = dict(db.execute(query))
+    return [ref for ref, length in saved.execute(query) if now.get(ref, 0) < length]
+
+
+def drop_empty_sessions(db: sqlite3.Connection, refs: list[str]) -> None:
+    """A session with nothing in it would count as forgotten, and lose its digest too."""
+    with transaction(db):
+        db.executemany(
+            "DELETE FROM sessions WHERE started IS NULL AND agent || ':' || native_id = ?",
+            zip(refs),
+        )
+        db.execute("DELETE FROM threads WHERE session NOT IN (SELECT id FROM sessions)")
+
+
+def damaged_copies_folder(archive: Path) -> Path:
+    return archive.with_name("damaged")
+
+
+def remove_damaged_copies(archive: Path) -> None:
+    if damaged_copies_folder(archive).exists():
+        shutil.rmtree(damaged_copies_folder(archive))

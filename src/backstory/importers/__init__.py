@@ -1,0 +1,1 @@
+"""Importing other memory tools' stores."""

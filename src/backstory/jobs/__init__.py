@@ -1,0 +1,1 @@
+"""Bringing the archive, the indexes, the digest and `memory/` up to date."""

@@ -1,0 +1,1 @@
+"""A parser and editor for Org files that keeps every byte it does not change."""

@@ -1,0 +1,1 @@
+"""Removing credentials from text before it is stored, indexed, logged or sent."""

@@ -1,0 +1,1 @@
+"""Search by meaning, with the models of the optional `semantic` extra."""

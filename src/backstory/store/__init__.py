@@ -1,0 +1,1 @@
+"""The databases, git repository, locks and state files that the features share."""

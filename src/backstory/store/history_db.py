@@ -1,0 +1,283 @@
+"""`history.db`: its tables, its format version, and how it is opened."""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from backstory.core.errors import ArchiveDamaged, StoreError
+from backstory.core.files import PRIVATE_FILE_MODE, make_private_folder, path_exists
+
+# Opening a SQLite file without changing it, and telling that one is damaged.
+
+
+# Readers of a write-ahead log only wait while a crashed writer's log is being recovered.
+HOOK_DB_TIMEOUT = 0.3
+
+
+def is_corruption_error(error: sqlite3.Error) -> bool:
+    """A lock, a full disk or a wrong statement raises a subclass."""
+    return type(error) is sqlite3.DatabaseError
+
+
+def connect_read_only(path: Path, *, timeout: float) -> sqlite3.Connection:
+    try:
+        return _connect(path, "mode=rw", timeout)
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
+            raise
+    # WAL needs to create side files, which a sandbox or a read-only folder forbids.
+    return _connect(path, "immutable=1", timeout)
+
+
+def _connect(path: Path, option: str, wait: float) -> sqlite3.Connection:
+    db = sqlite3.connect(f"{path.as_uri()}?{option}", uri=True, isolation_level=None, timeout=wait)
+    try:
+        db.execute("PRAGMA query_only = ON")
+        db.execute("PRAGMA schema_version")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+HISTORY_FORMAT = 1
+REPAIR_HINT = "`backstory doctor --repair` saves what can be saved."
+TITLE_FROM_PROMPT, TITLE_FROM_AGENT, TITLE_FROM_PERSON, TITLE_WITHHELD = range(4)
+
+_TABLES = """
+CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE places (
+    id INTEGER PRIMARY KEY, cwd TEXT, remote TEXT, root TEXT, git_dir TEXT, root_commit TEXT,
+    linked INTEGER, project TEXT NOT NULL);
+CREATE TABLE sessions (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, agent TEXT NOT NULL, native_id TEXT NOT NULL,
+    place INTEGER NOT NULL, forked_from TEXT NOT NULL DEFAULT '', branch TEXT NOT NULL DEFAULT '',
+    title TEXT NOT NULL DEFAULT '', title_rank INTEGER NOT NULL DEFAULT 0,
+    started INTEGER, ended INTEGER, prompts INTEGER NOT NULL DEFAULT 0,
+    length INTEGER NOT NULL DEFAULT 0, UNIQUE (native_id, agent));
+CREATE INDEX session_lengths ON sessions (length) WHERE started IS NOT NULL;
+CREATE INDEX forks ON sessions (forked_from);
+CREATE TABLE threads (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, session INTEGER NOT NULL, subagent TEXT NOT NULL,
+    is_session INTEGER NOT NULL, UNIQUE (session, subagent));
+CREATE INDEX subagents ON threads (subagent) WHERE is_session;
+CREATE TABLE blocks (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, thread INTEGER NOT NULL, source INTEGER,
+    turn INTEGER NOT NULL, opens_turn INTEGER NOT NULL, provisional INTEGER NOT NULL,
+    started INTEGER NOT NULL, ended INTEGER NOT NULL, length INTEGER NOT NULL, body BLOB NOT NULL);
+CREATE INDEX blocks_of_thread ON blocks (thread);
+CREATE INDEX provisional_blocks ON blocks (source) WHERE provisional;
+CREATE TABLE seen (key INTEGER PRIMARY KEY, session INTEGER, tombstone INTEGER);
+CREATE TABLE retired (block INTEGER NOT NULL, from_entry INTEGER NOT NULL);
+CREATE TABLE roots (agent TEXT NOT NULL, path BLOB NOT NULL, PRIMARY KEY (agent, path));
+CREATE TABLE sources (
+    id INTEGER PRIMARY KEY, path BLOB NOT NULL UNIQUE, agent TEXT NOT NULL,
+    stamp TEXT NOT NULL DEFAULT '', version TEXT NOT NULL DEFAULT '',
+    offset INTEGER NOT NULL DEFAULT 0, fingerprint BLOB, state BLOB,
+    withheld INTEGER NOT NULL DEFAULT 0, bad_lines INTEGER NOT NULL DEFAULT 0,
+    lines INTEGER NOT NULL DEFAULT 0, first_bad_line INTEGER NOT NULL DEFAULT 0,
+    problem TEXT NOT NULL DEFAULT '');
+CREATE TABLE tombstones (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, agent TEXT, session TEXT, place INTEGER, before INTEGER,
+    created INTEGER NOT NULL)
+"""
+
+
+def open_history_for_writing(path: Path) -> sqlite3.Connection:
+    """Open the archive, creating it if need be. The caller holds the writer's lock."""
+    if not path_exists(path):
+        _create(path.resolve())
+    _require_content(path)
+    db = sqlite3.connect(path, isolation_level=None, timeout=30)
+    with _checked(db, path):
+        is_new = _format(db, path) == 0
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA secure_delete = ON")
+        db.execute("PRAGMA cache_size = -12000")  # In kB. Keys go into `seen` in random order.
+        if is_new:
+            with transaction(db):
+                _create_tables(db)
+    return db
+
+
+def open_history_for_reading(path: Path, *, timeout: float) -> sqlite3.Connection:
+    """Open the archive without changing it. One that does not exist yet reads as empty."""
+    if path_exists(path):
+        _require_content(path)
+        with _naming_damage(path):
+            db = connect_read_only(path, timeout=timeout)
+        with _checked(db, path):
+            if _format(db, path):
+                return db
+        db.close()
+    return open_empty_history()
+
+
+def open_empty_history() -> sqlite3.Connection:
+    db = sqlite3.connect(":memory:", isolation_level=None)
+    _create_tables(db)
+    return db
+
+
+@contextmanager
+def scratch_copy(path: Path, copy: Path, *, wait: float) -> Iterator[sqlite3.Connection]:
+    """Copy the archive to `copy` and open that, for changes that need not survive a crash."""
+    with closing(sqlite3.connect(copy, isolation_level=None)) as db:
+        with closing(open_history_for_reading(path, timeout=wait)) as original:
+            original.backup(db)
+        db.execute("PRAGMA synchronous = OFF")
+        yield db
+
+
+def write_snapshot(db: sqlite3.Connection, target: Path) -> None:
+    """Write a private copy of a database to `target`, without the pages that were freed."""
+    make_private_folder(target.parent)
+    target.touch(PRIVATE_FILE_MODE)
+    db.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(target),))
+
+
+def check_snapshot(db: sqlite3.Connection) -> None:
+    """Raise `sqlite3.DatabaseError` if a copy of an archive lacks a table or is damaged."""
+    db.execute("SELECT 1 FROM sessions, threads, blocks, places, tombstones, seen LIMIT 0")
+    (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+    if verdict != "ok":
+        raise sqlite3.DatabaseError(verdict)
+
+
+def format_version(db: sqlite3.Connection) -> int:
+    """Return the archive's format, which is 0 until it has tables."""
+    version: int = db.execute("PRAGMA user_version").fetchone()[0]
+    return version
+
+
+def _create(path: Path) -> None:
+    """It never has its name while it is empty, so one that is empty has lost what it held."""
+    draft = make_private_folder(path.parent) / f".{path.name}.new"
+    # SQLite would take the log of an archive that was deleted for this one's.
+    for leftover in (draft, Path(f"{path}-wal"), Path(f"{path}-shm")):
+        leftover.unlink(missing_ok=True)
+    draft.touch(PRIVATE_FILE_MODE)  # SQLite gives its side files the same mode.
+    with closing(sqlite3.connect(draft, isolation_level=None)) as db:
+        db.execute("PRAGMA journal_mode = WAL")
+    draft.replace(path)
+
+
+def _require_content(path: Path) -> None:
+    """To SQLite an empty file is a new database, which would hide the loss."""
+    with _naming_damage(path):
+        if not path.stat().st_size:
+            raise sqlite3.DatabaseError("it is empty, and all that it held is lost")
+
+
+@contextmanager
+def _checked(db: sqlite3.Connection, path: Path) -> Iterator[None]:
+    with _naming_damage(path):
+        try:
+            yield
+        except BaseException:
+            db.close()
+            raise
+
+
+@contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        if not is_corruption_error(error):
+            raise
+        raise ArchiveDamaged(f"{path} is damaged ({error}). {REPAIR_HINT}") from error
+
+
+def _format(db: sqlite3.Connection, path: Path) -> int:
+    version = format_version(db)
+    if version > HISTORY_FORMAT:
+        raise StoreError(
+            f"{path} has format {version}, and this release reads up to {HISTORY_FORMAT}. "
+            "Upgrade backstory."
+        )
+    return version
+
+
+def _create_tables(db: sqlite3.Connection) -> None:
+    for statement in _TABLES.split(";"):
+        db.execute(statement)
+    db.execute(f"PRAGMA user_version = {HISTORY_FORMAT}")
+    start_generation(db)
+
+
+def start_generation(db: sqlite3.Connection) -> None:
+    """Disown everything that was derived from the archive until now."""
+    set_meta(db, "generation", os.urandom(6).hex())
+
+
+def get_meta(db: sqlite3.Connection, key: str) -> str:
+    row = db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
+    return row[0] if row else ""
+
+
+def set_meta(db: sqlite3.Connection, key: str, value: str) -> None:
+    db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, value))
+
+
+def recent_blocks(
+    db: sqlite3.Connection, *, among_last: int, since: int, except_session: str
+) -> list[tuple[int, str]]:
+    """List the id and the session's ref of each of the last blocks that ended after `since`.
+
+    `except_session` is an agent's own id. This is no method of `History`, so that a hook which
+    finds no block need not import that.
+    """
+    return db.execute(
+        "SELECT latest.id, agent || ':' || native_id FROM"
+        " (SELECT id, thread, ended FROM blocks ORDER BY id DESC LIMIT ?) AS latest"
+        " JOIN threads ON threads.id = thread JOIN sessions ON sessions.id = session"
+        " WHERE latest.ended > ? AND native_id != ?",
+        (among_last, since, except_session),
+    ).fetchall()
+
+
+@contextmanager
+def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    db.execute("BEGIN IMMEDIATE")
+    try:
+        yield
+        db.commit()
+    except BaseException:
+        db.rollback()
+        raise
+
+
+# What the user has forgotten, and so must not be read in again.
+
+
+class Tombstone(NamedTuple):
+    """Covers what meets all of its conditions; None sets no condition."""
+
+    id: int = 0
+    agent: str | None = None
+    session: str | None = None
+    checkout_id: int | None = None
+    """Any one place of a project. Names can change; the project that a place is in follows."""
+    before: int | None = None
+    created: int = 0
+
+    def covers(
+        self, agent: str, session: str, project: str, checkouts: Mapping[int, tuple[object, str]]
+    ) -> bool:
+        """Whether it applies to this session, in whole or up to `before`."""
+        return (self.session is None or (self.agent, self.session) == (agent, session)) and (
+            self.checkout_id is None or checkouts[self.checkout_id][1] == project
+        )
+
+
+def load_tombstones(db: sqlite3.Connection) -> list[Tombstone]:
+    return [Tombstone(*row) for row in db.execute("SELECT * FROM tombstones ORDER BY id")]
+
+
+def has_tombstones(db: sqlite3.Connection) -> bool:
+    """Return whether anything has been forgotten."""
+    return db.execute("SELECT 1 FROM tombstones").fetchone() is not None

@@ -1,0 +1,87 @@
+"""The one way to take a lock. The system releases it when its holder dies."""
+
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from backstory.core.errors import LockBusy
+from backstory.core.files import PRIVATE_FILE_MODE, make_private_folder
+from backstory.core.paths import Environment
+
+_POLL_SECONDS = 0.02
+
+
+@contextmanager
+def file_lock(path: Path, *, timeout: float) -> Iterator[None]:
+    """Hold the lock at `path`, or raise `Busy` after `wait` seconds."""
+    make_private_folder(path.parent)
+    with _held(path, timeout) as is_held:
+        if not is_held:
+            raise LockBusy(f"Another backstory process holds {path}. Try again when it ends.")
+        yield
+
+
+@contextmanager
+def _held(path: Path, wait: float) -> Iterator[bool]:
+    if sys.platform == "win32":
+        import filelock
+
+        lock = filelock.FileLock(path)
+        try:
+            lock.acquire(timeout=wait)
+        except filelock.Timeout:
+            yield False
+            return
+        try:
+            yield True
+        finally:
+            lock.release()
+    else:  # filelock makes the same call, after an import that costs a third of a hook.
+        import fcntl
+
+        deadline = time.monotonic() + wait
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, PRIVATE_FILE_MODE)
+        try:
+            while True:
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    if time.monotonic() >= deadline:
+                        yield False
+                        return
+                    time.sleep(_POLL_SECONDS)
+                else:
+                    yield True
+                    return
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may share the descriptor.
+            os.close(descriptor)
+
+
+# The folder in the cache where a backup is put together, or taken apart.
+
+
+_FOLDER = "backup"
+
+
+@contextmanager
+def backup_workspace(environment: Environment, *, timeout: float) -> Iterator[Path]:
+    """Empty, private, and for one process at a time."""
+    folder = environment.cache_dir / _FOLDER
+    with file_lock(folder.with_suffix(".lock"), timeout=timeout):
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            yield make_private_folder(folder)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def clean_backup_workspace(environment: Environment) -> None:
+    """A killed run leaves a copy of everything, which forgetting must not miss."""
+    if (environment.cache_dir / _FOLDER).exists():
+        with suppress(LockBusy), backup_workspace(environment, timeout=0):
+            pass

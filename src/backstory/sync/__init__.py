@@ -1,0 +1,1 @@
+"""Exchanging `memory/` with other machines, and settling conflicts."""

@@ -1,0 +1,217 @@
+"""Tell which projects are the same on each side, and give each one name and one id."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from backstory.core.errors import BadInput
+from backstory.core.files import decode_text, encode_like
+from backstory.core.settings import parse_toml
+from backstory.projects.model import PROJECT_FILE, project_name_key, slugify_project_name
+from backstory.sync.merge import values
+from backstory.sync.merge.values import MemoryFiles
+
+
+class ProjectVersion(NamedTuple):
+    name: str
+    table: dict[str, Any]
+
+    @property
+    def id(self) -> str:
+        return str(self.table.get("id") or self.name)
+
+    @property
+    def ids(self) -> set[str]:
+        return {self.id, *self.get_list("former_ids")}
+
+    def get_list(self, key: str) -> list[str]:
+        value = self.table.get(key, [])
+        return [str(one) for one in (value if isinstance(value, list) else [value])]
+
+
+class ProjectPairing(NamedTuple):
+    base: ProjectVersion | None
+    a: ProjectVersion | None
+    b: ProjectVersion | None
+    name: str
+
+    @property
+    def ids(self) -> set[str]:
+        return {id for one in self[:3] if one for id in one.ids}
+
+
+def parse_toml_bytes(content: bytes | None) -> dict[str, Any]:
+    try:
+        return parse_toml(decode_text(content or b"", Path("it")))
+    except ValueError:
+        raise BadInput("it is not TOML") from None
+
+
+def project_name_in_path(path: str) -> str:
+    """Empty for a file that is in no project's folder."""
+    parts = path.split("/")
+    return parts[1] if parts[0] == "projects" and len(parts) > 2 else ""
+
+
+def list_project_versions(files: MemoryFiles) -> list[ProjectVersion]:
+    found = []
+    for name in sorted({*map(project_name_in_path, files)} - {""}):
+        found.append(ProjectVersion(name, {}))
+        with suppress(BadInput):
+            found[-1] = ProjectVersion(
+                name, parse_toml_bytes(files.get(f"projects/{name}/{PROJECT_FILE}"))
+            )
+    return found
+
+
+def _shares(a: ProjectVersion, b: ProjectVersion, key: str) -> bool:
+    return not set(a.get_list(key)).isdisjoint(b.get_list(key))
+
+
+def _may_be_one(a: ProjectVersion, b: ProjectVersion) -> bool:
+    """A fork, or a stranger with the same folder name, is another project."""
+    for key in ("remotes", "root_commits"):
+        if a.get_list(key) and b.get_list(key):
+            return _shares(a, b, key)
+    return True
+
+
+def _is_namesake(a: ProjectVersion, b: ProjectVersion) -> bool:
+    return project_name_key(a.name) == project_name_key(b.name)
+
+
+def _was_named(a: ProjectVersion, b: ProjectVersion) -> bool:
+    return project_name_key(b.name) in map(project_name_key, a.get_list("former_names"))
+
+
+_Test = Callable[[ProjectVersion, ProjectVersion], bool]
+_BY_ID: tuple[_Test, ...] = (
+    lambda a, b: bool(a.ids & b.ids) and a.name == b.name,
+    lambda a, b: bool(a.ids & b.ids),
+    lambda a, b: a.name == b.name and not (a.table.get("id") and b.table.get("id")),
+)
+_BY_LIKENESS: tuple[_Test, ...] = (
+    lambda a, b: _is_namesake(a, b) and _may_be_one(a, b),
+    lambda a, b: _shares(a, b, "remotes"),
+    lambda a, b: _shares(a, b, "root_commits") and _may_be_one(a, b),
+    lambda a, b: (_was_named(a, b) or _was_named(b, a)) and _may_be_one(a, b),
+)
+
+
+def pair_projects(
+    left: list[ProjectVersion], right: list[ProjectVersion], tests: tuple[_Test, ...] = _BY_ID
+) -> dict[str, ProjectVersion]:
+    """By the name on the left. The surer tests choose first."""
+    pairs, free = dict[str, ProjectVersion](), list(right)
+    for test in tests:
+        for one in left:
+            if one.name not in pairs and (other := next((o for o in free if test(one, o)), None)):
+                pairs[one.name] = other
+                free.remove(other)
+    return pairs
+
+
+def find_project_renames(before: MemoryFiles, after: MemoryFiles) -> dict[str, str]:
+    """The name that each project has now, if it is still there."""
+    return {
+        old: one.name
+        for old, one in pair_projects(
+            list_project_versions(before), list_project_versions(after)
+        ).items()
+    }
+
+
+def match_projects(base: MemoryFiles, a: MemoryFiles, b: MemoryFiles) -> list[ProjectPairing]:
+    old, left, right = (
+        list_project_versions(base),
+        list_project_versions(a),
+        list_project_versions(b),
+    )
+    pairs = pair_projects(left, right, _BY_ID + _BY_LIKENESS)
+    couples: list[tuple[ProjectVersion | None, ProjectVersion | None]] = [
+        (p, pairs.get(p.name)) for p in left
+    ]
+    couples += [(None, one) for one in right if one not in pairs.values()]
+    before_a, before_b = pair_projects(left, old), pair_projects(right, old)
+    found = []
+    for first, second in couples:
+        was = (first and before_a.get(first.name)) or (second and before_b.get(second.name))
+        found.append(ProjectPairing(was, first, second, _name(was, first, second)))
+    taken: set[str] = set()
+    # One that a side has deleted gives way to a new one of its name.
+    for at, one in sorted(enumerate(found), key=lambda one: not (one[1].a and one[1].b)):
+        name = one.name
+        while project_name_key(name) in taken:
+            name += f"-{slugify_project_name(min(one.ids))[:4] or 'other'}"
+        taken.add(project_name_key(name))
+        found[at] = one._replace(name=name)
+    return found
+
+
+def _name(base: ProjectVersion | None, a: ProjectVersion | None, b: ProjectVersion | None) -> str:
+    if not (a and b):
+        return next(one.name for one in (a, b) if one)
+    return b.name if (base.name == a.name if base else _was_named(b, a)) else a.name
+
+
+def path_after_rename(path: str, renamed: Mapping[str, str]) -> str:
+    if (old := project_name_in_path(path)) not in renamed:
+        return path
+    new, rest = renamed[old], path.split("/", 2)[2]
+    return f"projects/{new}/{f'{new}.org' if rest == f'{old}.org' else rest}"
+
+
+def add_former_names(match: ProjectPairing, content: bytes) -> bytes:
+    """Its `project.toml`, with the names and the ids that it no longer has."""
+    with suppress(BadInput):
+        now, sides = (
+            ProjectVersion(match.name, parse_toml_bytes(content)),
+            [p for p in match[1:3] if p],
+        )
+        former = {
+            "former_names": [p.name for p in sides if not _is_namesake(p, now)],
+            "former_ids": [p.id for p in sides if p.table.get("id") and p.id != now.id],
+        }
+        lists = {key: [*dict.fromkeys(now.get_list(key) + more)] for key, more in former.items()}
+        return with_toml_values(content, {key: lists[key] for key, more in former.items() if more})
+    return content
+
+
+def with_toml_values(content: bytes, wanted: Mapping[str, Any]) -> bytes:
+    """None removes a key. Comments stay."""
+    table = parse_toml_bytes(content)
+    if not (changes := {key: one for key, one in wanted.items() if table.get(key) != one}):
+        return content
+    try:
+        document = tomlkit.parse(decode_text(content, Path("it")))
+        for key, value in changes.items():
+            if value is None:
+                del document[key]
+            else:
+                document[key] = value
+    except TOMLKitError:
+        raise BadInput("it is not TOML") from None
+    return encode_like(content, tomlkit.dumps(document))
+
+
+def merge_toml(base: bytes | None, a: bytes, b: bytes) -> tuple[bytes, bytes]:
+    """Two contents, which are the same unless both sides changed one key."""
+    was, first, second = map(parse_toml_bytes, (base, a, b))
+    kept, other = {}, {}
+    for key in first | second:
+        old, ours, theirs = was.get(key), first.get(key), second.get(key)
+        if not values.has_conflict(old, ours, theirs) or key == "id":
+            kept[key] = values.pick_changed(old, ours, theirs)
+        elif all(map(_is_texts, (old or [], ours or [], theirs or []))):
+            kept[key] = values.merge_as_set(old or [], ours or [], theirs or [])
+        else:
+            kept[key], other[key] = ours, theirs
+    return with_toml_values(a, kept), with_toml_values(a, kept | other)
+
+
+def _is_texts(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(one, str) for one in value)

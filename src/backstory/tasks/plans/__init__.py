@@ -1,0 +1,1 @@
+"""Reading a Markdown plan and putting its tasks on a board."""

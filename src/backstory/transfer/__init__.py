@@ -1,1 +1,0 @@
-"""Other tools' stores, exports, backups, and merging two copies of `memory/`."""

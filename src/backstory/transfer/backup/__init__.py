@@ -1,1 +1,0 @@
-"""The file that a backup is, and how each of its parts joins what is already here."""

@@ -1,1 +1,0 @@
-"""One reader for each tool whose store can be imported. None of them writes anything."""

@@ -1,1 +1,0 @@
-"""Tasks and sessions as documents. Stored text never becomes markup in them."""

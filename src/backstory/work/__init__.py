@@ -1,1 +1,0 @@
-"""Tasks, plans and captures, kept in Org files."""

@@ -1,1 +1,0 @@
-"""Read Org text, and change a part of it while every other byte stays."""
