@@ -71,7 +71,7 @@ def refresh_digest_index(
         knowledge.drop_source(source, scrub=False)
     if has_changed or held:
         knowledge.scrub(["digest"])
-        if knowledge.db.execute("SELECT 1 FROM digest_words").fetchone():
+        if knowledge.has_digest_words():
             with suppress(OSError):
                 (cache / "digest-says-more").touch(PRIVATE_FILE_MODE)
 
@@ -122,13 +122,8 @@ def load_latest_digest_entries(
     knowledge: MemoryIndex, projects: Iterable[str], limit: int, *, before: str = "~"
 ) -> list[IndexedDigestEntry]:
     """The newest first. A session's unsaved entry stands for its saved one."""
-    rows = knowledge.db.execute(
-        "SELECT ref, text, detail, time FROM entries INDEXED BY digests WHERE ref GLOB 'digest:*'"
-        " AND project IN (SELECT value FROM json_each(?))"
-        " AND json_extract(detail, '$[0]') < ?"
-        " ORDER BY time DESC, source LIKE '%' || ? DESC, id DESC LIMIT ?",
-        (json.dumps([replace_surrogates(one) for one in projects]), before, _DRAFTS, limit),
-    )
+    names = [replace_surrogates(project) for project in projects]
+    rows = knowledge.latest_digest_rows(names, before, _DRAFTS, limit)
     found: dict[str, IndexedDigestEntry] = {}
     for ref, text, detail, time in rows:
         day, session, line, heading = json.loads(detail)

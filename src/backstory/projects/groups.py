@@ -20,7 +20,7 @@ from backstory.projects.checkout import (
     normalize_remote,
 )
 from backstory.projects.model import ProjectConfig, build_alias_table, slugify_project_name
-from backstory.store.history_db import get_meta, load_tombstones
+from backstory.store.history_db import get_meta, load_tombstones, read_checkout_rows
 
 NO_PROJECT = "unknown"
 
@@ -286,7 +286,7 @@ _MAY_BE_PATHS = (r"""[^\s"'`=,;|&<>()]+""", r"""["']([^"'\n]+)["']""", r": (.+)"
 
 def load_checkouts(db: sqlite3.Connection) -> dict[int, tuple[Checkout, str]]:
     """Each place with the name of its project."""
-    rows = db.execute("SELECT * FROM places ORDER BY id")
+    rows = read_checkout_rows(db)
     return {row[0]: (Checkout._make(row[1:-1]), row[-1]) for row in rows}
 
 

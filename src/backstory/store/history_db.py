@@ -281,3 +281,8 @@ def load_tombstones(db: sqlite3.Connection) -> list[Tombstone]:
 def has_tombstones(db: sqlite3.Connection) -> bool:
     """Return whether anything has been forgotten."""
     return db.execute("SELECT 1 FROM tombstones").fetchone() is not None
+
+
+def read_checkout_rows(db: sqlite3.Connection) -> sqlite3.Cursor:
+    """Return the rows of `places`: an id, the fields of a checkout, and its project's name."""
+    return db.execute("SELECT * FROM places ORDER BY id")

@@ -241,6 +241,25 @@ class MemoryIndex:
         )
         return self.db.execute(query, (after, until)).fetchone() is not None
 
+    def has_digest_words(self) -> bool:
+        """Return whether any digest entry has text that a person or a model wrote."""
+        return self.db.execute("SELECT 1 FROM digest_words").fetchone() is not None
+
+    def latest_digest_rows(
+        self, projects: list[str], before_day: str, preferred_source: str, limit: int
+    ) -> Iterable[tuple[str, str, str, int]]:
+        """Return the ref, text, detail and time of these projects' digest entries, newest first.
+
+        Among entries of the same time, a source that ends in `preferred_source` comes first.
+        """
+        return self.db.execute(
+            "SELECT ref, text, detail, time FROM entries INDEXED BY digests"
+            " WHERE ref GLOB 'digest:*' AND project IN (SELECT value FROM json_each(?))"
+            " AND json_extract(detail, '$[0]') < ?"
+            " ORDER BY time DESC, source LIKE '%' || ? DESC, id DESC LIMIT ?",
+            (json.dumps(projects), before_day, preferred_source, limit),
+        )
+
     def citations(self) -> dict[str, str]:
         """Return the `cites` of each entry that has any, by ref."""
         query = "SELECT ref, cites FROM entries INDEXED BY citing WHERE cites != ''"
