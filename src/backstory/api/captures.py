@@ -161,7 +161,7 @@ def _handoff(desk: TaskStore) -> dict[str, str]:
     """How to get back to where a journal entry was written."""
     import shlex
 
-    from backstory.core.process import tmux_session_name
+    from backstory.core.terminal import tmux_session_name
 
     caller, directory = desk.caller, desk.resolver
     tmux = tmux_session_name(dict(desk.environment.variables))

@@ -318,7 +318,7 @@ def mcp(shared: GlobalOptions, tools: str, only_list: bool, call: str | None) ->
         declared = [one.declaration for one in offer.tools]
         print_json({"instructions": offer.instructions, "tools": declared})
     elif call:
-        from backstory.core.process import terminal_session_id
+        from backstory.core.terminal import terminal_session_id
 
         connection.anonymous_session = terminal_session_id()
         print_json(call_tool(offer.tools, call, _given(), connection, None))

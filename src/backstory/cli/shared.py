@@ -95,7 +95,7 @@ def open_backstory(shared: GlobalOptions, project: str | None = None) -> "Backst
 
     @cache
     def terminal() -> str:
-        from backstory.core.process import terminal_session_id
+        from backstory.core.terminal import terminal_session_id
 
         return terminal_session_id()
 

@@ -16,7 +16,8 @@ from backstory.digest.locations import DigestLocator
 from backstory.digest.update import DigestUpdater, try_refresh_digest_index
 from backstory.history.access import HISTORY_WRITE_TIMEOUT, open_history
 from backstory.history.reader import History, SessionOutline
-from backstory.llm.client import ModelClient, configured_engine, find_objects, without_thinking
+from backstory.llm.client import ModelClient, configured_engine
+from backstory.llm.reply import find_objects, without_thinking
 from backstory.projects.request_context import RequestContext
 from backstory.redaction.user_text import redact
 from backstory.store.digest_positions import DigestKey, DigestPositions, open_digest_positions

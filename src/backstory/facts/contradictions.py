@@ -15,7 +15,8 @@ from backstory.facts.model import ACTIVE, Fact, FactFolder
 from backstory.facts.remember import supersede_contradicted
 from backstory.facts.store import FactStore
 from backstory.facts.writer import FactWriter, open_fact_writer
-from backstory.llm.client import ModelClient, extract_json_list
+from backstory.llm.client import ModelClient
+from backstory.llm.reply import extract_json_list
 from backstory.projects.request_context import find_excluded_projects
 from backstory.redaction.user_text import redact
 

@@ -20,7 +20,8 @@ from backstory.facts.store import FactStore
 from backstory.facts.values import MAX_DESCRIPTION_CHARS
 from backstory.facts.writer import open_fact_writer
 from backstory.history.reader import History, Session
-from backstory.llm.client import ModelClient, configured_engine, extract_json_list
+from backstory.llm.client import ModelClient, configured_engine
+from backstory.llm.reply import extract_json_list
 from backstory.projects.request_context import RequestContext
 from backstory.store.history_db import open_history_for_reading
 from backstory.store.request import OWNER, Request, read_speakers, validate_person_id

@@ -138,10 +138,7 @@ class FactIndex:
 
 
 def _read(shelf: FactFolder, name: str) -> _Read | None:
-    from backstory.facts.format import (
-        fact_secret_warning,  # Only a changed file needs YAML and redaction.
-        load_fact,
-    )
+    from backstory.facts.format import fact_secret_warning, load_fact
 
     path = shelf.path / name
     try:

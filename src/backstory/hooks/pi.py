@@ -13,7 +13,7 @@ from backstory.agents.reader import strip_tags
 from backstory.api.backstory import Backstory
 from backstory.core.errors import AccessDenied, BadInput
 from backstory.core.text import shorten_line, strip_frames
-from backstory.llm.client import find_objects
+from backstory.llm.reply import find_objects
 from backstory.redaction.user_text import redact
 from backstory.render.status import format_project_and_file, format_status_lines
 from backstory.render.tasks import format_captured_heading, format_id_and_title, format_task_steps

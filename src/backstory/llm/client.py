@@ -1,24 +1,15 @@
 """Ask the model that the user's own settings name. The caller holds no lock."""
 
 import json
-import math
 import os
-import re
 import shutil
-import ssl
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Thread
-from typing import Any, TypeVar
-from urllib.parse import SplitResult, urlsplit
-from urllib.request import getproxies, proxy_bypass
-
-import httpx2
+from typing import TypeVar
 
 from backstory.core.detach import MODEL_CALL_PREFIX, MODEL_CALL_VARIABLE
 from backstory.core.errors import BadInput, ModelError, NotFound
@@ -27,94 +18,10 @@ from backstory.core.process import run_with_limits
 from backstory.core.settings import Settings, load_settings, read_toml
 from backstory.core.text import shorten_line, truncate_middle
 from backstory.core.time import aware_or_now
-from backstory.llm.ledger import ANSWERED, FAILED, CallLedger, ModelReply
+from backstory.llm.ledger import ANSWERED, FAILED, CallLedger
+from backstory.llm.reply import MAX_REPLY_BYTES, ModelReply, parse_engine_output
 from backstory.redaction.user_text import redact
 
-# What an engine printed, as a reply.
-
-
-def build_reply(text: object, usage: object, inputs: tuple[str, ...], output: str) -> ModelReply:
-    """Each engine has its own names for the tokens."""
-    read, written = int(_number(usage, *inputs)), int(_number(usage, output))
-    return ModelReply(text if isinstance(text, str) else "", read, written, _number(usage, "cost"))
-
-
-def _number(table: object, *names: str) -> float:
-    """The sum of those that are there."""
-    found = (table.get(name) for name in names) if isinstance(table, dict) else ()
-    return sum(one for one in found if isinstance(one, int | float) and math.isfinite(one))
-
-
-def parse_engine_output(output: str) -> ModelReply:
-    """Claude Code's result, Codex's events, or else plain text."""
-    events = _objects(output) or [one for line in output.splitlines() for one in _objects(line)]
-    by_type = {str(event.get("type")): event for event in events}
-    if result := by_type.get("result"):
-        if result.get("is_error"):
-            raise ModelError(
-                f"it reported an error: {result.get('result') or result.get('subtype')}"
-            )
-        cached = ("cache_creation_input_tokens", "cache_read_input_tokens")
-        reply = build_reply(
-            result.get("result"), result.get("usage"), ("input_tokens", *cached), "output_tokens"
-        )
-        return reply._replace(cost=_number(result, "total_cost_usd"))
-    if failed := by_type.get("turn.failed"):
-        raise ModelError(f"it reported an error: {failed.get('error')}")
-    if turn := by_type.get("turn.completed"):
-        items = (event.get("item") for event in events if event.get("type") == "item.completed")
-        said = [
-            one for one in items if isinstance(one, dict) and one.get("type") == "agent_message"
-        ]
-        text = said[-1].get("text") if said else ""
-        return build_reply(text, turn.get("usage"), ("input_tokens",), "output_tokens")
-    return ModelReply(output)
-
-
-def _objects(text: str) -> list[dict[str, Any]]:
-    with suppress(ValueError, RecursionError):
-        value = json.loads(text)
-        return [
-            one for one in (value if isinstance(value, list) else [value]) if isinstance(one, dict)
-        ]
-    return []
-
-
-def without_thinking(text: str) -> str:
-    """Drop the reasoning that some models print before their answer."""
-    return text.rpartition("</think>")[2].strip()
-
-
-def find_objects(
-    text: str, keys: Sequence[str], *, last_first: bool = False
-) -> Iterator[dict[str, Any]]:
-    """Yield the JSON objects that have any of these keys, even if fenced or among words.
-
-    An object that is broken or cut off is yielded empty.
-    """
-    text = without_thinking(text)
-    names = "|".join(map(re.escape, keys))
-    openings = list(re.finditer(rf'\{{[^{{}}]*?"(?:{names})"\s*:', text))
-    for opening in reversed(openings) if last_first else openings:
-        try:
-            value = json.JSONDecoder(strict=False).raw_decode(text, opening.start())[0]
-        except (ValueError, RecursionError):
-            value = {}
-        yield value
-
-
-def extract_json_list(key: str, text: str) -> list[Any]:
-    """Return the list in the last `{"key": [...]}`. An earlier one may repeat the instructions."""
-    items = next(find_objects(text, [key], last_first=True), {}).get(key)
-    if not isinstance(items, list):
-        raise ModelError("its reply was not the JSON that was asked for")
-    return items
-
-
-# Models that are reached by running a program: `claude`, `codex`, or any command.
-
-
-MAX_REPLY_BYTES = 2_000_000
 # These would make the child pass for the session that started us.
 _SESSION_VARIABLES = (
     "CLAUDECODE",
@@ -223,86 +130,6 @@ def require_usable_engine(engine: str, settings: Settings, environment: Environm
         raise NotFound(f"No program was found for the engine {engine}.")
 
 
-# Models behind an OpenAI-compatible URL.
-
-
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
-
-
-def ask_server(
-    settings: Settings, environment: Environment, instructions: str, text: str
-) -> ModelReply:
-    headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
-    if variable := settings.summarizer_key_variable:
-        key = environment.variables.get(variable, "").strip()
-        if not (key and key.isascii() and key.isprintable()):
-            raise ModelError(f"{variable}, which should hold its key, is not set")
-        headers["Authorization"] = f"Bearer {key}"
-    messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
-    body = json.dumps({"model": settings.summarizer_model, "messages": messages}).encode()
-    answer: Future[bytes] = Future()
-
-    def post() -> None:
-        try:
-            answer.set_result(_post(settings, body, headers))
-        except BaseException as error:
-            answer.set_exception(error)
-
-    Thread(target=post, daemon=True).start()  # A socket's timeout starts again with every byte.
-    try:
-        return _reply(json.loads(answer.result(settings.summarizer_timeout)))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise ModelError("its reply was not a chat completion") from None
-
-
-def _post(settings: Settings, body: bytes, headers: dict[str, str]) -> bytes:
-    """Send the request, and return the reply's body up to the size limit."""
-    try:
-        parts = urlsplit(settings.summarizer_url)
-        path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
-        with httpx2.stream(
-            "POST",
-            parts._replace(path=f"{path}/chat/completions").geturl(),
-            content=body,
-            headers=headers,
-            timeout=settings.summarizer_timeout,
-            follow_redirects=False,  # The text and the key go only where the user said.
-            proxy=_proxy_for(parts),
-            trust_env=False,
-            verify=ssl.create_default_context(),  # It honours SSL_CERT_FILE without trust_env.
-        ) as response:
-            if not response.is_success:  # Its body may quote the key.
-                status = f"{response.status_code} {response.reason_phrase}"
-                raise ModelError(f"its server answered {status}")
-            return next(response.iter_raw(MAX_REPLY_BYTES), b"")
-    except httpx2.TimeoutException:
-        raise TimeoutError from None
-    except (httpx2.NetworkError, httpx2.ProxyError) as error:
-        raise ModelError(f"its server cannot be reached: {error}") from None
-    except ImportError:
-        raise ModelError("its server cannot be reached through a SOCKS proxy") from None
-    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError):
-        raise ModelError("summarizer.url does not lead to an HTTP server") from None
-
-
-def _proxy_for(url: SplitResult) -> str | None:
-    """Return the system's proxy for this URL. A server on this machine never has one.
-
-    Left to itself, httpx2 would also take ALL_PROXY, and fail if that is a SOCKS proxy.
-    """
-    if url.hostname in _THIS_MACHINE or proxy_bypass(url.netloc):
-        return None
-    proxy = getproxies().get(url.scheme)
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
-
-
-def _reply(completion: dict[str, Any]) -> ModelReply:
-    choice, usage = completion["choices"][0], completion.get("usage")
-    is_whole = choice.get("finish_reason") not in ("length", "content_filter")
-    text = choice["message"]["content"] if is_whole else ""
-    return build_reply(text, usage, ("prompt_tokens",), "completion_tokens")
-
-
 T = TypeVar("T")
 
 MAX_INPUT_CHARS = 40_000
@@ -376,5 +203,7 @@ class ModelClient:
     def _call(self, instructions: str, text: str) -> ModelReply:
         if self.engine != "url":
             return ask_program(self.engine, self._settings, self._environment, instructions, text)
+
+        from backstory.llm.server import ask_server  # Slow to import.
 
         return ask_server(self._settings, self._environment, instructions, text)

@@ -9,17 +9,9 @@ from typing import NamedTuple
 
 from backstory.core.errors import ModelError
 from backstory.core.files import remove_temp_files, write_atomically
+from backstory.llm.reply import ModelReply
 from backstory.store.locks import file_lock
 from backstory.store.log import read_records
-
-
-class ModelReply(NamedTuple):
-    text: str
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost: float = 0.0
-    """In US dollars, where the engine says."""
-
 
 RUNNING, ANSWERED, FAILED = "running", "answered", "failed"
 LEDGER_FILE = "model-calls.jsonl"

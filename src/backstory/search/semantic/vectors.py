@@ -31,7 +31,7 @@ from backstory.store.memory_index import MemoryIndex
 from backstory.store.request import Request
 
 if TYPE_CHECKING:
-    from backstory.search.semantic.models import CrossEncoder
+    from backstory.search.semantic.cross_encoder import CrossEncoder
 
 
 VECTORS_FILE_PREFIX = "vectors-"
