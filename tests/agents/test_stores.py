@@ -88,7 +88,8 @@ def test_cut_anywhere_and_completed_it_gives_what_one_pass_gives(home, shape):
     index(home)
     whole, rng = held(home), random.Random(1)
 
-    for share in (0.3, 0.6, 0.8, 0.97, *(rng.random() for _ in range(4 * SEEDS - 4))):
+    shares = [0.1, 0.3, 0.45, 0.6, 0.7, 0.8, 0.9, 0.97]
+    for share in (*shares, *(rng.random() for _ in range(4 * SEEDS - 4))):
         home = alone(home)
         for size in sorted([share, rng.random()]):
 
@@ -168,7 +169,7 @@ def spoil_rows(path, rng):
 def test_empty_and_wrongly_typed_records_never_crash_it(home, shape):
     place(home, STORES / shape, lambda _path, _content: b"")
     assert index(home).problems == []
-    for seed in range(10 * SEEDS):
+    for seed in range(30 + 10 * SEEDS):
         rng = random.Random(seed)
 
         def changed(path, content, rng=rng):

@@ -15,7 +15,18 @@ import pytest
 from backstory import Backstory, BackstoryError
 from backstory.cli.shared import to_jsonable
 
-from support import FIX, PROBLEM, SAMPLES, START, Clock, Home, made_up_token, posix_only, snapshot
+from support import (
+    FIX,
+    PROBLEM,
+    SAMPLES,
+    START,
+    Clock,
+    Home,
+    eventually,
+    made_up_token,
+    posix_only,
+    snapshot,
+)
 from support.backups import rewritten
 
 
@@ -452,6 +463,7 @@ def test_a_backup_is_whole_while_others_write(shop, other):
 
     (thread := threading.Thread(target=work)).start()
     try:
+        eventually(lambda: len(shop.board()) > 2)  # The writer has been all the way round.
         shop.run("export", "backup", "b.zip")
     finally:
         stop.set()

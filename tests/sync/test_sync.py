@@ -19,7 +19,7 @@ from support import BIN, SAMPLES, eventually, made_up_token, posix_only, snapsho
 from support.machines import Machine, agree
 from support.web_server import serving
 
-SEEDS = int(os.environ.get("BACKSTORY_TEST_SEEDS", "2"))
+SEEDS = int(os.environ.get("BACKSTORY_TEST_SEEDS", "3"))
 
 
 def hook(remote, name, script):
