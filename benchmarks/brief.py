@@ -60,7 +60,7 @@ def fill(home: Path, size: int) -> tuple[Path, str]:
     for task, decision in zip(tasks[-8:], decisions, strict=False):
         memory.tasks.block(task.id, "It waits for a key")
         memory.captures.add("d", decision)
-    project = memory.environment.memory / "projects" / latest.project
+    project = memory.environment.memory_dir / "projects" / latest.project
     write_facts(project / "facts", size)
     for number in range(0, size, 250):
         memory.facts.edit(f"fact_{number}", pinned=True)

@@ -76,13 +76,13 @@ def _work(memory: Backstory, agent: FakeClaudeCode) -> None:
     memory.plans.plan("Ship refunds", ["Analyze", "Implement", "Verify"])
     memory.plans.complete_step("Ship refunds", "Analyze")
 
-    agent.says("user", _PROBLEM)
+    agent.write_message("user", _PROBLEM)
     tasks.start("Stop charging twice")
-    agent.runs("pytest", f"E   {ERROR}\n1 failed", 1)
-    agent.runs("pip install pyyaml", "Successfully installed pyyaml", 0)
-    agent.edits("webhook.py", "charge(amount)", "charge(amount, key=event.id)")
-    agent.runs("pytest", "3 passed", 0)
-    agent.says(
+    agent.write_command("pytest", f"E   {ERROR}\n1 failed", 1)
+    agent.write_command("pip install pyyaml", "Successfully installed pyyaml", 0)
+    agent.write_edit("webhook.py", "charge(amount)", "charge(amount, key=event.id)")
+    agent.write_command("pytest", "3 passed", 0)
+    agent.write_message(
         "assistant",
         "The gateway retries a webhook that times out, and each retry made a duplicate charge. "
         "The event id is now the idempotency key. TODO: refund the duplicate charges.",
@@ -98,23 +98,23 @@ def _work(memory: Backstory, agent: FakeClaudeCode) -> None:
 
 def _talk(home: Path, shop: Path, clock: DemoClock) -> None:
     codex = FakeCodex(home, shop, CODEX.partition(":")[2], clock)
-    codex.says("user", "Why does the invoice export crash on Çelik and 山田?")
-    codex.runs("pytest", f"E   {ERROR}\n1 failed", 1)
-    codex.edits("export.py", "open(path, 'w')", "open(path, 'w', encoding='utf-8')")
-    codex.says("assistant", "The writer used the locale's encoding. It now writes UTF-8.")
+    codex.write_message("user", "Why does the invoice export crash on Çelik and 山田?")
+    codex.write_command("pytest", f"E   {ERROR}\n1 failed", 1)
+    codex.write_edit("export.py", "open(path, 'w')", "open(path, 'w', encoding='utf-8')")
+    codex.write_message("assistant", "The writer used the locale's encoding. It now writes UTF-8.")
     for days, page in ((3, "receipt"), (40, "catalogue")):  # For the digest's older layers.
         id = f"{days:08}-0000-7000-8000-000000000004"
         earlier = FakeCodex(home, shop, id, DemoClock(clock.now - timedelta(days=days)))
-        earlier.says("user", f"The {page} page shows prices without tax")
-        earlier.edits(f"{page}.html", "{{ net }}", "{{ gross }}")
-        earlier.says("assistant", f"The {page} page now shows the gross price.")
+        earlier.write_message("user", f"The {page} page shows prices without tax")
+        earlier.write_edit(f"{page}.html", "{{ net }}", "{{ gross }}")
+        earlier.write_message("assistant", f"The {page} page now shows the gross price.")
     write_forgotten(home, shop, clock)
 
 
 def write_forgotten(home: Path, shop: Path, clock: DemoClock) -> None:
     agent = FakeCodex(home, shop, FORGOTTEN.partition(":")[2], clock)
-    agent.says("user", "Plan the surprise party")
-    agent.says("assistant", "Book the boathouse.")
+    agent.write_message("user", "Plan the surprise party")
+    agent.write_message("assistant", "Book the boathouse.")
 
 
 def _facts(memory: Backstory, other: Backstory, guest: Backstory) -> None:
@@ -136,7 +136,11 @@ def _facts(memory: Backstory, other: Backstory, guest: Backstory) -> None:
 
 def _prompt(shop: Path) -> None:
     """One prompt that gets a lead, and one that gets none. The hook's deadline is left out."""
-    hook = [sys.executable, "-c", "from backstory.hooks.events import handle; handle(['claude'])"]
+    hook = [
+        sys.executable,
+        "-c",
+        "from backstory.hooks.events import handle_hook_event; handle_hook_event(['claude'])",
+    ]
     for prompt in ("Customers get charged twice when the payment webhook times out", "Add a logo"):
         event = {"hook_event_name": "UserPromptSubmit", "session_id": "later", "cwd": str(shop)}
         given = json.dumps(event | {"prompt": prompt}).encode()

@@ -57,7 +57,7 @@ def contents(home: Path) -> Any:
     }
     text = json.dumps(to_jsonable(everything))
     # The same wherever the store is, and whatever separates the parts of a path.
-    data = json.dumps(str(memory.environment.data))[1:-1]
+    data = json.dumps(str(memory.environment.data_dir))[1:-1]
     return json.loads(text.replace(data, "DATA").replace("\\\\", "/"))
 
 

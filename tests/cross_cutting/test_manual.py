@@ -116,10 +116,12 @@ class User:
         upload.user("The upload ends with: connection reset by peer")
         upload.call("apply_patch", "Success", input=patch).answer("It now tries again.")
         id = invented.CODEX.partition(":")[2]
-        again = invented.Codex(home.path, self.folder, id, DemoClock(start + timedelta(minutes=30)))
+        again = invented.FakeCodex(
+            home.path, self.folder, id, DemoClock(start + timedelta(minutes=30))
+        )
         for prompt in ("And the dates?", "Now for the totals"):
-            again.says("user", prompt)
-            again.says("assistant", "They are right.")
+            again.write_message("user", prompt)
+            again.write_message("assistant", "They are right.")
         self.memory.index(vectors=False)
 
     def types(self, line):

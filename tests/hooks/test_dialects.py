@@ -136,7 +136,7 @@ def test_the_end_of_a_turn_starts_the_job(shop, agent, name, fields):
 @pytest.mark.slow
 def test_a_dialect_loads_no_other_and_nothing_heavy(shop, known):
     script = "import sys\nfrom backstory.hooks import events\n"
-    script += "print(events.handle(['gemini']).decode())\nprint(*sys.modules)"
+    script += "print(events.handle_hook_event(['gemini']).decode())\nprint(*sys.modules)"
     event = {"hook_event_name": "BeforeAgent", "session_id": "now", "prompt": QUESTION}
     tell(shop, "gemini", "BeforeAgent", prompt="Hello")
 

@@ -206,7 +206,7 @@ def test_the_prompt_hook_imports_nothing_heavy(home, indexed):
     home.configure("recall.threshold = 1.0")
     script = (
         "import sys\nfrom backstory.hooks import events, main\n"
-        "print(events.handle(['codex']).decode())\nprint(*sys.modules)"
+        "print(events.handle_hook_event(['codex']).decode())\nprint(*sys.modules)"
     )
     done = subprocess.run(
         [BIN / "python", "-c", script],
@@ -262,7 +262,7 @@ def test_the_brief_with_tasks_and_facts_loads_no_parser_of_yaml(shop):
     event = {"hook_event_name": "SubagentStart", "session_id": "s", "cwd": str(shop.folder)}
     script = (
         "import sys\nfrom backstory.hooks import events\n"
-        "print(events.handle(['claude']).decode())\nprint(*sys.modules)"
+        "print(events.handle_hook_event(['claude']).decode())\nprint(*sys.modules)"
     )
 
     reply, modules = subprocess.check_output(

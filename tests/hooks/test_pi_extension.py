@@ -65,7 +65,7 @@ def test_the_person_is_told_of_the_first_index_and_of_recalled_facts(shop):
         return json.loads(shop.home.hook(event | {"cwd": str(shop.folder)}, "pi"))
 
     shop.run("remember", "The staging database needs the VPN")
-    with history_write_lock(shop.memory.environment, wait=1):
+    with history_write_lock(shop.memory.environment, timeout=1):
         reply = prompt("How do I reach the staging database?")
     assert "still building" in reply["notice"] and "building" not in reply["context"]
     assert reply["recalled"] == "Backstory recalled 1 fact."

@@ -177,7 +177,7 @@ def test_a_whole_file_of_ours_is_known_again_updated_and_removed_without_its_bac
     current = own_files()
     for path, text in current.items():
         older = OwnFilePart(path, text[: text.rindex("\n", 0, -1) + 1].replace("the", "teh"), "")
-        path.write_text(older.added(""), "utf-8")
+        path.write_text(older.add_to(""), "utf-8")
 
     assert current and own_files() != current
     home.memory.install([client])

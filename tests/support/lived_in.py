@@ -20,7 +20,7 @@ _FILL = """
 import sys, invented
 from datetime import datetime
 from pathlib import Path
-invented.fill(Path.home(), invented.Clock(datetime.fromisoformat(sys.argv[1])))
+invented.fill(Path.home(), invented.DemoClock(datetime.fromisoformat(sys.argv[1])))
 """
 # Ids are random and the clock runs, so these differ from one run of a command to the next.
 _UNSTEADY = {"ref", "id", "task", "time", "created", "updated", "valid_from", "valid_to"}

@@ -128,7 +128,7 @@ def test_lists_merge_as_sets():
         {"billing", "x", "y"},
         {"b.py", "c.py", "d.py"},
     )
-    assert (task.body.items("Acceptance criteria"), conflicts) == (["One", "Small", "Two"], [])
+    assert (task.body.list_items("Acceptance criteria"), conflicts) == (["One", "Small", "Two"], [])
 
 
 def test_progress_is_counted_again():
