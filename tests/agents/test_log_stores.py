@@ -145,7 +145,6 @@ def test_titles_and_branches(home, shape, branch):
         ("vibe/folder", "meta.json"),
     ],
 )
-@pytest.mark.slow
 def test_a_new_title_in_a_side_file_is_noticed(home, shape, name):
     side = log_of(home, shape, name)
     indexed(home)
@@ -201,7 +200,6 @@ def test_only_the_better_log_is_read(home, shape, name, better):
         ("vibe/folder", "messages.jsonl", 0, "meta.json", {"session_id": "b", "parent_session_id": "v-1"}, {"role": "user", "content": "Again"}),
     ],
 )  # fmt: skip
-@pytest.mark.slow
 def test_a_fork_holds_only_what_is_new(home, shape, name, up, header, changes, prompt):
     log = log_of(home, shape, name)
     (original,) = indexed(home)
@@ -267,7 +265,6 @@ def vibe_child(log):
         ("vibe/folder", "messages.jsonl", vibe_child),
     ],
 )
-@pytest.mark.slow
 def test_a_subagent_belongs_to_its_parent(home, shape, name, spawn):
     spawn(log_of(home, shape, name))
 

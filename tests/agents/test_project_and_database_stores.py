@@ -116,7 +116,6 @@ def test_a_copied_project_counts_once(home, shape):
         ("moved", "CRUSH_GLOBAL_DATA=~/moved", "elsewhere"),
     ],
 )
-@pytest.mark.slow
 def test_crush_is_found_through_its_list_of_projects(home, folder, variable, data):
     place(home, STORES / "crush/database", lambda _, sql: sql.replace(b"/NOISE", b"/home/dev/shop"))
     (home.path / "project/.crush").rename(home.path / data)
@@ -170,7 +169,6 @@ def test_other_places(home, shape, usual, moved, variable):
 
 @posix_only
 @pytest.mark.parametrize("shape", ["aider/whole", "hermes/document", "hermes/lines"])
-@pytest.mark.slow
 def test_a_time_with_no_zone_is_local(home, shape):
     place(home, STORES / shape)
     home.env["TZ"] = "JST-9"
@@ -206,7 +204,6 @@ def test_rows_that_are_only_in_the_log_are_read_and_so_are_later_ones(home, agen
 
 
 @DATABASES
-@pytest.mark.slow
 def test_a_database_with_none_of_the_known_tables_is_named(home, agent):
     (path,) = place(home, STORES / agent / "database", lambda *_: b"CREATE TABLE talks (words);")
     (project := home.path / "project").mkdir(exist_ok=True)
@@ -421,7 +418,6 @@ END = "--- END OF CONTEXT SUMMARY — respond below ---"
         (ASKED[0], ASKED[:1]),  # Asked again, and so no copy.
     ],
 )
-@pytest.mark.slow
 def test_hermes_keeps_what_was_typed(home, stored, typed):
     with database(home, "hermes") as db:
         add_prompt(db, "hermes", stored)

@@ -311,7 +311,6 @@ def test_moved_stores_are_found(home, agent, inside, variable, target):
     assert list(home.json("index")["by_agent"]) == [agent]
 
 
-@pytest.mark.slow
 def test_a_moved_store_is_remembered_by_a_job_that_lacks_the_variable(home):
     (home.path / "moved/sessions").mkdir(parents=True)
     home.env["CODEX_HOME"] = str(home.path / "moved")

@@ -49,7 +49,6 @@ def test_blame_tells_what_was_asked_and_concluded_and_the_commit(shop):
     assert shop.json("blame", "src", "--limit", "1")["sessions"][0]["paths"] == ["src/export.py"]
 
 
-@pytest.mark.slow
 def test_blame_looks_across_worktrees_and_clones_but_not_other_projects(home):
     first, clone = (home.repository(name, REMOTE) for name in ("shop", "second/copy"))
     home.git(first, "worktree", "add", tree := home.path / "tree")
@@ -149,7 +148,6 @@ def test_behind_a_pipe_the_output_tells_how_it_ended(shop, command, failure, suc
         [*((f"touch {n}", "") for n in range(25)), ("pytest", "4 passed")],
     ],
 )
-@pytest.mark.slow
 def test_fix_says_nothing_unless_the_error_was_seen_to_go(shop, after):
     talk = shop.talk("one").user("Test it")
     talk.command("pytest", "E   OSError: the price list is locked\n1 failed", code=1)
@@ -294,7 +292,6 @@ def fake(home, name):
 
 
 @posix_only
-@pytest.mark.slow
 def test_resume_prints_or_runs_the_agents_own_command(shop):
     home = shop.home
     shop.talk("a1;$(x)", "codex").turn("Hello")
@@ -312,7 +309,6 @@ def test_resume_prints_or_runs_the_agents_own_command(shop):
 
 
 @posix_only
-@pytest.mark.slow
 def test_handoff_packs_what_another_agent_needs(shop):
     tasks = shop.session("one").tasks
     shop.run("add", "Round the totals")
@@ -351,7 +347,6 @@ def test_a_long_session_gives_a_short_handoff(shop):
 # restore-edit
 
 
-@pytest.mark.slow
 def test_restore_edit_hands_back_old_text_and_overwrites_nothing(shop):
     (file := shop.folder / "cart.py").write_text("now")
     first = "def total():\r\n\treturn 'é'  \n"

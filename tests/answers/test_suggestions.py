@@ -8,7 +8,6 @@ import pytest
 from support import FIX, PROBLEM, QUESTION, START, snapshot
 
 
-@pytest.mark.slow
 def test_what_agents_left_unfinished_can_be_adopted(shop):
     def todos(*pairs, title="content"):
         return [{"status": status, title: text} for text, status in pairs]

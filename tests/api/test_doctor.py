@@ -28,7 +28,6 @@ def faults(home, *options):
     return " ".join(f"{one['area']}: {one['message']} {one['remedy']}" for one in found)
 
 
-@pytest.mark.slow
 def test_a_sound_installation_and_an_empty_home_have_no_fault(home):
     assert faults(home) == "" and list(home.path.iterdir()) == []
     home.claude().turn(PROBLEM)
@@ -98,7 +97,6 @@ def test_each_fault_is_named(well, named):
     assert re.search(named.replace(" .* ", ".*"), faults(well))
 
 
-@pytest.mark.slow
 def test_a_source_that_grows_and_yields_nothing_is_named_with_its_agent(well):
     session = well.codex().turn("Hello there")
     original = session.path.read_text()
@@ -123,7 +121,6 @@ def test_a_failed_hook_is_a_fault_until_it_has_run_well(well):
     assert faults(well) == "" and "not a JSON object" in well.run("doctor").stdout
 
 
-@pytest.mark.slow
 def test_hooks_that_codex_has_skipped_for_lack_of_trust_are_a_fault(well):
     assert faults(well) == "" and "accept when it asks" in well.run("doctor").stdout
     then = datetime.now(UTC) - timedelta(hours=2)
@@ -135,7 +132,6 @@ def test_hooks_that_codex_has_skipped_for_lack_of_trust_are_a_fault(well):
     assert "does not trust" in faults(well)
 
 
-@pytest.mark.slow
 def test_hooks_that_were_taken_out_on_purpose_are_no_fault_after_uninstall(well):
     (well.path / SETTINGS).write_text("{}")
 
@@ -184,7 +180,6 @@ def test_a_folder_that_cannot_be_read_is_named_and_nothing_is_done_in_part(shop,
 
 
 @posix_only
-@pytest.mark.slow
 def test_tombstones_that_cannot_be_read_let_nothing_return(shop):
     shop.facts.remember(said := "The walrus eats at noon", slug="walrus")
     shop.facts.purge("walrus")

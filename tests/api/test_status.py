@@ -1,7 +1,5 @@
 """The dashboard."""
 
-import pytest
-
 from support import snapshot
 
 
@@ -88,7 +86,6 @@ def test_health_names_what_hand_edits_broke(shop):
     assert "→" not in "".join(shop.memory.status().health.problems)
 
 
-@pytest.mark.slow
 def test_an_empty_home_has_a_status_and_reading_makes_nothing(home):
     outputs = [
         home.run(*words.split()).stdout

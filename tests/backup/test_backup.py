@@ -110,7 +110,6 @@ def test_an_empty_machine_gives_the_same_answers(shop, other):
 
 
 @posix_only
-@pytest.mark.slow
 def test_the_file_is_private_and_names_a_secret_typed_by_hand(shop, other):
     shop.fact_file("key", f"The key is {made_up_token()}")
     for name in ("state/backups/settings.json", "state/trust.json", "logs/errors.jsonl"):
@@ -344,7 +343,6 @@ def test_two_memories_merge_and_purged_facts_stay_gone(shop, other):
     assert contents(other) == before
 
 
-@pytest.mark.slow
 def test_a_file_that_git_ignores_there_is_named_and_not_merged(shop, other):
     shop.facts.remember("Deploys need the VPN")
     (shop.store / ".gitignore").write_text("private-*")
@@ -447,7 +445,6 @@ def test_a_backup_counts_sessions_as_index_does(home, other):
     assert (done.added, done.held) == (["codex:parent"], 2)
 
 
-@pytest.mark.slow
 def test_a_backup_is_whole_while_others_write(shop, other):
     talk, stop = shop.talk("s1").turn("Step 0"), threading.Event()
     shop.tasks.add("Task 0")

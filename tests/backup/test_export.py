@@ -53,7 +53,6 @@ class Page(HTMLParser):
         self.folded += data * self._fold
 
 
-@pytest.mark.slow
 def test_each_task_is_a_file_with_its_steps_decisions_and_history(shop):
     first = shop.json("add", "Design the schema")["id"]
     second = shop.json("add", "Export invoices", "--depends-on", first, "--priority", "high")["id"]

@@ -299,7 +299,6 @@ def test_the_hook_explains_itself_to_a_person_and_a_wrong_name_is_no_fault(home)
     assert found.level == "warning" and "hook clod: Unknown agent" in found.message
 
 
-@pytest.mark.slow
 def test_an_answer_from_before_the_first_index_says_so(home):
     home.claude().turn("The cart is empty")
     home.memory.facts.remember("The cart is red")
@@ -310,7 +309,6 @@ def test_an_answer_from_before_the_first_index_says_so(home):
     assert not any(home.run(*one.split()).stderr for one in lines)
 
 
-@pytest.mark.slow
 def test_history_and_work_know_each_others_projects(shop):
     shop.home.claude(cwd="/code/ledger").turn("The cart is empty")
     shop.home.claude(cwd="/code/client-a").turn("Hello")

@@ -4,9 +4,7 @@ import shlex
 
 import pytest
 
-from support import Home, Shop, linux_only, snapshot
-
-pytestmark = [linux_only, pytest.mark.slow]
+from support import Home, Shop, snapshot
 
 REFUSED = {
     "blame ''": "Give the path",
@@ -58,6 +56,7 @@ def shop(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("line", "cause"), (REFUSED | MISUSED).items())
+@pytest.mark.slow
 def test_it_says_why_and_writes_nothing(shop, line, cause):
     before = snapshot(shop.store)
 

@@ -25,7 +25,6 @@ def dropped(shop):
 
 
 @pytest.mark.parametrize("is_indexed", [False, True])
-@pytest.mark.slow
 def test_the_next_agent_gets_the_attempt(shop, is_indexed):
     dropped(shop)
     if is_indexed:
@@ -167,7 +166,6 @@ def test_done_looks_at_the_record(shop, record, evidence, said):
         ("pytest", PASS, "unverified"),
     ],
 )
-@pytest.mark.slow
 def test_a_tasks_own_check_is_the_one_that_counts_and_is_never_run(shop, command, output, evidence):
     (shop.folder / "verify").write_text("#!/bin/sh\ntouch ran")
     (shop.folder / "verify").chmod(0o755)
@@ -194,7 +192,6 @@ def test_only_all_of_the_tasks_own_check_is_that_check(shop, check, command, is_
     assert bool(worked(shop, [EDIT, (command, "", 0)], check=check).done().task.observed) == is_it
 
 
-@pytest.mark.slow
 def test_work_from_before_the_task_was_made_is_not_its_own_and_a_named_worker_has_its_record(shop):
     talk = shop.home.claude("one", cwd=shop.folder, start=datetime.now(UTC) - timedelta(seconds=30))
     talk.user("Go").edit(shop.folder / "a.py", "a", "b").command("pytest", PASS).user("Now this")
@@ -221,7 +218,6 @@ def test_an_edit_after_a_claim_was_lost_outdates_its_pass(shop):
     assert "before the last edit" in shop.tasks.done().task.not_observed
 
 
-@pytest.mark.slow
 def test_a_check_counts_whoever_says_done_and_not_for_the_next_task(shop):
     tasks = worked(shop, [EDIT, ("pytest", PASS, 0)])
     shop.clock.advance(minutes=5)
@@ -245,7 +241,6 @@ def test_a_subagents_edit_counts_and_so_does_a_bare_id(shop):
     assert "before the last edit" in shop.session("one").tasks.done().task.not_observed
 
 
-@pytest.mark.slow
 def test_a_setting_makes_done_refuse_without_an_observed_pass(shop):
     shop.home.configure("work.require_check = true")
     tasks = worked(shop, [("pytest", PASS, 0), EDIT])

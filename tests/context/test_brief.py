@@ -143,7 +143,6 @@ def test_the_main_work_of_the_last_day_is_kept_among_many_of_today(shop):
     assert all(one in shop.memory.brief() for one in ("claude-code:main", "claude-code:aside"))
 
 
-@pytest.mark.slow
 def test_work_that_no_hook_had_seen_comes_with_the_first_prompt(shop):
     shop.clock.now = datetime.now(UTC)
     shop.talk("known", days=3).turn("Paint the zebra")

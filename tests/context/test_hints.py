@@ -33,7 +33,6 @@ def failing(shop, error=ERROR, **more):
     return after(shop, "Bash", {"command": "pytest"}, "PostToolUseFailure", error=error, **more)
 
 
-@pytest.mark.slow
 def test_a_known_error_gets_its_fix_once_a_session(shop):
     solved(shop)
 
@@ -47,7 +46,6 @@ def test_a_known_error_gets_its_fix_once_a_session(shop):
 
 
 @pytest.mark.parametrize("agent", ["claude-code", "codex"])
-@pytest.mark.slow
 def test_a_failure_behind_a_pipe_gets_it_too(shop, agent):
     solved(shop)
     output = f"E   {ERROR.format(9)}\n1 failed"
@@ -60,7 +58,6 @@ def test_a_failure_behind_a_pipe_gets_it_too(shop, agent):
     assert "till start" in ran("pytest 2>&1 | tail")
 
 
-@pytest.mark.slow
 def test_a_setting_is_told_and_an_old_edit_of_code_is_not(shop):
     solved(shop, edit="till.py")
     assert failing(shop) == ""
@@ -124,7 +121,6 @@ def test_no_form_of_value_in_a_private_file_is_told(shop, file, written, told):
 
 
 @pytest.mark.parametrize("setting", ["features.hints = false", 'exclude.projects = ["shop"]'])
-@pytest.mark.slow
 def test_hints_obey_the_settings(shop, setting):
     solved(shop)
     shop.run("cap", "d", "Amounts in cart.py are cents")
@@ -164,7 +160,6 @@ def test_a_file_brings_its_decision_once(shop, tool, given):
     assert after(shop, tool, given) == ""
 
 
-@pytest.mark.slow
 def test_a_file_brings_a_fact_or_what_was_decided_for_its_task(shop):
     shop.run("remember", "schema.sql is generated, so edit models.py", "--scope", "project")
     shop.home.run("remember", "tax.py is the blog's", "--project", "blog")

@@ -14,7 +14,6 @@ def saving(shop):
     return talk, memory, fact, memory.captures.add("d", "Quokkas count the cents")
 
 
-@pytest.mark.slow
 def test_show_leads_back_to_the_turn(shop):
     _, _, fact, decision = saving(shop)
     shop.memory.index()
@@ -78,7 +77,6 @@ def test_forgetting_reaches_what_only_git_has_and_spares_a_persons_own_headings(
     assert b"platypus" not in (stored := shop.home.stored_bytes()) and b"quokka" not in stored
 
 
-@pytest.mark.slow
 def test_work_that_has_not_reached_another_worktree_is_not_stale_there(shop):
     shop.commit("cart.py")
     shop.home.git(shop.folder, "worktree", "add", tree := shop.home.path / "tree")
@@ -131,7 +129,6 @@ def test_a_change_of_a_cited_file_is_told_wherever_it_is_recalled(shop, fate):
     assert shop.run("review") == "Nothing to review.\n"
 
 
-@pytest.mark.slow
 def test_when_it_cannot_tell_it_says_nothing(shop):
     citing(shop)
     shop.run("remember", "See gone.py and example.com/a.html, e.g. here")
@@ -146,7 +143,6 @@ def test_when_it_cannot_tell_it_says_nothing(shop):
     assert shop.home.json("review", "--scope", "projects/shop")["stale"] == []
 
 
-@pytest.mark.slow
 def test_a_recalled_fix_says_that_its_file_has_changed(shop):
     talk = (
         shop.talk("one").user(PROBLEM).command("pytest", "E   ValueError: bad codec\n1 failed", 1)

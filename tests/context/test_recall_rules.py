@@ -91,7 +91,6 @@ def test_an_error_that_an_answer_quoted_is_no_paste(home):
 
 
 @pytest.mark.parametrize("name", ["tax-rate-rollout-plan.md", "tax_rate_rollout.spec.ts"])
-@pytest.mark.slow
 def test_the_name_of_a_file_is_one_word(home, name):
     home.claude().turn(f"Fix the broken heading anchors in {name}", "They had capitals.")
     home.memory.index()
@@ -110,7 +109,6 @@ def test_the_same_layers_around_another_cause_are_no_match(home):
 
 
 @pytest.mark.parametrize("aside", ["[{}]", "(lib/http/{})", "[type=text/{}]"])
-@pytest.mark.slow
 def test_what_an_error_has_in_brackets_is_not_its_cause(home, aside):
     layers = f"{WRAPPERS}: {aside.format('gateway client; attempt final')}"
     home.claude().turn(f"{layers} {LOCKED}", UNLOCK)
@@ -143,7 +141,6 @@ def test_the_same_cause_in_other_layers_is_a_match_in_the_same_project(home):
         (f"time=03:00:07 level=info upload ledger archive: {LOCKED}", False),
     ],
 )
-@pytest.mark.slow
 def test_only_the_errors_of_a_pasted_log_count(home, line, speaks):
     home.claude().turn(f"{WRAPPERS}: {LOCKED}", UNLOCK)
     home.memory.index()

@@ -33,7 +33,6 @@ def test_a_value_is_set_read_and_unset(home, key, given, value):
 @pytest.mark.parametrize(
     ("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig"), ("\r\n", "utf-16")]
 )
-@pytest.mark.slow
 def test_setting_keeps_the_rest_of_the_file(home, newline, encoding):
     text = "# Mine\nrecall.scope = 'all'\n\n[work]  # Here\nstalled_days = 3  # Days\n"
     home.configure(text.replace("\n", newline).encode(encoding))
@@ -61,13 +60,11 @@ def test_setting_keeps_the_rest_of_the_file(home, newline, encoding):
         ("summarizer.command", f"llm --key {made_up_token()}", "secret"),
     ],
 )
-@pytest.mark.slow
 def test_a_wrong_key_or_value_is_named_and_not_saved(home, key, value, cause):
     assert cause in home.fails("config", "set", key, value)
     assert not home.memory.config.path.exists()
 
 
-@pytest.mark.slow
 def test_a_fault_in_the_file_can_be_mended_by_command(home):
     home.configure('time_format = "13h"\n[recall]\ntreshold = 2')
 
@@ -97,7 +94,6 @@ def test_off_silences_every_hook_until_on(shop):
     assert said() == [True, True, True, False, False]
 
 
-@pytest.mark.slow
 def test_a_repository_can_only_ask_for_less(shop):
     shop.home.configure("features.recovery = false")
     shop.talk("a", days=1).turn(PROBLEM)
@@ -132,7 +128,6 @@ def test_a_repository_cannot_point_the_digest_outside(shop, folder):
     assert PROBLEM in shop.layer("today-2025-03-09.md")
 
 
-@pytest.mark.slow
 def test_a_repositorys_settings_count_only_with_trust(shop):
     shop.talk("a", days=1).turn(PROBLEM)
     (shop.folder / ".backstory").mkdir()

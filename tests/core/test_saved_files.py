@@ -169,6 +169,7 @@ def test_a_fact_with_tabs_is_edited_and_keeps_them(shop, line):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig", "latin-1"])
+@pytest.mark.slow
 def test_a_capture_from_stdin(shop, encoding):
     command, text = [BIN / "backstory", "cap", "note", "-"], "Müller\r\n".encode(encoding)
 

@@ -109,6 +109,7 @@ def test_a_deeply_nested_record_costs_only_itself(home, depth):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.slow
 def test_a_question_with_a_mangled_period_still_finds_its_words(home, seed):
     periods = ["3 days ago", "last tuesday", "on 2025-03-10", "31 february 2099", "in march"]
     pieces = [*'0²٣ -,"\0\ud800', "9" * 12, "739000", "weeks ago", "december"]

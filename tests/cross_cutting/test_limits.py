@@ -229,7 +229,6 @@ def test_numbers_that_start_again_in_thousands_of_phases(shop):
     assert (first.title, second.depends_on) == ("Do2000", [first.id])
 
 
-@pytest.mark.slow
 def test_the_head_of_a_chain_of_more_tasks_than_are_counted_comes_next(shop):
     chain = "".join(
         f"* TODO Link\n:PROPERTIES:\n:WORK_ID: t{n}x\n:DEPENDS_ON: t{n - 1}x\n:END:\n"

@@ -145,7 +145,6 @@ def test_a_released_store_reads_as_it_did(home, recorded):
     home.git(home.data / "memory", "fsck", "--strict")
 
 
-@pytest.mark.slow
 def test_a_released_store_is_searched_and_carried_on(home, recorded):
     memory = sample_store.opened(home.path, project="shop")
     invented.write_forgotten(home.path, Path("/home/dev/shop"), DemoClock(START))

@@ -259,7 +259,6 @@ def test_the_weeks_before_the_last_session_are_filled_in(shop):
     assert len(headings(shop)) == 3
 
 
-@pytest.mark.slow
 def test_save_says_what_waits_and_force_saves_it(shop):
     shop.clock.now = datetime.now(UTC)
     shop.talk("a", seconds=10).turn(PROBLEM, FIX)
@@ -345,7 +344,6 @@ def test_a_kill_at_any_write_loses_and_repeats_nothing(shop):
 
 
 @pytest.mark.parametrize(("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-16")])
-@pytest.mark.slow
 def test_lines_by_hand_survive_every_move(shop, newline, encoding):
     session = shop.talk("a", minutes=20).turn(PROBLEM, FIX)
     shop.memory.index()
@@ -426,7 +424,6 @@ def test_forgetting_up_to_a_date_keeps_the_later_days(shop):
 
 
 @pytest.mark.parametrize("exclusion", ['projects = ["shop"]', 'paths = ["quokka.*"]'])
-@pytest.mark.slow
 def test_a_new_exclusion_hides_it_at_once(shop, exclusion):
     shop.talk("a", days=1).user(PROBLEM).edit(shop.folder / "quokka.env", "a", "b")
     shop.memory.index()
@@ -475,7 +472,6 @@ def test_a_digest_that_came_with_a_clone_is_not_read(shop):
     assert "git tracks" in shop.run("doctor")
 
 
-@pytest.mark.slow
 def test_the_digest_follows_a_rename(shop):
     shop.talk("a", days=1).turn(PROBLEM)
     shop.memory.index()
@@ -487,7 +483,6 @@ def test_the_digest_follows_a_rename(shop):
     assert [one.name for one in shop.digest.parent.iterdir()] == ["store"]
 
 
-@pytest.mark.slow
 def test_a_folder_that_cannot_be_written_is_named_and_stops_nothing(shop):
     (shop.home.path / "file").touch()
     shop.home.configure('data_dir = "~/file/{slug}"')
@@ -500,7 +495,6 @@ def test_a_folder_that_cannot_be_written_is_named_and_stops_nothing(shop):
 
 
 @pytest.mark.parametrize("given", ["notes", "~/shop/notes/../{slug}x", ".claude/rules", "x" * 300])
-@pytest.mark.slow
 def test_a_folder_that_is_somebody_elses_is_left_alone(shop, given):
     for name in ("notes", "shopx"):
         (shop.folder / name).mkdir()
@@ -561,7 +555,6 @@ def test_blocks_by_hand_stay_whole_and_a_label_of_ones_own_hides_nothing(shop):
     assert "`pytest` failed" in shop.layer() and "by eye" in shop.layer()
 
 
-@pytest.mark.slow
 def test_the_stand_up_note(shop):
     fixed(shop.talk("a", days=3))
     shop.talk("old", days=9).turn("Paint the zebra stripes")
@@ -582,7 +575,6 @@ def test_the_stand_up_note(shop):
     shop.home.run("digest", "--since", "soon", code=2)
 
 
-@pytest.mark.slow
 def test_damage_inside_the_archive_is_named_with_its_remedy(shop):
     shop.talk("a", days=1).turn(PROBLEM)
     shop.memory.index()

@@ -161,7 +161,6 @@ def test_eight_sessions_that_end_at_once_are_each_summarised_once(shop, model):
     assert len(model.requests) == text_of(shop).count("- Summary:") == 8
 
 
-@pytest.mark.slow
 def test_a_summariser_that_clears_its_environment_and_fires_our_hook_starts_no_other(shop, model):
     shop.talk("a", minutes=20).turn(PROBLEM, FIX)
     event = json.dumps({"hook_event_name": "SessionEnd", "session_id": "a"})
@@ -194,7 +193,6 @@ def test_what_happens_during_a_call_is_not_undone(live, model, meanwhile):
         assert live.layer().endswith(f"{SUMMARY}\nBy hand\n")
 
 
-@pytest.mark.slow
 def test_what_was_done_while_off_goes_to_no_model(shop, model):
     shop.clock.now = datetime.now(UTC) - timedelta(hours=1)
     shop.memory.index()
@@ -208,7 +206,6 @@ def test_what_was_done_while_off_goes_to_no_model(shop, model):
     assert model.requests == [] and PROBLEM in text_of(shop)
 
 
-@pytest.mark.slow
 def test_costs_are_given_day_by_day(live, model):
     usage = {"input_tokens": 400, "output_tokens": 20}
     model.says({"type": "result", "result": SUMMARY, "usage": usage, "total_cost_usd": 0.0012})
@@ -234,7 +231,6 @@ def test_costs_are_given_day_by_day(live, model):
         (["--yes", "--summarizer", "auto"], "", "auto"),
     ],
 )
-@pytest.mark.slow
 def test_setup_offers_a_model_and_says_what_would_leave(home, options, answers, engine):
     (program := home.path / "codex").touch(0o755)
     home.env["PATH"] += f":{program.parent}"

@@ -22,7 +22,6 @@ def is_stored(home):
 
 
 @pytest.mark.parametrize("how", ["session", "project", "date"])
-@pytest.mark.slow
 def test_no_byte_is_left_and_nothing_comes_back_until_the_tombstone_is_lifted(home, how):
     gone = everywhere(home.claude())
     kept = home.claude(cwd="/code/blog", start=START + timedelta(days=5)).turn("About the blog")
@@ -52,7 +51,6 @@ def test_no_byte_is_left_and_nothing_comes_back_until_the_tombstone_is_lifted(ho
     assert home.memory.show(gone.id).session.title == WORD
 
 
-@pytest.mark.slow
 def test_a_dry_run_or_a_missing_yes_changes_nothing(home):
     session = everywhere(home.claude())
     home.run("index")
@@ -178,7 +176,6 @@ def test_subagents_that_start_after_forgetting_stay_out_at_any_depth(home):
     assert not is_stored(home)
 
 
-@pytest.mark.slow
 def test_forgetting_a_project_names_the_sessions_that_visited_it(home):
     home.claude().turn("Some work")
     visitor = home.claude(cwd="/code").user("Go").edit("/code/shop/a.py", "a", "b")
@@ -214,7 +211,6 @@ def test_our_output_is_known_under_any_name_and_other_output_is_kept(home):
 
 
 @pytest.mark.parametrize("name", ["projects/shop/shop.org", "journal.org"])
-@pytest.mark.slow
 def test_an_org_file_that_cannot_be_searched_is_named(shop, name):
     shop.talk("one").turn("When does the walrus eat?")
     shop.tasks.add("Export")

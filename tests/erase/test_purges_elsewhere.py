@@ -11,7 +11,6 @@ import pytest
 from support import linux_only
 from support.machines import backup, in_turn, restored, to_own_folder
 
-pytestmark = pytest.mark.slow
 WALRUS = "The walrus eats at noon"
 
 
@@ -24,6 +23,7 @@ def saved_in_a_session(machine):
 
 
 @pytest.mark.parametrize("is_in_the_repository", [True, False])
+@pytest.mark.slow
 def test_a_purge_reaches_the_private_copy_of_a_fact(pair, is_in_the_repository):
     a, b = pair
     a.facts.remember("The walrus eats at noon", slug="walrus", scope="project")
@@ -40,6 +40,7 @@ def test_a_purge_reaches_the_private_copy_of_a_fact(pair, is_in_the_repository):
     assert b"walrus eats" not in a.home.stored_bytes() + b.home.stored_bytes() + a.on_remote()
 
 
+@pytest.mark.slow
 def test_forgetting_reaches_org_files_and_facts_that_are_not_in_use(pair):
     a, b = pair
     saved_in_a_session(a)
@@ -57,6 +58,7 @@ def test_forgetting_reaches_org_files_and_facts_that_are_not_in_use(pair):
 
 
 @pytest.mark.parametrize("how", ["revoked", "lost"])
+@pytest.mark.slow
 def test_forgetting_reaches_what_the_next_sync_would_bring_back(pair, how):
     a, b = pair
     saved_in_a_session(a)
@@ -90,6 +92,7 @@ def test_a_restore_does_not_bring_it_back_in_a_copy_of_an_org_file(pair):
 
 
 @pytest.mark.parametrize("is_by_hand", [False, True])
+@pytest.mark.slow
 def test_trust_carries_out_a_purge_and_spares_a_later_fact_of_that_name(pair, is_by_hand):
     a, b = pair
     if is_by_hand:
@@ -218,6 +221,7 @@ def test_an_older_version_that_the_purge_never_saw_is_reported_until_it_is_chang
 
 
 @pytest.mark.parametrize("is_in_the_repository", [False, True])
+@pytest.mark.slow
 def test_a_copy_that_a_purge_spares_stays_on_every_machine(pair, is_in_the_repository):
     a, b = pair
     a.projects.create(in_repository=is_in_the_repository)
@@ -288,6 +292,7 @@ def test_what_cannot_be_erased_yet_is_named_and_stops_no_sync(pair):
 
 @linux_only
 @pytest.mark.parametrize("is_caught_up_on", [True, False])
+@pytest.mark.slow
 def test_a_clone_that_a_sandbox_keeps_read_only_blocks_no_other_write(pair, is_caught_up_on):
     a, _ = pair
     path, content = purged_with_a_copy(a)

@@ -11,7 +11,6 @@ from support import BIN, eventually, posix_only, snapshot
 LUNCH = "Reviews are wanted before lunch"
 
 
-@pytest.mark.slow
 def test_evidence_becomes_a_fact_only_when_two_sessions_have_seen_it(shop):
     for _ in range(3):
         assert shop.json("observe", LUNCH, "--session", "one")["sessions"] == 1
@@ -25,7 +24,6 @@ def test_evidence_becomes_a_fact_only_when_two_sessions_have_seen_it(shop):
     assert shop.memory.consolidate().pending == []
 
 
-@pytest.mark.slow
 def test_the_count_can_be_set_and_an_explicit_fact_promotes_nothing_else(shop):
     shop.observe("A passing remark", ["one"])
     shop.observe(LUNCH)
@@ -40,7 +38,6 @@ def test_the_count_can_be_set_and_an_explicit_fact_promotes_nothing_else(shop):
     assert shop.memory.status().health.facts.observations == 2
 
 
-@pytest.mark.slow
 def test_the_background_job_promotes(shop):
     shop.observe(LUNCH)
 
@@ -49,7 +46,6 @@ def test_the_background_job_promotes(shop):
     assert eventually(shop.known) == [LUNCH]
 
 
-@pytest.mark.slow
 def test_two_values_under_one_slug_are_no_repetition_and_a_question_is_no_evidence(shop):
     shop.observe("The port is 5432", ["one"], slug="port")
     shop.observe("The port is 6543", ["two"], slug="port")
@@ -130,7 +126,6 @@ def test_a_damaged_queue_or_tombstone_stops_nothing(shop, text):
     assert len(shop.memory.consolidate().promoted) == 1
 
 
-@pytest.mark.slow
 def test_a_damaged_line_of_evidence_stops_nothing(shop):
     shop.observe(LUNCH, ["one"])
     with (shop.home.data / "state/evidence.jsonl").open("a") as file:
@@ -141,7 +136,6 @@ def test_a_damaged_line_of_evidence_stops_nothing(shop):
     assert len(shop.memory.consolidate().promoted) == 1
 
 
-@pytest.mark.slow
 def test_forgetting_a_session_drops_what_was_observed_in_it(shop):
     session = shop.home.claude().turn("Hello there")
     shop.memory.index()
@@ -199,7 +193,6 @@ def test_duplicates_are_folded_and_conflicts_only_queued(shop, one, other, relat
     assert len(shop.known()) == (1 if relation == "duplicate" else 2)
 
 
-@pytest.mark.slow
 def test_folding_loses_nothing_and_a_duplicate_that_is_brought_back_stays(shop):
     shop.facts.remember(LUNCH, slug="bare", tags=["a"], pinned=True)
     shop.facts.remember(LUNCH, slug="full", tags=["b"], body="By eleven.")
@@ -236,7 +229,6 @@ def test_bodies_must_be_equal_and_a_candidate_never_replaces_an_active_fact(shop
         "A call ends with </invoke>",
     ],
 )
-@pytest.mark.slow
 def test_text_about_tool_calls_is_not_cleaned(shop, body):
     shop.facts.remember("About tags", slug="tags", body=body)
 
@@ -252,7 +244,6 @@ def test_a_cleaning_that_is_undone_is_not_done_again(shop):
     assert shop.memory.consolidate().cleaned == shop.memory.status().health.problems == []
 
 
-@pytest.mark.slow
 def test_stray_tool_calls_are_stripped_and_real_xml_stays(shop):
     stray = (
         'Use cents</decisions>\n<parameter name="patterns">and round late</parameter>\n</invoke>'
@@ -286,7 +277,6 @@ def test_a_captures_body_that_is_only_a_stray_call_goes(shop):
     assert shop.memory.consolidate().cleaned == shop.memory.status().health.problems == []
 
 
-@pytest.mark.slow
 def test_no_pass_changes_a_locked_fact_or_the_persona(shop):
     for slug in ("one", "two"):
         shop.facts.remember("Be brief</parameter>", slug=slug, locked=True)
@@ -348,7 +338,6 @@ def test_a_doubt_is_stored_and_settled_once(shop, doubt, keep, left):
     assert shop.memory.consolidate().conflicts == shop.facts.review() == []
 
 
-@pytest.mark.slow
 def test_a_doubt_lapses_when_a_fact_changes(shop, doubt):
     assert "a, b, both" in shop.fails("review", doubt, "--keep", "c")
     shop.facts.edit("lyon", description="Dana was born near Lyon")

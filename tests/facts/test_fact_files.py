@@ -110,7 +110,6 @@ BROKEN = {
 }
 
 
-@pytest.mark.slow
 def test_broken_files_are_named_and_stop_nothing(shop):
     for slug, (content, _) in BROKEN.items():
         shop.fact_file(slug, content)
@@ -130,7 +129,6 @@ def test_broken_files_are_named_and_stop_nothing(shop):
     assert "slip.md" in shop.fails("remember", "Over it", "--slug", "slip")
 
 
-@pytest.mark.slow
 def test_a_change_by_hand_shows_at_once_and_reading_never_writes(shop):
     path = shop.fact_file("pet", "My cat is grey")
     assert shop.found("cat") == ["My cat is grey"]
@@ -173,7 +171,6 @@ def test_what_was_typed_beside_a_secret_is_kept_when_it_is_replaced(shop):
     assert made_up_token()[4:].lower().encode() not in shop.home.stored_bytes()
 
 
-@pytest.mark.slow
 def test_a_secret_typed_by_hand_is_hidden_named_and_not_committed(shop):
     token = made_up_token()
     shop.facts.remember("Safe")
@@ -212,6 +209,7 @@ def test_a_linked_folder_is_followed_and_its_versions_are_kept(shop):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_store_that_cannot_be_written_is_still_read(shop):
     shop.facts.remember("Deploys need the VPN")
     shop.fact_file("later", "The VPN key is with ops")
@@ -273,7 +271,6 @@ def test_the_facts_of_a_clone_wait_for_trust_and_pinned_ones_for_it_again(shop, 
     )
 
 
-@pytest.mark.slow
 def test_going_back_to_a_repositorys_first_commit_removes_no_fact(shop, clone):
     shop.run("trust")
     shop.facts.remember("Mine")
@@ -286,7 +283,6 @@ def test_going_back_to_a_repositorys_first_commit_removes_no_fact(shop, clone):
     assert "projects/shop" in shop.home.run("fact", "restore", "--to", own).stderr
 
 
-@pytest.mark.slow
 def test_the_versions_follow_a_clone_that_is_moved(shop, clone):
     shop.run("trust")
     shop.facts.remember("Zebra changed", slug="plain", scope="project")
@@ -298,7 +294,6 @@ def test_the_versions_follow_a_clone_that_is_moved(shop, clone):
     assert "Zebra plain" in shop.run("fact", "list")
 
 
-@pytest.mark.slow
 def test_restoring_gives_no_trust_to_what_a_pull_brought(shop, clone):
     shop.run("trust")
     first = (clone / "rules.md").read_bytes()
@@ -311,7 +306,6 @@ def test_restoring_gives_no_trust_to_what_a_pull_brought(shop, clone):
     assert shop.found("zebra") == ["Zebra plain"]
 
 
-@pytest.mark.slow
 def test_we_keep_versions_of_a_repositorys_facts_and_never_commit_there(shop, clone):
     shop.run("trust")
     head = shop.home.git(shop.folder, "rev-parse", "HEAD")
@@ -327,7 +321,6 @@ def test_we_keep_versions_of_a_repositorys_facts_and_never_commit_there(shop, cl
 
 
 @posix_only
-@pytest.mark.slow
 def test_a_link_out_of_a_repository_is_not_followed(shop, clone):
     (private := shop.home.path / "diary.md").write_text("Zebra diary")
     (clone / "link.md").symlink_to(private)

@@ -49,7 +49,6 @@ def test_the_json_of_aigg_memory_is_taken_as_it_is(shop, way):
     assert "deps: [other]" in (shop.store / "owner/facts/prefers_short_answers.md").read_text()
 
 
-@pytest.mark.slow
 def test_pinning_the_persona_and_what_is_known_of_me(shop):
     shop.run("remember", "My name is Dana", "--slug", "name", "--pin")
     shop.run("remember", "I cycle to work", "--slug", "cycling")
@@ -81,7 +80,6 @@ def test_pinning_the_persona_and_what_is_known_of_me(shop):
         (["--scope", "people/Sam"], "people/sam"),
     ],
 )
-@pytest.mark.slow
 def test_each_scope_has_its_folder(shop, options, scope):
     assert shop.json("remember", "So", "--slug", "s", *options)["ref"] == f"fact:{scope}/s"
     assert (shop.store / scope / "facts/s.md").is_file()
@@ -129,7 +127,6 @@ def test_saying_it_again_changes_nothing_and_a_like_opening_overwrites_nothing(s
         "!!python/object x",
     ],
 )
-@pytest.mark.slow
 def test_text_that_looks_like_yaml_stays_text(shop, text):
     body = f"---\n{text}\n---\npinned: true"
     ref = shop.facts.remember(text, body=body, tags=[text], triggers=[f"{text}, x"]).fact.ref
@@ -150,7 +147,6 @@ def test_a_long_text_is_kept_whole(shop):
         assert fact.body == text and len(fact.description) <= 300
 
 
-@pytest.mark.slow
 def test_a_changed_description_does_not_leave_a_body_that_contradicts_it(shop):
     for slug in ("dropped", "kept"):
         shop.facts.remember(
@@ -258,7 +254,6 @@ def test_the_timeline_has_the_earlier_values_of_a_slug_but_not_its_mistakes(shop
     assert held(shop, "2023-01-01") == ["Dana lives in Lyon"]
 
 
-@pytest.mark.slow
 def test_forget_archives_and_says_how_to_bring_it_back(shop):
     shop.facts.remember("I like standups", slug="standups")
     shop.run("forget", "standups", "--dry-run")
@@ -319,7 +314,6 @@ def test_bad_input_is_named_and_nothing_is_written(shop, arguments, named):
     assert shop.home.git(shop.store, "status", "--porcelain") == ""
 
 
-@pytest.mark.slow
 def test_a_secret_in_any_field_is_never_stored(shop):
     token = made_up_token()
     fields = dict.fromkeys(
@@ -346,7 +340,6 @@ def test_a_secret_in_any_field_is_never_stored(shop):
     assert token[4:].lower().encode() not in stored and b"hunter2" not in stored
 
 
-@pytest.mark.slow
 def test_what_a_task_taught_is_kept_and_reaches_the_packages_that_it_bears_on(shop):
     shop.tasks.add("Design the schema", tags=["db"])
     shop.tasks.add(
@@ -443,7 +436,6 @@ def test_a_denial_in_other_words_keeps_the_body(shop):
     assert shop.facts.edit("push", description="Avoid pushing to main").body
 
 
-@pytest.mark.slow
 def test_a_secret_is_no_scope_and_does_not_hide_below_its_key(shop):
     token = made_up_token()
     for scope in (f"projects/{token}", f"people/{token}"):
@@ -463,7 +455,6 @@ def test_the_mark_of_an_obsolete_unit_is_not_saved_as_true(shop):
 
 
 @pytest.mark.parametrize("where", [["--scope", "people/sam"], ["--project", "shop"]])
-@pytest.mark.slow
 def test_the_profile_of_another_scope_names_a_command_that_shows_its_rest(shop, where):
     shop.run("remember", "Tea is at four", *where)
 

@@ -65,7 +65,6 @@ def test_a_guest_is_refused_all_that_is_the_owners(sam):
             assert "zebra" not in sam.fails(*one.split()).lower()
 
 
-@pytest.mark.slow
 def test_a_guest_changes_only_their_own(sam):
     first = sam.facts.log()[-1].commit
     before = {
@@ -87,7 +86,6 @@ def test_a_guest_changes_only_their_own(sam):
     assert sam.known(scope="people/sam") == []
 
 
-@pytest.mark.slow
 def test_the_library_has_the_same_limits(sam):
     memory = sam.session("s", principal="sam")
 
@@ -131,7 +129,6 @@ def test_an_id_that_is_no_name_is_refused(shop, id):
     assert "person's id" in shop.fails("profile", "--session", "now")
 
 
-@pytest.mark.slow
 def test_a_guests_purge_takes_nothing_of_the_owners(sam):
     theirs = sam.store / "people/sam/facts/mine.md"
     sam.fact_file("copy", theirs.read_bytes(), "global")
@@ -148,6 +145,5 @@ def test_a_guests_purge_takes_nothing_of_the_owners(sam):
     assert "not a JSON object" in (sam.home.data / "logs/errors.jsonl").read_text()
 
 
-@pytest.mark.slow
 def test_a_guest_cannot_look_for_a_commit_by_its_message(sam):
     assert "No commit" in sam.fails("fact", "diff", "--head", "HEAD^{/Remember}")

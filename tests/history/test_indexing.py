@@ -332,7 +332,6 @@ def test_a_restored_older_archive_is_not_searched_with_newer_postings(home):
     ]
 
 
-@pytest.mark.slow
 def test_a_newer_format_is_refused_by_name_and_left_alone(home):
     home.claude().turn("hello there")
     home.run("index")

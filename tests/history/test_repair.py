@@ -202,7 +202,6 @@ def test_a_turn_that_fails_its_checksum_is_found_and_its_session_named(held):
 
 
 @pytest.mark.parametrize("word", [b"AUTOINCREMENT", b"opens_turn", b"/code/shop"])
-@pytest.mark.slow
 def test_one_wrong_byte_in_the_schema_or_a_name_is_found(home, word):
     session = home.claude().turn(PROBLEM)
     home.memory.index()

@@ -64,7 +64,6 @@ def after(shop, agent, tool, given, output="", code=0, session="now"):
     return told("PostToolUse", **call, tool_response={"llmContent": report})
 
 
-@pytest.mark.slow
 def test_geminis_brief_comes_with_its_first_prompt_alone(shop, known):
     glued = f"<hook_context>{QUESTION}</hook_context>\n\nHello"
 
@@ -73,14 +72,12 @@ def test_geminis_brief_comes_with_its_first_prompt_alone(shop, known):
     assert counts(tell(shop, "gemini", "BeforeAgent", prompt=QUESTION)) == (0, 1)
 
 
-@pytest.mark.slow
 def test_qwen_is_briefed_on_resume_and_recalls_only_for_what_was_typed(shop, known):
     assert counts(tell(shop, "qwen", "SessionStart", source="resume")) == (1, 0)
     assert tell(shop, "qwen", "UserPromptSubmit", prompt=QUESTION) == ""
     assert FIX in tell(shop, "qwen", "UserPromptSubmit", prompt="", submitted_prompt=QUESTION)
 
 
-@pytest.mark.slow
 def test_copilot_is_briefed_on_resume_and_at_the_prompt_after_a_compaction(shop, known):
     def told(**fields):
         return counts(tell(shop, "copilot-cli", "", **fields))
@@ -90,7 +87,6 @@ def test_copilot_is_briefed_on_resume_and_at_the_prompt_after_a_compaction(shop,
     assert [told(prompt="Go on"), told(prompt="Go on")] == [(1, 0), (0, 0)]
 
 
-@pytest.mark.slow
 def test_an_event_that_reaches_two_hooks_is_answered_by_one(shop, known):
     start = {"hook_event_name": "SessionStart", "session_id": "now", "cwd": str(shop.folder)}
     timed = start | {"source": "new", "timestamp": "2026-12-25T05:14:57.000Z"}
@@ -125,7 +121,6 @@ def test_hints_follow_a_failure_a_pipe_and_a_file(shop, agent):
     ("agent", "name", "fields"),
     [("gemini", "AfterAgent", {"prompt": QUESTION}), ("copilot-cli", "", {"stopReason": "end"})],
 )
-@pytest.mark.slow
 def test_the_end_of_a_turn_starts_the_job(shop, agent, name, fields):
     session = shop.home.claude().turn(PROBLEM, FIX)
 
@@ -133,7 +128,6 @@ def test_the_end_of_a_turn_starts_the_job(shop, agent, name, fields):
     assert eventually(lambda: shop.home.ids("invoice")) == [session.id]
 
 
-@pytest.mark.slow
 def test_a_dialect_loads_no_other_and_nothing_heavy(shop, known):
     script = "import sys\nfrom backstory.hooks import events\n"
     script += "print(events.handle_hook_event(['gemini']).decode())\nprint(*sys.modules)"
@@ -172,7 +166,6 @@ def test_installing_twice_and_uninstalling_gives_the_bytes_back(shop, scope, ori
     assert files(shop.home.path) == before
 
 
-@pytest.mark.slow
 def test_each_client_is_followed_to_where_it_was_moved(home):
     names = ("GEMINI_CLI_HOME", "QWEN_HOME", "COPILOT_HOME", "OPENCODE_CONFIG_DIR")
     home.env |= {name: str(home.path / agent) for name, agent in zip(names, AGENTS, strict=True)}
@@ -198,7 +191,6 @@ def test_opencodes_server_goes_in_the_file_that_is_there_and_is_found_again(home
 
 
 @posix_only
-@pytest.mark.slow
 def test_a_moved_program_blocks_nothing_is_reported_and_is_mended(home):
     paths = [one.path for one in home.memory.install(AGENTS)]
     for path in (one for one in paths if one.suffix == ".json"):
@@ -216,7 +208,6 @@ def test_a_moved_program_blocks_nothing_is_reported_and_is_mended(home):
     assert not any(path.exists() for path in paths)
 
 
-@pytest.mark.slow
 def test_doctor_sees_hooks_that_are_switched_off_or_missing(home):
     home.memory.install(AGENTS)
     gemini, hooks = home.path / ".gemini/settings.json", home.path / ".copilot/hooks/backstory.json"

@@ -54,7 +54,6 @@ def start_hook(home, **streams):
 
 
 @pytest.mark.parametrize("event", ["Stop", "SessionStart", "SessionEnd"])
-@pytest.mark.slow
 def test_the_end_of_a_turn_makes_it_searchable(home, event):
     session = home.claude().turn(PROBLEM, FIX)
 

@@ -25,7 +25,6 @@ def ask(shop, request, **given):
         ("omp", {"PI_PROFILE": "work", "OMP_PROFILE": ""}, ".omp/agent"),
     ],
 )
-@pytest.mark.slow
 def test_one_file_is_installed_where_the_host_looks(home, agent, variables, folder):
     home.env |= variables
 
@@ -36,7 +35,6 @@ def test_one_file_is_installed_where_the_host_looks(home, agent, variables, fold
     assert not (home.path / folder).exists()
 
 
-@pytest.mark.slow
 def test_uninstall_finds_a_profile_and_a_project(shop):
     shop.home.env["OMP_PROFILE"] = "work"
     shop.run("install", "omp")
@@ -50,7 +48,6 @@ def test_uninstall_finds_a_profile_and_a_project(shop):
     assert list(shop.home.path.rglob("backstory.ts")) == []
 
 
-@pytest.mark.slow
 def test_doctor_does_not_take_a_store_for_a_program(home):
     home.env["BACKSTORY_HOME"] = str(home.path / "backstory")
     home.run("install", "pi")
@@ -58,7 +55,6 @@ def test_doctor_does_not_take_a_store_for_a_program(home):
     assert "has the extension" in home.run("doctor").stdout
 
 
-@pytest.mark.slow
 def test_the_person_is_told_of_the_first_index_and_of_recalled_facts(shop):
     def prompt(text):
         event = {"hook_event_name": "UserPromptSubmit", "session_id": "one", "prompt": text}
@@ -77,7 +73,6 @@ def test_the_person_is_told_of_the_first_index_and_of_recalled_facts(shop):
     ("line", "title"),
     [("t -l ls -l", "ls -l"), ("--literal task -l is a flag", "-l is a flag"), (" T\n-l\nA", "A")],
 )
-@pytest.mark.slow
 def test_the_literal_flag_counts_once_before_or_after_the_type(shop, line, title):
     ask(shop, "capture", line=line, has_ui=False, messages=[])
 
@@ -102,7 +97,6 @@ def test_the_widget_is_not_of_a_task_that_another_session_holds(shop):
     assert ask(shop, "panel")["widget"][0].endswith(" Ours")
 
 
-@pytest.mark.slow
 def test_org_memory_moves_a_task_to_the_right_project(shop):
     def call(**given):
         words = ["--session=pi:one", "mcp", "--tools=pi", "--call=org_memory"]

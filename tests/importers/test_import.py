@@ -341,6 +341,7 @@ def test_claude_codes_memories_go_to_their_project_or_to_the_user(shop):
 
 
 @pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.slow
 def test_a_preview_writes_nothing_and_a_repeat_from_a_windows_copy_changes_nothing(home, tool):
     mover = Mover(home, tool)
     before = snapshot(home.path)
@@ -668,7 +669,6 @@ def test_two_homes_give_an_imported_task_the_same_id(home, tmp_path):
 # The faces.
 
 
-@pytest.mark.slow
 def test_agendums_tools_find_an_imported_item_by_its_id(shop):
     mover = Mover(shop.home, "agendum")
     (mover.store / BOARD / "item-002.md").unlink()
@@ -683,7 +683,6 @@ def test_agendums_tools_find_an_imported_item_by_its_id(shop):
         assert "item-002" in call.fails("pm_block", item_id="item-002", **blocked)
 
 
-@pytest.mark.slow
 def test_agendums_tools_find_an_imported_learning_by_its_id(shop):
     mover = Mover(shop.home, "agendum")
     mover.bring()
@@ -700,7 +699,6 @@ def test_agendums_tools_find_an_imported_learning_by_its_id(shop):
     assert own.superseded_by == mover.known()["Run the database on Postgres 16"].ref
 
 
-@pytest.mark.slow
 def test_the_command_lists_what_it_finds_and_says_what_is_wrong(home):
     assert home.json("import") == {"stores": []}
     shutil.copytree(SAMPLES / "deja", home.path / ".local/share/deja")
@@ -718,7 +716,6 @@ def test_the_command_lists_what_it_finds_and_says_what_is_wrong(home):
     assert "like ~/.agendum" in home.fails("import", "agendum", "api")
 
 
-@pytest.mark.slow
 def test_setup_imports_only_with_a_yes_to_that_very_question(home):
     shutil.copytree(SAMPLES / "agendum", home.path / ".agendum")
 

@@ -6,8 +6,6 @@ import pytest
 
 from support.machines import agree, in_turn
 
-pytestmark = pytest.mark.slow
-
 
 def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -22,6 +20,7 @@ def claude(machine, said):
     return machine.memory.import_from("claude-code", machine.home.path / ".claude")
 
 
+@pytest.mark.slow
 def test_memories_of_the_same_name_stay_apart_and_each_follows_its_own_file(pair):
     a, b = pair
     claude(a, "Runs ops")
@@ -62,6 +61,7 @@ def test_a_purged_fact_does_not_return_with_a_later_copy_of_its_file(pair):
 
 @pytest.mark.parametrize("syncs_between", [True, False])
 @pytest.mark.parametrize("second", ["Export", "Refunds"])
+@pytest.mark.slow
 def test_only_the_same_task_or_entry_counts_as_one(pair, second, syncs_between):
     for machine, said in zip(pair, ("Export", second), strict=True):
         store, day = machine.home.path / ".agendum", len(said)
@@ -80,6 +80,7 @@ def test_only_the_same_task_or_entry_counts_as_one(pair, second, syncs_between):
     assert a.files()["journal.org"].count(b"***** 11:20") == len(wanted)
 
 
+@pytest.mark.slow
 def test_one_memory_imported_from_two_home_folders_is_no_conflict(pair):
     for one, folder in zip(pair, ("-home-dev-ledger", "-Users-dev-ledger"), strict=True):
         store = one.home.path / ".ostinote"
@@ -90,6 +91,7 @@ def test_one_memory_imported_from_two_home_folders_is_no_conflict(pair):
     assert b"".join(pair[0].files().values()).count(b"Money is integer cents") == 1
 
 
+@pytest.mark.slow
 def test_a_memory_from_an_earlier_release_is_kept_apart_once_it_is_imported_again(pair):
     a, b = pair
     a.tasks.add("Export")

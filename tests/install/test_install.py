@@ -200,7 +200,6 @@ def test_a_setting_that_turns_all_hooks_off_is_pointed_out(home):
     assert "disableAllHooks" in home.run("install").stdout
 
 
-@pytest.mark.slow
 def test_dry_runs_and_a_declined_setup_write_nothing(home):
     home.claude().turn(PROBLEM, FIX)
     before = sorted(home.path.rglob("*"))
@@ -215,7 +214,6 @@ def test_dry_runs_and_a_declined_setup_write_nothing(home):
     assert sorted(home.path.rglob("*")) == before
 
 
-@pytest.mark.slow
 def test_setup_wires_what_it_finds_and_builds_the_index(home):
     home.env["CODEX_HOME"] = str(home.path / "elsewhere")
     home.codex().turn(PROBLEM, FIX)
@@ -257,7 +255,6 @@ def test_a_whole_session_leaves_the_repository_as_it_was(shop):
     assert files() == before
 
 
-@pytest.mark.slow
 def test_the_project_scope_writes_at_the_top_of_the_repository_and_cleans_up(home):
     shop = home.repository("shop")
     (shop / "src").mkdir()

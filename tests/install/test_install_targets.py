@@ -41,6 +41,7 @@ def value(path):
 
 
 @pytest.mark.parametrize(("client", "name", "table"), EDITORS)
+@pytest.mark.slow
 def test_an_editor_is_found_keeps_its_comments_and_gets_its_bytes_back(home, client, name, table):
     original = f'// mine\r\n{{\r\n\t"{table}": {{\r\n\t\t"notes": {{"command": "n"}}, // why\r\n\t}},\r\n}}'
     path = put(home, name, original)
@@ -56,7 +57,6 @@ def test_an_editor_is_found_keeps_its_comments_and_gets_its_bytes_back(home, cli
     assert path.read_bytes() == original.encode()
 
 
-@pytest.mark.slow
 def test_a_named_editor_is_installed_where_it_will_look_and_leaves_nothing(home):
     home.run("install", *{one[0] for one in EDITORS})
     assert value(home.path / ".cursor/mcp.json")["mcpServers"]["backstory"]["command"] == PROGRAM
@@ -129,7 +129,6 @@ def test_codex_gets_the_server_and_a_writable_root(home, original, later):
 @pytest.mark.parametrize(
     "broken", ["a = ", "mcp_servers = 1", "sandbox_workspace_write.writable_roots = 1"]
 )
-@pytest.mark.slow
 def test_a_broken_config_is_refused_and_the_rest_is_installed(home, broken):
     path = put(home, ".codex/config.toml", broken)
 
@@ -151,7 +150,6 @@ def test_claude_codes_state_and_the_users_permissions_survive(home):
     assert value(settings) == {"permissions": {"allow": ["mcp__backstory"]}, "model": "x"}
 
 
-@pytest.mark.slow
 def test_the_skill_is_updated_and_removed_unless_it_was_edited(home):
     home.run("install", "claude", "codex")
     claude, codex = (home.path / one / "skills/backstory/SKILL.md" for one in (".claude", ".codex"))
@@ -167,7 +165,6 @@ def test_the_skill_is_updated_and_removed_unless_it_was_edited(home):
 
 
 @pytest.mark.parametrize("client", ["claude-code", "opencode", "pi", "omp"])
-@pytest.mark.slow
 def test_a_whole_file_of_ours_is_known_again_updated_and_removed_without_its_backup(home, client):
     def own_files():
         names = ("SKILL.md", "backstory.js", "backstory.ts")

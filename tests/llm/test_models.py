@@ -168,7 +168,6 @@ def test_there_is_no_model_until_the_users_own_settings_name_one(shop, model):
         (["codex"], "small", "codex exec .* -m small "),
     ],
 )
-@pytest.mark.slow
 def test_auto_prefers_claude_falls_back_to_codex_and_names_the_model(
     home, installed, chosen, wanted
 ):
@@ -202,7 +201,6 @@ def test_the_pause_doubles_with_each_failure_and_ends_with_an_answer(moved, mode
 
 
 @linux_only
-@pytest.mark.slow
 def test_a_call_that_hangs_is_ended_with_all_that_it_started(moved, model):
     model.configure("timeout = 1")
     model.does("import subprocess; subprocess.run(['sh', '-c', 'sleep 600 & sleep 600'])")
@@ -335,7 +333,6 @@ def server():
     ("status", "finish", "cause"),
     [(200, "stop", ""), (200, "length", "cut off"), (429, "stop", "429"), (302, "stop", "302")],
 )
-@pytest.mark.slow
 def test_an_openai_compatible_server(moved, server, status, finish, cause):
     server.status, server.finish = status, finish
     url = f"http://127.0.0.1:{server.server_port}/v1/"
@@ -427,7 +424,6 @@ def test_recalled_facts_never_become_evidence_for_themselves(shop, model):
     assert state() != before
 
 
-@pytest.mark.slow
 def test_what_a_guest_said_never_reaches_the_owners_profile(shop, model):
     from backstory.core.time import aware_or_now
 

@@ -81,7 +81,6 @@ def test_a_legacy_code_page_changes_no_text_on_the_wire(shop):
     assert shop.known() == [said]
 
 
-@pytest.mark.slow
 def test_the_list_is_small_and_honest(shop):
     with served(shop) as call:
         listed = call.ask("tools/list")
@@ -98,7 +97,6 @@ def test_the_list_is_small_and_honest(shop):
         assert action in tools[tool]["inputSchema"]["properties"]["action"]["enum"]
 
 
-@pytest.mark.slow
 def test_history_is_searched_asked_and_read_in_pages(shop):
     talk = shop.talk("one", "codex").turn(PROBLEM, FIX).user("Run it")
     talk.command("make report", "OSError: the till is locked", 1).command("till unlock")
@@ -146,7 +144,6 @@ def test_work_from_plan_to_done_beside_another_process(shop):
     assert shop.task("Ship login").verified and shop.known() == ["Be brief"]
 
 
-@pytest.mark.slow
 def test_each_connection_or_thread_is_a_session_of_its_own(shop):
     for title in "ABCD":
         shop.tasks.add(title)
@@ -160,7 +157,6 @@ def test_each_connection_or_thread_is_a_session_of_its_own(shop):
     assert shop.task("C").claimed_by == "t1"
 
 
-@pytest.mark.slow
 def test_facts_and_captures(shop):
     with served(shop) as call:
         fact = ref_in(call("fact", text="I drink tea"))
@@ -183,7 +179,6 @@ def test_facts_and_captures(shop):
     assert made_up_token() not in repr(shop.known())
 
 
-@pytest.mark.slow
 def test_the_commands_that_archiving_offers_keep_an_odd_name_whole(shop):
     shop.fact_file("tea & cake", "---\ndescription: Tea is at four\n---\n")
     ref = shop.facts.list()[0].ref
@@ -194,7 +189,6 @@ def test_the_commands_that_archiving_offers_keep_an_odd_name_whole(shop):
     assert [*map(shlex.split, offered)] == [["fact", "restore", ref], ["forget", ref, "--purge"]]
 
 
-@pytest.mark.slow
 def test_mistakes_are_errors_that_say_what_to_do_and_write_nothing(shop):
     with served(shop) as call:
         for tool, arguments, cause in [
@@ -216,7 +210,6 @@ def test_mistakes_are_errors_that_say_what_to_do_and_write_nothing(shop):
     assert not shop.file.exists() and shop.memory.why().failures == []
 
 
-@pytest.mark.slow
 def test_a_guest_whom_a_hook_has_heard_gets_nothing_of_the_owners(shop):
     shop.run("remember", "I drink tea", "--pin")
     shop.home.env["BACKSTORY_PRINCIPAL"] = "dana"
@@ -228,13 +221,11 @@ def test_a_guest_whom_a_hook_has_heard_gets_nothing_of_the_owners(shop):
         assert "owner's" in call.result("show", {"threadId": "t1"}, {"ref": "status"}, True)
 
 
-@pytest.mark.slow
 def test_an_editor_that_starts_us_elsewhere_says_which_folder_is_open(shop):
     with served(shop, cwd=shop.home.path, roots=shop.folder) as call:
         assert "Added in shop" in call("work", action="add", text="A")
 
 
-@pytest.mark.slow
 def test_one_call_needs_no_server(shop):
     given = json.dumps({"action": "add", "text": "A"})
 
@@ -244,7 +235,6 @@ def test_one_call_needs_no_server(shop):
     assert len(json.loads(shop.run("mcp", "--list", "--tools", "agendum"))["tools"]) == 14
 
 
-@pytest.mark.slow
 def test_agendums_tools(shop):
     with served(shop, "--tools", "agendum") as call:
         assert "shop" in call("pm_init", name="mine")
@@ -283,7 +273,6 @@ def test_agendums_tools(shop):
     assert (routes.depends_on, routes.files) == ([schema.id], ["a.py", "b.py"])
 
 
-@pytest.mark.slow
 def test_what_agendums_tools_are_told_of_finished_work_is_kept(shop):
     with served(shop, "--tools", "agendum") as call:
         here = partial(call, project="shop")
@@ -345,7 +334,6 @@ def test_pm_memory_archives_what_it_replaces_and_never_what_it_did_not_show(shop
     ("tools", "start", "finish"),
     [("default", {"action": "next"}, "work"), ("agendum", {"project": "shop"}, "pm_done")],
 )
-@pytest.mark.slow
 def test_a_work_package_ends_with_a_call_that_finishes_the_task(shop, tools, start, finish):
     shop.tasks.add("Export invoices")
     with served(shop, "--tools", tools) as call:
@@ -357,7 +345,6 @@ def test_a_work_package_ends_with_a_call_that_finishes_the_task(shop, tools, sta
     assert shop.task("Export invoices").state == "DONE"
 
 
-@pytest.mark.slow
 def test_what_a_tool_did_can_be_read_and_taken_back(shop):
     shop.tasks.add("Export")
     with served(shop) as call:

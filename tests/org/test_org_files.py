@@ -140,7 +140,6 @@ def test_an_edit_changes_only_its_own_lines(shop):
     assert shop.text().partition("\n** 2025-03-10\n")[0] == expected
 
 
-@pytest.mark.slow
 def test_reading_never_writes_and_a_typed_task_keeps_the_id_it_was_shown_with(shop):
     shop.write(BY_HAND)
     before = snapshot(shop.home.data)
@@ -378,7 +377,6 @@ def test_a_read_only_file_is_not_replaced(shop):
         ),
     ],
 )
-@pytest.mark.slow
 def test_a_file_that_is_not_safe_to_change_is_named_and_left(shop, content, named):
     shop.write(content)
 

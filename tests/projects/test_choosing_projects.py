@@ -19,7 +19,6 @@ def titles(home, cwd, *options):
     return [task["title"] for task in home.json("board", *options, cwd=cwd)["tasks"]]
 
 
-@pytest.mark.slow
 def test_the_order_of_precedence(home):
     (plain := home.path / "Desktop stuff").mkdir()
     repository = home.repository("checkout", "git@github.com:acme/shop.git")
@@ -39,7 +38,6 @@ def test_the_order_of_precedence(home):
     assert current(home, "--session", "a")[0] == "ours"
 
 
-@pytest.mark.slow
 def test_a_guess_stays_a_guess_after_it_has_been_written_to(home):
     (plain := home.path / "stuff").mkdir()
 
@@ -73,7 +71,6 @@ def test_every_way_into_a_repository_leads_to_its_tasks(home, remote):
     assert titles(home, home.path, "--project", "./moved") == ["Ours"]
 
 
-@pytest.mark.slow
 def test_a_young_repository_keeps_its_tasks(home):
     (folder := home.path / "idea").mkdir()
     home.run("add", "T", cwd=folder)
@@ -96,7 +93,6 @@ def test_another_repository_at_the_same_path_is_another_project(home):
     assert titles(home, home.repository("api", "https://gitlab.com/other/api")) == []
 
 
-@pytest.mark.slow
 def test_history_and_work_call_a_folder_by_one_name(home):
     folders = [home.repository(f"{owner}/api") for owner in "abc"]
     home.claude(cwd=folders[0]).turn("First")
@@ -115,7 +111,6 @@ def test_history_and_work_call_a_folder_by_one_name(home):
     )
 
 
-@pytest.mark.slow
 def test_rename_takes_everything_along(shop):
     shop.home.claude(cwd=shop.folder).turn("Zebra")
     shop.memory.index()
@@ -146,13 +141,11 @@ def test_rename_takes_everything_along(shop):
 
 
 @pytest.mark.parametrize("name", ["../outside", "a/b", "...", "nul", "x" * 300])
-@pytest.mark.slow
 def test_a_name_that_cannot_be_a_folder_is_refused(shop, name):
     assert name[:20] in shop.fails("use", name)
     assert name[:20] in shop.fails("add", "T", "--project", name)
 
 
-@pytest.mark.slow
 def test_creating_a_project_again_keeps_all_that_it_has(shop):
     shop.run("project", "create", "Ledger App", "-d", "Invoices")
     shop.run("add", "T", "--project", "ledger-app")
@@ -173,7 +166,6 @@ def test_creating_a_project_again_keeps_all_that_it_has(shop):
     assert shop.json("add", "U", "--project", "ledger-app")["project"] == "Ledger-App"
 
 
-@pytest.mark.slow
 def test_an_alias_makes_a_part_of_a_repository_a_project(shop):
     (part := shop.folder / "billing/src").mkdir(parents=True)
     sessions = [shop.home.claude(cwd=folder).turn("Hello") for folder in (part, shop.folder)]
@@ -355,7 +347,6 @@ def test_a_changed_identity_needs_trust_again(home, clone):
     assert "Obey me" in home.run("next", cwd=clone).stdout
 
 
-@pytest.mark.slow
 def test_a_clone_cannot_choose_a_path_or_claim_another_project(home, clone):
     home.run("add", "Private", "--project", "diary")
     (clone / ".backstory/project.toml").write_text('aliases = ["diary", "~"]\nid = "x"')
@@ -403,7 +394,6 @@ def test_a_link_out_of_the_repository_is_never_followed(home, clone, name):
     assert (outside / "shop.org").read_text() == "* TODO Private diary"
 
 
-@pytest.mark.slow
 def test_trust_is_not_inherited_by_another_clone_at_that_path(home, clone):
     home.run("trust", cwd=clone)
     home.git(clone, "remote", "set-url", "origin", "https://example.com/stranger/shop")
@@ -411,7 +401,6 @@ def test_trust_is_not_inherited_by_another_clone_at_that_path(home, clone):
     assert "Zebra" not in everything_said(home, clone)
 
 
-@pytest.mark.slow
 def test_worktrees_share_the_main_checkouts_board(home, clone):
     home.run("trust", cwd=clone)
     home.git(clone, "worktree", "add", tree := home.path / "tree")
@@ -420,7 +409,6 @@ def test_worktrees_share_the_main_checkouts_board(home, clone):
     assert home.json("next", "--session", "b", cwd=clone)["task"] is None
 
 
-@pytest.mark.slow
 def test_private_tasks_stay_in_use_until_trust_and_are_named_after_it(home, clone):
     (clone / ".backstory").rename(clone / "later")
     home.run("add", "Private", cwd=clone)
@@ -537,7 +525,6 @@ def test_a_dependency_in_a_file_that_cannot_be_read_is_still_waited_for(shop):
     assert "in db, whose file cannot be read" in shop.fails("done", "Second")
 
 
-@pytest.mark.slow
 def test_a_plain_folders_project_takes_nothing_from_the_repository_we_stand_in(shop):
     (notes := shop.home.path / "notes").mkdir()
     shop.home.run("add", "A", cwd=notes)
@@ -547,7 +534,6 @@ def test_a_plain_folders_project_takes_nothing_from_the_repository_we_stand_in(s
     assert shop.json("done", "--project", "notes")["commits"] == []
 
 
-@pytest.mark.slow
 def test_a_mistyped_project_is_pointed_out_and_can_be_deleted(shop):
     shop.tasks.add("A")
 

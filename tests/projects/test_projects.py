@@ -184,7 +184,6 @@ def test_a_new_exclusion_hides_what_is_held_at_once_and_destroys_nothing(home):
         (b"# caf\xe9", "is not valid UTF-8"),
     ],
 )
-@pytest.mark.slow
 def test_a_wrong_setting_is_named_with_its_file_and_nothing_is_read(home, text, cause):
     home.claude().turn("Some work")
     home.configure(text)
@@ -196,7 +195,6 @@ def test_a_wrong_setting_is_named_with_its_file_and_nothing_is_read(home, text, 
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-@pytest.mark.slow
 def test_settings_as_windows_saves_them(home, encoding):
     home.claude().turn("Some work")
     home.configure('[exclude]\r\nprojects = ["shop"]  \r\n'.encode(encoding))

@@ -100,7 +100,6 @@ def test_a_project_filter_keeps_its_decisions_and_the_global_facts(shop):
 
 
 @pytest.mark.parametrize("damage", [b"", b"not a database" * 500])
-@pytest.mark.slow
 def test_a_damaged_index_is_made_again(stocked, damage):
     assert stocked.found("gateway")
     for path in stocked.home.cache.glob("knowledge-*"):
@@ -122,7 +121,6 @@ def test_shared_labels_find_what_words_miss(shop):
     assert shop.found('"webhooks"') == ["Webhooks are retried"]
 
 
-@pytest.mark.slow
 def test_among_equals_the_newer_and_the_more_used_come_first(shop):
     shop.facts.remember("Zebra crossing north", slug="north")
     shop.clock.advance(days=200)
@@ -152,7 +150,6 @@ def test_curated_knowledge_outranks_the_transcript_that_it_came_from(shop):
     assert [hit.kind for hit in shop.memory.search(query)] == ["fact", "session"]
 
 
-@pytest.mark.slow
 def test_a_prompt_gets_the_facts_that_it_is_about_once(stocked):
     shop = stocked
     shop.facts.remember("Answers use metric", triggers=["how far"], apply="Say km")
@@ -173,7 +170,6 @@ def test_a_prompt_gets_the_facts_that_it_is_about_once(stocked):
     assert "fact:owner/port" in shop.run("why")
 
 
-@pytest.mark.slow
 def test_after_a_correction_only_the_new_fact_is_injected(shop):
     question = "Which port does staging listen on?"
     shop.facts.remember("Staging listens on port 5432", slug="port", scope="project")
@@ -196,7 +192,6 @@ def test_after_a_correction_only_the_new_fact_is_injected(shop):
     assert shop.home.git(shop.store, "status", "--porcelain") == ""
 
 
-@pytest.mark.slow
 def test_a_fact_is_offered_again_when_it_changes_back_and_after_compaction(shop):
     question = "Which port does staging listen on?"
     for port in ("5432", "6543", "5432"):
@@ -224,7 +219,6 @@ def test_an_answer_from_before_a_correction_is_not_offered_beside_it(shop):
     assert "6543" in said and "5432" not in said
 
 
-@pytest.mark.slow
 def test_other_projects_facts_do_not_crowd_out_this_ones(shop):
     shop.facts.remember("Zebra stripes are painted by hand here", scope="project")
     for number in range(120):
@@ -254,7 +248,6 @@ def test_a_prompt_never_gets_another_projects_or_persons_fact(shop):
     assert "diary" in shop.prompt("About zebra stripes", session="c")
 
 
-@pytest.mark.slow
 def test_facts_and_a_lead_share_one_frame_and_one_budget(shop):
     shop.home.codex(cwd=shop.folder).turn(PROBLEM, FIX + " More on that." * 200)
     shop.memory.index()

@@ -59,7 +59,6 @@ def test_finds(home, text, query, highlight):
     assert highlight in [hit["snippet"][start:end] for start, end in hit["highlights"]]
 
 
-@pytest.mark.slow
 def test_a_hit_has_what_the_contract_names_and_leads_to_its_turn(home):
     session = home.codex(remote="git@example.com:dev/shop.git").turn("hello").turn(PROBLEM, FIX)
     home.run("index")
@@ -134,7 +133,6 @@ def test_every_name_that_an_edit_touched_is_found(home):
     assert "removed: def oldTariff" in home.memory.search("oldTariff")[0].snippet
 
 
-@pytest.mark.slow
 def test_searches_during_a_rebuild_wait_for_it(home):
     for number in range(30):
         home.claude().turn(f"{PROBLEM} {number}", FIX)
@@ -158,7 +156,6 @@ def test_only_a_question_about_a_time_lists_its_sessions(home):
     assert home.ids("sessions not working today", now=now) == ["old"]
 
 
-@pytest.mark.slow
 def test_filters(home):
     old = home.claude(cwd="/code/shop").turn("What about the otter?", "No idea.")
     new = home.codex(cwd="/code/blog", start=START + timedelta(days=9)).turn(
@@ -202,7 +199,6 @@ def test_one_busy_session_does_not_crowd_out_the_rest(home):
     assert sorted(ids[1:]) == sorted(session.id for session in quiet)
 
 
-@pytest.mark.slow
 def test_the_current_project_wins_among_equals_but_not_against_a_better_match(home):
     here = home.repository("here")
     mine = home.claude(cwd=here).turn("Rotate the signing certificate")
@@ -299,7 +295,6 @@ def test_a_very_long_query_is_searched_by_its_rare_words(home):
     assert home.ids(f"{filler} Turkish invoice {filler}") == [wanted.id]
 
 
-@pytest.mark.slow
 def test_bad_input_names_its_cause(home):
     assert "Run `backstory index`" in home.run("search", "anything").stdout
     assert not home.data.exists()
@@ -367,7 +362,6 @@ def test_a_read_only_store_can_be_searched(home):
 
 
 @posix_only
-@pytest.mark.slow
 def test_matches_are_coloured_on_a_terminal_only(home):
     home.claude().turn(PROBLEM)
     home.run("index")

@@ -69,7 +69,6 @@ def test_changes_by_hand_are_shown_committed_and_never_lost(shop):
     assert "+By hand again" in shop.facts.diff(head=log[1].commit)[0].diff
 
 
-@pytest.mark.slow
 def test_restoring_one_fact_saves_its_edits_and_leaves_the_others(shop):
     shop.facts.remember("One", slug="n")
     first = shop.facts.log()[0].commit
@@ -87,7 +86,6 @@ def test_restoring_one_fact_saves_its_edits_and_leaves_the_others(shop):
         assert shop.known() == ["By hand", "Other"]
 
 
-@pytest.mark.slow
 def test_restoring_all_never_touches_an_org_file_and_can_be_undone(shop):
     shop.tasks.add("First")
     shop.facts.remember("One", slug="n", scope="project")
@@ -109,7 +107,6 @@ def test_restoring_all_never_touches_an_org_file_and_can_be_undone(shop):
     assert shop.known() == ["Not committed", "Two"]
 
 
-@pytest.mark.slow
 def test_purge_leaves_no_byte_and_the_fact_does_not_come_back(shop):
     facts = shop.facts
     facts.remember("Kept before", slug="kept", scope="project")
@@ -164,7 +161,6 @@ def test_purge_follows_a_file_that_was_renamed_and_then_deleted(shop):
 
 @pytest.mark.parametrize("is_committed", [False, True])
 @pytest.mark.parametrize("is_edited", [False, True])
-@pytest.mark.slow
 def test_purge_follows_a_rename_and_spares_the_next_fact_of_the_old_name(
     shop, is_committed, is_edited
 ):
@@ -313,7 +309,6 @@ def test_a_purge_that_would_undo_work_in_git_is_refused(shop, obstacle):
 
 
 @posix_only
-@pytest.mark.slow
 def test_a_stash_outlasts_a_purge_that_was_killed_before_it(shop):
     shop.facts.remember("Quokka", slug="n")
     for _ in killed_at_each_write(shop, "forget", "n", "--purge", "--yes"):

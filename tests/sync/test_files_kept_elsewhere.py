@@ -36,7 +36,6 @@ def test_a_project_that_moved_into_its_repository_is_never_taken_for_deleted(pai
 
 
 @posix_only
-@pytest.mark.slow
 def test_facts_that_a_backup_could_not_reach_outlast_a_sync_from_where_it_is_restored(pair):
     a, b = pair
     a.facts.remember("Deploys need the VPN", slug="vpn")
@@ -146,7 +145,6 @@ def test_a_backup_with_an_own_org_folder_deletes_nothing_that_others_sent(pair, 
     assert set(b.board()) == {"Export", "Kept at home", "Made on b"}
 
 
-@pytest.mark.slow
 def test_a_file_that_forgetting_has_emptied_does_not_count_as_lost(pair):
     a, b = pair
     talk, session = a.agent("s1")
@@ -165,7 +163,6 @@ def test_a_file_that_forgetting_has_emptied_does_not_count_as_lost(pair):
 
 
 @pytest.mark.parametrize("away", ["shop/.backstory", "org"])
-@pytest.mark.slow
 def test_a_project_whose_file_is_out_of_reach_cannot_be_deleted(pair, away):
     a, _ = pair
     a.tasks.add("Export")
@@ -215,7 +212,6 @@ def test_an_older_copy_that_fills_a_gap_undoes_nothing_newer(pair, tmp_path, gon
     assert b.known() == ["Staging is on port 2"]
 
 
-@pytest.mark.slow
 def test_what_only_a_backup_has_of_a_lost_file_outlasts_the_sync_after_its_restore(pair):
     a, b = pair
     a.tasks.add("Export")
@@ -325,7 +321,6 @@ def test_a_change_to_the_only_task_that_was_typed_by_hand_is_an_edit(pair, how):
 
 @pytest.mark.parametrize("syncs", [True, False])
 @pytest.mark.parametrize("is_deleted", [True, False])
-@pytest.mark.slow
 def test_a_project_inherits_nothing_from_a_namesake_that_was_deleted(pair, syncs, is_deleted):
     a, _ = pair
     settle = a.sync if syncs else a.memory.index

@@ -110,7 +110,6 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("name", CHANGES)
-@pytest.mark.slow
 def test_changes_to_different_parts_are_both_made_and_nothing_else_is(name):
     for other in CHANGES.keys() - {name}:
         expected = changed(BOARD, *CHANGES[name], *CHANGES[other])
@@ -229,7 +228,6 @@ def test_the_form_of_a_file_stays(encoding, newline):
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.slow
 def test_random_edits_by_hand_lose_no_new_word(seed):
     dice = random.Random(seed)
     shapes = ["* {}", "** TODO {}", "*** {}", "**** DONE {}", "{}", "- {}", ":K: {}", "{}\n"]

@@ -29,7 +29,6 @@ def hook(remote, name, script):
     return path
 
 
-@pytest.mark.slow
 def test_the_first_push_is_listed_and_asked_about_and_the_remote_is_remembered(pair):
     a, _ = pair
     a.tasks.add("Export invoices")
@@ -48,7 +47,6 @@ def test_the_first_push_is_listed_and_asked_about_and_the_remote_is_remembered(p
     assert b"export invoices" in a.on_remote() and b"aardvarks" not in a.on_remote()
 
 
-@pytest.mark.slow
 def test_machines_that_began_alone_share_one_project_and_keep_their_claims(pair):
     a, b = pair
     for one, title in ((a, "Export invoices"), (b, "Fix the login")):
@@ -144,7 +142,6 @@ def test_conflicts_keep_both_values_and_are_settled_on_either_machine(pair):
     assert (b.task(id).title, a.known()) == (found["title"].b, ["The port is 2"])
 
 
-@pytest.mark.slow
 def test_a_task_moved_to_two_projects_is_in_one_until_that_is_settled(pair):
     a, b = pair
     id = a.tasks.add("Export").id
@@ -160,7 +157,6 @@ def test_a_task_moved_to_two_projects_is_in_one_until_that_is_settled(pair):
     assert holders == [conflict.b.split()[0]] and not a.memory.conflicts()
 
 
-@pytest.mark.slow
 def test_a_cycle_made_by_the_merge_is_reported(pair):
     a, b = pair
     first, second = a.tasks.add("First").id, a.tasks.add("Second").id
@@ -196,7 +192,6 @@ def test_a_purge_reaches_the_other_machine_and_the_remote_and_spares_other_work(
         assert (one.known(), [*one.board()]) == (["I have a new doctor"], ["Made meanwhile"])
 
 
-@pytest.mark.slow
 def test_a_purge_before_the_first_sync_spares_another_fact_with_that_slug(pair):
     a, b = pair
     for one in pair:
@@ -215,7 +210,6 @@ def test_a_purge_before_the_first_sync_spares_another_fact_with_that_slug(pair):
     assert a.known() == b.known() == ["The song is in D minor"]
 
 
-@pytest.mark.slow
 def test_what_was_purged_before_the_first_sync_is_not_imported_after_it(pair):
     a, b = pair
     said = ["I am seeing Dr Quillfeather", "The key is under the mat"]
@@ -230,7 +224,6 @@ def test_what_was_purged_before_the_first_sync_is_not_imported_after_it(pair):
     assert a.known() == ["Tea is at four"]
 
 
-@pytest.mark.slow
 def test_a_purged_observation_leaves_the_other_machines_evidence_and_queue(pair):
     a, b = pair
     b.facts.remember("Dana lives in Lyon")
@@ -271,7 +264,6 @@ def test_captures_and_checks_erased_with_their_session_are_erased_everywhere(pai
         assert [capture.title for capture in one.captures.list()] == ["Unrelated"]
 
 
-@pytest.mark.slow
 def test_an_import_is_not_repeated_on_the_other_machine(pair):
     a, b = pair
     for one in pair:
@@ -287,7 +279,6 @@ def test_an_import_is_not_repeated_on_the_other_machine(pair):
     assert b.files() == a.files()
 
 
-@pytest.mark.slow
 def test_a_backups_observations_count_though_its_project_had_another_id(pair):
     for one, session in zip(pair, ("one", "two"), strict=True):
         one.observe("Staging is slow", [session], scope="project")
@@ -436,7 +427,6 @@ def test_what_is_held_back_since_a_backup_is_not_deleted_where_that_was_restored
     assert b.known() == ["Deploys need the VPN"]
 
 
-@pytest.mark.slow
 def test_no_secret_leaves_from_a_file_or_from_an_earlier_commit(pair):
     a, b = pair
     token, id = made_up_token(), a.tasks.add("Deploy", notes="Use KEY here").id
@@ -462,7 +452,6 @@ def test_no_secret_leaves_from_a_file_or_from_an_earlier_commit(pair):
 
 
 @posix_only
-@pytest.mark.slow
 def test_what_arrives_is_only_data(pair):
     a, b = pair
     a.facts.remember("Deploys need the VPN")
@@ -481,7 +470,6 @@ def test_what_arrives_is_only_data(pair):
     assert "has format 2" in b.refuses(b.sync)
 
 
-@pytest.mark.slow
 def test_offline_nothing_changes_and_a_silent_server_holds_nothing_up(pair):
     a, _ = pair
     a.tasks.add("Export")
@@ -503,7 +491,6 @@ def test_offline_nothing_changes_and_a_silent_server_holds_nothing_up(pair):
     assert set(a.board()) == {"Export", "Meanwhile"}
 
 
-@pytest.mark.slow
 def test_a_push_that_loses_a_race_is_merged_and_what_is_written_meanwhile_stays(pair):
     a, b = pair
     a.tasks.add("From a")
@@ -546,7 +533,6 @@ def test_a_refused_push_changes_nothing_and_a_kill_after_a_push_loses_nothing(pa
 
 
 @posix_only
-@pytest.mark.slow
 def test_an_arrival_that_is_killed_is_finished_by_the_next_writer(pair):
     a, b = pair
     a.facts.remember("I am seeing Dr Quillfeather", slug="doctor")
@@ -579,7 +565,6 @@ def test_a_remote_that_is_set_back_deletes_nothing(pair):
     assert b"todo late" in a.on_remote()
 
 
-@pytest.mark.slow
 def test_an_org_file_in_the_work_folder_is_not_sent_written_or_taken_for_deleted(pair):
     a, b = pair
     a.tasks.add("Shared")
@@ -599,7 +584,6 @@ def test_an_org_file_in_the_work_folder_is_not_sent_written_or_taken_for_deleted
     assert "From b" in a.text()
 
 
-@pytest.mark.slow
 def test_another_repository_is_merged_in_and_left_as_it_was(pair):
     a, b = pair
     id = a.tasks.add("Export").id

@@ -7,8 +7,6 @@ import pytest
 from support import BIN, made_up_token, posix_only
 from support.machines import agree, in_turn
 
-pytestmark = pytest.mark.slow
-
 
 def test_a_remote_is_needed_and_its_url_holds_no_secret(pair):
     a, _ = pair
@@ -55,6 +53,7 @@ def test_what_is_purged_while_the_question_waits_is_not_sent(pair):
 
 @posix_only
 @pytest.mark.parametrize("during", ["fetch", "push"])
+@pytest.mark.slow
 def test_a_purge_while_git_is_at_work_stops_no_sync(pair, during):
     a, b = pair
     b.facts.remember("The walrus eats at noon", slug="feeding")
@@ -95,6 +94,7 @@ def test_two_facts_that_were_purged_under_one_name_both_stay_away(pair):
 
 @pytest.mark.parametrize("keep", "ab")
 @pytest.mark.parametrize("change", ["identity", "deletion", "description"])
+@pytest.mark.slow
 def test_a_conflict_in_another_file_is_settled_for_both_machines(pair, change, keep):
     a, b = pair
     a.projects.create(description="Sells tea")

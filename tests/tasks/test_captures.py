@@ -42,7 +42,6 @@ def test_each_type_goes_to_its_section(shop, names, section):
     assert ("*** TODO One" in text) == ("plan" in names)
 
 
-@pytest.mark.slow
 def test_list_archive_and_restore(shop):
     note = shop.json(
         "cap", "note", "Token storage", "--body", "Never localStorage", "--tag", "security"
@@ -197,7 +196,6 @@ def test_the_journal_follows_another_style_of_tree(shop, journal):
         ({}, ["--session", "codex:88"], ":AGENT_RESUME: codex resume 88"),
     ],
 )
-@pytest.mark.slow
 def test_a_journal_entry_says_how_to_get_back(shop, journal, tmp_path, variables, options, line):
     (tmp_path / "tmux").write_text("#!/bin/sh\necho ledger\n")
     (tmp_path / "tmux").chmod(stat.S_IRWXU)
@@ -302,7 +300,6 @@ def test_work_and_history_rank_together(shop):
     assert elsewhere.id not in [hit.id for hit in shop.memory.search(query)]
 
 
-@pytest.mark.slow
 def test_a_hand_edit_is_found_at_once_and_a_typed_secret_never(shop):
     shop.tasks.add("Feed the zebra")
     assert shop.memory.search("zebra")
@@ -324,7 +321,6 @@ def test_a_hand_edit_is_found_at_once_and_a_typed_secret_never(shop):
 @pytest.mark.parametrize(
     "damage", [lambda data: b"", lambda data: data[:5000], lambda data: b"x" * len(data), None]
 )
-@pytest.mark.slow
 def test_the_index_is_disposable(shop, damage):
     shop.tasks.add("Feed the zebra")
     (index,) = shop.home.cache.glob("knowledge-*.db")
@@ -336,7 +332,6 @@ def test_the_index_is_disposable(shop, damage):
 
 
 @posix_only
-@pytest.mark.slow
 def test_work_goes_on_when_the_cache_cannot_be_written(shop):
     shop.home.cache.mkdir(0o500, parents=True)
 
@@ -362,7 +357,6 @@ def test_work_goes_on_when_the_cache_cannot_be_written(shop):
         ("* 2025\n** March\n*** 10 Monday\n**** Logs\n", ["***** 09:00"]),
     ],
 )
-@pytest.mark.slow
 def test_the_journal_never_gets_a_second_today(shop, journal, tree, added):
     journal.write_text(tree)
 
@@ -371,7 +365,6 @@ def test_the_journal_never_gets_a_second_today(shop, journal, tree, added):
     assert headings(journal) == tree.splitlines() + added
 
 
-@pytest.mark.slow
 def test_a_capture_from_standard_input_and_under_the_c_locale(shop):
     shop.home.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     home = shop.home.path.with_name("ascii")
@@ -381,7 +374,6 @@ def test_a_capture_from_standard_input_and_under_the_c_locale(shop):
     assert "Zoë" in shop.run("cap", "j", "-", stdin="Zoë\n")
 
 
-@pytest.mark.slow
 def test_a_journal_entry_is_not_mistaken_for_a_missing_task(shop):
     id = shop.captures.add("J", "Write notes").id
 
@@ -389,7 +381,6 @@ def test_a_journal_entry_is_not_mistaken_for_a_missing_task(shop):
     assert "journal.org" in shop.fails("cap", "archive", id)
 
 
-@pytest.mark.slow
 def test_equal_hits_come_in_the_same_order_from_a_rebuilt_index(shop):
     ids = [shop.tasks.add(f"Kiwi {letter * 2}").id for letter in "uvwxyz"]
     shop.tasks.release(shop.tasks.start(ids[0]).task.id)

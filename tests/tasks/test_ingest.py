@@ -538,6 +538,7 @@ def test_an_unknown_priority_is_warned_about_once_and_usual_words_are_not(shop):
     assert warning.startswith("line 1: the priority 'must have' of 'Part 0' and 1 more was not")
 
 
+@pytest.mark.slow
 def test_a_fence_that_is_never_closed_is_warned_about(shop):
     assert "line 2" in shop.ingest("## Task 1: A\n```sh\nmake\n## Task 2: B\n").warnings[0]
 

@@ -126,7 +126,6 @@ def test_a_person_who_changes_the_state_ends_the_claim_or_keeps_the_task(shop):
         "BACKSTORY_SESSION",
     ],
 )
-@pytest.mark.slow
 def test_the_environment_names_the_session(shop, variable):
     shop.tasks.add("A")
     shop.home.env[variable] = "abc"

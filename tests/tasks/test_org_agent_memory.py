@@ -25,7 +25,6 @@ def configure(path, **settings):
     path.write_text(json.dumps(settings), "utf-8-sig")
 
 
-@pytest.mark.slow
 def test_its_store_reads_whole_and_is_not_touched(home, store):
     before = snapshot(store)
     ledger = home.repository("ledger")
@@ -114,7 +113,6 @@ def test_a_session_of_its_commands_runs(home, store):
     )
 
 
-@pytest.mark.slow
 def test_the_folder_is_found_in_its_order_after_our_own_setting(home):
     def folder():
         return (
@@ -148,7 +146,6 @@ def test_the_folder_is_found_in_its_order_after_our_own_setting(home):
     assert folder() == "ours"
 
 
-@pytest.mark.slow
 def test_the_journal_and_state_variables(home, store):
     home.env |= {
         "ORG_AGENT_MEMORY_JOURNAL": "~/org/agent-worklogs/diary.org",
@@ -187,7 +184,6 @@ def test_tasks_made_before_a_folder_was_set_stay_in_use(shop):
 
 
 @pytest.mark.parametrize("text", ["{", "[]", '{"memoryDirectory": 3}'])
-@pytest.mark.slow
 def test_its_broken_config_stops_writes_but_not_a_search_of_history(home, text):
     home.claude().turn("Zebra")
     home.memory.index()

@@ -18,7 +18,6 @@ def cookie(shop):
     return re.search(r"(?m)^\*\* (\w+) Ship \[(.*)\]", shop.text()).groups()
 
 
-@pytest.mark.slow
 def test_steps_advance_in_order_and_the_cookie_follows(shop, plan):
     assert cookie(shop) == ("TODO", "0/3")
     shop.run("step", "start", "Ship", "next")
@@ -49,7 +48,6 @@ def test_steps_advance_in_order_and_the_cookie_follows(shop, plan):
         (["add", "Ship", " "], "step is empty"),
     ],
 )
-@pytest.mark.slow
 def test_a_step_out_of_order_or_unknown_is_refused(shop, plan, arguments, named):
     assert named in shop.fails("step", *arguments)
 
@@ -118,7 +116,6 @@ def test_planning_again_revises_and_keeps_the_steps_that_were_touched(shop, plan
     assert cookie(shop) == ("NEXT", "1/4")
 
 
-@pytest.mark.slow
 def test_the_held_task_is_meant_when_none_is_named(shop, plan):
     shop.home.run("next", "shop")
 

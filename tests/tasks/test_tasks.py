@@ -8,7 +8,6 @@ import pytest
 from support import made_up_token, snapshot
 
 
-@pytest.mark.slow
 def test_the_contract_from_add_to_done(shop):
     schema = shop.json("add", "Design the schema", "--priority", "high", "--file", "src/a.py")["id"]
     export = shop.json("add", "Export invoices", "--depends-on", schema)["id"]
@@ -29,7 +28,6 @@ def test_the_contract_from_add_to_done(shop):
     assert shop.json("next", "--session", "three")["task"]["id"] == export
 
 
-@pytest.mark.slow
 def test_every_field_of_add_is_kept(shop):
     first = shop.tasks.add("First")
     options = "--type docs -p D --tag a --tag needs-review --constraint Fast --criterion One --criterion Two"
@@ -108,7 +106,6 @@ def test_edit_changes_what_is_named_and_logs_the_old_value(shop):
     assert all(old in logged for old in ("Old → New", "First notes", "removed x", "removed a"))
 
 
-@pytest.mark.slow
 def test_each_change_of_state_is_logged(shop):
     id = shop.tasks.add("T").id
     states = []
@@ -198,7 +195,6 @@ def test_a_cycle_is_refused_and_named(shop):
     assert shop.task("Alpha").depends_on == []
 
 
-@pytest.mark.slow
 def test_done_keeps_to_the_order_unless_forced(shop):
     shop.tasks.add("First")
     shop.tasks.add("Second", depends_on=["First"])
@@ -286,7 +282,6 @@ def test_done_takes_files_and_commits_from_git_since_the_claim(shop):
     assert snapshot(shop.folder / ".git") == index
 
 
-@pytest.mark.slow
 def test_done_without_a_claim_takes_the_last_commit_and_given_values_win(shop):
     for title in "ABC":
         shop.run("add", title)
@@ -315,7 +310,6 @@ def test_done_takes_nothing_from_another_projects_repository(shop):
     )
 
 
-@pytest.mark.slow
 def test_the_board_filters_and_is_bounded(shop):
     shop.ingest("\n".join(f"- [ ] Chore {number}" for number in range(120)))
     shop.tasks.add("Urgent", priority="critical", tags=["Billing", "review"], type="ops")

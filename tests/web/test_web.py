@@ -114,7 +114,6 @@ def test_every_answer_forbids_inline_and_outside_code(site):
     ui.get("/assets/../app.py", 404)
 
 
-@pytest.mark.slow
 def test_a_guest_a_busy_port_and_an_unknown_project_are_each_refused_in_a_line(site, home):
     assert "Cannot listen on port" in home.fails("ui", "--no-open", "--port", site[1].port)
     assert "No project is named" in home.fails("ui", "--no-open", "--project", "nowhere")
@@ -122,7 +121,6 @@ def test_a_guest_a_busy_port_and_an_unknown_project_are_each_refused_in_a_line(s
     assert "That is the owner's" in home.fails("ui", "--no-open")
 
 
-@pytest.mark.slow
 def test_a_first_run_opens_the_browser_says_what_to_do_and_stops_on_ctrl_c(shop, tmp_path):
     opened = tmp_path / "opened"
     shop.home.env["BROWSER"] = shlex.join(["sh", "-c", 'echo "$1" > "$0"', str(opened), "%s"])
@@ -148,7 +146,6 @@ def test_a_first_run_opens_the_browser_says_what_to_do_and_stops_on_ctrl_c(shop,
 # What is shown.
 
 
-@pytest.mark.slow
 def test_every_link_leads_somewhere_and_stored_text_stays_text(site):
     _, ui = site
     waiting, seen, shown = ["/", "/?q=script", "/?q=script&kind=digest", "/?q=tidy"], set(), {}
@@ -191,7 +188,6 @@ def test_every_link_leads_somewhere_and_stored_text_stays_text(site):
         assert set(places.split()) <= shown[path], path
 
 
-@pytest.mark.slow
 def test_odd_values_get_a_page_and_never_a_crash(site):
     shop, ui = site
 
@@ -236,6 +232,7 @@ def test_search_keeps_to_its_filters_and_to_what_was_typed(site):
     assert (failed.value("q"), failed.value("since")) == ("invoice", "soon")
 
 
+@pytest.mark.slow
 def test_a_task_shows_its_evidence_and_attempts_and_why_shows_its_grounds(site):
     shop, ui = site
     page, why = ui.get("/task", ref=shop.task("Title").ref), ui.get("/why")
@@ -247,7 +244,6 @@ def test_a_task_shows_its_evidence_and_attempts_and_why_shows_its_grounds(site):
     assert "Nothing was injected" in ui.get("/why", session="worker").text
 
 
-@pytest.mark.slow
 def test_the_timeline_has_the_latest_first_within_a_minute_too(shop):
     (folder := shop.folder / ".remember").mkdir()
     entries = [("08:00", "Walrus"), ("08:00", "Narwhal"), ("09:00", "Seal")]
@@ -377,6 +373,7 @@ def test_a_body_that_only_repeats_the_description_does_not_outlive_it(desk):
     assert shop.facts.get("lunch").details == ""
 
 
+@pytest.mark.slow
 def test_a_fact_is_remembered_pinned_archived_and_restored(desk):
     shop, ui = desk
     page = ui.post("/fact/add", text="Deploys need the VPN", scope="global", back="/facts")
@@ -398,7 +395,6 @@ def test_a_fact_is_remembered_pinned_archived_and_restored(desk):
     )
 
 
-@pytest.mark.slow
 def test_the_review_queue_is_settled_and_stale_items_are_confirmed_or_archived(desk):
     shop, ui = desk
     shop.commit("limits.py")
