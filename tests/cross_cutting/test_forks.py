@@ -75,3 +75,9 @@ def test_a_job_indexes_and_commands_and_hooks_answer(shop, start):
     shop.run("add", "Export invoices")
     shop.run("remember", "Invoices go out on Fridays")
     assert len({hit["kind"] for hit in shop.json("search", "invoice")["hits"]}) == 3
+
+
+@pytest.mark.real_starts
+def test_a_marked_test_gets_real_starts(home):
+    with home.start([BIN / "backstory", "--version"], **PIPES) as process:
+        assert not isinstance(process, Fork) and process.wait(60) == 0
