@@ -1,11 +1,25 @@
-"""Failures that a person or an agent can act on. Each message is one line."""
+"""The errors that a person or an agent can act on, and the findings that `doctor` reports.
+
+Each message is one line.
+"""
 
 import errno
 from collections.abc import Sequence
 from typing import NamedTuple
 
-_NAMED_AT_MOST = 8
 DISK_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
+OK, WARNING, FAULT = "ok", "warning", "fault"
+_MAX_NAMES_SHOWN = 8
+
+
+class Finding(NamedTuple):
+    """The result of one of `doctor`'s checks. Its `level` is `OK`, `WARNING` or `FAULT`."""
+
+    area: str
+    level: str
+    message: str
+    remedy: str = ""
+    """What to do about it. Empty only if the level is `OK`."""
 
 
 class BackstoryError(Exception):
@@ -33,50 +47,41 @@ class StoreError(BackstoryError):
 
 
 class ArchiveDamaged(StoreError):
-    """An archive that `doctor --repair` can make anew."""
+    """A damaged `history.db`, which `doctor --repair` can rebuild."""
 
 
 class AccessDenied(BackstoryError):
-    """What the speaker may not read or write."""
+    """A read or a write that the speaker is not allowed."""
 
 
 class ModelError(BackstoryError):
     """A model that is not set up, may not be called now, or gave no usable reply."""
 
 
-def _disk_failure(error: BaseException | None) -> int | None:
+def is_disk_failure(error: BaseException | None) -> bool:
+    """Return whether an error was caused by a full, read-only or failing disk."""
+    return _find_disk_errno(error) is not None
+
+
+def is_transient_failure(error: BaseException) -> bool:
+    """Return whether a full or failing disk caused an error, so that a later retry may succeed.
+
+    A read-only disk does not count, since a sandbox may keep a folder read-only for good.
+    """
+    return _find_disk_errno(error) not in (None, errno.EROFS)
+
+
+def join_names(names: Sequence[str]) -> str:
+    """Join the first few names with commas, and count the rest, as in "a, b and 3 more"."""
+    shown = ", ".join(names[:_MAX_NAMES_SHOWN])
+    omitted = len(names) - _MAX_NAMES_SHOWN
+    return f"{shown} and {omitted} more" if omitted > 0 else shown
+
+
+def _find_disk_errno(error: BaseException | None) -> int | None:
+    """Return the errno of the first disk failure in an error's chain of causes, if any."""
     while error:
         if isinstance(error, OSError) and error.errno in DISK_ERRNOS:
             return error.errno
         error = error.__cause__ or error.__context__
     return None
-
-
-def is_disk_failure(error: BaseException | None) -> bool:
-    """Whether it comes from a full, read-only or failing disk."""
-    return _disk_failure(error) is not None
-
-
-def is_transient_failure(error: BaseException) -> bool:
-    """Whether the next writer should try again. A sandbox may keep a folder read-only."""
-    return _disk_failure(error) not in (None, errno.EROFS)
-
-
-def join_names(names: Sequence[str]) -> str:
-    """Join candidates for a message, keeping it short."""
-    rest = len(names) - _NAMED_AT_MOST
-    return ", ".join(names[:_NAMED_AT_MOST]) + (f" and {rest} more" if rest > 0 else "")
-
-
-# What `doctor` reports.
-
-
-OK, WARNING, FAULT = "ok", "warning", "fault"
-
-
-class Finding(NamedTuple):
-    area: str
-    level: str
-    message: str
-    remedy: str = ""
-    """Empty only for what is `ok`."""

@@ -1,4 +1,7 @@
-"""Where things are. Only the faces read the process's environment; the rest is handed this."""
+"""Where Backstory keeps its files.
+
+Only the entry points read the process's environment. All other code is given an `Environment`.
+"""
 
 import os
 from collections.abc import Mapping
@@ -10,13 +13,14 @@ from backstory.core.errors import BadInput
 
 
 class Environment(NamedTuple):
-    """A home folder and the variables that may move things out of it."""
+    """A home folder and environment variables, from which all of Backstory's paths follow."""
 
     home: Path
     variables: Mapping[str, str]
 
     @classmethod
     def from_process(cls) -> "Environment":
+        """Return the home folder and variables of the current process."""
         home = os.environ.get("USERPROFILE" if os.name == "nt" else "HOME")
         try:
             return cls(Path(home).absolute() if home else Path.home(), dict(os.environ))
@@ -24,27 +28,27 @@ class Environment(NamedTuple):
             raise BadInput("There is no home folder to keep anything in. Set HOME.") from None
 
     def expand_user(self, path: str) -> Path:
-        """Read a leading `~` as this home."""
+        """Return the path, with a leading `~` replaced by this home folder."""
         return self.home / path[2:] if path == "~" or path[:2] in ("~/", "~\\") else Path(path)
 
     def path_from_variable(self, variable: str) -> Path | None:
-        """The folder that a variable names, if it is set."""
+        """Return the absolute path that a variable holds, or None if it is unset or empty."""
         value = self.variables.get(variable)
         return self.expand_user(value).absolute() if value else None
 
     @property
     def config_file(self) -> Path:
-        return self._ours("config", "XDG_CONFIG_HOME", ".config") / "config.toml"
+        return self._locate_folder("config", "XDG_CONFIG_HOME", ".config") / "config.toml"
 
     @property
     def data_dir(self) -> Path:
-        """What cannot be rebuilt."""
-        return self._ours("data", "XDG_DATA_HOME", ".local/share")
+        """The folder for everything that cannot be rebuilt."""
+        return self._locate_folder("data", "XDG_DATA_HOME", ".local/share")
 
     @property
     def cache_dir(self) -> Path:
-        """What can be deleted at any time."""
-        return self._ours("cache", "XDG_CACHE_HOME", ".cache")
+        """The folder for indexes and other files that can be deleted at any time."""
+        return self._locate_folder("cache", "XDG_CACHE_HOME", ".cache")
 
     @property
     def history_file(self) -> Path:
@@ -52,30 +56,35 @@ class Environment(NamedTuple):
 
     @property
     def memory_dir(self) -> Path:
-        """Plain text, for people to edit."""
+        """The folder of tasks, captures and facts, in plain text for people to edit."""
         return self.data_dir / "memory"
 
     @property
     def state_dir(self) -> Path:
+        """The folder for bookkeeping, such as locks, claims and marker files."""
         return self.data_dir / "state"
 
     @property
     def sync_temp_dir(self) -> Path:
-        """What a sync has fetched, while it runs."""
+        """The folder that a sync fetches into while it runs."""
         return self.cache_dir / "sync"
 
     @property
     def logs_dir(self) -> Path:
         return self.data_dir / "logs"
 
-    def _ours(self, name: str, variable: str, default: str) -> Path:
+    def _locate_folder(self, name: str, xdg_variable: str, default: str) -> Path:
+        """Return `$BACKSTORY_HOME/name` if that variable is set, or else our XDG folder."""
         if root := self.path_from_variable("BACKSTORY_HOME"):
             return root / name
-        return _xdg_folder(self.home, self.variables.get(variable, ""), default)
+        return _locate_xdg_folder(self.home, self.variables.get(xdg_variable, ""), default)
 
 
 @lru_cache(maxsize=16)
-def _xdg_folder(home: Path, given: str, default: str) -> Path:
-    """The specification says to ignore a relative path."""
-    base = Environment(home, {}).expand_user(given)
+def _locate_xdg_folder(home: Path, xdg_value: str, default: str) -> Path:
+    """Return `backstory` in the folder that an XDG variable names, or else in `home/default`.
+
+    A relative path is ignored, as the XDG specification says.
+    """
+    base = Environment(home, {}).expand_user(xdg_value)
     return (base if base.is_absolute() else home / default) / "backstory"

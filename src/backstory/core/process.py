@@ -1,4 +1,4 @@
-"""The one way to start another process and hear from it."""
+"""Run other programs, git and Backstory's own modules, and read their output."""
 
 import os
 import subprocess
@@ -11,8 +11,9 @@ from pathlib import Path
 from backstory.core.detach import python_command
 from backstory.core.errors import StoreError
 
-_GIT_SECONDS = 20
-_OWN_GIT_SECONDS = 300
+_GIT_TIMEOUT_SECONDS = 20
+_ISOLATED_GIT_TIMEOUT_SECONDS = 300
+_SIGKILL = 9
 
 if sys.platform == "win32":
     _NO_WINDOW = subprocess.CREATE_NO_WINDOW
@@ -22,7 +23,7 @@ else:
 
 
 def start_piped(module: str) -> "subprocess.Popen[bytes]":
-    """Start a helper that lives only as long as its pipes are open."""
+    """Start a Python module as a worker, which lives only while its input and output are open."""
     return subprocess.Popen(
         python_command(module),
         stdin=subprocess.PIPE,
@@ -35,26 +36,41 @@ def start_piped(module: str) -> "subprocess.Popen[bytes]":
 def run_module(
     module: str, arguments: Sequence[str], stdin: bytes, variables: Mapping[str, str]
 ) -> bytes:
+    """Run a Python module in a new process, and return its standard output."""
     command = [*python_command(module), *arguments]
     return subprocess.run(command, input=stdin, stdout=subprocess.PIPE, env=variables).stdout
 
 
-def _without_git_variables() -> dict[str, str]:
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    return variables | {"GIT_NO_LAZY_FETCH": "1", "GIT_TERMINAL_PROMPT": "0"}
+def command_output(
+    command: Sequence[str], variables: Mapping[str, str], *, timeout: float
+) -> str | None:
+    """Run a command and return its stripped output, or None if it fails or takes too long."""
+    try:
+        result = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=variables,
+            timeout=timeout,
+            creationflags=_NO_WINDOW,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return result.stdout.decode(errors="replace").strip()
 
 
 def git_output(folder: str, *arguments: str) -> str | None:
-    """What git prints, or None when it fails, is missing or takes too long."""
+    """Run git in a folder and return its output, or None if it fails, is missing or is too slow."""
     command = ["git", "-C", folder, *arguments]
-    return command_output(command, _without_git_variables(), timeout=_GIT_SECONDS)
+    return command_output(command, _make_git_variables(), timeout=_GIT_TIMEOUT_SECONDS)
 
 
 def run_isolated_git(
     folder: Path, arguments: Sequence[str], stdin: bytes
 ) -> "subprocess.CompletedProcess[bytes]":
-    """For our own repository, where the user's settings must not apply."""
-    variables = _without_git_variables()
+    """Run git without the user's or the system's settings, as Backstory's own repository needs."""
+    variables = _make_git_variables()
     variables |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "LC_ALL": "C"}
     try:
         return subprocess.run(
@@ -63,7 +79,7 @@ def run_isolated_git(
             capture_output=True,
             cwd=folder,
             env=variables,
-            timeout=_OWN_GIT_SECONDS,
+            timeout=_ISOLATED_GIT_TIMEOUT_SECONDS,
             creationflags=_NO_WINDOW,
         )
     except (OSError, subprocess.SubprocessError) as error:
@@ -80,19 +96,19 @@ def run_with_limits(
     timeout: float,
     max_bytes: int,
 ) -> "subprocess.CompletedProcess[bytes]":
-    """Run somebody else's program. Nothing that it started outlives the call.
+    """Run a program with limits on its time and output. Nothing that it starts outlives the call.
 
     Raises `TimeoutError` or `OverflowError` at the limits. Files stand in for pipes, which a
     stray child could hold open.
     """
     from tempfile import TemporaryFile
 
-    with TemporaryFile() as given, TemporaryFile() as output, TemporaryFile() as errors:
-        given.write(stdin)
-        given.seek(0)
+    with TemporaryFile() as input_file, TemporaryFile() as output, TemporaryFile() as errors:
+        input_file.write(stdin)
+        input_file.seek(0)
         process = subprocess.Popen(
             command,
-            stdin=given,
+            stdin=input_file,
             stdout=output,
             stderr=errors,
             cwd=cwd,
@@ -101,11 +117,11 @@ def run_with_limits(
             creationflags=_DETACHED,
         )
         deadline = time.monotonic() + timeout
-        with _ended_with_us(process):
+        with _kill_group_on_exit(process):
             while process.returncode is None:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(0.1)
-                if any(os.fstat(one.fileno()).st_size > max_bytes for one in (output, errors)):
+                if any(os.fstat(file.fileno()).st_size > max_bytes for file in (output, errors)):
                     raise OverflowError
                 if process.returncode is None and time.monotonic() > deadline:
                     raise TimeoutError
@@ -116,9 +132,18 @@ def run_with_limits(
         )
 
 
+def _make_git_variables() -> dict[str, str]:
+    """Return this process's variables without `GIT_*`, and with prompts and lazy fetches off."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    return variables | {"GIT_NO_LAZY_FETCH": "1", "GIT_TERMINAL_PROMPT": "0"}
+
+
 @contextmanager
-def _ended_with_us(process: "subprocess.Popen[bytes]") -> Iterator[None]:
-    """Its group ends with the block. If we are killed, a shell sees its pipe close and ends it."""
+def _kill_group_on_exit(process: "subprocess.Popen[bytes]") -> Iterator[None]:
+    """Kill a process and its group when the block ends.
+
+    If Backstory itself is killed first, a watching shell sees its pipe close and kills the group.
+    """
     watcher: subprocess.Popen[bytes] | None = None
     try:
         if sys.platform != "win32":
@@ -131,34 +156,17 @@ def _ended_with_us(process: "subprocess.Popen[bytes]") -> Iterator[None]:
             )
         yield
     finally:
-        _end_group(process)
+        _kill_group(process)
         if watcher:
             watcher.kill()
             watcher.communicate()
 
 
-def _end_group(process: "subprocess.Popen[bytes]") -> None:
+def _kill_group(process: "subprocess.Popen[bytes]") -> None:
+    """Kill a process together with those that it started, and wait for it to end."""
     if sys.platform == "win32":
         command_output(["taskkill", "/F", "/T", "/PID", str(process.pid)], os.environ, seconds=10)
     else:
         with suppress(OSError):
-            os.killpg(process.pid, 9)
+            os.killpg(process.pid, _SIGKILL)
     process.wait()
-
-
-def command_output(
-    command: Sequence[str], variables: Mapping[str, str], *, timeout: float
-) -> str | None:
-    try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env=variables,
-            timeout=timeout,
-            creationflags=_NO_WINDOW,
-            check=True,
-        )
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return done.stdout.decode(errors="replace").strip()

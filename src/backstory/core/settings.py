@@ -1,4 +1,7 @@
-"""The user's `config.toml`. A wrong key is an error: a mistyped exclusion must not pass unseen."""
+"""Declare the settings, and read and validate the user's `config.toml`.
+
+An unknown key is an error, because a mistyped exclusion must not pass unnoticed.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,37 +12,61 @@ from typing import Annotated, Any, NamedTuple
 from backstory.core.errors import BadInput
 from backstory.core.files import decode_text
 
-_DEPTH_AT_MOST = 50
-_DEEP_KEY = (
-    rf"""(?:\.[ \t]*(?:[\w-]++|"(?>(?:[^"\\\n]|\\.)*)"|'[^'\n]*')[ \t]*){{{_DEPTH_AT_MOST}}}"""
+_MAX_DEPTH = 50
+_TOO_DEEP_KEY = (
+    rf"""(?:\.[ \t]*(?:[\w-]++|"(?>(?:[^"\\\n]|\\.)*)"|'[^'\n]*')[ \t]*){{{_MAX_DEPTH}}}"""
+)
+_SECTIONS = (
+    *("brief", "cooldowns", "thresholds", "features", "exclude", "recall"),
+    *("index", "work", "facts", "semantic", "summarizer"),
 )
 
 
-class Rule(NamedTuple):
-    """What a setting accepts, in words and as a check."""
+class Validator(NamedTuple):
+    """What a setting accepts, in words for an error message and as a check."""
 
     expected: str
     is_valid: Callable[[Any], bool]
 
 
-def _is_names(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(item, str) and item.strip() for item in value)
+def _is_text(value: object) -> bool:
+    return isinstance(value, str)
+
+
+def _is_name(value: object) -> bool:
+    """Return whether a value is a string that is not blank."""
+    return isinstance(value, str) and bool(value.strip())
+
+
+def _is_name_list(value: object) -> bool:
+    """Return whether a value is a list of strings, none of them blank."""
+    return isinstance(value, list) and all(map(_is_name, value))
 
 
 def _is_command(value: object) -> bool:
-    words = value if isinstance(value, list) else [None]
-    return all(isinstance(word, str) and "\0" not in word for word in words) and _is_names(
-        words[:1]
-    )
+    """Return whether a value is an empty list, or a list of a program and its arguments."""
+    if not isinstance(value, list):
+        return False
+    are_words = all(isinstance(word, str) and "\0" not in word for word in value)
+    return are_words and (not value or _is_name(value[0]))
 
 
 def _is_url(value: object) -> bool:
+    """Return whether a value is an HTTP or HTTPS URL, or the empty string."""
     return isinstance(value, str) and (not value or value.startswith(("http://", "https://")))
 
 
-def _is_zone(value: object) -> bool:
-    if not (value and isinstance(value, str)):
-        return value == ""
+def _is_variable_name(value: object) -> bool:
+    """Return whether a value is an upper-case identifier, or the empty string."""
+    return isinstance(value, str) and (not value or (value.isidentifier() and value.isupper()))
+
+
+def _is_timezone(value: object) -> bool:
+    """Return whether a value is the name of a known time zone, or the empty string."""
+    if not isinstance(value, str):
+        return False
+    if not value:
+        return True
     from zoneinfo import ZoneInfo
 
     with suppress(LookupError, ValueError, OSError):
@@ -47,130 +74,119 @@ def _is_zone(value: object) -> bool:
     return False
 
 
-def _is_folder(value: object) -> bool:
-    return isinstance(value, str) and not set("{}\0") & set(value.replace("{slug}", ""))
+def _is_folder_template(value: object) -> bool:
+    """Return whether a value is a path whose only placeholder, if any, is `{slug}`."""
+    return isinstance(value, str) and set("{}\0").isdisjoint(value.replace("{slug}", ""))
 
 
-def _whole(least: int, most: int) -> Rule:
-    return Rule(
-        f"a whole number from {least} to {most}", lambda v: type(v) is int and least <= v <= most
-    )
+def _int_between(minimum: int, maximum: int) -> Validator:
+    """Make a validator for a whole number in this range, both ends included."""
+    expected = f"a whole number from {minimum} to {maximum}"
+    return Validator(expected, lambda value: type(value) is int and minimum <= value <= maximum)
 
 
-_FLAG = Rule("true or false", lambda v: isinstance(v, bool))
-_ENGINES = ("", "off", "auto", "claude", "codex")
-_SECTIONS = (
-    *("brief", "cooldowns", "thresholds", "features", "exclude", "recall"),
-    *("index", "work", "facts", "semantic", "summarizer"),
-)
+def _positive_number(expected: str, maximum: float = float("inf")) -> Validator:
+    """Make a validator for a number above 0 and up to `maximum`."""
+    return Validator(expected, lambda value: type(value) in (int, float) and 0 < value <= maximum)
+
+
+def _one_of(*choices: str) -> Validator:
+    """Make a validator that accepts only these strings."""
+    *others, last = (f'"{choice}"' for choice in choices)
+    return Validator(f"{', '.join(others)} or {last}", lambda value: value in choices)
+
+
+_BOOLEAN = Validator("true or false", lambda value: isinstance(value, bool))
 
 
 class Settings(NamedTuple):
-    """Each setting, with its rule and its default. `brief_characters` is `brief.characters`."""
+    """Each setting, with its validator and default. `brief_characters` is `brief.characters`."""
 
-    share_worktrees: Annotated[bool, _FLAG] = True
-    timezone: Annotated[str, Rule('a zone\'s name, as in "Europe/Paris"', _is_zone)] = ""
-    time_format: Annotated[str, Rule('"24h" or "12h"', lambda value: value in ("24h", "12h"))] = (
-        "24h"
-    )
-    data_dir: Annotated[str, Rule('a path, as in "~/notes/{slug}"', _is_folder)] = ""
-    debug: Annotated[bool, _FLAG] = False
-    brief_characters: Annotated[int, _whole(500, 9_500)] = 4_000
-    brief_subagent_characters: Annotated[int, _whole(0, 9_500)] = 1_200
-    cooldowns_save_seconds: Annotated[int, _whole(0, 86_400)] = 120
-    cooldowns_compress_seconds: Annotated[int, _whole(0, 86_400)] = 3_600
-    thresholds_min_human_messages: Annotated[int, _whole(1, 1_000)] = 3
-    thresholds_delta_lines_trigger: Annotated[int, _whole(1, 100_000)] = 50
-    thresholds_idle_seconds: Annotated[int, _whole(1, 604_800)] = 300
-    thresholds_backfill_days: Annotated[int, _whole(0, 36_500)] = 90
-    features_digest: Annotated[bool, _FLAG] = True
-    features_brief: Annotated[bool, _FLAG] = True
-    features_hints: Annotated[bool, _FLAG] = True
-    features_summaries: Annotated[bool, _FLAG] = True
-    features_hourly_compression: Annotated[bool, _FLAG] = True
-    features_recovery: Annotated[bool, _FLAG] = True
-    features_consolidation: Annotated[bool, _FLAG] = True
+    share_worktrees: Annotated[bool, _BOOLEAN] = True
+    timezone: Annotated[str, Validator('a zone\'s name, as in "Europe/Paris"', _is_timezone)] = ""
+    time_format: Annotated[str, _one_of("24h", "12h")] = "24h"
+    data_dir: Annotated[str, Validator('a path, as in "~/notes/{slug}"', _is_folder_template)] = ""
+    debug: Annotated[bool, _BOOLEAN] = False
+    brief_characters: Annotated[int, _int_between(500, 9_500)] = 4_000
+    brief_subagent_characters: Annotated[int, _int_between(0, 9_500)] = 1_200
+    cooldowns_save_seconds: Annotated[int, _int_between(0, 86_400)] = 120
+    cooldowns_compress_seconds: Annotated[int, _int_between(0, 86_400)] = 3_600
+    thresholds_min_human_messages: Annotated[int, _int_between(1, 1_000)] = 3
+    thresholds_delta_lines_trigger: Annotated[int, _int_between(1, 100_000)] = 50
+    thresholds_idle_seconds: Annotated[int, _int_between(1, 604_800)] = 300
+    thresholds_backfill_days: Annotated[int, _int_between(0, 36_500)] = 90
+    features_digest: Annotated[bool, _BOOLEAN] = True
+    features_brief: Annotated[bool, _BOOLEAN] = True
+    features_hints: Annotated[bool, _BOOLEAN] = True
+    features_summaries: Annotated[bool, _BOOLEAN] = True
+    features_hourly_compression: Annotated[bool, _BOOLEAN] = True
+    features_recovery: Annotated[bool, _BOOLEAN] = True
+    features_consolidation: Annotated[bool, _BOOLEAN] = True
     exclude_projects: Annotated[
-        tuple[str, ...], Rule('a list of names, as in ["shop"]', _is_names)
+        tuple[str, ...], Validator('a list of names, as in ["shop"]', _is_name_list)
     ] = ()
     exclude_paths: Annotated[
-        tuple[str, ...], Rule('a list of paths, as in ["~/private"]', _is_names)
+        tuple[str, ...], Validator('a list of paths, as in ["~/private"]', _is_name_list)
     ] = ()
-    recall_threshold: Annotated[
-        float, Rule("a number above 0", lambda v: type(v) in (int, float) and v > 0)
-    ] = 1.0
-    recall_scope: Annotated[
-        str, Rule('"all" or "project"', lambda value: value in ("all", "project"))
-    ] = "all"
-    index_workers: Annotated[int, _whole(0, 64)] = 0
+    recall_threshold: Annotated[float, _positive_number("a number above 0")] = 1.0
+    recall_scope: Annotated[str, _one_of("all", "project")] = "all"
+    index_workers: Annotated[int, _int_between(0, 64)] = 0
     index_roots: Annotated[
-        tuple[str, ...], Rule('a list of folders, as in ["~/code"]', _is_names)
+        tuple[str, ...], Validator('a list of folders, as in ["~/code"]', _is_name_list)
     ] = ()
-    work_folder: Annotated[
-        str, Rule('a path, as in "~/org/projects"', lambda value: isinstance(value, str))
-    ] = ""
-    work_journal: Annotated[
-        str, Rule('a path, as in "~/org/journal.org"', lambda value: isinstance(value, str))
-    ] = ""
+    work_folder: Annotated[str, Validator('a path, as in "~/org/projects"', _is_text)] = ""
+    work_journal: Annotated[str, Validator('a path, as in "~/org/journal.org"', _is_text)] = ""
     work_claim_minutes: Annotated[
-        float,
-        Rule(
-            "a number of minutes, up to 10080",
-            lambda v: type(v) in (int, float) and 0 < v <= 10_080,
-        ),
+        float, _positive_number("a number of minutes, up to 10080", 10_080)
     ] = 120
-    work_require_check: Annotated[bool, _FLAG] = False
-    work_stalled_days: Annotated[int, _whole(1, 365)] = 3
-    facts_min_count: Annotated[int, _whole(1, 100)] = 2
-    facts_from_sessions: Annotated[bool, _FLAG] = False
-    semantic_enabled: Annotated[bool, _FLAG] = True
-    semantic_model: Annotated[
-        str, Rule("a model's name or folder", lambda value: _is_names([value]))
-    ] = "Xenova/all-MiniLM-L6-v2"
-    semantic_reranker: Annotated[
-        str, Rule('a model\'s name or folder, or ""', lambda v: isinstance(v, str))
-    ] = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    work_require_check: Annotated[bool, _BOOLEAN] = False
+    work_stalled_days: Annotated[int, _int_between(1, 365)] = 3
+    facts_min_count: Annotated[int, _int_between(1, 100)] = 2
+    facts_from_sessions: Annotated[bool, _BOOLEAN] = False
+    semantic_enabled: Annotated[bool, _BOOLEAN] = True
+    semantic_model: Annotated[str, Validator("a model's name or folder", _is_name)] = (
+        "Xenova/all-MiniLM-L6-v2"
+    )
+    semantic_reranker: Annotated[str, Validator('a model\'s name or folder, or ""', _is_text)] = (
+        "cross-encoder/ms-marco-MiniLM-L6-v2"
+    )
     semantic_floor: Annotated[
-        float, Rule("a number between 0 and 1", lambda v: type(v) is float and 0 < v < 1)
+        float,
+        Validator("a number between 0 and 1", lambda value: type(value) is float and 0 < value < 1),
     ] = 0.35
-    summarizer_engine: Annotated[
-        str, Rule('"", "off", "auto", "claude" or "codex"', lambda v: v in _ENGINES)
-    ] = ""
+    summarizer_engine: Annotated[str, _one_of("", "off", "auto", "claude", "codex")] = ""
     summarizer_model: Annotated[
-        str, Rule("a model's name", lambda v: isinstance(v, str) and v[:1] != "-")
+        str, Validator("a model's name", lambda name: _is_text(name) and not name.startswith("-"))
     ] = ""
     summarizer_command: Annotated[
-        tuple[str, ...], Rule('a list of words, as in ["llm", "-m", "qwen"]', _is_command)
+        tuple[str, ...], Validator('a list of words, as in ["llm", "-m", "qwen"]', _is_command)
     ] = ()
-    summarizer_url: Annotated[str, Rule('a URL, as in "http://localhost:11434/v1"', _is_url)] = ""
+    summarizer_url: Annotated[
+        str, Validator('a URL, as in "http://localhost:11434/v1"', _is_url)
+    ] = ""
     summarizer_key_variable: Annotated[
-        str,
-        Rule(
-            "the name of a variable, and not the key itself",
-            lambda v: isinstance(v, str) and (not v or (v.isidentifier() and v.isupper())),
-        ),
+        str, Validator("the name of a variable, and not the key itself", _is_variable_name)
     ] = ""
     summarizer_timeout: Annotated[
-        float,
-        Rule("a number of seconds, up to 300", lambda v: type(v) in (int, float) and 0 < v <= 300),
+        float, _positive_number("a number of seconds, up to 300", 300)
     ] = 120
-    summarizer_daily_calls: Annotated[int, _whole(0, 10_000)] = 50
+    summarizer_daily_calls: Annotated[int, _int_between(0, 10_000)] = 50
 
 
-def _key_of(field: str) -> str:
-    """Return a field's key in `config.toml`."""
+def _field_to_key(field: str) -> str:
+    """Return the dotted key in `config.toml` for a field of `Settings`."""
     section, _, name = field.partition("_")
     return f"{section}.{name}" if section in _SECTIONS else field
 
 
-SETTING_VALIDATORS: dict[str, Rule] = {
-    _key_of(field): annotation.__metadata__[0]
+SETTING_VALIDATORS: dict[str, Validator] = {
+    _field_to_key(field): annotation.__metadata__[0]
     for field, annotation in Settings.__annotations__.items()
 }
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Empty if there is no such file."""
+    """Read a TOML file. A missing file reads as empty, and an invalid one raises `BadInput`."""
     try:
         return parse_toml(decode_text(path.read_bytes(), path))
     except FileNotFoundError:
@@ -180,57 +196,64 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    """Raises `ValueError`, also for nesting that tomlkit or a recursive walk could not follow."""
+    """Parse TOML, raising `ValueError` if it is invalid or too deep for tomlkit or recursion."""
     import tomllib  # Kept off the hook's path for users who have no settings.
 
-    too_deep = ValueError(f"it is nested more than {_DEPTH_AT_MOST} deep")
+    too_deep = ValueError(f"it is nested more than {_MAX_DEPTH} deep")
     # tomllib's memory grows as the square of a dotted key's length.
-    if text.count(".") > 1_000 and re.search(_DEEP_KEY, text):
+    if text.count(".") > 1_000 and re.search(_TOO_DEEP_KEY, text):
         raise too_deep
     try:
         table = tomllib.loads(text)
     except RecursionError:
         raise too_deep from None
-    level: list[Any] = [table]
-    for _ in range(_DEPTH_AT_MOST):
-        inner = (one.values() if isinstance(one, dict) else one for one in level)
-        level = [one for values in inner for one in values if isinstance(one, (dict, list))]
-        if not level:
+    containers: list[Any] = [table]  # The tables and arrays at one depth.
+    for _ in range(_MAX_DEPTH):
+        children: list[Any] = []
+        for container in containers:
+            children.extend(container.values() if isinstance(container, dict) else container)
+        containers = [child for child in children if isinstance(child, (dict, list))]
+        if not containers:
             return table
     raise too_deep
 
 
 def load_settings(path: Path) -> Settings:
+    """Read a settings file, with defaults for what it omits. The first error raises `BadInput`."""
     return Settings(**validate_settings(dict(flatten_toml(read_toml(path))), path))
 
 
 def find_settings_errors(path: Path) -> list[str]:
-    """All of them, where loading stops at the first."""
-    faults = []
+    """Return a message for every error in a settings file, where loading stops at the first."""
+    messages = []
     try:
         for key, value in flatten_toml(read_toml(path)):
             try:
                 validate_settings({key: value}, path)
             except BadInput as error:
-                faults.append(str(error))
+                messages.append(str(error))
     except (BadInput, OSError) as error:
         return [str(error)]
-    return faults
+    return messages
 
 
 def unknown_setting_message(key: str) -> str:
+    """Return the error message for an unknown key, suggesting the closest known one."""
     from difflib import get_close_matches
 
-    close = [one for one in SETTING_VALIDATORS if one.endswith(f".{key}")] or get_close_matches(
-        key, SETTING_VALIDATORS, 1
-    )
-    offer = f"Did you mean {close[0]}? " if close else ""
-    return f"unknown setting {key!r}. {offer}`backstory config` lists them."
+    with_section = [known for known in SETTING_VALIDATORS if known.endswith(f".{key}")]
+    similar = with_section or get_close_matches(key, SETTING_VALIDATORS, n=1)
+    suggestion = f"Did you mean {similar[0]}? " if similar else ""
+    return f"unknown setting {key!r}. {suggestion}`backstory config` lists them."
 
 
-def validate_settings(given: dict[str, Any], path: Path) -> dict[str, Any]:
+def validate_settings(values_by_key: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Check values given by dotted key, and return them as keyword arguments for `Settings`.
+
+    An unknown key or an invalid value raises `BadInput`, which names `path`.
+    """
     values: dict[str, Any] = {}
-    for key, value in given.items():
+    for key, value in values_by_key.items():
         if key not in SETTING_VALIDATORS:
             raise BadInput(f"{path}: {unknown_setting_message(key)}")
         expected, is_valid = SETTING_VALIDATORS[key]
@@ -243,6 +266,7 @@ def validate_settings(given: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 def flatten_toml(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value in nested tables with its dotted key, such as `brief.characters`."""
     for key, value in table.items():
         if isinstance(value, dict):
             yield from flatten_toml(value, f"{prefix}{key}.")

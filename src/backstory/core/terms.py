@@ -1,4 +1,4 @@
-"""One way to split text into terms, for documents and queries alike.
+"""Split text into search terms, in the same way for documents and for queries.
 
 tantivy's analyzer does the bulk. What it cannot do is done first, in Python: bigrams for scripts
 without spaces, Russian stems, Greek accents, and the parts of camelCase names.
@@ -13,9 +13,6 @@ from itertools import chain
 from tantivy import Filter, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
 
 from backstory.core.text import replace_surrogates
-
-# English word lists.
-
 
 _STOP = """
 a about after again also am an and any are as at be been before being between but by can could d
@@ -55,25 +52,30 @@ CHORE_WORDS = [word for word in FILLER_WORDS if word not in ("always", "never")]
 
 
 # Long enough for a SHA-256 in hex.
-_TERM_BYTES_BELOW = 65
+_MAX_TERM_BYTES = 64
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul.
 _UNSPACED = (
     "\u0e01-\u0eff\u1000-\u109f\u1780-\u17d3\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff"
     "\uac00-\ud7a3\U00020000-\U0003134f"
 )
-_NEEDS_HELP = f"(?P<unspaced>[{_UNSPACED}]+)|(?P<cyrillic>[\u0400-\u0481]+)|[\u0386-\u03ce]+"
+# A run of an unspaced script, of Cyrillic or of Greek.
+_SCRIPT_RUN = f"(?P<unspaced>[{_UNSPACED}]+)|(?P<cyrillic>[\u0400-\u0481]+)|[\u0386-\u03ce]+"
+# A camelCase name from its second part on, as `Response` in `parseResponse`.
 # Starting at the capital and looking behind is three times as fast as the obvious pattern.
-_HUMP = re.compile(r"([A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]{2}))[A-Za-z0-9]*)")
-_LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-_ASCII = bytes(range(128))
-_PART = re.compile(r"[A-Z]+s?(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*")
+_CAMEL_TAIL = re.compile(r"([A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]{2}))[A-Za-z0-9]*)")
+_CAMEL_PART = re.compile(r"[A-Z]+s?(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*")
+# Base64 and the like fall into many tiny parts that nobody searches for.
+_MIN_MEAN_PART_CHARS = 2.4
+_ALPHANUMERIC = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+_ASCII_BYTES = bytes(range(128))
 
 
 @cache
 def get_analyzer() -> TextAnalyzer:
+    """Return the tantivy analyzer that turns text into lower-case stems, without stop words."""
     return (
         TextAnalyzerBuilder(Tokenizer.simple())
-        .filter(Filter.remove_long(_TERM_BYTES_BELOW))
+        .filter(Filter.remove_long(_MAX_TERM_BYTES + 1))
         .filter(Filter.lowercase())
         .filter(Filter.ascii_fold())
         .filter(Filter.custom_stopword(STOP_WORDS))
@@ -83,95 +85,110 @@ def get_analyzer() -> TextAnalyzer:
 
 
 def split_terms(text: str) -> list[str]:
-    """The terms of a text in order, without the extras that `indexable` adds."""
-    return get_analyzer().analyze(_folded(text))
+    """Return a text's search terms in order, without the extras that `prepare_for_index` adds."""
+    return get_analyzer().analyze(_normalize_scripts(text))
 
 
 def split_positioned_terms(text: str) -> list[tuple[int, str]]:
-    """Terms with their positions, in which stop words leave gaps."""
-    tokens = get_analyzer().pre_tokenize(_folded(text)).tokens
+    """Return each search term of a text with its position. Stop words leave gaps."""
+    tokens = get_analyzer().pre_tokenize(_normalize_scripts(text)).tokens
     return [(token.position, token.text) for token in tokens]
 
 
 def prepare_for_index(text: str) -> str:
-    """The text to give tantivy. Extras go at the end, where they break up no phrase."""
+    """Normalize a text for the analyzer, and append extra words such as its camelCase parts.
+
+    The extras go at the end, where they break up no phrase.
+    """
     extras = split_camel_case(text)
-    folded = _folded(text, extras)
-    return f"{folded} . {' '.join(extras)}" if extras else folded
+    normalized = _normalize_scripts(text, extras)
+    return f"{normalized} . {' '.join(extras)}" if extras else normalized
 
 
 def split_camel_case(text: str) -> list[str]:
-    """`parse`, `HTTP` and `Response` for `parseHTTPResponse`."""
-    pieces = _HUMP.split(text)  # What stands before each hump, then the hump.
-    names = [
-        (near := before[-_TERM_BYTES_BELOW:])[len(near.rstrip(_LETTERS)) :] + hump
-        for before, hump in zip(pieces[::2], pieces[1::2], strict=False)
-    ]
-    return list(chain.from_iterable(map(_parts_of, dict.fromkeys(names))))
-
-
-@lru_cache(maxsize=65_536)
-def _parts_of(name: str) -> tuple[str, ...]:
-    parts = _PART.findall(name) if len(name) < _TERM_BYTES_BELOW else []
-    # Base64 and the like fall into many tiny parts that nobody searches for.
-    return tuple(parts) if len(parts) > 1 and len(parts) * 2.4 < len(name) else ()
+    """Return the parts of a text's camelCase names: `parse` and `HTTP` for `parseHTTP`."""
+    pieces = _CAMEL_TAIL.split(text)  # The text before each tail, then the tail.
+    names = []
+    for before, tail in zip(pieces[::2], pieces[1::2], strict=False):
+        nearby = before[-_MAX_TERM_BYTES:]
+        head = nearby[len(nearby.rstrip(_ALPHANUMERIC)) :]
+        names.append(head + tail)
+    return list(chain.from_iterable(map(_split_name, dict.fromkeys(names))))
 
 
 def irregular_forms(term: str) -> list[str]:
-    """The terms for all forms of an irregular word; empty for a regular one."""
-    return _irregular().get(term, [])
+    """Return the terms for all forms of an irregular word, or nothing for a regular one."""
+    return _build_irregular_table().get(term, [])
 
 
-def map_forms_to_terms(asked: Collection[str]) -> dict[str, str]:
-    """Each term that counts as one of these, with that one."""
-    irregular = {form: term for term in asked for form in irregular_forms(term)}
-    return irregular | {term: term for term in asked}
-
-
-@cache
-def _irregular() -> dict[str, list[str]]:
-    return {term: group for group in map(split_terms, IRREGULAR_FORMS) for term in group}
+def map_forms_to_terms(terms: Collection[str]) -> dict[str, str]:
+    """Map each term's irregular forms to that term, and each term to itself."""
+    irregular = {form: term for term in terms for form in irregular_forms(term)}
+    return irregular | {term: term for term in terms}
 
 
 def is_unspaced_script(character: str) -> bool:
+    """Return whether a character is of a script that is indexed in bigrams, such as Han or Thai."""
     return not character.isascii() and re.match(f"[{_UNSPACED}]", character) is not None
 
 
-def _folded(text: str, extras: list[str] | None = None) -> str:
+@cache
+def filler_terms() -> frozenset[str]:
+    """Return the search terms of everyday words, like "please", that say nothing of the subject."""
+    return frozenset(split_terms(" ".join(FILLER_WORDS)))
+
+
+@lru_cache(maxsize=65_536)
+def _split_name(name: str) -> tuple[str, ...]:
+    """Return the parts of one camelCase name, or nothing if it is too long or looks encoded."""
+    if len(name) > _MAX_TERM_BYTES:
+        return ()
+    parts = _CAMEL_PART.findall(name)
+    return tuple(parts) if len(parts) > 1 and len(parts) * _MIN_MEAN_PART_CHARS < len(name) else ()
+
+
+@cache
+def _build_irregular_table() -> dict[str, list[str]]:
+    """Map each form of an irregular word to the terms for all of its forms."""
+    return {term: forms for forms in map(split_terms, IRREGULAR_FORMS) for term in forms}
+
+
+def _normalize_scripts(text: str, extras: list[str] | None = None) -> str:
+    """Stem Russian, drop Greek accents, and split unspaced scripts into bigrams.
+
+    The last character of each unspaced run is appended to `extras`, if given, since every other
+    character can be found by the bigram that it starts.
+    """
     if text.isascii():
         return text
 
-    def helped(match: re.Match[str]) -> str:
+    def normalize_run(match: re.Match[str]) -> str:
         run = match[0]
         if match.lastgroup == "cyrillic":
-            return _russian_stem(run)
-        if match.lastgroup != "unspaced":
-            plain = unicodedata.normalize("NFD", run.casefold())
-            return "".join(letter for letter in plain if not unicodedata.combining(letter))
-        if extras is not None:
-            extras.append(run[-1])  # Every other character starts a bigram, and is found by it.
-        return f" {' '.join(run[at : at + 2] for at in range(max(1, len(run) - 1)))} "
+            return _stem_russian(run)
+        if match.lastgroup == "unspaced":
+            if extras is not None:
+                extras.append(run[-1])
+            bigrams = (run[start : start + 2] for start in range(max(1, len(run) - 1)))
+            return f" {' '.join(bigrams)} "
+        greek = unicodedata.normalize("NFD", run.casefold())
+        return "".join(letter for letter in greek if not unicodedata.combining(letter))
 
     text = unicodedata.normalize("NFKC", replace_surrogates(text))
     text = text.replace("İ", "I")  # Its lower case has two parts.
     # Most text that is not ASCII only has dashes, arrows and accents. The big pattern takes
     # milliseconds to compile, which a hook should not spend on those.
-    letters = set(text.encode().translate(None, _ASCII).decode())
-    if any(letter >= "\u0386" and letter.isalpha() for letter in letters):
-        return re.sub(_NEEDS_HELP, helped, text)
+    non_ascii = set(text.encode().translate(None, _ASCII_BYTES).decode())
+    if any(character >= "\u0386" and character.isalpha() for character in non_ascii):
+        return re.sub(_SCRIPT_RUN, normalize_run, text)
     return text
 
 
 @cache
-def _russian() -> TextAnalyzer:
+def _get_russian_stemmer() -> TextAnalyzer:
     return TextAnalyzerBuilder(Tokenizer.raw()).filter(Filter.stemmer("russian")).build()
 
 
 @lru_cache(maxsize=65_536)
-def _russian_stem(word: str) -> str:
-    return "".join(_russian().analyze(word.lower().replace("ё", "е")))
-
-
-@cache
-def filler_terms() -> frozenset[str]:
-    return frozenset(split_terms(" ".join(FILLER_WORDS)))
+def _stem_russian(word: str) -> str:
+    return "".join(_get_russian_stemmer().analyze(word.lower().replace("ё", "е")))
