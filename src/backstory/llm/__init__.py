@@ -1,1 +1,1 @@
-"""The one door to a model."""
+"""All calls to a language model, and the ledger that limits them."""

@@ -1,4 +1,4 @@
-"""Models behind an OpenAI-compatible URL."""
+"""Call a model on an OpenAI-compatible server."""
 
 import json
 import ssl
@@ -15,12 +15,13 @@ from backstory.core.paths import Environment
 from backstory.core.settings import Settings
 from backstory.llm.reply import MAX_REPLY_BYTES, ModelReply, build_reply
 
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+_LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
 
 
 def ask_server(
     settings: Settings, environment: Environment, instructions: str, text: str
 ) -> ModelReply:
+    """Request a chat completion from `summarizer.url`, or raise `ModelError` or `TimeoutError`."""
     headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
     if variable := settings.summarizer_key_variable:
         key = environment.variables.get(variable, "").strip()
@@ -37,9 +38,10 @@ def ask_server(
         except BaseException as error:
             answer.set_exception(error)
 
-    Thread(target=post, daemon=True).start()  # A socket's timeout starts again with every byte.
+    # A socket's timeout starts again with every byte, so a thread is needed to limit the total.
+    Thread(target=post, daemon=True).start()
     try:
-        return _reply(json.loads(answer.result(settings.summarizer_timeout)))
+        return _parse_completion(json.loads(answer.result(settings.summarizer_timeout)))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise ModelError("its reply was not a chat completion") from None
 
@@ -56,7 +58,7 @@ def _post(settings: Settings, body: bytes, headers: dict[str, str]) -> bytes:
             headers=headers,
             timeout=settings.summarizer_timeout,
             follow_redirects=False,  # The text and the key go only where the user said.
-            proxy=_proxy_for(parts),
+            proxy=_find_proxy(parts),
             trust_env=False,
             verify=ssl.create_default_context(),  # It honours SSL_CERT_FILE without trust_env.
         ) as response:
@@ -74,19 +76,20 @@ def _post(settings: Settings, body: bytes, headers: dict[str, str]) -> bytes:
         raise ModelError("summarizer.url does not lead to an HTTP server") from None
 
 
-def _proxy_for(url: SplitResult) -> str | None:
+def _find_proxy(url: SplitResult) -> str | None:
     """Return the system's proxy for this URL. A server on this machine never has one.
 
     Left to itself, httpx2 would also take ALL_PROXY, and fail if that is a SOCKS proxy.
     """
-    if url.hostname in _THIS_MACHINE or proxy_bypass(url.netloc):
+    if url.hostname in _LOCAL_HOSTS or proxy_bypass(url.netloc):
         return None
     proxy = getproxies().get(url.scheme)
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
-def _reply(completion: dict[str, Any]) -> ModelReply:
-    choice, usage = completion["choices"][0], completion.get("usage")
+def _parse_completion(completion: dict[str, Any]) -> ModelReply:
+    """Turn a chat completion into a reply, whose text is empty if it was cut off or filtered."""
+    choice = completion["choices"][0]
     is_whole = choice.get("finish_reason") not in ("length", "content_filter")
     text = choice["message"]["content"] if is_whole else ""
-    return build_reply(text, usage, ("prompt_tokens",), "completion_tokens")
+    return build_reply(text, completion.get("usage"), ("prompt_tokens",), "completion_tokens")
