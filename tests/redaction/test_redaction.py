@@ -314,7 +314,7 @@ def test_without_the_automaton_the_result_is_the_same(monkeypatch):
     expected = list(map(redact_secrets, texts))
 
     monkeypatch.setitem(sys.modules, "ahocorasick_rs", None)
-    monkeypatch.setattr(redaction, "_finder", cache(redaction._finder.__wrapped__))
+    monkeypatch.setattr(redaction, "_index_triggers", cache(redaction._index_triggers.__wrapped__))
 
     assert list(map(redact_secrets, texts)) == expected
 
