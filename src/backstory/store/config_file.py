@@ -1,4 +1,7 @@
-"""`Backstory.config`: read and change the user's settings. It works while they have a fault."""
+"""Change one setting in the user's `config.toml`, keeping its comments and layout.
+
+This works even while other settings in the file are invalid.
+"""
 
 import os
 import shlex
@@ -23,17 +26,20 @@ from backstory.core.settings import (
 from backstory.redaction.user_text import redact
 from backstory.store.locks import file_lock
 
-_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_BOOLEAN_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def set_setting(environment: Environment, key: str, value: Any) -> None:
     """Check a value and write it to the user's `config.toml`. Text is parsed as the key's type."""
     require_known_setting(environment, key)
     default = getattr(Settings(), key.replace(".", "_"))
-    value = _parsed(value, default, key) if isinstance(value, str) else value
-    value = list(value) if isinstance(value, tuple) else value
+    if isinstance(value, str):
+        value = _parse_value(value, default, key)
+    if isinstance(value, tuple):
+        value = list(value)
     validate_settings({key: value}, environment.config_file)
-    if any(redact(one) != one for one in (value if isinstance(value, list) else [str(value)])):
+    texts = value if isinstance(value, list) else [str(value)]
+    if any(redact(text) != text for text in texts):
         raise BadInput(
             "That seems to hold a secret. summarizer.key_variable can name its variable."
         )
@@ -46,22 +52,27 @@ def require_known_setting(environment: Environment, key: str) -> None:
 
 
 def write_setting(environment: Environment, key: str, value: Any) -> None:
+    """Write a value to `config.toml` without validating it, or remove the key if it is None.
+
+    The edit is read back first, and refused if it would change any other setting.
+    """
+    path = environment.config_file
     with file_lock(environment.state_dir / "config.lock", timeout=30):
-        before = dict(flatten_toml(read_toml(environment.config_file)))
-        if environment.config_file.exists() and not os.access(environment.config_file, os.W_OK):
-            raise BadInput(f"{environment.config_file} is read-only.")
-        content = environment.config_file.read_bytes() if environment.config_file.exists() else b""
-        edited = _edited(decode_text(content, environment.config_file), key, value)
-        wanted = {name: one for name, one in (before | {key: value}).items() if one is not None}
-        if edited is None or dict(flatten_toml(tomlkit.parse(edited).unwrap())) != wanted:
-            raise BadInput(
-                f"{key} cannot be changed safely in {environment.config_file}. Edit the file."
-            )
-        remove_temp_files(environment.config_file)
-        write_atomically(environment.config_file, encode_like(content, edited))
+        expected = dict(flatten_toml(read_toml(path))) | {key: value}
+        if value is None:
+            del expected[key]
+        if path.exists() and not os.access(path, os.W_OK):
+            raise BadInput(f"{path} is read-only.")
+        content = path.read_bytes() if path.exists() else b""
+        edited = _edit_toml(decode_text(content, path), key, value)
+        if edited is None or dict(flatten_toml(tomlkit.parse(edited).unwrap())) != expected:
+            raise BadInput(f"{key} cannot be changed safely in {path}. Edit the file.")
+        remove_temp_files(path)
+        write_atomically(path, encode_like(content, edited))
 
 
-def _edited(text: str, key: str, value: Any) -> str | None:
+def _edit_toml(text: str, key: str, value: Any) -> str | None:
+    """Return the TOML with a dotted key set, or removed if `value` is None. None if that fails."""
     with suppress(TOMLKitError, TypeError, AttributeError):
         document = tomlkit.parse(text)
         table: MutableMapping[str, Any] = document
@@ -72,21 +83,25 @@ def _edited(text: str, key: str, value: Any) -> str | None:
             del table[name]
         else:
             table[name] = value
-        tomlkit.parse(edited := tomlkit.dumps(document))
+        edited = tomlkit.dumps(document)
+        tomlkit.parse(edited)  # tomlkit can write TOML that is not valid.
         return edited
     return None
 
 
-def _parsed(text: str, default: Any, key: str) -> Any:
-    """What cannot be read stays text, and is then refused by name."""
+def _parse_value(text: str, default: Any, key: str) -> Any:
+    """Parse typed text as a value of the default's type.
+
+    Text that cannot be parsed is returned as it is, for validation to refuse with the key's name.
+    """
     if isinstance(default, str):
         return text
     if isinstance(default, bool):
-        return _WORDS.get(text.strip().lower(), text)
+        return _BOOLEAN_WORDS.get(text.strip().lower(), text)
     if isinstance(default, tuple) and not text.lstrip().startswith("["):
         with suppress(ValueError):
             words = shlex.split(text) if key == "summarizer.command" else text.split(",")
-            return [word for one in words if (word := one.strip())]
+            return [word.strip() for word in words if word.strip()]
     with suppress(TOMLKitError):
         return tomlkit.value(text.strip()).unwrap()
     return text

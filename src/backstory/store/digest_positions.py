@@ -1,6 +1,7 @@
-"""`state/digest.db`: how far each session has been saved. It holds no text of theirs.
+"""`state/digest.db`: how far each session has been saved to the digest, and summarized.
 
-If it is lost, the entries are drawn again over those that are there.
+It holds no text from the sessions. If it is lost, the digest's entries are generated again in
+place. Times are in milliseconds since the epoch.
 """
 
 import json
@@ -16,8 +17,7 @@ from backstory.core.files import PRIVATE_FILE_MODE, make_private_folder
 from backstory.store.history_db import connect_read_only, is_corruption_error
 
 DigestKey = tuple[str, str]
-"""A day and a session."""
-
+"""Identifies an entry of the digest by its day and its session."""
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS positions (
@@ -33,41 +33,55 @@ CREATE TABLE IF NOT EXISTS meta (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID
 
 
 class DigestPosition(NamedTuple):
+    """How far one session has been saved to the digest."""
+
     folder: str = ""
     session_stamp: str = ""
     """Changes when the session does."""
     settings_stamp: str = ""
     """Changes with the settings that its entries depend on."""
     saved_until: int = 0
-    """The time of the last thing in it that is saved."""
+    """The time of the session's last activity that is saved."""
     saved_at: int = 0
     days: tuple[str, ...] = ()
-    """Those that it has had an entry for. One that a person has deleted stays away."""
+    """The days that have had an entry, so that one which a person deleted is not written again."""
 
 
 class DigestPositions:
+    """An open `digest.db`. Indexing it, as in `positions[key]`, gets or sets a stored string."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         db.execute("PRAGMA secure_delete = ON")
         db.executescript(_TABLES)
-        self._sums: dict[str, set[int]] = {}
+        self._checksums_by_session: dict[str, set[int]] = {}
 
     def commit(self) -> None:
         self._db.commit()
 
     def load_all(self) -> dict[str, DigestPosition]:
+        """Return every session's position, by the session's ref."""
+        parse_folder = cache(json.loads)  # Many sessions share a folder.
         rows = self._db.execute("SELECT * FROM positions")
-        path = cache(json.loads)
         return {
-            ref: DigestPosition(path(folder), seen, style, until, saved, tuple(days.split()))
-            for ref, folder, seen, style, until, saved, days in rows
+            session: DigestPosition(
+                parse_folder(folder),
+                session_stamp,
+                settings_stamp,
+                saved_until=until,
+                saved_at=saved_at,
+                days=tuple(days.split()),
+            )
+            for session, folder, session_stamp, settings_stamp, until, saved_at, days in rows
         }
 
     def set_position(self, session: str, position: DigestPosition) -> None:
+        """Store a session's position, replacing any earlier one."""
         row = (session, json.dumps(position.folder), *position[1:-1], " ".join(position.days))
         self._db.execute("REPLACE INTO positions VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
     def forget(self, session: str) -> None:
+        """Delete everything that is stored here about a session."""
         for table in ("positions", "lines", "summaries"):
             self._db.execute(f"DELETE FROM {table} WHERE session = ?", (session,))
         self._db.execute("DELETE FROM meta WHERE key = ?", (ascii(f"told {session}"),))
@@ -79,50 +93,56 @@ class DigestPositions:
     def __setitem__(self, key: str, value: str) -> None:
         self._db.execute("REPLACE INTO meta VALUES (?, ?)", (ascii(key), value))
 
-    # What entries from another tool already tell of.
-
     def time_after_import(self, session: str) -> int:
-        return int(self[f"told {session}"] or -1) + 1
+        """Return the first time in a session that no imported entry covers, or 0 if none does."""
+        imported_until = self[f"told {session}"]
+        return int(imported_until) + 1 if imported_until else 0
 
     def record_imported_until(self, session: str, until: int) -> None:
+        """Record that another tool's entries cover a session up to `until`, if that is later."""
         self[f"told {session}"] = str(max(until, self.time_after_import(session) - 1))
 
     def merge_imported_until(self, other: "DigestPositions") -> None:
+        """Copy how far imported entries cover each session from `other`, where that is later."""
         self._db.executemany(
             "INSERT INTO meta VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value"
             " WHERE CAST(excluded.value AS INTEGER) > CAST(value AS INTEGER)",
             other._db.execute("SELECT key, value FROM meta WHERE key GLOB '?told *'"),
         )
 
-    # Which lines are ours.
-
     def has_written(self, session: str, line: str) -> bool:
-        """With no record of a session, all that looks like ours is."""
-        if session not in self._sums:
+        """Return whether Backstory wrote this line of a session's entries, rather than a person.
+
+        If no lines are recorded for the session, the answer is always True.
+        """
+        if session not in self._checksums_by_session:
             rows = self._db.execute("SELECT sum FROM lines WHERE session = ?", (session,))
-            self._sums[session] = {sum for (sum,) in rows}
-        return not self._sums[session] or _sum(line) in self._sums[session]
+            self._checksums_by_session[session] = {checksum for (checksum,) in rows}
+        checksums = self._checksums_by_session[session]
+        return not checksums or _checksum_line(line) in checksums
 
     def record_written(self, session: str, lines: Iterable[str]) -> None:
-        sums = [_sum(line) for line in lines]
-        if known := self._sums.get(session):
-            known.update(sums)
-        self._db.executemany(
-            "INSERT OR IGNORE INTO lines VALUES (?, ?)", ((session, one) for one in sums)
-        )
+        """Store checksums of lines that Backstory wrote for a session, for `has_written`."""
+        checksums = [_checksum_line(line) for line in lines]
+        if cached := self._checksums_by_session.get(session):
+            cached.update(checksums)
+        rows = ((session, checksum) for checksum in checksums)
+        self._db.executemany("INSERT OR IGNORE INTO lines VALUES (?, ?)", rows)
 
     def merge_written_lines(self, session: str, other: "DigestPositions") -> None:
-        """What another machine wrote and summarised. Nothing comes to wait for the model."""
-        self._sums.pop(session, None)
+        """Copy which of a session's lines another machine wrote, and how far it summarized them.
+
+        Summaries that are pending there are not requested here.
+        """
+        self._checksums_by_session.pop(session, None)
         rows = other._db.execute("SELECT session, sum FROM lines WHERE session = ?", (session,))
         self._db.executemany("INSERT OR IGNORE INTO lines VALUES (?, ?)", rows)
         query = "SELECT session, day, through FROM summaries WHERE session = ? AND through"
         rows = other._db.execute(query, (session,))
         self._db.executemany("INSERT OR IGNORE INTO summaries VALUES (?, ?, ?, 0, 0)", rows)
 
-    # What the model is to summarise.
-
     def request_summary(self, key: DigestKey, now: int) -> None:
+        """Mark an entry as waiting for the model to summarize it."""
         self._db.execute(
             "INSERT INTO summaries (day, session, wanted) VALUES (?, ?, ?3)"
             " ON CONFLICT (session, day) DO UPDATE SET wanted = ?3",
@@ -130,33 +150,39 @@ class DigestPositions:
         )
 
     def list_pending_summaries(self, since: int) -> list[DigestKey]:
-        """One that has failed comes last, so that it holds up no other."""
+        """List the entries whose summary was requested after `since`, the latest request first.
+
+        Entries whose summary has failed come last, so that they hold up no others.
+        """
         query = "SELECT day, session FROM summaries WHERE wanted > ? ORDER BY failed, wanted DESC"
         return self._db.execute(query, (since,)).fetchall()
 
     def summarized_until(self, key: DigestKey) -> int:
+        """Return the time up to which an entry has been summarized, or 0."""
         query = "SELECT through FROM summaries WHERE day = ? AND session = ?"
-        return int((self._db.execute(query, key).fetchone() or (0,))[0])
+        row = self._db.execute(query, key).fetchone()
+        return int(row[0]) if row else 0
 
     def record_summary(self, key: DigestKey, through: int, *, is_complete: bool) -> None:
+        """Record how far an entry is summarized. If it is complete, it is no longer pending."""
         query = (
             "UPDATE summaries SET through = ?, wanted = wanted * ? WHERE day = ? AND session = ?"
         )
         self._db.execute(query, (through, not is_complete, *key))
 
     def record_summary_failure(self, key: DigestKey, now: int) -> None:
+        """Record that summarizing an entry failed, which moves it to the back of the queue."""
         query = "UPDATE summaries SET failed = ? WHERE day = ? AND session = ?"
         self._db.execute(query, (now, *key))
 
 
-def _sum(line: str) -> int:
-    return zlib.crc32(line.rstrip().encode(errors="replace"))
-
-
 @contextmanager
-def open_digest_positions(state: Path, *, as_copy: bool = False) -> Iterator[DigestPositions]:
-    """What is not committed at the end is dropped. Changes to a copy go nowhere."""
-    path = state / "digest.db"
+def open_digest_positions(state_dir: Path, *, as_copy: bool = False) -> Iterator[DigestPositions]:
+    """Open `digest.db`, creating it if it is missing or damaged. Uncommitted changes are dropped.
+
+    With `as_copy`, work on a copy in memory and leave the file alone.
+    """
+    path = state_dir / "digest.db"
     if as_copy:
         with closing(sqlite3.connect(":memory:")) as copy:
             if path.exists():
@@ -164,8 +190,8 @@ def open_digest_positions(state: Path, *, as_copy: bool = False) -> Iterator[Dig
                     db.backup(copy)
             yield DigestPositions(copy)
         return
-    make_private_folder(state)
-    if path.exists() and not _is_sound(path):
+    make_private_folder(state_dir)
+    if path.exists() and _is_corrupt(path):
         path.unlink()
     if not path.exists():
         path.touch(PRIVATE_FILE_MODE)
@@ -178,10 +204,16 @@ def open_digest_positions(state: Path, *, as_copy: bool = False) -> Iterator[Dig
             raise
 
 
-def _is_sound(path: Path) -> bool:
+def _checksum_line(line: str) -> int:
+    """Return the CRC-32 of a line, ignoring trailing white space."""
+    return zlib.crc32(line.rstrip().encode(errors="replace"))
+
+
+def _is_corrupt(path: Path) -> bool:
+    """Return whether a SQLite file is too damaged for its list of tables to be read."""
     try:
         with closing(sqlite3.connect(path, timeout=30)) as db:
             db.execute("SELECT count(*) FROM sqlite_master")
     except sqlite3.DatabaseError as error:
-        return not is_corruption_error(error)
-    return True
+        return is_corruption_error(error)
+    return False

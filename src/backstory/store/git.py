@@ -1,7 +1,7 @@
-"""Commit and read versions. Whoever commits holds the memory lock.
+"""Commit to and read from the git repository of `memory/`, and find the bases that sync keeps.
 
-A commit is made from bytes that the caller has already checked, never from the folder. The user's
-own git settings, hooks and identity play no part.
+Whoever commits holds the memory lock. A commit is made from bytes that the caller has already
+checked, never from the folder. The user's own git settings, hooks and identity play no part.
 """
 
 import hashlib
@@ -19,6 +19,14 @@ from backstory.core.files import is_reserved_filename, make_private_folder
 from backstory.core.process import run_isolated_git
 
 HEAD = "HEAD"
+# The suffixes of the files that are committed, and how many folders deep they may be.
+_COMMITTED = (".md", ".org", ".toml", ".json")
+_DEPTH = 3
+# A sync's base is the commit of the files last exchanged with a remote. Its ref starts with this.
+_PREFIX = "refs/sync/"
+MERGED_REMOTE_ID = "merged"
+"""Takes the place of a remote's id when another repository has only been merged in."""
+
 _AUTHOR = "Backstory <backstory@localhost>"
 _SETTINGS = (
     "core.sharedRepository=0600",
@@ -30,19 +38,30 @@ _SETTINGS = (
     "log.showSignature=false",
 )
 # Git spreads loose objects over 256 folders. Each commit adds a list of all the facts in a scope.
-_LOOSE_IN_A_FOLDER = 8
+_MAX_LOOSE_OBJECTS_PER_FOLDER = 8
+_MAX_PATH_ARGUMENTS = 99
+_MAX_NAME_BYTES = 230
 _LOCKS = ("*.lock", "refs/**/*.lock", "logs/**/*.lock", "objects/info/*.lock", "packed-refs.new")
-_REF_LOCK_SECONDS, _INDEX_LOCK_SECONDS = 2, 600
+# Git holds a ref's lock for a moment, but the index's for as long as a message is being typed.
+_MAX_REF_LOCK_SECONDS = 2
+_MAX_INDEX_LOCK_SECONDS = 600
+_UNSAFE_NAME = re.compile(
+    r"[\\\x00-\x1f\x7f\ud800-\udfff]|(?i:^git~\d+$)|^[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]"
+    + (r'|[:*?"<>|]|[. ]$' if os.name == "nt" else "")
+)
 
 
 class GitFileChange(NamedTuple):
+    """A file's blob ids before and after a commit. An id is empty where there is no file."""
+
     path: str
     before: str
     after: str
-    """The ids of its contents; empty where there is no file."""
 
 
 class GitCommit(NamedTuple):
+    """A commit, with its subject line and the files that it changed."""
+
     id: str
     time: datetime
     message: str
@@ -50,84 +69,94 @@ class GitCommit(NamedTuple):
 
 
 def blob_id(content: bytes, sample_id: str = "") -> str:
-    """`like` is any id from the repository, which shows the hash that it uses."""
+    """Compute git's id for this content. Any `sample_id` from the repository shows its hash."""
     data = b"blob %d\0" % len(content) + content
     return hashlib.new("sha256" if len(sample_id) == 64 else "sha1", data).hexdigest()
 
 
 def quote_git_path(path: str) -> bytes:
+    """Quote and escape a path for a `git fast-import` stream."""
     escaped = os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"')
     return b'"' + escaped.replace(b"\n", b"\\n") + b'"'
 
 
 def fast_import_data(content: bytes) -> bytes:
+    """Wrap content in the `data` command of a `git fast-import` stream."""
     return b"data %d\n%b\n" % (len(content), content)
 
 
 class GitRepository:
+    """The git repository in a folder. It need not exist yet: the first commit creates it."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.git_dir = folder / ".git"
 
     def git(self, *arguments: str, stdin: bytes = b"", may_fail: bool = False) -> bytes:
+        """Run a git command and return its output.
+
+        A failure raises `StoreError`, or with `may_fail` gives empty output.
+        """
         options = [word for setting in _SETTINGS for word in ("-c", setting)]
         options += [f"--git-dir={self.git_dir}", f"--work-tree={self.folder}"]
-        done = run_isolated_git(self.folder, [*options, "--literal-pathspecs", *arguments], stdin)
-        if done.returncode and not may_fail:
-            said = done.stderr.decode(errors="replace").strip() or "no reason given"
-            of_disk = (OSError(one, os.strerror(one)) for one in DISK_ERRNOS)
-            cause = next((one for one in of_disk if str(one.strerror) in said), None)
-            why = cause.strerror if cause else said.splitlines()[0][:200]
-            raise StoreError(f"git {arguments[0]} failed in {self.folder}: {why}") from cause
-        return b"" if done.returncode else done.stdout
+        result = run_isolated_git(self.folder, [*options, "--literal-pathspecs", *arguments], stdin)
+        if not result.returncode:
+            return result.stdout
+        if may_fail:
+            return b""
+        message = result.stderr.decode(errors="replace").strip() or "no reason given"
+        disk_error = _find_disk_error(message)
+        reason = disk_error.strerror if disk_error else message.splitlines()[0][:200]
+        raise StoreError(f"git {arguments[0]} failed in {self.folder}: {reason}") from disk_error
 
     @property
     def exists(self) -> bool:
         return self.git_dir.is_file() or (self.git_dir / "objects").is_dir()
 
-    # Reading.
-
     def resolve(self, revision: str) -> str:
-        """The commit's id; empty if there is none."""
+        """Return the id of the commit that a revision names, or "" if there is none."""
         if not self.exists or "\0" in revision:
             return ""
-        asked = ("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-        return self.git(*asked, may_fail=True).decode().strip()
+        command = ("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+        return self.git(*command, may_fail=True).decode().strip()
 
     def descends_from(self, ref: str, commit: str) -> bool:
+        """Return whether the commit with this full id is `ref` or one of its ancestors."""
         return self.git("merge-base", ref, commit, may_fail=True).decode().strip() == commit
 
     def list_blobs(self, commit: str, paths: Sequence[str] = ()) -> dict[str, str]:
-        """The id of each file's content, in these files or folders or in all."""
-        listed = self.git("ls-tree", "-r", "-z", commit, "--", *paths) if commit else b""
-        rows = (os.fsdecode(row).partition("\t") for row in listed.split(b"\0") if row)
-        return {path: about.rpartition(" ")[2] for about, _, path in rows}
+        """Return the blob id of each file in a commit, by path; only under `paths`, if given."""
+        output = self.git("ls-tree", "-r", "-z", commit, "--", *paths) if commit else b""
+        rows = (os.fsdecode(row).partition("\t") for row in output.split(b"\0") if row)
+        return {path: mode_type_id.rpartition(" ")[2] for mode_type_id, _, path in rows}
 
     def ignored_files(self) -> set[str]:
-        """The files that are in no commit yet, and that a `.gitignore` at the top names."""
+        """Return the untracked files that git ignores, if there is a `.gitignore` at the top."""
         if not (self.exists and (self.folder / ".gitignore").exists()):
             return set()
-        listed = self.git("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
-        return set(os.fsdecode(listed).split("\0"))
+        output = self.git("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
+        return set(os.fsdecode(output).split("\0"))
 
     def read_blobs(self, ids: Iterable[str]) -> dict[str, bytes]:
-        """Those that the repository lacks are left out."""
-        asked = "".join(f"{id}\n" for id in dict.fromkeys(ids) if id)
-        output = self.git("cat-file", "--batch", stdin=asked.encode()) if asked else b""
-        found, at = {}, 0
-        while at < len(output):
-            end = output.index(b"\n", at)
-            id, *rest = output[at:end].decode().split()
-            at = end + 1
-            if rest[0] != "missing":
-                found[id] = output[at : at + int(rest[1])]
-                at += int(rest[1]) + 1
-        return found
+        """Return the content of each blob by id, leaving out those that the repository lacks."""
+        id_lines = "".join(f"{id}\n" for id in dict.fromkeys(ids) if id)
+        output = self.git("cat-file", "--batch", stdin=id_lines.encode()) if id_lines else b""
+        contents = {}
+        position = 0
+        while position < len(output):  # Each blob has a header: `ID TYPE SIZE`, or `ID missing`.
+            header_end = output.index(b"\n", position)
+            id, object_type, *rest = output[position:header_end].decode().split()
+            position = header_end + 1
+            if object_type != "missing":
+                size = int(rest[0])
+                contents[id] = output[position : position + size]
+                position += size + 1
+        return contents
 
     def log(
         self, refs: Sequence[str], paths: Sequence[str], limit: int | None = None
     ) -> list[GitCommit]:
-        """The latest first. A ref that does not exist yet has no commits."""
+        """List the commits of `refs` that change `paths`, latest first. A missing ref has none."""
         if not self.exists:
             return []
         options = ["--ignore-missing", "--date-order", "--raw", "--no-abbrev", "--no-renames", "-z"]
@@ -136,141 +165,138 @@ class GitRepository:
         commits: list[GitCommit] = []
         fields = iter(os.fsdecode(output).split("\0"))
         for field in fields:
-            if (field := field.lstrip("\n")).startswith("\x01"):
+            field = field.lstrip("\n")
+            if field.startswith("\x01"):
                 id, seconds, message = field[1:].split(" ", 2)
-                commits.append(
-                    GitCommit(id, datetime.fromtimestamp(int(seconds), UTC), message, [])
-                )
-            elif field:
+                commit_time = datetime.fromtimestamp(int(seconds), UTC)
+                commits.append(GitCommit(id, commit_time, message, changes=[]))
+            elif field:  # `:MODE MODE ID ID STATUS`, with zeros for no file. Its path comes next.
                 before, after = (id if id.strip("0") else "" for id in field.split()[2:4])
                 commits[-1].changes.append(GitFileChange(next(fields), before, after))
         return commits
 
-    # Writing.
-
     def create(self) -> None:
+        """Create the folder and an empty repository in it, readable only by the user."""
         make_private_folder(self.folder)
         self.git("init", "--quiet", "--template=", "--initial-branch=main", "--shared=0600")
 
     def commit(
         self, files: Mapping[str, bytes | None], message: str, now: datetime, ref: str = HEAD
     ) -> list[str]:
-        """None stands for a file that is gone. Returns the paths that had changed."""
+        """Commit the files that differ from `ref`, if any do, and return their paths.
+
+        A content of None deletes the file. Files that are not named stay as they are.
+        """
         if not files:
             return []
         if not self.exists:
             self.create()
         self.require_no_merge()
         parent = self.resolve(ref)
-        held = self.list_blobs(parent, list(files) if len(files) < 100 else ())
+        old_ids = self.list_blobs(parent, list(files) if len(files) <= _MAX_PATH_ARGUMENTS else ())
         changed = {
             path: content
             for path, content in files.items()
-            if held.get(path) != (None if content is None else blob_id(content, parent))
+            if old_ids.get(path) != (None if content is None else blob_id(content, parent))
         }
-        if changed:
-            stream = [
-                f"commit {ref}\ncommitter {_AUTHOR} {int(now.timestamp())} {now:%z}\n".encode()
-            ]
-            stream += [
-                fast_import_data(message.encode()),
-                f"from {parent}\n".encode() * bool(parent),
-            ]
-            for path, content in changed.items():
-                if content is None:
-                    stream.append(b"D %b\n" % quote_git_path(path))
-                else:
-                    stream.append(
-                        b"M 100644 inline %b\n%b"
-                        % (quote_git_path(path), fast_import_data(content))
-                    )
-            self.fast_import(b"".join(stream))
-            self._pack_if_due()
+        if not changed:
+            return []
+        header = f"commit {ref}\ncommitter {_AUTHOR} {int(now.timestamp())} {now:%z}\n"
+        stream = [header.encode(), fast_import_data(message.encode())]
+        if parent:
+            stream.append(f"from {parent}\n".encode())
+        for path, content in changed.items():
+            quoted_path = quote_git_path(path)
+            if content is None:
+                stream.append(b"D %b\n" % quoted_path)
+            else:
+                stream.append(b"M 100644 inline %b\n%b" % (quoted_path, fast_import_data(content)))
+        self.fast_import(b"".join(stream))
+        self._pack_if_due()
         return list(changed)
 
     def require_no_merge(self) -> None:
-        if any(
-            (self.git_dir / name).exists()
-            for name in ("MERGE_HEAD", "rebase-merge", "rebase-apply")
-        ):
+        """Raise `StoreError` if a merge or a rebase is under way."""
+        markers = ("MERGE_HEAD", "rebase-merge", "rebase-apply")
+        if any((self.git_dir / name).exists() for name in markers):
             raise StoreError(f"A merge or a rebase is under way in {self.folder}. Finish it.")
 
     def fast_import(self, stream: bytes, *options: str) -> None:
-        """A stream that a kill has cut short commits nothing, since it lacks its last line."""
-        self._clear_dead_locks()
+        """Feed a stream to `git fast-import`, then reset git's index to `HEAD`.
+
+        A stream that a kill has cut short commits nothing, since it lacks its last line.
+        """
+        self._remove_stale_locks()
         self.git("fast-import", "--quiet", "--done", *options, stdin=stream + b"\ndone\n")
         # Only for a person's own `git status`. If it fails, the next commit does it.
         self.git("read-tree", "--reset", HEAD, may_fail=True)
 
-    def _clear_dead_locks(self) -> None:
-        """Git holds a ref's lock for a moment, and the index's while a message is being typed."""
-        for lock in [one for pattern in _LOCKS for one in self.git_dir.glob(pattern)]:
+    def _remove_stale_locks(self) -> None:
+        """Remove the lock files of a git that was killed, first waiting out a recent ref lock."""
+        for lock in [path for pattern in _LOCKS for path in self.git_dir.glob(pattern)]:
             with suppress(OSError):
                 if lock.name != "index.lock":
-                    while 0 <= time.time() - lock.stat().st_mtime < _REF_LOCK_SECONDS:
+                    while 0 <= time.time() - lock.stat().st_mtime < _MAX_REF_LOCK_SECONDS:
                         time.sleep(0.05)
                     lock.unlink()
-                elif time.time() - lock.stat().st_mtime > _INDEX_LOCK_SECONDS:
+                elif time.time() - lock.stat().st_mtime > _MAX_INDEX_LOCK_SECONDS:
                     lock.unlink()
 
     def _pack_if_due(self) -> None:
-        if len(list(self.git_dir.glob("objects/17/*"))) > _LOOSE_IN_A_FOLDER:
+        """Run `git gc` if there are many loose objects, judging by one of their folders."""
+        if len(list(self.git_dir.glob("objects/17/*"))) > _MAX_LOOSE_OBJECTS_PER_FOLDER:
             self.git("gc", "--quiet", may_fail=True)
 
 
-_COMMITTED = (".md", ".org", ".toml", ".json")
-_DEPTH = 3
-
-
 def is_committable(path: str) -> bool:
-    """Whether `files_in` would find a file at this path."""
+    """Return whether a path in `memory/` is one to commit: not hidden or deep, of a known type."""
     parts = path.split("/")
     is_hidden = any(part.startswith(".") for part in parts)
     return len(parts) <= _DEPTH + 1 and not is_hidden and path.lower().endswith(_COMMITTED)
 
 
-_NAME_BYTES_AT_MOST = 230
-_UNFIT = re.compile(
-    r"[\\\x00-\x1f\x7f\ud800-\udfff]|(?i:^git~\d+$)|^[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]"
-    + r'|[:*?"<>|]|[. ]$' * (os.name == "nt")
-)
-
-
 def can_sync(path: str) -> bool:
-    """Only such files as `memory/` commits, under names that cannot lead out of it."""
+    """Return whether a path is committable, valid on this system, and stays inside `memory/`."""
     return is_committable(path) and all(
         part
-        and not _UNFIT.search(part)
+        and not _UNSAFE_NAME.search(part)
         and not (os.name == "nt" and is_reserved_filename(part))
-        and len(part.encode()) <= _NAME_BYTES_AT_MOST
+        and len(part.encode()) <= _MAX_NAME_BYTES
         for part in path.split("/")
     )
 
 
-_PREFIX = "refs/sync/"
-MERGED_REMOTE_ID = "merged"
-"""Stands for the remote where another repository has only been merged in."""
-
-
-def make_base_ref(line: str, push: str) -> str:
-    return f"{_PREFIX}{line}-{push}"
+def make_base_ref(remote_id: str, push_id: str) -> str:
+    """Return the name of the ref that holds the sync base for one push to a remote."""
+    return f"{_PREFIX}{remote_id}-{push_id}"
 
 
 def list_base_refs(repository: GitRepository) -> list[str]:
-    """The newest first."""
+    """List the refs of all sync bases, the newest first."""
     if not repository.exists:
         return []
-    asked = ("for-each-ref", "--sort=-committerdate", "--format=%(refname)", _PREFIX)
-    return repository.git(*asked).decode().split()
+    command = ("for-each-ref", "--sort=-committerdate", "--format=%(refname)", _PREFIX)
+    return repository.git(*command).decode().split()
 
 
 def read_last_synced(repository: GitRepository, *, exclude_remote: str = "") -> dict[str, bytes]:
-    """What was last exchanged with a remote. Empty if that was the line `but`."""
-    ref = next((one for one in list_base_refs(repository) if f"{MERGED_REMOTE_ID}-" not in one), "")
-    return {} if ref.startswith(make_base_ref(exclude_remote, "")) else read_base(repository, ref)
+    """Return the files of the latest sync by path, or nothing if it was with `exclude_remote`."""
+    refs = [ref for ref in list_base_refs(repository) if f"{MERGED_REMOTE_ID}-" not in ref]
+    if not refs or refs[0].startswith(make_base_ref(exclude_remote, push_id="")):
+        return {}
+    return read_base(repository, refs[0])
 
 
 def read_base(repository: GitRepository, revision: str) -> dict[str, bytes]:
+    """Return the content of each file in a revision that can be synced, by path."""
     ids = repository.list_blobs(revision)
     contents = repository.read_blobs(ids.values())
     return {path: contents[id] for path, id in ids.items() if id in contents and can_sync(path)}
+
+
+def _find_disk_error(git_message: str) -> OSError | None:
+    """Return the disk failure that git's error message mentions as an `OSError`, if any."""
+    for code in DISK_ERRNOS:
+        if os.strerror(code) in git_message:
+            return OSError(code, os.strerror(code))
+    return None

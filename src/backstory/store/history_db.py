@@ -1,4 +1,7 @@
-"""`history.db`: its tables, its format version, and how it is opened."""
+"""`history.db`, the archive of sessions: its tables, its format version, and how it is opened.
+
+The other databases share the functions that open a SQLite file read-only and recognise damage.
+"""
 
 import os
 import sqlite3
@@ -10,39 +13,8 @@ from typing import NamedTuple
 from backstory.core.errors import ArchiveDamaged, StoreError
 from backstory.core.files import PRIVATE_FILE_MODE, make_private_folder, path_exists
 
-# Opening a SQLite file without changing it, and telling that one is damaged.
-
-
-# Readers of a write-ahead log only wait while a crashed writer's log is being recovered.
+# In seconds. Readers of a write-ahead log only wait while a crashed writer's log is recovered.
 HOOK_DB_TIMEOUT = 0.3
-
-
-def is_corruption_error(error: sqlite3.Error) -> bool:
-    """A lock, a full disk or a wrong statement raises a subclass."""
-    return type(error) is sqlite3.DatabaseError
-
-
-def connect_read_only(path: Path, *, timeout: float) -> sqlite3.Connection:
-    try:
-        return _connect(path, "mode=rw", timeout)
-    except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
-            raise
-    # WAL needs to create side files, which a sandbox or a read-only folder forbids.
-    return _connect(path, "immutable=1", timeout)
-
-
-def _connect(path: Path, option: str, wait: float) -> sqlite3.Connection:
-    db = sqlite3.connect(f"{path.as_uri()}?{option}", uri=True, isolation_level=None, timeout=wait)
-    try:
-        db.execute("PRAGMA query_only = ON")
-        db.execute("PRAGMA schema_version")
-    except BaseException:
-        db.close()
-        raise
-    return db
-
-
 HISTORY_FORMAT = 1
 REPAIR_HINT = "`backstory doctor --repair` saves what can be saved."
 TITLE_FROM_PROMPT, TITLE_FROM_AGENT, TITLE_FROM_PERSON, TITLE_WITHHELD = range(4)
@@ -86,14 +58,59 @@ CREATE TABLE tombstones (
 """
 
 
+class Tombstone(NamedTuple):
+    """A record of history that the user has forgotten, and that must not be read in again.
+
+    It covers whatever meets all of its conditions. None sets no condition.
+    """
+
+    id: int = 0
+    agent: str | None = None
+    session: str | None = None
+    checkout_id: int | None = None
+    """Any one checkout of the project. Unlike a name, it still finds the project after a rename."""
+    before: int | None = None
+    created: int = 0
+
+    def covers(
+        self, agent: str, session: str, project: str, checkouts: Mapping[int, tuple[object, str]]
+    ) -> bool:
+        """Return whether this tombstone applies to a session, in whole or up to `before`.
+
+        `checkouts` gives each checkout and its project's name, by id.
+        """
+        if self.session is not None and (self.agent, self.session) != (agent, session):
+            return False
+        if self.checkout_id is None:
+            return True
+        _, forgotten_project = checkouts[self.checkout_id]
+        return forgotten_project == project
+
+
+def is_corruption_error(error: sqlite3.Error) -> bool:
+    """Return whether an error means a damaged file, not a lock, a full disk or wrong SQL."""
+    return type(error) is sqlite3.DatabaseError  # Those others raise subclasses.
+
+
+def connect_read_only(path: Path, *, timeout: float) -> sqlite3.Connection:
+    """Open an existing SQLite file for queries only, even in a folder that cannot be written."""
+    try:
+        return _connect_query_only(path, "mode=rw", timeout)
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
+            raise
+    # WAL needs to create side files, which a sandbox or a read-only folder forbids.
+    return _connect_query_only(path, "immutable=1", timeout)
+
+
 def open_history_for_writing(path: Path) -> sqlite3.Connection:
     """Open the archive, creating it if need be. The caller holds the writer's lock."""
     if not path_exists(path):
-        _create(path.resolve())
-    _require_content(path)
+        _create_file(path.resolve())
+    _require_not_empty(path)
     db = sqlite3.connect(path, isolation_level=None, timeout=30)
-    with _checked(db, path):
-        is_new = _format(db, path) == 0
+    with _report_damage(path), _close_on_error(db):
+        is_new = _read_supported_format(db, path) == 0
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA secure_delete = ON")
         db.execute("PRAGMA cache_size = -12000")  # In kB. Keys go into `seen` in random order.
@@ -106,17 +123,19 @@ def open_history_for_writing(path: Path) -> sqlite3.Connection:
 def open_history_for_reading(path: Path, *, timeout: float) -> sqlite3.Connection:
     """Open the archive without changing it. One that does not exist yet reads as empty."""
     if path_exists(path):
-        _require_content(path)
-        with _naming_damage(path):
+        _require_not_empty(path)
+        with _report_damage(path):
             db = connect_read_only(path, timeout=timeout)
-        with _checked(db, path):
-            if _format(db, path):
-                return db
+            with _close_on_error(db):
+                version = _read_supported_format(db, path)
+        if version:
+            return db
         db.close()
     return open_empty_history()
 
 
 def open_empty_history() -> sqlite3.Connection:
+    """Return an archive in memory that has all the tables and no sessions."""
     db = sqlite3.connect(":memory:", isolation_level=None)
     _create_tables(db)
     return db
@@ -153,68 +172,13 @@ def format_version(db: sqlite3.Connection) -> int:
     return version
 
 
-def _create(path: Path) -> None:
-    """It never has its name while it is empty, so one that is empty has lost what it held."""
-    draft = make_private_folder(path.parent) / f".{path.name}.new"
-    # SQLite would take the log of an archive that was deleted for this one's.
-    for leftover in (draft, Path(f"{path}-wal"), Path(f"{path}-shm")):
-        leftover.unlink(missing_ok=True)
-    draft.touch(PRIVATE_FILE_MODE)  # SQLite gives its side files the same mode.
-    with closing(sqlite3.connect(draft, isolation_level=None)) as db:
-        db.execute("PRAGMA journal_mode = WAL")
-    draft.replace(path)
-
-
-def _require_content(path: Path) -> None:
-    """To SQLite an empty file is a new database, which would hide the loss."""
-    with _naming_damage(path):
-        if not path.stat().st_size:
-            raise sqlite3.DatabaseError("it is empty, and all that it held is lost")
-
-
-@contextmanager
-def _checked(db: sqlite3.Connection, path: Path) -> Iterator[None]:
-    with _naming_damage(path):
-        try:
-            yield
-        except BaseException:
-            db.close()
-            raise
-
-
-@contextmanager
-def _naming_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.DatabaseError as error:
-        if not is_corruption_error(error):
-            raise
-        raise ArchiveDamaged(f"{path} is damaged ({error}). {REPAIR_HINT}") from error
-
-
-def _format(db: sqlite3.Connection, path: Path) -> int:
-    version = format_version(db)
-    if version > HISTORY_FORMAT:
-        raise StoreError(
-            f"{path} has format {version}, and this release reads up to {HISTORY_FORMAT}. "
-            "Upgrade backstory."
-        )
-    return version
-
-
-def _create_tables(db: sqlite3.Connection) -> None:
-    for statement in _TABLES.split(";"):
-        db.execute(statement)
-    db.execute(f"PRAGMA user_version = {HISTORY_FORMAT}")
-    start_generation(db)
-
-
 def start_generation(db: sqlite3.Connection) -> None:
-    """Disown everything that was derived from the archive until now."""
+    """Give the archive a new generation id, which makes everything derived from it out of date."""
     set_meta(db, "generation", os.urandom(6).hex())
 
 
 def get_meta(db: sqlite3.Connection, key: str) -> str:
+    """Return a value from the archive's `meta` table, or "" if the key is not set."""
     row = db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
     return row[0] if row else ""
 
@@ -242,6 +206,7 @@ def recent_blocks(
 
 @contextmanager
 def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    """Run the block in a write transaction, which is committed, or rolled back on an error."""
     db.execute("BEGIN IMMEDIATE")
     try:
         yield
@@ -251,30 +216,8 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
         raise
 
 
-# What the user has forgotten, and so must not be read in again.
-
-
-class Tombstone(NamedTuple):
-    """Covers what meets all of its conditions; None sets no condition."""
-
-    id: int = 0
-    agent: str | None = None
-    session: str | None = None
-    checkout_id: int | None = None
-    """Any one place of a project. Names can change; the project that a place is in follows."""
-    before: int | None = None
-    created: int = 0
-
-    def covers(
-        self, agent: str, session: str, project: str, checkouts: Mapping[int, tuple[object, str]]
-    ) -> bool:
-        """Whether it applies to this session, in whole or up to `before`."""
-        return (self.session is None or (self.agent, self.session) == (agent, session)) and (
-            self.checkout_id is None or checkouts[self.checkout_id][1] == project
-        )
-
-
 def load_tombstones(db: sqlite3.Connection) -> list[Tombstone]:
+    """Return the records of everything that has been forgotten, the oldest first."""
     return [Tombstone(*row) for row in db.execute("SELECT * FROM tombstones ORDER BY id")]
 
 
@@ -286,3 +229,75 @@ def has_tombstones(db: sqlite3.Connection) -> bool:
 def read_checkout_rows(db: sqlite3.Connection) -> sqlite3.Cursor:
     """Return the rows of `places`: an id, the fields of a checkout, and its project's name."""
     return db.execute("SELECT * FROM places ORDER BY id")
+
+
+def _connect_query_only(path: Path, uri_option: str, timeout: float) -> sqlite3.Connection:
+    """Open a SQLite file with writes turned off, and check at once that it can be read."""
+    uri = f"{path.as_uri()}?{uri_option}"
+    db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=timeout)
+    with _close_on_error(db):
+        db.execute("PRAGMA query_only = ON")
+        db.execute("PRAGMA schema_version")
+    return db
+
+
+def _create_file(path: Path) -> None:
+    """Create the archive's file, with no tables yet.
+
+    It gets its name only once it has a header, so an archive of zero bytes has lost its content.
+    """
+    temp_path = make_private_folder(path.parent) / f".{path.name}.new"
+    # SQLite would take the log of an archive that was deleted for this one's.
+    for leftover in (temp_path, Path(f"{path}-wal"), Path(f"{path}-shm")):
+        leftover.unlink(missing_ok=True)
+    temp_path.touch(PRIVATE_FILE_MODE)  # SQLite gives its side files the same mode.
+    with closing(sqlite3.connect(temp_path, isolation_level=None)) as db:
+        db.execute("PRAGMA journal_mode = WAL")
+    temp_path.replace(path)
+
+
+def _create_tables(db: sqlite3.Connection) -> None:
+    """Create the archive's tables, and set its format version and first generation."""
+    for statement in _TABLES.split(";"):
+        db.execute(statement)
+    db.execute(f"PRAGMA user_version = {HISTORY_FORMAT}")
+    start_generation(db)
+
+
+def _require_not_empty(path: Path) -> None:
+    """Raise `ArchiveDamaged` for a file of zero bytes, which SQLite would take for a new one."""
+    with _report_damage(path):
+        if not path.stat().st_size:
+            raise sqlite3.DatabaseError("it is empty, and all that it held is lost")
+
+
+def _read_supported_format(db: sqlite3.Connection, path: Path) -> int:
+    """Return the archive's format version, raising `StoreError` if it is from a newer release."""
+    version = format_version(db)
+    if version > HISTORY_FORMAT:
+        raise StoreError(
+            f"{path} has format {version}, and this release reads up to {HISTORY_FORMAT}. "
+            "Upgrade backstory."
+        )
+    return version
+
+
+@contextmanager
+def _close_on_error(db: sqlite3.Connection) -> Iterator[None]:
+    """Close the connection if the block raises, and otherwise leave it open."""
+    try:
+        yield
+    except BaseException:
+        db.close()
+        raise
+
+
+@contextmanager
+def _report_damage(path: Path) -> Iterator[None]:
+    """Turn a corruption error in the block into `ArchiveDamaged`, which says how to repair it."""
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        if not is_corruption_error(error):
+            raise
+        raise ArchiveDamaged(f"{path} is damaged ({error}). {REPAIR_HINT}") from error

@@ -1,4 +1,7 @@
-"""The one way to take a lock. The system releases it when its holder dies."""
+"""Locks between processes, and the locked folder in which a backup is packed or unpacked.
+
+The operating system releases a lock when its holder dies.
+"""
 
 import os
 import shutil
@@ -13,26 +16,50 @@ from backstory.core.files import PRIVATE_FILE_MODE, make_private_folder
 from backstory.core.paths import Environment
 
 _POLL_SECONDS = 0.02
+_BACKUP_FOLDER = "backup"
 
 
 @contextmanager
 def file_lock(path: Path, *, timeout: float) -> Iterator[None]:
-    """Hold the lock at `path`, or raise `Busy` after `wait` seconds."""
+    """Hold the lock at `path` during the block, or raise `LockBusy` after `timeout` seconds."""
     make_private_folder(path.parent)
-    with _held(path, timeout) as is_held:
+    with _try_lock(path, timeout) as is_held:
         if not is_held:
             raise LockBusy(f"Another backstory process holds {path}. Try again when it ends.")
         yield
 
 
 @contextmanager
-def _held(path: Path, wait: float) -> Iterator[bool]:
+def backup_workspace(environment: Environment, *, timeout: float) -> Iterator[Path]:
+    """Lock and yield an empty, private folder in the cache for a backup, and remove it after."""
+    folder = environment.cache_dir / _BACKUP_FOLDER
+    with file_lock(folder.with_suffix(".lock"), timeout=timeout):
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            yield make_private_folder(folder)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def clean_backup_workspace(environment: Environment) -> None:
+    """Remove the backup's working folder, unless another process is using it.
+
+    A killed run leaves a copy of everything there, which forgetting must not miss.
+    """
+    if (environment.cache_dir / _BACKUP_FOLDER).exists():
+        with suppress(LockBusy), backup_workspace(environment, timeout=0):
+            pass
+
+
+@contextmanager
+def _try_lock(path: Path, timeout: float) -> Iterator[bool]:
+    """Wait up to `timeout` seconds for a lock, and yield whether it is held during the block."""
     if sys.platform == "win32":
         import filelock
 
         lock = filelock.FileLock(path)
         try:
-            lock.acquire(timeout=wait)
+            lock.acquire(timeout=timeout)
         except filelock.Timeout:
             yield False
             return
@@ -43,7 +70,7 @@ def _held(path: Path, wait: float) -> Iterator[bool]:
     else:  # filelock makes the same call, after an import that costs a third of a hook.
         import fcntl
 
-        deadline = time.monotonic() + wait
+        deadline = time.monotonic() + timeout
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, PRIVATE_FILE_MODE)
         try:
             while True:
@@ -60,28 +87,3 @@ def _held(path: Path, wait: float) -> Iterator[bool]:
         finally:
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may share the descriptor.
             os.close(descriptor)
-
-
-# The folder in the cache where a backup is put together, or taken apart.
-
-
-_FOLDER = "backup"
-
-
-@contextmanager
-def backup_workspace(environment: Environment, *, timeout: float) -> Iterator[Path]:
-    """Empty, private, and for one process at a time."""
-    folder = environment.cache_dir / _FOLDER
-    with file_lock(folder.with_suffix(".lock"), timeout=timeout):
-        shutil.rmtree(folder, ignore_errors=True)
-        try:
-            yield make_private_folder(folder)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-
-
-def clean_backup_workspace(environment: Environment) -> None:
-    """A killed run leaves a copy of everything, which forgetting must not miss."""
-    if (environment.cache_dir / _FOLDER).exists():
-        with suppress(LockBusy), backup_workspace(environment, timeout=0):
-            pass

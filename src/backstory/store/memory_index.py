@@ -1,7 +1,7 @@
-"""The index of what is small and has many writers: tasks, captures, facts and the digest.
+"""The search index of tasks, captures, facts and the digest, which are small and have many writers.
 
 It is a cache in SQLite with FTS5, split into the same terms as the history. Each Org file is
-known by a digest of its bytes, so a change by anyone is noticed.
+known by a hash of its bytes, so a change by anyone is noticed.
 """
 
 import json
@@ -18,12 +18,18 @@ T = TypeVar("T")
 
 # Raise it when the tables, the terms or what is indexed change.
 _VERSION = 4
-_WAIT_SECONDS = 10
-# A table for each kind, so that looking among a few decisions does not read thousands of tasks.
-FTS_TABLES = {"task": "task_words", "capture": "capture_words", "fact": "fact_words"}
-# An entry of the digest that only repeats its session has a table apart, for when it is asked for.
+_FILE_NAME = f"knowledge-{_VERSION}.db"
+_TIMEOUT_SECONDS = 10
+# The type of a digest entry that only repeats its session, and is searched only when asked for.
 EXTRACTED_TYPE = "entry"
-FTS_TABLES |= {"digest": "digest_words", EXTRACTED_TYPE: "drawn_words"}
+# A table for each kind, so that looking among a few decisions does not read thousands of tasks.
+FTS_TABLES = {
+    "task": "task_words",
+    "capture": "capture_words",
+    "fact": "fact_words",
+    "digest": "digest_words",
+    EXTRACTED_TYPE: "drawn_words",
+}
 DIGEST_SOURCE_PREFIX = "digest\n"
 _TABLES = """
 CREATE TABLE IF NOT EXISTS sources (path TEXT PRIMARY KEY, digest TEXT NOT NULL);
@@ -60,24 +66,11 @@ CREATE UNIQUE INDEX IF NOT EXISTS stamped ON fact_files (source, name, stamp);
 )
 
 
-def fts_tables_for(kind: str | None) -> list[str]:
-    if kind is None:
-        return [table for name, table in FTS_TABLES.items() if name != EXTRACTED_TYPE]
-    return [FTS_TABLES[kind], *[FTS_TABLES[EXTRACTED_TYPE]] * (kind == "digest")]
-
-
-def quote_fts_term(term: str) -> str:
-    """The one way that a term goes into an FTS5 query, where it is then text and nothing else."""
-    return '"' + term.replace('"', '""') + '"'
-
-
-def build_fts_or_query(terms: Iterable[str]) -> str:
-    return " OR ".join(map(quote_fts_term, terms))
-
-
 class IndexRow(NamedTuple):
+    """A task, capture, fact or digest entry, as the index stores it. Times are in milliseconds."""
+
     source: str
-    """A project's name for what is in its Org file, or a folder of facts."""
+    """Where it was read from: the project's name for an Org file, or a folder of facts."""
     ref: str
     """`kind:id`."""
     type: str
@@ -92,41 +85,63 @@ class IndexRow(NamedTuple):
     starts: int | None = None
     ends: int | None = None
     detail: str = ""
-    """A task's step or why it is blocked, a capture's task, a fact's triggers, or how an entry of
-    the digest is shown.
-    """
+    """A task's step or blocker, a capture's task, a fact's triggers, or a digest entry's layout."""
     cites: str = ""
     overrules: str = ""
     """For a decision, JSON: the session, the turn and the title of each that it superseded."""
 
     @property
     def kind(self) -> str:
+        """The first part of its ref: `task`, `capture`, `fact` or `digest`."""
         return self.ref.partition(":")[0]
 
     def is_valid_at(self, time: int) -> bool:
-        return (self.starts is None or self.starts <= time) and (
-            self.ends is None or time < self.ends
-        )
+        """Return whether `time` is from `starts` up to `ends`, where None sets no limit."""
+        has_started = self.starts is None or self.starts <= time
+        return has_started and (self.ends is None or time < self.ends)
 
 
 class IndexDocument(NamedTuple):
+    """A row to index, with the extra words by which it can be found."""
+
     row: IndexRow
     entities: Iterable[str] = ()
     """Tags and topics."""
     title_keywords: Iterable[str] = ()
-    """Words that find it as its title does."""
+    """Words that count as part of its title in a search."""
     triggers: Iterable[str] = ()
 
 
 class SourceContents(NamedTuple):
-    """What a source holds. Only an entry whose fingerprint is new is asked for."""
+    """A source's entries by ref. Only those whose fingerprint has changed are loaded."""
 
     content_hash: str
     fingerprints: Mapping[str, int]
     load_document: Callable[[str], IndexDocument]
 
 
+def fts_tables_for(kind: str | None) -> list[str]:
+    """List the full-text tables of one kind of entry; for None, all but extracted entries'."""
+    if kind is None:
+        return [table for name, table in FTS_TABLES.items() if name != EXTRACTED_TYPE]
+    if kind == "digest":
+        return [FTS_TABLES[kind], FTS_TABLES[EXTRACTED_TYPE]]
+    return [FTS_TABLES[kind]]
+
+
+def quote_fts_term(term: str) -> str:
+    """Quote a term so that FTS5 reads it as text. Every term in a query must go through this."""
+    return '"' + term.replace('"', '""') + '"'
+
+
+def build_fts_or_query(terms: Iterable[str]) -> str:
+    """Build an FTS5 query that matches any of these terms."""
+    return " OR ".join(map(quote_fts_term, terms))
+
+
 class MemoryIndex:
+    """An open connection to the index. Creating one creates the tables if they are missing."""
+
     def __init__(self, db: sqlite3.Connection, *, is_on_disk: bool = True) -> None:
         self.db = db
         self.is_on_disk = is_on_disk
@@ -137,93 +152,106 @@ class MemoryIndex:
             db.executescript(f"BEGIN IMMEDIATE; {_TABLES} PRAGMA user_version = 1; COMMIT;")
 
     def load_source_hashes(self) -> dict[str, str]:
+        """Return the content hash that each source had when it was last indexed."""
         return dict(self.db.execute("SELECT path, digest FROM sources"))
 
     def update_source(
         self, source: str, read: Callable[[], SourceContents], *, scrub: bool = True
     ) -> None:
-        """The source is read under the lock, so an older version never follows a newer."""
+        """Bring a source's entries up to date with what `read` returns, touching only the changed.
+
+        `read` is called under the write lock, so an older version never follows a newer.
+        """
         with self.transaction():
             contents = read()
             query = "SELECT ref, fingerprint FROM entries WHERE source = ?"
-            held, wanted = dict(self.db.execute(query, (source,))), contents.fingerprints
-            stale = [ref for ref, old in held.items() if wanted.get(ref) != old]
-            fresh = {ref: new for ref, new in wanted.items() if held.get(ref) != new}
-            self._replace(source, stale, contents._replace(fingerprints=fresh))
+            indexed = dict(self.db.execute(query, (source,)))
+            current = contents.fingerprints
+            stale = [ref for ref, old in indexed.items() if current.get(ref) != old]
+            fresh = {ref: new for ref, new in current.items() if indexed.get(ref) != new}
+            self._replace_entries(source, stale, contents._replace(fingerprints=fresh))
             if stale and scrub:
                 self.scrub()
 
     def patch_source(
         self, source: str, expected_hash: str, stale: Iterable[str], fresh: SourceContents
     ) -> bool:
-        """Apply one change, if the version that it was made to is the one that is held."""
-        with self.transaction():
-            if is_held := self.load_source_hashes().get(source) == expected_hash:
-                self._replace(source, stale, fresh)
-        return is_held
+        """Remove the `stale` refs and add the `fresh` entries, and return whether that was done.
 
-    def _replace(self, source: str, stale: Iterable[str], fresh: SourceContents) -> None:
-        self._remove(source, stale)
+        Nothing changes unless the indexed version of the source has `expected_hash`.
+        """
+        with self.transaction():
+            if self.load_source_hashes().get(source) != expected_hash:
+                return False
+            self._replace_entries(source, stale, fresh)
+        return True
+
+    def _replace_entries(self, source: str, stale: Iterable[str], fresh: SourceContents) -> None:
+        """Remove a source's `stale` refs, add its `fresh` entries, and store its new hash."""
+        self._remove_refs(source, stale)
         for ref, fingerprint in fresh.fingerprints.items():
             self.add(fresh.load_document(ref), fingerprint)
         self.db.execute("REPLACE INTO sources VALUES (?, ?)", (source, fresh.content_hash))
 
     def drop_source(self, source: str, *, scrub: bool = True) -> None:
+        """Remove a source and all of its entries from the index."""
         with self.transaction():
             refs = self.db.execute("SELECT ref FROM entries WHERE source = ?", (source,))
-            self._remove(source, [ref for (ref,) in refs])
+            self._remove_refs(source, [ref for (ref,) in refs])
             self.db.execute("DELETE FROM sources WHERE path = ?", (source,))
             if scrub:
                 self.scrub()
 
     def scrub(self, kinds: Iterable[str] = FTS_TABLES) -> None:
-        """FTS5 keeps deleted words until this is done, and a person has deleted them on purpose."""
+        """Erase the words of deleted entries from the full-text tables, which would keep them."""
         for table in map(FTS_TABLES.get, kinds):
             self.db.execute(f"INSERT INTO {table} ({table}) VALUES ('optimize')")
 
     def add(self, document: IndexDocument, fingerprint: int = 0) -> int:
+        """Index a document's row, words, entities and trigger phrases, and return its new id."""
         from backstory.core.terms import get_analyzer, prepare_for_index, split_terms
 
-        entry, db = document.row, self.db
-        marks = ", ?" * len(entry)
-        id = db.execute(
-            f"INSERT INTO entries VALUES (NULL, ?{marks})", (fingerprint, *entry)
-        ).lastrowid
-        title, text = (
-            " ".join(get_analyzer().analyze(prepare_for_index(one)))
-            for one in ("\n".join([entry.title, *document.title_keywords]), entry.text)
-        )
-        table = FTS_TABLES[
-            EXTRACTED_TYPE if (entry.kind, entry.type) == ("digest", EXTRACTED_TYPE) else entry.kind
-        ]
+        def to_terms(text: str) -> str:
+            return " ".join(get_analyzer().analyze(prepare_for_index(text)))
+
+        row = document.row
+        query = f"INSERT INTO entries VALUES (NULL, ?{', ?' * len(row)})"
+        id = self.db.execute(query, (fingerprint, *row)).lastrowid
+
+        title = "\n".join([row.title, *document.title_keywords])
+        is_extracted = row.kind == "digest" and row.type == EXTRACTED_TYPE
+        table = FTS_TABLES[EXTRACTED_TYPE if is_extracted else row.kind]
         query = f"INSERT INTO {table} (rowid, title, text) VALUES (?, ?, ?)"
-        db.execute(query, (id, title, text))
-        entities = {" ".join(split_terms(one)) or one.casefold() for one in document.entities}
-        db.executemany("INSERT INTO entities VALUES (?, ?)", ((id, one) for one in entities))
-        phrases = {
-            " ".join(found): found[0] for found in map(split_terms, document.triggers) if found
-        }
-        db.executemany(
-            "INSERT INTO triggers VALUES (?, ?, ?)", ((id, *one) for one in phrases.items())
-        )
+        self.db.execute(query, (id, to_terms(title), to_terms(row.text)))
+
+        entities = {" ".join(split_terms(name)) or name.casefold() for name in document.entities}
+        self.db.executemany("INSERT INTO entities VALUES (?, ?)", ((id, name) for name in entities))
+
+        phrases = map(split_terms, document.triggers)
+        first_terms = {" ".join(terms): terms[0] for terms in phrases if terms}
+        trigger_rows = ((id, phrase, first) for phrase, first in first_terms.items())
+        self.db.executemany("INSERT INTO triggers VALUES (?, ?, ?)", trigger_rows)
         return id or 0
 
-    def _remove(self, source: str, refs: Iterable[str]) -> None:
+    def _remove_refs(self, source: str, refs: Iterable[str]) -> None:
+        """Remove a source's entries that have these refs."""
+        query = "SELECT id FROM entries WHERE source = ? AND ref = ?"
         for ref in refs:
-            query = "SELECT id FROM entries WHERE source = ? AND ref = ?"
-            for (id,) in self.db.execute(query, (source, ref)).fetchall():
-                self.remove(id, ref.partition(":")[0])
+            for id in self._query_ids(query, source, ref):
+                self.remove(id, kind=ref.partition(":")[0])
 
     def remove(self, id: int, kind: str) -> None:
+        """Remove one entry, with its words, entities, trigger phrases and vector."""
         for table in ("entries", "entities", "triggers", "vectors"):
             self.db.execute(f"DELETE FROM {table} WHERE id = ?", (id,))
         for table in fts_tables_for(kind):
             self.db.execute(f"DELETE FROM {table} WHERE rowid = ?", (id,))
 
     def load_row(self, id: int) -> IndexRow | None:
+        """Return the entry with this id, or None if there is none."""
         query = f"SELECT {', '.join(IndexRow._fields)} FROM entries WHERE id = ?"
-        found = self.db.execute(query, (id,)).fetchone()
-        return IndexRow._make(found) if found else None
+        values = self.db.execute(query, (id,)).fetchone()
+        return IndexRow._make(values) if values else None
 
     def has_entries(self) -> bool:
         """Return whether anything at all is indexed."""
@@ -268,7 +296,7 @@ class MemoryIndex:
     def ids_with_terms(self, kind: str, terms: Iterable[str], limit: int) -> list[int]:
         """List the entries of this kind that have all these terms, the last indexed first."""
         query = f"SELECT rowid FROM {FTS_TABLES[kind]}(?) ORDER BY rowid DESC LIMIT {limit:d}"
-        return self._ids(query, " ".join(map(quote_fts_term, terms)))
+        return self._query_ids(query, " ".join(map(quote_fts_term, terms)))
 
     def ids_of_type(self, source: str, type: str, limit: int) -> list[int]:
         """List a source's entries of this type, the newest first."""
@@ -276,7 +304,7 @@ class MemoryIndex:
             "SELECT id FROM entries WHERE source = ? AND type = ?"
             " ORDER BY time DESC, id DESC LIMIT ?"
         )
-        return self._ids(query, source, type, limit)
+        return self._query_ids(query, source, type, limit)
 
     def pinned_fact_ids(self, source: str, now: int, limit: int) -> list[int]:
         """List a source's pinned facts that hold at `now`, the newest first."""
@@ -285,111 +313,119 @@ class MemoryIndex:
             " WHERE fact_files.source = ?1 AND pinned AND ifnull(starts, ?2) <= ?2"
             " AND ifnull(ends, ?2 + 1) > ?2 ORDER BY time DESC, id DESC LIMIT ?3"
         )
-        return self._ids(query, source, now, limit)
+        return self._query_ids(query, source, now, limit)
 
     def decision_ids(self, source: str, task_ref: str) -> list[int]:
         """List the decisions that were captured for a task."""
         query = "SELECT id FROM entries WHERE source = ? AND type = 'decision' AND detail = ?"
-        return self._ids(query, source, task_ref)
+        return self._query_ids(query, source, task_ref)
 
     def started_task_ids(self, source: str, task_refs: Iterable[str]) -> list[int]:
         """List the entries of those of these tasks that are in the state NEXT, in their order."""
         query = "SELECT id FROM entries WHERE source = ? AND ref = ? AND type = 'NEXT'"
-        return [id for ref in task_refs for id in self._ids(query, source, ref)]
+        return [id for ref in task_refs for id in self._query_ids(query, source, ref)]
 
-    def _ids(self, query: str, *values: str | int) -> list[int]:
+    def _query_ids(self, query: str, *values: str | int) -> list[int]:
+        """Run a query that selects one column of ids, and return them."""
         return [id for (id,) in self.db.execute(query, values)]
 
-    def find_triggered_rows(self, sequence: list[str]) -> dict[int, str]:
-        """The entries that have a trigger phrase among these terms, each with that phrase."""
+    def find_triggered_rows(self, terms: list[str]) -> dict[int, str]:
+        """Return the trigger phrases that occur in this sequence of terms, by their entry's id."""
         query = "SELECT id, phrase FROM triggers WHERE first IN (SELECT value FROM json_each(?))"
-        found, text = self.db.execute(query, (json.dumps(sequence),)), f" {' '.join(sequence)} "
-        return {id: phrase for id, phrase in found if f" {phrase} " in text}
+        candidates = self.db.execute(query, (json.dumps(terms),))
+        text = f" {' '.join(terms)} "
+        return {id: phrase for id, phrase in candidates if f" {phrase} " in text}
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        """Run the block in a write transaction, which is committed, or rolled back on an error."""
         self.db.execute("BEGIN IMMEDIATE")
         with self.db:
             yield
 
 
-def _path(cache: Path) -> Path:
-    return cache / f"knowledge-{_VERSION}.db"
-
-
 @contextmanager
-def open_memory_index(cache: Path) -> Iterator[MemoryIndex]:
-    """A damaged file is removed, and the error passed on."""
-    path = _path(cache)
+def open_memory_index(cache_dir: Path) -> Iterator[MemoryIndex]:
+    """Open the index for writing. If it is missing, create it and delete other versions' files.
+
+    A damaged file is removed, and the error passed on.
+    """
+    path = cache_dir / _FILE_NAME
     if not path.exists():
-        for older in make_private_folder(cache).glob("knowledge-*"):
-            if not older.name.startswith(path.name):
-                older.unlink(missing_ok=True)
+        for other in make_private_folder(cache_dir).glob("knowledge-*"):
+            if not other.name.startswith(path.name):
+                other.unlink(missing_ok=True)
         path.touch(PRIVATE_FILE_MODE)
     try:
-        with closing(sqlite3.connect(path, isolation_level=None, timeout=_WAIT_SECONDS)) as db:
+        with closing(sqlite3.connect(path, isolation_level=None, timeout=_TIMEOUT_SECONDS)) as db:
             yield MemoryIndex(db)
     except sqlite3.DatabaseError as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_READONLY):
-            for stale in cache.glob(f"{path.name}*"):
+            for damaged in cache_dir.glob(f"{path.name}*"):
                 with suppress(OSError):
-                    stale.unlink()
+                    damaged.unlink()
         raise
 
 
-def query_memory_index(cache: Path, run_query: Callable[[MemoryIndex], T]) -> T:
-    """`ask` first brings up to date what it needs, and may be called more than once.
+def query_memory_index(cache_dir: Path, run_query: Callable[[MemoryIndex], T]) -> T:
+    """Call `run_query` with a writable index, and return its result.
 
-    Where the cache cannot be written, as in a sandbox, it gets a copy in memory.
+    `run_query` first brings up to date what it needs, and may be called more than once. Where the
+    cache cannot be written, as in a sandbox, it gets a copy in memory, or else an empty index.
     """
     for _ in range(2):  # A damaged file is gone after the first try.
-        with suppress(sqlite3.Error, OSError), open_memory_index(cache) as knowledge:
-            return run_query(knowledge)
+        with suppress(sqlite3.Error, OSError), open_memory_index(cache_dir) as index:
+            return run_query(index)
     with (
         suppress(sqlite3.Error, OSError),
-        open_without_refresh(cache, timeout=1) as stored,
-        _in_memory() as db,
+        open_without_refresh(cache_dir, timeout=1) as stored_index,
+        _connect_in_memory() as db,
     ):
-        if stored:
-            stored.db.backup(db)
+        if stored_index:
+            stored_index.db.backup(db)
             return run_query(MemoryIndex(db, is_on_disk=False))
-    with _in_memory() as db:
+    with _connect_in_memory() as db:
         return run_query(MemoryIndex(db, is_on_disk=False))
 
 
-def _in_memory() -> closing[sqlite3.Connection]:
-    return closing(sqlite3.connect(":memory:", isolation_level=None))
-
-
 @contextmanager
-def open_without_refresh(cache: Path, *, timeout: float) -> Iterator[MemoryIndex | None]:
-    """For a hook, which must not build it."""
-    if not (path := _path(cache)).exists():
+def open_without_refresh(cache_dir: Path, *, timeout: float) -> Iterator[MemoryIndex | None]:
+    """Open the index read-only, or yield None if it is not built yet. A hook must not build it."""
+    path = cache_dir / _FILE_NAME
+    if not path.exists():
         yield None
         return
     with closing(connect_read_only(path, timeout=timeout)) as db:
         yield MemoryIndex(db) if db.execute("PRAGMA user_version").fetchone()[0] else None
 
 
-def scrub_memory_index(cache: Path) -> None:
-    """Leave no byte of what has been removed, in the file or its log."""
-    with suppress(sqlite3.Error), open_memory_index(cache) as knowledge:
-        knowledge.scrub()
-        knowledge.db.execute("VACUUM")
-        if not knowledge.db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+def scrub_memory_index(cache_dir: Path) -> None:
+    """Erase every byte of removed entries from the index and its log, or else delete the index."""
+    with suppress(sqlite3.Error), open_memory_index(cache_dir) as index:
+        index.scrub()
+        index.db.execute("VACUUM")
+        is_busy = index.db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        if not is_busy:
             return
-    delete_memory_index(cache)
+    delete_memory_index(cache_dir)
 
 
-def is_memory_index_intact(cache: Path) -> bool:
+def is_memory_index_intact(cache_dir: Path) -> bool:
+    """Return whether the index passes SQLite's quick check. A missing index counts as intact."""
     try:
-        with open_without_refresh(cache, timeout=_WAIT_SECONDS) as held:
-            return not held or held.db.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
+        with open_without_refresh(cache_dir, timeout=_TIMEOUT_SECONDS) as index:
+            return not index or index.db.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
     except sqlite3.DatabaseError:
         return False
 
 
-def delete_memory_index(cache: Path) -> None:
-    for file in cache.glob("knowledge-*"):
-        file.unlink(missing_ok=True)
+def delete_memory_index(cache_dir: Path) -> None:
+    """Delete the files of every version of the index."""
+    for path in cache_dir.glob("knowledge-*"):
+        path.unlink(missing_ok=True)
+
+
+def _connect_in_memory() -> closing[sqlite3.Connection]:
+    """Open an empty SQLite database in memory, for a `with` block that closes it."""
+    return closing(sqlite3.connect(":memory:", isolation_level=None))

@@ -1,4 +1,7 @@
-"""Small tables of state in JSON. One that is missing or damaged reads as empty."""
+"""Small files in `state/`: JSON tables, the off switch, and the counts of entries' uses.
+
+A table that is missing or damaged reads as empty.
+"""
 
 import json
 import zlib
@@ -19,41 +22,49 @@ from backstory.core.paths import Environment
 
 R = TypeVar("R")
 
+DAY_MILLISECONDS = 86_400_000
+# Each line of `state/uses` is a checksum of a ref, and the day of the use counted from the epoch.
+_USE_LINE_BYTES = len("00000000 00000\n")
+_DAY_DIGITS = 5
+_KEPT_USES_BYTES = 10_000 * _USE_LINE_BYTES  # The file is cut back to this when it has doubled.
+
 
 def read_json_state(path: Path) -> dict[str, Any]:
+    """Return the JSON object in a file, or an empty one if the file is missing or damaged."""
     with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-        if isinstance(table := json.loads(path.read_bytes()), dict):
+        table = json.loads(path.read_bytes())
+        if isinstance(table, dict):
             return table
     return {}
 
 
 def write_json_state(path: Path, table: Mapping[str, Any]) -> None:
-    """The caller holds the lock that guards this file."""
+    """Replace a file atomically with a JSON object. The caller holds the lock that guards it."""
     remove_temp_files(path)
     write_atomically(path, json.dumps(table).encode())
 
 
 def read_record_table(path: Path, record_type: Callable[..., R]) -> dict[str, R]:
-    """Each value is the fields of one named tuple."""
+    """Read a JSON table of named tuples by key, skipping values whose fields do not fit."""
     table = {}
-    for key, values in read_json_state(path).items():
+    for key, fields in read_json_state(path).items():
         with suppress(TypeError):
-            table[key] = record_type(**values)
+            table[key] = record_type(**fields)
     return table
 
 
 def write_record_table(path: Path, table: Mapping[str, Any]) -> None:
+    """Write named tuples by key as a JSON table. The caller holds the lock that guards it."""
     write_json_state(path, {key: record._asdict() for key, record in table.items()})
 
 
-# The one switch for every integration. It is a file, so it works even if the settings do not.
-
-
 def is_switched_on(environment: Environment) -> bool:
+    """Return whether the switch that controls all of Backstory's integrations is on."""
     return not path_exists(environment.state_dir / "off")
 
 
 def set_switch(environment: Environment, *, on: bool) -> None:
+    """Turn all integrations on or off. The switch is a file, so it works even if settings fail."""
     if not on:
         (make_private_folder(environment.state_dir) / "off").touch(PRIVATE_FILE_MODE)
     elif not is_switched_on(environment):
@@ -62,45 +73,45 @@ def set_switch(environment: Environment, *, on: bool) -> None:
 
 
 def last_switched_on_at(environment: Environment) -> int:
-    """In milliseconds; 0 if it has never been off."""
+    """Return when the switch was last turned back on, in milliseconds, or 0 if it never was."""
     try:
         return (environment.state_dir / "on").stat().st_mtime_ns // 1_000_000
     except OSError:
         return 0
 
 
-# How often, and how lately, an entry was read or went into a work package.
-#
-# What a hook injects is not counted, or memory would rank itself. A line is a checksum and a day.
+def record_uses(state_dir: Path, refs: Iterable[str], now: int) -> None:
+    """Record that these entries were read or went into a work package. Write errors are ignored.
 
-
-DAY_MILLISECONDS = 86_400_000
-_LINE = len("00000000 00000\n")
-_KEPT_LINES = 10_000
-
-
-def _key(ref: str) -> bytes:
-    return b"%08x " % zlib.crc32(ref.encode(errors="replace"))
-
-
-def record_uses(state: Path, refs: Iterable[str], now: int) -> None:
-    """Never fails the caller, who is only reading."""
-    path = state / "uses"
-    if lines := b"".join(_key(ref) + b"%05d\n" % (now // DAY_MILLISECONDS) for ref in refs):
+    What a hook injects must not be recorded, or memory would rank itself.
+    """
+    path = state_dir / "uses"
+    day = now // DAY_MILLISECONDS
+    if lines := b"".join(_make_use_key(ref) + b"%05d\n" % day for ref in refs):
         with suppress(OSError):
-            if append_to_file(path, lines) > 2 * _KEPT_LINES * _LINE:
-                write_atomically(path, path.read_bytes()[-_KEPT_LINES * _LINE :], durable=False)
+            if append_to_file(path, lines) > 2 * _KEPT_USES_BYTES:
+                write_atomically(path, path.read_bytes()[-_KEPT_USES_BYTES:], durable=False)
 
 
 class UseCounts:
-    def __init__(self, state: Path) -> None:
+    """How often and how recently each entry was used, as `record_uses` recorded it."""
+
+    def __init__(self, state_dir: Path) -> None:
         self._lines = b""
         with suppress(OSError):
-            self._lines = (state / "uses").read_bytes()
+            self._lines = (state_dir / "uses").read_bytes()
 
     def count_and_last_use(self, ref: str) -> tuple[int, int]:
-        """How many times, and when last."""
-        key = _key(ref)
-        at = self._lines.rfind(key) + len(key)
-        day = self._lines[at : at + 5] if at >= len(key) else b""
+        """Return how often an entry was used, and on which day last, in milliseconds; or zeros."""
+        key = _make_use_key(ref)
+        position = self._lines.rfind(key)
+        if position < 0:
+            return 0, 0
+        day_start = position + len(key)
+        day = self._lines[day_start : day_start + _DAY_DIGITS]
         return (self._lines.count(key), int(day) * DAY_MILLISECONDS) if day.isdigit() else (0, 0)
+
+
+def _make_use_key(ref: str) -> bytes:
+    """Return how a ref's lines in `state/uses` begin: with its checksum and a space."""
+    return b"%08x " % zlib.crc32(ref.encode(errors="replace"))

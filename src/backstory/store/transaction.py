@@ -1,4 +1,11 @@
-"""One lock covers all of `memory/` and the state that goes with it. A write takes milliseconds."""
+"""The write locks of `memory/` and of the history, and starting the background job.
+
+One lock covers all of `memory/` and the state that goes with it. A write takes milliseconds.
+
+The history has one writer at a time, and no request to catch up is ever lost. Whoever wants a
+catch-up leaves a marker file, then tries the lock. Whoever releases the lock looks for the marker
+afterwards. So either the requester gets the lock, or the holder sees the marker.
+"""
 
 import errno
 import sqlite3
@@ -17,18 +24,22 @@ from backstory.store.markers import JOB_MARKER, last_run_at
 from backstory.store.request import Request
 from backstory.store.state import write_json_state
 
+_MEMORY_LOCK_TIMEOUT = 120  # In seconds.
+_MIN_SECONDS_BETWEEN_JOBS = 60
+_CATCH_UP_MARKER = "catch-up.wanted"
+
 
 def pending_operation_path(environment: Environment) -> Path:
-    """What a change that spans files writes down before it starts."""
+    """Return the file in which `recoverable` records a change that is under way."""
     return environment.state_dir / "relocating.json"
 
 
-_WAIT_SECONDS = 120
-
-
 @contextmanager
-def memory_lock(request: Request, *, timeout: float = _WAIT_SECONDS) -> Iterator[None]:
-    """What a killed writer left half done is finished first."""
+def memory_lock(request: Request, *, timeout: float = _MEMORY_LOCK_TIMEOUT) -> Iterator[None]:
+    """Hold the lock on `memory/`, first finishing any change that a killed writer left half done.
+
+    An `OSError` in the block is raised as a `StoreError` that names the file.
+    """
     environment = request.environment
     try:
         with file_lock(environment.state_dir / "memory.lock", timeout=timeout):
@@ -36,16 +47,13 @@ def memory_lock(request: Request, *, timeout: float = _WAIT_SECONDS) -> Iterator
                 request.recover(request)
             yield
     except OSError as error:
-        cause = f"Cannot write {error.filename or environment.data_dir}: {error.strerror}."
+        data_dir = environment.data_dir
+        message = f"Cannot write {error.filename or data_dir}: {error.strerror}."
         if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
-            failed = Path(error.filename or environment.data_dir)
-            folder = (
-                environment.data_dir
-                if failed.is_relative_to(environment.data_dir)
-                else failed.parent
-            )
-            cause += f" In an agent's sandbox, allow writes to {folder}."
-        raise StoreError(cause) from error
+            path = Path(error.filename or data_dir)
+            folder = data_dir if path.is_relative_to(data_dir) else path.parent
+            message += f" In an agent's sandbox, allow writes to {folder}."
+        raise StoreError(message) from error
 
 
 @contextmanager
@@ -65,30 +73,23 @@ def recoverable(environment: Environment, action: str, *arguments: str) -> Itera
     record.unlink()
 
 
-# There is one writer of the history at a time, and no request to catch up is ever lost.
-#
-# Whoever wants a catch-up leaves a mark, then tries the lock. Whoever lets go of the lock looks for
-# the mark afterwards. So either the asker gets the lock, or the holder sees the mark.
-
-
-def _mark(environment: Environment) -> Path:
-    return environment.state_dir / "catch-up.wanted"
-
-
 def request_catch_up(environment: Environment) -> None:
-    make_private_folder(environment.state_dir)
-    _mark(environment).touch(PRIVATE_FILE_MODE)
+    """Leave a marker file that asks the history's writer to read new transcripts."""
+    (make_private_folder(environment.state_dir) / _CATCH_UP_MARKER).touch(PRIVATE_FILE_MODE)
 
 
 def is_catch_up_requested(environment: Environment) -> bool:
-    return _mark(environment).exists()
+    """Return whether the marker file that `request_catch_up` leaves is there."""
+    return (environment.state_dir / _CATCH_UP_MARKER).exists()
 
 
 def clear_catch_up_request(environment: Environment) -> None:
-    _mark(environment).unlink(missing_ok=True)
+    """Remove the marker file that `request_catch_up` leaves, if it is there."""
+    (environment.state_dir / _CATCH_UP_MARKER).unlink(missing_ok=True)
 
 
 def history_write_lock(environment: Environment, *, timeout: float) -> AbstractContextManager[None]:
+    """Return the lock that the history's one writer holds, for use in a `with` block."""
     return file_lock(environment.state_dir / "history.lock", timeout=timeout)
 
 
@@ -96,6 +97,7 @@ def history_write_lock(environment: Environment, *, timeout: float) -> AbstractC
 def open_history_for_write(
     environment: Environment, *, timeout: float
 ) -> Iterator[sqlite3.Connection]:
+    """Take the history's write lock and open `history.db`, both until the block ends."""
     with (
         history_write_lock(environment, timeout=timeout),
         closing(open_history_for_writing(environment.history_file)) as db,
@@ -103,11 +105,11 @@ def open_history_for_write(
         yield db
 
 
-_REST_SECONDS = 60
-
-
 def launch_job(environment: Environment) -> None:
-    """Returns at once. `environment` must be this process's own, which the job inherits."""
+    """Request a catch-up and start the background job, without waiting for it.
+
+    `environment` must be this process's own, which the job inherits.
+    """
     request_catch_up(environment)
     variables = dict(environment.variables)
     if root := environment.path_from_variable("BACKSTORY_HOME"):
@@ -116,6 +118,7 @@ def launch_job(environment: Environment) -> None:
 
 
 def launch_job_if_due(environment: Environment) -> None:
-    if last_run_at(environment, JOB_MARKER) < (time.time() - _REST_SECONDS) * 1000:
+    """Start the background job unless one finished in the last minute. Failure is ignored."""
+    if last_run_at(environment, JOB_MARKER) < (time.time() - _MIN_SECONDS_BETWEEN_JOBS) * 1000:
         with suppress(OSError):
             launch_job(environment)
