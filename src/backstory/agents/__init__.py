@@ -1,1 +1,1 @@
-"""One small module an agent: where its transcripts are, and how to read them."""
+"""Find and read the transcripts of coding agents, with one module for each agent."""

@@ -1,11 +1,13 @@
-"""aider: a Markdown log in the project, which each launch adds a session to.
+"""Read aider's Markdown log, which lies in the project and gains a session at each launch.
 
-`#### ` lines were typed, `> ` lines are aider's own, and the rest is the model's.
+Lines that start with `#### ` were typed, lines with `> ` are aider's own notices, and the rest is
+the model's. A reply holds its edits as SEARCH/REPLACE blocks, diffs, a patch or whole files.
 """
 
 import re
 from collections.abc import Iterator
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -16,194 +18,270 @@ from backstory.agents.registry import StoreAgent
 from backstory.agents.store_reader import AgentStore, Conversation, env_paths, parse_local_time
 from backstory.core.paths import Environment
 
-# The edits in a reply to aider: SEARCH/REPLACE blocks, unified diffs, a patch, or whole files.
+_LOG_NAME = ".aider.chat.history.md"
+_SESSION_HEADER = re.compile(r"(?m)^# aider chat started at (\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) *$")
+_REPLY_HAS_ENDED = re.compile(
+    r"> (?:Tokens: \d|\^C |Applied edit to |Model \S+ has hit a token limit|litellm\.)"
+)
+# Input that aider logs as typed although it is blank, generated, or an answer to a question.
+_NOT_TYPED = re.compile(
+    r"<blank>$|# Fix any errors below|I ran this command:\n|(?>.*?\? \(Y\)es/\(N\)o).*\]: ?\w*$"
+)
+# `!text` or `/name text`. The groups are the name (None for `!`) and the text.
+_COMMAND = re.compile(r"(?s)(?:!|/([a-z-]+)(?:\s+|$))(.*)")
+_CHAT_MODES = ("ask", "code", "architect", "context", "help")
 
-
-_TOOL = "edit"
+_EDIT_TOOL = "edit"
 _REPLACEMENT = re.compile(
     r"(?m)^<{5,9} (?:SEARCH|ORIGINAL|HEAD)>? *\n((?:(?!<{5,9} |={5,9} *$).*\n)*)={5,9} *\n"
     r"((?:(?!<{5,9} ).*\n)*?)>{5,9} (?:REPLACE|UPDATED|updated) *$(?:\n *`{3,} *$)?"
 )
-_FENCED = re.compile(r"(?m)^(.*)\n(`{3,})[^`\n]*\n((?s:.*?))(?:^\2 *$|\Z)")
+_FENCED_BLOCK = re.compile(r"(?m)^(.*)\n(`{3,})[^`\n]*\n((?s:.*?))(?:^\2 *$|\Z)")
 _DIFF_HEADER = re.compile(r"(?m)^--- .*\n\+\+\+ (.+)\n")
 _PATCH = re.compile(r"(?ms)^\*\*\* Begin Patch$(?:(?!^\*\*\* Begin Patch$).)*?^\*\*\* End Patch$")
 
-
-def extract_aider_edits(reply: str, paths: list[str]) -> tuple[str, list[Message]]:
-    """The reply less its edits to these files, and those edits. Others stay in it as proposals."""
-    edits: list[Message] = []
-
-    def patch(found: re.Match[str]) -> str:
-        edits.extend(tools.patch_messages(found[0], _TOOL))
-        return ""
-
-    def fenced(found: re.Match[str]) -> str:
-        lead, _, body = found.groups()
-        _, *parts = _DIFF_HEADER.split(body)
-        diffs = [
-            tools.diff_message(path, diff, _TOOL)
-            for name, diff in zip(parts[::2], parts[1::2], strict=True)
-            if (path := _named(name, paths) or _named(name.removeprefix("b/"), paths))
-        ]
-        if diffs:
-            edits.extend(diffs)
-            return lead
-        if path := _named(lead, paths):
-            edits.append(Message("edit", path, tool=_TOOL, output=body))
-            return ""
-        return found[0]
-
-    if paths and _REPLACEMENT.search(reply):
-        reply = _without_replacements(reply, paths, edits)
-    elif paths:
-        reply = _FENCED.sub(fenced, _PATCH.sub(patch, reply))
-    shown = {edit.text for edit in edits}
-    return reply, edits + [Message("edit", path, tool=_TOOL) for path in paths if path not in shown]
-
-
-def _without_replacements(reply: str, paths: list[str], edits: list[Message]) -> str:
-    """A file is named before the fence or inside it, or else is that of the block before."""
-    kept, position, path = [], 0, ""
-    for block in _REPLACEMENT.finditer(reply):
-        lead = reply[position : block.start()].split("\n")
-        while lead and re.fullmatch(r" *+(?:`{3,}[\w+#-]*)? *", lead[-1]):
-            lead.pop()
-        if lead and (named := _named(lead[-1], paths)):
-            path = named
-            lead.pop()
-            if lead and re.fullmatch(r" *`{3,}[\w+#-]*", lead[-1]):
-                lead.pop()
-        elif lead and re.fullmatch(r"\S*\w[./]\w\S*", lead[-1].strip()):
-            path = ""
-        if path:
-            edits.append(Message("edit", path, tool=_TOOL, output=block[2], replaced=block[1]))
-        kept.append("\n".join(lead) if path else reply[position : block.end()])
-        position = block.end()
-    return "".join([*kept, reply[position:]])
-
-
-def _named(line: str, paths: list[str]) -> str:
-    """The model may decorate a name, or leave out its folders."""
-    name = "/" + line.strip(" `*#:").replace("\\", "/").removeprefix("./")
-    fitting = (path for path in paths if ("/" + path.replace("\\", "/")).endswith(name))
-    return min(fitting, key=len, default="")
-
-
-_Kind = Literal["typed", "own", "reply", "gap"]
-
-_FILE = ".aider.chat.history.md"
-_HEADER = re.compile(r"(?m)^# aider chat started at (\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) *$")
-_REPLY_HAS_ENDED = re.compile(
-    r"> (?:Tokens: \d|\^C |Applied edit to |Model \S+ has hit a token limit|litellm\.)"
-)
-_NOT_TYPED = re.compile(
-    r"<blank>$|# Fix any errors below|I ran this command:\n|(?>.*?\? \(Y\)es/\(N\)o).*\]: ?\w*$"
-)
-_COMMAND = re.compile(r"(?s)(?:!|/([a-z-]+)(?:\s+|$))(.*)")
-_CHAT_MODES = ("ask", "code", "architect", "context", "help")
+_LineKind = Literal["typed", "notice", "reply", "gap"]
 
 
 class _Speech(NamedTuple):
+    """One typed input or one reply, with the notices that aider printed after it."""
+
     is_typed: bool
     text: str
     notices: list[str]
-    """What aider itself said next."""
 
 
-def _read(store: AgentStore) -> Iterator[Conversation]:
-    head, *rest = _HEADER.split(store.read_text().rpartition("\n")[0])
+def _read_sessions(store: AgentStore) -> Iterator[Conversation]:
+    """Yield a conversation for each launch of aider that has an input or a reply."""
+    whole_lines = store.read_text().rpartition("\n")[0]
+    undated, *parts = _SESSION_HEADER.split(whole_lines)
+    start_times, texts = parts[::2], parts[1::2]
+    first_start_time = start_times[0] if start_times else None
+    cwd = str(store.path.parent) if store.path.name == _LOG_NAME else ""
     sessions: dict[str, Conversation] = {}
-    cwd = str(store.path.parent) if store.path.name == _FILE else ""
-    for stamp, text in [("", head), *zip(rest[::2], rest[1::2], strict=True)]:
-        lines = list(_sorted_lines(text))
-        first = next((n for n, (kind, _) in enumerate(lines) if kind in ("typed", "reply")), None)
-        if first is None:
+    for start_time, text in [("", undated), *zip(start_times, texts, strict=True)]:
+        lines = list(_classify_lines(text))
+        session_id = _make_session_id(start_time, lines)
+        if session_id is None:
             continue
-        # The path is no part of the id, so a log that is moved or cloned counts once.
-        opening = hash64(*(line.strip() for _, line in lines[: first + 1])) % 16**8
-        id = f"{re.sub(r'[^0-9]', '', stamp) or 'undated'}-{opening:08x}"
-        if id not in sessions:
-            started = parse_local_time(stamp or next(iter(rest), None))
-            sessions[id] = store.new_conversation(id, cwd=cwd, started=started)
-        _read_session(sessions[id], _speech(lines))
+        if session_id not in sessions:
+            started = parse_local_time(start_time or first_start_time)
+            sessions[session_id] = store.new_conversation(session_id, cwd=cwd, started=started)
+        _read_speeches(sessions[session_id], _group_speeches(lines))
     yield from sessions.values()
 
 
-def _sorted_lines(text: str) -> Iterator[tuple[_Kind, str]]:
-    """Two spaces at the end tell aider's marks from the model's, unless an editor trimmed them."""
+def _make_session_id(start_time: str, lines: list[tuple[_LineKind, str]]) -> str | None:
+    """Make an id from a session's start time and opening lines, or None if nothing was said.
+
+    The path is no part of the id, so a log that is moved or cloned counts once.
+    """
+    opening = []
+    for kind, line in lines:
+        opening.append(line.strip())
+        if kind in ("typed", "reply"):
+            digits = re.sub(r"[^0-9]", "", start_time) or "undated"
+            return f"{digits}-{hash64(*opening) % 16**8:08x}"
+    return None
+
+
+def _classify_lines(text: str) -> Iterator[tuple[_LineKind, str]]:
+    """Yield each line of a session with its kind, and without its `#### ` or `> ` prefix.
+
+    aider ends its lines with two spaces, which tells them from the model's headings and quotes,
+    unless an editor has trimmed them.
+    """
     ending = "  " if re.search(r"(?m)^(?:>|####) .*  $", text) else ""
-    kind: _Kind = "gap"
-    fence, runs_on, blanks = "", False, 0
+    kind: _LineKind = "gap"
+    fence = ""
+    notice_continues = False
+    blank_lines = 0
     for line in text.split("\n"):
         # A reply that was cut short leaves its fence open. Two blank lines come before a prompt.
-        if _REPLY_HAS_ENDED.match(line) or (ending and blanks > 1 and re.match("#### .*  $", line)):
+        starts_prompt = ending and blank_lines > 1 and re.match("#### .*  $", line)
+        if starts_prompt or _REPLY_HAS_ENDED.match(line):
             fence = ""
-        is_marked, blanks = line.endswith(ending) and not fence, 0 if line else blanks + 1
+        blank_lines = 0 if line else blank_lines + 1
+        is_marked = line.endswith(ending) and not fence
         if is_marked and re.match(r"####(?: |$)", line):
-            kind, runs_on, line = "typed", False, line[5:].removesuffix("  ")
-        elif runs_on:  # A message of several lines is marked only at its two ends.
-            runs_on = not is_marked
-        elif re.match(r">(?: |$)", line) and (is_marked or kind in ("own", "typed")):
-            kind, runs_on, line = "own", not is_marked, line[2:].rstrip()
-        elif ending and line and kind == "own":  # Padded lines only look as if they ended one.
-            runs_on = not is_marked
+            kind = "typed"
+            notice_continues = False
+            line = line[len("#### ") :].removesuffix("  ")
+        elif notice_continues:  # A notice of several lines is marked only at its two ends.
+            notice_continues = not is_marked
+        elif re.match(r">(?: |$)", line) and (is_marked or kind in ("notice", "typed")):
+            kind = "notice"
+            notice_continues = not is_marked
+            line = line[len("> ") :].rstrip()
+        elif ending and line and kind == "notice":  # A padded line only seemed to end the notice.
+            notice_continues = not is_marked
         elif kind == "reply" or line.strip():
-            kind, fence = "reply", _fence_after(line, fence)
+            kind = "reply"
+            fence = _update_fence(line, fence)
         else:
             kind = "gap"
         yield kind, line
 
 
-def _fence_after(line: str, fence: str) -> str:
-    if not (mark := re.match(r" *(`{3,})([^`]*)$", line)):
-        return fence
-    if not fence:
-        return mark[1]
-    return "" if mark[1].startswith(fence) and not mark[2].strip() else fence
+def _update_fence(line: str, open_fence: str) -> str:
+    """Return the backticks of the code block that is open after this line, or "" if none is."""
+    match = re.match(r" *(`{3,})([^`]*)$", line)
+    if not match:
+        return open_fence
+    backticks, language = match.groups()
+    if not open_fence:
+        return backticks
+    return "" if backticks.startswith(open_fence) and not language.strip() else open_fence
 
 
-def _speech(lines: list[tuple[_Kind, str]]) -> list[_Speech]:
-    speech: list[_Speech] = []
-    passed_on = ""  # aider logs as input the `x` of `/ask x`, and an architect's reply.
-    for kind, group in groupby(lines, lambda one: one[0]):
+def _group_speeches(lines: list[tuple[_LineKind, str]]) -> list[_Speech]:
+    """Join classified lines into inputs and replies, leaving out input that nobody typed."""
+    speeches: list[_Speech] = []
+    echo = ""  # aider logs as input the `x` of `/ask x`, and an architect's reply.
+    for kind, group in groupby(lines, key=itemgetter(0)):
         text = "\n".join(line for _, line in group).strip()
-        if kind == "own" and speech:
-            speech[-1].notices.append(text)
+        if kind == "notice" and speeches:
+            speeches[-1].notices.append(text)
         elif kind == "reply":
-            passed_on = strip_tags(text, r"think|thinking-content-\w+")
-            speech.append(_Speech(False, passed_on, []))
-        elif kind == "typed" and text.split() != passed_on.split() and not _NOT_TYPED.match(text):
+            echo = strip_tags(text, r"think|thinking-content-\w+")
+            speeches.append(_Speech(is_typed=False, text=echo, notices=[]))
+        elif kind == "typed" and text.split() != echo.split() and not _NOT_TYPED.match(text):
             command = _COMMAND.match(text)
-            passed_on = command[2] if command and command[1] in _CHAT_MODES else ""
-            speech.append(_Speech(True, passed_on or text, []))
-    return speech
+            echo = command[2] if command and command[1] in _CHAT_MODES else ""
+            speeches.append(_Speech(is_typed=True, text=echo or text, notices=[]))
+    return speeches
 
 
-def _read_session(conversation: Conversation, speech: list[_Speech]) -> None:
-    for number, (is_typed, text, notices) in enumerate(speech, 1):
-        if is_typed:
-            _read_input(conversation, text)
+def _read_speeches(conversation: Conversation, speeches: list[_Speech]) -> None:
+    """Add the inputs and the replies, with the edits and commands that aider's notices confirm."""
+    for index, speech in enumerate(speeches):
+        if speech.is_typed:
+            _read_input(conversation, speech.text)
             continue
-        own = "\n".join(notices)
-        prose, edits = extract_aider_edits(text, re.findall(r"(?m)^Applied edit to (.+)$", own))
-        ran = re.findall(r"(?m)^Running (.+)$", own) if "Run shell command" in own else []
+        notices = "\n".join(speech.notices)
+        edited_paths = re.findall(r"(?m)^Applied edit to (.+)$", notices)
+        prose, messages = _extract_edits(speech.text, edited_paths)
+        if "Run shell command" in notices:
+            commands = re.findall(r"(?m)^Running (.+)$", notices)
+            messages += [tools.command_message(command, "shell") for command in commands]
         # A reply holds its own edits and commands, so it can be the answer though they follow it.
-        conversation.add_text(
-            "assistant", prose, final=number == len(speech) or speech[number].is_typed
-        )
-        conversation.add_call(None, [*edits, *(tools.command_message(one, "shell") for one in ran)])
+        is_final = index == len(speeches) - 1 or speeches[index + 1].is_typed
+        conversation.add_text("assistant", prose, final=is_final)
+        conversation.add_call(None, messages)
 
 
 def _read_input(conversation: Conversation, text: str) -> None:
-    if not (command := _COMMAND.match(text)):
+    """Add a prompt, or the shell command of `!`, `/run`, `/test` or `/git`. Skip other commands."""
+    match = _COMMAND.match(text)
+    if not match:
         conversation.add_user(text)
-    elif command[1] in (None, "run", "test", "git") and command[2]:
-        line = f"git {command[2]}" if command[1] == "git" else command[2]
-        conversation.add_call(None, [tools.command_message(line.strip(), "user")])
+        return
+    name, arguments = match.groups()
+    if arguments and (name is None or name in ("run", "test", "git")):
+        command = f"git {arguments}" if name == "git" else arguments
+        conversation.add_call(None, [tools.command_message(command.strip(), "user")])
 
 
-def _roots(environment: Environment) -> list[Path]:
-    return [*env_paths(environment, "AIDER_CHAT_HISTORY_FILE"), environment.home / _FILE]
+def _extract_edits(reply: str, paths: list[str]) -> tuple[str, list[Message]]:
+    """Split a reply into its prose and its edits to `paths`, with at least one edit for each.
+
+    Edits to other files were only proposed, so they stay in the prose.
+    """
+    if not paths:
+        return reply, []
+    if _REPLACEMENT.search(reply):
+        prose, edits = _extract_replacements(reply, paths)
+    else:
+        prose, edits = _extract_patches_and_code_blocks(reply, paths)
+    extracted = {edit.text for edit in edits}
+    edits += [Message("edit", path, tool=_EDIT_TOOL) for path in paths if path not in extracted]
+    return prose, edits
 
 
-AGENT = StoreAgent(_roots, (_FILE,), _read, "aider --restore-chat-history", has_project_roots=True)
+def _extract_replacements(reply: str, paths: list[str]) -> tuple[str, list[Message]]:
+    """Split a reply into its prose and its SEARCH/REPLACE edits to `paths`.
+
+    A block's file is named before the fence or inside it, or else is that of the block before.
+    """
+    prose = []
+    edits = []
+    position = 0
+    path = ""
+    for block in _REPLACEMENT.finditer(reply):
+        lines_before = reply[position : block.start()].split("\n")
+        while lines_before and re.fullmatch(r" *+(?:`{3,}[\w+#-]*)? *", lines_before[-1]):
+            lines_before.pop()  # A blank line or a fence.
+        if lines_before:
+            if named_path := _match_path(lines_before[-1], paths):
+                path = named_path
+                lines_before.pop()
+                if lines_before and re.fullmatch(r" *`{3,}[\w+#-]*", lines_before[-1]):
+                    lines_before.pop()
+            elif re.fullmatch(r"\S*\w[./]\w\S*", lines_before[-1].strip()):
+                path = ""  # The line names a file that was not edited.
+        if path:
+            old, new = block.groups()
+            edits.append(Message("edit", path, tool=_EDIT_TOOL, output=new, replaced=old))
+            prose.append("\n".join(lines_before))
+        else:
+            prose.append(reply[position : block.end()])
+        position = block.end()
+    prose.append(reply[position:])
+    return "".join(prose), edits
+
+
+def _extract_patches_and_code_blocks(reply: str, paths: list[str]) -> tuple[str, list[Message]]:
+    """Split a reply into prose and edits: any patches, and the diffs or whole texts of `paths`."""
+    edits: list[Message] = []
+
+    def take_patch(match: re.Match[str]) -> str:
+        """Collect the edits of a patch, which leaves no prose."""
+        edits.extend(tools.patch_messages(match[0], _EDIT_TOOL))
+        return ""
+
+    def take_code_block(match: re.Match[str]) -> str:
+        """Collect a code block's edits, and return the prose left of it and the line before."""
+        line_before, _, body = match.groups()
+        if diffs := _parse_diffs(body, paths):
+            edits.extend(diffs)
+            return line_before
+        if path := _match_path(line_before, paths):
+            edits.append(Message("edit", path, tool=_EDIT_TOOL, output=body))
+            return ""
+        return match[0]
+
+    prose = _FENCED_BLOCK.sub(take_code_block, _PATCH.sub(take_patch, reply))
+    return prose, edits
+
+
+def _parse_diffs(text: str, paths: list[str]) -> list[Message]:
+    """Build an edit message for each unified diff in the text that changes one of `paths`."""
+    _, *parts = _DIFF_HEADER.split(text)
+    edits = []
+    for name, diff in zip(parts[::2], parts[1::2], strict=True):
+        if path := _match_path(name, paths) or _match_path(name.removeprefix("b/"), paths):
+            edits.append(tools.diff_message(path, diff, _EDIT_TOOL))
+    return edits
+
+
+def _match_path(line: str, paths: list[str]) -> str:
+    """Return the shortest of `paths` that the line names, or "".
+
+    The model may decorate a name with Markdown, or leave out its folders.
+    """
+    suffix = "/" + line.strip(" `*#:").replace("\\", "/").removeprefix("./")
+    matches = (path for path in paths if ("/" + path.replace("\\", "/")).endswith(suffix))
+    return min(matches, key=len, default="")
+
+
+def _list_logs_outside_projects(environment: Environment) -> list[Path]:
+    return [*env_paths(environment, "AIDER_CHAT_HISTORY_FILE"), environment.home / _LOG_NAME]
+
+
+AGENT = StoreAgent(
+    roots=_list_logs_outside_projects,
+    patterns=(_LOG_NAME,),
+    read=_read_sessions,
+    resume_template="aider --restore-chat-history",
+    has_project_roots=True,
+)

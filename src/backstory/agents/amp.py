@@ -1,10 +1,9 @@
-"""Amp: one JSON document a thread. Builds since spring 2026 keep threads on the server instead."""
+"""Read Amp's threads, one JSON document each. Builds since spring 2026 keep them on the server."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from backstory.agents import calls, tools
-from backstory.agents.calls import read_anthropic_message
 from backstory.agents.registry import StoreAgent
 from backstory.agents.store_reader import AgentStore, Conversation, env_paths, xdg_data_paths
 from backstory.agents.tools import (
@@ -19,7 +18,8 @@ from backstory.agents.tools import (
 from backstory.core.paths import Environment
 
 
-def _read(store: AgentStore) -> Iterator[Conversation]:
+def _read_thread(store: AgentStore) -> Iterator[Conversation]:
+    """Yield the one conversation that a thread's file holds."""
     thread = store.read_json()
     conversation = store.new_conversation(
         get_id(thread, "id") or store.path.stem,
@@ -28,19 +28,18 @@ def _read(store: AgentStore) -> Iterator[Conversation]:
         title=get_str(thread, "title"),
     )
     for message in get_list(thread, "messages"):
-        conversation.set_context(
-            get_value(message, "meta", "sentAt") or get_value(message, "usage", "timestamp")
-        )
+        time = get_value(message, "meta", "sentAt") or get_value(message, "usage", "timestamp")
+        conversation.set_context(time)
         for block in get_list(message, "content"):
             if get_str(block, "type") == "tool_result":
                 _read_result(conversation, block)
-        read_anthropic_message(
-            conversation, get_str(message, "role"), get_value(message, "content")
-        )
+        role = get_str(message, "role")
+        calls.read_anthropic_message(conversation, role, get_value(message, "content"))
     yield conversation
 
 
 def _read_result(conversation: Conversation, block: object) -> None:
+    """Close the call that a `tool_result` block answers, with the outcome in its `run` field."""
     run = get_dict(block, "run")
     result = run.get("result")
     output = tools.first_string(result, "output", "content", "diff") or content_text(result)
@@ -53,11 +52,9 @@ def _read_result(conversation: Conversation, block: object) -> None:
     )
 
 
-def _roots(environment: Environment) -> list[Path]:
-    return [
-        *env_paths(environment, "AMP_DATA_HOME", subpath="threads"),
-        *xdg_data_paths(environment, "amp/threads"),
-    ]
+def _list_thread_folders(environment: Environment) -> list[Path]:
+    configured = env_paths(environment, "AMP_DATA_HOME", subpath="threads")
+    return [*configured, *xdg_data_paths(environment, "amp/threads")]
 
 
-AGENT = StoreAgent(_roots, ("T-*.json",), _read, "amp threads continue {}")
+AGENT = StoreAgent(_list_thread_folders, ("T-*.json",), _read_thread, "amp threads continue {}")

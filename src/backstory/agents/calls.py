@@ -1,4 +1,4 @@
-"""Tool calls and their results, by the names that most agents give them."""
+"""Read tool calls by the names that most agents use, and Anthropic- and OpenAI-style messages."""
 
 import re
 from collections.abc import Callable
@@ -20,54 +20,82 @@ from backstory.agents.tools import (
     uri_to_path,
 )
 
-_SHELL = re.compile(
+# These match a tool's name in lower case, with only its letters and digits.
+_SHELL_TOOL = re.compile(
     r"bash|shell|exec|execute|terminal|powershell|(?:run|execute|exec)(?:shell|terminal|in)?"
     r"(?:commands?|cmd|bash|terminal)(?:v\d)?"
 )
-_READ = re.compile(r"(?:read|view)(?:files?)?(?:v\d)?|fsread")
-_EDIT = re.compile(
+_READ_TOOL = re.compile(r"(?:read|view)(?:files?)?(?:v\d)?|fsread")
+_EDIT_TOOL = re.compile(
     r"(?:multi)?edit(?:existing)?(?:file)?(?:v\d)?|write(?:to)?(?:file)?|create(?:new)?(?:file)?"
     r"|(?:str|search)?(?:and)?replace(?:file|editor)?|singlefindandreplace|fswrite|patch|editor"
 )
-_PATHS = ("file_path", "path", "filePath", "filepath", "target_file", "absolute_path", "file")
-_NEW = ("new_string", "new_str", "newString", "new_text", "newText", "content", "contents")
-_NEW_TOO = ("file_text", "text", "code_edit", "changes")
-_OLD = ("old_string", "old_str", "oldString", "old_text", "oldText")
+_PATH_KEYS = ("file_path", "path", "filePath", "filepath", "target_file", "absolute_path", "file")
+_NEW_TEXT_KEYS = ("new_string", "new_str", "newString", "new_text", "newText", "content",
+                  "contents", "file_text", "text", "code_edit", "changes")  # fmt: skip
+_OLD_TEXT_KEYS = ("old_string", "old_str", "oldString", "old_text", "oldText")
 _EXIT_CODE = re.compile(
     r"(?im)^\W*(?:\w+ ){0,4}\(?(?:exit(?:ed)?(?: with)?(?: exit)?[ _](?:code|status)|return code)"
     r":? *(-?\d{1,5})\W*$"
 )
+_EXIT_CODE_SEARCH_CHARS = 300  # At each end of the output.
+
+PromptCleaner = Callable[[str], str]
+"""Takes the text of a user-role message, and returns the part that a person typed."""
+CallParser = Callable[[str, object], list[Message]]
+"""Takes a tool's name and arguments, and returns the messages for the call."""
+
+
+class PairPattern:
+    """Finds blocks of two parts between three markers, such as an edit's old and new text."""
+
+    def __init__(self, opening: str, middle: str, closing: str) -> None:
+        """Take each marker as a pattern without groups, in which `^` is the start of a line."""
+        # If one block is never closed, no later one is. Taking the rest keeps the time linear.
+        self._pattern = re.compile(rf"(?ms){opening}(?:(?>(.*?){middle})(.*?){closing}|.*)")
+
+    def find_all(self, text: str) -> list[tuple[str, str]]:
+        """Return the two parts of each complete block in the text."""
+        matches = self._pattern.finditer(text)
+        return [(match[1], match[2]) for match in matches if match[2] is not None]
 
 
 def parse_tool_call(name: str, arguments: object) -> list[Message]:
-    """`arguments` may be JSON in a string. A patch gives an entry for each file."""
-    arguments, plain = maybe_json(arguments), re.sub(r"[^a-z\d]", "", name.lower())
-    given = (
-        arguments
-        if isinstance(arguments, str)
-        else tools.first_string(arguments, "input", "patch", "patchText")
-    )
-    if "*** Begin Patch" in given and (edits := tools.patch_messages(given, name)):
-        return edits
-    path = uri_to_path(tools.first_string(arguments, *_PATHS))
-    if _SHELL.fullmatch(plain) and (command := tools.first_string(arguments, "command", "cmd")):
-        cwd = tools.first_string(arguments, "cwd", "workdir")
-        return [tools.command_message(command, name, cwd if is_absolute_path(cwd) else "")]
-    if path and _READ.fullmatch(plain):
+    """Turn a call into a command, read, edit or tool message, judging by its name and arguments.
+
+    `arguments` may be JSON in a string. A patch gives a message for each file.
+    """
+    arguments = maybe_json(arguments)
+    if isinstance(arguments, str):
+        patch = arguments
+    else:
+        patch = tools.first_string(arguments, "input", "patch", "patchText")
+    if "*** Begin Patch" in patch:
+        messages = tools.patch_messages(patch, name)
+        if messages:
+            return messages
+    plain_name = re.sub(r"[^a-z\d]", "", name.lower())
+    if _SHELL_TOOL.fullmatch(plain_name):
+        command = tools.first_string(arguments, "command", "cmd")
+        if command:
+            cwd = tools.first_string(arguments, "cwd", "workdir")
+            return [tools.command_message(command, name, cwd if is_absolute_path(cwd) else "")]
+    path = uri_to_path(tools.first_string(arguments, *_PATH_KEYS))
+    if path and _READ_TOOL.fullmatch(plain_name):
         return [Message("read", path, tool=name)]
-    if path and _EDIT.fullmatch(plain):
-        several = get_list(arguments, "edits") or [arguments]
-        new = "\n".join(tools.first_string(one, *_NEW, *_NEW_TOO) for one in several)
-        old = "\n".join(tools.first_string(one, *_OLD) for one in several)
+    if path and _EDIT_TOOL.fullmatch(plain_name):
+        edits = get_list(arguments, "edits") or [arguments]
+        new = "\n".join(tools.first_string(edit, *_NEW_TEXT_KEYS) for edit in edits)
+        old = "\n".join(tools.first_string(edit, *_OLD_TEXT_KEYS) for edit in edits)
         return [Message("edit", path, tool=name, output=new, replaced=old)]
     return [tools.tool_message(arguments, name)]
 
 
 def find_exit_code(output: str) -> int | None:
-    """From a line of its own at either end, such as `Command failed (exit code: 2)`."""
-    for part in (output[-300:], output[:300]):
-        if found := _EXIT_CODE.findall(part):
-            return int(found[-1])
+    """Return the code from a line like `Command failed (exit code: 2)` near the end or start."""
+    for part in (output[-_EXIT_CODE_SEARCH_CHARS:], output[:_EXIT_CODE_SEARCH_CHARS]):
+        if codes := _EXIT_CODE.findall(part):
+            return int(codes[-1])
     return None
 
 
@@ -79,23 +107,20 @@ def finish_tool_call(
     exit_code: int | None = None,
     failed: bool = False,
 ) -> None:
-    """A command's code is looked for in its output. With no sign of failure, it is 0."""
+    """Close a call with its result.
+
+    A command's missing exit code is looked for in its output, and is 0 with no sign of failure.
+    """
     call = conversation.pending_call(call_id)
     if call and call.role == "command" and exit_code is None:
         exit_code = find_exit_code(output)
-        exit_code = 0 if exit_code is None and not failed else exit_code
+        if exit_code is None and not failed:
+            exit_code = 0
     conversation.add_result(call_id, output, exit_code=exit_code, failed=failed)
 
 
-# The two shapes of message that most agents store: Anthropic's blocks, and OpenAI's calls.
-
-
-Typed = Callable[[str], str]
-"""Takes a user-role text to the part that a person typed."""
-Calling = Callable[[str, object], list[Message]]
-
-
 def strip_reminders(text: str) -> str:
+    """Remove the `<system-reminder>` elements that clients add to a prompt."""
     return strip_tags(text, "system-reminder|system_reminder")
 
 
@@ -105,28 +130,29 @@ def read_anthropic_message(
     content: object,
     identity: str = "",
     *,
-    clean_prompt: Typed = strip_reminders,
-    parse_call: Calling = parse_tool_call,
+    clean_prompt: PromptCleaner = strip_reminders,
+    parse_call: CallParser = parse_tool_call,
 ) -> None:
-    said: list[str] = []
+    """Add a message of `text`, `tool_use` and `tool_result` blocks to the conversation."""
+    texts: list[str] = []
     for block in content_blocks(content):
         kind = get_str(block, "type")
         if kind == "text":
-            said.append(get_str(block, "text"))
+            texts.append(get_str(block, "text"))
         elif kind == "tool_use":
-            conversation.add_assistant("\n\n".join(said), identity)
-            said = []
-            entries = parse_call(get_str(block, "name"), get_value(block, "input"))
-            conversation.add_call(get_id(block, "id") or None, entries, identity)
+            conversation.add_assistant("\n\n".join(texts), identity)
+            texts = []
+            messages = parse_call(get_str(block, "name"), get_value(block, "input"))
+            conversation.add_call(get_id(block, "id") or None, messages, identity)
         elif kind == "tool_result":
-            output, failed = content_text(block.get("content")), block.get("is_error") is True
+            output = content_text(block.get("content"))
+            failed = block.get("is_error") is True
             finish_tool_call(conversation, get_id(block, "tool_use_id"), output, failed=failed)
     if role == "user":
-        conversation.add_user(
-            "\n".join(filter(None, (clean_prompt(one).strip() for one in said))), identity
-        )
+        typed = [clean_prompt(text).strip() for text in texts]
+        conversation.add_user("\n".join(filter(None, typed)), identity)
     elif role == "assistant":
-        conversation.add_assistant("\n\n".join(said), identity)
+        conversation.add_assistant("\n\n".join(texts), identity)
 
 
 def read_openai_message(
@@ -134,33 +160,19 @@ def read_openai_message(
     message: object,
     identity: str = "",
     *,
-    clean_prompt: Typed = strip_reminders,
-    parse_call: Calling = parse_tool_call,
+    clean_prompt: PromptCleaner = strip_reminders,
+    parse_call: CallParser = parse_tool_call,
 ) -> None:
-    role, text = (
-        get_str(message, "role"),
-        content_text(get_value(message, "content")),
-    )
+    """Add a chat message (a prompt, a reply with `tool_calls`, or a result) to the conversation."""
+    role = get_str(message, "role")
+    text = content_text(get_value(message, "content"))
     if role == "user":
         conversation.add_user(clean_prompt(text), identity)
     elif role == "assistant":
         conversation.add_assistant(text, identity)
         for call in get_list(maybe_json(get_value(message, "tool_calls"))):
             function = get_dict(call, "function")
-            entries = parse_call(get_str(function, "name"), function.get("arguments"))
-            conversation.add_call(get_id(call, "id") or None, entries, identity)
+            messages = parse_call(get_str(function, "name"), function.get("arguments"))
+            conversation.add_call(get_id(call, "id") or None, messages, identity)
     elif role == "tool":
         finish_tool_call(conversation, get_id(message, "tool_call_id"), text)
-
-
-# Blocks of two parts between three marks, such as an edit's old text and its new.
-
-
-class PairPattern:
-    def __init__(self, opening: str, middle: str, closing: str) -> None:
-        """Each is a pattern without groups, in which `^` is the start of a line."""
-        # If one block is never closed, no later one is. Taking the rest keeps the time linear.
-        self._pattern = re.compile(rf"(?ms){opening}(?:(?>(.*?){middle})(.*?){closing}|.*)")
-
-    def find_all(self, text: str) -> list[tuple[str, str]]:
-        return [(one[1], one[2]) for one in self._pattern.finditer(text) if one[2] is not None]

@@ -1,4 +1,4 @@
-"""Claude Code: `~/.claude/projects/<folder>/<session>.jsonl`, and subagents below that."""
+"""Read Claude Code's `~/.claude/projects/<folder>/<session>.jsonl`, and subagents below that."""
 
 import re
 from pathlib import Path
@@ -13,14 +13,19 @@ from backstory.agents.registry import LogAgent
 from backstory.core.paths import Environment
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# The elements and the openings that mark text as written by the client, not typed by a person.
 _CLIENT_TAGS = (
     r"system-reminder|local-command-\w+|task-notification|ide_\w+|user-prompt-submit-hook"
     r"|session-start-hook|teammate-message"
 )
-_NOT_TYPED = ("This session is being continued", "Stop hook feedback:", "Caveat: The messages")
+_CLIENT_PREFIXES = (
+    "This session is being continued",
+    "Stop hook feedback:",
+    "Caveat: The messages",
+)
 _EXIT_CODE = re.compile(r"(?:Error: )?Exit code (\d+)\n?")
-# Records that repeat the conversation or keep the client's books.
-_BOOKKEEPING = ("api-request", "system", "queue-operation", "progress", "file-history", "summary")
+# Prefixes of the record types that repeat the conversation or hold only the client's own state.
+_IGNORED_TYPES = ("api-request", "system", "queue-operation", "progress", "file-history", "summary")
 
 
 class _Block(msgspec.Struct):
@@ -69,13 +74,14 @@ class _Record(msgspec.Struct, rename="camel"):
 class ClaudeCodeReader(LineReader[ReaderState, _Record]):
     state_type = ReaderState
     decoder = msgspec.json.Decoder(_Record)
-    _messages = msgspec.json.Decoder(_Message)
-    _attachments = msgspec.json.Decoder(_Attachment)
+    _message_decoder = msgspec.json.Decoder(_Message)
+    _attachment_decoder = msgspec.json.Decoder(_Attachment)
 
     def read(self, record: _Record) -> None:
+        """Read a user or assistant message, a queued prompt or a title."""
         if record.type in ("user", "assistant"):
-            message = self.decode_part(self._messages, record.message)
-            self._locate(record)
+            message = self.decode_part(self._message_decoder, record.message)
+            self._update_context(record)
             content = message.content
             blocks = [_Block("text", content)] if isinstance(content, str) else content
             if record.type == "user":
@@ -84,33 +90,36 @@ class ClaudeCodeReader(LineReader[ReaderState, _Record]):
                 self._read_assistant(record, blocks, message.stop_reason)
         elif record.type == "attachment":
             if b'"queued_command"' in bytes(record.attachment):
-                self._read_queued(record, self.decode_part(self._attachments, record.attachment))
+                self._read_queued_prompt(record)
         elif record.type in ("ai-title", "custom-title"):
-            self.set_title(
-                record.custom_title or record.ai_title, by_user=bool(record.custom_title)
-            )
-        elif not record.type.startswith(_BOOKKEEPING):
+            title = record.custom_title or record.ai_title
+            self.set_title(title, by_user=bool(record.custom_title))
+        elif not record.type.startswith(_IGNORED_TYPES):
             self.count_unknown()
 
-    def _locate(self, record: _Record) -> None:
+    def _update_context(self, record: _Record) -> None:
+        """Take the record's time, folder and branch, and on the first call set the session id."""
         self.set_context(record.timestamp, record.cwd, record.git_branch)
         if not self.state.session:
             stem = self.path.stem
             # A resumed copy may keep the earlier session's id on the lines that it copied.
-            self.state.session = stem if _UUID.fullmatch(stem) else record.session_id or stem
+            self.state.session = stem if _UUID.fullmatch(stem) else (record.session_id or stem)
             if stem.startswith("agent-"):
                 self.state.subagent = record.agent_id or stem.removeprefix("agent-")
 
-    def _identity(self, record: _Record, number: int) -> str:
-        return f"{record.uuid or self.state.session}/{record.timestamp}/{number}"
+    def _make_identity(self, record: _Record, block_number: int = 0) -> str:
+        """Return a string that identifies a block of the record in every copy of the session."""
+        return f"{record.uuid or self.state.session}/{record.timestamp}/{block_number}"
 
-    def _subagent(self, record: _Record) -> str:
-        """Version 1.0 kept subagents' turns in the main file."""
+    def _get_subagent(self, record: _Record) -> str:
+        """Return the id of the subagent that the record belongs to, or "" for the main thread."""
         if not record.is_sidechain:
             return ""
+        # Version 1.0 kept subagents' turns in the main file.
         return self.state.subagent or record.agent_id or "inline"
 
     def _read_user(self, record: _Record, blocks: list[_Block]) -> None:
+        """Read a user-role record: tool results, a prompt, a `!` command or an interruption."""
         results = [block for block in blocks if block.type == "tool_result"]
         for block in results:
             self._read_result(block)
@@ -120,66 +129,87 @@ class ClaudeCodeReader(LineReader[ReaderState, _Record]):
         if text.startswith("<bash-input>"):
             call = tools.command_message(first_tag_text(text, "bash-input"), "user")
             self.end_turn()
-            self.add_call("user", [call], self._identity(record, 0))
+            self.add_call("user", [call], self._make_identity(record))
         elif text.startswith(("<bash-stdout>", "<bash-stderr>")):
             streams = (first_tag_text(text, name) for name in ("bash-stdout", "bash-stderr"))
             self.add_result("user", "\n".join(streams).strip())
         elif text.startswith("[Request interrupted"):
             self.end_turn(answered=False)
         elif text:
-            subagent = self._subagent(record)
+            subagent = self._get_subagent(record)
             if not (subagent or results):
                 self.end_turn()
             if _is_from_person(record.origin):
-                self.add_text("user", _typed(text), self._identity(record, 0), subagent=subagent)
+                prompt = _extract_typed_text(text)
+                self.add_text("user", prompt, self._make_identity(record), subagent=subagent)
 
-    def _read_queued(self, record: _Record, attachment: _Attachment) -> None:
-        """A prompt typed while the agent was working."""
-        if attachment.command_mode in (None, "prompt") and _is_from_person(attachment.origin):
-            self._locate(record)
-            text = _typed("\n".join(text_blocks(attachment.prompt)))
-            self.add_text("user", text, self._identity(record, 0), subagent=self._subagent(record))
+    def _read_queued_prompt(self, record: _Record) -> None:
+        """Add a prompt that was typed while the agent was working."""
+        attachment = self.decode_part(self._attachment_decoder, record.attachment)
+        is_prompt = attachment.command_mode is None or attachment.command_mode == "prompt"
+        if is_prompt and _is_from_person(attachment.origin):
+            self._update_context(record)
+            prompt = _extract_typed_text("\n".join(text_blocks(attachment.prompt)))
+            subagent = self._get_subagent(record)
+            self.add_text("user", prompt, self._make_identity(record), subagent=subagent)
 
-    def _read_assistant(self, record: _Record, blocks: list[_Block], stop: str | None) -> None:
-        subagent = self._subagent(record)
+    def _read_assistant(
+        self, record: _Record, blocks: list[_Block], stop_reason: str | None
+    ) -> None:
+        """Add the replies and the tool calls of an assistant record."""
+        subagent = self._get_subagent(record)
         for number, block in enumerate(blocks):
-            identity = self._identity(record, number)
+            identity = self._make_identity(record, number)
             if block.type == "text":
-                final = None if stop is None else stop != "tool_use"
+                final = None if stop_reason is None else stop_reason != "tool_use"
                 self.add_text("assistant", block.text, identity, final=final, subagent=subagent)
             elif block.type == "tool_use":
-                call = _call(block.name, block.input)._replace(subagent=subagent)
+                call = _parse_call(block.name, block.input)._replace(subagent=subagent)
                 self.add_call(block.id, [call], identity)
                 if isinstance(block.input, dict) and block.input.get("run_in_background"):
-                    self.add_result(block.id, "")  # How it ends is never in its result.
+                    self.add_result(block.id, "")  # Its result never says how the command ended.
 
     def _read_result(self, block: _Block) -> None:
+        """Close the call that a `tool_result` block answers, with its output and exit code."""
         call = self.pending_call(block.tool_use_id)
         failed = bool(block.is_error)
-        output, exit_code = "", None if failed else 0
+        exit_code = None if failed else 0
+        output = ""
         if call and call.role in ("command", "tool"):
             output = strip_tags("\n".join(text_blocks(block.content)), "system-reminder")
-            if failed and (code := _EXIT_CODE.match(output)):
-                output, exit_code = output[code.end() :], int(code[1])
+            exit_line = _EXIT_CODE.match(output) if failed else None
+            if exit_line:
+                exit_code = int(exit_line[1])
+                output = output[exit_line.end() :]
             elif output.startswith("[Subagent hand-back]"):
                 output = output.partition("\n")[2]
         self.add_result(block.tool_use_id, output, exit_code=exit_code, failed=failed)
 
 
+def claude_config_folder(environment: Environment) -> Path:
+    """Return `$CLAUDE_CONFIG_DIR`, or else `~/.claude`."""
+    return environment.path_from_variable("CLAUDE_CONFIG_DIR") or environment.home / ".claude"
+
+
 def _is_from_person(origin: object) -> bool:
+    """Return whether a prompt's `origin` names a human, or nothing at all."""
     return tools.first_string(origin, "kind") in ("", "human")
 
 
-def _typed(text: str) -> str:
-    """What is left of a user-role text once the client's own words are gone."""
+def _extract_typed_text(text: str) -> str:
+    """Return a user-role text without the client's additions.
+
+    A slash command is kept only if it has arguments.
+    """
     text = strip_tags(text, _CLIENT_TAGS).strip()
     if text.startswith(("<command-name>", "<command-message>")):
         arguments = first_tag_text(text, "command-args")
         return f"{first_tag_text(text, 'command-name')} {arguments}" if arguments else ""
-    return "" if text.startswith(_NOT_TYPED) else text
+    return "" if text.startswith(_CLIENT_PREFIXES) else text
 
 
-def _call(name: str, arguments: object) -> Message:
+def _parse_call(name: str, arguments: object) -> Message:
+    """Turn a call into a command, read, edit or tool message, by the tool's name."""
     if name in ("Bash", "PowerShell"):
         return tools.command_message(tools.first_string(arguments, "command"), name)
     if name in ("Read", "NotebookRead"):
@@ -187,10 +217,6 @@ def _call(name: str, arguments: object) -> Message:
     if name in ("Edit", "MultiEdit", "Write", "NotebookEdit"):
         return tools.file_edit_message(arguments, name)
     return tools.tool_message(arguments, name)
-
-
-def claude_config_folder(environment: Environment) -> Path:
-    return environment.path_from_variable("CLAUDE_CONFIG_DIR") or environment.home / ".claude"
 
 
 AGENT = LogAgent(

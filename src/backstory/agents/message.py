@@ -1,4 +1,4 @@
-"""The one shape that every agent's transcript is read into."""
+"""The message record that every agent's transcript is read into."""
 
 from typing import Literal, NamedTuple
 
@@ -18,8 +18,9 @@ class Message(NamedTuple):
     text: str
     """What was said, the command, the file's path, or another tool's arguments."""
     time: int = 0
+    """Milliseconds since the epoch."""
     key: int = 0
-    """The same in every copy of this entry, as after a fork."""
+    """A hash that is the same in every copy of this message, as after a fork."""
     final: bool = False
     """An assistant's answer that ends its turn, as opposed to narration along the way."""
     tool: str = ""
@@ -27,6 +28,7 @@ class Message(NamedTuple):
     output: str = ""
     """What the call printed, or an edit's new text."""
     replaced: str = ""
+    """An edit's old text."""
     exit_code: int | None = None
     failed: bool = False
     is_own_call: bool = False
@@ -36,7 +38,8 @@ class Message(NamedTuple):
     subagent: str = ""
 
     def with_context(self, time: int, key: int, cwd: str, branch: str, subagent: str) -> "Message":
-        """As `_replace` would, in a third of the time. Every entry that is read comes here."""
+        """Return a copy with these five fields replaced."""
+        # This runs for every message read, and takes a third of the time of `_replace`.
         return tuple.__new__(
             Message, (*self[:2], time, key, *self[4:11], cwd, branch, subagent, *self[14:])
         )

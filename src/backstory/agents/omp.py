@@ -1,6 +1,6 @@
-"""omp (Oh My Pi): pi's format, under `~/.omp`.
+"""Read the sessions of omp (Oh My Pi), which writes pi's format under `~/.omp`.
 
-Files in a folder named by pi's variables are found with pi's, and known by their first line.
+Files in a folder named by pi's variables are found with pi's, and told apart by their first line.
 """
 
 from pathlib import Path
@@ -9,7 +9,8 @@ from backstory.agents import pi
 from backstory.core.paths import Environment
 
 
-def _roots(environment: Environment) -> list[Path]:
+def _list_session_folders(environment: Environment) -> list[Path]:
+    """Return omp's folders of sessions: the default one, each profile's and the XDG one."""
     base = environment.home / (environment.variables.get("PI_CONFIG_DIR") or ".omp")
     roots = [base / "agent" / "sessions", *sorted(base.glob("profiles/*/agent/sessions"))]
     if data := environment.path_from_variable("XDG_DATA_HOME"):
@@ -17,4 +18,4 @@ def _roots(environment: Environment) -> list[Path]:
     return roots
 
 
-AGENT = pi.AGENT._replace(roots=_roots, resume_template="omp -r {}")
+AGENT = pi.AGENT._replace(roots=_list_session_folders, resume_template="omp -r {}")

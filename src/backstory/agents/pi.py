@@ -1,6 +1,6 @@
-"""pi: `~/.pi/agent/sessions/<folder>/<time>_<id>.jsonl`. omp writes the same format.
+"""Read pi's `~/.pi/agent/sessions/<folder>/<time>_<id>.jsonl`. omp writes the same format.
 
-Entries form a tree. Abandoned branches were said all the same, so the file is read in order.
+The records form a tree. Abandoned branches are history too, so the file is read in order.
 """
 
 import re
@@ -17,7 +17,8 @@ from backstory.core.paths import Environment
 
 _EXIT_CODE = re.compile(r"\s*Command exited with code (\d+)\s*$")
 _WALL_TIME = re.compile(r"\n+Wall time: [\d.]+ seconds\s*$")
-_BOOKKEEPING = ("custom", "custom_message", "compaction", "branch_summary", "context_edit")
+_FOOTER_CHARS = 60  # How far from the end of an output the exit code and wall time may be.
+_IGNORED_TYPES = ("custom", "custom_message", "compaction", "branch_summary", "context_edit")
 
 
 class _Message(msgspec.Struct, rename="camel"):
@@ -47,16 +48,17 @@ class _Record(msgspec.Struct, rename="camel"):
 
 class PiReader(LineReader[ReaderState, _Record]):
     # omp keeps its title in a padded first line. Both clients can be sent to one folder, so
-    # this reader must take either's files.
+    # this reader must accept the files of both.
     mutable_head_bytes = 256
     state_type = ReaderState
     decoder = msgspec.json.Decoder(_Record)
 
     def read(self, record: _Record) -> None:
+        """Read the session's header, a message or a title."""
         if record.type == "session" and not self.state.session:
             self._read_header(record)
         elif record.type == "message" and record.message:
-            self.state.session = self.state.session or _id_of(self.path.name)
+            self.state.session = self.state.session or _extract_session_id(self.path.name)
             self.set_context(record.timestamp)
             self._read_message(record.message, f"{record.id}/{record.timestamp}")
         elif record.type in ("title", "title_change"):
@@ -64,29 +66,34 @@ class PiReader(LineReader[ReaderState, _Record]):
             self.set_title(record.title)
         elif record.type == "session_info":
             self.set_title(record.name)
-        elif record.type not in _BOOKKEEPING:
+        elif record.type not in _IGNORED_TYPES:
             self.count_unknown()
 
     def _read_header(self, header: _Record) -> None:
+        """Set the session's id, start, folder and title, and whether it is a fork or a subagent."""
         state = self.state
-        state.session = header.id or _id_of(self.path.name)
+        state.session = header.id or _extract_session_id(self.path.name)
         self.set_context(header.timestamp, header.cwd)
         self.set_title(header.title)
         if header.parent_session:
-            origin = _id_of(header.parent_session)
             # A subagent's file lies in a folder that is named after its parent's file.
-            folder = PurePosixPath(header.parent_session.replace("\\", "/")).stem
-            if folder == self.path.parent.name:
-                state.parent, state.subagent = _id_of(self._top_folder()), state.session
+            parent_stem = PurePosixPath(header.parent_session.replace("\\", "/")).stem
+            if parent_stem == self.path.parent.name:
+                state.parent = self._find_top_session_id()
+                state.subagent = state.session
             else:
-                state.forked_from = origin
+                state.forked_from = _extract_session_id(header.parent_session)
 
-    def _top_folder(self) -> str:
-        """Subagents of subagents nest deeper, in folders whose names hold no id."""
-        names = [folder.name for folder in self.path.parents]
-        return next((name for name in names if re.match(r"\d{4}-.*_", name)), names[0])
+    def _find_top_session_id(self) -> str:
+        """Return the id of the top-level session above this subagent, from the folder names."""
+        # Subagents of subagents nest deeper, in folders whose names hold no id.
+        for folder in self.path.parents:
+            if re.match(r"\d{4}-.*_", folder.name):
+                return _extract_session_id(folder.name)
+        return _extract_session_id(self.path.parent.name)
 
     def _read_message(self, message: _Message, identity: str) -> None:
+        """Add a prompt, a reply, a tool result or a command that the person ran."""
         if message.role == "user":
             self.end_turn()
             text = strip_tags("\n".join(text_blocks(message.content)), "skill|system-reminder")
@@ -101,53 +108,69 @@ class PiReader(LineReader[ReaderState, _Record]):
             self.add_result("user", message.output, exit_code=message.exit_code)
 
     def _read_assistant(self, message: _Message, identity: str) -> None:
+        """Add a reply and then its tool calls. A complete reply with no calls ends the turn."""
         blocks = message.content if isinstance(message.content, list) else []
         calls = [block for block in blocks if tools.first_string(block, "type") == "toolCall"]
         final = not calls and message.stop_reason not in ("aborted", "error")
         self.add_text("assistant", "\n\n".join(text_blocks(message.content)), identity, final=final)
         for number, block in enumerate(calls):
-            name, arguments = tools.first_string(block, "name"), block.get("arguments")
-            call = _call(name, arguments)
-            if name == "yield":  # How a subagent answers.
+            name = tools.first_string(block, "name")
+            call = _parse_call(name, block.get("arguments"))
+            if name == "yield":  # A subagent gives its answer through this tool.
                 self.add_text("assistant", call.text.removeprefix("data: "), f"{identity}/{number}")
             else:
                 self.add_call(tools.first_string(block, "id"), [call], f"{identity}/{number}")
 
     def _read_result(self, message: _Message) -> None:
-        call_id, failed = message.tool_call_id, bool(message.is_error)
-        if not (call := self.pending_call(call_id)):
+        """Close the call that a tool result answers, with its output and exit code."""
+        call_id = message.tool_call_id
+        call = self.pending_call(call_id)
+        if not call:
             return
+        failed = bool(message.is_error)
+        exit_code = None if failed else 0
         texts = list(text_blocks(message.content))
-        output, exit_code = "\n".join(texts), None if failed else 0
+        output = "\n".join(texts)
         if call.role == "command":
-            output = texts[0] if texts else ""  # Extensions add their words as further blocks.
-            if failed and (code := _EXIT_CODE.search(output, max(0, len(output) - 60))):
-                output, exit_code = output[: code.start()], int(code[1])
-            if footer := _WALL_TIME.search(output, max(0, len(output) - 60)):
-                output = output[: footer.start()]
+            output = texts[0] if texts else ""  # Extensions add their text as further blocks.
+            exit_line = _search_footer(_EXIT_CODE, output) if failed else None
+            if exit_line:
+                exit_code = int(exit_line[1])
+                output = output[: exit_line.start()]
+            if wall_time := _search_footer(_WALL_TIME, output):
+                output = output[: wall_time.start()]
         elif call.role == "edit" and not call.text:  # omp's edits name the file in the result.
-            details = message.details
-            path = tools.first_string(details, "path")
-            new, old = _changed_lines(tools.first_string(details, "diff"))
+            path = tools.first_string(message.details, "path")
+            new, old = _split_diff(tools.first_string(message.details, "diff"))
             self.update_call(call_id, text=path, output=new, replaced=old)
         self.add_result(call_id, output, exit_code=exit_code, failed=failed)
 
 
-def _id_of(path_or_id: str) -> str:
+def _extract_session_id(path_or_id: str) -> str:
+    """Return the id in a session file's path or name, `<time>_<id>.jsonl`. A bare id is kept."""
     name = PurePosixPath(path_or_id.replace("\\", "/")).name
-    # Only the time goes: a secret that is cut at its underscore would no longer be recognised.
+    # Remove only a time: a secret that is cut at its underscore would no longer be recognised.
     return re.sub(r"^\d[\dTZ:.-]*_", "", name.removesuffix(".jsonl"))
 
 
-def _changed_lines(diff: str) -> list[str]:
-    """The added and the removed lines of a diff whose lines are `+12|text`."""
-    return ["\n".join(re.findall(rf"(?m)^[{sign}] *\d+[| ](.*)$", diff)) for sign in "+-"]
+def _search_footer(pattern: re.Pattern[str], output: str) -> re.Match[str] | None:
+    """Search only the last few characters of a command's output."""
+    return pattern.search(output, max(0, len(output) - _FOOTER_CHARS))
 
 
-def _call(name: str, arguments: object) -> Message:
+def _split_diff(diff: str) -> tuple[str, str]:
+    """Return the added and the removed text of a diff whose lines look like `+12|text`."""
+    added = re.findall(r"(?m)^[+] *\d+[| ](.*)$", diff)
+    removed = re.findall(r"(?m)^[-] *\d+[| ](.*)$", diff)
+    return "\n".join(added), "\n".join(removed)
+
+
+def _parse_call(name: str, arguments: object) -> Message:
+    """Turn a call into a command, read, edit or tool message, by the tool's name."""
     path = tools.first_string(arguments, "path")
     if path.startswith("xd://"):  # omp calls a tool by writing to its address.
-        return tools.tool_message(tools.first_string(arguments, "content"), path[len("xd://") :])
+        tool = path.removeprefix("xd://")
+        return tools.tool_message(tools.first_string(arguments, "content"), tool)
     if name == "bash":
         return tools.command_message(tools.first_string(arguments, "command"), name)
     if name == "read":
@@ -157,7 +180,8 @@ def _call(name: str, arguments: object) -> Message:
     return tools.tool_message(arguments, name)
 
 
-def _roots(environment: Environment) -> list[Path]:
+def _list_session_folders(environment: Environment) -> list[Path]:
+    """Return pi's default folder of sessions, and the folders that its variables name."""
     roots = [environment.home / ".pi" / "agent" / "sessions"]
     if folder := environment.path_from_variable("PI_CODING_AGENT_DIR"):
         roots.append(folder / "sessions")
@@ -166,4 +190,9 @@ def _roots(environment: Environment) -> list[Path]:
     return roots
 
 
-AGENT = LogAgent(_roots, lambda name: name.endswith(".jsonl"), PiReader, "pi --session {}")
+AGENT = LogAgent(
+    roots=_list_session_folders,
+    is_transcript=lambda name: name.endswith(".jsonl"),
+    reader=PiReader,
+    resume_template="pi --session {}",
+)

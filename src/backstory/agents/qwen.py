@@ -1,22 +1,23 @@
-"""Qwen Code: a record a line. Its first releases kept Gemini CLI's documents."""
+"""Read Qwen Code's JSON Lines sessions, and the Gemini CLI documents of its first releases."""
 
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
 from backstory.agents import gemini
-from backstory.agents.gemini import parse_gemini_call, read_gemini_prompt, read_gemini_result
 from backstory.agents.registry import StoreAgent
 from backstory.agents.store_reader import AgentStore, Conversation, env_paths
 from backstory.agents.tools import content_text, get_dict, get_id, get_list, get_str, get_value
 from backstory.core.paths import Environment
 
 
-def _read(store: AgentStore) -> Iterator[Conversation]:
-    if store.path.suffix == ".json":
+def _read_session(store: AgentStore) -> Iterator[Conversation]:
+    """Yield the session or the subagent's thread that a file holds."""
+    path = store.path
+    if path.suffix == ".json":
         yield from gemini.read_gemini_session(store)
         return
-    records, path = store.read_jsonl(), store.path
+    records = store.read_jsonl()
     first = next(records, {})
     is_subagent = path.parent.parent.name == "subagents"
     conversation = store.new_conversation(
@@ -24,78 +25,89 @@ def _read(store: AgentStore) -> Iterator[Conversation]:
         subagent=path.stem.removeprefix("agent-") if is_subagent else "",
     )
     origin = conversation.state.forked_from = get_id(first, "forkedFrom", "sessionId")
-    # The copies go to the original even if the fork is read first.
-    has_original = bool(origin) and any(one.stem == origin for one in path.parent.glob("*.jsonl"))
-    is_all_noise = True
+    # Skip the records copied from an original that still exists, so that they count as the
+    # original's even if the fork is read first.
+    has_original = bool(origin) and any(file.stem == origin for file in path.parent.glob("*.jsonl"))
+    has_own_records = False
     for record in chain([first], records):
         conversation.set_context(
-            record.get("timestamp"),
-            get_str(record, "cwd"),
-            get_str(record, "gitBranch"),
+            record.get("timestamp"), get_str(record, "cwd"), get_str(record, "gitBranch")
         )
         if record.get("type") == "system":
             if record.get("subtype") == "custom_title":
                 payload = get_dict(record, "systemPayload")
-                is_chosen = payload.get("titleSource") != "auto"
-                conversation.set_title(get_str(payload, "customTitle"), by_user=is_chosen)
+                by_user = payload.get("titleSource") != "auto"
+                conversation.set_title(get_str(payload, "customTitle"), by_user=by_user)
         elif not (has_original and record.get("forkedFrom")):
-            is_all_noise = False
+            has_own_records = True
             _read_record(conversation, record)
-    if is_all_noise:
+    if not has_own_records:
         store.allow_empty()
     yield conversation
 
 
 def _read_record(conversation: Conversation, record: object) -> None:
-    kind, identity = get_str(record, "type"), get_str(record, "uuid")
+    """Add the prompt, the reply with its calls, or the tool results that a record holds."""
+    kind = get_str(record, "type")
+    identity = get_str(record, "uuid")
     parts = get_list(record, "message", "parts")
     if kind == "user":
+        subtype = get_str(record, "subtype")
         is_typed = get_str(record, "provenance") in ("", "real_user")
-        if is_typed and get_str(record, "subtype") in ("", "mid_turn_user_message"):
-            typed = get_str(record, "systemPayload", "displayText") or parts
-            read_gemini_prompt(conversation, typed, identity)
-        elif get_str(record, "subtype") in ("cron", "notification"):
+        if is_typed and subtype in ("", "mid_turn_user_message"):
+            prompt = get_str(record, "systemPayload", "displayText") or parts
+            gemini.read_gemini_prompt(conversation, prompt, identity)
+        elif subtype in ("cron", "notification"):
             conversation.end_turn()
     elif kind == "assistant":
         conversation.add_assistant(content_text(parts), identity)
-        for call in filter(None, (get_dict(part, "functionCall") for part in parts)):
-            name, arguments = get_str(call, "name"), call.get("args")
-            if name == "tool_call":
-                name, arguments = (
-                    get_str(arguments, "name"),
-                    get_value(arguments, "arguments"),
-                )
-            entries = parse_gemini_call(name, arguments, conversation.state.cwd)
-            # A search for tools returns their definitions.
-            call_id = None if name == "tool_search" else get_id(call, "id")
-            conversation.add_call(call_id, entries, identity)
+        for part in parts:
+            if call := get_dict(part, "functionCall"):
+                _read_call(conversation, call, identity)
     elif kind == "tool_result":
-        shown = get_dict(record, "toolCallResult")
-        for answer in filter(None, (get_dict(part, "functionResponse") for part in parts)):
-            read_gemini_result(
-                conversation,
-                get_id(answer, "id") or get_id(shown, "callId"),
-                answer.get("response"),
-                shown.get("resultDisplay"),
-                "error" if get_value(answer, "response", "error") else get_str(shown, "status"),
-            )
+        for part in parts:
+            if result := get_dict(part, "functionResponse"):
+                _read_result(conversation, result, get_dict(record, "toolCallResult"))
     else:
         conversation.count_unknown(record)
 
 
-def _roots(environment: Environment) -> list[Path]:
-    moved = env_paths(environment, "QWEN_RUNTIME_DIR", "QWEN_HOME")
-    return [*moved, environment.home / ".qwen"]
+def _read_call(conversation: Conversation, call: object, identity: str) -> None:
+    """Open a `functionCall`. The `tool_call` tool is replaced by the call that it wraps."""
+    name = get_str(call, "name")
+    arguments = get_value(call, "args")
+    if name == "tool_call":
+        name = get_str(arguments, "name")
+        arguments = get_value(arguments, "arguments")
+    messages = gemini.parse_gemini_call(name, arguments, conversation.state.cwd)
+    # The result of a search for tools is only their definitions, so it is not kept.
+    call_id = None if name == "tool_search" else get_id(call, "id")
+    conversation.add_call(call_id, messages, identity)
+
+
+def _read_result(conversation: Conversation, result: object, shown: object) -> None:
+    """Close a call with its `functionResponse`, and the `toolCallResult` that the person saw."""
+    gemini.read_gemini_result(
+        conversation,
+        call_id=get_id(result, "id") or get_id(shown, "callId"),
+        response=get_value(result, "response"),
+        display=get_value(shown, "resultDisplay"),
+        status="error" if get_value(result, "response", "error") else get_str(shown, "status"),
+    )
+
+
+def _list_data_folders(environment: Environment) -> list[Path]:
+    return [*env_paths(environment, "QWEN_RUNTIME_DIR", "QWEN_HOME"), environment.home / ".qwen"]
 
 
 AGENT = StoreAgent(
-    _roots,
-    (
+    roots=_list_data_folders,
+    patterns=(
         "projects/*/chats/*.jsonl",
         "projects/*/chats/archive/*.jsonl",
         "projects/*/subagents/*/agent-*.jsonl",
         "tmp/*/chats/session-*.json",
     ),
-    _read,
-    "qwen --resume {}",
+    read=_read_session,
+    resume_template="qwen --resume {}",
 )

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from backstory.agents.store_reader import AgentStore, Conversation
 
 
-# Name, and what people call it. The module is the name with underscores; it is imported only
-# when transcripts are read, so a hook can use this table for free.
+# Each agent's name and display title. Its module is the name with underscores, and is imported
+# only when transcripts are read, so a hook can use this table at no cost.
 AGENT_TITLES = {
     "claude-code": "Claude Code",
     "codex": "Codex",
@@ -57,15 +57,15 @@ _ALIASES = {
 
 
 class LogAgent(NamedTuple):
-    """What an agent's module exports as `AGENT`, if its logs are read on from a cursor."""
+    """An agent whose logs only grow, and so are read from where the last reading stopped."""
 
     roots: Callable[[Environment], list[Path]]
-    """The folders that may hold its transcripts, at any depth."""
+    """Returns the folders that may hold the transcripts, at any depth."""
     is_transcript: Callable[[str], bool]
-    """Judges a file by its name."""
+    """Returns whether a file with this name is a transcript."""
     reader: "type[LineReader[Any, Any]]"
     resume_template: str = ""
-    """The command that goes back into a session, run in its folder. `{}` is its id."""
+    """The command that resumes a session, run in the session's folder. `{}` is the session id."""
 
     @property
     def version(self) -> int:
@@ -73,33 +73,37 @@ class LogAgent(NamedTuple):
 
 
 class StoreAgent(NamedTuple):
-    """What it exports if its stores are read whole whenever they change."""
+    """An agent whose stores (files or databases) are read whole whenever they change."""
 
     roots: Callable[[Environment], Iterable[Path]]
-    """Where its stores may be. A root that is a file is a store itself."""
+    """Returns the places that may hold stores. A root that is a file is a store itself."""
     patterns: tuple[str, ...]
     """Globs for the stores under a root, with no `**`."""
     read: "Callable[[AgentStore], Iterable[Conversation]]"
     resume_template: str = ""
     related_files: Callable[[Path], Iterable[Path]] = lambda _: ()
-    """Other files or folders whose changes count as the store's. A database's log always does."""
+    """Returns other paths whose changes count as the store's. A database's WAL always counts."""
     is_best_copy: Callable[[Path], bool] = lambda _: True
-    """False for a store that a better copy stands beside."""
+    """Returns False for a store that is skipped because a better copy of it exists."""
     has_project_roots: bool = False
     """Whether every project's folder is a root too."""
     version: int = 1
-    """Raise it when the reader improves, and its stores are read again."""
+    """Raise this when the reader improves, so that the stores are read again."""
 
 
-def resolve_agent_name(given: str) -> str:
-    name = given.strip().lower()
+def resolve_agent_name(name_or_alias: str) -> str:
+    """Return the agent's key in `AGENT_TITLES`, ignoring case, or raise `NotFound`."""
+    name = name_or_alias.strip().lower()
     name = _ALIASES.get(name, name)
     if name not in AGENT_TITLES:
-        raise NotFound(f"Unknown agent {given!r}. The agents are {', '.join(AGENT_TITLES)}.")
+        raise NotFound(
+            f"Unknown agent {name_or_alias!r}. The agents are {', '.join(AGENT_TITLES)}."
+        )
     return name
 
 
 def load_agent(name: str) -> LogAgent | StoreAgent:
-    module = name.replace("-", "_") + "_" * iskeyword(name)
+    """Import the agent's module and return the `AGENT` that it exports."""
+    module = f"{name}_" if iskeyword(name) else name.replace("-", "_")
     agent: LogAgent | StoreAgent = import_module(f"backstory.agents.{module}").AGENT
     return agent

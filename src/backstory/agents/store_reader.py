@@ -1,6 +1,8 @@
-"""What readers of whole stores share: tolerant ways to open one, and a conversation to fill in.
+"""What the readers of whole stores share: ways to find and open one, and a conversation to fill.
 
-Whatever is missing or of the wrong type reads as empty. Use `loose` to get at a record's fields.
+A store is another program's file or database, and is only ever read. Whatever is missing or of the
+wrong type reads as empty; use the `get_*` functions of `tools` for a record's fields. The path
+functions list the folders of every operating system, so that a copied home is read too.
 """
 
 import io
@@ -17,301 +19,85 @@ from typing import Any, BinaryIO
 
 from backstory.agents import tools
 from backstory.agents.message import Message
-from backstory.agents.reader import MessageRecorder, ReaderState, hash64, iter_log_lines
+from backstory.agents.reader import (
+    KEY_TEXT_CHARS,
+    MessageRecorder,
+    ReaderState,
+    hash64,
+    iter_log_lines,
+)
 from backstory.agents.tools import get_id, maybe_json, uri_to_path
 from backstory.core.files import decode_lossy
 from backstory.core.paths import Environment
 from backstory.core.time import to_milliseconds
 
-# Another program's SQLite database, which is only read. Its tables and columns come and go.
+_LOCK_TIMEOUT_SECONDS = 5
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+# A JSON field that is typical of a message, with a value that is not empty.
+_MESSAGE_FIELD = re.compile(r'"(?:role|content|text|message)"\s*:\s*(?:"[^"]|\[\s*[^\]\s]|\{)')
+_VSCODE_EDITORS = ("Code", "Code - Insiders", "VSCodium", "Cursor", "Windsurf")
+_VSCODE_SERVERS = (".vscode-server", ".vscode-server-insiders", ".vscode-remote", ".cursor-server")
 
-
-_WAIT_SECONDS = 5
-
-
-class AgentDatabase:
-    def __init__(self, db: sqlite3.Connection, notice: Callable[[str], None]) -> None:
-        db.text_factory = lambda data: data.decode(errors="replace")
-        db.execute("PRAGMA trusted_schema = OFF")
-        db.execute("BEGIN")  # All that is read is of one moment.
-        self._db, self._notice = db, notice
-        names = db.execute("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")
-        self.tables = frozenset(name for (name,) in names)
-        self._columns: dict[str, frozenset[str]] = {}
-
-    def columns(self, table: str) -> frozenset[str]:
-        if table not in self._columns:
-            names = self._db.execute("SELECT name FROM pragma_table_info(?)", (table,))
-            self._columns[table] = frozenset(name for (name,) in names)
-        return self._columns[table]
-
-    def rows(
-        self, table: str, columns: str, clause: str = "", values: Sequence[object] = ()
-    ) -> Iterator[dict[str, Any]]:
-        """`columns` are parted by spaces, and one that is missing is None. So is a missing table.
-
-        `clause` follows the table's name, as in `WHERE id = ? ORDER BY rowid`.
-        """
-        if table not in self.tables:
-            return
-        names = columns.split()
-        listed = ", ".join(f'"{one}"' if one in self.columns(table) else "NULL" for one in names)
-        for row in self._db.execute(f'SELECT {listed} FROM "{table}" {clause}', values):
-            for value in row:
-                if isinstance(value, str):
-                    self._notice(value)
-            yield dict(zip(names, row, strict=True))
-
-    def query(self, statement: str, values: Sequence[object] = ()) -> list[tuple[Any, ...]]:
-        """For what `rows` cannot say, such as a count."""
-        return self._db.execute(statement, values).fetchall()
-
-
-@contextmanager
-def open_agent_database(
-    path: Path, on_text: Callable[[str], None] = lambda _: None
-) -> Iterator[AgentDatabase]:
-    """With its write-ahead log, and leaving no file beside it. `notice` sees each text read."""
-    log = Path(f"{path}-wal")
-    with ExitStack() as stack:
-        if not log.exists():
-            with path.open("rb") as file:
-                option = "immutable=1" if file.read(19)[18:] == b"\x02" else "mode=ro"
-        else:
-            option = "mode=ro"
-            if not Path(f"{path}-shm").exists():  # Nobody has it open, and we would make one.
-                from tempfile import TemporaryDirectory
-
-                folder = Path(stack.enter_context(TemporaryDirectory(prefix="backstory-")))
-                shutil.copyfile(log, folder / log.name)
-                path = Path(shutil.copyfile(path, folder / path.name))
-        db = sqlite3.connect(
-            f"{path.as_uri()}?{option}", uri=True, isolation_level=None, timeout=_WAIT_SECONDS
-        )
-        yield AgentDatabase(stack.enter_context(closing(db)), on_text)
-
-
-_TALK = re.compile(r'"(?:role|content|text|message)"\s*:\s*(?:"[^"]|\[\s*[^\]\s]|\{)')
+Row = dict[str, Any]
 
 
 class UnreadableStore(Exception):
-    """The store is not what its reader knows. The message completes "The file ..."."""
+    """The store is not in a format that its reader knows. The message completes "The file ..."."""
 
 
 class Conversation(MessageRecorder[ReaderState]):
-    """Give an `identity` only if a fork's copy would have it too and nothing else could, as with a
-    UUID or a time in milliseconds. Without one, two copies of a session still count once.
+    """The messages of one session, or of one subagent's thread, read from a store.
+
+    Give an `identity` only if a fork's copy of the message would have it too and nothing else
+    could, as with a UUID or a time in milliseconds. Without one, two copies of a session still
+    count once.
     """
 
     def __init__(self, state: ReaderState, modified: int) -> None:
         super().__init__(state, modified)
-        self._counts: Counter[tuple[str, str]] = Counter()
+        self._occurrences: Counter[tuple[str, str]] = Counter()
 
     def add_user(self, text: str, identity: str = "") -> None:
-        """What a person typed; in a subagent's thread, its task. It ends the turn before."""
+        """End the previous turn and add a person's prompt (in a subagent's thread, its task)."""
         if text.strip():
             self.end_turn()
             self.add_text("user", text, identity)
 
     def add_assistant(self, text: str, identity: str = "") -> None:
-        """It is the turn's answer unless a call or another reply follows."""
+        """Add a reply, which is the turn's final answer unless a call or another reply follows."""
         self.add_text("assistant", text, identity, final=None)
 
     def add_user_command(
         self, command: str, output: str, identity: str = "", *, exit_code: int | None = None
     ) -> None:
-        """A command that the person ran through the client. It ends the turn before."""
+        """End the previous turn and add a command that the person ran through the client."""
         self.end_turn()
         self.add_call("user", [tools.command_message(command, "user")], identity)
         self.add_result("user", output, exit_code=exit_code)
 
     def count_unknown(self, record: object) -> None:
-        """For a record of an unknown type. A run of them that look like talk is reported."""
-        self.state.strange_lines += _TALK.search(json.dumps(record)) is not None
+        """Count a record of an unknown type if it looks like a message. A run is reported."""
+        if _MESSAGE_FIELD.search(json.dumps(record)):
+            self.state.strange_lines += 1
 
-    def _key(self, entry: Message, identity: str) -> int:
-        state, said = self.state, (entry.role, entry.text[:200])
-        self._counts[about := (identity, "".join(said))] += 1
-        owner = identity or f"{state.session}/{entry.subagent or state.subagent}"
-        return hash64(state.agent, owner, str(self._counts[about]), *said)
-
-
-class AgentStore:
-    def __init__(self, agent: str, path: Path, versions: dict[str, str]) -> None:
-        self.agent, self.path, self.versions = agent, path, versions
-        self.modified = path.stat().st_mtime_ns // 1_000_000
-        self.has_skipped_sessions = False
-        self._has_signs_of_talk = self._may_be_empty = False
-        self._lines = self._bad_lines = self._first_bad_line = 0
-
-    def new_conversation(
-        self,
-        id: str,
-        *,
-        cwd: str = "",
-        started: object = None,
-        title: str = "",
-        parent: str = "",
-        subagent: str = "",
-    ) -> Conversation:
-        """A subagent has its own `id` and a `parent`; or else its parent's `id` and a `subagent`.
-
-        `cwd` may be a `file://` URI, and `started` any kind of time.
-        """
-        state = ReaderState(self.agent, id, parent, subagent or (id if parent else ""))
-        conversation = Conversation(state, self.modified)
-        conversation.set_context(started, uri_to_path(cwd))
-        conversation.set_title(title)
-        return conversation
-
-    def has_changed(self, id: str, version: object) -> bool:
-        """For a large store. `version` is cheap to learn, and changes whenever the session does.
-
-        Ask just before reading that session, since it then counts as read.
-        """
-        key, mark = f"{hash64(id):x}", f"{hash64(ascii(version)):x}"
-        is_known = self.versions.get(key) == mark
-        self.versions[key] = mark
-        self.has_skipped_sessions |= is_known
-        return not is_known
-
-    def allow_empty(self) -> None:
-        """Say that it rightly has no messages, though it may look as if it had."""
-        self._may_be_empty = True
-
-    @property
-    def has_message_data(self) -> bool:
-        return self._has_signs_of_talk and not self._may_be_empty
-
-    @property
-    def bad_line_stats(self) -> tuple[int, int, int]:
-        """How many, the first, and of how many."""
-        return self._bad_lines, self._first_bad_line, self._lines
-
-    def _notice(self, text: str) -> None:
-        if not (self._has_signs_of_talk or self._may_be_empty):
-            self._has_signs_of_talk = _TALK.search(text) is not None
-
-    # Ways to open it.
-
-    def read_text(self) -> str:
-        """With LF for line ends."""
-        return decode_lossy(self.path.read_bytes()).replace("\r\n", "\n")
-
-    def read_json(self) -> Any:
-        """The whole file."""
-        text = decode_lossy(self.path.read_bytes())
-        self._notice(text)
-        try:
-            return json.loads(text, strict=False) if text.strip() else {}
-        except (ValueError, RecursionError):
-            raise UnreadableStore("is not valid JSON; it may be half written") from None
-
-    def read_other_json(self, path: Path) -> Any:
-        """Another file of JSON, which may be missing or broken."""
-        with suppress(OSError, ValueError, RecursionError):
-            return json.loads(decode_lossy(path.read_bytes()), strict=False)
-        return {}
-
-    def read_jsonl(self) -> Iterator[dict[str, Any]]:
-        """Each object of a JSONL file, plain or in zstd frames. A half-written last one waits."""
-        with self.path.open("rb") as file:
-            for line, _, is_whole in iter_log_lines(_unpacked(file)):
-                self._lines += 1
-                if line is not None and not (text := decode_lossy(line).strip("\0 \t\r\n")):
-                    continue
-                if isinstance(record := line and maybe_json(text), dict):
-                    self._notice(text)
-                    yield record
-                elif is_whole:
-                    self._bad_lines += 1
-                    self._first_bad_line = self._first_bad_line or self._lines
-
-    @contextmanager
-    def open_database(self, *tables: str) -> Iterator[AgentDatabase]:
-        """It must have one of these tables, unless it has none at all."""
-        with open_agent_database(self.path, self._notice) as database:
-            if database.tables and database.tables.isdisjoint(tables):
-                raise UnreadableStore(
-                    "has none of the known tables; it may be newer than this release"
-                )
-            yield database
-
-
-def _unpacked(file: BinaryIO) -> BinaryIO:
-    is_compressed = file.read(4) == b"\x28\xb5\x2f\xfd"
-    file.seek(0)
-    if not is_compressed:
-        return file
-    import zstandard
-
-    raw: Any = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
-    return io.BufferedReader(raw)
-
-
-# Where programs keep their data. Every system's place is tried, so a copied home is read too.
-
-
-_EDITORS = ("Code", "Code - Insiders", "VSCodium", "Cursor", "Windsurf")
-
-
-def env_paths(environment: Environment, *variables: str, subpath: str = "") -> list[Path]:
-    """The paths that these variables name, each with `then` added."""
-    return [path / subpath for one in variables if (path := environment.path_from_variable(one))]
-
-
-def xdg_data_paths(environment: Environment, name: str) -> list[Path]:
-    """Under XDG's folder for data."""
-    return [
-        *env_paths(environment, "XDG_DATA_HOME", subpath=name),
-        environment.home / ".local/share" / name,
-    ]
-
-
-def app_config_paths(environment: Environment, name: str) -> list[Path]:
-    """Under the folder that desktop programs use on Linux, macOS and Windows."""
-    usual = (".config", "Library/Application Support", "AppData/Roaming")
-    others = env_paths(environment, "XDG_CONFIG_HOME", "APPDATA", subpath=name)
-    return [*others, *(environment.home / one / name for one in usual)]
-
-
-def local_appdata_paths(environment: Environment, name: str) -> list[Path]:
-    """Under Windows' folder for what stays on one machine."""
-    return [
-        *env_paths(environment, "LOCALAPPDATA", subpath=name),
-        environment.home / "AppData/Local" / name,
-    ]
-
-
-def vscode_user_paths(environment: Environment, name: str) -> list[Path]:
-    """Under the `User` folder of VS Code, its relatives and their remote servers."""
-    users = [one / "User" for editor in _EDITORS for one in app_config_paths(environment, editor)]
-    servers = (".vscode-server", ".vscode-server-insiders", ".vscode-remote", ".cursor-server")
-    users += [environment.home / one / "data/User" for one in servers]
-    return [one / name for one in users]
-
-
-# Some agents write the time on the wall clock, with no zone.
-
-
-def parse_local_time(value: object) -> object:
-    """For `Conversation.at`, which would take such a time as UTC."""
-    if isinstance(value, str):
-        with suppress(ValueError, OverflowError, OSError):
-            return to_milliseconds(datetime.fromisoformat(value))
-    return value
-
-
-# Speech that a log holds in pieces, as it was streamed.
+    def _make_key(self, message: Message, identity: str) -> int:
+        """Hash a message with its identity (or else its session) and a count of its repeats."""
+        state = self.state
+        text = message.text[:KEY_TEXT_CHARS]
+        signature = (identity, message.role + text)
+        self._occurrences[signature] += 1
+        scope = identity or f"{state.session}/{message.subagent or state.subagent}"
+        return hash64(state.agent, scope, str(self._occurrences[signature]), message.role, text)
 
 
 class StreamBuffer:
-    """Joins a run of pieces into one message, which has the time and identity of the first."""
+    """Joins streamed pieces of text into one message, with the time and identity of the first."""
 
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
         self._pieces: list[str] = []
-        self._run: tuple[str, object] = ("", None)
+        self._role = ""
+        self._group_key: object = None
         self._time: object = None
         self._identity = ""
 
@@ -323,29 +109,219 @@ class StreamBuffer:
         identity: str = "",
         group_key: object = None,
     ) -> None:
-        """Another `role` or `run` starts another message."""
-        if (role, group_key) != self._run:
+        """Buffer a piece of text. A different `role` or `group_key` starts a new message."""
+        if (role, group_key) != (self._role, self._group_key):
             self.flush()
         if not self._pieces:
-            self._run, self._time, self._identity = (role, group_key), time, identity
+            self._role = role
+            self._group_key = group_key
+            self._time = time
+            self._identity = identity
         self._pieces.append(text)
 
     def flush(self) -> None:
+        """Add the buffered text to the conversation as one message, and empty the buffer."""
         if text := "".join(self._pieces):
-            conversation = self._conversation
-            conversation.set_context(self._time)
-            say = conversation.add_user if self._run[0] == "user" else conversation.add_assistant
-            say(text, self._identity)
+            self._conversation.set_context(self._time)
+            if self._role == "user":
+                self._conversation.add_user(text, self._identity)
+            else:
+                self._conversation.add_assistant(text, self._identity)
         self.discard()
 
     def discard(self) -> None:
         self._pieces = []
 
 
-# Databases with a table of sessions, and a table of messages that has a `session_id`.
+class AgentDatabase:
+    """A read-only snapshot of an agent's SQLite database, whose tables and columns may vary."""
+
+    def __init__(self, db: sqlite3.Connection, on_text: Callable[[str], None]) -> None:
+        db.text_factory = lambda data: data.decode(errors="replace")
+        db.execute("PRAGMA trusted_schema = OFF")
+        db.execute("BEGIN")  # One transaction, so that every query sees the same data.
+        self._db = db
+        self._on_text = on_text
+        names = db.execute("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")
+        self.tables = frozenset(name for (name,) in names)
+        self._columns: dict[str, frozenset[str]] = {}
+
+    def columns(self, table: str) -> frozenset[str]:
+        """Return the names of the table's columns."""
+        if table not in self._columns:
+            names = self._db.execute("SELECT name FROM pragma_table_info(?)", (table,))
+            self._columns[table] = frozenset(name for (name,) in names)
+        return self._columns[table]
+
+    def rows(
+        self, table: str, columns: str, clause: str = "", values: Sequence[object] = ()
+    ) -> Iterator[Row]:
+        """Yield a table's rows as dicts. A missing column is None; a missing table has no rows.
+
+        `columns` are separated by spaces. `clause` follows the table's name, as in
+        `WHERE id = ? ORDER BY rowid`.
+        """
+        if table not in self.tables:
+            return
+        names = columns.split()
+        existing = self.columns(table)
+        selected = ", ".join(f'"{name}"' if name in existing else "NULL" for name in names)
+        for row in self._db.execute(f'SELECT {selected} FROM "{table}" {clause}', values):
+            for value in row:
+                if isinstance(value, str):
+                    self._on_text(value)
+            yield dict(zip(names, row, strict=True))
+
+    def query(self, statement: str, values: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        """Run SQL that `rows` cannot express, such as a count, and return all its rows."""
+        return self._db.execute(statement, values).fetchall()
 
 
-Row = dict[str, Any]
+class AgentStore:
+    """One file or database of an agent: opens it, and tracks the signs that it was misread."""
+
+    def __init__(self, agent: str, path: Path, versions: dict[str, str]) -> None:
+        self.agent = agent
+        self.path = path
+        self.versions = versions  # Hash of a session's id -> hash of the version last read.
+        self.modified = path.stat().st_mtime_ns // 1_000_000
+        self.has_skipped_sessions = False
+        self._has_message_fields = False
+        self._may_be_empty = False
+        self._line_count = 0
+        self._bad_line_count = 0
+        self._first_bad_line = 0
+
+    def new_conversation(
+        self,
+        session_id: str,
+        *,
+        cwd: str = "",
+        started: object = None,
+        title: str = "",
+        parent: str = "",
+        subagent: str = "",
+    ) -> Conversation:
+        """Start an empty conversation. `cwd` may be a `file://` URI, `started` any kind of time.
+
+        A subagent has its own `session_id` and a `parent`, or its parent's id and a `subagent`.
+        """
+        if parent and not subagent:
+            subagent = session_id
+        state = ReaderState(self.agent, session_id, parent, subagent)
+        conversation = Conversation(state, self.modified)
+        conversation.set_context(started, uri_to_path(cwd))
+        conversation.set_title(title)
+        return conversation
+
+    def has_changed(self, session_id: str, version: object) -> bool:
+        """Return whether a session's version differs from the one last read, and remember it.
+
+        This saves time in a large store. `version` must be cheap to get, and change whenever the
+        session does. Call this just before reading the session, since it then counts as read.
+        """
+        key = f"{hash64(session_id):x}"
+        version_hash = f"{hash64(ascii(version)):x}"
+        if self.versions.get(key) == version_hash:
+            self.has_skipped_sessions = True
+            return False
+        self.versions[key] = version_hash
+        return True
+
+    def allow_empty(self) -> None:
+        """Declare that finding no messages here is no problem, even if the data looks like some."""
+        self._may_be_empty = True
+
+    @property
+    def has_message_data(self) -> bool:
+        """Whether the data read so far looks as if it should have given messages."""
+        return self._has_message_fields and not self._may_be_empty
+
+    @property
+    def bad_line_stats(self) -> tuple[int, int, int]:
+        """The count of invalid lines, the line number of the first, and the count of all lines."""
+        return self._bad_line_count, self._first_bad_line, self._line_count
+
+    def read_text(self) -> str:
+        """Return the file's text, with LF for its line ends."""
+        return decode_lossy(self.path.read_bytes()).replace("\r\n", "\n")
+
+    def read_json(self) -> Any:
+        """Parse the file as one JSON document, or raise `UnreadableStore`. A blank file is `{}`."""
+        text = decode_lossy(self.path.read_bytes())
+        self._look_for_message_fields(text)
+        try:
+            return json.loads(text, strict=False) if text.strip() else {}
+        except (ValueError, RecursionError):
+            raise UnreadableStore("is not valid JSON; it may be half written") from None
+
+    def read_other_json(self, path: Path) -> Any:
+        """Parse a JSON file other than the store, returning `{}` if it is missing or invalid."""
+        with suppress(OSError, ValueError, RecursionError):
+            return json.loads(decode_lossy(path.read_bytes()), strict=False)
+        return {}
+
+    def read_jsonl(self) -> Iterator[dict[str, Any]]:
+        """Yield each object of a plain or zstd-compressed JSON Lines file, counting invalid lines.
+
+        A half-written last line is not counted as invalid, since the rest may yet come.
+        """
+        with self.path.open("rb") as file:
+            for line, _, is_whole in iter_log_lines(_decompress_if_zstd(file)):
+                self._line_count += 1
+                if line is not None:
+                    text = decode_lossy(line).strip("\0 \t\r\n")
+                    if not text:
+                        continue
+                    record = maybe_json(text)
+                    if isinstance(record, dict):
+                        self._look_for_message_fields(text)
+                        yield record
+                        continue
+                if is_whole:
+                    self._bad_line_count += 1
+                    self._first_bad_line = self._first_bad_line or self._line_count
+
+    @contextmanager
+    def open_database(self, *tables: str) -> Iterator[AgentDatabase]:
+        """Open the store as SQLite. Raise `UnreadableStore` if it has tables, but none of these."""
+        with open_agent_database(self.path, self._look_for_message_fields) as database:
+            if database.tables and database.tables.isdisjoint(tables):
+                raise UnreadableStore(
+                    "has none of the known tables; it may be newer than this release"
+                )
+            yield database
+
+    def _look_for_message_fields(self, text: str) -> None:
+        """Note, for `has_message_data`, whether the text has JSON fields typical of a message."""
+        if not (self._has_message_fields or self._may_be_empty):
+            self._has_message_fields = _MESSAGE_FIELD.search(text) is not None
+
+
+@contextmanager
+def open_agent_database(
+    path: Path, on_text: Callable[[str], None] = lambda _: None
+) -> Iterator[AgentDatabase]:
+    """Open a database read-only, with its write-ahead log, and without creating files beside it.
+
+    `on_text` is called with each text value that `AgentDatabase.rows` reads.
+    """
+    wal = Path(f"{path}-wal")
+    option = "mode=ro"
+    with ExitStack() as stack:
+        if not wal.exists():
+            if _is_in_wal_mode(path):  # SQLite would create the log, even to read.
+                option = "immutable=1"
+        elif not Path(f"{path}-shm").exists():
+            # No program has the database open, and SQLite would create this file. Read a copy.
+            from tempfile import TemporaryDirectory
+
+            folder = Path(stack.enter_context(TemporaryDirectory(prefix="backstory-")))
+            shutil.copyfile(wal, folder / wal.name)
+            path = Path(shutil.copyfile(path, folder / path.name))
+        uri = f"{path.as_uri()}?{option}"
+        db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=_LOCK_TIMEOUT_SECONDS)
+        yield AgentDatabase(stack.enter_context(closing(db)), on_text)
 
 
 def rows_by_id(rows: Iterator[Row], column: str = "id") -> dict[str, Row]:
@@ -353,19 +329,85 @@ def rows_by_id(rows: Iterator[Row], column: str = "id") -> dict[str, Row]:
 
 
 def iter_changed_sessions(
-    store: AgentStore, db: AgentDatabase, table: str, sessions: Mapping[str, Row], **measures: str
+    store: AgentStore, db: AgentDatabase, table: str, sessions: Mapping[str, Row], **aggregates: str
 ) -> Iterator[tuple[str, Row]]:
-    """In the order of `sessions`, which must put parents first; then those that it lacks.
+    """Yield the id and row of each session that has messages and changed since it was last read.
 
-    Each measure is a column and an aggregate of it, such as `seq="max({})"`. Together with the
+    `table` holds the messages, and has a `session_id` column. The order is that of `sessions`,
+    which must put parents first; sessions that it lacks follow, with an empty row.
+
+    Each keyword is a column and an aggregate of it, such as `seq="max({})"`. Together with the
     number of messages, they must change whenever a session's messages do.
     """
     if table not in db.tables:
         return
-    known = [how.format(name) for name, how in measures.items() if name in db.columns(table)]
-    listed = ", ".join(["session_id", "count(*)", *known])
-    marks = {get_id(row[0]): row for row in db.query(f"SELECT {listed} FROM {table} GROUP BY 1")}
-    for id in dict.fromkeys([*sessions, *marks]):
-        session = sessions.get(id, {})
-        if id and id in marks and store.has_changed(id, (marks[id], session)):
-            yield id, session
+    usable = [sql.format(name) for name, sql in aggregates.items() if name in db.columns(table)]
+    selected = ", ".join(["session_id", "count(*)", *usable])
+    totals = {get_id(row[0]): row for row in db.query(f"SELECT {selected} FROM {table} GROUP BY 1")}
+    for session_id in dict.fromkeys([*sessions, *totals]):
+        if session_id and session_id in totals:
+            session = sessions.get(session_id, {})
+            if store.has_changed(session_id, (totals[session_id], session)):
+                yield session_id, session
+
+
+def parse_local_time(value: object) -> object:
+    """Convert an ISO time, local unless it has a zone, to milliseconds. Other values pass through.
+
+    Some agents write the wall-clock time, which `Conversation.set_context` would take as UTC.
+    """
+    if isinstance(value, str):
+        with suppress(ValueError, OverflowError, OSError):
+            return to_milliseconds(datetime.fromisoformat(value))
+    return value
+
+
+def env_paths(environment: Environment, *variables: str, subpath: str = "") -> list[Path]:
+    """Return the path in each of these environment variables that is set, with `subpath` added."""
+    return [path / subpath for path in map(environment.path_from_variable, variables) if path]
+
+
+def xdg_data_paths(environment: Environment, name: str) -> list[Path]:
+    """Return the possible paths of `name` in the XDG data folder."""
+    configured = env_paths(environment, "XDG_DATA_HOME", subpath=name)
+    return [*configured, environment.home / ".local/share" / name]
+
+
+def app_config_paths(environment: Environment, name: str) -> list[Path]:
+    """Return the possible paths of `name` in the settings folders of Linux, macOS and Windows."""
+    configured = env_paths(environment, "XDG_CONFIG_HOME", "APPDATA", subpath=name)
+    defaults = (".config", "Library/Application Support", "AppData/Roaming")
+    return [*configured, *(environment.home / folder / name for folder in defaults)]
+
+
+def local_appdata_paths(environment: Environment, name: str) -> list[Path]:
+    """Return the possible paths of `name` in Windows' local (not roaming) application data."""
+    configured = env_paths(environment, "LOCALAPPDATA", subpath=name)
+    return [*configured, environment.home / "AppData/Local" / name]
+
+
+def vscode_user_paths(environment: Environment, name: str) -> list[Path]:
+    """Return the possible paths of `name` in the `User` folder of VS Code, forks and servers."""
+    folders = []
+    for editor in _VSCODE_EDITORS:
+        folders += app_config_paths(environment, editor)
+    folders += [environment.home / server / "data" for server in _VSCODE_SERVERS]
+    return [folder / "User" / name for folder in folders]
+
+
+def _is_in_wal_mode(path: Path) -> bool:
+    """Return whether a SQLite file's header says that it uses a write-ahead log."""
+    with path.open("rb") as file:
+        return file.read(19)[18:] == b"\x02"
+
+
+def _decompress_if_zstd(file: BinaryIO) -> BinaryIO:
+    """Return a decompressing reader if the file is in zstd frames, or else the file itself."""
+    is_compressed = file.read(len(_ZSTD_MAGIC)) == _ZSTD_MAGIC
+    file.seek(0)
+    if not is_compressed:
+        return file
+    import zstandard
+
+    raw: Any = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+    return io.BufferedReader(raw)
