@@ -1,6 +1,10 @@
-"""Cursor: the editor's database, and the transcripts that both it and the CLI write.
+"""Reads Cursor: the editor's database, and the transcripts that the editor and the CLI write.
 
-A chat that is in both is read from the database, which alone has results and exact times.
+The database is a table of keys and values, with a row for each chat and for each message, or
+"bubble". It can take gigabytes, so every lookup is by key, and only changed chats are read.
+
+A transcript is JSONL or, in older builds, plain text. It has no results, and its folder only hints
+at the cwd. So a chat that is in both is read from the database, which also has exact times.
 """
 
 import os
@@ -14,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 from backstory.agents import calls, tools
-from backstory.agents.calls import read_anthropic_message
 from backstory.agents.message import Message
 from backstory.agents.reader import outermost_tag_text, strip_tags
 from backstory.agents.registry import StoreAgent
@@ -38,197 +41,45 @@ from backstory.agents.tools import (
 )
 from backstory.core.paths import Environment
 
-# Cursor's tool calls, which its database and its transcripts name in different ways.
-
-
-_USUAL_NAMES = {
+# Cursor's names for tool arguments, and the names that `calls.parse_tool_call` knows them by.
+_ARGUMENT_ALIASES = {
     "relativeWorkspacePath": "path",
     "targetFile": "path",
     "streamingContent": "content",
     "working_directory": "cwd",
 }
 
-
-def parse_cursor_call(tool: str, given: object) -> list[Message]:
-    if not isinstance(given := maybe_json(given), dict):
-        return calls.parse_tool_call(tool, given)
-    arguments = {_USUAL_NAMES.get(name, name): value for name, value in given.items()}
-    if tool == "CallMcpTool":
-        tool = f"mcp_{get_str(given, 'server')}_{get_str(given, 'toolName')}"
-    if prefix := re.match(r"mcp[-_]+(?:user-)?", tool):
-        return [tools.tool_message(given.get("arguments", given), tool[prefix.end() :])]
-    return calls.parse_tool_call(tool, arguments)
-
-
-# The Cursor editor's table of keys and values: a row for each chat, and one for each bubble.
-#
-# It can take gigabytes, so every lookup is by key, and only chats that have changed are read.
-
-
+_DATABASE = "Cursor/User/globalStorage/state.vscdb"
 _TABLE = "cursorDiskKV"
-_BETWEEN = "WHERE key > ? AND key < ?"
-_USER, _MODEL = 1, 2
-_NEEDED = (
+_IN_KEY_RANGE = "WHERE key > ? AND key < ?"
+_USER_BUBBLE = 1
+_ASSISTANT_BUBBLE = 2
+_BUBBLE_FIELDS = (
     "type text rawText createdAt timestamp timingInfo toolFormerData isThought isSimulatedMsg"
     " workspaceUris workspaceProjectDir"
 )
 
+_TRANSCRIPT_PATTERNS = tuple(
+    f"projects/*/agent-transcripts/{subfolder}*.{suffix}"
+    for subfolder in ("", "*/", "*/subagents/")
+    for suffix in ("jsonl", "txt")
+)
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_TIMESTAMP = re.compile(
+    rf"<timestamp>(?:\w+, )?({'|'.join(_MONTHS)})\w* (\d\d?), (\d{{4}}),? (?:at )?(\d\d?):(\d\d)"
+    r"\s([AP])M \(UTC(?:([+-])(\d\d?)(?::(\d\d))?)?\)"
+)
+_ATTACHMENT_TAGS = "attached_files|additional_data|external_links|rules|manually_attached_skills"
 
-def _under(prefix: str) -> tuple[str, str]:
-    return f"{prefix}:", f"{prefix};"
-
-
-def read_cursor_database(store: AgentStore) -> Iterator[Conversation]:
-    workspaces = cache(lambda: _workspaces(store))
-    with store.open_database(_TABLE, "ItemTable") as db:
-        for key in _keys(db, "composerData"):
-            id = key.partition(":")[2]
-            value = db.query(f"SELECT CAST(value AS BLOB) FROM {_TABLE} WHERE key = ?", (key,))
-            content = (value[0][0] if value else None) or b""
-            # A bubble that is written again gets a new row.
-            written = f"SELECT count(*), sum(rowid) FROM {_TABLE} {_BETWEEN}"
-            version = zlib.crc32(content), db.query(written, _under(f"bubbleId:{id}"))
-            if store.has_changed(id, version) and (chat := get_dict(maybe_json(content))):
-                yield _read_chat(store, db, id, chat, workspaces)
-
-
-def has_cursor_chat(path: Path, id: str) -> bool:
-    """Whether this database, if there is one, has bubbles of that chat."""
-    with suppress(OSError, sqlite3.Error):
-        log = Path(f"{path}-wal")
-        stamp = path.stat().st_mtime_ns, log.exists() and log.stat().st_mtime_ns
-        return id in _chats(path, stamp)
-    return False
-
-
-@lru_cache(maxsize=4)
-def _chats(path: Path, _stamp: object) -> frozenset[str]:
-    with open_agent_database(path) as db:
-        return frozenset(key.split(":")[1] for key in _keys(db, "bubbleId"))
-
-
-def _keys(db: AgentDatabase, prefix: str) -> list[str]:
-    return [row["key"] for row in db.rows(_TABLE, "key", _BETWEEN, _under(prefix))]
-
-
-def _read_chat(
-    store: AgentStore,
-    db: AgentDatabase,
-    id: str,
-    chat: dict[str, Any],
-    workspaces: Callable[[], dict[str, str]],
-) -> Conversation:
-    if "composerId" in db.columns("composerHeaders"):
-        for row in db.rows("composerHeaders", "value", "WHERE composerId = ?", (id,)):
-            chat = get_dict(maybe_json(row["value"])) | chat
-    bubbles = get_list(chat, "conversation") or _bubbles(db, id, chat)
-    uri = get_value(chat, "workspaceIdentifier", "uri")
-    cwd = tools.first_string(uri, "fsPath", "path") or next(filter(None, map(_cwd, bubbles)), "")
-    conversation = store.new_conversation(
-        id,
-        cwd=cwd or (workspaces().get(id, "") if bubbles else ""),
-        started=chat.get("createdAt") or chat.get("lastUpdatedAt"),
-        title=get_str(chat, "name"),
-        parent=get_id(chat, "subagentInfo", "parentComposerId"),
-    )
-    conversation.set_context(None, branch=get_str(chat, "createdOnBranch"))
-    for bubble in bubbles:
-        _read_bubble(conversation, get_dict(bubble))
-    return conversation
-
-
-def _bubbles(db: AgentDatabase, id: str, chat: dict[str, Any]) -> list[Any]:
-    """In the order of the chat's list. One that is not on it was taken back."""
-    prefix, by_key, by_id = f"bubbleId:{id}", {}, {}
-    for row in db.rows(_TABLE, "key value", f"{_BETWEEN} ORDER BY rowid", _under(prefix)):
-        whole = get_dict(maybe_json(row["value"]))
-        bubble = {name: whole.get(name) for name in _NEEDED.split()}
-        by_key[row["key"][len(prefix) + 1 :]] = by_id[get_id(whole, "bubbleId")] = bubble
-    if "fullConversationHeadersOnly" not in chat:
-        return list(by_key.values())
-    listed = (get_id(one, "bubbleId") for one in get_list(chat["fullConversationHeadersOnly"]))
-    return [found for one in listed if (found := by_key.get(one) or by_id.get(one))]
-
-
-def _cwd(bubble: object) -> str:
-    """Newer builds give Cursor's own folder for the project as `workspaceProjectDir`."""
-    given = get_str(bubble, "workspaceProjectDir")
-    is_own = "/.cursor/projects/" in given.replace("\\", "/")
-    return get_str(bubble, "workspaceUris", 0) or ("" if is_own else given)
-
-
-def _workspaces(store: AgentStore) -> dict[str, str]:
-    """The folder of each chat that a workspace's own database lists."""
-    found: dict[str, str] = {}
-    for path in store.path.parent.parent.glob("workspaceStorage/*/state.vscdb"):
-        if not (
-            folder := get_str(store.read_other_json(path.with_name("workspace.json")), "folder")
-        ):
-            continue
-        with suppress(OSError, sqlite3.Error), open_agent_database(path) as db:
-            for row in db.rows("ItemTable", "value", "WHERE key = 'composer.composerData'"):
-                for one in get_list(maybe_json(row["value"]), "allComposers"):
-                    found[get_id(one, "composerId")] = folder
-    return found
-
-
-def _read_bubble(conversation: Conversation, bubble: dict[str, Any]) -> None:
-    sent = get_value(bubble, "timingInfo", "clientRpcSendTime")
-    ended = get_value(bubble, "timingInfo", "clientEndTime")
-    conversation.set_context(bubble.get("createdAt") or bubble.get("timestamp") or sent or ended)
-    text = get_str(bubble, "text") or get_str(bubble, "rawText")
-    if bubble.get("isThought") or bubble.get("isSimulatedMsg"):
-        return
-    if bubble.get("type") == _USER:
-        conversation.add_user(text)
-    elif bubble.get("type") == _MODEL:
-        conversation.add_assistant(text)
-        if get_str(bubble, "toolFormerData", "name"):
-            _read_call(conversation, bubble["toolFormerData"])
-    else:
-        conversation.count_unknown(bubble)
-
-
-def _read_call(conversation: Conversation, call: dict[str, Any]) -> None:
-    raw, known = (
-        maybe_json(call.get("rawArgs")),
-        get_dict(maybe_json(call.get("params"))),
-    )
-    arguments = raw if isinstance(raw, str) and raw else known | get_dict(raw)
-    conversation.add_call("", entries := parse_cursor_call(call["name"], arguments))
-    result = maybe_json(call.get("result"))
-    chunks = (get_str(one, "diffString") for one in get_list(result, "diff", "chunks"))
-    if (edit := entries[-1]).role == "edit" and not edit.replaced and (diff := "\n".join(chunks)):
-        changed = tools.diff_message(edit.text, diff, edit.tool)
-        conversation.update_call("", output=changed.output, replaced=changed.replaced)
-    if entries[-1].role == "command" and isinstance(result, dict):
-        output = get_str(result, "output")
-    else:
-        output = tools.tool_message(result, "").text
-    error = get_str(maybe_json(call.get("error")), "clientVisibleErrorMessage")
-    codes = (get_int(result, name) for name in ("exitCodeV2", "exitCode"))
-    statuses = (get_str(call, "status"), get_str(call, "additionalData", "status"))
-    is_refused = get_value(result, "rejected") is True or call.get("userDecision") == "rejected"
-    conversation.add_result(
-        "",
-        output or error,
-        exit_code=next((code for code in codes if code is not None), None),
-        failed=is_refused or "error" in statuses or "cancelled" in statuses,
-    )
-
-
-# Cursor's older transcripts in plain text, as the records that its JSONL would have.
-
-
-# A line in a prompt or in reasoning may look like the start of a turn.
-_TURN = re.compile(
+# A turn of a plain-text transcript. A line of a prompt or of reasoning may look like a new turn.
+_TEXT_TURN = re.compile(
     r"(?ms)^(user|assistant):\n"
     r"((?>(?:^<(user_query|think)>$.*?^</\3>$|(?!^(?:user|assistant):$)[^\n]+|\n)*))"
 )
-_MARK = re.compile(r"(?m)^\[(Thinking|Tool call|Tool result)\] ?")
-_ARGUMENT = re.compile(r"(?m)^  (\w+): ?")
-# A value's further lines are not indented, so only some names can follow code.
-_MAY_FOLLOW = {
+_TEXT_SECTION = re.compile(r"(?m)^\[(Thinking|Tool call|Tool result)\] ?")
+_TEXT_ARGUMENT = re.compile(r"(?m)^  (\w+): ?")
+# A value's further lines are not indented, so after a value of code only these names count.
+_POSSIBLE_NEXT_ARGUMENTS = {
     "contents": ("path",),
     "old_string": ("new_string",),
     "new_string": ("old_string", "replace_all", "path"),
@@ -241,173 +92,359 @@ _MAY_FOLLOW = {
         "timeout",
     ),
 }
-# Nothing marks the end of reasoning. Its paragraphs have blank lines between them, and what is
-# said follows on the very next line.
+# Nothing marks the end of reasoning. Its paragraphs have blank lines between them, and the reply
+# follows on the very next line.
 _END_OF_THOUGHT = re.compile(r"(?m)^(?![-\s]|\* |\d+\. ).*[.?!。]\n(?![-\s`]|\* |\d+\. )(?=.)")
 
 
-def parse_cursor_text(text: str) -> Iterator[dict[str, Any]]:
-    for role, body, _ in _TURN.findall(text):
-        yield {"role": role, "message": {"content": body if role == "user" else _blocks(body)}}
+def _read_store(store: AgentStore) -> Iterator[Conversation]:
+    """Yield a database's changed chats, or a transcript's chat unless the database has it."""
+    if store.path.suffix not in (".jsonl", ".txt"):
+        yield from _read_database(store)
+        return
+    # A copy in a database outside this home is merged instead, since its messages have equal keys.
+    home = _project_folder(store.path).parent.parent.parent
+    databases = app_config_paths(Environment(home, {}), _DATABASE)
+    if not any(_database_has_chat(path, store.path.stem) for path in databases):
+        yield _read_transcript(store)
 
 
-def _blocks(reply: str) -> list[dict[str, Any]]:
-    start, *rest = _MARK.split(re.sub(r"(?ms)^<think>.*?(?:</think>|\Z)", "", reply))
-    blocks: list[dict[str, Any]] = [{"type": "text", "text": start.strip()}]
-    for mark, body in zip(rest[::2], rest[1::2], strict=True):
-        if mark == "Tool call":
-            name, _, arguments = body.partition("\n")
-            blocks.append({"type": "tool_use", "name": name.strip(), "input": _input(arguments)})
-        elif mark == "Thinking":
-            end = _END_OF_THOUGHT.search(body)
-            may_hide_answer = "Tool call" not in rest[::2]
-            unsure = body.partition("\n")[2] if may_hide_answer else ""
-            blocks.append({"type": "text", "text": body[end.end() :] if end else unsure})
-    return blocks
+def _parse_call(tool: str, tool_input: object) -> list[Message]:
+    """Convert a tool call, as the database or a transcript spells it, to messages."""
+    arguments = maybe_json(tool_input)
+    if not isinstance(arguments, dict):
+        return calls.parse_tool_call(tool, arguments)
+    if tool == "CallMcpTool":
+        tool = f"mcp_{get_str(arguments, 'server')}_{get_str(arguments, 'toolName')}"
+    if prefix := re.match(r"mcp[-_]+(?:user-)?", tool):
+        return [tools.tool_message(arguments.get("arguments", arguments), tool[prefix.end() :])]
+    renamed = {_ARGUMENT_ALIASES.get(name, name): value for name, value in arguments.items()}
+    return calls.parse_tool_call(tool, renamed)
 
 
-def _input(text: str) -> dict[str, str]:
-    found: dict[str, str] = {}
-    name, start = "", 0
-    for one in _ARGUMENT.finditer(text):
-        if one[1] not in found and one[1] in _MAY_FOLLOW.get(name, (one[1],)):
-            if name:
-                found[name] = text[start : one.start()].removesuffix("\n")
-            name, start = one[1], one.end()
-            found[name] = ""
-    return found | ({name: text[start:].rstrip("\n")} if name else {})
+def _read_database(store: AgentStore) -> Iterator[Conversation]:
+    """Yield the chats of the editor's database that have changed since they were last read."""
+    get_chat_folders = cache(lambda: _load_chat_folders(store))
+    with store.open_database(_TABLE, "ItemTable") as db:
+        for key in _list_keys(db, "composerData"):
+            chat_id = key.partition(":")[2]
+            rows = db.query(f"SELECT CAST(value AS BLOB) FROM {_TABLE} WHERE key = ?", (key,))
+            content = (rows[0][0] or b"") if rows else b""
+            # A bubble that is written again gets a new rowid.
+            query = f"SELECT count(*), sum(rowid) FROM {_TABLE} {_IN_KEY_RANGE}"
+            bubble_totals = db.query(query, _key_range(f"bubbleId:{chat_id}"))
+            if not store.has_changed(chat_id, (zlib.crc32(content), bubble_totals)):
+                continue
+            if chat := get_dict(maybe_json(content)):
+                yield _read_chat(store, db, chat_id, chat, get_chat_folders)
 
 
-# Cursor's agent transcripts. They have no results, and their folder only hints at the cwd.
+def _key_range(prefix: str) -> tuple[str, str]:
+    """Return the bounds between which lie all keys that start with `prefix` and a colon."""
+    return f"{prefix}:", f"{prefix};"
 
 
-_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
-_TIME = re.compile(
-    rf"<timestamp>(?:\w+, )?({'|'.join(_MONTHS)})\w* (\d\d?), (\d{{4}}),? (?:at )?(\d\d?):(\d\d)"
-    r"\s([AP])M \(UTC(?:([+-])(\d\d?)(?::(\d\d))?)?\)"
-)
-_ATTACHED = "attached_files|additional_data|external_links|rules|manually_attached_skills"
+def _list_keys(db: AgentDatabase, prefix: str) -> list[str]:
+    return [row["key"] for row in db.rows(_TABLE, "key", _IN_KEY_RANGE, _key_range(prefix))]
 
 
-def cursor_project_folder(path: Path) -> Path:
-    """The folder that Cursor keeps for the transcript's project."""
-    return next((one for one in path.parents if one.name == "agent-transcripts"), path).parent
+def _database_has_chat(path: Path, chat_id: str) -> bool:
+    """Return whether the database at `path` can be read and has bubbles of this chat."""
+    with suppress(OSError, sqlite3.Error):
+        modified = path.stat().st_mtime_ns
+        log = Path(f"{path}-wal")
+        log_modified = log.stat().st_mtime_ns if log.exists() else 0
+        return chat_id in _load_chat_ids(path, (modified, log_modified))
+    return False
 
 
-def read_cursor_transcript(store: AgentStore) -> Conversation:
+@lru_cache(maxsize=4)
+def _load_chat_ids(path: Path, _mtimes: object) -> frozenset[str]:
+    """Return the ids of the database's chats that have bubbles, cached until `_mtimes` changes."""
+    with open_agent_database(path) as db:
+        return frozenset(key.split(":")[1] for key in _list_keys(db, "bubbleId"))
+
+
+def _read_chat(
+    store: AgentStore,
+    db: AgentDatabase,
+    chat_id: str,
+    chat: dict[str, Any],
+    get_chat_folders: Callable[[], dict[str, str]],
+) -> Conversation:
+    """Build the conversation of a chat in the database, from its record and its bubbles."""
+    if "composerId" in db.columns("composerHeaders"):
+        for row in db.rows("composerHeaders", "value", "WHERE composerId = ?", (chat_id,)):
+            chat = get_dict(maybe_json(row["value"])) | chat
+    bubbles = get_list(chat, "conversation") or _load_bubbles(db, chat_id, chat)
+    cwd = tools.first_string(get_value(chat, "workspaceIdentifier", "uri"), "fsPath", "path")
+    if bubbles and not cwd:
+        cwd = _find_bubble_cwd(bubbles) or get_chat_folders().get(chat_id, "")
+    conversation = store.new_conversation(
+        chat_id,
+        cwd=cwd,
+        started=chat.get("createdAt") or chat.get("lastUpdatedAt"),
+        title=get_str(chat, "name"),
+        parent=get_id(chat, "subagentInfo", "parentComposerId"),
+    )
+    conversation.set_context(None, branch=get_str(chat, "createdOnBranch"))
+    for bubble in bubbles:
+        _read_bubble(conversation, get_dict(bubble))
+    return conversation
+
+
+def _load_bubbles(db: AgentDatabase, chat_id: str, chat: dict[str, Any]) -> list[Any]:
+    """Return a chat's bubbles in the order of its list. A bubble not on the list was undone."""
+    prefix = f"bubbleId:{chat_id}"
+    by_key, by_id = {}, {}
+    for row in db.rows(_TABLE, "key value", f"{_IN_KEY_RANGE} ORDER BY rowid", _key_range(prefix)):
+        record = get_dict(maybe_json(row["value"]))
+        bubble = {name: record.get(name) for name in _BUBBLE_FIELDS.split()}
+        by_key[row["key"][len(prefix) + 1 :]] = bubble
+        by_id[get_id(record, "bubbleId")] = bubble
+    if "fullConversationHeadersOnly" not in chat:
+        return list(by_key.values())
+    ids = (get_id(header, "bubbleId") for header in get_list(chat["fullConversationHeadersOnly"]))
+    return list(filter(None, (by_key.get(bubble_id) or by_id.get(bubble_id) for bubble_id in ids)))
+
+
+def _find_bubble_cwd(bubbles: list[Any]) -> str:
+    """Return the first workspace that a bubble names, as a URI or a path, or ""."""
+    for bubble in bubbles:
+        if uri := get_str(bubble, "workspaceUris", 0):
+            return uri
+        # Newer builds put Cursor's own folder for the project here.
+        folder = get_str(bubble, "workspaceProjectDir")
+        if folder and "/.cursor/projects/" not in folder.replace("\\", "/"):
+            return folder
+    return ""
+
+
+def _load_chat_folders(store: AgentStore) -> dict[str, str]:
+    """Return workspace folders by chat id, from the chats that each workspace's database lists."""
+    folders: dict[str, str] = {}
+    for path in store.path.parent.parent.glob("workspaceStorage/*/state.vscdb"):
+        folder = get_str(store.read_other_json(path.with_name("workspace.json")), "folder")
+        if not folder:
+            continue
+        with suppress(OSError, sqlite3.Error), open_agent_database(path) as db:
+            for row in db.rows("ItemTable", "value", "WHERE key = 'composer.composerData'"):
+                for chat in get_list(maybe_json(row["value"]), "allComposers"):
+                    folders[get_id(chat, "composerId")] = folder
+    return folders
+
+
+def _read_bubble(conversation: Conversation, bubble: dict[str, Any]) -> None:
+    """Add a bubble's text and tool call to the conversation, unless it is thought or simulated."""
+    sent = get_value(bubble, "timingInfo", "clientRpcSendTime")
+    ended = get_value(bubble, "timingInfo", "clientEndTime")
+    conversation.set_context(bubble.get("createdAt") or bubble.get("timestamp") or sent or ended)
+    if bubble.get("isThought") or bubble.get("isSimulatedMsg"):
+        return
+    text = get_str(bubble, "text") or get_str(bubble, "rawText")
+    if bubble.get("type") == _USER_BUBBLE:
+        conversation.add_user(text)
+    elif bubble.get("type") == _ASSISTANT_BUBBLE:
+        conversation.add_assistant(text)
+        if get_str(bubble, "toolFormerData", "name"):
+            _read_call(conversation, bubble["toolFormerData"])
+    else:
+        conversation.count_unknown(bubble)
+
+
+def _read_call(conversation: Conversation, call: dict[str, Any]) -> None:
+    """Add a bubble's tool call together with its result."""
+    arguments = maybe_json(call.get("rawArgs"))
+    if not (arguments and isinstance(arguments, str)):
+        arguments = get_dict(maybe_json(call.get("params"))) | get_dict(arguments)
+    messages = _parse_call(call["name"], arguments)
+    conversation.add_call("", messages)
+    message = messages[-1]
+    result = maybe_json(call.get("result"))
+    if message.role == "edit" and not message.replaced:
+        chunks = get_list(result, "diff", "chunks")
+        if diff := "\n".join(get_str(chunk, "diffString") for chunk in chunks):
+            edit = tools.diff_message(message.text, diff, message.tool)
+            conversation.update_call("", output=edit.output, replaced=edit.replaced)
+    if message.role == "command" and isinstance(result, dict):
+        output = get_str(result, "output")
+    else:
+        output = tools.tool_message(result, "").text
+    error = get_str(maybe_json(call.get("error")), "clientVisibleErrorMessage")
+    exit_code = get_int(result, "exitCodeV2")
+    if exit_code is None:
+        exit_code = get_int(result, "exitCode")
+    statuses = (get_str(call, "status"), get_str(call, "additionalData", "status"))
+    is_rejected = get_value(result, "rejected") is True or call.get("userDecision") == "rejected"
+    failed = is_rejected or "error" in statuses or "cancelled" in statuses
+    conversation.add_result("", output or error, exit_code=exit_code, failed=failed)
+
+
+def _read_transcript(store: AgentStore) -> Conversation:
+    """Build the conversation of a JSONL or plain-text transcript."""
     path = store.path
     is_text = path.suffix == ".txt"
-    records = list(parse_cursor_text(store.read_text()) if is_text else store.read_jsonl())
+    records = list(_parse_text_transcript(store.read_text()) if is_text else store.read_jsonl())
     parent = path.parent.parent.name if path.parent.name == "subagents" else ""
-    about = _about(store, parent or path.stem)
+    metadata = _load_cli_metadata(store, parent or path.stem)
     conversation = store.new_conversation(
         path.stem,
-        cwd=get_str(about, "cwd")
-        or _cwd_cursor_transcripts(cursor_project_folder(path).name, records),
-        started=get_value(about, "createdAtMs"),
-        title=get_str(about, "title"),
+        cwd=get_str(metadata, "cwd") or _guess_cwd(_project_folder(path).name, records),
+        started=get_value(metadata, "createdAtMs"),
+        title=get_str(metadata, "title"),
         parent=parent,
     )
     for record in records:
-        role, content = get_str(record, "role"), get_value(record, "message", "content")
+        role = get_str(record, "role")
+        content = get_value(record, "message", "content")
         if role == "user":
-            conversation.set_context(_time(text := content_text(content)))
-            conversation.add_user(_typed(text))
+            text = content_text(content)
+            conversation.set_context(_parse_prompt_time(text))
+            conversation.add_user(_clean_prompt(text))
         elif role == "assistant":
-            blocks = [_spoken(one) for one in get_list(content) or [content]]
-            read_anthropic_message(conversation, role, blocks, parse_call=parse_cursor_call)
+            blocks = [_clean_reply_block(block) for block in get_list(content) or [content]]
+            calls.read_anthropic_message(conversation, role, blocks, parse_call=_parse_call)
         elif get_str(record, "type") != "turn_ended":
             conversation.count_unknown(record)
-    if records and all(get_str(one, "type") == "turn_ended" for one in records):
+    if records and all(get_str(record, "type") == "turn_ended" for record in records):
         store.allow_empty()
     return conversation
 
 
-def _typed(text: str) -> str:
-    """Some builds, and a subagent's task, have no wrapper."""
-    if (found := outermost_tag_text(strip_tags(text, _ATTACHED), "user_query")) is not None:
-        return found
+def _project_folder(transcript: Path) -> Path:
+    """Return the folder that Cursor keeps for the transcript's project."""
+    for folder in transcript.parents:
+        if folder.name == "agent-transcripts":
+            return folder.parent
+    return transcript.parent
+
+
+def _clean_prompt(text: str) -> str:
+    """Return the text that the user typed, or "" for a prompt that Cursor generated."""
+    query = outermost_tag_text(strip_tags(text, _ATTACHMENT_TAGS), "user_query")
+    if query is not None:
+        return query
+    # Some builds, and a subagent's task, have no `<user_query>` around the prompt.
     text = strip_tags(text, "timestamp").strip()
     return "" if re.match(r"<[a-z_]+[ >]|\[Previous conversation summary\]", text) else text
 
 
-def _spoken(block: object) -> object:
-    if not (text := get_str(block) or get_str(block, "text")):
+def _clean_reply_block(block: object) -> object:
+    """Remove reasoning and `[REDACTED]` lines from a text block. Other blocks are unchanged."""
+    text = get_str(block) or get_str(block, "text")
+    if not text:
         return block
     text = re.sub(r"(?m)^\[REDACTED\]$", "", strip_tags(text, "think"))
     return {"type": get_str(block, "type") or "text", "text": text}
 
 
-def _time(text: str) -> str:
-    if not (found := _TIME.search(text)):
+def _parse_prompt_time(prompt: str) -> str:
+    """Return the time in a prompt's `<timestamp>` in ISO 8601, or "" if it has none."""
+    match = _TIMESTAMP.search(prompt)
+    if not match:
         return ""
-    month, day, year, hour, minute, half, sign, hours, minutes = found.groups("")
+    month, day, year, hour, minute, meridiem, sign, zone_hours, zone_minutes = match.groups("")
     date = f"{year}-{_MONTHS.index(month) + 1:02}-{day:0>2}"
-    clock = f"{int(hour) % 12 + 12 * (half == 'P'):02}:{minute}"
-    return f"{date}T{clock}{sign or '+'}{hours:0>2}:{minutes:0>2}"
+    hour_of_day = int(hour) % 12 + (12 if meridiem == "P" else 0)
+    return f"{date}T{hour_of_day:02}:{minute}{sign or '+'}{zone_hours:0>2}:{zone_minutes:0>2}"
 
 
-def _about(store: AgentStore, id: str) -> object:
-    """What the CLI notes of a chat, under a hash of its cwd."""
-    root = cursor_project_folder(store.path).parent.parent
+def _load_cli_metadata(store: AgentStore, chat_id: str) -> object:
+    """Return the `meta.json` that the CLI keeps for a chat, under a hash of its cwd, or {}."""
+    root = _project_folder(store.path).parent.parent
     for folder in (*root.glob("chats/*"), *root.parent.glob(".config/cursor/chats/*")):
-        if about := store.read_other_json(folder / id / "meta.json"):
-            return about
+        if metadata := store.read_other_json(folder / chat_id / "meta.json"):
+            return metadata
     return {}
 
 
-def _slug(path: str) -> str:
+def _slugify(path: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", path.lower()).strip("-")
 
 
-def _cwd_cursor_transcripts(name: str, records: list[dict[str, Any]]) -> str:
-    """The path that gives this name: above a file that was used, or else on this machine."""
-    slug = _slug(name)
+def _guess_cwd(folder_name: str, records: list[dict[str, Any]]) -> str:
+    """Return the path that Cursor named the project's folder after, or "".
+
+    It is looked for above the paths in the transcript's tool calls, then on this machine.
+    """
+    slug = _slugify(folder_name)
     for record in records:
         for block in get_list(record, "message", "content"):
             for key in ("path", "working_directory", "target_directory"):
                 path = get_str(block, "input", key)[:1000] + "/"
-                above = (path[: one.start()] for one in re.finditer(r"[/\\]", path))
-                if found := next((one for one in above if _slug(one) == slug), ""):
-                    return found
-    top = Path(f"{name[0]}:/" if os.name == "nt" else "/")
-    return "" if slug.isdigit() else str(next(_folders(top, slug), ""))
+                prefixes = (path[: slash.start()] for slash in re.finditer(r"[/\\]", path))
+                if cwd := next((prefix for prefix in prefixes if _slugify(prefix) == slug), ""):
+                    return cwd
+    root = Path(f"{folder_name[0]}:/" if os.name == "nt" else "/")
+    return "" if slug.isdigit() else str(next(_find_folders_by_slug(root, slug), ""))
 
 
-def _folders(folder: Path, slug: str) -> Iterator[Path]:
+def _find_folders_by_slug(folder: Path, slug: str) -> Iterator[Path]:
+    """Yield the folders below `folder` whose whole path gives `slug`."""
     with suppress(OSError):
         for child in sorted(folder.iterdir()):
-            own = _slug(str(child))
-            if _slug(child.name) and f"{slug}-".startswith(f"{own}-") and child.is_dir():
-                yield from [child] if own == slug else _folders(child, slug)
+            child_slug = _slugify(str(child))
+            if _slugify(child.name) and f"{slug}-".startswith(f"{child_slug}-") and child.is_dir():
+                if child_slug == slug:
+                    yield child
+                else:
+                    yield from _find_folders_by_slug(child, slug)
 
 
-_DATABASE = "Cursor/User/globalStorage/state.vscdb"
-_PATTERNS = tuple(
-    f"projects/*/agent-transcripts/{place}*.{suffix}"
-    for place in ("", "*/", "*/subagents/")
-    for suffix in ("jsonl", "txt")
-)
+def _parse_text_transcript(text: str) -> Iterator[dict[str, Any]]:
+    """Yield the turns of a plain-text transcript as the records that its JSONL would have."""
+    for role, body, _ in _TEXT_TURN.findall(text):
+        content = body if role == "user" else _parse_text_reply(body)
+        yield {"role": role, "message": {"content": content}}
 
 
-def _read(store: AgentStore) -> Iterator[Conversation]:
-    if store.path.suffix not in (".jsonl", ".txt"):
-        yield from read_cursor_database(store)
-        return
-    # A twin in a database elsewhere is merged instead, since its entries have the same keys.
-    home = cursor_project_folder(store.path).parent.parent.parent
-    databases = app_config_paths(Environment(home, {}), _DATABASE)
-    if not any(has_cursor_chat(one, store.path.stem) for one in databases):
-        yield read_cursor_transcript(store)
+def _parse_text_reply(reply: str) -> list[dict[str, Any]]:
+    """Split a plain-text reply into `text` and `tool_use` blocks, leaving out its reasoning."""
+    opening_text, *rest = _TEXT_SECTION.split(re.sub(r"(?ms)^<think>.*?(?:</think>|\Z)", "", reply))
+    labels = rest[::2]
+    blocks: list[dict[str, Any]] = [{"type": "text", "text": opening_text.strip()}]
+    for label, body in zip(labels, rest[1::2], strict=True):
+        first_line, _, other_lines = body.partition("\n")
+        if label == "Tool call":
+            arguments = _parse_text_arguments(other_lines)
+            blocks.append({"type": "tool_use", "name": first_line.strip(), "input": arguments})
+        elif label == "Thinking":
+            if end := _END_OF_THOUGHT.search(body):
+                text = body[end.end() :]
+            else:  # In a reply without calls, the answer may be hidden in these lines.
+                text = "" if "Tool call" in labels else other_lines
+            blocks.append({"type": "text", "text": text})
+    return blocks
 
 
-def _is_wanted(path: Path) -> bool:
+def _parse_text_arguments(text: str) -> dict[str, str]:
+    """Parse the `  name: value` lines of a plain-text tool call. A value may span lines."""
+    arguments: dict[str, str] = {}
+    name, start = "", 0
+    for match in _TEXT_ARGUMENT.finditer(text):
+        next_name = match[1]
+        possible_names = _POSSIBLE_NEXT_ARGUMENTS.get(name)
+        if next_name in arguments or (possible_names and next_name not in possible_names):
+            continue  # The line is part of the current value.
+        if name:
+            arguments[name] = text[start : match.start()].removesuffix("\n")
+        name = next_name
+        start = match.end()
+        arguments[name] = ""
+    if name:
+        arguments[name] = text[start:].rstrip("\n")
+    return arguments
+
+
+def _is_best_copy(path: Path) -> bool:
+    """Return False for a transcript if another JSONL file, nearby, holds the same chat."""
     name = f"{path.stem}.jsonl"
-    better = (path.parent / path.stem / name, path.with_name(name))
-    return not any(one != path and one.is_file() for one in better)
+    alternatives = (path.parent / path.stem / name, path.with_name(name))
+    return not any(other != path and other.is_file() for other in alternatives)
 
 
-def _roots(environment: Environment) -> list[Path]:
+def _find_roots(environment: Environment) -> list[Path]:
+    """Return the possible paths of Cursor's database, and the folders of its transcripts."""
     return [
         *app_config_paths(environment, _DATABASE),
         *env_paths(environment, "CURSOR_CONFIG_DIR"),
@@ -415,4 +452,10 @@ def _roots(environment: Environment) -> list[Path]:
     ]
 
 
-AGENT = StoreAgent(_roots, _PATTERNS, _read, "cursor-agent --resume {}", is_best_copy=_is_wanted)
+AGENT = StoreAgent(
+    roots=_find_roots,
+    patterns=_TRANSCRIPT_PATTERNS,
+    read=_read_store,
+    resume_template="cursor-agent --resume {}",
+    is_best_copy=_is_best_copy,
+)

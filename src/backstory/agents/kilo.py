@@ -1,4 +1,4 @@
-"""Kilo Code: a database in opencode's schema, and before that Roo Code's task folders."""
+"""Reads Kilo Code: a database in opencode's schema, and before that Roo Code's task folders."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -12,50 +12,58 @@ from backstory.agents.registry import StoreAgent
 from backstory.agents.store_reader import AgentStore, Conversation, open_agent_database
 from backstory.core.paths import Environment
 
-_DATABASES = "kilo*.db"
+_DATABASE_PATTERN = "kilo*.db"
 
 
-def _roots(environment: Environment) -> list[Path]:
-    """Kilo keeps a task's files after copying it into the database, and those are left out."""
-    current = opencode_roots(environment, "kilo", "KILO_DB")
-    older = task_folders.task_folder_roots(
-        environment, "kilocode.kilo-code", "kilo-code.customStoragePath"
+def _read_store(store: AgentStore) -> Iterator[Conversation]:
+    """Return an iterator over the conversations of a task log or a database."""
+    if _is_task_log(store.path):
+        return task_folders.read_task_folder(store)
+    return read_opencode_database(store)
+
+
+def _is_task_log(path: Path) -> bool:
+    return path.suffix == ".json"
+
+
+def _find_roots(environment: Environment) -> list[Path]:
+    """Return the locations of Kilo's databases, and of the tasks that it has not migrated.
+
+    Kilo keeps a task's files after copying the task into the database.
+    """
+    database_roots = opencode_roots(environment, "kilo", "KILO_DB")
+    task_roots = task_folders.task_folder_roots(
+        environment, "kilocode.kilo-code", setting="kilo-code.customStoragePath"
     )
-    logs = [
-        log for root in older for one in task_folders.TASK_LOG_PATTERNS for log in root.glob(one)
-    ]
-    copied = set(_session_ids(current)) if logs else set()
-    left = [one for one in logs if _copy_id(one) not in copied]
-    return [*current, *(older if left == logs else left)]
+    logs: list[Path] = []
+    for root in task_roots:
+        for pattern in task_folders.TASK_LOG_PATTERNS:
+            logs += root.glob(pattern)
+    session_ids = set(_iter_session_ids(database_roots)) if logs else set()
+    unmigrated = [log for log in logs if _migrated_session_id(log) not in session_ids]
+    return database_roots + (task_roots if unmigrated == logs else unmigrated)
 
 
-def _copy_id(log: Path) -> str:
-    task = log.parent.name.encode(errors="replace")
-    return f"ses_migrated_{sha1(task, usedforsecurity=False).hexdigest()[:26]}"
+def _migrated_session_id(log: Path) -> str:
+    """Return the id that Kilo gives this log's task when it copies the task into the database."""
+    task_id = log.parent.name.encode(errors="replace")
+    return f"ses_migrated_{sha1(task_id, usedforsecurity=False).hexdigest()[:26]}"
 
 
-def _session_ids(roots: list[Path]) -> Iterator[object]:
+def _iter_session_ids(roots: list[Path]) -> Iterator[object]:
+    """Yield the session ids of every readable database at or in these roots."""
     for root in roots:
-        for path in [root] if root.is_file() else root.glob(_DATABASES):
+        paths = [root] if root.is_file() else root.glob(_DATABASE_PATTERN)
+        for path in paths:
             with suppress(sqlite3.Error, OSError), open_agent_database(path) as db:
                 yield from (row["id"] for row in db.rows("session", "id"))
 
 
-def _is_task(path: Path) -> bool:
-    return path.suffix == ".json"
-
-
-def _read(store: AgentStore) -> Iterator[Conversation]:
-    return (task_folders.read_task_folder if _is_task(store.path) else read_opencode_database)(
-        store
-    )
-
-
 AGENT = StoreAgent(
-    _roots,
-    (_DATABASES, *task_folders.TASK_LOG_PATTERNS),
-    _read,
-    "kilo -s {}",
-    related_files=lambda path: task_folders.task_related_files(path) if _is_task(path) else (),
+    roots=_find_roots,
+    patterns=(_DATABASE_PATTERN, *task_folders.TASK_LOG_PATTERNS),
+    read=_read_store,
+    resume_template="kilo -s {}",
+    related_files=lambda path: task_folders.task_related_files(path) if _is_task_log(path) else (),
     is_best_copy=task_folders.is_best_task_log,
 )

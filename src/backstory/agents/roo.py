@@ -1,4 +1,4 @@
-"""Roo Code: a folder for each task."""
+"""Reads Roo Code, which keeps a folder for each task."""
 
 from pathlib import Path
 
@@ -7,18 +7,18 @@ from backstory.agents.registry import StoreAgent
 from backstory.core.paths import Environment
 
 
-def _roots(environment: Environment) -> list[Path]:
-    extension, setting = "rooveterinaryinc.roo-cline", "roo-cline.customStoragePath"
-    return [
-        *task_folders.task_folder_roots(environment, extension, setting),
-        environment.home / ".vscode-mock/global-storage",
-    ]
+def _find_roots(environment: Environment) -> list[Path]:
+    """Return the folders that may hold Roo Code's task folders."""
+    editor_roots = task_folders.task_folder_roots(
+        environment, "rooveterinaryinc.roo-cline", setting="roo-cline.customStoragePath"
+    )
+    return [*editor_roots, environment.home / ".vscode-mock/global-storage"]
 
 
 AGENT = StoreAgent(
-    _roots,
-    task_folders.TASK_LOG_PATTERNS,
-    task_folders.read_task_folder,
+    roots=_find_roots,
+    patterns=task_folders.TASK_LOG_PATTERNS,
+    read=task_folders.read_task_folder,
     related_files=task_folders.task_related_files,
     is_best_copy=task_folders.is_best_task_log,
 )

@@ -1,12 +1,11 @@
-"""Zed's own agent: a database with a compressed JSON document for each thread.
+"""Reads Zed's own agent: a database with a compressed JSON document for each thread.
 
-Messages have no times, so all get that of the thread's start.
+Messages have no times, so all get the time of the thread's start.
 """
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import zstandard
 
@@ -16,6 +15,7 @@ from backstory.agents.registry import StoreAgent
 from backstory.agents.store_reader import (
     AgentStore,
     Conversation,
+    Row,
     UnreadableStore,
     env_paths,
     local_appdata_paths,
@@ -33,32 +33,38 @@ from backstory.agents.tools import (
 )
 from backstory.core.paths import Environment
 
-_COLUMNS = "summary updated_at created_at parent_id folder_paths data_type data"
+_THREAD_COLUMNS = "summary updated_at created_at parent_id folder_paths data_type data"
 _EXIT_CODE = re.compile(r'(?s)Command ".*?" failed with exit code (-?\d{1,10})\.')
 _STOPPED = re.compile(
     r'(?s)Command (?:".*?" timed out|terminated unexpectedly|failed or was)|The user stopped'
 )
+_FENCED_OUTPUT = re.compile(r"(?ms)^```\n(.*?)\n?```\s*\Z")
 
 
-def _read(store: AgentStore) -> Iterator[Conversation]:
-    broken = 0
+def _read_store(store: AgentStore) -> Iterator[Conversation]:
+    """Yield the changed threads, then raise `UnreadableStore` if any could not be decoded."""
+    broken_count = 0
     with store.open_database("threads") as db:
-        if db.tables and not db.columns("threads") >= {"id", "summary", "updated_at", "data"}:
+        if not db.tables:
+            return
+        if not db.columns("threads") >= {"id", "summary", "updated_at", "data"}:
             raise UnreadableStore("lacks the known columns; it may be newer than this release")
-        listing = "SELECT id, summary, updated_at, length(data) FROM threads ORDER BY rowid"
-        for id, *version in db.query(listing) if db.tables else ():
-            if not (get_id(id) and store.has_changed(str(id), version)):
+        query = "SELECT id, summary, updated_at, length(data) FROM threads ORDER BY rowid"
+        for key, *version in db.query(query):
+            thread_id = get_id(key)
+            if not (thread_id and store.has_changed(thread_id, version)):
                 continue
-            for row in db.rows("threads", _COLUMNS, "WHERE id = ?", (id,)):
-                if thread := _document(row):
-                    yield _read_thread(store, str(id), row, thread)
+            for row in db.rows("threads", _THREAD_COLUMNS, "WHERE id = ?", (key,)):
+                if thread := _decode_thread(row):
+                    yield _read_thread(store, thread_id, row, thread)
                 else:
-                    broken += 1
-    if broken:
-        raise UnreadableStore(f"has threads that could not be decoded: {broken}")
+                    broken_count += 1
+    if broken_count:
+        raise UnreadableStore(f"has threads that could not be decoded: {broken_count}")
 
 
-def _document(row: dict[str, Any]) -> dict[str, Any]:
+def _decode_thread(row: Row) -> dict[str, object]:
+    """Return the JSON document that a row holds, compressed or not, or {} if it is damaged."""
     data = row["data"]
     if row["data_type"] == "zstd" and isinstance(data, bytes):
         try:  # As a stream, since the frame need not state its size.
@@ -68,60 +74,63 @@ def _document(row: dict[str, Any]) -> dict[str, Any]:
     return get_dict(maybe_json(data))
 
 
-def _read_thread(store: AgentStore, id: str, row: dict[str, Any], thread: object) -> Conversation:
+def _read_thread(store: AgentStore, thread_id: str, row: Row, thread: object) -> Conversation:
+    """Build a thread's conversation from its row and its decoded document."""
     snapshot = get_dict(thread, "initial_project_snapshot")
-    trees = get_list(snapshot, "worktree_snapshots")
-    listed = get_str(row, "folder_paths").split("\n")
-    roots = list(filter(None, (*listed, *(get_str(one, "worktree_path") for one in trees))))
-    cwd = get_str(roots, 0)
+    worktrees = get_list(snapshot, "worktree_snapshots")
+    folders = get_str(row, "folder_paths").split("\n")
+    folders += [get_str(worktree, "worktree_path") for worktree in worktrees]
+    folders = [folder for folder in folders if folder]
+    cwd = folders[0] if folders else ""
     conversation = store.new_conversation(
-        id,
+        thread_id,
         cwd=cwd,
         started=snapshot.get("timestamp") or row["created_at"] or row["updated_at"],
         title=get_str(row, "summary").removeprefix("New Thread"),
         parent=get_id(row, "parent_id"),
     )
-    tree = next((one for one in trees if get_str(one, "worktree_path") == cwd), None)
-    conversation.set_context(None, branch=get_str(tree, "git_state", "current_branch"))
-    conversation.state.remote = get_str(tree, "git_state", "remote_url")
+    worktree = next((tree for tree in worktrees if get_str(tree, "worktree_path") == cwd), None)
+    conversation.set_context(None, branch=get_str(worktree, "git_state", "current_branch"))
+    conversation.state.remote = get_str(worktree, "git_state", "remote_url")
     for message in get_list(thread, "messages"):
         if "role" in get_dict(message):
-            _read_older(conversation, message, roots)
+            _read_older_message(conversation, message, folders)
         else:
-            _read_message(conversation, message, roots)
+            _read_message(conversation, message, folders)
     return conversation
 
 
-def _read_message(conversation: Conversation, message: object, roots: list[str]) -> None:
+def _read_message(conversation: Conversation, message: object, folders: list[str]) -> None:
+    """Add a prompt, or a reply with its tool calls and their results, to the conversation."""
     if user := get_dict(message, "User"):
-        conversation.add_user("".join(map(_typed, get_list(user, "content"))))
+        conversation.add_user("".join(map(_prompt_part_text, get_list(user, "content"))))
     elif agent := get_dict(message, "Agent"):
         for part in get_list(agent, "content"):
             conversation.add_assistant(get_str(part, "Text"))
-            if use := get_dict(part, "ToolUse"):
-                _read_call(conversation, use, roots)
-        for id, result in get_dict(agent, "tool_results").items():
-            _read_result(conversation, id, result)
+            if call := get_dict(part, "ToolUse"):
+                _read_call(conversation, call, folders)
+        for call_id, result in get_dict(agent, "tool_results").items():
+            _read_result(conversation, call_id, result)
     elif not get_value(message, "Compaction"):
         conversation.count_unknown(message)
 
 
-def _typed(part: object) -> str:
-    """Of a mention, the name and not what it attached."""
+def _prompt_part_text(part: object) -> str:
+    """Return the text of a part of a prompt. A mention gives `@name`, not the attached content."""
     uri = get_value(part, "Mention", "uri")
     target = next(iter(get_dict(uri).values()), None)
     name = uri_to_path(get_str(uri)) or tools.first_string(target, "name", "abs_path", "url")
     return f"@{name}" if name else get_str(part, "Text")
 
 
-def _read_older(conversation: Conversation, message: object, roots: list[str]) -> None:
-    """Before 0.2.0, results are on the user's message after the call."""
+def _read_older_message(conversation: Conversation, message: object, folders: list[str]) -> None:
+    """Add a message in a format before 0.2.0, where results are on the next user message."""
     role = get_str(message, "role")
     text = content_text(get_value(message, "segments")) or get_str(message, "text")
     if role == "assistant":
         conversation.add_assistant(text)
-        for use in get_list(message, "tool_uses"):
-            _read_call(conversation, use, roots)
+        for call in get_list(message, "tool_uses"):
+            _read_call(conversation, call, folders)
     results = get_list(message, "tool_results")
     for result in results:
         _read_result(conversation, get_id(result, "tool_use_id"), result)
@@ -129,42 +138,54 @@ def _read_older(conversation: Conversation, message: object, roots: list[str]) -
         conversation.add_user(text)
 
 
-def _read_call(conversation: Conversation, use: object, roots: list[str]) -> None:
-    arguments = get_dict(maybe_json(get_value(use, "raw_input"))) or get_value(use, "input")
-    tool = get_str(use, "name").removeprefix("streaming_")
-    entries = [_located(one, roots) for one in calls.parse_tool_call(tool, arguments)]
-    conversation.add_call(get_id(use, "id"), entries)
+def _read_call(conversation: Conversation, call: object, folders: list[str]) -> None:
+    """Add a tool call to the conversation, resolving its paths against the project's folders."""
+    arguments = get_dict(maybe_json(get_value(call, "raw_input"))) or get_value(call, "input")
+    tool = get_str(call, "name").removeprefix("streaming_")
+    parsed = calls.parse_tool_call(tool, arguments)
+    messages = [_resolve_path(message, folders) for message in parsed]
+    conversation.add_call(get_id(call, "id"), messages)
 
 
-def _located(entry: Message, roots: list[str]) -> Message:
-    """A path starts with the name of the root that it is in."""
-    first, *rest = re.split(r"[/\\]", entry.text, maxsplit=1)
-    for root in roots if rest and entry.role in ("read", "edit") else ():
-        if first and re.split(r"[/\\]", root)[-1] == first:
-            return entry._replace(text=root + entry.text[len(first) :])
-    return entry
+def _resolve_path(message: Message, folders: list[str]) -> Message:
+    """Make a read's or an edit's path absolute, if it starts with a project folder's name."""
+    folder_name, *rest = re.split(r"[/\\]", message.text, maxsplit=1)
+    if folder_name and rest and message.role in ("read", "edit"):
+        for folder in folders:
+            if re.split(r"[/\\]", folder)[-1] == folder_name:
+                return message._replace(text=folder + message.text.removeprefix(folder_name))
+    return message
 
 
-def _read_result(conversation: Conversation, id: str, result: object) -> None:
-    if not (call := conversation.pending_call(id)):
+def _read_result(conversation: Conversation, call_id: str, result: object) -> None:
+    """Close a call with its result, taking an edit's diff or a command's output and exit code."""
+    call = conversation.pending_call(call_id)
+    if not call:
         return
     content = get_value(result, "content")
     parts = get_list(content) or [content]
-    text = "\n".join(get_str(one) or get_str(one, "Text") for one in parts)
-    failed, code = get_value(result, "is_error") is True, None
-    if call.role == "edit" and (diff := get_str(result, "output", "diff")):
+    text = "\n".join(get_str(part) or get_str(part, "Text") for part in parts)
+    failed = get_value(result, "is_error") is True
+    exit_code = None
+    diff = get_str(result, "output", "diff")
+    if call.role == "edit" and diff:
         edit = tools.diff_message(call.text, diff, call.tool)
-        conversation.update_call(id, output=edit.output, replaced=edit.replaced)
+        conversation.update_call(call_id, output=edit.output, replaced=edit.replaced)
     elif call.role == "command":
         failed = failed or _STOPPED.match(text) is not None
-        code = int(found[1]) if (found := _EXIT_CODE.match(text)) else None if failed else 0
-        is_closed = text.rstrip().endswith("```")
-        if is_closed and (fenced := re.search(r"(?ms)^```\n(.*?)\n?```\s*\Z", text)):
-            text = fenced[1]
-    conversation.add_result(id, text, exit_code=code, failed=failed)
+        if match := _EXIT_CODE.match(text):
+            exit_code = int(match[1])
+        elif not failed:
+            exit_code = 0
+        # Searching only a text that ends with a fence keeps the time linear.
+        if text.rstrip().endswith("```"):
+            fenced = _FENCED_OUTPUT.search(text)
+            text = fenced[1] if fenced else text
+    conversation.add_result(call_id, text, exit_code=exit_code, failed=failed)
 
 
-def _roots(environment: Environment) -> list[Path]:
+def _find_roots(environment: Environment) -> list[Path]:
+    """Return the folders that may hold Zed's data."""
     return [
         *env_paths(environment, "FLATPAK_XDG_DATA_HOME", subpath="zed"),
         *xdg_data_paths(environment, "zed"),
@@ -174,4 +195,4 @@ def _roots(environment: Environment) -> list[Path]:
     ]
 
 
-AGENT = StoreAgent(_roots, ("threads/threads.db",), _read)
+AGENT = StoreAgent(_find_roots, ("threads/threads.db",), _read_store)
