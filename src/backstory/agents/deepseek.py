@@ -1,4 +1,4 @@
-"""DeepSeek Harness: a header, then events. A newer format's log is written beside the older."""
+"""Reads DeepSeek Harness: a JSONL log for each session, with a header and then events."""
 
 import re
 from collections.abc import Iterator
@@ -21,21 +21,29 @@ from backstory.agents.tools import (
 )
 from backstory.core.paths import Environment
 
-_LOG = re.compile(r"session(?:\.v(\d+))?\.jsonl(\.zstd)?")
+_LOG_NAME = re.compile(r"session(?:\.v(?P<version>\d+))?\.jsonl(?P<zstd>\.zstd)?")
 _EXIT_CODE = re.compile(r"\n?\[exit code: (-?\d{1,10})\]\s*\Z")
 _UNFINISHED = re.compile(r"(?m)^\[(?:timed out|killed by)")
-_OF_TALK = ("user/message", "assistant/message", "tool/call", "tool/result", "tool/code-dispatch")
-_NOISE = re.compile(
+_MESSAGE_EVENTS = (
+    "user/message",
+    "assistant/message",
+    "tool/call",
+    "tool/result",
+    "tool/code-dispatch",
+)
+_IGNORED_EVENTS = re.compile(
     r"(?:request|agent|assistant|session|compaction|turn|step|llm|hook|approval|command|todo|goal"
     r"|subagent|system|tool|tool-workflow)/.*|.*-chunks"
 )
 
 
-def _read(store: AgentStore) -> Iterator[Conversation]:
+def _read_store(store: AgentStore) -> Iterator[Conversation]:
+    """Yield the conversation of a session log, without the events that a subagent inherited."""
     events = store.read_jsonl()
     header = next(events, {})
-    if header.get("type") != "session":
-        events, header = store.read_jsonl(), {}
+    if header.get("type") != "session":  # The first line is an event, so start again.
+        header = {}
+        events = store.read_jsonl()
     origin = get_id(header, "parentSession")
     is_subagent = header.get("origin") == "subagent" or get_int(header, "delegationDepth")
     conversation = store.new_conversation(
@@ -45,11 +53,11 @@ def _read(store: AgentStore) -> Iterator[Conversation]:
         parent=origin if is_subagent else "",
     )
     conversation.state.forked_from = "" if is_subagent else origin
-    inherited = (is_subagent and get_int(header, "seedLength")) or 0
+    inherited_count = (get_int(header, "seedLength") or 0) if is_subagent else 0
     reply = StreamBuffer(conversation)
     for event in events:
-        place = get_int(event, "seq" if "seq" in event else "seq0")
-        if place is None or place >= inherited:
+        position = get_int(event, "seq" if "seq" in event else "seq0")
+        if position is None or position >= inherited_count:
             _read_event(conversation, reply, event)
     reply.flush()
     if header and not conversation.state.strange_lines:
@@ -58,35 +66,40 @@ def _read(store: AgentStore) -> Iterator[Conversation]:
 
 
 def _read_event(conversation: Conversation, reply: StreamBuffer, event: dict[str, Any]) -> None:
-    kind, data = get_str(event, "type"), get_dict(event, "data")
+    """Apply an event to the conversation, collecting streamed text in `reply`."""
+    kind = get_str(event, "type")
+    data = get_dict(event, "data")
     time = get_id(event, "time") or get_id(event, "time0")
     step = (data.get("turn"), data.get("step"))
     if kind == "text-chunks":
-        pieces = (one for one in get_list(data, "texts") if isinstance(one, str))
-        reply.add("assistant", "".join(pieces), time, time, step)
+        text = "".join(piece for piece in get_list(data, "texts") if isinstance(piece, str))
+        reply.add("assistant", text, time, identity=time, group_key=step)
     elif kind == "assistant/chunk" and get_str(data, "chunk", "type") == "text-delta":
-        reply.add("assistant", get_str(data, "chunk", "text"), time, time, step)
+        reply.add("assistant", get_str(data, "chunk", "text"), time, identity=time, group_key=step)
     elif kind == "llm/retry":
         reply.discard()
     elif kind in ("step/end", "turn/end"):
         reply.flush()
     elif kind == "session/title":
-        by = get_str(data, "source", "kind")
-        if by != "fallback":  # That is the first prompt, cut short.
-            conversation.set_title(get_str(data, "title"), by_user=by == "user")
-    elif kind in _OF_TALK:
+        source = get_str(data, "source", "kind")
+        if source != "fallback":  # That is the first prompt, cut short.
+            conversation.set_title(get_str(data, "title"), by_user=source == "user")
+    elif kind in _MESSAGE_EVENTS:
         if get_str(event, "surfaceOp", "op") == "replace":  # A summary, or a pruned copy.
             return
-        if kind == "assistant/message":
+        if kind == "assistant/message":  # It repeats the streamed text.
             reply.discard()
         reply.flush()
         conversation.set_context(time)
-        _read_talk(conversation, kind, data, time)
-    elif not _NOISE.fullmatch(kind):
+        _read_message(conversation, kind, data, identity=time)
+    elif not _IGNORED_EVENTS.fullmatch(kind):
         conversation.count_unknown(event)
 
 
-def _read_talk(conversation: Conversation, kind: str, data: dict[str, Any], identity: str) -> None:
+def _read_message(
+    conversation: Conversation, kind: str, data: dict[str, Any], identity: str
+) -> None:
+    """Add the prompt, reply, tool call or tool result that an event's data holds."""
     message = get_dict(data, "message") or data
     content = message.get("content")
     if kind == "user/message":
@@ -96,45 +109,56 @@ def _read_talk(conversation: Conversation, kind: str, data: dict[str, Any], iden
     elif kind == "assistant/message":
         conversation.add_assistant(content_text(content), identity)
     elif kind == "tool/call":
-        conversation.add_call(get_id(data, "callId"), _entries(data), identity)
+        conversation.add_call(get_id(data, "callId"), _parse_call(data), identity)
     elif kind == "tool/code-dispatch":  # A call from the model's script, with its result.
-        conversation.add_call(id := get_id(data, "subCallId"), _entries(data), identity)
-        _finish(conversation, id, data)
+        call_id = get_id(data, "subCallId")
+        conversation.add_call(call_id, _parse_call(data), identity)
+        _read_result(conversation, call_id, data)
     else:
-        id = get_id(message, "source", "callId") or get_id(data, "callId")
-        nested = [one for one in get_list(content) if get_str(one, "type") == "tool-result"]
+        call_id = get_id(message, "source", "callId") or get_id(data, "callId")
+        nested = [block for block in get_list(content) if get_str(block, "type") == "tool-result"]
         for result in nested or [message]:
-            _finish(conversation, get_id(result, "toolCallId") or id, result)
+            _read_result(conversation, get_id(result, "toolCallId") or call_id, result)
 
 
-def _entries(call: dict[str, Any]) -> list[Message]:
-    name, given = get_str(call, "name"), maybe_json(call.get("arguments"))
-    if name == "str_replace_editor" and get_str(given, "command") == "view":
-        return [Message("read", get_str(given, "path"), tool=name)]
-    like = "bash" if name == "pwsh" else name
-    return [one._replace(tool=name) for one in calls.parse_tool_call(like, given)]
+def _parse_call(call: dict[str, Any]) -> list[Message]:
+    """Convert a tool call to messages."""
+    tool = get_str(call, "name")
+    arguments = maybe_json(call.get("arguments"))
+    if tool == "str_replace_editor" and get_str(arguments, "command") == "view":
+        return [Message("read", get_str(arguments, "path"), tool=tool)]
+    messages = calls.parse_tool_call("bash" if tool == "pwsh" else tool, arguments)
+    return [message._replace(tool=tool) for message in messages]
 
 
-def _finish(conversation: Conversation, id: str, result: object) -> None:
+def _read_result(conversation: Conversation, call_id: str, result: object) -> None:
+    """Close a call with its result, taking the exit code off the end of a command's output."""
     output = content_text(get_value(result, "content"))
-    failed, code = get_value(result, "isError") is True, None
-    if (call := conversation.pending_call(id)) and call.role == "command":
-        if found := _EXIT_CODE.search(output):
-            output, code = output[: found.start()], int(found[1])
-        elif not (failed := failed or _UNFINISHED.search(output[-300:]) is not None):
-            code = None if output.startswith("started background") else 0
-    conversation.add_result(id, output, exit_code=code, failed=failed)
+    failed = get_value(result, "isError") is True
+    exit_code = None
+    call = conversation.pending_call(call_id)
+    if call and call.role == "command":
+        if match := _EXIT_CODE.search(output):
+            output = output[: match.start()]
+            exit_code = int(match[1])
+        elif failed or _UNFINISHED.search(output[-300:]):
+            failed = True
+        elif not output.startswith("started background"):
+            exit_code = 0
+    conversation.add_result(call_id, output, exit_code=exit_code, failed=failed)
 
 
-def _is_wanted(path: Path) -> bool:
-    found = filter(None, (_LOG.fullmatch(one.name) for one in path.parent.iterdir()))
-    newest = max(found, key=lambda one: (int(one[1] or 0), bool(one[2])), default=None)
+def _is_newest_log(path: Path) -> bool:
+    """Return whether this log has the newest format in its folder, where older logs remain."""
+    logs = filter(None, (_LOG_NAME.fullmatch(file.name) for file in path.parent.iterdir()))
+    newest = max(logs, key=lambda log: (int(log["version"] or 0), bool(log["zstd"])), default=None)
     return newest is not None and newest[0] == path.name
 
 
-def _roots(environment: Environment) -> list[Path]:
-    moved = env_paths(environment, "DSH_HOME", subpath="sessions")
-    return [*moved, environment.home / ".dsh/sessions"]
+def _find_roots(environment: Environment) -> list[Path]:
+    """Return the folders that may hold DeepSeek Harness's sessions."""
+    configured = env_paths(environment, "DSH_HOME", subpath="sessions")
+    return [*configured, environment.home / ".dsh/sessions"]
 
 
-AGENT = StoreAgent(_roots, ("*/*/session*.jsonl*",), _read, is_best_copy=_is_wanted)
+AGENT = StoreAgent(_find_roots, ("*/*/session*.jsonl*",), _read_store, is_best_copy=_is_newest_log)

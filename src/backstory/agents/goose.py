@@ -1,4 +1,7 @@
-"""Goose: one database. Before 1.10 each session was a JSONL file, which the upgrade leaves."""
+"""Reads Goose: one database, and the JSONL file that each session had before 1.10.
+
+The upgrade to the database leaves those files in place.
+"""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,6 +11,7 @@ from backstory.agents.message import Message
 from backstory.agents.reader import strip_tags
 from backstory.agents.registry import StoreAgent
 from backstory.agents.store_reader import (
+    AgentDatabase,
     AgentStore,
     Conversation,
     Row,
@@ -28,46 +32,52 @@ from backstory.agents.tools import (
 )
 from backstory.core.paths import Environment
 
-_SESSION = "id name description user_set_name working_dir session_type created_at parent_session_id"
+_SESSION_COLUMNS = (
+    "id name description user_set_name working_dir session_type created_at parent_session_id"
+    " updated_at"
+)
 
 
-def _read(store: AgentStore) -> Iterator[Conversation]:
+def _read_store(store: AgentStore) -> Iterator[Conversation]:
+    """Yield the conversation of a JSONL file, or the changed sessions of the database."""
     if store.path.suffix == ".jsonl":
         lines = list(store.read_jsonl())
         header = lines.pop(0) if lines and "role" not in lines[0] else {}
-        yield _conversation(store, store.path.stem, header, lines)
+        yield _read_session(store, store.path.stem, header, lines)
         return
     with store.open_database("messages") as db:
-        sessions = rows_by_id(db.rows("sessions", f"{_SESSION} updated_at", "ORDER BY rowid"))
-        for id, session in iter_changed_sessions(store, db, "messages", sessions, id="max({})"):
-            if session.get("session_type") == "hidden":  # As with `goose run --no-session`.
-                continue
-            columns = "role content_json created_timestamp metadata_json"
-            messages = (
-                {
-                    "role": row["role"],
-                    "created": row["created_timestamp"],
-                    "content": maybe_json(row["content_json"]),
-                    "metadata": maybe_json(row["metadata_json"]),
-                }
-                for row in db.rows(
-                    "messages", columns, "WHERE session_id = ? ORDER BY rowid", (id,)
-                )
-            )
-            yield _conversation(store, id, session, messages)
+        sessions = rows_by_id(db.rows("sessions", _SESSION_COLUMNS, "ORDER BY rowid"))
+        changed = iter_changed_sessions(store, db, "messages", sessions, id="max({})")
+        for session_id, session in changed:
+            if session.get("session_type") != "hidden":  # As with `goose run --no-session`.
+                yield _read_session(store, session_id, session, _iter_messages(db, session_id))
 
 
-def _conversation(
-    store: AgentStore, id: str, session: Row, messages: Iterable[Row]
+def _iter_messages(db: AgentDatabase, session_id: str) -> Iterator[Row]:
+    """Yield a session's messages from the database, in the shape that the JSONL files have."""
+    columns = "role content_json created_timestamp metadata_json"
+    for row in db.rows("messages", columns, "WHERE session_id = ? ORDER BY rowid", (session_id,)):
+        yield {
+            "role": row["role"],
+            "created": row["created_timestamp"],
+            "content": maybe_json(row["content_json"]),
+            "metadata": maybe_json(row["metadata_json"]),
+        }
+
+
+def _read_session(
+    store: AgentStore, session_id: str, session: Row, messages: Iterable[Row]
 ) -> Conversation:
-    kind, cwd = session.get("session_type"), get_str(session, "working_dir")
-    is_subagent = kind == "sub_agent"
+    """Build a session's conversation from its metadata and the messages that the user saw."""
+    cwd = get_str(session, "working_dir")
+    is_subagent = session.get("session_type") == "sub_agent"
+    is_scheduled = session.get("session_type") == "scheduled"
     conversation = store.new_conversation(
-        id,
+        session_id,
         cwd=cwd,
         started=session.get("created_at"),
         parent=get_id(session, "parent_session_id") if is_subagent else "",
-        subagent=id if is_subagent else "",
+        subagent=session_id if is_subagent else "",
     )
     title = get_str(session, "name") or get_str(session, "description")
     conversation.set_title(title, by_user=session.get("user_set_name") == 1)
@@ -79,17 +89,19 @@ def _conversation(
         else:
             conversation.set_context(message.get("created"))
             # A fork keeps the folder and the times, though not always the ids of messages.
-            created = "" if is_subagent else get_id(message, "created")
-            _read_message(
-                conversation, message, created and f"{cwd}/{created}", kind == "scheduled"
-            )
+            created = get_id(message, "created")
+            identity = f"{cwd}/{created}" if created and not is_subagent else ""
+            _read_message(conversation, message, identity, is_scheduled=is_scheduled)
     return conversation
 
 
-def _read_message(conversation: Conversation, message: Row, identity: str, is_job: bool) -> None:
+def _read_message(
+    conversation: Conversation, message: Row, identity: str, *, is_scheduled: bool
+) -> None:
+    """Add a message's text, calls and results. A scheduled session's prompt is added as a task."""
     blocks = get_list(message, "content")
-    text = _text_for("user", blocks)
-    if message["role"] == "user" and is_job:
+    text = _join_text_for("user", blocks)
+    if message["role"] == "user" and is_scheduled:
         conversation.add_text("task", text, identity)
     elif message["role"] == "assistant":
         conversation.add_assistant(strip_tags(text, "think"), identity)
@@ -97,53 +109,59 @@ def _read_message(conversation: Conversation, message: Row, identity: str, is_jo
         kind = get_str(block, "type")
         if kind in ("toolRequest", "frontendToolRequest"):
             call = get_dict(block, "toolCall", "value") or get_dict(block, "toolCall")
-            if name := get_str(call, "name"):
-                id = get_id(block, "id") or get_id(call, "id")
-                conversation.add_call(id, _entries(name, call.get("arguments")), identity)
+            if tool := get_str(call, "name"):
+                call_id = get_id(block, "id") or get_id(call, "id")
+                conversation.add_call(call_id, _parse_call(tool, call.get("arguments")), identity)
         elif kind == "toolResponse":
-            id = get_id(block, "id") or get_id(block, "toolCallId")
-            _read_result(conversation, id, get_dict(block, "toolResult"))
-    if message["role"] == "user" and not is_job:  # Last, since it closes the calls that wait.
+            call_id = get_id(block, "id") or get_id(block, "toolCallId")
+            _read_result(conversation, call_id, get_dict(block, "toolResult"))
+    if message["role"] == "user" and not is_scheduled:  # Last, since it closes pending calls.
         conversation.add_user(strip_tags(text, "info-msg"), identity)
 
 
-def _text_for(audience: str, blocks: list[object]) -> str:
-    """A tool may give its output twice, once for the model and once for the person."""
-    return "\n".join(
-        get_str(block, "text")
-        for block in blocks
-        if get_str(block, "type") == "text"
-        and audience in (get_list(block, "annotations", "audience") or [audience])
-    )
+def _join_text_for(audience: str, blocks: list[object]) -> str:
+    """Join the text blocks that are meant for `audience`, or for everyone.
+
+    A tool may give its output twice, once for the model and once for the user.
+    """
+    texts = []
+    for block in blocks:
+        audiences = get_list(block, "annotations", "audience")
+        if get_str(block, "type") == "text" and (not audiences or audience in audiences):
+            texts.append(get_str(block, "text"))
+    return "\n".join(texts)
 
 
-def _entries(name: str, arguments: object) -> list[Message]:
-    plain, path = name.removeprefix("developer__"), get_str(arguments, "path")
-    if path and plain == "text_editor":
+def _parse_call(tool: str, arguments: object) -> list[Message]:
+    """Convert a tool call to messages."""
+    tool = tool.removeprefix("developer__")
+    path = get_str(arguments, "path")
+    if not path or tool not in ("text_editor", "edit"):
+        return calls.parse_tool_call(tool, arguments)
+    if tool == "text_editor":
         if get_str(arguments, "command") == "view":
-            return [Message("read", path, tool=plain)]
+            return [Message("read", path, tool=tool)]
         if diff := get_str(arguments, "diff"):
-            return [tools.diff_message(path, diff, plain)]
-    elif not (path and plain == "edit"):
-        return calls.parse_tool_call(plain, arguments)
+            return [tools.diff_message(path, diff, tool)]
     new = tools.first_string(arguments, "after", "new_str", "file_text")
     old = tools.first_string(arguments, "before", "old_str")
-    return [Message("edit", path, tool=plain, output=new, replaced=old)]
+    return [Message("edit", path, tool=tool, output=new, replaced=old)]
 
 
-def _read_result(conversation: Conversation, id: str, result: Row) -> None:
-    """Older builds tell only that a command ran, and not how it ended."""
+def _read_result(conversation: Conversation, call_id: str, result: Row) -> None:
+    """Close a call with its result. Older builds do not record how a command ended."""
     value = result.get("value", result)
-    output = _text_for("assistant", get_list(value, "content") or get_list(value))
+    output = _join_text_for("assistant", get_list(value, "content") or get_list(value))
     error = get_str(result, "error") or get_str(result, "error", "message")
     failed = result.get("status") == "error" or get_value(value, "isError") is True
-    code = get_int(value, "structuredContent", "exit_code")
-    if code is None and failed:
-        code = calls.find_exit_code(output)
-    conversation.add_result(id, output or error, exit_code=code, failed=failed)
+    exit_code = get_int(value, "structuredContent", "exit_code")
+    if exit_code is None and failed:
+        exit_code = calls.find_exit_code(output)
+    conversation.add_result(call_id, output or error, exit_code=exit_code, failed=failed)
 
 
-def _roots(environment: Environment) -> list[Path]:
+def _find_roots(environment: Environment) -> list[Path]:
+    """Return the folders that may hold Goose's sessions."""
     return [
         *env_paths(environment, "GOOSE_PATH_ROOT", subpath="data/sessions"),
         *xdg_data_paths(environment, "goose/sessions"),
@@ -152,5 +170,5 @@ def _roots(environment: Environment) -> list[Path]:
 
 
 AGENT = StoreAgent(
-    _roots, ("sessions.db", "*.jsonl"), _read, "goose session --resume --session-id {}"
+    _find_roots, ("sessions.db", "*.jsonl"), _read_store, "goose session --resume --session-id {}"
 )
