@@ -1,4 +1,8 @@
-"""The ways into `history.db`: how long to wait for it, who may use it, and naming its failures."""
+"""Open `history.db` for a request, and list or show its sessions.
+
+Commands about history are for the store's owner only, and report SQLite's errors as `StoreError`.
+Other features must work without history, so they use `query_history`, which has a fallback.
+"""
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
@@ -21,111 +25,19 @@ from backstory.store.request import Request, check_limit, to_millisecond_range
 if TYPE_CHECKING:
     from backstory.history.live import LiveSession
 
+T = TypeVar("T")
 
 HISTORY_READ_TIMEOUT = 10
 HISTORY_WRITE_TIMEOUT = 480
-"""Longer than a background job can hold the lock."""
-
-
-@contextmanager
-def open_history(
-    environment: Environment, settings: Settings, *, timeout: float = HISTORY_READ_TIMEOUT
-) -> "Iterator[History]":
-    """SQLite's errors pass through, for a caller that handles them or has another database open."""
-
-    with closing(open_history_for_reading(environment.history_file, timeout=timeout)) as db:
-        yield History(db, environment, settings)
-
-
-@contextmanager
-def open_history_as_owner(request: Request) -> "Iterator[History]":
-    """For somebody who has asked to see it."""
-    settings = load_settings(request.environment.config_file)
-    with guard_history_access(request), open_history(request.environment, settings) as history:
-        yield history
-
-
-def warn_if_not_indexed(request: Request, history: "History") -> None:
-    """An empty answer would otherwise pass for the truth."""
-    if not path_exists((environment := request.environment).history_file):
-        from backstory.history.sources import summarize_sources
-
-        settings = load_settings(environment.config_file)
-        if any(
-            one.files
-            for one in summarize_sources(history.db, environment, settings, request.cwd, {})
-        ):
-            request.notify("No transcript has been read yet. Run `backstory index`.")
-
-
-@contextmanager
-def guard_history_access(request: Request) -> Iterator[None]:
-    """Around a call that uses the history, which is the owner's alone."""
-    request.require_owner()
-    with wrap_history_errors(request.environment):
-        yield
-
-
-@contextmanager
-def wrap_history_errors(environment: Environment) -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.Error as error:
-        mend = f" {REPAIR_HINT}" if is_corruption_error(error) else ""
-        raise StoreError(f"Cannot use {environment.history_file}: {error}.{mend}") from error
-
-
-# The history, for the other stores' actions. They must work without it.
-
-
-T = TypeVar("T")
-_WAIT_SECONDS = 2
-_CLOCK_SLACK = 60_000
-
-
-def query_history(at: RequestContext, ask: "Callable[[History], T]", default: T) -> T:
-    try:
-        with open_history(at.environment, at.settings, timeout=_WAIT_SECONDS) as history:
-            return ask(history)
-    except (BackstoryError, sqlite3.Error, OSError) as error:
-        at.request.notify(f"The history was not consulted: {error}")
-        return default
-
-
-def query_live_session(
-    at: RequestContext, name: str, ask: "Callable[[LiveSession], T]", default: T
-) -> T:
-    from backstory.history.live import LiveSession
-
-    return query_history(at, lambda one: ask(LiveSession(one, at.environment, name)), default)
-
-
-def get_last_active_time(at: RequestContext, name: str, since: int) -> int:
-    until = to_milliseconds(at.now) + _CLOCK_SLACK
-    return query_live_session(at, name, lambda one: one.find_activity_time(since, until), 0)
-
-
-def get_current_turn(at: RequestContext, name: str) -> int:
-    now = to_milliseconds(at.now)
-    return query_live_session(at, name, lambda one: one.find_turn_number(now), 0) if name else 0
-
-
-# The project that a question about history names. It may have work and no sessions.
-
-
-def resolve_history_project(request: Request, history: "History", given: str) -> str:
-    if name := history.projects.find_by_name_or_path(given):
-        return name
-
-    directory = RequestContext(request).resolver
-    return directory.require(directory.resolve(given))
-
-
-# Sessions as they are listed and shown.
+"""In seconds. Longer than a background job can hold the lock."""
+_OPTIONAL_READ_TIMEOUT = 2
+_CLOCK_SLACK_MS = 60_000
 
 
 @dataclass(frozen=True)
 class ShownMessage:
+    """A message as `show` presents it, with the number of its turn."""
+
     role: str
     """`user` (typed by a person), `assistant`, `task`, `command`, `read`, `edit` or `tool`."""
     text: str
@@ -143,10 +55,103 @@ class ShownMessage:
 
 @dataclass(frozen=True)
 class ShownConversation:
+    """A session with its messages in reading order."""
+
     session: Session
     messages: list[ShownMessage]
     superseded_by: Sequence[str] = ()
     """The decisions and facts that have since replaced what it concluded."""
+
+
+@contextmanager
+def open_history(
+    environment: Environment, settings: Settings, *, timeout: float = HISTORY_READ_TIMEOUT
+) -> Iterator[History]:
+    """Open the archive for reading.
+
+    SQLite's errors pass through, for a caller that handles them or has another database open.
+    """
+    with closing(open_history_for_reading(environment.history_file, timeout=timeout)) as db:
+        yield History(db, environment, settings)
+
+
+@contextmanager
+def open_history_as_owner(request: Request) -> Iterator[History]:
+    """Open the archive for reading, for the owner only, raising SQLite's errors as `StoreError`."""
+    settings = load_settings(request.environment.config_file)
+    with guard_history_access(request), open_history(request.environment, settings) as history:
+        yield history
+
+
+@contextmanager
+def guard_history_access(request: Request) -> Iterator[None]:
+    """Refuse anyone but the store's owner, and raise SQLite's errors as `StoreError`."""
+    request.require_owner()
+    with wrap_history_errors(request.environment):
+        yield
+
+
+@contextmanager
+def wrap_history_errors(environment: Environment) -> Iterator[None]:
+    """Turn a SQLite error into a `StoreError` that names the file, and the repair if damaged."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        hint = f" {REPAIR_HINT}" if is_corruption_error(error) else ""
+        raise StoreError(f"Cannot use {environment.history_file}: {error}.{hint}") from error
+
+
+def warn_if_not_indexed(request: Request, history: History) -> None:
+    """Warn if there are transcripts but no archive yet, as an empty answer would mislead."""
+    environment = request.environment
+    if not path_exists(environment.history_file):
+        from backstory.history.sources import summarize_sources
+
+        settings = load_settings(environment.config_file)
+        sources = summarize_sources(history.db, environment, settings, request.cwd, {})
+        if any(source.files for source in sources):
+            request.notify("No transcript has been read yet. Run `backstory index`.")
+
+
+def query_history(ctx: RequestContext, query: Callable[[History], T], default: T) -> T:
+    """Return `query(history)`, or warn and return `default` if the archive cannot be used."""
+    try:
+        with open_history(ctx.environment, ctx.settings, timeout=_OPTIONAL_READ_TIMEOUT) as history:
+            return query(history)
+    except (BackstoryError, sqlite3.Error, OSError) as error:
+        ctx.request.notify(f"The history was not consulted: {error}")
+        return default
+
+
+def query_live_session(
+    ctx: RequestContext, name: str, query: "Callable[[LiveSession], T]", default: T
+) -> T:
+    """Return `query` applied to the named session, or `default` if the archive cannot be used."""
+    from backstory.history.live import LiveSession
+
+    return query_history(
+        ctx, lambda history: query(LiveSession(history, ctx.environment, name)), default
+    )
+
+
+def get_last_active_time(ctx: RequestContext, name: str, since: int) -> int:
+    """Return when the named session was last seen active after `since`, in milliseconds, or 0."""
+    until = to_milliseconds(ctx.now) + _CLOCK_SLACK_MS
+    return query_live_session(ctx, name, lambda live: live.find_activity_time(since, until), 0)
+
+
+def get_current_turn(ctx: RequestContext, name: str) -> int:
+    """Return the number of the turn that the named session is in, or 0 if it is unknown."""
+    now = to_milliseconds(ctx.now)
+    return query_live_session(ctx, name, lambda live: live.find_turn_number(now), 0) if name else 0
+
+
+def resolve_history_project(request: Request, history: History, name_or_path: str) -> str:
+    """Return the name of the project meant, which may have tasks but no sessions."""
+    if name := history.projects.find_by_name_or_path(name_or_path):
+        return name
+    resolver = RequestContext(request).resolver
+    return resolver.require(resolver.resolve(name_or_path))
 
 
 def list_sessions(
@@ -157,6 +162,7 @@ def list_sessions(
     since: datetime | None,
     until: datetime | None,
 ) -> list[Session]:
+    """Return the sessions that match the filters, the latest first."""
     check_limit(limit)
     start, end = to_millisecond_range(since, until)
     with open_history_as_owner(request) as history:
@@ -170,43 +176,65 @@ def list_sessions(
 
 
 def load_conversation(history: History, ref: str, turn: int | None) -> ShownConversation:
-    """Subagents' messages stand in the turn during which they happened."""
+    """Load a session's messages in reading order, or only those of one turn."""
     row, only_thread = history.resolve_ref(ref)
     session = history.load_sessions([row])[row]
-    main: list[tuple[int, Message]] = []
-    delegated: list[tuple[int, Message]] = []
-    for block in history.read_blocks(row):
-        if only_thread in (None, block.thread):
-            for entry in block.messages:
-                if entry.text or entry.output or entry.tool:
-                    is_apart = bool(entry.subagent) and block.turn == 0 and only_thread is None
-                    (delegated if is_apart else main).append((block.turn, entry))
-    openings = [(entry.time, number) for number, entry in main if entry.role == "user"]
-    for _, entry in delegated:
-        main.append((max((n for time, n in openings if time <= entry.time), default=0), entry))
-    # Within a turn: the work, then its subagents, then the answer that rests on them.
-    ends = {number: at for at, (number, entry) in enumerate(main) if not entry.subagent}
-    closing = {at for at in ends.values() if main[at][1].final}
-    order = sorted(range(len(main)), key=lambda at: (main[at][0], at in closing))
+    numbered = _sort_by_turn(_read_with_turns(history, row, only_thread))
     messages = [
         ShownMessage(
-            role=entry.role,
-            text=entry.text,
-            time=from_milliseconds(entry.time),
+            role=message.role,
+            text=message.text,
+            time=from_milliseconds(message.time),
             turn=number,
-            final=entry.final,
-            tool=entry.tool,
-            output=entry.output,
-            replaced=entry.replaced,
-            exit_code=entry.exit_code,
-            failed=entry.failed,
-            branch=entry.branch,
-            subagent=entry.subagent,
+            final=message.final,
+            tool=message.tool,
+            output=message.output,
+            replaced=message.replaced,
+            exit_code=message.exit_code,
+            failed=message.failed,
+            branch=message.branch,
+            subagent=message.subagent,
         )
-        for number, entry in (main[at] for at in order)
-        if turn in (None, number)
+        for number, message in numbered
+        if turn is None or number == turn
     ]
     if turn is not None and not messages:
-        last = max((number for number, _ in main), default=0)
+        last = max((number for number, _ in numbered), default=0)
         raise NotFound(f"{session.ref} has no turn {turn}. Its last is {last}.")
     return ShownConversation(session, messages)
+
+
+def _read_with_turns(
+    history: History, session: int, only_thread: int | None
+) -> list[tuple[int, Message]]:
+    """Return a session's non-empty messages, each after the number of its turn.
+
+    Subagents' messages come last, numbered by the main thread's turn during which they happened.
+    """
+    numbered: list[tuple[int, Message]] = []
+    delegated: list[Message] = []
+    for block in history.read_blocks(session):
+        if only_thread is not None and block.thread != only_thread:
+            continue
+        for message in block.messages:
+            if not (message.text or message.output or message.tool):
+                continue
+            if message.subagent and block.turn == 0 and only_thread is None:
+                delegated.append(message)
+            else:
+                numbered.append((block.turn, message))
+    prompts = [(message.time, turn) for turn, message in numbered if message.role == "user"]
+    for message in delegated:
+        current_turn = max((turn for time, turn in prompts if time <= message.time), default=0)
+        numbered.append((current_turn, message))
+    return numbered
+
+
+def _sort_by_turn(numbered: list[tuple[int, Message]]) -> list[tuple[int, Message]]:
+    """Sort messages by turn, with each turn's final answer after the work of its subagents."""
+    turns = [turn for turn, _ in numbered]
+    messages = [message for _, message in numbered]
+    last_of_turn = {turns[i]: i for i, message in enumerate(messages) if not message.subagent}
+    answers = {i for i in last_of_turn.values() if messages[i].final}
+    order = sorted(range(len(numbered)), key=lambda i: (turns[i], i in answers))
+    return [numbered[i] for i in order]

@@ -1,4 +1,8 @@
-"""Entries are stored in blocks: a turn, or part of a long one, as zstd-compressed JSON."""
+"""Pack messages into blocks, and change the blocks of the archive.
+
+A block is a turn, or part of a long one, as zstd-compressed JSON. Whoever calls a function that
+changes the database holds the writer's lock and a transaction.
+"""
 
 import json
 import sqlite3
@@ -14,8 +18,9 @@ from backstory.store.history_db import TITLE_FROM_PROMPT, TITLE_WITHHELD
 
 MAX_BLOCK_MESSAGES = 256
 MAX_INDEXED_CALL_CHARS = 2_000
-_CHARACTERS_ABOUT = 48_000
-_LEVEL = 1
+MAX_TITLE_CHARS = 100
+_TARGET_BLOCK_CHARS = 48_000
+_COMPRESSION_LEVEL = 1
 
 # Stands in for a block that fails its checksum, which must not stop the rest from being used.
 DAMAGED_MESSAGE = Message(
@@ -38,52 +43,60 @@ class PackedBlock(NamedTuple):
 
 
 class _Codecs(_local):
-    """Making one costs as much as a small block, and two threads cannot share it."""
+    """A zstd compressor and decompressor for each thread, since threads cannot share them."""
 
     def __init__(self) -> None:
         import zstandard
 
-        self.compressor = zstandard.ZstdCompressor(_LEVEL, write_checksum=True)
+        self.compressor = zstandard.ZstdCompressor(_COMPRESSION_LEVEL, write_checksum=True)
         self.decompressor = zstandard.ZstdDecompressor()
 
 
-_codecs = cache(_Codecs)
+_get_codecs = cache(_Codecs)  # Making them costs as much as packing a small block.
 
 
-def pack_blocks(entries: Sequence[Message], *, provisional: bool = False) -> Iterator[PackedBlock]:
+def pack_blocks(messages: Sequence[Message], *, provisional: bool = False) -> Iterator[PackedBlock]:
+    """Pack messages into blocks, starting a new one at each prompt and when a block is full."""
     start = size = 0
-    for end, entry in enumerate(entries):
-        is_full = size > _CHARACTERS_ABOUT or end - start == MAX_BLOCK_MESSAGES
-        if end > start and (is_full or entry.role == "user"):
-            yield pack_block(entries[start:end], provisional=provisional)
+    for end, message in enumerate(messages):
+        is_full = size > _TARGET_BLOCK_CHARS or end - start == MAX_BLOCK_MESSAGES
+        if end > start and (is_full or message.role == "user"):
+            yield pack_block(messages[start:end], provisional=provisional)
             start, size = end, 0
-        size += len(entry.text) + len(entry.output) + len(entry.replaced)
-    if entries:
-        yield pack_block(entries[start:], provisional=provisional)
+        size += len(message.text) + len(message.output) + len(message.replaced)
+    if messages:
+        yield pack_block(messages[start:], provisional=provisional)
 
 
-def pack_block(entries: Sequence[Message], *, provisional: bool = False) -> PackedBlock:
+def pack_block(messages: Sequence[Message], *, provisional: bool = False) -> PackedBlock:
+    """Compress one or more messages into a single block."""
     import msgspec  # Only writers pay for it.
 
-    times = [entry.time for entry in entries]
+    times = [message.time for message in messages]
     length = sum(
-        len(entry.text)
-        if entry.role in SPEECH_ROLES
-        else min(len(entry.text), MAX_INDEXED_CALL_CHARS)
-        for entry in entries
-        if not entry.is_own_call
+        len(message.text)
+        if message.role in SPEECH_ROLES
+        else min(len(message.text), MAX_INDEXED_CALL_CHARS)
+        for message in messages
+        if not message.is_own_call
     )
-    body = _codecs().compressor.compress(msgspec.json.encode(entries))
-    keys = [entry.key for entry in entries]
-    opens_turn = entries[0].role == "user"
-    return PackedBlock(body, keys, opens_turn, provisional, min(times), max(times), length)
+    return PackedBlock(
+        body=_get_codecs().compressor.compress(msgspec.json.encode(messages)),
+        keys=[message.key for message in messages],
+        opens_turn=messages[0].role == "user",
+        provisional=provisional,
+        started=min(times),
+        ended=max(times),
+        length=length,
+    )
 
 
 def unpack_block(body: bytes) -> list[Message]:
+    """Return the messages in a block's body, or `[DAMAGED_MESSAGE]` if it cannot be decoded."""
     import zstandard  # A hook that stays silent often reads no block.
 
     try:
-        data = _codecs().decompressor.decompress(body)
+        data = _get_codecs().decompressor.decompress(body)
         # msgspec is three times as fast, but for a few blocks not worth its import.
         loads = getattr(sys.modules.get("msgspec.json"), "decode", json.loads)
         return [Message(*fields) for fields in loads(data)]
@@ -91,16 +104,16 @@ def unpack_block(body: bytes) -> list[Message]:
         return [DAMAGED_MESSAGE]
 
 
-# Every change to the blocks of the archive. Callers hold the writer's lock and a transaction.
-
-
-# A title gives way only to one of at least its own rank.
-MAX_TITLE_CHARS = 100
+def load_block_messages(db: sqlite3.Connection, block_id: int) -> list[Message]:
+    """Return all the messages of a stored block, even those that are now excluded."""
+    (body,) = db.execute("SELECT body FROM blocks WHERE id = ?", (block_id,)).fetchone()
+    return unpack_block(body)
 
 
 def append_block(
     db: sqlite3.Connection, block: PackedBlock, *, session: int, thread: int, source: int
 ) -> None:
+    """Store a block at the end of a thread, and record its messages' keys as seen."""
     last = db.execute(
         "SELECT turn FROM blocks WHERE thread = ? ORDER BY id DESC LIMIT 1", (thread,)
     ).fetchone()
@@ -113,52 +126,62 @@ def append_block(
     db.executemany("INSERT INTO seen VALUES (?, ?, NULL)", [(key, session) for key in block.keys])
 
 
-def rewrite_block(db: sqlite3.Connection, block: int, entries: Sequence[Message]) -> None:
-    """Shrink a block in place, or remove it if nothing is left."""
-    if not entries:
-        db.execute("DELETE FROM blocks WHERE id = ?", (block,))
+def rewrite_block(db: sqlite3.Connection, block_id: int, messages: Sequence[Message]) -> None:
+    """Shrink a stored block to these messages, or delete it if there are none."""
+    if not messages:
+        db.execute("DELETE FROM blocks WHERE id = ?", (block_id,))
         return
     db.execute(
         "UPDATE blocks SET opens_turn = :opens_turn, started = :started, ended = :ended,"
         " length = :length, body = :body WHERE id = :id",
-        pack_block(entries)._asdict() | {"id": block},
+        pack_block(messages)._asdict() | {"id": block_id},
     )
 
 
-def truncate_block(db: sqlite3.Connection, block: int, start: int = 0) -> None:
-    """Withdraw a block's entries from `start` on, so that a newer version can take their place."""
-    entries = unpack_block(
-        db.execute("SELECT body FROM blocks WHERE id = ?", (block,)).fetchone()[0]
-    )
-    db.executemany("DELETE FROM seen WHERE key = ?", [(entry.key,) for entry in entries[start:]])
-    db.execute("INSERT INTO retired VALUES (?, ?)", (block, start))
-    rewrite_block(db, block, entries[:start])
+def truncate_block(db: sqlite3.Connection, block_id: int, start: int = 0) -> None:
+    """Remove a block's messages from `start` on, so that a newer version can take their place."""
+    messages = load_block_messages(db, block_id)
+    delete_seen_keys(db, [message.key for message in messages[start:]])
+    db.execute("INSERT INTO retired VALUES (?, ?)", (block_id, start))
+    rewrite_block(db, block_id, messages[:start])
 
 
 def find_key_owners(db: sqlite3.Connection, keys: Sequence[int]) -> dict[int, int | None]:
-    """Those of `keys` that were seen before, each with its session, or None if forgotten."""
+    """Map each message key that was seen before to its session, or to None if it is forgotten."""
     query = "SELECT key, session FROM seen WHERE key IN (SELECT value FROM json_each(?))"
     return dict(db.execute(query, (json.dumps(keys),)))
 
 
-def tombstone_keys(db: sqlite3.Connection, keys: Iterable[int], tombstone: int) -> None:
-    """Keep these entries out, also where a fork has copied them."""
-    db.executemany("INSERT OR IGNORE INTO seen VALUES (?, NULL, ?)", ((k, tombstone) for k in keys))
+def delete_seen_keys(db: sqlite3.Connection, keys: Iterable[int]) -> None:
+    """Remove message keys from the `seen` table, which keeps a message from being stored twice."""
+    db.executemany("DELETE FROM seen WHERE key = ?", [(key,) for key in keys])
+
+
+def tombstone_keys(db: sqlite3.Connection, keys: Iterable[int], tombstone_id: int) -> None:
+    """Mark message keys as forgotten, so that they stay out even where a fork has copied them."""
+    rows = ((key, tombstone_id) for key in keys)
+    db.executemany("INSERT OR IGNORE INTO seen VALUES (?, NULL, ?)", rows)
 
 
 def withhold_title(db: sqlite3.Connection, session: int) -> None:
-    """Use a prompt from now on: the client's title may sum up words that were forgotten."""
+    """Title a session by a prompt from now on, as its own title may sum up forgotten words."""
     db.execute("UPDATE sessions SET title_rank = ? WHERE id = ?", (TITLE_WITHHELD, session))
 
 
 def strip_cursor_branches(db: sqlite3.Connection, condition: str, value: int | str) -> None:
-    """A reader's saved state names the branch, and a branch's name can tell what it was about."""
+    """Remove the git branch from the saved reader state of the sources that meet a SQL condition.
+
+    A branch's name can reveal what a session was about. The sources are also marked as withheld.
+    """
     stripped = "CAST(json_remove(CAST(state AS TEXT), '$.branch') AS BLOB)"
     db.execute(f"UPDATE sources SET state = {stripped}, withheld = 1 WHERE {condition}", (value,))
 
 
 def update_session_totals(db: sqlite3.Connection, session: int) -> None:
-    """Bring a session's totals in step with its blocks. With none, it has no `started`."""
+    """Recompute a session's times, counts and fallback title from its blocks.
+
+    A session with no blocks gets a NULL `started`.
+    """
     blocks = "FROM blocks JOIN threads ON threads.id = thread WHERE session = :id"
     db.execute(
         "UPDATE sessions SET (started, ended, prompts, length) = (SELECT min(started), max(ended),"
@@ -168,21 +191,21 @@ def update_session_totals(db: sqlite3.Connection, session: int) -> None:
     db.execute("UPDATE sessions SET branch = '' WHERE id = ? AND started IS NULL", (session,))
     (rank,) = db.execute("SELECT title_rank FROM sessions WHERE id = ?", (session,)).fetchone()
     if rank in (TITLE_FROM_PROMPT, TITLE_WITHHELD):
-        openings = db.execute(
+        first_blocks = db.execute(
             f"SELECT body FROM blocks WHERE id IN (SELECT blocks.id {blocks}"
             " ORDER BY NOT opens_turn, blocks.id LIMIT 3) ORDER BY NOT opens_turn, id",
             {"id": session},
         ).fetchall()
-        title = _title(unpack_block(body)[0] for (body,) in openings)
+        title = _choose_title(unpack_block(body)[0] for (body,) in first_blocks)
         db.execute("UPDATE sessions SET title = ? WHERE id = ?", (title, session))
 
 
-def _title(openings: Iterable[Message]) -> str:
-    """The first prompt that says something: many sessions open with "hi" or "continue"."""
-    first = ""
-    for entry in openings:
-        title = shorten_line(entry.text, MAX_TITLE_CHARS)
-        if entry.role == "user" and len(title) > len("please continue"):
+def _choose_title(messages: Iterable[Message]) -> str:
+    """Return the first prompt that says more than "hi" or "continue", or else the first text."""
+    fallback = ""
+    for message in messages:
+        title = shorten_line(message.text, MAX_TITLE_CHARS)
+        if message.role == "user" and len(title) > len("please continue"):
             return title
-        first = first or title
-    return first
+        fallback = fallback or title
+    return fallback

@@ -1,4 +1,4 @@
-"""What happens to an entry between a transcript and the archive."""
+"""Redact and shorten messages on their way from a transcript to the archive."""
 
 import re
 from functools import lru_cache
@@ -15,49 +15,63 @@ from backstory.redaction.redact import redact_secrets
 # Raise it when cleaning or redaction improves, and every transcript is read again.
 CLEANING_VERSION = 1
 
-_SPEECH_AT_MOST = 200_000
-_CALL_AT_MOST = 16_000
-_OUTPUT_AT_MOST = 6_000
-_EDIT_AT_MOST = 64_000
+_MAX_SPEECH_CHARS = 200_000
+_MAX_CALL_CHARS = 16_000
+_MAX_OUTPUT_CHARS = 6_000
+_MAX_EDIT_CHARS = 64_000
+_MAX_LABEL_CHARS = 1_000
 # Text is redacted before its final cut, which could leave half a secret that no rule knows.
-_LONGEST_SECRET = 20_000
+_MAX_SECRET_CHARS = 20_000
 
 # What `search` and `show` print, by whatever script or alias they were run.
-_OWN_OUTPUT = re.compile(
+_BACKSTORY_OUTPUT = re.compile(
     r' · (?:[a-z-]+:[\w-]{8,} --turn \d|\d+ prompts?\n)|"ref": "[a-z-]+:[^"]+", "(?:kind|id)": '
 )
 
 
-def clean_message(entry: Message) -> Message | None:
-    """Redact and bound every field. None if nothing is left."""
-    text = clean_text(entry.text, _SPEECH_AT_MOST if entry.role in SPEECH_ROLES else _CALL_AT_MOST)
-    if entry.role in SPEECH_ROLES and not (text := text.strip()):
-        return None
-    is_call = entry.role in ("command", "tool")
-    own = entry.is_own_call or (is_call and _is_own_output(entry.output[:_OUTPUT_AT_MOST]))
-    output_limit = _EDIT_AT_MOST if entry.role == "edit" else _OUTPUT_AT_MOST
-    output = "" if own else clean_text(entry.output, output_limit)
-    replaced = clean_text(entry.replaced, _EDIT_AT_MOST)
-    tool, cwd, branch, subagent = map(
-        clean_label, (entry.tool, entry.cwd, entry.branch, entry.subagent)
+def clean_message(message: Message) -> Message | None:
+    """Redact and shorten every field, and drop the output of calls to Backstory itself.
+
+    Return None for a prompt or reply that has no text left.
+    """
+    if message.role in SPEECH_ROLES:
+        text = clean_text(message.text, _MAX_SPEECH_CHARS).strip()
+        if not text:
+            return None
+    else:
+        text = clean_text(message.text, _MAX_CALL_CHARS)
+    is_own_call = message.is_own_call or (
+        message.role in ("command", "tool")
+        and _is_backstory_output(message.output[:_MAX_OUTPUT_CHARS])
     )
+    output_limit = _MAX_EDIT_CHARS if message.role == "edit" else _MAX_OUTPUT_CHARS
+    output = "" if is_own_call else clean_text(message.output, output_limit)
+    replaced = clean_text(message.replaced, _MAX_EDIT_CHARS)
+    tool, cwd, branch, subagent = map(
+        clean_label, (message.tool, message.cwd, message.branch, message.subagent)
+    )
+    # Every message that is read comes here, and keywords would be slower.
     return Message(
-        entry.role, text, entry.time, entry.key, entry.final, tool, output, replaced,
-        entry.exit_code, entry.failed, own, cwd, branch, subagent,
+        message.role, text, message.time, message.key, message.final, tool, output, replaced,
+        message.exit_code, message.failed, is_own_call, cwd, branch, subagent,
     )  # fmt: skip
 
 
-def _is_own_output(output: str) -> bool:
-    return (" · " in output or '"ref": "' in output) and _OWN_OUTPUT.search(output) is not None
-
-
 def clean_text(text: str, limit: int) -> str:
+    """Remove Backstory's injections, control characters and secrets, and cut to `limit`."""
     if not text:
         return text
-    text = strip_frames(truncate_middle(text, limit + 2 * _LONGEST_SECRET))
+    text = strip_frames(truncate_middle(text, limit + 2 * _MAX_SECRET_CHARS))
     return truncate_middle(redact_secrets(replace_surrogates(strip_control_chars(text))), limit)
 
 
 @lru_cache(maxsize=1024)
 def clean_label(text: str) -> str:
-    return clean_text(text, 1_000)
+    """Redact and shorten a short value that recurs, such as a folder or a branch."""
+    return clean_text(text, _MAX_LABEL_CHARS)
+
+
+def _is_backstory_output(output: str) -> bool:
+    """Return whether a call's output looks like that of Backstory's `search` or `show`."""
+    may_match = " · " in output or '"ref": "' in output  # Much faster than the pattern.
+    return may_match and _BACKSTORY_OUTPUT.search(output) is not None

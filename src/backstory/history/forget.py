@@ -3,10 +3,12 @@
 import json
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from backstory.core.errors import LockBusy, NotFound
 from backstory.history.blocks import (
+    delete_seen_keys,
+    load_block_messages,
     rewrite_block,
     strip_cursor_branches,
     tombstone_keys,
@@ -30,117 +32,103 @@ from backstory.store.history_db import (
 
 
 def find_covered_sessions(db: sqlite3.Connection, tombstone: Tombstone) -> list[int]:
-    """The sessions that would lose something, the latest first."""
-    places = load_checkouts(db)
+    """Return the rows of the sessions that a tombstone would erase from, the latest first."""
+    checkouts = load_checkouts(db)
     rows = db.execute(
         "SELECT id, agent, native_id, place FROM sessions WHERE started < ifnull(?, started + 1)"
         " ORDER BY ended DESC",
         (tombstone.before,),
     )
-    return [
-        row
-        for row, agent, native_id, place in rows
-        if tombstone.covers(agent, native_id, places[place][1], places)
-    ]
+    covered = []
+    for row, agent, native_id, checkout_id in rows:
+        _, project = checkouts[checkout_id]
+        if tombstone.covers(agent, native_id, project, checkouts):
+            covered.append(row)
+    return covered
 
 
 def find_forgotten_sessions(
     db: sqlite3.Connection, agent: str | None, id_prefix: str
 ) -> list[tuple[str, int]]:
-    """The refs of the forgotten sessions whose ids start so, each with its tombstone."""
-    places, held = load_checkouts(db), load_tombstones(db)
+    """Return the ref and the tombstone's id of each forgotten session whose id has this prefix.
+
+    A session whose whole id is the prefix is preferred to the others.
+    """
+    checkouts = load_checkouts(db)
+    tombstones = load_tombstones(db)
     rows = db.execute(
         "SELECT agent, native_id, place FROM sessions WHERE started IS NULL"
         " AND agent = ifnull(?1, agent) AND substr(native_id, 1, length(?2)) = ?2 AND ?2 != ''",
         (agent, id_prefix),
     ).fetchall()
-    found = {
-        f"{agent}:{id}": one.id
-        for agent, id, place in [one for one in rows if one[1] == id_prefix] or rows
-        for one in held
-        if one.covers(agent, id, places[place][1], places)
-    }
-    return [*found.items()]
+    exact_rows = [row for row in rows if row[1] == id_prefix]
+    tombstone_ids = {}
+    for session_agent, native_id, checkout_id in exact_rows or rows:
+        for tombstone in tombstones:
+            _, project = checkouts[checkout_id]
+            if tombstone.covers(session_agent, native_id, project, checkouts):
+                tombstone_ids[f"{session_agent}:{native_id}"] = tombstone.id
+    return list(tombstone_ids.items())
 
 
 def find_visiting_sessions(db: sqlite3.Connection, project: str) -> list[int]:
-    """Sessions that began elsewhere, and worked in or named a folder of this project."""
-    places = load_checkouts(db)
-    inside = [id for id, (_, name) in places.items() if name == project]
-    folders = {places[id][0].root or places[id][0].cwd for id in inside} - {""}
+    """Return the rows of other projects' sessions that worked in or named this one's folders."""
+    checkouts = {
+        id: checkout for id, (checkout, name) in load_checkouts(db).items() if name == project
+    }
+    folders = {checkout.root or checkout.cwd for checkout in checkouts.values()} - {""}
     mention = re.compile("|".join(rf"{re.escape(folder)}(?![\w.-])" for folder in folders) or "$^")
     rows = db.execute(
         "SELECT session, body FROM blocks JOIN threads ON threads.id = thread"
         " JOIN sessions ON sessions.id = session"
         " WHERE place NOT IN (SELECT value FROM json_each(?))",
-        (json.dumps(inside),),
+        (json.dumps(list(checkouts)),),
     )
-    found: list[int] = []
+    visitors: list[int] = []
     for session, body in rows:
-        if session not in found and any(
-            mention.search(f"{entry.cwd}\n{entry.text}") for entry in unpack_block(body)
+        if session not in visitors and any(
+            mention.search(f"{message.cwd}\n{message.text}") for message in unpack_block(body)
         ):
-            found.append(session)
-    return found
+            visitors.append(session)
+    return visitors
 
 
 def erase_from_history(
     db: sqlite3.Connection, tombstone: Tombstone, sessions: dict[int, Session]
 ) -> int:
-    """Return the new tombstone's id. Until `scrub` has run, bytes may linger in the file."""
+    """Store a tombstone, erase what it covers from these sessions, and return its id.
+
+    Until `scrub_history` has run, the erased bytes may linger in the file.
+    """
     with transaction(db):
-        id = db.execute(
-            "INSERT INTO tombstones VALUES (NULL, ?, ?, ?, ?, ?)", tombstone[1:]
-        ).lastrowid
-        assert id
-        for session in sessions:
-            keys = list(_erase_entries(db, session, tombstone.before))
-            db.executemany("DELETE FROM seen WHERE key = ?", [(key,) for key in keys])
-            tombstone_keys(db, keys, id)
+        query = "INSERT INTO tombstones VALUES (NULL, ?, ?, ?, ?, ?)"
+        tombstone_id = db.execute(query, tombstone[1:]).lastrowid
+        assert tombstone_id
+        for row in sessions:
+            keys = _erase_messages(db, row, tombstone.before)
+            delete_seen_keys(db, keys)
+            tombstone_keys(db, keys, tombstone_id)
             # A fork copies its original's title. The row stays, to tie subagents and forks to it.
-            for related in _with_forks(db, session):
+            for related in _list_session_and_forks(db, row):
                 withhold_title(db, related)
                 update_session_totals(db, related)
-        of_session = (
+        condition = (
             "json_extract(CAST(state AS TEXT), '$.session') IN (SELECT value FROM json_each(?))"
         )
-        strip_cursor_branches(db, of_session, json.dumps([one.id for one in sessions.values()]))
-        start_generation(db)
-        refs = [*list_pending_scrubs(db), *(session.ref for session in sessions.values())]
-        set_meta(db, "scrub", json.dumps(refs))
-    return id
+        native_ids = [session.id for session in sessions.values()]
+        strip_cursor_branches(db, condition, json.dumps(native_ids))
+        record_erasure(db, [session.ref for session in sessions.values()])
+    return tombstone_id
 
 
-def _erase_entries(db: sqlite3.Connection, session: int, before: int | None) -> Iterator[int]:
-    blocks = db.execute(
-        "SELECT blocks.id, source FROM blocks JOIN threads ON threads.id = thread"
-        " WHERE session = ? AND started < ifnull(?, started + 1)",
-        (session, before),
-    ).fetchall()
-    for block, source in blocks:
-        entries = unpack_block(
-            db.execute("SELECT body FROM blocks WHERE id = ?", (block,)).fetchone()[0]
-        )
-        kept = [entry for entry in entries if before is not None and entry.time >= before]
-        yield from {entry.key for entry in entries} - {entry.key for entry in kept}
-        rewrite_block(db, block, kept)
-        strip_cursor_branches(db, "id = ?", source)
-
-
-def _with_forks(db: sqlite3.Connection, session: int) -> list[int]:
-    line = db.execute(
-        "WITH RECURSIVE line (id, agent, native_id) AS ("
-        " SELECT id, agent, native_id FROM sessions WHERE id = ?1 UNION"
-        " SELECT fork.id, fork.agent, fork.native_id FROM sessions AS fork JOIN line"
-        " ON fork.forked_from = line.native_id AND fork.agent = line.agent)"
-        " SELECT id FROM line",
-        (session,),
-    )
-    return [row for (row,) in line]
+def record_erasure(db: sqlite3.Connection, refs: Iterable[str]) -> None:
+    """Invalidate all that was derived from the archive, and queue these sessions for a scrub."""
+    start_generation(db)
+    set_meta(db, "scrub", json.dumps([*list_pending_scrubs(db), *refs]))
 
 
 def list_pending_scrubs(db: sqlite3.Connection) -> list[str]:
-    """The refs of sessions that are erased from the tables, but perhaps not yet from the disk."""
+    """Return the refs of sessions erased from the tables, but perhaps not yet from the disk."""
     refs: list[str] = json.loads(get_meta(db, "scrub") or "[]")
     return refs
 
@@ -148,7 +136,8 @@ def list_pending_scrubs(db: sqlite3.Connection) -> list[str]:
 def scrub_history(db: sqlite3.Connection) -> None:
     """Rewrite the file and empty its write-ahead log, so that no erased byte is left in either."""
     db.execute("VACUUM")
-    if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+    is_blocked, _, _ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    if is_blocked:
         raise LockBusy(
             "The text is forgotten, but a program that is reading history.db keeps its bytes on "
             "disk. Close it and run `backstory index`."
@@ -156,14 +145,45 @@ def scrub_history(db: sqlite3.Connection) -> None:
     set_meta(db, "scrub", "")
 
 
-def remove_tombstone(db: sqlite3.Connection, tombstone: int) -> None:
+def remove_tombstone(db: sqlite3.Connection, tombstone_id: int) -> None:
+    """Delete a tombstone, so that the next indexing reads again what it kept out."""
     with transaction(db):
-        if not db.execute("DELETE FROM tombstones WHERE id = ?", (tombstone,)).rowcount:
+        if not db.execute("DELETE FROM tombstones WHERE id = ?", (tombstone_id,)).rowcount:
             raise NotFound(
-                f"There is no tombstone {tombstone}. `backstory forget --list` shows them."
+                f"There is no tombstone {tombstone_id}. `backstory forget --list` shows them."
             )
-        db.execute("DELETE FROM seen WHERE tombstone = ?", (tombstone,))
-        query = "UPDATE sessions SET title_rank = ? WHERE title_rank = ?"
+        db.execute("DELETE FROM seen WHERE tombstone = ?", (tombstone_id,))
         if not load_tombstones(db):
+            query = "UPDATE sessions SET title_rank = ? WHERE title_rank = ?"
             db.execute(query, (TITLE_FROM_PROMPT, TITLE_WITHHELD))
         mark_withheld_for_reread(db)
+
+
+def _erase_messages(db: sqlite3.Connection, session: int, before: int | None) -> list[int]:
+    """Erase a session's messages from before a time, or all if None, and return their keys."""
+    blocks = db.execute(
+        "SELECT blocks.id, source FROM blocks JOIN threads ON threads.id = thread"
+        " WHERE session = ? AND started < ifnull(?, started + 1)",
+        (session, before),
+    ).fetchall()
+    keys: list[int] = []
+    for block_id, source in blocks:
+        messages = load_block_messages(db, block_id)
+        later = [message for message in messages if before is not None and message.time >= before]
+        keys += {message.key for message in messages} - {message.key for message in later}
+        rewrite_block(db, block_id, later)
+        strip_cursor_branches(db, "id = ?", source)
+    return keys
+
+
+def _list_session_and_forks(db: sqlite3.Connection, session: int) -> list[int]:
+    """Return the rows of a session, its forks, their forks, and so on."""
+    rows = db.execute(
+        "WITH RECURSIVE line (id, agent, native_id) AS ("
+        " SELECT id, agent, native_id FROM sessions WHERE id = ?1 UNION"
+        " SELECT fork.id, fork.agent, fork.native_id FROM sessions AS fork JOIN line"
+        " ON fork.forked_from = line.native_id AND fork.agent = line.agent)"
+        " SELECT id FROM line",
+        (session,),
+    )
+    return [row for (row,) in rows]

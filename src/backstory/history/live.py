@@ -1,4 +1,4 @@
-"""A session as it stands now: what the archive has, and what only its transcript has so far.
+"""Read a session as it stands now: what the archive has, and what only its transcript has so far.
 
 Nothing is written, and no lock is taken.
 """
@@ -15,171 +15,207 @@ from backstory.agents.message import Message
 from backstory.agents.reader import ReaderState
 from backstory.agents.registry import AGENT_TITLES, load_agent
 from backstory.core.paths import Environment
-from backstory.history import sources
 from backstory.history.blocks import unpack_block
 from backstory.history.reader import History
-from backstory.history.sources import TranscriptFile, find_pending_reads, transcript_stamp
-from backstory.history.transcripts import read_slices
+from backstory.history.sources import (
+    TranscriptFile,
+    find_pending_reads,
+    load_transcript_roots,
+    scan_transcripts,
+    transcript_stamp,
+)
+from backstory.history.transcripts import TranscriptSlice, read_slices
 from backstory.store.history_db import load_tombstones
 from backstory.store.request import WEB_SESSION
 
-_BYTES_AT_MOST = 40_000_000
-# For an id that came with no agent. These name their files after it.
-_LIKELY = ("claude-code", "codex", "pi", "omp", "qwen", "copilot-cli", "gemini")
+_MAX_UNARCHIVED_BYTES = 40_000_000
+# These are searched for an id that came with no agent, since they name their files after it.
+_AGENTS_WITH_NAMED_FILES = ("claude-code", "codex", "pi", "omp", "qwen", "copilot-cli", "gemini")
+_GEMINI_ID_CHARS = 8  # Gemini puts only the start of the id in a file's name.
 
 
 class TurnMessage(NamedTuple):
+    """A message, with the ref of its session and the number of its turn."""
+
     ref: str
     turn: int
     message: Message
 
 
 class LiveSession:
-    """What is excluded or forgotten is left out."""
+    """One session's archived and not yet archived messages, less any excluded or forgotten."""
 
     def __init__(self, history: History, environment: Environment, name: str) -> None:
-        """`name` is a ref, or the agent's own id alone."""
-        agent, _, id = name.partition(":")
-        self._agent, self._id = (agent, id) if id and agent in AGENT_TITLES else ("", name)
-        self._history, self._environment = history, environment
-        found = history.db.execute(
+        """Look up a session by its ref, or by the agent's own id alone."""
+        self._history = history
+        self._environment = environment
+        self._agent, _, self._id = name.partition(":")
+        if not (self._id and self._agent in AGENT_TITLES):
+            self._agent, self._id = "", name
+        row = history.db.execute(
             "SELECT id, agent, native_id, place FROM sessions"
             " WHERE native_id = ?1 AND agent = ifnull(?2, agent) UNION ALL"
             " SELECT sessions.id, agent, native_id, place FROM threads JOIN sessions"
             " ON sessions.id = session WHERE is_session AND subagent = ?1",
             (self._id, self._agent or None),
         ).fetchone()
-        self.session_row, self._is_hidden = 0, False
-        if found:
-            self.session_row, self._agent, self._id, place = found
-            self._is_hidden = place in history.projects.hidden_checkout_ids
+        self.session_row = 0
+        self._is_hidden = False
+        if row:
+            self.session_row, self._agent, self._id, checkout_id = row
+            self._is_hidden = checkout_id in history.projects.hidden_checkout_ids
 
     @property
     def ref(self) -> str:
         return f"{self._agent}:{self._id}" if self._agent else self._id
 
     def read_messages(self, since: int = 0, *, with_subagents: bool = True) -> list[TurnMessage]:
-        """In order, from the start of the turn that was under way at that time."""
+        """Return the messages in order, from the start of the turn under way at `since`."""
         if self._is_hidden:
             return []
-        db, history = self._history.db, self._history
-        opened, turn = db.execute(
+        db = self._history.db
+        turn_started, first_turn = db.execute(
             "SELECT ifnull(max(started), 0), ifnull(max(turn), 0) FROM blocks JOIN threads"
             " ON threads.id = thread WHERE session = ? AND subagent = '' AND opens_turn"
             " AND started <= ?",
             (self.session_row, since),
         ).fetchone()
-        entries = {one.key: one for one in history.read_messages(self.session_row, opened)}
-        for one in self._unread(since if with_subagents else None):
-            is_seen = db.execute("SELECT 1 FROM seen WHERE key = ?", (one.key,)).fetchone()
-            if one.key in entries or not is_seen:  # A call may have got its result since.
-                entries[one.key] = one
-        moments, turn, start = list[TurnMessage](), max(0, turn - 1), 0
-        for one in sorted(entries.values(), key=lambda one: one.time):
-            if one.role == "user":
-                turn, start = turn + 1, len(moments) if one.time <= since else start
-            moments.append(TurnMessage(self.ref, turn, one))
-        return moments[start:]
+        archived = self._history.read_messages(self.session_row, turn_started)
+        by_key = {message.key: message for message in archived}
+        for message in self._read_unarchived(since if with_subagents else None):
+            is_seen = db.execute("SELECT 1 FROM seen WHERE key = ?", (message.key,)).fetchone()
+            if message.key in by_key or not is_seen:  # A call may have got its result since.
+                by_key[message.key] = message
+        messages: list[TurnMessage] = []
+        turn = max(0, first_turn - 1)
+        start = 0
+        for message in sorted(by_key.values(), key=lambda message: message.time):
+            if message.role == "user":
+                turn += 1
+                if message.time <= since:
+                    start = len(messages)
+            messages.append(TurnMessage(self.ref, turn, message))
+        return messages[start:]
 
     def find_turn_number(self, now: int) -> int:
-        """0 if that is not known."""
-        return max(
-            (one.turn for one in self.read_messages(now, with_subagents=False)[-1:]), default=0
-        )
+        """Return the number of the session's latest turn, or 0 if it is unknown."""
+        messages = self.read_messages(now, with_subagents=False)
+        return messages[-1].turn if messages else 0
 
     def find_activity_time(self, since: int, until: int) -> int:
-        """The time of something that it did between these two, or else 0."""
+        """Return the time of a message after `since` and up to `until`, or 0 if there is none."""
         query = "SELECT ended FROM sessions WHERE id = ? AND ended > ? AND ended <= ?"
-        if found := self._history.db.execute(query, (self.session_row, since, until)).fetchone():
-            return int(found[0])
-        if not any(_modified(one) > since for one in self._files if self._is_named(one)):
+        if row := self._history.db.execute(query, (self.session_row, since, until)).fetchone():
+            return int(row[0])
+        session_files = filter(self._is_session_file, self._files)
+        if not any(_modified_time(file) > since for file in session_files):
             return 0
-        return max((one.time for one in self._unread(None) if since < one.time <= until), default=0)
+        times = (message.time for message in self._read_unarchived(others_since=None))
+        return max((time for time in times if since < time <= until), default=0)
 
     @cached_property
-    def _files(self) -> list[sources.TranscriptFile]:
+    def _files(self) -> list[TranscriptFile]:
+        """Every transcript of the session's agent, or of the likely agents if that is unknown."""
         if self.ref == WEB_SESSION:
             return []
-        known = self._history.db.execute("SELECT * FROM roots").fetchall()
-        names = [one for one in ([self._agent] if self._agent else _LIKELY) if one in AGENT_TITLES]
+        saved_roots = load_transcript_roots(self._history.db)
+        candidates = [self._agent] if self._agent else _AGENTS_WITH_NAMED_FILES
+        agents = [name for name in candidates if name in AGENT_TITLES]
         roots = [
-            (name, root) for name in names for root in load_agent(name).roots(self._environment)
+            (name, root) for name in agents for root in load_agent(name).roots(self._environment)
         ]
-        roots += [(name, Path(os.fsdecode(root))) for name, root in known if name in names]
-        there = ((name, root.resolve()) for name, root in roots if os.path.exists(root))  # noqa: PTH110 (it never raises)
-        return sources.scan_transcripts(list(dict.fromkeys(there)))[0]
+        roots += [(name, root) for name, root in saved_roots if name in agents]
+        existing = ((name, root.resolve()) for name, root in roots if os.path.exists(root))  # noqa: PTH110 (it never raises)
+        files, _ = scan_transcripts(list(dict.fromkeys(existing)))
+        return files
 
-    def _is_named(self, file: sources.TranscriptFile) -> bool:
-        """Gemini puts only the start of the id in the name. A database has every session."""
-        mark = self._id[:8] if file.agent == "gemini" else self._id
-        return os.fsencode(mark) in file.path or (file.path.endswith(b".db") and bool(self._agent))
+    def _is_session_file(self, file: TranscriptFile) -> bool:
+        """Return whether a file is named after this session, or is its agent's database."""
+        id_in_name = self._id[:_GEMINI_ID_CHARS] if file.agent == "gemini" else self._id
+        is_agents_database = bool(self._agent) and file.path.endswith(b".db")
+        return os.fsencode(id_in_name) in file.path or is_agents_database
 
-    def _unread(self, others_since: int | None) -> Iterator[Message]:
-        """A subagent's file may have a name of its own, so others that are new can be read too."""
+    def _read_unarchived(self, others_since: int | None) -> Iterator[Message]:
+        """Yield the session's messages from the unread parts of its files, up to a size limit.
 
-        def is_new(file: sources.TranscriptFile) -> bool:
-            return others_since is not None and _modified(file) >= others_since
+        A subagent's file may have a name of its own, so the agent's other files are read too if
+        they have changed since `others_since`.
+        """
+        session_files = [file for file in self._files if self._is_session_file(file)]
+        other_files = []
+        if others_since is not None:
+            agents = {file.agent for file in session_files}
+            other_files = [
+                file
+                for file in self._files
+                if file.agent in agents
+                and _modified_time(file) >= others_since
+                and file not in session_files
+            ]
+        pending_reads = find_pending_reads(self._history.db, session_files)
+        pending_reads += reversed(find_pending_reads(self._history.db, other_files))
+        bytes_left = _MAX_UNARCHIVED_BYTES
+        for pending in pending_reads:
+            cost = 0 if pending.job.path.endswith(b".db") else pending.unread_bytes
+            if cost <= bytes_left:
+                bytes_left -= cost
+                for piece in read_slices(pending.job):
+                    yield from self._unpack_allowed(piece)
 
-        db, room = self._history.db, _BYTES_AT_MOST
-        named = [one for one in self._files if self._is_named(one)]
-        agents = {one.agent for one in named}
-        others = [
-            one for one in self._files if one.agent in agents and is_new(one) and one not in named
-        ]
-        for work in (
-            *sources.find_pending_reads(db, named),
-            *sources.find_pending_reads(db, others)[::-1],
-        ):
-            cost = work.unread_bytes * (not work.job.path.endswith(b".db"))
-            if cost <= room:
-                room -= cost
-                for piece in read_slices(work.job):
-                    if (start := self._admits_from(piece.state)) is not None:
-                        self._agent = piece.state.agent
-                        entries = (
-                            one for block in piece.blocks for one in unpack_block(block.body)
-                        )
-                        excludes = self._history.projects.is_message_excluded
-                        yield from (e for e in entries if e.time >= start and not excludes(e))
+    def _unpack_allowed(self, piece: TranscriptSlice) -> Iterator[Message]:
+        """Yield a slice's messages if they are this session's, less any excluded or forgotten."""
+        start = self._find_allowed_start(piece.state)
+        if start is None:
+            return
+        self._agent = piece.state.agent
+        projects = self._history.projects
+        for block in piece.blocks:
+            for message in unpack_block(block.body):
+                if message.time >= start and not projects.is_message_excluded(message):
+                    yield message
 
-    def _admits_from(self, state: ReaderState) -> int | None:
-        known = self._history.projects
-        if self._id not in (state.session, state.parent) or known.is_folder_excluded(
-            state.first_cwd
-        ):
+    def _find_allowed_start(self, state: ReaderState) -> int | None:
+        """Return the time from which a transcript's messages are not forgotten, usually 0.
+
+        Return None if the transcript is another session's, excluded, or wholly forgotten.
+        """
+        projects = self._history.projects
+        is_this_session = self._id in (state.session, state.parent)
+        if not is_this_session or projects.is_folder_excluded(state.first_cwd):
             return None
-        covering = [
-            one.before
-            for one in load_tombstones(self._history.db)
-            if one.covers(
-                state.agent, self._id, known.find_by_folder(state.first_cwd) or "", known.checkouts
-            )
-        ]
-        return None if None in covering else max(filter(None, covering), default=0)
-
-
-def _modified(file: sources.TranscriptFile) -> int:
-    times = [0]
-    for path in (file.path, file.path + b"-wal"):
-        with suppress(OSError):
-            times.append(Path(os.fsdecode(path)).stat().st_mtime_ns // 1_000_000)
-    return max(times)
-
-
-# The end of one transcript, which the archive does not have yet. Nothing is written.
+        cutoffs = []
+        for tombstone in load_tombstones(self._history.db):
+            project = projects.find_by_folder(state.first_cwd) or ""
+            if tombstone.covers(state.agent, self._id, project, projects.checkouts):
+                if tombstone.before is None:
+                    return None
+                cutoffs.append(tombstone.before)
+        return max(filter(None, cutoffs), default=0)
 
 
 def read_unarchived_messages(
     db: sqlite3.Connection, agent: str, transcript: Path
 ) -> Iterator[Message]:
-    """Redacted. The first few may be in the archive too."""
+    """Yield the redacted messages at the end of a transcript that the archive has yet to read.
+
+    The first few may be in the archive too. Nothing is yielded if too much is unread.
+    """
     if not transcript.is_file():
         return
     status = transcript.stat()
-    file = TranscriptFile(
-        agent, os.fsencode(transcript.resolve()), status.st_size, transcript_stamp(status)
-    )
-    for work in find_pending_reads(db, [file]):
-        for piece in read_slices(work.job) if work.unread_bytes <= _BYTES_AT_MOST else ():
-            for block in piece.blocks:
-                yield from unpack_block(block.body)
+    path = os.fsencode(transcript.resolve())
+    file = TranscriptFile(agent, path, status.st_size, transcript_stamp(status))
+    for pending in find_pending_reads(db, [file]):
+        if pending.unread_bytes <= _MAX_UNARCHIVED_BYTES:
+            for piece in read_slices(pending.job):
+                for block in piece.blocks:
+                    yield from unpack_block(block.body)
+
+
+def _modified_time(file: TranscriptFile) -> int:
+    """Return when a file or its write-ahead log last changed, in milliseconds, or 0 if gone."""
+    times = [0]
+    for path in (file.path, file.path + b"-wal"):
+        with suppress(OSError):
+            times.append(Path(os.fsdecode(path)).stat().st_mtime_ns // 1_000_000)
+    return max(times)

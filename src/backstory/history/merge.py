@@ -1,14 +1,14 @@
-"""Join another machine's archive to ours. The caller holds the writer's lock.
+"""Merge another machine's archive, `other`, into ours. The caller holds the writer's lock.
 
-An entry is known by its key, so one that is here is skipped. Each session comes in whole or not at
-all, and after the tombstones.
+Tombstones come first, so that what was forgotten there is erased here. Then each session comes in
+whole or not at all. A message is known by its key, so one that is already here is skipped.
 """
 
 import json
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import NamedTuple
 
 from backstory.agents.message import Message
@@ -18,7 +18,9 @@ from backstory.history.blocks import (
     DAMAGED_MESSAGE,
     PackedBlock,
     append_block,
+    delete_seen_keys,
     find_key_owners,
+    load_block_messages,
     pack_block,
     rewrite_block,
     strip_cursor_branches,
@@ -28,23 +30,29 @@ from backstory.history.blocks import (
     update_session_totals,
     withhold_title,
 )
-from backstory.history.forget import erase_from_history, find_covered_sessions, list_pending_scrubs
+from backstory.history.forget import erase_from_history, find_covered_sessions, record_erasure
 from backstory.history.reader import History
-from backstory.history.writer import CheckoutTable
+from backstory.history.writer import (
+    CheckoutTable,
+    find_or_add_source,
+    find_or_add_thread,
+    insert_checkout,
+    insert_session,
+    is_tombstoned,
+    set_fork_origin,
+)
 from backstory.projects.groups import KnownProjects, load_checkouts
 from backstory.store.history_db import (
     TITLE_WITHHELD,
     Tombstone,
     load_tombstones,
     set_meta,
-    start_generation,
     transaction,
 )
 
-# Forget here what was forgotten on another machine. The caller holds the writer's lock.
-
-
-_LOSS = "loss "
+_SESSIONS_PER_COMMIT = 50
+_ERASURE_PREFIX = "loss "  # Starts the key of a pending erasure in the `meta` table.
+_END_OF_TIME = 2**63
 
 
 class PendingErasure(NamedTuple):
@@ -55,87 +63,9 @@ class PendingErasure(NamedTuple):
     before: int | None
 
 
-def add_pending_erasure(db: sqlite3.Connection, loss: PendingErasure) -> None:
-    """It stays noted until `clear_losses`, so that a kill cannot leave what was derived."""
-    set_meta(db, _LOSS + json.dumps(loss), "")
-
-
-def list_pending_erasures(db: sqlite3.Connection) -> list[PendingErasure]:
-    rows = db.execute("SELECT key FROM meta WHERE key GLOB ?", (f"{_LOSS}*",))
-    return [PendingErasure(*json.loads(key.removeprefix(_LOSS))) for (key,) in rows]
-
-
-def clear_pending_erasures(db: sqlite3.Connection) -> None:
-    db.execute("DELETE FROM meta WHERE key GLOB ?", (f"{_LOSS}*",))
-
-
-def merge_tombstones(
-    db: sqlite3.Connection,
-    other: sqlite3.Connection,
-    places: dict[int, int],
-    environment: Environment,
-) -> tuple[int, list[str]]:
-    """How many were new, and the refs of our sessions that lost something."""
-    projects = {id: name for id, (_, name) in load_checkouts(db).items()}
-
-    def meaning(one: Tombstone) -> tuple[object, ...]:
-        return one.agent, one.session, one.checkout_id and projects[one.checkout_id], one.before
-
-    ids, erased = {meaning(one): one.id for one in load_tombstones(db)}, list[str]()
-    known = len(ids)
-    for theirs in load_tombstones(other):
-        ours = theirs._replace(checkout_id=theirs.checkout_id and places[theirs.checkout_id])
-        if meaning(ours) not in ids:
-            sessions = History(db, environment, Settings()).load_sessions(
-                find_covered_sessions(db, ours)
-            )
-            for session in sessions.values():
-                add_pending_erasure(db, PendingErasure(session.agent, session.id, ours.before))
-            ids[meaning(ours)] = erase_from_history(db, ours, sessions)
-            erased += [session.ref for session in sessions.values()]
-        buried = other.execute("SELECT key FROM seen WHERE tombstone = ?", (theirs.id,))
-        erased += _bury(db, {key for (key,) in buried}, ids[meaning(ours)])
-    return len(ids) - known, list(dict.fromkeys(erased))
-
-
-def _bury(db: sqlite3.Connection, keys: set[int], tombstone: int) -> list[str]:
-    """Here they may belong to a fork, if we never had the session that it copied them from."""
-    refs = []
-    with transaction(db):
-        for session in set(find_key_owners(db, list(keys)).values()):
-            if session is not None:
-                refs.append(_erase_from(db, session, keys))
-        tombstone_keys(db, keys, tombstone)
-        if refs:
-            start_generation(db)
-            set_meta(db, "scrub", json.dumps([*list_pending_scrubs(db), *refs]))
-    return refs
-
-
-def _erase_from(db: sqlite3.Connection, session: int, keys: set[int]) -> str:
-    query = (
-        "SELECT blocks.id, source FROM blocks JOIN threads ON threads.id = thread WHERE session = ?"
-    )
-    for block, source in db.execute(query, (session,)).fetchall():
-        entries = unpack_block(
-            db.execute("SELECT body FROM blocks WHERE id = ?", (block,)).fetchone()[0]
-        )
-        if gone := [(one.key,) for one in entries if one.key in keys]:
-            db.executemany("DELETE FROM seen WHERE key = ?", gone)
-            rewrite_block(db, block, [one for one in entries if one.key not in keys])
-            strip_cursor_branches(db, "id = ?", source)
-    withhold_title(db, session)
-    update_session_totals(db, session)
-    query = "SELECT agent || ':' || native_id FROM sessions WHERE id = ?"
-    return str(db.execute(query, (session,)).fetchone()[0])
-
-
-_SESSIONS_PER_COMMIT = 50
-
-
 @dataclass
 class HistoryMergeResult:
-    """Each list has refs."""
+    """What a merge changed. Each list holds the refs of sessions."""
 
     added: list[str] = field(default_factory=list)
     extended: list[str] = field(default_factory=list)
@@ -143,13 +73,15 @@ class HistoryMergeResult:
     kept_out: list[str] = field(default_factory=list)
     """The backup's sessions that are forgotten or excluded, in whole or in part."""
     erased: list[str] = field(default_factory=list)
-    """Our sessions that its tombstones take something from."""
+    """Our sessions that the backup's tombstones take something from."""
     tombstones: int = 0
     held: int = 0
-    """Afterwards, as `index` counts them: with the subagents that have an id of their own."""
+    """How many sessions the archive now has, with the subagents that have an id of their own."""
 
 
-class _Theirs(NamedTuple):
+class _SessionRow(NamedTuple):
+    """A session of the other archive. The fields are columns of the `sessions` table."""
+
     id: int
     agent: str
     native_id: str
@@ -164,39 +96,127 @@ class _Theirs(NamedTuple):
 def merge_history(
     db: sqlite3.Connection, other: sqlite3.Connection, environment: Environment, settings: Settings
 ) -> HistoryMergeResult:
+    """Copy the checkouts, tombstones and sessions of the archive `other` into `db`."""
     with transaction(db):
-        places = _adopt_places(db, other)
+        checkout_ids = _merge_checkouts(db, other)
         CheckoutTable(db, environment, share_worktrees=settings.share_worktrees).regroup()
-    merged = HistoryMergeResult()
-    merged.tombstones, merged.erased = merge_tombstones(db, other, places, environment)
-    projects, tombstones = KnownProjects(db, environment, settings), load_tombstones(db)
-    rows = other.execute(f"SELECT {', '.join(_Theirs._fields)} FROM sessions ORDER BY id")
+    result = HistoryMergeResult()
+    result.tombstones, result.erased = _merge_tombstones(db, other, checkout_ids, environment)
+    projects = KnownProjects(db, environment, settings)
+    tombstones = load_tombstones(db)
+    rows = other.execute(f"SELECT {', '.join(_SessionRow._fields)} FROM sessions ORDER BY id")
     while batch := list(islice(rows, _SESSIONS_PER_COMMIT)):
         with transaction(db):
-            for one in map(_Theirs._make, batch):
-                theirs = one._replace(place=places[one.place])
-                _Arrival(db, other, projects, tombstones, theirs).store(merged)
-    merged.held = sum(History(db, environment, settings).count_by_agent().values())
-    return merged
+            for row in map(_SessionRow._make, batch):
+                theirs = row._replace(place=checkout_ids[row.place])
+                _SessionMerger(db, other, projects, tombstones, theirs).merge(result)
+    result.held = sum(History(db, environment, settings).count_by_agent().values())
+    return result
 
 
-def _adopt_places(db: sqlite3.Connection, other: sqlite3.Connection) -> dict[int, int]:
-    """Our id for each of theirs. A name that is taken here joins nothing: only clues do."""
+def list_pending_erasures(db: sqlite3.Connection) -> list[PendingErasure]:
+    """Return the forgotten sessions whose derived data a merge has yet to erase."""
+    rows = db.execute("SELECT key FROM meta WHERE key GLOB ?", (f"{_ERASURE_PREFIX}*",))
+    return [PendingErasure(*json.loads(key.removeprefix(_ERASURE_PREFIX))) for (key,) in rows]
+
+
+def clear_pending_erasures(db: sqlite3.Connection) -> None:
+    """Delete the records of pending erasures, once the derived data is gone."""
+    db.execute("DELETE FROM meta WHERE key GLOB ?", (f"{_ERASURE_PREFIX}*",))
+
+
+def _add_pending_erasure(db: sqlite3.Connection, erasure: PendingErasure) -> None:
+    """Record in the archive that derived data must be erased, so that a kill cannot leave it."""
+    set_meta(db, _ERASURE_PREFIX + json.dumps(erasure), "")
+
+
+def _merge_checkouts(db: sqlite3.Connection, other: sqlite3.Connection) -> dict[int, int]:
+    """Add the other archive's checkouts, and return our id for each of its ids.
+
+    A project name that is already taken here is dropped, since a name alone must not join projects.
+    """
     ours = load_checkouts(db)
-    ids = {place: id for id, (place, _) in ours.items()}
+    ids = {checkout: id for id, (checkout, _) in ours.items()}
     taken = {name.casefold() for _, name in ours.values()}
     theirs = load_checkouts(other)
-    for place, name in theirs.values():
-        if place not in ids:
-            row = (*place, "" if name.casefold() in taken else name)
-            added = db.execute("INSERT INTO places VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row)
-            ids[place] = added.lastrowid or 0
-            set_meta(db, "grouped", "")
-    return {id: ids[place] for id, (place, _) in theirs.items()}
+    for checkout, name in theirs.values():
+        if checkout not in ids:
+            ids[checkout] = insert_checkout(db, checkout, "" if name.casefold() in taken else name)
+    return {id: ids[checkout] for id, (checkout, _) in theirs.items()}
 
 
-class _Arrival:
-    """Of one session."""
+def _merge_tombstones(
+    db: sqlite3.Connection,
+    other: sqlite3.Connection,
+    checkout_ids: dict[int, int],
+    environment: Environment,
+) -> tuple[int, list[str]]:
+    """Apply the other archive's tombstones here.
+
+    Return how many were new, and the refs of our sessions that lost something.
+    """
+    projects = {id: name for id, (_, name) in load_checkouts(db).items()}
+
+    def coverage(tombstone: Tombstone) -> tuple[object, ...]:
+        """Return a key that is equal for tombstones that cover the same messages."""
+        project = projects[tombstone.checkout_id] if tombstone.checkout_id else None
+        return tombstone.agent, tombstone.session, project, tombstone.before
+
+    ids = {coverage(tombstone): tombstone.id for tombstone in load_tombstones(db)}
+    old_count = len(ids)
+    erased: list[str] = []
+    for tombstone in load_tombstones(other):
+        if tombstone.checkout_id:
+            tombstone = tombstone._replace(checkout_id=checkout_ids[tombstone.checkout_id])
+        if coverage(tombstone) not in ids:
+            history = History(db, environment, Settings())
+            sessions = history.load_sessions(find_covered_sessions(db, tombstone))
+            for session in sessions.values():
+                erasure = PendingErasure(session.agent, session.id, tombstone.before)
+                _add_pending_erasure(db, erasure)
+            ids[coverage(tombstone)] = erase_from_history(db, tombstone, sessions)
+            erased += [session.ref for session in sessions.values()]
+        rows = other.execute("SELECT key FROM seen WHERE tombstone = ?", (tombstone.id,))
+        erased += _forget_keys(db, {key for (key,) in rows}, ids[coverage(tombstone)])
+    return len(ids) - old_count, list(dict.fromkeys(erased))
+
+
+def _forget_keys(db: sqlite3.Connection, keys: set[int], tombstone_id: int) -> list[str]:
+    """Erase and tombstone the messages with these keys, and return their sessions' refs.
+
+    Here they may belong to a fork, if we never had the session that it copied them from.
+    """
+    refs = []
+    with transaction(db):
+        for session in set(find_key_owners(db, list(keys)).values()):
+            if session is not None:
+                refs.append(_erase_keys_from_session(db, session, keys))
+        tombstone_keys(db, keys, tombstone_id)
+        if refs:
+            record_erasure(db, refs)
+    return refs
+
+
+def _erase_keys_from_session(db: sqlite3.Connection, session: int, keys: set[int]) -> str:
+    """Erase a session's messages that have these keys, and return the session's ref."""
+    query = (
+        "SELECT blocks.id, source FROM blocks JOIN threads ON threads.id = thread WHERE session = ?"
+    )
+    for block_id, source in db.execute(query, (session,)).fetchall():
+        messages = load_block_messages(db, block_id)
+        if erased_keys := [message.key for message in messages if message.key in keys]:
+            remaining = [message for message in messages if message.key not in keys]
+            delete_seen_keys(db, erased_keys)
+            rewrite_block(db, block_id, remaining)
+            strip_cursor_branches(db, "id = ?", source)
+    withhold_title(db, session)
+    update_session_totals(db, session)
+    query = "SELECT agent || ':' || native_id FROM sessions WHERE id = ?"
+    return str(db.execute(query, (session,)).fetchone()[0])
+
+
+class _SessionMerger:
+    """Merges one session of the other archive into ours."""
 
     def __init__(
         self,
@@ -204,64 +224,69 @@ class _Arrival:
         other: sqlite3.Connection,
         projects: KnownProjects,
         tombstones: list[Tombstone],
-        theirs: _Theirs,
+        theirs: _SessionRow,
     ) -> None:
-        self._db, self._other, self._projects, self._theirs = db, other, projects, theirs
-        held = db.execute(
+        self._db = db
+        self._other = other
+        self._projects = projects
+        self._theirs = theirs
+        ours = db.execute(
             "SELECT id, place, started FROM sessions WHERE native_id = ? AND agent = ?",
             (theirs.native_id, theirs.agent),
         ).fetchone()
-        row, place, started = held or (0, theirs.place, None)
+        row, checkout_id, started = ours or (0, theirs.place, None)
         self._row: int = row
         self._is_new = started is None
-        seen_in = [projects.checkouts[one] for one in {place, theirs.place}]
+        # The two archives may disagree on where it ran, and the rules for both places apply.
+        checkouts = [projects.checkouts[id] for id in {checkout_id, theirs.place}]
         self._is_excluded = any(
-            projects.exclusions.excludes_checkout(name, at) for at, name in seen_in
+            projects.exclusions.excludes_checkout(name, checkout) for checkout, name in checkouts
         )
-        covering = [
-            one
-            for one in tombstones
-            for _, name in seen_in
-            if one.covers(theirs.agent, theirs.native_id, name, projects.checkouts)
-        ]
-        self._cutoff = max(covering, key=lambda one: one.before or 2**63, default=None)
-        origin = (theirs.agent, theirs.forked_from)
-        self._origin_is_forgotten = any((one.agent, one.session) == origin for one in tombstones)
-        self._met_forgotten = self._met_excluded = False
+        covering = []
+        for tombstone in tombstones:
+            for _, name in checkouts:
+                if tombstone.covers(theirs.agent, theirs.native_id, name, projects.checkouts):
+                    covering.append(tombstone)
+        self._cutoff = max(covering, key=_cutoff_time, default=None)
+        self._is_origin_forgotten = is_tombstoned(tombstones, theirs.agent, theirs.forked_from)
+        self._has_met_forgotten = self._has_met_excluded = False
 
-    def store(self, merged: HistoryMergeResult) -> None:
+    def merge(self, result: HistoryMergeResult) -> None:
+        """Store the session's new messages unless it is excluded, and count it in `result`."""
         db, theirs = self._db, self._theirs
         ref = f"{theirs.agent}:{theirs.native_id}"
+        has_messages = theirs.started is not None
         if self._is_excluded:
-            merged.kept_out += [ref] * (theirs.started is not None)
+            if has_messages:
+                result.kept_out.append(ref)
             return
-        query = "INSERT INTO sessions (agent, native_id, place) VALUES (?, ?, ?)"
-        self._row = self._row or db.execute(query, theirs[1:4]).lastrowid or 0
+        self._row = self._row or insert_session(db, theirs.agent, theirs.native_id, theirs.place)
         threads = self._other.execute(
             "SELECT id, subagent, is_session FROM threads WHERE session = ? ORDER BY id",
             (theirs.id,),
         )
-        has_grown = sum(self._store_thread(*thread) for thread in threads) > 0
-        self._describe(has_grown)
-        if self._met_forgotten:
-            add_pending_erasure(
-                db,
-                PendingErasure(
-                    theirs.agent, theirs.native_id, self._cutoff and self._cutoff.before
-                ),
-            )
+        has_grown = False
+        for their_thread, subagent, is_session in threads:
+            has_grown |= self._merge_thread(their_thread, subagent, is_session)
+        self._update_session(has_grown)
+        if self._has_met_forgotten:
+            before = self._cutoff.before if self._cutoff else None
+            _add_pending_erasure(db, PendingErasure(theirs.agent, theirs.native_id, before))
         if has_grown:
-            (merged.added if self._is_new else merged.extended).append(ref)
-        if self._met_forgotten or self._met_excluded:
-            merged.kept_out.append(ref)
-        elif not has_grown:
-            merged.unchanged += theirs.started is not None
+            (result.added if self._is_new else result.extended).append(ref)
+        if self._has_met_forgotten or self._has_met_excluded:
+            result.kept_out.append(ref)
+        elif has_messages and not has_grown:
+            result.unchanged += 1
 
-    def _describe(self, has_grown: bool) -> None:
-        """A title that may sum up forgotten words never comes in."""
+    def _update_session(self, has_grown: bool) -> None:
+        """Update our session's title, branch, fork origin and totals from theirs.
+
+        A title that may sum up forgotten words never comes in.
+        """
         db, theirs = self._db, self._theirs
         values = theirs._asdict() | {"id": self._row, "grown": has_grown}
-        is_withheld = self._met_forgotten or self._origin_is_forgotten
+        is_withheld = self._has_met_forgotten or self._is_origin_forgotten
         if is_withheld or theirs.title_rank == TITLE_WITHHELD:
             withhold_title(db, self._row)
         elif theirs.title_rank:
@@ -277,107 +302,129 @@ class _Arrival:
         )
         update_session_totals(db, self._row)
 
-    def _store_thread(self, their_thread: int, subagent: str, is_session: int) -> bool:
-        db, identity = self._db, (self._row, subagent)
-        found = db.execute("SELECT id FROM threads WHERE session = ? AND subagent = ?", identity)
-        query = "INSERT INTO threads VALUES (NULL, ?, ?, ?)"
-        (thread,) = found.fetchone() or (db.execute(query, (*identity, is_session)).lastrowid or 0,)
-        self._withdraw_overtaken(thread, their_thread)
+    def _merge_thread(self, their_thread: int, subagent: str, is_session: bool) -> bool:
+        """Add to our thread the messages that only theirs has, and return whether it grew."""
+        db, agent = self._db, self._theirs.agent
+        thread = find_or_add_thread(db, self._row, subagent, is_session=is_session)
+        self._drop_outdated_provisional(thread, their_thread)
         query = "SELECT id, started FROM blocks WHERE thread = ? ORDER BY id"
-        held, has_grown = db.execute(query, (thread,)).fetchall(), False
-        for turn, block, entries in self._admitted(their_thread):
-            owners = find_key_owners(db, [one.key for one in entries])
-            fresh = [one for one in entries if one.key not in owners]
-            self._note_copies(set(owners.values()), subagent)
-            if len(fresh) < len(entries) and has_grown and held and block.ended >= held[0][1]:
-                self._move_to_the_end(thread, [id for id, _ in held])
-            held = held if len(fresh) == len(entries) else []
-            if fresh:
-                is_whole = len(fresh) == len(block.keys)
-                part = block if is_whole else pack_block(fresh, provisional=block.provisional)
-                self._append(thread, part, self._source(), turn)
+        our_starts: dict[int, int] = dict(db.execute(query, (thread,)))
+        has_grown = False
+        for turn, block, messages in self._read_allowed_blocks(their_thread):
+            owners = find_key_owners(db, [message.key for message in messages])
+            new_messages = [message for message in messages if message.key not in owners]
+            self._record_copies(set(owners.values()), subagent)
+            if our_starts and len(new_messages) < len(messages):
+                # The copies overlap from here. If ours lacked the start, that is now behind it.
+                if has_grown and block.ended >= next(iter(our_starts.values())):
+                    self._move_to_end(thread, list(our_starts))
+                our_starts = {}
+            if new_messages:
+                if len(new_messages) < len(block.keys):
+                    block = pack_block(new_messages, provisional=block.provisional)
+                # No file has this path, so a transcript that turns up here takes the blocks over.
+                source = find_or_add_source(db, f"restored:{agent}".encode(), agent)
+                self._append_block(thread, block, source, min_turn=turn)
                 has_grown = True
         return has_grown
 
-    def _admitted(self, their_thread: int) -> Iterator[tuple[int, PackedBlock, list[Message]]]:
-        """Each block with its turn, and those of its entries that may be stored."""
+    def _read_allowed_blocks(
+        self, their_thread: int
+    ) -> Iterator[tuple[int, PackedBlock, list[Message]]]:
+        """Yield each undamaged block's turn, the block, and its messages that may be stored.
+
+        Excluded messages are left out. So are forgotten ones, and their keys are tombstoned.
+        """
         rows = self._other.execute(
             "SELECT turn, body, opens_turn, provisional, started, ended, length FROM blocks"
             " WHERE thread = ? ORDER BY id",
             (their_thread,),
         )
-        for turn, body, *rest in rows:
-            if (entries := unpack_block(body)) == [DAMAGED_MESSAGE]:
+        for turn, body, *columns in rows:
+            messages = unpack_block(body)
+            if messages == [DAMAGED_MESSAGE]:
                 continue
-            block = PackedBlock(body, [one.key for one in entries], *rest)
-            if cutoff := self._cutoff:
-                gone = {one.key for one in entries if one.time < (cutoff.before or 2**63)}
-                tombstone_keys(self._db, gone, cutoff.id)
-                self._met_forgotten |= bool(gone)
-                entries = [one for one in entries if one.key not in gone]
+            block = PackedBlock(body, [message.key for message in messages], *columns)
+            if self._cutoff:
+                before = _cutoff_time(self._cutoff)
+                forgotten = {message.key for message in messages if message.time < before}
+                tombstone_keys(self._db, forgotten, self._cutoff.id)
+                self._has_met_forgotten |= bool(forgotten)
+                messages = [message for message in messages if message.key not in forgotten]
             if self._projects.exclusions:
-                allowed = [one for one in entries if not self._projects.is_message_excluded(one)]
-                self._met_excluded |= len(allowed) < len(entries)
-                entries = allowed
-            yield turn, block, entries
+                allowed = list(filterfalse(self._projects.is_message_excluded, messages))
+                self._has_met_excluded |= len(allowed) < len(messages)
+                messages = allowed
+            yield turn, block, messages
 
-    def _note_copies(self, owners: set[int | None], subagent: str) -> None:
-        self._met_forgotten |= None in owners
-        for owner in () if subagent or not self._is_new else owners - {None, self._row}:
-            self._db.execute(
-                "UPDATE sessions SET forked_from = (SELECT native_id FROM sessions WHERE id = ?)"
-                " WHERE id = ?",
-                (owner, self._row),
-            )
+    def _record_copies(self, owners: set[int | None], subagent: str) -> None:
+        """Mark a new session as a fork of the sessions that already have some of its messages.
 
-    def _withdraw_overtaken(self, thread: int, their_thread: int) -> None:
-        """Our copy may end with calls that awaited results, and theirs have gone on from there.
+        An owner of None means that a message is forgotten.
+        """
+        self._has_met_forgotten |= None in owners
+        if self._is_new and not subagent:
+            for owner in owners - {None, self._row}:
+                assert owner is not None
+                set_fork_origin(self._db, self._row, owner)
 
-        Left here, they would be read again when the transcript grows, and land after the rest.
+    def _drop_outdated_provisional(self, thread: int, their_thread: int) -> None:
+        """Remove our thread's provisional blocks if their thread has all of that and more.
+
+        Our copy may end with calls that awaited results. Left here, those would be read again when
+        the transcript grows, and land after the rest.
         """
         query = "SELECT id, body FROM blocks WHERE thread = ? AND provisional"
-        if not (tail := dict(self._db.execute(query, (thread,)))):
+        bodies = dict(self._db.execute(query, (thread,)))
+        if not bodies:
             return
-        ours = {one.key: _detail(one) for body in tail.values() for one in unpack_block(body)}
+        ours: dict[int, tuple[int, ...]] = {}
+        for body in bodies.values():
+            ours |= {message.key: _completeness(message) for message in unpack_block(body)}
         theirs: dict[int, tuple[int, ...]] = {}
         has_more = False
-        for _, _, entries in self._admitted(their_thread):
-            theirs |= {one.key: _detail(one) for one in entries if one.key in ours}
-            has_more |= len(find_key_owners(self._db, [one.key for one in entries])) < len(entries)
-        has_all = all(theirs.get(key, ()) >= one for key, one in ours.items())
+        for _, _, messages in self._read_allowed_blocks(their_thread):
+            shared = [message for message in messages if message.key in ours]
+            theirs |= {message.key: _completeness(message) for message in shared}
+            keys = [message.key for message in messages]
+            has_more |= len(find_key_owners(self._db, keys)) < len(keys)
+        has_all = all(theirs.get(key, ()) >= completeness for key, completeness in ours.items())
         if has_all and (has_more or theirs != ours):
-            for block in tail:
-                truncate_block(self._db, block)
+            for block_id in bodies:
+                truncate_block(self._db, block_id)
 
-    def _move_to_the_end(self, thread: int, blocks: list[int]) -> None:
-        """Our transcript had lost its start, which has just come in behind it."""
-        for id in blocks:
-            query = "SELECT body, source, provisional FROM blocks WHERE id = ?"
-            body, source, provisional = self._db.execute(query, (id,)).fetchone()
-            truncate_block(self._db, id)
-            self._append(thread, pack_block(unpack_block(body), provisional=provisional), source, 0)
+    def _move_to_end(self, thread: int, block_ids: list[int]) -> None:
+        """Move these blocks to the end of their thread, and renumber the thread's turns."""
+        query = "SELECT body, source, provisional FROM blocks WHERE id = ?"
+        for block_id in block_ids:
+            body, source, provisional = self._db.execute(query, (block_id,)).fetchone()
+            truncate_block(self._db, block_id)
+            block = pack_block(unpack_block(body), provisional=provisional)
+            self._append_block(thread, block, source, min_turn=0)
         query = "SELECT id, opens_turn FROM blocks WHERE thread = ? ORDER BY id"
         turn = 0
-        for id, opens_turn in self._db.execute(query, (thread,)).fetchall():
+        for block_id, opens_turn in self._db.execute(query, (thread,)).fetchall():
             turn += opens_turn
-            self._db.execute("UPDATE blocks SET turn = ? WHERE id = ?", (turn, id))
+            self._db.execute("UPDATE blocks SET turn = ? WHERE id = ?", (turn, block_id))
 
-    def _append(self, thread: int, block: PackedBlock, source: int, turn: int) -> None:
-        """A session whose start was forgotten keeps the numbers of its turns."""
+    def _append_block(self, thread: int, block: PackedBlock, source: int, min_turn: int) -> None:
+        """Append a block to a thread, with a turn number of at least `min_turn`.
+
+        So a session whose start was forgotten keeps the numbers of its turns.
+        """
         append_block(self._db, block, session=self._row, thread=thread, source=source)
         self._db.execute(
             "UPDATE blocks SET turn = ?1 WHERE id = (SELECT max(id) FROM blocks) AND turn < ?1",
-            (turn,),
+            (min_turn,),
         )
 
-    def _source(self) -> int:
-        """No file has its path, so a transcript that turns up here takes the blocks over."""
-        row = (f"restored:{self._theirs.agent}".encode(), self._theirs.agent)
-        self._db.execute("INSERT OR IGNORE INTO sources (path, agent) VALUES (?, ?)", row)
-        return int(self._db.execute("SELECT id FROM sources WHERE path = ?", row[:1]).fetchone()[0])
+
+def _cutoff_time(tombstone: Tombstone) -> int:
+    """Return the time before which a tombstone forgets messages, a huge one if it forgets all."""
+    return tombstone.before or _END_OF_TIME
 
 
-def _detail(entry: Message) -> tuple[int, ...]:
-    """Greater for a later reading of the same entry."""
-    ended = entry.final + entry.failed + (entry.exit_code is not None)
-    return len(entry.output), len(entry.text), ended
+def _completeness(message: Message) -> tuple[int, ...]:
+    """Return a value that compares greater for a later, fuller reading of the same message."""
+    signs_of_end = message.final + message.failed + (message.exit_code is not None)
+    return len(message.output), len(message.text), signs_of_end

@@ -1,4 +1,4 @@
-"""Read the archive, less whatever the user has since excluded."""
+"""Read sessions and messages from the archive, less whatever the user has since excluded."""
 
 import json
 import sqlite3
@@ -18,15 +18,18 @@ from backstory.history.blocks import unpack_block
 from backstory.projects.groups import KnownProjects
 from backstory.store.history_db import TITLE_FROM_AGENT, TITLE_FROM_PERSON
 
-_BLANK = Message("tool", "", is_own_call=True)
-_BLOCKS_CACHED = 64
-_BLOCKS = (
+# Replaces an excluded message, since the history index refers to messages by their position.
+_BLANK_MESSAGE = Message("tool", "", is_own_call=True)
+_MAX_CACHED_BLOCKS = 64
+_SELECT_BLOCKS = (
     "SELECT blocks.id, session, thread, turn, place, agent, body FROM blocks"
     " JOIN threads ON threads.id = thread JOIN sessions ON sessions.id = session"
 )
 
 
 class Session(NamedTuple):
+    """An archived session, without its messages."""
+
     ref: str
     id: str
     """The agent's own id for it."""
@@ -51,10 +54,12 @@ class SessionOutline(NamedTuple):
     ended: int
     length: int
     title: str
-    """Only one that the agent or a person gave it."""
+    """Empty unless the agent or a person gave it a title."""
 
 
 class HistoryBlock(NamedTuple):
+    """A stored turn, or part of a long one, with its messages unpacked."""
+
     id: int
     session: int
     thread: int
@@ -65,24 +70,17 @@ class HistoryBlock(NamedTuple):
 
 
 class History:
-    """A view for one request. Sessions are named here by their row in the archive."""
+    """A view of the archive for one request.
+
+    A session is identified by its row id. It is "hidden" if the user has excluded its checkout.
+    """
 
     def __init__(
         self, db: sqlite3.Connection, environment: Environment, settings: Settings
     ) -> None:
         self.db = db
         self.projects = KnownProjects(db, environment, settings)
-        self._blocks: dict[int, HistoryBlock | None] = {}
-
-    # Sessions.
-
-    @cached_property
-    def _hidden(self) -> frozenset[int]:
-        query = "SELECT id FROM sessions WHERE place IN (SELECT value FROM json_each(?))"
-        return frozenset(
-            row
-            for (row,) in self.db.execute(query, (json.dumps(self.projects.hidden_checkout_ids),))
-        )
+        self._block_cache: dict[int, HistoryBlock | None] = {}
 
     def list_session_rows(
         self,
@@ -92,54 +90,53 @@ class History:
         since: int | None = None,
         until: int | None = None,
     ) -> list[int]:
-        """The sessions that meet these conditions, the latest first."""
-        found = self.db.execute(
+        """Return the rows of the visible sessions that meet these conditions, the latest first."""
+        rows = self.db.execute(
             "SELECT sessions.id FROM sessions JOIN places ON places.id = place"
             " WHERE agent = ifnull(?, agent) AND project = ifnull(?, project)"
             " AND ended >= ifnull(?, ended) AND started < ifnull(?, started + 1)"
             " ORDER BY ended DESC, native_id",
             (agent, project, since, until),
         )
-        return [row for (row,) in found if row not in self._hidden]
+        return [row for (row,) in rows if row not in self._hidden_rows]
 
     def load_sessions(self, rows: Iterable[int]) -> dict[int, Session]:
-        """In the order given; a session that is gone is left out."""
-        found = self.db.execute(
+        """Load sessions by row, in the order given, leaving out any that are gone."""
+        records = self.db.execute(
             "SELECT sessions.id, native_id, agent, project, title, started, ended, prompts, branch,"
             " cwd, forked_from FROM json_each(?) AS wanted JOIN sessions ON sessions.id = value"
             " JOIN places ON places.id = place WHERE started IS NOT NULL ORDER BY wanted.key",
             (json.dumps(list(rows)),),
         )
-        return {
-            row: Session(
-                f"{agent}:{id}", id, agent, project, title,
-                from_milliseconds(started), from_milliseconds(ended), *rest,
-            )
-            for row, id, agent, project, title, started, ended, *rest in found
-        }  # fmt: skip
+        sessions = {}
+        for row, id, agent, project, title, started, ended, *rest in records:
+            times = from_milliseconds(started), from_milliseconds(ended)
+            sessions[row] = Session(f"{agent}:{id}", id, agent, project, title, *times, *rest)
+        return sessions
 
     def load_outlines(self) -> tuple[list[SessionOutline], list[SessionOutline]]:
-        """The latest first: those that are shown, and those that are hidden."""
-        found = self.db.execute(
+        """Return the outlines of the visible sessions and of the hidden ones, the latest first."""
+        rows = self.db.execute(
             "SELECT sessions.id, agent || ':' || native_id, native_id, project, ended, length,"
             " iif(title_rank IN (?, ?), title, '') FROM sessions JOIN places ON places.id = place"
             " WHERE started IS NOT NULL ORDER BY ended DESC, native_id",
             (TITLE_FROM_AGENT, TITLE_FROM_PERSON),
         )
-        both: tuple[list[SessionOutline], list[SessionOutline]] = ([], [])
-        for one in map(SessionOutline._make, found):
-            both[one.row in self._hidden].append(one)
-        return both
+        visible: list[SessionOutline] = []
+        hidden: list[SessionOutline] = []
+        for outline in map(SessionOutline._make, rows):
+            (hidden if outline.row in self._hidden_rows else visible).append(outline)
+        return visible, hidden
 
     def load_session_lengths(self, rows: Iterable[int]) -> tuple[dict[int, int], float]:
-        """The length of each of these sessions, and the mean of all."""
+        """Return the length of each of these sessions, and the mean length of all sessions."""
         query = "SELECT id, length FROM sessions WHERE id IN (SELECT value FROM json_each(?))"
         lengths = dict(self.db.execute(query, (json.dumps(list(rows)),)))
         mean = self.db.execute("SELECT avg(length) FROM sessions WHERE started IS NOT NULL")
         return lengths, mean.fetchone()[0] or 1.0
 
     def count_by_agent(self) -> dict[str, int]:
-        """Sessions held. A subagent counts where its client gives it a session id of its own."""
+        """Count each agent's sessions, and the subagents that have a session id of their own."""
         return dict(
             self.db.execute(
                 "SELECT agent, sum(EXISTS (SELECT 1 FROM blocks WHERE thread = threads.id))"
@@ -156,56 +153,64 @@ class History:
         """Return when each session started, by ref. One with nothing left in it has None."""
         return dict(self.db.execute("SELECT agent || ':' || native_id, started FROM sessions"))
 
-    def resolve_agent(self, given: str) -> str:
-        """Also one that we do not know, and that has handed its transcripts in."""
-        is_held = self.db.execute("SELECT 1 FROM sessions WHERE agent = ?", (given,)).fetchone()
-        return given if is_held else resolve_agent_name(given)
+    def resolve_agent(self, name: str) -> str:
+        """Return an agent's canonical name. An unknown agent is accepted if it has sessions."""
+        has_sessions = self.db.execute("SELECT 1 FROM sessions WHERE agent = ?", (name,)).fetchone()
+        return name if has_sessions else resolve_agent_name(name)
 
     def split_ref(self, ref: str) -> tuple[str | None, str]:
-        """The agent, if it names one, and the start of an id."""
+        """Split a ref into its agent, or None if it names none, and the start of a session id."""
         prefix, _, rest = replace_surrogates(ref).strip().partition(":")
         if rest and prefix == "session":
             return self.split_ref(rest)
         return (self.resolve_agent(prefix), rest) if rest else (None, prefix)
 
     def resolve_ref(self, ref: str, *, include_hidden: bool = False) -> tuple[int, int | None]:
-        """The session that a ref or a unique start of one names; and the thread, for a subagent."""
-        agent, start = self.split_ref(ref)
-        found = self.db.execute(
+        """Return the row of the session that a ref, or a unique prefix of a ref, names.
+
+        The second value is the thread if the ref names a subagent, and otherwise None.
+        """
+        agent, id_prefix = self.split_ref(ref)
+        rows = self.db.execute(
             "SELECT DISTINCT agent, iif(is_session, subagent, native_id) AS name, session,"
             " iif(is_session, threads.id, NULL) FROM threads JOIN sessions ON sessions.id = session"
             " WHERE started IS NOT NULL AND agent = ifnull(?1, agent)"
             " AND substr(name, 1, length(?2)) = ?2 AND ?2 != ''"
             " UNION SELECT agent, native_id, id, NULL FROM sessions"
             " WHERE started IS NOT NULL AND agent = ifnull(?1, agent) AND native_id = ?2",
-            (agent, start),
+            (agent, id_prefix),
         ).fetchall()
-        found = [match for match in found if include_hidden or match[2] not in self._hidden]
-        found = [match for match in found if match[1] == start] or found
-        if not found:
+        matches = [
+            (f"{agent}:{id}", id, session, thread)
+            for agent, id, session, thread in rows
+            if include_hidden or session not in self._hidden_rows
+        ]
+        matches = [match for match in matches if match[1] == id_prefix] or matches
+        if not matches:
             raise NoMatch(f"No session matches {ref!r}. `backstory sessions` lists them.")
-        if len(found) > 1:
-            refs = [f"{agent}:{name}" for agent, name, *_ in found]
+        if len(matches) > 1:
+            refs = [full_ref for full_ref, *_ in matches]
             raise NotFound(f"{ref!r} could be {join_names(refs)}. Give more of it.")
-        return found[0][2], found[0][3]
+        _, _, session, thread = matches[0]
+        return session, thread
 
     def load_fork_chain(self, agent: str, native_id: str) -> dict[str, int | None]:
-        """A session and those that it was forked from, each with its row if it is held."""
-        line: dict[str, int | None] = {}
+        """Map the ids of a session and those it was forked from to rows, or None if not stored."""
+        chain: dict[str, int | None] = {}
         query = "SELECT id, forked_from FROM sessions WHERE native_id = ? AND agent = ?"
-        while native_id and native_id not in line:
+        while native_id and native_id not in chain:
             row, origin = self.db.execute(query, (native_id, agent)).fetchone() or (None, "")
-            line[native_id], native_id = row, origin
-        return line
-
-    # What was said and done.
+            chain[native_id] = row
+            native_id = origin
+        return chain
 
     def load_block(self, id: int) -> HistoryBlock | None:
-        if id not in self._blocks:
-            if len(self._blocks) > _BLOCKS_CACHED:
-                self._blocks.clear()
-            self._blocks[id] = next(self._select("WHERE blocks.id = ?", id), None)
-        return self._blocks[id]
+        """Return the block with this id, or None if it is gone. Recent blocks are cached."""
+        if id not in self._block_cache:
+            if len(self._block_cache) > _MAX_CACHED_BLOCKS:
+                self._block_cache.clear()
+            self._block_cache[id] = next(self._select_blocks("WHERE blocks.id = ?", id), None)
+        return self._block_cache[id]
 
     def block_starts(
         self, sessions: list[int], since: int, until: int | None
@@ -223,76 +228,95 @@ class History:
         ).fetchall()
 
     def read_blocks(self, session: int) -> Iterator[HistoryBlock]:
-        """The main thread, then each subagent's."""
-        return self._select("WHERE session = ? ORDER BY subagent != '', thread, blocks.id", session)
+        """Yield a session's blocks: the main thread's, then each subagent's."""
+        clauses = "WHERE session = ? ORDER BY subagent != '', thread, blocks.id"
+        return self._select_blocks(clauses, session)
 
     def read_messages(
         self, session: int, since: int = 0, until: int | None = None
     ) -> Iterator[Message]:
-        """Between two times, both included. The main thread, then each subagent's."""
-        condition = (
+        """Yield a session's messages between two times, both included, the main thread's first."""
+        clauses = (
             "WHERE session = ? AND blocks.ended >= ? ORDER BY subagent != '', thread, blocks.id"
         )
-        for block in self._select(condition, session, since):
-            yield from (one for one in block.messages if since <= one.time <= (until or one.time))
+        for block in self._select_blocks(clauses, session, since):
+            for message in block.messages:
+                if message.time >= since and (not until or message.time <= until):
+                    yield message
 
     def read_last_messages(self, agent: str, native_id: str) -> Iterator[Message]:
-        """The last turns of a session's main thread, in order; none if it is not held."""
+        """Yield, in order, the messages of the last turns of a visible session's main thread."""
         rows = self.db.execute(
             "SELECT blocks.id, session FROM blocks JOIN threads ON threads.id = thread"
             " JOIN sessions ON sessions.id = session WHERE native_id = ?"
             " AND agent = ifnull(?, agent) AND subagent = '' ORDER BY 1 DESC LIMIT ?",
-            (native_id, agent or None, _BLOCKS_CACHED),
+            (native_id, agent or None, _MAX_CACHED_BLOCKS),
         ).fetchall()
         for id, session in reversed(rows):
-            if session not in self._hidden and (block := self.load_block(id)):
+            block = None if session in self._hidden_rows else self.load_block(id)
+            if block:
                 yield from block.messages
 
     def read_messages_after(self, block: HistoryBlock, position: int) -> list[Message]:
-        """What follows in its thread, as far as the next few blocks."""
-        later = self._select(
-            "WHERE thread = ? AND blocks.id > ? ORDER BY 1 LIMIT 4", block.thread, block.id
-        )
-        return [*block.messages[position + 1 :], *(one for part in later for one in part.messages)]
+        """Return the messages after a position in a block, and those of the thread's next four."""
+        messages = block.messages[position + 1 :]
+        clauses = "WHERE thread = ? AND blocks.id > ? ORDER BY 1 LIMIT 4"
+        for later in self._select_blocks(clauses, block.thread, block.id):
+            messages += later.messages
+        return messages
 
     def read_blocks_after(self, id: int) -> Iterator[HistoryBlock]:
-        return self._select("WHERE blocks.id > ? ORDER BY blocks.id", id)
+        """Yield the blocks of all sessions that were stored after the block with this id."""
+        return self._select_blocks("WHERE blocks.id > ? ORDER BY blocks.id", id)
 
     def read_turn(self, thread: int, number: int) -> list[Message]:
-        blocks = self._select("WHERE thread = ? AND turn = ? ORDER BY 1", thread, number)
-        return [entry for part in blocks for entry in part.messages]
+        """Return the messages of one turn of a thread."""
+        blocks = self._select_blocks("WHERE thread = ? AND turn = ? ORDER BY 1", thread, number)
+        return [message for block in blocks for message in block.messages]
 
     def find_turn_answer(self, block: HistoryBlock) -> Message | None:
-        """The answer that ended this block's turn."""
+        """Return the assistant's answer that ended this block's turn, if there is one."""
         query = "SELECT max(id) FROM blocks WHERE thread = ? AND turn = ?"
-        last = self.load_block(
-            self.db.execute(query, (block.thread, block.turn)).fetchone()[0] or 0
-        )
-        return next(
-            (entry for entry in reversed(last.messages if last else ()) if entry.final), None
-        )
-
-    def _select(self, condition: str, *values: int) -> Iterator[HistoryBlock]:
-        for *columns, body in self.db.execute(f"{_BLOCKS} {condition}", values):
-            entries = unpack_block(body)
-            if self.projects.exclusions:  # Blanked, since postings name entries by position.
-                entries = [_BLANK if self.projects.is_message_excluded(e) else e for e in entries]
-            yield HistoryBlock._make((*columns, entries))
+        (last_id,) = self.db.execute(query, (block.thread, block.turn)).fetchone()
+        last_block = self.load_block(last_id or 0)
+        if not last_block:
+            return None
+        return next((message for message in reversed(last_block.messages) if message.final), None)
 
     def find_preceding_message(self, block: HistoryBlock, position: int) -> Message | None:
-        """What a message responds to: for an answer, its turn's prompt; else the message before."""
+        """Return what a message responds to: a final answer's prompt, or else the last speech."""
         is_answer = block.messages[position].final
         condition = "AND opens_turn" if is_answer else ""
+        query = f"SELECT max(id) FROM blocks WHERE thread = ? AND id < ? {condition}"
         earlier = block.messages[:position]
         while True:
-            for entry in reversed(earlier):
-                if entry.role == "user" or (entry.role in SPEECH_ROLES and not is_answer):
-                    return entry
-            query = f"SELECT max(id) FROM blocks WHERE thread = ? AND id < ? {condition}"
-            (previous,) = self.db.execute(query, (block.thread, block.id)).fetchone()
-            if not previous or not (found := self.load_block(previous)):
+            for message in reversed(earlier):
+                if message.role == "user" or (message.role in SPEECH_ROLES and not is_answer):
+                    return message
+            (previous_id,) = self.db.execute(query, (block.thread, block.id)).fetchone()
+            previous = self.load_block(previous_id) if previous_id else None
+            if not previous:
                 return None
-            block, earlier = found, found.messages
+            block = previous
+            earlier = block.messages
+
+    @cached_property
+    def _hidden_rows(self) -> frozenset[int]:
+        """The rows of the sessions whose checkouts are excluded."""
+        query = "SELECT id FROM sessions WHERE place IN (SELECT value FROM json_each(?))"
+        rows = self.db.execute(query, (json.dumps(self.projects.hidden_checkout_ids),))
+        return frozenset(row for (row,) in rows)
+
+    def _select_blocks(self, clauses: str, *values: int) -> Iterator[HistoryBlock]:
+        """Yield the blocks that these SQL clauses select, with excluded messages blanked."""
+        for *columns, body in self.db.execute(f"{_SELECT_BLOCKS} {clauses}", values):
+            messages = unpack_block(body)
+            if self.projects.exclusions:
+                messages = [
+                    _BLANK_MESSAGE if self.projects.is_message_excluded(message) else message
+                    for message in messages
+                ]
+            yield HistoryBlock._make((*columns, messages))
 
 
 def latest_start_by_agent(db: sqlite3.Connection) -> dict[str, int]:

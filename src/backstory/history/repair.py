@@ -1,4 +1,4 @@
-"""Find damage in an archive, and gather what can still be read of it into a sound one."""
+"""Find damage in an archive, and copy what can still be read of it into a new one."""
 
 import os
 import re
@@ -26,19 +26,19 @@ Row = tuple[int, list[Value]]
 # No two of these have the same number of columns, by which a row's table is known.
 _TABLES = ("places", "sessions", "threads", "blocks", "seen", "roots", "sources", "tombstones")
 _TYPES = {"INTEGER": int, "TEXT": str, "BLOB": bytes}
-_TURNS_AT_MOST = 1_000_000
+_MAX_TURNS = 1_000_000  # A higher turn number is taken for damage.
 # From SQLite's file format. The archive keeps the default page size.
 _PAGE_BYTES = 4096
 _PAGE_COUNT_FIELD = slice(28, 32)
-_TABLE_LEAF = b"\x0d"
-# A row that is shorter than its table gets the defaults, and the archive holds no fractions.
+_TABLE_LEAF_FLAG = b"\x0d"
+# The default that SQLite fills into a row with fewer columns. The archive holds no fractions.
 _ABSENT = 0.5
 _MAX_COLUMNS = 32
 _RECOVERED_ROW = re.compile(rb"INSERT INTO \S*lost_and_found\S* VALUES ?\((.*)\);\s*")
 _MAX_RECOVER_SECONDS = 1800
 _MAX_RECOVER_MESSAGE_BYTES = 1_000_000
-# A row whose owner is lost gets a stand-in. What was forgotten stays out by its keys.
-_STAND_INS = """
+# A row whose parent row is lost gets a stand-in. Forgotten messages stay out by their keys.
+_ADD_STAND_INS = """
 DELETE FROM seen WHERE tombstone IS NULL;
 INSERT INTO tombstones (id, agent, session, created)
     SELECT DISTINCT tombstone, 'recovered', 'forgotten-' || tombstone, 0 FROM seen
@@ -57,34 +57,30 @@ INSERT INTO places
 
 
 def find_history_damage(path: Path) -> str | None:
-    """Raises `StoreError` for a newer format, which is no damage."""
+    """Check an archive and describe its damage, or return None if it has none.
+
+    A newer format is no damage, and raises `StoreError`.
+    """
     try:
         with closing(open_history_for_reading(path, timeout=10)) as db:
             (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
             if verdict != "ok":
                 return str(verdict)
-            with closing(open_empty_history()) as sound:
-                if _columns(db) != _columns(sound):
+            with closing(open_empty_history()) as empty:
+                if _read_columns(db) != _read_columns(empty):
                     return "its tables have other columns than they should"
             for table in ("meta", "places", "sessions", "threads", "sources", "tombstones"):
                 db.execute(f"SELECT * FROM {table}").fetchall()  # Fails on what is not text.
-            bad = sum(
-                unpack_block(body) == [DAMAGED_MESSAGE]
-                for (body,) in db.execute("SELECT body FROM blocks")
-            )
-            return f"{bad:,} of its blocks fail their checksums" if bad else None
+            bodies = db.execute("SELECT body FROM blocks")
+            damaged = sum(unpack_block(body) == [DAMAGED_MESSAGE] for (body,) in bodies)
+            return f"{damaged:,} of its blocks fail their checksums" if damaged else None
     except ArchiveDamaged as error:
         return str(error.__cause__)
     except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-        if (getattr(error, "sqlite_errorname", None) or "").startswith(
-            ("SQLITE_BUSY", "SQLITE_CANTOPEN")
-        ):
+        error_name = getattr(error, "sqlite_errorname", None) or ""
+        if error_name.startswith(("SQLITE_BUSY", "SQLITE_CANTOPEN")):
             raise
         return str(error)
-
-
-def _columns(db: sqlite3.Connection) -> list[list[object]]:
-    return [db.execute(f"PRAGMA table_info({table})").fetchall() for table in _TABLES]
 
 
 def salvage_history(
@@ -95,36 +91,85 @@ def salvage_history(
     `db` is then fit to be merged from, and no more. The work is done on a copy in `folder`, which
     the caller removes.
     """
-    shapes = {}
+    tables_by_width = {}
     for table in _TABLES:
         columns = db.execute(f"PRAGMA table_info({table})").fetchall()
-        shapes[len(columns)] = table, [_TYPES[column[2]] for column in columns]
+        tables_by_width[len(columns)] = table, [_TYPES[declared] for _, _, declared, *_ in columns]
     with transaction(db):
-        for rowid, values in _readable_rows(path, folder, sqlite_program):
-            table, types = shapes.get(len(values), ("", []))
-            if table and all(map(_fits, values, types)):
-                row = values if table == "roots" else [rowid, *values[1:]]
-                if sound := _sound_block(row) if table == "blocks" else row:
-                    marks = ", ".join("?" * len(sound))
-                    db.execute(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", sound)
-        for statement in _STAND_INS.split(";"):
+        for rowid, values in _read_surviving_rows(path, folder, sqlite_program):
+            table, types = tables_by_width.get(len(values), ("", []))
+            if not (table and all(map(_fits_column, values, types))):
+                continue
+            # In every table but `roots`, the first column is the rowid.
+            row = values if table == "roots" else [rowid, *values[1:]]
+            usable_row = _rebuild_block_row(row) if table == "blocks" else row
+            if usable_row:
+                placeholders = ", ".join("?" * len(usable_row))
+                db.execute(f"INSERT OR IGNORE INTO {table} VALUES ({placeholders})", usable_row)
+        for statement in _ADD_STAND_INS.split(";"):
             db.execute(statement)
 
 
-def _readable_rows(path: Path, folder: Path, sqlite_program: str | None) -> Iterator[Row]:
-    """Yield what Python's SQLite reads, and then what the program recovers. Rows may repeat."""
+def copy_ingest_rules(saved: sqlite3.Connection, db: sqlite3.Connection) -> None:
+    """Copy the checkouts, transcript roots, tombstones and seen keys from `saved` to `db`."""
+    with transaction(db):
+        for table in ("places", "roots", "tombstones", "seen"):
+            rows = saved.execute(f"SELECT * FROM {table}")
+            placeholders = ", ".join("?" * len(rows.description))
+            db.executemany(f"INSERT INTO {table} VALUES ({placeholders})", rows)
+
+
+def find_shortened_sessions(saved: sqlite3.Connection, db: sqlite3.Connection) -> list[str]:
+    """Return the refs of the sessions that are shorter in `db` than `saved` says they were."""
+    query = "SELECT agent || ':' || native_id, length FROM sessions"
+    lengths = dict(db.execute(query))
+    return [ref for ref, length in saved.execute(query) if lengths.get(ref, 0) < length]
+
+
+def drop_empty_sessions(db: sqlite3.Connection, refs: list[str]) -> None:
+    """Delete those of these sessions that have no messages.
+
+    An empty session would count as forgotten, and lose its digest too.
+    """
+    with transaction(db):
+        db.executemany(
+            "DELETE FROM sessions WHERE started IS NULL AND agent || ':' || native_id = ?",
+            [(ref,) for ref in refs],
+        )
+        db.execute("DELETE FROM threads WHERE session NOT IN (SELECT id FROM sessions)")
+
+
+def damaged_copies_folder(archive: Path) -> Path:
+    """Return the folder beside an archive in which repairs keep the damaged files."""
+    return archive.with_name("damaged")
+
+
+def remove_damaged_copies(archive: Path) -> None:
+    """Delete the damaged files that repairs of this archive have kept."""
+    if damaged_copies_folder(archive).exists():
+        shutil.rmtree(damaged_copies_folder(archive))
+
+
+def _read_columns(db: sqlite3.Connection) -> list[list[object]]:
+    """Return the column definitions of each of the archive's tables."""
+    return [db.execute(f"PRAGMA table_info({table})").fetchall() for table in _TABLES]
+
+
+def _read_surviving_rows(path: Path, folder: Path, sqlite_program: str | None) -> Iterator[Row]:
+    """Yield a damaged file's rows, read by page and then by `sqlite3 .recover`. Some repeat."""
     copy = folder / "damaged.db"
     _copy_with_log(path, copy)
-    yield from _rows_by_page(copy)
+    yield from _read_rows_by_page(copy)
     if sqlite_program:
-        yield from _recovered_rows(copy, sqlite_program)
+        yield from _recover_rows(copy, sqlite_program)
 
 
 def _copy_with_log(path: Path, copy: Path) -> None:
     """Copy a damaged file, and apply to the copy the commits in its write-ahead log."""
     copy.touch(PRIVATE_FILE_MODE)
     shutil.copyfile(path, copy)
-    log, log_copy = Path(f"{path}-wal"), Path(f"{copy}-wal")
+    log = Path(f"{path}-wal")
+    log_copy = Path(f"{copy}-wal")
     if not log.exists():
         return
     _replace_first_page(copy, "PRAGMA journal_mode = WAL")
@@ -132,7 +177,7 @@ def _copy_with_log(path: Path, copy: Path) -> None:
     shutil.copyfile(log, log_copy)
     with closing(sqlite3.connect(copy, isolation_level=None)) as db:
         db.execute("PRAGMA writable_schema = ON")  # The log may bring a damaged schema back.
-        with _skipping_damage():
+        with _suppress_damage():
             (pages,) = db.execute("PRAGMA page_count").fetchone()
             # SQLite refuses to apply a log to a file that is much too short.
             os.truncate(copy, max(copy.stat().st_size, pages * _PAGE_BYTES))
@@ -141,7 +186,7 @@ def _copy_with_log(path: Path, copy: Path) -> None:
 
 
 def _replace_first_page(copy: Path, statement: str) -> None:
-    """Give a file a sound header and schema: those of a new database after `statement`."""
+    """Overwrite a file's header and schema with those of a new database after `statement`."""
     blank = copy.with_name("blank.db")
     with closing(sqlite3.connect(blank, isolation_level=None)) as db:
         db.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
@@ -153,7 +198,7 @@ def _replace_first_page(copy: Path, statement: str) -> None:
         file.write(page)
 
 
-def _rows_by_page(copy: Path) -> Iterator[Row]:
+def _read_rows_by_page(copy: Path) -> Iterator[Row]:
     """Yield the rows of every leaf page, overwriting the file's first two pages.
 
     SQLite cannot reach what lies below a bad page of a table, but a leaf can be read as a whole
@@ -166,28 +211,28 @@ def _rows_by_page(copy: Path) -> Iterator[Row]:
         for offset in range(_PAGE_BYTES, copy.stat().st_size, _PAGE_BYTES):
             file.seek(offset)
             page = file.read(_PAGE_BYTES)
-            if page.startswith(_TABLE_LEAF):
+            if page.startswith(_TABLE_LEAF_FLAG):
                 file.seek(_PAGE_BYTES)
                 file.write(page.ljust(_PAGE_BYTES, b"\0"))
-                yield from _rows_of_leaf(copy)
+                yield from _read_leaf_rows(copy)
 
 
-def _rows_of_leaf(copy: Path) -> Iterator[Row]:
+def _read_leaf_rows(copy: Path) -> Iterator[Row]:
     """Yield the rows of the table `leaf`, each by its own query, so a bad one costs no other."""
     with closing(sqlite3.connect(copy)) as db:
         db.text_factory = bytes.decode  # Raises `UnicodeDecodeError`, which the default hides.
         count = 0
-        with _skipping_damage():
+        with _suppress_damage():
             (count,) = db.execute("SELECT count(*) FROM leaf").fetchone()
         query = "SELECT rowid, * FROM leaf LIMIT 1 OFFSET ?"
         for position in range(count):
-            with _skipping_damage():
+            with _suppress_damage():
                 for rowid, *values in db.execute(query, (position,)).fetchall():
                     yield rowid, [value for value in values if value != _ABSENT]
 
 
 @contextmanager
-def _skipping_damage() -> Iterator[None]:
+def _suppress_damage() -> Iterator[None]:
     """Leave the block if it meets damage. Any other failure, such as a full disk, is raised."""
     try:
         yield
@@ -198,7 +243,7 @@ def _skipping_damage() -> Iterator[None]:
             raise
 
 
-def _recovered_rows(copy: Path, sqlite_program: str) -> Iterator[Row]:
+def _recover_rows(copy: Path, sqlite_program: str) -> Iterator[Row]:
     """Yield the rows that `sqlite3 .recover` finds, overwriting the file's first page.
 
     Some builds lack the command, and then there are none. What it writes is SQL made from a
@@ -241,51 +286,24 @@ def _allow_only_values(action: int, _table: str | None, function: str | None, *_
     return sqlite3.SQLITE_DENY
 
 
-def _fits(value: Value, kind: type) -> bool:
-    return value is None or isinstance(value, kind)
+def _fits_column(value: Value, column_type: type) -> bool:
+    """Return whether a value is NULL or of the column's type."""
+    return value is None or isinstance(value, column_type)
 
 
-def _sound_block(row: list[Value]) -> list[Value] | None:
-    """Only its body has a checksum, so the rest is worked out from that where it can be."""
-    id, thread, source, turn, *_, body = row
-    if not isinstance(body, bytes) or (entries := unpack_block(body)) == [DAMAGED_MESSAGE]:
+def _rebuild_block_row(row: list[Value]) -> list[Value] | None:
+    """Recompute a `blocks` row from its body, or return None if the body is damaged.
+
+    Only the body has a checksum, so it is trusted over the other columns.
+    """
+    id, thread, source, turn, _, provisional, *_, body = row
+    if not isinstance(body, bytes):
         return None
-    block = pack_block(entries)
-    turn = turn if isinstance(turn, int) and 0 <= turn < _TURNS_AT_MOST else 0
-    times = (block.started, block.ended)
-    return [id, thread, source, turn, block.opens_turn, bool(row[5]), *times, block.length, body]
-
-
-def copy_ingest_rules(saved: sqlite3.Connection, db: sqlite3.Connection) -> None:
-    """Where transcripts are, which project each folder is in, and what must stay forgotten."""
-    with transaction(db):
-        for table in ("places", "roots", "tombstones", "seen"):
-            rows = saved.execute(f"SELECT * FROM {table}")
-            marks = ", ".join("?" * len(rows.description))
-            db.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
-
-
-def find_shortened_sessions(saved: sqlite3.Connection, db: sqlite3.Connection) -> list[str]:
-    """The refs of the sessions that were longer before the damage, as far as that is known."""
-    query = "SELECT agent || ':' || native_id, length FROM sessions"
-    now = dict(db.execute(query))
-    return [ref for ref, length in saved.execute(query) if now.get(ref, 0) < length]
-
-
-def drop_empty_sessions(db: sqlite3.Connection, refs: list[str]) -> None:
-    """A session with nothing in it would count as forgotten, and lose its digest too."""
-    with transaction(db):
-        db.executemany(
-            "DELETE FROM sessions WHERE started IS NULL AND agent || ':' || native_id = ?",
-            zip(refs),
-        )
-        db.execute("DELETE FROM threads WHERE session NOT IN (SELECT id FROM sessions)")
-
-
-def damaged_copies_folder(archive: Path) -> Path:
-    return archive.with_name("damaged")
-
-
-def remove_damaged_copies(archive: Path) -> None:
-    if damaged_copies_folder(archive).exists():
-        shutil.rmtree(damaged_copies_folder(archive))
+    messages = unpack_block(body)
+    if messages == [DAMAGED_MESSAGE]:
+        return None
+    block = pack_block(messages)
+    if not (isinstance(turn, int) and 0 <= turn < _MAX_TURNS):
+        turn = 0
+    extent = (block.started, block.ended, block.length)
+    return [id, thread, source, turn, block.opens_turn, bool(provisional), *extent, body]

@@ -1,4 +1,4 @@
-"""Which transcripts exist, and which of them have something new."""
+"""Find the transcripts on disk, and tell which of them have something new."""
 
 import os
 import re
@@ -25,39 +25,19 @@ from backstory.history.transcripts import (
 )
 from backstory.projects.checkout import inspect_checkout
 
-# The folders of projects, in which some agents keep their history.
-
-
-_DEPTH = 3
+_MAX_PROJECT_DEPTH = 3  # In folders below each of `index.roots`.
 _NOT_PROJECTS = ("node_modules", "vendor", "venv", "target", "build", "dist", "__pycache__")
-
-
-def list_project_folders(
-    db: sqlite3.Connection, environment: Environment, settings: Settings, cwd: Path | None
-) -> list[Path]:
-    """The current one, those that history knows, and those under `index.roots`."""
-    names = [name for row in db.execute("SELECT cwd, root FROM places") for name in row]
-    names += [str(cwd), inspect_checkout(str(cwd), environment.home).root] if cwd else []
-    for given in settings.index_roots:
-        names += _below(
-            str(environment.config_file.parent / environment.expand_user(given)), _DEPTH
-        )
-    return [folder for name in dict.fromkeys(names) if (folder := Path(name)).is_absolute()]
-
-
-def _below(folder: str, depth: int) -> Iterator[str]:
-    yield folder
-    with suppress(OSError), os.scandir(folder) as listing:
-        for one in list(listing) if depth else ():
-            if one.name[0] != "." and one.name not in _NOT_PROJECTS and one.is_dir():
-                yield from _below(one.path, depth - 1)
-
-
-_FIRST_TIME = re.compile(rb'"timestamp": ?"([^"]{10,40})"')
+_TIMESTAMP = re.compile(rb'"timestamp": ?"([^"]{10,40})"')
 _PEEK_BYTES = 16_000
+_DAY_MS = 86_400_000
+
+TranscriptRoot = tuple[str, Path]
+"""An agent, and a folder or a file in which it keeps transcripts."""
 
 
 class TranscriptFile(NamedTuple):
+    """A transcript that was found on disk."""
+
     agent: str
     path: bytes
     size: int
@@ -66,6 +46,8 @@ class TranscriptFile(NamedTuple):
 
 
 class PendingRead(NamedTuple):
+    """A transcript that needs reading, with the stamp and reader version to record afterwards."""
+
     job: ReadJob
     stamp: str
     version: str
@@ -73,6 +55,8 @@ class PendingRead(NamedTuple):
 
 
 class AgentSources(NamedTuple):
+    """Where one agent's transcripts are, and how much of them has been read."""
+
     agent: str
     folders: list[str]
     files: int
@@ -83,79 +67,179 @@ class AgentSources(NamedTuple):
     problems: list[TranscriptProblem]
 
 
-TranscriptRoot = tuple[str, Path]
-"""An agent, and a folder or a file."""
-
-
 def find_transcript_roots(
     db: sqlite3.Connection, environment: Environment, settings: Settings, cwd: Path | None
 ) -> list[TranscriptRoot]:
-    """Those that exist.
+    """Return the places that hold transcripts: agents' usual ones, projects' and saved ones.
 
-    They are remembered, because the job that one client starts lacks the variables that moved
-    another client's files.
+    A place that does not exist is left out, unless an unreadable folder may be hiding it.
     """
-    known = [(agent, Path(os.fsdecode(path))) for agent, path in db.execute("SELECT * FROM roots")]
+    saved_roots = load_transcript_roots(db)
     agents = {name: load_agent(name) for name in AGENT_TITLES}
-    usual = [(name, root) for name, agent in agents.items() for root in agent.roots(environment)]
-    inside = {
+    roots = [(name, root) for name, agent in agents.items() for root in agent.roots(environment)]
+    project_patterns = {
         name: agent.patterns
         for name, agent in agents.items()
         if isinstance(agent, StoreAgent) and agent.has_project_roots
     }
-    usual += [
-        (name, folder)
-        for folder in list_project_folders(db, environment, settings, cwd)
-        for name, patterns in inside.items()
-        if any(_matching(folder, patterns))
-    ]
-    found: dict[object, TranscriptRoot] = {}
-    for name, root in usual + known:
-        if name in agents and os.path.exists(root):  # noqa: PTH110 (Path's raises where it may not look)
-            is_walked = isinstance(agents[name], LogAgent)  # pi and omp may be sent to one folder.
-            if not is_walked or root.is_dir():
-                found.setdefault((is_walked or name, root.resolve()), (name, root.resolve()))
-        elif name in agents and has_unreadable_parent(root):
-            found.setdefault((name, root), (name, root))
-    return list(found.values())
+    for folder in _list_project_folders(db, environment, settings, cwd):
+        for name, patterns in project_patterns.items():
+            if any(_glob_patterns(folder, patterns)):
+                roots.append((name, folder))
+    unique: dict[object, TranscriptRoot] = {}
+    for name, root in roots + saved_roots:
+        if name not in agents:
+            continue
+        if not os.path.exists(root):  # noqa: PTH110 (Path's raises where it may not look)
+            if has_unreadable_parent(root):
+                unique.setdefault((name, root), (name, root))
+        elif not isinstance(agents[name], LogAgent):
+            unique.setdefault((name, root.resolve()), (name, root.resolve()))
+        elif root.is_dir():  # pi and omp may be sent to one folder, which is walked only once.
+            unique.setdefault(root.resolve(), (name, root.resolve()))
+    return list(unique.values())
 
 
-def save_transcript_roots(db: sqlite3.Connection, found: list[TranscriptRoot]) -> None:
-    rows = [(agent, os.fsencode(root)) for agent, root in found]
+def save_transcript_roots(db: sqlite3.Connection, roots: list[TranscriptRoot]) -> None:
+    """Remember where transcripts were found.
+
+    The job that one client starts lacks the variables that moved another client's files.
+    """
+    rows = [(agent, os.fsencode(root)) for agent, root in roots]
     db.executemany("INSERT OR IGNORE INTO roots VALUES (?, ?)", rows)
 
 
+def load_transcript_roots(db: sqlite3.Connection) -> list[TranscriptRoot]:
+    """Return the places in which earlier runs found transcripts."""
+    return [(agent, Path(os.fsdecode(path))) for agent, path in db.execute("SELECT * FROM roots")]
+
+
 def scan_transcripts(
-    transcript_roots: list[TranscriptRoot],
+    roots: list[TranscriptRoot],
 ) -> tuple[list[TranscriptFile], list[TranscriptProblem]]:
-    """Every transcript, and every folder that could not be listed."""
-    found, problems = dict[bytes, TranscriptFile](), []
+    """Return every transcript under the roots, and a problem for each unlistable folder."""
+    files: dict[bytes, TranscriptFile] = {}
+    problems = []
     visited: set[str] = set()
-    for name, root in transcript_roots:
-        if isinstance(agent := load_agent(name), StoreAgent):
-            if has_unreadable_parent(root) or is_unreadable(root):
-                problems.append(
-                    TranscriptProblem(
-                        name, replace_surrogates(str(root)), describe_file_problem("listed")
-                    )
-                )
-                continue
-            for one in _stores(name, agent, root):
-                found.setdefault(one.path, one)
+    for name, root in roots:
+        agent = load_agent(name)
+        if not isinstance(agent, StoreAgent):
+            for path, status in _walk_transcripts(str(root), agent.is_transcript, visited):
+                if isinstance(status, OSError):
+                    reason = describe_file_problem("listed", status.strerror)
+                    problems.append(TranscriptProblem(name, replace_surrogates(path), reason))
+                else:
+                    stamp = transcript_stamp(status)
+                    file = TranscriptFile(name, os.fsencode(path), status.st_size, stamp)
+                    files[file.path] = file
+        elif has_unreadable_parent(root) or is_unreadable(root):
+            reason = describe_file_problem("listed")
+            problems.append(TranscriptProblem(name, replace_surrogates(str(root)), reason))
+        else:
+            for file in _find_store_files(name, agent, root):
+                files.setdefault(file.path, file)
+    return list(files.values()), problems
+
+
+def transcript_stamp(status: os.stat_result) -> str:
+    """Return a string that changes whenever the file does."""
+    return f"{status.st_size}:{status.st_ino}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def find_pending_reads(db: sqlite3.Connection, files: list[TranscriptFile]) -> list[PendingRead]:
+    """Return a read for each file that is new, has changed, or has a newer reader.
+
+    The oldest session is first, so that an original is stored before its forks.
+    """
+    agents = {file.agent for file in files}
+    versions = {name: f"{load_agent(name).version}.{CLEANING_VERSION}" for name in agents}
+    rows = db.execute("SELECT path, stamp, version FROM sources")
+    last_read = {path: (stamp, version) for path, stamp, version in rows}
+    reads = []
+    for file in files:
+        version = versions[file.agent]
+        old_stamp, old_version = last_read.get(file.path, ("", ""))
+        if (old_stamp, old_version) == (file.stamp, version):
             continue
-        for path, status in _walk(str(root), agent.is_transcript, visited):
-            if isinstance(status, OSError):
-                reason = describe_file_problem("listed", status.strerror)
-                problems.append(TranscriptProblem(name, replace_surrogates(path), reason))
-            else:
-                one = TranscriptFile(
-                    name, os.fsencode(path), status.st_size, transcript_stamp(status)
-                )
-                found[one.path] = one
-    return list(found.values()), problems
+        cursor = TranscriptCursor()
+        is_store = isinstance(load_agent(file.agent), StoreAgent)
+        if old_version == version and (is_store or _may_have_only_grown(old_stamp, file.stamp)):
+            query = f"SELECT {', '.join(TranscriptCursor._fields)} FROM sources WHERE path = ?"
+            cursor = TranscriptCursor(*db.execute(query, (file.path,)).fetchone())
+        job = ReadJob(file.agent, file.path, cursor)
+        reads.append(PendingRead(job, file.stamp, version, max(0, file.size - cursor.offset)))
+    return sorted(reads, key=_age_sort_key) if len(reads) > 1 else reads
 
 
-def _matching(root: Path, patterns: Iterable[str]) -> Iterator[Path]:
+def load_transcript_problems(
+    db: sqlite3.Connection, files: list[TranscriptFile]
+) -> list[TranscriptProblem]:
+    """Return the problems that were recorded when these files were last read."""
+    paths = {file.path for file in files}
+    rows = db.execute("SELECT agent, path, problem FROM sources WHERE problem != '' ORDER BY +path")
+    return [
+        TranscriptProblem(agent, path.decode(errors="replace"), problem)
+        for agent, path, problem in rows
+        if path in paths
+    ]
+
+
+def summarize_sources(
+    db: sqlite3.Connection,
+    environment: Environment,
+    settings: Settings,
+    cwd: Path | None,
+    session_counts: dict[str, int],
+) -> list[AgentSources]:
+    """Scan the disk and return a summary for every agent. Unknown agents count as "other"."""
+    roots = find_transcript_roots(db, environment, settings, cwd)
+    files, problems = scan_transcripts(roots)
+    pending_reads = find_pending_reads(db, files)
+    problems += load_transcript_problems(db, files)
+    unknown = sum(count for agent, count in session_counts.items() if agent not in AGENT_TITLES)
+    return [
+        AgentSources(
+            agent=agent,
+            folders=[replace_surrogates(str(root)) for owner, root in roots if owner == agent],
+            files=sum(file.agent == agent for file in files),
+            bytes=sum(file.size for file in files if file.agent == agent),
+            pending=sum(pending.job.agent == agent for pending in pending_reads),
+            sessions=session_counts.get(agent, 0) + (unknown if agent == "other" else 0),
+            problems=[problem for problem in problems if problem.agent == agent],
+        )
+        for agent in AGENT_TITLES
+    ]
+
+
+def _list_project_folders(
+    db: sqlite3.Connection, environment: Environment, settings: Settings, cwd: Path | None
+) -> list[Path]:
+    """Return the folders that the archive knows, the current one, and those in `index.roots`.
+
+    Some agents keep their history inside the project.
+    """
+    names = [name for row in db.execute("SELECT cwd, root FROM places") for name in row]
+    if cwd:
+        names += [str(cwd), inspect_checkout(str(cwd), environment.home).root]
+    for index_root in settings.index_roots:
+        top = environment.config_file.parent / environment.expand_user(index_root)
+        names += _walk_folders(str(top), _MAX_PROJECT_DEPTH)
+    return [folder for folder in map(Path, dict.fromkeys(names)) if folder.is_absolute()]
+
+
+def _walk_folders(folder: str, depth: int) -> Iterator[str]:
+    """Yield a folder and its subfolders down to `depth`, except hidden and generated ones."""
+    yield folder
+    if not depth:
+        return
+    with suppress(OSError), os.scandir(folder) as listing:
+        for item in list(listing):
+            if not item.name.startswith(".") and item.name not in _NOT_PROJECTS and item.is_dir():
+                yield from _walk_folders(item.path, depth - 1)
+
+
+def _glob_patterns(root: Path, patterns: Iterable[str]) -> Iterator[Path]:
+    """Yield the existing paths under `root` that match the patterns, ignoring errors."""
     for pattern in patterns:
         with suppress(OSError, ValueError):
             if "*" in pattern:
@@ -164,26 +248,27 @@ def _matching(root: Path, patterns: Iterable[str]) -> Iterator[Path]:
                 yield root / pattern
 
 
-def _stores(name: str, agent: StoreAgent, root: Path) -> Iterator[TranscriptFile]:
-    for path in [root] if root.is_file() else _matching(root, agent.patterns):
+def _find_store_files(name: str, agent: StoreAgent, root: Path) -> Iterator[TranscriptFile]:
+    """Yield an agent's store files at `root`, with stamps that also cover their side files."""
+    paths = [root] if root.is_file() else _glob_patterns(root, agent.patterns)
+    for path in paths:
         with suppress(OSError):
-            if not (stat.S_ISREG((status := path.stat()).st_mode) and agent.is_best_copy(path)):
+            status = path.stat()
+            if not (stat.S_ISREG(status.st_mode) and agent.is_best_copy(path)):
                 continue
-            others = []
-            for other in (Path(f"{path}-wal"), *agent.related_files(path)):
+            side_stamps = []
+            for side_file in (Path(f"{path}-wal"), *agent.related_files(path)):
                 with suppress(OSError):
-                    others.append(f"{(found := other.stat()).st_size}:{found.st_mtime_ns}")
-            stamp = f"{transcript_stamp(status)}:{zlib.crc32(' '.join(others).encode())}"
+                    side_status = side_file.stat()
+                    side_stamps.append(f"{side_status.st_size}:{side_status.st_mtime_ns}")
+            stamp = f"{transcript_stamp(status)}:{zlib.crc32(' '.join(side_stamps).encode())}"
             yield TranscriptFile(name, os.fsencode(path), status.st_size, stamp)
 
 
-def transcript_stamp(status: os.stat_result) -> str:
-    return f"{status.st_size}:{status.st_ino}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-
-
-def _walk(
+def _walk_transcripts(
     folder: str, is_transcript: Callable[[str], bool], visited: set[str]
 ) -> Iterator[tuple[str, os.stat_result | OSError]]:
+    """Yield each transcript below a folder with its status, or a folder with its listing error."""
     if folder in visited:  # Symlinks are followed, and may loop.
         return
     visited.add(folder)
@@ -197,94 +282,40 @@ def _walk(
         try:
             if item.is_dir():
                 path = os.path.realpath(item.path) if item.is_symlink() else item.path
-                yield from _walk(path, is_transcript, visited)
-            elif is_transcript(item.name) and stat.S_ISREG((status := item.stat()).st_mode):
-                yield item.path, status
+                yield from _walk_transcripts(path, is_transcript, visited)
+            elif is_transcript(item.name):
+                status = item.stat()
+                if stat.S_ISREG(status.st_mode):
+                    yield item.path, status
         except OSError:
             continue  # Deleted since the listing, or a broken link.
 
 
-def find_pending_reads(db: sqlite3.Connection, files: list[TranscriptFile]) -> list[PendingRead]:
-    """What has to be read, oldest session first, so that an original comes before its forks."""
-    versions = {
-        name: f"{load_agent(name).version}.{CLEANING_VERSION}"
-        for name in {one.agent for one in files}
-    }
-    rows = db.execute("SELECT path, stamp, version FROM sources")
-    known = {path: (stamp, version) for path, stamp, version in rows}
-    work = []
-    for file in files:
-        version = versions[file.agent]
-        old_stamp, old_version = known.get(file.path, ("", ""))
-        if (old_stamp, old_version) == (file.stamp, version):
-            continue
-        cursor = TranscriptCursor()
-        is_whole = isinstance(load_agent(file.agent), StoreAgent)
-        if old_version == version and (is_whole or _may_have_only_grown(old_stamp, file.stamp)):
-            columns = ", ".join(TranscriptCursor._fields)
-            query = f"SELECT {columns} FROM sources WHERE path = ?"
-            cursor = TranscriptCursor(*db.execute(query, (file.path,)).fetchone())
-        job = ReadJob(file.agent, file.path, cursor)
-        work.append(PendingRead(job, file.stamp, version, max(0, file.size - cursor.offset)))
-    return sorted(work, key=_age) if len(work) > 1 else work
-
-
-def _may_have_only_grown(old: str, new: str) -> bool:
-    if not old:  # An interrupted reading; the cursor's fingerprint decides.
+def _may_have_only_grown(old_stamp: str, new_stamp: str) -> bool:
+    """Return whether a file is the same one and longer, so that its cursor may still hold."""
+    if not old_stamp:  # An interrupted reading; the cursor's fingerprint decides.
         return True
-    (old_size, old_inode, *_), (size, inode, *_) = old.split(":"), new.split(":")
+    old_size, old_inode, *_ = old_stamp.split(":")
+    size, inode, *_ = new_stamp.split(":")
     return inode == old_inode and int(size) > int(old_size)
 
 
-def _age(work: PendingRead) -> tuple[int, float, bytes]:
-    """A fork may start with the very lines of its original; then the file's own age decides."""
+def _age_sort_key(pending: PendingRead) -> tuple[int, float, bytes]:
+    """Return a key that sorts transcripts by their first timestamp, the oldest first.
+
+    A fork may start with the very lines of its original; then the file's own age decides.
+    """
+    path = pending.job.path
     try:
-        with open(work.job.path, "rb") as file:  # noqa: PTH123 (the path is bytes)
-            first = _FIRST_TIME.search(file.read(_PEEK_BYTES))
+        with open(path, "rb") as file:  # noqa: PTH123 (the path is bytes)
+            timestamp = _TIMESTAMP.search(file.read(_PEEK_BYTES))
             status = os.fstat(file.fileno())
     except OSError:
-        return 0, 0, work.job.path
-    born = getattr(status, "st_birthtime", status.st_mtime)
-    started = parse_timestamp(first[1].decode(errors="replace")) if first else 0
-    if not started and (named := re.search(rb"(\d{4}-\d\d-\d\d)T\d\d-", work.job.path)):
-        started = parse_timestamp(named[1].decode()) - 86_400_000  # Compressed, and so not recent.
-    return started or int(born * 1000), born, work.job.path
-
-
-def load_transcript_problems(
-    db: sqlite3.Connection, found: list[TranscriptFile]
-) -> list[TranscriptProblem]:
-    """What is wrong with the transcripts that still exist."""
-    existing = {file.path for file in found}
-    rows = db.execute("SELECT agent, path, problem FROM sources WHERE problem != '' ORDER BY +path")
-    return [
-        TranscriptProblem(agent, path.decode(errors="replace"), problem)
-        for agent, path, problem in rows
-        if path in existing
-    ]
-
-
-def summarize_sources(
-    db: sqlite3.Connection,
-    environment: Environment,
-    settings: Settings,
-    cwd: Path | None,
-    session_counts: dict[str, int],
-) -> list[AgentSources]:
-    folders = find_transcript_roots(db, environment, settings, cwd)
-    found, unlisted = scan_transcripts(folders)
-    waiting, faults = find_pending_reads(db, found), unlisted + load_transcript_problems(db, found)
-    return [
-        AgentSources(
-            agent=agent,
-            folders=[replace_surrogates(str(root)) for owner, root in folders if owner == agent],
-            files=sum(file.agent == agent for file in found),
-            bytes=sum(file.size for file in found if file.agent == agent),
-            pending=sum(work.job.agent == agent for work in waiting),
-            sessions=session_counts.get(agent, 0)
-            + (agent == "other")
-            * sum(session_counts[one] for one in session_counts.keys() - AGENT_TITLES),
-            problems=[fault for fault in faults if fault.agent == agent],
-        )
-        for agent in AGENT_TITLES
-    ]
+        return 0, 0, path
+    created = getattr(status, "st_birthtime", status.st_mtime)
+    started = parse_timestamp(timestamp[1].decode(errors="replace")) if timestamp else 0
+    if not started:
+        date_in_name = re.search(rb"(\d{4}-\d\d-\d\d)T\d\d-", path)
+        if date_in_name:  # The file is compressed, and so not recent.
+            started = parse_timestamp(date_in_name[1].decode()) - _DAY_MS
+    return started or int(created * 1000), created, path

@@ -26,10 +26,21 @@ from backstory.agents.store_reader import AgentStore, UnreadableStore
 from backstory.history.blocks import PackedBlock, pack_blocks
 from backstory.history.clean import clean_label, clean_message
 
-# What is read from a transcript, on its way to the archive.
+_SLICE_BYTES = 8_000_000
+_FINGERPRINT_BYTES = 16_000
+_BUFFER_BYTES = 256 * 1024
+_CONVERSATIONS_PER_CURSOR = 200
+_MAX_STRANGE_LINES = 3
+
+# The archive stores a problem as text alone, so these phrases also tell its kind.
+NO_MESSAGES_PROBLEM = "grew but gave no messages; its format may be newer than this release"
+_BAD_LINES_PHRASE = "lines could not be read"
+_FILE_PROBLEM_PREFIX = "cannot be "
 
 
 class TranscriptCursor(NamedTuple):
+    """How far a transcript has been read. The fields are columns of the `sources` table."""
+
     offset: int = 0
     fingerprint: bytes | None = None
     state: bytes | None = None
@@ -39,12 +50,16 @@ class TranscriptCursor(NamedTuple):
 
 
 class ReadJob(NamedTuple):
+    """A transcript to read, and where to start."""
+
     agent: str
     path: bytes
     cursor: TranscriptCursor
 
 
 class TranscriptSlice(NamedTuple):
+    """A part of a transcript as packed blocks, with the cursor that follows it."""
+
     state: ReaderState
     cursor: TranscriptCursor
     blocks: list[PackedBlock]
@@ -53,154 +68,135 @@ class TranscriptSlice(NamedTuple):
     is_last: bool
     bytes_read: int
     title: str = ""
-    title_is_chosen: bool = False
+    has_user_title: bool = False
     problem: str = ""
     moves_cursor: bool = True
 
     @property
     def is_failure(self) -> bool:
+        """Whether the transcript could not be read to its end. The cursor is then not used."""
         return self.cursor.offset < 0
 
 
-def make_failure_slice(job: ReadJob, problem: str) -> TranscriptSlice:
-    """The last slice of a transcript that could not be read to its end. Its cursor is not used."""
-    state, cursor = ReaderState(job.agent), TranscriptCursor(offset=-1)
-    return TranscriptSlice(
-        state, cursor, [], from_start=False, is_last=True, bytes_read=0, problem=problem
-    )
-
-
-def clean_messages(entries: list[Message]) -> list[Message]:
-    return [one for entry in entries if (one := clean_message(entry))]
-
-
-def clean_state_labels(state: ReaderState) -> ReaderState:
-    fields = msgspec.structs.asdict(state).items()
-    labels = {name: clean_label(value) for name, value in fields if isinstance(value, str)}
-    return msgspec.structs.replace(state, **labels)
-
-
-# What can be wrong with a transcript. The archive keeps the words, so they tell the kind too.
-
-
-_STRANGE_LINES_TOLERATED = 3
-NO_MESSAGES_PROBLEM = "grew but gave no messages; its format may be newer than this release"
-_SOME_LINES = "lines could not be read"
-_CANNOT_BE = "cannot be "
-
-
 class TranscriptProblem(NamedTuple):
+    """What is wrong with a transcript or its folder, in words for the user."""
+
     agent: str
     path: str
     problem: str
 
 
-def is_bad_lines_problem(one: TranscriptProblem) -> bool:
-    return _SOME_LINES in one.problem
+def read_slices(job: ReadJob) -> Iterator[TranscriptSlice]:
+    """Yield a transcript's slices from the job's cursor on. An error becomes a failure slice."""
+    try:
+        agent = load_agent(job.agent)
+        if isinstance(agent, StoreAgent):
+            yield from _read_store_slices(job, agent)
+            return
+        with ExitStack() as files:
+            yield from _LogSlicer(job, agent, files).read_slices()
+    except OSError as error:
+        yield make_failure_slice(job, describe_file_problem("read", error.strerror or error))
+    except zstandard.ZstdError as error:
+        yield make_failure_slice(job, describe_file_problem("decompressed", error))
+    except Exception as error:  # A bug in one reader must not stop the other files.
+        problem = f"could not be read ({type(error).__name__}); please report this"
+        yield make_failure_slice(job, problem)
 
 
-def is_file_problem(one: TranscriptProblem) -> bool:
-    """As opposed to its format, which a later release may know."""
-    return one.problem.startswith(_CANNOT_BE)
+def make_failure_slice(job: ReadJob, problem: str) -> TranscriptSlice:
+    """Return the empty last slice of a transcript that could not be read to its end."""
+    state = ReaderState(job.agent)
+    cursor = TranscriptCursor(offset=-1)
+    return TranscriptSlice(
+        state, cursor, blocks=[], from_start=False, is_last=True, bytes_read=0, problem=problem
+    )
+
+
+def is_bad_lines_problem(problem: TranscriptProblem) -> bool:
+    """Return whether the problem is only that some lines could not be parsed."""
+    return _BAD_LINES_PHRASE in problem.problem
+
+
+def is_file_problem(problem: TranscriptProblem) -> bool:
+    """Return whether the file itself is unreadable, as opposed to being in an unknown format."""
+    return problem.problem.startswith(_FILE_PROBLEM_PREFIX)
 
 
 def describe_file_problem(action: str, cause: object = "") -> str:
-    return f"{_CANNOT_BE}{action}: {cause}" if cause else f"{_CANNOT_BE}{action}"
+    """Return a problem's text, such as "cannot be read: Permission denied"."""
+    problem = _FILE_PROBLEM_PREFIX + action
+    return f"{problem}: {cause}" if cause else problem
 
 
-def describe_unknown_format(state: ReaderState) -> str:
-    tolerated = _STRANGE_LINES_TOLERATED if state.has_entries else 0
-    return NO_MESSAGES_PROBLEM if state.strange_lines > tolerated else ""
+def _read_store_slices(job: ReadJob, agent: StoreAgent) -> Iterator[TranscriptSlice]:
+    """Read a file of many conversations whole, yielding a slice for each that has changed.
 
-
-def describe_bad_lines(bad: int, first: int, lines: int) -> str:
-    return f"{bad} of {lines} {_SOME_LINES}; the first is line {first}" if bad else ""
-
-
-# Read a store whole. Its cursor has a checksum of each conversation, so most are passed over.
-
-
-_BETWEEN_CURSORS = 200
-
-
-def read_store_slices(job: ReadJob, agent: StoreAgent) -> Iterator[TranscriptSlice]:
+    The cursor holds a checksum of each conversation. Slices without blocks move it.
+    """
     saved = json.loads(job.cursor.state or b"{}")
-    sums: dict[str, int] = saved.get("sums", {})
+    checksums: dict[str, int] = saved.get("sums", {})
     store = AgentStore(job.agent, Path(os.fsdecode(job.path)), saved.get("versions", {}))
-    unreported, problem, has_entries = store.path.stat().st_size, "", False
+    unreported_bytes = store.path.stat().st_size
+    problem = ""
+    has_messages = False
 
-    def progress() -> TranscriptSlice:
-        """It has no entries, and moves the cursor past those that have been handed over."""
-        cursor = TranscriptCursor(
-            state=json.dumps({"sums": sums, "versions": store.versions}).encode()
-        )
+    def make_cursor_slice() -> TranscriptSlice:
+        """Return an empty slice that moves the cursor past the conversations yielded so far."""
+        state = json.dumps({"sums": checksums, "versions": store.versions}).encode()
+        cursor = TranscriptCursor(state=state)
         return TranscriptSlice(
-            ReaderState(job.agent), cursor, [], from_start=True, is_last=False, bytes_read=0
+            ReaderState(job.agent), cursor, blocks=[], from_start=True, is_last=False, bytes_read=0
         )
 
     try:
-        for number, one in enumerate(agent.read(store), 1):
-            state, entries = one.state, one.take_messages()
-            has_entries |= bool(entries)
-            problem = problem or describe_unknown_format(state)
-            name = f"{zlib.crc32(ascii((state.session, state.subagent)).encode()):x}"
-            size = len(content := ascii((entries, one.title)).encode())
-            if not (entries and state.session) or sums.get(name) == (sum := zlib.crc32(content)):
+        for number, conversation in enumerate(agent.read(store), 1):
+            state = conversation.state
+            messages = conversation.take_messages()
+            has_messages |= bool(messages)
+            problem = problem or _describe_unknown_format(state)
+            if not (messages and state.session):
                 continue
-            sums[name], size = sum, min(size, unreported)
-            unreported -= size
+            name = f"{zlib.crc32(ascii((state.session, state.subagent)).encode()):x}"
+            content = ascii((messages, conversation.title)).encode()
+            checksum = zlib.crc32(content)
+            if checksums.get(name) == checksum:
+                continue
+            checksums[name] = checksum
+            size = min(len(content), unreported_bytes)
+            unreported_bytes -= size
             yield TranscriptSlice(
-                state=clean_state_labels(state),
+                state=_clean_state_labels(state),
                 cursor=TranscriptCursor(),
-                blocks=list(pack_blocks(clean_messages(entries))),
+                blocks=list(pack_blocks(_clean_messages(messages))),
                 from_start=True,
                 is_last=False,
                 bytes_read=size,
-                title=clean_label(one.title),
-                title_is_chosen=one.has_user_title,
+                title=clean_label(conversation.title),
+                has_user_title=conversation.has_user_title,
                 moves_cursor=False,
             )
-            if number % _BETWEEN_CURSORS == 0:
-                yield progress()
+            if number % _CONVERSATIONS_PER_CURSOR == 0:
+                yield make_cursor_slice()
     except UnreadableStore as error:
         problem = str(error)
     except sqlite3.Error as error:
         yield make_failure_slice(job, describe_file_problem("read", error))
         return
-    if not (has_entries or store.has_skipped_sessions) and store.has_message_data:
+    if not (has_messages or store.has_skipped_sessions) and store.has_message_data:
         problem = problem or NO_MESSAGES_PROBLEM
-    problem = problem or describe_bad_lines(*store.bad_line_stats)
-    yield progress()._replace(is_last=True, bytes_read=unreported, problem=problem)
+    problem = problem or _describe_bad_lines(*store.bad_line_stats)
+    yield make_cursor_slice()._replace(is_last=True, bytes_read=unreported_bytes, problem=problem)
 
 
-_SLICE_BYTES = 8_000_000
-_FINGERPRINT_BYTES = 16_000
-_BUFFER_BYTES = 256 * 1024
+class _LogSlicer:
+    """Reads a line-by-line transcript from its cursor, or from the top if it was rewritten."""
 
-
-def read_slices(job: ReadJob) -> Iterator[TranscriptSlice]:
-    try:
-        if isinstance(agent := load_agent(job.agent), StoreAgent):
-            yield from read_store_slices(job, agent)
-            return
-        with ExitStack() as files:
-            yield from _Reading(job, agent, files).slices()
-    except OSError as error:
-        yield make_failure_slice(job, describe_file_problem("read", error.strerror or error))
-    except zstandard.ZstdError as error:
-        yield make_failure_slice(job, describe_file_problem("decompressed", error))
-    except Exception as error:  # A reader's own fault must not stop the other files.
-        yield make_failure_slice(
-            job, f"could not be read ({type(error).__name__}); please report this"
-        )
-
-
-class _Reading:
     def __init__(self, job: ReadJob, agent: LogAgent, files: ExitStack) -> None:
         path = Path(os.fsdecode(job.path))
         reader_type = agent.reader
         self._file = files.enter_context(io.BufferedReader(io.FileIO(path), _BUFFER_BYTES))
-        self._mutable_head = reader_type.mutable_head_bytes
+        self._mutable_head_bytes = reader_type.mutable_head_bytes
         self._is_compressed = path.suffix == ".zst"
         self._cursor = job.cursor
         if self._is_compressed or self._fingerprint(job.cursor.offset) != job.cursor.fingerprint:
@@ -208,28 +204,31 @@ class _Reading:
         self._file.seek(self._cursor.offset)
         self._stream: BinaryIO = self._file
         if self._is_compressed:
-            raw: Any = zstandard.ZstdDecompressor().stream_reader(
-                self._file, read_across_frames=True
-            )
+            decompressor = zstandard.ZstdDecompressor()
+            raw: Any = decompressor.stream_reader(self._file, read_across_frames=True)
             self._stream = io.BufferedReader(raw)
         modified = os.fstat(self._file.fileno()).st_mtime_ns // 1_000_000
         self._reader: LineReader[Any, Any] = reader_type(
             job.agent, path, self._cursor.state, modified
         )
-        self._reported = self._cursor.offset
+        self._reported_offset = self._cursor.offset
         self._from_start = self._cursor.offset == 0
 
-    def slices(self) -> Iterator[TranscriptSlice]:
+    def read_slices(self) -> Iterator[TranscriptSlice]:
+        """Feed each line to the agent's reader, yielding a slice every few megabytes and last."""
         reader = self._reader
         offset, _, _, lines, bad_lines, first_bad = self._cursor
-        settled_at = (offset, lines, bad_lines, first_bad, msgspec.structs.replace(reader.state))
-        entries: list[Message] = []
-        for line, size, is_whole in iter_log_lines(self._stream):
-            if not is_whole:
+        # The arguments of `_make_slice` as they were when the reader was last settled.
+        settled = (offset, lines, bad_lines, first_bad, msgspec.structs.replace(reader.state))
+        messages: list[Message] = []
+        for line, size, has_newline in iter_log_lines(self._stream):
+            if not has_newline:
                 if line and _is_json(line):
                     reader.feed(line)
                 elif self._is_compressed:  # It is written whole, so the rest will never come.
-                    lines, bad_lines, first_bad = lines + 1, bad_lines + 1, first_bad or lines + 1
+                    lines += 1
+                    bad_lines += 1
+                    first_bad = first_bad or lines
                 break
             offset += size
             lines += 1
@@ -237,58 +236,88 @@ class _Reading:
                 bad_lines += 1
                 first_bad = first_bad or lines
             if reader.is_settled:
-                if taken := reader.take_messages():
-                    entries += clean_messages(taken)
-                state = msgspec.structs.replace(reader.state)
-                settled_at = (offset, lines, bad_lines, first_bad, state)
-                if offset - self._reported > _SLICE_BYTES:
-                    yield self._slice(list(pack_blocks(entries)), *settled_at)
-                    entries = []
-        blocks = [
-            *pack_blocks(entries),
-            *pack_blocks(clean_messages(reader.take_messages()), provisional=True),
-        ]
-        last = self._slice(blocks, *settled_at)
-        problem = describe_unknown_format(reader.state) or describe_bad_lines(
-            bad_lines, first_bad, lines
-        )
+                if new_messages := reader.take_messages():
+                    messages += _clean_messages(new_messages)
+                state_copy = msgspec.structs.replace(reader.state)
+                settled = (offset, lines, bad_lines, first_bad, state_copy)
+                if offset - self._reported_offset > _SLICE_BYTES:
+                    yield self._make_slice(list(pack_blocks(messages)), *settled)
+                    messages = []
+        blocks = list(pack_blocks(messages))
+        blocks += pack_blocks(_clean_messages(reader.take_messages()), provisional=True)
+        last = self._make_slice(blocks, *settled)
+        problem = _describe_unknown_format(reader.state)
+        problem = problem or _describe_bad_lines(bad_lines, first_bad, lines)
         yield last._replace(is_last=True, problem=problem)
 
-    def _slice(
+    def _make_slice(
         self,
         blocks: list[PackedBlock],
         offset: int,
         lines: int,
-        bad: int,
-        first_bad: int,
+        bad_lines: int,
+        first_bad_line: int,
         state: ReaderState,
     ) -> TranscriptSlice:
-        fingerprint = None if self._is_compressed else self._fingerprint(offset)
-        saved = msgspec.json.encode(clean_state_labels(state))
+        """Return the next slice: these blocks, with a cursor made of the other arguments."""
+        cursor = TranscriptCursor(
+            offset=offset,
+            fingerprint=None if self._is_compressed else self._fingerprint(offset),
+            state=msgspec.json.encode(_clean_state_labels(state)),
+            lines=lines,
+            bad_lines=bad_lines,
+            first_bad_line=first_bad_line,
+        )
         piece = TranscriptSlice(
-            state=clean_state_labels(self._reader.state),
-            cursor=TranscriptCursor(offset, fingerprint, saved, lines, bad, first_bad),
+            state=_clean_state_labels(self._reader.state),
+            cursor=cursor,
             blocks=blocks,
             from_start=self._from_start,
             is_last=False,
-            bytes_read=offset - self._reported,
+            bytes_read=offset - self._reported_offset,
             title=clean_label(self._reader.title),
-            title_is_chosen=self._reader.has_user_title,
+            has_user_title=self._reader.has_user_title,
         )
-        self._reported, self._from_start = offset, False
+        self._reported_offset = offset
+        self._from_start = False
         return piece
 
     def _fingerprint(self, offset: int) -> bytes:
-        """A hash of the first and the last bytes before `offset`, which shows a rewritten file."""
+        """Hash the first and the last bytes before `offset`, to detect a rewritten file."""
         file = self._file.raw  # Moving the buffered file would discard what it has read.
         position = file.tell()
         digest = blake2b(digest_size=12)
-        head = min(self._mutable_head, max(0, offset - self._mutable_head))
+        head = min(self._mutable_head_bytes, max(0, offset - self._mutable_head_bytes))
         for start in (head, max(head, offset - _FINGERPRINT_BYTES)):
             file.seek(start)
             digest.update(file.read(min(_FINGERPRINT_BYTES, offset - start)))
         file.seek(position)
         return digest.digest()
+
+
+def _clean_messages(messages: list[Message]) -> list[Message]:
+    """Redact and shorten messages, dropping those that are left empty."""
+    return list(filter(None, map(clean_message, messages)))
+
+
+def _clean_state_labels(state: ReaderState) -> ReaderState:
+    """Return a copy of a reader's state with every text field redacted."""
+    fields = msgspec.structs.asdict(state).items()
+    labels = {name: clean_label(value) for name, value in fields if isinstance(value, str)}
+    return msgspec.structs.replace(state, **labels)
+
+
+def _describe_unknown_format(state: ReaderState) -> str:
+    """Return a problem's text if the reader met too many unknown records, or else ""."""
+    limit = _MAX_STRANGE_LINES if state.has_entries else 0
+    return NO_MESSAGES_PROBLEM if state.strange_lines > limit else ""
+
+
+def _describe_bad_lines(bad_lines: int, first_bad_line: int, lines: int) -> str:
+    """Return a problem's text that counts the unreadable lines, or "" if there are none."""
+    if not bad_lines:
+        return ""
+    return f"{bad_lines} of {lines} {_BAD_LINES_PHRASE}; the first is line {first_bad_line}"
 
 
 def _is_json(line: bytes) -> bool:

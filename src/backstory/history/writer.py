@@ -1,4 +1,7 @@
-"""Store the slices of one transcript: drop what is excluded, forgotten or a copy; keep the rest."""
+"""Store transcripts' slices in the archive, dropping what is excluded, forgotten or a copy.
+
+This module also keeps the `places` table: where sessions ran, and the project of each place.
+"""
 
 import json
 import os
@@ -53,202 +56,135 @@ from backstory.store.history_db import (
     Tombstone,
     get_meta,
     set_meta,
+    transaction,
 )
 from backstory.store.transaction import open_history_for_write, request_catch_up
 
-# Read a transcript from its top when the archive already holds some of its thread.
-#
-# That happens when the file was rewritten, moved or compressed, or when its reader improved. The
-# new entries are walked beside the held ones, and replace them from the first difference on. What
-# the file has merely lost at its start or its end stays, as it would if the file were deleted.
+
+class IngestRules(NamedTuple):
+    """What decides a session's project, and whether its messages may be stored."""
+
+    checkouts: "CheckoutTable"
+    projects: KnownProjects
+    tombstones: list[Tombstone]
 
 
-class _Held(NamedTuple):
+class _StoredMessage(NamedTuple):
+    """Enough of an archived message to compare it with a new reading, and to find it again."""
+
     time: int
-    content: int
-    block: int
+    content_hash: int
+    block_id: int
     position: int
     provisional: bool
-    is_own: bool
-
-
-class RereadComparer:
-    def __init__(self, db: sqlite3.Connection, thread: int, source: int) -> None:
-        self._db = db
-        self._source = source
-        self._held: list[_Held] = []
-        self._places: dict[int, int] = {}
-        self._next: int | None = None
-        rows = db.execute(
-            "SELECT blocks.id, source, path, provisional, body FROM blocks"
-            " LEFT JOIN sources ON sources.id = source WHERE thread = ? ORDER BY blocks.id",
-            (thread,),
-        )
-        for block, its_source, path, provisional, body in rows:
-            # A file that is gone may have become this one, which then takes over what matches.
-            if its_source == source or (path and not os.path.exists(path)):  # noqa: PTH110
-                for position, entry in enumerate(unpack_block(body)):
-                    self._places[entry.key] = len(self._held)
-                    self._held.append(
-                        _Held(
-                            entry.time,
-                            hash(entry),
-                            block,
-                            position,
-                            provisional,
-                            its_source == source,
-                        )
-                    )
-
-    @property
-    def is_comparing(self) -> bool:
-        return (self._next or 0) < len(self._held)
-
-    def is_expected(self, key: int) -> bool:
-        return self._places.get(key, -1) >= (self._next or 0)
-
-    def match_or_truncate(self, entry: Message, *, provisional: bool) -> bool:
-        """Whether the archive has this entry already. If not, it now has room for the rest."""
-        if self._next is None:
-            later = (number for number, held in enumerate(self._held) if held.time >= entry.time)
-            self._next = self._places.get(entry.key, next(later, len(self._held)))
-        if not self.is_comparing:
-            return False
-        held = self._held[self._next]
-        is_same = held.content == hash(entry)
-        is_unfinished_copy = provisional and self._places.get(entry.key) == self._next
-        if not held.provisional and (is_same or is_unfinished_copy):
-            self._next += 1
-            if not held.is_own and held.position == 0:
-                self._db.execute(
-                    "UPDATE blocks SET source = ? WHERE id = ?", (self._source, held.block)
-                )
-            return True
-        for later_held in self._held[self._next :]:
-            may_go = later_held.is_own or later_held.provisional
-            if may_go and (later_held is held or later_held.position == 0):
-                truncate_block(self._db, later_held.block, later_held.position)
-        del self._held[self._next :]
-        self._places.clear()
-        return False
-
-
-# The places where sessions ran, and the project that each belongs to.
+    is_same_source: bool
 
 
 class CheckoutTable:
+    """The archive's `places` table: the checkouts where sessions ran, each with its project."""
+
     def __init__(
         self, db: sqlite3.Connection, environment: Environment, *, share_worktrees: bool
     ) -> None:
         self._db = db
         self._environment = environment
-        self._declared = load_project_configs(environment)
+        self._configs = load_project_configs(environment)
         self._share_worktrees = share_worktrees
         self._inspected: dict[tuple[str, str], Checkout] = {}
         self.reload()
 
     def reload(self) -> None:
+        """Read the table again, and rebuild the lookups that are made from it."""
         self.by_id = load_checkouts(self._db)
-        self._ids = {place: id for id, (place, _) in self.by_id.items()}
-        self._projects = self._seeded()
-        for place, project in self.by_id.values():
-            self._projects.add(place, project)
-        # Finding a root commit walks the whole history, so it is done once for a clone.
+        self._ids = {checkout: id for id, (checkout, _) in self.by_id.items()}
+        self._matcher = self._build_matcher()
+        for checkout, project in self.by_id.values():
+            self._matcher.add(checkout, project)
+        # Finding a root commit walks the whole git history, so it is done once for a clone.
         self._root_commits = {
-            (place.git_dir, place.remote): place.root_commit
-            for place in self._ids
-            if place.remote and place.root_commit
+            (checkout.git_dir, checkout.remote): checkout.root_commit
+            for checkout in self._ids
+            if checkout.remote and checkout.root_commit
         }
 
-    def _seeded(self) -> ProjectMatcher:
+    def find_or_add(self, cwd: str, remote: str) -> int:
+        """Return the checkout id for a session's folder and recorded remote, adding it if new."""
+        if (cwd, remote) not in self._inspected:
+            self._inspected[cwd, remote] = self._inspect_folder(cwd, remote)
+        checkout = self._inspected[cwd, remote]
+        if checkout not in self._ids:
+            project = self._matcher.assign(checkout)
+            id = insert_checkout(self._db, checkout, project)
+            self._ids[checkout] = id
+            self.by_id[id] = (checkout, project)
+        return self._ids[checkout]
+
+    def regroup(self) -> None:
+        """Assign all checkouts to projects again, if one was added or the configuration changed."""
+        checksum = zlib.crc32(repr(self._configs).encode(errors="replace"))
+        grouped_by = f"share_worktrees={self._share_worktrees} declared={checksum}"
+        if get_meta(self._db, "grouped") == grouped_by:
+            return
+        names = regroup_checkouts(load_names_for_regroup(self._db), self._build_matcher())
+        rows = [(names[checkout], id) for id, (checkout, _) in self.by_id.items()]
+        self._db.executemany("UPDATE places SET project = ? WHERE id = ?", rows)
+        set_meta(self._db, "grouped", grouped_by)
+        # The prompt hook finds the aliases here, and so reads no TOML.
+        aliases = build_alias_table(self._configs, self._environment)
+        set_meta(self._db, "aliases", json.dumps(aliases))
+        self.reload()
+
+    def _build_matcher(self) -> ProjectMatcher:
+        """Return a new matcher that knows the configured projects, but no stored checkouts."""
         return build_project_matcher(
-            self._declared, self._environment, share_worktrees=self._share_worktrees
+            self._configs, self._environment, share_worktrees=self._share_worktrees
         )
 
-    def __getitem__(self, id: int) -> tuple[Checkout, str]:
-        return self.by_id[id]
-
-    def find_or_add(self, cwd: str, remote: str) -> int:
-        """The id of the place for a session's folder and the remote that it recorded, if any."""
-        if (cwd, remote) not in self._inspected:
-            self._inspected[cwd, remote] = self._inspect(cwd, remote)
-        place = self._inspected[cwd, remote]
-        if place not in self._ids:
-            project = self._projects.assign(place)
-            added = self._db.execute(
-                "INSERT INTO places VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", (*place, project)
-            )
-            assert added.lastrowid
-            self._ids[place], self.by_id[added.lastrowid] = added.lastrowid, (place, project)
-            set_meta(self._db, "grouped", "")
-        return self._ids[place]
-
-    def _inspect(self, cwd: str, remote: str) -> Checkout:
-        place = inspect_checkout(cwd, self._environment.home)
-        if remote and place.remote and normalize_remote(remote) != normalize_remote(place.remote):
-            return Checkout(cwd, remote)  # The folder has held something else since.
-        place = place._replace(remote=clean_label(place.remote or remote))
-        clone = (place.git_dir, place.remote)
+    def _inspect_folder(self, cwd: str, remote: str) -> Checkout:
+        """Describe the git checkout at `cwd`, redacted, given the remote that was recorded."""
+        checkout = inspect_checkout(cwd, self._environment.home)
+        has_both = remote and checkout.remote
+        if has_both and normalize_remote(remote) != normalize_remote(checkout.remote):
+            return Checkout(cwd, remote)  # The folder now holds another repository.
+        checkout = checkout._replace(remote=clean_label(checkout.remote or remote))
+        clone = (checkout.git_dir, checkout.remote)
         if clone not in self._root_commits:
-            self._root_commits[clone] = find_root_commit(place)
-        return place._replace(
-            root=clean_label(place.root),
-            git_dir=clean_label(place.git_dir),
+            self._root_commits[clone] = find_root_commit(checkout)
+        return checkout._replace(
+            root=clean_label(checkout.root),
+            git_dir=clean_label(checkout.git_dir),
             root_commit=self._root_commits[clone],
         )
 
-    def regroup(self) -> None:
-        """Correct earlier matches, now that more is known or the user has said otherwise."""
-        declared = zlib.crc32(repr(self._declared).encode(errors="replace"))
-        setting = f"share_worktrees={self._share_worktrees} declared={declared}"
-        if get_meta(self._db, "grouped") == setting:
-            return
-        names = regroup_checkouts(load_names_for_regroup(self._db), self._seeded())
-        rows = [(names[place], id) for id, (place, _) in self.by_id.items()]
-        self._db.executemany("UPDATE places SET project = ? WHERE id = ?", rows)
-        set_meta(self._db, "grouped", setting)
-        # The prompt hook finds the aliases here, and so reads no TOML.
-        set_meta(
-            self._db, "aliases", json.dumps(build_alias_table(self._declared, self._environment))
-        )
-        self.reload()
-
-
-class IngestRules(NamedTuple):
-    checkouts: CheckoutTable
-    projects: KnownProjects
-    tombstones: list[Tombstone]
-
 
 class TranscriptWriter:
-    def __init__(self, db: sqlite3.Connection, rules: IngestRules, work: PendingRead) -> None:
+    """Stores the slices of one transcript, in order, inside the caller's transaction."""
+
+    def __init__(self, db: sqlite3.Connection, rules: IngestRules, pending: PendingRead) -> None:
         self._db = db
         self._rules = rules
-        self._work = work
+        self._pending = pending
+        self._source = find_or_add_source(db, pending.job.path, pending.job.agent)
+        self._comparer: _RereadComparer | None = None
         self._is_first_slice = True
         self._is_from_start = False
-        self._rereading: RereadComparer | None = None
-        self._withheld = False
-        self._met_forgotten = False
-        self._is_kept_out = False
         self._has_failed = False
-        job = work.job
-        db.execute(
-            "INSERT OR IGNORE INTO sources (path, agent) VALUES (?, ?)", (job.path, job.agent)
-        )
-        (self._source,) = db.execute(
-            "SELECT id FROM sources WHERE path = ?", (job.path,)
-        ).fetchone()
+        self._has_withheld = False  # Something was left out, and is read again if rules change.
+        self._has_met_forgotten = False
+        self._has_skipped_session = False
 
     def store_slice(self, piece: TranscriptSlice) -> None:
-        """Whatever is wrong with this transcript becomes its problem, and stops no other."""
+        """Store a slice, or else record the failure as this transcript's problem.
+
+        After a failure, the transcript's other slices are ignored.
+        """
         if self._has_failed:
             return
         problem = piece.problem if piece.is_failure else ""
         if not problem:
             self._db.execute("SAVEPOINT slice")
             try:
-                self._store(piece)
+                self._store_and_advance(piece)
             except sqlite3.OperationalError:
                 raise  # A full disk is nothing to do with this file.
             except Exception as error:
@@ -260,80 +196,91 @@ class TranscriptWriter:
             self._has_failed = True
             self._db.execute("UPDATE sources SET problem = ? WHERE id = ?", (problem, self._source))
 
-    def _store(self, piece: TranscriptSlice) -> None:
+    def _store_and_advance(self, piece: TranscriptSlice) -> None:
+        """Store a slice, and save its cursor unless a rereading is still being compared."""
         if piece.from_start:  # In a store of many conversations, each starts anew.
-            self._is_from_start, self._rereading = True, None
+            self._is_from_start = True
+            self._comparer = None
         if piece.state.session:
-            self._store_blocks(piece)
+            self._store_session(piece)
         self._is_first_slice = False
-        is_comparing = self._rereading and self._rereading.is_comparing
+        is_comparing = self._comparer and self._comparer.is_comparing
         if piece.is_last or (piece.moves_cursor and not is_comparing):
-            self._move_cursor(piece)
+            self._save_cursor(piece)
 
-    def _store_blocks(self, piece: TranscriptSlice) -> None:
-        db, state, rules = self._db, piece.state, self._rules
-        native_id = self._top_session(state)
-        row = db.execute(
-            "SELECT id, place FROM sessions WHERE native_id = ? AND agent = ?",
-            (native_id, state.agent),
-        ).fetchone()
-        if not (row or piece.blocks):
+    def _store_session(self, piece: TranscriptSlice) -> None:
+        """Find or add a slice's session and store its blocks, unless excluded or forgotten."""
+        db, state, checkouts = self._db, piece.state, self._rules.checkouts
+        native_id = self._find_top_session_id(state)
+        query = "SELECT id, place FROM sessions WHERE native_id = ? AND agent = ?"
+        if row := db.execute(query, (native_id, state.agent)).fetchone():
+            session, checkout_id = row
+            checkout, _ = checkouts.by_id[checkout_id]
+            if self._is_from_start and state.first_cwd and not checkout.cwd:
+                # Some agents tell the folder late. Every message gains it, and so is stored anew.
+                checkout_id = checkouts.find_or_add(state.first_cwd, state.remote)
+                db.execute("UPDATE sessions SET place = ? WHERE id = ?", (checkout_id, session))
+        elif piece.blocks:
+            checkout_id = checkouts.find_or_add(state.first_cwd, state.remote)
+        else:
             return
-        place_id = row[1] if row else rules.checkouts.find_or_add(state.first_cwd, state.remote)
-        if row and self._is_from_start and state.first_cwd and not rules.checkouts[place_id][0].cwd:
-            # Some agents tell the folder late. Every entry gains it, and so is stored anew.
-            place_id = rules.checkouts.find_or_add(state.first_cwd, state.remote)
-            db.execute("UPDATE sessions SET place = ? WHERE id = ?", (place_id, row[0]))
-        place, project = rules.checkouts[place_id]
+
+        checkout, project = checkouts.by_id[checkout_id]
         covering = [
             tombstone
-            for tombstone in rules.tombstones
-            if tombstone.covers(state.agent, native_id, project, rules.checkouts.by_id)
+            for tombstone in self._rules.tombstones
+            if tombstone.covers(state.agent, native_id, project, checkouts.by_id)
         ]
-        whole = next((tombstone for tombstone in covering if tombstone.before is None), None)
-        if whole:
-            tombstone_keys(db, (key for block in piece.blocks for key in block.keys), whole.id)
-        excluded = rules.projects.exclusions.excludes_checkout(project, place)
-        if (
-            whole
-            or excluded
-            or is_model_call_folder(state.first_cwd)
-            or rules.projects.exclusions.excludes_path(os.fsdecode(self._work.job.path))
-        ):
-            self._withheld = self._is_kept_out = True
+        forgets_all = next((tombstone for tombstone in covering if tombstone.before is None), None)
+        if forgets_all:
+            keys = (key for block in piece.blocks for key in block.keys)
+            tombstone_keys(db, keys, forgets_all.id)
+        if forgets_all or self._is_excluded(state, checkout, project):
+            self._has_withheld = self._has_skipped_session = True
             if row and state.parent:  # Its own subagents name it, and not the session at the top.
-                self._thread(row[0], state)
-            if self._is_from_start:  # Whatever is held stays as it is.
-                self._settle_provisional()
+                self._find_or_add_thread(session, state)
+            if self._is_from_start:  # Whatever is stored stays as it is.
+                self._make_provisional_permanent()
             return
 
-        session = row[0] if row else self._add_session(state.agent, native_id, place_id)
-        thread = self._thread(session, state)
+        if not row:
+            session = insert_session(db, state.agent, native_id, checkout_id)
+        cutoff = max(covering, key=lambda tombstone: tombstone.before or 0, default=None)
+        self._store_blocks(piece, session, cutoff)
+        self._update_session(session, piece)
+
+    def _is_excluded(self, state: ReaderState, checkout: Checkout, project: str) -> bool:
+        """Return whether the settings exclude this transcript, or it is of our own model call."""
+        exclusions = self._rules.projects.exclusions
+        return (
+            exclusions.excludes_checkout(project, checkout)
+            or is_model_call_folder(state.first_cwd)
+            or exclusions.excludes_path(os.fsdecode(self._pending.job.path))
+        )
+
+    def _store_blocks(self, piece: TranscriptSlice, session: int, cutoff: Tombstone | None) -> None:
+        """Append a slice's new messages to its thread, in place of earlier provisional blocks."""
+        db = self._db
+        thread = self._find_or_add_thread(session, piece.state)
         if self._is_from_start:
-            self._rereading = self._rereading or RereadComparer(db, thread, self._source)
+            self._comparer = self._comparer or _RereadComparer(db, thread, self._source)
+            if piece.is_last:
+                self._make_provisional_permanent()
         elif self._is_first_slice:
             query = "SELECT id FROM blocks WHERE source = ? AND provisional"
             for (block_id,) in db.execute(query, (self._source,)).fetchall():
                 truncate_block(db, block_id)
-        cutoff = max(covering, key=lambda tombstone: tombstone.before or 0, default=None)
-        if self._is_from_start and piece.is_last:
-            self._settle_provisional()
         for block in piece.blocks:
-            for fresh in self._new_parts(block, session, state, cutoff):
-                append_block(db, fresh, session=session, thread=thread, source=self._source)
-        origin = (state.agent, state.forked_from)
-        if self._met_forgotten or any((t.agent, t.session) == origin for t in rules.tombstones):
-            withhold_title(db, session)
-        self._describe(session, piece)
-        update_session_totals(db, session)
+            for new_block in self._filter_block(block, session, piece.state, cutoff):
+                append_block(db, new_block, session=session, thread=thread, source=self._source)
 
-    def _settle_provisional(self) -> None:
-        """The lines that would have completed these blocks are gone from the file."""
+    def _make_provisional_permanent(self) -> None:
+        """Keep this source's provisional blocks for good, as the lines to finish them are gone."""
         query = "UPDATE blocks SET provisional = 0 WHERE source = ? AND provisional"
         self._db.execute(query, (self._source,))
 
-    def _top_session(self, state: ReaderState) -> str:
-        """A subagent belongs to the session that a person started, however deep it is."""
+    def _find_top_session_id(self, state: ReaderState) -> str:
+        """Return the agent's id of the session that a person started, however deep the subagent."""
         if not state.parent:
             return state.session
         row = self._db.execute(
@@ -343,59 +290,64 @@ class TranscriptWriter:
         ).fetchone()
         return row[0] if row else state.parent
 
-    def _add_session(self, agent: str, native_id: str, place: int) -> int:
-        query = "INSERT INTO sessions (agent, native_id, place) VALUES (?, ?, ?)"
-        return self._db.execute(query, (agent, native_id, place)).lastrowid or 0
+    def _find_or_add_thread(self, session: int, state: ReaderState) -> int:
+        """Return the id of this transcript's thread: the session's main one, or a subagent's."""
+        is_main = state.subagent == state.session and not state.parent
+        subagent = "" if is_main else state.subagent
+        return find_or_add_thread(self._db, session, subagent, is_session=bool(state.parent))
 
-    def _thread(self, session: int, state: ReaderState) -> int:
-        subagent = state.subagent if state.subagent != state.session or state.parent else ""
-        identity = (session, subagent)
-        query = "SELECT id FROM threads WHERE session = ? AND subagent = ?"
-        if row := self._db.execute(query, identity).fetchone():
-            return int(row[0])
-        query = "INSERT INTO threads VALUES (NULL, ?, ?, ?)"
-        return self._db.execute(query, (*identity, bool(state.parent))).lastrowid or 0
-
-    def _new_parts(
+    def _filter_block(
         self, block: PackedBlock, session: int, state: ReaderState, cutoff: Tombstone | None
     ) -> Iterator[PackedBlock]:
-        seen = find_key_owners(self._db, block.keys)
-        rereading = self._rereading if self._rereading and self._rereading.is_comparing else None
-        before = (cutoff and cutoff.before) or 0
-        is_plain = len(set(block.keys)) == len(block.keys) and block.started >= before
-        if is_plain and not (seen or rereading or self._rules.projects.exclusions):
-            yield block
+        """Yield a block's messages as blocks, less those forgotten, excluded or already stored."""
+        owners = find_key_owners(self._db, block.keys)
+        comparer = self._comparer if self._comparer and self._comparer.is_comparing else None
+        forgotten_before = cutoff.before if cutoff and cutoff.before else 0
+        has_duplicates = len(set(block.keys)) < len(block.keys)
+        may_lose_messages = has_duplicates or block.started < forgotten_before
+        if not (may_lose_messages or owners or comparer or self._rules.projects.exclusions):
+            yield block  # The usual case needs no unpacking.
             return
-        kept: dict[int, Message] = {}
-        for entry in unpack_block(block.body):
-            if cutoff and entry.time < before:
-                tombstone_keys(self._db, [entry.key], cutoff.id)
-                self._withheld = self._met_forgotten = True
-            elif self._rules.projects.is_message_excluded(entry):
-                self._withheld = True
-            elif entry.key in seen and not (rereading and rereading.is_expected(entry.key)):
-                self._note_copy(session, seen[entry.key], state)
-            elif not (
-                rereading and rereading.match_or_truncate(entry, provisional=block.provisional)
-            ):
-                if rereading:  # The first difference has withdrawn the rest, keys and all.
-                    rereading, seen = None, find_key_owners(self._db, block.keys)
-                if entry.key not in seen:
-                    kept.setdefault(entry.key, entry)
-        yield from pack_blocks(list(kept.values()), provisional=block.provisional)
+        new_messages: dict[int, Message] = {}
+        for message in unpack_block(block.body):
+            if cutoff and message.time < forgotten_before:
+                tombstone_keys(self._db, [message.key], cutoff.id)
+                self._has_withheld = self._has_met_forgotten = True
+            elif self._rules.projects.is_message_excluded(message):
+                self._has_withheld = True
+            elif message.key in owners and not (comparer and comparer.is_expected(message.key)):
+                self._record_copy(session, owners[message.key], state)
+            else:
+                if comparer:
+                    if comparer.match_or_truncate(message, provisional=block.provisional):
+                        continue
+                    # The first difference has removed the rest of the stored messages and keys.
+                    comparer = None
+                    owners = find_key_owners(self._db, block.keys)
+                if message.key not in owners:
+                    new_messages.setdefault(message.key, message)
+        yield from pack_blocks(list(new_messages.values()), provisional=block.provisional)
 
-    def _note_copy(self, session: int, owner: int | None, state: ReaderState) -> None:
-        self._withheld |= owner != session
-        self._met_forgotten |= owner is None
-        if owner not in (None, session) and not state.subagent:
-            self._db.execute(
-                "UPDATE sessions SET forked_from = (SELECT native_id FROM sessions WHERE id = ?)"
-                " WHERE id = ?",
-                (owner, session),
-            )
+    def _record_copy(self, session: int, owner: int | None, state: ReaderState) -> None:
+        """Note a message that session `owner` already has, which makes this session its fork.
 
-    def _describe(self, session: int, piece: TranscriptSlice) -> None:
+        An `owner` of None means that the message is forgotten.
+        """
+        if owner == session:
+            return
+        self._has_withheld = True
+        if owner is None:
+            self._has_met_forgotten = True
+        elif not state.subagent:
+            set_fork_origin(self._db, session, owner)
+
+    def _update_session(self, session: int, piece: TranscriptSlice) -> None:
+        """Update a session's branch, fork origin, title and totals after a slice is stored."""
         state = piece.state
+        if self._has_met_forgotten or is_tombstoned(
+            self._rules.tombstones, state.agent, state.forked_from
+        ):
+            withhold_title(self._db, session)
         self._db.execute(
             "UPDATE sessions SET"
             " branch = iif(:branch != '' AND (:main OR branch = ''), :branch, branch),"
@@ -408,41 +360,155 @@ class TranscriptWriter:
             },
         )
         if piece.title and not state.subagent:
-            rank = TITLE_FROM_PERSON if piece.title_is_chosen else TITLE_FROM_AGENT
+            # A title gives way only to one of at least its own rank.
+            rank = TITLE_FROM_PERSON if piece.has_user_title else TITLE_FROM_AGENT
             self._db.execute(
                 "UPDATE sessions SET title = ?1, title_rank = ?2"
                 " WHERE id = ?3 AND title_rank <= ?2",
                 (shorten_line(piece.title, MAX_TITLE_CHARS), rank, session),
             )
+        update_session_totals(self._db, session)
 
-    def _move_cursor(self, piece: TranscriptSlice) -> None:
+    def _save_cursor(self, piece: TranscriptSlice) -> None:
+        """Record how far the transcript is read. Only the last slice records the file's stamp."""
         values = piece.cursor._asdict() | {
-            "stamp": self._work.stamp if piece.is_last else "",
-            "version": self._work.version,
+            "stamp": self._pending.stamp if piece.is_last else "",
+            "version": self._pending.version,
             "problem": piece.problem,
         }
+        assignments = ", ".join(f"{name} = :{name}" for name in values)
         self._db.execute(
-            f"UPDATE sources SET {', '.join(f'{name} = :{name}' for name in values)},"
-            " withheld = withheld OR :withheld WHERE id = :id",
-            values | {"withheld": self._withheld, "id": self._source},
+            f"UPDATE sources SET {assignments}, withheld = withheld OR :withheld WHERE id = :id",
+            values | {"withheld": self._has_withheld, "id": self._source},
         )
-        if self._is_kept_out or self._met_forgotten:
+        if self._has_skipped_session or self._has_met_forgotten:
             strip_cursor_branches(self._db, "id = ?", self._source)
 
 
-# Give history's sessions to the projects as they now are, after a rename, an alias or a sync.
+def regroup_history(ctx: RequestContext) -> None:
+    """Assign the archive's sessions to projects again, after a rename, an alias or a sync.
+
+    If another writer has the archive, it is asked to do this before it lets go.
+    """
+    environment = ctx.environment
+    if not path_exists(environment.history_file):
+        return
+    try:
+        with open_history_for_write(environment, timeout=1) as db, transaction(db):
+            CheckoutTable(db, environment, share_worktrees=ctx.settings.share_worktrees).regroup()
+    except (BackstoryError, sqlite3.Error):
+        with suppress(OSError):
+            request_catch_up(environment)
 
 
-def regroup_history(desk: RequestContext) -> None:
-    """If another writer has the history, it does this before it lets go."""
-    from backstory.store.history_db import transaction
+def insert_checkout(db: sqlite3.Connection, checkout: Checkout, project: str) -> int:
+    """Add a checkout and return its id, marking the projects as due for regrouping."""
+    cursor = db.execute(
+        "INSERT INTO places VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", (*checkout, project)
+    )
+    set_meta(db, "grouped", "")
+    return cursor.lastrowid or 0
 
-    if path_exists(desk.environment.history_file):
-        try:
-            with open_history_for_write(desk.environment, timeout=1) as db, transaction(db):
-                CheckoutTable(
-                    db, desk.environment, share_worktrees=desk.settings.share_worktrees
-                ).regroup()
-        except (BackstoryError, sqlite3.Error):
-            with suppress(OSError):
-                request_catch_up(desk.environment)
+
+def insert_session(db: sqlite3.Connection, agent: str, native_id: str, checkout_id: int) -> int:
+    """Add an empty session, and return its row."""
+    query = "INSERT INTO sessions (agent, native_id, place) VALUES (?, ?, ?)"
+    return db.execute(query, (agent, native_id, checkout_id)).lastrowid or 0
+
+
+def find_or_add_thread(
+    db: sqlite3.Connection, session: int, subagent: str, *, is_session: bool
+) -> int:
+    """Return the id of a subagent's thread, or of the main one for "", adding it if it is new."""
+    query = "SELECT id FROM threads WHERE session = ? AND subagent = ?"
+    if row := db.execute(query, (session, subagent)).fetchone():
+        return int(row[0])
+    query = "INSERT INTO threads VALUES (NULL, ?, ?, ?)"
+    return db.execute(query, (session, subagent, is_session)).lastrowid or 0
+
+
+def find_or_add_source(db: sqlite3.Connection, path: bytes, agent: str) -> int:
+    """Return the id of a transcript's row in `sources`, adding the row if it is new."""
+    db.execute("INSERT OR IGNORE INTO sources (path, agent) VALUES (?, ?)", (path, agent))
+    return int(db.execute("SELECT id FROM sources WHERE path = ?", (path,)).fetchone()[0])
+
+
+def set_fork_origin(db: sqlite3.Connection, session: int, origin: int) -> None:
+    """Record that `session` was forked from `origin`. Both are rows."""
+    db.execute(
+        "UPDATE sessions SET forked_from = (SELECT native_id FROM sessions WHERE id = ?)"
+        " WHERE id = ?",
+        (origin, session),
+    )
+
+
+def is_tombstoned(tombstones: list[Tombstone], agent: str, native_id: str) -> bool:
+    """Return whether any of the tombstones names this very session."""
+    return any(
+        tombstone.agent == agent and tombstone.session == native_id for tombstone in tombstones
+    )
+
+
+class _RereadComparer:
+    """Compares a transcript that is read again from its top with what is stored of its thread.
+
+    That happens when the file was rewritten, moved or compressed, or when its reader improved. The
+    new messages replace the stored ones from the first difference on. What the file has merely lost
+    at its start or its end stays, as it would if the file were deleted.
+    """
+
+    def __init__(self, db: sqlite3.Connection, thread: int, source: int) -> None:
+        self._db = db
+        self._source = source
+        self._stored: list[_StoredMessage] = []
+        self._index_by_key: dict[int, int] = {}
+        self._next_index: int | None = None  # The first new message decides where to start.
+        rows = db.execute(
+            "SELECT blocks.id, source, path, provisional, body FROM blocks"
+            " LEFT JOIN sources ON sources.id = source WHERE thread = ? ORDER BY blocks.id",
+            (thread,),
+        )
+        for block_id, block_source, path, provisional, body in rows:
+            is_same_source = block_source == source
+            # A file that is gone may have become this one, which then takes over what matches.
+            if is_same_source or (path and not os.path.exists(path)):  # noqa: PTH110
+                for position, message in enumerate(unpack_block(body)):
+                    self._index_by_key[message.key] = len(self._stored)
+                    stored = _StoredMessage(
+                        message.time, hash(message), block_id, position, provisional, is_same_source
+                    )
+                    self._stored.append(stored)
+
+    @property
+    def is_comparing(self) -> bool:
+        """Whether there are stored messages still to be compared."""
+        return (self._next_index or 0) < len(self._stored)
+
+    def is_expected(self, key: int) -> bool:
+        """Return whether this key is among the stored messages that are still to be compared."""
+        return self._index_by_key.get(key, -1) >= (self._next_index or 0)
+
+    def match_or_truncate(self, message: Message, *, provisional: bool) -> bool:
+        """Return whether a message equals the next stored one. If not, remove the stored rest."""
+        index = self._index_by_key.get(message.key)
+        if self._next_index is None:
+            later = (i for i, stored in enumerate(self._stored) if stored.time >= message.time)
+            self._next_index = next(later, len(self._stored)) if index is None else index
+        if not self.is_comparing:
+            return False
+        expected = self._stored[self._next_index]
+        is_same = expected.content_hash == hash(message)
+        is_unfinished_copy = provisional and index == self._next_index
+        if not expected.provisional and (is_same or is_unfinished_copy):
+            self._next_index += 1
+            if not expected.is_same_source and expected.position == 0:
+                query = "UPDATE blocks SET source = ? WHERE id = ?"
+                self._db.execute(query, (self._source, expected.block_id))
+            return True
+        for stored in self._stored[self._next_index :]:
+            is_replaceable = stored.is_same_source or stored.provisional
+            if is_replaceable and (stored is expected or stored.position == 0):
+                truncate_block(self._db, stored.block_id, stored.position)
+        del self._stored[self._next_index :]
+        self._index_by_key.clear()
+        return False
