@@ -110,8 +110,20 @@ class History:
         )
         sessions = {}
         for row, id, agent, project, title, started, ended, *rest in records:
-            times = from_milliseconds(started), from_milliseconds(ended)
-            sessions[row] = Session(f"{agent}:{id}", id, agent, project, title, *times, *rest)
+            prompts, branch, cwd, forked_from = rest
+            sessions[row] = Session(
+                ref=f"{agent}:{id}",
+                id=id,
+                agent=agent,
+                project=project,
+                title=title,
+                started=from_milliseconds(started),
+                ended=from_milliseconds(ended),
+                prompts=prompts,
+                branch=branch,
+                cwd=cwd,
+                forked_from=forked_from,
+            )
         return sessions
 
     def load_outlines(self) -> tuple[list[SessionOutline], list[SessionOutline]]:

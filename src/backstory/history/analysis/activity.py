@@ -1,9 +1,13 @@
-"""What a stretch of a session did: the files, the checks and the commits."""
+"""Work out from a session's messages what it did: its edits, checks, commits and to-do lists.
+
+Nothing is run to find out.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, repeat
+from itertools import takewhile
+from operator import itemgetter
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -29,195 +33,31 @@ from backstory.history.analysis.shell import (
 )
 from backstory.history.live import TurnMessage
 
-# The commits and pull requests that a command made.
-
-
-_COMMITS = re.compile(
+_SHORT_HASH_CHARS = 8
+_COMMIT_COMMAND = re.compile(
     r"git(?: -[Cc] \S+| --[\w-]+(?:=\S+)?)* (?:commit|revert|cherry-pick)\b(?!-)(?!.* --dry-run)"
 )
-_REPORTED = re.compile(r"(?m)^\[[^\]\n]+ ([0-9a-f]{7,40})\] (.+)")
-_MESSAGE = re.compile(
+_COMMIT_SUMMARY_LINE = re.compile(r"(?m)^\[[^\]\n]+ ([0-9a-f]{7,40})\] (.+)")
+_COMMIT_MESSAGE = re.compile(
     r"""\bcommit\b[^\n;&|]*?(?:<<-?\s*["']?\w+["']?[^\n]*\n\s*(?P<line>.+)"""
     r"""| (?:-\w*m|--message)[ =]?(?P<quote>["'])(?!\$\()(?P<text>(?:\\.|(?!(?P=quote)).)+))"""
 )
-_REFUSED = re.compile(
+_COMMIT_REFUSED = re.compile(
     r"(?m)nothing (?:added )?to commit|no changes added to commit|^fatal: |^- hook id: |^husky "
     r"|pre-commit|gpg failed"
 )
+_AGENT_FOLDERS = (".claude/", ".codex/", ".pi/", ".omp/")
 
-
-class SessionCommit(NamedTuple):
-    id: str
-    """Empty if the output did not give it."""
-    subject: str
-    amends: bool
-
-
-def find_commits(entry: Message) -> list[SessionCommit]:
-    may_commit = entry.role == "command" and re.search(r"commit|revert|cherry-pick", entry.text)
-    if not (may_commit and has_finished(entry)):
-        return []
-    ran = parse_shell_steps(entry.text)
-    if not (made := [at for at, one in enumerate(ran) if _COMMITS.match(one.program)]):
-        return []
-    amends = [" --amend" in ran[at].program for at in made]
-    if reported := _REPORTED.findall(entry.output):
-        flags = chain(amends, repeat(False))
-        return [SessionCommit(id[:8], subject.strip(), next(flags)) for id, subject in reported]
-    found = []
-    for at, amend, message in zip(made, amends, _MESSAGE.finditer(entry.text), strict=False):
-        subject = (message["line"] or message["text"].replace('\\"', '"')).strip()
-        listed = re.search(rf"(?m)^([0-9a-f]{{7,40}}) .*{re.escape(subject)}", entry.output)
-        is_quiet = re.search(r" (?:-\w*q\w*|--quiet)\b", ran[at].program)
-        went_on = not entry.failed or "failed to push" in entry.output
-        is_likely = is_quiet and went_on and not _REFUSED.search(entry.output)
-        if listed or is_likely or infer_exit_code(entry, ran, at) == 0:
-            found.append(SessionCommit(listed[1][:8] if listed else "", subject, amend))
-    return found
-
-
-def find_pull_requests(entry: Message) -> list[str]:
-    """Their numbers."""
-    if entry.role != "command" or entry.failed or not re.search(r"\b[pm]r create", entry.text):
-        return []
-    return re.findall(r"(?m)^https?://\S+/(?:pull|merge_requests)/(\d+)\s*$", entry.output)
-
-
-_AGENTS_OWN = (".claude/", ".codex/", ".pi/", ".omp/")
-
-
-def relative_edit_path(root: str, entry: Message) -> str:
-    """An edited file's name from that folder. Empty for a scratch file elsewhere."""
-    path = entry.text.replace("\\", "/")
-    for folder in (root, entry.cwd):
-        start = folder.replace("\\", "/").rstrip("/") + "/"
-        if folder and path.startswith(start):
-            return path.removeprefix(start)
-    is_scratch = path.startswith(("/tmp/", "/private/", "/var/folders/"))
-    if is_scratch or any(f"/{one}" in path for one in _AGENTS_OWN):
-        return ""
-    return path if not PurePath(path).anchor else "…/" + "/".join(path.split("/")[-2:])
-
-
-class SessionActivity:
-    """Takes entries one by one and in any order, since a session may not fit in memory."""
-
-    def __init__(self, folder: str) -> None:
-        """Files are named from `folder`. Scratch files elsewhere are left out."""
-        self._folder = folder
-        self.edit_counts: Counter[str] = Counter()
-        self.last_edit_times: dict[str, int] = {}
-        self.pull_requests: list[str] = []
-        self._checks: list[tuple[int, CheckResult]] = []
-        self._commits: list[tuple[int, SessionCommit]] = []
-
-    def add(self, entry: Message) -> None:
-        if (
-            entry.role == "edit"
-            and not entry.failed
-            and (path := relative_edit_path(self._folder, entry))
-        ):
-            self.edit_counts[path] += 1
-            self.last_edit_times[path] = max(entry.time, self.last_edit_times.get(path, 0))
-        elif entry.role == "command":
-            self._checks += [(entry.time, one) for one in find_checks(entry)]
-            self._commits += [(entry.time, one) for one in find_commits(entry)]
-            self.pull_requests += find_pull_requests(entry)
-
-    @property
-    def checks(self) -> list[CheckResult]:
-        """In the order in which they ran."""
-        return [check for _, check in sorted(self._checks, key=lambda one: one[0])]
-
-    @property
-    def last_checks(self) -> list[CheckResult]:
-        """For each tool, its last run. One whose end is unknown adds nothing to a pass of the
-        same code.
-        """
-        found: dict[str, tuple[int, CheckResult]] = {}
-        for time, check in sorted(self._checks, key=lambda one: one[0]):
-            then, before = found.get(check.tool, (0, check))
-            is_same_code = not any(then < edited for edited in self.last_edit_times.values())
-            if not (check.outcome == UNKNOWN and before.outcome == PASSED and is_same_code):
-                found[check.tool] = (time, check)
-        return [check for _, check in found.values()]
-
-    @property
-    def commits(self) -> list[SessionCommit]:
-        """One that was amended counts once."""
-        found: list[SessionCommit] = []
-        for _, commit in sorted(self._commits, key=lambda one: one[0]):
-            found = found[:-1] if commit.amends else found
-            found += [commit] * (commit not in found)
-        return found
-
-
-# What an agent left unfinished in its own list of things to do, or in its plan.
-
-
-_LISTS = re.compile(r"(?i)todo_?write|write_?todos|update_?(?:plan|todo_?list)")
-_TITLES = ("content", "step", "description", "subject", "title")
-_FIELD = re.compile(
-    rf"(?m)^({'|'.join(_TITLES)}|status|id|taskId|priority|activeForm|explanation|plan): "
+_TODO_TOOL = re.compile(r"(?i)todo_?write|write_?todos|update_?(?:plan|todo_?list)")
+_TITLE_FIELDS = ("content", "step", "description", "subject", "title")
+_FIELD_START = re.compile(
+    rf"(?m)^({'|'.join(_TITLE_FIELDS)}"
+    r"|status|id|taskId|priority|activeForm|explanation|plan): "
 )
-_FINISHED = ("completed", "cancelled", "deleted", "done")
+_FINISHED_STATUSES = ("completed", "cancelled", "deleted", "done")
 
-
-class Todo(NamedTuple):
-    title: str
-    is_finished: bool
-    time: int
-
-
-def find_todos(messages: Iterable[Message]) -> list[Todo]:
-    """The last list; Claude Code's numbered tasks; and a plan that no edit followed."""
-    listed, numbered, planned = list[Todo](), dict[str, Todo](), list[Todo]()
-    for entry in messages:
-        if entry.role == "edit" and "/.claude/plans/" not in entry.text:
-            planned = []
-        if entry.role != "tool" or entry.subagent or entry.failed:
-            continue
-        if _LISTS.fullmatch(entry.tool):
-            listed = [todo for one in _items(entry.text) if (todo := _todo(one, entry.time)).title]
-        elif entry.tool in ("TaskCreate", "TaskUpdate"):
-            fields = dict(_fields(entry.text))
-            made = re.match(r"Task #(\d+)", entry.output)
-            id = made[1] if made and entry.tool == "TaskCreate" else fields.get("taskId", "")
-            if old := numbered.get(id) if entry.tool == "TaskUpdate" else Todo("", False, 0):
-                status = fields.get("status")
-                is_finished = status in _FINISHED if status else old.is_finished
-                numbered[id] = Todo(fields.get("subject", old.title), is_finished, entry.time)
-        elif entry.tool == "ExitPlanMode":
-            opening = dict(_fields(entry.text)).get("plan", "").partition("\n")[0]
-            planned = [Todo(opening.lstrip("# "), False, entry.time)]
-    return [one for one in (*listed, *numbered.values(), *planned) if one.title]
-
-
-def _fields(text: str) -> Iterator[tuple[str, str]]:
-    """A tool's arguments are stored as `name: value` lines."""
-    parts = _FIELD.split(text)[1:]
-    return zip(parts[::2], (one.strip() for one in parts[1::2]), strict=True)
-
-
-def _items(text: str) -> Iterator[dict[str, str]]:
-    item: dict[str, str] = {}
-    for name, value in _fields(text):
-        if name in item:
-            yield item
-            item = {}
-        item[name] = value
-    yield item
-
-
-def _todo(item: dict[str, str], time: int) -> Todo:
-    title = next((item[name] for name in _TITLES if name in item), "")
-    return Todo(title, item.get("status", "").partition("\n")[0] in _FINISHED, time)
-
-
-# Whether a record shows a check that passed after the last edit. Nothing is run to find out.
-
-
-_HARMLESS = re.compile(
+# Options and quotes that do not change which check a command is.
+_COSMETIC = re.compile(
     r""" (?:-[qvxs]+|--quiet|--verbose|--tb=\w+|--no-header|-count=1)(?= |$)|["']"""
 )
 _NEVER_RAN = re.compile(
@@ -226,123 +66,354 @@ _NEVER_RAN = re.compile(
 )
 
 
+class SessionCommit(NamedTuple):
+    """A git commit that a command made."""
+
+    id: str
+    """Empty if the output did not give it."""
+    subject: str
+    amends: bool
+
+
+class Todo(NamedTuple):
+    """An item of an agent's own list of things to do, or its plan."""
+
+    title: str
+    is_finished: bool
+    time: int
+
+
 class CheckVerdict(NamedTuple):
+    """Whether a check was seen to pass after the last edit, and the turn that shows it."""
+
     command: str = ""
-    """The check that passed. Empty unless one was observed."""
+    """The check that passed, or empty if none was seen to."""
     ref: str = ""
     turn: int = 0
     reason: str = ""
-    """Why none was."""
+    """Why no check counts as passed."""
 
 
-class _Ran(NamedTuple):
-    at: int
+class _CheckRun(NamedTuple):
+    """A run of a check, with the position of its message."""
+
+    position: int
     run: CommandRun
 
 
-def is_inside_roots(roots: ProjectRoots, entry: Message, path: str) -> bool:
-    return roots.relative_path(to_absolute_path(path or ".", entry.cwd) + "/") is not None
+class SessionActivity:
+    """A running summary of a session's edits, checks, commits and pull requests.
+
+    It takes messages one by one and in any order, since a session may not fit in memory.
+    """
+
+    def __init__(self, folder: str) -> None:
+        """Name files relative to `folder`. Scratch files elsewhere are left out."""
+        self._folder = folder
+        self.edit_counts: Counter[str] = Counter()
+        self.last_edit_times: dict[str, int] = {}
+        self.pull_requests: list[str] = []
+        self._checks: list[tuple[int, CheckResult]] = []
+        self._commits: list[tuple[int, SessionCommit]] = []
+
+    def add(self, message: Message) -> None:
+        """Record a message's edit, or the checks, commits and pull requests of its command."""
+        if message.role == "edit" and not message.failed:
+            if path := _relative_edit_path(self._folder, message):
+                self.edit_counts[path] += 1
+                self.last_edit_times[path] = max(message.time, self.last_edit_times.get(path, 0))
+        elif message.role == "command":
+            self._checks += [(message.time, check) for check in find_checks(message)]
+            self._commits += [(message.time, commit) for commit in find_commits(message)]
+            self.pull_requests += _find_pull_requests(message)
+
+    @property
+    def checks(self) -> list[CheckResult]:
+        """Every check, in the order in which they ran."""
+        return [check for _, check in sorted(self._checks, key=itemgetter(0))]
+
+    @property
+    def last_checks(self) -> list[CheckResult]:
+        """Each tool's last check. An unknown outcome does not replace a pass of the same code."""
+        latest: dict[str, tuple[int, CheckResult]] = {}
+        for time, check in sorted(self._checks, key=itemgetter(0)):
+            previous_time, previous = latest.get(check.tool, (0, check))
+            is_same_code = all(edited <= previous_time for edited in self.last_edit_times.values())
+            if not (check.outcome == UNKNOWN and previous.outcome == PASSED and is_same_code):
+                latest[check.tool] = (time, check)
+        return [check for _, check in latest.values()]
+
+    @property
+    def commits(self) -> list[SessionCommit]:
+        """The commits in order. An amended commit is replaced by its new version."""
+        commits: list[SessionCommit] = []
+        for _, commit in sorted(self._commits, key=itemgetter(0)):
+            if commit.amends and commits:
+                commits.pop()
+            if commit not in commits:
+                commits.append(commit)
+        return commits
+
+
+def find_commits(message: Message) -> list[SessionCommit]:
+    """Return the git commits that a command made, from git's output or else from the command."""
+    text, output = message.text, message.output
+    may_commit = message.role == "command" and re.search(r"commit|revert|cherry-pick", text)
+    if not (may_commit and has_finished(message)):
+        return []
+    steps = parse_shell_steps(text)
+    indexes = [index for index, step in enumerate(steps) if _COMMIT_COMMAND.match(step.program)]
+    if not indexes:
+        return []
+    if summaries := _COMMIT_SUMMARY_LINE.findall(output):
+        amends = (" --amend" in steps[index].program for index in indexes)
+        return [
+            SessionCommit(id[:_SHORT_HASH_CHARS], subject.strip(), next(amends, False))
+            for id, subject in summaries
+        ]
+    commits = []
+    for index, match in zip(indexes, _COMMIT_MESSAGE.finditer(text), strict=False):
+        program = steps[index].program
+        subject = (match["line"] or match["text"].replace('\\"', '"')).strip()
+        log_line = re.search(rf"(?m)^([0-9a-f]{{7,40}}) .*{re.escape(subject)}", output)
+        is_quiet = re.search(r" (?:-\w*q\w*|--quiet)\b", program)
+        got_past_commit = not message.failed or "failed to push" in output
+        is_likely = is_quiet and got_past_commit and not _COMMIT_REFUSED.search(output)
+        if log_line or is_likely or infer_exit_code(message, steps, index) == 0:
+            id = log_line[1][:_SHORT_HASH_CHARS] if log_line else ""
+            commits.append(SessionCommit(id, subject, amends=" --amend" in program))
+    return commits
+
+
+def find_todos(messages: Iterable[Message]) -> list[Todo]:
+    """Return the last to-do list, Claude Code's numbered tasks, and any plan no edit followed."""
+    last_list: list[Todo] = []
+    numbered: dict[str, Todo] = {}
+    plan: list[Todo] = []
+    for message in messages:
+        if message.role == "edit" and "/.claude/plans/" not in message.text:
+            plan = []
+        if message.role != "tool" or message.subagent or message.failed:
+            continue
+        if _TODO_TOOL.fullmatch(message.tool):
+            last_list = [_make_todo(item, message.time) for item in _split_items(message.text)]
+        elif message.tool in ("TaskCreate", "TaskUpdate"):
+            _apply_task_call(numbered, message)
+        elif message.tool == "ExitPlanMode":
+            heading = dict(_parse_fields(message.text)).get("plan", "").partition("\n")[0]
+            plan = [Todo(heading.lstrip("# "), is_finished=False, time=message.time)]
+    return [todo for todo in (*last_list, *numbered.values(), *plan) if todo.title]
+
+
+def is_inside_roots(roots: ProjectRoots, message: Message, path: str) -> bool:
+    """Return whether a path, taken from the message's working folder, is inside the project."""
+    return _project_folder(roots, message, path) is not None
 
 
 def find_check_verdict(
     messages: Sequence[TurnMessage], roots: ProjectRoots, task_check: str, started_at: int
 ) -> CheckVerdict:
-    """With a check of its own, only that counts. `began` is when the task was first taken."""
-    ran, edited = list[_Ran](), -1
-    for at, (_, _, entry) in enumerate(messages):
-        if entry.role == "edit" and not entry.failed and is_inside_roots(roots, entry, entry.text):
-            edited = at
-        elif entry.role == "command" and is_inside_roots(roots, entry, "."):
-            edited = at if has_finished(entry) and is_editing_command(entry.text) else edited
-        runs = _own_runs(entry, roots, task_check) if task_check else _checks(entry, roots)
-        ran += [_Ran(at, one) for one in runs]
-    # With no edit in sight, a check from before the task was taken says nothing of it.
-    ran = [one for one in ran if edited >= 0 or messages[one.at].message.time >= started_at]
-    after = [one for one in ran if _is_after(one, edited, messages)]
+    """Return the check that passed after the last edit, or the reason why none counts.
 
-    def unseen(one: _Ran, what: str) -> CheckVerdict:
-        moment = messages[one.at]
-        return CheckVerdict(
-            "", moment.ref, moment.turn, f"`{shorten_line(one.run.step.text, 120)}` {what}."
-        )
+    If the task has its own check command, only that counts. `started_at` is when the task was
+    first claimed.
+    """
+    checks, last_edit = _collect_checks(messages, roots, task_check)
+    if last_edit < 0:  # With no edit, a check from before the task was claimed says nothing of it.
+        checks = [check for check in checks if messages[check.position].message.time >= started_at]
+    after_edit = [check for check in checks if _is_after_edit(check, last_edit, messages)]
 
-    failures = (one for one in ran if one.run.outcome == FAILED)
-    if standing := [one for one in failures if not _is_mended(one, ran, after)]:
-        again = ", and was not run after the last edit" * (standing[-1] not in after)
-        return unseen(standing[-1], f"failed when it last ran{again}")
-    passed = [one for one in after if one.run.outcome == PASSED]
-    if passed and len({one.run.name for one in passed}) >= len(_parts(task_check)):
-        best = max(passed, key=lambda one: (one.run.kind == TEST, one.at))
-        moment = messages[best.at]
-        return CheckVerdict(
-            shorten_line(task_check or best.run.step.text, 200), moment.ref, moment.turn
-        )
-    if unknown := [one for one in after if one.run.outcome == UNKNOWN]:
-        return unseen(unknown[-1], "ran, and its output does not show how it ended")
-    if ran and not after:
-        return unseen(ran[-1], "ran before the last edit")
-    missing = (
-        f"`{shorten_line(task_check, 120)}` was not run." if task_check else "No check was run."
-    )
-    return CheckVerdict(reason=missing if messages else "")
+    def reject(check: _CheckRun, reason: str) -> CheckVerdict:
+        """Return a verdict that names a check and says why it does not count."""
+        ref, turn, _ = messages[check.position]
+        command = shorten_line(check.run.step.text, 120)
+        return CheckVerdict(ref=ref, turn=turn, reason=f"`{command}` {reason}.")
+
+    failures = (check for check in checks if check.run.outcome == FAILED)
+    if unfixed := [failure for failure in failures if not _is_fixed(failure, checks, after_edit)]:
+        note = "" if unfixed[-1] in after_edit else ", and was not run after the last edit"
+        return reject(unfixed[-1], f"failed when it last ran{note}")
+    passed = [check for check in after_edit if check.run.outcome == PASSED]
+    if passed and len({check.run.name for check in passed}) >= len(_split_check(task_check)):
+        best = max(passed, key=lambda check: (check.run.kind == TEST, check.position))
+        ref, turn, _ = messages[best.position]
+        return CheckVerdict(shorten_line(task_check or best.run.step.text, 200), ref, turn)
+    if unknown := [check for check in after_edit if check.run.outcome == UNKNOWN]:
+        return reject(unknown[-1], "ran, and its output does not show how it ended")
+    if checks and not after_edit:
+        return reject(checks[-1], "ran before the last edit")
+    if not messages:
+        return CheckVerdict()
+    if task_check:
+        return CheckVerdict(reason=f"`{shorten_line(task_check, 120)}` was not run.")
+    return CheckVerdict(reason="No check was run.")
 
 
-def _checks(entry: Message, roots: ProjectRoots) -> Iterator[CommandRun]:
-    for one in find_runs(entry):
-        is_void = one.outcome == FAILED and _NEVER_RAN.search(entry.output[-400:])
-        if one.kind and not is_void and is_inside_roots(roots, entry, one.folder):
-            yield one
+def _find_pull_requests(message: Message) -> list[str]:
+    """Return the numbers of the pull requests or merge requests that a command created."""
+    if message.failed or not re.search(r"\b[pm]r create", message.text):
+        return []
+    return re.findall(r"(?m)^https?://\S+/(?:pull|merge_requests)/(\d+)\s*$", message.output)
 
 
-def _plain(text: str) -> str:
-    return " ".join(_HARMLESS.sub("", text).split())
+def _relative_edit_path(root: str, edit: Message) -> str:
+    """Return an edited file's path relative to `root` or to the working folder.
+
+    A file elsewhere gets the end of its path, or "" if it is a scratch file or the agent's own.
+    """
+    path = edit.text.replace("\\", "/")
+    for folder in (root, edit.cwd):
+        prefix = folder.replace("\\", "/").rstrip("/") + "/"
+        if folder and path.startswith(prefix):
+            return path.removeprefix(prefix)
+    is_scratch = path.startswith(("/tmp/", "/private/", "/var/folders/"))
+    if is_scratch or any(f"/{folder}" in path for folder in _AGENT_FOLDERS):
+        return ""
+    return "…/" + "/".join(path.split("/")[-2:]) if PurePath(path).anchor else path
 
 
-def _parts(check: str) -> list[CommandRun]:
-    as_if_run = Message("command", check, exit_code=0)
-    return [
-        one for one in find_runs(as_if_run, include_read_only=True) if one.step.text[:3] != "cd "
-    ]
+def _parse_fields(text: str) -> Iterator[tuple[str, str]]:
+    """Yield the names and values of a to-do tool's arguments, stored as `name: value` lines."""
+    parts = _FIELD_START.split(text)[1:]
+    return zip(parts[::2], (value.strip() for value in parts[1::2]), strict=True)
 
 
-def _own_runs(entry: Message, roots: ProjectRoots, check: str) -> Iterator[CommandRun]:
-    """Each is named after the part of the check that it is, folder and variables included."""
-    for run in find_runs(entry, include_read_only=True):
-        folder = roots.relative_path(to_absolute_path(run.folder or ".", entry.cwd) + "/")
-        for number, part in enumerate(_parts(check)):
-            variables = re.findall(r"(?:^| )(\w+=\S*)", _plain(part.step.text))
-            if (
-                _plain(run.step.program) == _plain(part.step.program)
-                and set(variables) <= set(_plain(run.step.text).split())
-                and folder is not None
-                and (
-                    not part.folder
-                    or to_absolute_path(folder or ".", "") == to_absolute_path(part.folder, "")
-                )
-            ):
+def _split_items(text: str) -> Iterator[dict[str, str]]:
+    """Yield the fields of each item in a to-do list. A repeated name starts the next item."""
+    item: dict[str, str] = {}
+    for name, value in _parse_fields(text):
+        if name in item:
+            yield item
+            item = {}
+        item[name] = value
+    yield item
+
+
+def _make_todo(item: dict[str, str], time: int) -> Todo:
+    """Build a `Todo` from an item's fields, whichever of them its agent uses for the title."""
+    title = next((item[name] for name in _TITLE_FIELDS if name in item), "")
+    status = item.get("status", "").partition("\n")[0]
+    return Todo(title, status in _FINISHED_STATUSES, time)
+
+
+def _apply_task_call(tasks: dict[str, Todo], call: Message) -> None:
+    """Add to or update `tasks`, by number, from a Claude Code `TaskCreate` or `TaskUpdate` call."""
+    fields = dict(_parse_fields(call.text))
+    number = fields.get("taskId", "")
+    if call.tool == "TaskCreate":
+        old = Todo(title="", is_finished=False, time=0)
+        if match := re.match(r"Task #(\d+)", call.output):
+            number = match[1]
+    elif number in tasks:
+        old = tasks[number]
+    else:
+        return
+    status = fields.get("status")
+    is_finished = status in _FINISHED_STATUSES if status else old.is_finished
+    tasks[number] = Todo(fields.get("subject", old.title), is_finished, call.time)
+
+
+def _project_folder(roots: ProjectRoots, message: Message, path: str) -> str | None:
+    """Return a folder that a message names, relative to the project, or None if it is outside."""
+    return roots.relative_path(to_absolute_path(path or ".", message.cwd) + "/")
+
+
+def _collect_checks(
+    messages: Sequence[TurnMessage], roots: ProjectRoots, task_check: str
+) -> tuple[list[_CheckRun], int]:
+    """Return the checks that ran in the project, and the position of its last edit, or -1."""
+    checks: list[_CheckRun] = []
+    last_edit = -1
+    for position, (_, _, message) in enumerate(messages):
+        if _edits_project(message, roots):
+            last_edit = position
+        if task_check:
+            runs = _find_task_check_runs(message, roots, task_check)
+        else:
+            runs = _find_check_runs(message, roots)
+        checks += [_CheckRun(position, run) for run in runs]
+    return checks, last_edit
+
+
+def _edits_project(message: Message, roots: ProjectRoots) -> bool:
+    """Return whether a message changed the project's files, by an edit or by a command."""
+    if message.role == "edit":
+        return not message.failed and is_inside_roots(roots, message, message.text)
+    is_project_command = message.role == "command" and is_inside_roots(roots, message, ".")
+    return is_project_command and has_finished(message) and is_editing_command(message.text)
+
+
+def _find_check_runs(message: Message, roots: ProjectRoots) -> Iterator[CommandRun]:
+    """Yield the checks that a command ran inside the project, less any that could not start."""
+    for run in find_runs(message):
+        never_ran = run.outcome == FAILED and _NEVER_RAN.search(message.output[-400:])
+        if run.kind and not never_ran and is_inside_roots(roots, message, run.folder):
+            yield run
+
+
+def _find_task_check_runs(
+    message: Message, roots: ProjectRoots, task_check: str
+) -> Iterator[CommandRun]:
+    """Yield a command's runs that are parts of the task's check, each named by its part's index."""
+    for run in find_runs(message, include_read_only=True):
+        folder = _project_folder(roots, message, run.folder)
+        if folder is None:
+            continue
+        for index, part in enumerate(_split_check(task_check)):
+            if not _matches_part(run, folder, part):
+                continue
+            # If the check has a pipeline, the end of that pipeline decides.
+            if not part.step.pipe_commands:
                 outcome = run.outcome
-                if part.step.pipe_commands:  # Then the end of the pipeline is what decides.
-                    is_same = (
-                        run.step.pipe_commands == part.step.pipe_commands
-                        and not run.step.next_operator
-                    )
-                    outcome = {True: FAILED, False: PASSED}[entry.failed] if is_same else UNKNOWN
-                yield run._replace(name=str(number), outcome=outcome, kind="")
+            elif run.step.pipe_commands == part.step.pipe_commands and not run.step.next_operator:
+                outcome = FAILED if message.failed else PASSED
+            else:
+                outcome = UNKNOWN
+            yield run._replace(name=str(index), outcome=outcome, kind="")
 
 
-def _is_after(ran: _Ran, edited: int, record: Sequence[TurnMessage]) -> bool:
-    """One command may edit and then check."""
-    if ran.at != edited:
-        return ran.at > edited
-    every = parse_shell_steps(record[edited].message.text)
-    return not any(map(is_editing_step, every[len(every) - every[::-1].index(ran.run.step) :]))
+def _split_check(task_check: str) -> list[CommandRun]:
+    """Split a task's check command into its parts, other than `cd`, as if they had been run."""
+    runs = find_runs(Message("command", task_check, exit_code=0), include_read_only=True)
+    return [run for run in runs if not run.step.text.startswith("cd ")]
 
 
-def _is_mended(failure: _Ran, ran: list[_Ran], after: list[_Ran]) -> bool:
-    """After an edit, by a pass of its kind. On the same code, only by itself or the whole suite."""
-    later = (one.run for one in ran[ran.index(failure) + 1 :] if one.run.outcome == PASSED)
+def _matches_part(run: CommandRun, folder: str, part: CommandRun) -> bool:
+    """Return whether a run in `folder` has the program, variables and folder of a check's part."""
+    if _normalize_command(run.step.program) != _normalize_command(part.step.program):
+        return False
+    variables = re.findall(r"(?:^| )(\w+=\S*)", _normalize_command(part.step.text))
+    if not set(variables) <= set(_normalize_command(run.step.text).split()):
+        return False
+    if not part.folder:
+        return True
+    return to_absolute_path(folder or ".", cwd="") == to_absolute_path(part.folder, cwd="")
+
+
+def _normalize_command(text: str) -> str:
+    """Remove quotes, extra spaces and cosmetic options such as `-q` from a command."""
+    return " ".join(_COSMETIC.sub("", text).split())
+
+
+def _is_after_edit(check: _CheckRun, last_edit: int, messages: Sequence[TurnMessage]) -> bool:
+    """Return whether a check ran after the last edit, which may be a step of the same command."""
+    if check.position != last_edit:
+        return check.position > last_edit
+    steps = parse_shell_steps(messages[last_edit].message.text)
+    later_steps = takewhile(lambda step: step != check.run.step, reversed(steps))
+    return not any(map(is_editing_step, later_steps))
+
+
+def _is_fixed(failure: _CheckRun, checks: list[_CheckRun], after_edit: list[_CheckRun]) -> bool:
+    """Return whether a later pass cancels a failed check.
+
+    If an edit followed the failure, any check of its kind will do. On the same code, only a rerun
+    or the whole suite does. A part of the task's own check is cancelled only by itself.
+    """
+    later = checks[checks.index(failure) + 1 :]
+    passes = (check.run for check in later if check.run.outcome == PASSED)
     if not failure.run.kind:
-        return any(one.name == failure.run.name for one in later)
-    if failure in after:
-        return any(is_rerun_of(one, failure.run) for one in later)
-    return any(one.kind == failure.run.kind for one in later)
+        return any(run.name == failure.run.name for run in passes)
+    if failure in after_edit:
+        return any(is_rerun_of(run, failure.run) for run in passes)
+    return any(run.kind == failure.run.kind for run in passes)

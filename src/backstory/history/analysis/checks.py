@@ -1,4 +1,4 @@
-"""Which tests, builds and linters a command ran, and how they ended.
+"""Find the checks (tests, builds and linters) that a command ran, and how they ended.
 
 Agents pipe most of these into `tail` or `grep`, which hides the exit code. Then the output decides.
 """
@@ -10,36 +10,47 @@ from typing import NamedTuple
 from backstory.agents.message import Message
 from backstory.history.analysis.shell import ShellStep, is_exit_code_visible, parse_shell_steps
 
-# The usual test, build and lint tools: how each is run, and what it prints when it ends.
-
-
 TEST, BUILD, LINT = "test", "build", "lint"
+PASSED, FAILED, UNKNOWN = "passed", "failed", "unknown"
 
 
 class CheckTool(NamedTuple):
+    """Regular expressions that recognise a tool's command, and its failure or success."""
+
     kind: str
     command_pattern: str
     failure_pattern: str
     success_pattern: str = ""
-    """Empty for one that prints nothing when all is well."""
+    """Empty for a tool that prints nothing when all is well."""
     final_success_pattern: str = ""
-    """A last word of success, which counts even after lines that look like failure."""
+    """A closing message of success, which counts even after lines that look like failure."""
     reports_per_package: bool = False
-    """Whether it has a word of success for each package, and none for the whole."""
+    """Whether it reports success for each package, and not for the whole run."""
 
 
-_N = r"[1-9]\d*"
-_GO_PLACE = r"^(?:vet: )?\S+\.go:\d+:\d+: "
-_GO_SETUP = r"^go: (?!downloading|finding|added|upgraded|extracting)|^pattern \S+: "
-_RUST = r"^error(?:\[E\d+\])?: (?!failed to push)"
-_C = r"^\S+:\d+:(?:\d+:)? (?:fatal )?error\b|undefined reference to|^ninja: build stopped"
-_TYPESCRIPT = r"\berror TS\d+"
+class CheckResult(NamedTuple):
+    """One run of a test, build or lint tool, and how it ended."""
+
+    tool: str
+    """Such as `go test` or `npm run lint`."""
+    command: str
+    outcome: str
+    kind: str
+
+
+_N = r"[1-9]\d*"  # A count other than zero.
+_GO_POSITION = r"^(?:vet: )?\S+\.go:\d+:\d+: "
+_GO_SETUP_ERROR = r"^go: (?!downloading|finding|added|upgraded|extracting)|^pattern \S+: "
+_RUST_ERROR = r"^error(?:\[E\d+\])?: (?!failed to push)"
+_C_ERROR = r"^\S+:\d+:(?:\d+:)? (?:fatal )?error\b|undefined reference to|^ninja: build stopped"
+_TYPESCRIPT_ERROR = r"\berror TS\d+"
 _JS_FAILS = (
     rf"^\s*FAIL |^\s*(?:Tests?|Test (?:Suites|Files)):? +{_N} failed|^\s*{_N} fail(?:ing|ed)$"
+    rf"|^not ok \d|^[#ℹ] fail {_N}|^\s*{_N} fail$"
 )
-_JS_FAILS += rf"|^not ok \d|^[#ℹ] fail {_N}|^\s*{_N} fail$"
 _JS_PASSES = rf"^\s*Tests?:? +(?:\d+ skipped, )?{_N} passed|^\s*{_N} pass(?:ing|ed)?\b|^[#ℹ] fail 0"
 
+# The usual test, build and lint tools: how each is run, and what it prints when it ends.
 CHECK_TOOLS = (
     CheckTool(
         TEST,
@@ -83,7 +94,7 @@ CHECK_TOOLS = (
         _JS_FAILS,
         _JS_PASSES,
     ),
-    CheckTool(BUILD, r"tsc|vue-tsc", _TYPESCRIPT),
+    CheckTool(BUILD, r"tsc|vue-tsc", _TYPESCRIPT_ERROR),
     CheckTool(
         LINT, r"eslint|biome (?:check|lint)", rf"\({_N} errors?,|^Oops! |^\s+\d+:\d+ +error "
     ),
@@ -96,12 +107,12 @@ CHECK_TOOLS = (
     CheckTool(
         TEST,
         r"go test",
-        rf"^(?:\[\S+\] )?\s*(?:--- )?FAIL\b|^panic: |{_GO_SETUP}",
+        rf"^(?:\[\S+\] )?\s*(?:--- )?FAIL\b|^panic: |{_GO_SETUP_ERROR}",
         r"^(?:\[\S+\] )?(?:ok\s+\S+\s+[\d(]|PASS$|--- PASS)",
         reports_per_package=True,
     ),
-    CheckTool(BUILD, r"go build", rf"^\S+(?<!_test)\.go:\d+:\d+: .*(?<!\))$|{_GO_SETUP}"),
-    CheckTool(LINT, r"go vet|staticcheck", f"{_GO_PLACE}|{_GO_SETUP}"),
+    CheckTool(BUILD, r"go build", rf"^\S+(?<!_test)\.go:\d+:\d+: .*(?<!\))$|{_GO_SETUP_ERROR}"),
+    CheckTool(LINT, r"go vet|staticcheck", f"{_GO_POSITION}|{_GO_SETUP_ERROR}"),
     CheckTool(
         LINT,
         r"golangci-lint run",
@@ -111,34 +122,37 @@ CHECK_TOOLS = (
     CheckTool(
         TEST,
         r"cargo (?:test|nextest)",
-        rf"^test result: FAILED|^test \S+ \.\.\. FAILED|{_RUST}",
+        rf"^test result: FAILED|^test \S+ \.\.\. FAILED|{_RUST_ERROR}",
         r"^test result: ok|tests run: \d+ passed",
         reports_per_package=True,
     ),
-    CheckTool(BUILD, r"cargo (?:build|check)", _RUST, r"^\s*Finished "),
+    CheckTool(BUILD, r"cargo (?:build|check)", _RUST_ERROR, r"^\s*Finished "),
     CheckTool(
-        LINT, r"cargo (?:clippy|fmt(?: \S+)* --check)", rf"{_RUST}|^Diff in ", r"^\s*Finished "
+        LINT,
+        r"cargo (?:clippy|fmt(?: \S+)* --check)",
+        rf"{_RUST_ERROR}|^Diff in ",
+        r"^\s*Finished ",
     ),
     CheckTool(
         TEST,
         r"mvnw?(?: \S+)*? (?:test|verify|package|install|compile)",
         r"BUILD FAILURE|^\[ERROR\] ",
         "BUILD SUCCESS",
-        "BUILD SUCCESS",
+        final_success_pattern="BUILD SUCCESS",
     ),
     CheckTool(
         TEST,
         r"gradlew?(?: \S+)*? [\w:]*(?:[tT]est|build|check|assemble)\w*",
         r"BUILD FAILED|^FAILURE: ",
         "BUILD SUCCESSFUL",
-        "BUILD SUCCESSFUL",
+        final_success_pattern="BUILD SUCCESSFUL",
     ),
     CheckTool(BUILD, r"javac", r"\.java:\d+: error"),
-    CheckTool(BUILD, r"gcc|g\+\+|cc|clang(?:\+\+)?", _C),
+    CheckTool(BUILD, r"gcc|g\+\+|cc|clang(?:\+\+)?", _C_ERROR),
     CheckTool(
         BUILD,
         r"ninja|cmake --build",
-        rf"{_C}|^g?make\S*: \*\*\*",
+        rf"{_C_ERROR}|^g?make\S*: \*\*\*",
         r"\[100%\] Built target|no work to do",
     ),
     CheckTool(TEST, r"ctest", rf"{_N} tests failed", r"100% tests passed"),
@@ -151,171 +165,176 @@ CHECK_TOOLS = (
     ),
 )
 
-_GOAL = (
+_TASK_NAME = (
     r"(?:[\w:-]*[:_-])?(?:tests?|spec|(?:type)?check|lint|build|verify|compile|ci)(?:[:_-][\w:-]*)?"
 )
-_SCRIPT = r"(?:run[_-])?(?:test|check|lint)[\w-]*\.(?:py|sh|m?js)"
-# These run any of the others.
+_SCRIPT_NAME = r"(?:run[_-])?(?:test|check|lint)[\w-]*\.(?:py|sh|m?js)"
+# A task runner or a script may run any of the tools above.
 TASK_RUNNER = CheckTool(
     TEST,
     rf"(?!npm ci)(?:npm|pnpm|yarn|bun|make|just|mise|task|rake)"
     rf"(?: (?:run|clean|-j ?\d*|--?[\w=.-]+(?: [\w./@-]+)??))*"
-    rf" {_GOAL}|make(?: -j ?\d*)?$|(?:(?:python[\d.]*|node|bash|sh)(?: -\w+)* (?:\S*/)?)?{_SCRIPT}",
+    rf" {_TASK_NAME}|make(?: -j ?\d*)?$"
+    rf"|(?:(?:python[\d.]*|node|bash|sh)(?: -\w+)* (?:\S*/)?)?{_SCRIPT_NAME}",
+    "|".join(tool.failure_pattern for tool in CHECK_TOOLS)
+    + r"|^npm (?:ERR!|error)|ELIFECYCLE|ERROR task failed",
     "|".join(
-        [
-            *(one.failure_pattern for one in CHECK_TOOLS),
-            r"^npm (?:ERR!|error)|ELIFECYCLE|ERROR task failed",
-        ]
-    ),
-    "|".join(
-        one.success_pattern for one in CHECK_TOOLS if one.success_pattern and one.kind != BUILD
+        tool.success_pattern for tool in CHECK_TOOLS if tool.success_pattern and tool.kind != BUILD
     )
     + r"|built in \d",
     reports_per_package=True,
 )
-# Whatever the tool, it did not get to run.
-CRASH_PATTERN = (
+_ALL_TOOLS = (*CHECK_TOOLS, TASK_RUNNER)
+# Each tool has one group, so the group that matches tells the tool.
+_ANY_TOOL = "(?:" + "|".join(f"({tool.command_pattern})" for tool in _ALL_TOOLS) + ")(?= |$)"
+# Output which shows that a tool, whichever it is, did not get to run.
+_CRASH_PATTERN = (
     r"(?:command )?not found$|^Traceback \(most|ModuleNotFoundError|No module named"
     r"|Cannot find module|Permission denied|[Mm]issing script|No rule to make target"
 )
 
-
-@cache
-def compile_multiline(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.M)
-
-
-def find_check_tool(program: str) -> tuple[CheckTool, str] | None:
-    """Also the words that name it."""
-    if not (found := compile_multiline(_ANY).match(program)):
-        return None
-    return (*CHECK_TOOLS, TASK_RUNNER)[(found.lastindex or 1) - 1], found[0]
-
-
-_ANY = f"(?:{'|'.join(f'({one.command_pattern})' for one in (*CHECK_TOOLS, TASK_RUNNER))})(?= |$)"
-
-
-PASSED, FAILED, UNKNOWN = "passed", "failed", "unknown"
-
-_WORTH_READING = re.compile(
+# A quick filter, so that most commands need no parsing.
+_MAY_BE_CHECK = re.compile(
     r"test|lint|build|check|vet|spec|make|mypy|pyright|flake8|[tn]ox|tsc|mocha|clippy|mvn|gradle"
     r"|jest|ninja|phpunit|verify|compile|javac|cc |\+\+|clang|webpack|\bci\b|\bava\b"
 )
-_ONLY_ASKS = re.compile(
+_INFO_ONLY_OPTION = re.compile(
     r" (?:--version|--help|-h|--collect-only|--co|-list|--dry-run)\b|^make .*-n\b"
 )
 _NO_OUTPUT = re.compile(r"\s*+(?:\(Bash completed with no output\)|\(no output\)|\(empty\))?\s*")
-_RAN_NOTHING = re.compile(
+_NO_TESTS_LINE = re.compile(
     r"(?m)^(?:ok |\?).*\[no test(?:s to run| files)\]$|^PASS$(?=\nok .*to run)"
 )
 _UNFINISHED = re.compile(
     r"(?i)\s*(?:the user doesn't want|command running in background|aborted|\[request interrupted"
     r"|permission to use|<tool_use_error>|exec command rejected)"
 )
-_HARMLESS = re.compile(r"(?:cd|export|source|echo|set|\.) |$")
+_SETUP_COMMAND = re.compile(r"(?:cd|export|source|echo|set|\.) |$")
 
 
-class CheckResult(NamedTuple):
-    tool: str
-    """Such as `go test` or `npm run lint`."""
-    command: str
-    outcome: str
-    kind: str
+def has_finished(message: Message) -> bool:
+    """Return whether a command ran to its end, and was not refused, cut short or left running."""
+    has_result = message.exit_code is not None or bool(message.output)
+    return has_result and not _UNFINISHED.match(message.output)
 
 
-def has_finished(entry: Message) -> bool:
-    """Not if it was refused, cut short, or left running."""
-    has_result = entry.exit_code is not None or bool(entry.output)
-    return has_result and not _UNFINISHED.match(entry.output)
-
-
-def find_checks(entry: Message) -> list[CheckResult]:
-    """Less those that an earlier failure kept from running."""
-    if entry.role != "command" or not _WORTH_READING.search(entry.text) or not has_finished(entry):
+def find_checks(message: Message) -> list[CheckResult]:
+    """Return the checks that a command ran, less those that an earlier failure skipped."""
+    may_be_check = message.role == "command" and _MAY_BE_CHECK.search(message.text)
+    if not (may_be_check and has_finished(message)):
         return []
-    ran = parse_shell_steps(entry.text)
-    tools = {at: named for at, step in enumerate(ran) if (named := _tool(step))}
-    outcomes = {at: _outcome(entry, ran, at, tool) for at, (tool, _) in tools.items()}
-    found, stopped_at = [], -1
-    for at, (tool, name) in tools.items():
-        if stopped_at >= 0 and all(one.next_operator == "&&" for one in ran[stopped_at:at]):
-            continue
-        outcome = outcomes[at]
-        if outcome == UNKNOWN and not (
-            tool.success_pattern or ran[at].is_redirected or _may_hide_failure(ran[at], "")
+    steps = parse_shell_steps(message.text)
+    tools = {index: tool for index, tool in enumerate(map(_identify_tool, steps)) if tool}
+    outcomes = {i: _infer_outcome(message, steps, i, tool) for i, (tool, _) in tools.items()}
+    checks = []
+    failed_index = None
+    for index, (tool, name) in tools.items():
+        if failed_index is not None and all(
+            step.next_operator == "&&" for step in steps[failed_index:index]
         ):
-            # Its silence is lost among the words of a later check, which shows that all was heard.
-            outcome = PASSED if PASSED in (outcomes[one] for one in tools if one > at) else UNKNOWN
-        if outcome == FAILED and is_exit_code_visible(entry.text, ran[at]):
-            stopped_at = at
-        found.append(CheckResult(name, ran[at].text, outcome, tool.kind))
-    return found
+            continue
+        step = steps[index]
+        outcome = outcomes[index]
+        if outcome == UNKNOWN and not tool.success_pattern:
+            # Its silence is lost in a later check's output, but that shows no output was cut off.
+            has_later_pass = any(outcomes[later] == PASSED for later in tools if later > index)
+            if has_later_pass and not (step.is_redirected or _may_hide_failure(step, output="")):
+                outcome = PASSED
+        if outcome == FAILED and is_exit_code_visible(message.text, step):
+            failed_index = index
+        checks.append(CheckResult(name, step.text, outcome, tool.kind))
+    return checks
 
 
-def _tool(step: ShellStep) -> tuple[CheckTool, str] | None:
-    if _ONLY_ASKS.search(step.program):
+def infer_exit_code(message: Message, steps: list[ShellStep], index: int) -> int | None:
+    """Return the exit code of one step of a command, or None if the message does not show it."""
+    step = steps[index]
+    if step.is_conditional or not is_exit_code_visible(message.text, step):
         return None
-    script = re.match(
-        r"\S*/(?:test|check|lint|build)(?= |$)", step.text
-    )  # Alone, it is the shell's.
-    return find_check_tool(step.program) or (script and (TASK_RUNNER, script[0]))
+    if message.exit_code == 0 and all(later.next_operator in ("&&", "") for later in steps[index:]):
+        return 0
+    if index + 1 < len(steps):
+        return _read_echoed_exit_code(step, steps[index + 1], message.output)
+    prerequisites = (earlier for earlier in steps[:index] if earlier.next_operator == "&&")
+    if message.failed and all(_SETUP_COMMAND.match(earlier.program) for earlier in prerequisites):
+        return message.exit_code or 1
+    return None
 
 
-def _outcome(entry: Message, ran: list[ShellStep], at: int, tool: CheckTool) -> str:
-    output = _RAN_NOTHING.sub("", entry.output) if "[no test" in entry.output else entry.output
-    is_void = "[no tests to run]" in entry.output and not compile_multiline(
-        tool.success_pattern
-    ).search(output)
-    if (code := infer_exit_code(entry, ran, at)) is not None:
-        return FAILED if code else UNKNOWN if is_void else PASSED
-    is_sifted = _may_hide_failure(ran[at], output)
-    if tool.final_success_pattern and compile_multiline(tool.final_success_pattern).search(output):
+def _read_echoed_exit_code(step: ShellStep, next_step: ShellStep, output: str) -> int | None:
+    """Return a step's exit code if the next step prints it, as `; echo $?` and `&& echo ok` do."""
+    if not next_step.text.startswith("echo "):
+        return None
+    echoed = next_step.text.removeprefix("echo ").strip("\"'")
+    pattern = re.escape(echoed).replace(r"\$\?", r"(\d+)")
+    matches = re.findall(rf"(?m)^{pattern}$", output)
+    if matches and step.next_operator == "&&":
+        return 0
+    return int(matches[0]) if len(matches) == 1 and pattern.count(r"(\d+)") == 1 else None
+
+
+def _identify_tool(step: ShellStep) -> tuple[CheckTool, str] | None:
+    """Return the check tool that a step runs and the words that name it, or None."""
+    if _INFO_ONLY_OPTION.search(step.program):
+        return None
+    if match := _compile_multiline(_ANY_TOOL).match(step.program):
+        return _ALL_TOOLS[(match.lastindex or 1) - 1], match[0]
+    # A script needs its folder, since `test` alone is the shell's own command.
+    script = re.match(r"\S*/(?:test|check|lint|build)(?= |$)", step.text)
+    return (TASK_RUNNER, script[0]) if script else None
+
+
+def _infer_outcome(message: Message, steps: list[ShellStep], index: int, tool: CheckTool) -> str:
+    """Return PASSED, FAILED or UNKNOWN for a check, by its exit code or else by the output."""
+    step = steps[index]
+    output = message.output
+    if "[no test" in output:
+        output = _NO_TESTS_LINE.sub("", output)
+
+    def output_matches(pattern: str) -> bool:
+        return _compile_multiline(pattern).search(output) is not None
+
+    code = infer_exit_code(message, steps, index)
+    if code:
+        return FAILED
+    if code == 0:
+        if "[no tests to run]" in message.output and not output_matches(tool.success_pattern):
+            return UNKNOWN
         return PASSED
-    if compile_multiline(tool.failure_pattern).search(output):
+    is_filtered = _may_hide_failure(step, output)
+    if tool.final_success_pattern and output_matches(tool.final_success_pattern):
+        return PASSED
+    if output_matches(tool.failure_pattern):
         return FAILED
-    if tool.success_pattern and compile_multiline(tool.success_pattern).search(output):
-        return UNKNOWN if is_sifted and tool.reports_per_package else PASSED
-    others = [one for one in ran if one is not ran[at] and not _HARMLESS.match(one.program)]
-    if not others and compile_multiline(CRASH_PATTERN).search(output):
+    if tool.success_pattern and output_matches(tool.success_pattern):
+        return UNKNOWN if is_filtered and tool.reports_per_package else PASSED
+    is_alone = all(other is step or _SETUP_COMMAND.match(other.program) for other in steps)
+    if is_alone and output_matches(_CRASH_PATTERN):
         return FAILED
-    is_muffled = is_sifted or entry.failed or ran[at].is_redirected or ran[at].is_conditional
-    is_silent = _NO_OUTPUT.fullmatch(output) is not None and not is_muffled
+    is_uncertain = is_filtered or message.failed or step.is_redirected or step.is_conditional
+    is_silent = _NO_OUTPUT.fullmatch(output) is not None and not is_uncertain
     return PASSED if is_silent and not tool.success_pattern else UNKNOWN
 
 
 def _may_hide_failure(step: ShellStep, output: str) -> bool:
-    """`tail` keeps the verdict. `head` may not get to it, and `grep` may leave it out."""
-    for one in step.pipe_commands:
-        if head := re.match(r"head(?: -n)?(?: -?(\d{1,9}))?", one):
+    """Return whether a step's pipeline may have filtered a failure out of its output.
+
+    `tail` keeps the verdict. `head` may not get to it, and `grep` may leave it out.
+    """
+    for command in step.pipe_commands:
+        if head := re.match(r"head(?: -n)?(?: -?(\d{1,9}))?", command):
             if len(output.splitlines()) >= int(head[1] or 10):
                 return True
-        elif re.match(r"e?grep |rg ", one):
-            is_inverted = re.search(r" -\w*v", one) is not None
-            if is_inverted == bool(re.search(r"(?i)fail|error", one)):
+        elif re.match(r"e?grep |rg ", command):
+            is_inverted = re.search(r" -\w*v", command) is not None
+            names_failure = re.search(r"(?i)fail|error", command) is not None
+            if is_inverted == names_failure:
                 return True
-        elif not re.match(r"(?:tail|cat|tee)\b", one):
+        elif not re.match(r"(?:tail|cat|tee)\b", command):
             return True
     return False
 
 
-def infer_exit_code(entry: Message, ran: list[ShellStep], at: int) -> int | None:
-    """One step's own exit code, where the record shows it."""
-    step, rest = ran[at], ran[at + 1 :]
-    if step.is_conditional or not is_exit_code_visible(entry.text, step):
-        return None
-    if entry.exit_code == 0 and all(one.next_operator in ("&&", "") for one in ran[at:]):
-        return 0
-    if not rest:
-        earlier = (one for one in ran[:at] if one.next_operator == "&&")
-        is_alone = all(_HARMLESS.match(one.program) for one in earlier)
-        return (entry.exit_code or 1) if entry.failed and is_alone else None
-    if not rest[0].text.startswith("echo "):
-        return None
-    said = re.escape(rest[0].text[5:].strip("\"'")).replace(r"\$\?", r"(\d+)")
-    if found := re.findall(
-        rf"(?m)^{said}$", entry.output
-    ):  # As in `; echo exit=$?` or `&& echo ok`.
-        if step.next_operator == "&&":
-            return 0
-        return int(found[0]) if len(found) == 1 and said.count(r"(\d+)") == 1 else None
-    return None
+@cache
+def _compile_multiline(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.M)

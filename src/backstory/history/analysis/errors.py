@@ -1,8 +1,12 @@
-"""The lines of an output that name its error, in a form that other runs of it share."""
+"""Find the errors in a command's output, and what was done until the command worked.
+
+An error is known by its signature: its line, in a form that other runs of the same error share.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from backstory.agents.message import Message
@@ -21,39 +25,46 @@ from backstory.history.analysis.shell import (
     parse_shell_steps,
 )
 
-_LINES_AT_MOST, _LINE_AT_MOST, _ERRORS_COMPARED = 400, 400, 3
-_PREFIX = re.compile(
+_MAX_LINES = 400  # Read from each end of an output.
+_MAX_LINE_CHARS = 400
+_MAX_ERRORS_COMPARED = 3
+_MAX_STEPS = 20  # How many edits, and how many commands, may lie between an error and its fix.
+_MAX_SHORT_FIX_STEPS = 3
+# How well a line identifies an error, the best first.
+_RANK_EXPLICIT, _RANK_LOCATED, _RANK_WORDING = range(3)
+
+_LOG_PREFIX = re.compile(
     r"^(?:\[[\w:.-]+\] +|\d{4}[-/]\d\d[-/]\d\d[ T][\d:.,]+Z? +|E {3,}|npm (?:ERR!|error) |[>●] )+"
 )
-_PLACE = re.compile(
+_FILE_POSITION = re.compile(
     r"^(?:vet: )?(?:[A-Za-z]:)?[^\s:(]+\.\w{1,5}"
     r"(?::\d+(?::\d+)?|\(\d+,\d+\)|:\[\d+,\d+\]):? (?:- )?|^\d+:\d+ +(?=error )"
 )
-_TYPED = re.compile(
+_EXCEPTION_TYPE = re.compile(
     r"(?:Caused by: |Exception in thread \S+ )?[\w.$]+(?:Error|Exception)\b.{0,30}?: "
 )
-_STATED = re.compile(
+_ERROR_LABEL = re.compile(
     r"(?i:(?:panic|fatal(?: error)?|(?:uncaught |unhandled )?error(?: ?\[\w+\])?) ?[:!]) "
     r"|[\w./ -]{1,40}: (?:(?:fatal |internal )?error|Error response from daemon): "
     r"|Error response from daemon: |! \[(?:remote )?rejected\]|Exception: "
     r"|.*: (?:command )?not found$"
 )
-_LINTED = re.compile(r"[A-Z]{1,4}\d{3,4} ")
-_TROUBLE = re.compile(
+_LINT_CODE = re.compile(r"[A-Z]{1,4}\d{3,4} ")
+_FAILURE_WORDING = re.compile(
     r"(?i)not found|no such file|permission denied|not permitted|refused|already (?:in use|exists)"
     r"|cannot |can't |could not |couldn't |unable to |failed to |timed out|not set\b|is required"
     r"|undefined|denied|missing|invalid|is locked|unknown (?:flag|command|option)"
     r"|not a git|(?-i:\bE(?!RROR)[A-Z]{4,}\b)"
 )
 # These say that something failed, and not what.
-_EMPTY = re.compile(
+_GENERIC_FAILURE = re.compile(
     r"(?i)(?:error:? |fatal:? )*(?:(?:command|process|task|test|build|script|lint|exit)s? ?)*"
     r"(?:failed|exit(?:ed)?|status|code|with|\W|\d)*$|in \S+$|code \w+$|warning|note"
     r"|.*(?:could not compile|aborting due to|failed to push some refs|test failed, to rerun"
     r"|a complete log of this run|(?:setup|build) failed\]|ld returned \d|suite failed to run"
     r"|linker command failed|could not determine the dependencies|error while importing)"
 )
-_OF_CODE = re.compile(
+_CODE_ERROR = re.compile(
     r"error(?:\[E\d+\]| TS\d+)|(?:Syntax|Indentation|Name|Type|Reference|Attribute|Assertion)Error"
 )
 _NOT_INSTALLED = re.compile(
@@ -76,95 +87,7 @@ _NUMBERS = re.compile(
     r"|(?<![A-Za-z\d])\d+(?:\.\d+)*(?:ms|[smh]\b)?|(?<=[a-z])\d{3,}"
 )
 
-
-class ErrorLine(NamedTuple):
-    line: str
-    signature: str
-    is_code_error: bool
-    """A compiler's, a linter's or a test's, which only an edit mends."""
-    is_explicit: bool
-    """Called an error, and not only worded like one."""
-    is_distinctive: bool
-    """It has a type or a position, so the lines around it are not needed to tell it apart."""
-
-
-class ErrorQuery(NamedTuple):
-    signature: str
-    other_signatures: tuple[str, ...] = ()
-    """The signatures that the same failure would have too."""
-
-
-def error_signature(line: str) -> str:
-    """Without its position, folders, numbers and ids. Names stay, since they tell errors apart."""
-    text = _URL.sub(" ", _PLACE.sub("", _PREFIX.sub("", line.strip())[:_LINE_AT_MOST]))
-    text = _NUMBERS.sub(lambda one: one["status"] or "0", _IDS.sub("0", _FOLDERS.sub(" ", text)))
-    return " ".join(re.findall(r"\w+", text.lower()))
-
-
-def find_errors(output: str) -> list[ErrorLine]:
-    """The most telling first: what is called an error, then a compiler's or an assertion's line."""
-    lines = output.splitlines()
-    lines = [*lines[:_LINES_AT_MOST], *lines[_LINES_AT_MOST:][-_LINES_AT_MOST:]]
-    found = filter(None, map(_ranked, lines, [*lines[1:], ""][: len(lines)]))
-    first: dict[str, ErrorLine] = {}
-    for _, error in sorted(found, key=lambda one: one[0]):
-        first.setdefault(error.signature, error)
-    return list(first.values())
-
-
-def _ranked(raw: str, following: str) -> tuple[int, ErrorLine] | None:
-    line = _PREFIX.sub("", raw.strip())[:_LINE_AT_MOST]
-    place = _PLACE.match(line)
-    said = line[place.end() :] if place else line
-    is_linted = following.lstrip().startswith("--> ") and _LINTED.match(line) is not None
-    is_typed, is_trouble = _TYPED.match(said) is not None, _TROUBLE.search(said)
-    is_stated = is_typed or _STATED.match(said) is not None
-    is_placed = bool(place) or is_linted or raw.startswith("E  ")
-    rank = 0 if is_stated and not place else 1 if is_placed else 2
-    if (rank == 2 and not is_trouble) or _EMPTY.match(said):
-        return None
-    if len(_words(mark := error_signature(line))) < 2:
-        return None
-    # A test may fail for want of a setting, and then its message says what is wrong.
-    is_compiled = is_linted or (place is not None and (place[0].count(":") > 2 or "(" in place[0]))
-    is_of_code = is_compiled or bool(_OF_CODE.search(line)) or (rank == 1 and not is_trouble)
-    is_of_code &= not _NOT_INSTALLED.search(said)
-    return rank, ErrorLine(line, mark, is_of_code, is_stated, is_typed or is_placed or is_of_code)
-
-
-def _words(mark: str) -> list[str]:
-    return [word for word in mark.split() if word != "0"]
-
-
-def build_error_queries(text: str) -> list[ErrorQuery]:
-    """For an output, one line of one, or a part of a line.
-
-    Many a line is the same whatever went wrong, so it counts only with the others.
-    """
-    if len(text.strip().splitlines()) == 1:
-        words = _words(mark := error_signature(text))
-        is_a_name = len(words) == 1 and len(words[0]) > 7 and not text.strip().islower()
-        is_telling = not _EMPTY.match(text.strip()) and (len(words) >= 2 or is_a_name)
-        return [ErrorQuery(mark)] * is_telling
-    found = find_errors(text)[:_ERRORS_COMPARED]
-    if not found or found[0].is_distinctive:
-        return [ErrorQuery(one.signature) for one in found if one.is_distinctive]
-    return [ErrorQuery(found[0].signature, tuple(one.signature for one in found[1:]))]
-
-
-def find_error_line(output: str, wanted_signature: str) -> str:
-    """The line of an output that has this signature in it, or else nothing."""
-    longest = max((one for one in wanted_signature.split() if "0" not in one), key=len, default="")
-    lines = (one for one in output.splitlines() if longest in one.lower())
-    return next(
-        (one.strip() for one in lines if f" {wanted_signature} " in f" {error_signature(one)} "), ""
-    )
-
-
-# A command as something that worked or failed, leaving out the steps that only look around.
-
-
-_PROBE = re.compile(
+_READ_ONLY_COMMAND = re.compile(
     r"(?:cd|ls|cat|head|tail|less|bat|grep|rg|ag|find|fd|echo|printf|pwd|which|type|wc|sort|diff|nl"
     r"|awk|cut|sleep|tree|stat|file|jq|test|\[\[?|true|false|for|while|done|fi|else|set|date|ps|du"
     r"|command|printenv|lsof|xxd|od|backstory"
@@ -179,248 +102,411 @@ TEST_FILTER_OPTION = re.compile(
     r"-(?:run|skip|k|t|m|-grep|-testNamePattern|-ignore|-deselect)(?:=|$)"
 )
 
-
-class CommandRun(NamedTuple):
-    step: ShellStep
-    name: str
-    """The tool, or the program with its verb: `pytest`, `git commit`."""
-    outcome: str
-    kind: str
-    """A check's; otherwise empty."""
-    cd_command: str
-    """The last `cd` before it, as it was typed."""
-
-    @property
-    def folder(self) -> str:
-        return _unquoted(self.cd_command.removeprefix("cd "))
-
-
-def is_read_only_step(step: ShellStep) -> bool:
-    return _PROBE.match(step.program) is not None
-
-
-def command_name(step: ShellStep) -> str:
-    first, *rest = re.sub(r" -[Cc] \S+", "", step.program).split() or [""]
-    verbs = [one for one in rest if not one.startswith("-")][:1]
-    return " ".join([first, *(one for one in verbs if re.fullmatch(r"[\w./:-]{1,40}", one))])
-
-
-def run_targets(run: CommandRun) -> set[str]:
-    """What it was run on. For a check, nothing means everything."""
-    words = run.step.program.removeprefix(run.name).split()
-    found = {
-        one.rstrip("/") for one in words if not one.startswith("-") or TEST_FILTER_OPTION.match(one)
-    }
-    return found - {"./...", ".", "tests", "test"}
-
-
-def find_runs(entry: Message, *, include_read_only: bool = False) -> list[CommandRun]:
-    if entry.role != "command" or entry.is_own_call or not has_finished(entry):
-        return []
-    ran, checks = parse_shell_steps(entry.text), {one.command: one for one in find_checks(entry)}
-    own = [
-        at
-        for at, step in enumerate(ran)
-        if step.program and (include_read_only or not is_read_only_step(step))
-    ]
-    found, is_stopped = [], False
-    for at in own:
-        step = ran[at]
-        moves = [one.text for one in ran[:at] if one.text.startswith("cd ")]
-        if check := checks.get(step.text):
-            name, outcome, kind = check.tool, check.outcome, check.kind
-        elif is_stopped:
-            continue
-        else:
-            name, outcome, kind = command_name(step), _outcome(entry, ran, at, own), ""
-        is_stopped |= outcome == FAILED and step.next_operator == "&&" and not step.is_piped
-        found.append(CommandRun(step, name, outcome, kind, "".join(moves[-1:])))
-    return found
-
-
-def _unquoted(word: str) -> str:
-    return re.sub(r"""'([^']*)'|"([^"]*)"|\\( )""", r"\1\2\3", word)
-
-
-def _outcome(entry: Message, ran: list[ShellStep], at: int, own: list[int]) -> str:
-    if (code := infer_exit_code(entry, ran, at)) is not None:
-        return FAILED if code else PASSED
-    # What a probe beside it printed may be anything, such as a log that is full of errors.
-    is_alone = own == [at] and all(
-        re.match(r"(?:cd|echo|set) ", one.text) for one in ran if one is not ran[at]
-    )
-    if is_alone and not ran[at].is_conditional and (errors := find_errors(entry.output)):
-        return FAILED if errors[0].is_explicit or "npm error" in entry.output else UNKNOWN
-    return UNKNOWN
-
-
-def has_failed(entry: Message, runs: list[CommandRun]) -> bool:
-    """A `grep` that finds nothing is no failure."""
-    if any(one.outcome == FAILED for one in runs):
-        return True
-    return entry.failed and any(one.outcome == UNKNOWN for one in runs)
-
-
-# What was done between an error and the same command's success.
-
-
-_STEPS_AT_MOST = 20
 _SETTINGS_FILE = re.compile(
     r"(?:^|[/\\])(?:\.env[\w.]*|\.\w+rc|requirements[\w-]*\.txt|go\.mod|Makefile|Dockerfile|pom\.xml"
     r"|[\w.-]+\.(?:toml|ya?ml|ini|cfg|conf|properties|gradle)|(?:package|tsconfig|\w*config|settings)\.json)$"
 )
 _PRIVATE_FILE = r"(?:^|[/\\])(?:\.env[\w.-]*|[\w.-]+\.env|[._](?:npm|net|pypi)rc)$"
-# A line, and in it the name if there is one. Base64 ends in = too, but nothing else follows that.
-_SETTING = r"(?m)^(?=.*\S)( *(?:export )?(?:(?://|@)[\w./:-]+|[\w.-]+) *=(?= *[^=\s]))?.*"
-# These come between as a matter of course, and mend nothing.
+# A line, with the setting's name as a group. Base64 ends in = too, but nothing follows that.
+_SETTING_LINE = r"(?m)^(?=.*\S)( *(?:export )?(?:(?://|@)[\w./:-]+|[\w.-]+) *=(?= *[^=\s]))?.*"
+# These are often run between an error and its fix, and fix nothing.
 _ROUTINE = re.compile(r"git (?:add|commit|push)|gh |(?:python[\d.]*|node|perl|ruby)(?: -\w*)?$")
-_OF_THE_MACHINE = re.compile(r"operation not permitted|no such host|network is unreachable")
-_GIVES_UP = re.compile(r" --(?:abort|quit|skip|help|version|dry-run)\b")
+_MACHINE_ERROR = re.compile(r"operation not permitted|no such host|network is unreachable")
+_GIVE_UP_OPTION = re.compile(r" --(?:abort|quit|skip|help|version|dry-run)\b")
+
+
+class ErrorLine(NamedTuple):
+    """A line of output that reports an error."""
+
+    line: str
+    signature: str
+    is_code_error: bool
+    """Whether it is a compiler's, a linter's or a test's, which only an edit can fix."""
+    is_explicit: bool
+    """Whether it is called an error, and not only worded like one."""
+    is_distinctive: bool
+    """Whether it has a type or a position, and so needs no other lines to tell it apart."""
+
+
+class ErrorQuery(NamedTuple):
+    """An error to look for in earlier sessions."""
+
+    signature: str
+    other_signatures: tuple[str, ...] = ()
+    """The signatures that the same failure would have too."""
+
+
+class CommandRun(NamedTuple):
+    """One step of a shell command, and whether it passed or failed."""
+
+    step: ShellStep
+    name: str
+    """The tool, or the program with its verb: `pytest`, `git commit`."""
+    outcome: str
+    kind: str
+    """TEST, BUILD or LINT for a check, and otherwise empty."""
+    cd_command: str
+    """The last `cd` before it, as it was typed."""
+
+    @property
+    def folder(self) -> str:
+        """The folder of the last `cd` before it, unquoted, or empty if there was none."""
+        quoted = self.cd_command.removeprefix("cd ")
+        return re.sub(r"""'([^']*)'|"([^"]*)"|\\( )""", r"\1\2\3", quoted)
 
 
 class FixSteps(NamedTuple):
+    """What was done between an error and the same command's success."""
+
     edits: list[Message]
     commands: list[str]
-    """Those that were run in between."""
+    """The commands that were run in between."""
     failed_command: str
     passing_command: str
-    """The command that then worked."""
     is_command_changed: bool
-    """Whether that had a variable, an option or a folder that the failing one lacked."""
+    """Whether the passing command had a variable, an option or a folder that the failed lacked."""
     time: int
     has_shell_edits: bool
     """Whether a command changed the files, or went to another version of them."""
 
     @property
     def is_setup_only(self) -> bool:
+        """Whether no files but settings were changed."""
         return not self.has_shell_edits and all(
-            _SETTINGS_FILE.search(one.text) for one in self.edits
+            _SETTINGS_FILE.search(edit.text) for edit in self.edits
         )
 
     @property
     def is_short(self) -> bool:
-        """So little was done that all of it can be told, and is likely to have mattered."""
-        return len(self.commands) + len(self.edits) <= 3
+        """Whether so little was done that all of it can be shown, and probably mattered."""
+        return len(self.commands) + len(self.edits) <= _MAX_SHORT_FIX_STEPS
+
+
+def error_signature(line: str) -> str:
+    """Return an error line's lowercase words, without its position, folders, numbers and ids.
+
+    Numbers and ids become "0". Names stay, since they tell errors apart.
+    """
+    text = _FILE_POSITION.sub("", _strip_log_prefix(line))
+    text = _FOLDERS.sub(" ", _URL.sub(" ", text))
+    text = _NUMBERS.sub(lambda match: match["status"] or "0", _IDS.sub("0", text))
+    return " ".join(re.findall(r"\w+", text.lower()))
+
+
+def find_errors(output: str) -> list[ErrorLine]:
+    """Return the distinct errors in an output, the most telling first.
+
+    Lines that are called errors come first, then compilers' and assertions' lines, then the rest.
+    """
+    lines = output.splitlines()
+    lines = lines[:_MAX_LINES] + lines[_MAX_LINES:][-_MAX_LINES:]
+    ranked = (_parse_error_line(line, next_line) for line, next_line in pairwise([*lines, ""]))
+    by_signature: dict[str, ErrorLine] = {}
+    for _, error in sorted(filter(None, ranked), key=lambda pair: pair[0]):
+        by_signature.setdefault(error.signature, error)
+    return list(by_signature.values())
+
+
+def build_error_queries(text: str) -> list[ErrorQuery]:
+    """Return the queries for the errors in a whole output, a single line, or a part of a line.
+
+    Many lines are the same whatever went wrong, so such a line counts only with the others.
+    """
+    stripped = text.strip()
+    if len(stripped.splitlines()) == 1:
+        signature = error_signature(text)
+        words = _signature_words(signature)
+        is_long_name = len(words) == 1 and len(words[0]) > 7 and not stripped.islower()
+        is_specific = not _GENERIC_FAILURE.match(stripped) and (len(words) >= 2 or is_long_name)
+        return [ErrorQuery(signature)] if is_specific else []
+    errors = find_errors(text)[:_MAX_ERRORS_COMPARED]
+    if not errors or errors[0].is_distinctive:
+        return [ErrorQuery(error.signature) for error in errors if error.is_distinctive]
+    return [ErrorQuery(errors[0].signature, tuple(error.signature for error in errors[1:]))]
+
+
+def find_error_line(output: str, signature: str) -> str:
+    """Return the first line of an output whose signature contains this one, or else ""."""
+    # Signatures are slow to compute, so only lines with the longest word get one.
+    longest_word = max((word for word in signature.split() if "0" not in word), key=len, default="")
+    for line in output.splitlines():
+        if longest_word in line.lower() and f" {signature} " in f" {error_signature(line)} ":
+            return line.strip()
+    return ""
+
+
+def is_read_only_step(step: ShellStep) -> bool:
+    """Return whether a step only looks around, as `ls`, `grep` and `git status` do."""
+    return _READ_ONLY_COMMAND.match(step.program) is not None
+
+
+def find_runs(message: Message, *, include_read_only: bool = False) -> list[CommandRun]:
+    """Return the steps that a finished command ran, each with its outcome."""
+    if message.role != "command" or message.is_own_call or not has_finished(message):
+        return []
+    steps = parse_shell_steps(message.text)
+    checks = {check.command: check for check in find_checks(message)}
+    indexes = [
+        index
+        for index, step in enumerate(steps)
+        if step.program and (include_read_only or not is_read_only_step(step))
+    ]
+    runs = []
+    is_stopped = False
+    for index in indexes:
+        step = steps[index]
+        cd_commands = [earlier.text for earlier in steps[:index] if earlier.text.startswith("cd ")]
+        cd_command = cd_commands[-1] if cd_commands else ""
+        if check := checks.get(step.text):
+            run = CommandRun(step, check.tool, check.outcome, check.kind, cd_command)
+        elif is_stopped:
+            continue
+        else:
+            outcome = _infer_outcome(message, steps, index, is_only_run=len(indexes) == 1)
+            run = CommandRun(step, _command_name(step), outcome, kind="", cd_command=cd_command)
+        is_stopped |= run.outcome == FAILED and step.next_operator == "&&" and not step.is_piped
+        runs.append(run)
+    return runs
+
+
+def has_failed(message: Message, runs: list[CommandRun]) -> bool:
+    """Return whether a command failed in one of its runs, and not just in a `grep` or the like."""
+    if any(run.outcome == FAILED for run in runs):
+        return True
+    return message.failed and any(run.outcome == UNKNOWN for run in runs)
+
+
+def is_rerun_of(run: CommandRun, earlier: CommandRun) -> bool:
+    """Return whether a run repeats an earlier one, on at least the same files or tests."""
+    if run.name != earlier.name:
+        return False
+    targets = _find_targets(run)
+    earlier_targets = _find_targets(earlier)
+    if not run.kind:
+        return (
+            run.name in ("git commit", "git push")
+            or "--continue" in run.step.text
+            or _GIVE_UP_OPTION.search(run.step.text) is not None
+            or targets >= earlier_targets
+        )
+    if not targets:  # A check without targets covers everything.
+        return True
+    if earlier_targets and targets >= earlier_targets:
+        return not any(map(TEST_FILTER_OPTION.match, targets - earlier_targets))
+    has_dropped_filter = any(map(TEST_FILTER_OPTION.match, earlier_targets - targets))
+    return targets <= earlier_targets and has_dropped_filter
 
 
 def mask_config_values(path: str, text: str) -> str:
-    """Redaction misses a secret that has no telling name, and these files are full of those.
+    """Replace every value by "…" if the text is from a private file such as `.env`.
 
-    Only names are kept, since an edit may hold a value alone, or one line of a long one.
+    Redaction misses a secret that has no telling name, and these files are full of those. Only
+    names are kept, since an edit may hold a value alone, or one line of a long one.
     """
-    return re.sub(_SETTING, r"\1…", text) if re.search(_PRIVATE_FILE, path) else text
+    return re.sub(_SETTING_LINE, r"\1…", text) if re.search(_PRIVATE_FILE, path) else text
 
 
 def find_fix_steps(failure: Message, later: Sequence[Message], signature: str) -> FixSteps | None:
-    """None unless the error is seen to go, after something that could have caused that."""
+    """Return what was done in `later` until a failed command worked.
+
+    Return None unless the error is seen to go away, after something that could have caused that.
+    """
     runs = find_runs(failure)
     if not has_failed(failure, runs):
         return None
-    failing = [one for one in runs if one.outcome == FAILED]
-    failing = failing or [one for one in runs if one.outcome != PASSED]
-    edits, between, is_gone = list[Message](), list[tuple[Message, CommandRun]](), False
-    for entry in _steps_in(later):
-        if entry.role == "edit":
-            edits += [entry] * (not (is_gone or entry.failed))
-        elif has_failed(entry, find_runs(entry)) and find_error_line(entry.output, signature):
-            return None  # That one is nearer to the fix, and is a failure of its own.
-        for run in find_runs(entry):
-            if not (before := next((one for one in failing if is_rerun_of(run, one)), None)):
-                between += [(entry, run)] * (not is_gone and _may_mend(entry, run))
-            elif _GIVES_UP.search(run.step.text):
+    failed_runs = [run for run in runs if run.outcome == FAILED]
+    failed_runs = failed_runs or [run for run in runs if run.outcome != PASSED]
+    edits: list[Message] = []
+    between: list[tuple[Message, CommandRun]] = []
+    is_error_gone = False
+    for message, runs in _take_edits_and_commands(later):
+        if message.role == "edit":
+            if not (is_error_gone or message.failed):
+                edits.append(message)
+        elif has_failed(message, runs) and find_error_line(message.output, signature):
+            return None  # That failure is nearer to the fix, and is found by itself.
+        for run in runs:
+            failed_run = next((failed for failed in failed_runs if is_rerun_of(run, failed)), None)
+            if not failed_run:
+                if not is_error_gone and _may_be_fix(message, run):
+                    between.append((message, run))
+            elif _GIVE_UP_OPTION.search(run.step.text):
                 return None
-            elif run.outcome == PASSED or _is_quiet(entry, run, signature):
-                is_changed = not is_gone and _is_changed(run, before)
-                found = _told(edits, between, before, run, entry.time, is_changed=is_changed)
-                # No edit of code lifts a sandbox or brings a network back.
-                is_chance = _OF_THE_MACHINE.search(signature) and not (
-                    is_changed or found.commands or found.is_setup_only
+            elif run.outcome == PASSED or _has_passed_quietly(message, run, signature):
+                is_changed = not is_error_gone and _is_command_changed(run, failed_run)
+                fix = _build_fix(
+                    edits, between, failed_run, run, time=message.time, is_changed=is_changed
                 )
-                return found if (edits or found.commands or is_changed) and not is_chance else None
+                return fix if _can_explain(fix, signature) else None
             elif run.outcome == FAILED and (edits or between):
-                is_gone = True  # What follows is for another error.
+                is_error_gone = True  # What follows is for another error.
     return None
 
 
-def _steps_in(later: Sequence[Message]) -> Iterator[Message]:
+def _strip_log_prefix(line: str) -> str:
+    """Remove a leading timestamp or tag from a line, and cut it to the length limit."""
+    return _LOG_PREFIX.sub("", line.strip())[:_MAX_LINE_CHARS]
+
+
+def _parse_error_line(raw_line: str, next_line: str) -> tuple[int, ErrorLine] | None:
+    """Return a line's rank (lower is more telling) and its error, or None if it names no error."""
+    line = _strip_log_prefix(raw_line)
+    position = _FILE_POSITION.match(line)
+    text = line[position.end() :] if position else line
+    is_lint = next_line.lstrip().startswith("--> ") and _LINT_CODE.match(line) is not None
+    has_type = _EXCEPTION_TYPE.match(text) is not None
+    has_failure_wording = _FAILURE_WORDING.search(text) is not None
+    is_explicit = has_type or _ERROR_LABEL.match(text) is not None
+    is_located = bool(position) or is_lint or raw_line.startswith("E  ")  # pytest prints the E.
+    if is_explicit and not position:
+        rank = _RANK_EXPLICIT
+    elif is_located:
+        rank = _RANK_LOCATED
+    elif has_failure_wording:
+        rank = _RANK_WORDING
+    else:
+        return None
+    if _GENERIC_FAILURE.match(text):
+        return None
+    signature = error_signature(line)
+    if len(_signature_words(signature)) < 2:
+        return None
+    # Compilers give a column as well as a line: `a.go:1:2:` or `a.ts(1,2)`.
+    has_column = position is not None and (position[0].count(":") > 2 or "(" in position[0])
+    # A test may fail for lack of a setting, and then its message says what is wrong.
+    is_assertion = rank == _RANK_LOCATED and not has_failure_wording
+    is_code_error = is_lint or has_column or is_assertion or bool(_CODE_ERROR.search(line))
+    is_code_error = is_code_error and not _NOT_INSTALLED.search(text)
+    is_distinctive = has_type or is_located or is_code_error
+    return rank, ErrorLine(line, signature, is_code_error, is_explicit, is_distinctive)
+
+
+def _signature_words(signature: str) -> list[str]:
+    """Return a signature's words, without the placeholders for numbers and ids."""
+    return [word for word in signature.split() if word != "0"]
+
+
+def _command_name(step: ShellStep) -> str:
+    """Return a step's program with its first plain argument, such as `git commit`."""
+    program, *arguments = re.sub(r" -[Cc] \S+", "", step.program).split() or [""]
+    verb = next((argument for argument in arguments if not argument.startswith("-")), "")
+    return f"{program} {verb}" if re.fullmatch(r"[\w./:-]{1,40}", verb) else program
+
+
+def _find_targets(run: CommandRun) -> set[str]:
+    """Return a run's plain arguments and test filters, less those that mean "everything"."""
+    words = run.step.program.removeprefix(run.name).split()
+    targets = [word for word in words if not word.startswith("-") or TEST_FILTER_OPTION.match(word)]
+    return {target.rstrip("/") for target in targets} - {"./...", ".", "tests", "test"}
+
+
+def _infer_outcome(
+    message: Message, steps: list[ShellStep], index: int, *, is_only_run: bool
+) -> str:
+    """Return PASSED, FAILED or UNKNOWN for a step that is no check, by exit code or by output."""
+    code = infer_exit_code(message, steps, index)
+    if code is not None:
+        return FAILED if code else PASSED
+    step = steps[index]
+    # A read-only step beside it may have printed anything, such as a log that is full of errors.
+    is_alone = is_only_run and all(
+        other is step or re.match(r"(?:cd|echo|set) ", other.text) for other in steps
+    )
+    if is_alone and not step.is_conditional:
+        errors = find_errors(message.output)
+        if errors and (errors[0].is_explicit or "npm error" in message.output):
+            return FAILED
+    return UNKNOWN
+
+
+def _take_edits_and_commands(
+    messages: Sequence[Message],
+) -> Iterator[tuple[Message, list[CommandRun]]]:
+    """Yield the edits, and the commands with their runs, until there are too many of either."""
     counts: Counter[str] = Counter()
-    for entry in (one for one in later if one.role == "edit" or find_runs(one)):
-        counts[entry.role] += 1
-        if counts[entry.role] > _STEPS_AT_MOST:
-            return
-        yield entry
+    for message in messages:
+        runs = find_runs(message)
+        if runs or message.role == "edit":
+            counts[message.role] += 1
+            if counts[message.role] > _MAX_STEPS:
+                return
+            yield message, runs
 
 
-def _told(
+def _may_be_fix(message: Message, run: CommandRun) -> bool:
+    """Return whether a run could fix something: it did not fail, and is no check or routine."""
+    has_worked = run.outcome == PASSED or not (message.failed or run.outcome == FAILED)
+    return has_worked and not run.kind and not _ROUTINE.match(run.step.program)
+
+
+def _has_passed_quietly(message: Message, run: CommandRun, signature: str) -> bool:
+    """Return whether a run passed, going by the lack of errors in what `tail` or the like shows."""
+    if run.outcome == FAILED or message.failed or run.step.is_redirected:
+        return False
+    shows_stderr = re.search(r"2>&1 *\| *(?:tail|tee|cat)\b[^|;&]*$", message.text.strip())
+    output = message.output
+    return bool(shows_stderr) and not (
+        find_errors(output)
+        or find_error_line(output, signature)
+        or re.search(r"(?i)\bfail", output)
+    )
+
+
+def _is_command_changed(run: CommandRun, earlier: CommandRun) -> bool:
+    """Return whether a rerun has another folder, or a new variable, wrapper or option."""
+    added = _find_modifiers(run) - _find_modifiers(earlier) - {"-m", "-q", "-v", "-F"}
+    return _has_changed_folder(run, earlier) or bool(added)
+
+
+def _has_changed_folder(run: CommandRun, earlier: CommandRun) -> bool:
+    return bool(run.folder) and run.folder != earlier.folder
+
+
+def _find_modifiers(run: CommandRun) -> set[str]:
+    """Return the words before a run's program and, unless it is a check, its options."""
+    words = run.step.text.split()
+    modifiers = set(words[: max(0, len(words) - len(run.step.program.split()))])
+    if not run.kind:
+        modifiers |= {word for word in words if re.match(r"--?\w|\w[\w.]*=", word)}
+    return modifiers
+
+
+def _build_fix(
     edits: list[Message],
     between: list[tuple[Message, CommandRun]],
-    before: CommandRun,
-    run: CommandRun,
-    time: int,
+    failed_run: CommandRun,
+    passing_run: CommandRun,
     *,
+    time: int,
     is_changed: bool,
 ) -> FixSteps:
-    done = (
-        one.step.text
-        for _, one in between
-        if not (edits and FORMATTER_COMMAND.match(one.step.program))
+    """Assemble a fix from the edits and runs between two runs. With edits, omit formatters."""
+    commands = [
+        run.step.text
+        for _, run in between
+        if not (edits and FORMATTER_COMMAND.match(run.step.program))
+    ]
+    steps = (step for message, _ in between for step in parse_shell_steps(message.text))
+    has_shell_edits = not failed_run.name.startswith("git ") and any(
+        is_editing_step(step) for step in steps if not _SETTINGS_FILE.search(step.output_file)
     )
-    is_edited = not before.name.startswith("git ") and any(
-        is_editing_step(step)
-        for entry, _ in between
-        for step in parse_shell_steps(entry.text)
-        if not _SETTINGS_FILE.search(step.output_file)
-    )
-    commands, rerun = [*dict.fromkeys(done)], _typed(run, before)
-    return FixSteps(edits, commands, before.step.text, rerun, is_changed, time, is_edited)
-
-
-def _is_quiet(entry: Message, run: CommandRun, mark: str) -> bool:
-    """Behind `tail`, a tool with no word for success has none for failure either."""
-    if run.outcome == FAILED or entry.failed or run.step.is_redirected:
-        return False
-    is_all_seen = re.search(r"2>&1 *\| *(?:tail|tee|cat)\b[^|;&]*$", entry.text.strip())
-    is_clean = not (find_errors(entry.output) or find_error_line(entry.output, mark))
-    return bool(is_all_seen) and is_clean and not re.search(r"(?i)\bfail", entry.output)
-
-
-def _may_mend(entry: Message, run: CommandRun) -> bool:
-    is_done = run.outcome == PASSED or not (entry.failed or run.outcome == FAILED)
-    return is_done and not run.kind and not _ROUTINE.match(run.step.program)
-
-
-def is_rerun_of(run: CommandRun, before: CommandRun) -> bool:
-    if run.name != before.name:
-        return False
-    if not run.kind:
-        is_free = (
-            run.name in ("git commit", "git push")
-            or "--continue" in run.step.text
-            or _GIVES_UP.search(run.step.text)
-        )
-        return bool(is_free) or run_targets(before) <= run_targets(run)
-    own, earlier = run_targets(run), run_targets(before)
-    is_wider = not own or (
-        bool(earlier) and own >= earlier and not any(map(TEST_FILTER_OPTION.match, own - earlier))
-    )
-    return (
-        is_wider
-        or (own <= earlier and any(map(TEST_FILTER_OPTION.match, earlier - own)))
-        or own == earlier
+    passing_command = passing_run.step.text
+    if _has_changed_folder(passing_run, failed_run):
+        passing_command = f"{passing_run.cd_command} && {passing_command}"
+    return FixSteps(
+        edits=edits,
+        commands=list(dict.fromkeys(commands)),
+        failed_command=failed_run.step.text,
+        passing_command=passing_command,
+        is_command_changed=is_changed,
+        time=time,
+        has_shell_edits=has_shell_edits,
     )
 
 
-def _is_changed(run: CommandRun, before: CommandRun) -> bool:
-    def settings(one: CommandRun) -> set[str]:
-        words = one.step.text.split()
-        front = words[: max(0, len(words) - len(one.step.program.split()))]
-        options = () if one.kind else (word for word in words if re.match(r"--?\w|\w[\w.]*=", word))
-        return {*front, *options}
-
-    has_moved = bool(run.folder) and run.folder != before.folder
-    return has_moved or bool(settings(run) - settings(before) - {"-m", "-q", "-v", "-F"})
-
-
-def _typed(run: CommandRun, before: CommandRun) -> str:
-    has_moved = run.folder and run.folder != before.folder
-    return f"{run.cd_command} && {run.step.text}" if has_moved else run.step.text
+def _can_explain(fix: FixSteps, signature: str) -> bool:
+    """Return whether the fix holds anything that could have made this error go away."""
+    if fix.commands or fix.is_command_changed:
+        return True
+    # No edit of code lifts a sandbox or brings a network back.
+    return bool(fix.edits) and (fix.is_setup_only or not _MACHINE_ERROR.search(signature))

@@ -1,11 +1,16 @@
-"""Read a shell command far enough to tell which programs it ran. It is never run."""
+"""Parse a shell command far enough to tell which programs it ran, and whether it edited files.
+
+The command is never run. This module also turns the paths in a transcript into paths within
+a project, whichever worktree or clone they were reached through.
+"""
 
 import posixpath
 import re
 from collections.abc import Iterable
+from itertools import dropwhile
 from typing import NamedTuple
 
-_AT_MOST = 20_000
+_MAX_COMMAND_CHARS = 20_000
 _HEREDOC = re.compile(r"""(?s)(?<!<)<<-?\s*(["']?)(\w+)\1([^\n]*)\n.*?\n[^\S\n]*\2\b""")
 _TOKEN = re.compile(
     r"""(?s)(?P<word>(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[<>]&|&>|[^\s'"\\|&;()])+)"""
@@ -14,13 +19,36 @@ _TOKEN = re.compile(
 _VARIABLE = re.compile(r"[A-Za-z_]\w*=")
 _REDIRECTION = re.compile(r"(?:\d?>>?|&>>?|<+)(.*)", re.S)
 _WRAPPERS = {"time", "env", "command", "exec", "nice", "nohup", "sudo", "do", "then", "if", "{"}
-_OPENS, _CLOSES = ("if", "for", "while", "until", "case"), ("fi", "done", "esac")
+_BLOCK_OPENERS = ("if", "for", "while", "until", "case")
+_BLOCK_CLOSERS = ("fi", "done", "esac")
 _RUNNERS = re.compile(
     r"(?:(?:uv|poetry|pipenv|pdm|hatch) run|uvx|npx|bunx|(?:pnpm|bundle|npm) exec|mise exec --"
     r"|python[\d.]* -m|g?timeout \S+|docker[ -]compose (?:exec|run)(?: -\S+)* \S+"
     r"|(?:yarn|pnpm)(?= (?:jest|vitest|tsc|eslint|mocha|playwright)))"
     r" (?:--(?:with|extra|group|python|package|project|directory) \S+ |--?[\w=-]+ )*"
 )
+
+# The usual ways in which a shell command changes a project's files.
+FORMATTER_COMMAND = re.compile(
+    r"(?:gofmt|goimports|gofumpt|black|isort|prettier|rustfmt|clang-format"
+    r"|[\w ]*\b(?:fmt|format))(?: |$)"
+)
+_CHECK_ONLY_OPTION = re.compile(r" (?:--check|--diff|--dry-run|-[ld])(?: |$)")
+_EDITING_COMMAND = re.compile(
+    r"(?:xargs(?: -\S+)* )?(?:sed|perl)(?: \S+)*? (?:-[a-zA-Z]*i|--in-place)"
+    r"|(?:apply_)?patch(?: |$)"
+    r"|git (?:apply|am|cherry-pick|revert|restore(?! --staged)|(?:checkout|switch)(?! -[bBc] \S+$)"
+    r"|stash(?! list| show)|reset --hard|pull|merge|rebase|mv|rm(?! --cached))(?: |$)"
+    r"|.* --(?:fix|write)(?: |$)"
+)
+# Not a scratch file, a log or a program that was built.
+_SOURCE_FILE = re.compile(
+    r"(?!/tmp/|/dev/|/private/|/var/|\$\{?TMP).*\.(?!(?:log|out|txt|tmp|bak|prof|test)$)[A-Za-z]\w*$"
+)
+
+_AGENT_WORKTREE = re.compile(r"^\.(?:claude|codex)/worktrees/[^/]+/|^\.worktrees/[^/]+/")
+_HOME_SHORTHAND = re.compile(r"(?:~|\$HOME|\$\{HOME\})(?=/|$)")
+_USUAL_HOME = re.compile(r"(?:[A-Za-z]:|/var)?/(?:home|Users)/[^/]+|/root(?=/|$)")
 
 
 class ShellStep(NamedTuple):
@@ -29,11 +57,11 @@ class ShellStep(NamedTuple):
     text: str
     """As it was typed, with the variables that it sets."""
     program: str
-    """The same, less variables, wrappers such as `uv run`, and the program's folder."""
+    """The text without variables, wrappers such as `uv run`, and the program's folder."""
     pipe_commands: tuple[str, ...]
     """The commands that its output is piped through."""
     next_operator: str
-    """The sign that follows the pipeline: `&&`, `||`, `;` or `&`. Empty for the last."""
+    """The operator that follows the pipeline: `&&`, `||`, `;` or `&`. Empty for the last."""
     output_file: str
     """The file that its output goes to, if any."""
     is_conditional: bool
@@ -48,148 +76,157 @@ class ShellStep(NamedTuple):
         return bool(self.output_file)
 
 
-def is_exit_code_visible(command: str, step: ShellStep) -> bool:
-    """Whether the shell takes notice of its exit code."""
-    return not step.is_piped or "pipefail" in command
+class ProjectRoots:
+    """The top folders of a project's checkouts, against which paths are made relative."""
+
+    def __init__(self, folders: Iterable[str], *, with_siblings: bool = False) -> None:
+        self._with_siblings = with_siblings
+        roots = {to_absolute_path(folder, "").rstrip("/") for folder in folders if folder} - {""}
+        self._prefixes = sorted((f"{root}/" for root in roots), key=len, reverse=True)
+
+    def relative_path(self, path: str) -> str | None:
+        """Return a path relative to the root that it is under, or None if it is under none.
+
+        A path that is already relative is returned as it is.
+        """
+        if not is_absolute(path):
+            return path
+        for prefix in self._prefixes:
+            if path.startswith(prefix):
+                return _AGENT_WORKTREE.sub("", path.removeprefix(prefix))
+        if self._with_siblings:
+            # A worktree is commonly put beside its checkout, and named after it.
+            for prefix in self._prefixes:
+                if match := re.match(rf"{re.escape(prefix[:-1])}[-_.][^/]+/(.+)", path):
+                    return match[1]
+        return None
 
 
 def parse_shell_steps(command: str) -> list[ShellStep]:
-    text = command[:_AT_MOST].replace("\\\n", " ")
-    text = _HEREDOC.sub(r"\3", text) if "<<" in text else text
-    found: list[ShellStep] = []
+    """Split a command line into one step for each pipeline, ignoring comments and heredocs."""
+    text = command[:_MAX_COMMAND_CHARS].replace("\\\n", " ")
+    if "<<" in text:
+        text = _HEREDOC.sub(r"\3", text)
+    text = re.sub(r"(?m)^[^\S\n]*#.*", "", text)
+    steps: list[ShellStep] = []
     words: list[str] = []
-    filters, depth = list[str](), 0
-    for word, sign in [*_TOKEN.findall(re.sub(r"(?m)^[^\S\n]*#.*", "", text)), ("", ";")]:
-        if word and filters:
-            filters[-1] = f"{filters[-1]} {word}".lstrip()
+    pipe_commands: list[str] = []
+    depth = 0
+    for word, operator in [*_TOKEN.findall(text), ("", ";")]:
+        if word and pipe_commands:
+            pipe_commands[-1] = f"{pipe_commands[-1]} {word}".lstrip()
         elif word:
             words.append(word)
-        elif sign in ("|", "|&"):
-            filters.append("")
+        elif operator in ("|", "|&"):
+            pipe_commands.append("")
         elif words:
-            depth += (words[0] in _OPENS) - (words[0] in _CLOSES)
-            is_optional = depth > 0 or (bool(found) and found[-1].next_operator == "||")
-            found.append(_step(words, tuple(filters), sign.replace("\n", ";"), is_optional))
-            words, filters = [], []
-    if found and found[-1].next_operator == ";":
-        found[-1] = found[-1]._replace(next_operator="")
-    return found
+            if words[0] in _BLOCK_OPENERS:
+                depth += 1
+            elif words[0] in _BLOCK_CLOSERS:
+                depth -= 1
+            is_conditional = depth > 0 or (bool(steps) and steps[-1].next_operator == "||")
+            next_operator = ";" if operator == "\n" else operator
+            steps.append(_make_step(words, tuple(pipe_commands), next_operator, is_conditional))
+            words, pipe_commands = [], []
+    if steps and steps[-1].next_operator == ";":
+        steps[-1] = steps[-1]._replace(next_operator="")
+    return steps
 
 
-def _step(words: list[str], filters: tuple[str, ...], then: str, is_optional: bool) -> ShellStep:
-    kept, rest, target = list[str](), iter(words), ""
-    wrappers = _WRAPPERS - {"command"} if "-v" in words[:3] else _WRAPPERS  # That only asks.
-    for word in rest:
-        if not (redirection := _REDIRECTION.fullmatch(word)):
-            kept += [word] if kept or word not in wrappers else []
-            continue
-        file = redirection[1] or next(rest, "")
-        target = file if re.match(r"[1&]?>(?!&)", word) else target
-    start = next((at for at, one in enumerate(kept) if not _VARIABLE.match(one)), len(kept))
-    name = (
-        re.split(r"[/\\]", "".join(kept[start : start + 1]))[-1].strip("\"'").removesuffix(".exe")
-    )
-    program = " ".join([name, *kept[start + 1 :]]).strip()
-    while runner := _RUNNERS.match(program):
-        program = program[runner.end() :]
-    return ShellStep(
-        " ".join(kept),
-        re.sub(r"^cargo \+\S+", "cargo", program),
-        filters,
-        then,
-        target,
-        is_optional,
-    )
-
-
-# The usual ways in which a shell command changes a project's files.
-
-
-FORMATTER_COMMAND = re.compile(
-    r"(?:gofmt|goimports|gofumpt|black|isort|prettier|rustfmt|clang-format"
-    r"|[\w ]*\b(?:fmt|format))(?: |$)"
-)
-_ONLY_LOOKS = re.compile(r" (?:--check|--diff|--dry-run|-[ld])(?: |$)")
-_EDITS = re.compile(
-    r"(?:xargs(?: -\S+)* )?(?:sed|perl)(?: \S+)*? (?:-[a-zA-Z]*i|--in-place)"
-    r"|(?:apply_)?patch(?: |$)"
-    r"|git (?:apply|am|cherry-pick|revert|restore(?! --staged)|(?:checkout|switch)(?! -[bBc] \S+$)"
-    r"|stash(?! list| show)|reset --hard|pull|merge|rebase|mv|rm(?! --cached))(?: |$)"
-    r"|.* --(?:fix|write)(?: |$)"
-)
-# Not a scratch file, a log or a program that was built.
-_SOURCE = re.compile(
-    r"(?!/tmp/|/dev/|/private/|/var/|\$\{?TMP).*\.(?!(?:log|out|txt|tmp|bak|prof|test)$)[A-Za-z]\w*$"
-)
+def is_exit_code_visible(command: str, step: ShellStep) -> bool:
+    """Return whether the shell sees a step's exit code, which a pipe hides without `pipefail`."""
+    return not step.is_piped or "pipefail" in command
 
 
 def is_editing_step(step: ShellStep) -> bool:
-    program = step.program
-    if FORMATTER_COMMAND.match(program):
-        return " -w" in program or not _ONLY_LOOKS.search(program)
-    copying = (one for one in (program, *step.pipe_commands) if re.match(r"(?:rm|cp|mv|tee) ", one))
-    targets = [step.output_file, *(one.split()[-1] for one in copying)]
-    is_written = any(_SOURCE.match(one.strip("\"'")) for one in targets)
-    return is_written or any(map(_EDITS.match, (program, *step.pipe_commands)))
+    """Return whether a step changes source files, by a formatter, a redirection, git or a patch."""
+    if FORMATTER_COMMAND.match(step.program):
+        return " -w" in step.program or not _CHECK_ONLY_OPTION.search(step.program)
+    commands = (step.program, *step.pipe_commands)
+    targets = [step.output_file]
+    targets += [text.split()[-1] for text in commands if re.match(r"(?:rm|cp|mv|tee) ", text)]
+    writes_source = any(_SOURCE_FILE.match(target.strip("\"'")) for target in targets)
+    return writes_source or any(map(_EDITING_COMMAND.match, commands))
 
 
 def is_editing_command(command: str) -> bool:
+    """Return whether any step of a command line changes source files."""
     return any(map(is_editing_step, parse_shell_steps(command)))
 
 
-# A file's path within its project, whichever worktree or clone it was reached through.
-
-
-_AGENTS_WORKTREE = re.compile(r"^\.(?:claude|codex)/worktrees/[^/]+/|^\.worktrees/[^/]+/")
-_HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})(?=/|$)")
-_USUAL_HOME = re.compile(r"(?:[A-Za-z]:|/var)?/(?:home|Users)/[^/]+|/root(?=/|$)")
-
-
 def is_absolute(path: str) -> bool:
+    """Return whether a path with forward slashes is absolute, on POSIX or on Windows."""
     return re.match(r"/|[A-Za-z]:/", path) is not None
 
 
 def to_absolute_path(path: str, cwd: str) -> str:
-    """With forward slashes. It stays relative if the folder is not known."""
-    path, cwd = path.replace("\\", "/"), cwd.replace("\\", "/")
-    if is_absolute(cwd) and (home := _HOME.match(path)):
-        path = _from_home(path[home.end() :], cwd)
+    """Resolve a path against `cwd`, with forward slashes. It stays relative if `cwd` is empty."""
+    path = path.replace("\\", "/")
+    cwd = cwd.replace("\\", "/")
+    home = _HOME_SHORTHAND.match(path)
+    if home and is_absolute(cwd):
+        path = _join_to_guessed_home(path[home.end() :], cwd)
     full = posixpath.normpath(path if is_absolute(path) or not cwd else f"{cwd}/{path}")
-    return full[0].upper() + full[1:] if full[1:3] == ":/" else full
-
-
-def _from_home(rest: str, cwd: str) -> str:
-    """A transcript does not name its user's home, which may have been on another machine."""
-    if usual := _USUAL_HOME.match(cwd):
-        return usual[0] + rest
-    above, shared, _ = f"{cwd}/".partition(f"/{rest[1:].partition('/')[0]}/")
-    return (above if shared else "/~") + rest
-
-
-class ProjectRoots:
-    def __init__(self, folders: Iterable[str], *, with_siblings: bool = False) -> None:
-        self._with_siblings = with_siblings
-        named = {to_absolute_path(one, "").rstrip("/") for one in folders if one} - {""}
-        self._starts = sorted((f"{one}/" for one in named), key=len, reverse=True)
-
-    def relative_path(self, path: str) -> str | None:
-        """None for an absolute path that is under none of them."""
-        if not is_absolute(path):
-            return path
-        start = next((one for one in self._starts if path.startswith(one)), None)
-        if start:
-            return _AGENTS_WORKTREE.sub("", path[len(start) :])
-        # A worktree is commonly put beside its checkout, and named after it.
-        beside = (re.match(rf"{re.escape(one[:-1])}[-_.][^/]+/(.+)", path) for one in self._starts)
-        return next((one[1] for one in beside if one and self._with_siblings), None)
+    has_drive_letter = full[1:3] == ":/"
+    return full[0].upper() + full[1:] if has_drive_letter else full
 
 
 def compile_path_pattern(path: str) -> re.Pattern[str]:
-    """Finds the path, or an end of it with no other folder before it, but not a plain word."""
+    """Return a regular expression that finds mentions of a file's path in text.
+
+    The path's last parts also match if no other folder precedes them, unless they are a plain word.
+    """
     parts = path.split("/")
-    ends = ["/".join(parts[at:]) for at in range(len(parts))]
-    named = (
-        "|".join(re.escape(one) for one in ends if not (one.isalpha() and one.islower())) or "$^"
+    suffixes = ["/".join(parts[start:]) for start in range(len(parts))]
+    names = [suffix for suffix in suffixes if not (suffix.isalpha() and suffix.islower())]
+    any_name = "|".join(map(re.escape, names)) or "$^"
+    below_any_folder = f"|(?<=/){re.escape(path)}" if len(parts) > 1 else ""
+    return re.compile(rf"(?:(?<![\w./-])(?:\./)?(?:{any_name}){below_any_folder})(?![\w/-]|\.\w)")
+
+
+def _make_step(
+    words: list[str], pipe_commands: tuple[str, ...], next_operator: str, is_conditional: bool
+) -> ShellStep:
+    """Build a step from a command's words, dropping redirections and wrappers such as `sudo`."""
+    # `command -v` only looks a program up, and does not run it.
+    wrappers = _WRAPPERS - {"command"} if "-v" in words[:3] else _WRAPPERS
+    command_words: list[str] = []
+    output_file = ""
+    remaining = iter(words)
+    for word in remaining:
+        if redirection := _REDIRECTION.fullmatch(word):
+            file = redirection[1] or next(remaining, "")
+            if re.match(r"[1&]?>(?!&)", word):
+                output_file = file
+        elif command_words or word not in wrappers:
+            command_words.append(word)
+    return ShellStep(
+        text=" ".join(command_words),
+        program=_extract_program(command_words),
+        pipe_commands=pipe_commands,
+        next_operator=next_operator,
+        output_file=output_file,
+        is_conditional=is_conditional,
     )
-    within = f"|(?<=/){re.escape(path)}" * (len(parts) > 1)
-    return re.compile(rf"(?:(?<![\w./-])(?:\./)?(?:{named}){within})(?![\w/-]|\.\w)")
+
+
+def _extract_program(words: list[str]) -> str:
+    """Return a command without its variables, its program's folder, or a runner like `uv run`."""
+    executable, *arguments = list(dropwhile(_VARIABLE.match, words)) or [""]
+    name = re.split(r"[/\\]", executable)[-1].strip("\"'").removesuffix(".exe")
+    program = " ".join([name, *arguments]).strip()
+    while runner := _RUNNERS.match(program):
+        program = program[runner.end() :]
+    return re.sub(r"^cargo \+\S+", "cargo", program)
+
+
+def _join_to_guessed_home(below_home: str, cwd: str) -> str:
+    """Turn the part of a path after `~` into an absolute path, guessing the home from `cwd`.
+
+    A transcript does not name its user's home, which may have been on another machine.
+    """
+    if usual_home := _USUAL_HOME.match(cwd):
+        return usual_home[0] + below_home
+    first_folder = below_home[1:].partition("/")[0]
+    home, shared_folder, _ = f"{cwd}/".partition(f"/{first_folder}/")
+    return (home if shared_folder else "/~") + below_home
