@@ -1,6 +1,10 @@
-"""One heading with the text below it, up to the next heading of any level.
+"""One Org heading with the text below it, up to the next heading of any level.
 
-A heading never changes. Each `with_` method gives a new one in which only that part differs.
+A heading is immutable. Each `with_` method returns a new one in which only that part differs.
+
+Users' text is escaped, so that it stays text in the file and reads back as it was given. A line
+that Org would take for structure gets a comma in front, as in Org's own source blocks. Within a
+line, markup is broken by a zero-width space, which is Org's escape character.
 """
 
 import re
@@ -9,12 +13,6 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
-
-# Any text goes into an Org file as text, and comes back as it was given.
-#
-# A line that Org would take for structure gets a comma in front, as in Org's own source blocks.
-# Within a line, markup is broken by a zero-width space, which is Org's escape character.
-
 
 _ESCAPE = "\u200b"
 _LINE_BREAK = "↵"
@@ -27,58 +25,458 @@ _STRUCTURE = (
 )
 _NEEDS_COMMA = re.compile(rf"(?im)^(?=,*(?:{_STRUCTURE}))")
 _HAS_COMMA = re.compile(rf"(?im)^,(?=,*(?:{_STRUCTURE}))")
-# What would show in the agenda, or make Emacs offer to run code.
-_LIVE = re.compile(r"(?i)<(?=%%\(|\d{4}-\d\d-\d\d)|\b(?:elisp|shell)(?=:\S)|local(?= variables:)")
+# Markup that would show in the agenda, or make Emacs offer to run code.
+_ACTIVE_MARKUP = re.compile(
+    r"(?i)<(?=%%\(|\d{4}-\d\d-\d\d)|\b(?:elisp|shell)(?=:\S)|local(?= variables:)"
+)
 _COOKIE_OPENING = re.compile(r"\[(?=\d*(?:%|/\d*)\]|#\w+\])")
 _ESCAPED = re.compile(f"(?s){_ESCAPE}(.?)")
 _ESCAPED_OR_BREAK = re.compile(f"(?s){_ESCAPE}(.?)|{_LINE_BREAK}")
 
+_STARS_AND_FIRST_WORD = re.compile(r"(\*+) [ \t]*([^ \t\r\n]*)")
+_PRIORITY = re.compile(r"[ \t]*\[#(\w+)\]")
+_TAGS = re.compile(r":(?:[\w@#%:]|[^\x00-\x7f\s\u200b])+:")
+PROGRESS_COOKIE = re.compile(r"\[\d*(?:%|/\d*)\]")
+_PLANNING = re.compile(r"[ \t]*(?:SCHEDULED|DEADLINE|CLOSED):.*\n?")
+# Groups: the indent, the lines inside, and the closing `:END:` if there is one.
+_PROPERTY_DRAWER = re.compile(
+    r"(?im)^([ \t]*):PROPERTIES:[ \t\r]*\n((?>(?:(?![ \t]*:END:[ \t\r]*$).*\n)*))([ \t]*:END:)?"
+)
+# Groups: the name, the `+` of a line that extends an earlier value, and the value.
+_PROPERTY = re.compile(r"(?m)^[ \t]*:(\S+?)(\+?):(?:[ \t]+(.*)|\r?)\n")
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:.*?(\d\d?):(\d\d))?")
+_REPEATER = re.compile(r"<(?>[^<>]*? [.+]?\+\d+[hdwmy])[^<>]*>")
+_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
-def _inert(text: str) -> str:
-    return _LIVE.sub(rf"\g<0>{_ESCAPE}", text.replace(_ESCAPE, _ESCAPE * 2))
+_DRAWER_OPENING = re.compile(r"[ \t]*:[\w-]+:\s*$")
+_DRAWER_END = re.compile(r"(?i)[ \t]*:END:\s*$")
+_ORG_METADATA_LINE = re.compile(r'[ \t]*(?:(?:SCHEDULED|DEADLINE|CLOSED|CLOCK):|- State +")')
+_LIST_LABEL = re.compile(rf"(?i)[ \t]*{LIST_LABEL_PATTERN}")
+_BULLET = re.compile(r"([ \t]*)(?:[-+]|\d+[.)]|(?<=[ \t])\*) (?:\[[ Xx-]\] )?")
+
+
+class _ListItem(NamedTuple):
+    """An item's text, and the range of its lines in the body."""
+
+    text: str
+    start: int
+    end: int
+
+
+class _LabelledList(NamedTuple):
+    """A list's items, and the range of its lines in the body, starting at the label."""
+
+    start: int
+    end: int
+    items: list[_ListItem]
+
+
+class Heading:
+    """The raw text of a headline and its section, parsed on demand.
+
+    `keywords` maps each of the file's TODO keywords to whether it counts as finished.
+    """
+
+    def __init__(self, text: str, keywords: Mapping[str, bool]) -> None:
+        match = _STARS_AND_FIRST_WORD.match(text)
+        assert match, "a heading starts with stars and a space"
+        self.text = text
+        self.keywords = keywords
+        self.level = match.end(1)
+        self.keyword = match[2] if match[2] in keywords else ""
+        self._keyword_end = match.end(2) if self.keyword else self.level
+
+    @classmethod
+    def new(
+        cls, level: int, title: str, keywords: Mapping[str, bool], *, blank_line_after: bool = True
+    ) -> "Heading":
+        """Create a heading that has only a title, which is escaped."""
+        ending = "\n\n" if blank_line_after else "\n"
+        return cls(f"{'*' * level} {escape_title(title, keywords)}{ending}", keywords)
+
+    @cached_property
+    def utf8(self) -> bytes:
+        return self.text.encode()
+
+    def with_final_newline(self) -> "Heading":
+        """Add the closing line break, which the last heading of a file may lack."""
+        return self if self.text.endswith("\n") else Heading(self.text + "\n", self.keywords)
+
+    @property
+    def priority(self) -> str:
+        """The letter of a `[#A]` cookie, or an empty string."""
+        priority, _, _, _ = self._headline_parts
+        return priority
+
+    @cached_property
+    def title(self) -> str:
+        """The unescaped headline, without its keyword, priority, progress cookie and tags."""
+        _, start, end, _ = self._headline_parts
+        raw_title = self.text[start:end]
+        if "[" in raw_title:
+            raw_title = re.sub(f" ?{PROGRESS_COOKIE.pattern}", "", raw_title)
+        return unescape_line(raw_title.strip(" \t"))
+
+    @cached_property
+    def tags(self) -> list[str]:
+        """The tags by their real names, which TAG_NAMES holds where Org cannot spell them."""
+        _, _, start, end = self._headline_parts
+        org_tags = [tag for tag in self.text[start:end].strip(" \t").split(":") if tag]
+        if not org_tags:
+            return []
+        real_names: dict[str, list[str]] = {}
+        for name in self.get_values("TAG_NAMES"):
+            real_names.setdefault(to_org_tag(name), []).append(name)
+        return [name for tag in org_tags for name in real_names.get(tag, [tag])]
+
+    @property
+    def is_ignored(self) -> bool:
+        """Whether it is marked COMMENT or :ARCHIVE:, which Org leaves out of its agenda."""
+        if "COMMENT" not in self.text and ":ARCHIVE:" not in self.text:
+            return False
+        _, title_start, title_end, tags_end = self._headline_parts
+        words = self.text[title_start:title_end].split(maxsplit=1)
+        return words[:1] == ["COMMENT"] or ":ARCHIVE:" in self.text[title_end:tags_end]
+
+    def with_level(self, level: int) -> "Heading":
+        return self._replace_range(0, self.level, "*" * level)
+
+    def with_keyword(self, keyword: str) -> "Heading":
+        """Replace the TODO keyword, or add one if there is none."""
+        if self.keyword:
+            end = self._keyword_end
+            return self._replace_range(end - len(self.keyword), end, keyword)
+        return self._replace_range(self.level, self.level, f" {keyword}")
+
+    def with_priority(self, letter: str) -> "Heading":
+        """Set the `[#A]` cookie. An empty letter removes it."""
+        _, title_start, _, _ = self._headline_parts
+        cookie = f" [#{letter}]" if letter else ""
+        return self._replace_range(self._keyword_end, title_start, cookie)
+
+    def with_title(self, title: str) -> "Heading":
+        """Replace the title, keeping any progress cookies after it."""
+        _, start, end, _ = self._headline_parts
+        cookies = PROGRESS_COOKIE.findall(self.text, start, end)
+        escaped = escape_title(title, self.keywords)
+        return self._replace_range(start, end, " " + " ".join([escaped, *cookies]))
+
+    def with_tags(self, names: Sequence[str]) -> "Heading":
+        """Replace the tags, recording in TAG_NAMES the names that Org cannot spell."""
+        _, _, start, end = self._headline_parts
+        org_tags = dict.fromkeys(map(to_org_tag, names))
+        gap = self.text[start:end].partition(":")[0] or " "
+        raw_tags = f"{gap}:{':'.join(org_tags)}:" if org_tags else ""
+        heading = self._replace_range(start, end, raw_tags)
+        respelled = {to_org_tag(name) for name in names if name not in org_tags}
+        real_names = [name for name in names if to_org_tag(name) in respelled]
+        return heading.with_values("TAG_NAMES", real_names)
+
+    def with_progress(self, finished: int, total: int) -> "Heading":
+        """Set the progress cookie: `[2/5]`, or `[40%]` if the heading already uses that form."""
+        _, start, end, _ = self._headline_parts
+        fraction = f"[{finished}/{total}]"
+        if not PROGRESS_COOKIE.search(self.text, start, end):
+            return self._replace_range(end, end, f" {fraction}") if total else self
+        percent = f"[{100 * finished // max(total, 1)}%]"
+        title = PROGRESS_COOKIE.sub(
+            lambda cookie: percent if "%" in cookie[0] else fraction, self.text[start:end]
+        )
+        return self._replace_range(start, end, title)
+
+    @property
+    def section(self) -> str:
+        """The raw text below the headline, drawers included."""
+        return self.text.partition("\n")[2]
+
+    def with_section(self, text: str) -> "Heading":
+        """Replace everything below the headline with raw Org text."""
+        headline = self.text.partition("\n")[0]
+        return Heading(f"{headline}\n{text}", self.keywords)
+
+    @property
+    def has_repeater(self) -> bool:
+        """Whether the planning line has a date that repeats, such as `<2026-01-05 Mon +1w>`."""
+        planning = _PLANNING.match(self.section)
+        return bool(planning and _REPEATER.search(planning[0]))
+
+    @cached_property
+    def properties(self) -> dict[str, str]:
+        """The unescaped values in the property drawer, by upper-case name."""
+        properties: dict[str, str] = {}
+        if drawer := self._find_drawer():
+            for name, plus, raw_value in _PROPERTY.findall(drawer[2]):
+                name = name.upper()
+                value = unescape_line(raw_value.rstrip(" \t\r"))
+                if name not in properties:
+                    properties[name] = value
+                elif plus:
+                    properties[name] += f" {value}"
+        return properties
+
+    def get_property(self, name: str) -> str:
+        """Return a property's value, or an empty string if it is not set."""
+        return self.properties.get(name, "")
+
+    def get_values(self, name: str) -> list[str]:
+        """Return the space-separated values of a property as a list."""
+        value = self.properties.get(name)
+        return split_property_values(value) if value else []
+
+    def get_time(self, name: str) -> datetime | None:
+        """Return a property parsed as an Org timestamp, or None."""
+        return parse_org_time(self.get_property(name))
+
+    def with_property(self, name: str, value: str) -> "Heading":
+        """Set a property, adding the drawer if there is none. An empty value removes it."""
+        if self.get_property(name) == value:
+            return self
+        line = f":{name}: {escape_line(value)}\n"
+        drawer = self._find_drawer()
+        if not drawer:
+            heading = self.with_final_newline()
+            offset = heading.text.index("\n") + 1
+            if planning := _PLANNING.match(heading.text, offset):
+                offset = planning.end()
+            return heading._replace_range(offset, offset, f":PROPERTIES:\n{line}:END:\n")
+        indent, old_lines, _ = drawer.groups()
+        unwritten = [indent + line] if value else []
+
+        def replace_first_and_drop_repeats(match: re.Match[str]) -> str:
+            if match[1].upper() != name:
+                return match[0]
+            return unwritten.pop() if unwritten else ""
+
+        lines = _PROPERTY.sub(replace_first_and_drop_repeats, old_lines)
+        return self._replace_range(*drawer.span(2), lines + "".join(unwritten))
+
+    def with_properties(self, **values: str) -> "Heading":
+        """Set several properties in order. An empty value removes its property."""
+        heading = self
+        for name, value in values.items():
+            heading = heading.with_property(name, value)
+        return heading
+
+    def with_values(self, name: str, values: Sequence[str]) -> "Heading":
+        """Store a list in one property, leaving it as typed if it already holds these values."""
+        if self.get_values(name) == list(values):
+            return self
+        return self.with_property(name, join_property_values(values))
+
+    @cached_property
+    def _headline_parts(self) -> tuple[str, int, int, int]:
+        """The priority, then the offsets at which the title starts and ends and the tags end."""
+        line = self.text.partition("\n")[0].rstrip(" \t\r")
+        priority = _PRIORITY.match(line, self._keyword_end)
+        title_start = priority.end() if priority else self._keyword_end
+        title_end = tags_end = max(len(line), title_start)
+        if line.endswith(":"):
+            last_space = max(line.rfind(" "), line.rfind("\t"))
+            if last_space >= title_start and _TAGS.fullmatch(line, last_space + 1):
+                title_end = max(title_start, len(line[:last_space].rstrip(" \t")))
+        return priority[1] if priority else "", title_start, title_end, tags_end
+
+    def _find_drawer(self) -> re.Match[str] | None:
+        """Return the match of the property drawer, or None if it is missing or never closed."""
+        # If the first drawer has no end then no later one has, so only the first is tried.
+        drawer = _PROPERTY_DRAWER.search(self.text)
+        return drawer if drawer and drawer[3] else None
+
+    def _replace_range(self, start: int, end: int, text: str) -> "Heading":
+        """Return a new heading with `text` in place of the characters from `start` to `end`."""
+        return Heading(self.text[:start] + text + self.text[end:], self.keywords)
+
+
+class HeadingBody:
+    """The text under a heading, split into prose and labelled lists such as `Outcome:`.
+
+    Drawers, planning lines and clocks are neither, and are left alone. Without `parse_lists`,
+    a labelled list is ordinary prose.
+    """
+
+    def __init__(self, heading: Heading, *, parse_lists: bool = True) -> None:
+        self._heading = heading.with_final_newline()
+        self._lines = lines = re.findall(r".*\n", self._heading.section)
+        self._lists: dict[str, _LabelledList] = {}
+        prose_rows: list[int] = []
+        drawer_ends = [row for row, line in enumerate(lines) if _DRAWER_END.match(line)]
+        row = 0
+        while row < len(lines):
+            line = lines[row]
+            next_row = row + 1
+            is_label = parse_lists and _LIST_LABEL.match(line)
+            label = line.strip().lower().rstrip(":") if is_label else ""
+            if _DRAWER_OPENING.match(line) and drawer_ends and drawer_ends[-1] > row:
+                next_row = drawer_ends[bisect_right(drawer_ends, row)] + 1
+            elif label and label not in self._lists:
+                self._lists[label] = self._parse_list(row)
+                next_row = self._lists[label].end
+            elif not _ORG_METADATA_LINE.match(line):
+                prose_rows.append(row)
+            row = next_row
+        # Blank lines before and after the prose are not part of it.
+        nonblank = [i for i, row in enumerate(prose_rows) if lines[row].strip()]
+        self._prose_rows = prose_rows[nonblank[0] : nonblank[-1] + 1] if nonblank else []
+
+    @property
+    def prose(self) -> str:
+        """The unescaped text that is outside the lists and Org's own lines."""
+        return _unescape_lines("".join(self._lines[row] for row in self._prose_rows))
+
+    def list_items(self, label: str) -> list[str]:
+        """Return the text of each item in the list under this label."""
+        labelled = self._lists.get(label.lower())
+        return [item.text for item in labelled.items] if labelled else []
+
+    def raw_items(self, label: str) -> dict[str, str]:
+        """Map the text of each item in a list to its raw lines, with bullet and checkbox."""
+        labelled = self._lists.get(label.lower())
+        items = labelled.items if labelled else []
+        return {item.text: "".join(self._lines[item.start : item.end]) for item in items}
+
+    def with_prose(self, text: str) -> Heading:
+        """Return the heading with its prose replaced, and the rest of its body untouched."""
+        if text == self.prose:
+            return self._heading
+        lines = list(self._lines)
+        for row in self._prose_rows:
+            lines[row] = ""
+        escaped = self._escape_prose(text) if text else ""
+        first_list = min((labelled.start for labelled in self._lists.values()), default=len(lines))
+        if self._prose_rows and self._prose_rows[0] < first_list:
+            lines[self._prose_rows[0]] = escaped
+        elif text and self._lists:  # After a list, prose could be read as more of the list.
+            lines.insert(first_list, f"{escaped}\n")
+        elif text:
+            return self._with_paragraph(escaped)
+        return self._heading.with_section("".join(lines))
+
+    def with_items(self, label: str, texts: Sequence[str]) -> Heading:
+        """Return the heading with the list under this label replaced, added or removed.
+
+        Items that stay keep their bullets and checkboxes.
+        """
+        if list(texts) == self.list_items(label):
+            return self._heading
+        old = self._lists.get(label.lower())
+        if not old:
+            return self._with_paragraph(f"{label}:\n" + "".join(map(_format_item, texts)))
+        lines = self._lines
+        raw_items = self.raw_items(label)
+        first_item = lines[old.items[0].start] if old.items else ""
+        indent = first_item.removesuffix(first_item.lstrip(" \t"))
+        items = [raw_items.get(text) or _format_item(text, indent) for text in texts]
+        new_list = [lines[old.start], *items] if texts else []
+        return self._heading.with_section("".join(lines[: old.start] + new_list + lines[old.end :]))
+
+    def _parse_list(self, label_row: int) -> _LabelledList:
+        """Parse the bulleted items that follow the label on this line."""
+        items: list[_ListItem] = []
+        end = label_row + 1
+        while item := self._parse_item(self._skip_blank_lines(end)):
+            items.append(item)
+            end = item.end
+        return _LabelledList(label_row, end, items)
+
+    def _parse_item(self, start: int) -> _ListItem | None:
+        """Parse the item on this line and the lines indented below it. None without a bullet."""
+        lines = self._lines
+        bullet = _BULLET.match(lines[start]) if start < len(lines) else None
+        if not bullet:
+            return None
+        indent = len(bullet[1])
+        end = start + 1
+        while (row := self._skip_blank_lines(end)) < len(lines):
+            if lines[row][: indent + 1].strip(" \t") or _DRAWER_OPENING.match(lines[row]):
+                break
+            end = row + 1
+        rest = (re.sub(f"^[ \t]{{,{indent + 2}}}", "", line) for line in lines[start + 1 : end])
+        return _ListItem(_unescape_lines(lines[start][bullet.end() :] + "".join(rest)), start, end)
+
+    def _skip_blank_lines(self, row: int) -> int:
+        """Return the index of the first non-blank line from `row` on, or the number of lines."""
+        while row < len(self._lines) and not self._lines[row].strip():
+            row += 1
+        return row
+
+    def _escape_prose(self, text: str) -> str:
+        """Escape new prose, but reuse the raw form of each line that the old prose has too.
+
+        So a line that a person wrote as Org, such as a source block's, stays Org.
+        """
+        old_lines = [self._lines[row] for row in self._prose_rows]
+        raw_lines = {_unescape_lines(line): line for line in old_lines}
+        return "".join(
+            raw_lines[line] if line.strip() and line in raw_lines else f"{escape_block(line)}\n"
+            for line in text.split("\n")
+        )
+
+    def _with_paragraph(self, raw_text: str) -> Heading:
+        """Return the heading with a blank line and `raw_text` after its last non-blank line."""
+        lines = self._lines
+        end = len(lines)
+        while end and not lines[end - 1].strip():
+            end -= 1
+        return self._heading.with_section("".join([*lines[:end], "\n", raw_text, *lines[end:]]))
+
+
+def with_prose(heading: Heading, text: str) -> Heading:
+    """Set the prose of a heading that has no labelled lists. An empty text changes nothing."""
+    return HeadingBody(heading, parse_lists=False).with_prose(text) if text else heading
+
+
+def read_prose(heading: Heading) -> str:
+    """Return the unescaped text under a heading, lists included, without Org's own lines."""
+    return HeadingBody(heading, parse_lists=False).prose
 
 
 def escape_block(text: str) -> str:
-    return _NEEDS_COMMA.sub(",", _inert(text))
+    """Escape text for a heading's body, so that Org reads no line of it as structure."""
+    return _NEEDS_COMMA.sub(",", _break_active_markup(text))
 
 
 def unescape_block(text: str) -> str:
+    """Undo `escape_block`."""
     return _ESCAPED.sub(r"\1", _HAS_COMMA.sub("", text))
 
 
 def escape_item(text: str) -> str:
-    """A list item, without its bullet. A leading bracket would be a checkbox or a counter."""
-    written = escape_block(text)
-    return _ESCAPE + written if written.startswith("[") else written
+    """Escape a list item's text, where a leading bracket would be a checkbox or a counter."""
+    escaped = escape_block(text)
+    return _ESCAPE + escaped if escaped.startswith("[") else escaped
 
 
 def escape_line(text: str) -> str:
-    """For a property's value, which cannot span lines."""
-    return _inert(text).replace(_LINE_BREAK, _ESCAPE + _LINE_BREAK).replace("\n", _LINE_BREAK)
+    """Escape text that cannot span lines, such as a property's value. Line breaks become `↵`."""
+    escaped = _break_active_markup(text).replace(_LINE_BREAK, _ESCAPE + _LINE_BREAK)
+    return escaped.replace("\n", _LINE_BREAK)
 
 
 def unescape_line(text: str) -> str:
+    """Undo `escape_line` or `escape_title`."""
     if text.isascii():
         return text
     return _ESCAPED_OR_BREAK.sub(lambda match: "\n" if match[1] is None else match[1], text)
 
 
 def escape_title(text: str, keywords: Container[str]) -> str:
-    """For a headline, in which the text must not pass for a state, priority, cookie or tags."""
+    """Escape text for a headline, so that it cannot pass for a state, priority, cookie or tags."""
     line = _COOKIE_OPENING.sub(f"[{_ESCAPE}", escape_line(text))
-    if line.startswith("COMMENT") or line.partition(" ")[0].partition("\t")[0] in keywords:
+    first_word = line.partition(" ")[0].partition("\t")[0]
+    if line.startswith("COMMENT") or first_word in keywords:
         line = _ESCAPE + line
     return line + _ESCAPE if re.search(r"(?:^|\s):\S*:$", line) else line
 
 
 def join_property_values(values: Iterable[str]) -> str:
-    """Several values in one property, with spaces between them, as Org itself writes that."""
+    """Join values with spaces for one property, percent-encoding white space as Org does."""
     special = r"[ \t\n]|,$|%(?=20|09|0A|2C|25)"
-    return " ".join(re.sub(special, lambda match: f"%{ord(match[0]):02X}", one) for one in values)
+    encoded = (re.sub(special, lambda match: f"%{ord(match[0]):02X}", value) for value in values)
+    return " ".join(encoded)
 
 
 def split_property_values(text: str) -> list[str]:
-    """Commas after the values, as a person would type them, are passed over."""
+    """Undo `join_property_values`, ignoring the commas that a person may type after values."""
     words = (word.rstrip(",") for word in re.split(r"[ \t]+", text))
     return [
         re.sub("%(20|09|0A|2C|25)", lambda match: chr(int(match[1], 16)), word)
@@ -88,371 +486,47 @@ def split_property_values(text: str) -> list[str]:
 
 
 def to_org_tag(name: str) -> str:
-    """The nearest that Org allows as a tag. Its own `ARCHIVE` would hide the entry."""
-    kept = (char if char.isalpha() or char.isdecimal() or char in "@#%" else "_" for char in name)
-    return "archive" if name == "ARCHIVE" else "".join(kept)
-
-
-_START = re.compile(r"(\*+) [ \t]*([^ \t\r\n]*)")
-_PRIORITY = re.compile(r"[ \t]*\[#(\w+)\]")
-_TAGS = re.compile(r":(?:[\w@#%:]|[^\x00-\x7f\s\u200b])+:")
-PROGRESS_COOKIE = re.compile(r"\[\d*(?:%|/\d*)\]")
-_PLANNING = re.compile(r"[ \t]*(?:SCHEDULED|DEADLINE|CLOSED):.*\n?")
-_DRAWER = re.compile(
-    r"(?im)^([ \t]*):PROPERTIES:[ \t\r]*\n((?>(?:(?![ \t]*:END:[ \t\r]*$).*\n)*))([ \t]*:END:)?"
-)
-_PROPERTY = re.compile(r"(?m)^[ \t]*:(\S+?)(\+?):(?:[ \t]+(.*)|\r?)\n")
-_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:.*?(\d\d?):(\d\d))?")
-_REPEATER = re.compile(r"<(?>[^<>]*? [.+]?\+\d+[hdwmy])[^<>]*>")
-_DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-
-
-class Heading:
-    def __init__(self, text: str, keywords: Mapping[str, bool]) -> None:
-        """`keywords` are the file's states, each with whether it counts as finished."""
-        start = _START.match(text)
-        assert start, "a heading starts with stars and a space"
-        self.text = text
-        self.keywords = keywords
-        self.level = start.end(1)
-        self.keyword = start[2] if start[2] in keywords else ""
-        self._after_keyword = start.end(2) if self.keyword else self.level
-
-    @classmethod
-    def new(
-        cls, level: int, title: str, keywords: Mapping[str, bool], *, blank_line_after: bool = True
-    ) -> "Heading":
-        ending = "\n\n" if blank_line_after else "\n"
-        return cls(f"{'*' * level} {escape_title(title, keywords)}{ending}", keywords)
-
-    def _spliced(self, start: int, end: int, text: str) -> "Heading":
-        return Heading(self.text[:start] + text + self.text[end:], self.keywords)
-
-    @cached_property
-    def utf8(self) -> bytes:
-        return self.text.encode()
-
-    def with_final_newline(self) -> "Heading":
-        """The last heading of a file may lack its line break."""
-        return self if self.text.endswith("\n") else Heading(self.text + "\n", self.keywords)
-
-    # The headline.
-
-    @cached_property
-    def _parts(self) -> tuple[str, int, int, int]:
-        """The priority; where the title starts and ends; where the tags end."""
-        line = self.text.partition("\n")[0].rstrip(" \t\r")
-        priority = _PRIORITY.match(line, self._after_keyword)
-        start = priority.end() if priority else self._after_keyword
-        end = max(len(line), start)
-        if line.endswith(":"):
-            space = max(line.rfind(" "), line.rfind("\t"))
-            if space >= start and _TAGS.fullmatch(line, space + 1):
-                end = max(start, len(line[:space].rstrip(" \t")))
-        return priority[1] if priority else "", start, end, max(len(line), start)
-
-    @property
-    def priority(self) -> str:
-        return self._parts[0]
-
-    @cached_property
-    def title(self) -> str:
-        _, start, end, _ = self._parts
-        written = self.text[start:end]
-        if "[" in written:
-            written = re.sub(f" ?{PROGRESS_COOKIE.pattern}", "", written)
-        return unescape_line(written.strip(" \t"))
-
-    @cached_property
-    def tags(self) -> list[str]:
-        """A tag that Org cannot spell has its real name in a property."""
-        _, _, start, end = self._parts
-        written = [tag for tag in self.text[start:end].strip(" \t").split(":") if tag]
-        names: dict[str, list[str]] = {}
-        for name in self.get_values("TAG_NAMES") if written else ():
-            names.setdefault(to_org_tag(name), []).append(name)
-        return [name for tag in written for name in names.get(tag, [tag])]
-
-    @property
-    def is_ignored(self) -> bool:
-        """Org leaves commented and archived trees out of its agenda."""
-        if "COMMENT" not in self.text and ":ARCHIVE:" not in self.text:
-            return False
-        _, start, end, last = self._parts
-        words = self.text[start:end].split(None, 1)
-        return words[:1] == ["COMMENT"] or ":ARCHIVE:" in self.text[end:last]
-
-    def with_level(self, level: int) -> "Heading":
-        return self._spliced(0, self.level, "*" * level)
-
-    def with_keyword(self, keyword: str) -> "Heading":
-        if self.keyword:
-            end = self._after_keyword
-            return self._spliced(end - len(self.keyword), end, keyword)
-        return self._spliced(self.level, self.level, f" {keyword}")
-
-    def with_priority(self, letter: str) -> "Heading":
-        return self._spliced(self._after_keyword, self._parts[1], f" [#{letter}]" if letter else "")
-
-    def with_title(self, title: str) -> "Heading":
-        _, start, end, _ = self._parts
-        cookies = PROGRESS_COOKIE.findall(self.text, start, end)
-        written = escape_title(title, self.keywords)
-        return self._spliced(start, end, " ".join(["", written, *cookies]))
-
-    def with_tags(self, names: Sequence[str]) -> "Heading":
-        _, _, start, end = self._parts
-        tags = dict.fromkeys(map(to_org_tag, names))
-        gap = self.text[start:end].partition(":")[0] or " "
-        heading = self._spliced(start, end, f"{gap}:{':'.join(tags)}:" if tags else "")
-        respelled = {to_org_tag(name) for name in names if name not in tags}
-        return heading.with_values(
-            "TAG_NAMES", [name for name in names if to_org_tag(name) in respelled]
-        )
-
-    def with_progress(self, finished: int, total: int) -> "Heading":
-        """Set the `[2/5]`, or the `[40%]` where that is what the heading has."""
-        _, start, end, _ = self._parts
-        if not PROGRESS_COOKIE.search(self.text, start, end):
-            return self._spliced(end, end, f" [{finished}/{total}]") if total else self
-        percent = f"[{100 * finished // max(total, 1)}%]"
-        title = PROGRESS_COOKIE.sub(
-            lambda cookie: percent if "%" in cookie[0] else f"[{finished}/{total}]",
-            self.text[start:end],
-        )
-        return self._spliced(start, end, title)
-
-    # What is below the headline.
-
-    @property
-    def section(self) -> str:
-        return self.text.partition("\n")[2]
-
-    def with_section(self, text: str) -> "Heading":
-        headline = self.text.partition("\n")[0]
-        return Heading(f"{headline}\n{text}", self.keywords)
-
-    @property
-    def has_repeater(self) -> bool:
-        planning = _PLANNING.match(self.section)
-        return bool(planning and _REPEATER.search(planning[0]))
-
-    def _drawer(self) -> re.Match[str] | None:
-        """If the first has no end then none has, so no other is tried."""
-        drawer = _DRAWER.search(self.text)
-        return drawer if drawer and drawer[3] else None
-
-    @cached_property
-    def properties(self) -> dict[str, str]:
-        """By name in capitals."""
-        found: dict[str, str] = {}
-        if drawer := self._drawer():
-            for name, plus, value in _PROPERTY.findall(drawer[2]):
-                name, value = name.upper(), unescape_line(value.rstrip(" \t\r"))
-                if name not in found:
-                    found[name] = value
-                elif plus:
-                    found[name] += f" {value}"
-        return found
-
-    def get_property(self, name: str) -> str:
-        return self.properties.get(name, "")
-
-    def get_values(self, name: str) -> list[str]:
-        value = self.properties.get(name)
-        return split_property_values(value) if value else []
-
-    def get_time(self, name: str) -> datetime | None:
-        return parse_org_time(self.get_property(name))
-
-    def with_property(self, name: str, value: str) -> "Heading":
-        """An empty value removes it."""
-        if self.get_property(name) == value:
-            return self
-        line = f":{name}: {escape_line(value)}\n"
-        if not (drawer := self._drawer()):
-            heading = self.with_final_newline()
-            at = heading.text.index("\n") + 1
-            planning = _PLANNING.match(heading.text, at)
-            at = planning.end() if planning else at
-            return heading._spliced(at, at, f":PROPERTIES:\n{line}:END:\n")
-        pending = [drawer[1] + line] if value else []
-
-        def replace(found: re.Match[str]) -> str:
-            if found[1].upper() != name:
-                return found[0]
-            return pending.pop() if pending else ""
-
-        lines = _PROPERTY.sub(replace, drawer[2])
-        return self._spliced(*drawer.span(2), lines + "".join(pending))
-
-    def with_properties(self, **values: str) -> "Heading":
-        heading = self
-        for name, value in values.items():
-            heading = heading.with_property(name, value)
-        return heading
-
-    def with_values(self, name: str, values: Sequence[str]) -> "Heading":
-        if self.get_values(name) == list(values):
-            return self
-        return self.with_property(name, join_property_values(values))
+    """Respell a name as an Org tag, with `_` for each character that Org does not allow."""
+    if name == "ARCHIVE":  # Org's own tag, which would hide the entry.
+        return "archive"
+    return "".join(
+        char if char.isalpha() or char.isdecimal() or char in "@#%" else "_" for char in name
+    )
 
 
 def format_org_date(moment: datetime) -> str:
-    """In English, whatever the locale."""
-    return f"{moment:%Y-%m-%d} {_DAYS[moment.weekday()]}"
+    """Format a date as `2026-07-28 Tue`, in English whatever the locale."""
+    return f"{moment:%Y-%m-%d} {_WEEKDAYS[moment.weekday()]}"
 
 
 def format_org_time(moment: datetime) -> str:
+    """Format a time as an inactive Org timestamp: `[2026-07-28 Tue 16:40]`."""
     return f"[{format_org_date(moment)} {moment:%H:%M}]"
 
 
 def parse_org_time(text: str) -> datetime | None:
-    """Org's times have no zone, and are taken as local."""
-    if not (found := _TIME.search(text)):
+    """Return the first date and time in the text, or None. Org's times are taken as local."""
+    if not (match := _TIME.search(text)):
         return None
+    date, hour, minute = match.groups(default="0")
     try:
-        day = datetime.fromisoformat(found[1])
-        return day.replace(hour=int(found[2] or 0), minute=int(found[3] or 0)).astimezone()
+        return datetime.fromisoformat(date).replace(hour=int(hour), minute=int(minute)).astimezone()
     except (ValueError, OverflowError, OSError):
         return None
 
 
-# The text under a heading: prose, labelled lists, and Org's own lines, which are left alone.
+def _break_active_markup(text: str) -> str:
+    """Put the escape character inside agenda dates and inside markup that would run code."""
+    return _ACTIVE_MARKUP.sub(rf"\g<0>{_ESCAPE}", text.replace(_ESCAPE, _ESCAPE * 2))
 
 
-_DRAWER_OPENING = re.compile(r"[ \t]*:[\w-]+:\s*$")
-_DRAWER_END = re.compile(r"(?i)[ \t]*:END:\s*$")
-_ORGS_OWN = re.compile(r'[ \t]*(?:(?:SCHEDULED|DEADLINE|CLOSED|CLOCK):|- State +")')
-_LABEL = re.compile(rf"(?i)[ \t]*{LIST_LABEL_PATTERN}")
-_BULLET = re.compile(r"([ \t]*)(?:[-+]|\d+[.)]|(?<=[ \t])\*) (?:\[[ Xx-]\] )?")
+def _unescape_lines(raw_text: str) -> str:
+    """Unescape lines of a body, with Unix line ends and no trailing white space."""
+    return unescape_block(raw_text.replace("\r\n", "\n").rstrip())
 
 
-class _Item(NamedTuple):
-    text: str
-    start: int
-    end: int
-
-
-class _List(NamedTuple):
-    start: int
-    end: int
-    items: list[_Item]
-
-
-class HeadingBody:
-    def __init__(self, heading: Heading, *, parse_lists: bool = True) -> None:
-        """Without `lists`, a labelled list is prose like any other."""
-        self._heading = heading.with_final_newline()
-        self._lines = re.findall(r".*\n", self._heading.section)
-        self._prose: list[int] = []
-        self._lists: dict[str, _List] = {}
-        ends = [at for at, line in enumerate(self._lines) if _DRAWER_END.match(line)]
-        at = 0
-        while at < len(self._lines):
-            line, following = self._lines[at], at + 1
-            label = line.strip().lower().rstrip(":") if parse_lists and _LABEL.match(line) else ""
-            if _DRAWER_OPENING.match(line) and ends and ends[-1] > at:
-                following = ends[bisect_right(ends, at)] + 1
-            elif label and label not in self._lists:
-                self._lists[label] = self._list_at(at)
-                following = self._lists[label].end
-            elif not _ORGS_OWN.match(line):
-                self._prose.append(at)
-            at = following
-        written = [n for n, at in enumerate(self._prose) if self._lines[at].strip()]
-        self._prose = self._prose[written[0] : written[-1] + 1] if written else []
-
-    def _list_at(self, label: int) -> _List:
-        lines, items, end = self._lines, [], label + 1
-        while (at := self._next_written(end)) < len(lines) and (bullet := _BULLET.match(lines[at])):
-            depth, end = len(bullet[1]), at + 1
-            while (more := self._next_written(end)) < len(lines):
-                line = lines[more]
-                if line[: depth + 1].strip(" \t") or _DRAWER_OPENING.match(line):
-                    break
-                end = more + 1
-            rest = (re.sub(f"^[ \t]{{,{depth + 2}}}", "", line) for line in lines[at + 1 : end])
-            items.append(_Item(_read(lines[at][bullet.end() :] + "".join(rest)), at, end))
-        return _List(label, end, items)
-
-    def _next_written(self, at: int) -> int:
-        while at < len(self._lines) and not self._lines[at].strip():
-            at += 1
-        return at
-
-    @property
-    def prose(self) -> str:
-        return _read("".join(self._lines[at] for at in self._prose))
-
-    def list_items(self, label: str) -> list[str]:
-        found = self._lists.get(label.lower())
-        return [item.text for item in found.items] if found else []
-
-    def raw_items(self, label: str) -> dict[str, str]:
-        """Each item's lines, with its bullet and its checkbox."""
-        items = found.items if (found := self._lists.get(label.lower())) else []
-        return {item.text: "".join(self._lines[item.start : item.end]) for item in items}
-
-    def with_prose(self, text: str) -> Heading:
-        if text == self.prose:
-            return self._heading
-        lines = list(self._lines)
-        for at in self._prose:
-            lines[at] = ""
-        # A line that a person wrote as Org, such as a source block's, stays Org if it is kept.
-        kept = {_read(self._lines[at]): self._lines[at] for at in self._prose}
-        parts = text.split("\n") if text else []
-        written = "".join(
-            (part.strip() and kept.get(part)) or f"{escape_block(part)}\n" for part in parts
-        )
-        first_list = min((found.start for found in self._lists.values()), default=len(lines))
-        if self._prose and self._prose[0] < first_list:
-            lines[self._prose[0]] = written
-        elif text and self._lists:  # After a list, prose could be read as more of it.
-            lines.insert(first_list, f"{written}\n")
-        elif text:
-            return self._appended(written)
-        return self._heading.with_section("".join(lines))
-
-    def with_items(self, label: str, texts: Sequence[str]) -> Heading:
-        """Items that stay keep their bullets and checkboxes."""
-        if list(texts) == self.list_items(label):
-            return self._heading
-        if not (found := self._lists.get(label.lower())):
-            return self._appended(f"{label}:\n" + "".join(_item(text, "") for text in texts))
-        lines = self._lines
-        kept = self.raw_items(label)
-        first = lines[found.items[0].start] if found.items else ""
-        indent = first[: len(first) - len(first.lstrip(" \t"))]
-        items = [kept.get(text) or _item(text, indent) for text in texts]
-        changed = [lines[found.start], *items] if texts else []
-        return self._heading.with_section(
-            "".join([*lines[: found.start], *changed, *lines[found.end :]])
-        )
-
-    def _appended(self, text: str) -> Heading:
-        end = len(self._lines)
-        while end and not self._lines[end - 1].strip():
-            end -= 1
-        return self._heading.with_section(
-            "".join([*self._lines[:end], "\n", text, *self._lines[end:]])
-        )
-
-
-def _read(text: str) -> str:
-    return unescape_block(text.replace("\r\n", "\n").rstrip())
-
-
-def _item(text: str, indent: str) -> str:
+def _format_item(text: str, indent: str = "") -> str:
+    """Format text as an escaped list item, with its later lines indented under the bullet."""
     first, *rest = escape_item(text).split("\n")
     lines = [f"{indent}- {first}", *(f"{indent}  {line}" if line else "" for line in rest)]
     return "\n".join(lines) + "\n"
-
-
-def with_prose(heading: Heading, text: str) -> Heading:
-    return HeadingBody(heading, parse_lists=False).with_prose(text) if text else heading
-
-
-def read_prose(heading: Heading) -> str:
-    return HeadingBody(heading, parse_lists=False).prose
