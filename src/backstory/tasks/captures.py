@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from backstory.core.errors import BadInput
 from backstory.org.heading import Heading, HeadingBody, format_org_time, read_prose, with_prose
 from backstory.redaction.user_text import clean_items, split_title_and_body, strip_tool_call_tags
-from backstory.tasks import ids
 from backstory.tasks.board import ARCHIVE_SECTION, Board, section_for_capture
 from backstory.tasks.edit import BoardEdit
 from backstory.tasks.entries import OrgCapture
+from backstory.tasks.ids import format_label, new_id, shorten_id
 
 CAPTURE_TYPES = {
     "j": "journal",
@@ -19,24 +19,27 @@ CAPTURE_TYPES = {
     "p": "plan",
     "d": "decision",
 }
-_OTHER_NAMES = {"journal-task": "journal-todo", "human-note": "note"}
+_TYPE_ALIASES = {"journal-task": "journal-todo", "human-note": "note"}
 
 
-def parse_capture_type(given: str) -> str:
-    """Letter case matters only for the single letters."""
-    word = given.strip()
-    name = (
-        CAPTURE_TYPES.get(word) or CAPTURE_TYPES.get(word.lower()) or word.lower().replace("_", "-")
-    )
-    name = _OTHER_NAMES.get(name, name.removesuffix("s"))
+def parse_capture_type(text: str) -> str:
+    """Return the capture type that a letter, name or plural means, or raise BadInput.
+
+    Letter case matters only for the single letters.
+    """
+    word = text.strip()
+    name = CAPTURE_TYPES.get(word) or CAPTURE_TYPES.get(word.lower())
+    if not name:
+        name = word.lower().replace("_", "-")
+    name = _TYPE_ALIASES.get(name, name.removesuffix("s"))
     if name not in CAPTURE_TYPES.values():
-        known = ", ".join(f"{long} ({short})" for short, long in CAPTURE_TYPES.items())
-        raise BadInput(f"Unknown capture type {given!r}. Choose from {known}.")
+        choices = ", ".join(f"{type} ({letter})" for letter, type in CAPTURE_TYPES.items())
+        raise BadInput(f"Unknown capture type {text!r}. Choose from {choices}.")
     return name
 
 
 def add(
-    draft: BoardEdit,
+    edit: BoardEdit,
     type: str,
     text: str,
     body: str = "",
@@ -45,112 +48,115 @@ def add(
     task: str = "",
     supersedes: str = "",
 ) -> OrgCapture:
+    """Add a capture to the section for its type, and log it. `task` and `supersedes` are ids."""
     title, body = split_title_and_body(text, body)
-    id = ids.new_id(draft.board.captures)
-    heading = draft.new_heading(2, title).with_properties(
+    id = new_id(edit.board.captures)
+    # Only a decision cites the files that it mentions.
+    citing_text = f"{title}\n{body}" if type == "decision" else ""
+    heading = edit.new_heading(2, title).with_properties(
         CAPTURE_ID=id,
         CAPTURE_TYPE=type,
-        AUTHOR=draft.stamp.author,
-        CREATED=format_org_time(draft.stamp.time),
+        AUTHOR=edit.stamp.author,
+        CREATED=format_org_time(edit.stamp.time),
         WORK_ID=task,
         SUPERSEDES=supersedes,
-        **draft.stamp.origin_properties(
-            draft.board.project, f"{title}\n{body}" * (type == "decision")
-        ),
+        **edit.stamp.origin_properties(edit.board.project, citing_text),
     )
     heading = with_prose(heading.with_tags(clean_items(tags, "tag")), body)
     capture = OrgCapture(id, [heading], type, is_archived=False)
-    draft.add_entry(section_for_capture(type), capture.subtree)
-    draft.log_event(f"{type}-captured", capture)
+    edit.add_entry(section_for_capture(type), capture.subtree)
+    edit.log_event(f"{type}-captured", capture)
     return capture
 
 
-def _refile(draft: BoardEdit, capture: OrgCapture, section: str, **properties: str) -> None:
-    heading = capture.heading.with_properties(
-        CAPTURE_ID=capture.id, CAPTURE_TYPE=capture.type, **properties
-    )
-    draft.replace_entry(capture, [])
-    draft.add_entry(section, [heading, *capture.subtree[1:]])
-
-
-def archive(draft: BoardEdit, capture: OrgCapture) -> None:
+def archive(edit: BoardEdit, capture: OrgCapture) -> None:
+    """Move a capture to the archive section, or raise BadInput if it is already there."""
     if capture.is_archived:
-        raise BadInput(f"{ids.format_label(capture)} is already archived.")
-    _refile(draft, capture, ARCHIVE_SECTION)
-    draft.log_event("capture-archived", capture)
+        raise BadInput(f"{format_label(capture)} is already archived.")
+    _move_to_section(edit, capture, ARCHIVE_SECTION)
+    edit.log_event("capture-archived", capture)
 
 
-def restore(draft: BoardEdit, capture: OrgCapture) -> None:
+def restore(edit: BoardEdit, capture: OrgCapture) -> None:
+    """Make an archived or superseded capture active again, in the section for its type."""
     if capture.is_active:
-        raise BadInput(f"{ids.format_label(capture)} is not archived.")
-    _refile(draft, capture, section_for_capture(capture.type), SUPERSEDED_BY="")
-    draft.log_event("capture-restored", capture)
+        raise BadInput(f"{format_label(capture)} is not archived.")
+    _move_to_section(edit, capture, section_for_capture(capture.type), SUPERSEDED_BY="")
+    edit.log_event("capture-restored", capture)
 
 
 def require_supersedable(capture: OrgCapture) -> None:
+    """Raise BadInput unless the capture is a decision that has not been superseded yet."""
     if capture.type != "decision":
-        raise BadInput(
-            f"{ids.format_label(capture)} is not a decision. `cap archive` puts it away."
-        )
-    if newer := capture.heading.get_property("SUPERSEDED_BY"):
-        raise BadInput(
-            f"{ids.format_label(capture)} is already superseded, by {ids.shorten_id(newer)}."
-        )
+        raise BadInput(f"{format_label(capture)} is not a decision. `cap archive` puts it away.")
+    if newer_id := capture.heading.get_property("SUPERSEDED_BY"):
+        raise BadInput(f"{format_label(capture)} is already superseded, by {shorten_id(newer_id)}.")
 
 
-def supersede(draft: BoardEdit, old: OrgCapture, new: OrgCapture) -> None:
+def supersede(edit: BoardEdit, old: OrgCapture, new: OrgCapture) -> None:
+    """Archive the old decision as replaced by the new one, and link the two."""
     require_supersedable(old)
     if new.id == old.id or new.type != "decision" or not new.is_active:
-        raise BadInput(
-            f"Only another decision that still holds can supersede {ids.format_label(old)}."
-        )
-    if new.id in draft.board.captures:
-        replaced = [*new.heading.get_values("SUPERSEDES"), old.id]
+        raise BadInput(f"Only another decision that still holds can supersede {format_label(old)}.")
+    if new.id in edit.board.captures:  # Otherwise `add` has just made it, with the link.
+        superseded_ids = [*new.heading.get_values("SUPERSEDES"), old.id]
         heading = new.heading.with_property("CAPTURE_ID", new.id)
-        draft.replace_entry(new, [heading.with_values("SUPERSEDES", replaced), *new.subtree[1:]])
-    _refile(draft, old, ARCHIVE_SECTION, SUPERSEDED_BY=new.id)
-    draft.log_event("decision-superseded", old, f"By {ids.format_label(new)}")
-
-
-def _without_call(heading: Heading) -> tuple[str, str]:
-    """The title and the prose. A call may start in one and go on in the other."""
-    both = f"{heading.title}\n\0\n{read_prose(heading)}"
-    title, _, prose = strip_tool_call_tags(both).partition("\0")
-    return title.strip(), prose.strip("\n")
-
-
-def has_tool_call_markup(capture: OrgCapture) -> bool:
-    heading = capture.heading
-    if "</" not in heading.text:
-        return False
-    return _without_call(heading) != (heading.title.strip(), read_prose(heading).strip("\n"))
-
-
-def strip_tool_call_markup(draft: BoardEdit, capture: OrgCapture) -> None:
-    title, prose = _without_call(capture.heading)
-    heading = capture.heading.with_property("CAPTURE_ID", capture.id)
-    if prose != read_prose(heading):
-        heading = HeadingBody(heading, parse_lists=False).with_prose(
-            prose
-        )  # Nothing may be left of it.
-    tree = [heading.with_title(title or "(empty)"), *capture.subtree[1:]]
-    draft.replace_entry(capture, tree)
-    draft.log_event(
-        "capture-cleaned", OrgCapture(capture.id, tree, capture.type, capture.is_archived)
-    )
-
-
-def confirm(draft: BoardEdit, capture: OrgCapture, cites: str) -> None:
-    """It still holds for the files as they are now."""
-    heading = capture.heading.with_properties(CAPTURE_ID=capture.id, CITES=cites)
-    draft.replace_entry(capture, [heading, *capture.subtree[1:]])
-    draft.log_event("decision-confirmed", capture)
+        heading = heading.with_values("SUPERSEDES", superseded_ids)
+        edit.replace_entry(new, [heading, *new.subtree[1:]])
+    _move_to_section(edit, old, ARCHIVE_SECTION, SUPERSEDED_BY=new.id)
+    edit.log_event("decision-superseded", old, f"By {format_label(new)}")
 
 
 def list_superseded(board: Board, capture: OrgCapture) -> list[OrgCapture]:
-    """The decisions that it has superseded, at any remove."""
-    found = [capture]
-    for one in found:  # It grows on the way.
-        earlier = (board.captures.get(id) for id in one.heading.get_values("SUPERSEDES"))
-        found += [old for old in earlier if old and not old.is_active and old not in found]
-    return found[1:]
+    """Return the inactive decisions that this one has superseded, directly or through others."""
+    chain = [capture]
+    for newer in chain:  # The list grows during the loop.
+        older = map(board.captures.get, newer.heading.get_values("SUPERSEDES"))
+        chain += [old for old in older if old and not old.is_active and old not in chain]
+    return chain[1:]
+
+
+def confirm(edit: BoardEdit, capture: OrgCapture, cites: str) -> None:
+    """Record that a decision still holds, replacing its citation of files with a current one."""
+    heading = capture.heading.with_properties(CAPTURE_ID=capture.id, CITES=cites)
+    edit.replace_entry(capture, [heading, *capture.subtree[1:]])
+    edit.log_event("decision-confirmed", capture)
+
+
+def has_tool_call_markup(capture: OrgCapture) -> bool:
+    """Return whether tags of an agent's tool call have leaked into the title or the prose."""
+    heading = capture.heading
+    if "</" not in heading.text:
+        return False
+    as_stored = (heading.title.strip(), read_prose(heading).strip("\n"))
+    return _read_without_tool_call(heading) != as_stored
+
+
+def strip_tool_call_markup(edit: BoardEdit, capture: OrgCapture) -> None:
+    """Remove leaked tags of a tool call from the capture's title and prose, and log that."""
+    title, prose = _read_without_tool_call(capture.heading)
+    heading = capture.heading.with_property("CAPTURE_ID", capture.id)
+    if prose != read_prose(heading):
+        # The prose may now be empty, which the `with_prose` function would ignore.
+        heading = HeadingBody(heading, parse_lists=False).with_prose(prose)
+    tree = [heading.with_title(title or "(empty)"), *capture.subtree[1:]]
+    edit.replace_entry(capture, tree)
+    cleaned = OrgCapture(capture.id, tree, capture.type, capture.is_archived)
+    edit.log_event("capture-cleaned", cleaned)
+
+
+def _move_to_section(edit: BoardEdit, capture: OrgCapture, section: str, **properties: str) -> None:
+    """Move a capture to the end of a section, storing its id, its type and these properties."""
+    heading = capture.heading.with_properties(
+        CAPTURE_ID=capture.id, CAPTURE_TYPE=capture.type, **properties
+    )
+    edit.replace_entry(capture, [])
+    edit.add_entry(section, [heading, *capture.subtree[1:]])
+
+
+def _read_without_tool_call(heading: Heading) -> tuple[str, str]:
+    """Return the title and the prose with the tags of a tool call removed."""
+    # A call may start in the title and go on in the prose, so the two are cleaned as one text.
+    joined = f"{heading.title}\n\0\n{read_prose(heading)}"
+    title, _, prose = strip_tool_call_tags(joined).partition("\0")
+    return title.strip(), prose.strip("\n")

@@ -1,4 +1,11 @@
-"""From what a caller gives for a task's fields to what is stored: ids and relative paths."""
+"""Changes that go through the task store: adding a task, claiming one, and moving one.
+
+This is also where a caller's values become stored ones: dependencies as ids, paths as relative.
+
+A move takes a task's steps, decisions and history along. The target is written first, so a crash
+leaves two copies and never none, and both halves can be run again. The source's Log keeps its own
+records, because a Log only grows.
+"""
 
 import os
 from collections import Counter
@@ -11,80 +18,23 @@ from backstory.core.errors import BadInput, NoMatch
 from backstory.org.files import normalize_subtree
 from backstory.org.heading import Heading
 from backstory.projects.git_changes import GitActivity, git_activity_since, head_commit
-from backstory.redaction import user_text
-from backstory.redaction.user_text import clean_items, clean_title
+from backstory.redaction.user_text import clean_items, clean_title, redact
 from backstory.store.transaction import recoverable
-from backstory.tasks import entries, fields, ids, lifecycle, log, steps
+from backstory.tasks import fields, lifecycle, log, steps
 from backstory.tasks.board import TASKS_SECTION, Board, section_for_capture
 from backstory.tasks.claims import ProjectClaims
 from backstory.tasks.edit import BoardEdit
 from backstory.tasks.entries import NEXT, OrgCapture, OrgTask
 from backstory.tasks.fields import Value
+from backstory.tasks.ids import format_label, format_labels
 from backstory.tasks.model import Task
 from backstory.tasks.store import TaskStore
 
 
-def clean_step_titles(titles: Sequence[str]) -> list[str]:
-    return [clean_title(one, "step") for one in ([titles] if isinstance(titles, str) else titles)]
-
-
-def validate_task_values(
-    desk: TaskStore, board: Board, given: Mapping[str, Value | None]
-) -> dict[str, Value]:
-    values = dict(given)
-    if names := values.get("depends_on"):
-        names = clean_items(names, "dependency")
-        values["depends_on"] = [_dependency(desk, board, name).id for name in names]
-    if paths := values.get("files"):
-        values["files"] = [to_repo_relative(desk, path) for path in clean_items(paths, "path")]
-    return fields.checked(values)
-
-
-def _dependency(desk: TaskStore, board: Board, name: str) -> entries.OrgTask:
-    try:
-        return board.find_task(name)
-    except NoMatch:
-        found = desk.find_task_elsewhere(name, board)
-        if not found or found.heading.get_property("WORK_ID") != found.id:
-            raise
-    return found
-
-
-def to_repo_relative(desk: TaskStore, given: str) -> str:
-    """Relative to the top of the checkout, so that it holds in every worktree and clone."""
-    root = desk.resolver.current_checkout.root
-    path = Path(os.path.realpath((desk.cwd / given).parent), Path(given).name)
-    is_from_here = desk.cwd.resolve() != Path(root) and os.path.lexists(path)
-    is_from_here |= given.startswith(("./", "../"))
-    if root and (Path(given).is_absolute() or is_from_here) and path.is_relative_to(root):
-        return path.relative_to(root).as_posix()
-    return given
-
-
-def remove_list_values(
-    desk: TaskStore, task: entries.OrgTask, name: str, removed: Sequence[str]
-) -> list[str]:
-    items = list(fields.value_of(task, name))
-    board = desk.get_board(task.project)
-    for given in clean_items(removed, "value"):
-        meant = {given, to_repo_relative(desk, given)} if name == "files" else {given}
-        if name == "depends_on" and given not in items:
-            graph, id = desk.build_graph(board), _dependency(desk, board, given).id
-            meant = {one for one in items if (found := graph.get_task(one)) and found.id == id}
-        if not meant & set(items):
-            has = ", ".join(repr(user_text.redact(item)) for item in items) or "none"
-            raise BadInput(
-                f"{given!r} is not among the {name} of {ids.format_label(task)}. It has {has}."
-            )
-        items = [item for item in items if item not in meant]
-    return items
-
-
-# Taking a task for a session, and what has happened in git since.
-
-
 @dataclass(frozen=True)
 class Assignment:
+    """The result of `next`: a task with its work package, or the reason that there is none."""
+
     task: Task | None
     package: str
     """Empty without a task."""
@@ -97,158 +47,246 @@ class Assignment:
     """The sources of context that failed."""
 
 
-def prepare_claim(desk: TaskStore, task: entries.OrgTask) -> Callable[[ProjectClaims], None]:
-    """The claim to save with a draft."""
-    claims, session = desk.get_claims(task.project), desk.caller.session
-    if (holder := claims.get_holder(task)) not in (None, session):
+def add_task(
+    store: TaskStore, title: str, values: Mapping[str, Value | None], step_titles: Sequence[str]
+) -> Task:
+    """Validate a new task's fields and steps, and save it in the current project."""
+    board = store.get_board(store.project_choice.name)
+    valid_values = validate_task_values(store, board, values)
+    step_titles = clean_step_titles(step_titles)
+    edit = store.begin_edit(board)
+    task = fields.fill(edit, edit.new_task(clean_title(title)), valid_values)
+    task, _ = steps.set_steps(edit, task, step_titles)
+    edit.log_event("plan-created" if step_titles else "task-added", task)
+    return store.task_view(store.save(edit), task.id)
+
+
+def clean_step_titles(titles: Sequence[str]) -> list[str]:
+    """Validate and redact the titles of steps. A lone string counts as one title."""
+    if isinstance(titles, str):
+        titles = [titles]
+    return [clean_title(title, "step") for title in titles]
+
+
+def validate_task_values(
+    store: TaskStore, board: Board, values: Mapping[str, Value | None]
+) -> dict[str, Value]:
+    """Return field values ready to store: dependencies as ids, paths relative, and no None."""
+    resolved = dict(values)
+    if names := values.get("depends_on"):
+        names = clean_items(names, "dependency")
+        resolved["depends_on"] = [_find_dependency(store, board, name).id for name in names]
+    if paths := values.get("files"):
+        resolved["files"] = [to_repo_relative(store, path) for path in clean_items(paths, "path")]
+    return fields.checked(resolved)
+
+
+def to_repo_relative(store: TaskStore, typed_path: str) -> str:
+    """Make a path relative to the top of the checkout, so that it holds in every clone.
+
+    A relative path is read from the current folder only if it exists there, or starts with `./`
+    or `../`. Any other, and any path outside the checkout, is returned as typed.
+    """
+    root = store.resolver.current_checkout.root
+    path = Path(os.path.realpath((store.cwd / typed_path).parent), Path(typed_path).name)
+    exists_in_subfolder = store.cwd.resolve() != Path(root) and os.path.lexists(path)
+    is_from_cwd = exists_in_subfolder or typed_path.startswith(("./", "../"))
+    if root and (Path(typed_path).is_absolute() or is_from_cwd) and path.is_relative_to(root):
+        return path.relative_to(root).as_posix()
+    return typed_path
+
+
+def remove_list_values(
+    store: TaskStore, task: OrgTask, name: str, removed: Sequence[str]
+) -> list[str]:
+    """Return the items of a task's list field without `removed`, leaving the task unchanged.
+
+    A file or a dependency may be named in any way that `add` takes. Raise BadInput for a value
+    that is not in the list.
+    """
+    items = list(fields.value_of(task, name))
+    board = store.get_board(task.project)
+    for value in clean_items(removed, "value"):
+        spellings = {value}
+        if name == "files":
+            spellings.add(to_repo_relative(store, value))
+        elif name == "depends_on" and value not in items:
+            spellings = _match_dependency_ids(store, board, value, items)
+        if spellings.isdisjoint(items):
+            listed = ", ".join(repr(redact(item)) for item in items) or "none"
+            raise BadInput(
+                f"{value!r} is not among the {name} of {format_label(task)}. It has {listed}."
+            )
+        items = [item for item in items if item not in spellings]
+    return items
+
+
+def prepare_claim(store: TaskStore, task: OrgTask) -> Callable[[ProjectClaims], None]:
+    """Return the `claim` argument for `TaskStore.save` that gives the task to the caller.
+
+    Raise BadInput if another session holds the task.
+    """
+    claims = store.get_claims(task.project)
+    session = store.caller.session
+    holder = claims.get_holder(task)
+    if holder is not None and holder != session:
         raise BadInput(
-            f"{ids.format_label(task)} is held by the session {holder}. `task release` ends that."
+            f"{format_label(task)} is held by the session {holder}. `task release` ends that."
         )
-    place = None if claims.get_claim(task) else desk.resolver.find_checkout(task.project)
-    commit = head_commit(place.root) if place and place.root else ""
-    return lambda claims: claims.acquire(task, session, desk.caller.conversation_ref, commit)
+    # An earlier claim already has the commit at which the work began.
+    checkout = None if claims.get_claim(task) else store.resolver.find_checkout(task.project)
+    commit = head_commit(checkout.root) if checkout and checkout.root else ""
+    return lambda claims: claims.acquire(task, session, store.caller.conversation_ref, commit)
 
 
-def claim_and_start(desk: TaskStore, board: Board, task: entries.OrgTask) -> Board:
-    earlier, claim = desk.get_claims(board.project).get_claim(task), prepare_claim(desk, task)
-    draft = desk.begin_edit(board)
-    is_new_holder = not earlier or earlier.session != desk.caller.session
-    lifecycle.start(draft, task, desk.build_graph(board), is_new_holder=is_new_holder)
-    return desk.save(draft, claim=claim)
+def claim_and_start(store: TaskStore, board: Board, task: OrgTask) -> Board:
+    """Claim a task for the caller's session, move it to NEXT, and return the saved board."""
+    earlier = store.get_claims(board.project).get_claim(task)
+    claim = prepare_claim(store, task)
+    edit = store.begin_edit(board)
+    is_new_holder = not earlier or earlier.session != store.caller.session
+    lifecycle.start(edit, task, store.build_graph(board), is_new_holder=is_new_holder)
+    return store.save(edit, claim=claim)
 
 
-def get_named_or_claimed_task(desk: TaskStore, given: str | None) -> tuple[Board, entries.OrgTask]:
-    if given is not None:
-        return desk.resolve_task(given)
-    board = desk.get_board(desk.project)
-    held = desk.get_claims(board.project).tasks_claimed_by(desk.caller.session, board)
-    if not held and desk.project_choice.source != "explicit":  # As after `next OTHER-PROJECT`.
-        for other in desk.iter_boards(board.project):
-            held += desk.get_claims(other.project).tasks_claimed_by(desk.caller.session, other)
-    if len(held) != 1:
-        begun = held or [task for task in board.tasks.values() if task.state == NEXT]
-        holds = "holds several" if held else "holds none"
+def get_named_or_claimed_task(store: TaskStore, query: str | None) -> tuple[Board, OrgTask]:
+    """Return the named task with its board or, for None, the one task that the caller holds.
+
+    Raise BadInput if the caller holds none or several.
+    """
+    if query is not None:
+        return store.resolve_task(query)
+    board = store.get_board(store.project)
+    claimed = store.get_claims(board.project).tasks_claimed_by(store.caller.session, board)
+    if not claimed and store.project_choice.source != "explicit":  # As after `next OTHER-PROJECT`.
+        for other in store.iter_boards(board.project):
+            claimed += store.get_claims(other.project).tasks_claimed_by(store.caller.session, other)
+    if len(claimed) != 1:
+        in_progress = claimed or [task for task in board.tasks.values() if task.state == NEXT]
         raise BadInput(
-            f"Say which task: this session {holds}. In progress: {ids.format_labels(begun) or 'none'}."
+            f"Say which task: this session holds {'several' if claimed else 'none'}. "
+            f"In progress: {format_labels(in_progress) or 'none'}."
         )
-    return desk.get_board(held[0].project), held[0]
+    return store.get_board(claimed[0].project), claimed[0]
 
 
-def get_git_activity(desk: TaskStore, board: Board, task: entries.OrgTask) -> GitActivity:
-    place = desk.resolver.find_checkout(board.project)
-    if not (place and place.root):
+def get_git_activity(store: TaskStore, board: Board, task: OrgTask) -> GitActivity:
+    """Return the commits and changed files since the task was claimed, or else was created."""
+    checkout = store.resolver.find_checkout(board.project)
+    if not (checkout and checkout.root):
         return GitActivity([], [])
-    if claim := desk.get_claims(board.project).get_claim(task):
+    if claim := store.get_claims(board.project).get_claim(task):
         began = timedelta(milliseconds=claim.began).total_seconds()
-        return git_activity_since(place.root, claim.commit, began, was_claimed=True)
+        return git_activity_since(checkout.root, claim.commit, began, was_claimed=True)
     created = task.created.timestamp() if task.created else None
-    return git_activity_since(place.root, "", created, was_claimed=False)
+    return git_activity_since(checkout.root, commit="", time=created, was_claimed=False)
 
 
-# Move a task to another project, with its steps, its decisions and its history.
-#
-# The target is written first, so a crash leaves two copies and never none. Both halves can be run
-# again. The source's Log keeps its own lines: a Log only grows.
+def run_task_move(store: TaskStore, id: str, source: str, target: str) -> None:
+    """Move a task between projects, leaving a record by which a crashed move is finished later."""
+    with recoverable(store.environment, "move", id, source, target):
+        finish_move(store, id, source, target)
 
 
-def _belongings(source: Board, id: str) -> list[OrgTask | OrgCapture]:
-    task = [source.tasks[id]] if id in source.tasks else []
-    return [
-        *task,
-        *(
-            capture
-            for capture in source.captures.values()
-            if capture.task_id == id and not source.has_nested_entries(capture)
-        ),
-    ]
+def finish_move(store: TaskStore, id: str, source: str, target: str) -> None:
+    """Copy a task and its claim to the target, then remove it from the source. Safe to repeat."""
+    target_edit = store.begin_edit(store.get_board(target))
+    source_edit = store.begin_edit(store.get_board(source))
+    _copy_task(target_edit, source_edit.board, id)
+    task = source_edit.board.tasks.get(id)
+    source_claims = store.get_claims(source)
+    copy_claim = (lambda claims: claims.copy_claim(task, source_claims)) if task else None
+    target_board = store.save(target_edit, claim=copy_claim)
+    _remove_copied_task(source_edit, target_board, id)
+    source_edit.state_changed_ids.add(id)
+    store.save(source_edit)
 
 
 def adapt_entry_to_board(entry: OrgTask | OrgCapture, target: Board) -> list[Heading]:
-    """A state that only the source file declares would be part of the title in the target."""
-    keywords, tree = target.outline.keywords, [entry.heading, *entry.subtree[1:]]
-    name = "WORK_ID" if isinstance(entry, OrgTask) else "CAPTURE_ID"
-    tree[0] = tree[0].with_property(name, entry.id)
-    for at, heading in enumerate(tree):
+    """Return an entry's headings for another board: its id stored, and only that board's keywords.
+
+    A keyword that the target does not declare would be read as part of the title there, so it is
+    replaced by the state that it means.
+    """
+    keywords = target.outline.keywords
+    id_property = "WORK_ID" if isinstance(entry, OrgTask) else "CAPTURE_ID"
+    tree = []
+    for heading in [entry.heading.with_property(id_property, entry.id), *entry.subtree[1:]]:
         if heading.keyword and heading.keyword not in keywords:
-            as_task = OrgTask("", [heading], "")
+            as_task = OrgTask(id="", tree=[heading], project="")
             heading = heading.with_keyword(as_task.state)
             heading = heading.with_property("BLOCKED_REASON", as_task.blocked_reason)
-        tree[at] = Heading(heading.text, keywords)
+        tree.append(Heading(heading.text, keywords))
     return tree
 
 
-def _copy_in(target: Board, entry: OrgTask | OrgCapture) -> OrgTask | OrgCapture | None:
-    return (target.tasks if isinstance(entry, OrgTask) else target.captures).get(entry.id)
+def _find_dependency(store: TaskStore, board: Board, name: str) -> OrgTask:
+    """Find a task by name on this board, or by an id that is stored on another. Raise if none."""
+    try:
+        return board.find_task(name)
+    except NoMatch:
+        task = store.find_task_elsewhere(name, board)
+        if not task or task.heading.get_property("WORK_ID") != task.id:
+            raise
+    return task
 
 
-def copy_task_to_board(draft: BoardEdit, source: Board, id: str) -> None:
-    target = draft.board
+def _match_dependency_ids(store: TaskStore, board: Board, name: str, ids: list[str]) -> set[str]:
+    """Return those of the ids, whole or abbreviated, that refer to the task with this name."""
+    graph = store.build_graph(board)
+    named_id = _find_dependency(store, board, name).id
+    tasks = {id: graph.get_task(id) for id in ids}
+    return {id for id, task in tasks.items() if task and task.id == named_id}
+
+
+def _copy_task(edit: BoardEdit, source: Board, id: str) -> None:
+    """Copy a task with its captures and history to the edited board, unless it is there."""
+    target = edit.board
     if id in target.tasks or id not in source.tasks:
         return
-    for entry in _belongings(source, id):
+    for entry in _list_task_entries(source, id):
         if isinstance(entry, OrgTask):
-            draft.add_entry(TASKS_SECTION, adapt_entry_to_board(entry, target))
-        elif not _copy_in(target, entry):
+            edit.add_entry(TASKS_SECTION, adapt_entry_to_board(entry, target))
+        elif entry.id not in target.captures:
             section = section_for_capture(entry.type, is_archived=entry.is_archived)
-            draft.add_entry(section, adapt_entry_to_board(entry, target))
-    # A task that has been here before left its lines.
-    here = Counter(
+            edit.add_entry(section, adapt_entry_to_board(entry, target))
+    # A task that has been on the target before left its records there, and they are not repeated.
+    already_logged = Counter(
         (record.day, normalize_subtree(record.subtree)) for record in log.task_history(target, id)
     )
     for record in log.task_history(source, id):
-        here[record.day, normalize_subtree(record.subtree)] -= 1
-        if here[record.day, normalize_subtree(record.subtree)] < 0:
-            keywords = target.outline.keywords
-            draft.add_log_record(
-                record._replace(subtree=[Heading(one.text, keywords) for one in record.subtree])
-            )
-    draft.log_event("task-moved", source.tasks[id], f"From {source.project} to {target.project}.")
+        key = (record.day, normalize_subtree(record.subtree))
+        if already_logged[key]:
+            already_logged[key] -= 1
+        else:
+            tree = [Heading(heading.text, target.outline.keywords) for heading in record.subtree]
+            edit.add_log_record(record._replace(subtree=tree))
+    edit.log_event("task-moved", source.tasks[id], f"From {source.project} to {target.project}.")
 
 
-def remove_moved_task(draft: BoardEdit, target: Board, id: str) -> None:
-    """Only what the target has, word for word, is taken out."""
-    for task in draft.board.tasks_with_derived_ids:  # A copy of the id would be heir to it.
+def _remove_copied_task(edit: BoardEdit, target: Board, id: str) -> None:
+    """Remove a task and its captures from the edited board, if `target` has exact copies."""
+    source = edit.board
+    # Another task with a copy of this id would take the id over once the original has gone.
+    for task in source.tasks_with_derived_ids:
         if task.id != id and task.heading.get_property("WORK_ID") == id:
-            draft.persist_id(task)
-    for entry in _belongings(draft.board, id):
-        copy = _copy_in(target, entry)
-        if copy and normalize_subtree(copy.subtree) == normalize_subtree(
-            adapt_entry_to_board(entry, target)
-        ):
-            draft.replace_entry(entry, [])
+            edit.persist_id(task)
+    for entry in _list_task_entries(source, id):
+        copy = (target.tasks if isinstance(entry, OrgTask) else target.captures).get(entry.id)
+        if not copy:
+            continue
+        expected = adapt_entry_to_board(entry, target)
+        if normalize_subtree(copy.subtree) == normalize_subtree(expected):
+            edit.replace_entry(entry, [])
             if isinstance(entry, OrgTask):
-                draft.log_event(
-                    "task-moved", entry, f"From {draft.board.project} to {target.project}."
-                )
+                edit.log_event("task-moved", entry, f"From {source.project} to {target.project}.")
 
 
-def add_task(
-    desk: TaskStore, title: str, given: Mapping[str, Value | None], titles: Sequence[str]
-) -> Task:
-    board = desk.get_board(desk.project_choice.name)
-    values, titles = validate_task_values(desk, board, given), clean_step_titles(titles)
-    draft = desk.begin_edit(board)
-    task = fields.fill(draft, draft.new_task(clean_title(title)), values)
-    task, _ = steps.set_steps(draft, task, titles)
-    draft.log_event("plan-created" if titles else "task-added", task)
-    return desk.task_view(desk.save(draft), task.id)
-
-
-def finish_move(desk: TaskStore, id: str, source: str, target: str) -> None:
-    arrival, departure = (
-        desk.begin_edit(desk.get_board(target)),
-        desk.begin_edit(desk.get_board(source)),
-    )
-    copy_task_to_board(arrival, departure.board, id)
-    task, earlier = departure.board.tasks.get(id), desk.get_claims(source)
-    arrived = desk.save(
-        arrival, claim=(lambda claims: claims.copy_claim(task, earlier)) if task else None
-    )
-    remove_moved_task(departure, arrived, id)
-    departure.state_changed_ids.add(id)
-    desk.save(departure)
-
-
-def run_task_move(desk: TaskStore, id: str, source: str, target: str) -> None:
-    with recoverable(desk.environment, "move", id, source, target):
-        finish_move(desk, id, source, target)
+def _list_task_entries(board: Board, id: str) -> list[OrgTask | OrgCapture]:
+    """Return the task, if the board has it, and those of its captures that can move with it."""
+    captures = [
+        capture
+        for capture in board.captures.values()
+        if capture.task_id == id and not board.has_nested_entries(capture)
+    ]
+    return [board.tasks[id], *captures] if id in board.tasks else [*captures]

@@ -15,6 +15,8 @@ from backstory.tasks.claims import CREATION_EVENTS, TIMED_EVENTS
 from backstory.tasks.entries import OrgCapture, OrgEntry, OrgStep, OrgTask
 from backstory.tasks.log import LogRecord, build_splices
 
+_MAX_LOGGED_TITLE_LENGTH = 200
+
 
 class EditStamp(NamedTuple):
     """Who makes a change, and when."""
@@ -25,40 +27,44 @@ class EditStamp(NamedTuple):
     """Empty unless an agent or the user named it."""
     branch: str
     conversation: str
-    """The conversation, where the session is a worker's own name."""
+    """The ref of the parent conversation, if `session` is a worker's own name."""
     origin_properties: Callable[[str, str], dict[str, str]]
-    """The properties that say where a capture came from, given its project and its text."""
+    """Returns the properties that say where a capture came from, given its project and text."""
 
 
 class BoardEdit:
+    """Pending changes to one board, for `TaskStore.save`. It is false while there are none."""
+
     def __init__(self, board: Board, stamp: EditStamp) -> None:
         self.board = board
         self.stamp = stamp
         self.state_changed_ids: set[str] = set()
-        """The tasks whose state has been set."""
-        self._tasks: dict[str, OrgTask] = {}
-        self._replaced: dict[OrgTask | OrgCapture, Sequence[Heading]] = {}
-        self._added: dict[str, list[Heading]] = {}
-        self._records: list[LogRecord] = []
+        """The tasks whose state has been set, so that their claims may end."""
+        self._changed_tasks: dict[str, OrgTask] = {}
+        self._replacements: dict[OrgTask | OrgCapture, Sequence[Heading]] = {}
+        self._additions: dict[str, list[Heading]] = {}
+        self._log_records: list[LogRecord] = []
 
     def __bool__(self) -> bool:
-        return bool(self._tasks or self._replaced or self._added or self._records)
+        return bool(
+            self._changed_tasks or self._replacements or self._additions or self._log_records
+        )
 
     def new_heading(self, level: int, title: str) -> Heading:
+        """Create a heading that knows the board's keywords, without adding it to the board."""
         return Heading.new(level, title, self.board.outline.keywords)
 
-    # Tasks.
-
     def get_task(self, id: str) -> OrgTask:
-        """As it now stands."""
-        return self._tasks.get(id) or self.board.tasks[id]
+        """Return a task with the changes that this edit has made to it so far."""
+        return self._changed_tasks.get(id) or self.board.tasks[id]
 
     def new_task(self, title: str) -> OrgTask:
+        """Add a TODO task with a new id, and return it."""
         id = ids.new_id(self.board.tasks)
         heading = self.new_heading(2, title).with_keyword("TODO")
         heading = heading.with_properties(WORK_ID=id, CREATED=format_org_time(self.stamp.time))
-        self._tasks[id] = OrgTask(id, [heading], self.board.project)
-        return self._tasks[id]
+        self._changed_tasks[id] = OrgTask(id, [heading], self.board.project)
+        return self._changed_tasks[id]
 
     def update_task(
         self,
@@ -66,8 +72,12 @@ class BoardEdit:
         heading: Heading | None = None,
         children: Sequence[OrgEntry] | None = None,
     ) -> OrgTask:
-        """Store a changed task. Its ids are written out, and its progress is counted again."""
-        children = task.children if children is None else children
+        """Give a task a new heading or new children, and return the changed task.
+
+        Its id and its steps' ids are written out, and its progress is counted again.
+        """
+        if children is None:
+            children = task.children
         steps = [child for child in children if isinstance(child, OrgStep)]
         heading = (heading or task.heading).with_property("WORK_ID", task.id)
         if steps or task.steps:  # Otherwise a cookie counts a person's checkboxes.
@@ -76,86 +86,91 @@ class BoardEdit:
         for child in children:
             top = child.heading.with_property("STEP_ID", child.id) if child.id else child.heading
             tree += [top, *child.subtree[1:]]
-        self._tasks[task.id] = OrgTask(task.id, tree, self.board.project)
-        return self._tasks[task.id]
+        self._changed_tasks[task.id] = OrgTask(task.id, tree, self.board.project)
+        return self._changed_tasks[task.id]
 
     def persist_id(self, task: OrgTask) -> None:
-        """Make a task's id last, since something now refers to it."""
-        if (
-            task.id in self.board.tasks
-            and self.get_task(task.id).heading.get_property("WORK_ID") != task.id
-        ):
-            self.update_task(self.get_task(task.id))
-
-    # Whole entries.
+        """Write a task's derived id into the file, because something now refers to it."""
+        if task.id in self.board.tasks:
+            current = self.get_task(task.id)
+            if current.heading.get_property("WORK_ID") != task.id:
+                self.update_task(current)
 
     def add_entry(self, section: str, tree: Sequence[Heading]) -> None:
-        self._added.setdefault(section, []).extend(shift_to_level(tree, 2))
+        """Add a subtree at the end of a section."""
+        self._additions.setdefault(section, []).extend(shift_to_level(tree, 2))
 
     def replace_entry(self, entry: OrgTask | OrgCapture, tree: Sequence[Heading]) -> None:
+        """Put other headings in place of an entry. An empty `tree` removes the entry."""
         if not tree and self.board.has_nested_entries(entry):  # They would fall to its neighbour.
             raise BadInput(
                 f"{ids.format_label(entry)} has tasks or captures below it. Move those out first."
             )
-        self._replaced[entry] = tree
+        self._replacements[entry] = tree
 
     def log_event(
         self, event: str, entry: OrgEntry, detail: str = "", step: OrgStep | None = None
     ) -> None:
+        """Add a record to today's Log that says what happened to a task, step or capture."""
         stamp = self.stamp
+        # A task's creation gets an exact time only if it is the first record of a session's edit.
         is_timed = event in TIMED_EVENTS or (
-            event in CREATION_EVENTS and bool(stamp.session) and not self._records
+            event in CREATION_EVENTS and bool(stamp.session) and not self._log_records
         )
-        subject = " / ".join(shorten_line(redact(one.title), 200) for one in (entry, step) if one)
+        titles = [entry.title, step.title] if step else [entry.title]
+        subject = " / ".join(
+            shorten_line(redact(text), _MAX_LOGGED_TITLE_LENGTH) for text in titles
+        )
         heading = self.new_heading(3, f"{stamp.time:%H:%M} {event} — {subject}").with_properties(
             WORK_ID=entry.task_id if isinstance(entry, OrgCapture) else entry.id,
             STEP_ID=step.id if step else "",
             CAPTURE_ID=entry.id if isinstance(entry, OrgCapture) else "",
             SESSION=stamp.session,
             BRANCH=stamp.branch,
-            TIME=stamp.time.isoformat(timespec="milliseconds") * is_timed,
-            CONVERSATION=stamp.conversation * is_timed,
+            TIME=stamp.time.isoformat(timespec="milliseconds") if is_timed else "",
+            CONVERSATION=stamp.conversation if is_timed else "",
         )
-        self.add_log_record(
-            LogRecord(f"{stamp.time:%Y-%m-%d}", [with_prose(heading, redact(detail))])
-        )
+        heading = with_prose(heading, redact(detail))
+        self.add_log_record(LogRecord(f"{stamp.time:%Y-%m-%d}", [heading]))
 
     def add_log_record(self, record: LogRecord) -> None:
-        self._records.append(record)
+        """Add a ready-made record to the Log, under the record's own day."""
+        self._log_records.append(record)
 
     def build_outline(self) -> Outline:
-        added = {section: list(headings) for section, headings in self._added.items()}
-        replaced = dict(self._replaced)
-        for id, task in self._tasks.items():
+        """Return the board's outline with all the changes applied. Nothing is saved."""
+        additions = {section: list(headings) for section, headings in self._additions.items()}
+        replacements = dict(self._replacements)
+        for id, task in self._changed_tasks.items():
             if id in self.board.tasks:
-                replaced[self.board.tasks[id]] = task.subtree
+                replacements[self.board.tasks[id]] = task.subtree
             else:
-                added.setdefault(TASKS_SECTION, []).extend(task.subtree)
-        board = _with_sections(self.board, {*added, *([LOG_SECTION] if self._records else [])})
+                additions.setdefault(TASKS_SECTION, []).extend(task.subtree)
+        needed_sections = {*additions, LOG_SECTION} if self._log_records else set(additions)
+        board = _add_missing_sections(self.board, needed_sections)
         splices = []
-        for entry, tree in replaced.items():
-            same = board.tasks[entry.id] if isinstance(entry, OrgTask) else board.captures[entry.id]
-            splices.append(
-                Splice(board.positions[same], board.positions[same] + len(same.subtree), tree)
-            )
-        for section, headings in added.items():
+        for entry, tree in replacements.items():
+            # Adding a section makes a new board, so the entry is looked up again.
+            old = board.tasks[entry.id] if isinstance(entry, OrgTask) else board.captures[entry.id]
+            start = board.positions[old]
+            splices.append(Splice(start, start + len(old.subtree), tree))
+        for section, headings in additions.items():
             end = board.outline.subtree_end(board.sections[section])
             splices.append(Splice(end, end, headings))
-        return board.outline.with_splices([*splices, *build_splices(board, self._records)])
+        return board.outline.with_splices([*splices, *build_splices(board, self._log_records)])
 
 
-def _with_sections(board: Board, wanted: set[str]) -> Board:
-    """A missing section goes where it belongs among those that are there."""
-    outline, splices = board.outline, []
+def _add_missing_sections(board: Board, needed: set[str]) -> Board:
+    """Return a board that has the needed sections, each new one in its usual place."""
+    outline = board.outline
+    splices = []
     for number, name in enumerate(BOARD_SECTIONS):
-        if name in wanted and name not in board.sections:
-            later = (
-                board.sections[one] for one in BOARD_SECTIONS[number:] if one in board.sections
-            )
-            at = next(later, len(outline.headings))
-            splices.append(
-                Splice(at, at, [Heading.new(1, name, outline.keywords, blank_line_after=False)])
-            )
+        if name in needed and name not in board.sections:
+            later = [other for other in BOARD_SECTIONS[number:] if other in board.sections]
+            index = board.sections[later[0]] if later else len(outline.headings)
+            heading = Heading.new(1, name, outline.keywords, blank_line_after=False)
+            splices.append(Splice(index, index, [heading]))
     if not splices:
         return board
-    return Board(board.project, board.file._replace(outline=outline.with_splices(splices)), board)
+    file = board.file._replace(outline=outline.with_splices(splices))
+    return Board(board.project, file, previous=board)

@@ -1,4 +1,9 @@
-"""Tasks, steps and captures, as they stand in a file. None of them ever changes."""
+"""Tasks, steps and captures as immutable views of Org headings, and the words for their states.
+
+Where two machines gave one field different values, the heading has one value and a conflict note
+has the other. The note is a property, `:CONFLICT_3F9A2C: title = The other title`, so it moves
+with its entry.
+"""
 
 import hashlib
 import re
@@ -7,33 +12,34 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from backstory.core.errors import BadInput
 from backstory.org.heading import Heading, HeadingBody, read_prose
 from backstory.redaction.user_text import redact
 from backstory.tasks.ids import normalize_title
 
-# States, priorities and types: the words that people give, and what the file has.
-
-
-TODO, NEXT, BLOCKED, DONE, CANCELLED = TASK_STATES = (
-    "TODO",
-    "NEXT",
-    "BLOCKED",
-    "DONE",
-    "CANCELLED",
-)
+TASK_STATES = ("TODO", "NEXT", "BLOCKED", "DONE", "CANCELLED")
+TODO, NEXT, BLOCKED, DONE, CANCELLED = TASK_STATES
 FINISHED_STATES = (DONE, CANCELLED)
 PRIORITIES = {"critical": "A", "high": "B", "medium": "C", "low": "D"}
 DEFAULT_PRIORITY = "medium"
 TASK_TYPES = (
-    *("dev", "docs", "email", "planning", "personal", "ops", "research", "review"),
-    *("bug", "feature", "refactor", "test", "chore"),
-)
+    "dev", "docs", "email", "planning", "personal", "ops", "research", "review",
+    "bug", "feature", "refactor", "test", "chore",
+)  # fmt: skip
 DEFAULT_TASK_TYPE = "dev"
 
-_STATE_WORDS = {state.lower(): state for state in TASK_STATES} | {
+OUTCOME_LABEL = "Outcome"
+FORMER_ID_PROPERTY = "FORMER_ID"
+"""The property with the id that a task had in the tool that it was imported from."""
+CONFLICT_PREFIX = "CONFLICT_"
+# These stand in a conflict note in place of a field's name.
+DELETE_CONFLICT = "deleted"
+MOVE_CONFLICT = "place"
+
+_MAX_STEP_ID_LENGTH = 48
+_STATE_BY_WORD = {state.lower(): state for state in TASK_STATES} | {
     "pending": TODO,
     "in_progress": NEXT,
     "started": NEXT,
@@ -41,63 +47,31 @@ _STATE_WORDS = {state.lower(): state for state in TASK_STATES} | {
     "completed": DONE,
     "canceled": CANCELLED,
 }
-_PRIORITY_WORDS = {
-    word: name
-    for number, (name, letter) in enumerate(PRIORITIES.items())
-    for word in (name, letter.lower(), f"p{number}")
-} | {"urgent": "critical", "normal": "medium"}
+_PRIORITY_RANKS = {name: rank for rank, name in enumerate(PRIORITIES)}
+_PRIORITY_BY_LETTER = {letter: name for name, letter in PRIORITIES.items()}
+_PRIORITY_BY_WORD = {
+    **{name: name for name in PRIORITIES},
+    **{letter.lower(): name for name, letter in PRIORITIES.items()},
+    **{f"p{rank}": name for name, rank in _PRIORITY_RANKS.items()},
+    "urgent": "critical",
+    "normal": "medium",
+}
 
 
-def _key(word: str) -> str:
-    return word.strip().lower().replace("-", "_").replace(" ", "_")
+class ConflictNote(NamedTuple):
+    """The other machine's value for a field, and the property that records it."""
 
-
-def lookup_state(word: str) -> str | None:
-    return _STATE_WORDS.get(_key(word))
-
-
-def lookup_priority(word: str) -> str | None:
-    return _PRIORITY_WORDS.get(_key(word))
-
-
-def keyword_to_state(keyword: str, keywords: Mapping[str, bool]) -> str:
-    """A file's own open state, such as WAITING, is not ours to hand out, so it reads as blocked."""
-    if not keyword or keyword in TASK_STATES:
-        return keyword or TODO
-    return lookup_state(keyword) or (DONE if keywords[keyword] else BLOCKED)
-
-
-def parse_state(word: str, also: tuple[str, ...] = ()) -> str:
-    if _key(word) in also:
-        return _key(word)
-    return lookup_state(word) or _refuse("state", word, (*TASK_STATES, *also))
-
-
-def parse_priority(word: str) -> str:
-    return lookup_priority(word) or _refuse("priority", word, tuple(PRIORITIES))
-
-
-def parse_task_type(word: str) -> str:
-    return _key(word) if _key(word) in TASK_TYPES else _refuse("type", word, TASK_TYPES)
-
-
-def _refuse(what: str, word: str, choices: tuple[str, ...]) -> str:
-    raise BadInput(f"Unknown {what} {word!r}. Choose from {', '.join(choices)}.")
-
-
-OUTCOME_LABEL = "Outcome"
-FORMER_ID_PROPERTY = "FORMER_ID"
-"""The property with the id that a task had in the tool that it was imported from."""
-_STEP_ID_AT_MOST = 48
-_BY_LETTER = {letter: name for name, letter in PRIORITIES.items()}
-_RANKS = {name: rank for rank, name in enumerate(PRIORITIES)}
+    property_name: str
+    field: str
+    """In capitals if the field is itself a property."""
+    value: str
 
 
 class OrgEntry:
-    """A heading with all that is below it."""
+    """A heading with all the headings below it."""
 
     section = ""
-    """The one that a board found it in."""
+    """The section of the board that the entry was found in."""
 
     def __init__(self, id: str, tree: Sequence[Heading]) -> None:
         self.id = id
@@ -114,49 +88,42 @@ class OrgEntry:
 
     @cached_property
     def fingerprint(self) -> int:
-        return zlib.crc32(b"".join([self.section.encode(), *(one.utf8 for one in self.subtree)]))
+        """A checksum that changes when the entry's text or section does."""
+        parts = [self.section.encode(), *(heading.utf8 for heading in self.subtree)]
+        return zlib.crc32(b"".join(parts))
 
     @property
     def text(self) -> str:
-        """The prose, and that of the headings below."""
+        """The entry's prose, followed by the title and prose of each heading below it."""
         below = (f"{heading.title}\n{read_prose(heading)}".rstrip() for heading in self.subtree[1:])
         return "\n\n".join(filter(None, [read_prose(self.heading), *below]))
 
 
 class StatefulEntry(OrgEntry):
+    """An entry that is in one of `TASK_STATES`: a task or a step."""
+
     def __init__(self, id: str, tree: Sequence[Heading]) -> None:
         super().__init__(id, tree)
-        if not self.heading.keyword:  # It is here for its id, and may have `Done` for `DONE`.
-            self.heading = _with_keyword_in_capitals(self.heading)
+        if (
+            not self.heading.keyword
+        ):  # Only its id makes it an entry; it may have `Done` for `DONE`.
+            self.heading = _fix_mistyped_keyword(self.heading)
         self.state = keyword_to_state(self.heading.keyword, self.heading.keywords)
         self.is_open = self.state not in FINISHED_STATES
 
     @property
     def blocked_reason(self) -> str:
+        """Why the entry is blocked, or an empty string if it is not."""
         if self.state != BLOCKED:
             return ""
+        if reason := self.heading.get_property("BLOCKED_REASON"):
+            return reason
         keyword = self.heading.keyword
         if keyword == TODO:
-            return self.heading.get_property("BLOCKED_REASON") or "The step that is due is blocked"
-        own_state = (
-            "" if keyword == BLOCKED else f"Marked {keyword}" if keyword else "It has no state"
-        )
-        return (
-            self.heading.get_property("BLOCKED_REASON")
-            or own_state
-            or HeadingBody(self.heading).prose
-        )
-
-
-def _with_keyword_in_capitals(heading: Heading) -> Heading:
-    word = re.match(r"\*+ +([\w-]+)\s", heading.text)
-    if not word:
-        return heading
-    known = word[1].upper() if word[1].upper() in heading.keywords else None
-    if not (keyword := known or (word[1].isupper() and lookup_state(word[1]))):
-        return heading
-    text = heading.text[: word.start(1)] + keyword + heading.text[word.end(1) :]
-    return Heading(text, heading.keywords)
+            return "The step that is due is blocked"
+        if keyword == BLOCKED:
+            return HeadingBody(self.heading).prose
+        return f"Marked {keyword}" if keyword else "It has no state"
 
 
 class OrgStep(StatefulEntry):
@@ -164,35 +131,40 @@ class OrgStep(StatefulEntry):
 
 
 class OrgTask(StatefulEntry):
+    """A task as it stands in a project's file, not redacted."""
+
     KIND = "Task"
     """Goes into derived ids and import keys, so it can never change."""
 
     def __init__(self, id: str, tree: Sequence[Heading], project: str) -> None:
         super().__init__(id, tree)
         self.project = project
-        if not self.heading.keyword:  # Perhaps one that only the user's Emacs knows.
+        if not self.heading.keyword:  # It may have a keyword that only the user's Emacs knows.
             self.state = BLOCKED
         properties = self.heading.properties
-        written = properties.get("DEPENDS_ON", "").replace(",", " ").split()
-        self.depends_on = list(dict.fromkeys([id.removeprefix("task:") for id in written]))
+        refs = properties.get("DEPENDS_ON", "").replace(",", " ").split()
+        self.depends_on = list(dict.fromkeys([ref.removeprefix("task:") for ref in refs]))
         self.dependency_key = (id, self.depends_on)
         created = properties.get("CREATED", "")
         self.created_sort_key = created[1:11] + created[-6:]
-        """Sorts as the time does, and needs no parsing."""
+        """The date and time cut out of `[2026-07-28 Tue 16:40]`, which sort without parsing."""
         self.blocked_step = properties.get("BLOCKED_STEP", "")
-        if self.state == TODO and any(one.keyword == BLOCKED for one in tree) and self.is_ordered:
+        if self.state == TODO and any(part.keyword == BLOCKED for part in tree) and self.is_ordered:
             due = next((step for step in self.steps if step.is_open), None)
             if due and due.state == BLOCKED:  # A person has blocked the step, and not its task.
-                self.state, self.blocked_step = BLOCKED, due.id
+                self.state = BLOCKED
+                self.blocked_step = due.id
 
     @cached_property
     def priority(self) -> str:
+        """The priority's name. A letter after D reads as low, and no letter as medium."""
         letter = self.heading.priority.upper()
-        return _BY_LETTER.get(letter, "low" if letter.isalpha() else DEFAULT_PRIORITY)
+        return _PRIORITY_BY_LETTER.get(letter, "low" if letter.isalpha() else DEFAULT_PRIORITY)
 
     @cached_property
     def priority_rank(self) -> int:
-        return _RANKS[self.priority]
+        """From 0 for critical to 3 for low."""
+        return _PRIORITY_RANKS[self.priority]
 
     @property
     def type(self) -> str:
@@ -208,6 +180,7 @@ class OrgTask(StatefulEntry):
 
     @property
     def is_ordered(self) -> bool:
+        """Whether the steps must be done in order."""
         return self.heading.get_property("ORDERED") not in ("", "nil")
 
     @cached_property
@@ -216,35 +189,41 @@ class OrgTask(StatefulEntry):
 
     @cached_property
     def children(self) -> list[OrgEntry]:
-        """Steps, and any other headings that a person has put here."""
-        trees = list(_subtrees(self.subtree[1:]))
-        taken = {tree[0].get_property("STEP_ID") for tree in trees}
-        seen: set[str] = set()
-        unused: dict[str, Iterator[str]] = {}
+        """The steps, and any other headings that a person has put directly below the task.
+
+        A step with no id, or with a copy of another step's, gets one made from its title.
+        """
+        trees = list(_split_subtrees(self.subtree[1:]))
+        taken_ids = {tree[0].get_property("STEP_ID") for tree in trees}
+        seen_ids: set[str] = set()
+        # Many steps may share a title, so each search for a free id resumes the last one.
+        candidates_by_slug: dict[str, Iterator[str]] = {}
         children: list[OrgEntry] = []
         for tree in trees:
             id = tree[0].get_property("STEP_ID")
             if not (id or tree[0].keyword):
                 children.append(OrgEntry("", tree))
                 continue
-            if not id or id in seen:
-                slug = _slug(tree[0].title)
-                id = next(
-                    one for one in unused.setdefault(slug, _numbered(slug)) if one not in taken
-                )
-                taken.add(id)
-            seen.add(id)
+            if not id or id in seen_ids:
+                slug = _slugify(tree[0].title)
+                candidates = candidates_by_slug.setdefault(slug, _iter_step_ids(slug))
+                id = next(candidate for candidate in candidates if candidate not in taken_ids)
+                taken_ids.add(id)
+            seen_ids.add(id)
             children.append(OrgStep(id, tree))
         return children
 
     @property
     def notes(self) -> str:
+        """The task's prose, followed by the title and text of each child that is not a step."""
         others = (child for child in self.children if not isinstance(child, OrgStep))
         below = (f"{child.title}\n{child.text}".rstrip() for child in others)
         return "\n\n".join(filter(None, [self.body.prose, *below]))
 
 
 class OrgCapture(OrgEntry):
+    """An inbox item, note, decision or journal entry as it stands in its file, not redacted."""
+
     KIND = "Capture"
     """Goes into derived ids and import keys, so it can never change."""
 
@@ -255,68 +234,123 @@ class OrgCapture(OrgEntry):
 
     @property
     def task_id(self) -> str:
-        """The id of the task that it came out of, if any."""
+        """The id of the task that the capture came out of, if any."""
         return self.heading.get_property("WORK_ID")
 
     @property
     def is_active(self) -> bool:
+        """Whether the capture is neither archived nor superseded."""
         return not (self.is_archived or self.heading.get_property("SUPERSEDED_BY"))
 
 
+def lookup_state(word: str) -> str | None:
+    """Return the state that a word such as `done` or `in progress` means, or None."""
+    return _STATE_BY_WORD.get(_normalize_word(word))
+
+
+def lookup_priority(word: str) -> str | None:
+    """Return the name of the priority that a word such as `urgent`, `B` or `p2` means, or None."""
+    return _PRIORITY_BY_WORD.get(_normalize_word(word))
+
+
+def keyword_to_state(keyword: str, keywords: Mapping[str, bool]) -> str:
+    """Map an Org keyword to one of `TASK_STATES`. No keyword means TODO.
+
+    A file's own open keyword, such as WAITING, reads as BLOCKED, so the task is not handed out.
+    """
+    if not keyword:
+        return TODO
+    if keyword in TASK_STATES:
+        return keyword
+    return lookup_state(keyword) or (DONE if keywords[keyword] else BLOCKED)
+
+
+def parse_state(word: str, also: tuple[str, ...] = ()) -> str:
+    """Return the state that a word means, or the word if it is in `also`, or raise BadInput."""
+    name = _normalize_word(word)
+    if name in also:
+        return name
+    return lookup_state(word) or _raise_unknown("state", word, (*TASK_STATES, *also))
+
+
+def parse_priority(word: str) -> str:
+    """Return the name of the priority that a word means, or raise BadInput."""
+    return lookup_priority(word) or _raise_unknown("priority", word, tuple(PRIORITIES))
+
+
+def parse_task_type(word: str) -> str:
+    """Return the word as one of `TASK_TYPES`, or raise BadInput."""
+    name = _normalize_word(word)
+    return name if name in TASK_TYPES else _raise_unknown("type", word, TASK_TYPES)
+
+
 def make_step_id(title: str, taken: set[str]) -> str:
-    return next(id for id in _numbered(_slug(title)) if id not in taken)
+    """Return the title as a slug, with a number added if that id is taken."""
+    return next(id for id in _iter_step_ids(_slugify(title)) if id not in taken)
 
 
-def _slug(title: str) -> str:
-    return (
-        re.sub(r"[\W_]+", "-", normalize_title(redact(title)))[:_STEP_ID_AT_MOST].strip("-")
-        or "step"
-    )
+def read_conflict_notes(heading: Heading) -> list[ConflictNote]:
+    """Parse the heading's `CONFLICT_` properties, skipping any that are malformed."""
+    if CONFLICT_PREFIX not in heading.text:
+        return []
+    notes = []
+    for name, text in heading.properties.items():
+        field, equals, value = text.partition(" =")
+        if name.startswith(CONFLICT_PREFIX) and equals:
+            notes.append(ConflictNote(name, field, value.removeprefix(" ")))
+    return notes
 
 
-def _numbered(slug: str) -> Iterator[str]:
+def with_conflict_note(heading: Heading, field: str, value: str) -> Heading:
+    """Add a property that records the other machine's value for a field."""
+    text = f"{field} = {value}".rstrip()
+    suffix = hashlib.sha256(text.encode()).hexdigest()[:6].upper()
+    return heading.with_property(CONFLICT_PREFIX + suffix, text)
+
+
+def _normalize_word(word: str) -> str:
+    """Lower-case a word, with underscores for its hyphens and spaces."""
+    return word.strip().lower().replace("-", "_").replace(" ", "_")
+
+
+def _raise_unknown(noun: str, word: str, choices: tuple[str, ...]) -> NoReturn:
+    """Raise BadInput for a word that is not a valid choice, listing the choices."""
+    raise BadInput(f"Unknown {noun} {word!r}. Choose from {', '.join(choices)}.")
+
+
+def _fix_mistyped_keyword(heading: Heading) -> Heading:
+    """Turn a first word such as `Done` or `CANCELED` into the keyword that it means, if any."""
+    match = re.match(r"\*+ +([\w-]+)\s", heading.text)
+    if not match:
+        return heading
+    word = match[1]
+    keyword = word.upper() if word.upper() in heading.keywords else None
+    if not keyword and word.isupper():
+        keyword = lookup_state(word)
+    if not keyword:
+        return heading
+    text = heading.text[: match.start(1)] + keyword + heading.text[match.end(1) :]
+    return Heading(text, heading.keywords)
+
+
+def _slugify(title: str) -> str:
+    """Turn a step's title into a short redacted slug, such as `write-the-exporter`."""
+    slug = re.sub(r"[\W_]+", "-", normalize_title(redact(title)))
+    return slug[:_MAX_STEP_ID_LENGTH].strip("-") or "step"
+
+
+def _iter_step_ids(slug: str) -> Iterator[str]:
+    """Yield the ids to try for a step, without end: `slug`, `slug-2`, `slug-3` and so on."""
     if slug != "next":  # That word names whichever step is due.
         yield slug
     for number in count(2):
         yield f"{slug}-{number}"
 
 
-def _subtrees(headings: Sequence[Heading]) -> Iterator[Sequence[Heading]]:
+def _split_subtrees(headings: Sequence[Heading]) -> Iterator[Sequence[Heading]]:
+    """Yield each outermost heading together with the deeper headings that follow it."""
     start = 0
-    for at in range(1, len(headings) + 1):
-        if at == len(headings) or headings[at].level <= headings[start].level:
-            yield headings[start:at]
-            start = at
-
-
-# Where two machines gave one field different values, the heading has one and notes the other.
-#
-# The note is a property, `:CONFLICT_3F9A2C: title = The other title`, so it travels with its entry.
-
-
-CONFLICT_PREFIX = "CONFLICT_"
-DELETE_CONFLICT, MOVE_CONFLICT = "deleted", "place"
-
-
-class ConflictNote(NamedTuple):
-    property_name: str
-    """The property's."""
-    field: str
-    """In capitals if it is itself a property."""
-    value: str
-
-
-def read_conflict_notes(heading: Heading) -> list[ConflictNote]:
-    found = []
-    for name, text in heading.properties.items() if CONFLICT_PREFIX in heading.text else ():
-        field, equals, value = text.partition(" =")
-        if name.startswith(CONFLICT_PREFIX) and equals:
-            found.append(ConflictNote(name, field, value.removeprefix(" ")))
-    return found
-
-
-def with_conflict_note(heading: Heading, field: str, value: str) -> Heading:
-    text = f"{field} = {value}".rstrip()
-    return heading.with_property(
-        CONFLICT_PREFIX + hashlib.sha256(text.encode()).hexdigest()[:6].upper(), text
-    )
+    for end in range(1, len(headings) + 1):
+        if end == len(headings) or headings[end].level <= headings[start].level:
+            yield headings[start:end]
+            start = end

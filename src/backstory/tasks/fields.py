@@ -44,6 +44,8 @@ class Merge(Enum):
 
 
 class Storage(NamedTuple):
+    """How a field is read from a task, and written to its heading."""
+
     kind: Kind
     read: Callable[[OrgTask], Value]
     write: Callable[[Heading, Any], Heading]
@@ -62,6 +64,8 @@ class Option(NamedTuple):
 
 
 class Field(NamedTuple):
+    """Everything that is declared about one field of a task."""
+
     name: str
     """The attribute of `backstory.Task`, and the key in JSON and in the export."""
     storage: Storage
@@ -70,7 +74,7 @@ class Field(NamedTuple):
     merge: Merge
     option: Option
     label: str = ""
-    """What the value is shown under. Without one, each view places the field itself."""
+    """The heading that the value is shown under. Without one, each view places the field itself."""
     package_label: str = ""
     """The heading in the work package, if that is not the label."""
     package_weight: int = 4
@@ -84,7 +88,7 @@ class Field(NamedTuple):
 
 
 def in_property(key: str) -> Storage:
-    """Store one value in an Org property, whose name is in capitals."""
+    """Declare a field that is one value in the Org property `key`, which is in capitals."""
     return Storage(
         kind=Kind.PROPERTY,
         key=key,
@@ -94,7 +98,7 @@ def in_property(key: str) -> Storage:
 
 
 def in_property_list(key: str) -> Storage:
-    """Store several short values in one Org property, whose name is in capitals."""
+    """Declare a field that is several short values in the Org property `key`, in capitals."""
     return Storage(
         kind=Kind.PROPERTY_LIST,
         key=key,
@@ -104,7 +108,7 @@ def in_property_list(key: str) -> Storage:
 
 
 def in_body_list(key: str) -> Storage:
-    """Store a bulleted list below the notes. `escaping.LIST_LABEL` must match the key."""
+    """Declare a field that is a list below the notes. `LIST_LABEL_PATTERN` must match `key`."""
     return Storage(
         kind=Kind.BODY_LIST,
         key=key,
@@ -114,7 +118,7 @@ def in_body_list(key: str) -> Storage:
 
 
 def optional_line(text: str, what: str) -> str:
-    """Validate a short text. An empty one is allowed, and clears the field."""
+    """Validate a short text, which errors call `what`. An empty one clears the field."""
     return clean_title(text, what) if text.strip() else ""
 
 
@@ -243,7 +247,7 @@ def as_items(value: Value) -> list[str]:
 
 
 def searched_texts(task: OrgTask, *kinds: Kind) -> list[str]:
-    """Return what the search index takes from the task's labelled fields of the given kinds."""
+    """Return the texts to index for search, from the labelled fields of the given kinds."""
     searched = [field for field in labelled(*kinds) if field.is_searched]
     return [text for field in searched for text in as_items(field.storage.read(task))]
 
@@ -256,34 +260,37 @@ def checked(values: Mapping[str, Value | None]) -> dict[str, Value]:
 
 
 def value_of(task: OrgTask, name: str) -> Value:
+    """Return the stored value of the field with this name, not redacted."""
     return FIELDS[name].storage.read(task)
 
 
-def fill(draft: "BoardEdit", task: OrgTask, values: Mapping[str, Value]) -> OrgTask:
-    """Set checked values, and log nothing."""
+def fill(board_edit: "BoardEdit", task: OrgTask, values: Mapping[str, Value]) -> OrgTask:
+    """Set the task's fields to validated values without logging, and return the changed task."""
     heading = task.heading
     for name, value in values.items():
         if value != value_of(task, name):
             heading = FIELDS[name].storage.write(heading, value)
     for id in values.get("depends_on", ()):
-        if id != task.id and id in draft.board.tasks:
-            draft.persist_id(draft.board.tasks[id])
-    return task if heading is task.heading else draft.update_task(task, heading)
+        if id != task.id and id in board_edit.board.tasks:
+            board_edit.persist_id(board_edit.board.tasks[id])
+    return task if heading is task.heading else board_edit.update_task(task, heading)
 
 
-def edit(draft: "BoardEdit", task: OrgTask, values: Mapping[str, Value]) -> OrgTask:
+def edit(board_edit: "BoardEdit", task: OrgTask, values: Mapping[str, Value]) -> OrgTask:
+    """Set the task's fields to validated values, log what changed, and return the changed task."""
     changes = [
-        _describe(name, value_of(task, name), value)
+        _describe_change(name, value_of(task, name), value)
         for name, value in values.items()
         if value != value_of(task, name)
     ]
-    task = fill(draft, task, values)
+    task = fill(board_edit, task, values)
     if changes:
-        draft.log_event("task-edited", task, "\n".join(changes))
+        board_edit.log_event("task-edited", task, "\n".join(changes))
     return task
 
 
-def _describe(name: str, old: Value, new: Value) -> str:
+def _describe_change(name: str, old: Value, new: Value) -> str:
+    """Describe a field's change for the Log, so that its old value is not lost."""
     if isinstance(old, str):
         if name != "notes":
             return f"{name}: {old} → {new}"

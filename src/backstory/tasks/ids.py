@@ -1,9 +1,8 @@
-"""Ids, and finding an entry by what a person calls it."""
+"""Make ids, and find an entry by the id or title that a person types."""
 
 import hashlib
 import os
 from collections.abc import Container, Iterable, Sequence
-from itertools import count
 from typing import Protocol, TypeVar
 
 from backstory.core.errors import NoMatch, NotFound, join_names
@@ -11,9 +10,9 @@ from backstory.core.text import shorten_line
 from backstory.redaction.user_text import redact
 
 _ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
-_LENGTH = 8
-# "1" or "a" is far more likely a slip than the start of an id.
-_PREFIX_AT_LEAST = 3
+_ID_LENGTH = 8
+_MIN_PREFIX_LENGTH = 3  # "1" or "a" is far more likely a slip than the start of an id.
+_MIN_UUID_LENGTH = 32
 
 
 class HasIdAndTitle(Protocol):
@@ -23,83 +22,98 @@ class HasIdAndTitle(Protocol):
     def title(self) -> str: ...
 
 
-N = TypeVar("N", bound=HasIdAndTitle)
-
-
-def _spelled(data: bytes) -> str:
-    return "".join(_ALPHABET[byte % 32] for byte in data[:_LENGTH])
-
-
-def new_id(taken: Container[str] = ()) -> str:
-    return next(id for _ in count() if (id := _spelled(os.urandom(_LENGTH))) not in taken)
+EntryT = TypeVar("EntryT", bound=HasIdAndTitle)
 
 
 class DerivedIds:
-    """Ids for headings that were typed without one. They are the same at every reading."""
+    """Makes ids for headings that were typed without one. They are the same at every reading."""
 
     def __init__(self, taken: set[str]) -> None:
         self._taken = taken
-        self._last: dict[str, bytes] = {}
+        self._last_digests: dict[str, bytes] = {}
 
     def generate(self, seed: str) -> str:
-        """It is added to those that are taken."""
-        digest = self._last.get(seed) or hashlib.sha256(seed.encode(errors="replace")).digest()
-        while (id := _spelled(digest)) in self._taken:
+        """Hash the seed into an id that is not taken yet, and add it to the taken ids."""
+        digest = self._last_digests.get(seed)
+        if not digest:
+            digest = hashlib.sha256(seed.encode(errors="replace")).digest()
+        while (id := _encode_id(digest)) in self._taken:
             digest = hashlib.sha256(digest).digest()
-        self._last[seed] = digest
+        self._last_digests[seed] = digest
         self._taken.add(id)
         return id
 
 
+def new_id(taken: Container[str] = ()) -> str:
+    """Return a random id that is not in `taken`."""
+    while True:
+        id = _encode_id(os.urandom(_ID_LENGTH))
+        if id not in taken:
+            return id
+
+
 def shorten_id(id: str) -> str:
-    """The start of a long random id, as other tools write them, names it as well."""
-    return id[:_LENGTH] if len(id) >= 32 else id
+    """Cut a long random id, as other tools write them, to a prefix that still names it."""
+    return id[:_ID_LENGTH] if len(id) >= _MIN_UUID_LENGTH else id
 
 
 def format_label(entry: HasIdAndTitle) -> str:
+    """Name an entry in a message, by short id and redacted title: `k3f9a2c1 "Export invoices"`."""
     return f'{shorten_id(entry.id)} "{shorten_line(redact(entry.title), 60)}"'
 
 
 def format_labels(entries: Iterable[HasIdAndTitle]) -> str:
+    """Name several entries in a message, each by id and title."""
     return join_names([format_label(entry) for entry in entries])
 
 
 def normalize_title(title: str) -> str:
+    """Fold case and collapse white space, so that titles can be compared."""
     return " ".join(title.casefold().split())
 
 
-def match_id_prefix(given: str, entries: Sequence[N]) -> list[N]:
-    start = given.strip().lower()
-    found = [entry for entry in entries if entry.id.lower().startswith(start)]
-    exact = [entry for entry in found if entry.id.lower() == start]
-    return exact or (found if len(start) >= _PREFIX_AT_LEAST else [])
+def match_id_prefix(prefix: str, entries: Sequence[EntryT]) -> list[EntryT]:
+    """Return the entries with exactly this id or, if it is long enough, whose ids start with it."""
+    prefix = prefix.strip().lower()
+    matches = [entry for entry in entries if entry.id.lower().startswith(prefix)]
+    if exact := [entry for entry in matches if entry.id.lower() == prefix]:
+        return exact
+    return matches if len(prefix) >= _MIN_PREFIX_LENGTH else []
 
 
-def find_entry(given: str, entries: Sequence[N], noun: str, where: str) -> N:
-    """By id, title, the start of an id, or the first words of a title; in that order."""
-    name = normalize_title(redact(given))
+def find_entry(query: str, entries: Sequence[EntryT], noun: str, where: str) -> EntryT:
+    """Find an entry by its id, else its title, else the start of its id or title.
+
+    Raise NotFound if several match, and NoMatch, with suggestions, if none does. `noun` and
+    `where` word that error: "No task in shop matches".
+    """
+    name = normalize_title(redact(query))
     by_id = match_id_prefix(name, entries)
     if by_id and by_id[0].id.lower() == name:
         return by_id[0]
     titled = [(normalize_title(redact(entry.title)), entry) for entry in entries]
-    found = [entry for title, entry in titled if title == name]
-    if not found:
-        begun = [entry for title, entry in titled if title.startswith(f"{name} ")]
-        found = by_id + [entry for entry in begun if entry not in by_id]
-    if len(found) == 1:
-        return found[0]
-    if found:
-        raise NotFound(f"{given!r} could be {format_labels(found)}. Give the id.")
+    matches = [entry for title, entry in titled if title == name]
+    if not matches:
+        by_first_words = [entry for title, entry in titled if title.startswith(f"{name} ")]
+        matches = by_id + [entry for entry in by_first_words if entry not in by_id]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise NotFound(f"{query!r} could be {format_labels(matches)}. Give the id.")
     words = set(name.split())
-    near = [
+    similar = [
         entry
         for title, entry in titled
         if name in title or words & set(title.split()) or entry.id.startswith(name)
     ]
-    near.sort(key=lambda entry: -len(words & set(normalize_title(entry.title).split())))
-    hint = (
-        f"Did you mean {format_labels(near)}?"
-        if near
-        else f"It has {format_labels(entries) or 'none'}."
-    )
-    raise NoMatch(f"No {noun} in {where} matches {given!r}. {hint}")
+    similar.sort(key=lambda entry: -len(words & set(normalize_title(entry.title).split())))
+    if similar:
+        hint = f"Did you mean {format_labels(similar)}?"
+    else:
+        hint = f"It has {format_labels(entries) or 'none'}."
+    raise NoMatch(f"No {noun} in {where} matches {query!r}. {hint}")
+
+
+def _encode_id(data: bytes) -> str:
+    """Turn the first bytes into an id, one letter or digit for each."""
+    return "".join(_ALPHABET[byte % 32] for byte in data[:_ID_LENGTH])

@@ -21,19 +21,25 @@ from backstory.tasks import ids
 from backstory.tasks.edit import EditStamp
 from backstory.tasks.entries import OrgCapture
 
-_MONTHS = (
-    *("January", "February", "March", "April", "May", "June"),
-    *("July", "August", "September", "October", "November", "December"),
-)
-_WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
-_YEAR = re.compile(r"\d{4}$")
-_MONTH = re.compile(r"(?:\d{4}-)?(\d\d)(?![\d-])")
+# The depths of the date tree. A day's sections are Logs and Tasks.
+_YEAR, _MONTH, _DAY, _SECTION = range(4)
+
+# The names are English whatever the locale.
+_MONTH_NAMES = (
+    "January", "February", "March", "April", "May", "June",
+    "July", "August", "September", "October", "November", "December",
+)  # fmt: skip
+_WEEKDAY_NAMES = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_YEAR_PATTERN = re.compile(r"\d{4}$")
+_MONTH_PATTERN = re.compile(r"(?:\d{4}-)?(\d\d)(?![\d-])")
 DAY_PATTERN = re.compile(r"(?:[^\W\d]+,? )?[\[<]?(\d{4}-\d\d-\d\d)")
-_ONLY_A_DAY = re.compile(rf"{DAY_PATTERN.pattern}(?:,? [^\W\d]+)?[\]>]?")
-_A_PERIOD = re.compile(
-    rf"\d{{4}}(?:-W\d\d|-Q\d|-\d\d)?|(?:(?:\d{{4}}-)?\d\d )?(?:{'|'.join(_MONTHS)})"
+_DAY_TITLE = re.compile(rf"{DAY_PATTERN.pattern}(?:,? [^\W\d]+)?[\]>]?")
+# A year, week, quarter or month.
+_PERIOD_TITLE = re.compile(
+    rf"\d{{4}}(?:-W\d\d|-Q\d|-\d\d)?|(?:(?:\d{{4}}-)?\d\d )?(?:{'|'.join(_MONTH_NAMES)})"
 )
-_MARKS = ("CAPTURE_ID", "PI_RESUME", "AGENT_RESUME", "TMUX_RESUME", "PROJECT_MEMORY")
+# A heading with one of these was made by a capture.
+_CAPTURE_PROPERTIES = ("CAPTURE_ID", "PI_RESUME", "AGENT_RESUME", "TMUX_RESUME", "PROJECT_MEMORY")
 
 
 def add(
@@ -46,7 +52,9 @@ def add(
     *,
     is_todo: bool,
 ) -> tuple[Outline, OrgCapture]:
-    now, id = stamp.time, ids.new_id()
+    """Add a log entry, or a TODO scheduled for today. Return the new outline and the entry."""
+    now = stamp.time
+    id = ids.new_id()
     if is_todo:
         title, body = split_title_and_body(text, body)
         heading = Heading.new(1, title, outline.keywords).with_keyword("TODO")
@@ -58,132 +66,170 @@ def add(
         CAPTURE_ID=id, AUTHOR=stamp.author, CREATED=format_org_time(now), **properties
     )
     heading = with_prose(heading.with_tags(clean_items(tags, "tag")), body)
-    return insert_entries(outline, now, [heading], is_todo=is_todo), _capture(id, [heading])
+    return insert_entries(outline, now, [heading], is_todo=is_todo), _make_capture(id, heading)
 
 
 def insert_entries(
     outline: Outline, day: datetime, headings: Sequence[Heading], *, is_todo: bool
 ) -> Outline:
-    """Put entries under their day. The first is at their top level."""
-    at, level, missing = _place(outline, day, "Tasks" if is_todo else "Logs")
-    new = [
+    """Put entries under a day's Tasks or Logs, creating the date headings that are missing.
+
+    The first of `headings` must be at their top level.
+    """
+    index, level, missing = _find_insertion_point(outline, day, "Tasks" if is_todo else "Logs")
+    parents = [
         Heading.new(level + depth, title, outline.keywords, blank_line_after=False)
         for depth, title in enumerate(missing)
     ]
-    return outline.with_splices(
-        [Splice(at, at, [*new, *shift_to_level(headings, level + len(missing))])]
-    )
+    entries = shift_to_level(headings, level + len(missing))
+    return outline.with_splices([Splice(index, index, parents + entries)])
+
+
+def iter_entries(outline: Outline) -> Iterator[tuple[OrgCapture, str]]:
+    """Yield each entry that a capture made, with its date and time as text.
+
+    Without a CREATED property, those come from the day's heading and the entry's title.
+    """
+    day = ""
+    taken_ids: set[str] = set()
+    derived_ids = ids.DerivedIds(taken_ids)
+    for heading in outline.headings:
+        day = _parse_key(heading, _DAY) or day
+        if any(name in heading.properties for name in _CAPTURE_PROPERTIES):
+            id = heading.get_property("CAPTURE_ID")
+            if not id or id in taken_ids:
+                id = derived_ids.generate(f"journal\n{day}\n{heading.title}")
+            taken_ids.add(id)
+            time = heading.get_property("CREATED") or f"{day} {heading.title[:5]}"
+            yield _make_capture(id, heading), time
+
+
+def entry_project(capture: OrgCapture) -> str:
+    """Return an entry's project, if any: its PROJECT, or else the Org file that it links to."""
+    link = re.search(r"(?<![^/:])([^/:]+)\.org\]", capture.heading.get_property("PROJECT_MEMORY"))
+    return capture.heading.get_property("PROJECT") or (link[1] if link else "")
 
 
 def make_file_link(target: Path, journal: Path) -> str:
+    """Return an Org link to `target`, relative to the journal's folder where possible."""
     try:
         path = Path(os.path.relpath(target, journal.parent)).as_posix()
-    except ValueError:  # On another drive.
+    except ValueError:  # It is on another drive.
         path = target.as_posix()
-    return "[[file:{}]]".format(re.sub(r"[\[\]]", r"\\\g<0>", path))
+    escaped = re.sub(r"[\[\]]", r"\\\g<0>", path)
+    return f"[[file:{escaped}]]"
 
 
-def _place(outline: Outline, now: datetime, section: str) -> tuple[int, int, list[str]]:
-    """Where an entry goes, at which level, and the headings that are still missing above it."""
+def _make_capture(id: str, heading: Heading) -> OrgCapture:
+    """Wrap a journal heading as a capture: a `journal-todo` if it has a state, else a `journal`."""
+    type = "journal-todo" if heading.keyword else "journal"
+    return OrgCapture(id, [heading], type, is_archived=False)
+
+
+def _find_insertion_point(
+    outline: Outline, day: datetime, section: str
+) -> tuple[int, int, list[str]]:
+    """Return the index and level at which to insert, and the titles of the missing parents.
+
+    A new year, month or day goes among its siblings in their own order, oldest or newest first.
+    """
     headings = outline.headings
-    keys = (f"{now:%Y}", f"{now:%m}", f"{now:%Y-%m-%d}")
+    keys = [f"{day:%Y}", f"{day:%m}", f"{day:%Y-%m-%d}", section.lower()]
     titles = [
-        keys[0],
-        f"{now:%Y-%m} {_MONTHS[now.month - 1]}",
-        f"{keys[2]} {_WEEKDAYS[now.weekday()]}",
+        f"{day:%Y}",
+        f"{day:%Y-%m} {_MONTH_NAMES[day.month - 1]}",
+        f"{day:%Y-%m-%d} {_WEEKDAY_NAMES[day.weekday()]}",
         section,
     ]
-    parent, first = _nearest(outline, keys)
-    for depth in range(first, len(titles)):
-        children = [(_key(headings[at], depth), at) for at in outline.children(parent)]
-        wanted = keys[depth] if depth < len(keys) else section.lower()
-        if depth == 2:  # Under its month, a day may be written "25 Friday".
-            children = [(key or _day_in(keys[2][:8], headings[at]), at) for key, at in children]
-        if same := [at for key, at in children if key == wanted]:
-            parent = same[0]
+    parent, first_depth = _find_nearest_parent(outline, day)
+    for depth in range(first_depth, len(keys)):
+        children = []
+        for index in outline.children(parent):
+            key = _parse_key(headings[index], depth)
+            if depth == _DAY and not key:
+                key = _parse_day_of_month(headings[index], day)
+            if key:
+                children.append((key, index))
+        if matches := [index for key, index in children if key == keys[depth]]:
+            parent = matches[0]
             continue
         end = len(headings) if parent is None else outline.subtree_end(parent)
-        dated = [(key, at) for key, at in children if key] if depth < len(keys) else []
-        is_newest_first = len(dated) > 1 and dated[0][0] > dated[-1][0]
-        following = (at for key, at in dated if (key < wanted) == is_newest_first)
-        level = 1 if parent is None else headings[parent].level + 1
-        return next(following, end), headings[dated[0][1]].level if dated else level, titles[depth:]
+        if depth == _SECTION or not children:
+            level = 1 if parent is None else headings[parent].level + 1
+            return end, level, titles[depth:]
+        first_key, first_index = children[0]
+        last_key, _ = children[-1]
+        is_newest_first = first_key > last_key
+        following = (index for key, index in children if (key < keys[depth]) == is_newest_first)
+        return next(following, end), headings[first_index].level, titles[depth:]
     assert parent is not None
     return outline.subtree_end(parent), headings[parent].level + 1, []
 
 
-def _nearest(outline: Outline, keys: tuple[str, str, str]) -> tuple[int | None, int]:
-    """The heading of today or of this month in the journal's tree, and how deep it counts."""
-    headings, top = outline.headings, _tree_top(outline)
-    pending, found, has_days = list(outline.children(top)), (top, 0), False
+def _find_nearest_parent(outline: Outline, day: datetime) -> tuple[int | None, int]:
+    """Return the index of the day's heading, else its month's, else the date tree's root.
+
+    The second value is the depth of that heading's children. None stands for the top of the file.
+    """
+    root = _find_date_tree_root(outline)
+    month_index = None
+    has_top_level_days = False
+    date = f"{day:%Y-%m-%d}"
+    pending = list(outline.children(root))
     while pending:  # Only dated headings are entered: a date in a note is not the journal's.
-        heading = headings[at := pending.pop(0)]
+        index = pending.pop(0)
+        heading = outline.headings[index]
         if heading.keyword:
             continue
-        if _ONLY_A_DAY.fullmatch(heading.title):
-            if _key(heading, 2) == keys[2]:
-                return at, 3
-            has_days |= heading.level == 1
-        elif _A_PERIOD.fullmatch(heading.title):
-            pending += outline.children(at)
-            if heading.title.partition(" ")[0] == keys[2][:7]:
-                found = at, 2
-    return (None, 2) if has_days and found == (None, 0) else found
+        if _DAY_TITLE.fullmatch(heading.title):
+            if _parse_key(heading, _DAY) == date:
+                return index, _SECTION
+            has_top_level_days |= heading.level == 1
+        elif _PERIOD_TITLE.fullmatch(heading.title):
+            pending += outline.children(index)
+            if heading.title.partition(" ")[0] == date[:7]:
+                month_index = index
+    if month_index is not None:
+        return month_index, _DAY
+    if root is None and has_top_level_days:
+        return None, _DAY
+    return root, _YEAR
 
 
-def _day_in(month: str, heading: Heading) -> str:
-    day = re.fullmatch(r"(\d\d?)(?: [^\W\d]+)?", heading.title)
-    return f"{month}{int(day[1]):02}" if day else ""
-
-
-def _tree_top(outline: Outline) -> int | None:
-    """The heading that the years stand under, or None if they are at the top."""
+def _find_date_tree_root(outline: Outline) -> int | None:
+    """Return the index of the heading that the years stand under, or None if they are on top."""
     headings = outline.headings
-    for at, heading in enumerate(headings):
+    for index, heading in enumerate(headings):
         if heading.get_property("DATE_TREE"):
-            return at
-        if _key(heading, 0) and any(_key(headings[one], 1) for one in outline.children(at)):
-            above = (one for one in range(at, -1, -1) if headings[one].level < heading.level)
-            return next(above, None)
+            return index
+        if not _parse_key(heading, _YEAR):
+            continue
+        if any(_parse_key(headings[child], _MONTH) for child in outline.children(index)):
+            ancestors = (i for i in range(index, -1, -1) if headings[i].level < heading.level)
+            return next(ancestors, None)
     return None
 
 
-def _key(heading: Heading, depth: int) -> str:
+def _parse_key(heading: Heading, depth: int) -> str:
+    """Read a title as a year (2026), month (07), day (2026-07-28) or section (logs), by depth.
+
+    Return an empty string if it is not one.
+    """
     title = heading.title
-    if depth == 0:
-        return title if _YEAR.match(title) else ""
-    if depth == 1:
-        if number := _MONTH.match(title):
-            return number[1]
+    if depth == _YEAR:
+        return title if _YEAR_PATTERN.match(title) else ""
+    if depth == _MONTH:
+        if match := _MONTH_PATTERN.match(title):
+            return match[1]
         name = title.partition(" ")[0].capitalize()
-        return f"{_MONTHS.index(name) + 1:02}" if name in _MONTHS else ""
-    if depth == 2:
-        return day[1] if (day := DAY_PATTERN.match(title)) else ""
+        return f"{_MONTH_NAMES.index(name) + 1:02}" if name in _MONTH_NAMES else ""
+    if depth == _DAY:
+        match = DAY_PATTERN.match(title)
+        return match[1] if match else ""
     return title.lower()
 
 
-def _capture(id: str, tree: Sequence[Heading]) -> OrgCapture:
-    return OrgCapture(id, tree, "journal-todo" if tree[0].keyword else "journal", is_archived=False)
-
-
-def iter_entries(outline: Outline) -> Iterator[tuple[OrgCapture, str]]:
-    """Each with its day and time, as far as the headings tell."""
-    day = ""
-    taken: set[str] = set()
-    derived = ids.DerivedIds(taken)
-    for heading in outline.headings:
-        day = _key(heading, 2) or day
-        if any(mark in heading.properties for mark in _MARKS):
-            id = heading.get_property("CAPTURE_ID")
-            if not id or id in taken:
-                id = derived.generate(f"journal\n{day}\n{heading.title}")
-            taken.add(id)
-            yield (
-                _capture(id, [heading]),
-                heading.get_property("CREATED") or f"{day} {heading.title[:5]}",
-            )
-
-
-def entry_project(capture: OrgCapture) -> str:
-    linked = re.search(r"(?<![^/:])([^/:]+)\.org\]", capture.heading.get_property("PROJECT_MEMORY"))
-    return capture.heading.get_property("PROJECT") or (linked[1] if linked else "")
+def _parse_day_of_month(heading: Heading, month: datetime) -> str:
+    """Read a title such as `25 Friday` as a YYYY-MM-DD date in this month. Empty if it is not."""
+    match = re.fullmatch(r"(\d\d?)(?: [^\W\d]+)?", heading.title)
+    return f"{month:%Y-%m}-{int(match[1]):02}" if match else ""

@@ -1,13 +1,16 @@
-"""A task's changes of state: which are allowed, what each records, and how a refusal is put."""
+"""A task's changes of state: which are allowed, and what each one records.
+
+A change goes into a `BoardEdit` and returns the changed task. One that is not allowed raises
+BadInput, with a message that says what to do instead.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from backstory.core.errors import BadInput
 from backstory.org.heading import HeadingBody
-from backstory.redaction import user_text
-from backstory.redaction.user_text import clean_body_text, clean_items, require_text
-from backstory.tasks import captures, ids
+from backstory.redaction.user_text import clean_body_text, clean_items, redact, require_text
+from backstory.tasks import captures
 from backstory.tasks.board import TaskGraph
 from backstory.tasks.edit import BoardEdit
 from backstory.tasks.entries import (
@@ -20,11 +23,15 @@ from backstory.tasks.entries import (
     OrgStep,
     OrgTask,
 )
+from backstory.tasks.ids import format_label, format_labels
 
-_OF_ITS_END = ("VERIFIED", "VERIFICATION", "OBSERVED", "NOT_OBSERVED", "OBSERVED_IN")
+# `complete` sets these, and `reopen` clears them.
+_EVIDENCE_PROPERTIES = ("VERIFIED", "VERIFICATION", "OBSERVED", "NOT_OBSERVED", "OBSERVED_IN")
 
 
 class Completion(NamedTuple):
+    """What is recorded about a task when it is done."""
+
     decisions: Sequence[str] = ()
     notes: str = ""
     verified: bool = False
@@ -32,159 +39,170 @@ class Completion(NamedTuple):
     files: Sequence[str] = ()
     commits: Sequence[str] = ()
     observed: str = ""
-    """The check that the record shows to have passed; or else `not_observed` may say why."""
+    """The check that the history shows to have passed. Without one, `not_observed` may say why."""
     not_observed: str = ""
     observed_in: str = ""
 
 
-def set_state(draft: BoardEdit, task: OrgTask, state: str, **properties: str) -> OrgTask:
-    draft.state_changed_ids.add(task.id)
-    cleared = {"BLOCKED_REASON": "", "BLOCKED_STEP": ""}
-    return draft.update_task(
-        task, task.heading.with_keyword(state).with_properties(**cleared | properties)
-    )
+def set_state(edit: BoardEdit, task: OrgTask, state: str, **properties: str) -> OrgTask:
+    """Set a task's state and properties and clear any old block, without checking or logging."""
+    edit.state_changed_ids.add(task.id)
+    properties = {"BLOCKED_REASON": "", "BLOCKED_STEP": "", **properties}
+    return edit.update_task(task, task.heading.with_keyword(state).with_properties(**properties))
+
+
+def set_step_state(
+    edit: BoardEdit, task: OrgTask, step: OrgStep, state: str, **properties: str
+) -> OrgTask:
+    """Set a step's state and properties and clear any old block, without checking or logging."""
+    properties = {"BLOCKED_REASON": "", **properties}
+    heading = step.heading.with_keyword(state).with_properties(**properties)
+    changed = OrgStep(step.id, [heading, *step.subtree[1:]])
+    children = [changed if child.id == step.id else child for child in task.children]
+    return edit.update_task(task, children=children)
 
 
 def require_open(task: OrgTask) -> None:
+    """Raise BadInput if the task is done or cancelled."""
     if not task.is_open:
         raise BadInput(
-            f"{ids.format_label(task)} is already {task.state.lower()}. `task reopen` opens it again."
+            f"{format_label(task)} is already {task.state.lower()}. `task reopen` opens it again."
         )
 
 
-def require_not_waiting(task: OrgTask, graph: TaskGraph, way_out: str = "") -> None:
-    if waiting := graph.open_dependencies(task):
+def require_not_waiting(task: OrgTask, graph: TaskGraph, extra_advice: str = "") -> None:
+    """Raise BadInput if the task has an open dependency."""
+    if dependencies := graph.open_dependencies(task):
         raise BadInput(
-            f"{ids.format_label(task)} is waiting for {ids.format_labels(waiting)}. "
-            f"Finish that first, or remove the dependency{way_out}."
+            f"{format_label(task)} is waiting for {format_labels(dependencies)}. "
+            f"Finish that first, or remove the dependency{extra_advice}."
         )
 
 
 def require_not_blocked(task: OrgTask) -> None:
+    """Raise BadInput, giving the reason, if the task is blocked."""
     if task.state == BLOCKED:
-        reason = user_text.redact(task.blocked_reason) or "no reason given"
+        reason = redact(task.blocked_reason) or "no reason given"
+        raise BadInput(f"{format_label(task)} is blocked ({reason}). `task unblock` lifts that.")
+
+
+def require_completable(task: OrgTask, graph: TaskGraph, *, suggest_force: bool) -> None:
+    """Raise BadInput if the task is finished, repeats, or has open dependencies or steps."""
+    require_open(task)
+    force_advice = ", or pass --force" if suggest_force else ""
+    require_not_waiting(task, graph, force_advice)
+    if task.heading.has_repeater:
+        advice = f"{force_advice} to end it for good" if suggest_force else ""
         raise BadInput(
-            f"{ids.format_label(task)} is blocked ({reason}). `task unblock` lifts that."
+            f"{format_label(task)} repeats. Mark it done in Emacs, which moves its date on{advice}."
+        )
+    if unfinished := [step for step in task.steps if step.is_open]:
+        raise BadInput(
+            f"{format_label(task)} has unfinished steps: {format_labels(unfinished)}. "
+            f"Complete or cancel them{force_advice}."
         )
 
 
 def start(
-    draft: BoardEdit, task: OrgTask, graph: TaskGraph, *, is_new_holder: bool = False
+    edit: BoardEdit, task: OrgTask, graph: TaskGraph, *, is_new_holder: bool = False
 ) -> OrgTask:
+    """Move a ready task to NEXT. If it is NEXT already, only log that a new holder resumed it."""
     require_open(task)
     require_not_blocked(task)
     if task.state == NEXT:
         if is_new_holder:
-            draft.persist_id(task)
-            draft.log_event("task-resumed", task)
-        return draft.get_task(task.id)
+            edit.persist_id(task)
+            edit.log_event("task-resumed", task)
+        return edit.get_task(task.id)
     require_not_waiting(task, graph)
-    draft.log_event("task-started", task)
-    return set_state(draft, task, NEXT)
+    edit.log_event("task-started", task)
+    return set_state(edit, task, NEXT)
 
 
-def release(draft: BoardEdit, task: OrgTask) -> OrgTask:
+def release(edit: BoardEdit, task: OrgTask) -> OrgTask:
+    """Put a task and its started steps back to TODO, which ends any claim on it."""
     if task.state == TODO:
-        draft.state_changed_ids.add(task.id)  # It may be held in another clone.
+        edit.state_changed_ids.add(task.id)  # It may be claimed in another clone.
         return task
     if task.state != NEXT:
         raise BadInput(
-            f"{ids.format_label(task)} is {task.state.lower()}, so there is nothing to release."
+            f"{format_label(task)} is {task.state.lower()}, so there is nothing to release."
         )
-    draft.log_event("task-released", task)
-    for step in [step for step in task.steps if step.state == NEXT]:
-        task = set_step_state(draft, task, step, TODO)
-    return set_state(draft, task, TODO)
+    edit.log_event("task-released", task)
+    for step in task.steps:
+        if step.state == NEXT:
+            task = set_step_state(edit, task, step, TODO)
+    return set_state(edit, task, TODO)
 
 
-def block(draft: BoardEdit, task: OrgTask, reason: str, step: OrgStep | None = None) -> OrgTask:
+def block(edit: BoardEdit, task: OrgTask, reason: str, step: OrgStep | None = None) -> OrgTask:
+    """Mark an open task BLOCKED, recording the reason and the step that causes it, if any."""
     require_open(task)
     reason = require_text(reason, "reason")
-    draft.log_event("task-blocked", task, reason)
+    edit.log_event("task-blocked", task, reason)
     step_id = step.id if step else ""
-    return set_state(draft, task, BLOCKED, BLOCKED_REASON=reason, BLOCKED_STEP=step_id)
+    return set_state(edit, task, BLOCKED, BLOCKED_REASON=reason, BLOCKED_STEP=step_id)
 
 
-def unblock(draft: BoardEdit, task: OrgTask, graph: TaskGraph) -> OrgTask:
+def unblock(edit: BoardEdit, task: OrgTask, graph: TaskGraph) -> OrgTask:
+    """Put a blocked task back to TODO, together with the step that blocked it, if any."""
     if task.state != BLOCKED:
-        if waiting := graph.open_dependencies(task):
+        if dependencies := graph.open_dependencies(task):
             raise BadInput(
-                f"{ids.format_label(task)} is not blocked, but waiting for {ids.format_labels(waiting)}. "
-                "`task edit --remove-dependency` ends that."
+                f"{format_label(task)} is not blocked, but waiting for "
+                f"{format_labels(dependencies)}. `task edit --remove-dependency` ends that."
             )
-        raise BadInput(f"{ids.format_label(task)} is not blocked. It is {task.state}.")
+        raise BadInput(f"{format_label(task)} is not blocked. It is {task.state}.")
     for step in task.steps:
         if step.id == task.blocked_step and step.state == BLOCKED:
-            task = set_step_state(draft, task, step, TODO)
-    draft.log_event("task-unblocked", task)
-    return set_state(draft, task, TODO)
+            task = set_step_state(edit, task, step, TODO)
+    edit.log_event("task-unblocked", task)
+    return set_state(edit, task, TODO)
 
 
-def set_step_state(
-    draft: BoardEdit, task: OrgTask, step: OrgStep, state: str, **properties: str
-) -> OrgTask:
-    heading = step.heading.with_keyword(state).with_properties(
-        **{"BLOCKED_REASON": ""} | properties
-    )
-    changed = OrgStep(step.id, [heading, *step.subtree[1:]])
-    return draft.update_task(
-        task, children=[changed if one.id == step.id else one for one in task.children]
-    )
-
-
-def cancel(draft: BoardEdit, task: OrgTask, reason: str) -> OrgTask:
+def cancel(edit: BoardEdit, task: OrgTask, reason: str) -> OrgTask:
+    """Mark an open task CANCELLED, and log the reason."""
     require_open(task)
-    draft.log_event("task-cancelled", task, clean_body_text(reason))
-    return set_state(draft, task, CANCELLED)
+    edit.log_event("task-cancelled", task, clean_body_text(reason))
+    return set_state(edit, task, CANCELLED)
 
 
-def reopen(draft: BoardEdit, task: OrgTask, reason: str) -> OrgTask:
+def reopen(edit: BoardEdit, task: OrgTask, reason: str) -> OrgTask:
+    """Put a finished task back to TODO, and clear the record of how it was verified."""
     if task.is_open:
-        raise BadInput(f"{ids.format_label(task)} is not finished. It is {task.state}.")
-    draft.log_event("task-reopened", task, clean_body_text(reason))
-    return set_state(draft, task, TODO, **dict.fromkeys(_OF_ITS_END, ""))
+        raise BadInput(f"{format_label(task)} is not finished. It is {task.state}.")
+    edit.log_event("task-reopened", task, clean_body_text(reason))
+    return set_state(edit, task, TODO, **dict.fromkeys(_EVIDENCE_PROPERTIES, ""))
 
 
-def require_completable(task: OrgTask, graph: TaskGraph, *, suggest_force: bool) -> None:
+def complete(edit: BoardEdit, task: OrgTask, completion: Completion) -> OrgTask:
+    """Mark an open task DONE, and record its outcome, changes, evidence and decisions.
+
+    `verified` is stored as the caller states it; nothing is run to find out.
+    """
     require_open(task)
-    way_out = ", or pass --force" * suggest_force
-    require_not_waiting(task, graph, way_out)
-    if task.heading.has_repeater:
-        raise BadInput(
-            f"{ids.format_label(task)} repeats. Mark it done in Emacs, which moves its date on"
-            f"{way_out}{' to end it for good' * suggest_force}."
-        )
-    if unfinished := [step for step in task.steps if step.is_open]:
-        raise BadInput(
-            f"{ids.format_label(task)} has unfinished steps: {ids.format_labels(unfinished)}. "
-            f"Complete or cancel them{way_out}."
-        )
-
-
-def complete(draft: BoardEdit, task: OrgTask, given: Completion) -> OrgTask:
-    """`verified` is recorded as said; nothing is run to find out."""
-    require_open(task)
-    notes, verification = (
-        clean_body_text(given.notes).strip(),
-        clean_body_text(given.verification).strip(),
-    )
+    notes = clean_body_text(completion.notes).strip()
+    verification = clean_body_text(completion.verification).strip()
     heading = task.heading
-    for name, values in (("CHANGED_FILES", given.files), ("COMMITS", given.commits)):
-        together = dict.fromkeys(
-            [*heading.get_values(name), *clean_items(values, "path or commit")]
-        )
-        heading = heading.with_values(name, list(together))
+    for name, added in (("CHANGED_FILES", completion.files), ("COMMITS", completion.commits)):
+        values = [*heading.get_values(name), *clean_items(added, "path or commit")]
+        heading = heading.with_values(name, list(dict.fromkeys(values)))
     if notes:
-        heading = HeadingBody(heading).with_items(
-            OUTCOME_LABEL, [*task.body.list_items(OUTCOME_LABEL), notes]
-        )
-    verified = "yes" if given.verified else "no"
-    ending = (verified, verification, given.observed, given.not_observed, given.observed_in)
-    properties = dict(zip(_OF_ITS_END, map(user_text.redact, ending), strict=True))
-    task = set_state(draft, draft.update_task(task, heading), DONE, **properties)
-    for decision in clean_items(given.decisions, "decision"):
-        captures.add(draft, "decision", decision, task=task.id)
-    said = "Said to be verified." if given.verified else "Not verified."
-    lines = ["A check was seen to pass." if given.observed else said, verification, notes]
-    draft.log_event("task-completed", task, "\n".join(filter(None, lines)))
+        outcome = [*task.body.list_items(OUTCOME_LABEL), notes]
+        heading = HeadingBody(heading).with_items(OUTCOME_LABEL, outcome)
+    evidence = {
+        "VERIFIED": "yes" if completion.verified else "no",
+        "VERIFICATION": redact(verification),
+        "OBSERVED": redact(completion.observed),
+        "NOT_OBSERVED": redact(completion.not_observed),
+        "OBSERVED_IN": redact(completion.observed_in),
+    }
+    task = set_state(edit, edit.update_task(task, heading), DONE, **evidence)
+    for decision in clean_items(completion.decisions, "decision"):
+        captures.add(edit, "decision", decision, task=task.id)
+    if completion.observed:
+        verdict = "A check was seen to pass."
+    else:
+        verdict = "Said to be verified." if completion.verified else "Not verified."
+    edit.log_event("task-completed", task, "\n".join(filter(None, [verdict, verification, notes])))
     return task

@@ -9,11 +9,14 @@ from backstory.org.files import Splice, shift_to_level
 from backstory.org.heading import Heading, parse_org_time
 from backstory.tasks.board import LOG_SECTION, Board
 
-_EVENT = re.compile(r"(?s)(?:(\d\d?:\d\d)(?::\d\d)? +)?(?:(\S+) +[—–-]+ +)?(.*)")
-_DAY = re.compile(r"[\[<]?(\d{4}-\d\d-\d\d)")
+_RECORD_TITLE = re.compile(r"(?s)(?:(\d\d?:\d\d)(?::\d\d)? +)?(?:(\S+) +[—–-]+ +)?(.*)")
+_DAY_TITLE = re.compile(r"[\[<]?(\d{4}-\d\d-\d\d)")
+_DAY_LEVEL = 2
 
 
 class LogRecord(NamedTuple):
+    """One change in the Log: its day, as YYYY-MM-DD, and its headings."""
+
     day: str
     subtree: Sequence[Heading]
 
@@ -22,68 +25,75 @@ class LogRecord(NamedTuple):
         return self.subtree[0]
 
     def parse_title(self) -> tuple[datetime | None, str, str]:
-        """When, what happened, and to what."""
-        found = _EVENT.match(self.heading.title)
-        assert found, "every part is optional"
-        return parse_org_time(f"{self.day} {found[1] or ''}"), found[2] or "", found[3]
-
-
-def _days(board: Board) -> list[tuple[str, int]]:
-    if LOG_SECTION not in board.sections:
-        return []
-    headings = board.outline.headings
-    return [
-        (day[1], at)
-        for at in board.outline.children(board.sections[LOG_SECTION])
-        if not headings[at].keyword and (day := _DAY.match(headings[at].title))
-    ]
+        """Split a title such as `16:40 task-added — Export` into time, event and subject."""
+        match = _RECORD_TITLE.match(self.heading.title)
+        assert match, "every part is optional"
+        time, event, subject = match.groups(default="")
+        return parse_org_time(f"{self.day} {time}"), event, subject
 
 
 def iter_newest_first(board: Board) -> Iterator[LogRecord]:
+    """Yield the Log's records, newest first, skipping any task that a person has put there."""
     headings = board.outline.headings
-    for day, start in sorted(_days(board), reverse=True):
-        end = board.outline.subtree_end(start)
-        for at in range(end - 1, start, -1):
-            if headings[at].level == headings[start].level + 1:
-                if not headings[at].keyword:
-                    yield LogRecord(day, headings[at:end])
-                end = at
+    for day, day_index in sorted(_list_days(board), reverse=True):
+        end = board.outline.subtree_end(day_index)
+        for start in range(end - 1, day_index, -1):
+            if headings[start].level == headings[day_index].level + 1:
+                if not headings[start].keyword:
+                    yield LogRecord(day, headings[start:end])
+                end = start
 
 
-def task_history(board: Board, task: str) -> list[LogRecord]:
-    """The oldest first."""
+def task_history(board: Board, task_id: str) -> list[LogRecord]:
+    """Return the Log's records about one task, oldest first."""
     return [
         record
         for record in iter_newest_first(board)
-        if task in record.heading.text and record.heading.get_property("WORK_ID") == task
+        # The substring test spares parsing the properties of most records.
+        if task_id in record.heading.text and record.heading.get_property("WORK_ID") == task_id
     ][::-1]
 
 
 def build_splices(board: Board, records: Sequence[LogRecord]) -> list[Splice]:
-    """Each record goes at the end of its day. The board has a Log."""
+    """Return the splices that add each record at the end of its day, creating missing days.
+
+    The board must have a Log section.
+    """
     if not records:
         return []
-    outline, days = board.outline, _days(board)
-    by_day: dict[str, list[LogRecord]] = {}
+    outline = board.outline
+    days = _list_days(board)
+    day_indexes = dict(days)
+    records_by_day: dict[str, list[LogRecord]] = {}
     for record in records:
-        by_day.setdefault(record.day, []).append(record)
-    existing, splices = dict(days), []
-    # Those for a day that exists come first: a new day may begin at the same place.
-    for day in sorted(by_day, key=lambda day: (day not in existing, day)):
-        if day in existing:
-            at, level, new = (
-                outline.subtree_end(existing[day]),
-                outline.headings[existing[day]].level,
-                [],
-            )
+        records_by_day.setdefault(record.day, []).append(record)
+    splices = []
+    # Days that exist come first, because a new day may begin at the index where one of them ends.
+    for day in sorted(records_by_day, key=lambda day: (day not in day_indexes, day)):
+        headings = []
+        if day in day_indexes:
+            index = outline.subtree_end(day_indexes[day])
+            level = outline.headings[day_indexes[day]].level
         else:
-            later = (start for other, start in days if other > day)
-            at, level = next(later, None) or outline.subtree_end(board.sections[LOG_SECTION]), 2
-            new = [Heading.new(level, day, outline.keywords, blank_line_after=False)]
-        new += [
-            heading
-            for record in by_day[day]
-            for heading in shift_to_level(record.subtree, level + 1)
-        ]
-        splices.append(Splice(at, at, new))
+            later_days = (start for other_day, start in days if other_day > day)
+            index = next(later_days, None) or outline.subtree_end(board.sections[LOG_SECTION])
+            level = _DAY_LEVEL
+            headings.append(Heading.new(level, day, outline.keywords, blank_line_after=False))
+        for record in records_by_day[day]:
+            headings += shift_to_level(record.subtree, level + 1)
+        splices.append(Splice(index, index, headings))
     return splices
+
+
+def _list_days(board: Board) -> list[tuple[str, int]]:
+    """Return the date and outline index of each day's heading in the Log, in file order."""
+    if LOG_SECTION not in board.sections:
+        return []
+    days = []
+    for index in board.outline.children(board.sections[LOG_SECTION]):
+        heading = board.outline.headings[index]
+        if heading.keyword:
+            continue
+        if match := _DAY_TITLE.match(heading.title):
+            days.append((match[1], index))
+    return days

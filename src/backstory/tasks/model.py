@@ -1,4 +1,7 @@
-"""What the library hands out. The text is redacted, since a person may have typed a secret in."""
+"""The public records of tasks, steps, captures and events, and how they are built.
+
+Their text is redacted, since a person may have typed a secret into the file.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,10 +10,11 @@ from typing import Any
 
 from backstory.org.heading import read_prose
 from backstory.redaction.user_text import redact
-from backstory.tasks import entries, fields, log
+from backstory.tasks import fields
 from backstory.tasks.board import TaskGraph
 from backstory.tasks.claims import ProjectClaims
-from backstory.tasks.entries import DONE, NEXT, OUTCOME_LABEL, TODO
+from backstory.tasks.entries import DONE, NEXT, OUTCOME_LABEL, TODO, OrgCapture, OrgStep, OrgTask
+from backstory.tasks.log import LogRecord
 
 # Where a task stands, in the order that a board shows them.
 TASK_STATUSES = ("in_progress", "ready", "waiting", "blocked", "done", "cancelled")
@@ -19,10 +23,13 @@ EVIDENCE_LABELS = {
     "claimed": "said to be verified",
     "unverified": "not verified",
 }
+_MAX_TURN_DIGITS = 8
 
 
 @dataclass(frozen=True)
 class Step:
+    """One step of a task."""
+
     id: str
     title: str
     state: str
@@ -33,6 +40,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Task:
+    """A task with its steps, its claim and, once it is done, its outcome."""
+
     ref: str
     id: str
     project: str
@@ -40,7 +49,7 @@ class Task:
     state: str
     """TODO, NEXT, BLOCKED, DONE or CANCELLED."""
     status: str
-    """One of `STATUSES`. A TODO is `ready`, or `waiting` for its dependencies."""
+    """One of `TASK_STATUSES`. A TODO is `ready`, or `waiting` for its dependencies."""
     priority: str
     type: str
     tags: list[str]
@@ -59,25 +68,27 @@ class Task:
     plan: str
     phase: str
     verified: bool | None
-    """What `done` was told. None until then."""
+    """Whether the task was said to be verified. None until it is done."""
     verification: str
     outcome: list[str]
     changed_files: list[str]
     commits: list[str]
     check: str = ""
-    """The command that is to show it done. Backstory never runs it."""
+    """The command whose success shows that the task is done. Backstory never runs it."""
     evidence: str = ""
     """Once it is done: `observed`, `claimed` or `unverified`."""
     observed: str = ""
     """The check that passed after the last edit."""
     observed_in: str = ""
-    """The session and the turn, as `show` takes them."""
+    """The session and turn of that check, in the form that `show` takes."""
     not_observed: str = ""
-    """What the record shows in place of a pass."""
+    """What the history shows instead, if no check passed."""
 
 
 @dataclass(frozen=True)
 class Capture:
+    """An inbox item, note, decision or journal entry."""
+
     ref: str
     id: str
     project: str
@@ -97,6 +108,8 @@ class Capture:
 
 @dataclass(frozen=True)
 class TaskEvent:
+    """One change in a project's Log. `task` and `step` are ids."""
+
     time: datetime | None
     event: str
     subject: str
@@ -106,24 +119,53 @@ class TaskEvent:
     session: str
 
 
-def _all_safe(texts: Iterable[str]) -> list[str]:
-    return [redact(text) for text in texts]
+@dataclass(frozen=True)
+class AttemptFailure:
+    """A command that failed during an attempt."""
+
+    command: str
+    error: str
+    is_mended: bool
+    """Whether the same tool passed later in the attempt."""
 
 
-def task_status(task: entries.OrgTask, graph: TaskGraph) -> str:
+@dataclass(frozen=True)
+class Attempt:
+    """What one session did while it held a task."""
+
+    ref: str
+    turn: int
+    """The attempt's last turn."""
+    agent: str
+    ended: datetime
+    files: list[str]
+    failures: list[AttemptFailure]
+    """The latest first."""
+    passed: list[str]
+    commits: list[str]
+    stopped: str
+    """The last thing that the agent said."""
+
+
+def task_status(task: OrgTask, graph: TaskGraph) -> str:
+    """Return which of `TASK_STATUSES` the task is in, given its state and its dependencies."""
     if task.state == TODO:
         return "waiting" if graph.open_dependencies(task) else "ready"
     return "in_progress" if task.state == NEXT else task.state.lower()
 
 
-def make_task_view(task: entries.OrgTask, graph: TaskGraph, claims: ProjectClaims) -> Task:
-    heading, steps = task.heading, task.steps
-    verified = (
-        heading.get_property("VERIFIED").lower() in ("yes", "t") if task.state == DONE else None
-    )
-    evidence = (
-        "observed" if heading.get_property("OBSERVED") else "claimed" if verified else "unverified"
-    )
+def make_task_view(task: OrgTask, graph: TaskGraph, claims: ProjectClaims) -> Task:
+    """Build the public, redacted record of a task."""
+    heading = task.heading
+    steps = task.steps
+    verified = None
+    evidence = ""
+    if task.state == DONE:
+        verified = heading.get_property("VERIFIED").lower() in ("yes", "t")
+        if heading.get_property("OBSERVED"):
+            evidence = "observed"
+        else:
+            evidence = "claimed" if verified else "unverified"
     return Task(
         ref=f"task:{task.id}",
         id=task.id,
@@ -133,11 +175,9 @@ def make_task_view(task: entries.OrgTask, graph: TaskGraph, claims: ProjectClaim
         status=task_status(task, graph),
         priority=task.priority,
         type=redact(task.type),
-        tags=_all_safe(heading.tags),
-        depends_on=[
-            one.id if (one := graph.get_task(id)) else redact(id) for id in task.depends_on
-        ],
-        waiting_on=[one.id for one in graph.open_dependencies(task)],
+        tags=_redact_all(heading.tags),
+        depends_on=[_expand_dependency_id(id, graph) for id in task.depends_on],
+        waiting_on=[dependency.id for dependency in graph.open_dependencies(task)],
         notes=redact(task.notes),
         steps=[make_step_view(step) for step in steps],
         progress=f"{sum(not step.is_open for step in steps)}/{len(steps)}" if steps else "",
@@ -148,23 +188,15 @@ def make_task_view(task: entries.OrgTask, graph: TaskGraph, claims: ProjectClaim
         phase=redact(heading.get_property("PHASE")),
         verified=verified,
         verification=redact(heading.get_property("VERIFICATION")),
-        outcome=_all_safe(task.body.list_items(OUTCOME_LABEL)),
-        changed_files=_all_safe(heading.get_values("CHANGED_FILES")),
-        commits=_all_safe(heading.get_values("COMMITS")),
-        evidence=evidence * (task.state == DONE),
+        outcome=_redact_all(task.body.list_items(OUTCOME_LABEL)),
+        changed_files=_redact_all(heading.get_values("CHANGED_FILES")),
+        commits=_redact_all(heading.get_values("COMMITS")),
+        evidence=evidence,
         observed=redact(heading.get_property("OBSERVED")),
         observed_in=redact(heading.get_property("OBSERVED_IN")),
         not_observed=redact(heading.get_property("NOT_OBSERVED")),
-        **_labelled_values(task),
+        **_read_labelled_fields(task),
     )
-
-
-def _labelled_values(task: entries.OrgTask) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for field in fields.labelled():
-        value = field.storage.read(task)
-        values[field.name] = redact(value) if isinstance(value, str) else _all_safe(value)
-    return values
 
 
 def labelled_items(task: Task, *kinds: fields.Kind) -> dict[str, list[str]]:
@@ -174,15 +206,20 @@ def labelled_items(task: Task, *kinds: fields.Kind) -> dict[str, list[str]]:
     }
 
 
-def make_step_view(step: entries.OrgStep) -> Step:
-    verification = step.heading.get_property("VERIFICATION")
-    texts = [step.id, step.title, step.state, verification, step.blocked_reason, step.text]
-    return Step(*_all_safe(texts))
+def make_step_view(step: OrgStep) -> Step:
+    """Build the public, redacted record of a step."""
+    return Step(
+        id=redact(step.id),
+        title=redact(step.title),
+        state=redact(step.state),
+        verification=redact(step.heading.get_property("VERIFICATION")),
+        blocked_reason=redact(step.blocked_reason),
+        notes=redact(step.text),
+    )
 
 
-def make_capture_view(
-    capture: entries.OrgCapture, project: str, time: datetime | None = None
-) -> Capture:
+def make_capture_view(capture: OrgCapture, project: str, time: datetime | None = None) -> Capture:
+    """Build the public, redacted record of a capture. A `time` overrides its CREATED property."""
     heading = capture.heading
     return Capture(
         ref=f"capture:{capture.id}",
@@ -191,7 +228,7 @@ def make_capture_view(
         type=redact(capture.type),
         title=redact(capture.title),
         body=redact(capture.text),
-        tags=_all_safe(heading.tags),
+        tags=_redact_all(heading.tags),
         author=redact(heading.get_property("AUTHOR")),
         created=time or capture.created,
         task=redact(capture.task_id),
@@ -203,40 +240,41 @@ def make_capture_view(
     )
 
 
-def capture_turn(capture: entries.OrgCapture) -> int:
-    given = capture.heading.get_property("TURN")
-    return int(given) if given.isascii() and given.isdigit() and len(given) < 9 else 0
+def capture_turn(capture: OrgCapture) -> int:
+    """Return the turn of its session in which a capture was made, or 0 if that is not known."""
+    text = capture.heading.get_property("TURN")
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= _MAX_TURN_DIGITS else 0
 
 
-def make_event_view(record: log.LogRecord) -> TaskEvent:
+def make_event_view(record: LogRecord) -> TaskEvent:
+    """Build the public, redacted form of a record of the Log."""
     time, event, subject = record.parse_title()
     heading = record.heading
     return TaskEvent(
-        time,
-        *_all_safe([event, subject, read_prose(heading)]),
-        *_all_safe(map(heading.get_property, ("WORK_ID", "STEP_ID", "SESSION"))),
+        time=time,
+        event=redact(event),
+        subject=redact(subject),
+        detail=redact(read_prose(heading)),
+        task=redact(heading.get_property("WORK_ID")),
+        step=redact(heading.get_property("STEP_ID")),
+        session=redact(heading.get_property("SESSION")),
     )
 
 
-@dataclass(frozen=True)
-class AttemptFailure:
-    command: str
-    error: str
-    is_mended: bool
-    """Whether the same tool passed later in the attempt."""
+def _expand_dependency_id(id: str, graph: TaskGraph) -> str:
+    """Return the full id of the task that a dependency names, or else the typed text, redacted."""
+    dependency = graph.get_task(id)
+    return dependency.id if dependency else redact(id)
 
 
-@dataclass(frozen=True)
-class Attempt:
-    ref: str
-    turn: int
-    """Its last."""
-    agent: str
-    ended: datetime
-    files: list[str]
-    failures: list[AttemptFailure]
-    """The latest first."""
-    passed: list[str]
-    commits: list[str]
-    stopped: str
-    """The last thing that it said."""
+def _read_labelled_fields(task: OrgTask) -> dict[str, Any]:
+    """Return the redacted value of each field that has a label, by the field's name."""
+    values: dict[str, Any] = {}
+    for field in fields.labelled():
+        value = field.storage.read(task)
+        values[field.name] = redact(value) if isinstance(value, str) else _redact_all(value)
+    return values
+
+
+def _redact_all(texts: Iterable[str]) -> list[str]:
+    return [redact(text) for text in texts]

@@ -1,4 +1,7 @@
-"""Looking at a board."""
+"""Questions about a board: listing tasks, choosing the next one, and finding problems in the file.
+
+Also task suggestions, which are the items that agents left unfinished in their own to-do lists.
+"""
 
 import zlib
 from collections import Counter
@@ -20,10 +23,18 @@ from backstory.redaction.redact import redact_secrets
 from backstory.redaction.user_text import redact
 from backstory.store.request import check_limit
 from backstory.store.state import read_json_state, write_json_state
-from backstory.tasks import entries, ids, log
+from backstory.tasks import log
 from backstory.tasks.board import Board, TaskGraph, describe_cycle
 from backstory.tasks.captures import has_tool_call_markup
-from backstory.tasks.entries import NEXT, TODO, parse_priority, parse_state, parse_task_type
+from backstory.tasks.entries import (
+    NEXT,
+    TODO,
+    OrgTask,
+    parse_priority,
+    parse_state,
+    parse_task_type,
+)
+from backstory.tasks.ids import format_label, format_labels
 from backstory.tasks.model import (
     TASK_STATUSES,
     Attempt,
@@ -37,12 +48,23 @@ from backstory.tasks.model import (
 )
 from backstory.tasks.store import TaskStore
 
-# agendum's `review` is a tag here.
-_OTHER_STATES = ("ready", "waiting", "open", "review")
+# A listing can be filtered by these as well as by a state. agendum's `review` is a tag here.
+_EXTRA_STATE_FILTERS = ("ready", "waiting", "open", "review")
+_OPEN_STATUSES = TASK_STATUSES[:4]
+
+_MAX_SUGGESTION_SESSIONS = 100
+_MAX_SUGGESTION_LENGTH = 300
+_DISMISSED_FILE = "suggested.json"
+_ORIGIN_NOTE_PREFIX = "Left unfinished in "
+
+# By file, the headings that held no secret at the last scan, and need not be scanned again.
+_secret_free_headings: dict[Path, set[Heading]] = {}
 
 
 @dataclass(frozen=True)
 class TaskListing:
+    """The tasks of a project that match a filter, in the order of the file."""
+
     project: str
     confirmed: bool
     """False when the project is only a guess from the folder's name."""
@@ -50,13 +72,15 @@ class TaskListing:
     total: int
     """How many match, whatever the limit."""
     levels: dict[str, int | None]
-    """By id: the longest chain of dependencies below it. None in or behind a cycle."""
+    """By id: the longest chain of dependencies below the task. None in or behind a cycle."""
     order: list[str]
     """The ids by urgency: in progress, ready as `next` would give them, and so on."""
 
 
 @dataclass(frozen=True)
 class TaskDetails:
+    """A task with its active decisions, its records in the Log, and earlier attempts at it."""
+
     task: Task
     decisions: list[Capture]
     history: list[TaskEvent]
@@ -65,256 +89,274 @@ class TaskDetails:
     """Lines from the history, by heading."""
 
 
-def list_tasks(
-    desk: TaskStore,
-    states: Sequence[str],
-    tags: Sequence[str],
-    type: str | None,
-    priority: str | None,
-    limit: int | None,
-) -> TaskListing:
-    check_limit(limit)
-    board = desk.get_board(desk.project)
-    graph, claims = desk.build_graph(board), desk.get_claims(board.project)
-    states, tags = ([given] if isinstance(given, str) else given for given in (states, tags))
-    wanted = {parse_state(word, _OTHER_STATES) for word in states}
-    rank = priority and parse_priority(priority)
-    if type and not any(task.type == type.lower() for task in board.tasks.values()):
-        parse_task_type(type)
-
-    def matches(task: entries.OrgTask) -> bool:
-        own = {tag.casefold() for tag in task.heading.tags} if tags or "review" in wanted else set()
-        names = {task.state, task_status(task, graph), *(own & {"review"})}
-        names |= {"open"} if task.is_open else set()
-        return (
-            (not wanted or bool(wanted & names))
-            and own >= {tag.casefold() for tag in tags}
-            and (not type or task.type == type.lower())
-            and (not rank or task.priority == rank)
-        )
-
-    found = list(filter(matches, board.tasks.values()))
-    kept, levels, place = (
-        sort_by_urgency(graph, found)[:limit],
-        graph.dependency_levels(),
-        board.positions,
-    )
-    return TaskListing(
-        board.project,
-        desk.project_choice.is_confirmed,
-        [make_task_view(task, graph, claims) for task in sorted(kept, key=place.__getitem__)],
-        len(found),
-        {task.id: levels.get(task) for task in kept},
-        [task.id for task in kept],
-    )
-
-
-def sort_by_urgency(graph: TaskGraph, tasks: list[entries.OrgTask]) -> list[entries.OrgTask]:
-    turn, place = (
-        {task: number for number, task in enumerate(graph.ready_tasks())},
-        graph.board.positions,
-    )
-
-    def urgency(task: entries.OrgTask) -> tuple[int, int, int]:
-        within = (
-            (turn.get(task, task.priority_rank), place[task]) if task.is_open else (0, -place[task])
-        )
-        return TASK_STATUSES.index(task_status(task, graph)), *within
-
-    return sorted(tasks, key=urgency)
-
-
-def most_urgent_tasks(desk: TaskStore, board: Board, limit: int) -> list[Task]:
-    graph, claims = desk.build_graph(board), desk.get_claims(board.project)
-    tasks = sort_by_urgency(graph, [task for task in board.tasks.values() if task.is_open])
-    return [make_task_view(task, graph, claims) for task in tasks[:limit]]
-
-
-def get_task_details(desk: TaskStore, board: Board, task: entries.OrgTask) -> TaskDetails:
-    return TaskDetails(
-        desk.task_view(board, task.id),
-        [make_capture_view(one, board.project) for one in board.active_decisions(task)],
-        [make_event_view(record) for record in log.task_history(board, task.id)],
-    )
-
-
-def pick_next_task(desk: TaskStore, graph: TaskGraph) -> entries.OrgTask | None:
-    claims = desk.get_claims(graph.board.project)
-    if held := claims.tasks_claimed_by(desk.caller.session, graph.board):
-        return held[0]
-    ready, busy = (
-        graph.ready_tasks(claims.expired_task_ids(graph.board)),
-        claims.claimed_files(graph.board),
-    )
-    apart = (one for one in ready if not (busy and _overlaps(one.files, busy)))
-    return next((one for one in chain(apart, ready) if not claims.get_holder(one)), None)
-
-
-def _overlaps(paths: Sequence[str], others: set[str]) -> bool:
-    """Either may be a folder."""
-    pairs = ((f"{one.rstrip('/')}/", f"{other}/") for one in paths for other in others)
-    return any(one.startswith(other) or other.startswith(one) for one, other in pairs)
-
-
-def count_by_status(graph: TaskGraph) -> dict[str, int]:
-    states, waiting = (
-        Counter([task.state for task in graph.board.tasks.values()]),
-        graph.count_waiting(),
-    )
-    found = {"in_progress": states[NEXT], "ready": states[TODO] - waiting, "waiting": waiting}
-    return found | {
-        status: states[status.upper()] for status in TASK_STATUSES if status not in found
-    }
-
-
-def explain_no_ready_task(desk: TaskStore, graph: TaskGraph) -> str:
-    project, found = graph.board.project, count_by_status(graph)
-    if not graph.board.tasks:
-        advice = (
-            desk.resolver.repo_folder_problem(project)
-            or "`backstory add` or `backstory ingest` makes some."
-        )
-        return f"{project} has no tasks. {advice}"
-    open_ones = [f"{found[one]} {one.replace('_', ' ')}" for one in TASK_STATUSES[:4] if found[one]]
-    if not open_ones:
-        return f"Every task in {project} is finished."
-    if found["ready"]:
-        return f"The tasks that are ready in {project} are held by sessions in another clone."
-    cycle = graph.find_deadlock()
-    knot = f" These wait for each other: {describe_cycle(cycle)}." if cycle else ""
-    return f"No task in {project} is ready: {', '.join(open_ones)}.{knot}"
-
-
-# What is wrong in a project's file, each with how to mend it.
-
-
-# The headings of each file that were last found to hold no secret.
-_clean: dict[Path, set[Heading]] = {}
-
-
-def find_board_problems(graph: TaskGraph) -> Iterator[str]:
-    board = graph.board
-    path, tasks = board.file.path, board.tasks.values()
-    yield from find_org_file_problems(board.file)
-    if cycle := graph.find_deadlock():
-        yield (
-            f"These tasks wait for each other, so none can start: {describe_cycle(cycle)}. "
-            "`task edit --remove-dependency` breaks the cycle."
-        )
-    if orphans := graph.missing_dependencies():
-        names = [
-            f"{ids.format_label(task)} on {redact(', '.join(gone))}"
-            for task, gone in orphans.items()
-        ]
-        yield f"Some dependencies are on no board, and hold nothing up: {join_names(names)}."
-    if copies := [
-        task for task in board.tasks_with_derived_ids if task.heading.get_property("WORK_ID")
-    ]:
-        yield f"{path} has copies of a WORK_ID. The copies go by new ids: {ids.format_labels(copies)}."
-    drawn = (task for task in board.tasks_with_derived_ids if ":PROPERTIES:" in task.heading.text)
-    if unread := [task for task in drawn if ":END:" not in task.heading.text]:
-        yield f"{path}: the properties of {ids.format_labels(unread)} lack their :END: line."
-    if stateless := [
-        *board.stateless_headings,
-        *(t.heading for t in tasks if not t.heading.keyword),
-    ]:
-        titles = [f'"{shorten_line(redact(heading.title), 60)}"' for heading in stateless]
-        yield f"{path}: these headings need a state, such as TODO: {join_names(titles)}."
-    captures = (one for one in board.captures.values() if one.is_active)
-    if damaged := [one for one in captures if has_tool_call_markup(one)]:
-        yield f"`consolidate` takes the pieces of a tool call out of {ids.format_labels(damaged)}."
-
-
-def find_org_file_problems(file: OrgFile) -> Iterator[str]:
-    if file.conflict_line:
-        yield f"{file.path} has a merge conflict at line {file.conflict_line}. Resolve it."
-    if line := _line_of_secret(file):
-        yield (
-            f"{file.path} seems to hold a secret, at line {line}. "
-            "It is never shown or indexed; take it out of the file."
-        )
-
-
-def _line_of_secret(file: OrgFile) -> int:
-    headings = set(file.outline.headings)
-    unseen = headings - _clean.get(file.path, set())
-    text = "".join(
-        [file.outline.preamble, *(one.text for one in file.outline.headings if one in unseen)]
-    )
-    if redact_secrets(text) == text:
-        _clean[file.path] = headings
-        return 0
-    text = file.outline.to_bytes().decode()
-    pairs = zip(text.split("\n"), redact_secrets(text).split("\n"), strict=False)
-    return next((number for number, (old, new) in enumerate(pairs, 1) if old != new), 0)
-
-
-# What agents left unfinished in their own lists, offered as tasks.
-
-
-_SESSIONS_READ = 100
-_ORIGIN = "Left unfinished in "
-
-
 @dataclass(frozen=True)
 class TaskSuggestion:
+    """An item that an agent left unfinished in its own to-do list, in the session `ref`."""
+
     id: str
     title: str
     ref: str
     time: datetime
 
 
-def _id(project: str, title: str) -> str:
-    words = " ".join(title.casefold().rstrip(". ").split())
-    return f"{zlib.crc32(f'{project} {words}'.encode(errors='replace')):08x}"
+def list_tasks(
+    store: TaskStore,
+    states: Sequence[str],
+    tags: Sequence[str],
+    type: str | None,
+    priority: str | None,
+    limit: int | None,
+) -> TaskListing:
+    """List the current project's most urgent tasks that have any of `states` and all of `tags`.
+
+    An empty filter matches every task.
+    """
+    check_limit(limit)
+    board = store.get_board(store.project)
+    graph = store.build_graph(board)
+    claims = store.get_claims(board.project)
+    states = [states] if isinstance(states, str) else states
+    tags = [tags] if isinstance(tags, str) else tags
+    state_filters = {parse_state(word, _EXTRA_STATE_FILTERS) for word in states}
+    priority = parse_priority(priority) if priority else None
+    if type and not any(task.type == type.lower() for task in board.tasks.values()):
+        parse_task_type(type)  # Refuses an unknown type, but one that a person has used is fine.
+    needs_tags = bool(tags) or "review" in state_filters
+
+    def passes_filters(task: OrgTask) -> bool:
+        task_tags = {tag.casefold() for tag in task.heading.tags} if needs_tags else set()
+        task_states = {task.state, task_status(task, graph)}
+        if task.is_open:
+            task_states.add("open")
+        if "review" in task_tags:
+            task_states.add("review")
+        return (
+            (not state_filters or bool(state_filters & task_states))
+            and all(tag.casefold() in task_tags for tag in tags)
+            and (not type or task.type == type.lower())
+            and (not priority or task.priority == priority)
+        )
+
+    matches = list(filter(passes_filters, board.tasks.values()))
+    most_urgent = sort_by_urgency(graph, matches)[:limit]
+    levels = graph.dependency_levels()
+    in_file_order = sorted(most_urgent, key=board.positions.__getitem__)
+    return TaskListing(
+        project=board.project,
+        confirmed=store.project_choice.is_confirmed,
+        tasks=[make_task_view(task, graph, claims) for task in in_file_order],
+        total=len(matches),
+        levels={task.id: levels.get(task) for task in most_urgent},
+        order=[task.id for task in most_urgent],
+    )
 
 
-def find_task_suggestions(desk: TaskStore) -> list[TaskSuggestion]:
-    """The latest session's first. Not what is a task, was dealt with, or a later one finished."""
-    board = desk.get_board(desk.project)
-    known = {_id(board.project, one.title) for one in board.tasks.values()}
-    known |= read_json_state(desk.environment.state_dir / "suggested.json").keys()
+def sort_by_urgency(graph: TaskGraph, tasks: list[OrgTask]) -> list[OrgTask]:
+    """Sort tasks by status, in the order of `TASK_STATUSES`.
 
-    def ask(history: History) -> list[TaskSuggestion]:
-        found, rows = [], history.list_session_rows(project=board.project)[:_SESSIONS_READ]
+    Ready tasks come as `next` would give them, other open ones by priority, and finished ones from
+    the end of the file backwards.
+    """
+    ready_ranks = {task: rank for rank, task in enumerate(graph.ready_tasks())}
+    positions = graph.board.positions
+
+    def sort_key(task: OrgTask) -> tuple[int, int, int]:
+        status_rank = TASK_STATUSES.index(task_status(task, graph))
+        if task.is_open:
+            return status_rank, ready_ranks.get(task, task.priority_rank), positions[task]
+        return status_rank, 0, -positions[task]
+
+    return sorted(tasks, key=sort_key)
+
+
+def most_urgent_tasks(store: TaskStore, board: Board, limit: int) -> list[Task]:
+    """Return up to `limit` open tasks, most urgent first."""
+    graph = store.build_graph(board)
+    claims = store.get_claims(board.project)
+    tasks = sort_by_urgency(graph, [task for task in board.tasks.values() if task.is_open])
+    return [make_task_view(task, graph, claims) for task in tasks[:limit]]
+
+
+def get_task_details(store: TaskStore, board: Board, task: OrgTask) -> TaskDetails:
+    """Return a task with its active decisions and its Log, leaving attempts and `related` empty."""
+    return TaskDetails(
+        store.task_view(board, task.id),
+        [make_capture_view(decision, board.project) for decision in board.active_decisions(task)],
+        [make_event_view(record) for record in log.task_history(board, task.id)],
+    )
+
+
+def pick_next_task(store: TaskStore, graph: TaskGraph) -> OrgTask | None:
+    """Return the task that the caller holds, or else the best ready task that nobody holds.
+
+    Tasks that share files with a claimed task come last. Nothing is claimed here.
+    """
+    board = graph.board
+    claims = store.get_claims(board.project)
+    if claimed := claims.tasks_claimed_by(store.caller.session, board):
+        return claimed[0]
+    ready = graph.ready_tasks(claims.expired_task_ids(board))
+    busy_paths = claims.claimed_files(board)
+    preferred = (task for task in ready if not (busy_paths and _overlaps(task.files, busy_paths)))
+    return next((task for task in chain(preferred, ready) if not claims.get_holder(task)), None)
+
+
+def count_by_status(graph: TaskGraph) -> dict[str, int]:
+    """Count the board's tasks in each of `TASK_STATUSES`."""
+    states = Counter([task.state for task in graph.board.tasks.values()])
+    waiting = graph.count_waiting()
+    counts = {"in_progress": states[NEXT], "ready": states[TODO] - waiting, "waiting": waiting}
+    for status in TASK_STATUSES:
+        counts.setdefault(status, states[status.upper()])
+    return counts
+
+
+def explain_no_ready_task(store: TaskStore, graph: TaskGraph) -> str:
+    """Return the message that tells the user why `next` has no task to give."""
+    project = graph.board.project
+    counts = count_by_status(graph)
+    if not graph.board.tasks:
+        problem = store.resolver.repo_folder_problem(project)
+        advice = problem or "`backstory add` or `backstory ingest` makes some."
+        return f"{project} has no tasks. {advice}"
+    open_counts = [
+        f"{counts[status]} {status.replace('_', ' ')}"
+        for status in _OPEN_STATUSES
+        if counts[status]
+    ]
+    if not open_counts:
+        return f"Every task in {project} is finished."
+    if counts["ready"]:
+        return f"The tasks that are ready in {project} are held by sessions in another clone."
+    explanation = f"No task in {project} is ready: {', '.join(open_counts)}."
+    if cycle := graph.find_deadlock():
+        explanation += f" These wait for each other: {describe_cycle(cycle)}."
+    return explanation
+
+
+def find_board_problems(graph: TaskGraph) -> Iterator[str]:
+    """Yield a message for each kind of problem in a project's file, with how to fix it."""
+    board = graph.board
+    path = board.file.path
+    yield from find_org_file_problems(board.file)
+    if cycle := graph.find_deadlock():
+        yield (
+            f"These tasks wait for each other, so none can start: {describe_cycle(cycle)}. "
+            "`task edit --remove-dependency` breaks the cycle."
+        )
+    if missing := graph.missing_dependencies():
+        names = [
+            f"{format_label(task)} on {redact(', '.join(ids))}" for task, ids in missing.items()
+        ]
+        yield f"Some dependencies are on no board, and hold nothing up: {join_names(names)}."
+    without_id = board.tasks_with_derived_ids
+    if copies := [task for task in without_id if task.heading.get_property("WORK_ID")]:
+        yield f"{path} has copies of a WORK_ID. The copies go by new ids: {format_labels(copies)}."
+    with_drawer = (task for task in without_id if ":PROPERTIES:" in task.heading.text)
+    if unclosed := [task for task in with_drawer if ":END:" not in task.heading.text]:
+        yield f"{path}: the properties of {format_labels(unclosed)} lack their :END: line."
+    stateless_tasks = [task.heading for task in board.tasks.values() if not task.heading.keyword]
+    if stateless := board.stateless_headings + stateless_tasks:
+        titles = [f'"{shorten_line(redact(heading.title), 60)}"' for heading in stateless]
+        yield f"{path}: these headings need a state, such as TODO: {join_names(titles)}."
+    active = (capture for capture in board.captures.values() if capture.is_active)
+    if damaged := [capture for capture in active if has_tool_call_markup(capture)]:
+        yield f"`consolidate` takes the pieces of a tool call out of {format_labels(damaged)}."
+
+
+def find_org_file_problems(file: OrgFile) -> Iterator[str]:
+    """Yield a message if the file has a merge conflict, and one if it seems to hold a secret."""
+    if file.conflict_line:
+        yield f"{file.path} has a merge conflict at line {file.conflict_line}. Resolve it."
+    if line := _find_secret_line(file):
+        yield (
+            f"{file.path} seems to hold a secret, at line {line}. "
+            "It is never shown or indexed; take it out of the file."
+        )
+
+
+def find_task_suggestions(store: TaskStore) -> list[TaskSuggestion]:
+    """Return the unfinished to-do items of the project's recent sessions, latest session first.
+
+    An item is left out if it is a task already, was dismissed, or a later session finished it.
+    """
+    board = store.get_board(store.project)
+    seen_ids = {_make_suggestion_id(board.project, task.title) for task in board.tasks.values()}
+    seen_ids.update(read_json_state(store.environment.state_dir / _DISMISSED_FILE))
+
+    def read_suggestions(history: History) -> list[TaskSuggestion]:
+        suggestions = []
+        rows = history.list_session_rows(project=board.project)[:_MAX_SUGGESTION_SESSIONS]
         for row, session in history.load_sessions(rows).items():
-            for one in find_todos(history.read_messages(row)):
-                id = _id(board.project, title := shorten_line(one.title, 300))
-                if id not in known and not one.is_finished:
-                    found.append(
-                        TaskSuggestion(id, title, session.ref, from_milliseconds(one.time))
-                    )
-                known.add(id)
-        return found
+            for todo in find_todos(history.read_messages(row)):
+                title = shorten_line(todo.title, _MAX_SUGGESTION_LENGTH)
+                id = _make_suggestion_id(board.project, title)
+                if id not in seen_ids and not todo.is_finished:
+                    time = from_milliseconds(todo.time)
+                    suggestions.append(TaskSuggestion(id, title, session.ref, time))
+                seen_ids.add(id)
+        return suggestions
 
-    return query_history(desk, ask, [])
+    return query_history(store, read_suggestions, [])
 
 
 def select_suggestions(offered: list[TaskSuggestion], ids: Sequence[str]) -> list[TaskSuggestion]:
-    """By a unique start of each id, or `all`."""
-    found: list[TaskSuggestion] = []
+    """Pick suggestions by the start of each id, or `all`. Raise if an id fits none or several."""
+    selected: list[TaskSuggestion] = []
     for id in ids:
-        some = [one for one in offered if id == "all" or (id and one.id.startswith(id))]
-        if not some:
+        if id == "all":
+            matches = offered
+        else:
+            matches = [suggestion for suggestion in offered if id and suggestion.id.startswith(id)]
+        if not matches:
             raise NoMatch(
                 f"Nothing is suggested as {id!r}. `backstory inbox --suggest` lists them."
             )
-        if len(some) > 1 and id != "all":
-            raise NotFound(f"{id!r} could be {join_names([one.id for one in some])}.")
-        found += some
-    return list(dict.fromkeys(found))
+        if len(matches) > 1 and id != "all":
+            raise NotFound(f"{id!r} could be {join_names([match.id for match in matches])}.")
+        selected += matches
+    return list(dict.fromkeys(selected))
+
+
+def dismiss_suggestions(store: TaskStore, suggestions: list[TaskSuggestion]) -> None:
+    """Record that these suggestions are not to be offered again. The caller holds the lock."""
+    path = store.environment.state_dir / _DISMISSED_FILE
+    dismissed = {suggestion.id: True for suggestion in suggestions}
+    write_json_state(path, read_json_state(path) | dismissed)
 
 
 def make_origin_note(suggestion: TaskSuggestion) -> str:
-    """An adopted task's notes begin with this, by which `forget` finds it."""
-    return f"{_ORIGIN}{suggestion.ref}."
+    """Return the first line of an adopted task's notes, which names the session for `forget`."""
+    return f"{_ORIGIN_NOTE_PREFIX}{suggestion.ref}."
 
 
 def parse_origin_note(notes: str) -> str:
-    return notes.removeprefix(_ORIGIN).partition("\n")[0][:-1]
+    """Return the session's ref from notes that begin with a `make_origin_note` line."""
+    return notes.removeprefix(_ORIGIN_NOTE_PREFIX).partition("\n")[0][:-1]
 
 
-def dismiss_suggestions(desk: TaskStore, some: list[TaskSuggestion]) -> None:
-    """The caller holds the lock."""
-    path = desk.environment.state_dir / "suggested.json"
-    write_json_state(path, read_json_state(path) | dict.fromkeys((one.id for one in some), True))
+def _overlaps(paths: Sequence[str], others: set[str]) -> bool:
+    """Return whether any path is the same as, inside, or a parent folder of any of `others`."""
+    pairs = ((f"{path.rstrip('/')}/", f"{other}/") for path in paths for other in others)
+    return any(path.startswith(other) or other.startswith(path) for path, other in pairs)
+
+
+def _find_secret_line(file: OrgFile) -> int:
+    """Return the number of the first line that seems to hold a secret, or 0."""
+    outline = file.outline
+    already_scanned = _secret_free_headings.get(file.path, set())
+    new_texts = [heading.text for heading in outline.headings if heading not in already_scanned]
+    text = outline.preamble + "".join(new_texts)
+    if redact_secrets(text) == text:
+        _secret_free_headings[file.path] = set(outline.headings)
+        return 0
+    text = outline.to_bytes().decode()
+    pairs = zip(text.split("\n"), redact_secrets(text).split("\n"), strict=False)
+    return next((number for number, (old, new) in enumerate(pairs, 1) if old != new), 0)
+
+
+def _make_suggestion_id(project: str, title: str) -> str:
+    """Hash a project and a title into an id, ignoring case, spacing and a final full stop."""
+    words = " ".join(title.casefold().rstrip(". ").split())
+    checksum = zlib.crc32(f"{project} {words}".encode(errors="replace"))
+    return f"{checksum:08x}"

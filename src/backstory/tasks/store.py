@@ -1,4 +1,4 @@
-"""One request's access to the work store: the current project, its board, and saving a draft."""
+"""One request's access to tasks and captures: loading boards, finding entries, and saving edits."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,7 +9,6 @@ from functools import cache, cached_property
 from backstory.core.errors import BackstoryError, BadInput, NoMatch, NotFound
 from backstory.history.access import get_current_turn, get_last_active_time
 from backstory.org import files
-from backstory.org.files import TODO_KEYWORDS
 from backstory.org.heading import Heading
 from backstory.projects.checkout import current_branch
 from backstory.projects.model import UNUSED_SUFFIX
@@ -24,223 +23,252 @@ from backstory.tasks.entries import OrgCapture, OrgTask
 from backstory.tasks.model import Task, make_task_view
 
 _ID_PROPERTY = re.compile(rb":(?i:WORK_ID|DEPENDS_ON)\+?:([^\r\n]*)")
+_MAX_LISTED_MATCHES = 8
 
 
 class TaskStore(RequestContext):
+    """A request context that also reads and writes boards and claims. Writing needs the lock."""
+
     def __init__(self, request: Request) -> None:
         request.require_owner()
         super().__init__(request)
         self.changed_projects: dict[str, Board | None] = {}
         """The projects that have been written to, each with its earlier board if known."""
         self.loaded_boards: dict[str, Board] = {}
-        """Those that this request has read."""
-        self._ids: dict[str, set[str]] = {}
+        """The boards that this request has read, by project."""
+        self._mentioned_ids: dict[str, set[str]] = {}
         self._was_active = cache(lambda ref, since: bool(get_last_active_time(self, ref, since)))
 
     def reload_projects(self) -> None:
+        """Forget the cached projects and boards, so that they are read again."""
         super().reload_projects()
         self.loaded_boards.clear()
 
     @property
     def stamp(self) -> EditStamp:
-        caller = self.caller
-        author, session = redact(caller.agent or "human"), redact(caller.ref)
+        """The time, author, session and branch to record with this request's changes."""
         return EditStamp(
-            self.now,
-            author,
-            session,
-            redact(current_branch(self.resolver.current_checkout)),
-            redact(caller.parent_ref),
-            self._origin,
+            author=redact(self.caller.agent or "human"),
+            session=redact(self.caller.ref),
+            time=self.now,
+            branch=redact(current_branch(self.resolver.current_checkout)),
+            conversation=redact(self.caller.parent_ref),
+            origin_properties=self._build_origin_properties,
         )
 
-    def _origin(self, project: str, text: str) -> dict[str, str]:
-        cites = cite_project_files(self, project, text)
-        return {
-            "SESSION": redact(self.caller.conversation_ref),
-            "TURN": str(self._turn or ""),
-            "CITES": redact(cites),
-        }
-
-    @cached_property
-    def _turn(self) -> int:
-        return get_current_turn(self, self.caller.conversation_ref)
-
-    # Reading.
-
     def get_board(self, project: str) -> Board:
+        """Return a project's board, read once a request. Warn if its `.backstory/` is unused."""
         if project not in self.loaded_boards:
-            if obstacle := self.resolver.repo_folder_problem(project):
-                self.request.notify(obstacle)
+            if problem := self.resolver.repo_folder_problem(project):
+                self.request.notify(problem)
             self.loaded_boards[project] = load_board(project, self.resolver.board_path(project))
         return self.loaded_boards[project]
 
     def get_claims(self, project: str) -> ProjectClaims:
-        lease = timedelta(minutes=self.load_project_settings(project)[0].work_claim_minutes)
-        declared, copy = self.resolver.get_config(project), self.resolver.trusted_folder(project)
+        """Return the claims on a project's tasks, judged by that project's lease time."""
+        settings, _ = self.load_project_settings(project)
+        config = self.resolver.get_config(project)
+        repo_folder = self.resolver.trusted_folder(project)
         return ProjectClaims(
-            self._claims,
-            declared.id if declared else "",
-            str(copy or ""),
-            self.now,
-            lease,
-            self._was_active,
+            self._claim_table,
+            project_id=config.id if config else "",
+            copy=str(repo_folder or ""),
+            now=self.now,
+            lease=timedelta(minutes=settings.work_claim_minutes),
+            was_active=self._was_active,
         )
 
-    @cached_property
-    def _claims(self) -> ClaimTable:
-        return ClaimTable(self.environment.state_dir / "claims.json")
-
     def build_graph(self, board: Board) -> TaskGraph:
-        return TaskGraph(board, lambda id: self._task_outside(id, board.project))
-
-    def _task_outside(self, id: str, project: str) -> OrgTask | None:
-        for name in self.projects_mentioning(id, project):
-            try:
-                if task := self.get_board(name).tasks.get(id):
-                    return task
-            except BackstoryError:  # It is not known to be finished, so it is waited for.
-                heading = Heading.new(2, f"in {name}, whose file cannot be read", TODO_KEYWORDS)
-                return OrgTask(id, [heading.with_keyword("BLOCKED")], name)
-        return None
+        """Return the board's dependency graph, which can also see other projects' tasks."""
+        return TaskGraph(board, lambda id: self._find_external_dependency(id, board.project))
 
     def projects_mentioning(self, id: str, exclude: str) -> list[str]:
-        """The other projects whose files have this id in them."""
+        """Return the projects, other than `exclude`, that have or depend on a task with this id."""
         return [
             name
             for name in self.resolver.project_names
-            if name != exclude and id in self._ids_in(name)
+            if name != exclude and id in self._scan_task_ids(name)
         ]
 
-    def _ids_in(self, name: str) -> set[str]:
-        """Found without parsing, and so also in a file that cannot be parsed."""
-        if name not in self._ids:
-            self._ids[name] = set()
-            with suppress(BackstoryError):
-                content = (files.read_org_bytes(self.resolver.board_path(name)) or b"").replace(
-                    b"\0", b""
-                )
-                values = b" ".join(_ID_PROPERTY.findall(content)).decode(errors="replace")
-                self._ids[name] = set(values.replace(",", " ").split())
-        return self._ids[name]
-
     def iter_boards(self, exclude: str = "") -> Iterator[Board]:
+        """Yield the board of each project but `exclude`, skipping any that cannot be read."""
         for name in self.resolver.project_names:
             if name != exclude:
                 with suppress(BackstoryError):
                     yield self.get_board(name)
 
     def iter_boards_and_copies(self) -> Iterator[Board]:
-        """Each project's board, and then those of its files that are not in use."""
+        """Yield every project's board, and then a board for each of their unused Org files."""
         yield from self.iter_boards()
         for name in self.resolver.project_names:
             with suppress(BackstoryError):
-                aside = self.resolver.private_folder(name).glob(f"*.org{UNUSED_SUFFIX}")
-                for path in (*self.resolver.unused_board_paths(name), *aside):
+                set_aside = self.resolver.private_folder(name).glob(f"*.org{UNUSED_SUFFIX}")
+                for path in (*self.resolver.unused_board_paths(name), *set_aside):
                     with suppress(BackstoryError):
                         yield Board(name, files.load_org_file(path))
 
-    def resolve_task(self, given: str) -> tuple[Board, OrgTask]:
-        """In the current project. Unless that was typed, an id is also looked for in the others."""
+    def resolve_task(self, query: str) -> tuple[Board, OrgTask]:
+        """Find a task by id or title in the current project, and return it with its board.
+
+        Unless the project was named explicitly, an id is also looked for in the other projects.
+        """
         board = self.get_board(self.project)
         try:
-            return board, board.find_task(given)
+            return board, board.find_task(query)
         except NoMatch:
-            if self.project_choice.source == "explicit" or not (
-                found := self.find_task_elsewhere(given, board)
-            ):
-                self._name_journal_entry(given)
+            is_explicit = self.project_choice.source == "explicit"
+            task = None if is_explicit else self.find_task_elsewhere(query, board)
+            if not task:
+                self._reject_journal_entry(query)
                 raise
-        return self.get_board(found.project), found
+        return self.get_board(task.project), task
 
-    def find_task_elsewhere(self, given: str, board: Board) -> OrgTask | None:
-        tasks = [one for other in self.iter_boards(board.project) for one in other.tasks.values()]
-        found = ids.match_id_prefix(given.strip().removeprefix("task:"), tasks)
-        if len(found) > 1:
-            names = ", ".join(f"{ids.format_label(task)} in {task.project}" for task in found[:8])
-            raise NotFound(f"{given!r} could be {names}. Give --project.")
-        return found[0] if found else None
+    def find_task_elsewhere(self, query: str, board: Board) -> OrgTask | None:
+        """Find a task by id or id prefix on any board but this one. Raise if several match."""
+        tasks = [task for other in self.iter_boards(board.project) for task in other.tasks.values()]
+        matches = ids.match_id_prefix(query.strip().removeprefix("task:"), tasks)
+        if len(matches) > 1:
+            listed = matches[:_MAX_LISTED_MATCHES]
+            names = ", ".join(f"{ids.format_label(task)} in {task.project}" for task in listed)
+            raise NotFound(f"{query!r} could be {names}. Give --project.")
+        return matches[0] if matches else None
 
-    def resolve_capture(self, given: str) -> tuple[Board, OrgCapture]:
+    def resolve_capture(self, query: str) -> tuple[Board, OrgCapture]:
+        """Find a capture by id or title in the current project, and return it with its board.
+
+        Unless the project was named explicitly, an id is also looked for in the other projects.
+        """
         board = self.get_board(self.project)
         try:
-            return board, board.find_capture(given)
+            return board, board.find_capture(query)
         except NoMatch:
-            start = given.strip().removeprefix("capture:")
-            others = (
-                () if self.project_choice.source == "explicit" else self.iter_boards(board.project)
-            )
-            found = [
-                (b, one)
-                for b in others
-                for one in ids.match_id_prefix(start, list(b.captures.values()))
-            ]
-            if len(found) != 1:
-                self._name_journal_entry(given)
+            prefix = query.strip().removeprefix("capture:")
+            matches = []
+            if self.project_choice.source != "explicit":
+                for other in self.iter_boards(board.project):
+                    captures = ids.match_id_prefix(prefix, list(other.captures.values()))
+                    matches += [(other, capture) for capture in captures]
+            if len(matches) != 1:
+                self._reject_journal_entry(query)
                 raise
-        return found[0]
-
-    def _name_journal_entry(self, given: str) -> None:
-        path, found = self.resolver.locations.journal, []
-        with suppress(BackstoryError):
-            entries = [one for one, _ in journal.iter_entries(files.load_org_file(path).outline)]
-            found = ids.match_id_prefix(given.strip().removeprefix("capture:"), entries)
-        if found:
-            raise NoMatch(f"{given} is an entry of the journal. Change it in {path}.")
+        return matches[0]
 
     def task_view(self, board: Board, id: str) -> Task:
-        return make_task_view(
-            board.tasks[id], self.build_graph(board), self.get_claims(board.project)
-        )
-
-    # Writing, which needs the lock.
+        """Build the public, redacted record of one of the board's tasks."""
+        task = board.tasks[id]
+        return make_task_view(task, self.build_graph(board), self.get_claims(board.project))
 
     def begin_edit(self, board: Board) -> BoardEdit:
-        # A new private file would split the project's tasks in two.
-        if board.file.content is None and (
-            obstacle := self.resolver.repo_folder_problem(board.project)
-        ):
-            raise BadInput(obstacle)
+        """Start an empty edit of the board, or raise if its file may not be written."""
+        if board.file.content is None:
+            # Beside an unused `.backstory/`, a new private file would split the tasks in two.
+            problem = self.resolver.repo_folder_problem(board.project)
+            if problem:
+                raise BadInput(problem)
         files.check_org_writable(board.file)
         return BoardEdit(board, self.stamp)
 
     def save(
         self,
-        draft: BoardEdit,
+        edit: BoardEdit,
         *,
         check_cycles: tuple[str, ...] = (),
         claim: Callable[[ProjectClaims], None] | None = None,
     ) -> Board:
-        """A `claim` is saved before the file, and does not count until the file says NEXT."""
-        board, project = draft.board, draft.board.project
+        """Write an edit to the board's file, renew or end claims, and return the new board.
+
+        Nothing is written if a task in `check_cycles` leads to a cycle of dependencies. A `claim`
+        is saved before the file, and does not count until the file says NEXT.
+        """
+        old_board = new_board = edit.board
+        project = old_board.project
         self.warn_if_guessed(project)
-        changed = (
-            board_from_file(project, board.file._replace(outline=draft.build_outline()))
-            if draft
-            else board
-        )
-        self.check_no_cycle(changed, check_cycles)
-        if draft or claim:
+        if edit:
+            edited_file = old_board.file._replace(outline=edit.build_outline())
+            new_board = board_from_file(project, edited_file)
+        self.check_no_cycle(new_board, check_cycles)
+        if edit or claim:
             self.ensure_project(project)
         claims = self.get_claims(project)
         if claim:
             claim(claims)
-            self._claims.save()
-        if draft:
-            changed.file = files.save_org_file(board.file, changed.outline)
-            self.loaded_boards[project] = changed
-            self._ids.clear()
-            self.changed_projects.setdefault(project, board)
+            self._claim_table.save()
+        if edit:
+            new_board.file = files.save_org_file(old_board.file, new_board.outline)
+            self.loaded_boards[project] = new_board
+            self._mentioned_ids.clear()
+            self.changed_projects.setdefault(project, old_board)
         with suppress(OSError):  # The change is made, and must be reported as made.
-            claims.renew_and_release(self.caller.session, changed, draft.state_changed_ids)
-            self._claims.save()
-        return changed
+            claims.renew_and_release(self.caller.session, new_board, edit.state_changed_ids)
+            self._claim_table.save()
+        return new_board
 
     def create_board_file(self, project: str) -> None:
+        """Write a blank board for the project, unless its file exists."""
         board = self.get_board(project)
         if board.file.content is None:
             files.save_org_file(board.file, board.outline)
 
-    def check_no_cycle(self, board: Board, changed: tuple[str, ...]) -> None:
-        if changed:
-            self.build_graph(board).require_no_cycle(board.tasks[id] for id in changed)
+    def check_no_cycle(self, board: Board, task_ids: tuple[str, ...]) -> None:
+        """Raise BadInput if the dependencies of these tasks lead to a cycle."""
+        if task_ids:
+            self.build_graph(board).require_no_cycle(board.tasks[id] for id in task_ids)
+
+    @cached_property
+    def _claim_table(self) -> ClaimTable:
+        return ClaimTable(self.environment.state_dir / "claims.json")
+
+    @cached_property
+    def _current_turn(self) -> int:
+        """The number of the turn that the caller's conversation is in, or 0 if it is not known."""
+        return get_current_turn(self, self.caller.conversation_ref)
+
+    def _build_origin_properties(self, project: str, text: str) -> dict[str, str]:
+        """Return a new capture's session and turn, and a citation of the files in `text`."""
+        cites = cite_project_files(self, project, text)
+        return {
+            "SESSION": redact(self.caller.conversation_ref),
+            "TURN": str(self._current_turn or ""),
+            "CITES": redact(cites),
+        }
+
+    def _find_external_dependency(self, id: str, project: str) -> OrgTask | None:
+        """Return the task with this id in any project but `project`, or None.
+
+        If a file that mentions the id cannot be read, the task is not known to be finished, so a
+        blocked placeholder stands for it.
+        """
+        for name in self.projects_mentioning(id, project):
+            try:
+                if task := self.get_board(name).tasks.get(id):
+                    return task
+            except BackstoryError:
+                title = f"in {name}, whose file cannot be read"
+                heading = Heading.new(2, title, files.TODO_KEYWORDS).with_keyword("BLOCKED")
+                return OrgTask(id, [heading], name)
+        return None
+
+    def _scan_task_ids(self, project: str) -> set[str]:
+        """Return the ids in the WORK_ID and DEPENDS_ON properties of a project's file.
+
+        The bytes are searched, so this also works for a file that cannot be parsed.
+        """
+        if project not in self._mentioned_ids:
+            self._mentioned_ids[project] = set()
+            with suppress(BackstoryError):
+                content = files.read_org_bytes(self.resolver.board_path(project)) or b""
+                content = content.replace(b"\0", b"")  # This turns UTF-16 ids into ASCII.
+                values = b" ".join(_ID_PROPERTY.findall(content)).decode(errors="replace")
+                self._mentioned_ids[project] = set(values.replace(",", " ").split())
+        return self._mentioned_ids[project]
+
+    def _reject_journal_entry(self, query: str) -> None:
+        """Raise NoMatch, naming the journal's file, if the query is a journal entry's id."""
+        path = self.resolver.locations.journal
+        matches = []
+        with suppress(BackstoryError):
+            outline = files.load_org_file(path).outline
+            entries = [entry for entry, _ in journal.iter_entries(outline)]
+            matches = ids.match_id_prefix(query.strip().removeprefix("capture:"), entries)
+        if matches:
+            raise NoMatch(f"{query} is an entry of the journal. Change it in {path}.")
