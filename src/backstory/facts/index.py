@@ -3,7 +3,6 @@
 Listing thousands of facts from here parses no YAML.
 """
 
-import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -16,6 +15,7 @@ from backstory.core.files import BROKEN_LINK_STAMP, file_stamp, is_stamp_reliabl
 from backstory.core.text import replace_surrogates
 from backstory.core.time import to_milliseconds
 from backstory.facts.model import Fact, FactFolder, deserialize_fact
+from backstory.store.fact_rows import FactRow, FactRows
 from backstory.store.memory_index import IndexDocument, IndexRow, MemoryIndex
 
 _BATCH = 500
@@ -35,14 +35,13 @@ def fact_source_key(folder: FactFolder) -> str:
 
 class FactIndex:
     def __init__(self, knowledge: MemoryIndex) -> None:
-        self._knowledge, self._db = knowledge, knowledge.db
+        self._knowledge, self._rows = knowledge, FactRows(knowledge.db)
 
     def refresh(self, folders: Iterable[FactFolder], *, drop_others: bool = False) -> None:
         """With `is_all`, whatever is on no such shelf goes."""
         wanted, removed = {fact_source_key(shelf): shelf for shelf in folders}, 0
         for source, shelf in wanted.items():
-            query = "SELECT name, stamp FROM fact_files WHERE source = ?"
-            held = dict(self._db.execute(query, (source,)))
+            held = self._rows.load_stamps(source)
             if held != (found := shelf.file_stamps()):
                 changed = [
                     name
@@ -52,11 +51,10 @@ class FactIndex:
                 gone = held.keys() - set(map(replace_surrogates, found))
                 removed += len(gone) + sum(held.get(n) not in (None, -found[n]) for n in changed)
                 self.update(shelf, [*changed, *gone])
-        sources = self._db.execute("SELECT DISTINCT source FROM fact_files") if drop_others else ()
-        for source in {one for (one,) in sources} - wanted.keys():
+        sources = self._rows.list_sources() if drop_others else set()
+        for source in sources - wanted.keys():
             with self._knowledge.transaction():
-                query = "SELECT name FROM fact_files WHERE source = ?"
-                for (name,) in self._db.execute(query, (source,)).fetchall():
+                for name in self._rows.list_names(source):
                     self._remove(source, name)
                     removed += 1
         if removed:
@@ -83,54 +81,33 @@ class FactIndex:
         )
         about = (fact.pinned, fact.task, fact.serialize()) if fact else (False, "", "")
         is_linked = bool(fact and (fact.supersedes or fact.superseded_by))
-        row = (source, name, read.stamp, entry, read.problem, *about, is_linked)
-        self._db.execute("INSERT INTO fact_files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        self._rows.insert(FactRow(source, name, read.stamp, entry, read.problem, *about, is_linked))
 
     def _remove(self, source: str, name: str) -> None:
-        which = "FROM fact_files WHERE source = ? AND name = ?"
-        for (entry,) in self._db.execute(f"SELECT entry {which}", (source, name)).fetchall():
-            if entry:
-                self._knowledge.remove(entry, "fact")
-        self._db.execute(f"DELETE {which}", (source, name))
+        for entry in self._rows.list_entry_ids(source, name):
+            self._knowledge.remove(entry, "fact")
+        self._rows.delete(source, name)
 
     def list_facts(self, shelf: FactFolder) -> list[Fact]:
-        query = "SELECT record FROM fact_files WHERE source = ? AND record != '' ORDER BY name"
-        return [
-            deserialize_fact(record)
-            for (record,) in self._db.execute(query, (fact_source_key(shelf),))
-        ]
+        return list(map(deserialize_fact, self._rows.iter_records(fact_source_key(shelf))))
 
     def find_relevant_facts(
         self, folders: Iterable[FactFolder], tasks: list[str], refs: list[str]
     ) -> list[Fact]:
         """Those that are pinned, came out of these tasks, or have these refs."""
-        rows = self._db.execute(
-            "SELECT record FROM fact_files JOIN entries ON id = entry"
-            " WHERE fact_files.source IN (SELECT value FROM json_each(?)) AND (pinned"
-            " OR task IN (SELECT value FROM json_each(?)) OR ref IN (SELECT value FROM "
-            "json_each(?)))"
-            " ORDER BY time DESC",
-            [json.dumps(one) for one in ([*map(fact_source_key, folders)], tasks, refs)],
-        )
-        found = {fact.ref: fact for fact in (deserialize_fact(record) for (record,) in rows)}
+        records = self._rows.iter_relevant_records([*map(fact_source_key, folders)], tasks, refs)
+        found = {fact.ref: fact for fact in map(deserialize_fact, records)}
         taught = [ref for ref, one in found.items() if one.task in tasks]
         pinned = [ref for ref, one in found.items() if one.pinned]
         order = [*pinned[:_PINNED_FIRST], *taught, *refs, *pinned]
         return [found[ref] for ref in dict.fromkeys(order) if ref in found]
 
     def list_problems(self, shelf: FactFolder, *, only_skipped: bool = False) -> Iterator[str]:
-        query = (
-            "SELECT problem FROM fact_files INDEXED BY faulty WHERE source = ? AND problem != ''"
-        )
-        query += " AND record = ''" * only_skipped
-        return (
-            one for (one,) in self._db.execute(f"{query} ORDER BY name", (fact_source_key(shelf),))
-        )
+        return self._rows.iter_problems(fact_source_key(shelf), only_skipped=only_skipped)
 
     def load_if_unchanged(self, entry: int) -> Fact | None:
         """None if its file has changed since it was read, as a hook must check for itself."""
-        query = "SELECT source, name, stamp, record FROM fact_files WHERE entry = ?"
-        for source, name, stamp, record in self._db.execute(query, (entry,)):
+        for source, name, stamp, record in self._rows.find_by_entry(entry):
             with suppress(OSError):
                 if file_stamp(Path(source.partition("\n")[2], name).stat()) == abs(stamp):
                     return deserialize_fact(record)
