@@ -1,11 +1,11 @@
-"""Observations that are not facts yet. Whoever changes these holds the memory lock.
+"""Two files in `state/`: the observations that are not facts yet, and the review queue.
 
-One that has been dealt with is removed, so nothing is ever replayed.
+Whoever changes either holds the memory lock. An observation that has been dealt with is removed,
+so nothing is ever replayed.
 """
 
 import hashlib
 import json
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,15 +14,19 @@ from typing import Any, NamedTuple
 from backstory.core.files import remove_temp_files, write_atomically
 from backstory.store.state import read_json_state, write_json_state
 
-_KEPT_AT_MOST = 5_000
+BY_PERSON, BY_MODEL = "person", "model"
+_MAX_OBSERVATIONS = 5_000
+_MAX_RESOLVED_ITEMS = 50_000
 
 
 class Observation(NamedTuple):
+    """A statement from one session, which may become a fact when other sessions repeat it."""
+
     id: str
     scope: str
-    """The shelf's key."""
+    """The folder's key."""
     slug: str
-    """Empty unless one was given."""
+    """Empty unless a slug was given."""
     session: str
     time: str
     values: dict[str, Any]
@@ -33,104 +37,118 @@ class Observation(NamedTuple):
         return str(self.values["description"])
 
 
-def new_observation_id() -> str:
-    return os.urandom(4).hex()
+class ReviewItem(NamedTuple):
+    """A possible conflict for a person to settle: of two facts, or a fact and an observation."""
+
+    scope: str
+    """The folder's key."""
+    facts: dict[str, str]
+    """The `Fact.value` of each slug, the older first. The item lapses when a value changes."""
+    reason: str
+    observed: dict[str, Any] | None = None
+    """The fields of an observation that conflicts with the single fact."""
+
+    @property
+    def is_valid(self) -> bool:
+        """Whether an item that was read from JSON has exactly two sides, and text in each field."""
+        sides = list(self.facts.values())
+        if self.observed:
+            sides.append(self.observed["description"])
+        texts = (self.scope, self.reason, *sides)
+        return len(sides) == 2 and all(isinstance(text, str) for text in texts)
+
+    @property
+    def observed_text(self) -> str:
+        """The observation's description, or "" if the item is about two facts."""
+        return str((self.observed or {}).get("description", ""))
+
+    @property
+    def id(self) -> str:
+        """A short hash of the scope and the two sides, whatever their order and the reason."""
+        sides = (self.scope, sorted(self.facts.items()), (self.observed or {}).get("description"))
+        return hashlib.sha256(ascii(sides).encode()).hexdigest()[:8]
 
 
 class ObservationStore:
-    def __init__(self, state: Path) -> None:
-        self.path = state / "evidence.jsonl"
+    """The pending observations, loaded from `evidence.jsonl`."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self.path = state_dir / "evidence.jsonl"
         self.observations: list[Observation] = []
         """The oldest first."""
         self.invalid_lines = 0
-        """How many lines could not be read. They go at the next change."""
+        """How many lines could not be parsed. The next save drops them."""
         with suppress(FileNotFoundError):
             for line in filter(None, self.path.read_bytes().splitlines()):
-                try:
-                    one = Observation(**json.loads(line))
-                    if not all(
-                        isinstance(text, str) for text in (*one[:5], one.values["description"])
-                    ):
-                        raise TypeError
-                    self.observations.append(one)
-                except (ValueError, TypeError, LookupError):
+                if observation := _parse_observation(line):
+                    self.observations.append(observation)
+                else:
                     self.invalid_lines += 1
 
     def remove_where(self, is_unwanted: Callable[[Observation], bool]) -> int:
-        kept = [one for one in self.observations if not is_unwanted(one)]
-        removed, self.observations = len(self.observations) - len(kept), kept
+        """Remove the matching observations, save any change, and return how many were removed."""
+        remaining = [seen for seen in self.observations if not is_unwanted(seen)]
+        removed = len(self.observations) - len(remaining)
+        self.observations = remaining
         if removed or self.invalid_lines:
             self.save()
         return removed
 
     def save(self) -> None:
-        lines = (json.dumps(one._asdict()) + "\n" for one in self.observations[-_KEPT_AT_MOST:])
+        """Rewrite the file with the latest observations, up to the limit."""
+        latest = self.observations[-_MAX_OBSERVATIONS:]
+        lines = (json.dumps(observation._asdict()) + "\n" for observation in latest)
         remove_temp_files(self.path)
         write_atomically(self.path, "".join(lines).encode())
 
 
-# Doubts for a person to settle, and those that are settled. The writer holds the memory lock.
-
-
-BY_PERSON, BY_MODEL = "person", "model"
-_SETTLED_AT_MOST = 50_000
-
-
-class ReviewItem(NamedTuple):
-    scope: str
-    """The shelf's key."""
-    facts: dict[str, str]
-    """The value that each slug had, the older first. The doubt lapses when one changes."""
-    reason: str
-    observed: dict[str, Any] | None = None
-    """The fields of an observation that is at odds with the one fact."""
-
-    @property
-    def is_valid(self) -> bool:
-        observed = [self.observed["description"]] if self.observed else []
-        texts = (self.scope, self.reason, *self.facts.values(), *observed)
-        return len(texts) == 4 and all(isinstance(text, str) for text in texts)
-
-    @property
-    def observed_text(self) -> str:
-        """What was observed; empty if the doubt is between two facts."""
-        return str((self.observed or {}).get("description", ""))
-
-    @property
-    def id(self) -> str:
-        about = (self.scope, sorted(self.facts.items()), (self.observed or {}).get("description"))
-        return hashlib.sha256(ascii(about).encode()).hexdigest()[:8]
-
-
 class ReviewQueue:
-    def __init__(self, state: Path) -> None:
-        self._path = state / "review.json"
+    """The items that wait for review, and the ids of settled ones, loaded from `review.json`."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._path = state_dir / "review.json"
         stored = read_json_state(self._path)
         self.pending: dict[str, ReviewItem] = {}
         self.resolved: dict[str, str] = {}
-        """By id: whether a person or a model has had its say."""
+        """Who settled each item, by id: `BY_PERSON` or `BY_MODEL`."""
         with suppress(TypeError, ValueError):
             self.resolved = dict(stored.get("settled", {}))
-        for fields in listed if isinstance(listed := stored.get("open"), list) else ():
-            with suppress(TypeError, ValueError, AttributeError, LookupError):
-                if (one := ReviewItem(**fields)).is_valid:
-                    self.pending[one.id] = one
+        if isinstance(stored.get("open"), list):
+            for fields in stored["open"]:
+                with suppress(TypeError, ValueError, AttributeError, LookupError):
+                    item = ReviewItem(**fields)
+                    if item.is_valid:
+                        self.pending[item.id] = item
 
-    def add(self, doubt: ReviewItem) -> None:
-        if doubt.id not in self.resolved:
-            self.pending.setdefault(doubt.id, doubt)
+    def add(self, item: ReviewItem) -> None:
+        """Queue an item, unless it is already queued or has been settled."""
+        if item.id not in self.resolved:
+            self.pending.setdefault(item.id, item)
 
-    def resolve(self, id: str, by: str) -> None:
-        self.pending.pop(id, None)
-        self.resolved[id] = by
+    def resolve(self, item_id: str, resolved_by: str) -> None:
+        """Mark an item as settled, so that it is not queued again."""
+        self.pending.pop(item_id, None)
+        self.resolved[item_id] = resolved_by
 
     def remove_where(self, is_unwanted: Callable[[ReviewItem], bool]) -> None:
-        self.pending = {id: one for id, one in self.pending.items() if not is_unwanted(one)}
+        """Drop the matching pending items, without settling them or saving."""
+        self.pending = {id: item for id, item in self.pending.items() if not is_unwanted(item)}
 
     def save(self) -> None:
-        table = {
-            "open": [one._asdict() for one in self.pending.values()],
-            "settled": dict(list(self.resolved.items())[-_SETTLED_AT_MOST:]),
+        """Write the queue, with only the latest settled ids. An empty queue creates no file."""
+        state = {
+            "open": [item._asdict() for item in self.pending.values()],
+            "settled": dict(list(self.resolved.items())[-_MAX_RESOLVED_ITEMS:]),
         }
-        if any(table.values()) or self._path.exists():
-            write_json_state(self._path, table)
+        if any(state.values()) or self._path.exists():
+            write_json_state(self._path, state)
+
+
+def _parse_observation(line: bytes) -> Observation | None:
+    """Parse a line of `evidence.jsonl`, or return None if it is damaged."""
+    with suppress(ValueError, TypeError, LookupError):
+        seen = Observation(**json.loads(line))
+        texts = (seen.id, seen.scope, seen.slug, seen.session, seen.time)
+        if all(isinstance(text, str) for text in (*texts, seen.values["description"])):
+            return seen
+    return None

@@ -1,4 +1,8 @@
-"""A fact's file. A change keeps comments, unknown keys, line endings and the encoding."""
+"""Parse, load and edit the file of a fact: YAML front matter, then a Markdown body.
+
+An edit keeps comments, unknown keys, line endings and the encoding. Errors about content speak of
+the file as "it", so that the caller can put the path in front.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -26,49 +30,48 @@ from backstory.redaction.redact import redact_secrets
 from backstory.redaction.user_text import redact
 
 MAX_FACT_BYTES = 1_000_000
-_CONFLICT = re.compile(r"(?ms)(?>.*?^<{7} )(?>.*?^={7}$).*?^>{7} ")
+# Where two machines gave a key different values, the file has one value and notes the other under
+# this key. The notes are in the front matter, so they are synced and purged with the fact.
+CONFLICTS_KEY = "merge_conflicts"
+DELETED_KEY = "deleted"
+_GIT_CONFLICT_MARKERS = re.compile(r"(?ms)(?>.*?^<{7} )(?>.*?^={7}$).*?^>{7} ")
 
 
-class _Text(NamedTuple):
+class StoredFact(NamedTuple):
+    """A fact together with its file's location and bytes, which an edit starts from."""
+
+    folder: FactFolder
+    filename: str
+    content: bytes
+    fact: Fact
+
+
+class _DecodedFile(NamedTuple):
+    """A fact file's text, with all that is needed to write it back in the same form."""
+
     parts: FrontMatterParts
+    """With every line ending changed to a line feed."""
     newline: str
     encoding: Encoding
-    body: str
-    """With its own line endings."""
-
-
-def _text(content: bytes) -> _Text:
-    if len(content) > MAX_FACT_BYTES:
-        raise BadInput(f"it has over {MAX_FACT_BYTES:,} bytes")
-    raw, encoding = decode_with_encoding(content, Path("it"))
-    newline = detect_newline(raw)
-    text = re.sub(r"\r\n?", "\n", raw)
-    if "\0" in text:
-        raise BadInput("it is not text. Save it as UTF-8")
-    if "\n=======\n" in text and _CONFLICT.match(text):
-        raise BadInput("it has a merge conflict")
-    parts = front_matter.split_front_matter(text)
-    if lines := text[: len(text) - len(parts.body)].count("\n"):
-        raw = re.split(r"\r\n?|\n", raw, maxsplit=lines)[-1]
-    return _Text(parts, newline, encoding, raw if parts.body else "")
+    raw_body: str
+    """The body with its original line endings."""
 
 
 def parse_fact(content: bytes, scope: str, slug: str) -> Fact:
-    """Plain Markdown with no front matter is a fact too. The errors speak of the file as "it"."""
-    parts = _text(content).parts
+    """Parse and validate a fact file. Plain Markdown with no front matter is a fact too."""
+    parts = _decode(content).parts
     first_line = parts.opening.count("\n") + 1
-    given = values.translate_aigg_keys(
-        front_matter.parse_front_matter(parts.yaml_text, first_line=first_line)
-    )
+    raw_keys = front_matter.parse_front_matter(parts.yaml_text, first_line=first_line)
+    keys = values.translate_aigg_keys(raw_keys)
     for name in FACT_LIST_FIELDS:
-        if isinstance(line := given.get(name), str):
-            given[name] = line.split(",")
-    known = {name: given[name] for name in values.FACT_FIELDS if given.get(name, "") != ""}
+        if isinstance(keys.get(name), str):
+            keys[name] = keys[name].split(",")
+    known = {name: keys[name] for name in values.FACT_FIELDS if keys.get(name, "") != ""}
     fields = values.validate_fact_fields(known | {"body": parts.body})
-    opening = next((line for line in fields["body"].split("\n") if line.strip("# ")), "")
+    opening_line = next((line for line in fields["body"].split("\n") if line.strip("# ")), "")
     fields["description"] = (
         fields.get("description")
-        or shorten_line(opening.lstrip("# "), values.MAX_DESCRIPTION_CHARS)
+        or shorten_line(opening_line.lstrip("# "), values.MAX_DESCRIPTION_CHARS)
         or fields.get("name")
     )
     if not fields["description"]:
@@ -77,63 +80,98 @@ def parse_fact(content: bytes, scope: str, slug: str) -> Fact:
         fields = {"pinned": True, "locked": True} | fields
     fields.setdefault("status", SUPERSEDED if fields.get("superseded_by") else ACTIVE)
     values.check_validity_period(fields.get("valid_from"), fields.get("valid_to"))
-    return Fact(make_fact_ref(scope, redact(slug)), scope, redact(slug), **fields)
+    slug = redact(slug)
+    return Fact(make_fact_ref(scope, slug), scope, slug, **fields)
+
+
+def load_fact(folder: FactFolder, name: str) -> StoredFact:
+    """Read and parse a file in a folder. Raise BadInput, with its path, if it must be skipped."""
+    path = folder.path / name
+    try:
+        content = folder.read_file(name)
+        if content is None:
+            raise NoMatch(f"{path} is gone.")
+        fact = parse_fact(content, folder.scope, slug_from_filename(name))
+        hashes = folder.trusted_hashes
+        if hashes is not None and fact.pinned and hashes.get(name) != trust.content_sha256(content):
+            raise BadInput("it is pinned and has changed. Read it, then run `backstory trust`")
+        if not fact.time:
+            modified = datetime.fromtimestamp(int(path.stat().st_mtime)).astimezone()
+            fact = fact._replace(updated=modified)
+    except (BadInput, OSError) as error:
+        raise BadInput(redact(f"{path}: {str(error).rstrip('.')}.")) from None
+    return StoredFact(folder, name, content, fact._replace(path=redact(str(path))))
 
 
 def edit_fact_content(content: bytes, changes: Mapping[str, Any]) -> bytes:
-    """An empty value removes its key. Empty `content` starts a new file."""
-    parts, newline, encoding, body = _text(content)
-    keys = {key: _stored(value) for key, value in changes.items() if key != "body"}
+    """Return a fact file's bytes with these fields changed.
+
+    An empty value removes its key. Empty `content` starts a new file.
+    """
+    parts, newline, encoding, body = _decode(content)
+    keys = _to_yaml_keys(changes)
     if "triggers" in keys and "match" in front_matter.parse_front_matter(parts.yaml_text):
         keys["triggers"] = keys["triggers"] or []  # Otherwise `match` would count again.
-    matter = front_matter.edit_front_matter(parts.yaml_text, keys)
+    yaml_text = front_matter.edit_front_matter(parts.yaml_text, keys)
     if "body" in changes:
         body = f"\n{changes['body']}\n".replace("\n", newline) if changes["body"] else ""
     closing = parts.closing.removesuffix("\n") + "\n" if parts.closing else "---\n"
-    head = (parts.opening or "---\n") + matter + closing
+    head = (parts.opening or "---\n") + yaml_text + closing
     return encoding.encode(head.replace("\n", newline) + body)
 
 
 def build_fact_content(fields: Mapping[str, Any]) -> bytes:
-    """What `changed` makes of no content, in a fraction of the time."""
-    matter = front_matter.format_front_matter(
-        {k: _stored(v) for k, v in fields.items() if k != "body"}
-    )
+    """Return the bytes of a new fact file, as `edit_fact_content(b"", ...)` does but faster."""
+    yaml_text = front_matter.format_front_matter(_to_yaml_keys(fields))
     body = f"\n{fields['body']}\n" if fields.get("body") else ""
-    return f"---\n{matter}---\n{body}".encode()
+    return f"---\n{yaml_text}---\n{body}".encode()
 
 
 def fact_front_matter(content: bytes) -> str:
-    return _text(content).parts.yaml_text
+    """Return the YAML text of a fact file's front matter, without the `---` lines."""
+    return _decode(content).parts.yaml_text
 
 
-def read_raw_keys(content: bytes) -> dict[str, front_matter.YamlValue]:
-    """Every key as it was typed, ours or not, and the `body`."""
-    parts = _text(content).parts
+def read_raw_keys(content: bytes) -> dict[str, YamlValue]:
+    """Return every front matter key, known or not, with its value as typed, and the `body`."""
+    parts = _decode(content).parts
     return front_matter.parse_front_matter(parts.yaml_text) | {"body": parts.body.strip("\n")}
 
 
+def set_raw_keys(content: bytes, new_values: Mapping[str, Any]) -> bytes:
+    """Return the file with keys set to values that `read_raw_keys` gave.
+
+    Those values are text, so `true`, a number or a date is written without quotes, as it was.
+    """
+    old_values = read_raw_keys(content)
+    changes = {
+        key: _unquote_if_scalar(value)
+        for key, value in new_values.items()
+        if (value or "") != old_values.get(key, "")
+    }
+    return edit_fact_content(content, changes)
+
+
+def read_fact_conflicts(keys: Mapping[str, YamlValue]) -> list[dict[str, YamlValue]]:
+    """Return the notes of merge conflicts among a file's raw keys, skipping malformed ones."""
+    notes = keys.get(CONFLICTS_KEY)
+    return [note for note in notes if isinstance(note, dict)] if isinstance(notes, list) else []
+
+
 def append_yaml_comments(content: bytes, comments: Sequence[str]) -> bytes:
-    """At the end of the front matter."""
+    """Return the file with these comment lines added at the end of its front matter."""
     if not comments:
         return content
-    parts, newline, encoding, body = _text(edit_fact_content(content, {}))
-    head = parts.opening + parts.yaml_text + "".join(f"{one}\n" for one in comments) + parts.closing
+    # An empty edit adds front matter to a file that has none.
+    parts, newline, encoding, body = _decode(edit_fact_content(content, {}))
+    lines = "".join(f"{comment}\n" for comment in comments)
+    head = parts.opening + parts.yaml_text + lines + parts.closing
     return encoding.encode(head.replace("\n", newline) + body)
 
 
 def has_description(content: bytes) -> bool:
-    """Without one, the body's first line stands for it."""
-    return bool(front_matter.parse_front_matter(_text(content).parts.yaml_text).get("description"))
-
-
-def _stored(value: Any) -> Any:
-    if isinstance(value, datetime):
-        is_day = value.astimezone().time() == time()
-        return UnquotedStr(
-            f"{value.astimezone():%Y-%m-%d}" if is_day else value.isoformat("T", "seconds")
-        )
-    return None if value in ("", (), []) or (type(value) is int and not value) else value
+    """Return whether the front matter has a description. If not, the body's first line is used."""
+    return bool(front_matter.parse_front_matter(fact_front_matter(content)).get("description"))
 
 
 def decode_for_display(content: bytes) -> str:
@@ -141,73 +179,53 @@ def decode_for_display(content: bytes) -> str:
     return redact(decode_lossy(content))
 
 
-# Read a shelf's files as facts.
-
-
-class StoredFact(NamedTuple):
-    folder: FactFolder
-    filename: str
-    content: bytes
-    fact: Fact
-
-
-def load_fact(shelf: FactFolder, name: str) -> StoredFact:
-    """Raises `BadInput`, naming the file, for one that must be skipped."""
-    path = shelf.path / name
-    try:
-        if (content := shelf.read_file(name)) is None:
-            raise NoMatch(f"{path} is gone.")
-        fact = parse_fact(content, shelf.scope, slug_from_filename(name))
-        trusted = shelf.trusted_hashes
-        if (
-            trusted is not None
-            and fact.pinned
-            and trusted.get(name) != trust.content_sha256(content)
-        ):
-            raise BadInput("it is pinned and has changed. Read it, then run `backstory trust`")
-        if not fact.time:
-            fact = fact._replace(
-                updated=datetime.fromtimestamp(int(path.stat().st_mtime)).astimezone()
-            )
-    except (BadInput, OSError) as error:
-        raise BadInput(redact(f"{path}: {str(error).rstrip('.')}.")) from None
-    return StoredFact(shelf, name, content, fact._replace(path=redact(str(path))))
-
-
 def fact_secret_warning(path: Path, content: bytes) -> str:
-    """What to tell the user about this file; empty if it holds no secret."""
-    text = f"{path.name}\n{content.replace(bytes(1), b'').decode(errors='replace')}"
-    if (hidden := redact_secrets(text)) == text:
+    """Return a warning if the file's name or content seems to hold a secret, or else ""."""
+    # The name is line 0. Dropping NUL bytes uncovers a secret in UTF-16.
+    text = path.name + "\n" + content.replace(b"\0", b"").decode(errors="replace")
+    redacted = redact_secrets(text)
+    if redacted == text:
         return ""
-    pairs = zip(text.split("\n"), hidden.split("\n"), strict=False)
+    pairs = zip(text.split("\n"), redacted.split("\n"), strict=False)
     line = next((number for number, (old, new) in enumerate(pairs) if old != new), 0)
     where = f"at line {line}" if line else "in its name"
     return redact(f"{path} seems to hold a secret, {where}. It is not committed until that is out.")
 
 
-# Where two machines gave a fact's key different values, the file has one and notes the other.
-#
-# The notes are a list in the front matter, so they travel with the fact and are purged with it.
+def _decode(content: bytes) -> _DecodedFile:
+    """Decode a file and split off its front matter. Refuse one too large, binary or unmerged."""
+    if len(content) > MAX_FACT_BYTES:
+        raise BadInput(f"it has over {MAX_FACT_BYTES:,} bytes")
+    raw, encoding = decode_with_encoding(content, Path("it"))
+    newline = detect_newline(raw)
+    text = re.sub(r"\r\n?", "\n", raw)
+    if "\0" in text:
+        raise BadInput("it is not text. Save it as UTF-8")
+    if "\n=======\n" in text and _GIT_CONFLICT_MARKERS.match(text):
+        raise BadInput("it has a merge conflict")
+    parts = front_matter.split_front_matter(text)
+    if head_lines := text[: len(text) - len(parts.body)].count("\n"):
+        raw = re.split(r"\r\n?|\n", raw, maxsplit=head_lines)[-1]
+    return _DecodedFile(parts, newline, encoding, raw if parts.body else "")
 
 
-CONFLICTS_KEY = "merge_conflicts"
-DELETED_KEY = "deleted"
+def _to_yaml_keys(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert all the fields but the body to the values to write in front matter."""
+    return {key: _to_yaml_value(value) for key, value in fields.items() if key != "body"}
 
 
-def read_fact_conflicts(keys: Mapping[str, YamlValue]) -> list[dict[str, YamlValue]]:
-    listed = keys.get(CONFLICTS_KEY)
-    return [one for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
+def _to_yaml_value(value: Any) -> Any:
+    """Convert a field for front matter: a time to a day or ISO text, an empty value to None."""
+    if isinstance(value, datetime):
+        local = value.astimezone()
+        is_midnight = local.time() == time()
+        return UnquotedStr(f"{local:%Y-%m-%d}" if is_midnight else value.isoformat("T", "seconds"))
+    is_zero = type(value) is int and value == 0  # Not isinstance: False is written.
+    return None if value in ("", (), []) or is_zero else value
 
 
-def set_raw_keys(content: bytes, wanted: Mapping[str, Any]) -> bytes:
-    """Set values that were read as text, so that `true` and a date are written as they were."""
-    keys = read_raw_keys(content)
-    return edit_fact_content(
-        content,
-        {key: _bare(one) for key, one in wanted.items() if (one or "") != keys.get(key, "")},
-    )
-
-
-def _bare(value: Any) -> Any:
-    is_plain = isinstance(value, str) and re.fullmatch(r"true|false|\d(?:[\dTZ:+.-]*[\dZ])?", value)
-    return UnquotedStr(value) if is_plain else value
+def _unquote_if_scalar(value: Any) -> Any:
+    """Mark text that spells a boolean, a number or a date, so that it is written unquoted."""
+    if isinstance(value, str) and re.fullmatch(r"true|false|\d(?:[\dTZ:+.-]*[\dZ])?", value):
+        return UnquotedStr(value)
+    return value

@@ -1,240 +1,288 @@
-"""Evidence, and the gate that it must pass to become a fact."""
+"""Record observations, and promote to facts those that enough sessions have reported."""
 
 import json
-from collections.abc import Iterator
+import os
 from datetime import datetime
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from backstory.core.errors import BadInput
 from backstory.core.files import make_private_folder
 from backstory.core.terms import split_terms
-from backstory.facts import scopes, statements, tombstones, values
-from backstory.facts.evidence import (
-    Observation,
-    ObservationStore,
-    ReviewItem,
-    ReviewQueue,
-    new_observation_id,
-)
+from backstory.facts import scopes, statements, values
+from backstory.facts.evidence import Observation, ObservationStore, ReviewItem, ReviewQueue
 from backstory.facts.model import Fact, FactFolder, slug_from_filename
 from backstory.facts.remember import FactInput, create_fact, find_free_slug, provenance_fields
+from backstory.facts.tombstones import Tombstones
 from backstory.facts.versions import FactHistory
 from backstory.facts.writer import FactWriter
 from backstory.projects.create import init_memory_folder
 from backstory.redaction.user_text import redact, strip_tool_call_tags
 
-# Only a person decides these.
-_NOT_OBSERVED = ("pinned", "locked", "status", "supersedes", "archived_reason", "source", "task")
+# Only a person sets these, so an observation cannot.
+_UNOBSERVABLE_FIELDS = (
+    "pinned",
+    "locked",
+    "status",
+    "supersedes",
+    "archived_reason",
+    "source",
+    "task",
+)
 
 
 class PendingObservation(NamedTuple):
+    """A group of observations that say the same, described by the latest of them."""
+
     id: str
     scope: str
     slug: str
     description: str
     sessions: int
-    """In how many it has been seen."""
+    """In how many sessions it has been seen."""
 
 
 class PromotionResult(NamedTuple):
+    """What became of the observations that were seen often enough."""
+
     promoted: list[Fact]
     declined: list[tuple[PendingObservation, str]]
     """Each with the reason."""
 
 
 def make_observation(
-    writer: FactWriter, shelf: FactFolder, said: FactInput, session: str
+    writer: FactWriter, folder: FactFolder, fact_input: FactInput, session: str
 ) -> Observation:
-    if shelf.scope == scopes.SELF:
+    """Build an unsaved observation, and create its project or guest's folder if that is new.
+
+    Refuse a question, and any observation about the persona.
+    """
+    if folder.scope == scopes.SELF:
         raise BadInput("The persona is written, not observed. Use `remember --scope self`.")
-    if statements.is_question(said.fields["description"]):
+    if statements.is_question(fact_input.fields["description"]):
         raise BadInput("That is a question. An observation says what is so.")
-    fields = said.fields | provenance_fields(writer, said.fields)
-    kept = {key: value for key, value in fields.items() if key not in _NOT_OBSERVED}
+    fields = fact_input.fields | provenance_fields(writer, fact_input.fields)
+    fields = {key: value for key, value in fields.items() if key not in _UNOBSERVABLE_FIELDS}
     init_memory_folder(writer.ctx.environment)
-    plain = json.loads(json.dumps(kept, default=datetime.isoformat))
-    shelf = writer.prepare_folder(shelf)
-    if shelf.scope.startswith(scopes.PEOPLE_PREFIX):  # People are known by their folders.
-        make_private_folder(shelf.path)
+    json_fields = json.loads(json.dumps(fields, default=datetime.isoformat))
+    folder = writer.prepare_folder(folder)
+    if folder.scope.startswith(scopes.PEOPLE_PREFIX):  # Guests are known by their folders.
+        make_private_folder(folder.path)
     return Observation(
-        new_observation_id(), shelf.key, said.slug, session, writer.now.isoformat(), plain
+        id=os.urandom(4).hex(),
+        scope=folder.key,
+        slug=fact_input.slug,
+        session=session,
+        time=writer.now.isoformat(),
+        values=json_fields,
     )
 
 
 def record_observation(
-    writer: FactWriter, shelf: FactFolder, said: FactInput, min_count: int | None
+    writer: FactWriter, folder: FactFolder, fact_input: FactInput, min_count: int | None
 ) -> tuple[PendingObservation, int, Fact | None, str]:
-    state = writer.ctx.environment.state_dir
-    new, evidence = (
-        make_observation(writer, shelf, said, redact(writer.ctx.caller.session)),
-        ObservationStore(state),
-    )
-    shelf = writer.fact_store.folder_for(shelf.scope)
+    """Save an observation, and promote it at once if `min_count` sessions have reported it.
+
+    Return its group, the number of sessions that promotion needs, the new fact if there is one,
+    and the reason if promotion was declined.
+    """
+    state_dir = writer.ctx.environment.state_dir
+    new = make_observation(writer, folder, fact_input, redact(writer.ctx.caller.session))
+    evidence = ObservationStore(state_dir)
+    folder = writer.fact_store.folder_for(folder.scope)  # A new project has its key only now.
     add_observation(evidence, new)
-    seen = next(
-        describe_group(one, shelf) for one in group_observations(evidence, shelf) if one[-1] is new
-    )
-    promotion = PromotionResult([], [])
-    if min_count and seen.sessions >= min_count:
-        queue = ReviewQueue(state)
-        promotion = PromotionGate(
-            writer, shelf, writer.fact_store.list_facts([shelf]), queue
-        ).promote(evidence, min_count, new.id)
+    group = next(group for group in group_observations(evidence, folder) if group[-1] is new)
+    pending = _describe_group(group, folder)
+    result = PromotionResult(promoted=[], declined=[])
+    if min_count and pending.sessions >= min_count:
+        queue = ReviewQueue(state_dir)
+        gate = PromotionGate(writer, folder, writer.fact_store.list_facts([folder]), queue)
+        result = gate.promote(evidence, min_count, only_id=new.id)
         writer.save("Promote an observation")
         queue.save()
     evidence.save()
     needed = min_count or writer.ctx.settings.facts_min_count
-    return (
-        seen,
-        needed,
-        next(iter(promotion.promoted), None),
-        "".join(why for _, why in promotion.declined),
-    )
+    fact = result.promoted[0] if result.promoted else None
+    return pending, needed, fact, "".join(reason for _, reason in result.declined)
 
 
 def add_observation(evidence: ObservationStore, new: Observation) -> None:
-    """Saying a thing twice in one session is saying it once."""
-    gist = statements.normalize_statement(new.description)
+    """Append an observation, unsaved, in place of any from its session that says the same."""
+    statement = statements.normalize_statement(new.description)
     evidence.observations[:] = [
-        one
-        for one in evidence.observations
-        if (one.scope, one.session) != (new.scope, new.session)
-        or statements.normalize_statement(one.description) != gist
+        old
+        for old in evidence.observations
+        if (old.scope, old.session) != (new.scope, new.session)
+        or statements.normalize_statement(old.description) != statement
     ]
     evidence.observations.append(new)
 
 
-def group_observations(evidence: ObservationStore, shelf: FactFolder) -> list[list[Observation]]:
-    """Those that share a slug or say the same, each with the latest last."""
-    own = [
-        (one, statements.normalize_statement(one.description))
-        for one in evidence.observations
-        if one.scope == shelf.key
+def group_observations(evidence: ObservationStore, folder: FactFolder) -> list[list[Observation]]:
+    """Group a folder's observations that share a slug or say the same, with the latest last."""
+    in_folder = [
+        (observation, statements.normalize_statement(observation.description))
+        for observation in evidence.observations
+        if observation.scope == folder.key
     ]
-    slugs = {gist: one.slug for one, gist in own if one.slug}
-    found: dict[tuple[str, str], list[Observation]] = {}
-    for one, gist in own:
-        slug = slugs.get(gist, "") if not one.slug else one.slug
-        found.setdefault((slug, "" if slug else gist), []).append(one)
-    return list(found.values())
+    slugs = {statement: seen.slug for seen, statement in in_folder if seen.slug}
+    groups: dict[tuple[str, str], list[Observation]] = {}
+    for observation, statement in in_folder:
+        slug = observation.slug or slugs.get(statement, "")
+        key = (slug, "") if slug else ("", statement)
+        groups.setdefault(key, []).append(observation)
+    return list(groups.values())
 
 
-def _agreeing(group: list[Observation]) -> list[Observation]:
-    """Under one slug the words may vary, but another value or subject is no evidence."""
-    last = group[-1].description
-    stems = set(split_terms(last))
-    return [
-        one
-        for one in group
-        if one.description == last
-        or (
-            stems & set(split_terms(one.description))
-            and not statements.find_conflicting_pairs([one.description, last])
-        )
-    ]
-
-
-def describe_group(group: list[Observation], shelf: FactFolder) -> PendingObservation:
-    slug = next((one.slug for one in reversed(group) if one.slug), "")
-    sessions = {one.session for one in _agreeing(group)}
-    return PendingObservation(group[-1].id, shelf.scope, slug, group[-1].description, len(sessions))
-
-
-class PromotionGate:
-    """It adds facts and never changes one, and adds nothing that has been a fact here before."""
-
-    def __init__(
-        self, writer: FactWriter, shelf: FactFolder, facts: list[Fact], queue: ReviewQueue
-    ) -> None:
-        """`facts` are the shelf's. Those that are promoted are added to the list."""
-        self._writer, self._shelf, self._facts, self._queue = writer, shelf, facts, queue
-
-    @cached_property
-    def _past(self) -> tombstones.Tombstones:
-        """Every slug and statement that was purged, deleted or edited away."""
-        earlier = FactHistory(self._writer.fact_store).earlier_versions(self._shelf)
-        present = {one.slug for one in self._facts}
-        texts = [
-            slug_from_filename(name) for name in earlier if slug_from_filename(name) not in present
-        ]
-        texts += [
-            statements.normalize_statement(one.fact.description)
-            for chain in earlier.values()
-            for one in chain
-        ]
-        past = tombstones.Tombstones(self._writer.ctx.environment.memory_dir)
-        past.add(self._shelf.key, texts)
-        return past
-
-    def promote(
-        self, evidence: ObservationStore, min_count: int, only: str = ""
-    ) -> PromotionResult:
-        """What is dealt with leaves `evidence`, which the caller saves after the facts."""
-        result, used = PromotionResult([], []), set()
-        for group in group_observations(evidence, self._shelf):
-            seen = describe_group(group, self._shelf)
-            if seen.sessions >= min_count and only in ("", seen.id):
-                used |= {one.id for one in group}
-                try:
-                    result.promoted.append(self._admit(seen, _agreeing(group)))
-                except BadInput as error:
-                    result.declined.append((seen, str(error)))
-        evidence.observations[:] = [one for one in evidence.observations if one.id not in used]
-        return result
-
-    def _admit(self, seen: PendingObservation, group: list[Observation]) -> Fact:
-        fields = {key: value for one in group for key, value in one.values.items() if key != "body"}
-        fields |= {
-            key: strip_tool_call_tags(str(group[-1].values.get(key, "")))
-            for key in ("description", "body")
-        }
-        fields |= {"source": "observation", "observations": seen.sessions}
-        gist = statements.normalize_statement(fields["description"])
-        for fact in self._facts:
-            if statements.normalize_statement(fact.description) == gist or (
-                fact.slug.casefold() == seen.slug and not fact.is_kept
-            ):
-                raise BadInput(
-                    f"{fact.ref} says so" if fact.is_kept else f"{fact.ref} was put away"
-                )
-        if self._past.matches(self._shelf.all_keys, fields["description"], seen.slug):
-            raise BadInput("it was changed or removed before")
-        for fact in self._rivals(seen.slug, fields["description"]):
-            doubt = ReviewItem(
-                self._shelf.key,
-                {fact.slug: fact.value},
-                f"observed in {seen.sessions} sessions",
-                fields,
-            )
-            if doubt.id in self._queue.resolved:
-                raise BadInput(f"it is at odds with {fact.ref}, and was turned down before")
-            self._queue.add(doubt)
-            raise BadInput(f"it is at odds with {fact.ref}, which `review` settles")
-        if seen.slug and self._writer.find_file_name(self._shelf, seen.slug):
-            raise BadInput("a file that cannot be read has its slug")
-        slug = seen.slug or find_free_slug(self._writer, self._shelf, fields, reuse=False)
-        fact = create_fact(
-            self._writer,
-            self._shelf,
-            slug,
-            parse_stored_fields(fields),
-            slug_was_given=bool(seen.slug),
-        ).fact
-        self._facts.append(fact)
-        return fact
-
-    def _rivals(self, slug: str, description: str) -> Iterator[Fact]:
-        yield from (one for one in self._facts if one.slug.casefold() == slug)
-        own = set(statements.tokenize_statement(description))
-        for one in (one for one in self._facts if one.is_in_effect(self._writer.now)):
-            is_near = not own.isdisjoint(statements.tokenize_statement(one.description))
-            if is_near and statements.find_conflicting_pairs([one.description, description]):
-                yield one
+def list_pending_observations(
+    evidence: ObservationStore, folder: FactFolder
+) -> list[PendingObservation]:
+    """Return a summary of each group of a folder's observations."""
+    return [_describe_group(group, folder) for group in group_observations(evidence, folder)]
 
 
 def parse_stored_fields(fields: dict[str, object]) -> dict[str, object]:
-    """Fields that have been through JSON."""
-    return fields | values.validate_fact_fields(
-        {key: value for key, value in fields.items() if key in values.FACT_FIELDS}
+    """Convert an observation's fields from JSON to their types. Unknown keys stay as they are."""
+    return fields | values.validate_known_fields(fields)
+
+
+class PromotionGate:
+    """Turns the observations of one folder into facts.
+
+    It never changes an existing fact, and adds nothing that has been a fact in this folder before.
+    """
+
+    def __init__(
+        self, writer: FactWriter, folder: FactFolder, facts: list[Fact], queue: ReviewQueue
+    ) -> None:
+        self._writer = writer
+        self._folder = folder
+        self._facts = facts  # All the folder's facts. Promoted ones are appended.
+        self._queue = queue
+
+    def promote(
+        self, evidence: ObservationStore, min_count: int, only_id: str = ""
+    ) -> PromotionResult:
+        """Promote or decline each group seen in `min_count` sessions, or only the one with this id.
+
+        Those groups leave `evidence`, which the caller saves after the facts.
+        """
+        result = PromotionResult(promoted=[], declined=[])
+        handled_ids = set()
+        for group in group_observations(evidence, self._folder):
+            pending = _describe_group(group, self._folder)
+            if pending.sessions < min_count or (only_id and pending.id != only_id):
+                continue
+            handled_ids |= {observation.id for observation in group}
+            try:
+                result.promoted.append(self._promote_group(pending, _filter_agreeing(group)))
+            except BadInput as error:
+                result.declined.append((pending, str(error)))
+        evidence.observations[:] = [
+            observation
+            for observation in evidence.observations
+            if observation.id not in handled_ids
+        ]
+        return result
+
+    def _promote_group(self, pending: PendingObservation, group: list[Observation]) -> Fact:
+        """Stage a fact made of a group of observations, or raise BadInput with the reason not to.
+
+        If the group conflicts with an existing fact, it is also queued for review.
+        """
+        writer = self._writer
+        fields = _merge_fields(group)
+        fields |= {"source": "observation", "observations": pending.sessions}
+        self._require_new(pending.slug, fields["description"])
+        if rival := self._find_conflicting_fact(pending.slug, fields["description"]):
+            reason = f"observed in {pending.sessions} sessions"
+            item = ReviewItem(self._folder.key, {rival.slug: rival.value}, reason, observed=fields)
+            if item.id in self._queue.resolved:
+                raise BadInput(f"it is at odds with {rival.ref}, and was turned down before")
+            self._queue.add(item)
+            raise BadInput(f"it is at odds with {rival.ref}, which `review` settles")
+        if pending.slug and writer.find_file_name(self._folder, pending.slug):
+            raise BadInput("a file that cannot be read has its slug")
+        slug = pending.slug or find_free_slug(writer, self._folder, fields, reuse=False)
+        fields = parse_stored_fields(fields)
+        stored = create_fact(writer, self._folder, slug, fields, slug_was_given=bool(pending.slug))
+        self._facts.append(stored.fact)
+        return stored.fact
+
+    def _require_new(self, slug: str, description: str) -> None:
+        """Raise BadInput if a fact says or once said this, or a retired fact had this slug."""
+        statement = statements.normalize_statement(description)
+        for fact in self._facts:
+            says_the_same = statements.normalize_statement(fact.description) == statement
+            if fact.is_kept and says_the_same:
+                raise BadInput(f"{fact.ref} says so")
+            if not fact.is_kept and (says_the_same or fact.slug.casefold() == slug):
+                raise BadInput(f"{fact.ref} was put away")
+        if self._tombstones.matches(self._folder.all_keys, description, slug):
+            raise BadInput("it was changed or removed before")
+
+    def _find_conflicting_fact(self, slug: str, description: str) -> Fact | None:
+        """Return the fact with this slug, or else a current one that contradicts the text."""
+        for fact in self._facts:
+            if fact.slug.casefold() == slug:
+                return fact
+        words = set(statements.tokenize_statement(description))
+        for fact in self._facts:
+            if (
+                fact.is_in_effect(self._writer.now)
+                and not words.isdisjoint(statements.tokenize_statement(fact.description))
+                and statements.find_conflicting_pairs([fact.description, description])
+            ):
+                return fact
+        return None
+
+    @cached_property
+    def _tombstones(self) -> Tombstones:
+        """Every slug and statement that was purged, deleted or edited away."""
+        history = FactHistory(self._writer.fact_store).earlier_versions(self._folder)
+        present_slugs = {fact.slug for fact in self._facts}
+        texts = set(map(slug_from_filename, history)) - present_slugs
+        for versions in history.values():
+            texts.update(statements.normalize_statement(old.fact.description) for old in versions)
+        tombstones = Tombstones(self._writer.ctx.environment.memory_dir)
+        tombstones.add(self._folder.key, texts)
+        return tombstones
+
+
+def _describe_group(group: list[Observation], folder: FactFolder) -> PendingObservation:
+    """Summarize a group by its latest observation, counting the sessions that agree with that."""
+    latest = group[-1]
+    return PendingObservation(
+        id=latest.id,
+        scope=folder.scope,
+        slug=next((observation.slug for observation in reversed(group) if observation.slug), ""),
+        description=latest.description,
+        sessions=len({observation.session for observation in _filter_agreeing(group)}),
     )
+
+
+def _filter_agreeing(group: list[Observation]) -> list[Observation]:
+    """Return the observations of a group that support its latest one.
+
+    Under one slug the wording may vary, but another value or another subject is no evidence.
+    """
+    latest = group[-1].description
+    latest_terms = set(split_terms(latest))
+
+    def agrees(description: str) -> bool:
+        if description == latest:
+            return True
+        shares_a_term = not latest_terms.isdisjoint(split_terms(description))
+        return shares_a_term and not statements.find_conflicting_pairs([description, latest])
+
+    return [observation for observation in group if agrees(observation.description)]
+
+
+def _merge_fields(group: list[Observation]) -> dict[str, Any]:
+    """Merge a group's fields, later over earlier. The text is the latest's, less tool-call tags."""
+    fields: dict[str, Any] = {}
+    for observation in group:
+        fields |= {key: value for key, value in observation.values.items() if key != "body"}
+    for key in ("description", "body"):
+        fields[key] = strip_tool_call_tags(str(group[-1].values.get(key, "")))
+    return fields

@@ -1,8 +1,11 @@
-"""Saving a fact in one step: a new one, or a new value for a slug."""
+"""Remember, edit, archive, supersede and restore facts.
+
+These functions stage their changes in a FactWriter, which the caller then saves.
+"""
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import count
@@ -25,170 +28,14 @@ from backstory.facts.model import (
     normalize_sentence,
     slug_from_filename,
 )
-from backstory.facts.values import make_fact_slug, validate_slug
 from backstory.facts.versions import FactChange, FactHistory, make_fact_change
 from backstory.facts.writer import FactWriter
 from backstory.redaction.user_text import redact
 from backstory.store.request import identify_caller
 
-# Changing a fact, and putting one in another's place.
-
-
 EDITABLE_LISTS = ("triggers", "tags", "topics")
-_DENIAL = re.compile(r"(?i)\b(?:not|never|no|avoid|without|stop)\b|n['’]t\b")
-
-
-def apply_fact_changes(
-    writer: FactWriter, stored: StoredFact, changes: Mapping[str, Any]
-) -> StoredFact:
-    """A fact that is brought back loses the marks of having been put away."""
-    fact, changes = stored.fact, dict(changes)
-    if changes.get("status") in (ACTIVE, CANDIDATE) and not fact.is_kept:
-        changes |= {"superseded_by": "", "archived_reason": ""}
-        if (fact.superseded_by or fact.status == SUPERSEDED) and "valid_to" not in changes:
-            changes["valid_to"] = _own_end(writer, stored)
-        _unlink_successor(writer, stored)
-    if any(
-        changes.get(key, getattr(fact, key)) != getattr(fact, key)
-        for key in ("description", "body")
-    ):
-        changes["updated"] = writer.now
-    return writer.update(stored, changes)
-
-
-def _own_end(writer: FactWriter, stored: StoredFact) -> datetime | None:
-    """The `valid_to` that it had before it was superseded."""
-
-    earlier = (
-        fact
-        for _, fact in FactHistory(writer.fact_store).iter_versions(stored.folder, stored.filename)
-    )
-    return next((one.valid_to for one in earlier if one.is_kept and not one.superseded_by), None)
-
-
-def _unlink_successor(writer: FactWriter, stored: StoredFact) -> None:
-    if successor := stored.fact.superseded_by:
-        with suppress(BackstoryError):  # It may be gone, or somebody else's.
-            other = writer.load(*writer.fact_store.find(successor, stored.folder.scope))
-            link = fact_link(stored.fact, other.fact)
-            writer.update(
-                other, {"supersedes": tuple(one for one in other.fact.supersedes if one != link)}
-            )
-
-
-def fact_link(target: Fact, source: Fact) -> str:
-    return target.slug if target.scope == source.scope else target.ref
-
-
-def mentions_old_value(text: str, old: str, new: str) -> bool:
-    """Whether a text has words that a description has just traded for others."""
-    before, after = set(split_terms(old)), set(split_terms(new))
-    if bool(_DENIAL.search(old)) != bool(_DENIAL.search(new)):
-        return not before.isdisjoint(split_terms(text))
-    return bool(after - before and (before - after) & set(split_terms(text)))
-
-
-def edit_fact(
-    writer: FactWriter,
-    stored: StoredFact,
-    given: Mapping[str, Any],
-    add: Mapping[str, Sequence[str]],
-    remove: Mapping[str, Sequence[str]],
-    *,
-    keep_body: bool,
-) -> StoredFact:
-    fact, notify = stored.fact, writer.ctx.request.notify
-    changes = values.validate_fact_fields(
-        {key: value for key, value in given.items() if value is not None}
-    )
-    for name in {*add, *remove}:
-        if name not in EDITABLE_LISTS:
-            raise BadInput(f"Unknown list {name!r}. Choose from {', '.join(EDITABLE_LISTS)}.")
-        held = getattr(fact, name)
-        added, removed = (
-            values.validate_fact_fields({name: one.get(name, ())})[name] for one in (add, remove)
-        )
-        if missing := [one for one in removed if one not in held]:
-            raise BadInput(
-                f"{fact.slug} has no {missing[0]!r} among its {name}: {join_names(held) or 'none'}."
-            )
-        changes[name] = tuple(dict.fromkeys([*(one for one in held if one not in removed), *added]))
-    if changes.get("description") == "":
-        raise BadInput("The description is empty.")
-    if changes.get("description", fact.description) != fact.description:
-        for name in ("body", "apply"):
-            if keep_body or name in changes or not (text := getattr(fact, name)):
-                continue
-            if name == "body" and not fact.details:
-                changes[name] = ""
-            elif mentions_old_value(text, fact.description, changes["description"]):
-                changes[name] = ""
-                notify(
-                    f"Its {name} told of the old value, and is now only in its history. "
-                    f"`backstory fact restore {shlex.quote(fact.ref)}` undoes the edit, and "
-                    "--keep-body keeps it."
-                )
-            elif name == "body":
-                notify("Its body is as it was. Give --body if that no longer holds.")
-    return apply_fact_changes(writer, stored, changes)
-
-
-def archive_fact(writer: FactWriter, stored: StoredFact, reason: str = "") -> StoredFact:
-    changes = values.validate_fact_fields({"archived_reason": reason}) if reason else {}
-    return writer.update(stored, {"status": ARCHIVED} | changes) if stored.fact.is_kept else stored
-
-
-def supersede_fact(
-    writer: FactWriter,
-    old: StoredFact,
-    new: StoredFact | None,
-    at: datetime | None = None,
-    reason: str = "",
-) -> tuple[StoredFact, StoredFact | None]:
-    """The old one's period ends where the new one's begins. Until a future date, it still holds.
-
-    The new one is written first, so a crash between the two leaves a doubt and not a gap.
-    """
-    before = old.fact
-    if before.superseded_by and not (new and before.superseded_by == fact_link(new.fact, before)):
-        raise BadInput(f"{before.slug} is already superseded, by {before.superseded_by}.")
-    if new and (new.fact.ref == before.ref or not new.fact.is_kept):
-        raise BadInput(f"Only another fact that is active can supersede {before.slug}.")
-    starts = new.fact.valid_from if new else None
-    is_later = starts and (not before.valid_from or starts >= before.valid_from)
-    end = at or (starts if is_later else None) or max(writer.now, before.valid_from or writer.now)
-    values.check_validity_period(before.valid_from, end)
-    if new:
-        taken: dict[str, Any] = {
-            "supersedes": tuple(dict.fromkeys([*new.fact.supersedes, fact_link(before, new.fact)]))
-        }
-        if not starts and not (new.fact.valid_to and new.fact.valid_to <= end):
-            taken["valid_from"] = end
-        if before.pinned and before.scope == new.fact.scope:
-            taken["pinned"] = True
-        new = writer.update(new, taken)
-    changes: dict[str, Any] = {"valid_to": min(end, before.valid_to or end)}
-    changes |= {"status": SUPERSEDED if end <= writer.now else before.status}
-    changes |= {"superseded_by": fact_link(new.fact, before)} if new else {}
-    changes |= values.validate_fact_fields({"archived_reason": reason}) if reason else {}
-    return writer.update(old, changes), new
-
-
-def supersede_contradicted(
-    writer: FactWriter, loser: StoredFact, winner: StoredFact
-) -> StoredFact | None:
-    """After a contradiction. A winner that was there first, or is locked, keeps its period."""
-    times = [one.fact.valid_from or one.fact.time or writer.now for one in (winner, loser)]
-    if times[0] >= times[1] and not winner.fact.locked:
-        return supersede_fact(writer, loser, winner, min(times[0], writer.now))[1]
-    end = max(writer.now, loser.fact.valid_from or writer.now)
-    writer.update(loser, {"status": SUPERSEDED, "superseded_by": winner.fact.slug, "valid_to": end})
-    links = {"supersedes": tuple(dict.fromkeys([*winner.fact.supersedes, loser.fact.slug]))}
-    return winner if winner.fact.locked else writer.update(winner, links)
-
-
-# A caller's JSON cannot say these: they are ours to record.
-_OURS = (
+# Backstory records these itself, so they are ignored in a caller's JSON.
+_RESERVED_KEYS = (
     "id",
     "slug",
     "ref",
@@ -200,265 +47,490 @@ _OURS = (
     "standing",
     "cites",
 )
+_ORIGIN_FIELDS = ("asserted_by", "origin_session", "origin_turn", "source", "task")
+_NEGATION = re.compile(r"(?i)\b(?:not|never|no|avoid|without|stop)\b|n['’]t\b")
 
 
 class FactInput(NamedTuple):
-    """Checked and redacted."""
+    """What a caller wants to remember, validated and redacted."""
 
     slug: str
-    """Empty unless one was given."""
+    """Empty unless a slug was given."""
     fields: dict[str, Any]
-    """Only those that were given, and the description. Some may be unknown to us."""
+    """The description, and only the fields that were given. Some may be unknown to Backstory."""
 
 
 class RememberResult(NamedTuple):
+    """A remembered fact, and what happened to its file."""
+
     fact: Fact
     change: str
     """`added`, `updated` or `unchanged`."""
 
 
 def parse_fact_input(
-    text: str | None, slug: str | None, given: Mapping[str, Any], json: str | None = None
+    text: str | None, slug: str | None, options: Mapping[str, Any], json: str | None = None
 ) -> FactInput:
-    """What is given directly wins over what is in the JSON."""
-    fields = (
-        {normalize_yaml_key(key): one for key, one in values.parse_fact_json(json).items()}
-        if json is not None
-        else {}
-    )
-    slug = fields.get("slug", fields.get("id")) if slug is None else slug
+    """Combine and validate a fact's text, slug and options, which all override its JSON."""
+    fields = {}
+    if json is not None:
+        parsed = values.parse_fact_json(json)
+        fields = {normalize_yaml_key(key): value for key, value in parsed.items()}
+    if slug is None:
+        slug = fields.get("slug", fields.get("id"))
     if not isinstance(slug, str | None):
         raise BadInput("slug must be text.")
     if fields.get("outcome") == "obsolete":  # aigg-memory's way to archive.
         raise BadInput("That marks a fact as obsolete. `backstory forget SLUG` archives one.")
-    fields = {key: value for key, value in fields.items() if key not in _OURS}
-    fields |= {key: value for key, value in given.items() if value not in (None, (), [])}
-    said = fields.pop("description", None)
+    fields = {key: value for key, value in fields.items() if key not in _RESERVED_KEYS}
+    fields |= {key: value for key, value in options.items() if value not in (None, (), [])}
+    description = fields.pop("description", None)
     body = fields.pop("body", "")
-    if not all(isinstance(one, str | None) for one in (said, body)):
+    if not (isinstance(description, str | None) and isinstance(body, str | None)):
         raise BadInput("The description and the body must be text.")
-    if text is None and not said:
-        said, body = body or fields.get("name") or "", ""
-    description, body = values.split_description(str(said) if text is None else text, body)
-    fields |= {"description": description} | ({"body": body} if body else {})
-    known = values.validate_fact_fields(
-        {key: value for key, value in fields.items() if key in values.FACT_FIELDS}
-    )
+    if text is None and description:
+        text = description
+    elif text is None:
+        text = str(body or fields.get("name") or "")
+        body = ""
+    fields["description"], body = values.split_description(text, body or "")
+    if body:
+        fields["body"] = body
+    known = values.validate_known_fields(fields)
     values.check_validity_period(known.get("valid_from"), known.get("valid_to"))
-    foreign = {
+    unknown = {
         key: values.redact_unknown_field(key, value)
         for key, value in fields.items()
         if key not in known
     }
-    return FactInput("" if slug is None else validate_slug(slug), known | foreign)
+    return FactInput("" if slug is None else values.validate_slug(slug), known | unknown)
 
 
 def provenance_fields(writer: FactWriter, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Only the owner can say that somebody else said it."""
-    request, shelves = writer.ctx.request, writer.fact_store
+    """Return the fields that say who stated a fact, and in which session and turn.
+
+    Only the owner can name another speaker or session in `fields`.
+    """
+    request = writer.ctx.request
     caller = identify_caller(request.session, request.environment.variables)
-    own = {
-        "asserted_by": shelves.speaker,
-        "origin_session": redact(caller.conversation_ref) if caller else "",
+    current_session = redact(caller.conversation_ref) if caller else ""
+    claimed = fields if writer.fact_store.is_owner else {}
+    session = claimed.get("origin_session") or current_session
+    is_current = caller is not None and session == current_session
+    return {
+        "asserted_by": claimed.get("asserted_by") or writer.fact_store.speaker,
+        "origin_session": session,
+        "origin_turn": writer.turn if is_current else fields.get("origin_turn", 0),
     }
-    said = {key: (shelves.is_owner and fields.get(key)) or value for key, value in own.items()}
-    is_from_here = caller is not None and said["origin_session"] == own["origin_session"]
-    turn = writer.turn if is_from_here else fields.get("origin_turn", 0)
-    return said | {"origin_turn": turn}
 
 
-def remember_fact(writer: FactWriter, shelf: FactFolder, said: FactInput) -> tuple[StoredFact, str]:
-    fields = said.fields | provenance_fields(writer, said.fields)
-    replaced = [writer.load_for_edit(one, shelf.scope) for one in fields.pop("supersedes", ())]
-    if shelf.scope == scopes.SELF:
+def remember_fact(
+    writer: FactWriter, folder: FactFolder, fact_input: FactInput
+) -> tuple[StoredFact, str]:
+    """Add a fact, or update the one with its slug, and supersede any facts that it names.
+
+    Return the fact, and `added`, `updated` or `unchanged`.
+    """
+    fields = fact_input.fields | provenance_fields(writer, fact_input.fields)
+    replaced = [writer.load_for_edit(ref, folder.scope) for ref in fields.pop("supersedes", ())]
+    if folder.scope == scopes.SELF:
         fields = {"pinned": True, "locked": True} | fields
-    shelf = writer.prepare_folder(shelf)
-    slug = said.slug or find_free_slug(writer, shelf, fields, reuse=True)
-    if name := writer.find_file_name(shelf, slug):
-        before = writer.load(shelf, name)
-        stored = writer.update_citation(
-            _update(writer, before, fields)
-        )  # Saying it again confirms it.
+    folder = writer.prepare_folder(folder)
+    slug = fact_input.slug or find_free_slug(writer, folder, fields, reuse=True)
+    if name := writer.find_file_name(folder, slug):
+        before = writer.load(folder, name)
+        # Stating a fact again confirms it for the files as they are now.
+        stored = writer.update_citation(_restate_fact(writer, before, fields))
         change = "unchanged" if stored.content == before.content else "updated"
     else:
-        stored, change = (
-            create_fact(writer, shelf, slug, fields, slug_was_given=bool(said.slug)),
-            "added",
-        )
+        stored = create_fact(writer, folder, slug, fields, slug_was_given=bool(fact_input.slug))
+        change = "added"
     for old in replaced:
-        stored = supersede_fact(writer, old, stored, stored.fact.valid_from)[1] or stored
+        _, successor = supersede_fact(writer, old, stored, stored.fact.valid_from)
+        stored = successor or stored
     return stored, change
-
-
-def resolve_successor(
-    writer: FactWriter, old: StoredFact, text: str | None, by: str | None
-) -> StoredFact | None:
-    """A text of one word may be a slug in its scope. What found the old finds a new fact."""
-    if (given := by or text) and (by or len(given.split()) == 1):
-        with suppress(NoMatch, BadInput):
-            return writer.load_for_edit(given, old.folder.scope)
-    if by:
-        return writer.load_for_edit(by)
-    if text is None:
-        return None
-    names = ("kind", "locked", *EDITABLE_LISTS)
-    return remember_fact(
-        writer,
-        old.folder,
-        parse_fact_input(text, None, {one: getattr(old.fact, one) for one in names}),
-    )[0]
 
 
 def create_fact(
     writer: FactWriter,
-    shelf: FactFolder,
+    folder: FactFolder,
     slug: str,
     fields: Mapping[str, Any],
     *,
     slug_was_given: bool,
 ) -> StoredFact:
-    """A slug that was chosen is also the name, and so is searched."""
-    first = {
-        "name": slug if slug_was_given else "",
-        "kind": FACT_KINDS[0],
-        "description": "",
-        "status": ACTIVE,
-    }
-    kept = {
-        key: value
-        for key, value in fields.items()
-        if value is not False or shelf.scope == scopes.SELF
-    }
-    return writer.create(shelf, slug, first | kept | {"created": writer.now})
+    """Stage a new fact. A slug that the caller chose also becomes its name, and so is searched."""
+    name = slug if slug_was_given else ""
+    defaults = {"name": name, "kind": FACT_KINDS[0], "description": "", "status": ACTIVE}
+    if folder.scope != scopes.SELF:  # Only in the persona is a flag true unless it is written.
+        fields = {key: value for key, value in fields.items() if value is not False}
+    return writer.create(folder, slug, {**defaults, **fields, "created": writer.now})
 
 
 def find_free_slug(
-    writer: FactWriter, shelf: FactFolder, fields: Mapping[str, Any], *, reuse: bool
+    writer: FactWriter, folder: FactFolder, fields: Mapping[str, Any], *, reuse: bool
 ) -> str:
-    """Never another fact's. With `reuse`, it may be that of a fact which says just this.
+    """Make an unused slug from the description, adding a number if needed.
 
-    One whose period has ended keeps it: to come back to a value starts another.
+    With `reuse`, return instead the slug of a current fact that already says the same.
     """
-    start = make_fact_slug(fields["description"])
+    base = values.make_fact_slug(fields["description"])
     for number in count(1):
-        slug = start if number == 1 else f"{start}_{number}"
-        if not (name := writer.find_file_name(shelf, slug)):
+        slug = base if number == 1 else f"{base}_{number}"
+        name = writer.find_file_name(folder, slug)
+        if not name:
             break
         with suppress(BadInput):
-            fact = writer.load(shelf, name).fact
-            is_same = normalize_sentence(fact.description) == normalize_sentence(
-                fields["description"]
-            )
-            is_same &= fields.get("valid_from") in (None, fact.valid_from) or not fact.valid_from
-            is_same &= not (fact.superseded_by or _has_ended(fact, writer.now))
-            if reuse and is_same and fields.get("body", fact.body) == fact.body:
+            fact = writer.load(folder, name).fact
+            if reuse and _already_says(fact, fields, writer.now):
                 break
     return slug
+
+
+def edit_fact(
+    writer: FactWriter,
+    stored: StoredFact,
+    fields: Mapping[str, Any],
+    add: Mapping[str, Sequence[str]],
+    remove: Mapping[str, Sequence[str]],
+    *,
+    keep_body: bool,
+) -> StoredFact:
+    """Set the fields that are not None, and add items to a fact's lists or remove them.
+
+    Unless `keep_body` is set, a new description clears a body or `apply` about the old value.
+    """
+    fact = stored.fact
+    provided = {key: value for key, value in fields.items() if value is not None}
+    changes = values.validate_fact_fields(provided)
+    for name in {*add, *remove}:
+        changes[name] = _edit_list(fact, name, add.get(name, ()), remove.get(name, ()))
+    if changes.get("description") == "":
+        raise BadInput("The description is empty.")
+    if not keep_body and changes.get("description", fact.description) != fact.description:
+        _clear_outdated_texts(fact, changes, writer.ctx.request.notify)
+    return _apply_changes(writer, stored, changes)
+
+
+def archive_fact(writer: FactWriter, stored: StoredFact, reason: str = "") -> StoredFact:
+    """Archive a fact, unless it is already archived or superseded."""
+    changes = values.validate_fact_fields({"archived_reason": reason}) if reason else {}
+    return writer.update(stored, {"status": ARCHIVED} | changes) if stored.fact.is_kept else stored
+
+
+def resolve_successor(
+    writer: FactWriter, old: StoredFact, text: str | None, by: str | None
+) -> StoredFact | None:
+    """Return the fact that is to supersede `old`: the one that `by` names, or one made of `text`.
+
+    A `text` of one word is first tried as a slug in the old fact's scope. A new fact takes the old
+    one's kind, lock and labels, so that the same searches find it. With neither, return None.
+    """
+    ref = by or text
+    if ref and (by or len(ref.split()) == 1):
+        with suppress(NoMatch, BadInput):
+            return writer.load_for_edit(ref, old.folder.scope)
+    if by:
+        return writer.load_for_edit(by)
+    if text is None:
+        return None
+    inherited = {name: getattr(old.fact, name) for name in ("kind", "locked", *EDITABLE_LISTS)}
+    fact_input = parse_fact_input(text, slug=None, options=inherited)
+    successor, _ = remember_fact(writer, old.folder, fact_input)
+    return successor
+
+
+def supersede_fact(
+    writer: FactWriter,
+    old: StoredFact,
+    new: StoredFact | None,
+    ends_at: datetime | None = None,
+    reason: str = "",
+) -> tuple[StoredFact, StoredFact | None]:
+    """End the old fact's period and link it with its successor, if any. Return both, updated.
+
+    By default the period ends where the successor's begins, or else now. Until a future end, the
+    old fact keeps its status and still holds.
+    """
+    fact = old.fact
+    if fact.superseded_by and not (new and fact.superseded_by == _make_link(new.fact, fact)):
+        raise BadInput(f"{fact.slug} is already superseded, by {fact.superseded_by}.")
+    if new and (new.fact.ref == fact.ref or not new.fact.is_kept):
+        raise BadInput(f"Only another fact that is active can supersede {fact.slug}.")
+    new_start = new.fact.valid_from if new else None
+    if ends_at:
+        end = ends_at
+    elif new_start and (not fact.valid_from or new_start >= fact.valid_from):
+        end = new_start
+    else:
+        end = max(writer.now, fact.valid_from or writer.now)
+    values.check_validity_period(fact.valid_from, end)
+    changes: dict[str, Any] = {
+        "valid_to": min(end, fact.valid_to or end),
+        "status": SUPERSEDED if end <= writer.now else fact.status,
+    }
+    if new:
+        # The successor is written first, so a crash in between leaves a review item and not a gap.
+        new = _update_successor(writer, new, fact, end)
+        changes["superseded_by"] = _make_link(new.fact, fact)
+    if reason:
+        changes |= values.validate_fact_fields({"archived_reason": reason})
+    return writer.update(old, changes), new
+
+
+def supersede_contradicted(
+    writer: FactWriter, loser: StoredFact, winner: StoredFact
+) -> StoredFact | None:
+    """Supersede the loser of a contradiction, and return the winner as it then is.
+
+    A winner that is the older fact, or is locked, keeps its validity period.
+    """
+    winner_start = winner.fact.valid_from or winner.fact.time or writer.now
+    loser_start = loser.fact.valid_from or loser.fact.time or writer.now
+    if winner_start >= loser_start and not winner.fact.locked:
+        _, updated = supersede_fact(writer, loser, winner, min(winner_start, writer.now))
+        return updated
+    end = max(writer.now, loser.fact.valid_from or writer.now)
+    writer.update(loser, {"status": SUPERSEDED, "superseded_by": winner.fact.slug, "valid_to": end})
+    links = {"supersedes": values.merge_lists(winner.fact.supersedes, [loser.fact.slug])}
+    return winner if winner.fact.locked else writer.update(winner, links)
+
+
+def restore_fact(
+    writer: FactWriter, folder: FactFolder, name: str, revision: str | None
+) -> list[FactChange]:
+    """Put a fact's file back as it was at a commit, and return the change.
+
+    With no commit named, bring back a fact that is archived, superseded or deleted. For any other
+    fact, undo its last change.
+    """
+    history = FactHistory(writer.fact_store)
+    current = folder.read_file(name)
+    slug = slug_from_filename(name)
+    if revision is not None:
+        content = history.files_at(folder, history.require_commit(revision), name).get(name)
+        if content is None:
+            raise NotFound(
+                f"{slug} is not in {revision}. `backstory fact log {shlex.quote(slug)}` "
+                "lists its commits."
+            )
+        return _restore_files(writer, folder, {name: current}, {name: content})
+    if current is not None:
+        with suppress(BadInput):
+            stored = writer.load(folder, name)
+            if not stored.fact.is_kept:
+                _apply_changes(writer, stored, {"status": ACTIVE})
+                return [make_fact_change(folder, name, existed=True, exists=True)]
+    for content, _ in history.iter_versions(folder, name):
+        if content != current:
+            return _restore_files(writer, folder, {name: current}, {name: content})
+    raise NotFound(f"{slug} has no earlier version.")
+
+
+def restore_all_facts(
+    writer: FactWriter, folders: Sequence[FactFolder], revision: str
+) -> list[FactChange]:
+    """Put the fact files in these folders back as they were at a commit, and touch no other file.
+
+    A folder whose versions are on another branch is left as it is, with a warning.
+    """
+    history = FactHistory(writer.fact_store)
+    commit = history.require_commit(revision)
+    covered = history.folders_with_commit(folders, commit)
+    uncovered = [folder for folder in folders if folder not in covered]
+    if skipped := [folder.scope for folder in uncovered if folder.list_filenames()]:
+        writer.ctx.request.notify(
+            f"{revision} says nothing of {join_names(skipped)}: a repository's facts have commits "
+            "of their own. `backstory fact log --scope SCOPE` lists a scope's."
+        )
+    changes = []
+    for folder in covered:
+        current = history.files_at(folder, commit=None)
+        changes += _restore_files(writer, folder, current, history.files_at(folder, commit))
+    return changes
+
+
+def is_commit(writer: FactWriter, revision: str) -> bool:
+    """Return whether this text names a commit in `memory/`."""
+    return bool(FactHistory(writer.fact_store).resolve(revision))
+
+
+def _already_says(fact: Fact, fields: Mapping[str, Any], now: datetime) -> bool:
+    """Return whether a fact that has not ended has this description, and any given body and start.
+
+    A fact that has ended keeps its period: to come back to a value starts another fact.
+    """
+    new_start = fields.get("valid_from")
+    return (
+        normalize_sentence(fact.description) == normalize_sentence(fields["description"])
+        and fields.get("body", fact.body) == fact.body
+        and (new_start is None or not fact.valid_from or new_start == fact.valid_from)
+        and not (fact.superseded_by or _has_ended(fact, now))
+    )
 
 
 def _has_ended(fact: Fact, now: datetime) -> bool:
     return bool(fact.valid_to and fact.valid_to <= now)
 
 
-def _update(writer: FactWriter, stored: StoredFact, fields: dict[str, Any]) -> StoredFact:
-    fact, changes = stored.fact, dict(fields)
+def _restate_fact(writer: FactWriter, stored: StoredFact, fields: dict[str, Any]) -> StoredFact:
+    """Update a fact that is remembered again under its slug, and make it active by default.
+
+    Its lists grow. If its text is the same as before, it keeps its wording and its origin.
+    """
+    fact = stored.fact
+    changes = dict(fields)
     for name in set(FACT_LIST_FIELDS) & changes.keys():
-        changes[name] = tuple(dict.fromkeys([*getattr(fact, name), *changes[name]]))
+        changes[name] = values.merge_lists(getattr(fact, name), changes[name])
     if normalize_sentence(fields["description"]) != normalize_sentence(fact.description):
-        given = Fact(
-            "", "", "", valid_from=fields.get("valid_from"), valid_to=fields.get("valid_to")
+        proposed = fact._replace(
+            valid_from=fields.get("valid_from"), valid_to=fields.get("valid_to")
         )
-        if fact.is_in_effect(writer.now) and not given.is_valid_at(writer.now):
+        if fact.is_in_effect(writer.now) and not proposed.is_valid_at(writer.now):
             raise BadInput(
                 f"That does not hold today, and would hide what {fact.slug} says now. Leave out "
                 f"the slug, or use `backstory fact supersede {shlex.quote(fact.slug)} TEXT "
                 "--at DATE`."
             )
-        # A new value: what went with the old one goes with it.
-        started = (
-            writer.now if fact.valid_from and fact.valid_from < writer.now else fact.valid_from
-        )
-        changes = {"body": "", "valid_from": started, "source": "", "task": ""} | changes
-        if mentions_old_value(fact.apply, fact.description, fields["description"]):
+        # This is a new value, so whatever belonged to the old value is reset.
+        has_begun = fact.valid_from and fact.valid_from < writer.now
+        start = writer.now if has_begun else fact.valid_from
+        changes = {"body": "", "valid_from": start, "source": "", "task": ""} | changes
+        if _mentions_old_value(fact.apply, fact.description, fields["description"]):
             changes.setdefault("apply", "")
     elif fields.get("body", fact.body) == fact.body:
-        for name in (
-            "description",
-            "asserted_by",
-            "origin_session",
-            "origin_turn",
-            "source",
-            "task",
-        ):
+        for name in ("description", *_ORIGIN_FIELDS):
             changes.pop(name, None)
     if _has_ended(fact, writer.now) and "valid_to" not in changes:
         changes["valid_to"] = None
         if "valid_from" not in fields:
             changes["valid_from"] = writer.now
-    return apply_fact_changes(writer, stored, {"status": ACTIVE} | changes)
+    return _apply_changes(writer, stored, {"status": ACTIVE} | changes)
 
 
-# Put facts back as they were. Only files of facts are ever touched.
+def _edit_list(fact: Fact, name: str, add: Sequence[str], remove: Sequence[str]) -> tuple[str, ...]:
+    """Return one of a fact's lists with items added and removed. Refuse to remove an absent one."""
+    if name not in EDITABLE_LISTS:
+        raise BadInput(f"Unknown list {name!r}. Choose from {', '.join(EDITABLE_LISTS)}.")
+    items = getattr(fact, name)
+    added = values.validate_list(name, add)
+    removed = values.validate_list(name, remove)
+    if missing := [item for item in removed if item not in items]:
+        raise BadInput(
+            f"{fact.slug} has no {missing[0]!r} among its {name}: {join_names(items) or 'none'}."
+        )
+    return values.merge_lists([item for item in items if item not in removed], added)
 
 
-def restore_fact(
-    writer: FactWriter, shelf: FactFolder, name: str, revision: str | None
-) -> list[FactChange]:
-    """With no commit named, it comes back if put away or gone. Else its last change is undone."""
-    versions, now = FactHistory(writer.fact_store), shelf.read_file(name)
-    if revision is not None:
-        if (
-            wanted := versions.files_at(shelf, versions.require_commit(revision), name).get(name)
-        ) is None:
-            raise NotFound(
-                f"{slug_from_filename(name)} is not in {revision}. "
-                f"`backstory fact log {shlex.quote(slug_from_filename(name))}` "
-                "lists its commits."
+def _clear_outdated_texts(
+    fact: Fact, changes: dict[str, Any], notify: Callable[[str], None]
+) -> None:
+    """Add to `changes` the clearing of a body or `apply` that the new description outdates."""
+    for name in ("body", "apply"):
+        text = getattr(fact, name)
+        if name in changes or not text:
+            continue
+        if name == "body" and not fact.details:
+            changes[name] = ""
+        elif _mentions_old_value(text, fact.description, changes["description"]):
+            changes[name] = ""
+            notify(
+                f"Its {name} told of the old value, and is now only in its history. "
+                f"`backstory fact restore {shlex.quote(fact.ref)}` undoes the edit, and "
+                "--keep-body keeps it."
             )
-        return _put_back(writer, shelf, {name: now}, {name: wanted})
-    with suppress(BadInput):
-        if now is not None and not (stored := writer.load(shelf, name)).fact.is_kept:
-            apply_fact_changes(writer, stored, {"status": ACTIVE})
-            return [make_fact_change(shelf, name, True, True)]
-    for content, _ in versions.iter_versions(shelf, name):
-        if content != now:
-            return _put_back(writer, shelf, {name: now}, {name: content})
-    raise NotFound(f"{slug_from_filename(name)} has no earlier version.")
+        elif name == "body":
+            notify("Its body is as it was. Give --body if that no longer holds.")
 
 
-def is_commit(writer: FactWriter, given: str) -> bool:
-    return bool(FactHistory(writer.fact_store).resolve(given))
+def _mentions_old_value(text: str, old_description: str, new_description: str) -> bool:
+    """Return whether a text uses words that the new description has replaced, or now negates."""
+    old_terms = set(split_terms(old_description))
+    new_terms = set(split_terms(new_description))
+    if bool(_NEGATION.search(old_description)) != bool(_NEGATION.search(new_description)):
+        return not old_terms.isdisjoint(split_terms(text))
+    has_new_terms = not new_terms <= old_terms
+    return has_new_terms and not (old_terms - new_terms).isdisjoint(split_terms(text))
 
 
-def restore_all_facts(
-    writer: FactWriter, shelves: Sequence[FactFolder], revision: str
+def _apply_changes(
+    writer: FactWriter, stored: StoredFact, changes: Mapping[str, Any]
+) -> StoredFact:
+    """Stage changes to a fact, and set its `updated` time if its text changes.
+
+    A fact that is made active again loses all traces of having been archived or superseded.
+    """
+    fact = stored.fact
+    changes = dict(changes)
+    if changes.get("status") in (ACTIVE, CANDIDATE) and not fact.is_kept:
+        changes |= {"superseded_by": "", "archived_reason": ""}
+        if (fact.superseded_by or fact.status == SUPERSEDED) and "valid_to" not in changes:
+            changes["valid_to"] = _find_original_end(writer, stored)
+        _unlink_successor(writer, stored)
+    old_texts = {"description": fact.description, "body": fact.body}
+    if any(changes.get(name, text) != text for name, text in old_texts.items()):
+        changes["updated"] = writer.now
+    return writer.update(stored, changes)
+
+
+def _find_original_end(writer: FactWriter, stored: StoredFact) -> datetime | None:
+    """Return the `valid_to` that a fact had in git before it was superseded."""
+    for _, fact in FactHistory(writer.fact_store).iter_versions(stored.folder, stored.filename):
+        if fact.is_kept and not fact.superseded_by:
+            return fact.valid_to
+    return None
+
+
+def _unlink_successor(writer: FactWriter, stored: StoredFact) -> None:
+    """Remove a fact from the `supersedes` list of its successor, if it has one."""
+    if successor_ref := stored.fact.superseded_by:
+        with suppress(BackstoryError):  # The successor may be gone, or somebody else's.
+            successor = writer.load(*writer.fact_store.find(successor_ref, stored.folder.scope))
+            old_link = _make_link(stored.fact, successor.fact)
+            links = tuple(link for link in successor.fact.supersedes if link != old_link)
+            writer.update(successor, {"supersedes": links})
+
+
+def _update_successor(
+    writer: FactWriter, successor: StoredFact, old: Fact, old_end: datetime
+) -> StoredFact:
+    """Link a successor to the old fact, and give it that fact's pin and a start where it ends."""
+    fact = successor.fact
+    links = values.merge_lists(fact.supersedes, [_make_link(old, fact)])
+    changes: dict[str, Any] = {"supersedes": links}
+    if not fact.valid_from and not _has_ended(fact, old_end):
+        changes["valid_from"] = old_end
+    if old.pinned and old.scope == fact.scope:
+        changes["pinned"] = True
+    return writer.update(successor, changes)
+
+
+def _make_link(target: Fact, source: Fact) -> str:
+    """Return how `source` refers to `target`: by its slug in the same scope, or else by its ref."""
+    return target.slug if target.scope == source.scope else target.ref
+
+
+def _restore_files(
+    writer: FactWriter,
+    folder: FactFolder,
+    current: Mapping[str, bytes | None],
+    target: dict[str, bytes],
 ) -> list[FactChange]:
-    versions = FactHistory(writer.fact_store)
-    commit = versions.require_commit(revision)
-    covered = versions.folders_with_commit(shelves, commit)
-    if left := [one.scope for one in shelves if one not in covered and one.list_filenames()]:
-        writer.ctx.request.notify(
-            f"{revision} says nothing of {join_names(left)}: a repository's facts have commits of "
-            "their own. `backstory fact log --scope SCOPE` lists a scope's."
-        )
-    return [
-        change
-        for shelf in covered
-        for change in _put_back(
-            writer, shelf, versions.files_at(shelf, None), versions.files_at(shelf, commit)
-        )
-    ]
+    """Stage the writes and deletions that turn the `current` files into the `target` files.
 
-
-def _put_back(
-    writer: FactWriter, shelf: FactFolder, now: Mapping[str, bytes | None], wanted: dict[str, bytes]
-) -> list[FactChange]:
+    Refuse to replace a file that holds a secret, because its edits are in no commit.
+    """
     changes = []
-    for name in sorted(now.keys() | wanted.keys()):
-        before, after = now.get(name), wanted.get(name)
-        if before != after:
-            if secret := before and fact_secret_warning(shelf.path / name, before):
-                raise BadInput(f"{secret} Restoring would lose what has changed in it.")
-            writer.stage(shelf, name, before, after, mark_trusted=False)
-            changes.append(make_fact_change(shelf, name, before is not None, after is not None))
+    for name in sorted(current.keys() | target.keys()):
+        before = current.get(name)
+        after = target.get(name)
+        if before == after:
+            continue
+        warning = fact_secret_warning(folder.path / name, before) if before else ""
+        if warning:
+            raise BadInput(f"{warning} Restoring would lose what has changed in it.")
+        writer.stage(folder, name, before, after, mark_trusted=False)
+        changes.append(
+            make_fact_change(folder, name, existed=before is not None, exists=after is not None)
+        )
     return changes

@@ -1,4 +1,4 @@
-"""What git knows of facts: the log, earlier values, and differences."""
+"""Read the history of facts from git: the log, diffs, renames, and when each value held."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -17,7 +17,6 @@ from backstory.facts.model import (
     SUPERSEDED,
     Fact,
     FactFolder,
-    make_fact_ref,
     normalize_sentence,
     slug_from_filename,
 )
@@ -25,10 +24,16 @@ from backstory.facts.store import FactStore
 from backstory.redaction.user_text import redact
 from backstory.store.git import HEAD, GitCommit, GitRepository, blob_id
 
-_SHORT = 10
+_SHORT_COMMIT_CHARS = 10
+_MAX_DIFF_LOOKBACK = 20  # Commits in which `diff` looks for the last change.
+_CREATED_LINE = re.compile(rb"(?mi)^created:[ \t]*(\S+)")
+_MIN_SHARED_WORDS = 0.5  # The share of their words that two similar versions have in common.
+_EARLIEST_TIME = datetime.min.replace(tzinfo=UTC)
 
 
 class FactChange(NamedTuple):
+    """How the file of one fact changed."""
+
     ref: str
     change: str
     """`added`, `modified` or `removed`."""
@@ -36,6 +41,8 @@ class FactChange(NamedTuple):
 
 
 class FactRevision(NamedTuple):
+    """A commit, with its changes to facts."""
+
     commit: str
     time: datetime
     message: str
@@ -43,320 +50,369 @@ class FactRevision(NamedTuple):
 
 
 class FactVersion(NamedTuple):
+    """A fact as it was committed at some time."""
+
     time: datetime
     fact: Fact
 
 
-def make_fact_change(
-    shelf: FactFolder, name: str, before: object, after: object, diff: str = ""
-) -> FactChange:
-    how = "modified" if before and after else "added" if after else "removed"
-    return FactChange(redact(make_fact_ref(shelf.scope, slug_from_filename(name))), how, diff)
+class FactPeriod(NamedTuple):
+    """The time during which one value of a fact held."""
 
-
-class FactHistory:
-    def __init__(self, shelves: FactStore) -> None:
-        self._shelves = shelves
-        self.repository = GitRepository(shelves.ctx.environment.memory_dir)
-
-    def commits(
-        self, shelves: Sequence[FactFolder], name: str = "", limit: int | None = None
-    ) -> list[GitCommit]:
-        """A project that has moved into its repository has earlier versions on the main branch."""
-        paths = [f"{folder}/{name}" for shelf in shelves for folder in shelf.git_folders]
-        return self.repository.log(list({HEAD, *(one.branch for one in shelves)}), paths, limit)
-
-    def find_former_file(self, shelf: FactFolder, slug: str) -> str | None:
-        """The name of a file that is only in the history."""
-        names = (
-            shelf.filename_from_git_path(one.path)
-            for commit in self.commits([shelf])
-            for one in commit.changes
-        )
-        return next(
-            (one for one in names if one and one.casefold() == (slug + FACT_SUFFIX).casefold()),
-            None,
-        )
-
-    def log(
-        self, shelves: Sequence[FactFolder], name: str, limit: int | None
-    ) -> list[FactRevision]:
-        revisions = []
-        for commit in self.commits(shelves, name, limit):
-            sides: dict[tuple[int, str], list[str]] = {}
-            for change in commit.changes:  # A project's rename has each file under two paths.
-                for number, shelf in enumerate(shelves):
-                    if found := shelf.filename_from_git_path(change.path):
-                        old, new = sides.get((number, found), ["", ""])
-                        sides[number, found] = [old or change.before, new or change.after]
-            changes = [
-                make_fact_change(shelves[at], n, *ids)
-                for (at, n), ids in sides.items()
-                if ids[0] != ids[1]
-            ]
-            # The owner may have written the message, about more than this speaker's facts.
-            message = redact(commit.message) if self._shelves.is_owner else ""
-            revisions += [FactRevision(commit.id[:_SHORT], commit.time, message, changes)] * bool(
-                changes
-            )
-        return revisions
-
-    def earlier_versions(self, shelf: FactFolder) -> dict[str, list[FactVersion]]:
-        """By name, the oldest first, for each file that has changed or gone."""
-        chains: dict[str, list[tuple[str, datetime]]] = {}
-        for commit in reversed(self.commits([shelf])):
-            for change in commit.changes:
-                if (name := shelf.filename_from_git_path(change.path)) and change.after:
-                    chain = chains.setdefault(name, [])
-                    if not chain or chain[-1][0] != change.after:
-                        chain.append((change.after, commit.time))
-        chains = {n: chain for n, chain in chains.items() if not _is_only_version(shelf, n, chain)}
-        contents = self.repository.read_blobs(id for chain in chains.values() for id, _ in chain)
-        found: dict[str, list[FactVersion]] = {}
-        for name, chain in chains.items():
-            for id, time in chain:
-                with suppress(BadInput, KeyError):
-                    fact = parse_fact(contents[id], shelf.scope, slug_from_filename(name))
-                    found.setdefault(name, []).append(FactVersion(time, fact))
-        return found
-
-    def iter_versions(self, shelf: FactFolder, name: str) -> Iterator[tuple[bytes, Fact]]:
-        """The versions that can be read, the latest first."""
-        ids = [one.after for commit in self.commits([shelf], name) for one in commit.changes]
-        contents = self.repository.read_blobs(ids)
-        for content in (contents[id] for id in ids if id in contents):
-            with suppress(BadInput):
-                yield content, parse_fact(content, shelf.scope, slug_from_filename(name))
-
-    def resolve(self, revision: str) -> str:
-        """Git can also look for a commit by its message, which a guest may not read."""
-        is_plain = re.fullmatch(r"(?:[0-9a-fA-F]+|HEAD)(?:[~^]\d*)*", revision)
-        return self.repository.resolve(revision) if is_plain or self._shelves.is_owner else ""
-
-    def require_commit(self, revision: str) -> str:
-        if not (commit := self.resolve(revision)):
-            raise NotFound(f"No commit is named {revision!r}. `backstory fact log` lists them.")
-        return commit
-
-    def files_at(self, shelf: FactFolder, commit: str | None, name: str = "") -> dict[str, bytes]:
-        """The shelf's files, or one of them, at a commit. None stands for the folder as it is."""
-        if commit is None:
-            return {
-                one: text
-                for one in ([name] if name else shelf.list_filenames())
-                if (text := shelf.try_read_file(one)) is not None
-            }
-        listed = self.repository.list_blobs(
-            commit, [f"{folder}/{name}" for folder in shelf.git_folders]
-        )
-        contents = self.repository.read_blobs(listed.values())
-        # Until a project's rename is committed, its old folder is there too, and out of date.
-        paths = sorted(listed, key=lambda path: path.startswith(f"{shelf.git_folders[0]}/"))
-        return {
-            found: contents[listed[path]]
-            for path in paths
-            if (found := shelf.filename_from_git_path(path))
-        }
-
-    def folders_with_commit(self, shelves: Sequence[FactFolder], commit: str) -> list[FactFolder]:
-        """A commit says nothing of the shelves that are on another branch."""
-        lines = {
-            one
-            for one in {shelf.branch for shelf in shelves}
-            if self.repository.descends_from(one, commit)
-        }
-        return [shelf for shelf in shelves if shelf.branch in lines]
-
-    def diff(
-        self, shelves: Sequence[FactFolder], name: str, base: str | None, head: str | None
-    ) -> list[FactChange]:
-        """With no commits named: what is not committed, or else the last change."""
-        if base is None and head is None:
-            tips = {
-                one: self.repository.resolve(one) for one in {shelf.branch for shelf in shelves}
-            }
-            unsaved = [
-                one
-                for shelf in shelves
-                for one in self._between(shelf, name, tips[shelf.branch], None)
-            ]
-            last = [] if unsaved else self.log(shelves, name, 20)
-            if not last:
-                return unsaved
-            head = last[0].commit
-        new = None if head is None else self.require_commit(head)
-        old = self.repository.resolve(f"{new}^") if base is None else self.require_commit(base)
-        wanted = shelves if name else self.folders_with_commit(shelves, new or old)
-        return [one for shelf in wanted for one in self._between(shelf, name, old, new)]
-
-    def _between(
-        self, shelf: FactFolder, name: str, old: str, new: str | None
-    ) -> Iterator[FactChange]:
-        before, after = self.files_at(shelf, old, name), self.files_at(shelf, new, name)
-        for one in sorted(before.keys() | after.keys()):
-            if before.get(one) != after.get(one):
-                was, now = (
-                    decode_for_display(side.get(one, b"")).splitlines() for side in (before, after)
-                )
-                diff = "\n".join(list(unified_diff(was, now, lineterm="", n=2))[2:])
-                yield make_fact_change(shelf, one, one in before, one in after, diff)
-
-
-def _is_only_version(shelf: FactFolder, name: str, chain: list[tuple[str, datetime]]) -> bool:
-    first = chain[0][0]
-    return len(chain) == 1 and blob_id(shelf.try_read_file(name) or b"", first) == first
-
-
-# Which versions in git are one fact's, though a person has renamed its file or reused its name.
-
-
-_CREATED = re.compile(rb"(?mi)^created:[ \t]*(\S+)")
-_SHARED_WORDS = 0.5
+    start: datetime | None
+    """The fact's `valid_from`, or else when it was first said. None if only the end is known."""
+    end: datetime | None
+    fact: Fact
 
 
 @dataclass(eq=False)
 class VersionChain:
-    """The versions that one fact had under one path. Commits are counted from the oldest."""
+    """The versions that one fact had under one path. Commits are numbered from the oldest."""
 
     path: str
     blob_ids: list[str]
     start: int
     end: int | None = None
-    """None while the file is there."""
+    """None while the file exists."""
+
+
+def make_fact_change(
+    folder: FactFolder, name: str, *, existed: bool, exists: bool, diff: str = ""
+) -> FactChange:
+    """Describe a file as added, modified or removed, by whether it existed before and does now."""
+    change = "removed"
+    if exists:
+        change = "modified" if existed else "added"
+    return FactChange(redact(folder.ref_for(name)), change, diff)
+
+
+class FactHistory:
+    """Reads the git history of facts. Where a method takes a file's `name`, "" means all files."""
+
+    def __init__(self, fact_store: FactStore) -> None:
+        self._fact_store = fact_store
+        self.repository = GitRepository(fact_store.ctx.environment.memory_dir)
+
+    def commits(
+        self, folders: Sequence[FactFolder], name: str = "", limit: int | None = None
+    ) -> list[GitCommit]:
+        """List the commits that touch these folders, or one file in them, newest first."""
+        paths = [f"{git_folder}/{name}" for folder in folders for git_folder in folder.git_folders]
+        # A project that has moved into its repository has earlier versions on the main branch.
+        branches = {HEAD, *(folder.branch for folder in folders)}
+        return self.repository.log(list(branches), paths, limit)
+
+    def find_former_file(self, folder: FactFolder, slug: str) -> str | None:
+        """Return the name that the slug's file had in git, in any letter case, or None."""
+        folded_name = (slug + FACT_SUFFIX).casefold()
+        for commit in self.commits([folder]):
+            for change in commit.changes:
+                name = folder.filename_from_git_path(change.path)
+                if name and name.casefold() == folded_name:
+                    return name
+        return None
+
+    def log(
+        self, folders: Sequence[FactFolder], name: str, limit: int | None
+    ) -> list[FactRevision]:
+        """List the commits that changed these facts, newest first. A guest gets no messages."""
+        revisions = []
+        for commit in self.commits(folders, name, limit):
+            if changes := _list_fact_changes(commit, folders):
+                # The owner may have written the message, about more than this speaker's facts.
+                message = redact(commit.message) if self._fact_store.is_owner else ""
+                short_id = commit.id[:_SHORT_COMMIT_CHARS]
+                revisions.append(FactRevision(short_id, commit.time, message, changes))
+        return revisions
+
+    def earlier_versions(self, folder: FactFolder) -> dict[str, list[FactVersion]]:
+        """Return the committed versions, oldest first, of each file that has changed or gone."""
+        blobs: dict[str, list[tuple[str, datetime]]] = {}  # Ids and times, by file name.
+        last_ids: dict[str, str] = {}
+        for commit in reversed(self.commits([folder])):
+            for change in commit.changes:
+                name = folder.filename_from_git_path(change.path)
+                if name and change.after and change.after != last_ids.get(name):
+                    blobs.setdefault(name, []).append((change.after, commit.time))
+                    last_ids[name] = change.after
+        for name, id in last_ids.items():
+            if len(blobs[name]) == 1 and blob_id(folder.try_read_file(name) or b"", id) == id:
+                del blobs[name]  # The file is still as it was first committed.
+        contents = self.repository.read_blobs(id for chain in blobs.values() for id, _ in chain)
+        versions: dict[str, list[FactVersion]] = {}
+        for name, chain in blobs.items():
+            for id, time in chain:
+                with suppress(BadInput, KeyError):
+                    fact = parse_fact(contents[id], folder.scope, slug_from_filename(name))
+                    versions.setdefault(name, []).append(FactVersion(time, fact))
+        return versions
+
+    def iter_versions(self, folder: FactFolder, name: str) -> Iterator[tuple[bytes, Fact]]:
+        """Yield the content and fact of each valid committed version of a file, newest first."""
+        ids = [change.after for commit in self.commits([folder], name) for change in commit.changes]
+        contents = self.repository.read_blobs(ids)
+        for content in (contents[id] for id in ids if id in contents):
+            with suppress(BadInput):
+                yield content, parse_fact(content, folder.scope, slug_from_filename(name))
+
+    def resolve(self, revision: str) -> str:
+        """Return the id of the commit that a revision names, or "" if there is none."""
+        # Git can also find a commit by its message, which a guest may not read.
+        is_plain = re.fullmatch(r"(?:[0-9a-fA-F]+|HEAD)(?:[~^]\d*)*", revision)
+        return self.repository.resolve(revision) if is_plain or self._fact_store.is_owner else ""
+
+    def require_commit(self, revision: str) -> str:
+        """Return the id of the commit that a revision names, or raise NotFound."""
+        if commit := self.resolve(revision):
+            return commit
+        raise NotFound(f"No commit is named {revision!r}. `backstory fact log` lists them.")
+
+    def files_at(self, folder: FactFolder, commit: str | None, name: str = "") -> dict[str, bytes]:
+        """Return a folder's files, or one of them, by name: at a commit, or for None as on disk."""
+        files = {}
+        if commit is None:
+            for filename in [name] if name else folder.list_filenames():
+                content = folder.try_read_file(filename)
+                if content is not None:
+                    files[filename] = content
+            return files
+        paths = [f"{git_folder}/{name}" for git_folder in folder.git_folders]
+        ids = self.repository.list_blobs(commit, paths)
+        contents = self.repository.read_blobs(ids.values())
+        # Until a project's rename is committed, its old folder is there too, and out of date. So
+        # the current folder comes last, and its files win.
+        for path in sorted(ids, key=lambda path: path.startswith(f"{folder.git_folders[0]}/")):
+            if fact_name := folder.filename_from_git_path(path):
+                files[fact_name] = contents[ids[path]]
+        return files
+
+    def folders_with_commit(self, folders: Sequence[FactFolder], commit: str) -> list[FactFolder]:
+        """Return the folders whose branch contains the commit. It says nothing of the others."""
+        branches = {folder.branch for folder in folders}
+        matching = {branch for branch in branches if self.repository.descends_from(branch, commit)}
+        return [folder for folder in folders if folder.branch in matching]
+
+    def diff(
+        self, folders: Sequence[FactFolder], name: str, base: str | None, head: str | None
+    ) -> list[FactChange]:
+        """Return the changes from `base` (else the parent of `head`) to `head` (else the disk).
+
+        With neither, return the uncommitted changes, or if there are none, the last commit's.
+        """
+        changes: list[FactChange] = []
+        if base is None and head is None:
+            branches = {folder.branch for folder in folders}
+            tips = {branch: self.repository.resolve(branch) for branch in branches}
+            for folder in folders:
+                changes += self._diff_folder(folder, name, old=tips[folder.branch], new=None)
+            if changes:
+                return changes
+            revisions = self.log(folders, name, _MAX_DIFF_LOOKBACK)
+            if not revisions:
+                return []
+            head = revisions[0].commit
+        new = None if head is None else self.require_commit(head)
+        old = self.repository.resolve(f"{new}^") if base is None else self.require_commit(base)
+        if not name:
+            folders = self.folders_with_commit(folders, new or old)
+        for folder in folders:
+            changes += self._diff_folder(folder, name, old, new)
+        return changes
+
+    def _diff_folder(
+        self, folder: FactFolder, name: str, old: str, new: str | None
+    ) -> Iterator[FactChange]:
+        """Yield a redacted diff of each file that differs between two commits. None is the disk."""
+        before = self.files_at(folder, old, name)
+        after = self.files_at(folder, new, name)
+        for file in sorted(before.keys() | after.keys()):
+            if before.get(file) != after.get(file):
+                old_lines = decode_for_display(before.get(file, b"")).splitlines()
+                new_lines = decode_for_display(after.get(file, b"")).splitlines()
+                lines = list(unified_diff(old_lines, new_lines, lineterm="", n=2))
+                diff = "\n".join(lines[2:])  # Without the `---` and `+++` header.
+                yield make_fact_change(
+                    folder, file, existed=file in before, exists=file in after, diff=diff
+                )
 
 
 class FactLineage:
+    """Tells which versions in git are one fact's, though its file was renamed or its name reused.
+
+    `commits` has the oldest first, and its last stands for what is not committed yet. `contents`
+    has the blobs by id, and `present` the paths that exist now.
+    """
+
     def __init__(
         self, commits: Sequence[GitCommit], contents: Mapping[str, bytes], present: Collection[str]
     ) -> None:
-        """`commits` has the oldest first. Its last stands for what is not committed yet."""
-        self._contents, self._runs = contents, list[VersionChain]()
-        self._words = cache(self._words_of)
-        going: dict[str, VersionChain] = {}
+        self._contents = contents
+        self._cached_words = cache(self._read_words)
+        self._chains: list[VersionChain] = []
+        open_chains: dict[str, VersionChain] = {}
         for number, commit in enumerate(commits):
             for path, _, id in commit.changes:
-                if (run := going.get(path)) and (not id or self._is_another(run.blob_ids[-1], id)):
-                    going.pop(path).end = number
-                if id and path in going:
-                    going[path].blob_ids.append(id)
+                chain = open_chains.get(path)
+                if chain and (not id or self._is_different_fact(chain.blob_ids[-1], id)):
+                    open_chains.pop(path).end = number
+                if id and path in open_chains:
+                    open_chains[path].blob_ids.append(id)
                 elif id:
-                    going[path] = VersionChain(path, [id], number)
-                    self._runs.append(going[path])
-        for run in going.values():
-            run.end = None if run.path in present else len(commits) - 1
+                    open_chains[path] = VersionChain(path, [id], start=number)
+                    self._chains.append(open_chains[path])
+        for chain in open_chains.values():
+            chain.end = None if chain.path in present else len(commits) - 1
 
-    def find_chains(self, names: Sequence[Collection[str]]) -> list[VersionChain]:
-        """`names` has, for each file, its path under each name that its project has had.
+    def find_chains(self, files: Sequence[Collection[str]]) -> list[VersionChain]:
+        """Return the chains of these files, and of the files that they were renamed from.
 
-        An earlier fact of that name counts too, unless it lives on under another.
+        Each file is given as its paths under every name that its project has had. An earlier fact
+        with the same file name counts too, unless it lives on under another name.
         """
-        found: list[VersionChain] = []
-        for paths in names:
-            own = [run for run in self._runs if run.path in paths]
-            others = [run for run in self._runs if run.path not in paths]
-            found += [
-                run
-                for run in own
-                if run is own[-1] or not any(self._became(run, other) for other in others)
+        chains: list[VersionChain] = []
+        for paths in files:
+            same_name = [chain for chain in self._chains if chain.path in paths]
+            others = [chain for chain in self._chains if chain.path not in paths]
+            for chain in same_name:
+                is_latest = chain is same_name[-1]
+                if is_latest or not any(self._is_rename(chain, other) for other in others):
+                    chains.append(chain)
+        for chain in chains:  # The list grows meanwhile, so a series of renames is followed.
+            chains += [
+                old for old in self._chains if old not in chains and self._is_rename(old, chain)
             ]
-        for run in found:  # It grows on the way.
-            found += [one for one in self._runs if one not in found and self._became(one, run)]
-        return found
+        return chains
 
-    def _became(self, old: VersionChain, new: VersionChain) -> bool:
-        """It takes two signs, since facts are short, and several may be saved in one second."""
+    def _is_rename(self, old: VersionChain, new: VersionChain) -> bool:
+        """Return whether the `new` chain continues the `old` one under another name.
+
+        That takes two clues, because facts are short, and several may be saved in one second.
+        """
         if old.end is None or old.start >= new.start:
             return False
-        last, first = old.blob_ids[-1], new.blob_ids[0]
-        signs = (
-            bool(self._created(last)) and self._created(last) == self._created(first),
+        old_id = old.blob_ids[-1]
+        new_id = new.blob_ids[0]
+        created = self._read_created(old_id)
+        clues = (
+            bool(created) and created == self._read_created(new_id),
             old.end == new.start,
-            last == first and old.path.rpartition("/")[0] == new.path.rpartition("/")[0],
+            old_id == new_id and old.path.rpartition("/")[0] == new.path.rpartition("/")[0],
         )
-        if not any(signs) or not (before := self._words(last)) or not (after := self._words(first)):
+        if not any(clues):
             return False
-        is_alike = len(before & after) >= _SHARED_WORDS * max(len(before), len(after))
-        return sum(signs) + is_alike >= 2 and bool(before & after)
+        old_words = self._cached_words(old_id)
+        new_words = self._cached_words(new_id)
+        shared = len(old_words & new_words)
+        is_similar = shared >= _MIN_SHARED_WORDS * max(len(old_words), len(new_words))
+        return shared > 0 and sum(clues) + is_similar >= 2
 
-    def _is_another(self, old: str, new: str) -> bool:
-        return len({self._created(old), self._created(new)} - {b""}) == 2
+    def _is_different_fact(self, old_id: str, new_id: str) -> bool:
+        """Return whether two blobs both have a creation time, and those times differ."""
+        old_time = self._read_created(old_id)
+        new_time = self._read_created(new_id)
+        return bool(old_time and new_time and old_time != new_time)
 
-    def _created(self, id: str) -> bytes:
-        return found[1] if (found := _CREATED.search(self._contents.get(id, b""))) else b""
+    def _read_created(self, id: str) -> bytes:
+        """Return the unparsed value of a blob's `created` key, or b"" if it has none."""
+        match = _CREATED_LINE.search(self._contents.get(id, b""))
+        return match[1] if match else b""
 
-    def _words_of(self, id: str) -> set[str]:
+    def _read_words(self, id: str) -> set[str]:
+        """Return the significant words of a blob's fact, or of all its text if it is no fact."""
         content = self._contents.get(id, b"")
         with suppress(BadInput):
-            fact = parse_fact(content, "", "")
+            fact = parse_fact(content, scope="", slug="")
             return statements.significant_words(f"{fact.description}\n{fact.body}")
         return statements.significant_words(decode_for_display(content))
 
 
-# When each fact held, with the values that its slug had before.
-
-
-_DAWN = datetime.min.replace(tzinfo=UTC)
-
-
-class FactPeriod(NamedTuple):
-    start: datetime | None
-    """Its `valid_from`, or else when it was first said. None if only its end is known."""
-    end: datetime | None
-    fact: Fact
-
-
 def build_fact_timeline(
-    shelves: FactStore, wanted: Sequence[FactFolder], slug: str, as_of: datetime | None
+    fact_store: FactStore, folders: Sequence[FactFolder], slug: str, as_of: datetime | None
 ) -> list[FactPeriod]:
+    """Return when each fact held, and each earlier value of its slug, oldest first.
+
+    A `slug` selects that fact and the facts linked to it. `as_of` selects what held at that time.
+    """
     periods: list[FactPeriod] = []
-    for shelf in wanted:
-        facts = [
-            one
-            for one in shelves.list_facts([shelf])
-            if slug in ("", one.slug) or slug == one.superseded_by or slug in one.supersedes
-        ]
-        may_look_back = facts and (shelves.is_owner or shelf.scope == shelves.speaker_folder.scope)
-        earlier = FactHistory(shelves).earlier_versions(shelf) if may_look_back else {}
+    for folder in folders:
+        facts = fact_store.list_facts([folder])
+        if slug:
+            facts = [
+                fact for fact in facts if slug in (fact.slug, fact.superseded_by, *fact.supersedes)
+            ]
+        earlier = {}
+        if facts and (fact_store.is_owner or folder.scope == fact_store.speaker_folder.scope):
+            earlier = FactHistory(fact_store).earlier_versions(folder)
         by_slug = {slug_from_filename(name): versions for name, versions in earlier.items()}
         for fact in facts:
-            periods += _periods(fact, by_slug.get(fact.slug, []), shelves.ctx.now)
-    if as_of:  # One that was put away with no end is not known to have held at any time.
-        periods = [
-            one
-            for one in periods
-            if (one.start or _DAWN) <= as_of and (as_of < one.end if one.end else one.fact.is_kept)
-        ]
-    return sorted(periods, key=lambda one: (one.start or _DAWN, one.end is None, one.fact.ref))
-
-
-def _goes_on(old: Fact, new: Fact) -> bool:
-    starts_again = old.valid_to and new.valid_from and old.valid_to <= new.valid_from
-    return (
-        normalize_sentence(old.description) == normalize_sentence(new.description)
-        and not starts_again
+            periods += _iter_periods(fact, by_slug.get(fact.slug, []), fact_store.ctx.now)
+    if as_of:
+        periods = [period for period in periods if _held_at(period, as_of)]
+    return sorted(
+        periods,
+        key=lambda period: (period.start or _EARLIEST_TIME, period.end is None, period.fact.ref),
     )
 
 
-def _periods(fact: Fact, versions: list[FactVersion], now: datetime) -> Iterator[FactPeriod]:
-    values: list[FactVersion] = []
-    for version in [*versions, FactVersion(now, fact)]:
-        if values and _goes_on(values[-1].fact, version.fact):
-            values[-1] = values[-1]._replace(fact=version.fact)
-        else:
-            values.append(
-                version
-                if values
-                else FactVersion(version.fact.created or version.time, version.fact)
-            )
-    if not versions and fact.time:
-        values = [FactVersion(fact.created or fact.time, fact)]
-    until, last = None, True
-    for time, one in reversed(values):
-        start: datetime | None = one.valid_from or time
-        end = min(filter(None, (one.valid_to, until)), default=None)
-        if not one.valid_from and end and end < time:
+def _list_fact_changes(commit: GitCommit, folders: Sequence[FactFolder]) -> list[FactChange]:
+    """List a commit's changes to the facts in these folders. A file that only moved has none."""
+    # A project's rename has each file under two paths, so their blob ids are joined by name.
+    blob_ids: dict[tuple[int, str], tuple[str, str]] = {}
+    for change in commit.changes:
+        for number, folder in enumerate(folders):
+            if name := folder.filename_from_git_path(change.path):
+                before, after = blob_ids.get((number, name), ("", ""))
+                blob_ids[number, name] = (before or change.before, after or change.after)
+    return [
+        make_fact_change(folders[number], name, existed=bool(before), exists=bool(after))
+        for (number, name), (before, after) in blob_ids.items()
+        if before != after
+    ]
+
+
+def _held_at(period: FactPeriod, moment: datetime) -> bool:
+    """Return whether a period includes the moment."""
+    if period.start and moment < period.start:
+        return False
+    # A fact that was archived with no end is not known to have held at any time.
+    return moment < period.end if period.end else period.fact.is_kept
+
+
+def _iter_periods(fact: Fact, versions: list[FactVersion], now: datetime) -> Iterator[FactPeriod]:
+    """Yield the period of each value that a fact has had, the current value first."""
+    next_start = None
+    for age, (stated_at, value) in enumerate(reversed(_list_distinct_values(fact, versions, now))):
+        start: datetime | None = value.valid_from or stated_at
+        end = min(filter(None, (value.valid_to, next_start)), default=None)
+        if not value.valid_from and end and end < stated_at:
             start = None
         # A value that was replaced from its own start was a mistake, and never held.
-        if last or not (one.valid_from and end and end <= one.valid_from):
-            yield FactPeriod(start, end, one if last else one._replace(status=SUPERSEDED))
-        until, last = start or until, False
+        never_held = value.valid_from and end and end <= value.valid_from
+        if age == 0:
+            yield FactPeriod(start, end, value)
+        elif not never_held:
+            yield FactPeriod(start, end, value._replace(status=SUPERSEDED))
+        next_start = start or next_start
+
+
+def _list_distinct_values(
+    fact: Fact, versions: list[FactVersion], now: datetime
+) -> list[FactVersion]:
+    """Collapse each run of versions with one value into its last fact, with its first time."""
+    if not versions and fact.time:
+        return [FactVersion(fact.created or fact.time, fact)]
+    first, *later = [*versions, FactVersion(now, fact)]
+    values = [FactVersion(first.fact.created or first.time, first.fact)]
+    for version in later:
+        if _is_same_value(values[-1].fact, version.fact):
+            values[-1] = values[-1]._replace(fact=version.fact)
+        else:
+            values.append(version)
+    return values
+
+
+def _is_same_value(old: Fact, new: Fact) -> bool:
+    """Return whether two versions have one description, and the later starts no new period."""
+    starts_again = old.valid_to and new.valid_from and old.valid_to <= new.valid_from
+    says_the_same = normalize_sentence(old.description) == normalize_sentence(new.description)
+    return says_the_same and not starts_again

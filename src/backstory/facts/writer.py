@@ -1,10 +1,13 @@
-"""The one way that facts change: gathered in memory, then written, committed and indexed."""
+"""The one way that facts change: staged in memory, then written, committed and indexed.
+
+It also commits whatever else has changed in `memory/`.
+"""
 
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,322 +38,366 @@ from backstory.store.request import Request, identify_caller
 from backstory.store.transaction import memory_lock
 
 MANUAL_EDIT_MESSAGE = "Save changes that were made in the folder"
-_WRITES_AT_ONCE = 32
+_MAX_PARALLEL_WRITES = 32
 
 
-class _Staged(NamedTuple):
-    shelf: FactFolder
+class _StagedChange(NamedTuple):
+    """A change to one file that waits for `save`. None as content means that there is no file."""
+
+    folder: FactFolder
     name: str
     before: bytes | None
     after: bytes | None
-    is_ours: bool
+    mark_trusted: bool
 
 
 @contextmanager
 def open_fact_writer(request: Request) -> Iterator["FactWriter"]:
-    FactStore(
-        RequestContext(request)
-    )  # A refusal comes before the lock, whose folder is a write too.
+    """Take the memory lock, and yield a writer. The caller must call `save`."""
+    # This raises if the request is refused, before taking the lock can create a folder.
+    FactStore(RequestContext(request))
     with memory_lock(request):
         yield FactWriter(FactStore(RequestContext(request)))
 
 
 class FactWriter:
-    """Nothing is written until `save`, which needs the lock."""
+    """Stages changes to facts. They are written only by `save`, which needs the memory lock."""
 
-    def __init__(self, shelves: FactStore) -> None:
-        self.fact_store = shelves
-        self.ctx = shelves.ctx
+    def __init__(self, fact_store: FactStore) -> None:
+        self.fact_store = fact_store
+        self.ctx = fact_store.ctx
         self.now = self.ctx.now.replace(microsecond=0)
         self.repository = GitRepository(self.ctx.environment.memory_dir)
-        self._staged: dict[tuple[str, str], _Staged] = {}
-
-    def prepare_folder(self, shelf: FactFolder) -> FactFolder:
-        """The shelf, ready for something new. A project is declared by the first thing in it."""
-        self.fact_store.check_writable(shelf)
-        if redact(shelf.scope) != shelf.scope:
-            raise BadInput(
-                f"{redact(shelf.scope)} cannot be a scope: its name seems to be a secret."
-            )
-        if not (name := shelf.project):
-            return shelf
-        directory = self.ctx.resolver
-        if (obstacle := directory.repo_folder_problem(name)) and not (
-            shelf.list_filenames() or directory.board_path(name).exists()
-        ):
-            raise BadInput(obstacle)
-        self.ctx.warn_if_guessed(name)
-        self.ctx.ensure_project(name)
-        return self.fact_store.folder_for(shelf.scope)
-
-    def load(self, shelf: FactFolder, name: str) -> StoredFact:
-        """As it now stands."""
-        staged = self._staged.get((str(shelf.path), name))
-        return (
-            _stored(shelf, name, staged.after)
-            if staged and staged.after
-            else load_fact(shelf, name)
-        )
-
-    def load_for_edit(self, given: str, scope: str | None = None) -> StoredFact:
-        """A fact that is to be changed."""
-        shelf, name = self.fact_store.find(given, scope)
-        return self.load(self.fact_store.check_writable(shelf), name)
-
-    def find_file_name(self, shelf: FactFolder, slug: str) -> str | None:
-        is_staged = (str(shelf.path), slug + FACT_SUFFIX) in self._staged
-        return slug + FACT_SUFFIX if is_staged else shelf.find_filename(slug)
-
-    def create(self, shelf: FactFolder, slug: str, values: Mapping[str, Any]) -> StoredFact:
-        return self.update_citation(self._put(shelf, slug + FACT_SUFFIX, None, values))
+        self._staged: dict[tuple[str, str], _StagedChange] = {}  # By folder path and file name.
 
     @cached_property
     def turn(self) -> int:
-        """Of the conversation in which this is being said."""
+        """The current turn of the caller's conversation, or 0 if there is no conversation."""
         request = self.ctx.request
         caller = identify_caller(request.session, request.environment.variables)
         return get_current_turn(self.ctx, caller.conversation_ref) if caller else 0
 
-    def update_citation(self, stored: StoredFact) -> StoredFact:
-        """Note the files that it names, as they are now. A guest learns nothing of them."""
-        fact, old = stored.fact, parse_citation(stored.fact.cites)
-        project = stored.folder.project or (old.project if old else None)
-        text = "\n".join([fact.description, fact.body, fact.apply])
-        new = cite_project_files(self.ctx, project, text) if self.fact_store.is_owner else ""
-        if new.partition(" at ")[0] == fact.cites.partition(" at ")[0]:
-            return stored
-        return self._put(stored.folder, stored.filename, stored.content, {"cites": new})
+    def prepare_folder(self, folder: FactFolder) -> FactFolder:
+        """Check that a folder can take a new fact, create its project if needed, and return it."""
+        self.fact_store.check_writable(folder)
+        redacted = redact(folder.scope)
+        if redacted != folder.scope:
+            raise BadInput(f"{redacted} cannot be a scope: its name seems to be a secret.")
+        project = folder.project
+        if not project:
+            return folder
+        resolver = self.ctx.resolver
+        problem = resolver.repo_folder_problem(project)
+        if problem and not (folder.list_filenames() or resolver.board_path(project).exists()):
+            raise BadInput(problem)
+        self.ctx.warn_if_guessed(project)
+        self.ctx.ensure_project(project)
+        return self.fact_store.folder_for(folder.scope)
+
+    def load(self, folder: FactFolder, name: str) -> StoredFact:
+        """Load a fact's staged version if it has one, or else its file."""
+        staged = self._staged.get((str(folder.path), name))
+        if staged and staged.after:
+            return _parse_stored_fact(folder, name, staged.after)
+        return load_fact(folder, name)
+
+    def load_for_edit(self, ref: str, scope: str | None = None) -> StoredFact:
+        """Find and load a fact by its ref or slug. Raise if the speaker may not change it."""
+        folder, name = self.fact_store.find(ref, scope)
+        return self.load(self.fact_store.check_writable(folder), name)
+
+    def find_file_name(self, folder: FactFolder, slug: str) -> str | None:
+        """Return the name of the slug's file, staged or on disk, or None if the slug is free."""
+        name = slug + FACT_SUFFIX
+        return name if (str(folder.path), name) in self._staged else folder.find_filename(slug)
+
+    def create(self, folder: FactFolder, slug: str, fields: Mapping[str, Any]) -> StoredFact:
+        """Stage a new fact with these fields, citing the project files that its text names."""
+        stored = self._stage_edit(folder, slug + FACT_SUFFIX, before=None, changes=fields)
+        return self.update_citation(stored)
 
     def update(self, stored: StoredFact, changes: Mapping[str, Any]) -> StoredFact:
+        """Stage the changes that alter a fact, and cite its files again if its text changed."""
         fact = stored.fact
-        news = {k: v for k, v in changes.items() if k not in fact._fields or getattr(fact, k) != v}
-        if "body" in news and not has_description(stored.content):
-            news.setdefault("description", fact.description)
-        if "superseded_by" in news:  # Without a status of its own, that key decides it.
-            news["status"] = changes.get("status", fact.status)
-        changed = (
-            self._put(stored.folder, stored.filename, stored.content, news) if news else stored
-        )
-        return self.update_citation(changed) if changed.fact.value != fact.value else changed
+        edits = {
+            key: value
+            for key, value in changes.items()
+            if key not in fact._fields or getattr(fact, key) != value
+        }
+        if not edits:
+            return stored
+        if "body" in edits and not has_description(stored.content):
+            edits.setdefault("description", fact.description)
+        if "superseded_by" in edits:  # In a file with no status, that key would decide the status.
+            edits["status"] = changes.get("status", fact.status)
+        updated = self._stage_edit(stored.folder, stored.filename, stored.content, edits)
+        return self.update_citation(updated) if updated.fact.value != fact.value else updated
 
-    def _put(
-        self, shelf: FactFolder, name: str, before: bytes | None, values: Mapping[str, Any]
-    ) -> StoredFact:
-        try:
-            stored = _stored(shelf, name, edit_fact_content(before or b"", values))
-        except BadInput as error:
-            cause = f"{str(error).rstrip('.')}."
-            raise BadInput(redact(f"{shelf.path / name}: {cause}" if before else cause)) from None
-        self.stage(shelf, name, before, stored.content)
-        return stored
+    def update_citation(self, stored: StoredFact) -> StoredFact:
+        """Stage the current checksums of the project files that a fact names, if they differ.
+
+        A guest's fact cites nothing, so that the guest learns nothing about those files.
+        """
+        fact = stored.fact
+        citation = parse_citation(fact.cites)
+        project = stored.folder.project or (citation.project if citation else None)
+        text = "\n".join([fact.description, fact.body, fact.apply])
+        cites = cite_project_files(self.ctx, project, text) if self.fact_store.is_owner else ""
+        if cites.partition(" at ")[0] == fact.cites.partition(" at ")[0]:  # Ignore the commit.
+            return stored
+        return self._stage_edit(stored.folder, stored.filename, stored.content, {"cites": cites})
 
     def stage(
         self,
-        shelf: FactFolder,
+        folder: FactFolder,
         name: str,
         before: bytes | None,
         after: bytes | None,
         *,
         mark_trusted: bool = True,
     ) -> None:
-        """What is not ours, such as a version from a pull, gains no trust by being written."""
-        self.fact_store.check_writable(shelf)
-        if shelf.trusted_hashes is not None:
-            trust.require_within_repo(shelf.path / name, shelf.path.parent)
-            mark_trusted |= self.ctx.resolver.trust.was_fact_trusted(
-                shelf.path.parent, name, after or b""
-            )
-        key = (str(shelf.path), name)
-        first = self._staged[key].before if key in self._staged else before
-        self._staged[key] = _Staged(shelf, name, first, after, mark_trusted)
+        """Stage a file's new content, or its deletion if `after` is None.
+
+        Pass `mark_trusted=False` for content that Backstory did not make, such as a version from a
+        pull. It then gains no trust by being written.
+        """
+        self.fact_store.check_writable(folder)
+        if folder.trusted_hashes is not None:
+            repo_folder = folder.path.parent
+            trust.require_within_repo(folder.path / name, repo_folder)
+            was_trusted = self.ctx.resolver.trust.was_fact_trusted(repo_folder, name, after or b"")
+            mark_trusted |= was_trusted
+        key = (str(folder.path), name)
+        on_disk = self._staged[key].before if key in self._staged else before
+        self._staged[key] = _StagedChange(folder, name, on_disk, after, mark_trusted)
 
     def save(
         self, message: str, *, commit_manual_edits: bool = True, in_order: bool = True
     ) -> None:
-        """What a person has changed in these files is committed first, so none of it is lost."""
-        staged = [one for one in self._staged.values() if one.before != one.after]
+        """Write, commit and index the staged changes. A failed commit is only a warning.
+
+        A person's own edits to these files are committed first, so that none is lost.
+        """
+        staged = [change for change in self._staged.values() if change.before != change.after]
         self._staged = {}
         if not staged:
             return
         init_memory_folder(self.ctx.environment)
-        shelves = {one.shelf.path: one.shelf for one in staged}.values()
+        folders = {change.folder.path: change.folder for change in staged}.values()
         if commit_manual_edits:
-            earlier = [(one.shelf, one.name, _to_keep(one)) for one in staged if one.before]
-            self.commit([*self._first_versions(shelves), *earlier], MANUAL_EDIT_MESSAGE)
-        for shelf in shelves:
-            remove_temp_files(shelf.path)
-        _write_all(staged, in_order=in_order)
+            old_versions = [
+                (change.folder, change.name, _choose_old_version(change))
+                for change in staged
+                if change.before
+            ]
+            self.commit([*self._iter_first_versions(folders), *old_versions], MANUAL_EDIT_MESSAGE)
+        for folder in folders:
+            remove_temp_files(folder.path)
+        _write_changes(staged, in_order=in_order)
+        new_versions = [(change.folder, change.name, change.after) for change in staged]
         try:
-            self.commit(
-                [(one.shelf, one.name, one.after) for one in staged], message, self._around(shelves)
-            )
+            self.commit(new_versions, message, self._read_supporting_files(folders))
         except StoreError as error:
             self.ctx.request.notify(f"Saved, but not committed: {error}")
-        for shelf in shelves:
-            self._after_writing(shelf, [one for one in staged if one.shelf.path == shelf.path])
-
-    def _first_versions(
-        self, shelves: Iterable[FactFolder]
-    ) -> Iterator[tuple[FactFolder, str, bytes]]:
-        """A branch starts with its whole shelf, so that going back to it removes no fact."""
-        for shelf in shelves:
-            if shelf.branch != HEAD and not self.repository.resolve(shelf.branch):
-                contents = ((name, shelf.try_read_file(name)) for name in shelf.list_filenames())
-                yield from ((shelf, name, content) for name, content in contents if content)
-
-    def _around(self, shelves: Iterable[FactFolder]) -> dict[str, bytes | None]:
-        """The files without which a clone could not make sense of these shelves."""
-        found: dict[str, bytes | None] = {}
-        for path in (
-            MEMORY_FORMAT_FILE,
-            *(f"{one.scope}/{PROJECT_FILE}" for one in shelves if one.project),
-        ):
-            with suppress(OSError):
-                content = (self.repository.folder / path).read_bytes()
-                found |= {} if fact_secret_warning(Path(path), content) else {path: content}
-        return found
+        for folder in folders:
+            changes = [change for change in staged if change.folder.path == folder.path]
+            self._trust_and_index(folder, changes)
 
     def commit(
         self,
-        contents: list[tuple[FactFolder, str, bytes | None]],
+        contents: Iterable[tuple[FactFolder, str, bytes | None]],
         message: str,
         extra_files: dict[str, bytes | None] | None = None,
     ) -> list[str]:
-        """A file that holds a secret is left out, and named."""
+        """Commit each file's content on its folder's branch, and return the paths that changed.
+
+        A file that holds a secret is left out, with a warning. `extra_files` go on the main branch.
+        """
         by_branch = {HEAD: extra_files or {}}
-        for shelf, name, content in contents:
-            if secret := content and fact_secret_warning(shelf.path / name, content):
-                self.ctx.request.notify(secret)
+        for folder, name, content in contents:
+            warning = fact_secret_warning(folder.path / name, content) if content else ""
+            if warning:
+                self.ctx.request.notify(warning)
             else:
-                by_branch.setdefault(shelf.branch, {})[shelf.git_path(name)] = content
-        return [
-            path
-            for branch, changed in by_branch.items()
-            for path in self.repository.commit(changed, message, self.now, branch)
-        ]
+                by_branch.setdefault(folder.branch, {})[folder.git_path(name)] = content
+        changed: list[str] = []
+        for branch, files in by_branch.items():
+            changed += self.repository.commit(files, message, self.now, branch)
+        return changed
 
-    def _after_writing(self, shelf: FactFolder, staged: list[_Staged]) -> None:
-        if shelf.trusted_hashes is not None:
-            contents = {one.name: one.after for one in staged if one.is_ours}
-            self.ctx.resolver.trust.trust_facts(shelf.path.parent, contents)
-            shelf = shelf._replace(
-                trusted_hashes=self.ctx.resolver.trust.fact_hashes(shelf.path.parent)
-            )
+    def _stage_edit(
+        self, folder: FactFolder, name: str, before: bytes | None, changes: Mapping[str, Any]
+    ) -> StoredFact:
+        """Apply field changes to a file's content, check that it is still a fact, and stage it."""
+        try:
+            stored = _parse_stored_fact(folder, name, edit_fact_content(before or b"", changes))
+        except BadInput as error:
+            cause = f"{str(error).rstrip('.')}."
+            raise BadInput(redact(f"{folder.path / name}: {cause}" if before else cause)) from None
+        self.stage(folder, name, before, stored.content)
+        return stored
+
+    def _iter_first_versions(
+        self, folders: Iterable[FactFolder]
+    ) -> Iterator[tuple[FactFolder, str, bytes]]:
+        """Yield every file of each folder whose own branch does not exist yet.
+
+        A branch starts with its whole folder, so that restoring its first commit removes no fact.
+        """
+        for folder in folders:
+            if folder.branch != HEAD and not self.repository.resolve(folder.branch):
+                for name in folder.list_filenames():
+                    if content := folder.try_read_file(name):
+                        yield folder, name, content
+
+    def _read_supporting_files(self, folders: Iterable[FactFolder]) -> dict[str, bytes | None]:
+        """Read the format and project files that a clone needs to understand these folders."""
+        project_files = [f"{folder.scope}/{PROJECT_FILE}" for folder in folders if folder.project]
+        contents: dict[str, bytes | None] = {}
+        for path in (MEMORY_FORMAT_FILE, *project_files):
+            with suppress(OSError):
+                content = (self.repository.folder / path).read_bytes()
+                if not fact_secret_warning(Path(path), content):
+                    contents[path] = content
+        return contents
+
+    def _trust_and_index(self, folder: FactFolder, changes: list[_StagedChange]) -> None:
+        """Mark the files just written as trusted, if they are in a repository, and index them."""
+        if folder.trusted_hashes is not None:
+            repo_folder = folder.path.parent
+            contents = {change.name: change.after for change in changes if change.mark_trusted}
+            self.ctx.resolver.trust.trust_facts(repo_folder, contents)
+            hashes = self.ctx.resolver.trust.fact_hashes(repo_folder)
+            folder = folder._replace(trusted_hashes=hashes)
         # A failure costs nothing: whoever reads the index next brings it up to date.
-        with (
-            suppress(sqlite3.Error, OSError),
-            open_memory_index(self.ctx.environment.cache_dir) as knowledge,
-        ):
-            FactIndex(knowledge).update(shelf, [one.name for one in staged])
-
-
-def _stored(shelf: FactFolder, name: str, content: bytes) -> StoredFact:
-    fact = parse_fact(content, shelf.scope, slug_from_filename(name))
-    return StoredFact(shelf, name, content, fact._replace(path=redact(str(shelf.path / name))))
-
-
-def _to_keep(one: _Staged) -> bytes | None:
-    """A file with a secret is in no commit. If its text is about to go, the rest of it is kept."""
-    if not (one.before and fact_secret_warning(Path(), one.before)):
-        return one.before
-    with suppress(BadInput):
-        old, new = (parse_fact(side or b"", "", "") for side in (one.before, one.after))
-        if (old.value, old.apply) == (new.value, new.apply):
-            return one.before
-    return decode_for_display(one.before).encode()
-
-
-def _write_all(staged: list[_Staged], *, in_order: bool) -> None:
-    """Each write waits for the disk, which can serve many such waits at once."""
-    if in_order:
-        for one in staged:
-            _write(one)
-        return
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(_WRITES_AT_ONCE) as pool:
-        list(pool.map(_write, staged))
-
-
-def _write(one: _Staged) -> None:
-    path, check = one.shelf.path / one.name, partial(_require_unchanged, one)
-    if one.after is not None:
-        write_atomically(path, one.after, before_replace=check)
-    else:
-        check()
-        path.unlink(missing_ok=True)
-
-
-def _require_unchanged(one: _Staged) -> None:
-    if one.shelf.read_file(one.name) != one.before:
-        raise LockBusy(f"Another program has just saved {one.shelf.path / one.name}. Try again.")
-
-
-# Commit what has changed in `memory/` without being committed: Org files, and edits by hand.
+        cache_dir = self.ctx.environment.cache_dir
+        with suppress(sqlite3.Error, OSError), open_memory_index(cache_dir) as memory_index:
+            FactIndex(memory_index).update(folder, [change.name for change in changes])
 
 
 def commit_memory_changes(writer: FactWriter, message: str | None = None) -> list[str]:
-    """Commit what has changed, and return those paths. For the owner, that is all of `memory/`."""
-    repository, shelves, message = (
-        writer.repository,
-        writer.fact_store,
-        message or MANUAL_EDIT_MESSAGE,
-    )
-    apart = (
-        [one for one in shelves.all_folders() if one.branch != HEAD]
-        if shelves.is_owner
-        else [shelves.speaker_folder]
-    )
-    changed = _commit_memory(writer, message) if shelves.is_owner else []
-    for shelf in apart:
-        held = repository.list_blobs(repository.resolve(shelf.branch), shelf.git_folders)
-        now = {name: shelf.try_read_file(name) for name in shelf.list_filenames()}
-        changed += writer.commit(
-            [(shelf, name, text) for name, text in now.items() if text], message
-        )
-        gone = filter(shelf.filename_from_git_path, held.keys() - set(map(shelf.git_path, now)))
-        changed += repository.commit(dict.fromkeys(gone), message, writer.now, shelf.branch)
+    """Commit whatever is not committed yet, such as Org files and hand edits. Return the paths.
+
+    For the owner, that is all of `memory/` and the facts in repositories. For a guest, it is only
+    their own folder.
+    """
+    repository = writer.repository
+    fact_store = writer.fact_store
+    message = message or MANUAL_EDIT_MESSAGE
+    if fact_store.is_owner:
+        folders = [folder for folder in fact_store.all_folders() if folder.branch != HEAD]
+        changed = _commit_memory_folder(writer, message)
+    else:
+        folders = [fact_store.speaker_folder]
+        changed = []
+    for folder in folders:
+        committed = repository.list_blobs(repository.resolve(folder.branch), folder.git_folders)
+        on_disk = {name: folder.try_read_file(name) for name in folder.list_filenames()}
+        contents = [(folder, name, content) for name, content in on_disk.items() if content]
+        changed += writer.commit(contents, message)
+        missing = committed.keys() - set(map(folder.git_path, on_disk))
+        deletions = dict.fromkeys(filter(folder.filename_from_git_path, missing))
+        changed += repository.commit(deletions, message, writer.now, folder.branch)
     return sorted(changed)
 
 
-def _commit_memory(writer: FactWriter, message: str) -> list[str]:
-    repository, memory = writer.repository, writer.repository.folder
-    for folder, names in _walk(memory):  # Every writer there holds the lock, as we do.
+def read_memory_files(memory_dir: Path) -> Iterator[tuple[str, bytes]]:
+    """Yield the git path and content of each readable file in `memory/` of a kind we commit."""
+    for folder, names in _walk_memory(memory_dir):
+        parts = Path(folder).relative_to(memory_dir).parts
+        for name in names:
+            if name[0] != "." and name.lower().endswith(_COMMITTED):
+                path = Path(folder, name)
+                with suppress(OSError):
+                    if path.is_file():
+                        yield "/".join([*parts, name]), path.read_bytes()
+
+
+def _parse_stored_fact(folder: FactFolder, name: str, content: bytes) -> StoredFact:
+    """Parse content as if it were the file with this name, without reading the disk."""
+    fact = parse_fact(content, folder.scope, slug_from_filename(name))
+    return StoredFact(folder, name, content, fact._replace(path=redact(str(folder.path / name))))
+
+
+def _choose_old_version(change: _StagedChange) -> bytes | None:
+    """Return the content to commit before a file is overwritten: the old content, as a rule.
+
+    Content with a secret is never committed. If its text is about to be lost, return a redacted
+    copy, which can be.
+    """
+    if not (change.before and fact_secret_warning(Path(), change.before)):
+        return change.before
+    with suppress(BadInput):
+        old = parse_fact(change.before, scope="", slug="")
+        new = parse_fact(change.after or b"", scope="", slug="")
+        if (old.value, old.apply) == (new.value, new.apply):
+            return change.before
+    return decode_for_display(change.before).encode()
+
+
+def _write_changes(changes: list[_StagedChange], *, in_order: bool) -> None:
+    """Write the changes one after another, or else in parallel threads."""
+    if in_order:
+        for change in changes:
+            _write_change(change)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    # Each write waits for the disk, which can serve many such waits at once.
+    with ThreadPoolExecutor(_MAX_PARALLEL_WRITES) as pool:
+        list(pool.map(_write_change, changes))
+
+
+def _write_change(change: _StagedChange) -> None:
+    """Write or delete one file. Raise LockBusy if another program changed it since it was read."""
+    path = change.folder.path / change.name
+
+    def require_unchanged() -> None:
+        if change.folder.read_file(change.name) != change.before:
+            raise LockBusy(f"Another program has just saved {path}. Try again.")
+
+    if change.after is not None:
+        write_atomically(path, change.after, before_replace=require_unchanged)
+    else:
+        require_unchanged()
+        path.unlink(missing_ok=True)
+
+
+def _commit_memory_folder(writer: FactWriter, message: str) -> list[str]:
+    """Commit the changes in `memory/`, but no ignored file or secret, and return the paths."""
+    repository = writer.repository
+    memory_dir = repository.folder
+    # Every writer there holds the lock, as we do, so any temporary file is a leftover.
+    for folder, names in _walk_memory(memory_dir):
         if any(map(is_temp_file, names)):
             remove_temp_files(Path(folder))
     tip = repository.resolve(HEAD)
-    held = repository.list_blobs(tip)
-    changed: dict[str, bytes | None] = {
-        path: None for path in held if path.lower().endswith(_COMMITTED) and _is_gone(memory / path)
+    committed = repository.list_blobs(tip)
+    changes: dict[str, bytes | None] = {
+        path: None
+        for path in committed
+        if path.lower().endswith(_COMMITTED) and _is_deleted(memory_dir / path)
     }
     ignored = repository.ignored_files()
-    for path, content in read_memory_files(memory):
-        if path not in ignored and held.get(path) != blob_id(content, tip):
-            if secret := fact_secret_warning(memory / path, content):
-                writer.ctx.request.notify(secret)
+    for path, content in read_memory_files(memory_dir):
+        if path not in ignored and committed.get(path) != blob_id(content, tip):
+            if warning := fact_secret_warning(memory_dir / path, content):
+                writer.ctx.request.notify(warning)
             else:
-                changed[path] = content
-    return repository.commit(changed, message, writer.now)
+                changes[path] = content
+    return repository.commit(changes, message, writer.now)
 
 
-def _is_gone(path: Path) -> bool:
+def _is_deleted(path: Path) -> bool:
+    """Return whether nothing is at this path. If that cannot be checked, assume something is."""
     with suppress(OSError):
         return not path_exists(path, follow_links=False)
     return False
 
 
-def _walk(memory: Path) -> Iterator[tuple[str, list[str]]]:
-    for folder, folders, names in os.walk(memory, followlinks=True):
-        depth = len(Path(folder).relative_to(memory).parts)
-        folders[:] = [one for one in folders if one[0] != "." and depth < _DEPTH]
+def _walk_memory(memory_dir: Path) -> Iterator[tuple[str, list[str]]]:
+    """Yield each folder in `memory/` with its file names, skipping hidden and too deep folders."""
+    for folder, subfolders, names in os.walk(memory_dir, followlinks=True):
+        depth = len(Path(folder).relative_to(memory_dir).parts)
+        subfolders[:] = [name for name in subfolders if name[0] != "." and depth < _DEPTH]
         yield folder, names
-
-
-def read_memory_files(memory: Path) -> Iterator[tuple[str, bytes]]:
-    for folder, names in _walk(memory):
-        parts = Path(folder).relative_to(memory).parts
-        for name in names:
-            if name[0] != "." and name.lower().endswith(_COMMITTED):
-                with suppress(OSError):
-                    if (path := Path(folder, name)).is_file():
-                        yield "/".join([*parts, name]), path.read_bytes()
