@@ -1,4 +1,11 @@
-"""What was derived from sessions, for when they are forgotten."""
+"""Find and erase what was derived from forgotten sessions, and carry out overdue purges.
+
+A "check" here is what `done` observed in a session and recorded on a task.
+
+A purge is overdue in a place outside `memory/` that was out of reach when the purge came: a
+`.backstory/` that was untrusted or on another branch, or an Org folder that was unplugged. Such a
+place can go back to an older state at any time, so each search goes through all the purge records.
+"""
 
 import os
 import re
@@ -19,13 +26,7 @@ from backstory.erase.rewrite import FileVersion, erase_file_versions
 from backstory.facts.evidence import ObservationStore, ReviewQueue
 from backstory.facts.format import parse_fact
 from backstory.facts.index import FactIndex
-from backstory.facts.model import (
-    Fact,
-    FactFolder,
-    make_fact_ref,
-    parse_fact_path,
-    slug_from_filename,
-)
+from backstory.facts.model import Fact, FactFolder, parse_fact_path, slug_from_filename
 from backstory.facts.store import FactStore
 from backstory.facts.tombstones import (
     PurgeRecord,
@@ -50,55 +51,16 @@ from backstory.tasks.entries import OrgTask, read_conflict_notes
 from backstory.tasks.queries import parse_origin_note
 from backstory.tasks.store import TaskStore
 
-# Take out of a project's file what came from a session that is being forgotten.
+SyncedFiles = Callable[[TaskStore], dict[str, bytes]]
+"""Reads the files that the last sync had and `memory/` has not, which the next may bring back."""
 
-
-def observed_session(task: OrgTask) -> str:
-    return task.heading.get_property("OBSERVED_IN").partition(" ")[0]
-
-
-def erase_from_board(
-    board: Board,
-    captures: Collection[str],
-    sessions: Collection[str],
-    tasks: Collection[str] | None = None,
-) -> Outline:
-    """Less these captures, with their lines in the Log; and what was observed in these sessions.
-
-    Given the ids of `tasks`, all others keep what was observed.
-    """
-    splices, short = [], set(map(ids.shorten_id, captures))
-    for one in (board.captures[id] for id in captures if id in board.captures):
-        # Headings below it are a person's own, and keep a place to hang from.
-        stub = Heading.new(one.heading.level, "(forgotten)", board.outline.keywords)
-        at = board.positions[one]
-        splices.append(Splice(at, at + 1, [stub] * (board.outline.subtree_end(at) > at + 1)))
-    places = {id(heading): at for at, heading in enumerate(board.outline.headings)}
-    for record in log.iter_newest_first(board):
-        at = places[id(record.heading)]
-        named = re.search(r"(?m)^By (\w+)", record.heading.text)  # It has the successor's title.
-        if record.heading.get_property("CAPTURE_ID") in captures or (
-            named and "decision-superseded" in record.heading.title and named[1] in short
-        ):
-            splices.append(Splice(at, at + len(record.subtree), []))
-    due = (one for one in board.tasks.values() if tasks is None or one.id in tasks)
-    for task in (one for one in due if observed_session(one) in sessions):
-        is_observed = bool(task.heading.get_property("OBSERVED"))
-        heading = task.heading.with_properties(
-            OBSERVED="a check" * is_observed, OBSERVED_IN="", NOT_OBSERVED=""
-        )
-        for note in read_conflict_notes(heading):
-            heading = (
-                heading.with_property(note.property_name, "")
-                if "OBSERVED" in note.field
-                else heading
-            )
-        splices.append(Splice(board.positions[task], board.positions[task] + 1, [heading]))
-    return board.outline.with_splices(splices) if splices else board.outline
+_MAX_JOURNAL_TEXT_CHARS = 200
 
 
 @dataclass(frozen=True)
 class DerivedItem:
+    """Something in memory that came from a session."""
+
     ref: str
     kind: str
     """`fact`, `capture`, `observation`, `check` for what `done` observed, `task` or `journal`."""
@@ -108,349 +70,449 @@ class DerivedItem:
 
     @property
     def name(self) -> str:
-        """Its ref, or what tells a check from its task and an observation from a fact."""
-        is_part = self.kind in ("check", "observation")
-        return f"{self.kind}:{self.ref.removeprefix('task:')}" if is_part else self.ref
+        """The ref to show. A check or an observation has its kind as the prefix."""
+        if self.kind in ("check", "observation"):
+            return f"{self.kind}:{self.ref.removeprefix('task:')}"
+        return self.ref
 
     def should_erase(self, with_saved: bool) -> bool:
-        """A task or an entry of the journal is only ever deleted by hand."""
+        """Return whether forgetting erases this. A task or a journal entry is deleted by hand."""
         return self.is_automatic or (with_saved and self.kind in ("fact", "capture"))
 
 
-def _names(refs: Sequence[str]) -> set[str]:
-    return {name for ref in refs for name in (ref, ref.partition(":")[2])}
+_DatedItem = tuple[DerivedItem, datetime | None]
 
 
-SyncedFiles = Callable[[TaskStore], dict[str, bytes]]
-"""Reads the files that the last sync had and `memory/` has not, which the next may bring back."""
+class OverduePurges(NamedTuple):
+    """What has been purged, but is still in files outside `memory/`."""
+
+    records: list[PurgeRecord]
+    facts: list[tuple[FactFolder, str]]
+    """Each folder with the name of a file in it."""
+    captures: set[str]
+    checks: dict[str, str]
+    """The session that each task was observed in, by the task's id."""
+    warnings: list[str]
+    """Messages about what has to stay."""
+
+    @property
+    def refs(self) -> list[str]:
+        """The redacted refs of the facts, captures and checks to erase."""
+        refs = [folder.ref_for(name) for folder, name in self.facts]
+        refs += [f"capture:{id}" for id in sorted(self.captures)]
+        refs += [f"check:{id}" for id in self.checks]
+        return [redact(ref) for ref in dict.fromkeys(refs)]
+
+
+def observed_session(task: OrgTask) -> str:
+    """Return the session in which `done` looked for a task's check, or "" if none is recorded."""
+    return task.heading.get_property("OBSERVED_IN").partition(" ")[0]
 
 
 def find_derived_items(
-    request: Request, sessions: Sequence[str], before: datetime | None, read_synced: SyncedFiles
+    request: Request, session_refs: Sequence[str], before: datetime | None, read_synced: SyncedFiles
 ) -> list[DerivedItem]:
-    """Here and below, `sessions` are refs."""
-    if not (sessions and has_memory(request)):
+    """List what came from these sessions, except any item dated `before` or later."""
+    if not (session_refs and has_memory(request)):
         return []
-    desk = TaskStore(request._replace(project=None))
-    for name in desk.resolver.project_names:
-        with _unless_unreadable(desk):
-            desk.get_board(name)
-    found = _derived(desk, _names(sessions), read_synced(desk))
-    due = (one for one, time in found if not (before and time and time >= before))
-    return list({(one.ref, one.kind): one for one in due}.values())
+    task_store = TaskStore(request._replace(project=None))
+    for project in task_store.resolver.project_names:
+        with _warn_if_unreadable(task_store):
+            task_store.get_board(project)
+    sessions = _expand_session_refs(session_refs)
+    items = {}
+    for item, time in _iter_derived_items(task_store, sessions, read_synced(task_store)):
+        if not (before and time and time >= before):
+            items[item.ref, item.kind] = item
+    return list(items.values())
 
 
-@contextmanager
-def _unless_unreadable(desk: TaskStore) -> Iterator[None]:
-    try:
-        yield
-    except BackstoryError as error:
-        desk.request.notify(redact(f"Not searched for what came from these sessions: {error}"))
-
-
-def _derived(
-    desk: TaskStore, names: set[str], synced: dict[str, bytes]
-) -> Iterator[tuple[DerivedItem, datetime | None]]:
-    shelves = FactStore(desk)
-    for fact in (
-        *_facts_among(synced, shelves),
-        *shelves.list_facts(shelves.readable_folders()),
-        *_unused_facts(shelves),
-    ):
-        if fact.origin_session in names:
-            is_touched = fact.updated or fact.pinned or fact.locked
-            is_automatic = fact.source == "observation" and not is_touched
-            yield DerivedItem(fact.ref, "fact", fact.description, is_automatic), fact.time
-    for seen in ObservationStore(desk.environment.state_dir).observations:
-        if seen.session in names:
-            yield DerivedItem(seen.id, "observation", seen.description, True), None
-    for board in (*_boards_among(synced), *desk.iter_boards_and_copies()):
-        for one in board.captures.values():
-            if one.heading.get_property("SESSION") in names:
-                yield (
-                    DerivedItem(f"capture:{one.id}", "capture", redact(one.title), False),
-                    one.created,
-                )
-        for record in log.iter_newest_first(
-            board
-        ):  # One that was deleted by hand has its title here.
-            if (id := record.heading.get_property("CAPTURE_ID")) and id not in board.captures:
-                time, event, title = record.parse_title()
-                if event.endswith("-captured") and record.heading.get_property("SESSION") in names:
-                    yield DerivedItem(f"capture:{id}", "capture", redact(title), False), time
-        for task in board.tasks.values():
-            heading = task.heading
-            if parse_origin_note(task.notes) in names:
-                yield (
-                    DerivedItem(f"task:{task.id}", "task", redact(task.title), False),
-                    task.created,
-                )
-            if observed_session(task) in names:
-                said = redact(
-                    heading.get_property("OBSERVED") or heading.get_property("NOT_OBSERVED")
-                )
-                yield DerivedItem(f"task:{task.id}", "check", said, True), None
-    with _unless_unreadable(desk):
-        for one, day in journal.iter_entries(
-            files.load_org_file(desk.resolver.locations.journal).outline
-        ):
-            if (
-                one.heading.get_property("AGENT_RESUME").rpartition(" ")[2] in names
-                or one.heading.get_property("PI_RESUME").rpartition(" ")[2] in names
-            ):
-                text = shorten_line(redact(one.text or one.title), 200)
-                yield DerivedItem(f"capture:{one.id}", "journal", text, False), parse_org_time(day)
-
-
-def _boards_among(synced: dict[str, bytes]) -> Iterator[Board]:
-    for path in (Path(one) for one in synced if one.endswith(".org")):
-        with suppress(BadInput):
-            yield Board(path.stem, files.parse_org_file(path, synced[path.as_posix()]))
-
-
-def _facts_among(synced: dict[str, bytes], shelves: FactStore) -> Iterator[Fact]:
-    """Those that no fact in use has the name of."""
-    for path, content in synced.items():
-        if at := parse_fact_path(path):
-            with suppress(BadInput):
-                if is_blank(shelves.folder_for(at[0]).read_file(Path(path).name) or b""):
-                    yield parse_fact(content, *at)
-
-
-def _unused_facts(shelves: FactStore) -> Iterator[Fact]:
-    """Those that no fact in use has the name of."""
-    for shelf in shelves.readable_folders():
-        for private in shelves.unused_folders(shelf):
-            for name in sorted({*private.list_filenames()} - {*shelf.list_filenames()}):
-                with suppress(BadInput):
-                    yield parse_fact(
-                        private.read_file(name) or b"", shelf.scope, slug_from_filename(name)
-                    )
-
-
-def erase_observations(request: Request, sessions: Sequence[str]) -> None:
-    """What was only observed in these sessions goes with them."""
-    state, names = request.environment.state_dir, _names(sessions)
-    if ObservationStore(state).path.exists():
+def erase_observations(request: Request, session_refs: Sequence[str]) -> None:
+    """Remove the observations made in these sessions, from their store and the review queue."""
+    state_dir = request.environment.state_dir
+    sessions = _expand_session_refs(session_refs)
+    if ObservationStore(state_dir).path.exists():
         with memory_lock(request):
-            ObservationStore(state).remove_where(lambda one: one.session in names)
-            queue = ReviewQueue(state)
-            queue.remove_where(lambda one: (one.observed or {}).get("origin_session") in names)
+            ObservationStore(state_dir).remove_where(lambda seen: seen.session in sessions)
+            queue = ReviewQueue(state_dir)
+            queue.remove_where(lambda item: (item.observed or {}).get("origin_session") in sessions)
             queue.save()
 
 
 def erase_derived_items(
-    request: Request, sessions: Sequence[str], items: Sequence[DerivedItem]
+    request: Request, session_refs: Sequence[str], items: Sequence[DerivedItem]
 ) -> None:
-    """From the files, the index and the git history of `memory/`. Safe to run again."""
+    """Erase these facts and captures, and these sessions' checks. Safe to run again.
+
+    They go from the files, the index and the git history of `memory/`.
+    """
     request = request._replace(project=None)
-    if sessions and has_memory(request):
-        captures = {one.ref.partition(":")[2] for one in items if one.kind == "capture"}
-        _erase_from_boards(request, captures, _names(sessions))
-        InjectionLog(request.environment).erase({one.ref for one in items})
-    for one in (one for one in items if one.kind == "fact"):
-        with suppress(NoMatch):  # An interrupted purge of it has just been finished.
-            purge_fact(request, one.ref, None)
-
-
-def _erase_from_boards(request: Request, captures: set[str], sessions: set[str]) -> None:
-    with memory_lock(request):
-        desk = TaskStore(request)
-        purge = PurgeRecord(desk.now, captures=frozenset(captures), checks=frozenset(sessions))
-        erase_from_boards(desk, captures, sessions, purge)
+    if session_refs and has_memory(request):
+        captures = {item.ref.partition(":")[2] for item in items if item.kind == "capture"}
+        sessions = _expand_session_refs(session_refs)
+        with memory_lock(request):
+            store = TaskStore(request)
+            purge = PurgeRecord(store.now, captures=frozenset(captures), checks=frozenset(sessions))
+            erase_from_boards(store, captures, sessions, purge)
+        InjectionLog(request.environment).erase({item.ref for item in items})
+    for item in items:
+        if item.kind == "fact":
+            with suppress(NoMatch):  # An interrupted purge of this fact has just been finished.
+                purge_fact(request, item.ref, None)
 
 
 def erase_from_boards(
-    desk: TaskStore,
+    task_store: TaskStore,
     captures: set[str],
     sessions: set[str],
     purge: PurgeRecord | None = None,
     tasks: set[str] | None = None,
 ) -> None:
-    """The caller holds the lock. By the record of the `purge`, other machines erase them too."""
-    environment, repository = desk.environment, GitRepository(desk.environment.memory_dir)
-    swaps = dict(_earlier_versions(repository, captures, sessions, tasks))
-    outlines = [
-        (board, erase_from_board(board, captures, sessions, tasks))
-        for board in desk.iter_boards_and_copies()
-    ]
-    outlines = [(board, outline) for board, outline in outlines if outline is not board.outline]
-    # The earlier versions go first, since only the present ones lead to them.
-    if swaps:
-        erase_file_versions(repository, (), swaps, ())
-    if purge and (swaps or outlines):
+    """Apply `erase_from_board` to every board, its versions in git and the index.
+
+    The caller holds the memory lock. If anything is erased, `purge` is saved, so that other
+    machines erase it too.
+    """
+    environment = task_store.environment
+    repository = GitRepository(environment.memory_dir)
+    replacements = dict(_iter_erased_versions(repository, captures, sessions, tasks))
+    changed = []
+    for board in task_store.iter_boards_and_copies():
+        outline = erase_from_board(board, captures, sessions, tasks)
+        if outline is not board.outline:
+            changed.append((board, outline))
+    # The earlier versions go first, because they can only be found through the present ones.
+    if replacements:
+        erase_file_versions(repository, (), replacements, ())
+    if purge and (replacements or changed):
         path, content = purge.to_file()
         write_atomically(environment.memory_dir / path, content)
-    for board, outline in outlines:
+    for board, outline in changed:
         files.save_org_file(board.file, outline)
-        desk.changed_projects[board.project] = None
-    desk.reload_projects()
+        task_store.changed_projects[board.project] = None
+    task_store.reload_projects()
     shutil.rmtree(environment.sync_temp_dir, ignore_errors=True)
     InjectionLog(environment).erase({f"capture:{id}" for id in captures})
-    index_changed_boards(desk)
+    index_changed_boards(task_store)
     scrub_memory_index(environment.cache_dir)
 
 
-def _earlier_versions(
+def erase_from_board(
+    board: Board,
+    captures: Collection[str],
+    sessions: Collection[str],
+    tasks: Collection[str] | None = None,
+) -> Outline:
+    """Return a board's outline without these captures, their Log lines and these sessions' checks.
+
+    If the ids of `tasks` are given, all other tasks keep their checks. If there is nothing to
+    erase, the result is `board.outline` itself.
+    """
+    splices = [_splice_out_capture(board, id) for id in captures if id in board.captures]
+    splices += _splice_out_log_records(board, captures)
+    for task in board.tasks.values():
+        if (tasks is None or task.id in tasks) and observed_session(task) in sessions:
+            position = board.positions[task]
+            splices.append(Splice(position, position + 1, [_remove_check(task.heading)]))
+    return board.outline.with_splices(splices) if splices else board.outline
+
+
+def find_overdue_purges(task_store: TaskStore) -> OverduePurges:
+    """Find what the purge records cover in repositories' facts and in boards outside `memory/`."""
+    memory_dir = task_store.environment.memory_dir
+    records = load_purge_records(memory_dir)
+    overdue = OverduePurges(records, facts=[], captures=set(), checks={}, warnings=[])
+    if any(record.marks for record in records):
+        for folder in FactStore(task_store).all_folders():
+            if folder.trusted_hashes is not None:
+                _add_overdue_facts(overdue, folder)
+    if any(record.captures or record.checks for record in records):
+        for board in task_store.iter_boards_and_copies():
+            if not board.file.path.is_relative_to(memory_dir):
+                _add_overdue_entries(overdue, board)
+    return overdue
+
+
+def run_overdue_purges(task_store: TaskStore, notify: Callable[[str], None]) -> list[str]:
+    """Carry out any overdue purges, and return the refs of what was erased.
+
+    The caller holds the memory lock and has done its own work already, so only a disk failure is
+    raised. Any other failure is a warning.
+    """
+    overdue = find_overdue_purges(task_store)
+    for warning in overdue.warnings:
+        notify(redact(warning))
+    try:
+        if overdue.refs:
+            with recoverable(task_store.environment, "late purge"):
+                finish_overdue_purges(task_store)
+    except (BackstoryError, OSError) as error:
+        if is_disk_failure(error):
+            raise
+        notify(redact(f"Purged, but not erased yet: {join_names(overdue.refs)}. {error}"))
+        return []
+    return overdue.refs
+
+
+def finish_overdue_purges(task_store: TaskStore) -> None:
+    """Erase what is overdue from git, the injection log, other facts' links, files and the index.
+
+    Safe to run again: a file goes after all that is found through it, and the cleanup is repeated.
+    """
+    overdue = find_overdue_purges(task_store)
+    environment = task_store.environment
+    folders = FactStore(task_store).all_folders()
+    repository = GitRepository(environment.memory_dir)
+    erase_file_versions(repository, set(_iter_purged_versions(repository, overdue)), {}, ())
+    InjectionLog(environment).erase(set(overdue.refs))
+    # Links stay to a ref that another folder, such as another clone's, still has a fact for.
+    purged_paths = {folder.path / name for folder, name in overdue.facts}
+    refs_to_unlink = set(overdue.refs)
+    for folder in folders:
+        for name in folder.list_filenames():
+            if folder.path / name not in purged_paths:
+                refs_to_unlink.discard(folder.ref_for(name))
+    remove_fact_links(FactWriter(FactStore(task_store)), refs_to_unlink)
+    for folder, name in overdue.facts:
+        (folder.path / name).unlink(missing_ok=True)
+        task_store.resolver.trust.forget_facts(folder.path.parent, [name])
+    folders = FactStore(task_store).all_folders()  # Their trusted hashes have changed.
+    query_memory_index(
+        environment.cache_dir, lambda index: FactIndex(index).refresh(folders, drop_others=True)
+    )
+    task_store.changed_projects |= dict.fromkeys(task_store.resolver.project_names)
+    sessions = set(overdue.checks.values())
+    erase_from_boards(task_store, overdue.captures, sessions, tasks=set(overdue.checks))
+
+
+def _expand_session_refs(refs: Sequence[str]) -> set[str]:
+    """Return both names by which each session may be recorded: `agent:id` and the bare id."""
+    return {name for ref in refs for name in (ref, ref.partition(":")[2])}
+
+
+@contextmanager
+def _warn_if_unreadable(task_store: TaskStore) -> Iterator[None]:
+    """Turn a BackstoryError in the block into a warning that a file was not searched."""
+    try:
+        yield
+    except BackstoryError as error:
+        message = f"Not searched for what came from these sessions: {error}"
+        task_store.request.notify(redact(message))
+
+
+def _iter_derived_items(
+    task_store: TaskStore, sessions: set[str], synced: dict[str, bytes]
+) -> Iterator[_DatedItem]:
+    """Yield each item that came from these sessions, with its time if it has one. Some repeat."""
+    fact_store = FactStore(task_store)
+    facts = list(_iter_synced_facts(synced, fact_store))
+    facts += fact_store.list_facts(fact_store.readable_folders())
+    facts += _iter_unused_facts(fact_store)
+    for fact in facts:
+        if fact.origin_session in sessions:
+            is_touched = fact.updated or fact.pinned or fact.locked
+            is_automatic = fact.source == "observation" and not is_touched
+            yield DerivedItem(fact.ref, "fact", fact.description, is_automatic), fact.time
+    for seen in ObservationStore(task_store.environment.state_dir).observations:
+        if seen.session in sessions:
+            yield DerivedItem(seen.id, "observation", seen.description, is_automatic=True), None
+    for board in (*_iter_synced_boards(synced), *task_store.iter_boards_and_copies()):
+        yield from _iter_board_items(board, sessions)
+    with _warn_if_unreadable(task_store):
+        outline = files.load_org_file(task_store.resolver.locations.journal).outline
+        for entry, day in journal.iter_entries(outline):
+            commands = map(entry.heading.get_property, ("AGENT_RESUME", "PI_RESUME"))
+            if any(command.rpartition(" ")[2] in sessions for command in commands):
+                text = shorten_line(redact(entry.text or entry.title), _MAX_JOURNAL_TEXT_CHARS)
+                item = DerivedItem(f"capture:{entry.id}", "journal", text, is_automatic=False)
+                yield item, parse_org_time(day)
+
+
+def _iter_board_items(board: Board, sessions: set[str]) -> Iterator[_DatedItem]:
+    """Yield a board's captures, tasks and checks from these sessions, each with its time."""
+
+    def make_saved_item(kind: str, id: str, title: str) -> DerivedItem:
+        return DerivedItem(f"{kind}:{id}", kind, redact(title), is_automatic=False)
+
+    for capture in board.captures.values():
+        if capture.heading.get_property("SESSION") in sessions:
+            yield make_saved_item("capture", capture.id, capture.title), capture.created
+    # A capture that was deleted by hand still has its title in the Log.
+    for record in log.iter_newest_first(board):
+        capture_id = record.heading.get_property("CAPTURE_ID")
+        if capture_id and capture_id not in board.captures:
+            time, event, title = record.parse_title()
+            if event.endswith("-captured") and record.heading.get_property("SESSION") in sessions:
+                yield make_saved_item("capture", capture_id, title), time
+    for task in board.tasks.values():
+        if parse_origin_note(task.notes) in sessions:
+            yield make_saved_item("task", task.id, task.title), task.created
+        if observed_session(task) in sessions:
+            text = task.heading.get_property("OBSERVED") or task.heading.get_property(
+                "NOT_OBSERVED"
+            )
+            yield DerivedItem(f"task:{task.id}", "check", redact(text), is_automatic=True), None
+
+
+def _iter_synced_boards(synced: dict[str, bytes]) -> Iterator[Board]:
+    """Yield each Org file among the synced files as a board, skipping invalid ones."""
+    for name, content in synced.items():
+        if name.endswith(".org"):
+            with suppress(BadInput):
+                yield Board(Path(name).stem, files.parse_org_file(Path(name), content))
+
+
+def _iter_synced_facts(synced: dict[str, bytes], fact_store: FactStore) -> Iterator[Fact]:
+    """Yield the facts among the synced files, except where a fact in use has the same name."""
+    for path, content in synced.items():
+        if location := parse_fact_path(path):
+            scope, slug = location
+            with suppress(BadInput):
+                if is_blank(fact_store.folder_for(scope).read_file(Path(path).name) or b""):
+                    yield parse_fact(content, scope, slug)
+
+
+def _iter_unused_facts(fact_store: FactStore) -> Iterator[Fact]:
+    """Yield the facts in projects' unused folders, except where a fact in use has the same name."""
+    for folder in fact_store.readable_folders():
+        for unused in fact_store.unused_folders(folder):
+            for name in sorted(set(unused.list_filenames()) - set(folder.list_filenames())):
+                with suppress(BadInput):
+                    content = unused.read_file(name) or b""
+                    yield parse_fact(content, folder.scope, slug_from_filename(name))
+
+
+def _splice_out_capture(board: Board, capture_id: str) -> Splice:
+    """Return the splice that removes a capture's heading, or leaves a stub if it has children."""
+    capture = board.captures[capture_id]
+    position = board.positions[capture]
+    # The headings below a capture are a person's own, and need a parent.
+    has_children = board.outline.subtree_end(position) > position + 1
+    stub = Heading.new(capture.heading.level, "(forgotten)", board.outline.keywords)
+    return Splice(position, position + 1, [stub] if has_children else [])
+
+
+def _splice_out_log_records(board: Board, captures: Collection[str]) -> Iterator[Splice]:
+    """Yield the splices that remove the Log records which hold these captures' titles."""
+    short_ids = set(map(ids.shorten_id, captures))
+    positions = {id(heading): position for position, heading in enumerate(board.outline.headings)}
+    for record in log.iter_newest_first(board):
+        heading = record.heading
+        # The record of a superseded decision has the title of its successor too.
+        successor = re.search(r"(?m)^By (\w+)", heading.text)
+        if heading.get_property("CAPTURE_ID") in captures or (
+            successor and "decision-superseded" in heading.title and successor[1] in short_ids
+        ):
+            position = positions[id(heading)]
+            yield Splice(position, position + len(record.subtree), [])
+
+
+def _remove_check(heading: Heading) -> Heading:
+    """Return a task's heading without what `done` observed. It still says whether a check ran."""
+    observed = "a check" if heading.get_property("OBSERVED") else ""
+    heading = heading.with_properties(OBSERVED=observed, OBSERVED_IN="", NOT_OBSERVED="")
+    for note in read_conflict_notes(heading):
+        if "OBSERVED" in note.field:
+            heading = heading.with_property(note.property_name, "")
+    return heading
+
+
+def _iter_erased_versions(
     repository: GitRepository, captures: set[str], sessions: set[str], tasks: set[str] | None
 ) -> Iterator[tuple[FileVersion, bytes]]:
-    changes = (one for commit in repository.log(["--all"], []) for one in commit.changes)
-    marks = [one.encode() for one in (*captures, *(f"OBSERVED_IN: {name}" for name in sessions))]
-    for path, id in {
-        (one.path, one.after) for one in changes if one.after and one.path.endswith(".org")
-    }:
-        content = repository.read_blobs([id]).get(id, b"")
+    """Yield each version of an Org file in git that `erase_from_board` changes, with the result."""
+    needles = [capture_id.encode() for capture_id in captures]
+    needles += [f"OBSERVED_IN: {session}".encode() for session in sessions]
+    for path, blob in _find_committed_versions(repository, paths=[]):
+        if not path.endswith(".org"):
+            continue
+        content = repository.read_blobs([blob]).get(blob, b"")
         with suppress(BackstoryError):
             file = files.parse_org_file(repository.folder / path, content)
             text = re.sub(rb"(?<=OBSERVED_IN:) +", b" ", file.outline.to_bytes())
-            if any(mark in text for mark in marks):
+            if any(needle in text for needle in needles):
                 outline = erase_from_board(Board("", file, None), captures, sessions, tasks)
-                if (new := files.encode_org_file(file, outline)) != content:
-                    yield (path, id), new
+                new_content = files.encode_org_file(file, outline)
+                if new_content != content:
+                    yield (path, blob), new_content
 
 
-def run_overdue_erase(desk: TaskStore) -> None:
-
-    with recoverable(desk.environment, "late purge"):
-        finish_overdue_purges(desk)
-
-
-# Carry out purges in the places outside `memory/` that were out of reach when they came.
-#
-# A `.backstory/` may have been untrusted or on another branch, and an Org folder unplugged. Any of
-# them can be set back at any time, so each look goes through all the records.
+def _find_committed_versions(repository: GitRepository, paths: list[str]) -> set[FileVersion]:
+    """Return the path and blob id of every version on any ref: of these paths, or else of all."""
+    changes = (change for commit in repository.log(["--all"], paths) for change in commit.changes)
+    return {(change.path, change.after) for change in changes if change.after}
 
 
-class OverduePurges(NamedTuple):
-    records: list[PurgeRecord]
-    facts: list[tuple[FactFolder, str]]
-    """Each with its file's name."""
-    captures: set[str]
-    checks: dict[str, str]
-    """By task, the session that it was observed in."""
-    warnings: list[str]
-    """On what has to stay."""
-
-    @property
-    def refs(self) -> list[str]:
-        found = [make_fact_ref(shelf.scope, slug_from_filename(name)) for shelf, name in self.facts]
-        found += [f"capture:{id}" for id in sorted(self.captures)]
-        return [*map(redact, dict.fromkeys(found + [f"check:{id}" for id in self.checks]))]
-
-
-def find_overdue_purges(desk: TaskStore) -> OverduePurges:
-    found = OverduePurges(
-        records := load_purge_records(desk.environment.memory_dir), [], set(), {}, []
-    )
-    if any(one.marks for one in records):
-        for shelf in (
-            one for one in FactStore(desk).all_folders() if one.trusted_hashes is not None
-        ):
-            _find_facts(found, shelf)
-    for board in (
-        desk.iter_boards_and_copies() if any(r.captures or r.checks for r in records) else ()
-    ):
-        if not board.file.path.is_relative_to(desk.environment.memory_dir):
-            _find_entries(found, board)
-    return found
-
-
-def _find_facts(found: OverduePurges, shelf: FactFolder) -> None:
-    for name in shelf.list_filenames():
-        path, slug, content = shelf.path / name, slug_from_filename(name), shelf.try_read_file(name)
-        if _is_due(found.records, shelf, name, content):
-            found.facts.extend([(shelf, name)] if _is_in_reach(found, path) else [])
-        elif content and is_like_purged_fact(found.records, shelf.all_keys, slug, content):
-            found.warnings.append(
+def _add_overdue_facts(overdue: OverduePurges, folder: FactFolder) -> None:
+    """Add a folder's purged facts to `overdue`, and a warning for each that only resembles one."""
+    for name in folder.list_filenames():
+        content = folder.try_read_file(name)
+        if not content:
+            continue
+        path = folder.path / name
+        slug = slug_from_filename(name)
+        if is_purged_version(overdue.records, folder.all_keys, slug, content):
+            if _check_writable(overdue, path):
+                overdue.facts.append((folder, name))
+        elif is_like_purged_fact(overdue.records, folder.all_keys, slug, content):
+            overdue.warnings.append(
                 f"{path} is like a fact that was purged, but not the same, so it stays. "
                 "Purge it there, or keep it by changing its body with `backstory fact edit`."
             )
 
 
-def _is_due(
-    records: list[PurgeRecord], shelf: FactFolder, name: str, content: bytes | None
-) -> bool:
-    return bool(
-        content and is_purged_version(records, shelf.all_keys, slug_from_filename(name), content)
-    )
+def _add_overdue_entries(overdue: OverduePurges, board: Board) -> None:
+    """Add a board's purged captures and checks to `overdue`, if its file can be written."""
+    purged = {id for record in overdue.records for id in record.captures}
+    captures = {id for id in purged if id in board.captures}
+    checks = _find_overdue_checks(overdue.records, board)
+    if (captures or checks) and _check_writable(overdue, board.file.path):
+        overdue.captures.update(captures)
+        overdue.checks.update(checks)
 
 
-def _find_entries(found: OverduePurges, board: Board) -> None:
-    captures = {id for one in found.records for id in one.captures if id in board.captures}
-    checks = dict(_checks(found.records, board))
-    if (captures or checks) and _is_in_reach(found, board.file.path):
-        found.captures.update(captures)
-        found.checks.update(checks)
+def _check_writable(overdue: OverduePurges, path: Path) -> bool:
+    """Return whether a file and its folder can be written. If not, add a warning to `overdue`."""
+    if os.access(path, os.W_OK) and os.access(path.parent, os.W_OK):
+        return True
+    overdue.warnings.append(f"{path} has something that was purged, and cannot be written.")
+    return False
 
 
-def _is_in_reach(found: OverduePurges, path: Path) -> bool:
-    if not (is_writable := all(os.access(one, os.W_OK) for one in (path, path.parent))):
-        found.warnings.append(f"{path} has something that was purged, and cannot be written.")
-    return is_writable
+def _find_overdue_checks(purges: list[PurgeRecord], board: Board) -> dict[str, str]:
+    """Return the tasks whose check is from a purged session, each id with that session.
+
+    A session may go on after its first part was forgotten, so a task completed later is left out.
+    """
+    purged_at: dict[str, datetime] = {}
+    for purge in sorted(purges, key=lambda purge: purge.time):
+        # The Log's times have no seconds.
+        purged_at |= dict.fromkeys(purge.checks, purge.time.replace(second=0))
+    sessions = {id: observed_session(task) for id, task in board.tasks.items()}
+    checks = {id: session for id, session in sessions.items() if session in purged_at}
+    if not checks:
+        return {}
+    for record in log.iter_newest_first(board):
+        time, event, _ = record.parse_title()
+        id = record.heading.get_property("WORK_ID")
+        if id in checks and event == "task-completed" and time and time >= purged_at[checks[id]]:
+            del checks[id]
+    return checks
 
 
-def _checks(records: list[PurgeRecord], board: Board) -> Iterator[tuple[str, str]]:
-    """A session may go on after its first part has been forgotten. The Log has no seconds."""
-    forgotten = {
-        name: one.time.replace(second=0)
-        for one in sorted(records, key=lambda r: r.time)
-        for name in one.checks
-    }
-    if due := {
-        id: name for id, t in board.tasks.items() if (name := observed_session(t)) in forgotten
-    }:
-        for record in log.iter_newest_first(board):
-            (time, event, _), id = record.parse_title(), record.heading.get_property("WORK_ID")
-            if id in due and event == "task-completed" and time and time >= forgotten[due[id]]:
-                del due[id]
-    yield from due.items()
+def _iter_purged_versions(
+    repository: GitRepository, overdue: OverduePurges
+) -> Iterator[FileVersion]:
+    """Yield the versions in git of the overdue facts that were themselves purged.
 
-
-def run_overdue_purges(desk: TaskStore, notify: Callable[[str], None]) -> list[str]:
-    """Returns what went. The caller holds the lock, and what it came for is done already."""
-    found = find_overdue_purges(desk)
-    for remark in found.warnings:
-        notify(redact(remark))
-    try:
-        if found.refs:
-            run_overdue_erase(desk)
-    except (BackstoryError, OSError) as error:
-        if is_disk_failure(error):
-            raise
-        notify(redact(f"Purged, but not erased yet: {join_names(found.refs)}. {error}"))
-        return []
-    return found.refs
-
-
-def finish_overdue_purges(desk: TaskStore) -> None:
-    """Safe to run again: the files go after all that they lead to, and the sweeping is repeated."""
-    found, environment, shelves = (
-        find_overdue_purges(desk),
-        desk.environment,
-        FactStore(desk).all_folders(),
-    )
-    repository = GitRepository(environment.memory_dir)
-    erase_file_versions(repository, set(_versions(repository, found)), {}, ())
-    InjectionLog(environment).erase(set(found.refs))
-    due = {shelf.path / name for shelf, name in found.facts}
-    others = ((one, n) for one in shelves for n in one.list_filenames() if one.path / n not in due)
-    staying = {make_fact_ref(shelf.scope, slug_from_filename(name)) for shelf, name in others}
-    remove_fact_links(FactWriter(FactStore(desk)), set(found.refs) - staying)
-    for shelf, name in found.facts:
-        (shelf.path / name).unlink(missing_ok=True)
-        desk.resolver.trust.forget_facts(shelf.path.parent, [name])
-    shelves = FactStore(desk).all_folders()
-    query_memory_index(
-        environment.cache_dir, lambda index: FactIndex(index).refresh(shelves, drop_others=True)
-    )
-    desk.changed_projects |= dict.fromkeys(desk.resolver.project_names)
-    erase_from_boards(desk, found.captures, {*found.checks.values()}, tasks={*found.checks})
-
-
-def _versions(repository: GitRepository, found: OverduePurges) -> Iterator[FileVersion]:
-    """Not all that have had the name, since a later fact may have it in `memory/`."""
-    for shelf, name in found.facts:
-        commits = repository.log(["--all"], [f"{one}/{name}" for one in shelf.git_folders])
-        held = {(one.path, one.after) for commit in commits for one in commit.changes if one.after}
-        texts = repository.read_blobs(id for _, id in held)
-        yield from (one for one in held if _is_due(found.records, shelf, name, texts.get(one[1])))
+    Other versions stay, because a later fact in `memory/` may have the same name.
+    """
+    for folder, name in overdue.facts:
+        slug = slug_from_filename(name)
+        paths = [f"{git_folder}/{name}" for git_folder in folder.git_folders]
+        versions = _find_committed_versions(repository, paths)
+        contents = repository.read_blobs(blob for _, blob in versions)
+        for path, blob in versions:
+            content = contents.get(blob)
+            if content and is_purged_version(overdue.records, folder.all_keys, slug, content):
+                yield path, blob

@@ -44,21 +44,25 @@ from backstory.store.transaction import open_history_for_write
 
 @dataclass(frozen=True)
 class ForgetResult:
-    sessions: list[Session]
-    """Those that lose something. One that spans a `before` date keeps its later part.
+    """What forgetting erased, or would erase after a dry run."""
 
-    Empty for one that was forgotten before, of which only `derived` is left.
+    sessions: list[Session]
+    """The sessions that lose something. One that spans a `before` date keeps its later part.
+
+    Empty if the session had been forgotten before, so that only `derived` was left.
     """
     tombstone: int | None
-    """None after a dry run."""
+    """The tombstone's id, or None after a dry run."""
     visitors: list[Session]
     """Sessions that began outside a forgotten project and touched it. They are not erased."""
     derived: Sequence[DerivedItem] = ()
-    """What came from these sessions. What was automatic goes with them."""
+    """What came from these sessions. The automatic items are erased with them."""
 
 
 @dataclass(frozen=True)
 class TombstoneInfo:
+    """A rule that keeps a forgotten session, project or period from being indexed again."""
+
     id: int
     ref: str | None
     project: str | None
@@ -76,61 +80,63 @@ def forget_sessions(
     with_saved: bool,
     read_synced: SyncedFiles,
 ) -> ForgetResult:
-    _refuse_other_kinds(ref.strip() if ref else "")
+    """Erase a session, a project's sessions or all before a time, and leave a tombstone.
+
+    What was derived from them automatically is erased too. With `with_saved`, so are the facts and
+    captures that somebody chose to save in them.
+    """
+    _require_session_ref(ref.strip() if ref else "")
     with open_history_as_owner(request) as history:
         require_readable(request.environment)
-        if ref and not (project or before) and (earlier := _forgotten_already(history, ref)):
+        forgotten = _find_forgotten(history, ref) if ref and not (project or before) else None
+        if forgotten:
             return _forget_again(
-                request, *earlier, read_synced, dry_run=dry_run, with_saved=with_saved
+                request, *forgotten, read_synced, dry_run=dry_run, with_saved=with_saved
             )
-        tombstone, covered = _plan(request, history, ref, project, before)
-        sessions, visitors = list(covered.values()), _visitors(history, tombstone)
-    derived = find_derived_items(
-        request, refs := [one.ref for one in sessions], before, read_synced
-    )
+        tombstone, sessions = _plan_tombstone(request, history, ref, project, before)
+        visitors = _find_visitors(history, tombstone)
+    refs = [session.ref for session in sessions.values()]
+    derived = find_derived_items(request, refs, before, read_synced)
     if dry_run:
-        return ForgetResult(sessions, None, visitors, derived)
-    # First, since only the sessions lead to these.
-    erase_derived_items(request, refs, [one for one in derived if one.should_erase(with_saved)])
-    with guard_history_access(request):
-        forgotten = _erase(request, ref, project, before)
-    erase_observations(request, [one.ref for one in forgotten.sessions])
-    return replace(forgotten, derived=derived)
-
-
-def _forgotten_already(history: History, ref: str) -> tuple[str, int] | None:
-    """Its ref and its tombstone. The start of an id stands first for a session that is held."""
-    agent, start = history.split_ref(ref)
-    if len(found := find_forgotten_sessions(history.db, agent, start)) != 1:
-        return None
-    with suppress(NoMatch):
-        row, _ = history.resolve_ref(ref, include_hidden=True)
-        if found[0][0].partition(":")[2] != start or history.load_sessions([row])[row].id == start:
-            return None
-    return found[0]
-
-
-def _forget_again(
-    request: Request,
-    session: str,
-    tombstone: int,
-    read_synced: SyncedFiles,
-    *,
-    dry_run: bool,
-    with_saved: bool,
-) -> ForgetResult:
-    """Erase what was kept the first time, or was out of reach."""
-    if not (derived := find_derived_items(request, [session], None, read_synced)):
-        raise NoMatch(f"{session} is forgotten already.")
-    if not dry_run:
-        erase_derived_items(
-            request, [session], [one for one in derived if one.should_erase(with_saved)]
+        return ForgetResult(
+            list(sessions.values()), tombstone=None, visitors=visitors, derived=derived
         )
-        erase_observations(request, [session])
-    return ForgetResult([], None if dry_run else tombstone, [], derived)
+    # The derived items go first, because they can only be found through the sessions.
+    erase_derived_items(request, refs, [item for item in derived if item.should_erase(with_saved)])
+    with guard_history_access(request):
+        result = _erase_sessions(request, ref, project, before)
+    erase_observations(request, [session.ref for session in result.sessions])
+    return replace(result, derived=derived)
 
 
-def _refuse_other_kinds(ref: str) -> None:
+def describe_tombstones(request: Request) -> list[TombstoneInfo]:
+    """List the history's tombstones, each with the session, project or period that it covers."""
+    with open_history_as_owner(request) as history:
+        projects = {id: project for id, (_, project) in load_checkouts(history.db).items()}
+        tombstones = load_tombstones(history.db)
+    return [
+        TombstoneInfo(
+            id=tombstone.id,
+            ref=f"{tombstone.agent}:{tombstone.session}" if tombstone.session else None,
+            project=projects[tombstone.checkout_id] if tombstone.checkout_id else None,
+            before=None if tombstone.before is None else from_milliseconds(tombstone.before),
+            created=from_milliseconds(tombstone.created),
+        )
+        for tombstone in tombstones
+    ]
+
+
+def lift_tombstone(request: Request, tombstone_id: int) -> None:
+    """Remove a tombstone, so that the sessions that it covered can be indexed again."""
+    with (
+        guard_history_access(request),
+        open_history_for_write(request.environment, timeout=HISTORY_WRITE_TIMEOUT) as db,
+    ):
+        remove_tombstone(db, tombstone_id)
+
+
+def _require_session_ref(ref: str) -> None:
+    """Refuse the ref of a fact, digest entry, task or capture, and say what to use instead."""
     if ref.startswith("fact:"):
         raise BadInput("This erases sessions. For a fact, use `facts.archive` or `facts.purge`.")
     if ref.startswith("digest:"):
@@ -142,8 +148,52 @@ def _refuse_other_kinds(ref: str) -> None:
         )
 
 
-def _resolved(request: Request, history: History, ref: str) -> tuple[int, int | None]:
-    """A word that names no session may be a slip for a fact."""
+def _find_forgotten(history: History, ref: str) -> tuple[str, int] | None:
+    """Return the full ref and the tombstone's id, if `ref` names one session already forgotten.
+
+    If `ref` also fits a session that is still in the history, that one is meant, unless `ref` is
+    the whole id of the forgotten session alone.
+    """
+    agent, id_prefix = history.split_ref(ref)
+    matches = find_forgotten_sessions(history.db, agent, id_prefix)
+    if len(matches) != 1:
+        return None
+    forgotten_ref, tombstone_id = matches[0]
+    with suppress(NoMatch):
+        row, _ = history.resolve_ref(ref, include_hidden=True)
+        is_whole_id = forgotten_ref.partition(":")[2] == id_prefix
+        if not is_whole_id or history.load_sessions([row])[row].id == id_prefix:
+            return None
+    return forgotten_ref, tombstone_id
+
+
+def _forget_again(
+    request: Request,
+    ref: str,
+    tombstone_id: int,
+    read_synced: SyncedFiles,
+    *,
+    dry_run: bool,
+    with_saved: bool,
+) -> ForgetResult:
+    """Erase a forgotten session's derived items that were kept, or out of reach, the first time."""
+    derived = find_derived_items(request, [ref], before=None, read_synced=read_synced)
+    if not derived:
+        raise NoMatch(f"{ref} is forgotten already.")
+    if not dry_run:
+        to_erase = [item for item in derived if item.should_erase(with_saved)]
+        erase_derived_items(request, [ref], to_erase)
+        erase_observations(request, [ref])
+    return ForgetResult(
+        sessions=[], tombstone=None if dry_run else tombstone_id, visitors=[], derived=derived
+    )
+
+
+def _resolve_session(request: Request, history: History, ref: str) -> tuple[int, int | None]:
+    """Return the row and the subagent thread, if any, that a ref names.
+
+    A bare word may be a mistyped slug, so if it names no fact either, the error says both.
+    """
     try:
         return history.resolve_ref(ref, include_hidden=True)
     except NoMatch as no_session:
@@ -155,27 +205,29 @@ def _resolved(request: Request, history: History, ref: str) -> tuple[int, int | 
         raise
 
 
-def _plan(
+def _plan_tombstone(
     request: Request,
     history: History,
     ref: str | None,
     project: str | None,
     before: datetime | None,
 ) -> tuple[Tombstone, dict[int, Session]]:
+    """Check what is to be forgotten. Return its unsaved tombstone, and its sessions by row."""
     if ref is None and project is None and before is None:
         raise BadInput("Say what to forget: a session's ref, a project or a date.")
     tombstone = Tombstone(created=to_milliseconds(aware_or_now(None)))
     if project is not None:
         project = resolve_history_project(request, history, project)
-        if not (places := history.projects.checkout_ids_of(project)):
+        checkout_ids = history.projects.checkout_ids_of(project)
+        if not checkout_ids:
             raise NotFound(f"History has no session of {project}.")
-        tombstone = tombstone._replace(checkout_id=places[0])
+        tombstone = tombstone._replace(checkout_id=checkout_ids[0])
     if ref is not None:
-        row, thread = _resolved(request, history, ref)
+        row, thread = _resolve_session(request, history, ref)
         session = history.load_sessions([row])[row]
         if thread is not None:
             raise BadInput(f"{ref} is a subagent of {session.ref}. Forget that session.")
-        if project not in (None, session.project):
+        if project is not None and project != session.project:
             raise BadInput(f"{session.ref} is in the project {session.project}, not {project}.")
         tombstone = tombstone._replace(agent=session.agent, session=session.id, checkout_id=None)
     if before is not None:
@@ -185,53 +237,31 @@ def _plan(
     return tombstone, history.load_sessions(find_covered_sessions(history.db, tombstone))
 
 
-def _visitors(history: History, tombstone: Tombstone) -> list[Session]:
+def _find_visitors(history: History, tombstone: Tombstone) -> list[Session]:
+    """List the sessions that began elsewhere and touched the tombstone's project, if it has one."""
     if tombstone.checkout_id is None:
         return []
-    rows = find_visiting_sessions(history.db, history.projects.checkouts[tombstone.checkout_id][1])
-    return list(history.load_sessions(rows).values())
+    _, project = history.projects.checkouts[tombstone.checkout_id]
+    return list(history.load_sessions(find_visiting_sessions(history.db, project)).values())
 
 
-def _erase(
+def _erase_sessions(
     request: Request, ref: str | None, project: str | None, before: datetime | None
 ) -> ForgetResult:
-    """It is planned again under the lock, since more may have been indexed meanwhile."""
+    """Erase the sessions from the history, its index and the digest, under the history's lock."""
     environment = request.environment
     settings = load_settings(environment.config_file)
     with open_history_for_write(environment, timeout=HISTORY_WRITE_TIMEOUT) as db:
-        tombstone, sessions = _plan(
-            request, History(db, environment, settings), ref, project, before
-        )
-        also = _visitors(History(db, environment, settings), tombstone)
-        id = erase_from_history(db, tombstone, sessions)
+        # Plan again, because more may have been indexed before the lock was taken.
+        history = History(db, environment, settings)
+        tombstone, sessions = _plan_tombstone(request, history, ref, project, before)
+        visitors = _find_visitors(History(db, environment, settings), tombstone)
+        tombstone_id = erase_from_history(db, tombstone, sessions)
         try:
             finish_forgetting(db, environment)
         finally:
             refresh_history_index(db, environment)
-        update_digests(db, request)  # What is left of a session, and its forks, are drawn again.
+        update_digests(db, request)  # Digest again what is left of each session, and its forks.
         scrub_memory_index(environment.cache_dir)
     run_pending_catch_ups(environment)
-    return ForgetResult(list(sessions.values()), id, also)
-
-
-def describe_tombstones(request: Request) -> list[TombstoneInfo]:
-    with open_history_as_owner(request) as history:
-        places, held = load_checkouts(history.db), load_tombstones(history.db)
-    return [
-        TombstoneInfo(
-            id=one.id,
-            ref=f"{one.agent}:{one.session}" if one.session else None,
-            project=places[one.checkout_id][1] if one.checkout_id else None,
-            before=None if one.before is None else from_milliseconds(one.before),
-            created=from_milliseconds(one.created),
-        )
-        for one in held
-    ]
-
-
-def lift_tombstone(request: Request, tombstone: int) -> None:
-    with (
-        guard_history_access(request),
-        open_history_for_write(request.environment, timeout=HISTORY_WRITE_TIMEOUT) as db,
-    ):
-        remove_tombstone(db, tombstone)
+    return ForgetResult(list(sessions.values()), tombstone_id, visitors)
