@@ -1,4 +1,7 @@
-"""What a folder says about the repository it is in, read from git's files with no subprocess."""
+"""Find the git repository that a folder is in.
+
+Git's files are read directly. Only `find_root_commit` starts a subprocess.
+"""
 
 import os
 import re
@@ -7,7 +10,7 @@ from typing import NamedTuple
 
 
 class Checkout(NamedTuple):
-    """Where a session ran. Fields other than `cwd` are empty when they are not known."""
+    """A folder in which a session ran, and its repository. Unknown fields are empty."""
 
     cwd: str
     remote: str = ""
@@ -27,83 +30,54 @@ def inspect_checkout(cwd: str, home: Path) -> Checkout:
     try:
         folder = Path(os.path.realpath(cwd))
         for root in (folder, *folder.parents):
-            # A home that is kept in git does not make one project of all that lies below it.
+            # A home that is kept in git does not make one project of all the folders below it.
             if is_checkout(root) and (root == folder or root != home.resolve()):
-                return _checkout(cwd, root)
-    except (OSError, ValueError, RuntimeError):  # The last is a loop of symlinks.
+                return _read_checkout(cwd, root)
+    except (OSError, ValueError, RuntimeError):  # RuntimeError is a loop of symlinks.
         pass
     return Checkout(cwd)
 
 
 def is_checkout(root: Path) -> bool:
-    """An empty `.git` is none. Codex's sandbox leaves one in `/tmp` while a command runs."""
-    mark = root / ".git"
-    return mark.stat().st_size > 0 if mark.is_file() else (mark / "HEAD").exists()
+    """Return whether `root` is the top folder of a git checkout.
+
+    An empty `.git` does not count: Codex's sandbox leaves one in `/tmp` while a command runs.
+    """
+    dot_git = root / ".git"
+    return dot_git.stat().st_size > 0 if dot_git.is_file() else (dot_git / "HEAD").exists()
 
 
-def _own_git_dir(root: Path) -> Path:
-    git_dir = root / ".git"
-    return root / _read(git_dir).removeprefix("gitdir:").strip() if git_dir.is_file() else git_dir
-
-
-def _checkout(cwd: str, root: Path) -> Checkout:
-    git_dir = _own_git_dir(root)
-    common = _read(git_dir / "commondir").strip()
-    git_dir = (git_dir / common).resolve()
-    remote = _remote(_read(git_dir / "config"))
-    if remote.startswith("."):
-        remote = str((root / remote).resolve())
-    return Checkout(cwd, remote, str(root), str(git_dir), linked=bool(common))
-
-
-def _read(path: Path) -> str:
-    return os.fsdecode(path.read_bytes()) if path.is_file() else ""
-
-
-def _remote(config: str) -> str:
-    """The URL of `origin`, or else of the first remote."""
-    urls: dict[str, str] = {}
-    name = None
-    for line in map(str.strip, config.splitlines()):
-        key, _, value = line.partition("=")
-        if line.startswith("["):
-            name = line.split('"')[1] if line.lower().startswith('[remote "') else None
-        elif name and key.strip().lower() == "url":
-            urls.setdefault(name, value.strip().strip('"').replace("\\\\", "\\"))
-    return urls.get("origin") or next(iter(urls.values()), "")
-
-
-def current_branch(place: Checkout) -> str:
-    """Empty outside a repository, and on a detached head."""
-    if not place.root:
+def current_branch(checkout: Checkout) -> str:
+    """Return the branch that is checked out, or "" outside a repository or on a detached head."""
+    if not checkout.root:
         return ""
-    head = _read(_own_git_dir(Path(place.root)) / "HEAD").strip()
+    head = _read_or_empty(_find_worktree_git_dir(Path(checkout.root)) / "HEAD").strip()
     return head.removeprefix("ref: refs/heads/") if head.startswith("ref: ") else ""
 
 
-def clone_fingerprint(place: Checkout) -> str:
-    """Tells one clone from another that is later made at the same path. Empty if nothing does.
-
-    Git writes this file once, when the clone is made.
-    """
+def clone_fingerprint(checkout: Checkout) -> str:
+    """Return a value that tells this clone from a later one at the same path, or "" if unknown."""
+    if not checkout.git_dir:
+        return ""
     try:
-        made = Path(place.git_dir, "description").stat() if place.git_dir else None
+        # Git writes this file once, when the clone is made.
+        stat = Path(checkout.git_dir, "description").stat()
     except OSError:
         return ""
-    return f"{made.st_ino}-{made.st_mtime_ns}" if made else ""
+    return f"{stat.st_ino}-{stat.st_mtime_ns}"
 
 
-def find_root_commit(place: Checkout) -> str:
-    """The repository's first commit; empty in a shallow clone, where it is not known."""
-    if not place.git_dir or Path(place.git_dir, "shallow").exists():
+def find_root_commit(checkout: Checkout) -> str:
+    """Return the repository's first commit, or "" if it is unknown, as in a shallow clone."""
+    if not checkout.git_dir or Path(checkout.git_dir, "shallow").exists():
         return ""
     from backstory.core.process import git_output
 
-    return git_output(place.root, "rev-list", "--max-parents=0", "--first-parent", "HEAD") or ""
+    return git_output(checkout.root, "rev-list", "--max-parents=0", "--first-parent", "HEAD") or ""
 
 
 def normalize_remote(url: str) -> str:
-    """`host/owner/name` for every way to write a network remote; a local one keeps its path."""
+    """Reduce any spelling of a network remote to `host/owner/name`. A local one keeps its path."""
     url = url.strip().replace("\\", "/").removeprefix("file://").rstrip("/")
     url = url.removesuffix(".git").rstrip("/")
     if is_local_remote(url):
@@ -117,4 +91,41 @@ def normalize_remote(url: str) -> str:
 
 
 def is_local_remote(remote: str) -> bool:
+    """Return whether a normalized remote is a path on disk rather than a network address."""
     return re.match(r"[/~.]|[A-Za-z]:/", remote) is not None
+
+
+def _find_worktree_git_dir(root: Path) -> Path:
+    """Return this worktree's own git folder: `.git`, or the folder that a `.git` file names."""
+    dot_git = root / ".git"
+    if dot_git.is_file():
+        return root / _read_or_empty(dot_git).removeprefix("gitdir:").strip()
+    return dot_git
+
+
+def _read_checkout(cwd: str, root: Path) -> Checkout:
+    """Build the record for `cwd` from the git files of the checkout at `root`."""
+    worktree_git_dir = _find_worktree_git_dir(root)
+    common_dir = _read_or_empty(worktree_git_dir / "commondir").strip()
+    git_dir = (worktree_git_dir / common_dir).resolve()
+    remote = _parse_remote_url(_read_or_empty(git_dir / "config"))
+    if remote.startswith("."):
+        remote = str((root / remote).resolve())
+    return Checkout(cwd, remote, str(root), str(git_dir), linked=bool(common_dir))
+
+
+def _read_or_empty(path: Path) -> str:
+    return os.fsdecode(path.read_bytes()) if path.is_file() else ""
+
+
+def _parse_remote_url(git_config: str) -> str:
+    """Return the URL of `origin`, or else of the first remote, if there is any."""
+    urls: dict[str, str] = {}
+    remote_name = None
+    for line in map(str.strip, git_config.splitlines()):
+        key, _, value = line.partition("=")
+        if line.startswith("["):
+            remote_name = line.split('"')[1] if line.lower().startswith('[remote "') else None
+        elif remote_name and key.strip().lower() == "url":
+            urls.setdefault(remote_name, value.strip().strip('"').replace("\\\\", "\\"))
+    return urls.get("origin") or next(iter(urls.values()), "")

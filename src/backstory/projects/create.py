@@ -1,4 +1,7 @@
-"""Write what `declared` reads. The caller holds the memory lock."""
+"""Create and update the files that describe a project, and set up git's merge driver for them.
+
+The caller holds the memory lock.
+"""
 
 import os
 import shlex
@@ -31,46 +34,64 @@ from backstory.projects.model import (
 from backstory.redaction.redact import redact_secrets
 from backstory.store.state import read_json_state, write_json_state
 
+_GITATTRIBUTES = b"""\
+# `backstory trust` sets this driver up. Without it, git merges these by line.
+*.org merge=backstory
+facts/*.md merge=backstory
+project.toml merge=backstory
+"""
+
 
 def init_memory_folder(environment: Environment) -> None:
-    if not (version := environment.memory_dir / MEMORY_FORMAT_FILE).exists():
-        write_atomically(version, f"format = {MEMORY_FORMAT}\n".encode())
+    """Create `memory/` with the file that states its format, unless that file exists."""
+    format_file = environment.memory_dir / MEMORY_FORMAT_FILE
+    if not format_file.exists():
+        write_atomically(format_file, f"format = {MEMORY_FORMAT}\n".encode())
 
 
 def create_project_config(environment: Environment, name: str) -> ProjectConfig:
-    """Give a project its folder and its id. What its file already says is kept."""
+    """Give a project its folder and a new id. Other keys in its `project.toml` are kept."""
     init_memory_folder(environment)
     project = ProjectConfig(name, os.urandom(8).hex())
     update_project_config(environment, project, id=project.id)
     return project
 
 
-def recover_project_config(environment: Environment, name: str, synced: Collection[str]) -> bool:
-    """Put back a lost `project.toml` from git. To other machines, a new id is another project.
+def recover_project_config(
+    environment: Environment, name: str, synced_paths: Collection[str]
+) -> bool:
+    """Restore a missing or blank `project.toml` from git, and return whether that was done.
 
-    Not so if the project was deleted: it is not among the paths that were last `synced`, or, with
-    no sync, its whole folder went in one commit.
+    This keeps the project's id; other machines would take a new id for another project. A project
+    that was deleted is not restored: its file is not among the `synced_paths` of the last sync,
+    or, with no sync, its whole folder went in one commit.
     """
     from backstory.store.git import HEAD, GitRepository
 
     path = projects_folder(environment) / name / PROJECT_FILE
     if path.exists() and not is_blank(path.read_bytes()):
         return False
-    repository, taken = (
-        GitRepository(environment.memory_dir),
-        read_project_configs(environment.memory_dir),
-    )
-    in_git = path.relative_to(environment.memory_dir).as_posix()
-    last, folder = repository.log([HEAD], [in_git], 1), in_git.rpartition("/")[0]
-    if not (in_git in synced if synced else last and repository.list_blobs(last[0].id, [folder])):
+    repository = GitRepository(environment.memory_dir)
+    projects = read_project_configs(environment.memory_dir)
+    git_path = path.relative_to(environment.memory_dir).as_posix()
+    latest = repository.log([HEAD], [git_path], 1)
+    if synced_paths:
+        was_deleted = git_path not in synced_paths
+    else:
+        git_folder = git_path.rpartition("/")[0]
+        was_deleted = not (latest and repository.list_blobs(latest[0].id, [git_folder]))
+    if was_deleted:
         return False
-    commits = repository.log(["--all"], [in_git])
-    ids = [one.after for commit in commits for one in commit.changes if one.after]
-    for content in map(repository.read_blobs(ids).get, ids):
+    blob_ids = []
+    for commit in repository.log(["--all"], [git_path]):
+        blob_ids += [change.after for change in commit.changes if change.after]
+    for content in map(repository.read_blobs(blob_ids).get, blob_ids):
+        if not content:
+            continue
         with suppress(BadInput, ValueError):
-            if content and (id := parse_toml(decode_text(content, path)).get("id")):
-                if any(id in (one.id, *one.former_ids) for one in taken):  # It has been renamed.
-                    return False
+            if project_id := parse_toml(decode_text(content, path)).get("id"):
+                if any(project_id in (other.id, *other.former_ids) for other in projects):
+                    return False  # The project has been renamed.
                 write_atomically(path, content)
                 return True
     return False
@@ -79,16 +100,17 @@ def recover_project_config(environment: Environment, name: str, synced: Collecti
 def update_project_config(
     environment: Environment, project: ProjectConfig, **values: str | Sequence[str]
 ) -> None:
+    """Set keys in a project's `project.toml`. Raise BadInput if that file could not be read."""
     if project.load_error:
         raise BadInput(project.load_error)
     set_toml_values(projects_folder(environment) / project.name / PROJECT_FILE, **values)
 
 
 def set_toml_values(path: Path, **values: int | str | Sequence[str]) -> None:
-    """Comments, order and other keys stay."""
-    import tomlkit  # Most writes to a project change nothing here.
+    """Set keys in a TOML file, keeping its comments, order and other keys."""
+    import tomlkit  # Most writes to a project never get here.
 
-    read_toml(path)  # It names what is wrong with a file.
+    read_toml(path)  # For an invalid file, this raises an error that names the cause.
     content = path.read_bytes() if path.exists() else b""
     document = tomlkit.parse(decode_text(content, path))
     for key, value in values.items():
@@ -105,59 +127,60 @@ def record_checkouts(
     share_worktrees: bool,
     clone: str = "",
 ) -> bool:
-    """Record that these places are the project's. Returns whether that was news."""
-    known, clones = dict.fromkeys(project.checkouts), dict.fromkeys(project.clone_fingerprints)
-    remotes, commits = dict.fromkeys(project.remotes), dict.fromkeys(project.root_commits)
-    clones |= {clone: None} if clone else {}
-    for place in checkouts:
-        remote = redact_secrets(normalize_remote(place.remote))  # The URL may hold a password.
-        place = place._replace(cwd=place.root or place.cwd, remote=remote)
-        if all(place != one._replace(root_commit=place.root_commit) for one in known):
-            known[place] = None
-        if share_worktrees or not place.linked:
-            remotes |= {remote: None} if remote and not is_local_remote(remote) else {}
-            commits |= {place.root_commit: None} if place.root_commit else {}
-    is_news = (tuple(remotes), tuple(commits)) != (project.remotes, project.root_commits)
-    if is_news:
+    """Record that these checkouts belong to the project, and return whether anything was new.
+
+    Remotes and root commits go to `project.toml`; paths and the `clone` fingerprint to `state/`.
+    """
+    # These dicts are ordered sets.
+    known = dict.fromkeys(project.checkouts)
+    clones = dict.fromkeys(project.clone_fingerprints)
+    remotes = dict.fromkeys(project.remotes)
+    commits = dict.fromkeys(project.root_commits)
+    if clone:
+        clones[clone] = None
+    for checkout in checkouts:
+        remote = redact_secrets(normalize_remote(checkout.remote))  # The URL may hold a password.
+        checkout = checkout._replace(cwd=checkout.root or checkout.cwd, remote=remote)
+        if all(checkout != other._replace(root_commit=checkout.root_commit) for other in known):
+            known[checkout] = None
+        if share_worktrees or not checkout.linked:
+            if remote and not is_local_remote(remote):
+                remotes[remote] = None
+            if checkout.root_commit:
+                commits[checkout.root_commit] = None
+    config_changed = (tuple(remotes), tuple(commits)) != (project.remotes, project.root_commits)
+    if config_changed:
         update_project_config(
             environment, project, remotes=list(remotes), root_commits=list(commits)
         )
     if (tuple(known), tuple(clones)) == (project.checkouts, project.clone_fingerprints):
-        return is_news
-    seen = {"places": [place._asdict() for place in known], "clones": list(clones)}
-    write_json_state(
-        checkouts_file(environment),
-        read_json_state(checkouts_file(environment)) | {project.id: seen},
-    )
+        return config_changed
+    state = {"places": [checkout._asdict() for checkout in known], "clones": list(clones)}
+    path = checkouts_file(environment)
+    write_json_state(path, read_json_state(path) | {project.id: state})
     return True
 
 
-# Have git merge a `.backstory/` by its entries.
-
-
-_ATTRIBUTES = b"""\
-# `backstory trust` sets this driver up. Without it, git merges these by line.
-*.org merge=backstory
-facts/*.md merge=backstory
-project.toml merge=backstory
-"""
-
-
 def write_gitattributes(folder: Path) -> None:
-    if not os.path.lexists(path := folder / ".gitattributes"):
-        write_atomically(path, _ATTRIBUTES)
+    """Have git merge a `.backstory/` folder by entry, unless it already has a `.gitattributes`."""
+    path = folder / ".gitattributes"
+    if not os.path.lexists(path):
+        write_atomically(path, _GITATTRIBUTES)
 
 
 def is_own_gitattributes(path: Path) -> bool:
-    return path.name == ".gitattributes" and path.read_bytes() == _ATTRIBUTES
+    """Return whether `path` is the unedited file that `write_gitattributes` writes."""
+    return path.name == ".gitattributes" and path.read_bytes() == _GITATTRIBUTES
 
 
 def configure_merge_driver(folder: Path) -> bool:
-    """In the clone's own settings. If our command fails or is gone, git merges by line."""
+    """Register Backstory's merge driver in the clone's git config, and return whether it worked.
+
+    If the driver fails or has been uninstalled, git merges by line.
+    """
     program, *options = python_command("backstory")
-    ours = shlex.join([Path(program).as_posix(), *options, "merge-driver"]).replace("%", "%%")
+    driver = shlex.join([Path(program).as_posix(), *options, "merge-driver"]).replace("%", "%%")
     by_line = "git merge-file --marker-size=%L -L ours -L base -L theirs %A %O %B"
-    command = f"{ours} -- %O %A %B %P 2>/dev/null || {by_line}"
-    return (
-        git_output(str(folder), "config", "--local", "merge.backstory.driver", command) is not None
-    )
+    command = f"{driver} -- %O %A %B %P 2>/dev/null || {by_line}"
+    output = git_output(str(folder), "config", "--local", "merge.backstory.driver", command)
+    return output is not None

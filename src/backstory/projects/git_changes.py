@@ -1,4 +1,4 @@
-"""What git says has happened in a checkout since a task began."""
+"""Ask git what has changed in a checkout: since a task began, or since a text named some files."""
 
 import os
 import re
@@ -10,183 +10,199 @@ from typing import NamedTuple
 from backstory.core.process import git_output
 from backstory.projects.trust import IN_REPO_FOLDER
 
-_COMMITS_AT_MOST = 50
-_FILES_AT_MOST = 200
-# A file's time comes from a coarser clock than ours.
-_SLACK_SECONDS = 0.02
+_MAX_COMMITS = 50
+_MAX_CHANGED_FILES = 200
+_CLOCK_SLACK_SECONDS = 0.02  # A file's time comes from a coarser clock than ours.
+_MAX_SCANNED_CHARS = 10_000
+_MAX_MENTIONED_FILES = 40
+_MAX_CITED_FILES = 8
+_MAX_CHECKSUM_BYTES = 2_000_000
+_FILE_MENTION = re.compile(
+    r"(?<![\w./@:+-])(?:\./)?((?:[\w.@+-]+/)*(?:[\w@+.-]*\.[A-Za-z]\w{0,9}|\w*file)"
+    r"|(?:[\w.@+-]+/)+[\w-]+)(?![\w/-])"
+)
+_IN_EVERY_PROJECT = re.compile(r"\.\w.*|\w*file|[A-Z]+\.md|[^/]+\.(?:json|toml|ya?ml|mod|txt|lock)")
+_CITATION = re.compile(r"((?:\S+#[0-9a-f]{8} )+)at ([0-9a-f]{7,64}) in (.+)")
 
 
 class GitActivity(NamedTuple):
+    """The files changed and the commits made during some work."""
+
     files: list[str]
     commits: list[str]
     """The oldest first."""
 
 
+class Citation(NamedTuple):
+    """The files that a text names, as they were when it was written."""
+
+    files: dict[str, str]
+    """A checksum for each path, since the work is often not committed yet."""
+    commit: str
+    project: str
+
+    def __str__(self) -> str:
+        files = " ".join(f"{path}#{checksum}" for path, checksum in self.files.items())
+        return f"{files} at {self.commit} in {self.project}"
+
+
 def head_commit(root: str) -> str:
+    """Return the id of the commit that is checked out, or "" if there is none."""
     return git_output(root, "rev-parse", "--verify", "--quiet", "HEAD") or ""
 
 
 def git_activity_since(
     root: str, commit: str, time: float | None, *, was_claimed: bool
 ) -> GitActivity:
-    """Commits after `commit`, and files changed after `time`, committed or not.
+    """Return the commits after `commit`, and the files changed after `time`, committed or not.
 
     For work that was never claimed nothing says where it began, so only the last commit counts.
     """
-    options = [f"--max-count={_COMMITS_AT_MOST if was_claimed else 1}", "--no-merges"]
-    options += [f"--since=@{int(time - _SLACK_SECONDS)}"] if time else []
+    options = [f"--max-count={_MAX_COMMITS if was_claimed else 1}", "--no-merges"]
+    if time:
+        options.append(f"--since=@{int(time - _CLOCK_SLACK_SECONDS)}")
     options += ["--name-only", "-z", "--format=%x01%h", "--abbrev=12", "--no-show-signature"]
     log = None
     if re.fullmatch("[0-9a-f]+", commit):
         log = git_output(root, "log", *options, f"{commit}..HEAD", "--")
-    if log is None:  # That commit may be of another clone.
+    if log is None:  # The commit may belong to another clone.
         log = git_output(root, "log", *options, "HEAD", "--")
     files, commits = [], []
     for entry in reversed((log or "").split("\x01")[1:]):
-        id, _, names = entry.partition("\0")
-        commits.append(id.strip())
+        commit_id, _, names = entry.partition("\0")
+        commits.append(commit_id.strip())
         files += names.removeprefix("\n").split("\0")
-    files += [name for name in _uncommitted(root) if _is_newer(Path(root, name), time)]
-    ours = (name for name in files if name and not name.startswith(f"{IN_REPO_FOLDER}/"))
-    return GitActivity(list(dict.fromkeys(ours))[:_FILES_AT_MOST], commits)
+    files += [
+        name for name in _list_uncommitted(root) if _has_changed_since(Path(root, name), time)
+    ]
+    files = [name for name in files if name and not name.startswith(f"{IN_REPO_FOLDER}/")]
+    return GitActivity(list(dict.fromkeys(files))[:_MAX_CHANGED_FILES], commits)
 
 
-def _uncommitted(root: str) -> list[str]:
+def parse_citation(text: str) -> Citation | None:
+    """Parse the string form of a Citation, or return None if `text` is not one."""
+    match = _CITATION.fullmatch(text)
+    if not match:
+        return None
+    files, commit, project = match.groups()
+    return Citation(dict(file.rsplit("#", 1) for file in files.split()), commit, project)
+
+
+def has_file_mention(text: str) -> bool:
+    """Return whether `text` contains something that looks like a file's name or path."""
+    return _FILE_MENTION.search(text[:_MAX_SCANNED_CHARS]) is not None
+
+
+def build_citation(text: str, root: str, project: str, *, is_general: bool) -> Citation | None:
+    """Cite the files of the checkout at `root` that `text` names. Return None if there are none.
+
+    A file may be named by the end of its path, if no other ends that way. A text that `is_general`
+    is not about this project's copy of a file that all projects have, such as `README.md`.
+    """
+    mentions = _FILE_MENTION.findall(text[:_MAX_SCANNED_CHARS].replace(f"{root}/", ""))
+    names = list(dict.fromkeys(mentions))[:_MAX_MENTIONED_FILES]
+    if is_general:
+        names = [name for name in names if not _IN_EVERY_PROJECT.fullmatch(name)]
+    patterns = [f":(glob)**/{name}" for name in names if ".." not in name.split("/")]
+    options = ("-z", "--cached", "--others", "--exclude-standard")
+    output = git_output(root, "ls-files", *options, "--", *patterns) if patterns else ""
+    paths = set((output or "").split("\0"))
+    files = {}
+    for name in names:
+        matches = [name] if name in paths else [path for path in paths if path.endswith(f"/{name}")]
+        if len(matches) != 1 or " " in matches[0]:
+            continue
+        if checksum := _checksum_file(root, matches[0]):
+            files[matches[0]] = checksum
+    if not files:
+        return None
+    commit = git_output(root, "rev-parse", "--short=12", "--verify", "--quiet", "HEAD")
+    if not commit:
+        return None
+    return Citation(dict(list(files.items())[:_MAX_CITED_FILES]), commit, project)
+
+
+def describe_cited_changes(citation: Citation, root: str) -> str:
+    """Say which cited files are gone or have changed, as in `cart.py has changed since`.
+
+    Return "" if none has, or if that cannot be told, as on a branch that lacks the cited commit.
+    """
+    files, commit = citation.files, citation.commit
+    paths = [path for path in files if ".." not in Path(path).parts and not Path(path).anchor]
+    gone = [path for path in paths if not os.path.lexists(f"{root}/{path}")]
+    changed = [path for path in paths if _checksum_file(root, path) not in ("", files[path])]
+    if not (gone or changed):
+        return ""
+    if git_output(root, "merge-base", "--is-ancestor", commit, "HEAD") is None:
+        return ""
+
+    def changed_after_commit(path: str) -> bool:
+        """Return False if the file is as in the commit: the cited work has not arrived here."""
+        pathspec = ("--", f":(literal){path}")
+        if git_output(root, "diff", "--name-only", commit, *pathspec):
+            return True
+        if path in gone:
+            return bool(git_output(root, "log", "-1", "--format=%h", f"{commit}..HEAD", *pathspec))
+        return not git_output(root, "ls-tree", "--name-only", commit, "--", path)
+
+    return _format_changes(
+        list(filter(changed_after_commit, gone)), list(filter(changed_after_commit, changed))
+    )
+
+
+def describe_changes_since(root: str, edits: Iterable[tuple[str, str, int]]) -> str:
+    """Say which of the last three files that a past session edited are gone or have changed since.
+
+    Each edit is a path, its new text and its time. History records no commit for an edit, so the
+    file is compared with the commit that brought in the longest line of that text.
+    """
+    last_edits = {path: (text, time) for path, text, time in edits}
+    gone, changed = [], []
+    for path, (text, time) in list(last_edits.items())[-3:]:
+        line = max(map(str.strip, text.splitlines()), key=len, default="")[:200]
+        if len(line) < 4 or "[redacted:" in line or not line.isprintable():
+            continue
+        since_day_before = f"--since=@{time // 1000 - 86_400}"
+        pathspec = ("--", f":(literal){path}")
+        log = git_output(root, "log", "--format=%H", since_day_before, f"-S{line}", *pathspec)
+        commits = (log or "").split()
+        if not commits:
+            continue
+        if not Path(root, path).exists():
+            gone.append(path)
+        elif git_output(root, "diff", "--name-only", commits[-1], *pathspec):
+            changed.append(path)
+    return _format_changes(gone, changed)
+
+
+def _list_uncommitted(root: str) -> list[str]:
+    """Return the paths that are changed or untracked, relative to `root`."""
     options = ("--porcelain", "-z", "--branch", "--no-renames", "--untracked-files=all")
     status = git_output(root, "--no-optional-locks", "status", "--no-ahead-behind", *options) or ""
     return [entry[3:] for entry in status.split("\0")[1:]]
 
 
-def _is_newer(path: Path, time: float | None) -> bool:
-    """For a deleted file, the nearest folder that is left tells when."""
-    nearest = next(one for one in (path, *path.parents) if os.path.lexists(one))
-    return time is None or nearest.lstat().st_ctime >= time - _SLACK_SECONDS
+def _has_changed_since(path: Path, time: float | None) -> bool:
+    """Return whether a file changed after `time`, if given. A deleted file goes by its folder."""
+    nearest = next(filter(os.path.lexists, (path, *path.parents)))
+    return time is None or nearest.lstat().st_ctime >= time - _CLOCK_SLACK_SECONDS
 
 
-# The files that a text names, as they were when it was written; and what has become of them.
+def _format_changes(gone: list[str], changed: list[str]) -> str:
+    """Return a phrase such as `a.py is gone and b.py has changed since`, or "" for no paths."""
+    phrases = []
+    if gone:
+        phrases.append(f"{', '.join(gone[:3])} {'are' if len(gone) > 1 else 'is'} gone")
+    if changed:
+        phrases.append(f"{', '.join(changed[:3])} {'have' if len(changed) > 1 else 'has'} changed")
+    return f"{' and '.join(phrases)} since" if phrases else ""
 
 
-_CITING_FILES_AT_MOST, _BYTES_AT_MOST = 8, 2_000_000
-_PATH = re.compile(
-    r"(?<![\w./@:+-])(?:\./)?((?:[\w.@+-]+/)*(?:[\w@+.-]*\.[A-Za-z]\w{0,9}|\w*file)"
-    r"|(?:[\w.@+-]+/)+[\w-]+)(?![\w/-])"
-)
-_IN_EVERY_PROJECT = re.compile(r"\.\w.*|\w*file|[A-Z]+\.md|[^/]+\.(?:json|toml|ya?ml|mod|txt|lock)")
-_FORM = re.compile(r"((?:\S+#[0-9a-f]{8} )+)at ([0-9a-f]{7,64}) in (.+)")
-
-
-class Citation(NamedTuple):
-    """A checksum goes with each file, since the work is often not committed yet."""
-
-    files: dict[str, str]
-    commit: str
-    project: str
-
-    def __str__(self) -> str:
-        files = " ".join(f"{path}#{sum}" for path, sum in self.files.items())
-        return f"{files} at {self.commit} in {self.project}"
-
-
-def parse_citation(text: str) -> Citation | None:
-    if not (found := _FORM.fullmatch(text)):
-        return None
-    return Citation({one[:-9]: one[-8:] for one in found[1].split()}, found[2], found[3])
-
-
-def has_file_mention(text: str) -> bool:
-    return _PATH.search(text[:10_000]) is not None
-
-
-def build_citation(text: str, root: str, project: str, *, is_general: bool) -> Citation | None:
-    """A file may be named by the end of its path, if only one has that.
-
-    A text that `is_general` is not about this project's copy of a file that they all have.
-    """
-
-    names = list(dict.fromkeys(_PATH.findall(text[:10_000].replace(f"{root}/", ""))))[:40]
-    names = [one for one in names if not (is_general and _IN_EVERY_PROJECT.fullmatch(one))]
-    patterns = [f":(glob)**/{one}" for one in names if ".." not in one.split("/")]
-    options = ("-z", "--cached", "--others", "--exclude-standard")
-    output = git_output(root, "ls-files", *options, "--", *patterns) if patterns else ""
-    listed = set((output or "").split("\0"))
-    files = {}
-    for name in names:
-        found = {name} & listed or {one for one in listed if one.endswith(f"/{name}")}
-        if len(found) == 1 and " " not in (path := found.pop()) and (sum := _checksum(root, path)):
-            files[path] = sum
-    commit = files and git_output(root, "rev-parse", "--short=12", "--verify", "--quiet", "HEAD")
-    return (
-        Citation(dict(list(files.items())[:_CITING_FILES_AT_MOST]), commit, project)
-        if commit
-        else None
-    )
-
-
-def describe_cited_changes(citation: Citation, root: str) -> str:
-    """Empty if there is none, or if it cannot be told, as on a branch that lacks the commit."""
-    inside = [one for one in citation.files if ".." not in Path(one).parts and not Path(one).anchor]
-    gone = [one for one in inside if not os.path.lexists(f"{root}/{one}")]
-    changed = [one for one in inside if _checksum(root, one) not in ("", citation.files[one])]
-    if not (gone or changed):
-        return ""
-
-    commit = citation.commit
-    if git_output(root, "merge-base", "--is-ancestor", commit, "HEAD") is None:
-        return ""
-
-    def has_moved_on(path: str) -> bool:
-        """If it is as in that commit, what was cited is work that has not come here."""
-        only = ("--", f":(literal){path}")
-        if git_output(root, "diff", "--name-only", commit, *only):
-            return True
-        if path in gone:
-            return bool(git_output(root, "log", "-1", "--format=%h", f"{commit}..HEAD", *only))
-        return not git_output(root, "ls-tree", "--name-only", commit, "--", path)
-
-    return remark([*filter(has_moved_on, gone)], [*filter(has_moved_on, changed)])
-
-
-def describe_changes_since(root: str, edits: Iterable[tuple[str, str, int]]) -> str:
-    """For a past session's edits, each a path, its new text and its time.
-
-    History has no commit for them, so it is taken to be the one that brought that text in.
-    """
-
-    gone, changed = [], []
-    for path, text, time in list({one[0]: one for one in edits}.values())[-3:]:
-        line = max((one.strip() for one in text.splitlines()), key=len, default="")[:200]
-        if len(line) < 4 or "[redacted:" in line or not line.isprintable():
-            continue
-        since = f"--since=@{time // 1000 - 86_400}"
-        found = git_output(
-            root, "log", "--format=%H", since, f"-S{line}", "--", f":(literal){path}"
-        )
-        if not (commits := (found or "").split()):
-            continue
-        if not Path(root, path).exists():
-            gone.append(path)
-        elif git_output(root, "diff", "--name-only", commits[-1], "--", f":(literal){path}"):
-            changed.append(path)
-    return remark(gone, changed)
-
-
-def remark(gone: list[str], changed: list[str]) -> str:
-    told = (
-        f"{', '.join(paths[:3])} {verbs[len(paths) > 1]}"
-        for paths, verbs in (
-            (gone, ("is gone", "are gone")),
-            (changed, ("has changed", "have changed")),
-        )
-        if paths
-    )
-    return f"{said} since" if (said := " and ".join(told)) else ""
-
-
-def _checksum(root: str, path: str) -> str:
-    """Empty for what cannot be read. Line ends do not count."""
+def _checksum_file(root: str, path: str) -> str:
+    """Return a checksum that ignores line ends, or "" if the file is too large or unreadable."""
     try:
         file = Path(root, path)
-        if file.is_file() and file.stat().st_size <= _BYTES_AT_MOST:
+        if file.is_file() and file.stat().st_size <= _MAX_CHECKSUM_BYTES:
             content = file.read_bytes().replace(b"\r\n", b"\n")
             return f"{zlib.crc32(content):08x}"
     except (OSError, ValueError):

@@ -1,4 +1,7 @@
-"""Sort places into projects: by alias, remote, shared git folder, root commit, then folder."""
+"""Group checkouts into projects, and tell which projects and paths the user has excluded.
+
+A checkout is matched by alias, then remote, shared git folder, root commit, and last by folder.
+"""
 
 import json
 import os
@@ -23,202 +26,194 @@ from backstory.projects.model import ProjectConfig, build_alias_table, slugify_p
 from backstory.store.history_db import get_meta, load_tombstones, read_checkout_rows
 
 NO_PROJECT = "unknown"
+# What may be a path in a call: a word, a quoted string, or the value of a tool's argument.
+_POSSIBLE_PATHS = (r"""[^\s"'`=,;|&<>()]+""", r"""["']([^"'\n]+)["']""", r": (.+)")
 
 
 class _Project:
+    """A project's name, with the network remotes and root commits of its checkouts."""
+
     def __init__(self, name: str) -> None:
         self.name = name
-        self.hosted_at: set[str] = set()
+        self.remotes: set[str] = set()
         self.root_commits: set[str] = set()
 
-    def contradicts(self, place: Checkout, clue: str) -> bool:
-        """A clue can mislead: a fork has the original's root commit, and folders are reused."""
-        if place.root_commit and self.root_commits and place.root_commit not in self.root_commits:
+    def contradicts(self, checkout: Checkout, clue_kind: str) -> bool:
+        """Return whether `checkout` is another repository, though it shares a clue with this one.
+
+        A clue can mislead: a fork has the original's root commit, and folders are reused.
+        """
+        commit = checkout.root_commit
+        if commit and self.root_commits and commit not in self.root_commits:
             return True
-        remote = _hosted_at(place)
-        if not remote or not self.hosted_at or clue == "git":  # One clone can change its remote.
+        remote = _network_remote(checkout)
+        if not remote or not self.remotes or clue_kind == "git":  # A clone can change its remote.
             return False
         host, _, path = remote.partition("/")
-        known = [one.partition("/") for one in self.hosted_at]
-        if clue == "commit":  # The same owner and name, through an SSH alias or on a mirror.
-            return all(path != other for _, _, other in known)
-        # In the same folder, on the same host and under the same name, it has only changed hands.
+        known = [other.partition("/") for other in self.remotes]
+        if clue_kind == "commit":  # Allow the same owner and name, by an SSH alias or on a mirror.
+            return all(path != known_path for _, _, known_path in known)
+        # With the same folder, host and name, the repository has only changed its owner.
         name = path.rpartition("/")[2]
-        return all((host, name) != (where, other.rpartition("/")[2]) for where, _, other in known)
+        return all(
+            (host, name) != (known_host, known_path.rpartition("/")[2])
+            for known_host, _, known_path in known
+        )
 
 
 class ProjectMatcher:
-    """The known projects. Add places in any order, then ask which project another belongs to."""
+    """Matches checkouts to projects. Add checkouts in any order, then ask about any other.
+
+    A clue is something that two checkouts can share, as a kind and a value. An alias is a folder,
+    a remote or a name that the user has tied to a project.
+    """
 
     def __init__(self, *, share_worktrees: bool, aliases: Mapping[str, str] | None = None) -> None:
-        """An alias is a folder, a remote or a name, which the user has given to a project."""
         self._share_worktrees = share_worktrees
-        self._aliases = {normalize_remote(a).casefold(): n for a, n in (aliases or {}).items()}
-        self._named: dict[str, _Project] = {}
+        self._aliases = {
+            normalize_remote(alias).casefold(): name for alias, name in (aliases or {}).items()
+        }
+        self._by_name: dict[str, _Project] = {}
         self._by_clue: dict[tuple[str, str], list[_Project]] = {}
-
-    def find(self, place: Checkout) -> str | None:
-        return self.find_by_alias(place) or next((one.name for one in self._matches(place)), None)
-
-    def find_by_alias(self, place: Checkout) -> str | None:
-        if not self._aliases:
-            return None
-        is_here = os.path.isabs(place.cwd)  # noqa: PTH117 (it may be another system's path)
-        folder = _slashed(os.path.realpath(place.cwd) if is_here else place.cwd)
-        candidates = []
-        while folder:  # The nearest wins, so one part of a repository can be a project.
-            candidates.append(folder)
-            folder = folder.rpartition("/")[0]
-        candidates += [_hosted_at(place), self.default_name(place)]
-        return next(filter(None, (self._aliases.get(one.casefold()) for one in candidates)), None)
-
-    def default_name(self, place: Checkout) -> str:
-        """What its project is called unless that name is taken."""
-        return next(filter(None, self._names(place, "")))
 
     @property
     def names(self) -> list[str]:
-        """The oldest first."""
-        return [project.name for project in self._named.values()]
+        """The names of the projects, oldest first."""
+        return [project.name for project in self._by_name.values()]
 
-    def _matches(self, place: Checkout) -> Iterator[_Project]:
-        for kind, value in self._clues(place, looking=True):
-            for project in self._by_clue.get((kind, value), ()):
-                if kind == "remote" or not project.contradicts(place, kind):
-                    yield project
+    def find(self, checkout: Checkout) -> str | None:
+        """Return the name of the known project that `checkout` belongs to, if any."""
+        if name := self.find_by_alias(checkout):
+            return name
+        return next((project.name for project in self._find_matches(checkout)), None)
 
-    def ties(self, place: Checkout) -> list[str]:
-        """The projects that this place shows to be one: it has one's remote, in another's clone."""
-        if not _hosted_at(place) or self.find_by_alias(place):
+    def find_by_alias(self, checkout: Checkout) -> str | None:
+        """Return the project that has the checkout's folder, remote or default name as an alias."""
+        if not self._aliases:
+            return None
+        is_local = os.path.isabs(checkout.cwd)  # noqa: PTH117 (it may be another system's path)
+        folder = _use_forward_slashes(os.path.realpath(checkout.cwd) if is_local else checkout.cwd)
+        candidates = []
+        while folder:  # The nearest folder wins, so one part of a repository can be a project.
+            candidates.append(folder)
+            folder = folder.rpartition("/")[0]
+        for candidate in (*candidates, _network_remote(checkout), self.default_name(checkout)):
+            if name := self._aliases.get(candidate.casefold()):
+                return name
+        return None
+
+    def default_name(self, checkout: Checkout) -> str:
+        """Return the name that a new project for `checkout` gets, unless that name is taken."""
+        return next(self._suggest_names(checkout))
+
+    def find_tied_projects(self, checkout: Checkout) -> list[str]:
+        """Return every project with a network remote that `checkout` matches.
+
+        If there are several, they are really one: it has one's remote, in another's clone.
+        """
+        if not _network_remote(checkout) or self.find_by_alias(checkout):
             return []
-        return list(dict.fromkeys(one.name for one in self._matches(place) if one.hosted_at))
+        names = (project.name for project in self._find_matches(checkout) if project.remotes)
+        return list(dict.fromkeys(names))
 
-    def add(self, place: Checkout, name: str) -> None:
-        if place.cwd and self.find_by_alias(
-            place
-        ):  # It says nothing of the rest of its repository.
-            return
-        project = self._named.setdefault(name.casefold(), _Project(name))
-        if remote := _hosted_at(place):
-            project.hosted_at.add(remote)
-        if place.root_commit:
-            project.root_commits.add(place.root_commit)
-        for clue in self._clues(place, looking=False):
-            if project not in (sharing := self._by_clue.setdefault(clue, [])):
-                sharing.append(project)
+    def add(self, checkout: Checkout, name: str) -> None:
+        """Record that `checkout` belongs to the project `name`, which may be new."""
+        if checkout.cwd and self.find_by_alias(checkout):
+            return  # An aliased folder says nothing about the rest of its repository.
+        project = self._by_name.setdefault(name.casefold(), _Project(name))
+        if remote := _network_remote(checkout):
+            project.remotes.add(remote)
+        if checkout.root_commit:
+            project.root_commits.add(checkout.root_commit)
+        for clue in self._list_clues(checkout, for_lookup=False):
+            projects = self._by_clue.setdefault(clue, [])
+            if project not in projects:
+                projects.append(project)
 
-    def assign(self, place: Checkout, *, preferred_name: str = "") -> str:
-        """Add a place to the project that it belongs to, or to a new one."""
-        name = self.find(place) or next(
+    def assign(self, checkout: Checkout, *, preferred_name: str = "") -> str:
+        """Add `checkout` to the project that it belongs to, or to a new one. Return the name."""
+        name = self.find(checkout) or next(
             name
-            for name in self._names(place, preferred_name)
-            if name and name.casefold() not in self._named
+            for name in self._suggest_names(checkout, preferred_name)
+            if name.casefold() not in self._by_name
         )
-        self.add(place, name)
+        self.add(checkout, name)
         return name
 
-    def _stands_apart(self, place: Checkout) -> bool:
-        return place.linked and not self._share_worktrees
+    def _find_matches(self, checkout: Checkout) -> Iterator[_Project]:
+        """Yield the projects that share a believable clue with `checkout`, best match first."""
+        for kind, value in self._list_clues(checkout, for_lookup=True):
+            for project in self._by_clue.get((kind, value), ()):
+                if kind == "remote" or not project.contradicts(checkout, kind):
+                    yield project
 
-    def _clues(self, place: Checkout, *, looking: bool) -> Iterator[tuple[str, str]]:
-        """What ties a place to others, strongest first."""
-        if not self._stands_apart(place):
-            remote = normalize_remote(place.remote)
+    def _is_separate_worktree(self, checkout: Checkout) -> bool:
+        """Return whether `checkout` is a linked worktree that counts as a project of its own."""
+        return checkout.linked and not self._share_worktrees
+
+    def _list_clues(self, checkout: Checkout, *, for_lookup: bool) -> Iterator[tuple[str, str]]:
+        """Yield the clues to look `checkout` up by, or else to file it under, strongest first."""
+        if not self._is_separate_worktree(checkout):
+            remote = normalize_remote(checkout.remote)
             if remote:
                 yield "remote", remote
-            if place.git_dir:
-                yield "git", _slashed(place.git_dir)
+            if checkout.git_dir:
+                yield "git", _use_forward_slashes(checkout.git_dir)
             if is_local_remote(remote):  # A clone of another checkout on this machine.
                 yield "git", f"{remote}/.git"
-            if place.root_commit:
-                yield "commit", place.root_commit
-        folder = _slashed(place.root or place.cwd)
-        if not folder and (place.remote or place.root_commit):
+            if checkout.root_commit:
+                yield "commit", checkout.root_commit
+        folder = _use_forward_slashes(checkout.root or checkout.cwd)
+        if not folder and (checkout.remote or checkout.root_commit):
             return
         yield "folder", folder
-        if not looking:
-            if place.root or place.remote:
+        if not for_lookup:
+            if checkout.root or checkout.remote:
                 yield "checkout", folder
-        elif not place.root:  # The folder may be gone, and have lain inside a known checkout.
+        elif not checkout.root:  # The folder may be gone, and have been inside a known checkout.
             while folder := folder.rpartition("/")[0]:
                 yield "checkout", folder
 
-    def _names(self, place: Checkout, preferred: str) -> Iterator[str]:
-        yield preferred
-        if self._stands_apart(place):
-            path = place.root
-        elif place.remote:
-            path = normalize_remote(place.remote)
-        elif place.linked:
-            path = _slashed(place.git_dir).removesuffix(".git")
+    def _suggest_names(self, checkout: Checkout, preferred: str = "") -> Iterator[str]:
+        """Yield names for a new project, best first: `preferred`, `api`, `api-billing`, `api-2`."""
+        if preferred:
+            yield preferred
+        if self._is_separate_worktree(checkout):
+            path = checkout.root
+        elif checkout.remote:
+            path = normalize_remote(checkout.remote)
+        elif checkout.linked:
+            path = _use_forward_slashes(checkout.git_dir).removesuffix(".git")
         else:
-            path = place.root or place.cwd
-        parts = map(slugify_project_name, _slashed(path).split("/"))
-        *above, name = [part for part in parts if part] or [NO_PROJECT]
+            path = checkout.root or checkout.cwd
+        parts = map(slugify_project_name, _use_forward_slashes(path).split("/"))
+        *parents, name = [part for part in parts if part] or [NO_PROJECT]
         yield name
-        if above:
-            yield f"{name}-{above[-1]}"
-        for number in range(2, len(self._named) + 3):
+        if parents:
+            yield f"{name}-{parents[-1]}"
+        for number in range(2, len(self._by_name) + 3):
             yield f"{name}-{number}"
 
 
-def regroup_checkouts(
-    named: Iterable[tuple[Checkout, str]], projects: ProjectMatcher
-) -> dict[Checkout, str]:
-    """Sort all places afresh, the best known first, into `projects` and new ones.
-
-    Projects keep their names where they can.
-    """
-    best_first = sorted(
-        named,
-        key=lambda pair: (
-            pair[0].linked,
-            not _hosted_at(pair[0]),
-            not pair[0].git_dir,
-            not pair[1],
-        ),
-    )
-    names = {place: projects.assign(place, preferred_name=name) for place, name in best_first}
-    age = {
-        name: number
-        for number, name in enumerate(dict.fromkeys([*projects.names, *names.values()]))
-    }
-    joined = {name: name for name in age}
-    for place in names:
-        if len(tied := {joined[name] for name in projects.ties(place)}) > 1:
-            oldest = min(tied, key=age.__getitem__)
-            joined = {name: oldest if into in tied else into for name, into in joined.items()}
-    return {place: joined[name] for place, name in names.items()}
-
-
-def _hosted_at(place: Checkout) -> str:
-    remote = normalize_remote(place.remote)
-    return "" if is_local_remote(remote) else remote
-
-
-def _slashed(path: str) -> str:
-    return path.replace("\\", "/").rstrip("/")
-
-
-# The projects and paths that the user keeps out of Backstory.
-
-
 class Exclusions:
-    """Letter case is ignored everywhere: excluding too much is the safer mistake."""
+    """The projects and paths that the user keeps out of Backstory. False if there are none.
+
+    Letter case is ignored everywhere: excluding too much is the safer mistake.
+    """
 
     def __init__(self, settings: Settings, environment: Environment) -> None:
         self._projects = [name.casefold() for name in settings.exclude_projects]
         self._home = environment.home
         patterns = set()
-        for given in settings.exclude_paths:
-            path = environment.expand_user(given)
-            if path.is_absolute() or given.startswith("/"):
-                patterns |= {_comparable(str(path)), _comparable(os.path.realpath(path))}
+        for pattern in settings.exclude_paths:
+            path = environment.expand_user(pattern)
+            if path.is_absolute() or pattern.startswith("/"):
+                patterns |= {_normalize_path(str(path)), _normalize_path(os.path.realpath(path))}
             else:
-                patterns.add("*/" + _comparable(given).removeprefix("**/"))
-        self._literal = tuple(f"{pattern.rstrip('/')}/" for pattern in patterns)
-        globs = (translate(re.sub(r"(/\*\*?)?/$", "/*", literal)) for literal in self._literal)
-        self._globs = [re.compile(glob) for glob in globs]
+                patterns.add("*/" + _normalize_path(pattern).removeprefix("**/"))
+        self._prefixes = tuple(f"{pattern.rstrip('/')}/" for pattern in patterns)
+        globs = (re.sub(r"(/\*\*?)?/$", "/*", prefix) for prefix in self._prefixes)
+        self._globs = [re.compile(translate(glob)) for glob in globs]
 
     def __bool__(self) -> bool:
         return bool(self._projects or self._globs)
@@ -232,80 +227,42 @@ class Exclusions:
         return bool(self._globs)
 
     def excludes_path(self, path: str, cwd: str = "") -> bool:
-        """Whether `path` is excluded, or lies in a folder that is."""
+        """Return whether `path` is excluded, or lies in a folder that is."""
         if not (path and self._globs):
             return False
         if path.startswith(("~/", "$HOME/")):
             path = f"{self._home}/{path.partition('/')[2]}"
         elif not re.match(r"[/\\]|[A-Za-z]:", path):
             path = f"{cwd}/{path}"
-        path = _comparable(path) + "/"
-        return path.startswith(self._literal) or any(glob.match(path) for glob in self._globs)
+        path = _normalize_path(path) + "/"
+        return path.startswith(self._prefixes) or any(glob.match(path) for glob in self._globs)
 
-    def excludes_project(self, name: str, place: Checkout) -> bool:
-        remote = normalize_remote(place.remote).casefold()
+    def excludes_project(self, name: str, checkout: Checkout) -> bool:
+        """Return whether `exclude.projects` matches the project's name, remote or folder name."""
+        remote = normalize_remote(checkout.remote).casefold()
         # A project's name may carry a suffix, to tell it from another; the user means it too.
-        main_checkout = _comparable(place.git_dir).removesuffix("/.git")
-        paths = (remote, main_checkout, _comparable(place.root or place.cwd))
+        main_checkout = _normalize_path(checkout.git_dir).removesuffix("/.git")
+        paths = (remote, main_checkout, _normalize_path(checkout.root or checkout.cwd))
         names = {name.casefold(), *(path.rpartition("/")[2] for path in paths)} - {"", "."}
-        return any(
-            any(fnmatchcase(one, pattern) for one in names)
-            or (remote and fnmatchcase(remote, normalize_remote(pattern)))
-            for pattern in self._projects
-        )
+        for pattern in self._projects:
+            if any(fnmatchcase(candidate, pattern) for candidate in names):
+                return True
+            if remote and fnmatchcase(remote, normalize_remote(pattern)):
+                return True
+        return False
 
-    def excludes_checkout(self, name: str, place: Checkout) -> bool:
-        """Worktrees of an excluded checkout are excluded with it, wherever they lie."""
-        paths = (place.cwd, place.root, place.git_dir)
-        return self.excludes_project(name, place) or any(self.excludes_path(path) for path in paths)
+    def excludes_checkout(self, name: str, checkout: Checkout) -> bool:
+        """Return whether a checkout of the project `name` is excluded, by project or by path.
 
-
-def _comparable(path: str) -> str:
-    return posixpath.normpath(path.replace("\\", "/")).casefold()
-
-
-def build_project_matcher(
-    configs: list[ProjectConfig], environment: Environment, *, share_worktrees: bool
-) -> ProjectMatcher:
-    """A project that has been seen nowhere yet is left out, for a folder of its name to take."""
-    projects = ProjectMatcher(
-        share_worktrees=share_worktrees, aliases=build_alias_table(configs, environment)
-    )
-    for project in configs:
-        for place in project.clues():
-            projects.add(place, project.name)
-    return projects
-
-
-# The projects that the archive knows, and which of them the user has ruled out.
-
-
-# A word, a quoted string, or the value of a tool's argument.
-_MAY_BE_PATHS = (r"""[^\s"'`=,;|&<>()]+""", r"""["']([^"'\n]+)["']""", r": (.+)")
-
-
-def load_checkouts(db: sqlite3.Connection) -> dict[int, tuple[Checkout, str]]:
-    """Each place with the name of its project."""
-    rows = read_checkout_rows(db)
-    return {row[0]: (Checkout._make(row[1:-1]), row[-1]) for row in rows}
-
-
-def load_aliases(db: sqlite3.Connection) -> dict[str, str]:
-    """Those that the places were last grouped by."""
-    aliases: dict[str, str] = json.loads(get_meta(db, "aliases") or "{}")
-    return aliases
-
-
-def load_names_for_regroup(db: sqlite3.Connection) -> list[tuple[Checkout, str]]:
-    """For grouping the places again. A name that came from an alias goes when the alias does."""
-    earlier = ProjectMatcher(share_worktrees=True, aliases=load_aliases(db))
-    return [
-        (one, "" if earlier.find_by_alias(one) else name)
-        for one, name in load_checkouts(db).values()
-    ]
+        Worktrees of an excluded checkout are excluded with it, wherever they lie.
+        """
+        paths = (checkout.cwd, checkout.root, checkout.git_dir)
+        return self.excludes_project(name, checkout) or any(map(self.excludes_path, paths))
 
 
 class KnownProjects:
+    """The projects that the history archive knows, and which of them are excluded or forgotten."""
+
     def __init__(
         self, db: sqlite3.Connection, environment: Environment, settings: Settings
     ) -> None:
@@ -313,82 +270,174 @@ class KnownProjects:
         self._environment = environment
         self._settings = settings
         self.exclusions = Exclusions(settings, environment)
-        self._checkouts: dict[str, bool] = {}
+        self._is_excluded_by_folder: dict[str, bool] = {}
 
     @cached_property
     def checkouts(self) -> dict[int, tuple[Checkout, str]]:
+        """Each checkout and the name of its project, by the checkout's id."""
         return load_checkouts(self._db)
+
+    @cached_property
+    def hidden_checkout_ids(self) -> list[int]:
+        """The ids of the checkouts that are excluded, or whose whole project was forgotten.
+
+        Their sessions may have been stored before an exclusion came to cover them.
+        """
+        forgotten_ids = [
+            tombstone.checkout_id
+            for tombstone in load_tombstones(self._db)
+            if tombstone.checkout_id and tombstone.before is None
+        ]
+        if not (self.exclusions or forgotten_ids):
+            return []
+        forgotten = {name for _, name in (self.checkouts[id] for id in forgotten_ids)}
+        return [
+            id
+            for id, (checkout, name) in self.checkouts.items()
+            if name in forgotten or self.exclusions.excludes_checkout(name, checkout)
+        ]
+
+    def visible_names(self) -> set[str]:
+        """Return the names of the projects that have a checkout which is not hidden."""
+        hidden = set(self.hidden_checkout_ids)
+        return {name for id, (_, name) in self.checkouts.items() if id not in hidden}
 
     def checkout_ids_of(self, project: str) -> list[int]:
         return [id for id, (_, name) in self.checkouts.items() if name == project]
 
     def checkout_ids_for_folder(self, folder: str) -> list[int]:
-        """Those of the project that this folder is in."""
+        """Return the ids of all checkouts of the project that `folder` is in."""
         return self.checkout_ids_of(self.find_by_folder(folder) or "")
 
     def find_by_folder(self, folder: str) -> str | None:
-        return self._projects.find(inspect_checkout(folder, self._environment.home))
+        """Return the name of the project that `folder` is in, if the archive knows it."""
+        return self._matcher.find(inspect_checkout(folder, self._environment.home))
 
-    @cached_property
-    def _projects(self) -> ProjectMatcher:
-        aliases = load_aliases(self._db)
-        projects = ProjectMatcher(share_worktrees=self._settings.share_worktrees, aliases=aliases)
-        for known, name in self.checkouts.values():
-            projects.add(known, name)
-        return projects
+    def find_by_name_or_path(self, name_or_path: str) -> str | None:
+        """Return the project with this name, in any letter case, or else the one at this path."""
+        names = {name.casefold(): name for _, name in self.checkouts.values()}
+        if name_or_path.casefold() in names:
+            return names[name_or_path.casefold()]
+        if name_or_path in (".", "..", "~") or Path(name_or_path).name != name_or_path:
+            return self.find_by_folder(str(self._environment.expand_user(name_or_path).absolute()))
+        return None
 
     def is_folder_excluded(self, folder: str) -> bool:
+        """Return whether `folder` is excluded, by its path or by its project."""
         if not self.exclusions:
             return False
-        place = inspect_checkout(folder, self._environment.home)
-        return self.exclusions.excludes_checkout(self._projects.find(place) or "", place)
+        checkout = inspect_checkout(folder, self._environment.home)
+        return self.exclusions.excludes_checkout(self._matcher.find(checkout) or "", checkout)
 
-    def is_message_excluded(self, entry: Message) -> bool:
-        """Whether it happened in an excluded place, or is a call that names one."""
-        is_file = entry.role in ("read", "edit")
+    def is_message_excluded(self, message: Message) -> bool:
+        """Return whether a message is from an excluded folder, or is a call on an excluded path."""
+        cwd, text = message.cwd, message.text
+        is_file_call = message.role in ("read", "edit")
         if self.exclusions.has_projects:  # A session that began elsewhere may still visit one.
-            folders = [entry.cwd, *([str(Path(entry.cwd, entry.text).parent)] if is_file else [])]
-            if any(map(self._excludes_checkout, folders)):
+            folders = [cwd, str(Path(cwd, text).parent)] if is_file_call else [cwd]
+            if any(map(self._is_in_excluded_repository, folders)):
                 return True
-        paths = [entry.text] if is_file else []
-        if self.exclusions.has_paths and entry.role in ("command", "tool"):
-            paths = [path for pattern in _MAY_BE_PATHS for path in re.findall(pattern, entry.text)]
-        return any(self.exclusions.excludes_path(path, entry.cwd) for path in (entry.cwd, *paths))
-
-    def _excludes_checkout(self, folder: str) -> bool:
-        """Like `excludes_folder`, but a plain folder is not taken for a project of its name."""
-        if folder not in self._checkouts:
-            is_checkout = bool(inspect_checkout(folder, self._environment.home).root)
-            self._checkouts[folder] = is_checkout and self.is_folder_excluded(folder)
-        return self._checkouts[folder]
-
-    def find_by_name_or_path(self, given: str) -> str | None:
-        """The project with this name, or else the one at this path."""
-        names = {name.casefold(): name for _, name in self.checkouts.values()}
-        if given.casefold() in names:
-            return names[given.casefold()]
-        is_path = given in (".", "..", "~") or Path(given).name != given
-        return (
-            self.find_by_folder(str(self._environment.expand_user(given).absolute()))
-            if is_path
-            else None
-        )
-
-    def visible_names(self) -> set[str]:
-        hidden = set(self.hidden_checkout_ids)
-        return {name for id, (_, name) in self.checkouts.items() if id not in hidden}
+        paths = [cwd, text] if is_file_call else [cwd]
+        if self.exclusions.has_paths and message.role in ("command", "tool"):
+            for pattern in _POSSIBLE_PATHS:
+                paths += re.findall(pattern, text)
+        return any(self.exclusions.excludes_path(path, cwd) for path in paths)
 
     @cached_property
-    def hidden_checkout_ids(self) -> list[int]:
-        """Sessions may have been stored here before an exclusion came to cover them."""
-        whole = [
-            t.checkout_id for t in load_tombstones(self._db) if t.checkout_id and t.before is None
-        ]
-        if not (self.exclusions or whole):
-            return []
-        forgotten = {self.checkouts[place][1] for place in whole}
-        return [
-            id
-            for id, (place, project) in self.checkouts.items()
-            if project in forgotten or self.exclusions.excludes_checkout(project, place)
-        ]
+    def _matcher(self) -> ProjectMatcher:
+        """A matcher that knows every checkout in the archive."""
+        aliases = load_aliases(self._db)
+        matcher = ProjectMatcher(share_worktrees=self._settings.share_worktrees, aliases=aliases)
+        for checkout, name in self.checkouts.values():
+            matcher.add(checkout, name)
+        return matcher
+
+    def _is_in_excluded_repository(self, folder: str) -> bool:
+        """Return whether `folder` is in an excluded git checkout. The answer is cached.
+
+        Unlike `is_folder_excluded`, this does not take a plain folder for a project of its name.
+        """
+        if folder not in self._is_excluded_by_folder:
+            in_repository = bool(inspect_checkout(folder, self._environment.home).root)
+            self._is_excluded_by_folder[folder] = in_repository and self.is_folder_excluded(folder)
+        return self._is_excluded_by_folder[folder]
+
+
+def build_project_matcher(
+    configs: list[ProjectConfig], environment: Environment, *, share_worktrees: bool
+) -> ProjectMatcher:
+    """Return a matcher that knows the aliases, remotes and checkouts of these projects.
+
+    A project that has been seen nowhere yet is left out, so that a folder of its name can take it.
+    """
+    aliases = build_alias_table(configs, environment)
+    matcher = ProjectMatcher(share_worktrees=share_worktrees, aliases=aliases)
+    for project in configs:
+        for checkout in project.clues():
+            matcher.add(checkout, project.name)
+    return matcher
+
+
+def regroup_checkouts(
+    named_checkouts: Iterable[tuple[Checkout, str]], matcher: ProjectMatcher
+) -> dict[Checkout, str]:
+    """Assign all checkouts afresh, to the matcher's projects or new ones. Return each one's name.
+
+    Projects keep their names where they can. Projects that turn out to be one take the oldest name.
+    """
+
+    def best_known_first(pair: tuple[Checkout, str]) -> tuple[bool, ...]:
+        checkout, name = pair
+        return checkout.linked, not _network_remote(checkout), not checkout.git_dir, not name
+
+    names = {
+        checkout: matcher.assign(checkout, preferred_name=name)
+        for checkout, name in sorted(named_checkouts, key=best_known_first)
+    }
+    oldest_first = list(dict.fromkeys([*matcher.names, *names.values()]))
+    merged_into = {name: name for name in oldest_first}
+    for checkout in names:
+        tied = {merged_into[name] for name in matcher.find_tied_projects(checkout)}
+        if len(tied) > 1:
+            oldest = min(tied, key=oldest_first.index)
+            merged_into |= {name: oldest for name, target in merged_into.items() if target in tied}
+    return {checkout: merged_into[name] for checkout, name in names.items()}
+
+
+def load_checkouts(db: sqlite3.Connection) -> dict[int, tuple[Checkout, str]]:
+    """Return each checkout in the archive and the name of its project, by the checkout's id."""
+    return {id: (Checkout._make(fields), name) for id, *fields, name in read_checkout_rows(db)}
+
+
+def load_aliases(db: sqlite3.Connection) -> dict[str, str]:
+    """Return the aliases that the archive's checkouts were last grouped by."""
+    aliases: dict[str, str] = json.loads(get_meta(db, "aliases") or "{}")
+    return aliases
+
+
+def load_names_for_regroup(db: sqlite3.Connection) -> list[tuple[Checkout, str]]:
+    """Return each checkout in the archive with the project name that regrouping should prefer.
+
+    A name that came from an alias is left empty, so that it goes when the alias does.
+    """
+    matcher = ProjectMatcher(share_worktrees=True, aliases=load_aliases(db))
+    return [
+        (checkout, "" if matcher.find_by_alias(checkout) else name)
+        for checkout, name in load_checkouts(db).values()
+    ]
+
+
+def _network_remote(checkout: Checkout) -> str:
+    """Return the checkout's remote as `host/owner/name`, or "" if it has none or a local one."""
+    remote = normalize_remote(checkout.remote)
+    return "" if is_local_remote(remote) else remote
+
+
+def _use_forward_slashes(path: str) -> str:
+    """Return `path` with `/` as its separator, and with none at the end."""
+    return path.replace("\\", "/").rstrip("/")
+
+
+def _normalize_path(path: str) -> str:
+    """Return `path` in a form to compare: forward slashes, `..` collapsed, and case folded."""
+    return posixpath.normpath(path.replace("\\", "/")).casefold()

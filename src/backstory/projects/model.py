@@ -1,7 +1,7 @@
-"""The projects that have a folder in `memory/`, each described by its `project.toml`.
+"""Read the projects that have a folder in `memory/`, check their names, and locate Org files.
 
-That file travels between machines, so it holds remotes and root commits. The folders in which a
-project was seen on this machine are kept in `state/`.
+Each project is described by its `project.toml`. That file is synced between machines, so it holds
+remotes and root commits. The folders in which a project was seen on this machine are in `state/`.
 """
 
 import json
@@ -24,14 +24,20 @@ from backstory.store.state import read_json_state, write_json_state
 MEMORY_FORMAT = 1
 MEMORY_FORMAT_FILE = "format.toml"
 PROJECT_FILE = "project.toml"
-_LISTS = ("remotes", "root_commits", "aliases", "former_names", "former_ids")
-_KEYS = ("id", "description", "file", *_LISTS)
+UNUSED_SUFFIX = ".unused"
+"""Ends the name of an Org file that a restore has set aside."""
+_LIST_KEYS = ("remotes", "root_commits", "aliases", "former_names", "former_ids")
+_KEYS = ("id", "description", "file", *_LIST_KEYS)
+_MAX_NAME_BYTES = 200
+_ORG_AGENT_MEMORY = "org-agent-memory"
 
 
 class ProjectConfig(NamedTuple):
+    """A project's `project.toml`, with the checkouts in which it was seen on this machine."""
+
     name: str
     id: str
-    """Stays when the project is renamed."""
+    """Stays when the project is renamed. It is the name if the file gives no id."""
     description: str = ""
     remotes: tuple[str, ...] = ()
     root_commits: tuple[str, ...] = ()
@@ -39,221 +45,111 @@ class ProjectConfig(NamedTuple):
     former_names: tuple[str, ...] = ()
     checkouts: tuple[Checkout, ...] = ()
     clone_fingerprints: tuple[str, ...] = ()
-    """The marks of the clones at those places."""
+    """The fingerprints of the clones at those checkouts."""
     load_error: str = ""
     """Why its `project.toml` could not be read."""
     former_ids: tuple[str, ...] = ()
-    """Those that it had on machines where it began apart."""
+    """The ids that it had on machines where it was created separately."""
 
     def clues(self) -> Iterator[Checkout]:
-        yield from (Checkout("", remote) for remote in self.remotes)
-        yield from (Checkout("", root_commit=commit) for commit in self.root_commits)
+        """Yield the project's remotes, root commits and checkouts, each as a Checkout to match."""
+        yield from (Checkout(cwd="", remote=remote) for remote in self.remotes)
+        yield from (Checkout(cwd="", root_commit=commit) for commit in self.root_commits)
         yield from self.checkouts
 
 
-def projects_folder(environment: Environment) -> Path:
-    return environment.memory_dir / "projects"
-
-
-def checkouts_file(environment: Environment) -> Path:
-    return environment.state_dir / "project-places.json"
-
-
-def check_memory_format(path: Path) -> None:
-    version = read_toml(path).get("format", MEMORY_FORMAT)
-    if type(version) is not int or version > MEMORY_FORMAT:
-        raise StoreError(
-            f"{path.parent} has format {version!r}, and this release reads up to {MEMORY_FORMAT}. "
-            "Upgrade backstory."
-        )
-
-
-def load_project_configs(environment: Environment) -> list[ProjectConfig]:
-    """With the places where each has been seen on this machine."""
-    found = read_project_configs(environment.memory_dir)
-    seen = read_json_state(checkouts_file(environment)) if found else {}
-    for at, project in enumerate(found):
-        with suppress(TypeError, LookupError):
-            places = tuple(Checkout(**place) for place in seen[project.id]["places"])
-            found[at] = project._replace(
-                checkouts=places, clone_fingerprints=tuple(seen[project.id]["clones"])
-            )
-    return found
-
-
-def read_project_configs(memory: Path) -> list[ProjectConfig]:
-    check_memory_format(memory / MEMORY_FORMAT_FILE)
-    try:
-        with os.scandir(folder := memory / "projects") as entries:
-            names = sorted(one.name for one in entries if one.is_dir() and one.name[0] != ".")
-    except FileNotFoundError:
-        return []
-    found: dict[str, ProjectConfig] = {}
-    # A copied folder has the original's id, and a file that is not named after it.
-    for name in sorted(names, key=lambda name: not (folder / name / f"{name}.org").exists()):
-        project = _read(name, folder / name / PROJECT_FILE)
-        project = project._replace(id=name) if project.id in found else project
-        found[project.id] = project
-    return list(found.values())
-
-
-def _read(name: str, path: Path) -> ProjectConfig:
-    try:
-        table: dict[str, Any] = read_toml(path)
-        for key in table:
-            if (ours := key.lower().replace("-", "_")) not in table and ours in _KEYS:
-                raise BadInput(f"{path}: write {key} as {ours}.")
-        lists: dict[str, Any] = {}
-        for key in _LISTS:
-            value = table.get(key, [])
-            values = [value] if isinstance(value, str) else value
-            if not (isinstance(values, list) and all(isinstance(one, str) for one in values)):
-                raise BadInput(f"{path}: {key} must be a list of strings.")
-            lists[key] = tuple(filter(None, map(str.strip, values)))
-    except (BadInput, OSError) as error:
-        return ProjectConfig(name, name, load_error=str(error))
-    return ProjectConfig(
-        name, str(table.get("id") or name), str(table.get("description", "")), **lists
-    )
-
-
-def build_alias_table(configs: list[ProjectConfig], environment: Environment) -> dict[str, str]:
-    """Each alias, with `~` spelled out, and the project that it stands for."""
-    return {
-        os.path.realpath(environment.expand_user(alias))
-        if alias[0] in "~/"
-        else alias: project.name
-        for project in configs
-        for alias in project.aliases
-    }
-
-
-# A project's name, which is also the name of its folder and of its file.
-
-
-_BYTES_AT_MOST = 200
-
-
-def slugify_project_name(text: str) -> str:
-    return re.sub(r"[^\w.-]+", "-", text).strip("-.")
-
-
-def project_name_key(name: str) -> str:
-    """What two names have in common if they are the same."""
-    return slugify_project_name(name).casefold()
-
-
-def is_path_like(given: str) -> bool:
-    return given in (".", "..", "~") or "/" in given or "\\" in given
-
-
-def validate_project_name(given: str) -> str:
-    name = slugify_project_name(given)
-    is_too_long = len(name.encode()) > _BYTES_AT_MOST
-    if not name or is_path_like(given) or is_too_long or is_reserved_filename(name):
-        raise BadInput(
-            f"{given!r} cannot be a project's name. Use letters, digits, dots and dashes, "
-            f"up to {_BYTES_AT_MOST} of them."
-        )
-    return name
-
-
-def reject_secret_name(name: str) -> None:
-    from backstory.redaction.user_text import redact  # Hooks load this module.
-
-    if redact(name) != name:
-        raise BadInput(f"{redact(name)} cannot be a project's name: it seems to be a secret.")
-
-
-# The folders of `memory/` from which files have gone to another place, until a sync refills them.
-#
-# This is kept in git's own folder, beside the states that a merge compares with, so that it is lost
-# only if they are. Whoever changes it holds the memory lock.
-
-
-_PROJECTS = "projects/"
-
-
 class SyncGaps:
+    """The folders of `memory/` whose files have moved elsewhere, until a sync refills them.
+
+    The list is kept in git's own folder, beside the states that a merge compares with, so that it
+    is lost only if they are. Changes need the memory lock.
+    """
+
     def __init__(self, memory: Path, projects: Iterable[ProjectConfig]) -> None:
-        """A project's folder is noted by its id, which outlasts a rename."""
         self._path = memory / ".git" / "backstory-gaps.json"
         self._projects = list(projects)
 
     def folders(self) -> list[str]:
-        names = {id: one.name for one in self._projects for id in (*one.former_ids, one.id)}
-        return [
-            f"{_PROJECTS}{names[id]}{rest}" if id else rest
-            for id, rest in read_json_state(self._path).get("folders", ())
-            if not id or id in names
-        ]
+        """Return the recorded folders, relative to `memory/`, with projects' current names."""
+        names: dict[str, str] = {}
+        for project in self._projects:
+            names |= dict.fromkeys((*project.former_ids, project.id), project.name)
+        folders = []
+        for project_id, rest in read_json_state(self._path).get("folders", ()):
+            if not project_id:
+                folders.append(rest)
+            elif project_id in names:
+                folders.append(f"projects/{names[project_id]}{rest}")
+        return folders
 
     def add(self, folders: Iterable[str]) -> None:
         self.replace([*self.folders(), *folders])
 
     def replace(self, folders: Iterable[str]) -> None:
-        """Without a repository nothing has been shared, and so nothing can be missed."""
-        if (noted := sorted(set(folders))) != sorted(self.folders()) and self._path.parent.is_dir():
-            write_json_state(self._path, {"folders": [self._by_id(one) for one in noted]})
+        """Record exactly these folders. With no git repository there is no sync to record for."""
+        new = sorted(set(folders))
+        if new != sorted(self.folders()) and self._path.parent.is_dir():
+            write_json_state(self._path, {"folders": list(map(self._split_by_project, new))})
 
-    def _by_id(self, folder: str) -> tuple[str, str]:
-        for one in self._projects:
-            if f"{folder}/".startswith(f"{(own := _PROJECTS + one.name)}/"):
-                return one.id, folder.removeprefix(own)
+    def _split_by_project(self, folder: str) -> tuple[str, str]:
+        """Split a path into its project's id, which outlasts a rename, and the rest of the path.
+
+        The id is "" for a folder outside every project.
+        """
+        for project in self._projects:
+            project_folder = f"projects/{project.name}"
+            if f"{folder}/".startswith(f"{project_folder}/"):
+                return project.id, folder.removeprefix(project_folder)
         return "", folder
 
 
-# Where the Org files are: by our settings, else by org-agent-memory's, else in our own store.
-
-
-_THEIRS = "org-agent-memory"
-
-UNUSED_SUFFIX = ".unused"
-"""Ends the name of an Org file that a restore has set aside."""
-
-
 class OrgLocations:
+    """Where the Org files are: by our settings, else by org-agent-memory's, else in `memory/`."""
+
     def __init__(self, environment: Environment, settings: Settings) -> None:
         self._environment = environment
         self._settings = settings
 
     @cached_property
     def folder(self) -> Path | None:
-        """A folder with one `<project>.org` a project. None if each is in its project's folder."""
+        """The user's folder of `<project>.org` files. None if each is in its project's folder."""
         environment = self._environment
         if self._settings.work_folder:
-            return self._ours(self._settings.work_folder)
-        chosen = (
+            return self._resolve_setting(self._settings.work_folder)
+        configured = (
             environment.path_from_variable("ORG_AGENT_MEMORY_DIR")
             or environment.path_from_variable("ORG_WORKLOG_DIR")
-            or self._configured("memoryDirectory")
+            or self._path_from_config("memoryDirectory")
         )
-        if chosen or environment.path_from_variable("BACKSTORY_HOME"):
-            return chosen
-        # That tool's default folder counts only where it has been used.
+        if configured or environment.path_from_variable("BACKSTORY_HOME"):
+            return configured
+        # org-agent-memory's default folder counts only if it has been used.
         bases = (environment.path_from_variable("XDG_DATA_HOME"), environment.home / ".local/share")
-        return next(
-            (base / _THEIRS for base in bases if base and list_org_files(base / _THEIRS)), None
-        )
+        defaults = (base / _ORG_AGENT_MEMORY for base in bases if base)
+        return next((folder for folder in defaults if list_org_files(folder)), None)
 
     @cached_property
     def journal(self) -> Path:
+        """The path of the journal's Org file."""
         if self._settings.work_journal:
-            return self._ours(self._settings.work_journal)
+            return self._resolve_setting(self._settings.work_journal)
         return (
             self._environment.path_from_variable("ORG_AGENT_MEMORY_JOURNAL")
-            or self._configured("journalFile")
+            or self._path_from_config("journalFile")
             or self._environment.memory_dir / "journal.org"
         )
 
     @property
     def is_enabled(self) -> bool:
+        """False only if org-agent-memory's `config.json` says `"enabled": false`."""
         return self._config.get("enabled") is not False
 
-    def _ours(self, given: str) -> Path:
-        return self._environment.config_file.parent / self._environment.expand_user(given)
+    def _resolve_setting(self, path: str) -> Path:
+        """Expand a path from Backstory's settings. A relative one starts at their folder."""
+        return self._environment.config_file.parent / self._environment.expand_user(path)
 
-    def _configured(self, key: str) -> Path | None:
+    def _path_from_config(self, key: str) -> Path | None:
+        """Return the path that org-agent-memory's `config.json` gives for `key`, if any."""
         value = self._config.get(key)
         if not isinstance(value, str | None):
             raise BadInput(f"{self._config_file}: {key} must be a path.")
@@ -261,14 +157,16 @@ class OrgLocations:
 
     @cached_property
     def _config_file(self) -> Path:
+        """The path of org-agent-memory's `config.json`, which may not exist."""
         environment = self._environment
         bases = (environment.path_from_variable("XDG_CONFIG_HOME"), environment.home / ".config")
-        paths = [base / _THEIRS / "config.json" for base in bases if base]
-        usual = next((path for path in paths if path.exists()), paths[-1])
-        return environment.path_from_variable("ORG_AGENT_MEMORY_CONFIG") or usual
+        paths = [base / _ORG_AGENT_MEMORY / "config.json" for base in bases if base]
+        default = next((path for path in paths if path.exists()), paths[-1])
+        return environment.path_from_variable("ORG_AGENT_MEMORY_CONFIG") or default
 
     @cached_property
     def _config(self) -> dict[str, Any]:
+        """The contents of org-agent-memory's `config.json`; empty if it is missing or blank."""
         path = self._config_file
         try:
             content = path.read_bytes()
@@ -282,19 +180,139 @@ class OrgLocations:
         return config
 
 
+def projects_folder(environment: Environment) -> Path:
+    return environment.memory_dir / "projects"
+
+
+def checkouts_file(environment: Environment) -> Path:
+    """Return the state file that lists each project's checkouts on this machine."""
+    return environment.state_dir / "project-places.json"
+
+
+def check_memory_format(path: Path) -> None:
+    """Raise StoreError if the TOML file at `path` states a format that this release cannot read."""
+    version = read_toml(path).get("format", MEMORY_FORMAT)
+    if type(version) is not int or version > MEMORY_FORMAT:
+        raise StoreError(
+            f"{path.parent} has format {version!r}, and this release reads up to {MEMORY_FORMAT}. "
+            "Upgrade backstory."
+        )
+
+
+def load_project_configs(environment: Environment) -> list[ProjectConfig]:
+    """Return every project's config, with the checkouts in which it was seen on this machine."""
+    projects = read_project_configs(environment.memory_dir)
+    state = read_json_state(checkouts_file(environment)) if projects else {}
+    for number, project in enumerate(projects):
+        with suppress(TypeError, LookupError):
+            checkouts = tuple(Checkout(**fields) for fields in state[project.id]["places"])
+            clones = tuple(state[project.id]["clones"])
+            projects[number] = project._replace(checkouts=checkouts, clone_fingerprints=clones)
+    return projects
+
+
+def read_project_configs(memory: Path) -> list[ProjectConfig]:
+    """Read the `project.toml` of every project in a `memory/` folder. Checkouts are left empty."""
+    check_memory_format(memory / MEMORY_FORMAT_FILE)
+    folder = memory / "projects"
+    try:
+        with os.scandir(folder) as entries:
+            names = sorted(
+                entry.name for entry in entries if entry.is_dir() and not entry.name.startswith(".")
+            )
+    except FileNotFoundError:
+        return []
+    by_id: dict[str, ProjectConfig] = {}
+    # A copied folder has the original's id, and no Org file of its own name. It is read last, so
+    # that the original keeps the id.
+    for name in sorted(names, key=lambda name: not (folder / name / f"{name}.org").exists()):
+        project = _read_project_file(name, folder / name / PROJECT_FILE)
+        if project.id in by_id:
+            project = project._replace(id=name)
+        by_id[project.id] = project
+    return list(by_id.values())
+
+
+def build_alias_table(configs: list[ProjectConfig], environment: Environment) -> dict[str, str]:
+    """Map each alias to its project's name. An alias that is a folder becomes its real path."""
+    table = {}
+    for project in configs:
+        for alias in project.aliases:
+            if alias.startswith(("~", "/")):
+                alias = os.path.realpath(environment.expand_user(alias))
+            table[alias] = project.name
+    return table
+
+
+def slugify_project_name(text: str) -> str:
+    """Make `text` fit to name a project's folder and file, with dashes for other characters."""
+    return re.sub(r"[^\w.-]+", "-", text).strip("-.")
+
+
+def project_name_key(name: str) -> str:
+    """Return a key that is equal for all spellings of one project's name."""
+    return slugify_project_name(name).casefold()
+
+
+def is_path_like(text: str) -> bool:
+    """Return whether `text` is written as a path rather than as a project's name."""
+    return text in (".", "..", "~") or "/" in text or "\\" in text
+
+
+def validate_project_name(text: str) -> str:
+    """Return `text` slugified as a project's name, or raise BadInput if it cannot be one."""
+    name = slugify_project_name(text)
+    is_too_long = len(name.encode()) > _MAX_NAME_BYTES
+    if not name or is_path_like(text) or is_too_long or is_reserved_filename(name):
+        raise BadInput(
+            f"{text!r} cannot be a project's name. Use letters, digits, dots and dashes, "
+            f"up to {_MAX_NAME_BYTES} of them."
+        )
+    return name
+
+
+def reject_secret_name(name: str) -> None:
+    """Raise BadInput if a project's name looks like a secret."""
+    from backstory.redaction.user_text import redact  # Hooks load this module.
+
+    if redact(name) != name:
+        raise BadInput(f"{redact(name)} cannot be a project's name: it seems to be a secret.")
+
+
 def list_org_files(folder: Path) -> list[Path]:
-    """Less the dotted names, among which are Emacs's lock files."""
+    """Return a folder's Org files, sorted, without hidden ones such as Emacs's lock files."""
     return sorted(path for path in folder.glob("*.org") if not path.name.startswith("."))
 
 
-# Whether there is anything besides history.
-
-
 def has_memory(request: Request) -> bool:
-    """Someone who only searches history does not pay for the other stores."""
+    """Return whether there may be anything besides history: tasks, facts or a journal.
+
+    With this check, someone who only searches history does not pay for the other stores.
+    """
     environment = request.environment
     settings = load_settings(environment.config_file)
     if path_exists(environment.memory_dir) or settings.facts_from_sessions:
         return True
     locations = OrgLocations(environment, settings)
     return bool(locations.folder or locations.journal.exists())
+
+
+def _read_project_file(name: str, path: Path) -> ProjectConfig:
+    """Parse one `project.toml`. If it is invalid, the result has a `load_error` instead."""
+    try:
+        table: dict[str, Any] = read_toml(path)
+        for key in table:
+            proper_key = key.lower().replace("-", "_")
+            if proper_key not in table and proper_key in _KEYS:
+                raise BadInput(f"{path}: write {key} as {proper_key}.")
+        lists: dict[str, Any] = {}
+        for key in _LIST_KEYS:
+            value = table.get(key, [])
+            values = [value] if isinstance(value, str) else value
+            if not (isinstance(values, list) and all(isinstance(item, str) for item in values)):
+                raise BadInput(f"{path}: {key} must be a list of strings.")
+            lists[key] = tuple(filter(None, map(str.strip, values)))
+    except (BadInput, OSError) as error:
+        return ProjectConfig(name, id=name, load_error=str(error))
+    project_id = str(table.get("id") or name)
+    return ProjectConfig(name, project_id, str(table.get("description", "")), **lists)

@@ -1,4 +1,4 @@
-"""Where one request stands: its settings, its session and its project."""
+"""The context of one request: its settings, its session and the project that it is about."""
 
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -8,7 +8,6 @@ from backstory.core.errors import BackstoryError
 from backstory.core.paths import Environment
 from backstory.core.settings import Settings, load_settings
 from backstory.core.time import aware_or_now, to_milliseconds
-from backstory.projects import trust
 from backstory.projects.checkout import Checkout, clone_fingerprint, find_root_commit
 from backstory.projects.git_changes import (
     build_citation,
@@ -17,8 +16,9 @@ from backstory.projects.git_changes import (
     parse_citation,
 )
 from backstory.projects.groups import Exclusions
-from backstory.projects.model import ProjectConfig
+from backstory.projects.model import ProjectConfig, reject_secret_name
 from backstory.projects.resolve import ProjectResolver
+from backstory.projects.trust import apply_repo_overrides, require_within_repo
 from backstory.store.request import Caller, Request, identify_caller
 from backstory.store.state import (
     read_json_state,
@@ -27,11 +27,9 @@ from backstory.store.state import (
     write_record_table,
 )
 
-# The project that each session has chosen, and those that were chosen from each folder.
-
-
-_KEPT = timedelta(days=90)
-_PER_FOLDER = 8
+_MAX_SELECTION_AGE = timedelta(days=90)
+_MAX_PROJECTS_PER_FOLDER = 8
+_PROJECT_VARIABLES = ("BACKSTORY_PROJECT", "ORG_AGENT_MEMORY_PROJECT")
 
 
 class _Selection(NamedTuple):
@@ -39,222 +37,252 @@ class _Selection(NamedTuple):
     time: int
 
 
-class ProjectSelections:
-    """Projects are named by id here. Whoever changes these holds the memory lock."""
-
-    def __init__(self, environment: Environment) -> None:
-        folder = (
-            environment.path_from_variable("ORG_AGENT_MEMORY_STATE_DIR") or environment.state_dir
-        )
-        self._sessions = folder / "selections.json"
-        self._folders = folder / "selection-folders.json"
-
-    def __bool__(self) -> bool:
-        return self._sessions.exists()
-
-    def project_for(self, session: str) -> str | None:
-        selection = read_record_table(self._sessions, _Selection).get(session)
-        return selection.project if selection else None
-
-    def select(self, session: str, project: str | None, now: datetime) -> None:
-        oldest = to_milliseconds(now - _KEPT)
-        table = read_record_table(self._sessions, _Selection)
-        table = {key: one for key, one in table.items() if one.time > oldest and key != session}
-        if project:
-            table[session] = _Selection(project, to_milliseconds(now))
-        write_record_table(self._sessions, table)
-
-    def recent_projects(self, folder: str) -> list[str]:
-        """The latest first."""
-        return list(read_json_state(self._folders).get(folder, ()))
-
-    def record_use(self, folder: str, project: str, *, instead_of: str = "") -> None:
-        table = read_json_state(self._folders)
-        others = [one for one in table.get(folder, ()) if one not in (project, instead_of)]
-        if table.get(folder) != (used := [project, *others][:_PER_FOLDER]):
-            write_json_state(self._folders, table | {folder: used})
-
-
-_PROJECT_VARIABLES = ("BACKSTORY_PROJECT", "ORG_AGENT_MEMORY_PROJECT")
-
-
 class ProjectChoice(NamedTuple):
+    """The project that a request is about, and what decided that."""
+
     name: str
     source: str
     """`explicit`, `session`, `environment`, `alias`, `git` or `folder`."""
 
     @property
     def is_confirmed(self) -> bool:
+        """False if the project is only guessed from the folder's name."""
         return self.source != "folder"
 
 
+class ProjectSelections:
+    """The project that each session has selected, and the projects used from each folder.
+
+    Projects are named by id here. Changes need the memory lock.
+    """
+
+    def __init__(self, environment: Environment) -> None:
+        folder = (
+            environment.path_from_variable("ORG_AGENT_MEMORY_STATE_DIR") or environment.state_dir
+        )
+        self._sessions_file = folder / "selections.json"
+        self._folders_file = folder / "selection-folders.json"
+
+    def __bool__(self) -> bool:
+        return self._sessions_file.exists()
+
+    def project_for(self, session: str) -> str | None:
+        """Return the id of the project that a session has selected, if any."""
+        selection = read_record_table(self._sessions_file, _Selection).get(session)
+        return selection.project if selection else None
+
+    def select(self, session: str, project_id: str | None, now: datetime) -> None:
+        """Set a session's project, or clear it with None. Expired selections are dropped."""
+        cutoff = to_milliseconds(now - _MAX_SELECTION_AGE)
+        selections = {
+            other: selection
+            for other, selection in read_record_table(self._sessions_file, _Selection).items()
+            if selection.time > cutoff and other != session
+        }
+        if project_id:
+            selections[session] = _Selection(project_id, to_milliseconds(now))
+        write_record_table(self._sessions_file, selections)
+
+    def recent_projects(self, folder: str) -> list[str]:
+        """Return the ids of the projects that were used from `folder`, the latest first."""
+        return list(read_json_state(self._folders_file).get(folder, ()))
+
+    def record_use(self, folder: str, project_id: str, *, instead_of: str = "") -> None:
+        """Put a project first among a folder's recent ones, and drop the one named `instead_of`."""
+        table = read_json_state(self._folders_file)
+        others = [id for id in table.get(folder, ()) if id not in (project_id, instead_of)]
+        recent = [project_id, *others][:_MAX_PROJECTS_PER_FOLDER]
+        if table.get(folder) != recent:
+            write_json_state(self._folders_file, table | {folder: recent})
+
+
 class RequestContext:
+    """A request with its settings and time, and its caller and project, which are found lazily.
+
+    With `skip_root_commit`, a repository's history is not walked to learn which project it is.
+    """
+
     def __init__(self, request: Request, *, skip_root_commit: bool = False) -> None:
-        """`in_haste`, a repository's history is not walked to learn which project it is."""
         self.request = request
         self.environment = request.environment
         self.cwd = request.cwd or request.environment.home
         self.settings = load_settings(self.environment.config_file)
         self.selections = ProjectSelections(self.environment)
         self.now = aware_or_now(request.clock())
-        self._in_haste = skip_root_commit
+        self._skip_root_commit = skip_root_commit
 
     @cached_property
     def resolver(self) -> ProjectResolver:
         return ProjectResolver(
-            self.environment, self.settings, self.cwd, skip_root_commit=self._in_haste
+            self.environment, self.settings, self.cwd, skip_root_commit=self._skip_root_commit
         )
 
     def reload_projects(self) -> None:
-        """After a project has been declared, renamed or trusted."""
+        """Drop the cached resolver, after a project has been created, renamed or trusted."""
         self.__dict__.pop("resolver", None)
 
     @cached_property
     def caller(self) -> Caller:
-        named = identify_caller(self.request.session, self.environment.variables)
-        return named or Caller(self.request.fallback_session())
+        """The session that makes the request."""
+        identified = identify_caller(self.request.session, self.environment.variables)
+        return identified or Caller(self.request.fallback_session())
 
     @cached_property
     def project_choice(self) -> ProjectChoice:
-        directory = self.resolver
+        """The project named by the request, else its session, the environment or the folder."""
+        resolver = self.resolver
         if self.request.project is not None:
-            return ProjectChoice(directory.resolve(self.request.project), "explicit")
-        selected = self.selections and self.selections.project_for(self.caller.session)
-        if selected and (name := directory.name_for_id(selected)):
-            return ProjectChoice(name, "session")
+            return ProjectChoice(resolver.resolve(self.request.project), "explicit")
+        selected_id = self.selections.project_for(self.caller.session) if self.selections else None
+        selected = resolver.name_for_id(selected_id) if selected_id else None
+        if selected:
+            return ProjectChoice(selected, "session")
         for variable in _PROJECT_VARIABLES:
-            if given := self.environment.variables.get(variable, "").strip():
-                return ProjectChoice(directory.resolve(given), "environment")
-        here = directory.current_project
-        return ProjectChoice(
-            here.name, "alias" if here.is_aliased else "git" if here.checkout.root else "folder"
-        )
+            if value := self.environment.variables.get(variable, "").strip():
+                return ProjectChoice(resolver.resolve(value), "environment")
+        current = resolver.current_project
+        if current.is_aliased:
+            return ProjectChoice(current.name, "alias")
+        return ProjectChoice(current.name, "git" if current.checkout.root else "folder")
 
     @property
     def project(self) -> str:
-        """For reading: a name that was typed must exist."""
+        """The name of the project to read from. Raises NotFound if a typed name is unknown."""
         name, source = self.project_choice
         return self.resolver.require(name) if source == "explicit" else name
 
     def load_project_settings(
         self, project: str, *, strict: bool = True
     ) -> tuple[Settings, list[str]]:
-        """With what its repository sets, and the keys there that it may not set."""
-        if not (folder := self.resolver.trusted_folder(project)):
+        """Return the settings with a trusted repository's overrides, and its ignored keys."""
+        folder = self.resolver.trusted_folder(project)
+        if not folder:
             return self.settings, []
-        from backstory.projects.trust import apply_repo_overrides
-
-        return apply_repo_overrides(
-            self.settings, trust.require_within_repo(folder / "config.toml", folder), strict=strict
-        )
+        path = require_within_repo(folder / "config.toml", folder)
+        return apply_repo_overrides(self.settings, path, strict=strict)
 
     def settings_or_fallback(self, project: str) -> Settings:
-        """For what nobody watches. A file that cannot be read may have been keeping a model out."""
+        """Return a project's settings without raising, for work that nobody watches.
+
+        If the repository's file cannot be read, summaries are off: it may have forbidden them.
+        """
         try:
             return self.load_project_settings(project, strict=False)[0]
-        except (BackstoryError, OSError):  # `doctor` names it.
+        except (BackstoryError, OSError):  # `doctor` reports the error.
             return self.settings._replace(features_summaries=False)
 
     def warn_if_guessed(self, project: str) -> None:
+        """Warn the user if `project` was only guessed from the folder's name."""
         if self.project_choice == (project, "folder"):
             self.request.notify(
                 f"The project {project} is guessed from this folder's name, not confirmed. "
                 "`backstory use NAME` confirms it or picks another."
             )
 
-    def _recover(self, name: str) -> bool:
-        from backstory.projects.create import recover_project_config
-        from backstory.store.git import GitRepository, read_last_synced
-
-        synced = read_last_synced(GitRepository(self.environment.memory_dir))
-        return recover_project_config(self.environment, name, synced)
-
     def ensure_project(self, name: str) -> ProjectConfig:
-        """Give a project its folder, and tie it to the current one if that is the project's."""
-        from difflib import get_close_matches
+        """Create a project if need be, record its checkouts, and return its config."""
+        from backstory.projects.create import record_checkouts
 
-        from backstory.projects.create import create_project_config, record_checkouts
-        from backstory.projects.model import reject_secret_name
-
-        directory = self.resolver
-        if name not in directory.project_names:
+        if name not in self.resolver.project_names:
             reject_secret_name(name)
-        project = before = directory.get_config(name)
-        if project and project.id == name and self._recover(name):
-            self.reload_projects()
-            directory = self.resolver
-            project = directory.get_config(name)
-        if not project or (project.id == name and not project.load_error):
-            if not directory.board_path(name).exists() and not project:
-                close = get_close_matches(name, directory.project_names, 1, 0.7)
-                doubt = f" There is also {close[0]}, if that was meant." if close else ""
-                self.request.notify(f"Started the project {name}.{doubt}")
-            fresh = create_project_config(self.environment, name)
-            project = project._replace(id=fresh.id) if project else fresh
-        places = (
-            [] if before else [p for p, one in directory.history_checkouts.items() if one == name]
-        )
+        before = self.resolver.get_config(name)
+        project = self._ensure_project_id(name)
+        resolver = self.resolver
+        checkouts = []
+        if not before:
+            history = resolver.history_checkouts
+            checkouts = [checkout for checkout, owner in history.items() if owner == name]
         clone = ""
-        if (
-            not project.load_error
-            and directory.is_current(name)
-            and not directory.current_project.is_aliased
-        ):
-            place = directory.current_project.checkout
-            if not (place.root_commit or project.root_commits):
-                place = place._replace(root_commit=find_root_commit(place))
-            places.append(place)
-            clone = clone_fingerprint(place)
-        shared = self.settings.share_worktrees
-        if (
-            record_checkouts(self.environment, project, places, share_worktrees=shared, clone=clone)
-            or project != before
-        ):
+        is_here = not project.load_error and resolver.is_current(name)
+        if is_here and not resolver.current_project.is_aliased:
+            checkout = resolver.current_project.checkout
+            if not (checkout.root_commit or project.root_commits):
+                checkout = checkout._replace(root_commit=find_root_commit(checkout))
+            checkouts.append(checkout)
+            clone = clone_fingerprint(checkout)
+        share_worktrees = self.settings.share_worktrees
+        has_changed = record_checkouts(
+            self.environment, project, checkouts, share_worktrees=share_worktrees, clone=clone
+        )
+        if has_changed or project != before:
             self.reload_projects()
-        if self.project_choice.name == name and self.project_choice.source not in (
-            "git",
-            "folder",
-            "alias",
-        ):
+        choice = self.project_choice
+        if choice.name == name and choice.source not in ("git", "folder", "alias"):
             self.selections.record_use(str(self.cwd), project.id)
         return self.resolver.get_config(name) or project
 
+    def _ensure_project_id(self, name: str) -> ProjectConfig:
+        """Return a project's config, after recovering or creating its `project.toml` if need be."""
+        from difflib import get_close_matches
 
-# Note the files that a fact or a decision names, and say when they have changed.
+        from backstory.projects.create import create_project_config
+
+        project = self.resolver.get_config(name)
+        if project and project.id == name and self._recover_project_file(name):
+            self.reload_projects()
+            project = self.resolver.get_config(name)
+        if project and (project.id != name or project.load_error):
+            return project
+        if not self.resolver.board_path(name).exists() and not project:
+            similar = get_close_matches(name, self.resolver.project_names, n=1, cutoff=0.7)
+            hint = f" There is also {similar[0]}, if that was meant." if similar else ""
+            self.request.notify(f"Started the project {name}.{hint}")
+        created = create_project_config(self.environment, name)
+        return project._replace(id=created.id) if project else created
+
+    def _recover_project_file(self, name: str) -> bool:
+        """Restore a lost `project.toml` from git, and return whether that was done."""
+        from backstory.projects.create import recover_project_config
+        from backstory.store.git import GitRepository, read_last_synced
+
+        synced_paths = read_last_synced(GitRepository(self.environment.memory_dir))
+        return recover_project_config(self.environment, name, synced_paths)
 
 
-def cite_project_files(at: RequestContext, project: str | None, text: str) -> str:
-    """With no project, the files are looked for in the current one."""
+def cite_project_files(ctx: RequestContext, project: str | None, text: str) -> str:
+    """Return a citation of the project's files that a fact or a decision names, or "" for none.
+
+    With no project, the files are looked for in the current one.
+    """
     if not has_file_mention(text):
         return ""
-    name = project or at.resolver.current_project.name
-    root = _root(at, name) if project else at.resolver.current_checkout.root
-    return str(build_citation(text, root, name, is_general=not project) or "") if root else ""
+    name = project or ctx.resolver.current_project.name
+    root = _find_project_root(ctx, name) if project else ctx.resolver.current_checkout.root
+    citation = build_citation(text, root, name, is_general=not project) if root else None
+    return str(citation) if citation else ""
 
 
-def describe_staleness(at: RequestContext, cites: str) -> str:
-    """Such as `cart.py has changed since`. Empty if nothing has, or if that cannot be told."""
-    found = parse_citation(cites)
-    root = found and _root(at, found.project)
-    return describe_cited_changes(found, root) if found and root else ""
+def describe_staleness(ctx: RequestContext, cites: str) -> str:
+    """Say how the files of a stored citation have changed, as in `cart.py has changed since`.
+
+    Return "" if none has, or if that cannot be told.
+    """
+    citation = parse_citation(cites)
+    if not citation:
+        return ""
+    root = _find_project_root(ctx, citation.project)
+    return describe_cited_changes(citation, root) if root else ""
 
 
-def _root(at: RequestContext, project: str) -> str:
-    directory = at.resolver
+def find_excluded_projects(ctx: RequestContext) -> set[str]:
+    """Return the names of the projects with a folder or an Org file that the settings exclude."""
+    exclusions = Exclusions(ctx.settings, ctx.environment)
+    if not exclusions:
+        return set()
+    excluded = set()
+    for name in ctx.resolver.project_names:
+        checkouts = [Checkout(cwd=""), *ctx.resolver.list_clues(name)]
+        if any(exclusions.excludes_checkout(name, checkout) for checkout in checkouts):
+            excluded.add(name)
+    return excluded
+
+
+def _find_project_root(ctx: RequestContext, project: str) -> str:
+    """Return the top folder of a project's checkout on this machine, or "" if it has none."""
+    resolver = ctx.resolver
     try:
-        place = directory.find_checkout(name := directory.resolve(project))
-        return place.root if place and directory.match_checkout(place).name == name else ""
+        name = resolver.resolve(project)
+        checkout = resolver.find_checkout(name)
+        return checkout.root if checkout and resolver.match_checkout(checkout).name == name else ""
     except (BackstoryError, OSError):
         return ""
-
-
-def find_excluded_projects(at: RequestContext) -> set[str]:
-    if not (exclusions := Exclusions(at.settings, at.environment)):
-        return set()
-    hidden = set()
-    for name in at.resolver.project_names:
-        project = at.resolver.get_config(name)
-        places = [Checkout(""), *(project.clues() if project else ())]
-        if any(exclusions.excludes_checkout(name, place) for place in places):
-            hidden.add(name)
-    return hidden
