@@ -1,4 +1,7 @@
-"""Draw a session's entries from its record, with no model."""
+"""Extract a session's digest entries from its messages, by rules and with no model.
+
+The rules pick out what was asked and how it ended. Their word lists are English.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -26,25 +29,29 @@ from backstory.history.analysis.activity import SessionActivity
 from backstory.history.analysis.checks import FAILED, UNKNOWN
 from backstory.history.reader import Session
 
-# Pick out of a day's talk what was asked and how it ended. The word lists are English.
+_MAX_SCANNED_CHARS = 6_000
+_MAX_REQUEST_CHARS = 130
+_MAX_ANSWER_CHARS = 280
+_MAX_REQUESTS = 3
+_MAX_FILES = 4
+_MAX_CHECKS = 3
+_MAX_COMMITS = 4
+_EDIT_SCORE = 3  # An edit counts as this much work, and any other call as 1.
 
-
-_READ_AT_MOST = 6_000
-_EDIT_WORK = 3
-_ASKS_SHOWN, _ASK_CHARACTERS, _ANSWER_CHARACTERS = 3, 130, 280
-_FENCED = re.compile(r"(?s)```.*?(?:```|\Z)")
+_CODE_BLOCK = re.compile(r"(?s)```.*?(?:```|\Z)")
 _PASTED = re.compile(r"(?s:<([\w-]+)[ >].*?</\1>)|\[(?:Image|Pasted)[^\]]*\]|::[\w-]+\{[^\n]*\}")
 _LINK = re.compile(r"!?\[([^\]\n]*)\]\([^)\n]*\)")
-_TICKET = re.compile(r"https?://\S+/(?:pull|issues|merge_requests)/(\d+)[^\s),]*")
+_TICKET_URL = re.compile(r"https?://\S+/(?:pull|issues|merge_requests)/(\d+)[^\s),]*")
 _LONG_PATH = re.compile(r"(?<![\w:/.])(?:~|[A-Z]:)?(?:[/\\][\w.@-]+){2,}[/\\]([\w.@-]+)")
 _LOG = re.compile(r"(?:\[\S+\] )?[$❯%] |\[\w+:\S+\] |[=|-]{3}|\||\[?\d{2,4}[-/:]\d\d[-/:]\d\d")
-_SPOKEN = re.compile(r"(?i)\b(?:you|we|i|let's|please|why|how|what|this|it|the)\b")
+_LIST_MARKER = re.compile(r"^(?:[-*•]|\d+[.)]) +")
+_SPOKEN_WORD = re.compile(r"(?i)\b(?:you|we|i|let's|please|why|how|what|this|it|the)\b")
 _LEAD_IN = re.compile(
     r"(?i)(?:(?:ok(?:ay)?|yes|yeah|yep|sorry|so|now|and|also|then|maybe|please|hi|hey)[,.!]* +)*"
     r"(?:(?:can|could|would) you (?:please |also )*|let'?s )?"
 )
-# A prompt made only of these says what to do next, and not what the work is about.
-_CHORES = """
+# A prompt made only of these words says what to do next, and not what the work is about.
+_STOP_WORD_TEXT = """
 a about again ahead all also an and another any are as at be both branch but can changes check
 commit commits continue could create do does doing done exit fine first fix for from give go going
 good great have i if in is it its just keep let lets like look looks main make me meaningful merge
@@ -52,21 +59,23 @@ much new next no now of ok okay on one open or other please pr proceed push reba
 so sorry sounds start sure t take than thank thanks that the them then there these think this those
 to too try two up update us want was we what with would yeah yep yes you
 """
-_IDLE = frozenset(_CHORES.split())
+_STOP_WORDS = frozenset(_STOP_WORD_TEXT.split())
 _WAITING = re.compile(r"(?i)\b(?:waiting (?:on|for)|i'll (?:wait|report back)|still running)\b")
 _OFFER = re.compile(r"(?i)(?:want me|would you like|do you want|should i|shall i|let me|if you)\b")
 _FILLER = re.compile(
     r"(?i)(?:(?:all|done|okay|ok|great|perfect|pushed|committed|fixed|and|as|in|to|`[0-9a-f]+`"
     r"|[\s,()—–-])+[.!:]|here(?:'s| is| are) [^.:]{0,50}[.:]|(?:\S+ ){0,2}\S+:)$"
 )
-_RECEIPT = re.compile(r"(?i)\W*(?:committed|pushed|opened|created|rebased|amended|PR\b)")
+_CHORE_DONE = re.compile(r"(?i)\W*(?:committed|pushed|opened|created|rebased|amended|PR\b)")
 
 
 @dataclass
 class DigestTurn:
-    time: int
-    request: str
-    """Empty for one that began the day before."""
+    """A person's request, the agent's final answer, and how much work lay between them."""
+
+    time: int = 0
+    request: str = ""
+    """Empty for a turn that began the day before."""
     is_typed: bool = True
     """False if all of the prompt seems pasted."""
     answer: str = ""
@@ -74,254 +83,309 @@ class DigestTurn:
     work_score: int = 0
 
 
-def _lines(text: str) -> list[str]:
-    """Its prose, with no markup."""
-    text = _PASTED.sub(" ", _FENCED.sub("\n", text[:_READ_AT_MOST]))
-    text = _LONG_PATH.sub(r"\1", _TICKET.sub(r"#\1", _LINK.sub(r"\1", text))).replace("**", "")
-    return [line for one in text.splitlines() if (line := one.strip()) and not _LOG.match(line)]
-
-
-def _substance(text: str) -> int:
-    words = set(re.findall(r"[^\W\d_]+|#\d+", text.lower())) - _IDLE
-    return sum(2 if word[0] == "#" else 1 + len(word) // 3 * (word[0] > "\u2e7f") for word in words)
-
-
-def parse_turn(time: int, prompt: str) -> DigestTurn:
-    """A person often pastes first, and says what they want at the end."""
-    lines = [line.lstrip("#>-* ") if " " in line[:4] else line for line in _lines(prompt)]
-    spoken = [at for at, line in enumerate(lines) if _is_speech(line)]
-    text = " ".join(lines[spoken[0] if spoken else 0 :]) or prompt.replace("```", " ")
-    if _substance(rest := _LEAD_IN.sub("", text, count=1)):
-        text = rest
-    return DigestTurn(time, shorten_line(text, _ASK_CHARACTERS), bool(spoken))
-
-
-def _is_speech(line: str) -> bool:
-    words = line.split()
-    plain = sum(word.strip(".,:;?!()\"'`").replace("'", "").isalpha() for word in words)
-    return plain >= 0.6 * len(words) or len(_SPOKEN.findall(line)) >= 2
-
-
-def group_into_turns(messages: Iterable[Message]) -> list[DigestTurn]:
-    turns = [DigestTurn(0, "")]
-    for one in messages:
-        add_message_to_turns(turns, one)
-    return turns
-
-
-def add_message_to_turns(turns: list[DigestTurn], message: Message) -> None:
-    """The main thread's entries must come in order."""
-    if message.subagent:
-        return
-    if message.role == "user":
-        turns.append(parse_turn(message.time, message.text))
-    elif message.final and not (turns[-1].answer and is_waiting_notice(message.text)):
-        turns[-1].answer, turns[-1].answered_at = message.text[:_READ_AT_MOST], message.time
-    elif message.role != "assistant":
-        turns[-1].work_score += _EDIT_WORK if message.role == "edit" else 1
-
-
-def find_original_request(turns: Sequence[DigestTurn]) -> str:
-    """What set the last turn off. A go-ahead is given with the request that it follows."""
-    last = turns[-1].request
-    if _substance(last) >= 4:
-        return last
-    earlier = next(
-        (one.request for one in reversed(turns[:-1]) if _substance(one.request) >= 3), ""
-    )
-    return f"{earlier} Then: {last}" if earlier else last
-
-
-def summarize_answer_for_file(answer: str, name: str, *, is_changed: bool) -> str:
-    """An answer's opening, and what it says of a file, if that is more."""
-    opening = _opening(answer) if answer else ""
-    lines = (re.sub(r"^(?:[-*•]|\d+[.)]) +", "", one) for one in _lines(answer) if name in one)
-    said = next((one for one in lines if _substance(one.replace(name, "")) >= 6), "")
-    if not said or name in opening:
-        return opening
-    own = shorten_line(said, _ANSWER_CHARACTERS)
-    return f"{shorten_line(opening, _ASK_CHARACTERS)} […] {own}" if is_changed else own
-
-
-def summarize_edit_intent(narration: Sequence[str]) -> str:
-    """What the remarks before an edit say of it. The last is often only "Now the tests:"."""
-    near = [" ".join(_lines(one)) for one in narration[-2:]]
-    if near and _substance(near[-1]) >= 10:
-        del near[:-1]
-    text = " ".join(shorten_line(one, _ANSWER_CHARACTERS) for one in near)
-    return text.rstrip(":") if _substance(text) >= 4 else ""
-
-
-def pick_main_requests(turns: Sequence[DigestTurn]) -> list[str]:
-    """The first of substance and those that set off the most work; and the last, in a tie."""
-    asked = [one for one in turns if one.request]
-    telling = [one for one in asked if _substance(one.request) >= 2]
-    telling = [one for one in telling if one.is_typed] or telling or asked[:1]
-    others = sorted(reversed(telling[1:]), key=lambda one: -one.work_score)  # noqa: C414
-    chosen = [*telling[:1], *others[: _ASKS_SHOWN - 1]]
-    return list(dict.fromkeys(one.request for one in telling if one in chosen))
-
-
-def pick_conclusions(turns: Sequence[DigestTurn]) -> list[str]:
-    """The closing answer. If that was a small thing after the main work, the main one before it."""
-    answered = [one for one in turns if one.answer]
-    last = next((one for one in reversed(answered) if _tells(one)), None)
-    if not last:
-        return [_opening(one.answer) for one in answered[-1:]]
-    larger = (
-        one
-        for one in answered
-        if one.time < last.time and one.work_score >= 2 * last.work_score + 5
-    )
-    main = next(filter(_tells, sorted(larger, key=lambda one: -one.work_score)), None)
-    return [_opening(one.answer) for one in (main, last) if one]
-
-
-def _tells(turn: DigestTurn) -> bool:
-    """More than a receipt for a chore, or a word in passing."""
-    opening = _opening(turn.answer)
-    is_receipt = (
-        _substance(turn.request) < 2 and _RECEIPT.match(turn.answer) and turn.work_score < 5
-    )
-    return _substance(opening) >= 4 and not (is_receipt or is_waiting_notice(opening))
-
-
-def is_waiting_notice(answer: str) -> bool:
-    """An agent that waits for its subagents ends a turn each time that one reports."""
-    return len(answer) < 400 and _WAITING.search(answer) is not None
-
-
-def _opening(answer: str) -> str:
-    """Whole sentences where they fit. Agents put the result first."""
-    said = ""
-    for line in (one for one in _lines(answer) if not re.match(r"#+ ", one)):
-        line = re.sub(r"^(?:[-*•]|\d+[.)]) +", "", line)
-        for sentence in re.split(r"(?<=[.!?。]) +(?=[^a-z])", line):
-            if said and _OFFER.match(sentence):
-                return said.rstrip(":;")
-            if len(sentence) < 80 and _FILLER.match(sentence):
-                continue
-            joined = f"{said}{'' if not said or said[-1] in '.!?:;。' else ';'} {sentence}".strip()
-            if len(joined) > _ANSWER_CHARACTERS:
-                is_enough = len(said) > _ANSWER_CHARACTERS // 2 and not said.endswith(":")
-                return said if is_enough else shorten_line(joined, _ANSWER_CHARACTERS)
-            said = joined
-    return said.rstrip(":;") or shorten_line(answer.replace("```", " "), _ANSWER_CHARACTERS)
-
-
-_FILES, _CHECKS, _COMMITS = 4, 3, 4
-
-
 class SessionDay:
-    """One session's day."""
+    """Collects one session's messages of one day, and builds that day's entry."""
 
     def __init__(self, session: Session, day: str, calendar: Calendar) -> None:
-        self.day, self._session, self._calendar = day, session, calendar
+        self.day = day
         self.activity = SessionActivity(session.cwd)
         self.times: list[int] = []
-        self._turns = [DigestTurn(0, "")]
-        self._narration = DigestTurn(0, "")
+        self._session = session
+        self._calendar = calendar
+        self._turns = [DigestTurn()]
+        self._last_narration = DigestTurn()  # Stands in on a day that has no final answer.
         self._branch = ""
 
     @property
     def prompt_times(self) -> list[int]:
-        """When each was typed."""
         return [turn.time for turn in self._turns[1:]]
 
     @property
     def is_empty(self) -> bool:
-        has_talk = self._narration.answer or any(one.time or one.answer for one in self._turns)
+        """Whether the day has no talk, no edits and no commits."""
+        has_talk = any(turn.time or turn.answer for turn in (self._last_narration, *self._turns))
         return not (has_talk or self.activity.edit_counts or self.activity.commits)
 
-    def add(self, one: Message) -> None:
-        """The main thread's come first, and in order."""
-        self.times.append(one.time)
-        self.activity.add(one)
-        add_message_to_turns(self._turns, one)
-        if not one.subagent:
-            self._branch = one.branch or self._branch
-            if one.role == "assistant" and not one.final:
-                self._narration = DigestTurn(one.time, "", True, one.text, one.time)
+    def add(self, message: Message) -> None:
+        """Take in one message. Those of the main thread must come first, and in order."""
+        self.times.append(message.time)
+        self.activity.add(message)
+        add_message_to_turns(self._turns, message)
+        if not message.subagent:
+            self._branch = message.branch or self._branch
+            if message.role == "assistant" and not message.final:
+                self._last_narration = DigestTurn(answer=message.text, answered_at=message.time)
 
-    def build_entry(self, summary: str = "", through: int = 0) -> DigestEntry:
-        """A model's `summary` stands for what was said up to `through`."""
-        session, clock = self._session, self._calendar.format_time
-        times = "–".join(dict.fromkeys([clock(min(self.times)), clock(max(self.times))]))
+    def build_entry(self, summary: str = "", summarized_until: int = 0) -> DigestEntry:
+        """Build the day's entry. A model's `summary` replaces the talk up to `summarized_until`."""
+        session = self._session
+        start = self._calendar.format_time(min(self.times))
+        end = self._calendar.format_time(max(self.times))
+        times = start if start == end else f"{start}–{end}"
         agent = AGENT_TITLES.get(session.agent, session.agent)
         heading = format_entry_heading(self.day, times, agent, self._branch, session.ref)
-        through = through if summary else 0
-        asks = pick_main_requests([one for one in self._turns if one.time > through])
-        answered = [one for one in self._turns if one.answer] or [self._narration]
-        outcome, last, *_ = (
-            *pick_conclusions([one for one in answered if one.answered_at > through]),
-            "",
-            "",
-        )
-        fields = {
-            TOPIC: self._topic(),
-            SUMMARY: summary,
-            ASKED: ITEM_SEPARATOR.join(one.replace(ITEM_SEPARATOR, " ") for one in asks),
-            CHANGED: self._changed(),
-            CHECKS: self._checks(),
-            COMMITS: self._commits(),
-            OUTCOME: outcome,
-            LAST: last,
-        }
-        return DigestEntry(self.day, session.ref, heading, format_labelled_lines(fields.items()))
-
-    def _topic(self) -> str:
-        """The title that the agent gave the session, which tells of its start."""
-        session = self._session
-        is_start = self.day == self._calendar.format_day(session.started)
-        return shorten_line(session.title, 100) if is_start or not self.prompt_times else ""
-
-    def _changed(self) -> str:
-        paths = [path for path, _ in self.activity.edit_counts.most_common()]
-        shown = [
-            one if len(one) <= 40 else shorten_line(one.rpartition("/")[2], 60) for one in paths
+        after = summarized_until if summary else 0
+        requests = pick_main_requests([turn for turn in self._turns if turn.time > after])
+        answered = [turn for turn in self._turns if turn.answer] or [self._last_narration]
+        conclusions = pick_conclusions([turn for turn in answered if turn.answered_at > after])
+        fields = [
+            (TOPIC, self._format_topic()),
+            (SUMMARY, summary),
+            (ASKED, ITEM_SEPARATOR.join(text.replace(ITEM_SEPARATOR, " ") for text in requests)),
+            (CHANGED, self._format_changed_files()),
+            (CHECKS, self._format_checks()),
+            (COMMITS, self._format_commits()),
+            *zip((OUTCOME, LAST), conclusions, strict=False),
         ]
-        rest = f" and {len(paths) - _FILES:,} more" if len(paths) > _FILES else ""
-        return ", ".join(dict.fromkeys(shown[:_FILES])) + rest
+        return DigestEntry(self.day, session.ref, heading, format_labelled_lines(fields))
 
-    def _checks(self) -> str:
-        """Failures first."""
-        ran = self.activity.last_checks
-        ran.sort(
-            key=lambda one: (one.outcome != FAILED, one.outcome == UNKNOWN, "test" not in one.tool)
+    def _format_topic(self) -> str:
+        """Return the session's title, which describes its start; "" on a later day with prompts."""
+        is_first_day = self.day == self._calendar.format_day(self._session.started)
+        if is_first_day or not self.prompt_times:
+            return shorten_line(self._session.title, 100)
+        return ""
+
+    def _format_changed_files(self) -> str:
+        """List the most edited files, and count the rest. A long path is cut to its file name."""
+        paths = [path for path, _ in self.activity.edit_counts.most_common()]
+        names = (
+            path if len(path) <= 40 else shorten_line(path.rpartition("/")[2], 60)
+            for path in paths[:_MAX_FILES]
         )
-        failed: dict[str, set[str]] = {}
-        for one in (one for one in self.activity.checks if one.outcome == FAILED):
-            failed.setdefault(one.tool, set()).add(one.command)
-        by_outcome: dict[str, list[str]] = {}
-        for one in ran[:_CHECKS]:
-            # If one form failed and another passed, it matters which.
-            is_named = len(one.command) <= 20 or bool(failed.get(one.tool, set()) - {one.command})
-            is_named |= one.outcome == FAILED
-            word = "ran" if one.outcome == UNKNOWN else one.outcome
-            by_outcome.setdefault(word, []).append(
-                f"`{shorten_line(one.command, 60) if is_named else one.tool}`"
-            )
-        return "; ".join(f"{', '.join(names)} {word}" for word, names in by_outcome.items())
+        rest = f" and {len(paths) - _MAX_FILES:,} more" if len(paths) > _MAX_FILES else ""
+        return ", ".join(dict.fromkeys(names)) + rest
 
-    def _commits(self) -> str:
-        commits, opened = self.activity.commits, list(dict.fromkeys(self.activity.pull_requests))
-        shown = commits if len(commits) <= _COMMITS else [*commits[: _COMMITS - 1], commits[-1]]
-        said = [shorten_line(one.subject, 80) + (f" ({one.id})" if one.id else "") for one in shown]
-        said += [f"and {len(commits) - len(shown):,} more"] * (len(commits) > len(shown))
-        if opened:
-            numbers = f"PR #{opened[0]}" if len(opened) == 1 else f"{len(opened)} PRs"
-            said.append(f"opened {numbers}")
-        return ITEM_SEPARATOR.join(said)
+    def _format_checks(self) -> str:
+        """Say how each test, build or lint tool last ended, failures first."""
+        checks = sorted(
+            self.activity.last_checks,
+            key=lambda run: (run.outcome != FAILED, run.outcome == UNKNOWN, "test" not in run.tool),
+        )
+        failed_commands: dict[str, set[str]] = {}
+        for check in self.activity.checks:
+            if check.outcome == FAILED:
+                failed_commands.setdefault(check.tool, set()).add(check.command)
+        by_outcome: dict[str, list[str]] = {}
+        for check in checks[:_MAX_CHECKS]:
+            # If one form of a command failed and another passed, it matters which.
+            other_failures = failed_commands.get(check.tool, set()) - {check.command}
+            show_command = len(check.command) <= 20 or other_failures or check.outcome == FAILED
+            name = shorten_line(check.command, 60) if show_command else check.tool
+            outcome = "ran" if check.outcome == UNKNOWN else check.outcome
+            by_outcome.setdefault(outcome, []).append(f"`{name}`")
+        return "; ".join(f"{', '.join(names)} {outcome}" for outcome, names in by_outcome.items())
+
+    def _format_commits(self) -> str:
+        """List the first commits and the last, and then the pull requests that were opened."""
+        commits = shown = self.activity.commits
+        if len(commits) > _MAX_COMMITS:
+            shown = [*commits[: _MAX_COMMITS - 1], commits[-1]]
+        items = []
+        for commit in shown:
+            subject = shorten_line(commit.subject, 80)
+            items.append(f"{subject} ({commit.id})" if commit.id else subject)
+        if len(commits) > len(shown):
+            items.append(f"and {len(commits) - len(shown):,} more")
+        opened = list(dict.fromkeys(self.activity.pull_requests))
+        if len(opened) == 1:
+            items.append(f"opened PR #{opened[0]}")
+        elif opened:
+            items.append(f"opened {len(opened)} PRs")
+        return ITEM_SEPARATOR.join(items)
 
 
 def split_session_by_day(
     session: Session, messages: Iterable[Message], calendar: Calendar
 ) -> dict[str, SessionDay]:
-    """Each thing counts for the day on which it happened, so midnight parts a session in two."""
+    """Group a session's messages by the day of each, oldest first. Empty days are left out."""
     days: dict[str, SessionDay] = {}
-    for one in messages:
-        if not one.is_own_call:
-            if (day := calendar.format_day(one.time)) not in days:
+    for message in messages:
+        if not message.is_own_call:
+            day = calendar.format_day(message.time)
+            if day not in days:
                 days[day] = SessionDay(session, day, calendar)
-            days[day].add(one)
-    return {name: day for name, day in sorted(days.items()) if not day.is_empty}
+            days[day].add(message)
+    return {day: days[day] for day in sorted(days) if not days[day].is_empty}
+
+
+def parse_turn(time: int, prompt: str) -> DigestTurn:
+    """Start a turn from a prompt, keeping a short request without pasted text or pleasantries.
+
+    A person often pastes first, and says what they want at the end.
+    """
+    lines = [line.lstrip("#>-* ") if " " in line[:4] else line for line in _extract_prose(prompt)]
+    typed = [number for number, line in enumerate(lines) if _looks_typed(line)]
+    start = typed[0] if typed else 0
+    text = " ".join(lines[start:]) or prompt.replace("```", " ")
+    without_lead_in = _LEAD_IN.sub("", text, count=1)
+    if _score_substance(without_lead_in):
+        text = without_lead_in
+    return DigestTurn(time, shorten_line(text, _MAX_REQUEST_CHARS), is_typed=bool(typed))
+
+
+def group_into_turns(messages: Iterable[Message]) -> list[DigestTurn]:
+    """Return a turn for each prompt, after a first one for whatever came before any prompt."""
+    turns = [DigestTurn()]
+    for message in messages:
+        add_message_to_turns(turns, message)
+    return turns
+
+
+def add_message_to_turns(turns: list[DigestTurn], message: Message) -> None:
+    """Start a new turn for a prompt, or add an answer or some work to the last turn.
+
+    Subagents are ignored. The main thread's messages must come in order.
+    """
+    if message.subagent:
+        return
+    turn = turns[-1]
+    if message.role == "user":
+        turns.append(parse_turn(message.time, message.text))
+    elif message.final and not (turn.answer and is_waiting_notice(message.text)):
+        turn.answer = message.text[:_MAX_SCANNED_CHARS]
+        turn.answered_at = message.time
+    elif message.role != "assistant":
+        turn.work_score += _EDIT_SCORE if message.role == "edit" else 1
+
+
+def find_original_request(turns: Sequence[DigestTurn]) -> str:
+    """Return the last turn's request. A mere go-ahead comes with the request that it follows."""
+    last = turns[-1].request
+    if _score_substance(last) >= 4:
+        return last
+    for turn in reversed(turns[:-1]):
+        if _score_substance(turn.request) >= 3:
+            return f"{turn.request} Then: {last}"
+    return last
+
+
+def summarize_answer_for_file(answer: str, file_name: str, *, is_changed: bool) -> str:
+    """Return an answer's line about a file, or else the answer's opening.
+
+    If the file `is_changed`, a shortened opening comes before that line.
+    """
+    opening = _extract_opening(answer) if answer else ""
+    lines = (_LIST_MARKER.sub("", line) for line in _extract_prose(answer) if file_name in line)
+    mention = next(
+        (line for line in lines if _score_substance(line.replace(file_name, "")) >= 6), ""
+    )
+    if not mention or file_name in opening:
+        return opening
+    mention = shorten_line(mention, _MAX_ANSWER_CHARS)
+    return f"{shorten_line(opening, _MAX_REQUEST_CHARS)} […] {mention}" if is_changed else mention
+
+
+def summarize_edit_intent(narration: Sequence[str]) -> str:
+    """Return what the agent said just before an edit, or "" if that says too little.
+
+    The last message is often only "Now the tests:"; then the one before it is included.
+    """
+    messages = [" ".join(_extract_prose(text)) for text in narration[-2:]]
+    if messages and _score_substance(messages[-1]) >= 10:
+        messages = messages[-1:]
+    intent = " ".join(shorten_line(text, _MAX_ANSWER_CHARS) for text in messages)
+    return intent.rstrip(":") if _score_substance(intent) >= 4 else ""
+
+
+def pick_main_requests(turns: Sequence[DigestTurn]) -> list[str]:
+    """Return the first real request and the two that led to the most work, in the order asked.
+
+    Of two requests that led to equal work, the later wins.
+    """
+    asked = [turn for turn in turns if turn.request]
+    substantial = [turn for turn in asked if _score_substance(turn.request) >= 2]
+    candidates = [turn for turn in substantial if turn.is_typed] or substantial or asked[:1]
+    busiest = sorted(reversed(candidates[1:]), key=lambda turn: -turn.work_score)  # noqa: C414
+    chosen = [*candidates[:1], *busiest[: _MAX_REQUESTS - 1]]
+    return list(dict.fromkeys(turn.request for turn in candidates if turn in chosen))
+
+
+def pick_conclusions(turns: Sequence[DigestTurn]) -> list[str]:
+    """Return the opening of the last informative answer.
+
+    If that answer was about something small after the main work, the main answer comes before it.
+    """
+    answered = [turn for turn in turns if turn.answer]
+    if not answered:
+        return []
+    last = next(filter(_has_informative_answer, reversed(answered)), None)
+    if not last:
+        return [_extract_opening(answered[-1].answer)]
+    min_score = 2 * last.work_score + 5
+    larger = [turn for turn in answered if turn.time < last.time and turn.work_score >= min_score]
+    larger.sort(key=lambda turn: -turn.work_score)
+    main = next(filter(_has_informative_answer, larger), None)
+    return [_extract_opening(turn.answer) for turn in (main, last) if turn]
+
+
+def is_waiting_notice(answer: str) -> bool:
+    """Return whether an answer only says that the agent is still waiting.
+
+    An agent that waits for its subagents ends a turn each time that one of them reports.
+    """
+    return len(answer) < 400 and _WAITING.search(answer) is not None
+
+
+def _extract_prose(text: str) -> list[str]:
+    """Return the lines of `text` without code, pastes, logs or markup. Links and paths are cut."""
+    text = _CODE_BLOCK.sub("\n", text[:_MAX_SCANNED_CHARS])
+    text = _PASTED.sub(" ", text)
+    text = _LINK.sub(r"\1", text)
+    text = _TICKET_URL.sub(r"#\1", text)
+    text = _LONG_PATH.sub(r"\1", text).replace("**", "")
+    return [line for line in map(str.strip, text.splitlines()) if line and not _LOG.match(line)]
+
+
+def _score_substance(text: str) -> int:
+    """Score how much `text` says: about a point for each distinct word that is no stop word."""
+    score = 0
+    for word in set(re.findall(r"[^\W\d_]+|#\d+", text.lower())) - _STOP_WORDS:
+        if word[0] == "#":  # A ticket's number.
+            score += 2
+        elif word[0] > "\u2e7f":  # Chinese or Japanese, where it may be several words.
+            score += 1 + len(word) // 3
+        else:
+            score += 1
+    return score
+
+
+def _looks_typed(line: str) -> bool:
+    """Return whether a line reads like a person's own words, rather than pasted code or output."""
+    words = line.split()
+    plain_words = sum(word.strip(".,:;?!()\"'`").replace("'", "").isalpha() for word in words)
+    return plain_words >= 0.6 * len(words) or len(_SPOKEN_WORD.findall(line)) >= 2
+
+
+def _has_informative_answer(turn: DigestTurn) -> bool:
+    """Return whether an answer says more than that a chore is done or that the agent waits."""
+    opening = _extract_opening(turn.answer)
+    is_chore = (
+        _score_substance(turn.request) < 2
+        and _CHORE_DONE.match(turn.answer)
+        and turn.work_score < 5
+    )
+    return _score_substance(opening) >= 4 and not (is_chore or is_waiting_notice(opening))
+
+
+def _extract_opening(answer: str) -> str:
+    """Return the start of an answer, where agents put the result, in whole sentences if they fit.
+
+    Headings and filler are skipped, and an offer to do more ends it.
+    """
+    opening = ""
+    for line in _extract_prose(answer):
+        if re.match(r"#+ ", line):
+            continue
+        for sentence in re.split(r"(?<=[.!?。]) +(?=[^a-z])", _LIST_MARKER.sub("", line)):
+            if opening and _OFFER.match(sentence):
+                return opening.rstrip(":;")
+            if len(sentence) < 80 and _FILLER.match(sentence):
+                continue
+            separator = "; " if opening and opening[-1] not in ".!?:;。" else " "
+            longer = f"{opening}{separator}{sentence}".strip()
+            if len(longer) > _MAX_ANSWER_CHARS:
+                is_enough = len(opening) > _MAX_ANSWER_CHARS // 2 and not opening.endswith(":")
+                return opening if is_enough else shorten_line(longer, _MAX_ANSWER_CHARS)
+            opening = longer
+    return opening.rstrip(":;") or shorten_line(answer.replace("```", " "), _MAX_ANSWER_CHARS)

@@ -1,11 +1,12 @@
-"""Change one project's digest. The caller holds the lock of the history.
+"""Edit the pages of one project's digest. The caller holds the history's lock.
 
-A line is ours if we have recorded writing it. Every other line is a person's, and stays.
+A line is generated if Backstory has recorded writing it. Every other line is a person's, and stays.
 """
 
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from backstory.core.files import remove_temp_files
 from backstory.digest.entries import (
@@ -29,230 +30,269 @@ from backstory.digest.entries import (
 from backstory.store.digest_positions import DigestKey, DigestPositions
 
 RECENT_DAYS = 7
-_ROOM = {RECENT_FILE: 240, ARCHIVE_FILE: 110}
+_MAX_RECENT_CHARS = 240
+_MAX_ARCHIVE_CHARS = 110
+
+
+class _EntryCopy(NamedTuple):
+    page: DigestFile
+    section: DigestSection
 
 
 class DigestEditor(DigestFolder):
+    """One project's digest, for changing. Nothing is written until `save`.
+
+    An entry that `is_fresh` belongs in `now.md`, and any other in its day file.
+    """
+
     def __init__(self, path: Path, positions: DigestPositions) -> None:
         super().__init__(path)
         self._positions = positions
-        self._leaving: list[tuple[DigestFile, DigestSection]] = []
-
-    def _copies(self, key: DigestKey) -> list[tuple[DigestFile, DigestSection]]:
-        """There are two after a kill in the middle of a move. The newer is first."""
-        pages = map(self.load_page, (NOW_FILE, day_file_name(key[0])))
-        found = ((page, one) for page in pages for one in page.sections)
-        return [
-            copy
-            for copy in found
-            if key[1] in copy[1].heading
-            and parse_heading_key(copy[1].heading) == key
-            and copy not in self._leaving
-        ]
+        self._moved: list[_EntryCopy] = []  # Removed only once their new pages are saved.
 
     def find_entry(self, key: DigestKey) -> DigestEntry | None:
-        if not (copies := [section for _, section in self._copies(key)]):
+        """Return the entry for a day and session, with the hand-written lines of all its copies."""
+        sections = [copy.section for copy in self._find_copies(key)]
+        if not sections:
             return None
-        lines = [*copies[0].lines]
-        for other in copies[1:]:
-            lines += [
-                one for one in other.lines if one not in lines and not self._is_ours(key, one)
-            ]
-        return DigestEntry(*key, copies[0].heading, tuple(lines))
-
-    def _is_ours(self, key: DigestKey, line: str) -> bool:
-        return bool(parse_line_label(line)) and self._positions.has_written(key[1], line)
-
-    def update_entry(self, entry: DigestEntry, *, is_fresh: bool) -> None:
-        """In place of its earlier version, whose lines by hand it keeps."""
-        key, heading, lines = entry[:2], entry.heading, list(entry.lines)
-        if old := self.find_entry(key):
-            theirs = [one for one in old.lines if not self._is_ours(key, one)]
-            ours = {parse_line_label(one) for one in old.lines if one not in theirs}
-            drawn = (
-                one
-                for one in map(parse_line_label, theirs)
-                if self._positions.has_written(key[1], key[0] + one)
-            )
-            reworded = set(drawn) - ours
-            lines = [
-                one for one in lines if parse_line_label(one) not in reworded
-            ] + strip_blank_lines(theirs)
-            heading = heading if self._positions.has_written(key[1], old.heading) else old.heading
-        labels = (entry.day + parse_line_label(one) for one in entry.lines)
-        self._positions.record_written(key[1], [entry.heading, *entry.lines, *labels])
-        self.insert_entry(DigestEntry(*key, heading, tuple(lines)), is_fresh=is_fresh)
-
-    def import_entry(self, entry: DigestEntry, *, is_fresh: bool) -> None:
-        """From another folder. What a person has added to a copy that is here stays."""
-        here = self.find_entry(entry[:2])
-        added = self.hand_written_lines(here) if here else []
-        lines = (*entry.lines, *(one for one in added if one not in entry.lines))
-        self.insert_entry(entry._replace(lines=lines), is_fresh=is_fresh)
+        lines = list(sections[0].lines)
+        for other in sections[1:]:
+            extra = [line for line in other.lines if line not in lines]
+            lines += [line for line in extra if not self._is_generated(key, line)]
+        return DigestEntry(*key, sections[0].heading, tuple(lines))
 
     def hand_written_lines(self, entry: DigestEntry) -> list[str]:
-        return [one for one in entry.lines if not self._is_ours(entry[:2], one)]
+        """Return the lines of an entry that a person has added or reworded."""
+        return [line for line in entry.lines if not self._is_generated(entry.key, line)]
+
+    def update_entry(self, entry: DigestEntry, *, is_fresh: bool) -> None:
+        """Add a generated entry, or replace its earlier version while keeping a person's edits."""
+        old = self.find_entry(entry.key)
+        merged = self._keep_hand_edits(old, entry) if old else entry
+        # The labels are recorded too, to tell a reworded line from one that a person has added.
+        labels = (entry.day + parse_line_label(line) for line in entry.lines)
+        self._positions.record_written(entry.session, [entry.heading, *entry.lines, *labels])
+        self.insert_entry(merged, is_fresh=is_fresh)
+
+    def import_entry(self, entry: DigestEntry, *, is_fresh: bool) -> None:
+        """Add an entry from another folder. A copy that is here keeps its hand-written lines."""
+        existing = self.find_entry(entry.key)
+        hand_written = self.hand_written_lines(existing) if existing else []
+        lines = (*entry.lines, *(line for line in hand_written if line not in entry.lines))
+        self.insert_entry(entry._replace(lines=lines), is_fresh=is_fresh)
 
     def insert_entry(self, entry: DigestEntry, *, is_fresh: bool) -> None:
-        """As it is. It leaves the other layer only once it is saved in this one."""
-        page, copies = (
-            self.load_page(NOW_FILE if is_fresh else day_file_name(entry.day)),
-            self._copies(entry[:2]),
+        """Put an entry on its page exactly as it is, in order of time, replacing any copies."""
+        page = self.load_page(NOW_FILE if is_fresh else day_file_name(entry.day))
+        for copy in self._find_copies(entry.key):
+            if copy.page is page:
+                page.sections.remove(copy.section)
+            else:
+                self._moved.append(copy)
+        start = _parse_start_time(entry.heading)
+        later = (
+            number
+            for number, section in enumerate(page.sections)
+            if _parse_start_time(section.heading) > start
         )
-        self._leaving += [copy for copy in copies if copy[0] is not page]
-        for _, section in (copy for copy in copies if copy[0] is page):
-            page.sections.remove(section)
-        start = _start(entry.heading)
-        later = (at for at, one in enumerate(page.sections) if _start(one.heading) > start)
-        page.sections.insert(
-            next(later, len(page.sections)), DigestSection(entry.heading, [*entry.lines])
-        )
+        position = next(later, len(page.sections))
+        page.sections.insert(position, DigestSection(entry.heading, list(entry.lines)))
 
     def remove_moved_entry(self, key: DigestKey) -> None:
-        """Whole, once it has been saved in another folder."""
-        self._leaving += self._copies(key)
-        self._drop_lines(key.__eq__, (RECENT_FILE, ARCHIVE_FILE))
+        """Remove an entry that has been copied elsewhere, with its notes and its roll-up line."""
+        self._moved += self._find_copies(key)
+        self._drop_rollup_lines(lambda other: other == key, (RECENT_FILE, ARCHIVE_FILE))
 
     def drop_entries(self, is_unwanted: Callable[[DigestKey], bool], names: Iterable[str]) -> None:
-        """All that was drawn from these entries, reworded or not. Other lines stay, as notes."""
+        """Erase the unwanted entries from the named pages, `now.md` and the roll-ups.
+
+        Their generated lines go, reworded or not. Lines that a person has added stay, as notes.
+        """
         names = {*names, NOW_FILE, RECENT_FILE, ARCHIVE_FILE}
         for page in map(self.load_page, names):
-            parted, last = False, ("", "")
+            dropped_key = None  # Set while the sections follow an entry that was dropped.
             for section in list(page.sections):
-                if (key := parse_heading_key(section.heading)) and is_unwanted(key):
-                    notes = self._added_to(key, section)
+                key = parse_heading_key(section.heading)
+                if key and is_unwanted(key):
+                    notes = self._find_added_lines(key, section)
                     page.sections.remove(section)
                     if notes:
-                        page.get_or_add_section(f"## {key[0]}").lines += notes
-                    parted = True
-                elif key or not (parted and section.lines):
-                    parted = False
-                else:  # A heading by hand has parted these lines from their entry.
-                    section.lines = [one for one in section.lines if not self._is_ours(last, one)]
-                last = key or last
-        self._drop_lines(is_unwanted, names)
-
-    def _added_to(self, key: DigestKey, section: DigestSection) -> list[str]:
-        ours = {parse_line_label(one) for one in section.lines if self._is_ours(key, one)}
-        theirs = (one for one in section.lines if not self._is_ours(key, one))
-        return strip_blank_lines([one for one in theirs if parse_line_label(one) in ("", *ours)])
-
-    def _drop_lines(self, is_unwanted: Callable[[DigestKey], bool], names: Iterable[str]) -> None:
-        for page in map(self.load_page, names):
-            for section in (page.preamble, *page.sections):
-                before = section.lines
-                section.lines = [
-                    one for one in before if not ((key := parse_line_key(one)) and is_unwanted(key))
-                ]
-                if before and not section.lines and parse_section_day(section):
-                    page.sections.remove(section)
+                        day, _ = key
+                        page.get_or_add_section(f"## {day}").lines += notes
+                    dropped_key = key
+                elif not key and dropped_key and section.lines:
+                    # A person's heading has split these lines off from their entry.
+                    section.lines = [
+                        line for line in section.lines if not self._is_generated(dropped_key, line)
+                    ]
+                else:
+                    dropped_key = None
+        self._drop_rollup_lines(is_unwanted, names)
 
     def move_to_day_files(self, is_due: Callable[[DigestEntry], bool]) -> list[DigestEntry]:
-        """From `now.md` to the day files."""
-        keys = dict.fromkeys(one[:2] for one in self.read_entries(NOW_FILE) if one.session)
-        found = (
-            self.find_entry(key)
-            for key in keys
-            if self._copies(key)[0][0] is self.load_page(NOW_FILE)
+        """Move the entries that are due from `now.md` to their day files, and return them."""
+        keys = dict.fromkeys(entry.key for entry in self.read_entries(NOW_FILE) if entry.session)
+        now_page = self.load_page(NOW_FILE)
+        entries = (
+            self.find_entry(key) for key in keys if self._find_copies(key)[0].page is now_page
         )
-        due = [entry for entry in found if entry and is_due(entry)]
+        due = [entry for entry in entries if entry and is_due(entry)]
         for entry in due:
             self.insert_entry(entry, is_fresh=False)
         return due
 
     def rebuild_rollups(self, today: str) -> None:
-        """Make `recent.md` and `archive.md` from the files of the days before today."""
-        on_disk = set(filter(None, map(parse_file_day, self.file_stamps())))
-        oldest = subtract_days(today, RECENT_DAYS)
+        """Rebuild `recent.md` and `archive.md` from the files of the days before today."""
+        days_on_disk = set(filter(None, map(parse_file_day, self.file_stamps())))
+        first_recent_day = subtract_days(today, RECENT_DAYS)
 
-        def section_for(day: str) -> DigestSection:
-            if day >= oldest:
+        def get_section(day: str) -> DigestSection:
+            if day >= first_recent_day:
                 return self.load_page(RECENT_FILE).get_or_add_section(f"## {day}")
-            return self.load_page(ARCHIVE_FILE).get_or_add_section(
-                f"## Week of {start_of_week(day)}"
-            )
+            heading = f"## Week of {start_of_week(day)}"
+            return self.load_page(ARCHIVE_FILE).get_or_add_section(heading)
 
-        kept = self._strip(on_disk)
-        keys = set(filter(None, (parse_line_key(line) for _, lines in kept for line in lines)))
-        for day in sorted((one for one in on_disk if one < today), reverse=True):
+        preserved = self._clear_rollups(days_on_disk)
+        preserved_keys = {parse_line_key(line) for _, lines in preserved for line in lines}
+        for day in sorted((day for day in days_on_disk if day < today), reverse=True):
+            max_chars = _MAX_RECENT_CHARS if day >= first_recent_day else _MAX_ARCHIVE_CHARS
             for entry in self.read_entries(day_file_name(day)):
-                if entry.session and entry[:2] not in keys:
-                    line = entry.format_one_line(
-                        _ROOM[RECENT_FILE if day >= oldest else ARCHIVE_FILE]
-                    )
+                if entry.session and entry.key not in preserved_keys:
+                    line = entry.format_one_line(max_chars)
                     self._positions.record_written(entry.session, [line])
-                    section_for(day).lines.append(line)
-        for day, lines in kept:
-            section = section_for(day)  # After a kill, the archive may have them already.
+                    get_section(day).lines.append(line)
+        for day, lines in preserved:
+            section = get_section(day)
+            # After a kill, the archive may have these lines already.
             if "\n".join(["", *lines, ""]) not in "\n".join(["", *section.lines, ""]):
                 section.lines += lines
         for page in map(self.load_page, (RECENT_FILE, ARCHIVE_FILE)):
-            own = [one for one in page.sections if not _is_layer_heading(one)]
-            dated = [one for one in page.sections if _is_layer_heading(one) and one.lines]
-            page.sections = [*own, *sorted(dated, key=parse_section_day, reverse=True)]
-
-    def _strip(self, days: Collection[str]) -> list[tuple[str, list[str]]]:
-        """Empty the dated sections. Returns what cannot be made again, by day."""
-        kept = []
-        for page in map(self.load_page, (ARCHIVE_FILE, RECENT_FILE)):
-            for section in filter(_is_layer_heading, page.sections):
-                lines = [
-                    one
-                    for one in section.lines
-                    if not (
-                        (key := parse_line_key(one))
-                        and key[0] in days
-                        and self._positions.has_written(key[1], one)
-                    )
-                ]
-                kept += (
-                    [(parse_section_day(section), strip_blank_lines(lines))]
-                    if strip_blank_lines(lines)
-                    else []
-                )
-                section.lines = []
-        return kept
+            personal = [section for section in page.sections if not _is_rollup_section(section)]
+            dated = [
+                section for section in filter(_is_rollup_section, page.sections) if section.lines
+            ]
+            page.sections = [*personal, *sorted(dated, key=parse_section_day, reverse=True)]
 
     def move_all_to(self, other: "DigestEditor") -> None:
-        """All that is left, when the project's digest has moved."""
+        """Move all that is left on these pages to another folder's, without repeating text."""
         for name in self.file_stamps():
-            page, target = self.load_page(name), other.load_page(name)
+            page = self.load_page(name)
+            other_page = other.load_page(name)
             for section in (page.preamble, *page.sections):
-                into = (
-                    target.get_or_add_section(section.heading)
-                    if section.heading
-                    else target.preamble
-                )
-                into.lines += section.lines * (
-                    "\n".join(section.lines) not in "\n".join(into.lines)
-                )
-            page.preamble.lines, page.sections = [], []
+                heading = section.heading
+                target = other_page.get_or_add_section(heading) if heading else other_page.preamble
+                if "\n".join(section.lines) not in "\n".join(target.lines):
+                    target.lines += section.lines
+            page.preamble.lines = []
+            page.sections = []
 
     def save(self, *, durable: bool = True) -> None:
-        """What moves is written to its new page first, so a kill loses nothing."""
+        """Write the changed pages. A moved entry is written first, so a kill loses nothing."""
         self._positions.commit()
         remove_temp_files(self.path)
-        for _ in range(2):
-            for name in sorted(self._pages):  # The archive gains what `recent.md` loses.
-                self._pages[name].save(durable=durable or bool(self._leaving))
-            while self._leaving:
-                page, section = self._leaving.pop()
-                if section in page.sections:
-                    page.sections.remove(section)
+        self._save_pages(durable=durable or bool(self._moved))
+        while self._moved:
+            page, section = self._moved.pop()
+            if section in page.sections:
+                page.sections.remove(section)
+        self._save_pages(durable=durable)
 
     def remove_if_empty(self) -> None:
+        """Delete the folder if it holds nothing, or only its `.gitignore`."""
         with suppress(OSError):
-            if [one.name for one in self.path.iterdir()] == [".gitignore"]:
+            if [path.name for path in self.path.iterdir()] == [".gitignore"]:
                 (self.path / ".gitignore").unlink()
             self.path.rmdir()
 
+    def _save_pages(self, *, durable: bool) -> None:
+        """Save by name, so that `archive.md` gains a line before `recent.md` loses it."""
+        for name in sorted(self._pages):
+            self._pages[name].save(durable=durable)
 
-def _is_layer_heading(section: DigestSection) -> bool:
-    return section.heading in (f"## {(day := parse_section_day(section))}", f"## Week of {day}")
+    def _find_copies(self, key: DigestKey) -> list[_EntryCopy]:
+        """Return the sections that hold an entry, the newer first. A kill in a move leaves two."""
+        day, session = key
+        copies = []
+        for page in map(self.load_page, (NOW_FILE, day_file_name(day))):
+            for section in page.sections:
+                if session in section.heading and parse_heading_key(section.heading) == key:
+                    copies.append(_EntryCopy(page, section))
+        return [copy for copy in copies if copy not in self._moved]
+
+    def _is_generated(self, key: DigestKey, line: str) -> bool:
+        """Return whether `line` is a labelled line that Backstory wrote for the entry's session."""
+        _, session = key
+        return bool(parse_line_label(line)) and self._positions.has_written(session, line)
+
+    def _keep_hand_edits(self, old: DigestEntry, new: DigestEntry) -> DigestEntry:
+        """Return `new` with the lines and heading that a person has added or reworded in `old`."""
+        has_written = self._positions.has_written
+        hand_written = self.hand_written_lines(old)
+        untouched = {parse_line_label(line) for line in old.lines if line not in hand_written}
+        labels = set(map(parse_line_label, hand_written))
+        reworded = {label for label in labels if has_written(new.session, new.day + label)}
+        reworded -= untouched
+        lines = [line for line in new.lines if parse_line_label(line) not in reworded]
+        heading = new.heading if has_written(new.session, old.heading) else old.heading
+        return new._replace(heading=heading, lines=(*lines, *strip_blank_lines(hand_written)))
+
+    def _find_added_lines(self, key: DigestKey, section: DigestSection) -> list[str]:
+        """Return the lines that a person has added to an entry, but not those only reworded."""
+        generated = [line for line in section.lines if self._is_generated(key, line)]
+        # A line can only be a rewording if it has a label whose generated line is gone.
+        labels = {"", *map(parse_line_label, generated)}
+        others = (line for line in section.lines if line not in generated)
+        return strip_blank_lines([line for line in others if parse_line_label(line) in labels])
+
+    def _drop_rollup_lines(
+        self, is_unwanted: Callable[[DigestKey], bool], names: Iterable[str]
+    ) -> None:
+        """Remove unwanted entries' roll-up lines from the named pages, and any emptied date."""
+
+        def is_wanted(line: str) -> bool:
+            key = parse_line_key(line)
+            return not (key and is_unwanted(key))
+
+        for page in map(self.load_page, names):
+            for section in (page.preamble, *page.sections):
+                had_lines = bool(section.lines)
+                section.lines = list(filter(is_wanted, section.lines))
+                if had_lines and not section.lines and parse_section_day(section):
+                    page.sections.remove(section)
+
+    def _clear_rollups(self, days_on_disk: Collection[str]) -> list[tuple[str, list[str]]]:
+        """Clear the roll-ups' dated sections. Return the lines that cannot be rebuilt, by day."""
+
+        def can_rebuild(line: str) -> bool:
+            key = parse_line_key(line)
+            if not key:
+                return False
+            day, session = key
+            return day in days_on_disk and self._positions.has_written(session, line)
+
+        preserved = []
+        for page in map(self.load_page, (ARCHIVE_FILE, RECENT_FILE)):
+            for section in filter(_is_rollup_section, page.sections):
+                lines = strip_blank_lines([line for line in section.lines if not can_rebuild(line)])
+                if lines:
+                    preserved.append((parse_section_day(section), lines))
+                section.lines = []
+        return preserved
 
 
-def _start(heading: str) -> tuple[str, int]:
-    """Orders entries. A person's own section stays where it is."""
-    if not (key := parse_heading_key(heading)):
+def _is_rollup_section(section: DigestSection) -> bool:
+    """Return whether a section's heading is just a day, or `Week of` and a day."""
+    day = parse_section_day(section)
+    return section.heading in (f"## {day}", f"## Week of {day}")
+
+
+def _parse_start_time(heading: str) -> tuple[str, int]:
+    """Return the day and minute at which an entry starts, to order entries by.
+
+    A person's own heading sorts before every entry, so nothing is inserted ahead of it.
+    """
+    key = parse_heading_key(heading)
+    if not key:
         return "", 0
-    return key[0], DigestEntry(*key, heading, ()).minutes_of_day[0]
+    entry = DigestEntry(*key, heading, lines=())
+    return entry.day, entry.minutes_of_day[0]

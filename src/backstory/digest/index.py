@@ -1,4 +1,4 @@
-"""The digest's part of the knowledge index, so that a hook reads and redacts none of its files."""
+"""Keep the digest in the memory index, so that a hook need not read or redact any of its files."""
 
 import json
 import zlib
@@ -23,20 +23,25 @@ from backstory.store.memory_index import (
 if TYPE_CHECKING:
     from backstory.core.time import Calendar
 
-
 NOTES_TYPE, SUMMARY_TYPE = "notes", "summary"
-_DRAFTS = "drafts"
-_LINE_ROOM = 120
+_UNSAVED_PAGE = "drafts"  # Stands for the file name in the source of unsaved entries.
+_AUTHORED_TEXT_MARKER = "digest-says-more"
+_EXCLUSIONS_FILE = "digest-exclusions"
+_MAX_LINE_CHARS = 120
 
 
-class DigestLocation(NamedTuple):
+class DigestToIndex(NamedTuple):
+    """The folders with one project's saved and unsaved entries."""
+
     project: str
     folder: Path
-    drafts_folder: Path
+    unsaved_folder: Path
     calendar: "Calendar"
 
 
 class IndexedDigestEntry(NamedTuple):
+    """A redacted entry from the index, both as one line and in full."""
+
     day: str
     session: str
     """Empty for notes."""
@@ -45,112 +50,127 @@ class IndexedDigestEntry(NamedTuple):
     time: int
 
 
-def refresh_digest_index(
-    knowledge: MemoryIndex, digests: Sequence[DigestLocation], cache: Path
-) -> None:
-    """Whatever is in none of these goes."""
+def refresh_digest_index(index: MemoryIndex, digests: Sequence[DigestToIndex], cache: Path) -> None:
+    """Index the changed pages of `digests`, and drop every page that is in none of them."""
     from backstory.digest.entries import DigestFolder
 
-    held = {
-        one: stamp
-        for one, stamp in knowledge.load_source_hashes().items()
-        if one.startswith(DIGEST_SOURCE_PREFIX)
+    unvisited = {
+        source: stamp
+        for source, stamp in index.load_source_hashes().items()
+        if source.startswith(DIGEST_SOURCE_PREFIX)
     }
     has_changed = False
     for digest in digests:
-        for folder, label in ((digest.folder, ""), (digest.drafts_folder, _DRAFTS)):
+        for folder, label in ((digest.folder, ""), (digest.unsaved_folder, _UNSAVED_PAGE)):
             for name, stamp in DigestFolder(folder).file_stamps().items():
-                source = replace_surrogates(
-                    f"{DIGEST_SOURCE_PREFIX}{digest.project}\n{label or name}"
-                )
-                if held.pop(source, None) != str(stamp):
-                    read = partial(_contents, digest, folder / name, source, str(stamp))
-                    knowledge.update_source(source, read, scrub=False)
+                source = f"{DIGEST_SOURCE_PREFIX}{digest.project}\n{label or name}"
+                source = replace_surrogates(source)
+                if unvisited.pop(source, None) != str(stamp):
+                    read = partial(_read_page, digest, folder / name, source, str(stamp))
+                    index.update_source(source, read, scrub=False)
                     has_changed = True
-    for source in held:
-        knowledge.drop_source(source, scrub=False)
-    if has_changed or held:
-        knowledge.scrub(["digest"])
-        if knowledge.has_digest_words():
+    for source in unvisited:
+        index.drop_source(source, scrub=False)
+    if has_changed or unvisited:
+        index.scrub(["digest"])
+        if index.has_digest_words():
             with suppress(OSError):
-                (cache / "digest-says-more").touch(PRIVATE_FILE_MODE)
+                (cache / _AUTHORED_TEXT_MARKER).touch(PRIVATE_FILE_MODE)
 
 
 def has_authored_digest_text(cache: Path) -> bool:
-    """Whether a person or a model has written in it. If not, a search of every kind can skip it."""
-    return (cache / "digest-says-more").exists()
+    """Return whether a person or a model has written in the digest.
 
-
-def _contents(digest: DigestLocation, path: Path, source: str, stamp: str) -> SourceContents:
-    from backstory.digest.entries import SUMMARY, DigestEntry, DigestFolder
-    from backstory.redaction.user_text import redact
-
-    found: dict[str, DigestEntry] = {}
-    with suppress(OSError):
-        for one in DigestFolder(path.parent).read_entries(path.name):
-            found[make_digest_ref(digest.project, one.day, one.session or path.stem)] = one
-
-    def labelled(ref: str) -> IndexDocument:
-        one = found[ref]
-        text = redact("\n".join(line for line in one.lines if line.strip()))
-        one = one._replace(heading=redact(one.heading), lines=tuple(text.split("\n")))
-        type = (
-            NOTES_TYPE if one.notes else SUMMARY_TYPE if one.get_field(SUMMARY) else EXTRACTED_TYPE
-        )
-        time = one.end_time(digest.calendar) if one.day else int(path.stat().st_mtime * 1000)
-        about = [one.day, one.session, one.format_one_line(_LINE_ROOM), one.heading]
-        agent, project = one.session.partition(":")[0], replace_surrogates(digest.project)
-        row = IndexRow(source, ref, type, project, time, one.headline, text, agent, one.session)
-        return IndexDocument(
-            row._replace(detail=json.dumps(about)), title_keywords=one.agent_and_branch[1:]
-        )
-
-    return SourceContents(
-        stamp, {ref: zlib.crc32(ascii(one).encode()) for ref, one in found.items()}, labelled
-    )
+    If not, it only repeats the history, and a search of every kind can skip it.
+    """
+    return (cache / _AUTHORED_TEXT_MARKER).exists()
 
 
 def make_digest_ref(project: str, day: str, name: str) -> str:
+    """Return the ref `digest:PROJECT/DAY/NAME`. `name` is a session, or for notes their page."""
     return replace_surrogates(f"digest:{project}/{day or 'notes'}/{name}")
 
 
-def is_unsaved_digest_row(entry: IndexRow) -> bool:
-    return entry.source.endswith(f"\n{_DRAFTS}")
+def is_unsaved_digest_row(row: IndexRow) -> bool:
+    """Return whether an index row is the entry of a session that is not saved yet."""
+    return row.source.endswith(f"\n{_UNSAVED_PAGE}")
 
 
 def load_latest_digest_entries(
-    knowledge: MemoryIndex, projects: Iterable[str], limit: int, *, before: str = "~"
+    index: MemoryIndex, projects: Iterable[str], limit: int, *, before: str = "~"
 ) -> list[IndexedDigestEntry]:
-    """The newest first. A session's unsaved entry stands for its saved one."""
+    """Return the projects' newest entries, newest first. An unsaved one replaces its saved one.
+
+    `before` is a day; the default sorts after every day.
+    """
     names = [replace_surrogates(project) for project in projects]
-    rows = knowledge.latest_digest_rows(names, before, _DRAFTS, limit)
-    found: dict[str, IndexedDigestEntry] = {}
-    for ref, text, detail, time in rows:
+    entries: dict[str, IndexedDigestEntry] = {}
+    for ref, text, detail, time in index.latest_digest_rows(names, before, _UNSAVED_PAGE, limit):
         day, session, line, heading = json.loads(detail)
-        found.setdefault(
-            ref,
-            IndexedDigestEntry(day, session, line, f"{heading}\n{text}" if session else text, time),
-        )
-    return list(found.values())
-
-
-def _exclusions(settings: Settings) -> bytes:
-    excluded = (settings.exclude_projects, settings.exclude_paths)
-    return b"%x" % zlib.crc32(ascii(excluded).encode()) if any(excluded) else b""
+        full_text = f"{heading}\n{text}" if session else text
+        entries.setdefault(ref, IndexedDigestEntry(day, session, line, full_text, time))
+    return list(entries.values())
 
 
 def has_applied_exclusions(cache: Path, settings: Settings) -> bool:
-    """Whether the digest has been drawn under these. Until then, it is not shown."""
-    if not (wanted := _exclusions(settings)):
+    """Return whether the digest was updated under the current exclusions. If not, it is hidden."""
+    checksum = _checksum_exclusions(settings)
+    if not checksum:
         return True
     with suppress(OSError):
-        return (cache / "digest-exclusions").read_bytes() == wanted
+        return (cache / _EXCLUSIONS_FILE).read_bytes() == checksum
     return False
 
 
 def record_applied_exclusions(cache: Path, settings: Settings) -> None:
+    """Record that the digest has been updated under the current exclusions."""
+    checksum = _checksum_exclusions(settings)
     with suppress(OSError):
-        if not _exclusions(settings):
-            (cache / "digest-exclusions").unlink()
+        if not checksum:
+            (cache / _EXCLUSIONS_FILE).unlink()
         elif not has_applied_exclusions(cache, settings):
-            write_atomically(cache / "digest-exclusions", _exclusions(settings), durable=False)
+            write_atomically(cache / _EXCLUSIONS_FILE, checksum, durable=False)
+
+
+def _checksum_exclusions(settings: Settings) -> bytes:
+    """Return a checksum of the excluded projects and paths, which is empty if there are none."""
+    excluded = (settings.exclude_projects, settings.exclude_paths)
+    return b"%x" % zlib.crc32(ascii(excluded).encode()) if any(excluded) else b""
+
+
+def _read_page(digest: DigestToIndex, path: Path, source: str, stamp: str) -> SourceContents:
+    """Read a page for the index: a checksum of each entry, and a way to build its document."""
+    from backstory.digest.entries import SUMMARY, DigestEntry, DigestFolder
+    from backstory.redaction.user_text import redact
+
+    entries: dict[str, DigestEntry] = {}
+    with suppress(OSError):
+        for entry in DigestFolder(path.parent).read_entries(path.name):
+            entries[make_digest_ref(digest.project, entry.day, entry.session or path.stem)] = entry
+
+    def build_document(ref: str) -> IndexDocument:
+        entry = entries[ref]
+        text = redact("\n".join(line for line in entry.lines if line.strip()))
+        entry = entry._replace(heading=redact(entry.heading), lines=tuple(text.split("\n")))
+        if entry.notes:
+            row_type = NOTES_TYPE
+        else:
+            row_type = SUMMARY_TYPE if entry.get_field(SUMMARY) else EXTRACTED_TYPE
+        time = entry.end_time(digest.calendar) if entry.day else int(path.stat().st_mtime * 1000)
+        detail = [entry.day, entry.session, entry.format_one_line(_MAX_LINE_CHARS), entry.heading]
+        row = IndexRow(
+            source=source,
+            ref=ref,
+            type=row_type,
+            project=replace_surrogates(digest.project),
+            time=time,
+            title=entry.headline,
+            text=text,
+            author=entry.session.partition(":")[0],
+            origin=entry.session,
+            detail=json.dumps(detail),
+        )
+        return IndexDocument(row, title_keywords=entry.agent_and_branch[1:])
+
+    checksums = {ref: zlib.crc32(ascii(entry).encode()) for ref, entry in entries.items()}
+    return SourceContents(stamp, checksums, build_document)

@@ -1,4 +1,4 @@
-"""Where each project's digest is kept, and under which settings."""
+"""Find where each project's digest is kept, and under which settings."""
 
 import os
 import re
@@ -22,20 +22,22 @@ from backstory.projects import trust
 from backstory.projects.checkout import Checkout, inspect_checkout, is_checkout
 from backstory.projects.model import slugify_project_name
 from backstory.projects.request_context import RequestContext
-from backstory.projects.trust import is_safe_relative_path
 from backstory.store.markers import sessions_active_since
 from backstory.store.state import last_switched_on_at
 
-# It keeps the digest out of commits, and shows that the folder is ours.
-_MARK = b"# Backstory's digest\n*\n"
-# What is put in these is read as instructions or as settings.
-_OF_OTHERS = re.compile(
+# A custom folder's `.gitignore` keeps it out of commits, and its first line shows whose it is.
+_GITIGNORE_TITLE = b"# Backstory's digest"
+_GITIGNORE = _GITIGNORE_TITLE + b"\n*\n"
+# Other programs read the files in these folders as instructions or as settings.
+_OTHER_PROGRAMS_FOLDER = re.compile(
     r"(?i)\.(?:claude|codex|agents|gemini|qwen|copilot|cursor|windsurf|clinerules|roo|kiro|kilo\w*"
     r"|continue|opencode|pi|omp|github|vscode|factory|amazonq|junie)"
 )
 
 
 class DigestLocation(NamedTuple):
+    """The folder of one project's digest, and the settings that apply to it."""
+
     project: str
     folder: Path
     settings: Settings
@@ -45,132 +47,14 @@ class DigestLocation(NamedTuple):
     """Why `data_dir` is not followed."""
 
     def prepare_folder(self) -> None:
+        """Create a custom folder with its `.gitignore`. The default folder needs neither."""
         if self.is_custom_folder and not (self.folder / ".gitignore").exists():
-            write_atomically(make_private_folder(self.folder) / ".gitignore", _MARK)
-
-
-def unsaved_digest_root(environment: Environment) -> Path:
-    """It has a folder for each project, with the entries of sessions that are not saved yet."""
-    return environment.cache_dir / "digest"
-
-
-def default_digest_root(environment: Environment) -> Path:
-    return environment.data_dir / "digest"
-
-
-class DigestLocator:
-    def __init__(self, at: RequestContext, history: History) -> None:
-        self.ctx, self._history = at, history
-        self._homes: dict[str, DigestLocation] = {}
-
-    @cached_property
-    def projects(self) -> list[str]:
-        """Those that have history or a digest, less the excluded."""
-        known = self._history.projects
-        hidden = set(known.hidden_checkout_ids)
-        found = {name for id, (_, name) in known.checkouts.items() if id not in hidden}
-        others = {name for _, name in known.checkouts.values()} - found
-        with suppress(OSError):
-            folders = {one.name for one in default_digest_root(self.ctx.environment).iterdir()}
-            exclusions = known.exclusions
-            found |= {
-                one
-                for one in folders - others
-                if not exclusions.excludes_checkout(one, Checkout(""))
-            }
-        return sorted(found, key=str.casefold)
-
-    @cached_property
-    def seen_sessions(self) -> set[str]:
-        """The sessions that a hook has seen while Backstory was on, by `signs.file_name`."""
-        return sessions_active_since(
-            self.ctx.environment, last_switched_on_at(self.ctx.environment)
-        )
-
-    def locate(self, project: str) -> DigestLocation:
-        if project not in self._homes:
-            self._homes[project] = self._locate(project)
-        return self._homes[project]
-
-    def unsaved_folder(self, project: str) -> DigestFolder:
-        return DigestFolder(unsaved_digest_root(self.ctx.environment) / _folder_name(project))
-
-    def _locate(self, project: str) -> DigestLocation:
-        environment, settings, slug = self.ctx.environment, self.ctx.settings, _folder_name(project)
-        if (environment.state_dir / "trust.json").exists():
-            settings = self.ctx.settings_or_fallback(project)
-        home = DigestLocation(
-            project, default_digest_root(environment) / slug, settings, Calendar(settings)
-        )
-        if not (given := settings.data_dir):
-            return home
-        path, root = environment.expand_user(given.replace("{slug}", slug)), None
-        if path.is_absolute():
-            folder = path if "{slug}" in given else path / slug
-        elif root := self._root(project):
-            folder = root / path
-        else:
-            return home
-        try:
-            problem = (root and _objection(root, path)) or _occupied(folder, home.folder)
-        except OSError as error:
-            problem = f"cannot be used ({error.strerror})"
-        if problem:
-            return home._replace(problem=f"{folder} {problem}, so the digest is in {home.folder}.")
-        return home._replace(folder=folder, is_custom_folder=folder != home.folder)
-
-    def _root(self, project: str) -> Path | None:
-        """The main checkout of its first clone that is still there."""
-        shared = self.ctx.settings.share_worktrees
-        for place, name in self._history.projects.checkouts.values():
-            if name == project and place.root:
-                root = trust.in_repo_folders(place, share_worktrees=shared)[0].parent
-                now = inspect_checkout(str(root), self.ctx.environment.home)
-                if (
-                    now.root == str(root)
-                    and self._history.projects.find_by_folder(str(root)) == project
-                ):
-                    return root
-        return None
-
-
-def _folder_name(project: str) -> str:
-    return slugify_project_name(project) or f"project-{zlib.crc32(ascii(project).encode()):x}"
-
-
-def _occupied(folder: Path, usual: Path) -> str:
-    mark = folder / ".gitignore"
-    if (
-        not path_exists(folder)
-        or folder == usual
-        or not folder.is_dir()
-        or (mark.is_file() and mark.read_bytes().startswith(_MARK[:20]))
-    ):
-        return ""
-    has_others = any(not one.name.startswith("..gitignore.") for one in folder.iterdir())
-    return "has files that are not the digest's" if has_others else ""
-
-
-def _objection(root: Path, path: Path) -> str:
-    """What came with a clone must not pass for the user's own history."""
-    folder = root / path
-    if not (is_safe_relative_path(str(path)) and trust.is_within_repo(folder, root)):
-        return "is not inside the repository"
-    if Path(os.path.realpath(folder)) != folder:
-        return "is reached through a link"
-    if folder == root / trust.IN_REPO_FOLDER:
-        return "is the folder that is committed"
-    if any(map(_OF_OTHERS.fullmatch, path.parts)):
-        return "belongs to another program"
-    if folder.exists() and git_output(str(folder), "-c", "core.fsmonitor=false", "ls-files") != "":
-        return "has files that git tracks"
-    return "is a repository of its own" if is_checkout(folder) else ""
-
-
-# The digest's part of the dashboard.
+            write_atomically(make_private_folder(self.folder) / ".gitignore", _GITIGNORE)
 
 
 class DigestStatus(NamedTuple):
+    """What `status` shows about a project's digest."""
+
     folder: str
     days: int = 0
     last_day: str = ""
@@ -178,18 +62,142 @@ class DigestStatus(NamedTuple):
     """How many sessions wait for a threshold or a cooldown."""
 
 
-def get_digest_status(at: RequestContext, project: str) -> DigestStatus:
+class DigestLocator:
+    """Lists the projects that may have a digest, and finds each one's location."""
+
+    def __init__(self, ctx: RequestContext, history: History) -> None:
+        self.ctx = ctx
+        self._history = history
+        self._locations: dict[str, DigestLocation] = {}
+
+    @cached_property
+    def projects(self) -> list[str]:
+        """The sorted names of the projects that have history or a digest, and are not excluded."""
+        known = self._history.projects
+        names = known.visible_names()
+        hidden = {name for _, name in known.checkouts.values()} - names
+        with suppress(OSError):
+            folders = {path.name for path in default_digest_root(self.ctx.environment).iterdir()}
+            is_excluded = known.exclusions.excludes_checkout
+            names |= {name for name in folders - hidden if not is_excluded(name, Checkout(cwd=""))}
+        return sorted(names, key=str.casefold)
+
+    @cached_property
+    def seen_sessions(self) -> set[str]:
+        """The sessions that a hook has seen while Backstory was on, by `session_file_name`."""
+        environment = self.ctx.environment
+        return sessions_active_since(environment, last_switched_on_at(environment))
+
+    def locate(self, project: str) -> DigestLocation:
+        """Return the location of a project's digest. The answer is cached."""
+        if project not in self._locations:
+            self._locations[project] = self._choose_location(project)
+        return self._locations[project]
+
+    def unsaved_folder(self, project: str) -> DigestFolder:
+        """Return the cache folder with a project's entries that are not saved yet."""
+        return DigestFolder(unsaved_digest_root(self.ctx.environment) / _folder_name(project))
+
+    def _choose_location(self, project: str) -> DigestLocation:
+        """Return the folder that `data_dir` names if it is safe to use, and else the default."""
+        environment = self.ctx.environment
+        settings = self.ctx.settings
+        if (environment.state_dir / "trust.json").exists():
+            settings = self.ctx.settings_or_fallback(project)
+        slug = _folder_name(project)
+        default_folder = default_digest_root(environment) / slug
+        default = DigestLocation(project, default_folder, settings, Calendar(settings))
+        if not settings.data_dir:
+            return default
+        path = environment.expand_user(settings.data_dir.replace("{slug}", slug))
+        root = None
+        if path.is_absolute():
+            folder = path if "{slug}" in settings.data_dir else path / slug
+        elif root := self._find_main_checkout(project):
+            folder = root / path
+        else:
+            return default
+        try:
+            problem = _find_repository_problem(root, path) if root else ""
+            if not problem and _has_foreign_files(folder, default_folder):
+                problem = "has files that are not the digest's"
+        except OSError as error:
+            problem = f"cannot be used ({error.strerror})"
+        if problem:
+            message = f"{folder} {problem}, so the digest is in {default_folder}."
+            return default._replace(problem=message)
+        return default._replace(folder=folder, is_custom_folder=folder != default_folder)
+
+    def _find_main_checkout(self, project: str) -> Path | None:
+        """Return the main checkout of the project's first clone that still exists."""
+        known = self._history.projects
+        share_worktrees = self.ctx.settings.share_worktrees
+        for checkout, name in known.checkouts.values():
+            if name == project and checkout.root:
+                root = trust.in_repo_folders(checkout, share_worktrees=share_worktrees)[0].parent
+                current = inspect_checkout(str(root), self.ctx.environment.home)
+                if current.root == str(root) and known.find_by_folder(str(root)) == project:
+                    return root
+        return None
+
+
+def unsaved_digest_root(environment: Environment) -> Path:
+    """Return the cache folder that holds, by project, the entries that are not saved yet."""
+    return environment.cache_dir / "digest"
+
+
+def default_digest_root(environment: Environment) -> Path:
+    return environment.data_dir / "digest"
+
+
+def get_digest_status(ctx: RequestContext, project: str) -> DigestStatus:
+    """Count a project's saved days and unsaved sessions. Both are 0 if they cannot be read."""
     with (
-        suppress(StoreError, sqlite3.Error, OSError),  # `doctor` names it.
-        open_history(at.environment, at.settings, timeout=2) as history,
+        suppress(StoreError, sqlite3.Error, OSError),  # `doctor` reports the error.
+        open_history(ctx.environment, ctx.settings, timeout=2) as history,
     ):
-        homes = DigestLocator(at, history)
-        folder = DigestFolder(homes.locate(project).folder)
-        days = {
-            *map(parse_file_day, folder.file_stamps()),
-            *(one.day for one in folder.read_entries(NOW_FILE)),
-        }
+        locator = DigestLocator(ctx, history)
+        folder = DigestFolder(locator.locate(project).folder)
+        days = set(map(parse_file_day, folder.file_stamps()))
+        days.update(entry.day for entry in folder.read_entries(NOW_FILE))
         days.discard("")
-        unsaved = {one.session for one in homes.unsaved_folder(project).read_entries(NOW_FILE)}
+        unsaved = {
+            entry.session for entry in locator.unsaved_folder(project).read_entries(NOW_FILE)
+        }
         return DigestStatus(str(folder.path), len(days), max(days, default=""), len(unsaved))
-    return DigestStatus(str(default_digest_root(at.environment) / project))
+    return DigestStatus(str(default_digest_root(ctx.environment) / project))
+
+
+def _folder_name(project: str) -> str:
+    """Return a safe folder name for a project: its slug, or a checksum if the slug is empty."""
+    return slugify_project_name(project) or f"project-{zlib.crc32(ascii(project).encode()):x}"
+
+
+def _has_foreign_files(folder: Path, default_folder: Path) -> bool:
+    """Return whether a custom folder holds files, and lacks the `.gitignore` of a digest."""
+    if not path_exists(folder) or folder == default_folder or not folder.is_dir():
+        return False
+    gitignore = folder / ".gitignore"
+    if gitignore.is_file() and gitignore.read_bytes().startswith(_GITIGNORE_TITLE):
+        return False
+    # An interrupted write of the `.gitignore` may have left a temp file.
+    return any(not path.name.startswith("..gitignore.") for path in folder.iterdir())
+
+
+def _find_repository_problem(root: Path, path: Path) -> str:
+    """Return why the digest may not be at `path` in the checkout at `root`, or "" if it may.
+
+    Files that came with a clone must not pass for the user's own history.
+    """
+    folder = root / path
+    if not (trust.is_safe_relative_path(str(path)) and trust.is_within_repo(folder, root)):
+        return "is not inside the repository"
+    if Path(os.path.realpath(folder)) != folder:
+        return "is reached through a link"
+    if folder == root / trust.IN_REPO_FOLDER:
+        return "is the folder that is committed"
+    if any(map(_OTHER_PROGRAMS_FOLDER.fullmatch, path.parts)):
+        return "belongs to another program"
+    if folder.exists() and git_output(str(folder), "-c", "core.fsmonitor=false", "ls-files") != "":
+        return "has files that git tracks"
+    return "is a repository of its own" if is_checkout(folder) else ""

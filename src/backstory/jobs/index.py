@@ -1,4 +1,4 @@
-"""Catch up: transcripts into the archive, and the archive into the postings and the digest."""
+"""Catch up: read transcripts into the archive, and update the history index and the digest."""
 
 import sqlite3
 import time
@@ -44,16 +44,34 @@ from backstory.store.transaction import (
     open_history_for_write,
 )
 
-# Bring what is derived from the archive in step with it. The caller holds the writer's lock.
+_MAX_TEMP_FILE_SECONDS = 3_600  # No write takes an hour.
+# A model call may run this far past the job's deadline. Otherwise the longest timeout never fits.
+_GRACE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class IndexReport:
+    """What one run of indexing read, and what the archive holds after it."""
+
+    sessions: int
+    """The total now held."""
+    by_agent: dict[str, int]
+    files_read: int
+    bytes_read: int
+    problems: list[TranscriptProblem]
 
 
 def refresh_history_index(db: sqlite3.Connection, environment: Environment) -> None:
-    with HistoryIndexWriter(db, environment) as postings:
-        postings.catch_up()
+    """Bring the history index in step with the archive. The caller holds the history's lock."""
+    with HistoryIndexWriter(db, environment) as writer:
+        writer.catch_up()
 
 
 def finish_forgetting(db: sqlite3.Connection, environment: Environment) -> None:
-    """Erase every copy of what the archive has dropped. After a kill, the next writer does."""
+    """Erase every copy of what the archive has dropped. The caller holds the history's lock.
+
+    If this is interrupted, the next writer finishes it.
+    """
     clean_backup_workspace(environment)
     if refs := list_pending_scrubs(db):
         remove_stale_indexes(db, environment)
@@ -65,33 +83,30 @@ def finish_forgetting(db: sqlite3.Connection, environment: Environment) -> None:
 
 
 def make_background_request(environment: Environment) -> Request:
-    """For work in the background. Each remark is logged, once."""
+    """Return a request for background work, which logs each warning unless it did so lately."""
 
-    def notify(remark: str) -> None:
+    def log_warning(warning: str) -> None:
+        recent_errors = log.read_errors(environment.logs_dir)[-20:]
+        if all(error["message"] != warning for error in recent_errors):
+            log.report_error(environment.logs_dir, "background job", warning)
 
-        if all(one["message"] != remark for one in log.read_errors(environment.logs_dir)[-20:]):
-            log.report_error(environment.logs_dir, "background job", remark)
-
-    return Request(environment, None, lambda: aware_or_now(None), str, notify, principal=OWNER)
-
-
-@dataclass(frozen=True)
-class IndexReport:
-    sessions: int
-    """The total now held."""
-    by_agent: dict[str, int]
-    files_read: int
-    bytes_read: int
-    problems: list[TranscriptProblem]
+    return Request(
+        environment,
+        cwd=None,
+        clock=lambda: aware_or_now(None),
+        fallback_session=str,
+        notify=log_warning,
+        principal=OWNER,
+    )
 
 
 def list_sources(request: Request) -> list[AgentSources]:
+    """Return, for each agent, where its transcripts are and how much of them is indexed."""
     environment = request.environment
     settings = load_settings(environment.config_file)
     with open_history_as_owner(request) as history:
-        return summarize_sources(
-            history.db, environment, settings, request.cwd, history.count_by_agent()
-        )
+        session_counts = history.count_by_agent()
+        return summarize_sources(history.db, environment, settings, request.cwd, session_counts)
 
 
 def index_history(
@@ -102,9 +117,10 @@ def index_history(
     progress: Callable[[IndexProgress], None] | None = None,
     deadline: float | None = None,
 ) -> IndexReport:
-    """Stops after the batch that passes `deadline`, a time on the monotonic clock.
+    """Read what is new in the transcripts, and then update the digest if there is a `request`.
 
-    The digest follows, by the clock of `request`, unless that is None.
+    Wait up to `timeout` seconds for the history's lock. Stop after the batch that passes
+    `deadline`, a time on the monotonic clock.
     """
     report = _index_once(environment, timeout, request, progress, deadline)
     run_pending_catch_ups(environment, deadline)
@@ -112,105 +128,47 @@ def index_history(
 
 
 def run_pending_catch_ups(environment: Environment, deadline: float | None = None) -> None:
-    """Catch up for as long as somebody asks, unless another writer is there to do it."""
+    """Index again for as long as another process asks, unless another writer is there to do it."""
     with suppress(LockBusy):
         while is_catch_up_requested(environment) and not _has_passed(deadline):
-            _index_once(environment, 0, make_background_request(environment), None, deadline)
-
-
-def _has_passed(deadline: float | None) -> bool:
-    return deadline is not None and time.monotonic() > deadline
-
-
-def _index_once(
-    environment: Environment,
-    wait: float,
-    request: Request | None,
-    progress: Callable[[IndexProgress], None] | None,
-    deadline: float | None,
-) -> IndexReport:
-    settings, cwd = load_settings(environment.config_file), request.cwd if request else None
-    with open_history_for_write(environment, timeout=wait) as db:
-        clear_catch_up_request(environment)
-        finish_forgetting(db, environment)
-        ingest = HistoryIngest(db, environment, settings, cwd)
-        try:
-            _run(db, environment, ingest, progress, deadline)
-        except HistoryIndexUnusable:  # Damage that only writing brought out. They are made anew.
-            _run(db, environment, HistoryIngest(db, environment, settings, cwd), progress, deadline)
-        if not _has_passed(deadline):
-            record_run(environment, INDEX_MARKER)
-        InjectionLog(environment).prune()
-        prune_speakers(environment)
-        for root in (environment.state_dir, environment.cache_dir):
-            with suppress(OSError):
-                for folder in (root, *root.glob("*/")):
-                    remove_temp_files(folder, older_than=3_600)  # No write takes an hour.
-        if request:
-            update_digests(db, request, deadline=deadline)
-        by_agent = History(db, environment, Settings()).count_by_agent()
-        done = ingest.progress
-        return IndexReport(
-            sum(by_agent.values()),
-            by_agent,
-            done.files_done,
-            done.bytes_done,
-            ingest.list_problems(),
-        )
-
-
-def _run(
-    db: sqlite3.Connection,
-    environment: Environment,
-    ingest: HistoryIngest,
-    progress: Callable[[IndexProgress], None] | None,
-    deadline: float | None,
-) -> None:
-    with HistoryIndexWriter(db, environment) as postings, closing(ingest.run_batches()) as batches:
-        postings.catch_up()
-        for done in batches:
-            postings.catch_up()
-            if progress:
-                progress(done)
-            if _has_passed(deadline):
-                break
+            request = make_background_request(environment)
+            _index_once(environment, timeout=0, request=request, progress=None, deadline=deadline)
 
 
 @contextmanager
 def open_digests(request: Request) -> Iterator[tuple[DigestLocator, History]]:
-    """For reading. What a new exclusion covers leaves the digest first."""
-    at = RequestContext(request)
-    if path_exists(at.environment.history_file) and not has_applied_exclusions(
-        at.environment.cache_dir, at.settings
-    ):
+    """Open the digests for reading, after erasing from them whatever a new exclusion covers."""
+    ctx = RequestContext(request)
+    has_history = path_exists(ctx.environment.history_file)
+    if has_history and not has_applied_exclusions(ctx.environment.cache_dir, ctx.settings):
         lock_and_update_digests(request, DigestOptions())
-    with open_history(at.environment, at.settings) as history:
-        yield DigestLocator(at, history), history
+    with open_history(ctx.environment, ctx.settings) as history:
+        yield DigestLocator(ctx, history), history
 
 
-def lock_and_update_digests(request: Request, asked: DigestOptions) -> DigestUpdateResult:
+def lock_and_update_digests(request: Request, options: DigestOptions) -> DigestUpdateResult:
+    """Update every digest under the history's lock, then run any catch-up requested meanwhile."""
     with open_history_for_write(request.environment, timeout=HISTORY_WRITE_TIMEOUT) as db:
-        kept = update_digests(db, request, asked)
+        result = update_digests(db, request, options)
     run_pending_catch_ups(request.environment)
-    return kept
-
-
-_OVERTIME = 60  # Seconds, of the job's grace. Otherwise the longest timeout would never fit.
+    return result
 
 
 def summarize_pending(
     request: Request, deadline: float | None = None
 ) -> list[tuple[str, DigestEntry]]:
-    """`deadline` marks the background job, which leaves the work to another that is at it.
+    """Have the model summarise the entries that wait for it. Return each saved, with its project.
 
-    That one looks again after it has let go, so nothing is left behind. A failure is a remark.
+    A failure of the model ends the run with a warning. `deadline` marks the background job, which
+    leaves the work to any process that is already at it. That process looks again after it has
+    released the lock, so nothing is left behind.
     """
     written: list[tuple[str, DigestEntry]] = []
     lock = request.environment.state_dir / "summaries.lock"
     try:
-        while _next(request, deadline):
+        while _pick_next_summary(request, deadline):
             with file_lock(lock, timeout=0 if deadline else HISTORY_WRITE_TIMEOUT):
-                while key := _next(request, deadline):
+                while key := _pick_next_summary(request, deadline):
                     entries, failure = write_summary(request, key)
                     run_pending_catch_ups(request.environment, deadline)
                     if failure:
@@ -223,9 +181,72 @@ def summarize_pending(
     return written
 
 
-def _next(request: Request, deadline: float | None) -> DigestKey | None:
-    at = RequestContext(request)
-    is_late = deadline and time.monotonic() + at.settings.summarizer_timeout > deadline + _OVERTIME
-    if is_late or (deadline and not is_switched_on(at.environment)):
-        return None
-    return next(iter(list_pending_summaries(at)), None)
+def _has_passed(deadline: float | None) -> bool:
+    return deadline is not None and time.monotonic() > deadline
+
+
+def _index_once(
+    environment: Environment,
+    timeout: float,
+    request: Request | None,
+    progress: Callable[[IndexProgress], None] | None,
+    deadline: float | None,
+) -> IndexReport:
+    """Take the history's lock, ingest the transcripts, prune old files and update the digest."""
+    settings = load_settings(environment.config_file)
+    cwd = request.cwd if request else None
+    with open_history_for_write(environment, timeout=timeout) as db:
+        clear_catch_up_request(environment)
+        finish_forgetting(db, environment)
+        ingest = HistoryIngest(db, environment, settings, cwd)
+        try:
+            _ingest_batches(db, environment, ingest, progress, deadline)
+        except HistoryIndexUnusable:  # Damage that only writing revealed. The index is rebuilt.
+            retry = HistoryIngest(db, environment, settings, cwd)
+            _ingest_batches(db, environment, retry, progress, deadline)
+        if not _has_passed(deadline):
+            record_run(environment, INDEX_MARKER)
+        InjectionLog(environment).prune()
+        prune_speakers(environment)
+        for root in (environment.state_dir, environment.cache_dir):
+            with suppress(OSError):
+                for folder in (root, *root.glob("*/")):
+                    remove_temp_files(folder, older_than=_MAX_TEMP_FILE_SECONDS)
+        if request:
+            update_digests(db, request, deadline=deadline)
+        by_agent = History(db, environment, Settings()).count_by_agent()
+        return IndexReport(
+            sessions=sum(by_agent.values()),
+            by_agent=by_agent,
+            files_read=ingest.progress.files_done,
+            bytes_read=ingest.progress.bytes_done,
+            problems=ingest.list_problems(),
+        )
+
+
+def _ingest_batches(
+    db: sqlite3.Connection,
+    environment: Environment,
+    ingest: HistoryIngest,
+    report_progress: Callable[[IndexProgress], None] | None,
+    deadline: float | None,
+) -> None:
+    """Run an ingest until it ends or passes `deadline`, updating the index after each batch."""
+    with HistoryIndexWriter(db, environment) as writer, closing(ingest.run_batches()) as batches:
+        writer.catch_up()
+        for progress in batches:
+            writer.catch_up()
+            if report_progress:
+                report_progress(progress)
+            if _has_passed(deadline):
+                break
+
+
+def _pick_next_summary(request: Request, deadline: float | None) -> DigestKey | None:
+    """Return the next entry to summarise; None if the job is out of time or switched off."""
+    ctx = RequestContext(request)
+    if deadline:
+        is_late = time.monotonic() + ctx.settings.summarizer_timeout > deadline + _GRACE_SECONDS
+        if is_late or not is_switched_on(ctx.environment):
+            return None
+    return next(iter(list_pending_summaries(ctx)), None)

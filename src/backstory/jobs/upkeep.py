@@ -1,4 +1,4 @@
-"""What keeps `memory/` in order: `consolidate` on request, and a lighter round after each turn."""
+"""Keep `memory/` in order: `consolidate` on request, and a lighter round after each turn."""
 
 import time
 from collections.abc import Callable
@@ -13,133 +13,84 @@ from backstory.facts.store import FactStore
 from backstory.facts.writer import FactWriter, commit_memory_changes
 from backstory.history.access import guard_history_access
 from backstory.history.ingest import IndexProgress
-from backstory.jobs.index import IndexReport, index_history
+from backstory.jobs.index import (
+    IndexReport,
+    index_history,
+    lock_and_update_digests,
+    summarize_pending,
+)
 from backstory.projects.model import has_memory
 from backstory.projects.request_context import RequestContext
 from backstory.search.refresh import refresh_board_index
-from backstory.search.semantic import models, vectors
+from backstory.search.semantic.models import SemanticModels, is_semantic_enabled
+from backstory.search.semantic.vectors import MemoryVectors, embed_history, has_missing_vectors
 from backstory.store.memory_index import MemoryIndex, query_memory_index
 from backstory.store.request import Request
 from backstory.store.transaction import memory_lock
-from backstory.tasks import captures
+from backstory.tasks.captures import has_tool_call_markup, strip_tool_call_markup
 from backstory.tasks.store import TaskStore
 
-_WAIT_SECONDS = 20
-_EMBEDDING_SECONDS = 3_600
+_LOCK_TIMEOUT_SECONDS = 20
+_MAX_EMBEDDING_SECONDS = 3_600
 
 
 def consolidate_memory(
     request: Request, scope: str | None, min_count: int | None, *, dry_run: bool
 ) -> ConsolidateResult:
+    """Consolidate facts and clean captures in `scope`. If that is everything, age the digest."""
     if min_count is not None and min_count < 1:
         raise BadInput("The count must be at least 1.")
-    shelves = FactStore(RequestContext(request))
-    shelves.folders_to_change(scope)
-    if shelves.is_owner and not dry_run:
-        _notice_sessions(request, None)
+    fact_store = FactStore(RequestContext(request))
+    fact_store.folders_to_change(scope)  # Refuse a wrong scope before any work is done.
+    if fact_store.is_owner and not dry_run:
+        _extract_observations(request, deadline=None)
     with nullcontext() if dry_run else memory_lock(request):
         writer = FactWriter(FactStore(RequestContext(request)))
-        wanted = writer.fact_store.folders_to_change(scope)
+        folders = writer.fact_store.folders_to_change(scope)
         if not dry_run:
-            _commit(writer)
-        count = min_count or writer.ctx.settings.facts_min_count
-        result = consolidate_facts(writer, wanted, count, dry_run=dry_run)
-        for project in filter(None, (shelf.project for shelf in wanted)):
+            _commit_or_warn(writer)
+        min_count = min_count or writer.ctx.settings.facts_min_count
+        result = consolidate_facts(writer, folders, min_count, dry_run=dry_run)
+        for project in filter(None, (folder.project for folder in folders)):
             try:
                 result.cleaned.extend(_clean_captures(TaskStore(request), project, dry_run=dry_run))
             except BackstoryError as error:
                 request.notify(f"Not cleaned: {error}")
-    if (
-        shelves.is_owner
-        and scope in (None, "all")
-        and path_exists(request.environment.history_file)
-    ):
-        result.aged.extend(_age_digest(request, dry_run=dry_run))
+    includes_digest = fact_store.is_owner and scope in (None, "all")
+    if includes_digest and path_exists(request.environment.history_file):
+        from backstory.digest.update import DigestOptions
+
+        if not dry_run:
+            summarize_pending(request)
+        update = lock_and_update_digests(request, DigestOptions(age_all=True, dry_run=dry_run))
+        result.aged.extend(entry.session for entry in update.aged_out)
     return result
 
 
-def _age_digest(request: Request, *, dry_run: bool) -> list[str]:
-    from backstory.digest.update import DigestOptions
-    from backstory.jobs.index import lock_and_update_digests, summarize_pending
-
-    if not dry_run:
-        summarize_pending(request)
-    return [
-        one.session
-        for one in lock_and_update_digests(
-            request, DigestOptions(age_all=True, dry_run=dry_run)
-        ).aged_out
-    ]
-
-
-def _clean_captures(desk: TaskStore, project: str, *, dry_run: bool) -> list[str]:
-    board = desk.get_board(project)
-    stray = [
-        one
-        for one in board.captures.values()
-        if one.is_active and captures.has_tool_call_markup(one)
-    ]
-    if stray and not dry_run:
-        draft = desk.begin_edit(board)
-        for one in stray:
-            captures.strip_tool_call_markup(draft, one)
-        desk.save(draft)
-    return [f"capture:{one.id}" for one in stray]
-
-
-def _commit(writer: FactWriter) -> None:
-    try:
-        commit_memory_changes(writer)
-    except StoreError as error:
-        writer.ctx.request.notify(f"Not committed: {error}")
-
-
-def _notice_sessions(request: Request, deadline: float | None) -> None:
-    if RequestContext(request).settings.facts_from_sessions:
-        from backstory.facts.extract import extract_observations
-
-        try:
-            extract_observations(request, deadline)
-        except ModelError as error:
-            request.notify(str(error))
-
-
 def run_memory_maintenance(request: Request, deadline: float | None = None) -> None:
-    """Commit, promote what has passed the gate, and bring the index up to date for the hooks.
+    """Commit `memory/`, promote observations to facts, and update the memory index for the hooks.
 
     `deadline`, on the monotonic clock, marks the background job, which alone may call the model.
     """
-    _tend(request)
-    desk = TaskStore(request)
+    _commit_and_promote(request)
+    task_store = TaskStore(request)
 
     def refresh(index: MemoryIndex) -> None:
-        FactIndex(index).refresh(FactStore(desk).all_folders(), drop_others=True)
-        refresh_board_index(desk, index)
-        if models.is_semantic_enabled(desk.settings) and vectors.has_missing_vectors(
-            index, desk.settings
-        ):
-            held = models.SemanticModels(
-                desk.environment, desk.settings, request.notify, not deadline
-            )
-            if embedder := held.get_embedder():
-                vectors.MemoryVectors(embedder, desk.settings).catch_up(
-                    index, deadline - time.monotonic() if deadline else _EMBEDDING_SECONDS
-                )
+        FactIndex(index).refresh(FactStore(task_store).all_folders(), drop_others=True)
+        refresh_board_index(task_store, index)
+        settings = task_store.settings
+        if is_semantic_enabled(settings) and has_missing_vectors(index, settings):
+            environment = task_store.environment
+            models = SemanticModels(environment, settings, request.notify, retry=not deadline)
+            if embedder := models.get_embedder():
+                vectors = MemoryVectors(embedder, settings)
+                seconds = deadline - time.monotonic() if deadline else _MAX_EMBEDDING_SECONDS
+                vectors.catch_up(index, seconds)
 
-    query_memory_index(desk.environment.cache_dir, refresh)
-    if deadline and desk.settings.facts_from_sessions:
-        _notice_sessions(request, deadline)
-        _tend(request)
-
-
-def _tend(request: Request) -> None:
-    with suppress(LockBusy), memory_lock(request, timeout=_WAIT_SECONDS):
-        writer = FactWriter(FactStore(RequestContext(request)))
-        _commit(writer)
-        count = writer.ctx.settings.facts_min_count
-        consolidate_facts(
-            writer, writer.fact_store.readable_folders(), count, dry_run=False, only_promote=True
-        )
+    query_memory_index(task_store.environment.cache_dir, refresh)
+    if deadline and task_store.settings.facts_from_sessions:
+        _extract_observations(request, deadline)
+        _commit_and_promote(request)
 
 
 def index_everything(
@@ -149,7 +100,10 @@ def index_everything(
     progress: Callable[[IndexProgress], None] | None,
     vectors: bool | Callable[[int, int], None],
 ) -> IndexReport:
-    """The history, then the other stores, then the vectors."""
+    """Index the history, then tasks, captures and facts, then the history's vectors.
+
+    `vectors` is False to skip the last step, or a function to report that step's progress to.
+    """
     with guard_history_access(request):
         report = index_history(
             request.environment, timeout=timeout, request=request, progress=progress
@@ -159,8 +113,48 @@ def index_everything(
             run_memory_maintenance(request.for_maintenance())
     except BackstoryError as error:
         request.notify(f"Tasks, captures and facts were passed over: {error}")
-    if vectors and models.is_semantic_enabled(load_settings(request.environment.config_file)):
-        from backstory.search.semantic.vectors import embed_history
-
+    if vectors and is_semantic_enabled(load_settings(request.environment.config_file)):
         embed_history(request, progress=vectors if callable(vectors) else None)
     return report
+
+
+def _clean_captures(task_store: TaskStore, project: str, *, dry_run: bool) -> list[str]:
+    """Strip stray tool-call markup from a project's active captures, and return their refs."""
+    board = task_store.get_board(project)
+    active = (capture for capture in board.captures.values() if capture.is_active)
+    captures = list(filter(has_tool_call_markup, active))
+    if captures and not dry_run:
+        edit = task_store.begin_edit(board)
+        for capture in captures:
+            strip_tool_call_markup(edit, capture)
+        task_store.save(edit)
+    return [f"capture:{capture.id}" for capture in captures]
+
+
+def _commit_or_warn(writer: FactWriter) -> None:
+    """Commit the changes in `memory/`. A failure is only a warning."""
+    try:
+        commit_memory_changes(writer)
+    except StoreError as error:
+        writer.ctx.request.notify(f"Not committed: {error}")
+
+
+def _extract_observations(request: Request, deadline: float | None) -> None:
+    """Have the model draw observations from sessions, if that is on. A failure is a warning."""
+    if RequestContext(request).settings.facts_from_sessions:
+        from backstory.facts.extract import extract_observations
+
+        try:
+            extract_observations(request, deadline)
+        except ModelError as error:
+            request.notify(str(error))
+
+
+def _commit_and_promote(request: Request) -> None:
+    """Commit `memory/` and promote the observations that qualify, unless its lock stays busy."""
+    with suppress(LockBusy), memory_lock(request, timeout=_LOCK_TIMEOUT_SECONDS):
+        writer = FactWriter(FactStore(RequestContext(request)))
+        _commit_or_warn(writer)
+        folders = writer.fact_store.readable_folders()
+        min_count = writer.ctx.settings.facts_min_count
+        consolidate_facts(writer, folders, min_count, dry_run=False, only_promote=True)
