@@ -165,7 +165,7 @@ def _kill_group_on_exit(process: "subprocess.Popen[bytes]") -> Iterator[None]:
 def _kill_group(process: "subprocess.Popen[bytes]") -> None:
     """Kill a process together with those that it started, and wait for it to end."""
     if sys.platform == "win32":
-        command_output(["taskkill", "/F", "/T", "/PID", str(process.pid)], os.environ, seconds=10)
+        command_output(["taskkill", "/F", "/T", "/PID", str(process.pid)], os.environ, timeout=10)
     else:
         with suppress(OSError):
             os.killpg(process.pid, _SIGKILL)
