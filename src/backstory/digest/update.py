@@ -48,7 +48,7 @@ from backstory.store.digest_positions import (
     open_digest_positions,
 )
 from backstory.store.history_db import get_meta, has_tombstones
-from backstory.store.markers import prune_marker_files, session_ended_at
+from backstory.store.markers import last_turn_at, prune_marker_files, session_ended_at
 from backstory.store.memory_index import MemoryIndex, open_memory_index, scrub_memory_index
 from backstory.store.request import Request, session_file_name
 from backstory.store.state import last_switched_on_at
@@ -355,12 +355,14 @@ class DigestUpdater:
         """
         switched_on = last_switched_on_at(self._environment)
         live_since = max(digest_began, switched_on, self._now - _MAX_SUMMARY_AGE_MS)
+        # Not from `seen_sessions`, which misses a session that ended during this update.
+        was_seen = last_turn_at(self._environment, session.id) > switched_on
         for day in days:
             key = (day.day, session.ref)
             end = max(day.times)
             is_last = day is days[-1]
             is_new = end > position.saved_until
-            is_live = is_new and (end >= live_since or (is_last and self._was_seen(session)))
+            is_live = is_new and (end >= live_since or (is_last and was_seen))
             is_requested = is_last and session.ref == options.latest_session
             if is_live or (is_requested and end > self._positions.summarized_until(key)):
                 yield key
