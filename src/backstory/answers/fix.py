@@ -1,51 +1,21 @@
 """`fix`: what made an error go away."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
-from pathlib import Path
 
 from backstory.agents.message import Message
+from backstory.answers.describe import describe_file_changes
 from backstory.core.errors import BadInput
-from backstory.core.paths import Environment
 from backstory.core.text import shorten_line
 from backstory.core.time import from_milliseconds
-from backstory.history.analysis.errors import FixSteps, build_error_queries, mask_config_values
+from backstory.history.analysis.errors import build_error_queries, mask_config_values
 from backstory.history.analysis.shell import ProjectRoots, to_absolute_path
 from backstory.history.reader import History
 from backstory.projects.request_context import RequestContext
 from backstory.redaction.user_text import redact
 from backstory.search.history_index import HistoryFilter, HistoryIndex, KnownFix, find_known_fixes
-
-
-def describe_file_changes(
-    environment: Environment,
-    history: History,
-    checkout_id: int,
-    cwd: str,
-    messages: Iterable[Message],
-) -> str:
-    """They are looked for in the checkout at `cwd` if that is the same project's."""
-    from backstory.projects.checkout import inspect_checkout
-
-    then = history.projects.checkouts[checkout_id][0]
-    roots = ProjectRoots([then.root or then.cwd])
-    edits = [
-        (path, one.output, one.time)
-        for one in messages
-        if one.role == "edit" and not one.failed
-        if (path := roots.relative_path(to_absolute_path(one.text, one.cwd)))
-    ]
-    is_here = edits and checkout_id in history.projects.checkout_ids_for_folder(cwd)
-    root = inspect_checkout(cwd, environment.home).root if is_here else then.root
-    if not (edits and root and Path(root).is_dir()):
-        return ""
-    from backstory.projects.git_changes import describe_changes_since
-
-    return describe_changes_since(root, edits)
-
 
 _READ_AT_MOST = 30
 
@@ -151,17 +121,3 @@ def _explanation(history: History, found: KnownFix) -> str:
         one.text for one in later if one.role == "assistant" and one.time <= found.fix_steps.time
     )
     return shorten_line(next(said, ""), 300)
-
-
-# What mended an error, in a sentence.
-
-
-def describe_fix(fix: FixSteps) -> str:
-    steps = [
-        f"{one.text.rpartition('/')[2]} was given "
-        f"`{shorten_line(mask_config_values(one.text, one.output), 100)}`"
-        for one in fix.edits
-    ]
-    steps += [f"`{shorten_line(one, 160)}`" for one in fix.commands]
-    worked = f"`{shorten_line(fix.passing_command, 200)}` worked."
-    return f"After {', then '.join(steps)}, {worked}" if steps else f"Then {worked}"

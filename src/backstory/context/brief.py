@@ -22,9 +22,6 @@ from backstory.digest.index import has_applied_exclusions, load_latest_digest_en
 from backstory.facts import scopes
 from backstory.facts.index import fact_source_key
 from backstory.facts.store import FactStore
-from backstory.history.analysis.activity import SessionActivity
-from backstory.history.analysis.checks import PASSED, find_checks, has_finished, infer_exit_code
-from backstory.history.analysis.shell import parse_shell_steps
 from backstory.projects import trust
 from backstory.projects.checkout import Checkout
 from backstory.projects.request_context import RequestContext
@@ -67,17 +64,19 @@ def load_redacted_identity(path: Path | None, cache: Path, project: str) -> str:
 
 _COMMANDS, _FILES, _COMMAND_CHARACTERS = 8, 12, 200
 # These only look around, or are the same in every project.
-_ORDINARY = re.compile(
+_ORDINARY = (
     r"(?:cd|ls|cat|head|tail|sed|awk|grep|rg|find|fd|echo|printf|pwd|which|wc|sort|diff|git|gh|nl"
     r"|sleep|mkdir|rm|mv|cp|touch|tree|stat|file|jq|test|\[|true|for|done|fi|else|while|set|export"
     r"|backstory|(?:python[\d.]*|node|perl|ruby)(?: -[ce]|(?: -\w*)?$))(?: |$)"
 )
-_ONCE = re.compile(r"\n|\b(?:rm|mv|sed -i|git (?:add|commit|checkout|stash|reset)) ")
+_ONCE = r"\n|\b(?:rm|mv|sed -i|git (?:add|commit|checkout|stash|reset)) "
 
 
 def build_carry_over_sections(
     messages: Iterable[Message], cwd: str, ref: str, *, session_label: str = "this"
 ) -> list[BriefSection]:
+    from backstory.history.analysis.activity import SessionActivity
+
     doings, worked, seen = SessionActivity(cwd), dict[str, bool](), set()
     for entry in messages:
         if entry.is_own_call or entry.key in seen:
@@ -87,7 +86,7 @@ def build_carry_over_sections(
             doings.add(entry)
         elif entry.role == "command" and (passes := _has_worked(entry)) is not None:
             line = f"`{entry.text.removeprefix(f'cd {entry.cwd} && ').strip()}`"
-            if len(line) <= _COMMAND_CHARACTERS and not _ONCE.search(line):
+            if len(line) <= _COMMAND_CHARACTERS and not re.search(_ONCE, line):
                 worked.pop(line, None)
                 worked[line] = passes
     commands = sorted(worked, key=worked.__getitem__)[::-1]
@@ -106,11 +105,14 @@ def build_carry_over_sections(
 
 def _has_worked(entry: Message) -> bool | None:
     """None unless all that is particular to this project is seen to work. True if it is a check."""
+    from backstory.history.analysis.checks import PASSED, find_checks, has_finished, infer_exit_code
+    from backstory.history.analysis.shell import parse_shell_steps
+
     ran, checks = (
         parse_shell_steps(entry.text),
         {one.command: one.outcome for one in find_checks(entry)},
     )
-    own = [at for at, one in enumerate(ran) if one.program and not _ORDINARY.match(one.program)]
+    own = [at for at, one in enumerate(ran) if one.program and not re.match(_ORDINARY, one.program)]
     is_seen = (
         checks.get(ran[at].text) == PASSED or infer_exit_code(entry, ran, at) == 0 for at in own
     )

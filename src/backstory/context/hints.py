@@ -13,7 +13,7 @@ from zlib import crc32
 
 from backstory.agents.message import Message
 from backstory.agents.registry import AGENT_TITLES
-from backstory.answers.fix import describe_file_changes, describe_fix
+from backstory.answers.describe import describe_file_changes, describe_fix
 from backstory.context.handlers import describe_changes_for_hook, make_hook_context
 from backstory.context.injections import Injection, InjectionLog
 from backstory.context.recall import Prompt

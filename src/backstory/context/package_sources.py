@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 from backstory.answers.blame import FileMatcher, blame_file
-from backstory.answers.fix import describe_fix
+from backstory.answers.describe import describe_fix
 from backstory.answers.how import find_command_usages
 from backstory.context.attempts import format_attempt
 from backstory.context.recall import format_fact_for_model

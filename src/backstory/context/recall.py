@@ -233,7 +233,7 @@ def format_recalled_turn(
     ref = truncate_bytes(session.ref, 120)
     tail = _evidence(turn)
     if now:
-        from backstory.answers.fix import describe_file_changes
+        from backstory.answers.describe import describe_file_changes
 
         if tail and (
             change := describe_file_changes(
