@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def describe_fix(fix: FixSteps) -> str:
-    """Return one sentence with the edits and commands of a fix, and the command that then worked."""
+    """Return one sentence with a fix's edits and commands, and the command that then worked."""
     steps = []
     for edit in fix.edits:
         new_text = shorten_line(mask_config_values(edit.text, edit.output), 100)

@@ -7,7 +7,8 @@ from functools import partial
 from itertools import islice
 
 from backstory.agents.message import Message
-from backstory.context.recall import MAX_RECALL_BYTES, build_recall_filter, format_recalled_turn
+from backstory.context.recall import build_recall_filter, format_recalled_turn
+from backstory.context.sources import MAX_RECALL_BYTES
 from backstory.core.settings import Settings
 from backstory.core.text import shorten_line, wrap_in_frame
 from backstory.core.time import from_milliseconds

@@ -148,7 +148,7 @@ def build_pinned_section(
 
 
 def _fact(knowledge: MemoryIndex, row: int, change_since: Callable[[str], str]) -> BriefItem | None:
-    from backstory.context.recall import format_fact_for_model
+    from backstory.context.recall_facts import format_fact_for_model
     from backstory.facts.index import FactIndex
 
     if not (fact := FactIndex(knowledge).load_if_unchanged(row)):

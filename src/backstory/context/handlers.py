@@ -3,8 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from backstory.agents.message import Message
 from backstory.core.errors import BackstoryError, BadInput
 from backstory.core.paths import Environment
+from backstory.core.settings import load_settings
+from backstory.core.text import replace_surrogates, strip_frames
 from backstory.store.markers import (
     is_event_seen,
     mark_event_seen,
@@ -13,11 +16,10 @@ from backstory.store.markers import (
     record_turn_end,
     unmark_event_seen,
 )
+from backstory.store.request import OWNER, record_speaker, resolve_speaker
 
 if TYPE_CHECKING:
     from datetime import datetime
-
-    from backstory.projects.request_context import RequestContext
 
 
 _WAIT_SECONDS = 0.3
@@ -33,29 +35,50 @@ def handle_prompt(
     now: "datetime | None" = None,
 ) -> str:
     """What this prompt is about, or nothing. It never waits for the index."""
-    from backstory.context.recall import LazyProject, Prompt, Recall
-    from backstory.core.settings import load_settings
-    from backstory.core.time import aware_or_now
-    from backstory.search.history_index import HistoryIndexUnusable
-    from backstory.store import log
-    from backstory.store.request import record_speaker
+    from backstory.context.sources import PROMPT, Event, run_sources
 
     if not session:
         raise BadInput("The event names no session, so a recall could not be kept from repeating.")
-    prompt = Prompt(text, agent, session, cwd, record_speaker(environment, session))
-    recall = Recall(environment, load_settings(environment.config_file), prompt, aware_or_now(now))
-    try:
-        where = (environment, f"{agent}:{session}", cwd)
-        recall.gather(
-            LazyProject(
-                lambda: _facts_of_project(*where),
-                lambda one: describe_changes_for_hook(*where, one),
-            )
-        )
-    except HistoryIndexUnusable as error:
-        start_catch_up_job(environment)
-        log.report_error(environment.logs_dir, f"hook {agent}", error)
-    return recall.text or _late_brief(environment, agent, session, cwd)
+    speaker = record_speaker(environment, session)
+    event = Event(
+        PROMPT,
+        environment,
+        load_settings(environment.config_file),
+        agent=agent,
+        session=session,
+        cwd=cwd,
+        speaker=speaker,
+        now=now,
+        prompt=strip_frames(replace_surrogates(text)),
+    )
+    return run_sources(event) or _late_brief(environment, agent, session, cwd)
+
+
+def handle_tool_use(
+    environment: Environment, agent: str, session: str, cwd: str, call: Message, paths: list[str]
+) -> str:
+    """Return at most one hint about a finished tool call. Most get none, and must cost little.
+
+    `call` has the command, if the tool ran one, and `paths` has the files that a file tool touched.
+    """
+    if not session or resolve_speaker(environment, None, session) != OWNER:
+        return ""
+    settings = load_settings(environment.config_file)
+    if not settings.features_hints:
+        return ""
+    from backstory.context.sources import TOOL_CALL, Event, run_sources
+
+    event = Event(
+        TOOL_CALL,
+        environment,
+        settings,
+        agent=agent,
+        session=session,
+        cwd=cwd,
+        call=call,
+        paths=paths,
+    )
+    return run_sources(event)
 
 
 def handle_prompt_with_brief(
@@ -87,38 +110,10 @@ def handle_compaction_start(environment: Environment, session: str) -> None:
     mark_event_seen(environment, session, _COMPACTION)
 
 
-def make_hook_context(environment: Environment, session: str, cwd: str) -> "RequestContext":
-    from backstory.core.time import aware_or_now
-    from backstory.projects.request_context import RequestContext
-    from backstory.store.request import Request
-
-    request = Request(
-        environment, Path(cwd), lambda: aware_or_now(None), str, lambda _: None, None, session
-    )
-    return RequestContext(request, skip_root_commit=True)
-
-
-def describe_changes_for_hook(environment: Environment, session: str, cwd: str, cites: str) -> str:
-    from backstory.projects.request_context import describe_staleness
-
-    return describe_staleness(make_hook_context(environment, session, cwd), cites)
-
-
-def _facts_of_project(environment: Environment, session: str, cwd: str) -> str:
-    from backstory.facts import scopes
-    from backstory.facts.index import fact_source_key
-    from backstory.facts.store import FactStore
-
-    at = make_hook_context(environment, session, cwd)
-    return fact_source_key(FactStore(at).folder_for(scopes.project_scope(at.project_choice.name)))
-
-
 def handle_session_start(
     environment: Environment, agent: str, session: str, cwd: str, source: str, transcript: str
 ) -> str:
     """The brief, unless the conversation already has it."""
-    from backstory.store.request import record_speaker
-
     record_speaker(environment, session)
     unmark_event_seen(environment, session, _COMPACTION)
     if source in ("fork", "compact"):
@@ -148,6 +143,7 @@ def _brief(environment: Environment, session: str, cwd: str, occasion: str, tran
     import sqlite3
 
     from backstory.context.brief import BriefBuilder
+    from backstory.context.sources import make_hook_context
     from backstory.store.memory_index import open_without_refresh
 
     at = make_hook_context(environment, session, cwd)
@@ -177,6 +173,7 @@ def _late_brief(environment: Environment, agent: str, session: str, cwd: str) ->
     ):
         if knowledge and knowledge.has_digest_between(*span):
             from backstory.context.brief import BRIEF_START, BriefBuilder
+            from backstory.context.sources import make_hook_context
 
             at = make_hook_context(environment, f"{agent}:{session}", cwd)
             return BriefBuilder(at, BRIEF_START).build_late(knowledge, *span)

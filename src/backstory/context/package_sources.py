@@ -13,7 +13,7 @@ from backstory.answers.blame import FileMatcher, blame_file
 from backstory.answers.describe import describe_fix
 from backstory.answers.how import find_command_usages
 from backstory.context.attempts import format_attempt
-from backstory.context.recall import format_fact_for_model
+from backstory.context.recall_facts import format_fact_for_model
 from backstory.context.work_package import (
     GatherItems,
     PackageSource,

@@ -16,6 +16,7 @@ from backstory.context.handlers import (
     handle_prompt_with_brief,
     handle_session_start,
     handle_subagent_start,
+    handle_tool_use,
     handle_turn_end,
 )
 from backstory.core.detach import MODEL_CALL_VARIABLE, is_model_call_folder
@@ -91,11 +92,9 @@ def handle_hook_event(arguments: Sequence[str]) -> bytes:
     elif name == "SubagentStart":
         text = handle_subagent_start(environment, agent, session, cwd)
     elif name in ("PostToolUse", "PostToolUseFailure"):
-        from backstory.context.hints import handle_tool_use
-        from backstory.context.recall import Prompt
-
-        where = Prompt("", agent, session, cwd, "")
-        text = handle_tool_use(environment, where, *parse_tool_event(agent, event, cwd))
+        text = handle_tool_use(
+            environment, agent, session, cwd, *parse_tool_event(agent, event, cwd)
+        )
     elif name in ("Stop", "SessionEnd"):  # Anything printed at Stop would start another turn.
         handle_turn_end(environment, session, is_last=name == "SessionEnd")
     record_run(environment, agent)

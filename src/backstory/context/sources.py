@@ -1,0 +1,360 @@
+"""The sources of the text that is added to a prompt or after a tool call, and their runner.
+
+A source is a function from an `Event` to `Candidate`s, and has a line in `SOURCES`. Its module is
+imported only when it applies. The runner keeps guests and excluded folders away from it, fits its
+candidates into the budget, drops repeats, records the rest for `backstory why` and frames them.
+"""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from backstory.agents.message import Message
+from backstory.core.errors import BackstoryError
+from backstory.core.files import path_exists
+from backstory.core.paths import Environment
+from backstory.core.settings import Settings
+from backstory.core.text import wrap_in_frame
+from backstory.core.time import aware_or_now
+from backstory.store.request import OWNER, Request
+
+if TYPE_CHECKING:
+    import sqlite3
+
+    from backstory.context.injections import InjectionLog
+    from backstory.history.reader import History
+    from backstory.projects.request_context import RequestContext
+
+PROMPT = "prompt"
+TOOL_CALL = "tool call"
+NO_COMMAND = Message("command", "")
+MAX_RECALL_BYTES = 1_500
+_UNLIMITED = sys.maxsize
+# For each kind of event: the most bytes, counting the frame, and the most candidates.
+_BUDGETS = {PROMPT: (MAX_RECALL_BYTES, _UNLIMITED), TOOL_CALL: (_UNLIMITED, 1)}
+_ERROR_WORDS = r"(?i)error|fail|fatal|panic|exception|not found|denied|no such|refused|rejected"
+_READ_COMMAND = r"(?:^|[;&|]\s*)(?:cat|sed|head|tail|nl|bat)\b([^;&|<>\n]*)"
+
+
+class Event:
+    """A prompt or a finished tool call. Whatever is slow to learn is loaded on first use."""
+
+    def __init__(
+        self,
+        kind: str,
+        environment: Environment,
+        settings: Settings,
+        *,
+        agent: str,
+        session: str,
+        cwd: str,
+        speaker: str = OWNER,
+        now: datetime | None = None,
+        prompt: str = "",
+        call: Message = NO_COMMAND,
+        paths: Sequence[str] = (),
+    ) -> None:
+        self.kind = kind
+        self.environment = environment
+        self.settings = settings
+        self.agent = agent
+        self.session = session
+        self.cwd = cwd
+        self.speaker = speaker
+        self.now = aware_or_now(now)
+        self.prompt = prompt
+        self.call = call
+        self._tool_paths = paths
+        # The time and the matched terms of each fact that fits the prompt and has replaced
+        # another value. Later sources use them to leave out what those facts corrected.
+        self.fact_corrections: list[tuple[int, frozenset[str]]] = []
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether any task, capture or fact was ever saved."""
+        return path_exists(self.environment.memory_dir)
+
+    @property
+    def may_have_failed(self) -> bool:
+        """Whether the call is a command that failed, or that printed a word such as "error"."""
+        call = self.call
+        return bool(call.text and (call.failed or re.search(_ERROR_WORDS, call.output)))
+
+    @cached_property
+    def paths(self) -> list[str]:
+        """The files that the call edited or read. Some agents read only through the shell."""
+        paths = self._tool_paths or _find_files_read(self.call.text)
+        return [path for path in paths if path.isprintable()]
+
+    @cached_property
+    def ctx(self) -> "RequestContext":
+        return make_hook_context(self.environment, f"{self.agent}:{self.session}", self.cwd)
+
+    @cached_property
+    def history_db(self) -> "sqlite3.Connection":
+        from backstory.store.history_db import HOOK_DB_TIMEOUT, open_history_for_reading
+
+        return open_history_for_reading(self.environment.history_file, timeout=HOOK_DB_TIMEOUT)
+
+    @cached_property
+    def history(self) -> "History":
+        from backstory.history.reader import History
+
+        return History(self.history_db, self.environment, self.settings)
+
+    @cached_property
+    def fork_chain(self) -> dict[str, int | None]:
+        """This session and those that it was forked from, each with its row in the history."""
+        return self.history.load_fork_chain(self.agent, self.session)
+
+    @cached_property
+    def is_folder_excluded(self) -> bool:
+        return self.history.projects.is_folder_excluded(self.cwd)
+
+    @cached_property
+    def injections(self) -> "InjectionLog":
+        from backstory.context.injections import InjectionLog
+
+        return InjectionLog(self.environment)
+
+    def describe_staleness(self, cites: str) -> str:
+        """Say what has become of the files that a fact or a decision cites, or return ""."""
+        from backstory.projects.request_context import describe_staleness
+
+        return describe_staleness(self.ctx, cites)
+
+    def close(self) -> None:
+        """Close the history, if a source has opened it."""
+        if "history_db" in vars(self):
+            self.history_db.close()
+
+
+class Candidate(NamedTuple):
+    """One thing that a source would tell the agent. A session gets each ref and key once."""
+
+    ref: str
+    """What it quotes, such as a session or a fact. Erasing that erases the record too."""
+    text: str | Callable[[int], str]
+    """The text, or a function that writes it in so many bytes and returns "" if it cannot."""
+    matched: list[str]
+    """The words that brought it up. `why` shows these and the next three."""
+    turn: int = 0
+    score: float = 1.0
+    threshold: float = 1.0
+    key: str = ""
+    """Tells apart the things that one ref can say."""
+    replaces_other_keys: bool = False
+    """Whether the ref's other keys, being older values, may be offered again after this one."""
+    is_repeat_from_any_ref: bool = False
+    """Whether the key alone makes it a repeat."""
+    is_new_to_forks: bool = False
+    """Whether a fork gets it even if the session that it came from did."""
+    time: datetime | None = None
+    """The time for the record, if that is not now."""
+    may_be_forgotten: Callable[[], bool] | None = None
+    """Asked once it is on record, since `forget` may have swept the records just before."""
+
+
+class Declined(Exception):
+    """Raised by a source or the runner, with the reason why nothing is added."""
+
+
+class Source(NamedTuple):
+    event_kind: str
+    function: str
+    """`module.function` in this package. It yields candidates, the best first."""
+    applies: Callable[[Event], object] = lambda event: True
+    """A cheap test, which decides whether the module is imported at all."""
+    heading: str = ""
+    """A line above its candidates."""
+    max_bytes: int = _UNLIMITED
+    """Its share of the event's budget."""
+    is_for_guests: bool = False
+    """Whether it also runs for a prompt that is not the owner's, and so keeps a guest's limits."""
+    checks_exclusions: bool = False
+    """Whether it keeps out of excluded folders by itself, so that the history is not opened."""
+    explains_silence: bool = False
+    """Whether `why` shows the reason that it was declined, if the event gets nothing."""
+    log_failure_as: str = ""
+    """If set, a store's failure is logged under this name, and the later sources still run."""
+
+
+# In order of priority: earlier sources get the budget first.
+SOURCES = (
+    Source(
+        PROMPT,
+        "recall_facts.offer_facts",
+        lambda event: event.has_memory,
+        heading="Known facts:",
+        max_bytes=700,
+        is_for_guests=True,
+        log_failure_as="recalling facts",
+    ),
+    Source(PROMPT, "recall.offer_lead", explains_silence=True),
+    # First of the tool calls' sources, because it must see every edit.
+    Source(
+        TOOL_CALL,
+        "file_hints.offer_collision_warnings",
+        lambda event: event.call.role == "edit",
+        checks_exclusions=True,
+    ),
+    Source(
+        TOOL_CALL,
+        "fix_hint.offer_known_fix",
+        lambda event: event.may_have_failed,
+        checks_exclusions=True,
+    ),
+    Source(
+        TOOL_CALL,
+        "file_hints.offer_file_notes",
+        lambda event: event.has_memory and event.paths,
+        checks_exclusions=True,
+    ),
+)
+
+
+def run_sources(event: Event) -> str:
+    """Return the framed text that the sources have for an event, or "" if they have none."""
+    try:
+        return _Runner(event).run()
+    finally:
+        event.close()
+
+
+def make_hook_context(environment: Environment, session: str, cwd: str) -> "RequestContext":
+    """Return a request context that drops warnings and never walks a repository's history."""
+    from backstory.projects.request_context import RequestContext
+
+    request = Request(
+        environment,
+        Path(cwd),
+        clock=lambda: aware_or_now(None),
+        fallback_session=lambda: "",
+        notify=lambda warning: None,
+        session=session,
+    )
+    return RequestContext(request, skip_root_commit=True)
+
+
+class _Runner:
+    """Gathers the text for one event."""
+
+    def __init__(self, event: Event) -> None:
+        self._event = event
+        self._max_bytes, self._candidates_left = _BUDGETS[event.kind]
+        self._lines: list[str] = []
+        self._silence_reason = ""
+
+    def run(self) -> str:
+        """Return the framed text of the sources that apply, or record why there is none."""
+        event = self._event
+        for source in SOURCES:
+            if source.event_kind == event.kind and self._candidates_left and source.applies(event):
+                self._add_source(source)
+        if self._lines:
+            return wrap_in_frame("\n".join(self._lines))
+        if self._silence_reason:
+            event.injections.record_silence(event.agent, event.session, self._silence_reason)
+        return ""
+
+    def _add_source(self, source: Source) -> None:
+        """Run a source, unless the folder or the speaker rules it out, and add its lines."""
+        event = self._event
+        if not source.checks_exclusions and event.is_folder_excluded:
+            self._note_declined(source, "the folder is excluded")
+        elif event.speaker != OWNER and not source.is_for_guests:
+            self._note_declined(source, "no fact of this speaker's matches the prompt")
+        elif source.log_failure_as:
+            import sqlite3
+
+            from backstory.store import log
+
+            try:
+                self._lines += self._gather_lines(source)
+            except (sqlite3.Error, OSError, BackstoryError) as error:
+                log.report_error(event.environment.logs_dir, source.log_failure_as, error)
+        else:
+            self._lines += self._gather_lines(source)
+
+    def _gather_lines(self, source: Source) -> list[str]:
+        """Return a source's heading and the texts of the candidates that are accepted, or []."""
+        module, _, name = source.function.rpartition(".")
+        offer: Callable[[Event], Iterable[Candidate]]
+        offer = getattr(import_module(f"{__package__}.{module}"), name)
+        heading = [source.heading] if source.heading else []
+        texts: list[str] = []
+        try:
+            for candidate in offer(self._event):
+                framed = wrap_in_frame("\n".join([*self._lines, *heading, *texts, ""]))
+                room = min(
+                    self._max_bytes - _count_bytes(framed),
+                    source.max_bytes - sum(_count_bytes(text) + 1 for text in texts) - 1,
+                )
+                try:
+                    texts.append(self._accept(candidate, room))
+                except Declined as reason:
+                    self._note_declined(source, str(reason))
+                    continue
+                self._candidates_left -= 1
+                if not self._candidates_left:
+                    break
+        except Declined as reason:
+            self._note_declined(source, str(reason))
+        return [*heading, *texts] if texts else []
+
+    def _accept(self, candidate: Candidate, room: int) -> str:
+        """Record a candidate and return its text. Raise `Declined` for a repeat or lack of room."""
+        from backstory.context.injections import Injection
+
+        event = self._event
+        if self._is_repeat(candidate):
+            raise Declined(f"the best match, {candidate.ref}, was offered earlier in this session")
+        text = candidate.text if isinstance(candidate.text, str) else candidate.text(room)
+        if not text or _count_bytes(text) > room:
+            raise Declined("the facts left no room")
+        injection = Injection(
+            time=aware_or_now(candidate.time),
+            agent=event.agent,
+            session=event.session,
+            ref=candidate.ref,
+            turn=candidate.turn,
+            score=round(candidate.score, 2),
+            threshold=round(candidate.threshold, 2),
+            matched=candidate.matched,
+            text=text,
+        )
+        replaces = candidate.replaces_other_keys
+        if not event.injections.claim(injection, candidate.key, replaces=replaces):
+            raise Declined("another hook has just offered the same turn")
+        if candidate.may_be_forgotten and candidate.may_be_forgotten():
+            event.injections.erase({candidate.ref})
+            raise Declined("something was being forgotten")
+        return text
+
+    def _is_repeat(self, candidate: Candidate) -> bool:
+        """Return whether this session, or one that it was forked from, has had the candidate."""
+        event = self._event
+        sessions = [event.session] if candidate.is_new_to_forks else event.fork_chain
+        if candidate.is_repeat_from_any_ref:
+            return event.injections.was_value_offered(candidate.key, sessions)
+        return event.injections.was_offered(candidate.ref, sessions, candidate.key)
+
+    def _note_declined(self, source: Source, reason: str) -> None:
+        if source.explains_silence:
+            self._silence_reason = reason
+
+
+def _count_bytes(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
+def _find_files_read(command: str) -> list[str]:
+    """Return the file names that a shell command passes to `cat`, `sed` and the like."""
+    arguments = " ".join(re.findall(_READ_COMMAND, command[:2_000]))
+    words = (word.strip("\"'") for word in arguments.split())
+    return [word for word in words if re.fullmatch(r"[\w./~@-]*\w\.\w+", word)]
