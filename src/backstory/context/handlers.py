@@ -1,29 +1,23 @@
-"""What happens on a client's events. Each imports only what it needs: a person is waiting."""
+"""What happens on each of a client's events.
 
+A person is waiting, so each handler imports only what it needs.
+"""
+
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from backstory.agents.message import Message
 from backstory.core.errors import BackstoryError, BadInput
 from backstory.core.paths import Environment
 from backstory.core.settings import load_settings
 from backstory.core.text import replace_surrogates, strip_frames
-from backstory.store.markers import (
-    is_event_seen,
-    mark_event_seen,
-    pop_brief_gap,
-    record_brief,
-    record_turn_end,
-    unmark_event_seen,
-)
+from backstory.store import markers
 from backstory.store.request import OWNER, record_speaker, resolve_speaker
 
-if TYPE_CHECKING:
-    from datetime import datetime
-
-
-_WAIT_SECONDS = 0.3
-_OPENING, _COMPACTION = "opening", "compaction"
+# Keys of the markers for "has had its first brief" and "is owed a brief after a compaction".
+_OPENING = "opening"
+_COMPACTION = "compaction"
 
 
 def handle_prompt(
@@ -32,9 +26,9 @@ def handle_prompt(
     session: str,
     cwd: str,
     text: str,
-    now: "datetime | None" = None,
+    now: datetime | None = None,
 ) -> str:
-    """What this prompt is about, or nothing. It never waits for the index."""
+    """Return what is recalled for a prompt, or "". This never waits for the index."""
     from backstory.context.sources import PROMPT, Event, run_sources
 
     if not session:
@@ -51,7 +45,33 @@ def handle_prompt(
         now=now,
         prompt=strip_frames(replace_surrogates(text)),
     )
-    return run_sources(event) or _late_brief(environment, agent, session, cwd)
+    return run_sources(event) or _build_late_brief(environment, agent, session, cwd)
+
+
+def handle_prompt_with_brief(
+    environment: Environment, agent: str, session: str, cwd: str, text: str, *, starts_session: bool
+) -> str:
+    """Return the recall for a prompt, after any brief that the client could not be given sooner.
+
+    That is the first brief, for a client whose prompts start its sessions, or the one after a
+    compaction.
+    """
+    is_first = (
+        starts_session and session and not markers.is_event_seen(environment, session, _OPENING)
+    )
+    if not (is_first or markers.is_event_seen(environment, session, _COMPACTION)):
+        return handle_prompt(environment, agent, session, cwd, text)
+    cause = "startup" if is_first else "compact"
+    brief = handle_session_start(environment, agent, session, cwd, cause=cause)
+    try:
+        recall = handle_prompt(environment, agent, session, cwd, text)
+    except (BackstoryError, OSError) as error:  # The brief is still worth having.
+        _log_error(environment, agent, error)
+        recall = ""
+    # Marked last, so that a hook that runs out of time leaves the brief to the next prompt.
+    if is_first and not markers.mark_event_seen(environment, session, _OPENING):
+        return recall
+    return "\n".join(filter(None, [brief, recall]))
 
 
 def handle_tool_use(
@@ -81,112 +101,119 @@ def handle_tool_use(
     return run_sources(event)
 
 
-def handle_prompt_with_brief(
-    environment: Environment, agent: str, session: str, cwd: str, text: str, *, starts_session: bool
-) -> str:
-    """The recall, after any brief that the client could not be given sooner.
-
-    That is the first, if a prompt `opens` its sessions, or the one after a compaction.
-    """
-    is_first = starts_session and session and not is_event_seen(environment, session, _OPENING)
-    if not (is_first or is_event_seen(environment, session, _COMPACTION)):
-        return handle_prompt(environment, agent, session, cwd, text)
-    source = "startup" if is_first else "compact"
-    parts = [handle_session_start(environment, agent, session, cwd, source, "")]
-    try:
-        parts.append(handle_prompt(environment, agent, session, cwd, text))
-    except (BackstoryError, OSError) as error:  # The brief is still worth having.
-        from backstory.store import log
-
-        log.report_error(environment.logs_dir, f"hook {agent}", error)
-    # Noted last, so that a hook that runs out of time leaves the brief to the next prompt.
-    if is_first and not mark_event_seen(environment, session, _OPENING):
-        del parts[0]
-    return "\n".join(filter(None, parts))
-
-
-def handle_compaction_start(environment: Environment, session: str) -> None:
-    """For a client that says nothing once it is over."""
-    mark_event_seen(environment, session, _COMPACTION)
-
-
 def handle_session_start(
-    environment: Environment, agent: str, session: str, cwd: str, source: str, transcript: str
+    environment: Environment,
+    agent: str,
+    session: str,
+    cwd: str,
+    *,
+    cause: str,
+    transcript: str = "",
 ) -> str:
-    """The brief, unless the conversation already has it."""
+    """Start the background job, and return the brief unless the conversation already has it.
+
+    `cause` is Claude Code's word for it, such as `startup`, `resume`, `fork` or `compact`.
+    """
     record_speaker(environment, session)
-    unmark_event_seen(environment, session, _COMPACTION)
-    if source in ("fork", "compact"):
+    markers.unmark_event_seen(environment, session, _COMPACTION)
+    if cause in ("fork", "compact"):
         from backstory.context.injections import InjectionLog
 
-        injections = InjectionLog(environment)
-        (injections.record_fork if source == "fork" else injections.offer_facts_again)(session)
+        if cause == "fork":
+            InjectionLog(environment).record_fork(session)
+        else:
+            InjectionLog(environment).offer_facts_again(session)
     try:
-        if source in ("resume", "fork"):
+        if cause in ("resume", "fork"):
             return ""
-        occasion = "compaction" if source == "compact" else "start"
-        return _brief(environment, f"{agent}:{session}" * bool(session), cwd, occasion, transcript)
+        trigger = "compaction" if cause == "compact" else "start"
+        return _build_brief(
+            environment, agent, session, cwd, trigger=trigger, transcript=transcript
+        )
     finally:
         try:
-            start_catch_up_job(environment)
+            _start_job(environment)
         except OSError as error:  # A store that cannot be written can still be read.
-            from backstory.store import log
-
-            log.report_error(environment.logs_dir, f"hook {agent}", error)
+            _log_error(environment, agent, error)
 
 
 def handle_subagent_start(environment: Environment, agent: str, session: str, cwd: str) -> str:
-    return _brief(environment, f"{agent}:{session}" * bool(session), cwd, "subagent", "")
+    """Return the smaller brief that a subagent gets."""
+    return _build_brief(environment, agent, session, cwd, trigger="subagent")
 
 
-def _brief(environment: Environment, session: str, cwd: str, occasion: str, transcript: str) -> str:
+def handle_compaction_start(environment: Environment, session: str) -> None:
+    """Have the next prompt bring the brief, for a client with no event after a compaction."""
+    markers.mark_event_seen(environment, session, _COMPACTION)
+
+
+def handle_turn_end(environment: Environment, session: str, *, is_last: bool) -> None:
+    """Record that a turn has ended, and start the background job that indexes it."""
+    if session:
+        markers.record_turn_end(environment, session, is_last=is_last)
+    _start_job(environment)
+
+
+def _build_brief(
+    environment: Environment,
+    agent: str,
+    session: str,
+    cwd: str,
+    *,
+    trigger: str,
+    transcript: str = "",
+) -> str:
+    """Return the brief from the index as it is. At a start, record how recent its work was."""
     import sqlite3
 
-    from backstory.context.brief import BriefBuilder
+    from backstory.context.brief import BRIEF_START, BriefBuilder
     from backstory.context.sources import make_hook_context
+    from backstory.store.history_db import HOOK_DB_TIMEOUT
     from backstory.store.memory_index import open_without_refresh
 
-    at = make_hook_context(environment, session, cwd)
-    briefing = BriefBuilder(at, occasion, Path(transcript) if transcript else None)
+    ctx = make_hook_context(environment, f"{agent}:{session}" if session else "", cwd)
+    builder = BriefBuilder(ctx, trigger, Path(transcript) if transcript else None)
     try:
-        with open_without_refresh(environment.cache_dir, timeout=_WAIT_SECONDS) as knowledge:
-            text, covered = briefing.build(knowledge), briefing.newest_indexed_time(knowledge)
-    except sqlite3.Error:  # The job makes it anew.
-        text, covered = briefing.build(None), 0
-    if occasion == "start":
-        record_brief(environment, at.caller.session, covered)
+        with open_without_refresh(environment.cache_dir, timeout=HOOK_DB_TIMEOUT) as index:
+            text = builder.build(index)
+            covered_until = builder.newest_indexed_time(index)
+    except sqlite3.Error:  # The job rebuilds the index.
+        text = builder.build(None)
+        covered_until = 0
+    if trigger == BRIEF_START:
+        markers.record_brief(environment, ctx.caller.session, covered_until)
     return text
 
 
-def _late_brief(environment: Environment, agent: str, session: str, cwd: str) -> str:
-    """Once the job that the session's start set off has ended, and only if it found more."""
-    if not (span := pop_brief_gap(environment, session)):
+def _build_late_brief(environment: Environment, agent: str, session: str, cwd: str) -> str:
+    """Return the work that the session's brief missed, once, after the job has indexed it."""
+    if not (gap := markers.pop_brief_gap(environment, session)):
         return ""
     import sqlite3
-    from contextlib import suppress
 
+    from backstory.store.history_db import HOOK_DB_TIMEOUT
     from backstory.store.memory_index import open_without_refresh
 
     with (
         suppress(sqlite3.Error),
-        open_without_refresh(environment.cache_dir, timeout=_WAIT_SECONDS) as knowledge,
+        open_without_refresh(environment.cache_dir, timeout=HOOK_DB_TIMEOUT) as index,
     ):
-        if knowledge and knowledge.has_digest_between(*span):
+        if index and index.has_digest_between(*gap):
             from backstory.context.brief import BRIEF_START, BriefBuilder
             from backstory.context.sources import make_hook_context
 
-            at = make_hook_context(environment, f"{agent}:{session}", cwd)
-            return BriefBuilder(at, BRIEF_START).build_late(knowledge, *span)
+            ctx = make_hook_context(environment, f"{agent}:{session}", cwd)
+            return BriefBuilder(ctx, BRIEF_START).build_late(index, *gap)
     return ""
 
 
-def handle_turn_end(environment: Environment, session: str, *, is_last: bool) -> None:
-    if session:
-        record_turn_end(environment, session, is_last=is_last)
-    start_catch_up_job(environment)
-
-
-def start_catch_up_job(environment: Environment) -> None:
+def _start_job(environment: Environment) -> None:
     from backstory.store.transaction import launch_job
 
     launch_job(environment)
+
+
+def _log_error(environment: Environment, agent: str, error: Exception) -> None:
+    from backstory.store import log
+
+    log.report_error(environment.logs_dir, f"hook {agent}", error)

@@ -1,7 +1,7 @@
-"""What was injected into which session, and why; and the latest prompts that got nothing.
+"""The record of what was injected into which session and why, and of prompts that got nothing.
 
-Each injection is a file named after the two sessions. Creating it is the claim, so no past
-turn is offered twice, even when two hooks run at once.
+Each injection is a file in its session's folder, named after its key and the ref that it quotes.
+Creating the file is the claim, so nothing is offered twice, even when two hooks run at once.
 """
 
 import json
@@ -18,12 +18,14 @@ from backstory.core.paths import Environment
 from backstory.core.text import wrap_in_frame
 from backstory.store import log
 
-_SILENCES = "silences"
-_FORK_MARK = "forked"
-_KEPT_SECONDS = 90 * 24 * 3600
+_SILENCES_LOG = "silences"
+_FORK_MARKER = "forked"
+_MAX_AGE_SECONDS = 90 * 24 * 3600
 
 
 class Injection(NamedTuple):
+    """A text that was given to a session, with the grounds for it."""
+
     time: datetime
     agent: str
     session: str
@@ -37,75 +39,74 @@ class Injection(NamedTuple):
 
 
 class Silence(NamedTuple):
+    """A prompt that got nothing, with the reason."""
+
     time: datetime
     agent: str
     session: str
     reason: str
 
 
-def _file_name(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:120] or "_"
-
-
-def _set_aside(paths: Iterable[Path]) -> None:
-    """They stay on record, and no longer count as offered."""
-    for path in list(paths):
-        with suppress(OSError):
-            path.rename(path.with_name(f"earlier-{time.time_ns()}.json"))
-
-
 class InjectionLog:
+    """The injections and silences of every session. A key tells apart what one ref has said."""
+
     def __init__(self, environment: Environment) -> None:
         self._folder = environment.state_dir / "injections"
-        self._logs = environment.logs_dir
+        self._logs_dir = environment.logs_dir
 
-    def was_offered(self, ref: str, sessions: Collection[str], value: str = "") -> bool:
-        """`value` tells apart the things that one ref has said."""
-        return any(self._path(session, ref, value).exists() for session in sessions)
+    def was_offered(self, ref: str, sessions: Collection[str], key: str = "") -> bool:
+        """Return whether any of the sessions was given this ref with this key."""
+        return any(self._record_path(session, ref, key).exists() for session in sessions)
 
-    def was_value_offered(self, value: str, sessions: Collection[str]) -> bool:
-        """From any ref."""
-        return any(any((self._folder / _file_name(one)).glob(f"{value}*")) for one in sessions)
+    def was_key_offered(self, key: str, sessions: Collection[str]) -> bool:
+        """Return whether any of the sessions was given this key, from whichever ref."""
+        return any(any(self._session_folder(session).glob(f"{key}*")) for session in sessions)
 
-    def claim(self, injection: Injection, value: str = "", *, replaces: bool = True) -> bool:
-        """Unless it `replaces` them, what the ref has said before still counts as offered."""
-        path = self._path(injection.session, injection.ref, value)
+    def claim(self, injection: Injection, key: str = "", *, replaces: bool = True) -> bool:
+        """Record an injection, or return False if its session has already had that ref and key.
+
+        If it `replaces` them, the ref's other keys no longer count as offered.
+        """
+        path = self._record_path(injection.session, injection.ref, key)
         make_private_folder(path.parent)
         try:
             with open(path, "x", encoding="utf-8", opener=private_opener) as file:
-                shown = {"time": injection.time.isoformat(), "text": wrap_in_frame(injection.text)}
-                json.dump(injection._asdict() | shown, file)
+                stored = {"time": injection.time.isoformat(), "text": wrap_in_frame(injection.text)}
+                json.dump(injection._asdict() | stored, file)
         except FileExistsError:
             return False
-        if value and replaces:
-            others = path.parent.glob("?" * len(value) + path.name[len(value) :])
-            _set_aside(one for one in others if one != path)
+        if key and replaces:
+            same_ref = path.parent.glob("?" * len(key) + path.name[len(key) :])
+            _allow_again(other for other in same_ref if other != path)
         return True
 
     def offer_facts_again(self, session: str) -> None:
-        """For a session that has lost what it was told."""
-        _set_aside((self._folder / _file_name(session)).glob("????????fact_*.json"))
+        """Let facts be offered again to a session that has lost what it was told."""
+        _allow_again(self._session_folder(session).glob("????????fact_*.json"))
 
     def record_silence(self, agent: str, session: str, reason: str) -> None:
-        record = {"agent": agent, "session": _file_name(session), "reason": reason}
-        log.append(self._logs, _SILENCES, record)
+        """Log why a prompt got nothing."""
+        record = {"agent": agent, "session": _make_file_name(session), "reason": reason}
+        log.append(self._logs_dir, _SILENCES_LOG, record)
 
     def record_fork(self, session: str) -> None:
-        (make_private_folder(self._folder / _file_name(session)) / _FORK_MARK).touch()
+        """Note that the session began as a fork of another."""
+        (make_private_folder(self._session_folder(session)) / _FORK_MARKER).touch()
 
     def is_fork(self, session: str) -> bool:
-        return (self._folder / _file_name(session) / _FORK_MARK).exists()
+        return (self._session_folder(session) / _FORK_MARKER).exists()
 
     def list_injections(self) -> list[Injection]:
-        """The latest first."""
-        return sorted((injection for _, injection in self._read() if injection), reverse=True)
+        """Return every injection on record, the latest first."""
+        return sorted((injection for _, injection in self._read_all() if injection), reverse=True)
 
     def list_silences(self) -> list[Silence]:
-        return [Silence(**record) for record in reversed(log.read(self._logs, _SILENCES))]
+        """Return the logged prompts that got nothing, the latest first."""
+        return [Silence(**record) for record in reversed(log.read(self._logs_dir, _SILENCES_LOG))]
 
     def erase(self, refs: Collection[str]) -> None:
-        """Remove what was quoted from these sessions, and what their own prompts brought up."""
-        for path, injection in self._read():
+        """Delete the records that quote these refs or were made for them, and damaged records."""
+        for path, injection in self._read_all():
             if (
                 not injection
                 or injection.ref in refs
@@ -114,19 +115,35 @@ class InjectionLog:
                 path.unlink(missing_ok=True)
 
     def prune(self) -> None:
+        """Delete the records of sessions that have been given nothing for 90 days."""
         for folder in self._folder.glob("*"):
             with suppress(OSError):  # A hook is writing there, so it is not old after all.
-                if folder.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                if folder.stat().st_mtime < time.time() - _MAX_AGE_SECONDS:
                     for path in folder.iterdir():
                         path.unlink()
                     folder.rmdir()
 
-    def _path(self, session: str, ref: str, value: str) -> Path:
-        return self._folder / _file_name(session) / f"{_file_name(value + ref)}.json"
+    def _session_folder(self, session: str) -> Path:
+        return self._folder / _make_file_name(session)
 
-    def _read(self) -> Iterator[tuple[Path, Injection | None]]:
+    def _record_path(self, session: str, ref: str, key: str) -> Path:
+        return self._session_folder(session) / f"{_make_file_name(key + ref)}.json"
+
+    def _read_all(self) -> Iterator[tuple[Path, Injection | None]]:
+        """Yield each record's path and its injection, or None for one that a kill cut short."""
         for path in self._folder.glob("*/*.json"):
             try:
                 yield path, Injection(**log.parse_record(path.read_bytes()))
-            except (OSError, ValueError, LookupError, TypeError):  # Cut short by a kill.
+            except (OSError, ValueError, LookupError, TypeError):
                 yield path, None
+
+
+def _make_file_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:120] or "_"
+
+
+def _allow_again(paths: Iterable[Path]) -> None:
+    """Rename records so that they no longer count as offered, but `why` still shows them."""
+    for path in list(paths):
+        with suppress(OSError):
+            path.rename(path.with_name(f"earlier-{time.time_ns()}.json"))

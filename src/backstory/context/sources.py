@@ -341,7 +341,7 @@ class _Runner:
         event = self._event
         sessions = [event.session] if candidate.is_new_to_forks else event.fork_chain
         if candidate.is_repeat_from_any_ref:
-            return event.injections.was_value_offered(candidate.key, sessions)
+            return event.injections.was_key_offered(candidate.key, sessions)
         return event.injections.was_offered(candidate.ref, sessions, candidate.key)
 
     def _note_declined(self, source: Source, reason: str) -> None:

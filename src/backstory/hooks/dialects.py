@@ -1,73 +1,23 @@
-"""Other clients' hooks, put into Claude Code's words. A dialect is imported only for its client.
+"""Other clients' hook events, translated into Claude Code's, and the reply to pi and omp.
 
-Each module has `heard`, which rewords an event, and may have `reply`, if it is answered otherwise.
-An event that `opens` brings the brief with its recall, unless the session has had one that way.
+A prompt that is marked `opens` brings the brief with its recall, once in a session.
 """
 
 import json
 import re
-from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
+from backstory.agents.tools import first_string
 from backstory.core.paths import Environment
 from backstory.core.text import pluralize
 from backstory.store.markers import INDEX_MARKER, last_run_at
 from backstory.store.state import is_switched_on
 
 HookEvent = dict[str, Any]
-_EDITS = re.compile("edit|write|replace|create")
 
-
-class TranslatedEvent(NamedTuple):
-    agent: str
-    event: HookEvent
-    reply: Callable[[str], HookEvent]
-    """Given the text to inject, which may be empty. An empty object is not printed."""
-
-
-def translate_event(agent: str, event: HookEvent, variables: Mapping[str, str]) -> TranslatedEvent:
-    # Copilot runs a project's Claude hooks. A Claude Code that it started sends no timestamp.
-    if agent == "claude-code" and "timestamp" in event and "COPILOT_PROJECT_DIR" in variables:
-        agent = "copilot-cli"
-    reword = _DIALECTS.get(agent)
-    reply = build_copilot_reply if agent == "copilot-cli" else build_default_reply
-    return TranslatedEvent(
-        agent, reword(event) if reword else event, lambda text: reply(event, text)
-    )
-
-
-def build_default_reply(event: HookEvent, text: str) -> HookEvent:
-    """Codex refuses any other key."""
-    output = {"hookEventName": event.get("hook_event_name"), "additionalContext": text}
-    return {"hookSpecificOutput": output} if text else {}
-
-
-def build_tool_event(
-    tool: object, arguments: object, output: str, exit_code: int | None
-) -> HookEvent:
-    """A finished call. The output and the code count only if it is a command."""
-    from backstory.agents.tools import first_string
-
-    call: HookEvent = {"hook_event_name": "PostToolUse", "error": ""}
-    if str(tool).lower() in ("bash", "powershell", "run_shell_command"):
-        call |= {"tool_name": "Bash", "tool_input": arguments, "tool_response": output}
-        return call | ({"error": f"Exit code {exit_code}\n{output}"} if exit_code else {})
-    if tool == "apply_patch":
-        patch = first_string(arguments, "patchText", "input", "patch")
-        given = arguments if isinstance(arguments, str) else patch
-        return call | {"tool_name": tool, "tool_input": {"command": given}}
-    path = first_string(arguments, "file_path", "filePath", "path")
-    name = "Edit" if _EDITS.search(str(tool).lower()) else "Read"
-    return call | {"tool_name": name, "tool_input": {"file_path": path}}
-
-
-# Copilot CLI. Its own events have no name; those for Claude's hooks do, and are in snake case.
-#
-# VS Code reads the same hook files, and sends the named kind.
-
-
-_EVENTS = {
+# Copilot CLI's own events have no name, so each is known by the first of these fields that it has.
+_COPILOT_EVENTS = {
     "toolResult": "PostToolUse",
     "stopReason": "Stop",
     "trigger": "PreCompact",
@@ -75,21 +25,66 @@ _EVENTS = {
     "prompt": "UserPromptSubmit",
     "reason": "SessionEnd",
 }
-_EXIT = re.compile(r"<(?:exited|shellId: \S+ completed) with exit code (\d{1,4})>\s*\Z")
+_COPILOT_EXIT = r"<(?:exited|shellId: \S+ completed) with exit code (\d{1,4})>\s*\Z"
+_GEMINI_FOOTER = r"(?m)(?:^(?:Exit Code|Signal|Background PIDs|Process Group PGID): .*\n?)+\Z"
+_INDEX_NOTICE = "Backstory's index is still building. Until it is done, less is recalled."
+
+
+def translate_event(agent: str, event: HookEvent) -> HookEvent:
+    """Return a client's event as Claude Code would have sent it."""
+    translators = {
+        "gemini": _translate_gemini,
+        "qwen": _translate_qwen,
+        "copilot-cli": _translate_copilot,
+        "opencode": _translate_opencode,
+    }
+    return translators[agent](event) if agent in translators else event
+
+
+def build_pi_reply(environment: Environment, event_name: str, text: str) -> bytes:
+    """Return the JSON for our extension in pi and omp: the text to inject, and notices to show."""
+    is_on = is_switched_on(environment)
+    is_building = (
+        is_on
+        and event_name in ("UserPromptSubmit", "SessionStart")
+        and not last_run_at(environment, INDEX_MARKER)
+    )
+    reply = {
+        "on": is_on,
+        "context": text,
+        "recalled": _summarize_recall(text) if event_name == "UserPromptSubmit" else "",
+        "notice": _INDEX_NOTICE if is_building else "",
+    }
+    return json.dumps(reply).encode()
+
+
+def _summarize_recall(text: str) -> str:
+    """Return a sentence for the person that counts the recalled facts and names the lead."""
+    lead = re.search(r"(?m)^\d{4}-\d\d-\d\d, [^,\n]+, project .*", text)
+    before_lead = text[: lead.start()] if lead else text
+    fact_count = before_lead.partition("\nKnown facts:")[2].count("\n- ")
+    parts = [pluralize(fact_count, "fact")] if fact_count else []
+    if lead:
+        parts.append(f"a session ({lead[0]})")
+    return f"Backstory recalled {' and '.join(parts)}." if parts else ""
 
 
 def _translate_copilot(event: HookEvent) -> HookEvent:
-    inferred = next((name for field, name in _EVENTS.items() if field in event), "")
+    """Translate an event of Copilot CLI, whose own events have no name and are in camel case.
+
+    Those for Claude's hooks have a name, and are in snake case. VS Code reads the same hook files,
+    and sends the named kind.
+    """
+    inferred = next((name for field, name in _COPILOT_EVENTS.items() if field in event), "")
     name = event.get("hook_event_name", inferred)
     session = event.get("sessionId", event.get("session_id"))
     # A resumed session has lost its brief.
     event = event | {"hook_event_name": name, "session_id": session, "source": "startup"}
-    return event | _after_tool(event) if name == "PostToolUse" else event
+    return event | _translate_copilot_tool_call(event) if name == "PostToolUse" else event
 
 
-def _after_tool(event: HookEvent) -> HookEvent:
-    from backstory.agents.tools import first_string
-
+def _translate_copilot_tool_call(event: HookEvent) -> HookEvent:
+    """Translate a finished call of Copilot CLI, which ends a command's output with its code."""
     result = event.get("toolResult", event.get("tool_result"))
     output = first_string(result, "textResultForLlm", "text_result_for_llm")
     arguments = event.get("toolArgs", event.get("tool_input"))
@@ -97,108 +92,79 @@ def _after_tool(event: HookEvent) -> HookEvent:
         with suppress(ValueError):
             arguments = json.loads(arguments)
     tool = event.get("toolName", event.get("tool_name"))
-    if end := _EXIT.search(output):
-        return build_tool_event(tool, arguments, output[: end.start()], int(end[1]))
-    return build_tool_event(tool, arguments, output, None)
-
-
-def build_copilot_reply(event: HookEvent, text: str) -> HookEvent:
-    """Of several hooks' answers to a prompt the last one counts, but silence replaces none."""
-    named = build_default_reply(event, text) if "hook_event_name" in event else {}
-    return named | {"additionalContext": text} if text else {}
-
-
-# Gemini CLI. What a hook prints at SessionStart costs a resumed session its first prompt.
-
-
-_FOOT = re.compile(r"(?m)(?:^(?:Exit Code|Signal|Background PIDs|Process Group PGID): .*\n?)+\Z")
+    if match := re.search(_COPILOT_EXIT, output):
+        return _build_tool_event(tool, arguments, output[: match.start()], int(match[1]))
+    return _build_tool_event(tool, arguments, output, exit_code=None)
 
 
 def _translate_gemini(event: HookEvent) -> HookEvent:
+    """Translate an event of Gemini CLI, which gets its brief with the first prompt."""
     name = event.get("hook_event_name")
-    if name == "SessionStart":
+    if name == "SessionStart":  # Anything printed here costs a resumed session its first prompt.
         return event | {"source": "resume"}
     if name == "BeforeAgent":
         prompt = event.get("prompt")
-        # Other hooks' text is glued to the front of it.
+        # Other hooks' text is glued to the front of the prompt.
         typed = prompt.rpartition("</hook_context>")[2] if isinstance(prompt, str) else ""
         return event | {"hook_event_name": "UserPromptSubmit", "prompt": typed, "opens": True}
     if name == "AfterTool":
-        return event | translate_after_tool(event)
+        return event | _translate_gemini_tool_call(event)
     return event | {"hook_event_name": "Stop"} if name == "AfterAgent" else event
 
 
-def translate_after_tool(event: HookEvent) -> HookEvent:
-    """A command's output has a label, and labelled lines after it. Qwen Code words it alike."""
-    from backstory.agents.tools import first_string
-
-    given = first_string(event, "error") or first_string(event.get("tool_response"), "llmContent")
-    report = re.sub(r"</?untrusted_context>", "", given).strip()
+def _translate_gemini_tool_call(event: HookEvent) -> HookEvent:
+    """Translate a finished call of Gemini CLI or Qwen Code, removing the labels around output."""
+    report = first_string(event, "error") or first_string(event.get("tool_response"), "llmContent")
+    report = re.sub(r"</?untrusted_context>", "", report).strip()
     report = re.split(r"(?m)^Output: ", report, maxsplit=1)[-1]
-    foot = found[0] if (found := _FOOT.search(report[-500:])) else ""
-    code = re.search(r"Exit Code: (\d{1,4})\b", foot)
-    output = report.removesuffix(foot).rstrip().removesuffix("Error: (none)")
-    tool, arguments = event.get("tool_name"), event.get("tool_input")
-    return build_tool_event(tool, arguments, output, int(code[1]) if code else None)
-
-
-# opencode. Our plugin uses Claude Code's words, but passes a tool call on as it is.
-
-
-def _translate_opencode(event: HookEvent) -> HookEvent:
-    if event.get("hook_event_name") != "PostToolUse":
-        return event
-    output, code = event.get("output"), event.get("exit")
-    return event | build_tool_event(
-        event.get("tool"),
-        event.get("args"),
-        output if isinstance(output, str) else "",
-        code if isinstance(code, int) else None,
-    )
-
-
-# Qwen Code has Claude Code's events and Gemini CLI's tools.
+    footer_match = re.search(_GEMINI_FOOTER, report[-500:])
+    footer = footer_match[0] if footer_match else ""
+    code_match = re.search(r"Exit Code: (\d{1,4})\b", footer)
+    exit_code = int(code_match[1]) if code_match else None
+    output = report.removesuffix(footer).rstrip().removesuffix("Error: (none)")
+    return _build_tool_event(event.get("tool_name"), event.get("tool_input"), output, exit_code)
 
 
 def _translate_qwen(event: HookEvent) -> HookEvent:
+    """Translate an event of Qwen Code, which has Claude Code's events and Gemini CLI's tools."""
     name = event.get("hook_event_name")
     if name == "SessionStart" and event.get("source") == "resume":
         return event | {"source": "startup"}  # The brief was in the system prompt, and is gone.
-    if name == "UserPromptSubmit":  # It also follows every tool result.
+    if name == "UserPromptSubmit":  # This also follows every tool result.
         typed = event.get("submitted_prompt")
         return event | ({"prompt": typed} if typed else {"hook_event_name": ""})
     if name in ("PostToolUse", "PostToolUseFailure"):
-        return event | translate_after_tool(event)
+        return event | _translate_gemini_tool_call(event)
     return event
 
 
-# The reply to our extension for pi and omp, which can also speak to the person.
+def _translate_opencode(event: HookEvent) -> HookEvent:
+    """Translate a tool call from our opencode plugin. Its other events need no translation."""
+    if event.get("hook_event_name") != "PostToolUse":
+        return event
+    output = event.get("output")
+    exit_code = event.get("exit")
+    return event | _build_tool_event(
+        event.get("tool"),
+        event.get("args"),
+        output if isinstance(output, str) else "",
+        exit_code if isinstance(exit_code, int) else None,
+    )
 
 
-_BUILDING = "Backstory's index is still building. Until it is done, less is recalled."
-
-
-def build_pi_reply(environment: Environment, event: str, text: str) -> bytes:
-    is_on, is_prompt = is_switched_on(environment), event == "UserPromptSubmit"
-    may_wonder = is_on and (is_prompt or event == "SessionStart")
-    is_building = may_wonder and not last_run_at(environment, INDEX_MARKER)
-    recalled, notice = _recall_line(text) if is_prompt else "", _BUILDING * is_building
-    return json.dumps(
-        {"on": is_on, "context": text, "recalled": recalled, "notice": notice}
-    ).encode()
-
-
-def _recall_line(text: str) -> str:
-    lead = re.search(r"(?m)^\d{4}-\d\d-\d\d, [^,\n]+, project .*", text)
-    _, _, known = text[: lead.start() if lead else None].partition("\nKnown facts:")
-    facts = known.count("\n- ")
-    parts = [pluralize(facts, "fact") * bool(facts), f"a session ({lead[0]})" if lead else ""]
-    return f"Backstory recalled {' and '.join(filter(None, parts))}." if any(parts) else ""
-
-
-_DIALECTS = {
-    "gemini": _translate_gemini,
-    "qwen": _translate_qwen,
-    "copilot-cli": _translate_copilot,
-    "opencode": _translate_opencode,
-}
+def _build_tool_event(
+    tool: object, arguments: object, output: str, exit_code: int | None
+) -> HookEvent:
+    """Return Claude Code's fields for a finished call. Only a command keeps its output and code."""
+    event: HookEvent = {"hook_event_name": "PostToolUse", "error": ""}
+    if str(tool).lower() in ("bash", "powershell", "run_shell_command"):
+        if exit_code:
+            event["error"] = f"Exit code {exit_code}\n{output}"
+        return event | {"tool_name": "Bash", "tool_input": arguments, "tool_response": output}
+    if tool == "apply_patch":
+        if not isinstance(arguments, str):
+            arguments = first_string(arguments, "patchText", "input", "patch")
+        return event | {"tool_name": tool, "tool_input": {"command": arguments}}
+    path = first_string(arguments, "file_path", "filePath", "path")
+    name = "Edit" if re.search("edit|write|replace|create", str(tool).lower()) else "Read"
+    return event | {"tool_name": name, "tool_input": {"file_path": path}}

@@ -1,4 +1,8 @@
-"""The extension's requests, by name."""
+"""The requests of our extension for pi and omp: its panel, `/memory`, `/org` and `/cap`.
+
+`/cap` goes a step at a time, and each reply names the next: choose, draft, review or done. Each
+type of capture has a form, which a model drafts and a person reviews before it is saved.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -21,66 +25,29 @@ from backstory.tasks.captures import CAPTURE_TYPES, parse_capture_type
 from backstory.tasks.entries import FINISHED_STATES
 from backstory.tasks.model import Task
 
-# The status line, the widget of the active task, and `/memory`.
+ExtensionReply = dict[str, Any]
+Messages = Sequence[Mapping[str, str]]
 
-
-_STEPS_SHOWN = 3
-
-
-def _active(memory: Backstory, tasks: list[Task]) -> Task | None:
-    """The session's own, or else one in progress that no other session holds."""
-    begun = [one for one in tasks if one.status == "in_progress"]
-    held = [one for one in begun if one.claimed_by == memory.session]
-    return next(iter(held or [one for one in begun if not one.claimed_by]), None)
-
-
-def build_panel(memory: Backstory) -> dict[str, Any]:
-    if not memory.is_on:
-        return {}
-    board = memory.tasks.board(states=["TODO", "NEXT", "BLOCKED"])
-    status = [f"backstory: {shorten_line(board.project, 40)}{' (guessed)' * (not board.confirmed)}"]
-    status += [f"{board.total:,} open"] * bool(board.total)
-    widget = []
-    if task := _active(memory, board.tasks):
-        widget.append(format_id_and_title(task) + f" [{task.progress}]" * bool(task.progress))
-        steps = [one for one in task.steps if one.state not in FINISHED_STATES][:_STEPS_SHOWN]
-        widget += [f"  {one.state} {shorten_line(one.title, 80)}" for one in steps]
-    return {"status": " · ".join(status), "widget": widget}
-
-
-def build_memory_overview(memory: Backstory) -> dict[str, Any]:
-    if not memory.is_on:
-        raise AccessDenied("Backstory is off. /org on brings it back.")
-    current, status = memory.projects.current(), memory.status()
-    lines = [format_project_and_file(current), ""]
-    task = _active(memory, memory.tasks.board(states=["NEXT"]).tasks)
-    lines += [format_task_steps(task), ""] if task and task.steps else []
-    return {"said": "\n".join([*lines, *format_status_lines(status)])}
-
-
-# Each type of capture as a form: what a model drafts, a person reviews, and is then saved.
-
-
+_MAX_STEPS_SHOWN = 3
+_MAX_CONVERSATION_CHARS = 20_000
 _BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
+_LITERAL_FLAG = re.compile(r"\s*(?:-l|--literal)(?:\s+|$)")
 
 
 class FormField(NamedTuple):
+    """One field of a capture's form. The person sees its label, and the model its hint."""
+
     name: str
     label: str
     model_hint: str
-    """For the model."""
 
 
 class CaptureForm(NamedTuple):
+    """The fields that one type of capture has."""
+
     title: str
     fields: tuple[FormField, ...]
     """The first is the capture's text, and cannot be empty."""
-
-
-class FilledForm(NamedTuple):
-    text: str
-    body: str
-    steps: list[str]
 
 
 _ACTION = FormField("title", "title", "one line that starts with a verb")
@@ -124,8 +91,225 @@ CAPTURE_FORMS = {
 }
 
 
-def build_draft_instructions(form: CaptureForm) -> str:
-    keys = "\n".join(f"- {one.name}: {one.model_hint}" for one in form.fields)
+def handle_extension_request(
+    name: str, arguments: Any, open_backstory: Callable[[str | None], Backstory]
+) -> ExtensionReply:
+    """Run the named request with the extension's JSON arguments, and return the reply.
+
+    `open_backstory` takes a project, which is what may follow `/memory`.
+    """
+    # The extension passes arguments by name, so the handlers' parameter names are its protocol.
+    handlers: dict[str, Callable[..., ExtensionReply]] = {
+        "load": _describe_tools_and_skill,
+        "switch": _switch_on_or_off,
+        "panel": _build_panel,
+        "memory": _build_memory_overview,
+        "capture": _begin_capture,
+        "review": _review_draft,
+        "save": _save_capture,
+    }
+    try:
+        project = arguments.pop("line").strip() if name == "memory" else None
+        handler = handlers[name]
+        call = signature(handler).bind(open_backstory(project or None), **arguments)
+    except (AttributeError, KeyError, TypeError):
+        raise BadInput(
+            "The extension and the command are of different versions. Run `backstory install`."
+        ) from None
+    reply = handler(*call.args)
+    if "said" in reply:
+        reply["said"] = click.unstyle(reply["said"])
+    return reply
+
+
+def _describe_tools_and_skill(memory: Backstory) -> ExtensionReply:
+    """Return what the extension registers when it loads: tools, instructions and the skill."""
+    from backstory.mcp.server import TOOL_SETS
+
+    tool_set = TOOL_SETS["pi"]
+    skill = files("backstory.install").joinpath("assets/backstory/SKILL.md")
+    (description,) = re.findall(r"(?m)^description: (.*)$", skill.read_text("utf-8"))
+    return {
+        "on": memory.is_on,
+        "tools": [tool.declaration for tool in tool_set.tools],
+        "instructions": tool_set.instructions,
+        "skill": str(skill),
+        "about_skill": f"Read {skill} when this skill applies: {description}",
+    }
+
+
+def _switch_on_or_off(memory: Backstory, line: str) -> ExtensionReply:
+    """Handle `/org on` and `/org off`. With no word, only say which it is."""
+    word = line.strip().lower()
+    if word not in ("", "on", "off"):
+        raise BadInput("Use /org on or /org off.")
+    if word:
+        memory.switch(on=word == "on")
+    off = "Backstory is off, for every agent. /cap j and /cap J still work; /org on brings it back."
+    return {"on": memory.is_on, "said": "Backstory is on." if memory.is_on else off}
+
+
+def _build_panel(memory: Backstory) -> ExtensionReply:
+    """Return the status line, and the lines of the widget that shows the active task."""
+    if not memory.is_on:
+        return {}
+    board = memory.tasks.board(states=["TODO", "NEXT", "BLOCKED"])
+    status = f"backstory: {shorten_line(board.project, 40)}"
+    if not board.confirmed:
+        status += " (guessed)"
+    if board.total:
+        status += f" · {board.total:,} open"
+    widget = []
+    if task := _find_active_task(memory, board.tasks):
+        progress = f" [{task.progress}]" if task.progress else ""
+        widget.append(format_id_and_title(task) + progress)
+        steps = [step for step in task.steps if step.state not in FINISHED_STATES]
+        for step in steps[:_MAX_STEPS_SHOWN]:
+            widget.append(f"  {step.state} {shorten_line(step.title, 80)}")
+    return {"status": status, "widget": widget}
+
+
+def _build_memory_overview(memory: Backstory) -> ExtensionReply:
+    """Return the text of `/memory`: the project, the active task's steps and the status."""
+    if not memory.is_on:
+        raise AccessDenied("Backstory is off. /org on brings it back.")
+    project = memory.projects.current()
+    status = memory.status()
+    lines = [format_project_and_file(project), ""]
+    task = _find_active_task(memory, memory.tasks.board(states=["NEXT"]).tasks)
+    if task and task.steps:
+        lines += [format_task_steps(task), ""]
+    return {"said": "\n".join([*lines, *format_status_lines(status)])}
+
+
+def _find_active_task(memory: Backstory, tasks: list[Task]) -> Task | None:
+    """Return the session's own task, or else one in progress that no session has claimed."""
+    started = [task for task in tasks if task.status == "in_progress"]
+    own_tasks = [task for task in started if task.claimed_by == memory.session]
+    unclaimed = [task for task in started if not task.claimed_by]
+    return next(iter(own_tasks or unclaimed), None)
+
+
+def _begin_capture(
+    memory: Backstory, line: str, has_ui: bool, messages: Messages
+) -> ExtensionReply:
+    """Handle `/cap LINE`: save a literal text at once, or return the first step that is needed."""
+    type, is_literal, text = _parse_capture_line(line)
+    if type:
+        _require_allowed(memory, type)
+    if type and is_literal and text:
+        return _save_capture(memory, type, _parse_form_text(CAPTURE_FORMS[type], text))
+    if not has_ui:
+        raise BadInput(
+            "Nothing was written: a draft needs your review, and there is no UI here. "
+            "Give the type, -l and the exact text: /cap t -l Fix the tests"
+        )
+    if not type:
+        flag = "-l " if is_literal else ""
+        options = {
+            f"{letter}  {CAPTURE_FORMS[name].title}": f"{letter} {flag}{text}"
+            for letter, name in CAPTURE_TYPES.items()
+            if _is_allowed(memory, name)
+        }
+        return {"step": "choose", "title": "Capture what?", "options": options}
+    if is_literal:
+        return _build_review_step(type, {})
+    if type == "journal" and not text:
+        for message in reversed(messages):
+            if message["role"] == "assistant" and message["text"].strip():
+                return _build_review_step(type, {"text": message["text"]})
+        raise BadInput("There is no reply to keep yet. Write your own: /cap j -l TEXT")
+    if not (conversation := _format_recent_messages(messages)):
+        raise BadInput("There is no conversation to draft from yet. Put -l before the exact text.")
+    focus = f"\n\nFocus: {redact(text)}" if text else ""
+    return {
+        "step": "draft",
+        "type": type,
+        "system": _build_draft_instructions(CAPTURE_FORMS[type]),
+        "text": f"<conversation>\n{conversation}\n</conversation>{focus}",
+    }
+
+
+def _review_draft(memory: Backstory, type: str, reply: str) -> ExtensionReply:
+    """Return the step in which the person reviews the model's reply."""
+    if not reply.strip():
+        raise BadInput("The model's draft is empty. Try again, or put -l before the exact text.")
+    form = CAPTURE_FORMS[parse_capture_type(type)]
+    return _build_review_step(type, _parse_model_reply(form, redact(reply)))
+
+
+def _save_capture(memory: Backstory, type: str, fields: Mapping[str, str]) -> ExtensionReply:
+    """Save a filled form as the person's own capture, and return the last step."""
+    type = parse_capture_type(type)
+    _require_allowed(memory, type)
+    text_field, *other_fields = (field.name for field in CAPTURE_FORMS[type].fields)
+    steps = [_BULLET.sub("", line).strip() for line in fields.get("steps", "").splitlines()]
+    steps = [step for step in steps if step]
+    parts = {name: fields[name] for name in other_fields if fields.get(name, "").strip()}
+    parts.pop("steps", None)
+    if "rationale" in parts:
+        parts = {name: f"{name.capitalize()}: {text.strip()}" for name, text in parts.items()}
+    body = "\n\n".join(parts.values())
+    capture = memory.captures.add(
+        type, fields.get(text_field, ""), body=body, steps=steps, author="human"
+    )
+    message = f"{format_captured_heading(capture)} {format_id_and_title(capture)}"
+    return {"step": "done", "said": message}
+
+
+def _is_allowed(memory: Backstory, type: str) -> bool:
+    """Return whether this type can be captured now. Only the journal's can while it is off."""
+    return memory.is_on or type.startswith("journal")
+
+
+def _require_allowed(memory: Backstory, type: str) -> None:
+    """Raise `AccessDenied` if Backstory is off and the type is not one of the journal's."""
+    if not _is_allowed(memory, type):
+        raise AccessDenied(
+            "Backstory is off, so only /cap j and /cap J work. /org on brings it back."
+        )
+
+
+def _parse_capture_line(line: str) -> tuple[str, bool, str]:
+    """Split what follows `/cap` into the type, whether it has `-l`, and the text.
+
+    The flag stands before or after the type. Anywhere later it is text.
+    """
+    flag = _LITERAL_FLAG.match(line)
+    rest = (line[flag.end() :] if flag else line).strip()
+    type = ""
+    with suppress(BadInput, IndexError):
+        word = rest.split(maxsplit=1)[0]
+        type = parse_capture_type(word)
+        rest = rest[len(word) :]
+    if not flag:
+        flag = _LITERAL_FLAG.match(rest)
+        rest = rest[flag.end() :] if flag else rest
+    return type, bool(flag), rest.strip()
+
+
+def _format_recent_messages(messages: Messages) -> str:
+    """Return the end of the conversation as labelled paragraphs, as much as a model is sent.
+
+    Secrets are redacted before the cut, which could otherwise leave half of one.
+    """
+    conversation = ""
+    for message in reversed(messages):
+        text = redact(strip_tags(strip_frames(message["text"]), "skill|system-reminder")).strip()
+        if not text:
+            continue
+        label = f"{message['role'].capitalize()}: "
+        later = f"\n\n{conversation}" if conversation else ""
+        room = _MAX_CONVERSATION_CHARS - len(label) - len(later)
+        if len(text) > room:
+            return f"{label}…{text[1 - room :]}{later}" if room > 1 else conversation
+        conversation = label + text + later
+    return conversation
+
+
+def _build_draft_instructions(form: CaptureForm) -> str:
+    """Return the system prompt that asks a model to fill in a form as JSON."""
+    keys = "\n".join(f"- {field.name}: {field.model_hint}" for field in form.fields)
     return (
         f"Draft one entry of the kind “{form.title}” from the conversation that you are given. "
         "It will be read months from now by someone who did not see the conversation. Follow the "
@@ -135,197 +319,42 @@ def build_draft_instructions(form: CaptureForm) -> str:
     )
 
 
-def parse_form_reply(form: CaptureForm, reply: str) -> dict[str, str]:
-    """A reply with no such object is offered as it is, since a person reviews it anyway."""
-    names = [field.name for field in form.fields]
-    for values in find_objects(reply, names):
-        if any(name in values for name in names):
-            return {name: _as_text(values.get(name)) for name in names}
-    return parse_form_text(form, reply)
-
-
-def _as_text(value: object) -> str:
-    if isinstance(value, dict):
-        return ": ".join(map(_as_text, value.values()))
-    if isinstance(value, list):
-        return "\n".join(" ".join(_as_text(one).split()) for one in value)
-    return "" if value is None else str(value).strip()
-
-
-def parse_form_text(form: CaptureForm, text: str) -> dict[str, str]:
-    """The first line is the title; the rest is the body, or a plan's steps."""
-    first, *others = (one.name for one in form.fields)
-    if not others:
-        return {first: text}
-    title, _, rest = text.strip().partition("\n")
-    return {first: title, "steps" if "steps" in others else others[0]: rest}
-
-
-def fill_form(form: CaptureForm, values: Mapping[str, str]) -> FilledForm:
-    first, *others = (one.name for one in form.fields)
-    lines = values.get("steps", "").splitlines()
-    steps = [step for line in lines if (step := _BULLET.sub("", line).strip())]
-    parts = {name: values[name] for name in others if values.get(name, "").strip()}
-    parts.pop("steps", None)
-    if "rationale" in parts:
-        parts = {name: f"{name.capitalize()}: {text.strip()}" for name, text in parts.items()}
-    return FilledForm(values.get(first, ""), "\n\n".join(parts.values()), steps)
-
-
-# `/cap`, a step at a time. Each reply names the next: choose, draft, review or done.
-
-
-MAX_CONVERSATION_CHARS = 20_000
-_LITERAL = re.compile(r"\s*(?:-l|--literal)(?:\s+|$)")
-_HEADLESS = (
-    "Nothing was written: a draft needs your review, and there is no UI here. "
-    "Give the type, -l and the exact text: /cap t -l Fix the tests"
-)
-CaptureStep = dict[str, Any]
-Messages = Sequence[Mapping[str, str]]
-
-
-def begin_capture(memory: Backstory, line: str, has_ui: bool, messages: Messages) -> CaptureStep:
-    type, is_literal, text = _parsed(line)
-    if type:
-        _require_allowed(memory, type)
-    if type and is_literal and text:
-        return save_capture(memory, type, parse_form_text(CAPTURE_FORMS[type], text))
-    if not has_ui:
-        raise BadInput(_HEADLESS)
-    if not type:
-        options = {
-            f"{letter}  {CAPTURE_FORMS[name].title}": f"{letter} {'-l ' * is_literal}{text}"
-            for letter, name in CAPTURE_TYPES.items()
-            if _is_allowed(memory, name)
-        }
-        return {"step": "choose", "title": "Capture what?", "options": options}
-    if is_literal:
-        return _review(type, {})
-    if type == "journal" and not text:
-        replies = (one["text"] for one in reversed(messages) if one["role"] == "assistant")
-        if not (last := next(filter(str.strip, replies), "")):
-            raise BadInput("There is no reply to keep yet. Write your own: /cap j -l TEXT")
-        return _review(type, {"text": last})
-    if not (recent := _recent(messages)):
-        raise BadInput("There is no conversation to draft from yet. Put -l before the exact text.")
-    focus = f"\n\nFocus: {redact(text)}" if text else ""
-    return {
-        "step": "draft",
-        "type": type,
-        "system": build_draft_instructions(CAPTURE_FORMS[type]),
-        "text": f"<conversation>\n{recent}\n</conversation>{focus}",
-    }
-
-
-def _parsed(line: str) -> tuple[str, bool, str]:
-    """The flag stands before or after the type. Anywhere later it is text."""
-    before = _LITERAL.match(line)
-    rest, type = line[before.end() if before else 0 :].strip(), ""
-    with suppress(BadInput, IndexError):
-        word = rest.split(maxsplit=1)[0]
-        type, rest = parse_capture_type(word), rest[len(word) :]
-    after = None if before else _LITERAL.match(rest)
-    return type, bool(before or after), rest[after.end() if after else 0 :].strip()
-
-
-def _recent(messages: Messages) -> str:
-    """Secrets go before the cut, which could leave half of one."""
-    kept = ""
-    for one in reversed(messages):
-        text = strip_tags(strip_frames(one["text"]), "skill|system-reminder")
-        if not (text := redact(text).strip()):
-            continue
-        label, later = f"{one['role'].capitalize()}: ", kept and f"\n\n{kept}"
-        room = MAX_CONVERSATION_CHARS - len(label) - len(later)
-        if len(text) > room:
-            return f"{label}…{text[1 - room :]}{later}" if room > 1 else kept
-        kept = label + text + later
-    return kept
-
-
-def review_capture(memory: Backstory, type: str, reply: str) -> CaptureStep:
-    if not reply.strip():
-        raise BadInput("The model's draft is empty. Try again, or put -l before the exact text.")
-    return _review(type, parse_form_reply(CAPTURE_FORMS[parse_capture_type(type)], redact(reply)))
-
-
-def _review(type: str, values: Mapping[str, str]) -> CaptureStep:
+def _build_review_step(type: str, values: Mapping[str, str]) -> ExtensionReply:
+    """Return the step that shows a dialog for each field of the type's form, with its value."""
     form = CAPTURE_FORMS[parse_capture_type(type)]
     dialogs = [
-        {"field": one.name, "title": f"{form.title}: {one.label}", "text": values.get(one.name, "")}
-        for one in form.fields
+        {"field": name, "title": f"{form.title}: {label}", "text": values.get(name, "")}
+        for name, label, _ in form.fields
     ]
     return {"step": "review", "type": type, "dialogs": dialogs}
 
 
-def save_capture(memory: Backstory, type: str, fields: Mapping[str, str]) -> CaptureStep:
-    _require_allowed(memory, type := parse_capture_type(type))
-    text, body, steps = fill_form(CAPTURE_FORMS[type], fields)
-    made = memory.captures.add(type, text, body=body, steps=steps, author="human")
-    return {"step": "done", "said": f"{format_captured_heading(made)} {format_id_and_title(made)}"}
+def _parse_model_reply(form: CaptureForm, reply: str) -> dict[str, str]:
+    """Return the form's values from the JSON object in a model's reply.
+
+    A reply with no such object is taken as plain text, since a person reviews it anyway.
+    """
+    names = [field.name for field in form.fields]
+    for values in find_objects(reply, names):
+        if any(name in values for name in names):
+            return {name: _json_to_text(values.get(name)) for name in names}
+    return _parse_form_text(form, reply)
 
 
-def _is_allowed(memory: Backstory, type: str) -> bool:
-    return memory.is_on or type.startswith("journal")
+def _json_to_text(value: object) -> str:
+    """Flatten a JSON value into plain text, with a line for each item of a list."""
+    if isinstance(value, dict):
+        return ": ".join(map(_json_to_text, value.values()))
+    if isinstance(value, list):
+        return "\n".join(" ".join(_json_to_text(item).split()) for item in value)
+    return "" if value is None else str(value).strip()
 
 
-def _require_allowed(memory: Backstory, type: str) -> None:
-    if not _is_allowed(memory, type):
-        raise AccessDenied(
-            "Backstory is off, so only /cap j and /cap J work. /org on brings it back."
-        )
-
-
-ExtensionReply = dict[str, Any]
-
-
-def _load(memory: Backstory) -> ExtensionReply:
-    from backstory.mcp.server import TOOL_SETS
-
-    offer, skill = TOOL_SETS["pi"], files("backstory.install").joinpath("assets/backstory/SKILL.md")
-    (description,) = re.findall(r"(?m)^description: (.*)$", skill.read_text("utf-8"))
-    return {
-        "on": memory.is_on,
-        "tools": [one.declaration for one in offer.tools],
-        "instructions": offer.instructions,
-        "skill": str(skill),
-        "about_skill": f"Read {skill} when this skill applies: {description}",
-    }
-
-
-def _switch(memory: Backstory, line: str) -> ExtensionReply:
-    if (word := line.strip().lower()) not in ("", "on", "off"):
-        raise BadInput("Use /org on or /org off.")
-    if word:
-        memory.switch(on=word == "on")
-    off = "Backstory is off, for every agent. /cap j and /cap J still work; /org on brings it back."
-    return {"on": memory.is_on, "said": "Backstory is on." if memory.is_on else off}
-
-
-_REQUESTS: dict[str, Callable[..., ExtensionReply]] = {
-    "load": _load,
-    "switch": _switch,
-    "panel": build_panel,
-    "memory": build_memory_overview,
-    "capture": begin_capture,
-    "review": review_capture,
-    "save": save_capture,
-}
-
-
-def handle_extension_request(
-    name: str, arguments: Any, open_backstory: Callable[[str | None], Backstory]
-) -> ExtensionReply:
-    """`open_in` takes a project, which is what may follow `/memory`."""
-    try:
-        project = arguments.pop("line").strip() if name == "memory" else None
-        call = signature(handler := _REQUESTS[name]).bind(
-            open_backstory(project or None), **arguments
-        )
-    except (AttributeError, KeyError, TypeError):
-        raise BadInput(
-            "The extension and the command are of different versions. Run `backstory install`."
-        ) from None
-    reply = handler(*call.args)
-    return reply | ({"said": click.unstyle(reply["said"])} if "said" in reply else {})
+def _parse_form_text(form: CaptureForm, text: str) -> dict[str, str]:
+    """Split plain text into a form's values: a title line, then the body or a plan's steps."""
+    text_field, *other_fields = (field.name for field in form.fields)
+    if not other_fields:
+        return {text_field: text}
+    title, _, rest = text.strip().partition("\n")
+    rest_field = "steps" if "steps" in other_fields else other_fields[0]
+    return {text_field: title, rest_field: rest}
