@@ -17,11 +17,13 @@ from backstory.projects.request_context import RequestContext
 from backstory.redaction.user_text import redact
 from backstory.search.history_index import HistoryFilter, HistoryIndex, KnownFix, find_known_fixes
 
-_READ_AT_MOST = 30
+_MAX_FIXES_READ = 30
 
 
 @dataclass(frozen=True)
 class FixEdit:
+    """One edit of a file that was part of a fix."""
+
     path: str
     old: str
     new: str
@@ -29,6 +31,8 @@ class FixEdit:
 
 @dataclass(frozen=True)
 class Fix:
+    """What a past session did between a command's failure and its success."""
+
     ref: str
     turn: int
     agent: str
@@ -51,73 +55,78 @@ class Fix:
 
 
 def find_fixes(
-    at: RequestContext,
+    ctx: RequestContext,
     index: HistoryIndex,
     history: History,
     text: str,
     scope: HistoryFilter,
     limit: int,
 ) -> list[Fix]:
-    """Those of the current project first, then the commonest, then the newest."""
+    """Return the distinct ways in which the error in `text` was fixed before.
+
+    Those of the current project come first, then the commonest, then the newest.
+    """
     if not text.strip():
         raise BadInput("Give the error: its line, or the output that has it.")
-    same: dict[object, list[KnownFix]] = {}
-    for one in islice(
-        find_known_fixes(index, history, build_error_queries(redact(text)), scope), _READ_AT_MOST
-    ):
-        done = one.fix_steps
-        how = (
-            *done.commands,
-            done.is_command_changed and done.passing_command,
-            *(edit.output for edit in done.edits),
-        )
-        same.setdefault(how, []).append(one)
-    here = history.projects.checkout_ids_of(at.project)
-    best = sorted(
-        same.values(), key=lambda group: (group[0].block.checkout_id not in here, -len(group))
+    known_fixes = find_known_fixes(index, history, build_error_queries(redact(text)), scope)
+    by_method: dict[object, list[KnownFix]] = {}
+    for fix in islice(known_fixes, _MAX_FIXES_READ):
+        steps = fix.fix_steps
+        changed_command = steps.passing_command if steps.is_command_changed else None
+        method = (*steps.commands, changed_command, *(edit.output for edit in steps.edits))
+        by_method.setdefault(method, []).append(fix)
+    checkout_ids = history.projects.checkout_ids_of(ctx.project)
+    groups = sorted(
+        by_method.values(),
+        key=lambda group: (group[0].block.checkout_id not in checkout_ids, -len(group)),
     )
-    return [_described(at, history, group[0], len(group)) for group in best[:limit]]
+    return [_build_fix(ctx, history, group[0], times=len(group)) for group in groups[:limit]]
 
 
-def _described(at: RequestContext, history: History, found: KnownFix, times: int) -> Fix:
-    block, done = found.block, found.fix_steps
+def _build_fix(ctx: RequestContext, history: History, fix: KnownFix, times: int) -> Fix:
+    """Return the record that is shown for a fix, with the values in private files masked."""
+    block, steps = fix.block, fix.fix_steps
     session = history.load_sessions([block.session])[block.session]
-    roots = ProjectRoots([history.projects.checkouts[block.checkout_id][0].root or session.cwd])
-    edits = sorted(done.edits, key=lambda one: -_bearing(one, found.error_line))
-    paths = (to_absolute_path(one.text, one.cwd) for one in edits)
+    checkout, _ = history.projects.checkouts[block.checkout_id]
+    roots = ProjectRoots([checkout.root or session.cwd])
+    edits = sorted(steps.edits, key=lambda edit: -_score_relevance(edit, fix.error_line))
+    shown_edits = []
+    for edit in edits:
+        path = to_absolute_path(edit.text, edit.cwd)
+        old = mask_config_values(path, edit.replaced)
+        new = mask_config_values(path, edit.output)
+        shown_edits.append(FixEdit(roots.relative_path(path) or path, old, new))
     return Fix(
-        session.ref,
-        block.turn,
-        session.agent,
-        session.project,
-        from_milliseconds(done.time),
-        shorten_line(found.error_line, 300),
-        shorten_line(done.failed_command, 300),
-        [
-            FixEdit(
-                roots.relative_path(path) or path,
-                mask_config_values(path, one.replaced),
-                mask_config_values(path, one.output),
-            )
-            for path, one in zip(paths, edits, strict=True)
-        ],
-        done.commands,
-        done.passing_command,
-        _explanation(history, found),
-        times,
-        describe_file_changes(at.environment, history, block.checkout_id, str(at.cwd), edits[::-1]),
+        ref=session.ref,
+        turn=block.turn,
+        agent=session.agent,
+        project=session.project,
+        time=from_milliseconds(steps.time),
+        error=shorten_line(fix.error_line, 300),
+        failed=shorten_line(steps.failed_command, 300),
+        edits=shown_edits,
+        commands=steps.commands,
+        passed=steps.passing_command,
+        explanation=_find_explanation(history, fix),
+        times=times,
+        stale=describe_file_changes(
+            ctx.environment, history, block.checkout_id, str(ctx.cwd), edits[::-1]
+        ),
     )
 
 
-def _bearing(edit: Message, line: str) -> int:
-    changed = set(edit.replaced.splitlines()) ^ set(edit.output.splitlines())
-    shared = set(re.findall(r"\w{4,}", line)) & set(re.findall(r"\w{4,}", "\n".join(changed)))
-    return len(shared) + 2 * (re.split(r"[/\\]", edit.text)[-1] in line)
+def _score_relevance(edit: Message, error_line: str) -> int:
+    """Count the words that an edit's changes share with an error, plus 2 if it names the file."""
+    changed_lines = set(edit.replaced.splitlines()) ^ set(edit.output.splitlines())
+    changed_words = set(re.findall(r"\w{4,}", "\n".join(changed_lines)))
+    score = len(changed_words.intersection(re.findall(r"\w{4,}", error_line)))
+    file_name = re.split(r"[/\\]", edit.text)[-1]
+    return score + 2 if file_name in error_line else score
 
 
-def _explanation(history: History, found: KnownFix) -> str:
-    later = history.read_messages_after(found.block, found.block.messages.index(found.failure))
-    said = (
-        one.text for one in later if one.role == "assistant" and one.time <= found.fix_steps.time
-    )
-    return shorten_line(next(said, ""), 300)
+def _find_explanation(history: History, fix: KnownFix) -> str:
+    """Return the first thing that the agent said between the failure and the fix, or ""."""
+    for message in history.read_messages_after(fix.block, fix.block.messages.index(fix.failure)):
+        if message.role == "assistant" and message.time <= fix.fix_steps.time:
+            return shorten_line(message.text, 300)
+    return ""

@@ -1,8 +1,10 @@
-"""What the sessions that held a task did for it, and whether they were seen to check it."""
+"""What the sessions that claimed a task did for it, and whether they were seen to check it."""
 
 import time
+from dataclasses import replace
 from itertools import takewhile
 
+from backstory.agents.message import Message
 from backstory.agents.registry import AGENT_TITLES
 from backstory.core.text import format_turn_ref, shorten_line
 from backstory.core.time import from_milliseconds, to_milliseconds
@@ -14,146 +16,166 @@ from backstory.history.analysis.activity import (
     is_inside_roots,
 )
 from backstory.history.analysis.checks import FAILED, PASSED
-from backstory.history.analysis.errors import find_errors, find_runs, has_failed
+from backstory.history.analysis.errors import CommandRun, find_errors, find_runs, has_failed
 from backstory.history.analysis.shell import ProjectRoots, to_absolute_path
 from backstory.history.live import TurnMessage
-from backstory.tasks import entries
 from backstory.tasks.board import Board
 from backstory.tasks.claims import ClaimPeriod, list_claim_periods
+from backstory.tasks.entries import OrgTask
 from backstory.tasks.model import Attempt, AttemptFailure
 from backstory.tasks.store import TaskStore
 
-_HOLDS_READ = 5
+_MAX_CLAIMS_READ = 5
+_MAX_FILES_LISTED = 8
 # Claude Code writes its transcript in batches, so the very last call may not be there yet.
 _FLUSH_SECONDS = 0.3
 
 
-def _record(
-    desk: TaskStore, hold: ClaimPeriod, since: int
-) -> tuple[list[TurnMessage], list[TurnMessage]]:
-    """While it held the task, with the answer that closed that turn; and afterwards."""
-    record = query_live_session(
-        desk, hold.conversation, lambda one: one.read_messages(since), list[TurnMessage]()
-    )
-    record = [one for one in record if one.message.time >= hold.previous_task_end]
-    end = sum(hold.until is None or one.message.time <= hold.until for one in record)
-    closing = takewhile(
-        lambda one: one.message.role == "assistant" or one.message.is_own_call, record[end:]
-    )
-    return record[:end] + [one for one in closing if one.message.final][:1], record[end:]
+def find_observed_check(store: TaskStore, board: Board, task: OrgTask) -> CheckVerdict:
+    """Return what the transcripts show about whether the work on a task was checked.
 
-
-def _roots(desk: TaskStore, board: Board, record: list[TurnMessage]) -> list[str]:
-    """The project's checkouts. A session that was never in one has done the work where it was."""
-    place = desk.resolver.find_checkout(board.project)
-    places = [one for one, name in desk.resolver.history_checkouts.items() if name == board.project]
-    known = [one.root or one.cwd for one in (place, *places) if one]
-    folders, roots = [one.message.cwd for one in record], ProjectRoots(known, with_siblings=True)
-    is_among = any(
-        roots.relative_path(to_absolute_path(one, "") + "/") is not None
-        for one in set(folders)
-        if one
-    )
-    return known if is_among else folders[:1]
-
-
-def find_observed_check(desk: TaskStore, board: Board, task: entries.OrgTask) -> CheckVerdict:
-    """The caller's work counts from when it last left a task, even if it never took this one."""
-    if desk.caller.agent or desk.caller.parent_ref:
+    The caller's work counts from when it last left a task, even if it never claimed this one.
+    """
+    if store.caller.agent or store.caller.parent_ref:
         time.sleep(_FLUSH_SECONDS)
-    now, created = to_milliseconds(desk.now), to_milliseconds(task.created) if task.created else 0
-    holds, moments = (
-        list_claim_periods(board, task.id, desk.caller, now)[-_HOLDS_READ:],
-        dict[int, TurnMessage](),
-    )
-    for hold in holds:
-        since = (
-            max(hold.previous_task_end, hold.task_created, created)
-            if hold is holds[-1]
-            else hold.since
-        )
-        within, later = _record(desk, hold, min(since, hold.since))
-        # What it has changed since it let go is in the same files.
-        edits = (one for one in later if one.message.role == "edit")
-        moments |= {one.message.key: one for one in (*within, *edits)}
-    record = sorted(moments.values(), key=lambda one: one.message.time)
-    began = min((one.since for one in holds if one.since != now), default=created)
-    roots = ProjectRoots(_roots(desk, board, record), with_siblings=True)
-    return find_check_verdict(record, roots, task.heading.get_property("CHECK"), began)
+    now = to_milliseconds(store.now)
+    created = to_milliseconds(task.created) if task.created else 0
+    periods = list_claim_periods(board, task.id, store.caller, now)[-_MAX_CLAIMS_READ:]
+    by_key: dict[int, TurnMessage] = {}
+    for period in periods:
+        since = period.since
+        if period is periods[-1]:
+            since = min(since, max(period.previous_task_end, period.task_created, created))
+        during, after = _read_claim_messages(store, period, since)
+        # What the session has changed since it let the task go is in the same files.
+        later_edits = [item for item in after if item.message.role == "edit"]
+        by_key |= {item.message.key: item for item in during + later_edits}
+    messages = sorted(by_key.values(), key=lambda item: item.message.time)
+    began = min((period.since for period in periods if period.since != now), default=created)
+    roots = ProjectRoots(_find_work_folders(store, board, messages), with_siblings=True)
+    return find_check_verdict(messages, roots, task.heading.get_property("CHECK"), began)
 
 
-def find_attempts(desk: TaskStore, board: Board, id: str, *, skip_current: bool) -> list[Attempt]:
-    """The latest first. A session that did nothing, or has no transcript, is left out."""
-    holds = list_claim_periods(board, id)
-    if skip_current and holds and (holds[-1].session, holds[-1].until) == (desk.caller.ref, None):
-        holds.pop()
-    records = (_record(desk, one, one.since)[0] for one in holds[: -_HOLDS_READ - 1 : -1])
-    return [found for one in records if (found := _attempt(one, _roots(desk, board, one)))]
+def find_attempts(store: TaskStore, board: Board, id: str, *, skip_current: bool) -> list[Attempt]:
+    """Return what each of the last sessions that claimed a task did, the latest first.
 
-
-def _attempt(record: list[TurnMessage], folders: list[str]) -> Attempt | None:
-    doings, failures, said = (
-        SessionActivity("".join(folders[:1])),
-        dict[str, tuple[str, AttemptFailure]](),
-        "",
-    )
-    roots = ProjectRoots(folders, with_siblings=True)
-    for _, _, entry in record:
-        runs = find_runs(entry)
-        places = [entry.text] if entry.role == "edit" else [one.folder for one in runs] or ["."]
-        if not any(is_inside_roots(roots, entry, one) for one in places):
-            continue
-        doings.add(entry)
-        said = entry.text if entry.role == "assistant" and not entry.subagent else said
-        for name in (one.name for one in runs if one.outcome == PASSED):
-            for text, (tool, old) in failures.items():
-                failures[text] = (
-                    tool,
-                    AttemptFailure(old.command, old.error, old.is_mended or tool == name),
-                )
-        if has_failed(entry, runs):
-            run = next((one for one in runs if one.outcome == FAILED), runs[-1])
-            lines = [one.line for one in find_errors(entry.output)] or entry.output.splitlines()[
-                -1:
-            ]
-            failures.pop(text := shorten_line(run.step.text, 160), None)
-            failures[text] = (
-                run.name,
-                AttemptFailure(text, shorten_line("".join(lines[:1]), 200), False),
-            )
-    if not (doings.edit_counts or failures or said):
-        return None
-    ref, turn, last = record[-1]
-    return Attempt(
-        ref,
-        turn,
-        ref.partition(":")[0],
-        from_milliseconds(last.time),
-        list(doings.edit_counts),
-        [one for _, one in reversed(failures.values())],
-        [shorten_line(one.command, 160) for one in doings.last_checks if one.outcome == PASSED],
-        [f"{one.subject} {one.id}".strip() for one in doings.commits],
-        shorten_line(said, 500),
-    )
-
-
-# What one session did for a task, and how that is told.
+    A session that did nothing, or has no transcript, is left out.
+    """
+    periods = list_claim_periods(board, id)
+    if skip_current and periods:
+        latest = periods[-1]
+        if latest.session == store.caller.ref and latest.until is None:
+            periods.pop()
+    attempts = []
+    for period in reversed(periods[-_MAX_CLAIMS_READ:]):
+        messages, _ = _read_claim_messages(store, period, period.since)
+        if attempt := _summarize_attempt(messages, _find_work_folders(store, board, messages)):
+            attempts.append(attempt)
+    return attempts
 
 
 def format_attempt(attempt: Attempt) -> str:
-    """What matters most comes first, since the end may be cut."""
+    """Return an attempt as a bullet. What matters most comes first, since the end may be cut."""
     agent = AGENT_TITLES.get(attempt.agent, attempt.agent)
-    head = f"- {agent}, until {attempt.ended.astimezone():%Y-%m-%d %H:%M} ({format_turn_ref(attempt.ref, attempt.turn)})"
-    failures = sorted(attempt.failures, key=lambda failure: failure.is_mended)[:3]
-    rest = f" and {len(attempt.files) - 8} more" * (len(attempt.files) > 8)
-    told = [
-        ("Changed", ", ".join(attempt.files[:8]) + rest),
-        *(
-            ("Failed, then passed" if f.is_mended else "Failed", f"`{f.command}` {f.error}".strip())
-            for f in failures
-        ),
+    turn_ref = format_turn_ref(attempt.ref, attempt.turn)
+    head = f"- {agent}, until {attempt.ended.astimezone():%Y-%m-%d %H:%M} ({turn_ref})"
+    files = ", ".join(attempt.files[:_MAX_FILES_LISTED])
+    if len(attempt.files) > _MAX_FILES_LISTED:
+        files += f" and {len(attempt.files) - _MAX_FILES_LISTED} more"
+    details = [("Changed", files)]
+    for failure in sorted(attempt.failures, key=lambda failure: failure.is_mended)[:3]:
+        label = "Failed, then passed" if failure.is_mended else "Failed"
+        details.append((label, f"`{failure.command}` {failure.error}".strip()))
+    details += [
         ("Stopped at", attempt.stopped),
-        ("Passed", ", ".join(f"`{text}`" for text in attempt.passed[:3])),
+        ("Passed", ", ".join(f"`{command}`" for command in attempt.passed[:3])),
         ("Commits", "; ".join(attempt.commits[-3:])),
     ]
-    return "\n".join([head, *(f"  {label}: {text}" for label, text in told if text)])
+    return "\n".join([head, *(f"  {label}: {text}" for label, text in details if text)])
+
+
+def _read_claim_messages(
+    store: TaskStore, period: ClaimPeriod, since: int
+) -> tuple[list[TurnMessage], list[TurnMessage]]:
+    """Return a session's messages up to the end of its claim, and those after it.
+
+    The first list also has the answer that closed the turn in which the claim ended.
+    """
+    messages = query_live_session(
+        store, period.conversation, lambda live: live.read_messages(since), list[TurnMessage]()
+    )
+    messages = [item for item in messages if item.message.time >= period.previous_task_end]
+    end = sum(period.until is None or item.message.time <= period.until for item in messages)
+    during, after = messages[:end], messages[end:]
+    rest_of_turn = takewhile(
+        lambda item: item.message.role == "assistant" or item.message.is_own_call, after
+    )
+    answers = [item for item in rest_of_turn if item.message.final]
+    return during + answers[:1], after
+
+
+def _find_work_folders(store: TaskStore, board: Board, messages: list[TurnMessage]) -> list[str]:
+    """Return the project's checkouts, or the session's first folder if it was never in one."""
+    resolver = store.resolver
+    checkouts = [resolver.find_checkout(board.project)]
+    checkouts += [
+        past for past, name in resolver.history_checkouts.items() if name == board.project
+    ]
+    project_folders = [checkout.root or checkout.cwd for checkout in checkouts if checkout]
+    roots = ProjectRoots(project_folders, with_siblings=True)
+    session_folders = [item.message.cwd for item in messages]
+    for folder in set(session_folders):
+        if folder and roots.relative_path(to_absolute_path(folder, "") + "/") is not None:
+            return project_folders
+    return session_folders[:1]
+
+
+def _summarize_attempt(messages: list[TurnMessage], folders: list[str]) -> Attempt | None:
+    """Return what the messages did within these folders, or None if they did nothing there."""
+    activity = SessionActivity(folders[0] if folders else "")
+    roots = ProjectRoots(folders, with_siblings=True)
+    # By command, in the order of their last runs: the tool's name and the failure.
+    failures: dict[str, tuple[str, AttemptFailure]] = {}
+    last_said = ""
+    for _, _, message in messages:
+        runs = find_runs(message)
+        paths = [message.text] if message.role == "edit" else [run.folder for run in runs]
+        if not any(is_inside_roots(roots, message, path) for path in paths or ["."]):
+            continue
+        activity.add(message)
+        if message.role == "assistant" and not message.subagent:
+            last_said = message.text
+        if passed_tools := {run.name for run in runs if run.outcome == PASSED}:
+            for command, (tool, failure) in failures.items():
+                if tool in passed_tools:
+                    failures[command] = (tool, replace(failure, is_mended=True))
+        if has_failed(message, runs):
+            tool, failure = _describe_failure(message, runs)
+            failures.pop(failure.command, None)
+            failures[failure.command] = (tool, failure)
+    if not (activity.edit_counts or failures or last_said):
+        return None
+    ref, turn, last_message = messages[-1]
+    passed = [check.command for check in activity.last_checks if check.outcome == PASSED]
+    return Attempt(
+        ref=ref,
+        turn=turn,
+        agent=ref.partition(":")[0],
+        ended=from_milliseconds(last_message.time),
+        files=list(activity.edit_counts),
+        failures=[failure for _, failure in reversed(failures.values())],
+        passed=[shorten_line(command, 160) for command in passed],
+        commits=[f"{commit.subject} {commit.id}".strip() for commit in activity.commits],
+        stopped=shorten_line(last_said, 500),
+    )
+
+
+def _describe_failure(message: Message, runs: list[CommandRun]) -> tuple[str, AttemptFailure]:
+    """Return the name of the tool that failed in a command, and its step with the first error."""
+    failed_run = next((run for run in runs if run.outcome == FAILED), runs[-1])
+    lines = [error.line for error in find_errors(message.output)] or message.output.splitlines()[
+        -1:
+    ]
+    error_line = shorten_line(lines[0], 200) if lines else ""
+    command = shorten_line(failed_run.step.text, 160)
+    return failed_run.name, AttemptFailure(command, error_line, is_mended=False)

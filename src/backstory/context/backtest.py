@@ -13,15 +13,17 @@ from backstory.core.settings import Settings
 from backstory.core.text import shorten_line, wrap_in_frame
 from backstory.core.time import from_milliseconds
 from backstory.history.reader import History, Session
-from backstory.search.gate import RecallGate, extract_topic
+from backstory.search.gate import RecallCandidate, RecallGate, extract_topic
 from backstory.search.history_index import HistoryIndex
 
 _THRESHOLDS = (0.8, 1.0, 1.2, 1.5)
-_CHARACTERS_A_TOKEN = 4
+_CHARS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
 class BacktestExample:
+    """A past prompt, with the lead that it would have got."""
+
     ref: str
     """The session in which the prompt was typed."""
     time: datetime
@@ -32,6 +34,8 @@ class BacktestExample:
 
 @dataclass(frozen=True)
 class ThresholdResult:
+    """How many prompts would have got a lead at one threshold, and at what cost."""
+
     threshold: float
     spoke: int
     tokens: int
@@ -40,6 +44,8 @@ class ThresholdResult:
 
 @dataclass(frozen=True)
 class Backtest:
+    """The result of a replay at the configured threshold, and at some others."""
+
     prompts: int
     sessions: int
     threshold: float
@@ -58,61 +64,69 @@ def run_backtest(
     span: tuple[int, int | None],
     limit: int,
 ) -> Backtest:
-    chosen = settings.recall_threshold
-    spoken: dict[float, list[BacktestExample]] = {one: [] for one in sorted({*_THRESHOLDS, chosen})}
+    """Replay up to `limit` prompts that were typed in the sessions `rows` within a span of time."""
+    configured = settings.recall_threshold
+    thresholds = sorted({*_THRESHOLDS, configured})
+    examples: dict[float, list[BacktestExample]] = {threshold: [] for threshold in thresholds}
     offered: set[tuple[float, str, int, int]] = set()
-    prompts = list(islice(_latest_prompts(history, rows, *span), limit))
-    for session, prompt in sorted(prompts, key=lambda one: one[1].time):
+    prompts = list(islice(_read_latest_prompts(history, rows, *span), limit))
+    for session, prompt in sorted(prompts, key=lambda pair: pair[1].time):
         if not (topic := extract_topic(prompt.text)):
             continue
         cwd = prompt.cwd or session.cwd
-        scope = build_recall_filter(
-            history, settings, history.load_fork_chain(session.agent, session.id), cwd
-        )
-        then = index.as_of(prompt.time)
-        gate = RecallGate(then, history, topic, scope._replace(until=prompt.time), prompt.time)
-        for threshold, examples in spoken.items():
-            outcome = gate.choose_turn(
-                threshold, partial(history.projects.checkout_ids_for_folder, cwd)
-            )
-            if isinstance(outcome, str):
+        fork_chain = history.load_fork_chain(session.agent, session.id)
+        scope = build_recall_filter(history, settings, fork_chain, cwd)._replace(until=prompt.time)
+        gate = RecallGate(index.as_of(prompt.time), history, topic, scope, prompt.time)
+        get_checkout_ids = partial(history.projects.checkout_ids_for_folder, cwd)
+        for threshold in thresholds:
+            choice = gate.choose_turn(threshold, get_checkout_ids)
+            if isinstance(choice, str):
                 continue
-            best, row = outcome.candidate, outcome.candidate.block.session
-            if (key := (threshold, session.ref, row, best.block.turn)) not in offered:
+            best = choice.candidate
+            key = (threshold, session.ref, best.block.session, best.block.turn)
+            if key not in offered:
                 offered.add(key)
-                source, room = (
-                    history.load_sessions([row])[row],
-                    MAX_RECALL_BYTES - len(wrap_in_frame("")),
-                )
-                text = wrap_in_frame(
-                    format_recalled_turn(history, source, best, room, until=prompt.time)
-                )
-                said, score = shorten_line(prompt.text, 300), round(best.score, 2)
-                examples.append(
-                    BacktestExample(session.ref, from_milliseconds(prompt.time), said, score, text)
-                )
-    outcomes = {
-        threshold: ThresholdResult(
-            threshold, len(some), sum(len(one.recall) for one in some) // _CHARACTERS_A_TOKEN
-        )
-        for threshold, some in spoken.items()
-    }
-    sessions, own = len({one.ref for one, _ in prompts}), outcomes[chosen]
+                examples[threshold].append(_build_example(history, session, prompt, best))
     return Backtest(
-        len(prompts),
-        sessions,
-        chosen,
-        own.spoke,
-        own.tokens,
-        spoken[chosen][::-1],
-        list(outcomes.values()),
+        prompts=len(prompts),
+        sessions=len({session.ref for session, _ in prompts}),
+        threshold=configured,
+        spoke=len(examples[configured]),
+        tokens=_count_tokens(examples[configured]),
+        examples=examples[configured][::-1],
+        thresholds=[
+            ThresholdResult(threshold, len(leads), _count_tokens(leads))
+            for threshold, leads in examples.items()
+        ],
     )
 
 
-def _latest_prompts(
+def _read_latest_prompts(
     history: History, rows: Sequence[int], since: int, until: int | None
 ) -> Iterator[tuple[Session, Message]]:
+    """Yield each session's prompts between two times, its latest first."""
     for row in rows:
         session = history.load_sessions([row])[row]
-        typed = [one for one in history.read_messages(row, since, until) if one.role == "user"]
-        yield from ((session, one) for one in reversed(typed))
+        messages = history.read_messages(row, since, until)
+        for prompt in reversed([message for message in messages if message.role == "user"]):
+            yield session, prompt
+
+
+def _build_example(
+    history: History, session: Session, prompt: Message, match: RecallCandidate
+) -> BacktestExample:
+    """Return a prompt with the lead that its match would have made at the time."""
+    past_session = history.load_sessions([match.block.session])[match.block.session]
+    room = MAX_RECALL_BYTES - len(wrap_in_frame(""))
+    lead = format_recalled_turn(history, past_session, match, room, until=prompt.time)
+    return BacktestExample(
+        ref=session.ref,
+        time=from_milliseconds(prompt.time),
+        prompt=shorten_line(prompt.text, 300),
+        score=round(match.score, 2),
+        recall=wrap_in_frame(lead),
+    )
+
+
+def _count_tokens(examples: list[BacktestExample]) -> int:
+    return sum(len(example.recall) for example in examples) // _CHARS_PER_TOKEN

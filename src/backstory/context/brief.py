@@ -1,12 +1,16 @@
-"""Gather the brief. A hook reads the indexes as they are; a command first refreshes them."""
+"""The brief: what a new conversation, a subagent or a compacted one is told about the project.
+
+A hook reads the indexes as they are; a command first refreshes them. What only a compaction needs
+is imported when one happens.
+"""
 
 import re
 import shlex
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import closing, suppress
-from itertools import chain
+from itertools import chain, filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,280 +25,291 @@ from backstory.core.time import Calendar
 from backstory.digest.index import has_applied_exclusions, load_latest_digest_entries
 from backstory.facts import scopes
 from backstory.facts.index import fact_source_key
+from backstory.facts.model import FactFolder
 from backstory.facts.store import FactStore
 from backstory.projects import trust
 from backstory.projects.checkout import Checkout
-from backstory.projects.request_context import RequestContext
+from backstory.projects.request_context import RequestContext, describe_staleness
 from backstory.store import log
-from backstory.store.history_db import open_history_for_reading
+from backstory.store.history_db import HOOK_DB_TIMEOUT, open_history_for_reading
 from backstory.store.memory_index import MemoryIndex
 from backstory.store.state import read_json_state
 
-# A project's `identity.md`. Redaction is slow to load, so its result is cached.
+BRIEF_START = "start"
+BRIEF_COMPACTION = "compaction"
+BRIEF_SUBAGENT = "subagent"
 
-
-_CHARACTERS_AT_MOST = 40_000
-
-
-def load_redacted_identity(path: Path | None, cache: Path, project: str) -> str:
-    """None is for a project that has none, whose copy then goes too."""
-    copy = cache / "identities" / f"{zlib.crc32(ascii(project).encode()):x}"
-    if path is None:
-        copy.unlink(missing_ok=True)
-        return ""
-    content = path.read_bytes()
-    mark = b"%x %d\n" % (zlib.crc32(content), len(content))
-    with suppress(OSError, ValueError):
-        if (held := copy.read_bytes()).startswith(mark) and held.endswith(mark):
-            return held[len(mark) : -len(mark)].decode()
-    from backstory.redaction.user_text import redact
-
-    try:
-        lines = decode_text(content, Path(path.name)).splitlines()
-    except BadInput as error:  # Left out without a word, it would seem to be in force.
-        return f"Not read: {error}"
-    text = redact("\n".join(lines)[:_CHARACTERS_AT_MOST])
-    with suppress(OSError):
-        write_atomically(copy, mark + text.encode() + mark, durable=False)
-    return text
-
-
-# What a compaction's summary loses: the commands that worked, and the files being edited.
-
-
-_COMMANDS, _FILES, _COMMAND_CHARACTERS = 8, 12, 200
+_MAX_LATE_BRIEF_CHARS = 1_400
+_MAX_IDENTITY_CHARS = 40_000
+_MAX_COMMANDS = 8
+_MAX_COMMAND_CHARS = 200
+_MAX_FILES = 12
 # These only look around, or are the same in every project.
-_ORDINARY = (
+_ORDINARY_PROGRAM = (
     r"(?:cd|ls|cat|head|tail|sed|awk|grep|rg|find|fd|echo|printf|pwd|which|wc|sort|diff|git|gh|nl"
     r"|sleep|mkdir|rm|mv|cp|touch|tree|stat|file|jq|test|\[|true|for|done|fi|else|while|set|export"
     r"|backstory|(?:python[\d.]*|node|perl|ruby)(?: -[ce]|(?: -\w*)?$))(?: |$)"
 )
-_ONCE = r"\n|\b(?:rm|mv|sed -i|git (?:add|commit|checkout|stash|reset)) "
+_ONE_OFF_COMMAND = r"\n|\b(?:rm|mv|sed -i|git (?:add|commit|checkout|stash|reset)) "
+
+
+class BriefBuilder(NamedTuple):
+    """Gathers the sections of one brief."""
+
+    ctx: RequestContext
+    trigger: str
+    """`BRIEF_START`, `BRIEF_COMPACTION` or `BRIEF_SUBAGENT`."""
+    transcript: Path | None = None
+
+    def build(self, index: MemoryIndex | None) -> str:
+        """Return the framed brief, or "". A guest gets only the persona and their own facts."""
+        ctx = self.ctx
+        fact_store = FactStore(ctx)
+        if not fact_store.is_owner:
+            sections = self._build_fact_sections(index, fact_store, [fact_store.speaker_folder])
+            title = f"The speaker is {fact_store.speaker}."
+            return fit_brief(title, sections, self._get_budget(ctx.settings))
+        project = ctx.project
+        settings = ctx.settings_or_fallback(project)
+        if self._is_project_excluded() or not settings.features_brief:
+            return ""
+        calendar = Calendar(settings)
+        today = calendar.format_day(ctx.now)
+        name = replace_surrogates(project)
+        fact_folders = [
+            fact_store.folder_for(scopes.project_scope(project)),
+            fact_store.speaker_folder,
+            fact_store.folder_for(scopes.GLOBAL),
+        ]
+        sections = self._build_identity_sections(project)
+        sections += self._build_fact_sections(index, fact_store, fact_folders)
+        if index:
+            claimed_ids = self._list_claimed_task_ids(project)
+            active, blocked = brief_parts.build_task_sections(index, name, claimed_ids)
+            sections += [active, *self._build_compaction_sections(), blocked]
+            sections.append(
+                brief_parts.build_decisions_section(index, name, calendar, self._describe_staleness)
+            )
+        else:
+            sections += self._build_compaction_sections()
+        if index and has_applied_exclusions(ctx.environment.cache_dir, ctx.settings):
+            names = self._list_history_names(project)
+            own_session = "" if self.trigger == BRIEF_START else ctx.caller.ref
+            is_small = self.trigger == BRIEF_SUBAGENT
+            sections.append(
+                brief_parts.build_digest_section(
+                    index, names, today, own_session, is_small=is_small
+                )
+            )
+        guess = "" if ctx.project_choice.is_confirmed else " (guessed from the folder)"
+        title = f"Project {name}{guess}. Today is {today}."
+        return fit_brief(title, sections, self._get_budget(settings))
+
+    def build_late(self, index: MemoryIndex, since: int, until: int) -> str:
+        """Return a small brief of the work between two times, which was indexed after the first."""
+        ctx = self.ctx
+        settings = ctx.settings_or_fallback(ctx.project)
+        if not (
+            settings.features_brief
+            and has_applied_exclusions(ctx.environment.cache_dir, ctx.settings)
+            and FactStore(ctx).is_owner
+            and not self._is_project_excluded()
+        ):
+            return ""
+        names = self._list_history_names(ctx.project)
+        section = brief_parts.build_missed_work_section(index, names, ctx.caller.ref, since, until)
+        budget = min(settings.brief_characters, _MAX_LATE_BRIEF_CHARS)
+        return fit_brief(f"Project {ctx.project}.", [section], budget)
+
+    def newest_indexed_time(self, index: MemoryIndex | None) -> int:
+        """Return the time of the project's newest digest entry in the index, or 0."""
+        names = self._list_history_names(self.ctx.project)
+        entries = load_latest_digest_entries(index, names, 1) if index else []
+        return max((entry.time for entry in entries), default=0)
+
+    def _get_budget(self, settings: Settings) -> int:
+        """Return how many characters this brief may have, which is 0 if briefs are off."""
+        budget = settings.brief_characters if settings.features_brief else 0
+        if self.trigger == BRIEF_SUBAGENT:
+            return min(budget, settings.brief_subagent_characters)
+        return budget
+
+    def _is_project_excluded(self) -> bool:
+        """Return whether the settings exclude the project, or its folder if none was named."""
+        ctx = self.ctx
+        if not (ctx.settings.exclude_projects or ctx.settings.exclude_paths):
+            return False
+        from backstory.projects.groups import Exclusions
+
+        checkout = ctx.resolver.current_checkout if ctx.request.project is None else Checkout("")
+        exclusions = Exclusions(ctx.settings, ctx.environment)
+        return exclusions.excludes_checkout(ctx.project_choice.name, checkout)
+
+    def _list_history_names(self, project: str) -> list[str]:
+        """Return every name under which the history may have the project's sessions.
+
+        The history knows a session by its folder, and learns of a rename only at the next index.
+        """
+        resolver = self.ctx.resolver
+        names = [project]
+        if config := resolver.get_config(project):
+            names += [name for name in config.former_names if name not in resolver.project_names]
+        if self.ctx.project_choice.source in ("session", "environment"):
+            names.append(resolver.current_project.name)
+        return names
+
+    def _build_identity_sections(self, project: str) -> list[BriefSection]:
+        """Return the section for the project's `identity.md`; none if it is absent or untrusted."""
+        resolver = self.ctx.resolver
+        folder = resolver.trusted_folder(project)
+        path = (folder or resolver.private_folder(project)) / trust.IDENTITY_FILE
+        cache_name = f"{zlib.crc32(ascii(project).encode()):x}"
+        cache_file = self.ctx.environment.cache_dir / "identities" / cache_name
+        with suppress(BackstoryError, OSError):
+            if not path.is_file() or (folder and not resolver.trust.is_file_trusted(path, folder)):
+                cache_file.unlink(missing_ok=True)
+            elif text := _read_redacted(path, cache_file):
+                return [brief_parts.build_identity_section(text, replace_surrogates(str(path)))]
+        return []
+
+    def _build_fact_sections(
+        self, index: MemoryIndex | None, fact_store: FactStore, folders: list[FactFolder]
+    ) -> list[BriefSection]:
+        """Return the sections for the persona and for the pinned facts of these folders."""
+        if not index:
+            return []
+        persona = [fact_source_key(fact_store.folder_for(scopes.SELF))]
+        others = [fact_source_key(folder) for folder in folders]
+        return [
+            brief_parts.build_pinned_section(
+                index, heading, sources, self.ctx.now, self._describe_staleness
+            )
+            for heading, sources in (("# Persona", persona), ("# Pinned facts", others))
+        ]
+
+    def _describe_staleness(self, cites: str) -> str:
+        """Say what has become of the cited files. A guest is told nothing."""
+        return describe_staleness(self.ctx, cites) if FactStore(self.ctx).is_owner else ""
+
+    def _list_claimed_task_ids(self, project: str) -> list[str]:
+        """Return the ids of the project's tasks that this session has claimed, the latest first."""
+        if not (config := self.ctx.resolver.get_config(project)):
+            return []
+        claims = read_json_state(self.ctx.environment.state_dir / "claims.json")
+        task_ids = []
+        for key, claim in reversed(claims.items()):
+            is_own = isinstance(claim, dict) and claim.get("session") == self.ctx.caller.session
+            if is_own and key.startswith(f"{config.id}/"):
+                task_ids.append(key.partition("/")[2])
+        return task_ids
+
+    def _build_compaction_sections(self) -> list[BriefSection]:
+        """Return the sections of the session's commands and edited files, after a compaction."""
+        ctx = self.ctx
+        caller = ctx.caller
+        if self.trigger != BRIEF_COMPACTION or not caller.id:
+            return []
+        from backstory.history.reader import History
+
+        history_file = ctx.environment.history_file
+        try:
+            with closing(open_history_for_reading(history_file, timeout=HOOK_DB_TIMEOUT)) as db:
+                history = History(db, ctx.environment, ctx.settings)
+                messages = history.read_last_messages(caller.agent, caller.id)
+                # A compaction comes in the middle of a turn, which only the transcript has.
+                if self.transcript:
+                    from backstory.history.live import read_unarchived_messages
+
+                    newer = read_unarchived_messages(db, caller.agent, self.transcript)
+                    messages = chain(
+                        messages, filterfalse(history.projects.is_message_excluded, newer)
+                    )
+                return build_carry_over_sections(messages, str(ctx.cwd), caller.ref)
+        except (BackstoryError, sqlite3.Error, OSError) as error:
+            log.report_error(ctx.environment.logs_dir, "hook after compaction", error)
+            return []
 
 
 def build_carry_over_sections(
     messages: Iterable[Message], cwd: str, ref: str, *, session_label: str = "this"
 ) -> list[BriefSection]:
+    """Return what a session's summary loses: the commands that worked, and the files it edited."""
     from backstory.history.analysis.activity import SessionActivity
 
-    doings, worked, seen = SessionActivity(cwd), dict[str, bool](), set()
-    for entry in messages:
-        if entry.is_own_call or entry.key in seen:
+    activity = SessionActivity(cwd)
+    is_check_by_command: dict[str, bool] = {}  # In the order of their last runs.
+    seen_keys = set()
+    for message in messages:
+        if message.is_own_call or message.key in seen_keys:
             continue
-        seen.add(entry.key)
-        if entry.role == "edit":
-            doings.add(entry)
-        elif entry.role == "command" and (passes := _has_worked(entry)) is not None:
-            line = f"`{entry.text.removeprefix(f'cd {entry.cwd} && ').strip()}`"
-            if len(line) <= _COMMAND_CHARACTERS and not re.search(_ONCE, line):
-                worked.pop(line, None)
-                worked[line] = passes
-    commands = sorted(worked, key=worked.__getitem__)[::-1]
-    files = sorted(doings.last_edit_times, key=lambda path: -doings.last_edit_times[path])
-    more = f"`backstory show {shlex.quote(ref)}`"
+        seen_keys.add(message.key)
+        if message.role == "edit":
+            activity.add(message)
+        elif message.role == "command":
+            has_worked, is_check = _judge_command(message)
+            command = f"`{message.text.removeprefix(f'cd {message.cwd} && ').strip()}`"
+            is_short = len(command) <= _MAX_COMMAND_CHARS
+            if has_worked and is_short and not re.search(_ONE_OFF_COMMAND, command):
+                is_check_by_command.pop(command, None)
+                is_check_by_command[command] = is_check
+    # Checks first, and within each kind the latest first.
+    commands = sorted(is_check_by_command, key=lambda command: is_check_by_command[command])[::-1]
+    files = sorted(activity.last_edit_times, key=lambda path: -activity.last_edit_times[path])
+
+    def make_section(heading: str, lines: list[str], limit: int, share: float) -> BriefSection:
+        items = [BriefItem(f"- {line}") for line in lines[:limit]]
+        show_command = f"`backstory show {shlex.quote(ref)}`"
+        return BriefSection(heading, items, share, show_command, omitted_count=len(lines[limit:]))
+
+    commands_heading = f"# Commands that worked in {session_label} session"
+    files_heading = f"# Files that {session_label} session edited, the latest first"
     return [
-        BriefSection(
-            heading, [BriefItem(f"- {one}") for one in some[:most]], share, more, len(some[most:])
-        )
-        for heading, some, most, share in (
-            (f"# Commands that worked in {session_label} session", commands, _COMMANDS, 0.15),
-            (f"# Files that {session_label} session edited, the latest first", files, _FILES, 0.1),
-        )
+        make_section(commands_heading, commands, _MAX_COMMANDS, 0.15),
+        make_section(files_heading, files, _MAX_FILES, 0.1),
     ]
 
 
-def _has_worked(entry: Message) -> bool | None:
-    """None unless all that is particular to this project is seen to work. True if it is a check."""
+def _judge_command(command: Message) -> tuple[bool, bool]:
+    """Return whether a command was seen to work, and whether it runs a check such as the tests.
+
+    It must have steps that are particular to this project, and each must be seen to succeed.
+    """
     from backstory.history.analysis.checks import PASSED, find_checks, has_finished, infer_exit_code
     from backstory.history.analysis.shell import parse_shell_steps
 
-    ran, checks = (
-        parse_shell_steps(entry.text),
-        {one.command: one.outcome for one in find_checks(entry)},
+    steps = parse_shell_steps(command.text)
+    outcomes = {check.command: check.outcome for check in find_checks(command)}
+    particular = [
+        number
+        for number, step in enumerate(steps)
+        if step.program and not re.match(_ORDINARY_PROGRAM, step.program)
+    ]
+    successes = (
+        outcomes.get(steps[number].text) == PASSED or infer_exit_code(command, steps, number) == 0
+        for number in particular
     )
-    own = [at for at, one in enumerate(ran) if one.program and not re.match(_ORDINARY, one.program)]
-    is_seen = (
-        checks.get(ran[at].text) == PASSED or infer_exit_code(entry, ran, at) == 0 for at in own
+    has_worked = bool(
+        particular and has_finished(command) and not command.failed and all(successes)
     )
-    return (
-        bool(checks) if own and has_finished(entry) and not entry.failed and all(is_seen) else None
-    )
+    return has_worked, bool(outcomes)
 
 
-BRIEF_START, BRIEF_COMPACTION, BRIEF_SUBAGENT = "start", "compaction", "subagent"
-_WAIT_SECONDS = 0.3
-_LATE_CHARACTERS = 1_400
+def _read_redacted(path: Path, cache_file: Path) -> str:
+    """Return a file's text without secrets. Redaction is slow to load, so the result is cached."""
+    content = path.read_bytes()
+    # The cached copy begins and ends with this, so a stale or a cut copy is not used.
+    checksum = b"%x %d\n" % (zlib.crc32(content), len(content))
+    with suppress(OSError, ValueError):
+        cached = cache_file.read_bytes()
+        if cached.startswith(checksum) and cached.endswith(checksum):
+            return cached[len(checksum) : -len(checksum)].decode()
+    from backstory.redaction.user_text import redact
 
-
-class BriefBuilder(NamedTuple):
-    ctx: RequestContext
-    trigger: str
-    transcript: Path | None = None
-
-    def build(self, knowledge: MemoryIndex | None) -> str:
-        at, shelves = self.ctx, FactStore(self.ctx)
-        if not shelves.is_owner:
-            sources = [
-                [fact_source_key(one)]
-                for one in (shelves.folder_for(scopes.SELF), shelves.speaker_folder)
-            ]
-            parts = self._facts(knowledge, *sources)
-            return fit_brief(f"The speaker is {shelves.speaker}.", parts, self._budget(at.settings))
-        settings = at.settings_or_fallback(project := at.project)
-        if self._is_excluded() or not settings.features_brief:
-            return ""
-        calendar = Calendar(settings)
-        own, shared = (
-            shelves.folder_for(scopes.project_scope(project)),
-            shelves.folder_for(scopes.GLOBAL),
-        )
-        sources = [
-            [fact_source_key(shelves.folder_for(scopes.SELF))],
-            [*map(fact_source_key, (own, shelves.speaker_folder, shared))],
-        ]
-        parts = [*self._identity(project), *self._facts(knowledge, *sources)]
-        source = replace_surrogates(project)
-        work = (
-            brief_parts.build_task_sections(knowledge, source, self._held(project))
-            if knowledge
-            else []
-        )
-        parts += [*work[:1], *self._carried_over(), *work[1:]]
-        if knowledge:
-            parts.append(
-                brief_parts.build_decisions_section(knowledge, source, calendar, self._change_since)
-            )
-        if knowledge and has_applied_exclusions(at.environment.cache_dir, at.settings):
-            parts.append(
-                brief_parts.build_digest_section(
-                    knowledge,
-                    self._names(project),
-                    calendar.format_day(at.now),
-                    at.caller.ref * (self.trigger != BRIEF_START),
-                    is_small=self.trigger == BRIEF_SUBAGENT,
-                )
-            )
-        guess = "" if at.project_choice.is_confirmed else " (guessed from the folder)"
-        title = f"Project {source}{guess}. Today is {calendar.format_day(at.now)}."
-        return fit_brief(title, parts, self._budget(settings))
-
-    def newest_indexed_time(self, knowledge: MemoryIndex | None) -> int:
-        """The time of the newest work that the index knows of."""
-        names = self._names(self.ctx.project)
-        return (
-            max(
-                (one.time for one in load_latest_digest_entries(knowledge, names, 1)),
-                default=0,
-            )
-            if knowledge
-            else 0
-        )
-
-    def build_late(self, knowledge: MemoryIndex, since: int, until: int) -> str:
-        """The work between two times, which the job found only after the brief had gone out."""
-        at, settings = self.ctx, self.ctx.settings_or_fallback(self.ctx.project)
-        is_shown = settings.features_brief and has_applied_exclusions(
-            at.environment.cache_dir, at.settings
-        )
-        if not (is_shown and FactStore(at).is_owner) or self._is_excluded():
-            return ""
-        part = brief_parts.build_missed_work_section(
-            knowledge, self._names(at.project), at.caller.ref, since, until
-        )
-        return fit_brief(
-            f"Project {at.project}.", [part], min(settings.brief_characters, _LATE_CHARACTERS)
-        )
-
-    def _budget(self, settings: Settings) -> int:
-        whole = settings.brief_characters * settings.features_brief
-        return (
-            min(whole, settings.brief_subagent_characters)
-            if self.trigger == BRIEF_SUBAGENT
-            else whole
-        )
-
-    def _is_excluded(self) -> bool:
-        at = self.ctx
-        if not (at.settings.exclude_projects or at.settings.exclude_paths):
-            return False
-        from backstory.projects.groups import Exclusions
-
-        place = at.resolver.current_checkout if at.request.project is None else Checkout("")
-        return Exclusions(at.settings, at.environment).excludes_checkout(
-            at.project_choice.name, place
-        )
-
-    def _names(self, project: str) -> list[str]:
-        """History knows a session by its folder, and a rename only from the next index."""
-        directory = self.ctx.resolver
-        declared = directory.get_config(project)
-        former = (
-            [one for one in declared.former_names if one not in directory.project_names]
-            if declared
-            else []
-        )
-        is_chosen = self.ctx.project_choice.source in ("session", "environment")
-        return [project, *former, *([directory.current_project.name] if is_chosen else [])]
-
-    def _identity(self, project: str) -> Iterator[BriefSection]:
-        directory = self.ctx.resolver
-        folder = directory.trusted_folder(project)
-        path = (folder or directory.private_folder(project)) / trust.IDENTITY_FILE
-        with suppress(BackstoryError, OSError):
-            is_there = path.is_file() and (
-                not folder or directory.trust.is_file_trusted(path, folder)
-            )
-            if text := load_redacted_identity(
-                path if is_there else None, self.ctx.environment.cache_dir, project
-            ):
-                yield brief_parts.build_identity_section(text, replace_surrogates(str(path)))
-
-    def _facts(
-        self, knowledge: MemoryIndex | None, persona: list[str], others: list[str]
-    ) -> list[BriefSection]:
-        wanted = (("# Persona", persona), ("# Pinned facts", others)) if knowledge else ()
-        return [
-            brief_parts.build_pinned_section(knowledge, *one, self.ctx.now, self._change_since)
-            for one in wanted
-            if knowledge
-        ]
-
-    def _change_since(self, cites: str) -> str:
-        from backstory.projects.request_context import describe_staleness
-
-        return describe_staleness(self.ctx, cites) if FactStore(self.ctx).is_owner else ""
-
-    def _held(self, project: str) -> list[str]:
-        """The ids of the session's tasks, the latest first."""
-        declared, session = self.ctx.resolver.get_config(project), self.ctx.caller.session
-        claims = read_json_state(self.ctx.environment.state_dir / "claims.json") if declared else {}
-        return [
-            key.partition("/")[2]
-            for key, claim in reversed(claims.items())
-            if declared and key.startswith(f"{declared.id}/")
-            if isinstance(claim, dict) and claim.get("session") == session
-        ]
-
-    def _carried_over(self) -> list[BriefSection]:
-        """A compaction comes in the middle of a turn, which only the transcript has."""
-        at, caller = self.ctx, self.ctx.caller
-        if self.trigger != BRIEF_COMPACTION or not caller.id:
-            return []
-        from backstory.history.reader import History
-
-        try:
-            with closing(
-                open_history_for_reading(at.environment.history_file, timeout=_WAIT_SECONDS)
-            ) as db:
-                history = History(db, at.environment, at.settings)
-                record = history.read_last_messages(caller.agent, caller.id)
-                if self.transcript:
-                    from backstory.history.live import read_unarchived_messages
-
-                    unread = read_unarchived_messages(db, caller.agent, self.transcript)
-                    is_excluded = history.projects.is_message_excluded
-                    record = chain(record, (one for one in unread if not is_excluded(one)))
-                return build_carry_over_sections(record, str(at.cwd), caller.ref)
-        except (BackstoryError, sqlite3.Error, OSError) as error:
-            log.report_error(at.environment.logs_dir, "hook after compaction", error)
-            return []
+    try:
+        lines = decode_text(content, Path(path.name)).splitlines()
+    except BadInput as error:  # Left out without a word, the file would seem to be in force.
+        return f"Not read: {error}"
+    text = redact("\n".join(lines)[:_MAX_IDENTITY_CHARS])
+    with suppress(OSError):
+        write_atomically(cache_file, checksum + text.encode() + checksum, durable=False)
+    return text

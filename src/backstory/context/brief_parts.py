@@ -1,8 +1,12 @@
-"""Fit what a new conversation should know into one budget. Items go in whole, or not at all."""
+"""The sections of the brief that come from the memory index, and how sections fit into a budget.
+
+An item goes in whole, or not at all.
+"""
 
 import re
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from backstory.core.text import shorten_line, wrap_in_frame
@@ -11,25 +15,39 @@ from backstory.digest.index import IndexedDigestEntry, load_latest_digest_entrie
 from backstory.store.memory_index import IndexRow, MemoryIndex
 
 # Past 10,000, Claude Code swaps a hook's text for a preview, and Codex cuts out its middle.
-_BYTES_AT_MOST = 9_800
+_MAX_BRIEF_BYTES = 9_800
+_MAX_IDENTITY_PARAGRAPHS = 60
+_MAX_PINNED_FACTS = 40  # Of each scope.
+_MAX_FACT_BYTES = 1_500
+_MAX_TASKS = 5
+_MAX_DECISIONS = 5
+_MAX_DIGEST_ENTRIES_READ = 80
+_MAX_OLDER_DIGEST_ENTRIES = 5
+_MAX_NOTE_LINES = 10
+_DIGEST_COMMAND = "`backstory digest --since 2w`"
+_STATUS_COMMAND = "`backstory status`"
 
 
 class BriefItem(NamedTuple):
+    """A bullet or a paragraph of a section."""
+
     text: str
     full_text: str = ""
-    """Takes its place if there is room at the end."""
+    """A longer form, which takes the place of `text` if there is room."""
     is_essential: bool = False
-    """It goes in before all else."""
+    """Whether it goes in before all else."""
     rank: int = 0
     """Lower goes in first, whatever the order in which they are shown."""
 
 
 class BriefSection(NamedTuple):
+    """A heading with the items that may go under it."""
+
     heading: str
     items: Sequence[BriefItem]
     """The most important first."""
     budget_share: float
-    """Of the budget: what it may take before the later parts have had theirs."""
+    """The part of the budget that it may take before the later sections have had theirs."""
     more_command: str
     """The command that shows it all."""
     omitted_count: int = 0
@@ -38,228 +56,245 @@ class BriefSection(NamedTuple):
     """Whether an item makes no sense without those before it."""
 
 
-class _Fitting:
-    def __init__(self, title: str, parts: Sequence[BriefSection], budget: int) -> None:
-        self._title, self._parts, self._budget = title, parts, budget
-        self._chosen: list[dict[int, str]] = [{} for _ in parts]
+def fit_brief(title: str, sections: Sequence[BriefSection], budget: int) -> str:
+    """Return as much of the sections as fits in `budget` characters, framed; "" if all are empty.
 
-    def text(self) -> str:
-        blocks, left_out = [self._title], []
-        for part, chosen in zip(self._parts, self._chosen, strict=True):
-            if chosen:
-                blocks.append(
-                    "\n".join([part.heading, *(chosen[at] for at in sorted(chosen))]).rstrip()
-                )
-            if len(chosen) < len(part.items) + part.omitted_count:
-                left_out.append(part.more_command)
-        if left_out:
-            blocks.append(f"There is more than fits here: {'; '.join(dict.fromkeys(left_out))}")
-        return wrap_in_frame("\n\n".join(blocks))
-
-    def offer(self, number: int, at: int, text: str, *, within_share: bool) -> bool:
-        part, chosen = self._parts[number], self._chosen[number]
-        before, chosen[at] = chosen.get(at), text
-        is_fair = (
-            not within_share or sum(map(len, chosen.values())) <= part.budget_share * self._budget
-        )
-        if is_fair and self._fits(self.text()):
-            return True
-        if before is None:
-            del chosen[at]
-        else:
-            chosen[at] = before
-        return False
-
-    def _fits(self, text: str) -> bool:
-        return len(text) <= self._budget and len(text.encode(errors="replace")) <= _BYTES_AT_MOST
-
-    def fill(self, *, within_share: bool) -> None:
-        for number, part in enumerate(self._parts):
-            chosen = self._chosen[number]
-            # What is told in full comes before the items that have no fuller form.
-            ranked = sorted(enumerate(part.items), key=lambda one: one[1].rank)
-            offers = [(at, one.text) for at, one in ranked if one.full_text]
-            offers += [(at, one.full_text) for at, one in ranked if one.full_text]
-            offers += [(at, one.text) for at, one in ranked if not one.full_text]
-            for at, text in offers:
-                if chosen.get(at) in (text, part.items[at].full_text):
-                    continue
-                if (
-                    not self.offer(number, at, text, within_share=within_share)
-                    and part.is_sequential
-                ):
-                    break
-
-    @property
-    def is_empty(self) -> bool:
-        return not any(part.items for part in self._parts)
-
-
-def fit_brief(title: str, parts: Sequence[BriefSection], budget: int) -> str:
-    """Framed, and empty if there is nothing to tell. The parts come in order of priority."""
-    fitting = _Fitting(title, parts, budget)
-    if fitting.is_empty or len(fitting.text()) > budget:
+    The sections come in order of priority.
+    """
+    draft = _BriefDraft(title, sections, budget)
+    if not any(section.items for section in sections) or len(draft.render()) > budget:
         return ""
-    for number, part in enumerate(parts):
-        for at, item in enumerate(part.items):
+    for number, section in enumerate(sections):
+        for position, item in enumerate(section.items):
             if item.is_essential:
-                fitting.offer(number, at, item.text, within_share=False)
-    fitting.fill(within_share=True)
-    fitting.fill(within_share=False)
-    return fitting.text()
-
-
-# The parts of the brief, from the knowledge index.
-
-
-_FACTS, _FACT_BYTES = 40, 1_500
-_MORE_DIGEST = "`backstory digest --since 2w`"
-_TASKS, _DECISIONS = 5, 5
-_ENTRIES_READ, _OLDER_ENTRIES, _NOTES = 80, 5, 10
+                draft.try_item(number, position, item.text, within_share=False)
+    draft.fill(within_share=True)
+    draft.fill(within_share=False)
+    return draft.render()
 
 
 def build_identity_section(text: str, path: str) -> BriefSection:
-    paragraphs = [
-        BriefItem(one.strip()) for one in re.split(r"\n\s*\n|\n(?=[-*] )", text) if one.strip()
-    ]
+    """Return the text of an `identity.md` as a section, with an item per paragraph or bullet."""
+    paragraphs = (paragraph.strip() for paragraph in re.split(r"\n\s*\n|\n(?=[-*] )", text))
+    items = [BriefItem(paragraph) for paragraph in paragraphs if paragraph]
     return BriefSection(
-        "# Identity", paragraphs[:60], 0.3, f"read {path}", len(paragraphs[60:]), True
+        "# Identity",
+        items[:_MAX_IDENTITY_PARAGRAPHS],
+        budget_share=0.3,
+        more_command=f"read {path}",
+        omitted_count=len(items[_MAX_IDENTITY_PARAGRAPHS:]),
+        is_sequential=True,
     )
 
 
 def build_pinned_section(
-    knowledge: MemoryIndex,
+    index: MemoryIndex,
     heading: str,
     sources: Sequence[str],
     now: datetime,
-    change_since: Callable[[str], str],
+    describe_staleness: Callable[[str], str],
 ) -> BriefSection:
-    items, unlisted = [], 0
+    """Return the section of the facts that are pinned in these sources of the index."""
+    items_by_source = []
+    omitted = 0
     for source in sources:
-        rows = knowledge.pinned_fact_ids(source, to_milliseconds(now), _FACTS + 1)
-        unlisted += len(rows[_FACTS:])
-        items.append(
-            [item for row in rows[:_FACTS] if (item := _fact(knowledge, row, change_since))]
+        row_ids = index.pinned_fact_ids(source, to_milliseconds(now), _MAX_PINNED_FACTS + 1)
+        omitted += len(row_ids[_MAX_PINNED_FACTS:])
+        loaded = (
+            _load_fact_item(index, id, describe_staleness) for id in row_ids[:_MAX_PINNED_FACTS]
         )
+        items_by_source.append([item for item in loaded if item])
     # In turn, so that one scope's many do not push out another's few.
-    ranked = sorted((at, number) for number, some in enumerate(items) for at in range(len(some)))
-    chosen = [items[number][at] for at, number in ranked]
-    return BriefSection(heading, chosen, 0.2, "`backstory fact list --pinned`", unlisted)
-
-
-def _fact(knowledge: MemoryIndex, row: int, change_since: Callable[[str], str]) -> BriefItem | None:
-    from backstory.context.recall_facts import format_fact_for_model
-    from backstory.facts.index import FactIndex
-
-    if not (fact := FactIndex(knowledge).load_if_unchanged(row)):
-        return None
-    change = fact.cites and change_since(fact.cites)
-    short, whole = (
-        format_fact_for_model(one, _FACT_BYTES, change) for one in (fact._replace(body=""), fact)
+    items = [item for item in chain(*zip_longest(*items_by_source)) if item]
+    return BriefSection(
+        heading, items, 0.2, "`backstory fact list --pinned`", omitted_count=omitted
     )
-    return BriefItem(short, whole)
-
-
-def _of_type(
-    knowledge: MemoryIndex, project: str, type: str, limit: int
-) -> tuple[list[IndexRow], int]:
-    """The newest, and whether there are more."""
-    rows = knowledge.ids_of_type(project, type, limit + 1)
-    entries = [knowledge.load_row(row) for row in rows[:limit]]
-    return [entry for entry in entries if entry], len(rows[limit:])
-
-
-def _task(one: IndexRow) -> BriefItem:
-    said = " — ".join(filter(None, [shorten_line(one.title, 120), shorten_line(one.detail, 200)]))
-    return BriefItem(f"- {said} ({one.ref})")
-
-
-def load_claimed_tasks(
-    knowledge: MemoryIndex, project: str, ids: Collection[str]
-) -> list[IndexRow]:
-    rows = knowledge.started_task_ids(project, [f"task:{id}" for id in ids])
-    return [one for row in rows if (one := knowledge.load_row(row))]
 
 
 def build_task_sections(
-    knowledge: MemoryIndex, project: str, claimed_ids: Collection[str]
+    index: MemoryIndex, project: str, claimed_ids: Collection[str]
 ) -> list[BriefSection]:
-    """The session's own task; or, if it has none, what others have begun."""
-    if own := load_claimed_tasks(knowledge, project, claimed_ids):
-        items = [_task(one)._replace(is_essential=one is own[0]) for one in own]
-        first = BriefSection("# This session's task", items, 0.15, "`backstory status`")
+    """Return two sections: the session's tasks, or else others' in progress; and blocked tasks."""
+    row_ids = index.started_task_ids(project, [f"task:{id}" for id in claimed_ids])
+    if items := [_make_task_item(row) for row in map(index.load_row, row_ids) if row]:
+        items[0] = items[0]._replace(is_essential=True)
+        active = BriefSection("# This session's task", items, 0.15, _STATUS_COMMAND)
     else:
-        begun, more = _of_type(knowledge, project, "NEXT", _TASKS)
         heading = "# In progress, and not claimed by this session"
-        first = BriefSection(heading, [*map(_task, begun)], 0.1, "`backstory status`", more)
-    blocked, more = _of_type(knowledge, project, "BLOCKED", _TASKS)
-    return [
-        first,
-        BriefSection("# Blocked", [*map(_task, blocked)], 0.1, "`backstory status`", more),
-    ]
+        active = _build_state_section(index, project, "NEXT", heading)
+    return [active, _build_state_section(index, project, "BLOCKED", "# Blocked")]
 
 
 def build_decisions_section(
-    knowledge: MemoryIndex, project: str, calendar: Calendar, change_since: Callable[[str], str]
+    index: MemoryIndex, project: str, calendar: Calendar, describe_staleness: Callable[[str], str]
 ) -> BriefSection:
-    found, more = _of_type(knowledge, project, "decision", _DECISIONS)
+    """Return the section of the project's latest decisions."""
+    decisions, omitted = _load_newest_rows(index, project, "decision", _MAX_DECISIONS)
     items = []
-    for one in found:
-        about = filter(
-            None, [calendar.format_day(one.time), one.cites and change_since(one.cites), one.ref]
+    for decision in decisions:
+        staleness = describe_staleness(decision.cites) if decision.cites else ""
+        notes = ", ".join(
+            filter(None, [calendar.format_day(decision.time), staleness, decision.ref])
         )
-        items.append(BriefItem(f"- {shorten_line(one.title, 200)} ({', '.join(about)})"))
-    return BriefSection("# Recent decisions", items, 0.12, "`backstory cap list`", more)
+        items.append(BriefItem(f"- {shorten_line(decision.title, 200)} ({notes})"))
+    return BriefSection(
+        "# Recent decisions", items, 0.12, "`backstory cap list`", omitted_count=omitted
+    )
 
 
 def build_digest_section(
-    knowledge: MemoryIndex, projects: Sequence[str], today: str, own_session: str, *, is_small: bool
+    index: MemoryIndex, projects: Sequence[str], today: str, own_session: str, *, is_small: bool
 ) -> BriefSection:
-    """Today and the last day worked in full, then a line each for a few before them.
+    """Return the recent work: today and the last day worked in full, then a few older lines.
 
-    The session's `own` entries of today are left out, since it was there.
+    Today's entries of `own_session` are left out, since it was there. If the section `is_small`,
+    it has one line for each entry, and no older ones.
     """
-    found = load_latest_digest_entries(knowledge, projects, _ENTRIES_READ)
-    if found and all(one.day >= today or not one.session for one in found):
-        found += load_latest_digest_entries(knowledge, projects, _OLDER_ENTRIES, before=today)
-    found = [
-        one
-        for one in found
-        if not (own_session and one.session == own_session and one.day >= today)
-    ]
-    last = next((one.day for one in found if one.session and one.day < today), "")
-    # Today's and that day's take turns: the newest of the one, and the most eventful of the other.
-    eventful = sorted((one for one in found if one.session and one.day == last), key=_eventfulness)
-    ranks = {one: at for at, one in enumerate(found)} | {one: at for at, one in enumerate(eventful)}
-    items, older = list[BriefItem](), 0
-    for one in found:
-        is_recent = not one.day or one.day >= last
-        older += not is_recent
-        if older > _OLDER_ENTRIES * (not is_small):
-            break
-        if not one.session:
-            lines = (
-                shorten_line(line.lstrip("-* "), 300)
-                for line in one.full_text.split("\n")[-_NOTES:]
-            )
-            items += [BriefItem(f"- {one.day and one.day + ' '}Note: {line}") for line in lines]
+    entries = load_latest_digest_entries(index, projects, _MAX_DIGEST_ENTRIES_READ)
+    if entries and all(entry.day >= today or not entry.session for entry in entries):
+        entries += load_latest_digest_entries(
+            index, projects, _MAX_OLDER_DIGEST_ENTRIES, before=today
+        )
+    if own_session:
+        entries = [entry for entry in entries if entry.session != own_session or entry.day < today]
+    last_day = next((entry.day for entry in entries if entry.session and entry.day < today), "")
+    last_day_entries = [entry for entry in entries if entry.session and entry.day == last_day]
+    last_day_entries.sort(key=_measure_entry, reverse=True)
+    # The two days take turns for room: today's newest entries, and the last day's longest.
+    ranks = {entry: rank for rank, entry in enumerate(entries)}
+    ranks |= {entry: rank for rank, entry in enumerate(last_day_entries)}
+
+    items: list[BriefItem] = []
+    older_left = 0 if is_small else _MAX_OLDER_DIGEST_ENTRIES
+    for entry in entries:
+        is_recent = not entry.day or entry.day >= last_day
+        if not is_recent:
+            if not older_left:
+                break
+            older_left -= 1
+        if entry.session:
+            full_text = f"{entry.full_text}\n" if is_recent and not is_small else ""
+            is_essential = entry in last_day_entries[:1]
+            items.append(BriefItem(entry.line, full_text, is_essential, ranks[entry]))
         else:
-            whole = f"{one.full_text}\n" * (is_recent and not is_small)
-            items.append(BriefItem(one.line, whole, one in eventful[:1], ranks[one]))
-    where = f" in {' and '.join(names)}" if len(names := dict.fromkeys(projects)) > 1 else ""
-    return BriefSection(f"# Recent work{where}, the newest first", items, 0.4, _MORE_DIGEST)
-
-
-def _eventfulness(one: IndexedDigestEntry) -> tuple[int, int]:
-    return -one.full_text.count("\n"), -len(one.full_text)
+            items += _make_note_items(entry)
+    names = dict.fromkeys(projects)
+    where = f" in {' and '.join(names)}" if len(names) > 1 else ""
+    return BriefSection(f"# Recent work{where}, the newest first", items, 0.4, _DIGEST_COMMAND)
 
 
 def build_missed_work_section(
-    knowledge: MemoryIndex, projects: Sequence[str], own_session: str, since: int, until: int
+    index: MemoryIndex, projects: Sequence[str], own_session: str, since: int, until: int
 ) -> BriefSection:
-    found = load_latest_digest_entries(knowledge, projects, _ENTRIES_READ)
-    wanted = (
-        one for one in found if one.session not in ("", own_session) and since < one.time <= until
+    """Return the section of other sessions' digest entries between two times."""
+    items = [
+        BriefItem(entry.line, f"{entry.full_text}\n")
+        for entry in load_latest_digest_entries(index, projects, _MAX_DIGEST_ENTRIES_READ)
+        if entry.session and entry.session != own_session and since < entry.time <= until
+    ]
+    heading = "# Recent work that was not yet known at the start"
+    return BriefSection(heading, items, 1, _DIGEST_COMMAND)
+
+
+class _BriefDraft:
+    """A brief that is being filled, with the items that have been chosen so far."""
+
+    def __init__(self, title: str, sections: Sequence[BriefSection], budget: int) -> None:
+        self._title = title
+        self._sections = sections
+        self._budget = budget
+        # For each section: the text of each chosen item, by its position.
+        self._chosen: list[dict[int, str]] = [{} for _ in sections]
+
+    def render(self) -> str:
+        """Return the framed brief, which ends with the commands that show what was left out."""
+        blocks = [self._title]
+        commands = []
+        for section, chosen in zip(self._sections, self._chosen, strict=True):
+            if chosen:
+                texts = [chosen[position] for position in sorted(chosen)]
+                blocks.append("\n".join([section.heading, *texts]).rstrip())
+            if len(chosen) < len(section.items) + section.omitted_count:
+                commands.append(section.more_command)
+        if commands:
+            blocks.append(f"There is more than fits here: {'; '.join(dict.fromkeys(commands))}")
+        return wrap_in_frame("\n\n".join(blocks))
+
+    def try_item(self, number: int, position: int, text: str, *, within_share: bool) -> bool:
+        """Put `text` at a position in section `number` if it fits, and return whether it did."""
+        previous = self._chosen[number]
+        self._chosen[number] = chosen = previous | {position: text}
+        share = self._sections[number].budget_share * self._budget
+        if (not within_share or sum(map(len, chosen.values())) <= share) and self._fits_budget():
+            return True
+        self._chosen[number] = previous
+        return False
+
+    def fill(self, *, within_share: bool) -> None:
+        """Add every item that fits, section by section, each within its share or without limit."""
+        for number, section in enumerate(self._sections):
+            # An item with a longer form is given in full before the items that have none.
+            ranked = sorted(enumerate(section.items), key=lambda pair: pair[1].rank)
+            texts = [(position, item.text) for position, item in ranked if item.full_text]
+            texts += [(position, item.full_text) for position, item in ranked if item.full_text]
+            texts += [(position, item.text) for position, item in ranked if not item.full_text]
+            for position, text in texts:
+                if self._chosen[number].get(position) in (text, section.items[position].full_text):
+                    continue
+                is_added = self.try_item(number, position, text, within_share=within_share)
+                if section.is_sequential and not is_added:
+                    break
+
+    def _fits_budget(self) -> bool:
+        text = self.render()
+        return len(text) <= self._budget and len(text.encode(errors="replace")) <= _MAX_BRIEF_BYTES
+
+
+def _load_fact_item(
+    index: MemoryIndex, row_id: int, describe_staleness: Callable[[str], str]
+) -> BriefItem | None:
+    """Return a fact as an item, with its body in the longer form; None if its file has changed."""
+    from backstory.context.recall_facts import format_fact_for_model
+    from backstory.facts.index import FactIndex
+
+    if not (fact := FactIndex(index).load_if_unchanged(row_id)):
+        return None
+    staleness = describe_staleness(fact.cites) if fact.cites else ""
+    return BriefItem(
+        format_fact_for_model(fact._replace(body=""), _MAX_FACT_BYTES, staleness),
+        format_fact_for_model(fact, _MAX_FACT_BYTES, staleness),
     )
-    items = [BriefItem(one.line, f"{one.full_text}\n") for one in wanted]
-    return BriefSection("# Recent work that was not yet known at the start", items, 1, _MORE_DIGEST)
+
+
+def _build_state_section(
+    index: MemoryIndex, project: str, state: str, heading: str
+) -> BriefSection:
+    """Return a section of the project's newest tasks in one state."""
+    tasks, omitted = _load_newest_rows(index, project, state, _MAX_TASKS)
+    items = [_make_task_item(task) for task in tasks]
+    return BriefSection(heading, items, 0.1, _STATUS_COMMAND, omitted_count=omitted)
+
+
+def _load_newest_rows(
+    index: MemoryIndex, project: str, type: str, limit: int
+) -> tuple[list[IndexRow], int]:
+    """Return the project's newest rows of a type, and 1 if there are more or else 0."""
+    row_ids = index.ids_of_type(project, type, limit + 1)
+    return [row for row in map(index.load_row, row_ids[:limit]) if row], len(row_ids[limit:])
+
+
+def _make_task_item(task: IndexRow) -> BriefItem:
+    parts = [shorten_line(task.title, 120), shorten_line(task.detail, 200)]
+    return BriefItem(f"- {' — '.join(filter(None, parts))} ({task.ref})")
+
+
+def _make_note_items(notes: IndexedDigestEntry) -> list[BriefItem]:
+    """Return an item for each of the last lines of the digest's notes for a day."""
+    label = f"{notes.day} Note" if notes.day else "Note"
+    lines = notes.full_text.split("\n")[-_MAX_NOTE_LINES:]
+    return [BriefItem(f"- {label}: {shorten_line(line.lstrip('-* '), 300)}") for line in lines]
+
+
+def _measure_entry(entry: IndexedDigestEntry) -> tuple[int, int]:
+    """Return a digest entry's length in lines and in characters, as a sign of how much was done."""
+    return entry.full_text.count("\n"), len(entry.full_text)

@@ -1,4 +1,4 @@
-"""`handoff`: all that another agent needs to carry on a session's work."""
+"""`handoff` and `resume`: carrying on a session's work in another agent, or in the same one."""
 
 import os
 import re
@@ -22,9 +22,6 @@ from backstory.redaction.user_text import redact
 from backstory.store.request import Request
 from backstory.tasks.store import TaskStore
 
-# The commands that go back into a session, or start another agent on its work.
-
-
 # Each takes a first prompt as its last argument, and stays open.
 START_COMMANDS = {
     "claude-code": "claude",
@@ -36,10 +33,22 @@ START_COMMANDS = {
     "pi": "pi",
     "omp": "omp",
 }
+_MAX_HANDOFF_CHARS = 6_000
+_MAX_SECTION_ITEMS = 12
+_MAX_DECISIONS = 5  # From the board, and as many from the prompts.
+_BRANCH_IN_GIT_OUTPUT = re.compile(
+    r"(?m)^Switched to (?:a new )?branch '(\S+)'|^\[(\S+) [0-9a-f]{7,}\] "
+)
+_DECISION_WORDS = re.compile(
+    r"(?i)\b(?:let'?s (?:go with|use|keep|not|stick)|instead of|rather than|don't|do not|never"
+    r"|always|(?:i|we)(?:'d| would)? (?:prefer|decided|go with))\b"
+)
 
 
 @dataclass(frozen=True)
 class LaunchCommand:
+    """A command that goes back into a session, or starts another agent on its work."""
+
     ref: str
     agent: str
     arguments: list[str]
@@ -49,147 +58,162 @@ class LaunchCommand:
     """For a shell."""
 
 
-def build_launch_command(session: Session, agent: str, arguments: list[str]) -> LaunchCommand:
-    cwd = session.cwd if os.path.isdir(session.cwd) else ""  # noqa: PTH112 (it never raises)
-    command = f"cd {shlex.quote(cwd)} && " * bool(cwd) + shlex.join(arguments)
-    return LaunchCommand(session.ref, agent, arguments, cwd, command)
-
-
-def build_resume_command(session: Session) -> LaunchCommand:
-    template = load_agent(session.agent).resume_template if session.agent in AGENT_TITLES else ""
-    if not template or session.id.startswith("-"):
-        raise NotFound(
-            f"{AGENT_TITLES.get(session.agent, session.agent)} has no command that resumes this session. "
-            f"`backstory handoff {shlex.quote(session.ref)}` packs it for a new one."
-        )
-    return build_launch_command(
-        session, session.agent, [one.replace("{}", session.id) for one in template.split()]
-    )
-
-
-_CHARACTERS = 6_000
-_BRANCH = re.compile(r"(?m)^Switched to (?:a new )?branch '(\S+)'|^\[(\S+) [0-9a-f]{7,}\] ")
-_DECIDES = re.compile(
-    r"(?i)\b(?:let'?s (?:go with|use|keep|not|stick)|instead of|rather than|don't|do not|never"
-    r"|always|(?:i|we)(?:'d| would)? (?:prefer|decided|go with))\b"
-)
-
-
 @dataclass(frozen=True)
 class Handoff:
+    """All that another agent needs to carry on a session's work."""
+
     ref: str
     text: str
     start: LaunchCommand | None
     """For an agent that was named and can be started with a prompt."""
 
 
-def build_handoff(
-    request: Request, history: History, row: int, session: Session, to: str
-) -> Handoff:
-    record = [one for one in history.read_messages(row) if not one.is_own_call]
-    show, doings = f"`backstory show {shlex.quote(session.ref)}`", SessionActivity(session.cwd)
-    for entry in record:
-        doings.add(entry)
-    turns, prompts = (
-        group_into_turns(record),
-        [one.text for one in record if one.role == "user"],
-    )
-    answers = [one.text for one in record if one.role == "assistant" and not one.subagent]
-    whole = {parse_turn(0, one).request: one for one in prompts}
-    goal = list(
-        dict.fromkeys([*prompts[:1], *(whole.get(one, one) for one in pick_main_requests(turns))])
-    )
-    others = [one for one in prompts if one not in goal]
-    stopped = [f"Last asked: {shorten_line(one, 400)}" for one in prompts[-1:] if one in others]
-    stopped += [f"Last said: {shorten_line(one, 900)}" for one in answers[-1:]]
-    steps, decided = _from_board(request, session)
-    commits = [f"{one.subject} {one.id}".strip() for one in reversed(doings.commits)]
-
-    def part(heading: str, lines: list[str], share: float, more: str = show) -> BriefSection:
-        return BriefSection(
-            f"# {heading}",
-            [BriefItem(f"- {one}") for one in lines[:12]],
-            share,
-            more,
-            len(lines[12:]),
+def build_resume_command(session: Session) -> LaunchCommand:
+    """Return the command that reopens a session in its own agent, or raise `NotFound`."""
+    template = load_agent(session.agent).resume_template if session.agent in AGENT_TITLES else ""
+    if not template or session.id.startswith("-"):
+        agent = AGENT_TITLES.get(session.agent, session.agent)
+        raise NotFound(
+            f"{agent} has no command that resumes this session. "
+            f"`backstory handoff {shlex.quote(session.ref)}` packs it for a new one."
         )
+    arguments = [word.replace("{}", session.id) for word in template.split()]
+    return _build_launch_command(session, session.agent, arguments)
 
-    parts = [
-        part("Goal", [shorten_line(one, 700) for one in goal], 0.3),
-        part("Where it stopped", [*stopped, *_failing(record, doings)], 0.3),
-        part(
-            "Open steps",
-            [
-                *steps,
-                *(
-                    shorten_line(one.title, 200)
-                    for one in find_todos(record)
-                    if not one.is_finished
-                ),
-            ],
-            0.15,
-        ),
-        part(
-            "Decisions", [*decided, *_stated([one for one in others if one != prompts[-1]])], 0.15
-        ),
-        *build_carry_over_sections(record, session.cwd, session.ref, session_label="that"),
-        part("Commits, the latest first", commits, 0.1),
-    ]
+
+def build_handoff(
+    request: Request, history: History, row: int, session: Session, to_agent: str
+) -> Handoff:
+    """Sum up a session as a first prompt, with the command that starts `to_agent` on it."""
+    messages = [message for message in history.read_messages(row) if not message.is_own_call]
+    sections = _build_sections(request, session, messages)
     agent = AGENT_TITLES.get(session.agent, session.agent)
-    branch = f", on the branch {name}" if (name := _branch(record) or session.branch) else ""
-    when = f"{session.ended.astimezone():%Y-%m-%d %H:%M}"
-    title = f"Handed over from {agent}: {session.ref}, in {session.project}{branch}, {when}."
-    text = fit_brief(title, parts, _CHARACTERS)
+    branch = _find_last_branch(messages) or session.branch
+    on_branch = f", on the branch {branch}" if branch else ""
+    ended = f"{session.ended.astimezone():%Y-%m-%d %H:%M}"
+    title = f"Handed over from {agent}: {session.ref}, in {session.project}{on_branch}, {ended}."
+    text = fit_brief(title, sections, _MAX_HANDOFF_CHARS)
     text += "\nCarry on with this work. Check the state of the files first."
-    start = (
-        build_launch_command(session, to, [*START_COMMANDS[to].split(), text])
-        if to in START_COMMANDS
-        else None
-    )
+    start = None
+    if to_agent in START_COMMANDS:
+        start = _build_launch_command(session, to_agent, [*START_COMMANDS[to_agent].split(), text])
     return Handoff(session.ref, text, start)
 
 
-def _branch(record: list[Message]) -> str:
-    """Some agents record it only at their start, and git names it whenever it matters."""
-    name, recorded = "", ""
-    for entry in (one for one in record if not one.subagent):
-        said = (
-            _BRANCH.findall(entry.output) if entry.role == "command" and "git" in entry.text else []
-        )
-        name = "".join(said[-1]) if said else entry.branch if entry.branch != recorded else name
-        recorded = entry.branch
-    return name
+def _build_launch_command(session: Session, agent: str, arguments: list[str]) -> LaunchCommand:
+    """Return the command that runs `arguments` in the session's folder, if that still exists."""
+    cwd = session.cwd if os.path.isdir(session.cwd) else ""  # noqa: PTH112 (it never raises)
+    command = shlex.join(arguments)
+    if cwd:
+        command = f"cd {shlex.quote(cwd)} && {command}"
+    return LaunchCommand(session.ref, agent, arguments, cwd=cwd, command=command)
 
 
-def _failing(record: list[Message], doings: SessionActivity) -> Iterator[str]:
-    for check in (one for one in doings.last_checks if one.outcome == FAILED):
-        output = next(one.output for one in reversed(record) if check in find_checks(one))
-        cause = "".join(f": {shorten_line(one.line, 200)}" for one in find_errors(output)[:1])
-        yield f"`{shorten_line(check.command, 120)}` last failed{cause}"
+def _build_sections(
+    request: Request, session: Session, messages: list[Message]
+) -> list[BriefSection]:
+    """Return the sections of a handoff, the most important first."""
+    activity = SessionActivity(session.cwd)
+    for message in messages:
+        activity.add(message)
+    prompts = [message.text for message in messages if message.role == "user"]
+    answers = [reply.text for reply in messages if reply.role == "assistant" and not reply.subagent]
+    goals = _pick_goals(messages, prompts)
 
+    last_state = []
+    if prompts and prompts[-1] not in goals:
+        last_state.append(f"Last asked: {shorten_line(prompts[-1], 400)}")
+    if answers:
+        last_state.append(f"Last said: {shorten_line(answers[-1], 900)}")
+    last_state += _describe_failing_checks(messages, activity)
+    steps, decisions = _read_steps_and_decisions(request, session)
+    steps += [
+        shorten_line(todo.title, 200) for todo in find_todos(messages) if not todo.is_finished
+    ]
+    unquoted = [prompt for prompt in prompts if prompt not in goals and prompt != prompts[-1]]
+    decisions += _quote_decisions(unquoted)
+    commits = [f"{commit.subject} {commit.id}".strip() for commit in reversed(activity.commits)]
 
-def _stated(prompts: list[str]) -> list[str]:
-    """The person's own rulings, the latest first. A long prompt is mostly pasted."""
-    short = (one for one in reversed(prompts) if len(one) < 500 and not one.rstrip().endswith("?"))
-    return [f'The user said: "{shorten_line(one, 250)}"' for one in short if _DECIDES.search(one)][
-        :5
+    def make_section(heading: str, lines: list[str], share: float) -> BriefSection:
+        items = [BriefItem(f"- {line}") for line in lines[:_MAX_SECTION_ITEMS]]
+        show_command = f"`backstory show {shlex.quote(session.ref)}`"
+        omitted = len(lines) - len(items)
+        return BriefSection(f"# {heading}", items, share, show_command, omitted_count=omitted)
+
+    return [
+        make_section("Goal", [shorten_line(goal, 700) for goal in goals], 0.3),
+        make_section("Where it stopped", last_state, 0.3),
+        make_section("Open steps", steps, 0.15),
+        make_section("Decisions", decisions, 0.15),
+        *build_carry_over_sections(messages, session.cwd, session.ref, session_label="that"),
+        make_section("Commits, the latest first", commits, 0.1),
     ]
 
 
-def _from_board(request: Request, session: Session) -> tuple[list[str], list[str]]:
-    """The open steps of the tasks that the session holds, and the project's latest decisions."""
-    steps, decided = [], []
+def _pick_goals(messages: list[Message], prompts: list[str]) -> list[str]:
+    """Return the first prompt, and the full text of those that the digest takes as main ones."""
+    full_texts = {parse_turn(0, prompt).request: prompt for prompt in prompts}
+    requests = pick_main_requests(group_into_turns(messages))
+    main_prompts = [full_texts.get(request, request) for request in requests]
+    return list(dict.fromkeys(prompts[:1] + main_prompts))
+
+
+def _find_last_branch(messages: list[Message]) -> str:
+    """Return the git branch that a session ended on, or "".
+
+    Some agents record the branch only at their start, and git names it whenever it matters.
+    """
+    branch = last_recorded = ""
+    for message in messages:
+        if message.subagent:
+            continue
+        is_git = message.role == "command" and "git" in message.text
+        matches = _BRANCH_IN_GIT_OUTPUT.findall(message.output) if is_git else []
+        if matches:
+            switched_to, committed_on = matches[-1]
+            branch = switched_to or committed_on
+        elif message.branch != last_recorded:
+            branch = message.branch
+        last_recorded = message.branch
+    return branch
+
+
+def _describe_failing_checks(messages: list[Message], activity: SessionActivity) -> Iterator[str]:
+    """Yield a line for each check whose last run failed, with its first error."""
+    for check in activity.last_checks:
+        if check.outcome == FAILED:
+            last_run = next(run for run in reversed(messages) if check in find_checks(run))
+            errors = find_errors(last_run.output)
+            cause = f": {shorten_line(errors[0].line, 200)}" if errors else ""
+            yield f"`{shorten_line(check.command, 120)}` last failed{cause}"
+
+
+def _quote_decisions(prompts: list[str]) -> list[str]:
+    """Quote the prompts in which the person decided something, the latest first."""
+    quotations = []
+    for prompt in reversed(prompts):
+        is_own_words = len(prompt) < 500  # A long prompt is mostly pasted.
+        if is_own_words and not prompt.rstrip().endswith("?") and _DECISION_WORDS.search(prompt):
+            quotations.append(f'The user said: "{shorten_line(prompt, 250)}"')
+    return quotations[:_MAX_DECISIONS]
+
+
+def _read_steps_and_decisions(request: Request, session: Session) -> tuple[list[str], list[str]]:
+    """Return the session's claimed tasks with their open steps, and the latest decisions."""
+    steps, decisions = [], []
     with suppress(BackstoryError):
-        desk = TaskStore(request.without_warnings()._replace(project=None))
-        if session.project in desk.resolver.project_names:
-            board = desk.get_board(session.project)
-            for task in desk.get_claims(board.project).tasks_claimed_by(session.id, board):
+        store = TaskStore(request.without_warnings()._replace(project=None))
+        if session.project in store.resolver.project_names:
+            board = store.get_board(session.project)
+            for task in store.get_claims(board.project).tasks_claimed_by(session.id, board):
                 steps.append(f"The task {task.title} (task:{task.id})")
-                steps += [f"Its step: {one.title}" for one in task.steps if one.is_open]
-            active = [
-                one for one in board.captures.values() if one.type == "decision" and one.is_active
+                steps += [f"Its step: {step.title}" for step in task.steps if step.is_open]
+            decisions = [
+                f"{capture.title} (capture:{capture.id})"
+                for capture in board.captures.values()
+                if capture.type == "decision" and capture.is_active
             ]
-            decided = [f"{one.title} (capture:{one.id})" for one in active[:-6:-1]]
-    return [shorten_line(redact(one), 250) for one in steps], [
-        shorten_line(redact(one), 250) for one in decided
-    ]
+    return (
+        [shorten_line(redact(line), 250) for line in steps],
+        [shorten_line(redact(line), 250) for line in reversed(decisions[-_MAX_DECISIONS:])],
+    )

@@ -5,14 +5,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 from backstory.answers.blame import FileMatcher, blame_file
 from backstory.answers.describe import describe_fix
 from backstory.answers.how import find_command_usages
-from backstory.context.attempts import format_attempt
+from backstory.context.attempts import find_attempts, format_attempt
 from backstory.context.recall_facts import format_fact_for_model
 from backstory.context.work_package import (
     GatherItems,
@@ -32,12 +32,10 @@ from backstory.facts.index import FactIndex, fact_source_key
 from backstory.facts.model import Fact
 from backstory.facts.store import FactStore
 from backstory.history.access import query_history
-from backstory.history.analysis import errors
-from backstory.history.analysis.errors import find_fix_steps
+from backstory.history.analysis.errors import build_error_queries, find_errors, find_fix_steps
 from backstory.history.reader import History
-from backstory.projects import trust
 from backstory.projects.request_context import describe_staleness
-from backstory.projects.trust import is_within_repo
+from backstory.projects.trust import IDENTITY_FILE, is_within_repo
 from backstory.redaction.user_text import redact
 from backstory.search.history_index import (
     HistoryFilter,
@@ -60,185 +58,36 @@ from backstory.tasks.store import TaskStore
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-
-# A project's standing rules for agents, from the files that the clients themselves read.
-
-
-RULE_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
-_BYTES_READ = 1_000_000
-
-
-def read_paragraphs(path: Path) -> list[str]:
-    if path.stat().st_size > _BYTES_READ:
-        raise BadInput(f"{path.name} is over {_BYTES_READ // 10**6} MB")
-    text = redact(decode_with_encoding(path.read_bytes(), path)[0])  # A key can span paragraphs.
-    return [part.strip("\n") for part in re.split(r"\n\s*\n", text) if part.strip()]
-
-
-def read_project_rules(root: Path, name: str) -> list[str]:
-    """Nothing for a file that only imports another, or is the same as one before it."""
-    path = root / name
-    if not path.is_file():
-        return []
-    if not is_within_repo(path, root) or path.resolve().suffix.lower() not in (".md", ".mdc"):
-        raise BadInput(f"{path.name} is a link out of the project, or to another kind of file")
-    earlier = (root / one for one in RULE_FILES[: RULE_FILES.index(name)])
-    if any(one.is_file() and filecmp.cmp(one, path, shallow=False) for one in earlier):
-        return []
-    return [part for part in read_paragraphs(path) if not re.fullmatch(r"\s*@\S+\.md\s*", part)]
-
-
-# What the history has on a task's files: who changed them, known fixes, and how tests are run.
-
-
-TESTS_HEADING, FIXES_HEADING, FILES_HEADING = (
-    "How tests are run here",
-    "Known fixes",
-    "History of its files",
-)
-_FILES_READ, _COMMANDS_READ, _FAILURES_READ = 3, 500, 30
-
-
-def find_related_history(
-    desk: TaskStore, task: Task, attempts: Sequence[Attempt]
-) -> dict[str, list[str]]:
-    """Lines, by heading."""
-
-    def ask(history: History) -> dict[str, list[str]]:
-        if not (places := history.projects.checkout_ids_of(task.project)):
-            return {}
-        scope = HistoryFilter(checkout_ids=places)
-        with (
-            suppress(HistoryIndexUnusable),
-            open_history_index(history.db, desk.environment.cache_dir) as index,
-        ):
-            tests = find_command_usages(
-                index, history, "test", scope, 2, max_commands=_COMMANDS_READ
-            )
-            fixes = dict.fromkeys(islice(_fixes(index, history, scope, task, attempts), 3))
-            return {
-                TESTS_HEADING: [f"- `{one.command}`" for one in tests if one.passed],
-                FIXES_HEADING: list(fixes),
-                FILES_HEADING: list(
-                    _changes(desk, index, history, task, {one.ref for one in attempts})
-                ),
-            }
-        return {}
-
-    return query_history(desk, ask, {})
-
-
-def _changes(
-    desk: TaskStore, index: HistoryIndex, history: History, task: Task, told: set[str]
-) -> Iterator[str]:
-    place = desk.resolver.find_checkout(task.project)
-    at = TaskStore(
-        desk.request._replace(
-            project=task.project, cwd=Path(place.root or place.cwd) if place else None
-        )
-    )
-    told = told | {desk.caller.ref}
-    for path in task.files[:_FILES_READ]:
-        visits = blame_file(index, history, FileMatcher(at, history, path), 3).sessions
-        for one in [one for one in visits if one.edits and one.ref not in told][:2]:
-            told.add(one.ref)
-            said = shorten_line(
-                f"{one.asked} → {one.concluded or one.aim}".removesuffix(" → "), 300
-            )
-            where = format_turn_ref(one.ref, one.turn)
-            yield f"- {path}, {one.time.astimezone().date()}: {said} ({where})"
-
-
-def _fixes(
-    index: HistoryIndex,
-    history: History,
-    scope: HistoryFilter,
-    task: Task,
-    attempts: Sequence[Attempt],
-) -> Iterator[str]:
-    """For the errors that stopped an attempt, then for those that named one of its files."""
-    unmended = [f.error for one in attempts for f in one.failures if not f.is_mended][:2]
-    for line in unmended:
-        found = find_known_fixes(
-            index, history, errors.build_error_queries(line), scope, _FAILURES_READ
-        )
-        yield from (_fix_line(history, one) for one in islice(found, 1))
-    for name in (one.rstrip("/").rpartition("/")[2] for one in task.files[:_FILES_READ]):
-        yield from (
-            _fix_line(history, one) for one in islice(_naming(index, history, scope, name), 1)
-        )
-
-
-def _naming(
-    index: HistoryIndex, history: History, scope: HistoryFilter, name: str
-) -> Iterator[KnownFix]:
-    query, scope = (
-        build_all_words_query(index, "out", name),
-        scope._replace(kinds=("command",)),
-    )
-    for block, positions in find_newest_blocks(index, history, query, scope, _FAILURES_READ):
-        for at in (at for at in positions if name in block.messages[at].output):
-            for error in errors.find_errors((failure := block.messages[at]).output)[:1]:
-                found = find_fix_steps(
-                    failure, history.read_messages_after(block, at), error.signature
-                )
-                # A slip of the keys that the compiler caught will not come again.
-                if found and found.is_short and (found.is_setup_only or not error.is_code_error):
-                    yield KnownFix(block, failure, error.line, found)
-
-
-def _fix_line(history: History, found: KnownFix) -> str:
-    ref = history.load_sessions([found.block.session])[found.block.session].ref
-    day = from_milliseconds(found.fix_steps.time).astimezone().date()
-    where = f"{day}, {format_turn_ref(ref, found.block.turn)}"
-    return f"- {shorten_line(found.error_line, 140)}\n  {shorten_line(describe_fix(found.fix_steps), 350)} ({where})"
-
-
 PACKAGE_SOURCES_GROUP = "backstory.package_sources"
-_RELEVANT_AT_MOST = 5
-_ITEM_AT_MOST = 500
+# The files of standing rules that the clients themselves read.
+_RULE_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
+_TESTS_HEADING = "How tests are run here"
+_FIXES_HEADING = "Known fixes"
+_FILES_HEADING = "History of its files"
+
+_MAX_FILE_BYTES = 1_000_000
+_MAX_FILES_READ = 3
+_MAX_COMMANDS_READ = 500
+_MAX_FAILURES_READ = 30
+_MAX_RELATED_REFS = 5
+_MAX_ITEM_LENGTH = 500
 # Titles are full of these, whatever they are about.
-_VAGUE = re.compile(r'(?i)\b(?:build|implement|init|index|set|support|test|write)s?\b|["“”]')
+_VAGUE_WORDS = re.compile(r'(?i)\b(?:build|implement|init|index|set|support|test|write)s?\b|["“”]')
 
 
 def build_task_package(
-    desk: TaskStore,
+    store: TaskStore,
     task: Task,
     extra: Mapping[str, GatherItems | None],
     closing: GatherItems | None,
 ) -> WorkPackage:
-    """A source in `extra` replaces ours of that name, and None turns it off."""
-    tried = cache(partial(_attempts, desk, task))
-    known, show = (
-        cache(lambda: _related(desk, task, tried())),
-        show_task_command(task),
-    )
+    """Return a task's work package, from our sources, the plug-ins' and those in `extra`.
 
-    def from_history(heading: str) -> PackageSource:
-        return PackageSource(heading, lambda _: known().get(heading, ()), show, weight=1)
-
-    sources = {
-        source.name: source
-        for source in (
-            PackageSource(
-                "About this project", partial(_identity, desk), trust.IDENTITY_FILE, False
-            ),
-            *(
-                PackageSource(f"Rules in {one}", partial(_rules, desk, one), one, False)
-                for one in RULE_FILES
-            ),
-            PackageSource(
-                "Earlier attempts", lambda _: map(format_attempt, tried()), show, weight=6
-            ),
-            PackageSource(
-                "What it depends on", partial(_dependencies, desk), "backstory show task:ID"
-            ),
-            PackageSource("Decisions and notes", partial(_relevant, desk), "backstory cap list"),
-            PackageSource("Facts and learnings", partial(_facts, desk), "backstory fact list"),
-            *map(from_history, ("How tests are run here", "Known fixes", "History of its files")),
-            *(PackageSource(point.name, partial(_from_plug_in, point)) for point in _plug_ins()),
-        )
-    }
+    A source in `extra` replaces ours of that name, and None turns it off.
+    """
+    sources = {source.name: source for source in _list_builtin_sources(store, task)}
+    for plugin in _find_plugins():
+        sources[plugin.name] = PackageSource(plugin.name, partial(_gather_from_plugin, plugin))
     for name, gather in extra.items():
         if gather:
             sources[name] = PackageSource(name, gather)
@@ -248,165 +97,318 @@ def build_task_package(
         task,
         list(sources.values()),
         closing or list_finish_commands,
-        is_project_guessed=desk.project_choice == (task.project, "folder"),
+        is_project_guessed=store.project_choice == (task.project, "folder"),
     )
 
 
-def _attempts(desk: TaskStore, task: Task) -> list[Attempt]:
-    from backstory.context.attempts import find_attempts
+def find_related_history(
+    store: TaskStore, task: Task, attempts: Sequence[Attempt]
+) -> dict[str, list[str]]:
+    """Return bullets by heading: how tests are run, known fixes, and past changes to its files."""
 
-    return find_attempts(desk, desk.get_board(task.project), task.id, skip_current=True)
-
-
-def _related(desk: TaskStore, task: Task, tried: list[Attempt]) -> dict[str, list[str]]:
-    if not path_exists(desk.environment.history_file):
+    def gather(history: History) -> dict[str, list[str]]:
+        if not (checkout_ids := history.projects.checkout_ids_of(task.project)):
+            return {}
+        scope = HistoryFilter(checkout_ids=checkout_ids)
+        with (
+            suppress(HistoryIndexUnusable),
+            open_history_index(history.db, store.environment.cache_dir) as index,
+        ):
+            tests = find_command_usages(
+                index, history, "test", scope, 2, max_commands=_MAX_COMMANDS_READ
+            )
+            fixes = islice(_find_task_fixes(index, history, scope, task, attempts), 3)
+            return {
+                _TESTS_HEADING: [f"- `{usage.command}`" for usage in tests if usage.passed],
+                _FIXES_HEADING: list(dict.fromkeys(_format_fix(history, fix) for fix in fixes)),
+                _FILES_HEADING: list(_describe_past_changes(store, index, history, task, attempts)),
+            }
         return {}
 
-    return find_related_history(desk, task, tried)
+    return query_history(store, gather, {})
+
+
+def _list_builtin_sources(store: TaskStore, task: Task) -> list[PackageSource]:
+    """Return Backstory's own sources for a task, in the order of their sections."""
+
+    @cache
+    def get_attempts() -> list[Attempt]:
+        return find_attempts(store, store.get_board(task.project), task.id, skip_current=True)
+
+    @cache
+    def get_related_history() -> dict[str, list[str]]:
+        attempts = get_attempts()
+        has_history = path_exists(store.environment.history_file)
+        return find_related_history(store, task, attempts) if has_history else {}
+
+    def gather_attempts(task: Task) -> Iterable[str]:
+        return map(format_attempt, get_attempts())
+
+    def gather_history(heading: str, task: Task) -> list[str]:
+        return get_related_history().get(heading, [])
+
+    show_command = show_task_command(task)
+    gather_identity = partial(_gather_identity, store)
+    gather_dependencies = partial(_gather_dependencies, store)
+    return [
+        PackageSource("About this project", gather_identity, IDENTITY_FILE, is_history=False),
+        *(
+            PackageSource(
+                f"Rules in {name}", partial(_gather_rules, store, name), name, is_history=False
+            )
+            for name in _RULE_FILES
+        ),
+        PackageSource("Earlier attempts", gather_attempts, show_command, weight=6),
+        PackageSource("What it depends on", gather_dependencies, "backstory show task:ID"),
+        PackageSource(
+            "Decisions and notes", partial(_gather_captures, store), "backstory cap list"
+        ),
+        PackageSource("Facts and learnings", partial(_gather_facts, store), "backstory fact list"),
+        *(
+            PackageSource(heading, partial(gather_history, heading), show_command, weight=1)
+            for heading in (_TESTS_HEADING, _FIXES_HEADING, _FILES_HEADING)
+        ),
+    ]
 
 
 @cache
-def _plug_ins() -> list["EntryPoint"]:
+def _find_plugins() -> list["EntryPoint"]:
+    """Return the entry points of the installed packages that add a source."""
     from importlib.metadata import entry_points  # Slow to import, and only `next` needs it.
 
     return list(entry_points(group=PACKAGE_SOURCES_GROUP))
 
 
-def _from_plug_in(point: "EntryPoint", task: Task) -> Iterable[str]:
-    gather: GatherItems = point.load()
+def _gather_from_plugin(plugin: "EntryPoint", task: Task) -> Iterable[str]:
+    gather: GatherItems = plugin.load()
     return gather(task)
 
 
-def _identity(desk: TaskStore, task: Task) -> list[str]:
-    directory = desk.resolver
-    folder = directory.trusted_folder(task.project)
-    path = (folder or directory.private_folder(task.project)) / trust.IDENTITY_FILE
+def _gather_identity(store: TaskStore, task: Task) -> list[str]:
+    """Return the paragraphs of the project's `identity.md`. Raise `BadInput` if it is untrusted."""
+    resolver = store.resolver
+    folder = resolver.trusted_folder(task.project)
+    path = (folder or resolver.private_folder(task.project)) / IDENTITY_FILE
     if not path.exists():
         return []
-    if folder and not directory.trust.is_file_trusted(path, folder):
-        raise BadInput(f"{trust.IDENTITY_FILE} has changed. Read it, then run `backstory trust`")
-    return read_paragraphs(path)
+    if folder and not resolver.trust.is_file_trusted(path, folder):
+        raise BadInput(f"{IDENTITY_FILE} has changed. Read it, then run `backstory trust`")
+    return _read_redacted_paragraphs(path)
 
 
-def _rules(desk: TaskStore, name: str, task: Task) -> Iterable[str]:
-    place = desk.resolver.find_checkout(task.project)
-    return read_project_rules(Path(place.root or place.cwd), name) if place else ()
+def _gather_rules(store: TaskStore, name: str, task: Task) -> list[str]:
+    """Return the paragraphs of one of the project's rule files, such as `AGENTS.md`.
+
+    A file that only imports another, or is the same as an earlier one, gives nothing.
+    """
+    if not (checkout := store.resolver.find_checkout(task.project)):
+        return []
+    root = Path(checkout.root or checkout.cwd)
+    path = root / name
+    if not path.is_file():
+        return []
+    if not is_within_repo(path, root) or path.resolve().suffix.lower() not in (".md", ".mdc"):
+        raise BadInput(f"{path.name} is a link out of the project, or to another kind of file")
+    earlier_files = (root / earlier for earlier in _RULE_FILES[: _RULE_FILES.index(name)])
+    if any(file.is_file() and filecmp.cmp(file, path, shallow=False) for file in earlier_files):
+        return []
+    paragraphs = _read_redacted_paragraphs(path)
+    return [text for text in paragraphs if not re.fullmatch(r"\s*@\S+\.md\s*", text)]
 
 
-def _dependencies(desk: TaskStore, task: Task) -> Iterator[str]:
-    graph = desk.build_graph(desk.get_board(task.project))
+def _read_redacted_paragraphs(path: Path) -> list[str]:
+    """Return a file's paragraphs without secrets. Raise `BadInput` if it is too large."""
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise BadInput(f"{path.name} is over {_MAX_FILE_BYTES // 10**6} MB")
+    text = redact(decode_with_encoding(path.read_bytes(), path)[0])  # A key can span paragraphs.
+    return [part.strip("\n") for part in re.split(r"\n\s*\n", text) if part.strip()]
+
+
+def _gather_dependencies(store: TaskStore, task: Task) -> Iterator[str]:
+    """Yield a bullet for each task that this one depends on: its status, decisions and outcome."""
+    graph = store.build_graph(store.get_board(task.project))
     for id in task.depends_on:
         if not (dependency := graph.get_task(id)):
             yield f"- {id} is on no board."
             continue
-        board = desk.get_board(dependency.project)
-        view = desk.task_view(board, dependency.id)
-        standing = view.status.replace("_", " ")
+        board = store.get_board(dependency.project)
+        view = store.task_view(board, dependency.id)
+        status = view.status.replace("_", " ")
         if view.state == DONE:
-            standing += f", {EVIDENCE_LABELS[view.evidence]}"
-        decisions = [
-            make_capture_view(one, board.project) for one in board.active_decisions(dependency)
-        ]
-        lines = [
-            f"Decided{_dated(one)}{change and f' ({change})'}: {_joined(one.title, one.body)}"
-            for one in decisions
-            for change in [describe_staleness(desk, one.cites)]
-        ]
-        lines += [f"Outcome: {text}" for text in view.outcome[-1:]]
-        lines += [f"Changed: {', '.join(view.changed_files)}"] if view.changed_files else []
-        details = (f"\n  {shorten_line(line, _ITEM_AT_MOST)}" for line in lines)
-        yield f"- {ids.format_label(dependency)}: {standing}{''.join(details)}"
+            status += f", {EVIDENCE_LABELS[view.evidence]}"
+        lines = []
+        for capture in board.active_decisions(dependency):
+            decision = make_capture_view(capture, board.project)
+            staleness = describe_staleness(store, decision.cites)
+            caveat = f" ({staleness})" if staleness else ""
+            lines.append(
+                f"Decided{_format_on_date(decision)}{caveat}: {_join_title_and_body(decision)}"
+            )
+        if view.outcome:
+            lines.append(f"Outcome: {view.outcome[-1]}")
+        if view.changed_files:
+            lines.append(f"Changed: {', '.join(view.changed_files)}")
+        details = "".join(f"\n  {shorten_line(line, _MAX_ITEM_LENGTH)}" for line in lines)
+        yield f"- {ids.format_label(dependency)}: {status}{details}"
 
 
-def _dated(capture: Capture) -> str:
+def _gather_captures(store: TaskStore, task: Task) -> Iterator[str]:
+    """Yield bullets for the task's own decisions and notes, then for those that share its words.
+
+    Those of its dependencies are left out, since they have their own section.
+    """
+    candidates = {
+        f"capture:{id}": capture
+        for id, capture in store.get_board(task.project).captures.items()
+        if capture.is_active and capture.type != "inbox" and capture.task_id not in task.depends_on
+    }
+    refs = [ref for ref, capture in candidates.items() if capture.task_id == task.id]
+
+    def is_candidate(row: IndexRow) -> bool:
+        return row.project == task.project and row.ref in candidates
+
+    def search(index: MemoryIndex) -> list[str]:
+        refresh_board_index(store, index, task.project)
+        return _find_refs_sharing_words(index, task, "capture", is_candidate)
+
+    if len(candidates) > len(refs):
+        refs += query_memory_index(store.environment.cache_dir, search)
+    for ref in dict.fromkeys(refs):
+        capture = make_capture_view(candidates[ref], task.project)
+        by_author = f" by {capture.author}" if capture.author else ""
+        label = f"{capture.type.capitalize()}{by_author}{_format_on_date(capture)}"
+        text = shorten_line(_join_title_and_body(capture), _MAX_ITEM_LENGTH)
+        notes = [describe_staleness(store, capture.cites), f"capture:{ids.shorten_id(capture.id)}"]
+        yield f"- {label}: {text} ({', '.join(filter(None, notes))})"
+
+
+def _format_on_date(capture: Capture) -> str:
+    """Return " on 2026-03-31" for the day that a capture was made, or "" if it has no date."""
     return f" on {capture.created:%Y-%m-%d}" if capture.created else ""
 
 
-def _joined(title: str, body: str) -> str:
-    is_opening = body.startswith(title.removesuffix("…"))
-    return body if is_opening else f"{title}. {body}" if body else title
+def _join_title_and_body(capture: Capture) -> str:
+    """Return a capture's title and body as one text, without a title that the body repeats."""
+    if capture.body.startswith(capture.title.removesuffix("…")):
+        return capture.body
+    return f"{capture.title}. {capture.body}" if capture.body else capture.title
 
 
-def _relevant(desk: TaskStore, task: Task) -> Iterator[str]:
-    """The task's own decisions, then those that share its words. Its dependencies' are above."""
-    board = desk.get_board(task.project)
-    candidates = {
-        f"capture:{id}": one
-        for id, one in board.captures.items()
-        if one.is_active and one.type != "inbox" and one.task_id not in task.depends_on
-    }
-    own = [ref for ref, one in candidates.items() if one.task_id == task.id]
+def _gather_facts(store: TaskStore, task: Task) -> list[str]:
+    """Return bullets for the pinned facts, what its dependencies taught, then matching facts."""
+    fact_store = FactStore(store)
+    folders = [
+        fact_store.folder_for(scopes.project_scope(task.project)),
+        fact_store.folder_for(scopes.GLOBAL),
+    ]
+    if not any(folder.path.exists() for folder in folders):
+        return []
+    sources = {fact_source_key(folder) for folder in folders}
+    now = to_milliseconds(store.now)
 
-    def keep(entry: IndexRow) -> bool:
-        return entry.project == task.project and entry.ref in candidates
-
-    def ask(index: MemoryIndex) -> list[str]:
-        refresh_board_index(desk, index, task.project)
-        return _sharing_words(index, task, "capture", keep)
-
-    related = (
-        query_memory_index(desk.environment.cache_dir, ask) if len(candidates) > len(own) else []
-    )
-    for ref in dict.fromkeys([*own, *related]):
-        one = make_capture_view(candidates[ref], task.project)
-        by = f" by {one.author}" if one.author else ""
-        text = shorten_line(_joined(one.title, one.body), _ITEM_AT_MOST)
-        about = filter(
-            None, [describe_staleness(desk, one.cites), f"capture:{ids.shorten_id(one.id)}"]
+    def search(index: MemoryIndex) -> list[Fact]:
+        fact_index = FactIndex(index)
+        fact_index.refresh(folders)
+        text = "\n".join([task.title, *task.tags, *task.files, *task.criteria, task.notes[:1000]])
+        triggered = index.find_triggered_rows(split_terms(text))
+        refs = [row.ref for row in map(index.load_row, triggered) if row]
+        refs += _find_refs_sharing_words(
+            index, task, "fact", lambda row: row.source in sources and row.is_valid_at(now)
         )
-        yield f"- {one.type.capitalize()}{by}{_dated(one)}: {text} ({', '.join(about)})"
+        return fact_index.find_relevant_facts(folders, [task.id, *task.depends_on], refs)
+
+    return [
+        format_fact_for_model(fact, _MAX_ITEM_LENGTH, describe_staleness(store, fact.cites))
+        for fact in query_memory_index(store.environment.cache_dir, search)
+        if fact.is_in_effect(store.now)
+    ]
 
 
-def _sharing_words(
+def _find_refs_sharing_words(
     index: MemoryIndex, task: Task, kind: str, keep: Callable[[IndexRow], bool]
 ) -> list[str]:
-    stems = (PurePath(path).stem for path in task.files)
-    about = " ".join([task.title, *task.tags, *stems])
-    besides = " ".join([*task.criteria, *task.constraints, task.notes[:1000]])
-    found: list[str] = []
-    for text, needed in ((about, 1), (besides, 2)):
-        keywords = KeywordSearch(
-            index, _VAGUE.sub(" ", text), kind=kind, match_prefixes=needed == 1
-        )
-        close = (
-            one.entry.ref
-            for one in keywords.find_matches(keep, task.project, drop_weak_facts=False)
-            if one.matched_count >= needed
-        )
-        found += islice(close, _RELEVANT_AT_MOST)
-    return list(dict.fromkeys(found))[:_RELEVANT_AT_MOST]
+    """Return the refs of the few facts or captures that best share a task's words.
+
+    One word of its title, tags or file names is enough. Of its other text, two are needed.
+    """
+    file_stems = (PurePath(path).stem for path in task.files)
+    subject = " ".join([task.title, *task.tags, *file_stems])
+    details = " ".join([*task.criteria, *task.constraints, task.notes[:1000]])
+    refs: list[str] = []
+    for text, min_words in ((subject, 1), (details, 2)):
+        query = _VAGUE_WORDS.sub(" ", text)
+        search = KeywordSearch(index, query, kind=kind, match_prefixes=min_words == 1)
+        matches = search.find_matches(keep, task.project, drop_weak_facts=False)
+        close_refs = (match.entry.ref for match in matches if match.matched_count >= min_words)
+        refs += islice(close_refs, _MAX_RELATED_REFS)
+    return list(dict.fromkeys(refs))[:_MAX_RELATED_REFS]
 
 
-def _facts(desk: TaskStore, task: Task) -> list[str]:
-    """The project's pinned facts, what its dependencies taught, then those that share its words."""
-    every = FactStore(desk)
-    shelves = [
-        every.folder_for(scopes.project_scope(task.project)),
-        every.folder_for(scopes.GLOBAL),
-    ]
-    sources, now = set(map(fact_source_key, shelves)), to_milliseconds(desk.now)
+def _describe_past_changes(
+    store: TaskStore, index: HistoryIndex, history: History, task: Task, attempts: Sequence[Attempt]
+) -> Iterator[str]:
+    """Yield bullets for other sessions that edited the task's files, apart from its attempts."""
+    checkout = store.resolver.find_checkout(task.project)
+    cwd = Path(checkout.root or checkout.cwd) if checkout else None
+    project_store = TaskStore(store.request._replace(project=task.project, cwd=cwd))
+    shown_refs = {store.caller.ref, *(attempt.ref for attempt in attempts)}
+    for path in task.files[:_MAX_FILES_READ]:
+        sessions = blame_file(index, history, FileMatcher(project_store, history, path), 3).sessions
+        editors = [
+            session for session in sessions if session.edits and session.ref not in shown_refs
+        ]
+        for session in editors[:2]:
+            shown_refs.add(session.ref)
+            summary = f"{session.asked} → {session.concluded or session.aim}".removesuffix(" → ")
+            day = session.time.astimezone().date()
+            turn_ref = format_turn_ref(session.ref, session.turn)
+            yield f"- {path}, {day}: {shorten_line(summary, 300)} ({turn_ref})"
 
-    def ask(index: MemoryIndex) -> list[Fact]:
-        facts = FactIndex(index)
-        facts.refresh(shelves)
-        triggered = index.find_triggered_rows(
-            split_terms(
-                "\n".join([task.title, *task.tags, *task.files, *task.criteria, task.notes[:1000]])
-            )
-        )
-        related = [entry.ref for row in triggered if (entry := index.load_row(row))]
-        related += _sharing_words(
-            index, task, "fact", lambda one: one.source in sources and one.is_valid_at(now)
-        )
-        return facts.find_relevant_facts(shelves, [task.id, *task.depends_on], related)
 
-    found = (
-        query_memory_index(desk.environment.cache_dir, ask)
-        if any(one.path.exists() for one in shelves)
-        else []
-    )
-    return [
-        format_fact_for_model(one, _ITEM_AT_MOST, describe_staleness(desk, one.cites))
-        for one in found
-        if one.is_in_effect(desk.now)
-    ]
+def _find_task_fixes(
+    index: HistoryIndex,
+    history: History,
+    scope: HistoryFilter,
+    task: Task,
+    attempts: Sequence[Attempt],
+) -> Iterator[KnownFix]:
+    """Yield a fix for each error that stopped an attempt, then for errors that named its files."""
+    failures = chain.from_iterable(attempt.failures for attempt in attempts)
+    unfixed_errors = [failure.error for failure in failures if not failure.is_mended]
+    for error in unfixed_errors[:2]:
+        queries = build_error_queries(error)
+        yield from islice(find_known_fixes(index, history, queries, scope, _MAX_FAILURES_READ), 1)
+    for path in task.files[:_MAX_FILES_READ]:
+        file_name = path.rstrip("/").rpartition("/")[2]
+        if fix := _find_fix_naming_file(index, history, scope, file_name):
+            yield fix
+
+
+def _find_fix_naming_file(
+    index: HistoryIndex, history: History, scope: HistoryFilter, file_name: str
+) -> KnownFix | None:
+    """Return the newest short fix of a failed command whose output named the file."""
+    query = build_all_words_query(index, "out", file_name)
+    scope = scope._replace(kinds=("command",))
+    for block, positions in find_newest_blocks(index, history, query, scope, _MAX_FAILURES_READ):
+        for position in positions:
+            failure = block.messages[position]
+            errors = find_errors(failure.output) if file_name in failure.output else []
+            if not errors:
+                continue
+            error = errors[0]
+            later_messages = history.read_messages_after(block, position)
+            steps = find_fix_steps(failure, later_messages, error.signature)
+            # A typing mistake that the compiler caught will not come again.
+            if steps and steps.is_short and (steps.is_setup_only or not error.is_code_error):
+                return KnownFix(block, failure, error.line, steps)
+    return None
+
+
+def _format_fix(history: History, fix: KnownFix) -> str:
+    """Return a bullet with an error, and under it what fixed it, when and in which turn."""
+    ref = history.load_sessions([fix.block.session])[fix.block.session].ref
+    day = from_milliseconds(fix.fix_steps.time).astimezone().date()
+    steps = shorten_line(describe_fix(fix.fix_steps), 350)
+    turn_ref = format_turn_ref(ref, fix.block.turn)
+    return f"- {shorten_line(fix.error_line, 140)}\n  {steps} ({day}, {turn_ref})"
