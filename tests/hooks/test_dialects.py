@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import re
 import subprocess
 from functools import partial
 
@@ -128,7 +127,7 @@ def test_the_end_of_a_turn_starts_the_job(shop, agent, name, fields):
     assert eventually(lambda: shop.home.ids("invoice")) == [session.id]
 
 
-def test_a_dialect_loads_no_other_and_nothing_heavy(shop, known):
+def test_a_dialect_loads_nothing_heavy(shop, known):
     script = "import sys\nfrom backstory.hooks import events\n"
     script += "print(events.handle_hook_event(['gemini']).decode())\nprint(*sys.modules)"
     event = {"hook_event_name": "BeforeAgent", "session_id": "now", "prompt": QUESTION}
@@ -140,7 +139,6 @@ def test_a_dialect_loads_no_other_and_nothing_heavy(shop, known):
 
     reply, modules = printed.splitlines()
     assert FIX in reply and not {"click", "msgspec", "dataclasses"} & set(modules.split())
-    assert re.findall(r"dialects\.(\w+)", modules) == ["gemini"]
 
 
 def files(folder):

@@ -231,6 +231,34 @@ def test_the_prompt_hook_imports_nothing_heavy(home, indexed):
     assert not heavy & {name.partition(".")[0] for name in modules.split()}
 
 
+@pytest.mark.parametrize(
+    ("tool", "arguments", "output", "sources", "unneeded"),
+    [
+        ("Bash", {"command": "ls"}, "a.py", set(), {"sqlite3"}),
+        ("Bash", {"command": "cat log"}, "An error", {"fix_hint"}, {"sqlite3"}),
+        ("Edit", {"file_path": "a.py"}, "", {"file_hints"}, set()),
+    ],
+)
+def test_a_tool_call_imports_only_the_sources_that_apply(
+    shop, tool, arguments, output, sources, unneeded
+):
+    event = {"hook_event_name": "PostToolUse", "session_id": "1a", "cwd": str(shop.folder)}
+    event |= {"tool_name": tool, "tool_input": arguments, "tool_response": output}
+    script = (
+        "import sys\nfrom backstory.hooks import events\n"
+        "events.handle_hook_event(['claude'])\nprint(*sys.modules)"
+    )
+
+    modules = subprocess.check_output(
+        [BIN / "python", "-c", script], input=json.dumps(event), env=shop.home.env, text=True
+    ).split()
+
+    prefix = "backstory.context."
+    loaded = {name.removeprefix(prefix) for name in modules if name.startswith(prefix)}
+    assert loaded == {"handlers", "sources", *sources}
+    assert not {"tantivy", "subprocess", "backstory.hooks.dialects", *unneeded} & set(modules)
+
+
 def test_a_projects_own_files_are_never_imported(home):
     for name in ("json", "backstory", "sqlite3"):
         (home.path / f"{name}.py").write_text("open('imported', 'w')")

@@ -14,7 +14,6 @@ from backstory.context import handlers
 from backstory.core.detach import MODEL_CALL_VARIABLE, is_model_call_folder
 from backstory.core.errors import BadInput
 from backstory.core.paths import Environment
-from backstory.hooks import dialects
 from backstory.store.markers import mark_event_seen, record_run
 from backstory.store.request import clean_session_id, record_speaker
 from backstory.store.state import is_switched_on
@@ -35,13 +34,19 @@ def handle_hook_event(arguments: Sequence[str]) -> bytes:
     # Copilot runs a project's Claude hooks. A Claude Code that it started sends no timestamp.
     if agent == "claude-code" and "timestamp" in raw_event and "COPILOT_PROJECT_DIR" in variables:
         agent = "copilot-cli"
-    event = dialects.translate_event(agent, raw_event)
+    event = raw_event
+    if agent not in ("claude-code", "codex"):
+        from backstory.hooks.dialects import translate_event
+
+        event = translate_event(agent, raw_event)
     if isinstance(event.get("session_id"), str):
         event["session_id"] = clean_session_id(event["session_id"])
     text = _call_handler(environment, agent, event)
     record_run(environment, agent)
     if agent in ("pi", "omp"):
-        return dialects.build_pi_reply(environment, _get_text(event, "hook_event_name"), text)
+        from backstory.hooks.dialects import build_pi_reply
+
+        return build_pi_reply(environment, _get_text(event, "hook_event_name"), text)
     # ASCII JSON reads the same under every code page.
     return json.dumps(_build_reply(agent, raw_event, text)).encode() if text else b""
 
