@@ -1,4 +1,7 @@
-"""A backup is a ZIP file with a manifest. All of it is checked before any is used."""
+"""Write and unpack the backup file, which is a ZIP file with a manifest.
+
+The whole file is checked before any part of it is used.
+"""
 
 import errno
 import json
@@ -22,110 +25,123 @@ from backstory.sync.filter import BUNDLE_MEMBER, HISTORY_MEMBER, JOURNAL_MEMBER,
 
 BACKUP_FORMAT = 1
 MANIFEST_FILE = "backstory-backup.json"
-MEMORY_MEMBER, DIGEST_MEMBER, STATE_MEMBER, ORG_MEMBER = "memory", "digest", "state", "org"
+MEMORY_MEMBER = "memory"
+DIGEST_MEMBER = "digest"
+STATE_MEMBER = "state"
+ORG_MEMBER = "org"
 
-_MANIFEST_AT_MOST = 64_000_000
-_PIECE = 1 << 20
-_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_TOP_LEVEL_FILES = (HISTORY_MEMBER, BUNDLE_MEMBER, SETTINGS_MEMBER, JOURNAL_MEMBER)
+_TOP_LEVEL_FOLDERS = (MEMORY_MEMBER, DIGEST_MEMBER, STATE_MEMBER, ORG_MEMBER)
+_MAX_MANIFEST_BYTES = 64_000_000
+_MTIME_NS_LIMIT = 2**63
+_COPY_CHUNK_BYTES = 1 << 20
+_COMPRESSION_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 # ZIP names are UTF-8, and some tools read a backslash as a slash.
-_UNSPELLABLE = re.compile("[%\\\\\udc80-\udcff]")
-# Also as Windows and macOS would take it.
+_NEEDS_ESCAPING = re.compile("[%\\\\\udc80-\udcff]")
+# Every spelling that Windows or macOS would also take for `.git`.
 _GIT_FOLDER = re.compile(r"(?i)(?:\.git|git~1)[. ]*")
 _IGNORED_BY_MACOS = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
 
 
 class BackupManifest(msgspec.Struct, frozen=True):
+    """A backup's table of contents, with when and where the backup was made."""
+
     format: int
     id: str
     created: int
     home: str
     apart: list[str]
-    """The files and folders of `memory/` that are out of reach there, or kept elsewhere.
+    """The files and folders of `memory/` that its machine could not reach, or kept elsewhere.
 
-    Any other that the backup lacks was deleted.
+    Any other file that the backup lacks was deleted.
     """
     branch: str = ""
     """The ref that `memory/` had checked out."""
     digests: dict[str, str] = {}
     """The project of each folder under `digest/`."""
     files: dict[str, int] = {}
-    """The size of each other member."""
+    """The size of each member except the manifest."""
     times: dict[str, int] = {}
-    """When each was last changed, in nanoseconds. An entry with no date goes by its file's."""
+    """Each member's mtime in nanoseconds, since an undated entry is dated by its file's mtime."""
 
 
 def write_backup_zip(file: IO[bytes], folder: Path, manifest: BackupManifest) -> None:
-    """With everything in `folder`."""
+    """Zip every file in `folder`, after a manifest completed with their sizes and mtimes."""
     paths = {
-        _spelled(path.relative_to(folder).as_posix()): path
+        _escape_member_name(path.relative_to(folder).as_posix()): path
         for path in sorted(folder.rglob("*"))
         if path.is_file()
     }
     sizes = {name: path.stat().st_size for name, path in paths.items()}
-    times = {name: path.stat().st_mtime_ns for name, path in paths.items()}
-    listed = msgspec.to_builtins(msgspec.structs.replace(manifest, files=sizes, times=times))
+    mtimes = {name: path.stat().st_mtime_ns for name, path in paths.items()}
+    manifest = msgspec.structs.replace(manifest, files=sizes, times=mtimes)
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        archive.writestr(MANIFEST_FILE, json.dumps(listed, indent=1))
+        archive.writestr(MANIFEST_FILE, json.dumps(msgspec.to_builtins(manifest), indent=1))
         for name, path in paths.items():
-            is_packed = name in (HISTORY_MEMBER, BUNDLE_MEMBER)
-            archive.write(path, name, zipfile.ZIP_STORED if is_packed else zipfile.ZIP_DEFLATED)
+            is_compressed = name in (HISTORY_MEMBER, BUNDLE_MEMBER)
+            archive.write(path, name, zipfile.ZIP_STORED if is_compressed else zipfile.ZIP_DEFLATED)
 
 
-def _spelled(name: str) -> str:
-    return _UNSPELLABLE.sub(lambda found: f"%{ord(found[0]) & 0xFF:02X}", name)
+def unpack_backup_zip(path: Path, folder: Path) -> BackupManifest:
+    """Check a backup, unpack it into an empty folder, and return its manifest.
+
+    Every member becomes a private, regular file.
+    """
+    with path.open("rb") as file:
+        if not zipfile.is_zipfile(file):
+            if _starts_like_backup(file):
+                raise damaged_backup_error(path, "it is cut short")
+            raise _not_a_backup_error(path)
+        with _translate_zip_errors(path), zipfile.ZipFile(file) as archive:
+            manifest = _read_manifest(archive, path)
+            members = [member for member in archive.infolist() if member.filename != MANIFEST_FILE]
+            targets = [folder.joinpath(*_split_member_path(member, path)) for member in members]
+            sizes = sorted((member.filename, member.file_size) for member in members)
+            if sizes != sorted(manifest.files.items()):
+                raise damaged_backup_error(path, "its files are not those that it lists")
+            needed = sum(manifest.files.values())
+            if needed > shutil.disk_usage(folder).free:
+                raise BadInput(f"{path} needs {needed:,} bytes in {folder}, which has less room.")
+            for member, target in zip(members, targets, strict=True):
+                _extract_member(archive, member, target, manifest.times.get(member.filename, 0))
+    return manifest
 
 
 def damaged_backup_error(path: Path, cause: object) -> BadInput:
     return BadInput(f"{path} is damaged ({cause}). Nothing was restored.")
 
 
-def unpack_backup_zip(path: Path, folder: Path) -> BackupManifest:
-    """Into an empty folder, as private, plain files."""
-    with path.open("rb") as file:
-        if not zipfile.is_zipfile(file):
-            file.seek(0)
-            raise (
-                damaged_backup_error(path, "it is cut short")
-                if _starts_as_ours(file)
-                else _foreign(path)
-            )
-        with _naming_damage(path), zipfile.ZipFile(file) as archive:
-            manifest = _manifest(archive, path)
-            members = [one for one in archive.infolist() if one.filename != MANIFEST_FILE]
-            targets = [folder.joinpath(*_parts(one, path)) for one in members]
-            if sorted((one.filename, one.file_size) for one in members) != sorted(
-                manifest.files.items()
-            ):
-                raise damaged_backup_error(path, "its files are not those that it lists")
-            if (size := sum(manifest.files.values())) > shutil.disk_usage(folder).free:
-                raise BadInput(f"{path} needs {size:,} bytes in {folder}, which has less room.")
-            for member, target in zip(members, targets, strict=True):
-                make_private_folder(target.parent)
-                with (
-                    archive.open(member) as source,
-                    open(target, "xb", opener=private_opener) as to,
-                ):
-                    shutil.copyfileobj(source, to, _PIECE)
-                if 0 < (time := manifest.times.get(member.filename, 0)) < 2**63:
-                    os.utime(target, ns=(time, time))
-    return manifest
+def is_safe_filename(name: str) -> bool:
+    """Return whether `name` is a valid file name that neither leaves its folder nor is `.git`."""
+    forbidden = "/\0\\:" if os.name == "nt" else "/\0"
+    is_git = _GIT_FOLDER.fullmatch(_IGNORED_BY_MACOS.sub("", name))
+    return bool(name.strip(". ")) and not is_git and set(name).isdisjoint(forbidden)
 
 
 def copy_mtime(source: str | Path, target: str | Path) -> None:
-    time = Path(source).stat().st_mtime_ns
-    os.utime(target, ns=(time, time))
+    mtime = Path(source).stat().st_mtime_ns
+    os.utime(target, ns=(mtime, mtime))
 
 
-def _starts_as_ours(file: IO[bytes]) -> bool:
-    return (start := file.read(100)).startswith(b"PK") and MANIFEST_FILE.encode() in start
+def _escape_member_name(name: str) -> str:
+    """Write percent signs, backslashes and bytes that are not UTF-8 as `%XX`."""
+    return _NEEDS_ESCAPING.sub(lambda match: f"%{ord(match[0]) & 0xFF:02X}", name)
 
 
-def _foreign(path: Path) -> BadInput:
+def _starts_like_backup(file: IO[bytes]) -> bool:
+    """Return whether the file begins with a ZIP header that names the manifest."""
+    file.seek(0)
+    header = file.read(100)
+    return header.startswith(b"PK") and MANIFEST_FILE.encode() in header
+
+
+def _not_a_backup_error(path: Path) -> BadInput:
     return BadInput(f"{path} is not a Backstory backup. `backstory export backup` makes one.")
 
 
 @contextmanager
-def _naming_damage(path: Path) -> Iterator[None]:
+def _translate_zip_errors(path: Path) -> Iterator[None]:
+    """Turn the errors of unpacking a damaged backup into a `BadInput` that names the cause."""
     try:
         yield
     except (FileExistsError, NotADirectoryError):
@@ -136,50 +152,56 @@ def _naming_damage(path: Path) -> Iterator[None]:
         msgspec.ValidationError,
         EOFError,
         ValueError,
-        RuntimeError,  # A flipped bit can ask for a password.
+        RuntimeError,  # A flipped bit can make zipfile ask for a password.
     ) as error:
         raise damaged_backup_error(path, error) from None
     except OSError as error:
-        if error.errno != errno.EINVAL:  # That comes of a wrong offset.
+        if error.errno != errno.EINVAL:  # Seeking to a wrong offset raises EINVAL.
             raise
         raise damaged_backup_error(path, "an offset is wrong") from None
 
 
-def _manifest(archive: zipfile.ZipFile, path: Path) -> BackupManifest:
+def _read_manifest(archive: zipfile.ZipFile, path: Path) -> BackupManifest:
+    """Parse the manifest, refusing other ZIP files, unknown compression and newer formats."""
     if MANIFEST_FILE not in archive.namelist():
-        raise _foreign(path)
-    if any(one.compress_type not in _METHODS for one in archive.infolist()):
+        raise _not_a_backup_error(path)
+    if any(member.compress_type not in _COMPRESSION_METHODS for member in archive.infolist()):
         raise damaged_backup_error(path, "it has an unknown compression")
     with archive.open(MANIFEST_FILE) as file:
-        given = json.loads(file.read(_MANIFEST_AT_MOST))
-    version = given.get("format") if isinstance(given, dict) else None
+        fields = json.loads(file.read(_MAX_MANIFEST_BYTES))
+    version = fields.get("format") if isinstance(fields, dict) else None
     if isinstance(version, int) and version > BACKUP_FORMAT:
         raise BadInput(
             f"{path} has backup format {version}, and this release reads up to {BACKUP_FORMAT}. "
             "Upgrade backstory."
         )
-    return msgspec.convert(given, BackupManifest)
+    return msgspec.convert(fields, BackupManifest)
 
 
-def _parts(member: zipfile.ZipInfo, path: Path) -> list[str]:
+def _split_member_path(member: zipfile.ZipInfo, backup_path: Path) -> list[str]:
+    """Return the parts of a member's unescaped path.
+
+    Raises `BadInput` unless the member is a regular file with a safe name in a known location.
+    """
     name = unquote(member.filename, errors="surrogateescape")
     parts = name.split("/")
-    is_known = name in (HISTORY_MEMBER, BUNDLE_MEMBER, SETTINGS_MEMBER, JOURNAL_MEMBER) or (
-        len(parts) > 1 and parts[0] in (MEMORY_MEMBER, DIGEST_MEMBER, STATE_MEMBER, ORG_MEMBER)
-    )
-    is_plain = stat.S_IFMT(member.external_attr >> 16) in (0, stat.S_IFREG)
-    if not (
-        is_known and is_plain and "\\" not in member.filename and all(map(is_safe_filename, parts))
-    ):
+    is_known = name in _TOP_LEVEL_FILES or (len(parts) > 1 and parts[0] in _TOP_LEVEL_FOLDERS)
+    is_regular_file = stat.S_IFMT(member.external_attr >> 16) in (0, stat.S_IFREG)
+    is_safe = "\\" not in member.filename and all(map(is_safe_filename, parts))
+    if not (is_known and is_regular_file and is_safe):
         raise BadInput(
-            f"{path} is refused: {member.filename!r} is not a file within a backup's folders. "
-            "Nothing was restored."
+            f"{backup_path} is refused: {member.filename!r} is not a file within a backup's "
+            "folders. Nothing was restored."
         )
     return parts
 
 
-def is_safe_filename(part: str) -> bool:
-    """Whether a file can have this name, and neither leave its folder nor be git's own."""
-    forbidden = "/\0\\:" if os.name == "nt" else "/\0"
-    is_git = _GIT_FOLDER.fullmatch(_IGNORED_BY_MACOS.sub("", part))
-    return bool(part.strip(". ")) and not (is_git or set(part) & set(forbidden))
+def _extract_member(
+    archive: zipfile.ZipFile, member: zipfile.ZipInfo, target: Path, mtime_ns: int
+) -> None:
+    """Write a member to a new private file, and set its mtime if that is in range."""
+    make_private_folder(target.parent)
+    with archive.open(member) as source, open(target, "xb", opener=private_opener) as output:
+        shutil.copyfileobj(source, output, _COPY_CHUNK_BYTES)
+    if 0 < mtime_ns < _MTIME_NS_LIMIT:
+        os.utime(target, ns=(mtime_ns, mtime_ns))

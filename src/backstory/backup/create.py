@@ -1,4 +1,8 @@
-"""Copy each store under its lock, and then pack the copies, so that writers wait only briefly."""
+"""Make a backup.
+
+Each store is copied under its lock and the copies are zipped afterwards, so that writers wait only
+briefly.
+"""
 
 import os
 import shutil
@@ -45,160 +49,190 @@ from backstory.sync.filter import (
     list_moved_paths,
 )
 
-_SCANNED_AT_MOST = 200_000_000
+_MAX_SECRET_SCAN_BYTES = 200_000_000
 
 
 @dataclass(frozen=True)
 class BackupResult:
+    """The backup file that was written, with warnings about its contents."""
+
     path: Path
     bytes: int
     format: int
     sessions: int
-    """As `index` counts them."""
+    """The number of sessions, as `index` counts them."""
     secrets: list[str]
-    """The files in it that seem to hold a secret that was typed by hand."""
+    """The backed-up files that seem to hold a secret that was typed by hand."""
     left_out: list[str]
-    """Each with the reason."""
+    """The paths that were not backed up, each with the reason."""
 
 
 def create_backup(request: Request, path: Path, *, force: bool) -> BackupResult:
+    """Write everything that cannot be rebuilt to a private ZIP file at `path`."""
     environment = request.environment
     check_output_path(path, environment, force=force)
     require_readable(environment)
-    with backup_workspace(environment, timeout=HISTORY_WRITE_TIMEOUT) as folder:
-        copies = _Copies(request, folder)
-        copies.history()
+    with backup_workspace(environment, timeout=HISTORY_WRITE_TIMEOUT) as workspace:
+        copier = _StoreCopier(request, workspace)
+        copier.copy_history_and_digests()
         run_pending_catch_ups(environment)
-        copies.memory()
+        copier.copy_memory_and_settings()
         manifest = archive.BackupManifest(
-            archive.BACKUP_FORMAT,
-            os.urandom(8).hex(),
-            to_milliseconds(request.clock()),
-            os.path.realpath(environment.home),
-            apart=sorted(copies.apart),
-            branch=copies.branch,
-            digests=copies.digests,
+            format=archive.BACKUP_FORMAT,
+            id=os.urandom(8).hex(),
+            created=to_milliseconds(request.clock()),
+            home=os.path.realpath(environment.home),
+            apart=sorted(copier.stored_elsewhere),
+            branch=copier.branch,
+            digests=copier.digest_projects,
         )
         remove_temp_files(path)
         if force and path.exists():
-            path.chmod(PRIVATE_FILE_MODE)  # Its successor is given its mode.
+            path.chmod(PRIVATE_FILE_MODE)  # The new file inherits the mode of the one it replaces.
         with atomic_writer(
             path, before_replace=lambda: check_output_path(path, environment, force=force)
         ) as file:
-            archive.write_backup_zip(file, folder, manifest)
-        secrets = copies.secrets()
-    size = path.stat().st_size
+            archive.write_backup_zip(file, workspace, manifest)
+        secrets = copier.find_files_with_secrets()
     return BackupResult(
-        path, size, archive.BACKUP_FORMAT, copies.sessions, secrets, copies.left_out
+        path=path,
+        bytes=path.stat().st_size,
+        format=archive.BACKUP_FORMAT,
+        sessions=copier.session_count,
+        secrets=secrets,
+        left_out=copier.left_out,
     )
 
 
-class _Copies:
-    def __init__(self, request: Request, folder: Path) -> None:
-        self._request, self._environment, self._folder = request, request.environment, folder
-        self._editable: dict[Path, Path] = {}
-        self.sessions, self.branch = 0, ""
-        self.digests: dict[str, str] = {}
-        self.left_out: list[str] = []
-        self.apart: set[str] = set()
+class _StoreCopier:
+    """Copies the stores into a workspace laid out like the backup, and notes what it copied."""
 
-    def history(self) -> None:
-        """With the digest, which is written under the same lock."""
-        environment, at = self._environment, RequestContext(self._request)
+    def __init__(self, request: Request, workspace: Path) -> None:
+        self._request = request
+        self._environment = request.environment
+        self._workspace = workspace
+        self._editable_copies: dict[Path, Path] = {}  # By the path of the original.
+        self.session_count = 0
+        self.branch = ""
+        self.digest_projects: dict[str, str] = {}  # By the name of the folder under `digest/`.
+        self.left_out: list[str] = []
+        self.stored_elsewhere: set[str] = set()
+
+    def copy_history_and_digests(self) -> None:
+        """Snapshot the history and copy the digests, which are written under the same lock."""
+        environment = self._environment
+        ctx = RequestContext(self._request)
         with open_history_for_write(environment, timeout=HISTORY_WRITE_TIMEOUT) as db:
             finish_forgetting(db, environment)
-            write_snapshot(db, self._folder / HISTORY_MEMBER)
-            history = History(db, environment, at.settings)
-            self.sessions, homes = (
-                sum(history.count_by_agent().values()),
-                DigestLocator(at, history),
-            )
-            folders = {one: one.name for one in default_digest_root(environment).glob("*")}
-            folders |= {homes.locate(project).folder: project for project in homes.projects}
-            for folder, project in folders.items():
-                name = folder.name if folder.parent == default_digest_root(environment) else ""
-                if not archive.is_safe_filename(name) or name in self.digests:
-                    name = f"moved-{len(self.digests)}"
-                for page in DigestFolder(folder).file_stamps():
-                    self._copy(folder / page, archive.DIGEST_MEMBER, name, page)
-                    self.digests[name] = project
-            if (positions := environment.state_dir / "digest.db").exists():
-                with closing(sqlite3.connect(positions, timeout=30)) as table:
-                    write_snapshot(table, self._folder / archive.STATE_MEMBER / positions.name)
+            write_snapshot(db, self._workspace / HISTORY_MEMBER)
+            history = History(db, environment, ctx.settings)
+            self.session_count = sum(history.count_by_agent().values())
+            self._copy_digests(DigestLocator(ctx, history))
 
-    def memory(self) -> None:
+    def copy_memory_and_settings(self) -> None:
+        """Copy `memory/`, the moved Org files, the portable parts of `state/` and the settings."""
         environment = self._environment
         with memory_lock(self._request):
-            self._commit()
-            at, repository = RequestContext(self._request), GitRepository(environment.memory_dir)
-            directory = at.resolver
-            self.apart |= {*list_moved_paths(at), *directory.gaps.folders()}
-            self.apart |= set(filter(None, repository.ignored_files()))
-            for path in self._files_in(environment.memory_dir, ()):
-                self._copy(
-                    path, archive.MEMORY_MEMBER, *path.relative_to(environment.memory_dir).parts
-                )
-            if repository.exists and repository.git("for-each-ref", "--count=1"):
-                repository.git("bundle", "create", str(self._folder / BUNDLE_MEMBER), "--all")
-                branch = repository.git("symbolic-ref", "-q", HEAD, may_fail=True)
-                self.branch = os.fsdecode(branch).strip()
-            journal, moved = directory.locations.journal, directory.locations.folder
-            if journal != environment.memory_dir / JOURNAL_MEMBER and journal.is_file():
-                self._copy(journal, JOURNAL_MEMBER)
-            for path in list_org_files(moved) if moved else ():
-                if path.is_file() and path.resolve() != journal.resolve():
-                    self._copy(path, archive.ORG_MEMBER, path.name)
-            for name in directory.project_names:
-                if kept := directory.trusted_folder(name):
-                    self.left_out.append(redact(f"{kept}: it is kept in its repository"))
+            self._commit_memory()
+            ctx = RequestContext(self._request)
+            self._copy_memory_folder(ctx)
+            self._copy_moved_org_files(ctx)
+            for project in ctx.resolver.project_names:
+                if folder := ctx.resolver.trusted_folder(project):
+                    self.left_out.append(redact(f"{folder}: it is kept in its repository"))
             for path in portable_state_files(environment.state_dir):
-                target = (
-                    self._folder / archive.STATE_MEMBER / path.relative_to(environment.state_dir)
-                )
-                _copy(path, target)
+                name = path.relative_to(environment.state_dir)
+                _copy_privately(path, self._workspace / archive.STATE_MEMBER / name)
         if environment.config_file.is_file():
-            self._copy(environment.config_file, SETTINGS_MEMBER)
+            self._copy_editable(environment.config_file, SETTINGS_MEMBER)
 
-    def _commit(self) -> None:
-        """So that a later backup descends from this one, and merges with it cleanly."""
-        quiet = self._request.for_maintenance()._replace(notify=lambda _: None)
-        with suppress(StoreError):  # The files are copied all the same.
-            commit_memory_changes(FactWriter(FactStore(RequestContext(quiet))))
-            bases.save_head_as_base(GitRepository(self._environment.memory_dir))
-
-    def secrets(self) -> list[str]:
+    def find_files_with_secrets(self) -> list[str]:
+        """Return the original paths of the hand-editable files that seem to hold a secret."""
         return [
             redact(str(path))
-            for path, copy in self._editable.items()
-            if copy.stat().st_size < _SCANNED_AT_MOST
+            for path, copy in self._editable_copies.items()
+            if copy.stat().st_size < _MAX_SECRET_SCAN_BYTES
             and fact_secret_warning(path, copy.read_bytes())
         ]
 
-    def _files_in(self, folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-        """Links are followed, since their targets are not on the other machine."""
-        for path in sorted(folder.iterdir()) if folder.is_dir() else ():
-            is_draft = path.name.startswith(".#") or path.match(".*.tmp")
-            if path.name == ".git" or is_draft:
+    def _copy_digests(self, locator: DigestLocator) -> None:
+        """Copy each project's digest, wherever it is stored, and snapshot `digest.db`."""
+        root = default_digest_root(self._environment)
+        projects = {folder: folder.name for folder in root.glob("*")}
+        projects |= {locator.locate(project).folder: project for project in locator.projects}
+        for folder, project in projects.items():
+            name = folder.name if folder.parent == root else ""
+            if not archive.is_safe_filename(name) or name in self.digest_projects:
+                name = f"moved-{len(self.digest_projects)}"
+            for filename in DigestFolder(folder).file_stamps():
+                self._copy_editable(folder / filename, archive.DIGEST_MEMBER, name, filename)
+                self.digest_projects[name] = project
+        positions_file = self._environment.state_dir / "digest.db"
+        if positions_file.exists():
+            with closing(sqlite3.connect(positions_file, timeout=30)) as db:
+                write_snapshot(db, self._workspace / archive.STATE_MEMBER / positions_file.name)
+
+    def _commit_memory(self) -> None:
+        """Commit `memory/`, so that a later backup descends from this one and merges cleanly."""
+        quiet_request = self._request.for_maintenance()._replace(notify=lambda _: None)
+        with suppress(StoreError):  # The files are copied all the same.
+            commit_memory_changes(FactWriter(FactStore(RequestContext(quiet_request))))
+            bases.save_head_as_base(GitRepository(self._environment.memory_dir))
+
+    def _copy_memory_folder(self, ctx: RequestContext) -> None:
+        """Copy the files of `memory/`, bundle its git history, and note what is kept elsewhere."""
+        memory_dir = self._environment.memory_dir
+        repository = GitRepository(memory_dir)
+        self.stored_elsewhere |= {*list_moved_paths(ctx), *ctx.resolver.gaps.folders()}
+        self.stored_elsewhere |= set(filter(None, repository.ignored_files()))
+        for path in self._walk_memory(memory_dir, ancestors=()):
+            self._copy_editable(path, archive.MEMORY_MEMBER, *path.relative_to(memory_dir).parts)
+        if repository.exists and repository.git("for-each-ref", "--count=1"):
+            repository.git("bundle", "create", str(self._workspace / BUNDLE_MEMBER), "--all")
+            branch = repository.git("symbolic-ref", "-q", HEAD, may_fail=True)
+            self.branch = os.fsdecode(branch).strip()
+
+    def _copy_moved_org_files(self, ctx: RequestContext) -> None:
+        """Copy the journal and the Org folder, if the settings have moved them from `memory/`."""
+        journal = ctx.resolver.locations.journal
+        if journal != self._environment.memory_dir / JOURNAL_MEMBER and journal.is_file():
+            self._copy_editable(journal, JOURNAL_MEMBER)
+        if org_folder := ctx.resolver.locations.folder:
+            for path in list_org_files(org_folder):
+                if path.is_file() and path.resolve() != journal.resolve():
+                    self._copy_editable(path, archive.ORG_MEMBER, path.name)
+
+    def _walk_memory(self, folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
+        """Yield the files to copy under `folder`, and note those that cannot be copied.
+
+        Links are followed, since their targets are not on the other machine. A link back to one
+        of the `ancestors` is left out. `.git` and temporary files are skipped silently.
+        """
+        if not folder.is_dir():
+            return
+        for path in sorted(folder.iterdir()):
+            is_temporary = path.name.startswith(".#") or path.match(".*.tmp")
+            if path.name == ".git" or is_temporary:
                 continue
-            if archive.is_safe_filename(path.name) and path.is_file():
+            is_safe = archive.is_safe_filename(path.name)
+            if is_safe and path.is_file():
                 yield path
-            elif (
-                archive.is_safe_filename(path.name)
-                and path.is_dir()
-                and path.resolve() not in above
-            ):
-                yield from self._files_in(path, (*above, folder.resolve()))
+            elif is_safe and path.is_dir() and path.resolve() not in ancestors:
+                yield from self._walk_memory(path, (*ancestors, folder.resolve()))
             else:
                 self.left_out.append(redact(f"{path}: it cannot be copied as a file"))
-                self.apart.add(path.relative_to(self._environment.memory_dir).as_posix())
+                self.stored_elsewhere.add(path.relative_to(self._environment.memory_dir).as_posix())
 
-    def _copy(self, path: Path, *name: str) -> None:
-        self._editable[path] = self._folder.joinpath(*name)
-        _copy(path, self._editable[path])
+    def _copy_editable(self, path: Path, *member_parts: str) -> None:
+        """Copy a file that people edit into the workspace, and list it for the secret scan."""
+        target = self._workspace.joinpath(*member_parts)
+        self._editable_copies[path] = target
+        _copy_privately(path, target)
 
 
-def _copy(path: Path, target: Path) -> None:
+def _copy_privately(source: Path, target: Path) -> None:
+    """Copy a file and its mtime to a path that only the owner can read."""
     make_private_folder(target.parent)
     target.touch(PRIVATE_FILE_MODE)
-    shutil.copyfile(path, target)
-    archive.copy_mtime(path, target)
+    shutil.copyfile(source, target)
+    archive.copy_mtime(source, target)

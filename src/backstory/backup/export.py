@@ -1,4 +1,7 @@
-"""A session as Markdown, or as one HTML file that needs nothing else."""
+"""Export tasks as Markdown, and a session as Markdown or as one self-contained HTML file.
+
+Stored text is escaped or fenced, so that it stays text in CommonMark and in GitHub's dialect of it.
+"""
 
 import difflib
 import hashlib
@@ -34,47 +37,33 @@ from backstory.tasks.model import (
     make_task_view,
 )
 
-# Text that stays text in CommonMark, and in GitHub's dialect of it.
-
-
 # An underscore within a word starts no emphasis, and names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~#$]|(?<![^\W_])_|_(?![^\W_])")
 _OPENS_BLOCK = re.compile(r"^(\d+(?=[.)])|(?=[-+=:]))")
 
-
-def escape_markdown_line(text: str) -> str:
-    """On one line."""
-    return _OPENS_BLOCK.sub(r"\1\\", _MARKUP.sub(r"\\\g<0>", " ".join(text.split())))
-
-
-def escape_markdown_text(text: str, indent: str = "") -> str:
-    """With its line breaks. `indent` goes before each line but the first, as in a list's item."""
-    if re.search(r"(?m)^[ \t]+\S", text):  # Only a fence keeps indentation.
-        lines = make_code_block(text).split("\n")
-    else:
-        paragraphs = (
-            map(escape_markdown_line, one.splitlines())
-            for one in re.split(r"\n\s*\n", text.strip())
-        )
-        lines = "\n\n".join("  \n".join(one) for one in paragraphs).split("\n")
-    return "\n".join([lines[0], *(line and indent + line for line in lines[1:])])
-
-
-def make_code_block(text: str, language: str = "text") -> str:
-    """The fence is longer than any run of backticks in the text."""
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    body = re.sub(r"\r\n?", "\n", text).strip("\n")
-    return f"{fence}{language}\n{body}\n{fence}"
-
-
-_SPEAKERS = {"user": "You", "assistant": "Agent", "task": "Task"}
-_VERBS = {"command": "Ran", "read": "Read", "edit": "Edited"}
-_SUMMARY_AT_MOST = 140
+_SPEAKER_LABELS = {"user": "You", "assistant": "Agent", "task": "Task"}
+_TOOL_LABELS = {"command": "Ran", "read": "Read", "edit": "Edited"}
+_FILE_ROLES = ("read", "edit")
+_MAX_SUMMARY_LENGTH = 140
 # Comparing takes quadratic time on lines that repeat.
-_LINE_PAIRS_AT_MOST = 250_000
+_MAX_DIFF_LINE_PAIRS = 250_000
+
+# The fields of a task's front matter. The optional ones are written only when they are set.
+_REQUIRED_FIELDS = (
+    "id", "project", "title", "state", "status", "priority", "type", "tags", "depends_on",
+)  # fmt: skip
+_OPTIONAL_FIELDS = (
+    *(field.name for field in labelled(Kind.PROPERTY_LIST)),
+    "created", "plan", "phase", "blocked_reason",
+    *(field.name for field in labelled(Kind.PROPERTY)),
+    "verified", "verification", "evidence", "observed", "observed_in", "not_observed",
+    "changed_files", "commits",
+)  # fmt: skip
 
 
 class ExportedMessage(Protocol):
+    """The attributes of a message that an export reads."""
+
     @property
     def role(self) -> str: ...
     @property
@@ -98,56 +87,58 @@ class ExportedMessage(Protocol):
 
 
 class _Part(NamedTuple):
+    """A message or tool call, prepared for display."""
+
     role: str
     label: str
     subagent: str
     text: str
     summary: str = ""
-    """Only a call has one."""
+    """The text on one short line. Only a tool call has a summary."""
     failure: str = ""
     output: str = ""
     diff: Sequence[str] = ()
 
 
 class _Turn(NamedTuple):
+    """A prompt and the messages that follow it, prepared for display."""
+
     number: int
     time: str
     parts: list[_Part]
 
 
+class _SingleLineDumper(yaml.SafeDumper):
+    """Keeps each YAML value on one line, so that none can pass for the end of the front matter."""
+
+    def choose_scalar_style(self) -> str:
+        style: str = super().choose_scalar_style()
+        return '"' if self.analysis and self.analysis.multiline else style
+
+
 def session_to_markdown(
-    session: Session, messages: Sequence[ExportedMessage], newer: Sequence[str]
+    session: Session, messages: Sequence[ExportedMessage], superseded_by: Sequence[str]
 ) -> str:
-    about = (f"- {name}: {escape_markdown_line(value)}" for name, value in _about(session, newer))
-    blocks = [f"# {escape_markdown_line(session.title or session.ref)}", "\n".join(about)]
-    for turn in _turns(messages, session.cwd):
+    """Render a session as Markdown: a title, a list of details, and a section for each turn."""
+    details = _list_session_details(session, superseded_by)
+    blocks = [
+        f"# {_escape_line(session.title or session.ref)}",
+        "\n".join(f"- {label}: {_escape_line(value)}" for label, value in details),
+    ]
+    for turn in _group_into_turns(messages, session.cwd):
         blocks.append(f"## Turn {turn.number} · {turn.time}")
         for part in turn.parts:
-            is_file = part.role in ("read", "edit")
-            notes = [
-                part.text * is_file,
-                part.failure,
-                part.subagent and f"subagent {part.subagent}",
-            ]
-            said = escape_markdown_line(" · ".join(filter(None, notes)))
-            blocks.append(f"**{escape_markdown_line(part.label)}** {said}".rstrip())
-            if part.text and not is_file:
-                blocks.append(
-                    make_code_block(part.text, "sh" if part.role == "command" else "text")
-                )
-            if part.output:
-                blocks.append(make_code_block(part.output))
-            if part.diff:
-                blocks.append(make_code_block("\n".join(part.diff), "diff"))
+            blocks += _render_part(part)
     return "\n\n".join(blocks) + "\n"
 
 
 def session_to_html(
-    session: Session, messages: Sequence[ExportedMessage], newer: Sequence[str]
+    session: Session, messages: Sequence[ExportedMessage], superseded_by: Sequence[str]
 ) -> str:
+    """Render a session as one HTML page, with no script and no outside asset."""
     import jinja2
 
-    source = (files("backstory.backup") / "session.html").read_text("utf-8")
+    template = (files("backstory.backup") / "session.html").read_text("utf-8")
     engine = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -155,181 +146,36 @@ def session_to_html(
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    return engine.from_string(source).render(
+    return engine.from_string(template).render(
         title=session.title or session.ref,
-        about=_about(session, newer),
-        turns=_turns(messages, session.cwd),
+        details=_list_session_details(session, superseded_by),
+        turns=_group_into_turns(messages, session.cwd),
     )
-
-
-def _about(session: Session, newer: Sequence[str]) -> list[tuple[str, str]]:
-    fields = [
-        ("Session", session.ref),
-        ("Project", session.project),
-        ("Branch", session.branch),
-        ("Time", f"{_when(session.started)} to {_when(session.ended)}"),
-        ("Length", pluralize(session.prompts, "prompt")),
-        ("Forked from", session.forked_from),
-        *(("Superseded by", one) for one in newer),
-    ]
-    return [field for field in fields if field[1]]
-
-
-def _when(time: datetime) -> str:
-    return f"{time.astimezone():%Y-%m-%d %H:%M %Z}"
-
-
-def _turns(messages: Sequence[ExportedMessage], cwd: str) -> Iterator[_Turn]:
-    for number, group in groupby(messages, key=lambda one: one.turn):
-        within = list(group)
-        yield _Turn(number, _when(within[0].time), [_part(one, cwd) for one in within])
-
-
-def _part(message: ExportedMessage, cwd: str) -> _Part:
-    role, text = message.role, message.text
-    if role in _SPEAKERS:
-        return _Part(role, _SPEAKERS[role], message.subagent, text)
-    if cwd and role in ("read", "edit"):
-        text = text.removeprefix(f"{cwd}/")
-    failure = f"exit {message.exit_code}" if message.exit_code else "failed"
-    return _Part(
-        role,
-        _VERBS.get(role) or message.tool or "Tool",
-        message.subagent,
-        text,
-        summary=shorten_line(text, _SUMMARY_AT_MOST),
-        failure=failure * message.failed,
-        output="" if role == "edit" else message.output.rstrip(),
-        diff=list(_diff(message.replaced, message.output)) if role == "edit" else (),
-    )
-
-
-def _diff(old: str, new: str) -> Iterator[str]:
-    """With every line of both."""
-    before, after = old.splitlines(), new.splitlines()
-    spans: Sequence[tuple[str, int, int, int, int]] = [("replace", 0, len(before), 0, len(after))]
-    if len(before) * len(after) <= _LINE_PAIRS_AT_MOST:
-        spans = difflib.SequenceMatcher(None, before, after).get_opcodes()
-    for change, start, end, new_start, new_end in spans:
-        yield from ((" " if change == "equal" else "-") + line for line in before[start:end])
-        if change != "equal":
-            yield from (f"+{line}" for line in after[new_start:new_end])
-
-
-# A task as Markdown with YAML front matter.
-
-
-_ALWAYS = ("id", "project", "title", "state", "status", "priority", "type", "tags", "depends_on")
-_IF_SET = (
-    *(field.name for field in labelled(Kind.PROPERTY_LIST)),
-    "created", "plan", "phase", "blocked_reason",
-    *(field.name for field in labelled(Kind.PROPERTY)),
-    "verified", "verification", "evidence", "observed", "observed_in", "not_observed",
-    "changed_files", "commits",
-)  # fmt: skip
 
 
 def render_task_pages(graph: TaskGraph, claims: ProjectClaims) -> dict[str, str]:
-    """By file name. The Log and the decisions are read once, however many tasks there are."""
+    """Render each task of a board as Markdown, and return the pages by file name.
+
+    The board's Log and decisions are read once, however many tasks there are.
+    """
     board = graph.board
-    decisions, history = defaultdict(list), defaultdict(list)
+    decisions = defaultdict(list)
     for capture in board.captures.values():
         if capture.task_id and capture.type == "decision" and capture.is_active:
             decisions[capture.task_id].append(make_capture_view(capture, board.project))
+    events = defaultdict(list)
     for record in log.iter_newest_first(board):
-        history[record.heading.get_property("WORK_ID")].append(make_event_view(record))
-    return {
-        _file_name(id): _page(make_task_view(one, graph, claims), decisions[id], history[id][::-1])
-        for id, one in board.tasks.items()
-    }
-
-
-def _file_name(id: str) -> str:
-    """An id that was typed by hand may hold anything, or differ from another only in case."""
-    if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,79}", id) and not is_reserved_filename(id):
-        return f"{id}.md"
-    mark = hashlib.sha256(ascii(id).encode()).hexdigest()[:8]
-    return f"{re.sub(r'[^a-z0-9]+', '-', id.lower())[:60].strip('-') or 'task'}-{mark}.md"
-
-
-def _page(task: Task, decisions: Sequence[Capture], history: Sequence[TaskEvent]) -> str:
-    fields = {name: getattr(task, name) for name in _ALWAYS}
-    fields |= {name: one for name in _IF_SET if (one := getattr(task, name)) not in (None, "", [])}
-    if task.created:
-        fields["created"] = task.created.isoformat(timespec="seconds")
-    front = yaml.dump(fields, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
-    parts = [
-        f"---\n{front}---",
-        f"# {escape_markdown_line(task.title)}",
-        escape_markdown_text(task.notes),
-    ]
-    for label, items in labelled_items(task, Kind.BODY_LIST).items():
-        parts += _section(label, map(_item, items))
-    parts += [
-        *_section("Steps", map(_step, task.steps)),
-        *_section("Outcome", map(_item, task.outcome)),
-        *_section("Decisions", map(_decision, decisions)),
-        *_section("History", map(_event, history)),
-    ]
-    return "\n\n".join(filter(None, parts)) + "\n"
-
-
-class _Dumper(yaml.SafeDumper):
-    """Keeps each value on one line, so that none can pass for the end of the front matter."""
-
-    def choose_scalar_style(self) -> str:
-        style: str = super().choose_scalar_style()
-        return '"' if self.analysis and self.analysis.multiline else style
-
-
-def _section(title: str, items: Iterable[str]) -> Iterator[str]:
-    if listed := "\n".join(items):
-        yield f"## {title}\n\n{listed}"
-
-
-def _item(text: str) -> str:
-    return f"- {escape_markdown_text(text, '  ')}"
-
-
-def _with_details(line: str, *details: str) -> str:
-    return "\n\n  ".join(
-        [f"- {line}", *(escape_markdown_text(one, "  ") for one in details if one.strip())]
-    )
-
-
-def _step(step: Step) -> str:
-    box = "[x]" if step.state == "DONE" else "[ ]"
-    state = "" if step.state in ("TODO", "DONE") else f" ({escape_markdown_line(step.state)})"
-    return _with_details(
-        f"{box} {escape_markdown_line(step.title)}{state}",
-        step.notes,
-        step.blocked_reason and f"Blocked: {step.blocked_reason}",
-        step.verification and f"Verification: {step.verification}",
-    )
-
-
-def _decision(decision: Capture) -> str:
-    about = [
-        f"{decision.created:%Y-%m-%d}" if decision.created else "",
-        decision.author,
-        decision.superseded_by and f"superseded by {decision.superseded_by}",
-    ]
-    said = ", ".join(filter(None, about))
-    return _with_details(
-        escape_markdown_line(decision.title + (said and f" ({said})")), decision.body
-    )
-
-
-def _event(event: TaskEvent) -> str:
-    time = f"{event.time:%Y-%m-%d %H:%M}" if event.time else ""
-    parts = filter(None, (time, event.event, event.subject, event.session))
-    return _with_details(escape_markdown_line(" · ".join(parts)), event.detail)
-
-
-# The files that an export writes for the user.
+        events[record.heading.get_property("WORK_ID")].append(make_event_view(record))
+    pages = {}
+    for task_id, task in board.tasks.items():
+        view = make_task_view(task, graph, claims)
+        oldest_first = events[task_id][::-1]
+        pages[_make_task_filename(task_id)] = _render_task(view, decisions[task_id], oldest_first)
+    return pages
 
 
 def check_output_path(path: Path, environment: Environment, *, force: bool) -> None:
+    """Refuse a path inside the store, one that is not a file, or one that exists unless forced."""
     if path.resolve().is_relative_to(environment.data_dir.resolve()):
         raise BadInput(f"{path} is inside Backstory's own store. Choose another place.")
     if path.exists() and not path.is_file():
@@ -339,14 +185,220 @@ def check_output_path(path: Path, environment: Environment, *, force: bool) -> N
 
 
 def write_export_files(pages: dict[Path, str], environment: Environment, *, force: bool) -> None:
-    """None is written if one is in the way. One that already has its text is left alone."""
+    """Write each text to its path, skipping files that already hold it.
+
+    If any path is refused, no file is written.
+    """
     contents = {path: text.encode(errors="replace") for path, text in pages.items()}
-    due = {
+    changed = {
         path: content
         for path, content in contents.items()
         if not (path.is_file() and path.read_bytes() == content)
     }
-    for path in due:
+    for path in changed:
         check_output_path(path, environment, force=force)
-    for path, content in due.items():
+    for path, content in changed.items():
         write_atomically(path, content, durable=path.exists())
+
+
+def _escape_line(text: str) -> str:
+    """Collapse text onto one line, and escape its Markdown syntax."""
+    return _OPENS_BLOCK.sub(r"\1\\", _MARKUP.sub(r"\\\g<0>", " ".join(text.split())))
+
+
+def _escape_text(text: str, indent: str = "") -> str:
+    """Escape text for Markdown, keeping its line breaks. Text with indented lines is fenced.
+
+    `indent` goes before each line but the first, as a list item needs.
+    """
+    if re.search(r"(?m)^[ \t]+\S", text):  # Only a fence keeps indentation.
+        markdown = _make_code_block(text)
+    else:
+        markdown = "\n\n".join(
+            "  \n".join(map(_escape_line, paragraph.splitlines()))
+            for paragraph in re.split(r"\n\s*\n", text.strip())
+        )
+    first, *rest = markdown.split("\n")
+    return "\n".join([first, *(indent + line if line else "" for line in rest)])
+
+
+def _make_code_block(text: str, language: str = "text") -> str:
+    """Wrap text in a Markdown fence that is longer than any run of backticks in the text."""
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest_run + 1)
+    body = re.sub(r"\r\n?", "\n", text).strip("\n")
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def _list_session_details(session: Session, superseded_by: Sequence[str]) -> list[tuple[str, str]]:
+    """Return the labels and values for a session's header, omitting empty values."""
+    details = [
+        ("Session", session.ref),
+        ("Project", session.project),
+        ("Branch", session.branch),
+        ("Time", f"{_format_local_time(session.started)} to {_format_local_time(session.ended)}"),
+        ("Length", pluralize(session.prompts, "prompt")),
+        ("Forked from", session.forked_from),
+        *(("Superseded by", ref) for ref in superseded_by),
+    ]
+    return [(label, value) for label, value in details if value]
+
+
+def _format_local_time(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M %Z}"
+
+
+def _group_into_turns(messages: Sequence[ExportedMessage], cwd: str) -> Iterator[_Turn]:
+    """Group consecutive messages by turn number, and prepare each for display."""
+    for number, group in groupby(messages, key=lambda message: message.turn):
+        turn_messages = list(group)
+        started = _format_local_time(turn_messages[0].time)
+        yield _Turn(number, started, [_make_part(message, cwd) for message in turn_messages])
+
+
+def _make_part(message: ExportedMessage, cwd: str) -> _Part:
+    """Prepare a message for display, with a file's path relative to `cwd` and an edit as a diff."""
+    role = message.role
+    text = message.text
+    if role in _SPEAKER_LABELS:
+        return _Part(role, _SPEAKER_LABELS[role], message.subagent, text)
+    if cwd and role in _FILE_ROLES:
+        text = text.removeprefix(f"{cwd}/")
+    failure = f"exit {message.exit_code}" if message.exit_code else "failed"
+    return _Part(
+        role=role,
+        label=_TOOL_LABELS.get(role) or message.tool or "Tool",
+        subagent=message.subagent,
+        text=text,
+        summary=shorten_line(text, _MAX_SUMMARY_LENGTH),
+        failure=failure if message.failed else "",
+        output="" if role == "edit" else message.output.rstrip(),
+        diff=list(_diff_lines(message.replaced, message.output)) if role == "edit" else (),
+    )
+
+
+def _diff_lines(old: str, new: str) -> Iterator[str]:
+    """Yield every line of both texts, prefixed with "-", "+" or a space as in a unified diff.
+
+    Texts that are too long to compare are shown as wholly removed and added.
+    """
+    old_lines = old.splitlines()
+    new_lines = new.splitlines()
+    opcodes: Sequence[tuple[str, int, int, int, int]]
+    if len(old_lines) * len(new_lines) <= _MAX_DIFF_LINE_PAIRS:
+        opcodes = difflib.SequenceMatcher(None, old_lines, new_lines).get_opcodes()
+    else:
+        opcodes = [("replace", 0, len(old_lines), 0, len(new_lines))]
+    for operation, old_start, old_end, new_start, new_end in opcodes:
+        if operation == "equal":
+            yield from (f" {line}" for line in old_lines[old_start:old_end])
+        else:
+            yield from (f"-{line}" for line in old_lines[old_start:old_end])
+            yield from (f"+{line}" for line in new_lines[new_start:new_end])
+
+
+def _render_part(part: _Part) -> Iterator[str]:
+    """Yield a message's Markdown blocks: its label line, then its fenced text, output and diff."""
+    is_file = part.role in _FILE_ROLES
+    notes = [
+        part.text if is_file else "",
+        part.failure,
+        f"subagent {part.subagent}" if part.subagent else "",
+    ]
+    caption = _escape_line(" · ".join(filter(None, notes)))
+    yield f"**{_escape_line(part.label)}** {caption}".rstrip()
+    if part.text and not is_file:
+        yield _make_code_block(part.text, "sh" if part.role == "command" else "text")
+    if part.output:
+        yield _make_code_block(part.output)
+    if part.diff:
+        yield _make_code_block("\n".join(part.diff), "diff")
+
+
+def _make_task_filename(task_id: str) -> str:
+    """Return `ID.md`, or a slug with a hash if the id is not a safe, lowercase file name.
+
+    An id that was typed by hand may hold anything, or differ from another only in case.
+    """
+    if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,79}", task_id) and not is_reserved_filename(task_id):
+        return f"{task_id}.md"
+    slug = re.sub(r"[^a-z0-9]+", "-", task_id.lower())[:60].strip("-") or "task"
+    id_hash = hashlib.sha256(ascii(task_id).encode()).hexdigest()[:8]
+    return f"{slug}-{id_hash}.md"
+
+
+def _render_task(task: Task, decisions: Sequence[Capture], events: Sequence[TaskEvent]) -> str:
+    """Render a task, its decisions and its history as Markdown with YAML front matter."""
+    blocks = [_render_front_matter(task), f"# {_escape_line(task.title)}", _escape_text(task.notes)]
+    for label, items in labelled_items(task, Kind.BODY_LIST).items():
+        blocks.append(_render_section(label, map(_render_bullet, items)))
+    blocks += [
+        _render_section("Steps", map(_render_step, task.steps)),
+        _render_section("Outcome", map(_render_bullet, task.outcome)),
+        _render_section("Decisions", map(_render_decision, decisions)),
+        _render_section("History", map(_render_event, events)),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _render_front_matter(task: Task) -> str:
+    """Render a task's fields as YAML between `---` lines, omitting unset optional fields."""
+    fields = {name: getattr(task, name) for name in _REQUIRED_FIELDS}
+    for name in _OPTIONAL_FIELDS:
+        value = getattr(task, name)
+        if value not in (None, "", []):
+            fields[name] = value
+    if task.created:
+        fields["created"] = task.created.isoformat(timespec="seconds")
+    text = yaml.dump(
+        fields, Dumper=_SingleLineDumper, sort_keys=False, allow_unicode=True, width=2**30
+    )
+    return f"---\n{text}---"
+
+
+def _render_section(title: str, items: Iterable[str]) -> str:
+    """Return a Markdown heading with its list items, or "" if there are none."""
+    body = "\n".join(items)
+    return f"## {title}\n\n{body}" if body else ""
+
+
+def _render_bullet(text: str) -> str:
+    """Escape text and render it as a Markdown list item."""
+    return f"- {_escape_text(text, '  ')}"
+
+
+def _render_item_with_details(escaped_line: str, *details: str) -> str:
+    """Render a list item with each non-blank detail as an escaped paragraph below it."""
+    paragraphs = (_escape_text(detail, "  ") for detail in details if detail.strip())
+    return "\n\n  ".join([f"- {escaped_line}", *paragraphs])
+
+
+def _render_step(step: Step) -> str:
+    """Render a step as a checkbox item, with its notes, blocker and verification below."""
+    checkbox = "[x]" if step.state == "DONE" else "[ ]"
+    state = "" if step.state in ("TODO", "DONE") else f" ({_escape_line(step.state)})"
+    return _render_item_with_details(
+        f"{checkbox} {_escape_line(step.title)}{state}",
+        step.notes,
+        f"Blocked: {step.blocked_reason}" if step.blocked_reason else "",
+        f"Verification: {step.verification}" if step.verification else "",
+    )
+
+
+def _render_decision(decision: Capture) -> str:
+    """Render a decision as a list item with its date, author and successor, then its body."""
+    notes = [
+        f"{decision.created:%Y-%m-%d}" if decision.created else "",
+        decision.author,
+        f"superseded by {decision.superseded_by}" if decision.superseded_by else "",
+    ]
+    caption = ", ".join(filter(None, notes))
+    line = f"{decision.title} ({caption})" if caption else decision.title
+    return _render_item_with_details(_escape_line(line), decision.body)
+
+
+def _render_event(event: TaskEvent) -> str:
+    """Render a Log event as a list item with its time, subject and session, then its detail."""
+    time = f"{event.time:%Y-%m-%d %H:%M}" if event.time else ""
+    line = " · ".join(filter(None, (time, event.event, event.subject, event.session)))
+    return _render_item_with_details(_escape_line(line), event.detail)

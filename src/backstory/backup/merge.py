@@ -1,6 +1,6 @@
-"""The parts of `state/` that mean something on another machine. The caller holds the memory lock.
+"""Merge a backup's state files, settings and digests with this machine's.
 
-Trust, selections, the switch and injections belong to one machine.
+"Ours" is this machine's side, and "theirs" is the backup's.
 """
 
 import os
@@ -22,231 +22,297 @@ from backstory.facts.tombstones import Tombstones
 from backstory.llm.ledger import LEDGER_FILE, RUNNING, CallLedger
 from backstory.projects.model import ProjectConfig, load_project_configs
 from backstory.redaction.user_text import redact
-from backstory.store.digest_positions import DigestPositions
+from backstory.store.digest_positions import DigestPosition, DigestPositions
 from backstory.store.state import read_json_state, write_json_state
 from backstory.sync.apply import replace_project_ids
 
-_PLACES = "project-places.json"
-_TABLES = ("claims.json", "suggested.json", "noticed.json")
-_AS_THEY_ARE = ("uses", "speakers/*", "imported/*.json")
+# The portable files of `state/`. Trust, selections, the on/off switch and injections are not
+# among them, since those belong to one machine.
+_CHECKOUTS_FILE = "project-places.json"
+_MERGED_BY_KEY = ("claims.json", "suggested.json", "noticed.json")
+_COPIED_IF_MISSING = ("uses", "speakers/*", "imported/*.json")
 
-
-def portable_state_files(state: Path) -> Iterator[Path]:
-    for pattern in (*_TABLES, *_AS_THEY_ARE, _PLACES, "evidence.jsonl", "review.json", LEDGER_FILE):
-        yield from filter(Path.is_file, state.glob(pattern))
-
-
-def merge_state(theirs: Path, their_home: str, environment: Environment) -> None:
-    """Where both have a value, ours stays. `memory/` must have both sides' tombstones by now."""
-    ours, projects = environment.state_dir, load_project_configs(environment)
-    in_use = {one.id for one in projects}
-    replace_project_ids(
-        theirs, {old: one.id for one in projects for old in set(one.former_ids) - in_use}
-    )
-    for name in _TABLES:
-        _add(ours / name, read_json_state(theirs / name))
-    _add(ours / _PLACES, _at_home(read_json_state(theirs / _PLACES), their_home, environment))
-    for path in (one for pattern in _AS_THEY_ARE for one in theirs.glob(pattern)):
-        if path.is_file() and not (target := ours / path.relative_to(theirs)).exists():
-            write_atomically(target, path.read_bytes())
-    if calls := [one for one in CallLedger(theirs).read_calls() if one.outcome != RUNNING]:
-        CallLedger(ours).import_calls(calls)
-    _merge_doubts(theirs, ours, Tombstones(environment.memory_dir), projects)
-
-
-def _add(path: Path, table: dict[str, Any]) -> None:
-    if table.keys() - (held := read_json_state(path)).keys():
-        write_json_state(path, table | held)
-
-
-def _at_home(table: dict[str, Any], their_home: str, environment: Environment) -> dict[str, Any]:
-    """A project in `~/notes` there is also looked for in `~/notes` here, unless ours is."""
-    home, taken = os.path.realpath(environment.home), set()
-    for seen in read_json_state(environment.state_dir / _PLACES).values():
-        with suppress(TypeError, LookupError):
-            taken |= {place["cwd"] for place in seen["places"]}
-
-    def moved(value: object) -> object:
-        is_inside = isinstance(value, str) and value.startswith(their_home + os.sep)
-        return home + str(value).removeprefix(their_home) if is_inside else value
-
-    for seen in table.values():
-        with suppress(TypeError, LookupError, AttributeError):
-            for place in list(seen["places"]):
-                here = {key: moved(value) for key, value in place.items()}
-                if here not in seen["places"] and here["cwd"] not in taken:
-                    seen["places"].append(here)
-    return table
-
-
-def _merge_doubts(
-    theirs: Path, ours: Path, buried: Tombstones, projects: list[ProjectConfig]
-) -> None:
-    former = {project_scope(one.id): [*map(project_scope, one.former_ids)] for one in projects}
-
-    def is_purged(key: str, description: str, *slugs: str) -> bool:
-        return buried.matches([key, *former.get(key, ())], description, *slugs)
-
-    evidence = ObservationStore(ours)
-    both = {one.id: one for one in (*evidence.observations, *ObservationStore(theirs).observations)}
-    kept = [one for one in both.values() if not is_purged(one.scope, one.description, one.slug)]
-    if kept != evidence.observations:
-        evidence.observations = sorted(kept, key=lambda one: one.time)
-        evidence.save()
-    queue, other = ReviewQueue(ours), ReviewQueue(theirs)
-    for id in other.resolved.keys() - queue.resolved.keys():
-        queue.resolve(id, other.resolved[id])
-    for doubt in other.pending.values():
-        if not is_purged(doubt.scope, doubt.observed_text, *doubt.facts):
-            queue.add(doubt)
-    queue.save()
-
-
-# Which of a backup's settings come in. None replaces one, spends money or chooses a path.
-
-
-_PATHS = ("work.folder", "work.journal", "data_dir")
-_MODELS = ("summarizer.", "semantic.model", "semantic.floor")
-_SWITCHES_OF_MODELS = ("facts.from_sessions", "features.summaries", "semantic.enabled")
-_EXCLUSIONS = ("exclude.projects", "exclude.paths")
-_UNFINISHED = "restoring.json"
+_PENDING_SETTINGS_FILE = "restoring.json"
+_PATH_SETTINGS = ("work.folder", "work.journal", "data_dir")
+_MODEL_SETTING_PREFIXES = ("summarizer.", "semantic.model", "semantic.floor")
+_MODEL_SWITCHES = ("facts.from_sessions", "features.summaries", "semantic.enabled")
+_EXCLUSION_SETTINGS = ("exclude.projects", "exclude.paths")
 
 
 class SettingsChoice(NamedTuple):
+    """The backup's settings, sorted into those to take and those to leave."""
+
     accepted: dict[str, Any]
     rejected: dict[str, str]
-    """Each key with the reason."""
+    """The reason for each key that is not taken."""
     merge_settings: Settings
-    """With our exclusions and those of theirs that are left, so what they hid stays out."""
+    """The settings to merge the history under.
+
+    They have our exclusions and the backup's rejected ones, so that what those hid stays out.
+    """
+
+
+def portable_state_files(state_dir: Path) -> Iterator[Path]:
+    """Yield the files of `state/` that mean something on another machine."""
+    others = (_CHECKOUTS_FILE, "evidence.jsonl", "review.json", LEDGER_FILE)
+    for pattern in (*_MERGED_BY_KEY, *_COPIED_IF_MISSING, *others):
+        yield from filter(Path.is_file, state_dir.glob(pattern))
+
+
+def merge_state(their_state: Path, their_home: str, environment: Environment) -> None:
+    """Merge a backup's `state/` into ours. Where both have a value, ours stays.
+
+    The caller holds the memory lock, and `memory/` must have both sides' tombstones by now.
+    """
+    our_state = environment.state_dir
+    projects = load_project_configs(environment)
+    ids_in_use = {project.id for project in projects}
+    new_ids: dict[str, str] = {}
+    for project in projects:
+        new_ids |= dict.fromkeys(set(project.former_ids) - ids_in_use, project.id)
+    replace_project_ids(their_state, new_ids)
+    for name in _MERGED_BY_KEY:
+        _add_missing_keys(our_state / name, read_json_state(their_state / name))
+    their_projects = read_json_state(their_state / _CHECKOUTS_FILE)
+    _add_local_checkouts(their_projects, their_home, environment)
+    _add_missing_keys(our_state / _CHECKOUTS_FILE, their_projects)
+    for pattern in _COPIED_IF_MISSING:
+        for path in filter(Path.is_file, their_state.glob(pattern)):
+            target = our_state / path.relative_to(their_state)
+            if not target.exists():
+                write_atomically(target, path.read_bytes())
+    if calls := [call for call in CallLedger(their_state).read_calls() if call.outcome != RUNNING]:
+        CallLedger(our_state).import_calls(calls)
+    _merge_evidence(their_state, our_state, Tombstones(environment.memory_dir), projects)
+
+
+def choose_backup_settings(
+    their_config: Path, manifest: BackupManifest, environment: Environment
+) -> SettingsChoice:
+    """Decide which of a backup's settings to take.
+
+    An accepted setting never replaces one of ours, spends money or chooses a path.
+    """
+    ours = dict(flatten_toml(read_toml(environment.config_file)))
+    pending = read_json_state(environment.state_dir / _PENDING_SETTINGS_FILE).get(manifest.id)
+    accepted, rejected, joint_exclusions = {}, {}, {}
+    try:
+        theirs = dict(flatten_toml(read_toml(their_config)))
+    except BadInput:
+        theirs = {}
+        rejected[their_config.name] = "it is not valid TOML"
+    for key, value in theirs.items():
+        if not _is_valid_setting(key, value):
+            rejected[redact(key)] = "this release cannot use it"
+            continue
+        if key == "exclude.paths" and manifest.home != str(environment.home):
+            # The backup's sessions name the other home, so `~` must cover that one too.
+            in_home = [path for path in value if path == "~" or path.startswith("~/")]
+            value = [*value, *(manifest.home + path.removeprefix("~") for path in in_home)]
+        if ours.get(key) == value:
+            if not (isinstance(pending, list) and key in pending):
+                continue
+            del ours[key]  # An interrupted restore of this backup set it.
+        reason = "it is set here" if key in ours else _find_rejection_reason(key, value)
+        if reason:
+            rejected[key] = reason
+            if key in _EXCLUSION_SETTINGS:
+                joint_exclusions[key] = [*ours.get(key, ()), *value]
+        else:
+            accepted[key] = value
+    usable = {key: value for key, value in accepted.items() if key not in _EXCLUSION_SETTINGS}
+    values = validate_settings(ours | usable | joint_exclusions, environment.config_file)
+    return SettingsChoice(accepted, rejected, Settings(**values))
 
 
 def save_pending_settings(
     environment: Environment, manifest: BackupManifest, keys: list[str]
 ) -> None:
-    """Until the sessions are in, these keys count as the backup's, and not as set here.
+    """Record the settings that an unfinished restore took from a backup. No keys clears the record.
 
-    So a second run also holds what its exclusions hide, as the other machine does.
+    Until the sessions are merged, these keys count as the backup's and not as set here. A second
+    run therefore also stores the sessions that its exclusions hide, as the other machine does.
     """
-    path = environment.state_dir / _UNFINISHED
-    noted = read_json_state(path) | {manifest.id: keys}
-    if noted := {id: some for id, some in noted.items() if some}:
-        write_json_state(path, noted)
+    path = environment.state_dir / _PENDING_SETTINGS_FILE
+    pending = read_json_state(path) | {manifest.id: keys}
+    pending = {backup_id: names for backup_id, names in pending.items() if names}
+    if pending:
+        write_json_state(path, pending)
     else:
         path.unlink(missing_ok=True)
-
-
-def choose_backup_settings(
-    theirs: Path, manifest: BackupManifest, environment: Environment
-) -> SettingsChoice:
-    here, their_home = environment.config_file, manifest.home
-    ours = dict(flatten_toml(read_toml(here)))
-    unfinished = read_json_state(environment.state_dir / _UNFINISHED).get(manifest.id)
-    taken, left, stricter = {}, {}, {}
-    try:
-        given = dict(flatten_toml(read_toml(theirs)))
-    except BadInput:
-        given, left = {}, {theirs.name: "it is not valid TOML"}
-    for key, value in given.items():
-        if not _is_valid(key, value):
-            left[redact(key)] = "this release cannot use it"
-            continue
-        if key == "exclude.paths" and their_home != str(environment.home):
-            # Its sessions name the other home.
-            value = [*value, *(their_home + one[1:] for one in value if one[:2] in ("~", "~/"))]
-        if ours.get(key) == value:
-            if not (isinstance(unfinished, list) and key in unfinished):
-                continue
-            del ours[key]
-        if reason := "it is set here" if key in ours else _objection(key, value):
-            left[key] = reason
-            if key in _EXCLUSIONS:
-                stricter[key] = [*ours.get(key, ()), *value]
-        else:
-            taken[key] = value
-    usable = {key: value for key, value in taken.items() if key not in _EXCLUSIONS}
-    return SettingsChoice(
-        taken, left, Settings(**validate_settings(ours | usable | stricter, here))
-    )
-
-
-def _is_valid(key: str, value: object) -> bool:
-    try:
-        return bool(validate_settings({key: value}, Path()))
-    except BadInput:
-        return False
-
-
-def _objection(key: str, value: object) -> str:
-    is_on = key in _SWITCHES_OF_MODELS and value
-    if is_on or (key.startswith(_MODELS) and (key, value) != ("summarizer.engine", "off")):
-        return "it is for a model or a command"
-    if key in _PATHS:
-        return "it is a path on the other machine"
-    texts = value if isinstance(value, list) else [str(value)]
-    return "it seems to hold a secret" if any(redact(one) != one for one in texts) else ""
-
-
-# Join another machine's digest to ours. The caller holds the history's lock.
-#
-# Most of it could be drawn again, but not a model's summaries, nor what a person wrote.
 
 
 def merge_digest_folder(
     folder: Path,
     theirs: DigestPositions,
     ours: DigestPositions,
-    unwanted: Collection[str],
-    target_for: Callable[[list[str]], Path | None],
+    *,
+    unwanted_sessions: Collection[str],
+    choose_target: Callable[[list[str]], Path | None],
 ) -> None:
-    """`folder` is used up. `target_for` is given its sessions, and says where they go."""
+    """Merge one project's digest from a backup into ours. The caller holds the history's lock.
+
+    Most of a digest could be extracted again, but not a model's summaries or a person's notes.
+    `folder` is consumed. `choose_target` is given its sessions, and returns the folder that they
+    go to, or None to skip them.
+    """
     source = DigestEditor(folder, theirs)
-    source.drop_entries(lambda key: key[1] in unwanted, source.file_stamps())
+    source.drop_entries(lambda key: key[1] in unwanted_sessions, source.file_stamps())
     source.save(durable=False)
-    names = [one for one in sorted(source.file_stamps()) if one == NOW_FILE or parse_file_day(one)]
-    entries = [(name, one) for name in names for one in source.read_entries(name) if one.session]
-    sessions = list(dict.fromkeys(one.session for _, one in entries))
-    if not (target := target_for(sessions)):
+    entries = list(_read_session_entries(source))
+    sessions = list(dict.fromkeys(entry.session for _, entry in entries))
+    target_folder = choose_target(sessions)
+    if not target_folder:
         return
-    held, there, into = ours.load_all(), theirs.load_all(), DigestEditor(target, ours)
+    our_positions = ours.load_all()
+    their_positions = theirs.load_all()
+    target = DigestEditor(target_folder, ours)
     for session in sessions:
         ours.merge_written_lines(session, theirs)
     ours.commit()
-    if not into.file_stamps() and held.keys().isdisjoint(sessions):
+    if not target.file_stamps() and our_positions.keys().isdisjoint(sessions):
         for name in source.file_stamps():
-            write_atomically(target / name, (folder / name).read_bytes())
+            write_atomically(target_folder / name, (folder / name).read_bytes())
     else:
-        opened = {str(target): into}
+        editors = {str(target_folder): target}
         for name, entry in entries:
-            position = held.get(entry.session)
-            path = position.folder if position else str(target)
-            layers = opened.setdefault(path, DigestEditor(Path(path), ours))
-            was_drawn = bool(position and entry.day in position.days)
-            is_behind = bool(
-                position and position.saved_until > there.get(entry.session, position).saved_until
-            )
-            _join(layers, entry, name == NOW_FILE, was_drawn=was_drawn, is_behind=is_behind)
-            source.remove_moved_entry(entry[:2])
+            position = our_positions.get(entry.session)
+            path = position.folder if position else str(target_folder)
+            editor = editors.setdefault(path, DigestEditor(Path(path), ours))
+            their_position = their_positions.get(entry.session)
+            _merge_entry(editor, entry, position, their_position, is_fresh=name == NOW_FILE)
+            source.remove_moved_entry((entry.day, entry.session))
         source.save(durable=False)
-        source.move_all_to(into)
-        for layers in opened.values():
-            layers.save()
-    # Also those whose entries were all deleted by hand, so that they stay away.
-    their_folders = {there[one].folder for one in sessions if one in there}
-    for session, position in there.items():
-        if position.folder in their_folders and session not in held and session not in unwanted:
-            ours.set_position(session, position._replace(folder=str(target)))
+        source.move_all_to(target)
+        for editor in editors.values():
+            editor.save()
+    # Also adopt the sessions whose entries were all deleted by hand, so that those stay deleted.
+    their_folders = {their_positions[ref].folder for ref in sessions if ref in their_positions}
+    for session, position in their_positions.items():
+        is_new = session not in our_positions and session not in unwanted_sessions
+        if is_new and position.folder in their_folders:
+            ours.set_position(session, position._replace(folder=str(target_folder)))
     ours.commit()
 
 
-def _join(
-    layers: DigestEditor, entry: DigestEntry, is_fresh: bool, *, was_drawn: bool, is_behind: bool
+def _add_missing_keys(path: Path, values: dict[str, Any]) -> None:
+    """Add to a JSON state file the `values` whose keys it lacks."""
+    existing = read_json_state(path)
+    if values.keys() - existing.keys():
+        write_json_state(path, values | existing)
+
+
+def _add_local_checkouts(
+    their_projects: dict[str, Any], their_home: str, environment: Environment
 ) -> None:
-    if not (here := layers.find_entry(entry[:2])):
-        if not was_drawn:  # Else a person has deleted it.
-            layers.insert_entry(entry, is_fresh=is_fresh)
+    """Add to each of their projects its checkouts as they would be under this machine's home.
+
+    A project in `~/notes` there is then also looked for in `~/notes` here, unless one of our
+    projects is in that folder. Malformed records are skipped.
+    """
+    home = os.path.realpath(environment.home)
+    our_folders = set()
+    for project in read_json_state(environment.state_dir / _CHECKOUTS_FILE).values():
+        with suppress(TypeError, LookupError):
+            our_folders |= {checkout["cwd"] for checkout in project["places"]}
+
+    def replace_home(value: object) -> object:
+        if isinstance(value, str) and value.startswith(their_home + os.sep):
+            return home + value.removeprefix(their_home)
+        return value
+
+    for project in their_projects.values():
+        with suppress(TypeError, LookupError, AttributeError):
+            for checkout in list(project["places"]):
+                local = {key: replace_home(value) for key, value in checkout.items()}
+                if local not in project["places"] and local["cwd"] not in our_folders:
+                    project["places"].append(local)
+
+
+def _merge_evidence(
+    their_state: Path, our_state: Path, tombstones: Tombstones, projects: list[ProjectConfig]
+) -> None:
+    """Merge their observations and review queue into ours, leaving out those of purged facts."""
+    former_scopes = {
+        project_scope(project.id): [*map(project_scope, project.former_ids)] for project in projects
+    }
+
+    def is_purged(scope: str, description: str, *slugs: str) -> bool:
+        return tombstones.matches([scope, *former_scopes.get(scope, ())], description, *slugs)
+
+    store = ObservationStore(our_state)
+    combined = (*store.observations, *ObservationStore(their_state).observations)
+    observations = [
+        observation
+        for observation in {observation.id: observation for observation in combined}.values()
+        if not is_purged(observation.scope, observation.description, observation.slug)
+    ]
+    if observations != store.observations:
+        store.observations = sorted(observations, key=lambda observation: observation.time)
+        store.save()
+    our_queue = ReviewQueue(our_state)
+    their_queue = ReviewQueue(their_state)
+    for item_id in their_queue.resolved.keys() - our_queue.resolved.keys():
+        our_queue.resolve(item_id, their_queue.resolved[item_id])
+    for item in their_queue.pending.values():
+        if not is_purged(item.scope, item.observed_text, *item.facts):
+            our_queue.add(item)
+    our_queue.save()
+
+
+def _is_valid_setting(key: str, value: object) -> bool:
+    """Return whether this release knows the key and accepts the value."""
+    try:
+        return bool(validate_settings({key: value}, Path()))
+    except BadInput:
+        return False
+
+
+def _find_rejection_reason(key: str, value: object) -> str:
+    """Return why a setting is unsafe to take from a backup, or "" if it is safe."""
+    enables_model = key in _MODEL_SWITCHES and value
+    disables_summarizer = (key, value) == ("summarizer.engine", "off")
+    if enables_model or (key.startswith(_MODEL_SETTING_PREFIXES) and not disables_summarizer):
+        return "it is for a model or a command"
+    if key in _PATH_SETTINGS:
+        return "it is a path on the other machine"
+    texts = value if isinstance(value, list) else [str(value)]
+    return "it seems to hold a secret" if any(redact(text) != text for text in texts) else ""
+
+
+def _read_session_entries(digest: DigestEditor) -> Iterator[tuple[str, DigestEntry]]:
+    """Yield each session's entry in `now.md` and the day files, after its file's name."""
+    for name in sorted(digest.file_stamps()):
+        if name == NOW_FILE or parse_file_day(name):
+            yield from ((name, entry) for entry in digest.read_entries(name) if entry.session)
+
+
+def _merge_entry(
+    editor: DigestEditor,
+    their_entry: DigestEntry,
+    our_position: DigestPosition | None,
+    their_position: DigestPosition | None,
+    *,
+    is_fresh: bool,
+) -> None:
+    """Add a backup's entry to our digest, or add its summary or notes to our version of it.
+
+    `is_fresh` says that a new entry belongs in `now.md`. An existing entry stays in its file.
+    """
+    key = (their_entry.day, their_entry.session)
+    our_entry = editor.find_entry(key)
+    if not our_entry:
+        was_deleted_by_hand = our_position and their_entry.day in our_position.days
+        if not was_deleted_by_hand:
+            editor.insert_entry(their_entry, is_fresh=is_fresh)
         return
-    is_fresh = any(one[:2] == entry[:2] for one in layers.read_entries(NOW_FILE))
-    if entry.get_field(SUMMARY) and not (here.get_field(SUMMARY) or is_behind):
-        layers.import_entry(entry, is_fresh=is_fresh)
-    elif added := [one for one in layers.hand_written_lines(entry) if one not in here.lines]:
-        layers.insert_entry(here._replace(lines=(*here.lines, *added)), is_fresh=is_fresh)
+    is_fresh = any((entry.day, entry.session) == key for entry in editor.read_entries(NOW_FILE))
+    is_outdated = (
+        our_position and their_position and our_position.saved_until > their_position.saved_until
+    )
+    if their_entry.get_field(SUMMARY) and not (our_entry.get_field(SUMMARY) or is_outdated):
+        editor.import_entry(their_entry, is_fresh=is_fresh)
+        return
+    notes = [line for line in editor.hand_written_lines(their_entry) if line not in our_entry.lines]
+    if notes:
+        editor.insert_entry(our_entry._replace(lines=(*our_entry.lines, *notes)), is_fresh=is_fresh)
