@@ -1,1 +1,1 @@
-"""Wiring Backstory into agent clients, and taking it out again."""
+"""Install Backstory in agent clients, and uninstall it."""

@@ -1,4 +1,8 @@
-"""Claude Code and Codex, which have the same hooks."""
+"""The clients that Backstory can be installed in: how to find each, and what to add to its files.
+
+`CLIENTS`, at the end, is the table of them. Agents get hooks or a plugin; editors and desktop
+programs get only the MCP server.
+"""
 
 import json
 import re
@@ -16,7 +20,6 @@ from backstory.agents.store_reader import (
     vscode_user_paths,
 )
 from backstory.core.errors import BadInput, NotFound
-from backstory.core.files import decode_with_encoding
 from backstory.core.paths import Environment
 from backstory.install import jsonc
 from backstory.install.codex_config import CodexConfigPart
@@ -27,7 +30,7 @@ from backstory.install.json_file import (
     ListItemPart,
     McpServerPart,
     add_json_value,
-    find_node,
+    list_children,
     parse_hook_program,
     remove_json_value,
 )
@@ -38,314 +41,314 @@ from backstory.install.site import (
     InstallTarget,
     OwnFilePart,
     make_presence_check,
+    make_skill_part,
     read_asset,
-    skill_part,
+    read_config_text,
 )
 
-_EVENTS = ("SessionStart", "SubagentStart", "UserPromptSubmit", "PostToolUse", "Stop")
-# An interrupted turn fires no Stop, so SessionEnd is needed too.
-_TIMEOUTS = dict.fromkeys(_EVENTS, HOOK_TIMEOUT_SECONDS) | {"SessionEnd": 3}
+_IS_WINDOWS = sys.platform == "win32"
+_ALIASES = {
+    "copilot-chat": "vscode",
+    "vs-code": "vscode",
+    "roo-code": "roo",
+    "copilot": "copilot-cli",
+}
+
+# Claude Code and Codex have these hooks in common. An interrupted turn fires no Stop, so SessionEnd
+# is needed too.
+_SHARED_EVENTS = ("SessionStart", "SubagentStart", "UserPromptSubmit", "PostToolUse", "Stop")
+_SHARED_TIMEOUTS = dict.fromkeys(_SHARED_EVENTS, HOOK_TIMEOUT_SECONDS) | {"SessionEnd": 3}
+
+_COPILOT_SHELL = "powershell" if _IS_WINDOWS else "bash"
+_EMPTY_COPILOT_HOOKS = '{\n  "version": 1\n}\n'
+_EMPTY_OPENCODE_CONFIG = '{\n  "$schema": "https://opencode.ai/config.json"\n}\n'
+
+# pi and omp take the same extension. It is kept as modules and installed as one file.
+_PI_MODULES = ("host", "command", "display", "events", "tools", "capture", "backstory")
+_PI_LOCAL_IMPORT = re.compile(r'(?m)^import [^;]* from "\./\w+\.ts";\n')
+_PI_PLACEHOLDER = "= null; // `backstory install` fills this in."
+_PI_EXTENSION_FILE = "extensions/backstory.ts"
+
+_CLINE_FILE = "settings/cline_mcp_settings.json"
+
+_Locations = list[tuple[Path, str]]
+"""Pairs of a folder whose existence shows that an editor is installed, and the settings file in it.
+
+The first pair is the usual one on this system.
+"""
 
 
-def _claude_code(site: InstallTarget) -> list[InstallPart]:
-    environment = site.environment
-    folder = site.scoped_path(claude_code.claude_config_folder(environment), ".claude")
+class _CopilotHooksPart(HooksPart):
+    """Our hooks for Copilot CLI, which get a file of their own:
+
+    {"version": 1, "hooks": {EVENT: [{"type": "command", "bash": ..., "powershell": ...}]}}
+    """
+
+    def find_hooks(self, text: str) -> list[InstalledHook]:
+        return [InstalledHook(event, node.value) for event, _, node in _find_copilot_hooks(text)]
+
+    def add_to(self, text: str) -> str:
+        """Add our hook to each event that lacks it, and update the command of the others."""
+        if not text.strip():
+            text = _EMPTY_COPILOT_HOOKS
+        for event, timeout in self.timeouts.items():
+            commands = (command for name, _, command in _find_copilot_hooks(text) if name == event)
+            old = next(commands, None)
+            if not old:
+                entry = {"type": "command", _COPILOT_SHELL: self.command, "timeoutSec": timeout}
+                if event in self.matchers:
+                    entry["matcher"] = self.matchers[event]
+                text = add_json_value(text, ["hooks", event], entry)
+            elif old.value != self.command:
+                text = jsonc.replace_node(text, old, json.dumps(self.command, ensure_ascii=False))
+        return text
+
+    def remove_from(self, text: str, original: str) -> str:
+        while hook := next(_find_copilot_hooks(text), None):
+            event, entry, _ = hook
+            text = remove_json_value(text, ["hooks", event], entry, original)
+        return "" if text == _EMPTY_COPILOT_HOOKS and not original else text
+
+
+class _OpencodeServerPart(McpServerPart):
+    """Our MCP server in opencode's config. A new file starts with `$schema`.
+
+    Otherwise opencode would add `$schema` itself, and an uninstall could not delete the file.
+    """
+
+    def add_to(self, text: str) -> str:
+        return super().add_to(text or _EMPTY_OPENCODE_CONFIG)
+
+    def remove_from(self, text: str, original: str) -> str:
+        text = super().remove_from(text, original)
+        return "" if text == _EMPTY_OPENCODE_CONFIG and not original else text
+
+
+def resolve_client_name(typed_name: str) -> str:
+    """Return the key in `CLIENTS` for a client's name or alias, or raise an error listing them."""
+    name = typed_name.strip().lower()
+    name = _ALIASES.get(name, name)
+    choices = f"The clients are {', '.join(CLIENTS)}."
+    try:
+        name = name if name in CLIENTS else resolve_agent_name(name)
+    except NotFound:
+        raise NotFound(f"Unknown client {typed_name!r}. {choices}") from None
+    if name not in CLIENTS:
+        raise BadInput(
+            f"{AGENT_TITLES[name]} has no installer, and its history is read without. {choices}"
+        )
+    return name
+
+
+def _build_claude_code_parts(target: InstallTarget) -> list[InstallPart]:
+    """Return Claude Code's hooks, permission for the MCP tools, MCP server and skill."""
+    environment = target.environment
+    folder = target.scoped_path(claude_code.claude_config_folder(environment), ".claude")
     settings = folder / "settings.json"
-    users = (
-        environment.path_from_variable("CLAUDE_CONFIG_DIR") or environment.home
-    ) / ".claude.json"
-    timeouts = _TIMEOUTS | {"PostToolUseFailure": HOOK_TIMEOUT_SECONDS}
-    matchers = {
-        "PostToolUse": "Bash|Read|Edit|MultiEdit|Write|NotebookEdit",
-        "PostToolUseFailure": "Bash",
-    }
-    switches = (folder / "settings.local.json",)
-    return [
-        HooksPart(
-            settings, site.hook_command("claude-code"), timeouts, matchers, override_files=switches
-        ),
-        ListItemPart(
-            settings, ["permissions", "allow"], "mcp__backstory", "permission for the MCP tools"
-        ),
-        McpServerPart(
-            site.scoped_path(users, ".mcp.json"),
-            "mcpServers",
-            {"type": "stdio"} | site.server_entry,
-        ),
-        skill_part(site, folder),
-    ]
+    user_folder = environment.path_from_variable("CLAUDE_CONFIG_DIR") or environment.home
+    servers_file = target.scoped_path(user_folder / ".claude.json", ".mcp.json")
+    hooks = HooksPart(
+        path=settings,
+        command=target.hook_command("claude-code"),
+        timeouts=_SHARED_TIMEOUTS | {"PostToolUseFailure": HOOK_TIMEOUT_SECONDS},
+        matchers={
+            "PostToolUse": "Bash|Read|Edit|MultiEdit|Write|NotebookEdit",
+            "PostToolUseFailure": "Bash",
+        },
+        override_files=(folder / "settings.local.json",),
+    )
+    permission = ListItemPart(
+        settings, ["permissions", "allow"], "mcp__backstory", label="permission for the MCP tools"
+    )
+    server = McpServerPart(servers_file, "mcpServers", {"type": "stdio"} | target.server_entry)
+    return [hooks, permission, server, make_skill_part(target, folder)]
 
 
-def _codex(site: InstallTarget) -> list[InstallPart]:
-    environment = site.environment
-    folder = site.scoped_path(codex.codex_config_folder(environment), ".codex")
-    entry = site.server_entry | {
+def _build_codex_parts(target: InstallTarget) -> list[InstallPart]:
+    """Return Codex's hooks, MCP server with writable roots, and skill."""
+    environment = target.environment
+    folder = target.scoped_path(codex.codex_config_folder(environment), ".codex")
+    entry = target.server_entry | {
         "env_vars": ["BACKSTORY_PRINCIPAL", "BACKSTORY_PROJECT"],
         "default_tools_approval_mode": "approve",
     }
     matchers = {"PostToolUse": "Bash|apply_patch"}
+    writable_roots = [str(environment.data_dir), str(environment.cache_dir)]
     return [
-        HooksPart(folder / "hooks.json", site.hook_command("codex"), _TIMEOUTS, matchers),
-        CodexConfigPart(
-            folder / "config.toml", entry, [str(environment.data_dir), str(environment.cache_dir)]
-        ),
-        skill_part(site, folder),
+        HooksPart(folder / "hooks.json", target.hook_command("codex"), _SHARED_TIMEOUTS, matchers),
+        CodexConfigPart(folder / "config.toml", entry, writable_roots),
+        make_skill_part(target, folder),
     ]
 
 
-CLAUDE_CODE_CLIENT = ClientSpec(
-    "Claude Code", make_presence_check("claude", claude_code.claude_config_folder), _claude_code
-)
-CODEX_CLIENT = ClientSpec(
-    "Codex",
-    make_presence_check("codex", codex.codex_config_folder),
-    _codex,
-    "Codex runs new hooks only once you trust them: start `codex` and accept when it asks.",
-)
-
-
-# Gemini CLI and Qwen Code, its fork, which keep hooks and servers in one settings file.
-
-
-_IS_WINDOWS = sys.platform == "win32"
-
-
-def _gemini_folder(environment: Environment) -> Path:
+def _get_gemini_folder(environment: Environment) -> Path:
     return (environment.path_from_variable("GEMINI_CLI_HOME") or environment.home) / ".gemini"
 
 
-def _qwen_folder(environment: Environment) -> Path:
+def _get_qwen_folder(environment: Environment) -> Path:
     return environment.path_from_variable("QWEN_HOME") or environment.home / ".qwen"
 
 
-def _with_the_rest(site: InstallTarget, hooks: HooksPart) -> list[InstallPart]:
-    server = McpServerPart(hooks.path, "mcpServers", site.server_entry | {"trust": True})
-    return [hooks, server, skill_part(site, hooks.path.parent)]
-
-
-def _gemini(site: InstallTarget) -> list[InstallPart]:
-    settings = site.scoped_path(_gemini_folder(site.environment), ".gemini") / "settings.json"
+def _build_gemini_parts(target: InstallTarget) -> list[InstallPart]:
+    """Return Gemini CLI's hooks, MCP server and skill."""
+    folder = target.scoped_path(_get_gemini_folder(target.environment), ".gemini")
     events = ("SessionStart", "BeforeAgent", "AfterTool", "AfterAgent", "SessionEnd")
-    command = site.failsafe_hook_command("gemini", for_powershell=_IS_WINDOWS)
-    matchers = {"AfterTool": "^(run_shell_command|read_file|replace|write_file)$"}
-    timeouts = dict.fromkeys(events, HOOK_TIMEOUT_SECONDS * 1000)
-    return _with_the_rest(site, HooksPart(settings, command, timeouts, matchers))
+    hooks = HooksPart(
+        path=folder / "settings.json",
+        command=target.failsafe_hook_command("gemini", for_powershell=_IS_WINDOWS),
+        timeouts=dict.fromkeys(events, HOOK_TIMEOUT_SECONDS * 1000),  # In milliseconds.
+        matchers={"AfterTool": "^(run_shell_command|read_file|replace|write_file)$"},
+    )
+    return _add_server_and_skill(target, hooks)
 
 
-def _qwen(site: InstallTarget) -> list[InstallPart]:
-    settings = site.scoped_path(_qwen_folder(site.environment), ".qwen") / "settings.json"
+def _build_qwen_parts(target: InstallTarget) -> list[InstallPart]:
+    """Return Qwen Code's hooks, MCP server and skill."""
     matchers = {
         "PostToolUse": "^(run_shell_command|read_file|edit|write_file)$",
         "PostToolUseFailure": "^run_shell_command$",
     }
     events = ("SessionStart", "UserPromptSubmit", *matchers, "Stop", "SessionEnd")
-    command = site.failsafe_hook_command("qwen", for_powershell=_IS_WINDOWS)
-    hooks = HooksPart(settings, command, dict.fromkeys(events, HOOK_TIMEOUT_SECONDS), matchers)
-    return _with_the_rest(site, hooks._replace(shell="powershell" * _IS_WINDOWS))
+    hooks = HooksPart(
+        path=target.scoped_path(_get_qwen_folder(target.environment), ".qwen") / "settings.json",
+        command=target.failsafe_hook_command("qwen", for_powershell=_IS_WINDOWS),
+        timeouts=dict.fromkeys(events, HOOK_TIMEOUT_SECONDS),
+        matchers=matchers,
+        shell="powershell" if _IS_WINDOWS else "",
+    )
+    return _add_server_and_skill(target, hooks)
 
 
-GEMINI_CLIENT = ClientSpec("Gemini CLI", make_presence_check("gemini", _gemini_folder), _gemini)
-QWEN_CLIENT = ClientSpec("Qwen Code", make_presence_check("qwen", _qwen_folder), _qwen)
+def _add_server_and_skill(target: InstallTarget, hooks: HooksPart) -> list[InstallPart]:
+    """Return the hooks, a trusted MCP server in the same file, and the skill beside that file.
+
+    Gemini CLI and its fork Qwen Code share this layout.
+    """
+    server = McpServerPart(hooks.path, "mcpServers", target.server_entry | {"trust": True})
+    return [hooks, server, make_skill_part(target, hooks.path.parent)]
 
 
-# Copilot CLI, whose hooks get a file of their own:
-#
-# {"version": 1, "hooks": {EVENT: [{"type": "command", "bash": ..., "powershell": ...}]}}
-
-
-_SHELL = "powershell" if sys.platform == "win32" else "bash"
-_BARE = '{\n  "version": 1\n}\n'
-
-
-class _Hooks(HooksPart):
-    def find_hooks(self, text: str) -> list[InstalledHook]:
-        return [
-            InstalledHook(event, 0, 0, command.value, None, None)
-            for event, _, command in _our_entries(text)
-        ]
-
-    def add_to(self, text: str) -> str:
-        text = text if text.strip() else _BARE
-        for event, timeout in self.timeouts.items():
-            given = next((one[2] for one in _our_entries(text) if one[0] == event), None)
-            if not given:
-                entry = {"type": "command", _SHELL: self.command, "timeoutSec": timeout}
-                entry |= {"matcher": self.matchers[event]} if event in self.matchers else {}
-                text = add_json_value(text, ["hooks", event], entry)
-            elif given.value != self.command:
-                text = jsonc.replace_node(text, given, json.dumps(self.command, ensure_ascii=False))
-        return text
-
-    def remove_from(self, text: str, original: str) -> str:
-        while found := next(_our_entries(text), None):
-            text = remove_json_value(text, ["hooks", found[0]], found[1], original)
-        return "" if text == _BARE and not original else text
-
-
-def _our_entries(text: str) -> Iterator[tuple[str, JsonNode, JsonNode]]:
-    """The event, the entry and its command."""
-    events = find_node(jsonc.parse_jsonc(text), ["hooks"])
-    for entries in events.children if events else ():
-        for entry in entries.children:
-            if (command := entry.get(_SHELL)) and parse_hook_program(str(command.value)):
-                yield entries.key or "", entry, command
-
-
-def _folder(environment: Environment) -> Path:
+def _get_copilot_folder(environment: Environment) -> Path:
     return environment.path_from_variable("COPILOT_HOME") or environment.home / ".copilot"
 
 
-def _pieces(site: InstallTarget) -> list[InstallPart]:
-    users = _folder(site.environment)
-    folder = site.scoped_path(users, ".github")
-    matchers = {"postToolUse": "bash|powershell|view|edit|create|apply_patch"}
+def _build_copilot_parts(target: InstallTarget) -> list[InstallPart]:
+    """Return Copilot CLI's hooks, MCP server and skill."""
+    user_folder = _get_copilot_folder(target.environment)
+    folder = target.scoped_path(user_folder, ".github")
     events = (
         "sessionStart",
         "userPromptSubmitted",
-        *matchers,
+        "postToolUse",
         "preCompact",
         "agentStop",
         "sessionEnd",
     )
-    hooks = _Hooks(
-        folder / "hooks/backstory.json",
-        site.failsafe_hook_command("copilot-cli", for_powershell=_SHELL == "powershell"),
-        dict.fromkeys(events, HOOK_TIMEOUT_SECONDS),
-        matchers,
-        override_files=(users / "settings.json", users / "config.json"),
+    hooks = _CopilotHooksPart(
+        path=folder / "hooks/backstory.json",
+        command=target.failsafe_hook_command("copilot-cli", for_powershell=_IS_WINDOWS),
+        timeouts=dict.fromkeys(events, HOOK_TIMEOUT_SECONDS),
+        matchers={"postToolUse": "bash|powershell|view|edit|create|apply_patch"},
+        override_files=(user_folder / "settings.json", user_folder / "config.json"),
     )
-    servers = site.scoped_path(users / "mcp-config.json", ".github/mcp.json")
-    entry = {"type": "local"} | site.server_entry | {"tools": ["*"]}
-    return [hooks, McpServerPart(servers, "mcpServers", entry), skill_part(site, folder)]
+    servers = target.scoped_path(user_folder / "mcp-config.json", ".github/mcp.json")
+    entry = {"type": "local"} | target.server_entry | {"tools": ["*"]}
+    return [hooks, McpServerPart(servers, "mcpServers", entry), make_skill_part(target, folder)]
 
 
-# It has no setting that allows a tool everywhere, and a hook's leave would overrule `--deny-tool`.
-COPILOT_CLIENT = ClientSpec(
-    "Copilot CLI",
-    make_presence_check("copilot", _folder),
-    _pieces,
-    "Copilot asks in each repository before a tool of ours writes. "
-    "Approve it there, or start it with `--allow-tool backstory`.",
-)
+def _find_copilot_hooks(text: str) -> Iterator[tuple[str, JsonNode, JsonNode]]:
+    """Yield the event, entry and command of each of our hooks in Copilot's hooks file."""
+    for entries in list_children(jsonc.parse_jsonc(text), ["hooks"]):
+        for entry in entries.children:
+            command = entry.get(_COPILOT_SHELL)
+            if command and parse_hook_program(str(command.value)):
+                yield entries.key or "", entry, command
 
 
-# opencode, which has plugins in place of hooks.
+def _get_opencode_folder(environment: Environment) -> Path:
+    config_home = environment.path_from_variable("XDG_CONFIG_HOME") or environment.home / ".config"
+    return environment.path_from_variable("OPENCODE_CONFIG_DIR") or config_home / "opencode"
 
 
-_OPENCODE_BARE = '{\n  "$schema": "https://opencode.ai/config.json"\n}\n'
-
-
-class _Server(McpServerPart):
-    """opencode writes `$schema` into a file that lacks it, which would then outlive us."""
-
-    def add_to(self, text: str) -> str:
-        return super().add_to(text or _OPENCODE_BARE)
-
-    def remove_from(self, text: str, original: str) -> str:
-        left = super().remove_from(text, original)
-        return "" if left == _OPENCODE_BARE and not original else left
-
-
-def _folder_opencode(environment: Environment) -> Path:
-    configs = environment.path_from_variable("XDG_CONFIG_HOME") or environment.home / ".config"
-    return environment.path_from_variable("OPENCODE_CONFIG_DIR") or configs / "opencode"
-
-
-def _settings(folders: list[Path]) -> Path:
-    """They are all read. The one that has our server already, or else the one that wins."""
-    paths = [one / name for one in folders for name in ("opencode.jsonc", "opencode.json")]
-    for path in paths:
-        with suppress(BadInput, OSError, ValueError):
-            if McpServerPart(path, "mcp", {}).find_entry(
-                decode_with_encoding(path.read_bytes(), path)[0]
-            ):
-                return path
-    return next(filter(Path.exists, paths), paths[1])
-
-
-def _pieces_opencode(site: InstallTarget) -> list[InstallPart]:
-    folder = site.scoped_path(_folder_opencode(site.environment), ".opencode")
-    program = json.dumps(site.program_path("backstory-hook"), ensure_ascii=False)
+def _build_opencode_parts(target: InstallTarget) -> list[InstallPart]:
+    """Return opencode's plugin, which stands in for hooks, with its MCP server and skill."""
+    folder = target.scoped_path(_get_opencode_folder(target.environment), ".opencode")
+    program = json.dumps(target.program_path("backstory-hook"), ensure_ascii=False)
     plugin = read_asset("opencode.js").replace('"backstory-hook"', program)
-    entry = {"type": "local", "command": [site.program_path(), "mcp"]}
-    more = {"environment": site.path_variables} if site.path_variables else {}
+    entry: dict[str, object] = {"type": "local", "command": [target.program_path(), "mcp"]}
+    if variables := target.path_variables:
+        entry["environment"] = variables
+    config_file = _choose_opencode_config([folder, target.project] if target.project else [folder])
     return [
         OwnFilePart(folder / "plugins/backstory.js", plugin, "the plugin"),
-        _Server(_settings([folder, *filter(None, [site.project])]), "mcp", entry | more),
-        skill_part(site, folder),
+        _OpencodeServerPart(config_file, "mcp", entry),
+        make_skill_part(target, folder),
     ]
 
 
-OPENCODE_CLIENT = ClientSpec(
-    "opencode", make_presence_check("opencode", _folder_opencode), _pieces_opencode
-)
+def _choose_opencode_config(folders: list[Path]) -> Path:
+    """Return the config file to edit, out of the several that opencode reads.
+
+    That is the one that has our server already, or else the existing one that takes precedence,
+    or else a new `opencode.json` in the first folder.
+    """
+    paths = [folder / name for folder in folders for name in ("opencode.jsonc", "opencode.json")]
+    for path in paths:
+        with suppress(BadInput, OSError, ValueError):
+            if McpServerPart(path, "mcp", entry={}).find_entry(read_config_text(path)):
+                return path
+    return next(filter(Path.exists, paths), folders[0] / "opencode.json")
 
 
-# pi and omp, which take the same extension. It is kept as modules and installed as one file.
-
-
-_MODULES = ("host", "command", "display", "events", "tools", "capture", "backstory")
-_OWN_IMPORT = re.compile(r'(?m)^import [^;]* from "\./\w+\.ts";\n')
-_BLANK = "= null; // `backstory install` fills this in."
-_FILE = "extensions/backstory.ts"
-
-
-def _extension_pi_and_omp(site: InstallTarget, path: Path) -> OwnFilePart:
-    main, hook = (json.dumps(site.program_path(one)) for one in ("backstory", "backstory-hook"))
-    # With its slashes escaped, `doctor` does not take a folder named backstory for a program.
-    variables = json.dumps(site.path_variables).replace("/", r"\/")
-    filled = f"= {{\n  main: {main},\n  hook: {hook},\n  variables: {variables},\n}};"
-    source = "\n".join(_OWN_IMPORT.sub("", read_asset(f"pi/{name}.ts")) for name in _MODULES)
-    return OwnFilePart(path, source.replace(_BLANK, filled) + "\n", "the extension")
-
-
-def _pi_folder(environment: Environment) -> Path:
+def _get_pi_folder(environment: Environment) -> Path:
     return environment.path_from_variable("PI_CODING_AGENT_DIR") or environment.home / ".pi/agent"
 
 
-def _omp_root(environment: Environment) -> Path:
+def _get_omp_root(environment: Environment) -> Path:
+    """Return the folder that holds all of omp's profiles."""
     return environment.home / (environment.variables.get("PI_CONFIG_DIR") or ".omp")
 
 
-def _omp_folder(environment: Environment) -> Path:
+def _get_omp_folder(environment: Environment) -> Path:
+    """Return the agent folder of omp's active profile."""
     variables = environment.variables
+    root = _get_omp_root(environment)
     profile = variables.get("OMP_PROFILE", variables.get("PI_PROFILE", "")).strip()
     if profile != "default" and re.fullmatch(r"[a-z0-9][a-z0-9._-]*", profile):
-        return _omp_root(environment) / "profiles" / profile / "agent"
-    return environment.path_from_variable("PI_CODING_AGENT_DIR") or _omp_root(environment) / "agent"
+        return root / "profiles" / profile / "agent"
+    return environment.path_from_variable("PI_CODING_AGENT_DIR") or root / "agent"
 
 
-def _pi(site: InstallTarget) -> list[InstallPart]:
-    return [
-        _extension_pi_and_omp(site, site.scoped_path(_pi_folder(site.environment), ".pi") / _FILE)
-    ]
+def _build_pi_parts(target: InstallTarget) -> list[InstallPart]:
+    """Return pi's only part, the extension."""
+    folder = target.scoped_path(_get_pi_folder(target.environment), ".pi")
+    return [_make_pi_extension(target, folder / _PI_EXTENSION_FILE)]
 
 
-def _omp(site: InstallTarget) -> list[InstallPart]:
-    """It is added to the active profile, and checked in and removed from them all."""
-    paths = [site.scoped_path(_omp_folder(site.environment), ".omp") / _FILE]
-    if not (site.is_installing or site.project):
-        root = _omp_root(site.environment)
-        paths += sorted([*root.glob(f"agent/{_FILE}"), *root.glob(f"profiles/*/agent/{_FILE}")])
-    return [_extension_pi_and_omp(site, path) for path in dict.fromkeys(paths)]
+def _build_omp_parts(target: InstallTarget) -> list[InstallPart]:
+    """Return omp's extension: for the active profile to install, and for all to check or remove."""
+    paths = [target.scoped_path(_get_omp_folder(target.environment), ".omp") / _PI_EXTENSION_FILE]
+    if not (target.is_installing or target.project):
+        root = _get_omp_root(target.environment)
+        pattern = f"agent/{_PI_EXTENSION_FILE}"
+        paths += sorted([*root.glob(pattern), *root.glob(f"profiles/*/{pattern}")])
+    return [_make_pi_extension(target, path) for path in dict.fromkeys(paths)]
 
 
-PI_CLIENT = ClientSpec(
-    "pi", make_presence_check("pi", _pi_folder), _pi, "In a pi that is running, type /reload."
-)
-OMP_CLIENT = ClientSpec("omp", make_presence_check("omp", _omp_root), _omp)
+def _make_pi_extension(target: InstallTarget, path: Path) -> OwnFilePart:
+    """Join the pi extension's modules into one file, with our programs and variables filled in."""
+    main = json.dumps(target.program_path("backstory"))
+    hook = json.dumps(target.program_path("backstory-hook"))
+    # With the slashes escaped, `doctor` does not take a folder named backstory for a program.
+    variables = json.dumps(target.path_variables).replace("/", r"\/")
+    settings = f"= {{\n  main: {main},\n  hook: {hook},\n  variables: {variables},\n}};"
+    modules = (read_asset(f"pi/{name}.ts") for name in _PI_MODULES)
+    source = "\n".join(_PI_LOCAL_IMPORT.sub("", module) for module in modules)
+    return OwnFilePart(path, source.replace(_PI_PLACEHOLDER, settings) + "\n", "the extension")
 
 
-# Editors and desktop programs, which get the MCP server alone.
-
-
-Places = list[tuple[Path, str]]
-"""Each folder that shows the program to be there, with its file; first, this system's usual one."""
-
-_CLINE_FILE = "settings/cline_mcp_settings.json"
-
-
-def _application(environment: Environment, name: str) -> list[Path]:
+def _list_app_folders(environment: Environment, name: str) -> list[Path]:
+    """Return where a desktop program may keep its settings, this system's usual folder first."""
     home = environment.home
     usual = {
         "darwin": home / "Library/Application Support",
@@ -354,123 +357,147 @@ def _application(environment: Environment, name: str) -> list[Path]:
     return [usual / name, *app_config_paths(environment, name)]
 
 
-def _extension(environment: Environment, name: str) -> list[Path]:
-    storage = f"globalStorage/{name}"
-    usual = _application(environment, f"Code/User/{storage}")[0]
+def _list_extension_folders(environment: Environment, extension_id: str) -> list[Path]:
+    """Return where a VS Code extension may keep its data, this system's usual folder first."""
+    storage = f"globalStorage/{extension_id}"
+    usual = _list_app_folders(environment, f"Code/User/{storage}")[0]
     return [usual, *vscode_user_paths(environment, storage)]
 
 
-def _cline(environment: Environment) -> Places:
-    if moved := environment.path_from_variable("CLINE_MCP_SETTINGS_PATH"):
-        return [(moved.parent, moved.name)]
-    data = environment.path_from_variable("CLINE_DATA_DIR")
-    top = environment.path_from_variable("CLINE_DIR") or environment.home / ".cline"
-    older = _extension(environment, "saoudrizwan.claude-dev")
-    current = (data, _CLINE_FILE) if data else (top, f"data/{_CLINE_FILE}")
-    return [current, *((one, _CLINE_FILE) for one in older)]
+def _locate_cursor_settings(environment: Environment) -> _Locations:
+    return [(environment.home / ".cursor", "mcp.json")]
 
 
-def _roo(environment: Environment) -> Places:
-    found = _extension(environment, "rooveterinaryinc.roo-cline")
-    return [(one, "settings/mcp_settings.json") for one in found]
+def _locate_windsurf_settings(environment: Environment) -> _Locations:
+    return [(environment.home / ".codeium/windsurf", "mcp_config.json")]
 
 
-def _claude_desktop(environment: Environment) -> Places:
-    stores = local_appdata_paths(environment, "Packages")
-    boxed = [path for one in stores for path in one.glob("Claude_*/LocalCache/Roaming/Claude")]
-    found = [*_application(environment, "Claude"), *boxed]
-    return [(one, "claude_desktop_config.json") for one in found]
+def _locate_cline_settings(environment: Environment) -> _Locations:
+    """Return where Cline's MCP settings may be: its own folder, then older ones in VS Code's."""
+    if path := environment.path_from_variable("CLINE_MCP_SETTINGS_PATH"):
+        return [(path.parent, path.name)]
+    data_dir = environment.path_from_variable("CLINE_DATA_DIR")
+    root = environment.path_from_variable("CLINE_DIR") or environment.home / ".cline"
+    older_folders = _list_extension_folders(environment, "saoudrizwan.claude-dev")
+    current = (data_dir, _CLINE_FILE) if data_dir else (root, f"data/{_CLINE_FILE}")
+    return [current, *((folder, _CLINE_FILE) for folder in older_folders)]
 
 
-def _vscode(environment: Environment) -> Places:
-    names = ("Code", "Code - Insiders", "VSCodium")
-    return [
-        (one, "mcp.json") for name in names for one in _application(environment, f"{name}/User")
-    ]
+def _locate_roo_settings(environment: Environment) -> _Locations:
+    folders = _list_extension_folders(environment, "rooveterinaryinc.roo-cline")
+    return [(folder, "settings/mcp_settings.json") for folder in folders]
 
 
-def _zed(environment: Environment) -> Places:
-    moved = (
-        [] if sys.platform == "darwin" else env_paths(environment, "XDG_CONFIG_HOME", subpath="zed")
-    )
-    unix = [*moved, environment.home / ".config/zed"]
-    windows = [
-        *env_paths(environment, "APPDATA", subpath="Zed"),
-        environment.home / "AppData/Roaming/Zed",
-    ]
-    found = [*windows, *unix] if sys.platform == "win32" else [*unix, *windows]
-    return [(one, "settings.json") for one in found]
+def _locate_claude_desktop_settings(environment: Environment) -> _Locations:
+    """Return where Claude Desktop's settings may be, including inside Windows app packages."""
+    folders = _list_app_folders(environment, "Claude")
+    for packages in local_appdata_paths(environment, "Packages"):
+        folders += packages.glob("Claude_*/LocalCache/Roaming/Claude")
+    return [(folder, "claude_desktop_config.json") for folder in folders]
 
 
-def _editor(
+def _locate_vscode_settings(environment: Environment) -> _Locations:
+    """Return where the MCP settings of VS Code, its Insiders build and VSCodium may be."""
+    folders = []
+    for name in ("Code", "Code - Insiders", "VSCodium"):
+        folders += _list_app_folders(environment, f"{name}/User")
+    return [(folder, "mcp.json") for folder in folders]
+
+
+def _locate_zed_settings(environment: Environment) -> _Locations:
+    """Return where Zed's settings may be. On macOS it ignores XDG_CONFIG_HOME."""
+    home = environment.home
+    unix = [home / ".config/zed"]
+    if sys.platform != "darwin":
+        unix = env_paths(environment, "XDG_CONFIG_HOME", subpath="zed") + unix
+    windows = [*env_paths(environment, "APPDATA", subpath="Zed"), home / "AppData/Roaming/Zed"]
+    folders = windows + unix if sys.platform == "win32" else unix + windows
+    return [(folder, "settings.json") for folder in folders]
+
+
+def _make_editor_spec(
     title: str,
-    places: Callable[[Environment], Places],
-    in_project: str = "",
+    locate_settings: Callable[[Environment], _Locations],
+    project_file: str = "",
     table: str = "mcpServers",
-    **more: object,
+    **entry_fields: object,
 ) -> ClientSpec:
-    def present(environment: Environment) -> list[Path]:
-        found = (folder / name for folder, name in places(environment) if folder.is_dir())
-        return list({path.resolve(): path for path in found}.values())
+    """Describe an editor or desktop program, which gets only the MCP server.
 
-    def pieces(site: InstallTarget) -> list[McpServerPart]:
-        if site.project:
-            paths = [site.project / in_project] * bool(in_project)
+    The server's entry, with any extra `entry_fields`, goes under `table` in each of the editor's
+    settings files. `project_file` is empty if the editor has no project settings.
+    """
+
+    def find_settings_files(environment: Environment) -> list[Path]:
+        """Return the settings file of each location whose folder exists, without duplicates."""
+        paths = (folder / name for folder, name in locate_settings(environment) if folder.is_dir())
+        return list({path.resolve(): path for path in paths}.values())
+
+    def build_parts(target: InstallTarget) -> list[McpServerPart]:
+        """Return a server entry for each settings file, or for the usual one if none is found."""
+        if target.project:
+            paths = [target.project / project_file] if project_file else []
         else:
-            paths = present(site.environment) or [Path(*places(site.environment)[0])]
-        return [McpServerPart(path, table, more | site.server_entry) for path in paths]
+            paths = find_settings_files(target.environment)
+            if not paths:
+                usual_folder, name = locate_settings(target.environment)[0]
+                paths = [usual_folder / name]
+        return [McpServerPart(path, table, entry_fields | target.server_entry) for path in paths]
 
     return ClientSpec(
-        title, lambda one: bool(present(one)), pieces, f"Restart {title} if it is open."
+        title,
+        is_present=lambda environment: bool(find_settings_files(environment)),
+        build_parts=build_parts,
+        advice=f"Restart {title} if it is open.",
     )
-
-
-EDITOR_CLIENTS = {
-    "cursor": _editor(
-        "Cursor", lambda one: [(one.home / ".cursor", "mcp.json")], ".cursor/mcp.json"
-    ),
-    "windsurf": _editor(
-        "Windsurf", lambda one: [(one.home / ".codeium/windsurf", "mcp_config.json")]
-    ),
-    "cline": _editor("Cline", _cline),
-    "roo": _editor("Roo Code", _roo, ".roo/mcp.json"),
-    "claude-desktop": _editor("Claude Desktop", _claude_desktop),
-    "vscode": _editor("VS Code", _vscode, ".vscode/mcp.json", "servers", type="stdio"),
-    "zed": _editor("Zed", _zed, ".zed/settings.json", "context_servers"),
-}
-
-
-# The clients that Backstory can be installed in.
 
 
 CLIENTS: dict[str, ClientSpec] = {
-    "claude-code": CLAUDE_CODE_CLIENT,
-    "codex": CODEX_CLIENT,
-    "gemini": GEMINI_CLIENT,
-    "qwen": QWEN_CLIENT,
-    "copilot-cli": COPILOT_CLIENT,
-    "opencode": OPENCODE_CLIENT,
-    "pi": PI_CLIENT,
-    "omp": OMP_CLIENT,
-    **EDITOR_CLIENTS,
+    "claude-code": ClientSpec(
+        "Claude Code",
+        make_presence_check("claude", claude_code.claude_config_folder),
+        _build_claude_code_parts,
+    ),
+    "codex": ClientSpec(
+        "Codex",
+        make_presence_check("codex", codex.codex_config_folder),
+        _build_codex_parts,
+        "Codex runs new hooks only once you trust them: start `codex` and accept when it asks.",
+    ),
+    "gemini": ClientSpec(
+        "Gemini CLI", make_presence_check("gemini", _get_gemini_folder), _build_gemini_parts
+    ),
+    "qwen": ClientSpec(
+        "Qwen Code", make_presence_check("qwen", _get_qwen_folder), _build_qwen_parts
+    ),
+    # Copilot has no setting that allows a tool everywhere, and approving our tools from a hook
+    # would overrule `--deny-tool`.
+    "copilot-cli": ClientSpec(
+        "Copilot CLI",
+        make_presence_check("copilot", _get_copilot_folder),
+        _build_copilot_parts,
+        "Copilot asks in each repository before a tool of ours writes. "
+        "Approve it there, or start it with `--allow-tool backstory`.",
+    ),
+    "opencode": ClientSpec(
+        "opencode", make_presence_check("opencode", _get_opencode_folder), _build_opencode_parts
+    ),
+    "pi": ClientSpec(
+        "pi",
+        make_presence_check("pi", _get_pi_folder),
+        _build_pi_parts,
+        "In a pi that is running, type /reload.",
+    ),
+    "omp": ClientSpec("omp", make_presence_check("omp", _get_omp_root), _build_omp_parts),
+    "cursor": _make_editor_spec("Cursor", _locate_cursor_settings, ".cursor/mcp.json"),
+    "windsurf": _make_editor_spec("Windsurf", _locate_windsurf_settings),
+    "cline": _make_editor_spec("Cline", _locate_cline_settings),
+    "roo": _make_editor_spec("Roo Code", _locate_roo_settings, ".roo/mcp.json"),
+    "claude-desktop": _make_editor_spec("Claude Desktop", _locate_claude_desktop_settings),
+    "vscode": _make_editor_spec(
+        "VS Code", _locate_vscode_settings, ".vscode/mcp.json", table="servers", type="stdio"
+    ),
+    "zed": _make_editor_spec(
+        "Zed", _locate_zed_settings, ".zed/settings.json", table="context_servers"
+    ),
 }
-_ALIASES = {
-    "copilot-chat": "vscode",
-    "vs-code": "vscode",
-    "roo-code": "roo",
-    "copilot": "copilot-cli",
-}
-
-
-def resolve_client_name(given: str) -> str:
-    name = _ALIASES.get(plain := given.strip().lower(), plain)
-    choices = f"The clients are {', '.join(CLIENTS)}."
-    try:
-        name = name if name in CLIENTS else resolve_agent_name(name)
-    except NotFound:
-        raise NotFound(f"Unknown client {given!r}. {choices}") from None
-    if name not in CLIENTS:
-        raise BadInput(
-            f"{AGENT_TITLES[name]} has no installer, and its history is read without. {choices}"
-        )
-    return name

@@ -1,13 +1,14 @@
-"""Our part of Codex's config.toml: the MCP server, and leave to write to our folders.
+"""Edit our part of Codex's config.toml, and read from it whether Codex trusts our hooks.
 
 tomlkit takes a comment to belong to the table above it, so whole tables and keys are added and
-removed as lines. Each result is read back, and tomlkit is the way out for other layouts.
+removed as lines. Each result is parsed to check it, and tomlkit is the fallback for other layouts.
 """
 
 import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,51 +19,22 @@ from backstory.core.settings import parse_toml
 from backstory.install.json_file import InstalledHook
 from backstory.install.site import is_our_server
 
-# Whether Codex will run a hook. It skips, in silence, one whose digest it has not recorded.
+_SERVERS = "mcp_servers"
+_SANDBOX = "sandbox_workspace_write"
+_ROOTS = "writable_roots"
+# Codex starts a turn without the servers that are not up in a second, and the MCP SDK takes longer
+# than that to load.
+_GRACE_KEY = "mcp_optional_startup_grace_ms"
+_GRACE_MILLISECONDS = 5_000
+_GRACE_LINE = f"{_GRACE_KEY} = {_GRACE_MILLISECONDS}\n"
 
-
-def codex_hook_key(path: Path, hook: InstalledHook) -> str:
-    return f"{path}:{_event(hook)}:{hook.group_index}:{hook.entry_index}"
-
-
-def codex_hook_hash(hook: InstalledHook) -> str:
-    handler = {"type": "command", "command": hook.command, "timeout": hook.timeout, "async": False}
-    identity: dict[str, object] = {"event_name": _event(hook), "hooks": [handler]}
-    identity |= {"matcher": hook.matcher} if hook.matcher else {}
-    text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-    return f"sha256:{sha256(text.encode(errors='replace')).hexdigest()}"
-
-
-def _event(hook: InstalledHook) -> str:
-    return re.sub(r"(?<=.)(?=[A-Z])", "_", hook.event).lower()
-
-
-def is_codex_hook_trusted(config: dict[str, Any], path: Path, hook: InstalledHook) -> bool:
-    states = get_toml_table(config, "hooks", "state")
-    found = (get_toml_table(states, codex_hook_key(one, hook)) for one in (path, path.resolve()))
-    return any(
-        one.get("trusted_hash") == codex_hook_hash(hook) and one.get("enabled") is not False
-        for one in found
-    )
-
-
-def get_toml_table(table: object, *keys: str) -> dict[str, Any]:
-    """Empty if anything else is there."""
-    for key in keys:
-        table = table.get(key) if isinstance(table, dict) else None
-    return table if isinstance(table, dict) else {}
-
-
-_SERVERS, _SANDBOX, _ROOTS = "mcp_servers", "sandbox_workspace_write", "writable_roots"
-# Codex starts a turn without the servers that are not up in a second, and the SDK loads in more.
-_GRACE, _GRACE_MILLISECONDS = "mcp_optional_startup_grace_ms", 5_000
-_GRACE_LINE = f"{_GRACE} = {_GRACE_MILLISECONDS}\n"
-
-Change = Callable[[Any], object]
-"""Made alike to a plain table and to tomlkit's."""
+_Change = Callable[[Any], object]
+"""A function that edits a config in place, whether that is a plain dict or a tomlkit document."""
 
 
 class CodexConfigPart(NamedTuple):
+    """Our MCP server in Codex's config, and the sandbox's permission to write to our folders."""
+
     path: Path
     entry: dict[str, Any]
     roots: Sequence[str]
@@ -72,125 +44,200 @@ class CodexConfigPart(NamedTuple):
         return is_our_server(get_toml_table(parse_toml(text), _SERVERS, "backstory"))
 
     def add_to(self, text: str) -> str:
-        return _as_saved(text, self._added)
-
-    def _added(self, text: str) -> str:
-        found = parse_toml(text)
-        for name in (_SERVERS, _SANDBOX):
-            if not isinstance(found.get(name, {}), dict):
-                raise ValueError(f"{name} is not a table")
-        if not isinstance(roots := get_toml_table(found, _SANDBOX).get(_ROOTS, []), list):
-            raise ValueError(f"{_ROOTS} is not a list")
-        if "backstory" not in get_toml_table(found, _SERVERS):
-            text = _GRACE_LINE * (_GRACE not in found) + text
-            entry, block = _inline(self.entry), _block(f"{_SERVERS}.backstory", self.entry)
-            text = _changed(text, lambda top: _put(top, _SERVERS, "backstory", entry), text + block)
-        elif self.is_installed(text):
-            text = _changed(text, self._update)
-        if missing := [one for one in self.roots if one not in roots]:
-            block = _block(_SANDBOX, {_ROOTS: missing})
-            text = _changed(text, lambda top: _extend_roots(top, missing), text + block)
-        return text
-
-    def _update(self, top: Any) -> None:
-        ours = top[_SERVERS]["backstory"]
-        if ours["command"] != self.entry["command"]:
-            ours["command"] = self.entry["command"]
-        for name, value in self.entry.get("env", {}).items():
-            if get_toml_table(ours, "env").get(name) != value:
-                ours["env"] = _inline({**get_toml_table(ours, "env"), name: value})
+        return _edit_keeping_line_ends(text, self._add_entries)
 
     def remove_from(self, text: str, original: str) -> str:
-        edited = _as_saved(text, lambda plain: self._removed(plain, parse_toml(original)))
-        is_as_before = _filled(edited) == _filled(original) and parse_toml(edited) == parse_toml(
-            original
+        """Remove our entries. If only blank lines then differ from `original`, return that."""
+        original_config = parse_toml(original)
+        edited = _edit_keeping_line_ends(
+            text, partial(self._remove_entries, original=original_config)
         )
-        return original if is_as_before else edited
-
-    def _removed(self, text: str, before: dict[str, Any]) -> str:
-        if self.is_installed(text):
-            lines = _without_table(text, rf"""{_SERVERS}\.["']?backstory["']?(?:\..*)?""")
-            text = _changed(text, lambda top: _take(top, _SERVERS, "backstory", before), lines)
-            if parse_toml(text).get(_GRACE) == _GRACE_MILLISECONDS and _GRACE not in before:
-                text = _changed(text, lambda top: top.pop(_GRACE), text.replace(_GRACE_LINE, "", 1))
-        theirs, roots = (
-            get_toml_table(one, _SANDBOX).get(_ROOTS) for one in (before, parse_toml(text))
-        )
-        ours = [
-            one
-            for one in self.roots
-            if isinstance(roots, list) and one in roots and one not in (theirs or ())
-        ]
-        if ours and theirs is None and roots == ours:
-            lines = _without_table(text, _SANDBOX)
-            return _changed(text, lambda top: _take(top, _SANDBOX, _ROOTS, before), lines)
-        return _changed(text, lambda top: [top[_SANDBOX][_ROOTS].remove(one) for one in ours])
+        has_same_lines = _list_nonblank_lines(edited) == _list_nonblank_lines(original)
+        return original if has_same_lines and parse_toml(edited) == original_config else edited
 
     def find_programs(self, text: str) -> list[str]:
         command = get_toml_table(parse_toml(text), _SERVERS, "backstory").get("command")
         return [str(command)] if command else []
 
+    def _add_entries(self, text: str) -> str:
+        """Add or update our server and add any missing writable roots, in text with LF endings."""
+        config = parse_toml(text)
+        for name in (_SERVERS, _SANDBOX):
+            if not isinstance(config.get(name, {}), dict):
+                raise ValueError(f"{name} is not a table")
+        roots = get_toml_table(config, _SANDBOX).get(_ROOTS, [])
+        if not isinstance(roots, list):
+            raise ValueError(f"{_ROOTS} is not a list")
+        if "backstory" not in get_toml_table(config, _SERVERS):
+            if _GRACE_KEY not in config:
+                text = _GRACE_LINE + text
+            entry = _to_inline_tables(self.entry)
+            attempt = text + _format_table(f"{_SERVERS}.backstory", self.entry)
+            text = _apply_change(
+                text, lambda document: _set_key(document, _SERVERS, "backstory", entry), attempt
+            )
+        elif self.is_installed(text):
+            text = _apply_change(text, self._update_server, attempt=text)
+        if missing := [root for root in self.roots if root not in roots]:
+            attempt = text + _format_table(_SANDBOX, {_ROOTS: missing})
+            text = _apply_change(text, lambda document: _add_roots(document, missing), attempt)
+        return text
 
-def _as_saved(text: str, edit: Callable[[str], str]) -> str:
-    """Apply an edit, keeping the text's line ends."""
+    def _update_server(self, document: Any) -> None:
+        """Set the command and variables of our existing server entry, where they differ."""
+        server = document[_SERVERS]["backstory"]
+        if server["command"] != self.entry["command"]:
+            server["command"] = self.entry["command"]
+        for name, value in self.entry.get("env", {}).items():
+            if get_toml_table(server, "env").get(name) != value:
+                server["env"] = _to_inline_tables({**get_toml_table(server, "env"), name: value})
+
+    def _remove_entries(self, text: str, original: dict[str, Any]) -> str:
+        """Remove our server, and the roots that `original` lacks, from text with LF endings."""
+        if self.is_installed(text):
+            text = _remove_server(text, original)
+        original_roots = get_toml_table(original, _SANDBOX).get(_ROOTS)
+        roots = get_toml_table(parse_toml(text), _SANDBOX).get(_ROOTS)
+        added = []
+        if isinstance(roots, list):
+            present = [root for root in self.roots if root in roots]
+            added = [root for root in present if root not in (original_roots or ())]
+        if added and original_roots is None and roots == added:
+            attempt = _remove_table_lines(text, _SANDBOX)
+            return _apply_change(
+                text, lambda document: _delete_key(document, _SANDBOX, _ROOTS, original), attempt
+            )
+        return _apply_change(text, lambda document: _remove_roots(document, added), attempt=text)
+
+
+def is_codex_hook_trusted(config: dict[str, Any], path: Path, hook: InstalledHook) -> bool:
+    """Return whether Codex will run a hook from the hooks file at `path`.
+
+    Codex silently skips a hook that is disabled, or whose hash its config has not recorded.
+    """
+    event = re.sub(r"(?<=.)(?=[A-Z])", "_", hook.event).lower()
+    for hooks_file in (path, path.resolve()):
+        key = f"{hooks_file}:{event}:{hook.group_index}:{hook.entry_index}"
+        state = get_toml_table(config, "hooks", "state", key)
+        is_recorded = state.get("trusted_hash") == _compute_hook_hash(hook, event)
+        if is_recorded and state.get("enabled") is not False:
+            return True
+    return False
+
+
+def get_toml_table(table: object, *keys: str) -> dict[str, Any]:
+    """Return the nested table at `keys`, or an empty one if it is missing or is not a table."""
+    for key in keys:
+        table = table.get(key) if isinstance(table, dict) else None
+    return table if isinstance(table, dict) else {}
+
+
+def _compute_hook_hash(hook: InstalledHook, snake_case_event: str) -> str:
+    """Return the hash that Codex records when the user trusts this hook."""
+    handler = {"type": "command", "command": hook.command, "timeout": hook.timeout, "async": False}
+    identity: dict[str, object] = {"event_name": snake_case_event, "hooks": [handler]}
+    if hook.matcher:
+        identity["matcher"] = hook.matcher
+    text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return f"sha256:{sha256(text.encode(errors='replace')).hexdigest()}"
+
+
+def _edit_keeping_line_ends(text: str, edit: Callable[[str], str]) -> str:
+    """Apply an edit that expects LF line ends. Text that has only CRLF is converted and back."""
     newline = "\r\n" if "\r\n" in text and "\n" not in text.replace("\r\n", "") else "\n"
     return edit(text.replace(newline, "\n")).replace("\n", newline)
 
 
-def _changed(text: str, change: Change, as_lines: str | None = None) -> str:
-    change(wanted := parse_toml(text))
+def _apply_change(text: str, change: _Change, attempt: str) -> str:
+    """Return TOML text with `change` made and its comments kept, or raise `ValueError`.
+
+    `attempt` is the text as edited by lines, or unedited if there may be nothing to change. It is
+    returned if it parses to the changed config. Otherwise tomlkit makes the change.
+    """
+    expected = parse_toml(text)
+    change(expected)
     with suppress(ValueError):
-        if parse_toml(text if as_lines is None else as_lines) == wanted:
-            return text if as_lines is None else as_lines
+        if parse_toml(attempt) == expected:
+            return attempt
     with suppress(ValueError, tomlkit.exceptions.TOMLKitError):
-        change(document := tomlkit.parse(text))
+        document = tomlkit.parse(text)
+        change(document)
         edited = tomlkit.dumps(document)
         comments = set(re.findall(r"(?m)^[ \t]*(#.*)", text))
-        if parse_toml(edited) == wanted and all(one in edited for one in comments):
+        if parse_toml(edited) == expected and all(comment in edited for comment in comments):
             return edited
     raise ValueError("its layout could not be kept")
 
 
-def _put(top: Any, table: str, key: str, value: object) -> None:
-    top.setdefault(table, {})
-    top[table][key] = value
+def _remove_server(text: str, original: dict[str, Any]) -> str:
+    """Remove our server's table, and the startup grace period if the install added it."""
+    attempt = _remove_table_lines(text, rf"""{_SERVERS}\.["']?backstory["']?(?:\..*)?""")
+    text = _apply_change(
+        text, lambda document: _delete_key(document, _SERVERS, "backstory", original), attempt
+    )
+    if parse_toml(text).get(_GRACE_KEY) == _GRACE_MILLISECONDS and _GRACE_KEY not in original:
+        attempt = text.replace(_GRACE_LINE, "", 1)
+        text = _apply_change(text, lambda document: document.pop(_GRACE_KEY), attempt)
+    return text
 
 
-def _extend_roots(top: Any, roots: list[str]) -> None:
-    if _ROOTS not in get_toml_table(top, _SANDBOX):
-        _put(top, _SANDBOX, _ROOTS, [])
-    top[_SANDBOX][_ROOTS].extend(roots)
+def _set_key(document: Any, table: str, key: str, value: object) -> None:
+    """Set a key in a top-level table, creating the table if needed."""
+    document.setdefault(table, {})
+    document[table][key] = value
 
 
-def _take(top: Any, table: str, key: str, before: dict[str, Any]) -> None:
-    del top[table][key]
-    if not top.get(table, True) and table not in before:
-        del top[table]
+def _delete_key(document: Any, table: str, key: str, original: dict[str, Any]) -> None:
+    """Delete a key from a top-level table, and then the table if it is empty and not original."""
+    del document[table][key]
+    if table in document and not document[table] and table not in original:
+        del document[table]
 
 
-def _inline(value: Any) -> Any:
+def _add_roots(document: Any, roots: list[str]) -> None:
+    """Append folders to the sandbox's writable roots, creating the list if needed."""
+    if _ROOTS not in get_toml_table(document, _SANDBOX):
+        _set_key(document, _SANDBOX, _ROOTS, [])
+    document[_SANDBOX][_ROOTS].extend(roots)
+
+
+def _remove_roots(document: Any, roots: list[str]) -> None:
+    """Remove folders from the sandbox's writable roots."""
+    for root in roots:
+        document[_SANDBOX][_ROOTS].remove(root)
+
+
+def _to_inline_tables(value: Any) -> Any:
+    """Convert a dict and the dicts in it to tomlkit inline tables. Other values pass through."""
     if not isinstance(value, dict):
         return value
-    (table := tomlkit.inline_table()).update({key: _inline(one) for key, one in value.items()})
+    table = tomlkit.inline_table()
+    table.update({key: _to_inline_tables(item) for key, item in value.items()})
     return table
 
 
-def _block(name: str, values: dict[str, Any]) -> str:
-    return f"\n[{name}]\n" + tomlkit.dumps({key: _inline(one) for key, one in values.items()})
+def _format_table(name: str, values: dict[str, Any]) -> str:
+    """Return the TOML for a `[name]` table, starting with a line break, to append to a file."""
+    body = tomlkit.dumps({key: _to_inline_tables(value) for key, value in values.items()})
+    return f"\n[{name}]\n{body}"
 
 
-def _without_table(text: str, name: str) -> str:
-    """Comments stay, and so do the blank lines after it."""
-    kept, is_inside = list[str](), False
+def _remove_table_lines(text: str, name_pattern: str) -> str:
+    """Remove the header and keys of each table whose name matches a regular expression.
+
+    A blank line before the header goes too. The table's comments and blank lines stay.
+    """
+    lines: list[str] = []
+    is_inside = False
     for line in text.splitlines(keepends=True):
         if header := re.fullmatch(r"\s*\[++\s*+(.*?[^\s\]])\s*\]+\s*(?:#.*+)?", line.rstrip()):
-            is_inside = re.fullmatch(name, header[1]) is not None
-            if is_inside and kept and not kept[-1].strip():
-                kept.pop()
-        if not is_inside or line.lstrip()[:1] in ("#", ""):
-            kept.append(line)
-    return "".join(kept)
+            is_inside = re.fullmatch(name_pattern, header[1]) is not None
+            if is_inside and lines and not lines[-1].strip():
+                lines.pop()
+        if not is_inside or not line.strip() or line.lstrip().startswith("#"):
+            lines.append(line)
+    return "".join(lines)
 
 
-def _filled(text: str) -> list[str]:
+def _list_nonblank_lines(text: str) -> list[str]:
     return [line for line in text.splitlines() if line.strip(" \t")]

@@ -1,4 +1,4 @@
-"""Our values in a client's JSON settings, which may have comments."""
+"""Add and remove our entries in a client's JSON settings, which may have comments."""
 
 import json
 import re
@@ -11,154 +11,13 @@ from backstory.install import jsonc
 from backstory.install.jsonc import JsonNode
 from backstory.install.site import is_our_server
 
-
-class McpServerPart(NamedTuple):
-    """The MCP server's entry. One of that name which we would not have written is the user's."""
-
-    path: Path
-    table: str
-    entry: dict[str, Any]
-    label: str = "the MCP server"
-
-    def find_entry(self, text: str) -> JsonNode | None:
-        return find_node(jsonc.parse_jsonc(text), [self.table, "backstory"])
-
-    def is_installed(self, text: str) -> bool:
-        return (node := self.find_entry(text)) is not None and is_our_server(node.value)
-
-    def add_to(self, text: str) -> str:
-        if not self.find_entry(text):
-            return add_json_value(text, [self.table], self.entry, "backstory")
-        # What the user has added to our entry stays.
-        for key in self.entry if self.is_installed(text) else ():
-            keys, value = [self.table, "backstory"], self.entry[key]
-            if not (old := find_node(parse_json_root(text), [*keys, key])):
-                text = add_json_value(text, keys, value, key)
-            elif key in ("env", "environment") and isinstance(old.value, dict):
-                value = old.value | value
-            if old and key in ("command", "env", "environment") and old.value != value:
-                text = jsonc.replace_node(text, old, json.dumps(value, ensure_ascii=False))
-        return text
-
-    def remove_from(self, text: str, original: str) -> str:
-        node = self.find_entry(text)
-        return (
-            remove_json_value(text, [self.table], node, original)
-            if node and self.is_installed(text)
-            else text
-        )
-
-    def find_programs(self, text: str) -> list[str]:
-        node = self.find_entry(text)
-        command = node.value.get("command") if node and isinstance(node.value, dict) else None
-        return [
-            str(one) for one in (command if isinstance(command, list) else [command])[:1] if one
-        ]
-
-
-class ListItemPart(NamedTuple):
-    """One string in a list. It stays if it was there before."""
-
-    path: Path
-    keys: Sequence[str]
-    value: str
-    label: str
-
-    def _found_in(self, text: str) -> JsonNode | None:
-        items = find_node(jsonc.parse_jsonc(text), self.keys)
-        return next(
-            (one for one in (items.children if items else ()) if one.value == self.value), None
-        )
-
-    def is_installed(self, text: str) -> bool:
-        return False  # It says nothing of who put it there.
-
-    def add_to(self, text: str) -> str:
-        return text if self._found_in(text) else add_json_value(text, self.keys, self.value)
-
-    def remove_from(self, text: str, original: str) -> str:
-        node = None if self._found_in(original) else self._found_in(text)
-        return remove_json_value(text, self.keys, node, original) if node else text
-
-    def find_programs(self, text: str) -> list[str]:
-        return []
-
-
-def add_json_value(text: str, keys: Sequence[str], value: object, name: str | None = None) -> str:
-    """Add to the list at `keys`, or with a `name` to the object there, making it if need be."""
-    node = parse_json_root(text := ensure_json_root(text))
-    for depth, key in enumerate(keys, 1):
-        if not (inner := container(node, key, dict if name or depth < len(keys) else list)):
-            whole: object = {name: value} if name else [value]
-            for missing in reversed(keys[depth:]):
-                whole = {missing: whole}
-            return jsonc.append_node(text, node, whole, key)
-        node = inner
-    return jsonc.append_node(text, node, value, name)
-
-
-def remove_json_value(text: str, keys: Sequence[str], child: JsonNode, original: str) -> str:
-    """Take out a child of the container at `keys`, and whatever was only there to hold it.
-
-    `original` is the text from before it went in. It tells which empty containers are the user's.
-    """
-    parent, rooted = find_node(parse_json_root(text), keys), ensure_json_root(original)
-    if parent:
-        same = next(one for one in parent.children if one.start == child.start)
-        text = _tidied(jsonc.remove_node(text, parent, same), keys, rooted)
-    return original if text == rooted else text
-
-
-def _tidied(text: str, keys: Sequence[str], original: str) -> str:
-    for depth in range(len(keys), -1, -1):
-        node, old = (
-            find_node(parse_json_root(text), keys[:depth]),
-            find_node(parse_json_root(original), keys[:depth]),
-        )
-        if not (node and jsonc.is_empty_container(text, node)):
-            break
-        if old and jsonc.is_empty_container(original, old):
-            return jsonc.replace_node(text, node, original[old.start : old.end])
-        if depth and (parent := find_node(parse_json_root(text), keys[: depth - 1])):
-            text = jsonc.remove_node(text, parent, node)
-    return text
-
-
-def find_node(node: JsonNode | None, keys: Sequence[str]) -> JsonNode | None:
-    for key in keys:
-        node = node.get(key) if node else None
-    return node
-
-
-def ensure_json_root(text: str) -> str:
-    if jsonc.parse_jsonc(text):
-        return text
-    return text + ("\n" if text and not text.endswith("\n") else "") + "{}\n"
-
-
-def parse_json_root(text: str) -> JsonNode:
-    root = jsonc.parse_jsonc(text)
-    if not (root and isinstance(root.value, dict)):
-        raise jsonc.JsonError(text, root.start if root else 0, "expected an object")
-    return root
-
-
-def container(parent: JsonNode, key: str, kind: type) -> JsonNode | None:
-    node = parent.get(key)
-    if node and not isinstance(node.value, kind):
-        raise ValueError(f'"{key}" is not {"an object" if kind is dict else "a list"}')
-    return node
-
-
-# Our entries in a hooks file of the shape that Claude Code, Codex, Gemini and Qwen share:
-#
-# {"hooks": {EVENT: [{"hooks": [{"type": "command", "command": ...}]}]}}
-
-
 # Well above the hook's own deadline, which is the one that counts.
 HOOK_TIMEOUT_SECONDS = 10
-# A command that merely mentions ours, such as a wrapper, is the user's own.
-_OURS = re.compile(
+
+_ENV_KEYS = ("env", "environment")
+# A command that merely mentions ours, such as a wrapper, is the user's own. Group 1 is the
+# program as a POSIX shell or cmd takes it, with any quotes; group 2 is its path in PowerShell.
+_OUR_HOOK_COMMAND = re.compile(
     r"""(?x) (?: ( "(?:[^"]*[/\\])?backstory-hook(?:\.exe)?"
     | '(?:(?:[^']|'"'"')*/)?backstory-hook' | (?:\S*[/\\])?backstory-hook(?:\.exe)? )
     | &\ '((?:(?:[^']|'')*/)?backstory-hook(?i:\.exe)?)' ) \ [\w-]+ (?:;\ exit\ 0)?"""
@@ -166,16 +25,18 @@ _OURS = re.compile(
 
 
 class InstalledHook(NamedTuple):
+    """One of our hooks as a client's file has it, with its position under its event."""
+
     event: str
-    group_index: int
-    entry_index: int
     command: str
-    timeout: object
-    matcher: object
+    group_index: int = 0
+    entry_index: int = 0
+    timeout: object = None
+    matcher: object = None
 
 
-class _Entry(NamedTuple):
-    """One of ours, with the nodes that lead to it."""
+class _HookNodes(NamedTuple):
+    """The JSON nodes of one of our hooks, from its event's list of groups down to its command."""
 
     groups: JsonNode
     group: JsonNode
@@ -187,96 +48,279 @@ class _Entry(NamedTuple):
     def event(self) -> str:
         return self.groups.key or ""
 
-    def hook(self) -> InstalledHook:
-        timeout, matcher = self.entry.get("timeout"), self.group.get("matcher")
+    def to_installed_hook(self) -> InstalledHook:
+        """Read the hook's settings and position from its nodes."""
+        timeout = self.entry.get("timeout")
+        matcher = self.group.get("matcher")
         return InstalledHook(
-            self.event,
-            self.groups.children.index(self.group),
-            self.entries.children.index(self.entry),
-            str(self.command.value),
-            timeout.value if timeout else None,
-            matcher.value if matcher else None,
+            event=self.event,
+            command=str(self.command.value),
+            group_index=self.groups.children.index(self.group),
+            entry_index=self.entries.children.index(self.entry),
+            timeout=timeout.value if timeout else None,
+            matcher=matcher.value if matcher else None,
         )
 
 
+class McpServerPart(NamedTuple):
+    """The `backstory` entry in a client's table of MCP servers.
+
+    An entry of that name which we would not have written is the user's, and is left alone.
+    """
+
+    path: Path
+    table: str
+    entry: dict[str, Any]
+    label: str = "the MCP server"
+
+    def find_entry(self, text: str) -> JsonNode | None:
+        """Return the server entry named `backstory`, whoever wrote it."""
+        return find_node(jsonc.parse_jsonc(text), [self.table, "backstory"])
+
+    def is_installed(self, text: str) -> bool:
+        node = self.find_entry(text)
+        return node is not None and is_our_server(node.value)
+
+    def add_to(self, text: str) -> str:
+        """Add our entry, or update its command and variables. What the user added to it stays."""
+        if not self.find_entry(text):
+            return add_json_value(text, [self.table], self.entry, name="backstory")
+        if not self.is_installed(text):
+            return text
+        entry_keys = [self.table, "backstory"]
+        for key, value in self.entry.items():
+            old = find_node(_parse_root_object(text), [*entry_keys, key])
+            if not old:
+                text = add_json_value(text, entry_keys, value, name=key)
+                continue
+            if key in _ENV_KEYS and isinstance(old.value, dict):
+                value = old.value | value
+            if key in ("command", *_ENV_KEYS) and old.value != value:
+                text = jsonc.replace_node(text, old, json.dumps(value, ensure_ascii=False))
+        return text
+
+    def remove_from(self, text: str, original: str) -> str:
+        node = self.find_entry(text)
+        if node and is_our_server(node.value):
+            return remove_json_value(text, [self.table], node, original)
+        return text
+
+    def find_programs(self, text: str) -> list[str]:
+        node = self.find_entry(text)
+        command = node.value.get("command") if node and isinstance(node.value, dict) else None
+        if command and isinstance(command, list):
+            command = command[0]
+        return [str(command)] if command else []
+
+
+class ListItemPart(NamedTuple):
+    """One string in the JSON list at `keys`. It is not removed if it was there before."""
+
+    path: Path
+    keys: Sequence[str]
+    value: str
+    label: str
+
+    def is_installed(self, text: str) -> bool:
+        return False  # The string does not show who added it.
+
+    def add_to(self, text: str) -> str:
+        return text if self._find_item(text) else add_json_value(text, self.keys, self.value)
+
+    def remove_from(self, text: str, original: str) -> str:
+        if self._find_item(original):
+            return text
+        node = self._find_item(text)
+        return remove_json_value(text, self.keys, node, original) if node else text
+
+    def find_programs(self, text: str) -> list[str]:
+        return []
+
+    def _find_item(self, text: str) -> JsonNode | None:
+        """Return the node of our string in the list, if it is there."""
+        items = list_children(jsonc.parse_jsonc(text), self.keys)
+        return next((item for item in items if item.value == self.value), None)
+
+
 class HooksPart(NamedTuple):
+    """Our hooks, in a file of the shape that Claude Code, Codex, Gemini and Qwen share:
+
+    {"hooks": {EVENT: [{"hooks": [{"type": "command", "command": ...}]}]}}
+    """
+
     path: Path
     command: str
     timeouts: dict[str, int]
+    """The events to hook, each with its timeout in the client's unit."""
     matchers: dict[str, str]
-    """The tools that an event is wanted for."""
+    """For some events, a pattern of the tools to run the hook for."""
     label: str = "hooks"
     shell: str = ""
     override_files: tuple[Path, ...] = ()
     """Other files that can turn hooks off."""
 
     def find_hooks(self, text: str) -> list[InstalledHook]:
-        return our_hooks(text)
+        """Return the hooks in the text that run `backstory-hook`."""
+        return [nodes.to_installed_hook() for nodes in _find_our_hooks(jsonc.parse_jsonc(text))]
 
     def is_installed(self, text: str) -> bool:
         return bool(self.find_hooks(text))
 
     def add_to(self, text: str) -> str:
-        """Ours go last, and change only if they must: Codex trusts a hook by its position."""
-        text = ensure_json_root(text)
+        """Add our hook to each event that lacks it, and update the command of the others.
+
+        New hooks go last and existing ones do not move, since Codex trusts a hook by its position.
+        """
+        text = _ensure_root(text)
         for event, timeout in self.timeouts.items():
-            matcher = self.matchers.get(event)
-            group: dict[str, object] = {"matcher": matcher} if matcher else {}
-            entry = {"type": "command", "command": self.command, "timeout": timeout}
-            group["hooks"] = [entry | ({"shell": self.shell} if self.shell else {})]
-            ours = next(
-                (one for one in _our_entries(parse_json_root(text)) if one.event == event), None
-            )
-            if not ours:
-                text = add_json_value(text, ["hooks", event], group)
-            elif ours.command.value != self.command:
+            hooks = _find_our_hooks(_parse_root_object(text))
+            hook = next((hook for hook in hooks if hook.event == event), None)
+            if not hook:
+                text = add_json_value(text, ["hooks", event], self._make_group(event, timeout))
+            elif hook.command.value != self.command:
                 source = json.dumps(self.command, ensure_ascii=False)
-                text = jsonc.replace_node(text, ours.command, source)
+                text = jsonc.replace_node(text, hook.command, source)
         return text
 
     def remove_from(self, text: str, original: str) -> str:
-        while ours := next(_our_entries(jsonc.parse_jsonc(text)), None):
-            if len(ours.entries.children) > 1:
-                text = jsonc.remove_node(text, ours.entries, ours.entry)
+        """Remove each of our hooks, and its group if no other hook is in that."""
+        while hook := next(_find_our_hooks(jsonc.parse_jsonc(text)), None):
+            if len(hook.entries.children) > 1:
+                text = jsonc.remove_node(text, hook.entries, hook.entry)
             else:
-                text = remove_json_value(text, ["hooks", ours.event], ours.group, original)
+                text = remove_json_value(text, ["hooks", hook.event], hook.group, original)
         return text
 
     def find_programs(self, text: str) -> list[str]:
         return [parse_hook_program(hook.command) for hook in self.find_hooks(text)]
 
+    def _make_group(self, event: str, timeout: int) -> dict[str, object]:
+        """Build the item for an event's list: its matcher, if it has one, and our command."""
+        entry = {"type": "command", "command": self.command, "timeout": timeout}
+        if self.shell:
+            entry["shell"] = self.shell
+        if matcher := self.matchers.get(event):
+            return {"matcher": matcher, "hooks": [entry]}
+        return {"hooks": [entry]}
+
+
+def add_json_value(text: str, keys: Sequence[str], value: object, name: str | None = None) -> str:
+    """Append a value to the list at `keys`, or with a `name` to the object there.
+
+    Containers that are missing are created. One of the wrong type raises `ValueError`.
+    """
+    text = _ensure_root(text)
+    node = _parse_root_object(text)
+    for depth, key in enumerate(keys, 1):
+        child = node.get(key)
+        if not child:
+            nested: object = {name: value} if name else [value]
+            for missing_key in reversed(keys[depth:]):
+                nested = {missing_key: nested}
+            return jsonc.append_node(text, node, nested, key)
+        needs_object = name or depth < len(keys)
+        if not isinstance(child.value, dict if needs_object else list):
+            raise ValueError(f'"{key}" is not {"an object" if needs_object else "a list"}')
+        node = child
+    return jsonc.append_node(text, node, value, name)
+
+
+def remove_json_value(text: str, keys: Sequence[str], child: JsonNode, original: str) -> str:
+    """Remove a child of the container at `keys`, and the containers that only existed to hold it.
+
+    `original` is the text from before the install. It tells which empty containers are the user's.
+    """
+    parent = find_node(_parse_root_object(text), keys)
+    original_with_root = _ensure_root(original)
+    if parent:
+        node = next(node for node in parent.children if node.start == child.start)
+        text = jsonc.remove_node(text, parent, node)
+        text = _remove_empty_containers(text, keys, original_with_root)
+    return original if text == original_with_root else text
+
+
+def find_node(node: JsonNode | None, keys: Sequence[str]) -> JsonNode | None:
+    """Follow `keys` down through nested objects. Return None if any is missing."""
+    for key in keys:
+        node = node.get(key) if node else None
+    return node
+
+
+def list_children(root: JsonNode | None, keys: Sequence[str]) -> list[JsonNode]:
+    """Return the children of the container at `keys`, or none if it is missing."""
+    node = find_node(root, keys)
+    return node.children if node else []
+
 
 def parse_hook_program(command: str) -> str:
-    """Empty unless the command is ours."""
-    if not (found := _OURS.fullmatch(command)):
+    """Return the unquoted program of one of our hook commands, or "" for any other command."""
+    match = _OUR_HOOK_COMMAND.fullmatch(command)
+    if not match:
         return ""
-    if found[2]:
-        return found[2].replace("''", "'")
-    return shlex.split(found[1])[0] if found[1].startswith("'") else found[1].strip('"')
-
-
-def our_hooks(text: str) -> list[InstalledHook]:
-    return [one.hook() for one in _our_entries(jsonc.parse_jsonc(text))]
+    program, powershell_program = match.groups()
+    if powershell_program:
+        return powershell_program.replace("''", "'")
+    return shlex.split(program)[0] if program.startswith("'") else program.strip('"')
 
 
 def find_disabling_setting(text: str) -> str:
-    """The one that keeps our hooks from running, if there is one."""
-    root = parse_json_root(ensure_json_root(text))
-    if (switch := root.get("disableAllHooks")) and switch.value is True:
+    """Return the setting that keeps our hooks from running, worded for a message, or ""."""
+    root = _parse_root_object(_ensure_root(text))
+    disable_all = root.get("disableAllHooks")
+    if disable_all and disable_all.value is True:
         return "disableAllHooks"
-    if (switch := find_node(root, ["hooksConfig", "enabled"])) and switch.value is False:
+    enabled = find_node(root, ["hooksConfig", "enabled"])
+    if enabled and enabled.value is False:
         return "hooksConfig.enabled to false"
-    listed = find_node(root, ["hooksConfig", "disabled"])
-    is_listed = listed and any(parse_hook_program(str(one.value)) for one in listed.children)
-    return "hooksConfig.disabled" if is_listed else ""
+    disabled = list_children(root, ["hooksConfig", "disabled"])
+    if any(parse_hook_program(str(command.value)) for command in disabled):
+        return "hooksConfig.disabled"
+    return ""
 
 
-def _our_entries(root: JsonNode | None) -> Iterator[_Entry]:
-    events = find_node(root, ["hooks"])
-    for groups in events.children if events else ():
+def _ensure_root(text: str) -> str:
+    """Return the text, with an empty object appended if it has no JSON value."""
+    if jsonc.parse_jsonc(text):
+        return text
+    if text and not text.endswith("\n"):
+        text += "\n"
+    return text + "{}\n"
+
+
+def _parse_root_object(text: str) -> JsonNode:
+    """Parse the text, raising `JsonError` unless its value is an object."""
+    root = jsonc.parse_jsonc(text)
+    if not (root and isinstance(root.value, dict)):
+        raise jsonc.JsonError(text, root.start if root else 0, "expected an object")
+    return root
+
+
+def _remove_empty_containers(text: str, keys: Sequence[str], original: str) -> str:
+    """Remove the empty containers along `keys`, innermost first.
+
+    One that was already empty in `original` stays, and gets its original spacing back.
+    """
+    for depth in range(len(keys), -1, -1):
+        node = find_node(_parse_root_object(text), keys[:depth])
+        old = find_node(_parse_root_object(original), keys[:depth])
+        if not (node and jsonc.is_empty_container(text, node)):
+            break
+        if old and jsonc.is_empty_container(original, old):
+            return jsonc.replace_node(text, node, original[old.start : old.end])
+        parent = find_node(_parse_root_object(text), keys[: depth - 1]) if depth else None
+        if parent:
+            text = jsonc.remove_node(text, parent, node)
+    return text
+
+
+def _find_our_hooks(root: JsonNode | None) -> Iterator[_HookNodes]:
+    """Yield the nodes of each hook whose command runs `backstory-hook`."""
+    for groups in list_children(root, ["hooks"]):
         for group in groups.children:
             entries = group.get("hooks")
-            for entry in entries.children if entries else ():
+            if not entries:
+                continue
+            for entry in entries.children:
                 command = entry.get("command")
-                if entries and command and _OURS.fullmatch(str(command.value)):
-                    yield _Entry(groups, group, entries, entry, command)
+                if command and _OUR_HOOK_COMMAND.fullmatch(str(command.value)):
+                    yield _HookNodes(groups, group, entries, entry, command)

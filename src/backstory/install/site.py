@@ -1,4 +1,4 @@
-"""What a client's description is made from: where to install, and the commands to give it."""
+"""The types that describe a client's installation: where it goes, and the parts that it adds."""
 
 import json
 import os
@@ -24,60 +24,84 @@ from backstory.core.files import (
 )
 from backstory.core.paths import Environment
 
-# A client may start the server without these, and it would then use another store.
+# A client may start the server without these variables, and it would then use another store.
 _PATH_VARIABLES = (
     *("BACKSTORY_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "ORG_WORKLOG_DIR"),
-    *(f"ORG_AGENT_MEMORY_{one}" for one in ("DIR", "JOURNAL", "CONFIG", "STATE_DIR")),
+    *(f"ORG_AGENT_MEMORY_{suffix}" for suffix in ("DIR", "JOURNAL", "CONFIG", "STATE_DIR")),
 )
+_NOTICE = "Written by `backstory install`; once edited, it is no longer updated or removed."
+_CHECKSUM_LINE = re.compile(
+    r"(?m)^[^\w\n]{1,80}Written by `backstory install`.* \[([0-9a-f]{8})\]\W*\Z"
+)
+_QUOTED_PROGRAM = re.compile(r'"((?:[^"\\\n]|\\.)*/backstory(?:-hook)?(?i:\.exe)?)"')
 
 
 class InstallPart(Protocol):
-    """Something of ours in one file. A text that cannot be understood raises `ValueError`."""
+    """One thing that Backstory adds to one of a client's files, such as its hooks.
+
+    The methods take the file's text, and raise `ValueError` if they cannot parse it.
+    """
 
     @property
     def path(self) -> Path: ...
 
     @property
     def label(self) -> str:
-        """What it is, for a message."""
+        """The part's name in messages, such as "the MCP server"."""
 
-    def is_installed(self, text: str) -> bool: ...
+    def is_installed(self, text: str) -> bool:
+        """Return whether the text has this part, in a form that Backstory wrote."""
 
     def add_to(self, text: str) -> str:
-        """The same text if it is there as it should be."""
+        """Return the text with this part added or updated, or unchanged if it is up to date."""
 
     def remove_from(self, text: str, original: str) -> str:
-        """`original` is the file as it was before anything of ours went in."""
+        """Return the text without this part. `original` is the text from before the install."""
 
     def find_programs(self, text: str) -> list[str]:
-        """Those that it has the client run."""
+        """Return the programs that this part, as the text has it, tells the client to run."""
 
 
 class InstallTarget(NamedTuple):
+    """Where to install (for the user or in a project), and the commands to give a client."""
+
     environment: Environment
     project: Path | None = None
-    """None for the user's own settings."""
+    """The project's root folder, or None for the user's own settings."""
     is_installing: bool = False
+    """False when uninstalling or checking."""
 
     def scoped_path(self, user_path: Path, project_path: str) -> Path:
+        """Return `project_path` under the project if there is one, or else `user_path`."""
         return self.project / project_path if self.project else user_path
 
     def program_path(self, name: str = "backstory") -> str:
-        """An absolute path with forward slashes, since a client may have another PATH."""
-        folders = (sysconfig.get_path("scripts"), str(Path(sys.argv[0]).absolute().parent), None)
-        found = next(filter(None, (shutil.which(name, path=one) for one in folders)), None)
-        if not found and self.is_installing:
+        """Return the absolute path of one of our programs, since a client may have another PATH.
+
+        The path has forward slashes. A missing program raises `NotFound` when installing, and
+        otherwise gives its bare name.
+        """
+        launcher_folder = str(Path(sys.argv[0]).absolute().parent)
+        for folder in (sysconfig.get_path("scripts"), launcher_folder, None):  # None is the PATH.
+            if path := shutil.which(name, path=folder):
+                return Path(path).absolute().as_posix()
+        if self.is_installing:
             raise NotFound(f"The {name} command is missing. Install backstory again.")
-        return Path(found).absolute().as_posix() if found else name
+        return name
 
     def hook_command(self, agent: str) -> str:
+        """Return the shell command that runs `backstory-hook` for an agent."""
         program = self.program_path("backstory-hook")
         # Double quotes suit every shell, unless a POSIX one would expand something inside them.
-        is_plain = sys.platform == "win32" or not set(program) & set('$`"\\!')
-        return f'"{program}" {agent}' if is_plain else f"{shlex.quote(program)} {agent}"
+        if sys.platform == "win32" or set(program).isdisjoint('$`"\\!'):
+            return f'"{program}" {agent}'
+        return f"{shlex.quote(program)} {agent}"
 
     def failsafe_hook_command(self, agent: str, *, for_powershell: bool) -> str:
-        """It exits 0 even once the program is gone, for clients that take a failure as a veto."""
+        """Return a hook command that exits 0 even if the program is gone.
+
+        This is for clients that take a hook's failure as a veto.
+        """
         if not for_powershell:
             return f"{self.hook_command(agent)}; exit 0"
         program = self.program_path("backstory-hook").replace("'", "''")
@@ -85,138 +109,159 @@ class InstallTarget(NamedTuple):
 
     @property
     def path_variables(self) -> dict[str, str]:
-        given, paths = self.environment.variables, self.environment.path_from_variable
-        return {
-            name: str(paths(name))
-            for name in _PATH_VARIABLES
-            if given.get(name) and (name[:3] != "XDG" or Path(given[name]).is_absolute())
-        }
+        """The environment variables that are set and locate the store, to pass to the server."""
+        variables = {}
+        for name in _PATH_VARIABLES:
+            value = self.environment.variables.get(name)
+            # The XDG specification says to ignore a relative path.
+            if value and (not name.startswith("XDG") or Path(value).is_absolute()):
+                variables[name] = str(self.environment.path_from_variable(name))
+        return variables
 
     @property
     def server_entry(self) -> dict[str, Any]:
-        """The entry that most clients take."""
+        """The MCP server's settings, in the form that most clients take."""
         entry: dict[str, Any] = {"command": self.program_path(), "args": ["mcp"]}
-        return entry | ({"env": self.path_variables} if self.path_variables else {})
+        if variables := self.path_variables:
+            entry["env"] = variables
+        return entry
 
 
 class ClientSpec(NamedTuple):
+    """How to detect a client on this machine, and what to install in it."""
+
     title: str
     is_present: Callable[[Environment], bool]
     build_parts: Callable[[InstallTarget], Sequence[InstallPart]]
-    """None at all if it has no settings in a project."""
+    """Returns no parts for a project if the client has no project settings."""
     advice: str = ""
-    """Said once its first file has changed."""
-
-
-def make_presence_check(
-    program: str, folder: Callable[[Environment], Path]
-) -> Callable[[Environment], bool]:
-    def is_present(environment: Environment) -> bool:
-        on_path = shutil.which(program, path=environment.variables.get("PATH", ""))
-        return folder(environment).is_dir() or on_path is not None
-
-    return is_present
-
-
-def is_our_server(entry: object) -> bool:
-    if not isinstance(entry, dict):
-        return False
-    command, more = entry.get("command"), entry.get("args", [])
-    words = [
-        *(command if isinstance(command, list) else [command]),
-        *(more if isinstance(more, list) else []),
-    ]
-    return words[1:] == ["mcp"] and bool(re.search(r"[/\\]backstory(?i:\.exe)?$", str(words[0])))
-
-
-# A whole file of ours. Its last line has a checksum, so that an edited one is left alone.
-
-
-_NOTICE = "Written by `backstory install`; once edited, it is no longer updated or removed."
-_LAST_LINE = re.compile(
-    r"(?m)^[^\w\n]{1,80}Written by `backstory install`.* \[([0-9a-f]{8})\]\W*\Z"
-)
-_PROGRAM = re.compile(r'"((?:[^"\\\n]|\\.)*/backstory(?:-hook)?(?i:\.exe)?)"')
+    """Shown to the user when an install changes the client's first file."""
 
 
 class OwnFilePart(NamedTuple):
+    """A file that Backstory writes whole.
+
+    Its last line has a checksum, so that a file which the user has edited is left alone.
+    """
+
     path: Path
     content: str
     label: str
 
     def is_installed(self, text: str) -> bool:
-        found = _LAST_LINE.search(text)
-        return found is not None and found[1] == _checksum(text[: found.start()])
+        match = _CHECKSUM_LINE.search(text)
+        return match is not None and match[1] == _compute_checksum(text[: match.start()])
 
     def add_to(self, text: str) -> str:
         if text.strip() and not self.is_installed(text):
             return text
-        line = f"{_NOTICE} [{_checksum(self.content)}]"
-        return self.content + (
-            f"<!-- {line} -->\n" if self.path.suffix == ".md" else f"// {line}\n"
-        )
+        notice = f"{_NOTICE} [{_compute_checksum(self.content)}]"
+        comment = f"<!-- {notice} -->" if self.path.suffix == ".md" else f"// {notice}"
+        return f"{self.content}{comment}\n"
 
     def remove_from(self, text: str, original: str) -> str:
         return "" if self.is_installed(text) else text
 
     def find_programs(self, text: str) -> list[str]:
-        return [json.loads(f'"{one}"') for one in _PROGRAM.findall(text)]
-
-
-def _checksum(text: str) -> str:
-    return f"{zlib.crc32(' '.join(text.split()).encode(errors='replace')):08x}"
-
-
-def read_asset(name: str) -> str:
-    return files("backstory.install").joinpath("assets", name).read_text("utf-8")
-
-
-def skill_part(site: InstallTarget, folder: Path) -> OwnFilePart:
-    """`folder` is the client's own, which holds `skills/`."""
-    program = json.dumps(site.program_path(), ensure_ascii=False)
-    where = f"If `backstory` is not on the PATH, it is {program}."
-    content = f"{read_asset('backstory/SKILL.md')}\n{where}\n\n"
-    return OwnFilePart(folder / "skills/backstory/SKILL.md", content, "the skill")
-
-
-# A file as it was before anything of ours went in.
+        return [json.loads(f'"{escaped}"') for escaped in _QUOTED_PROGRAM.findall(text)]
 
 
 class ConfigBackup:
-    """Kept until they come out, so one that `exists` shows an installation."""
+    """A copy of a client's file from before the install, with a note of the paths it created.
+
+    It is kept until the uninstall, so a backup that `exists` shows an installation.
+    """
 
     def __init__(self, environment: Environment, path: Path) -> None:
-        name = sha256(os.fsencode(path)).hexdigest()[:12]
+        path_hash = sha256(os.fsencode(path)).hexdigest()[:12]
         self._path = path
-        self._copy = environment.state_dir / "backups" / f"{name}-{path.name}"
-        self._note = self._copy.with_suffix(".note")
-
-    def save(self, content: bytes | None) -> None:
-        self.discard()
-        if content is not None:
-            write_atomically(self._copy, content)
-        created = [str(p) for p in (self._path, *self._path.parents) if not os.path.lexists(p)]
-        write_atomically(
-            self._note, json.dumps({"of": str(self._path), "created": created}).encode()
-        )
+        self._copy_file = environment.state_dir / "backups" / f"{path_hash}-{path.name}"
+        self._note_file = self._copy_file.with_suffix(".note")
 
     @property
     def exists(self) -> bool:
-        return path_exists(self._note)
+        return path_exists(self._note_file)
+
+    def save(self, content: bytes | None) -> None:
+        """Store the file's content (None if it is absent), and note which paths are yet missing."""
+        self.discard()
+        if content is not None:
+            write_atomically(self._copy_file, content)
+        paths = (self._path, *self._path.parents)
+        missing = [str(path) for path in paths if not os.path.lexists(path)]
+        note = {"of": str(self._path), "created": missing}
+        write_atomically(self._note_file, json.dumps(note).encode())
 
     def original_text(self) -> str:
-        if path_exists(self._copy):
-            return decode_with_encoding(self._copy.read_bytes(), self._copy)[0]
+        """Return the file's text from before the install.
+
+        Without a copy, that is `{}` for a JSON file that the install did not create, and else "".
+        """
+        if path_exists(self._copy_file):
+            return read_config_text(self._copy_file)
         is_json = self._path.suffix.startswith(".json")
         return "{}\n" if is_json and self._path not in self.created_paths() else ""
 
     def created_paths(self) -> list[Path]:
-        """The file and the folders that were not there before, innermost first."""
+        """Return the file and folders that the install created, innermost first."""
         with suppress(OSError, ValueError, LookupError):
-            return [Path(path) for path in json.loads(self._note.read_bytes())["created"]]
+            return [Path(path) for path in json.loads(self._note_file.read_bytes())["created"]]
         return []
 
     def discard(self) -> None:
-        for path in (self._copy, self._note):
+        """Delete the copy and the note."""
+        for path in (self._copy_file, self._note_file):
             remove_temp_files(path)
             path.unlink(missing_ok=True)
+
+
+def make_presence_check(
+    program: str, get_folder: Callable[[Environment], Path]
+) -> Callable[[Environment], bool]:
+    """Return a test of whether a client's folder exists or its program is on the PATH."""
+
+    def is_present(environment: Environment) -> bool:
+        on_path = is_runnable(program, environment)
+        return get_folder(environment).is_dir() or on_path
+
+    return is_present
+
+
+def is_runnable(program: str, environment: Environment) -> bool:
+    """Return whether `program` is the path of an executable, or the name of one on the PATH."""
+    return shutil.which(program, path=environment.variables.get("PATH", "")) is not None
+
+
+def is_our_server(entry: object) -> bool:
+    """Return whether an MCP server's entry runs `backstory mcp` by a path, as ours do."""
+    if not isinstance(entry, dict):
+        return False
+    command = entry.get("command")
+    words = list(command) if isinstance(command, list) else [command]
+    if isinstance(entry.get("args"), list):
+        words += entry["args"]
+    return words[1:] == ["mcp"] and bool(re.search(r"[/\\]backstory(?i:\.exe)?$", str(words[0])))
+
+
+def read_config_text(path: Path) -> str:
+    """Read a client's file as text, in whichever encoding it was saved."""
+    text, _ = decode_with_encoding(path.read_bytes(), path)
+    return text
+
+
+def read_asset(name: str) -> str:
+    """Read a text file from this package's `assets` folder."""
+    return files("backstory.install").joinpath("assets", name).read_text("utf-8")
+
+
+def make_skill_part(target: InstallTarget, client_folder: Path) -> OwnFilePart:
+    """Return the part that puts our skill, with the program's path, in the client's `skills/`."""
+    program = json.dumps(target.program_path(), ensure_ascii=False)
+    path_hint = f"If `backstory` is not on the PATH, it is {program}."
+    content = f"{read_asset('backstory/SKILL.md')}\n{path_hint}\n\n"
+    return OwnFilePart(client_folder / "skills/backstory/SKILL.md", content, "the skill")
+
+
+def _compute_checksum(text: str) -> str:
+    """Return the text's CRC-32 in hex, ignoring differences in whitespace."""
+    return f"{zlib.crc32(' '.join(text.split()).encode(errors='replace')):08x}"
