@@ -1,12 +1,12 @@
-"""`blame` and `restore-edit`: what happened to a file."""
+"""The `blame` and `restore-edit` commands: what past sessions did to a file, and why."""
 
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from backstory.agents.message import Message
 from backstory.core.errors import BadInput
@@ -31,89 +31,16 @@ from backstory.projects.checkout import inspect_checkout
 from backstory.projects.request_context import RequestContext
 from backstory.search.history_index import HistoryFilter, HistoryIndex, build_all_words_query
 
-# Which edits and words are about one file, across a project's worktrees and clones.
-
-
-class FileMatcher:
-    def __init__(self, at: RequestContext, history: History, given: str) -> None:
-        """Where the project has no history, all are looked in, for a path that ends like this."""
-        if not given.strip():
-            raise BadInput("Give the path of a file.")
-        self._history, known = history, history.projects
-        given = re.sub(r":\d+(?::\d+|-\d+)?$", "", given.strip())
-        full = Path(os.path.normpath(at.cwd / at.environment.expand_user(given)))
-        place, project = inspect_checkout(str(full.parent), at.environment.home), at.project
-        is_named, is_relative = (
-            at.project_choice.source == "explicit",
-            not is_absolute(given.replace("\\", "/")),
-        )
-        if place.root and not is_named:
-            project = at.resolver.match_checkout(place).name
-        self._project = project
-        self.places = known.checkout_ids_of(project) or ([] if is_named else None)
-        ids = known.checkouts if self.places is None else self.places
-        places = [known.checkouts[id][0] for id in ids]
-        is_here = self.places and (not is_named or at.resolver.is_current(project))
-        self._roots = ProjectRoots(
-            [*(one.root or one.cwd for one in places), *[place.root or str(at.cwd)] * bool(is_here)]
-        )
-        resolved = Path(os.path.realpath(full.parent), full.name).as_posix()
-        named = (
-            (resolved, full.as_posix())
-            if is_here or not is_relative
-            else (to_absolute_path(given, ""),)
-        )
-        inside = next(filter(None, map(self._roots.relative_path, named)), None)
-        self.path = inside or to_absolute_path(given if not is_relative else named[-1], "")
-        self.is_loose = self.places is None or (
-            not full.exists() and is_relative and "/" not in given
-        )
-        self.name = self.path.rpartition("/")[2]
-        self._mention = compile_path_pattern(self.path)
-
-    def edited_path(self, entry: Message, *, in_project: bool) -> str:
-        """The path within the project, if this is an edit of the file or of one in the folder."""
-        if entry.role != "edit" or entry.failed or self.name not in entry.text:
-            return ""
-        full = to_absolute_path(entry.text, entry.cwd)
-        if (inside := self._roots.relative_path(full)) is None and in_project and not self.is_loose:
-            # Its session is the project's, so it is in a checkout that we have not seen.
-            inside = ProjectRoots([entry.cwd], with_siblings=True).relative_path(full)
-        if not (in_project or (inside and is_absolute(full)) or full == self.path):
-            return ""
-        path = inside or full
-        is_it = self.path in (path, full) or path.startswith(f"{self.path}/")
-        return path if is_it or (self.is_loose and full.endswith(f"/{self.path}")) else ""
-
-    def is_in_project(self, session: Session) -> bool:
-        return self.places is None or session.project == self._project
-
-    def is_mentioned_in(self, text: str) -> bool:
-        return self.name in text and self._mention.search(text) is not None
-
-    def candidate_sessions(
-        self, index: HistoryIndex, *, by_mention: bool
-    ) -> Iterator[tuple[int, Session]]:
-        """Those that may have it, the latest first."""
-        field, kinds = ("say", ("user", "answer")) if by_mention else ("cmd", ("edit",))
-        # A session that began elsewhere may have edited it too, which its whole path shows.
-        scope = HistoryFilter(checkout_ids=self.places if by_mention else None, kinds=kinds)
-        query = build_all_words_query(index, field, self.name)
-        found = index.count_by_session(query, scope)
-        history = self._history
-        yield from history.load_sessions(
-            row for row in history.list_session_rows() if row in found
-        ).items()
-
-
-_COMMITS_AT_MOST = 6
+_MAX_COMMITS = 6
 
 
 @dataclass(frozen=True)
 class BlameSession:
+    """What one session did to a file, or said about it."""
+
     ref: str
     turn: int
-    """The one that `asked` and `concluded` are from: where the file was changed most."""
+    """The turn in which the file was changed most, which `asked` and `concluded` are from."""
     agent: str
     project: str
     branch: str
@@ -121,7 +48,7 @@ class BlameSession:
     title: str
     paths: list[str]
     edits: int
-    """0 if it was only discussed."""
+    """0 if the file was only discussed."""
     asked: str
     aim: str
     """What the agent said as it set about the largest edit."""
@@ -132,14 +59,18 @@ class BlameSession:
 
 @dataclass(frozen=True)
 class Blame:
+    """The sessions behind a file, and whether there are more than were asked for."""
+
     path: str
     sessions: list[BlameSession]
-    """Those that changed it, then those that discussed it; each the latest first."""
+    """The sessions that changed it, then those that discussed it; each group the latest first."""
     more: bool
 
 
 @dataclass(frozen=True)
 class Replacement:
+    """An edit that replaced some text of a file."""
+
     number: int
     """1 is the latest."""
     path: str
@@ -149,130 +80,249 @@ class Replacement:
     old: str
     new: str
     is_exact: bool
-    """False if a secret was taken out of `old`, or the middle of a very long one."""
+    """False if a secret was taken out of `old`, or the middle of a very long text."""
 
 
 @dataclass
 class _Turn:
+    """A turn of a session, with its edits and mentions of the file."""
+
     number: int
-    talk: DigestTurn
+    prompt: DigestTurn
     edits: list[Message] = field(default_factory=list)
-    said: list[Message] = field(default_factory=list)
-    mentions: int = 0
+    replies: list[Message] = field(default_factory=list)
+    mention_weight: int = 0
     branch: str = ""
 
 
-def blame_file(index: HistoryIndex, history: History, wanted: FileMatcher, limit: int) -> Blame:
-    found: dict[int, BlameSession] = {}
-    for of_speech in (False, True):
-        visits = (
-            (row, visit)
-            for row, session in wanted.candidate_sessions(index, by_mention=of_speech)
-            if row not in found and (visit := _visit(history, row, session, wanted))
-            if visit.edits or of_speech
+class _Edit(NamedTuple):
+    message: Message
+    path: str
+    ref: str
+    turn: int
+
+
+class FileMatcher:
+    """Recognises the edits and mentions of a file or folder, in any checkout of its project.
+
+    If the project has no history, all projects are searched for a path that ends the same way.
+    """
+
+    def __init__(self, ctx: RequestContext, history: History, path: str) -> None:
+        if not path.strip():
+            raise BadInput("Give the path of a file.")
+        self._history = history
+        projects = history.projects
+        path = re.sub(r":\d+(?::\d+|-\d+)?$", "", path.strip())  # Drop any line numbers.
+        full_path = Path(os.path.normpath(ctx.cwd / ctx.environment.expand_user(path)))
+        is_relative = not is_absolute(path.replace("\\", "/"))
+        checkout = inspect_checkout(str(full_path.parent), ctx.environment.home)
+        self._project = ctx.project
+        is_explicit = ctx.project_choice.source == "explicit"
+        if checkout.root and not is_explicit:
+            self._project = ctx.resolver.match_checkout(checkout).name
+        checkout_ids = projects.checkout_ids_of(self._project)
+        # None means that all projects are searched.
+        self._checkout_ids = checkout_ids if checkout_ids or is_explicit else None
+        searched_ids = projects.checkouts if self._checkout_ids is None else checkout_ids
+        searched = [projects.checkouts[id][0] for id in searched_ids]
+        roots = [known.root or known.cwd for known in searched]
+        is_here = checkout_ids and (not is_explicit or ctx.resolver.is_current(self._project))
+        if is_here:
+            roots.append(checkout.root or str(ctx.cwd))
+        self._roots = ProjectRoots(roots)
+
+        if is_here or not is_relative:
+            resolved = Path(os.path.realpath(full_path.parent), full_path.name)
+            spellings = [resolved.as_posix(), full_path.as_posix()]
+        else:
+            spellings = [to_absolute_path(path, "")]
+        within_project = next(filter(None, map(self._roots.relative_path, spellings)), None)
+        self.path = within_project or to_absolute_path(spellings[-1] if is_relative else path, "")
+        self.name = self.path.rpartition("/")[2]
+        self._matches_suffix = self._checkout_ids is None or (
+            not full_path.exists() and is_relative and "/" not in path
         )
-        found.update(islice(visits, limit + 1 - len(found)))
-    return Blame(wanted.path, list(found.values())[:limit], len(found) > limit)
+        self._mention = compile_path_pattern(self.path)
+
+    def edited_path(self, message: Message, *, in_project: bool) -> str:
+        """Return the path that a message edited if it is this file or in this folder, or else "".
+
+        The path is relative to the project where possible. `in_project` describes the session.
+        """
+        if message.role != "edit" or message.failed or self.name not in message.text:
+            return ""
+        full_path = to_absolute_path(message.text, message.cwd)
+        relative = self._roots.relative_path(full_path)
+        if relative is None and in_project and not self._matches_suffix:
+            # The session is the project's, so the file is in a checkout that is not known.
+            relative = ProjectRoots([message.cwd], with_siblings=True).relative_path(full_path)
+        if not (in_project or (relative and is_absolute(full_path)) or full_path == self.path):
+            return ""
+        path = relative or full_path
+        if self.path in (path, full_path) or path.startswith(f"{self.path}/"):
+            return path
+        return path if self._matches_suffix and full_path.endswith(f"/{self.path}") else ""
+
+    def is_in_project(self, session: Session) -> bool:
+        """Return whether a session is in the file's project, or all projects are searched."""
+        return self._checkout_ids is None or session.project == self._project
+
+    def is_mentioned_in(self, text: str) -> bool:
+        return self.name in text and self._mention.search(text) is not None
+
+    def candidate_sessions(
+        self, index: HistoryIndex, *, by_mention: bool
+    ) -> Iterator[tuple[int, Session]]:
+        """Yield (row, session) for those whose edits or speech have the name, the latest first."""
+        if by_mention:
+            query = build_all_words_query(index, "say", self.name)
+            scope = HistoryFilter(checkout_ids=self._checkout_ids, kinds=("user", "answer"))
+        else:
+            query = build_all_words_query(index, "cmd", self.name)
+            # A session that began elsewhere may have edited the file too, by its whole path.
+            scope = HistoryFilter(kinds=("edit",))
+        counts = index.count_by_session(query, scope)
+        rows = (row for row in self._history.list_session_rows() if row in counts)
+        yield from self._history.load_sessions(rows).items()
 
 
-def _visit(
-    history: History, row: int, session: Session, wanted: FileMatcher
-) -> BlameSession | None:
-    turns, edits, commits = (
-        [_Turn(0, DigestTurn(0, ""))],
-        list[Message](),
-        list[tuple[int, SessionCommit]](),
-    )
-    is_own = wanted.is_in_project(session)
-    for block in history.read_blocks(row):
-        for entry in block.messages:
-            if wanted.edited_path(entry, in_project=is_own):
-                edits.append(entry)
-            commits += [(entry.time, one) for one in find_commits(entry)]
-            if entry.role == "user":
-                turns.append(_Turn(block.turn, parse_turn(entry.time, entry.text)))
-            elif entry.role == "assistant" and not entry.subagent:
-                turns[-1].said.append(entry)
-            if entry.role == "user" or entry.final:
-                turns[-1].mentions += wanted.is_mentioned_in(entry.text) * (
-                    1 + (entry.role == "user")
-                )
-                turns[-1].branch = entry.branch
-    for edit in edits:
-        next(one for one in reversed(turns) if one.talk.time <= edit.time).edits.append(edit)
-    best = max(reversed(turns), key=lambda one: (sum(map(_size, one.edits)), one.mentions))
-    if not (best.edits or (best.mentions and is_own)):
-        return None
-    main = max(best.edits, key=_size, default=None)
-    return BlameSession(
-        session.ref,
-        best.number,
-        session.agent,
-        session.project,
-        best.branch or session.branch,
-        from_milliseconds(max((one.time for one in edits), default=best.talk.time)),
-        session.title,
-        list(dict.fromkeys(wanted.edited_path(one, in_project=is_own) for one in edits)),
-        len(edits),
-        find_original_request([one.talk for one in turns[: turns.index(best) + 1]]),
-        summarize_edit_intent([one.text for one in best.said if one.time <= main.time])
-        if main
-        else "",
-        summarize_answer_for_file(_answer(best, wanted, main), wanted.name, is_changed=bool(edits)),
-        _following(sorted(one.time for one in edits), sorted(commits))[:_COMMITS_AT_MOST],
-    )
-
-
-def _size(edit: Message) -> int:
-    return len(edit.output) + len(edit.replaced) + 1
-
-
-def _answer(turn: _Turn, wanted: FileMatcher, edit: Message | None) -> str:
-    """A turn may go on to other work after an answer, as when a skill or a subagent wakes it."""
-    after = [one.text for one in turn.said if one.final and (not edit or one.time >= edit.time)]
-    telling = [one for one in after if not is_waiting_notice(one)]
-    return next(filter(wanted.is_mentioned_in, telling), "".join(telling[:1]))
-
-
-def _following(edits: list[int], commits: list[tuple[int, SessionCommit]]) -> list[SessionCommit]:
-    found: list[SessionCommit] = []
-    since, is_ours = -1, False
-    for time, commit in commits:
-        was_ours, is_ours = is_ours, any(since < edit <= time for edit in edits)
-        if commit.amends and was_ours:
-            found[-1], is_ours = commit, True
-        elif is_ours:
-            found.append(commit)
-        since = time
-    return found
+def blame_file(index: HistoryIndex, history: History, matcher: FileMatcher, limit: int) -> Blame:
+    """Describe up to `limit` sessions that edited a file or, after those, discussed it."""
+    sessions: dict[int, BlameSession] = {}
+    for by_mention in (False, True):
+        for row, session in matcher.candidate_sessions(index, by_mention=by_mention):
+            if row in sessions:
+                continue
+            described = _describe_session(history, row, session, matcher)
+            if described and (described.edits or by_mention):
+                if len(sessions) == limit:
+                    return Blame(matcher.path, list(sessions.values()), more=True)
+                sessions[row] = described
+    return Blame(matcher.path, list(sessions.values()), more=False)
 
 
 def find_replacements(
-    index: HistoryIndex, history: History, wanted: FileMatcher, limit: int
+    index: HistoryIndex, history: History, matcher: FileMatcher, limit: int
 ) -> list[Replacement]:
-    """The latest first."""
-    found: list[tuple[Message, str, str, int]] = []
-    for row, session in wanted.candidate_sessions(index, by_mention=False):
-        if len(found) >= limit and from_milliseconds(found[limit - 1][0].time) > session.ended:
+    """Return the latest `limit` edits that replaced text in a file, the latest first."""
+    edits: list[_Edit] = []
+    for row, session in matcher.candidate_sessions(index, by_mention=False):
+        if len(edits) >= limit and from_milliseconds(edits[limit - 1].message.time) > session.ended:
             break
-        is_own = wanted.is_in_project(session)
-        own = [
-            (entry, path, session.ref, block.turn)
-            for block in history.read_blocks(row)
-            for entry in block.messages
-            if entry.replaced and (path := wanted.edited_path(entry, in_project=is_own))
-        ]
-        found = sorted([*found, *reversed(own)], key=lambda one: -one[0].time)
+        in_project = matcher.is_in_project(session)
+        session_edits = []
+        for block in history.read_blocks(row):
+            for message in block.messages:
+                if not message.replaced:
+                    continue
+                if path := matcher.edited_path(message, in_project=in_project):
+                    session_edits.append(_Edit(message, path, session.ref, block.turn))
+        edits = sorted([*edits, *reversed(session_edits)], key=lambda edit: -edit.message.time)
     return [
         Replacement(
-            number,
-            path,
-            ref,
-            turn,
-            from_milliseconds(entry.time),
-            entry.replaced,
-            entry.output,
-            "[redacted:" not in entry.replaced and "\n[…]\n" not in entry.replaced,
+            number=number,
+            path=path,
+            ref=ref,
+            turn=turn,
+            time=from_milliseconds(message.time),
+            old=message.replaced,
+            new=message.output,
+            is_exact="[redacted:" not in message.replaced and "\n[…]\n" not in message.replaced,
         )
-        for number, (entry, path, ref, turn) in enumerate(found[:limit], 1)
+        for number, (message, path, ref, turn) in enumerate(edits[:limit], 1)
     ]
+
+
+def _describe_session(
+    history: History, row: int, session: Session, matcher: FileMatcher
+) -> BlameSession | None:
+    """Describe a session by its main turn for the file; None if it has no edit or mention of it."""
+    in_project = matcher.is_in_project(session)
+    turns, edits, commits = _read_session(history, row, matcher, in_project=in_project)
+    main_turn = max(
+        reversed(turns), key=lambda turn: (sum(map(_edit_size, turn.edits)), turn.mention_weight)
+    )
+    if not main_turn.edits and not (main_turn.mention_weight and in_project):
+        return None
+    main_edit = max(main_turn.edits, key=_edit_size, default=None)
+    aim = ""
+    if main_edit:
+        said_before = [reply.text for reply in main_turn.replies if reply.time <= main_edit.time]
+        aim = summarize_edit_intent(said_before)
+    answer = _choose_answer(main_turn, matcher, main_edit)
+    edit_times = sorted(edit.time for edit in edits)
+    paths = (matcher.edited_path(edit, in_project=in_project) for edit in edits)
+    return BlameSession(
+        ref=session.ref,
+        turn=main_turn.number,
+        agent=session.agent,
+        project=session.project,
+        branch=main_turn.branch or session.branch,
+        time=from_milliseconds(max(edit_times, default=main_turn.prompt.time)),
+        title=session.title,
+        paths=list(dict.fromkeys(paths)),
+        edits=len(edits),
+        asked=find_original_request([turn.prompt for turn in turns[: turns.index(main_turn) + 1]]),
+        aim=aim,
+        concluded=summarize_answer_for_file(answer, matcher.name, is_changed=bool(edits)),
+        commits=_find_commits_after_edits(edit_times, sorted(commits))[:_MAX_COMMITS],
+    )
+
+
+def _read_session(
+    history: History, row: int, matcher: FileMatcher, *, in_project: bool
+) -> tuple[list[_Turn], list[Message], list[tuple[int, SessionCommit]]]:
+    """Return a session's turns, its edits of the file, and all its commits with their times."""
+    turns = [_Turn(0, DigestTurn(0, ""))]  # For anything that comes before the first prompt.
+    edits: list[Message] = []
+    commits: list[tuple[int, SessionCommit]] = []
+    for block in history.read_blocks(row):
+        for message in block.messages:
+            if matcher.edited_path(message, in_project=in_project):
+                edits.append(message)
+            commits += [(message.time, commit) for commit in find_commits(message)]
+            if message.role == "user":
+                turns.append(_Turn(block.turn, parse_turn(message.time, message.text)))
+            elif message.role == "assistant" and not message.subagent:
+                turns[-1].replies.append(message)
+            if message.role == "user" or message.final:
+                if matcher.is_mentioned_in(message.text):
+                    turns[-1].mention_weight += 2 if message.role == "user" else 1
+                turns[-1].branch = message.branch
+    for edit in edits:
+        next(turn for turn in reversed(turns) if turn.prompt.time <= edit.time).edits.append(edit)
+    return turns, edits, commits
+
+
+def _edit_size(edit: Message) -> int:
+    """Return the number of characters that an edit wrote and removed, plus 1."""
+    return len(edit.output) + len(edit.replaced) + 1
+
+
+def _choose_answer(turn: _Turn, matcher: FileMatcher, edit: Message | None) -> str:
+    """Return the turn's first answer after `edit`, preferring one that mentions the file.
+
+    A turn may go on to other work after an answer, as when a skill or a subagent wakes it.
+    """
+    later = [reply for reply in turn.replies if not edit or reply.time >= edit.time]
+    answers = [reply.text for reply in later if reply.final and not is_waiting_notice(reply.text)]
+    return next(filter(matcher.is_mentioned_in, answers), answers[0] if answers else "")
+
+
+def _find_commits_after_edits(
+    edit_times: list[int], commits: list[tuple[int, SessionCommit]]
+) -> list[SessionCommit]:
+    """Return the first commit after each edit, or the commit that then amended it."""
+    chosen: list[SessionCommit] = []
+    previous_time = -1
+    is_previous_chosen = False
+    for time, commit in commits:
+        if commit.amends and is_previous_chosen:
+            chosen[-1] = commit
+        else:
+            is_previous_chosen = any(previous_time < edit <= time for edit in edit_times)
+            if is_previous_chosen:
+                chosen.append(commit)
+        previous_time = time
+    return chosen

@@ -1,4 +1,4 @@
-"""`how`: the ways in which a command is really run."""
+"""The `how` command: the ways in which a command was really run in past sessions."""
 
 import re
 import shlex
@@ -6,8 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-
-from tantivy import Query
 
 from backstory.agents.message import Message
 from backstory.core.errors import BadInput
@@ -24,17 +22,20 @@ from backstory.search.history_index import (
     find_newest_blocks,
 )
 
-_READ_AT_MOST = 4_000
-_HALF_LIFE = 60 * 24 * 3600 * 1000
-_KINDS = {"test": TEST, "tests": TEST, "build": BUILD, "lint": LINT, "linter": LINT}
-_ASKING = re.compile(r"(?i)^(?:(?:to|do|i|we|you|run|the) )+(?=\S)")
-_IN_PASSING = re.compile(
+_MAX_COMMANDS_READ = 4_000
+_MAX_COMMAND_CHARS = 300
+_HALF_LIFE_MILLISECONDS = 60 * 24 * 3600 * 1000
+# How well a run fits the question. A run with only some of the words has less than either.
+_EXACT_FIT = 2
+_ALL_WORDS_FIT = 1
+_CHECK_KINDS = {"test": TEST, "tests": TEST, "build": BUILD, "lint": LINT, "linter": LINT}
+_QUESTION_PREFIX = re.compile(r"(?i)^(?:(?:to|do|i|we|you|run|the) )+(?=\S)")
+_INCIDENTAL_ARGUMENT = re.compile(
     r" (?:-?-?version|--help|-h|help|--continue|--abort|--skip|/tmp/\S+\.(?:go|py|js|sh))(?: |$)"
 )
-_ALL_WORDS = 1
-_SMALL = ("a", "an", "the", "on", "to", "in", "of", "for", "with")
+_STOP_WORDS = ("a", "an", "the", "on", "to", "in", "of", "for", "with")
 # What people call a chore, and the commands that do it.
-_CHORES_BY_NAME = (
+_CHORE_PATTERNS = (
     (r"^(?:auto)?format", FORMATTER_COMMAND.pattern),
     (r"\b(?:single|one|specific) test", r".*test.*(?:::| -(?:run|k|t|-grep|-testNamePattern)[ =])"),
     (r"^(?!gh ).*\b(?:pull request|pr)s?$", r"gh pr create|glab mr create"),
@@ -50,31 +51,51 @@ _CHORES_BY_NAME = (
     ),
     (r"^type ?check", r"mypy|pyright|tsc|go vet|cargo check|.* typecheck"),
 )
-_CHORES = ("rm", "mv", "cp", "mkdir", "touch", "chmod", "ln", "git", "gh")
-_MESSAGE = re.compile(
+# The arguments of these may be any words, so they match only a question that names them.
+_GENERIC_PROGRAMS = ("rm", "mv", "cp", "mkdir", "touch", "chmod", "ln", "git", "gh")
+_MESSAGE_OPTION = re.compile(
     r"""(?s)( (?:-\w*m|--message|--title|--body|--notes)[ =])(?:"(?:\\.|[^"\\])*"|'[^']*')"""
 )
 
 
 @dataclass(frozen=True)
 class CommandUsage:
+    """One way in which a command was run, and how those runs ended."""
+
     command: str
     sessions: int
-    """In how many it was run."""
+    """The number of sessions that ran it."""
     passed: int
     failed: int
     unknown: int
-    """Runs whose end the record does not show."""
+    """Runs whose outcome the transcript does not show."""
     last: datetime
     ref: str
     """The latest session in which it did not fail."""
 
 
 @dataclass
-class _Tally:
+class _Runs:
+    """All the runs of one command line."""
+
     sessions: set[int] = field(default_factory=set)
     outcomes: list[str] = field(default_factory=list)
-    last: tuple[int, int] = (0, 0)
+    last_time: int = 0
+    """The time of the latest run that did not fail; 0 if all failed."""
+    last_session: int = 0
+
+    def add(self, session: int, time: int, outcome: str) -> None:
+        self.sessions.add(session)
+        self.outcomes.append(outcome)
+        if outcome != FAILED and (time, session) > (self.last_time, self.last_session):
+            self.last_time, self.last_session = time, session
+
+    def score(self, newest_time: int) -> float:
+        """Score the command by its use, success and recency. An unknown outcome counts as half."""
+        count = len(self.outcomes)
+        success = (count + self.outcomes.count(PASSED) - self.outcomes.count(FAILED)) / 2 / count
+        recency = 0.5 ** ((newest_time - self.last_time) / _HALF_LIFE_MILLISECONDS)
+        return float((len(self.sessions) + 0.1 * min(count, 5)) * success * (0.4 + 0.6 * recency))
 
 
 def find_command_usages(
@@ -83,123 +104,133 @@ def find_command_usages(
     text: str,
     scope: HistoryFilter,
     limit: int,
-    max_commands: int = _READ_AT_MOST,
+    max_commands: int = _MAX_COMMANDS_READ,
 ) -> list[CommandUsage]:
-    asked = _ASKING.sub("", " ".join(text.split())).lower().rstrip("?")
-    if not (words := asked.split()):
+    """Return the command lines that best fit `text`, the most used and most reliable first.
+
+    `text` is a command, some words of one, or the name of a chore such as "format".
+    """
+    question = _QUESTION_PREFIX.sub("", " ".join(text.split())).lower().rstrip("?")
+    if not (words := question.split()):
         raise BadInput("Give a command, or a word of one, as in `backstory how pytest`.")
-    kind = _KINDS.get(" ".join(words), "")
-    forms: dict[tuple[float, str], _Tally] = defaultdict(_Tally)
-    # The index has whole words, and `coverage` should find `-coverprofile`.
-    meant = next(
-        (re.compile(one) for chore, one in _CHORES_BY_NAME if re.search(chore, asked)), None
-    )
-    for wanted in [""] if kind or meant else [asked, ""]:
-        query = build_all_words_query(index, "cmd", wanted)
-        for block, entry, run in _runs(index, history, query, scope, max_commands):
-            if fit := _fit(run, words, kind, meant):
-                place = history.projects.checkouts[block.checkout_id][0]
-                tally = forms[fit, _form(run, entry, place.root or place.cwd)]
-                tally.sessions.add(block.session)
-                tally.outcomes.append(run.outcome)
-                if run.outcome != FAILED:
-                    tally.last = max(tally.last, (entry.time, block.session))
-        if any(fit >= _ALL_WORDS for fit, _ in forms):
+    check_kind = _CHECK_KINDS.get(" ".join(words), "")
+    chore_patterns = (command for name, command in _CHORE_PATTERNS if re.search(name, question))
+    chore = next(map(re.compile, chore_patterns), None)
+    by_fit: dict[float, dict[str, _Runs]] = defaultdict(lambda: defaultdict(_Runs))
+    # The index has whole words, and `coverage` should find `-coverprofile`. So if no command has
+    # all the words, a second pass with no words reads all recent commands.
+    for query_text in [""] if check_kind or chore else [question, ""]:
+        for block, message, run in _find_runs(index, history, query_text, scope, max_commands):
+            if fit := _measure_fit(run, words, check_kind, chore):
+                checkout = history.projects.checkouts[block.checkout_id][0]
+                command = _format_command(run, message, checkout.root or checkout.cwd)
+                by_fit[fit][command].add(block.session, message.time, run.outcome)
+        if any(fit >= _ALL_WORDS_FIT for fit in by_fit):
             break
-    best = max((fit for (fit, _), one in forms.items() if one.last[0]), default=0)
-    usable = {form: one for (fit, form), one in forms.items() if one.last[0] and fit == best}
-    # What only one session ran is mostly for that day's task, and no advice beside the usual.
-    usual = {form: one for form, one in usable.items() if len(one.sessions) > 1}
-    newest = max((one.last[0] for one in usable.values()), default=0)
-    ranked = sorted((usual or usable).items(), key=lambda one: -_score(one[1], newest))[:limit]
-    sessions = history.load_sessions(one.last[1] for _, one in ranked)
-    return [
-        CommandUsage(
-            form,
-            len(one.sessions),
-            passed := one.outcomes.count(PASSED),
-            failed := one.outcomes.count(FAILED),
-            len(one.outcomes) - passed - failed,
-            from_milliseconds(one.last[0]),
-            sessions[one.last[1]].ref,
+    ranked = _rank_commands(by_fit)[:limit]
+    sessions = history.load_sessions(runs.last_session for _, runs in ranked)
+    usages = []
+    for command, runs in ranked:
+        passed = runs.outcomes.count(PASSED)
+        failed = runs.outcomes.count(FAILED)
+        usage = CommandUsage(
+            command=command,
+            sessions=len(runs.sessions),
+            passed=passed,
+            failed=failed,
+            unknown=len(runs.outcomes) - passed - failed,
+            last=from_milliseconds(runs.last_time),
+            ref=sessions[runs.last_session].ref,
         )
-        for form, one in ranked
-    ]
+        usages.append(usage)
+    return usages
 
 
-def _runs(
-    index: HistoryIndex, history: History, query: Query, scope: HistoryFilter, read: int
+def _rank_commands(by_fit: dict[float, dict[str, _Runs]]) -> list[tuple[str, _Runs]]:
+    """Rank by score the best fitting commands, leaving out those that only ever failed."""
+    for fit in sorted(by_fit, reverse=True):
+        if usable := {command: runs for command, runs in by_fit[fit].items() if runs.last_time}:
+            # A command that only one session ran was mostly for that day's task.
+            usual = {command: runs for command, runs in usable.items() if len(runs.sessions) > 1}
+            newest_time = max(runs.last_time for runs in usable.values())
+            return sorted((usual or usable).items(), key=lambda item: -item[1].score(newest_time))
+    return []
+
+
+def _find_runs(
+    index: HistoryIndex, history: History, text: str, scope: HistoryFilter, limit: int
 ) -> Iterator[tuple[HistoryBlock, Message, CommandRun]]:
-    for block, positions in find_newest_blocks(
-        index, history, query, scope._replace(kinds=("command",)), read
-    ):
-        for entry in (block.messages[at] for at in positions):
-            yield from ((block, entry, one) for one in find_runs(entry, include_read_only=True))
+    """Yield each step of the newest `limit` shell calls that have the words of `text`."""
+    query = build_all_words_query(index, "cmd", text)
+    scope = scope._replace(kinds=("command",))
+    for block, positions in find_newest_blocks(index, history, query, scope, limit):
+        for position in positions:
+            message = block.messages[position]
+            for run in find_runs(message, include_read_only=True):
+                yield block, message, run
 
 
-def _fit(run: CommandRun, words: list[str], kind: str, meant: re.Pattern[str] | None) -> float:
-    """2 for the very command, up to 1 for one that has the words among its own, or else 0."""
-    text = _MESSAGE.sub(r"\1", run.step.text)
-    said, program = text.lower().split(), run.step.program.lower().split()
-    if len(text) > 300 or (
-        _IN_PASSING.search(text) and not _IN_PASSING.search(" ".join(["", *words]))
-    ):
+def _measure_fit(
+    run: CommandRun, words: list[str], check_kind: str, chore: re.Pattern[str] | None
+) -> float:
+    """Return 2 if a run is the command asked for, up to 1 if it has the words, or else 0.
+
+    Where the question names a kind of check or a chore, that decides in place of its words.
+    """
+    text = _MESSAGE_OPTION.sub(r"\1", run.step.text)
+    if len(text) > _MAX_COMMAND_CHARS:
         return 0
-    if not kind and words in (program[: len(words)], said[: len(words)]):
-        return 2
-    if meant:
-        return float(meant.match(run.step.program) is not None)
-    is_its_verb = program[0] in ("git", "gh") and not kind and program[1:2] == words[:1]
-    if (is_read_only_step(run.step) or program[0] in _CHORES) and not (
-        program[0] == words[0] or is_its_verb
-    ):
+    if _INCIDENTAL_ARGUMENT.search(text) and not _INCIDENTAL_ARGUMENT.search(f" {' '.join(words)}"):
         return 0
-    if kind:
-        goal = re.sub(r"\b(?:package|compile|assemble)\b", BUILD, run.name)
-        return 2 * (kind in goal if any(one in goal for one in _KINDS) else run.kind == kind)
-    # An option, a script or a variable may have the word in it. A file that it is run on may not.
-    tokens = [one.partition("=")[0] for one in text.split()]
-    named = " ".join(one for one in tokens if not re.search(r"\.(?!sh$)\w+$", one))
-    parts = {one.lower() for one in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z\d]+", named)}
-    whole = {
-        one.lower() for token in tokens for one in (token, token.rstrip("/").rpartition("/")[2])
-    }
-    found = [
-        word in whole or any(_is_akin(word, one) for one in parts)
+    program = run.step.program.lower().split()
+    if not check_kind and words in (program[: len(words)], text.lower().split()[: len(words)]):
+        return _EXACT_FIT
+    if chore:
+        return _ALL_WORDS_FIT if chore.match(run.step.program) else 0
+    names_subcommand = program[0] in ("git", "gh") and not check_kind and program[1:2] == words[:1]
+    is_generic = is_read_only_step(run.step) or program[0] in _GENERIC_PROGRAMS
+    if is_generic and program[0] != words[0] and not names_subcommand:
+        return 0
+    if check_kind:
+        name = re.sub(r"\b(?:package|compile|assemble)\b", BUILD, run.name)
+        names_a_kind = any(word in name for word in _CHECK_KINDS)
+        is_match = check_kind in name if names_a_kind else run.kind == check_kind
+        return _EXACT_FIT if is_match else 0
+    return _measure_word_share(text, words, needs_all=words[0] == program[0])
+
+
+def _measure_word_share(command: str, words: list[str], *, needs_all: bool) -> float:
+    """Return the share of `words` in a command; 0 unless it has the first and at least half."""
+    # An option, a script or a variable may have a word in it. A file that it is run on may not.
+    tokens = [token.partition("=")[0] for token in command.split()]
+    non_files = " ".join(token for token in tokens if not re.search(r"\.(?!sh$)\w+$", token))
+    parts = {part.lower() for part in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z\d]+", non_files)}
+    base_names = [token.rstrip("/").rpartition("/")[2] for token in tokens]
+    whole_words = {token.lower() for token in tokens + base_names}
+    has_word = [
+        word in whole_words or any(_is_similar_word(word, part) for part in parts)
         for word in words
-        if word not in _SMALL
+        if word not in _STOP_WORDS
     ]
     # Of "race detector", the first word will do.
-    return (
-        sum(found) / len(found)
-        if found[:1] == [True]
-        and 2 * sum(found) >= len(found)
-        and (all(found) or words[0] != program[0])
-        else 0
-    )
+    if not has_word or not has_word[0] or 2 * sum(has_word) < len(has_word):
+        return 0
+    return 0 if needs_all and not all(has_word) else sum(has_word) / len(has_word)
 
 
-def _is_akin(word: str, part: str) -> bool:
-    """As `benchmark` is to `bench`, and `coverage` to `coverprofile`."""
+def _is_similar_word(word: str, part: str) -> bool:
+    """Return whether two words differ only by a plural, or share their first five letters."""
     return word.removesuffix("s") == part.removesuffix("s") or (
         word.isalpha() and len(word) > 4 and word[:5] == part[:5]
     )
 
 
-def _form(run: CommandRun, entry: Message, root: str) -> str:
-    """From the project's top folder."""
-    folder = to_absolute_path(run.folder or ".", entry.cwd)
-    inside = ProjectRoots([root]).relative_path(f"{folder}/")
-    text = _MESSAGE.sub(r'\1"…"', run.step.text).replace(f"{root}/", "./" if root else "/")
-    where = "" if inside is None or folder == "." else inside.rstrip("/")
-    return shorten_line(f"cd {shlex.quote(where)} && {text}" if where else text, 300)
-
-
-def _score(tally: _Tally, newest: int) -> float:
-    """An end that is unknown counts as half a success."""
-    outcomes = tally.outcomes
-    success = (len(outcomes) + outcomes.count(PASSED) - outcomes.count(FAILED)) / 2 / len(outcomes)
-    recency = 0.5 ** ((newest - tally.last[0]) / _HALF_LIFE)
-    return float(
-        (len(tally.sessions) + 0.1 * min(len(outcomes), 5)) * success * (0.4 + 0.6 * recency)
-    )
+def _format_command(run: CommandRun, message: Message, root: str) -> str:
+    """Write a run as it would be typed in the project's root, with quoted messages left out."""
+    folder = to_absolute_path(run.folder or ".", message.cwd)
+    relative = ProjectRoots([root]).relative_path(f"{folder}/")
+    text = _MESSAGE_OPTION.sub(r'\1"…"', run.step.text).replace(f"{root}/", "./" if root else "/")
+    subfolder = "" if relative is None or folder == "." else relative.rstrip("/")
+    if subfolder:
+        text = f"cd {shlex.quote(subfolder)} && {text}"
+    return shorten_line(text, _MAX_COMMAND_CHARS)

@@ -1,1 +1,1 @@
-"""Terms, postings, ranking and the silence gate."""
+"""Search the history and memory: the indexes, queries, ranking, and the gate for recall."""

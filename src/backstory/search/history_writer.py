@@ -1,4 +1,4 @@
-"""Keep the postings in step with the archive. The caller holds the writer's lock."""
+"""Keep the history index in step with the archive. The caller holds the history's write lock."""
 
 import json
 import re
@@ -22,6 +22,8 @@ from backstory.search.history_index import (
     BUILDING_MARKER_FILE,
     INDEX_FOLDER_PREFIX,
     PROGRESS_FILE,
+    UNBOUNDED,
+    VECTORS_FILE_PREFIX,
     HistoryIndexUnusable,
     build_index_schema,
     catch_index_damage,
@@ -29,56 +31,21 @@ from backstory.search.history_index import (
     history_index_folder,
     open_history_index,
     read_last_indexed_block,
+    vectors_file_prefix,
 )
-from backstory.search.semantic.vectors import remove_stale_vectors
 
 _HEAP_BYTES = 48_000_000
 _BLOCKS_PER_COMMIT = 4_000
-_OUTPUT_ENDS = 500
-_TROUBLE_AT_MOST = 1_000
-_WORD = re.compile(r"[A-Za-z]\w{3,}", re.ASCII)
-_TROUBLE = ("error", "fail", "panic", "fatal", "exception")
+_OUTPUT_END_CHARS = 500
+_MAX_ERROR_CHARS = 1_000
 # A long paste before a message would drown the message's own words.
-MAX_CONTEXT_CHARS = 4_000
-
-
-def trim_output_for_index(output: str) -> str:
-    """The two ends of an output, and the lines between them that report trouble."""
-    if len(output) <= 2 * _OUTPUT_ENDS + 100:
-        return output
-    head = max(output.find(" ", _OUTPUT_ENDS, _OUTPUT_ENDS + 50), _OUTPUT_ENDS)
-    tail = len(output) - _OUTPUT_ENDS
-    tail = output.rfind(" ", tail - 50, tail) + 1 or tail
-    trouble, size, at = [], 0, head
-    lowered = output.lower()
-    # A search for each word is five times as fast as a pattern of them all.
-    while size < _TROUBLE_AT_MOST and len(lowered) == len(output):
-        places = [place for word in _TROUBLE if (place := lowered.find(word, at, tail)) >= 0]
-        if not places:
-            break
-        found = min(places)
-        start = max(output.rfind("\n", 0, found), found - 150, 0)
-        at = min(output.find("\n", found) % (len(output) + 1), found + 250)
-        trouble.append(output[start:at])
-        size += at - start
-    return "\n".join([output[:head], *trouble, output[tail:]])
-
-
-def _compound_names(code: str) -> list[str]:
-    words = dict.fromkeys(_WORD.findall(code))
-    return [word for word in words if "_" in word or not (word[1:].islower() or word.isupper())]
-
-
-def remove_stale_indexes(db: sqlite3.Connection, environment: Environment) -> None:
-    current = history_index_folder(db, environment.cache_dir)
-    for folder in environment.cache_dir.glob(f"{INDEX_FOLDER_PREFIX}*"):
-        if folder != current:
-            shutil.rmtree(folder)
-    remove_stale_vectors(db, environment.cache_dir)
+_MAX_CONTEXT_CHARS = 4_000
+_IDENTIFIER = re.compile(r"[A-Za-z]\w{3,}", re.ASCII)
+_ERROR_WORDS = ("error", "fail", "panic", "fatal", "exception")
 
 
 class HistoryIndexWriter:
-    """Opens tantivy's writer only when there is something to write."""
+    """A context manager that updates the index. It opens tantivy's writer only when it must."""
 
     def __init__(self, db: sqlite3.Connection, environment: Environment) -> None:
         self._db = db
@@ -87,19 +54,18 @@ class HistoryIndexWriter:
         self._schema = build_index_schema()
         self._writer: IndexWriter | None = None
         self._last_block = 0
-        self._uncommitted = 0
+        self._uncommitted_blocks = 0
 
     def __enter__(self) -> "HistoryIndexWriter":
         remove_stale_indexes(self._db, self._environment)
-        last = read_last_indexed_block(self._folder)
-        issued = self._db.execute(
-            "SELECT seq FROM sqlite_sequence WHERE name = 'blocks'"
-        ).fetchone()
-        # Postings that reach past the archive were made from a later copy of it.
-        if last is None or last > (issued[0] if issued else 0) or not self._can_be_opened():
-            self._start_afresh()
+        last_indexed = read_last_indexed_block(self._folder)
+        row = self._db.execute("SELECT seq FROM sqlite_sequence WHERE name = 'blocks'").fetchone()
+        last_archived = row[0] if row else 0
+        # An index that reaches past the archive was built from a later copy of the archive.
+        if last_indexed is None or last_indexed > last_archived or not self._can_open_index():
+            self._reset_index()
         else:
-            self._last_block = last
+            self._last_block = last_indexed
         return self
 
     def __exit__(
@@ -111,39 +77,42 @@ class HistoryIndexWriter:
                 self._writer.wait_merging_threads()
             for file in self._folder.iterdir():
                 file.chmod(PRIVATE_FILE_MODE)
-        self._writer = None  # Dropping it releases tantivy's own lock.
+        self._writer = None  # Dropping the writer releases tantivy's own lock.
 
     def catch_up(self) -> None:
+        """Delete the documents of replaced messages, and index the archive's new blocks."""
         history = History(self._db, self._environment, Settings())  # Exclusions apply to queries.
         with catch_index_damage(self._folder):
             for block_id, position in self._db.execute("SELECT * FROM retired").fetchall():
-                self._delete(document_id(block_id, position), document_id(block_id + 1, 0))
-            before = _Before(history)
+                self._delete_range(document_id(block_id, position), document_id(block_id + 1, 0))
+            contexts = _ContextTracker(history)
             for block in history.read_blocks_after(self._last_block):
-                writer = self._open()
-                for position, entry in enumerate(block.messages):
-                    if not entry.is_own_call:
-                        context = (
-                            before.message(block, position) if entry.role in SPEECH_ROLES else ""
-                        )
-                        writer.add_document(_document(block, position, context))
+                writer = self._open_writer()
+                for position, message in enumerate(block.messages):
+                    if message.is_own_call:
+                        continue
+                    is_speech = message.role in SPEECH_ROLES
+                    context = contexts.advance(block, position) if is_speech else ""
+                    writer.add_document(_build_document(block, position, context))
                 self._last_block = block.id
-                self._uncommitted += 1
-                if self._uncommitted >= _BLOCKS_PER_COMMIT:
+                self._uncommitted_blocks += 1
+                if self._uncommitted_blocks >= _BLOCKS_PER_COMMIT:
                     self._commit()
-            if (building := self._folder / BUILDING_MARKER_FILE).exists():
+            building_marker = self._folder / BUILDING_MARKER_FILE
+            if building_marker.exists():
                 if self._writer:
                     self._commit()
-                building.unlink()
+                building_marker.unlink()
 
-    def _can_be_opened(self) -> bool:
+    def _can_open_index(self) -> bool:
         try:
             with open_history_index(self._db, self._environment.cache_dir, allow_partial=True):
                 return True
         except HistoryIndexUnusable:
             return False
 
-    def _start_afresh(self) -> None:
+    def _reset_index(self) -> None:
+        """Replace the index with an empty one that is marked as being built."""
         if self._folder.exists():
             shutil.rmtree(self._folder)
         with catch_index_damage(self._folder):
@@ -151,29 +120,32 @@ class HistoryIndexWriter:
         (self._folder / BUILDING_MARKER_FILE).touch()
         _write_progress(self._folder, 0)
 
-    def _open(self) -> IndexWriter:
+    def _open_writer(self) -> IndexWriter:
+        """Return tantivy's writer. The first call opens it and deletes unrecorded documents."""
         if self._writer is None:
             index = Index.open(str(self._folder))
             index.config_reader(reload_policy="manual")
             index.register_tokenizer(ANALYZER_NAME, get_analyzer())
             self._writer = index.writer(_HEAP_BYTES, num_threads=1)
             # A run that was killed between its commit and its progress file left these.
-            self._delete(document_id(self._last_block + 1, 0), 2**62)
+            self._delete_range(document_id(self._last_block + 1, 0), UNBOUNDED)
         return self._writer
 
-    def _delete(self, first: int, end: int) -> None:
-        ids = Query.range_query(self._schema, "id", FieldType.Integer, first, end - 1)
-        self._open().delete_documents_by_query(ids)
+    def _delete_range(self, first_id: int, end_id: int) -> None:
+        """Delete the documents from `first_id` up to, but not including, `end_id`."""
+        query = Query.range_query(self._schema, "id", FieldType.Integer, first_id, end_id - 1)
+        self._open_writer().delete_documents_by_query(query)
 
     def _commit(self) -> None:
-        self._open().commit()
+        """Commit the index, then record its progress and clear the archive's pending deletions."""
+        self._open_writer().commit()
         _write_progress(self._folder, self._last_block)
         self._db.execute("DELETE FROM retired")
-        self._uncommitted = 0
+        self._uncommitted_blocks = 0
 
 
-class _Before:
-    """Finds what leads up to each message, without going back to the archive within a thread."""
+class _ContextTracker:
+    """Remembers a thread's latest messages, so that few contexts need a query of the archive."""
 
     def __init__(self, history: History) -> None:
         self._history = history
@@ -181,40 +153,89 @@ class _Before:
         self._prompt: Message | None = None
         self._previous: Message | None = None
 
-    def message(self, block: HistoryBlock, position: int) -> str:
+    def advance(self, block: HistoryBlock, position: int) -> str:
+        """Move on to this message, and return the text that is indexed together with it.
+
+        That is the turn's prompt for a final answer, and otherwise the previous message.
+        """
         if block.thread != self._thread:
-            self._thread, self._prompt, self._previous = block.thread, None, None
-        entry = block.messages[position]
-        known = self._prompt if entry.final else self._previous
-        leading = known or self._history.find_preceding_message(block, position)
-        self._previous = entry
-        if entry.role == "user":
-            self._prompt = entry
-        return leading.text[:MAX_CONTEXT_CHARS] if leading else ""
+            self._thread = block.thread
+            self._prompt = self._previous = None
+        message = block.messages[position]
+        remembered = self._prompt if message.final else self._previous
+        preceding = remembered or self._history.find_preceding_message(block, position)
+        self._previous = message
+        if message.role == "user":
+            self._prompt = message
+        return preceding.text[:_MAX_CONTEXT_CHARS] if preceding else ""
 
 
-def _document(block: HistoryBlock, position: int, context: str) -> Document:
-    entry = block.messages[position]
+def remove_stale_indexes(db: sqlite3.Connection, environment: Environment) -> None:
+    """Delete every history index but the current one, and the vectors of earlier generations."""
+    current = history_index_folder(db, environment.cache_dir)
+    for folder in environment.cache_dir.glob(f"{INDEX_FOLDER_PREFIX}*"):
+        if folder != current:
+            shutil.rmtree(folder)
+    for file in environment.cache_dir.glob(f"{VECTORS_FILE_PREFIX}*"):
+        if not file.name.startswith(vectors_file_prefix(db)):
+            file.unlink(missing_ok=True)
+
+
+def _build_document(block: HistoryBlock, position: int, context: str) -> Document:
+    """Build the index document for one message. Speech is indexed with `context` before it."""
+    message = block.messages[position]
     document = Document()
     document.add_integer("id", document_id(block.id, position))
-    document.add_integer("time", entry.time)
+    document.add_integer("time", message.time)
     document.add_integer("sess", block.session)
     document.add_integer("place", block.checkout_id)
     document.add_text("agent", block.agent)
-    document.add_text("kind", ANSWER_KIND if entry.final else entry.role)
-    if entry.role in SPEECH_ROLES:
-        document.add_text("say", prepare_for_index(f"{context}\n{entry.text}"))
-    else:
-        document.add_text("cmd", prepare_for_index(entry.text[:MAX_INDEXED_CALL_CHARS]))
-        output = trim_output_for_index(entry.output)
-        if entry.role == "edit":  # Every name that it touched, also in the part that is left out.
-            unseen = (
-                entry.replaced if output is entry.output else f"{entry.replaced} {entry.output}"
-            )
-            output += " . " + " ".join(_compound_names(unseen))
-        if output:
-            document.add_text("out", prepare_for_index(output))
+    document.add_text("kind", ANSWER_KIND if message.final else message.role)
+    if message.role in SPEECH_ROLES:
+        document.add_text("say", prepare_for_index(f"{context}\n{message.text}"))
+        return document
+    document.add_text("cmd", prepare_for_index(message.text[:MAX_INDEXED_CALL_CHARS]))
+    output = _trim_output(message.output)
+    if message.role == "edit":  # Add the names in the code that is otherwise not indexed.
+        was_trimmed = output is not message.output
+        code = f"{message.replaced} {message.output}" if was_trimmed else message.replaced
+        output += " . " + " ".join(_find_compound_names(code))
+    if output:
+        document.add_text("out", prepare_for_index(output))
     return document
+
+
+def _trim_output(output: str) -> str:
+    """Cut a long output down to its two ends and the lines between them that report errors."""
+    if len(output) <= 2 * _OUTPUT_END_CHARS + 100:
+        return output
+    # Cut at a space, if there is one nearby.
+    head_end = max(output.find(" ", _OUTPUT_END_CHARS, _OUTPUT_END_CHARS + 50), _OUTPUT_END_CHARS)
+    tail_start = len(output) - _OUTPUT_END_CHARS
+    tail_start = output.rfind(" ", tail_start - 50, tail_start) + 1 or tail_start
+    error_lines = []
+    error_chars = 0
+    cursor = head_end
+    lowered = output.lower()
+    # Lowering lengthens a few characters, and then its offsets do not fit the original.
+    while error_chars < _MAX_ERROR_CHARS and len(lowered) == len(output):
+        # A search for each word is five times as fast as a pattern of them all.
+        offsets = [lowered.find(word, cursor, tail_start) for word in _ERROR_WORDS]
+        if max(offsets) < 0:
+            break
+        word_start = min(offset for offset in offsets if offset >= 0)
+        start = max(output.rfind("\n", 0, word_start), word_start - 150, 0)
+        newline = output.find("\n", word_start)
+        cursor = min(newline if newline >= 0 else len(output), word_start + 250)
+        error_lines.append(output[start:cursor])
+        error_chars += cursor - start
+    return "\n".join([output[:head_end], *error_lines, output[tail_start:]])
+
+
+def _find_compound_names(code: str) -> list[str]:
+    """Return the distinct snake_case and camelCase identifiers in `code`."""
+    words = dict.fromkeys(_IDENTIFIER.findall(code))
+    return [word for word in words if "_" in word or not (word[1:].islower() or word.isupper())]
 
 
 def _write_progress(folder: Path, last_block: int) -> None:

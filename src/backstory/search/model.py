@@ -1,10 +1,11 @@
-"""What a search gives, whatever kind of content it is in."""
+"""The result of a search, which has one shape for every kind of content."""
 
 from dataclasses import dataclass
 from datetime import datetime
 
 from backstory.search.history_index import ANSWER_KIND
 
+# The kinds of document that each value of `--role` matches.
 ROLE_FILTERS = {
     "user": ("user",),
     "assistant": ("assistant", ANSWER_KIND, "task"),
@@ -17,6 +18,8 @@ SNIPPET_WIDTH = 240
 
 @dataclass(frozen=True)
 class Hit:
+    """A session, digest entry, task, capture or fact that matched, with the passage to show."""
+
     ref: str
     kind: str
     id: str
@@ -28,7 +31,7 @@ class Hit:
     highlights: list[tuple[int, int]]
     """Where the query's words are in `snippet`, as character offsets."""
     conclusion: str
-    """How the answer to that turn begins; empty if the snippet is from it, or there is none."""
+    """The start of that turn's answer; empty if the snippet is from the answer, or it has none."""
     role: str
     turn: int | None
     """None where the passage is a subagent's."""

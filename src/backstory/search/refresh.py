@@ -1,4 +1,4 @@
-"""Keep the index of tasks and captures in step with their files."""
+"""Keep the memory index in step with the Org files of tasks, captures and the journal."""
 
 import json
 import sqlite3
@@ -13,8 +13,7 @@ from backstory.core.text import replace_surrogates, shorten_line
 from backstory.core.time import to_milliseconds
 from backstory.facts.index import FactIndex
 from backstory.facts.store import FactStore
-from backstory.org import files
-from backstory.org.files import OrgFile
+from backstory.org.files import OrgFile, load_org_file, org_checksum, read_org_bytes
 from backstory.org.heading import parse_org_time
 from backstory.redaction.user_text import redact
 from backstory.store.memory_index import (
@@ -36,152 +35,169 @@ JOURNAL_SOURCE = ""
 """Stands for the journal where a project's name is expected."""
 
 
-def index_changed_boards(desk: TaskStore) -> None:
-    """A failure costs nothing: whoever reads the index next brings it up to date."""
-    if desk.changed_projects:
-        with (
-            suppress(sqlite3.Error, OSError),
-            open_memory_index(desk.environment.cache_dir) as knowledge,
-        ):
-            for name, before in desk.changed_projects.items():
-                if not (before and _patch(knowledge, before, desk.get_board(name))):
-                    _refresh(desk, knowledge, [name])
-            if (
-                None in desk.changed_projects.values()
-            ):  # A rename or a change of trust moves facts too.
-                desk.reload_projects()
-                with suppress(BackstoryError):
-                    FactIndex(knowledge).refresh(FactStore(desk).all_folders(), drop_others=True)
+def index_changed_boards(store: TaskStore) -> None:
+    """Update the memory index for the boards that `store` has written.
+
+    A database or disk error is ignored, since the next reader brings the index up to date.
+    """
+    if not store.changed_projects:
+        return
+    with suppress(sqlite3.Error, OSError), open_memory_index(store.environment.cache_dir) as index:
+        for project, before in store.changed_projects.items():
+            if not before or not _patch_board(index, before, store.get_board(project)):
+                _refresh_sources(store, index, [project])
+        if None in store.changed_projects.values():  # A rename or a change of trust moves facts.
+            store.reload_projects()
+            with suppress(BackstoryError):
+                FactIndex(index).refresh(FactStore(store).all_folders(), drop_others=True)
 
 
-def try_refresh_memory_index(desk: TaskStore) -> None:
-    """After files of any kind have changed. As above, a failure costs nothing."""
+def try_refresh_memory_index(store: TaskStore) -> None:
+    """Reindex the facts, boards and journal that have changed on disk, ignoring any failure."""
     with (
         suppress(sqlite3.Error, OSError, BackstoryError),
-        open_memory_index(desk.environment.cache_dir) as knowledge,
+        open_memory_index(store.environment.cache_dir) as index,
     ):
-        FactIndex(knowledge).refresh(FactStore(desk).all_folders(), drop_others=True)
-        refresh_board_index(desk, knowledge)
+        FactIndex(index).refresh(FactStore(store).all_folders(), drop_others=True)
+        refresh_board_index(store, index)
 
 
-def _patch(knowledge: MemoryIndex, before: Board, after: Board) -> bool:
-    old, new = before.positions.keys(), after.positions.keys()
-    stale, fresh = (
-        _searchable(old - new),
-        _contents(after.project, after.file, new - old, board=after),
-    )
-    return knowledge.patch_source(
-        replace_surrogates(after.project), before.file.checksum, stale, fresh
-    )
+def refresh_board_index(store: TaskStore, index: MemoryIndex, project: str | None = None) -> None:
+    """Reindex a project's board if it has changed, or by default every board and the journal."""
+    projects = [project] if project else [*store.resolver.project_names, JOURNAL_SOURCE]
+    _refresh_sources(store, index, projects, drop_others=not project)
 
 
-def refresh_board_index(
-    desk: TaskStore, knowledge: MemoryIndex, project: str | None = None
+def _patch_board(index: MemoryIndex, before: Board, after: Board) -> bool:
+    """Index only the entries that an edit changed. Return False if the index is not at `before`."""
+    old = before.positions.keys()
+    new = after.positions.keys()
+    removed = _searchable_by_ref(old - new)
+    added = _build_contents(after.project, after.file, new - old, board=after)
+    source = replace_surrogates(after.project)
+    return index.patch_source(source, before.file.checksum, removed, added)
+
+
+def _refresh_sources(
+    store: TaskStore, index: MemoryIndex, projects: Iterable[str], *, drop_others: bool = False
 ) -> None:
-    """For one project or for all."""
-    wanted = [project] if project else [*desk.resolver.project_names, JOURNAL_SOURCE]
-    _refresh(desk, knowledge, wanted, is_all=not project)
+    """Reindex each project's Org file whose checksum has changed. Report and drop unreadable ones.
 
-
-def _refresh(
-    desk: TaskStore, knowledge: MemoryIndex, names: Iterable[str], *, is_all: bool = False
-) -> None:
-    digests, wanted = (
-        knowledge.load_source_hashes(),
-        {replace_surrogates(name): name for name in names},
-    )
-    for source, name in wanted.items():
+    `drop_others` also drops the Org files of all other projects from the index.
+    """
+    indexed_checksums = index.load_source_hashes()
+    projects_by_source = {replace_surrogates(project): project for project in projects}
+    for source, project in projects_by_source.items():
         try:
-            path = desk.resolver.board_path(name) if name else desk.resolver.locations.journal
-            board = desk.loaded_boards.get(name)  # Otherwise the file need not be parsed.
-            digest = (
-                board.file.checksum if board else files.org_checksum(files.read_org_bytes(path))
-            )
-            if digests.get(source) != digest:
-                knowledge.update_source(source, partial(_read, name, path))
+            resolver = store.resolver
+            path = resolver.board_path(project) if project else resolver.locations.journal
+            board = store.loaded_boards.get(project)  # Otherwise the file need not be parsed.
+            checksum = board.file.checksum if board else org_checksum(read_org_bytes(path))
+            if indexed_checksums.get(source) != checksum:
+                index.update_source(source, partial(_read_source, project, path))
         except BackstoryError as error:
-            desk.request.notify(f"Not searched: {error}")
-            if source in digests:
-                knowledge.drop_source(source)
-    for source in digests.keys() - wanted.keys() if is_all else ():
-        if not source.startswith(DIGEST_SOURCE_PREFIX):
-            knowledge.drop_source(source)
+            store.request.notify(f"Not searched: {error}")
+            if source in indexed_checksums:
+                index.drop_source(source)
+    if drop_others:
+        for source in indexed_checksums.keys() - projects_by_source.keys():
+            if not source.startswith(DIGEST_SOURCE_PREFIX):
+                index.drop_source(source)
 
 
-def _searchable(entries: Iterable[OrgTask | OrgCapture]) -> dict[str, OrgTask | OrgCapture]:
+def _searchable_by_ref(entries: Iterable[OrgTask | OrgCapture]) -> dict[str, OrgTask | OrgCapture]:
+    """Return all the tasks and the active captures, keyed by `task:ID` or `capture:ID`."""
     return {
-        f"{'task' if isinstance(one, OrgTask) else 'capture'}:{one.id}": one
-        for one in entries
-        if isinstance(one, OrgTask) or one.is_active
+        f"{'task' if isinstance(entry, OrgTask) else 'capture'}:{entry.id}": entry
+        for entry in entries
+        if isinstance(entry, OrgTask) or entry.is_active
     }
 
 
-def _read(project: str, path: Path) -> SourceContents:
+def _read_source(project: str, path: Path) -> SourceContents:
+    """Parse a project's board, or the journal if `project` is empty, for indexing."""
     if project:
         board = load_board(project, path)
-        return _contents(project, board.file, board.positions, board=board)
-    file = files.load_org_file(path)
-    times = {one: parse_org_time(time) for one, time in journal.iter_entries(file.outline)}
-    return _contents(project, file, times, times)
+        return _build_contents(project, board.file, board.positions, board=board)
+    file = load_org_file(path)
+    times = {entry: parse_org_time(time) for entry, time in journal.iter_entries(file.outline)}
+    return _build_contents(project, file, times.keys(), journal_times=times)
 
 
-def _contents(
+def _build_contents(
     project: str,
     file: OrgFile,
     entries: Iterable[OrgTask | OrgCapture],
-    times: Mapping[OrgCapture, datetime | None] | None = None,
+    *,
+    journal_times: Mapping[OrgCapture, datetime | None] | None = None,
     board: Board | None = None,
 ) -> SourceContents:
-    held, dated = _searchable(entries), times or {}
-    saved = int(file.path.stat().st_mtime * 1000) if file.content else 0
+    """Return the entries' fingerprints, with a function that builds an entry's redacted document.
 
-    def entry(ref: str) -> IndexDocument:
-        item = held[ref]
-        title, author = item.title, item.heading.get_property("AUTHOR")
-        if isinstance(item, OrgTask):
-            type, text, time, owner = item.state, _task_text(item), item.created, project
+    An entry that has no time of its own gets the file's.
+    """
+    searchable = _searchable_by_ref(entries)
+    times = journal_times or {}
+    file_time = int(file.path.stat().st_mtime * 1000) if file.content else 0
+
+    def build_document(ref: str) -> IndexDocument:
+        entry = searchable[ref]
+        title, heading = entry.title, entry.heading
+        cites = overrules = ""
+        if isinstance(entry, OrgTask):
+            entry_type, time, owner = entry.state, entry.created, project
+            text = _join_task_text(entry)
+            detail = redact(_describe_progress(entry))
         else:
-            type, time = item.type, dated.get(item) or item.created
-            text = "\n".join([item.text, *item.heading.tags]).strip()
-            title = shorten_line(redact(item.text), 80) if type == "journal" else title
-            owner = project or journal.entry_project(item)
-        when = to_milliseconds(time) if time else saved
-        source, about = replace_surrogates(project), (redact(title), redact(text), redact(author))
-        found = IndexRow(source, ref, redact(type), replace_surrogates(owner), when, *about)
-        if isinstance(item, OrgTask):
-            found = found._replace(detail=redact(_standing(item)))
-        else:
-            earlier = [
-                (
-                    redact(one.heading.get_property("SESSION")),
-                    capture_turn(one),
-                    redact(one.title),
-                )
-                for one in (captures.list_superseded(board, item) if board else ())
-            ]
-            found = found._replace(
-                detail=f"task:{redact(item.task_id)}" * bool(item.task_id),
-                cites=redact(item.heading.get_property("CITES")),
-                overrules=json.dumps(earlier) if earlier else "",
-            )
-        return IndexDocument(found, map(redact, item.heading.tags))
+            entry_type = entry.type
+            time = times.get(entry) or entry.created
+            owner = project or journal.entry_project(entry)
+            text = "\n".join([entry.text, *heading.tags]).strip()
+            if entry_type == "journal":
+                title = shorten_line(redact(entry.text), 80)
+            detail = f"task:{redact(entry.task_id)}" if entry.task_id else ""
+            cites = redact(heading.get_property("CITES"))
+            overrules = _serialize_superseded(board, entry) if board else ""
+        row = IndexRow(
+            source=replace_surrogates(project),
+            ref=ref,
+            type=redact(entry_type),
+            project=replace_surrogates(owner),
+            time=to_milliseconds(time) if time else file_time,
+            title=redact(title),
+            text=redact(text),
+            author=redact(heading.get_property("AUTHOR")),
+            detail=detail,
+            cites=cites,
+            overrules=overrules,
+        )
+        return IndexDocument(row, map(redact, heading.tags))
 
-    return SourceContents(file.checksum, {ref: one.fingerprint for ref, one in held.items()}, entry)
+    fingerprints = {ref: entry.fingerprint for ref, entry in searchable.items()}
+    return SourceContents(file.checksum, fingerprints, build_document)
 
 
-def _standing(task: OrgTask) -> str:
-    if task.state != NEXT or not (step := steps.first_open(task)):
+def _serialize_superseded(board: Board, capture: OrgCapture) -> str:
+    """Return as JSON the session, turn and title of each capture that this one replaced, or ""."""
+    superseded = [
+        (redact(old.heading.get_property("SESSION")), capture_turn(old), redact(old.title))
+        for old in captures.list_superseded(board, capture)
+    ]
+    return json.dumps(superseded) if superseded else ""
+
+
+def _describe_progress(task: OrgTask) -> str:
+    """Return the step that a started task has reached, or else why the task is blocked."""
+    step = steps.first_open(task) if task.state == NEXT else None
+    if not step:
         return task.blocked_reason
     return f"step {task.steps.index(step) + 1} of {len(task.steps)}: {step.title}"
 
 
-def _task_text(task: OrgTask) -> str:
+def _join_task_text(task: OrgTask) -> str:
+    """Join everything but the title by which a task can be found: notes, steps, fields and tags."""
     heading = task.heading
-    parts = [
-        task.notes,
-        heading.get_property("BLOCKED_REASON"),
-        heading.get_property("VERIFICATION"),
-    ]
+    parts = [task.notes, *map(heading.get_property, ("BLOCKED_REASON", "VERIFICATION"))]
     parts += [*task.body.list_items(OUTCOME_LABEL), *searched_texts(task, Kind.BODY_LIST)]
     for step in task.steps:
         parts += [step.title, step.text, step.heading.get_property("VERIFICATION")]

@@ -25,6 +25,7 @@ from backstory.search.query import (
 )
 from backstory.search.ranking import RankedSession, SessionBoosts, SessionRanker
 from backstory.search.snippets import (
+    PHRASE_WEIGHT,
     Occurrence,
     Snippet,
     find_occurrences,
@@ -35,28 +36,35 @@ from backstory.search.snippets import (
 if TYPE_CHECKING:
     from backstory.search.semantic.vectors import SemanticQuery
 
-
 _PASSAGES_COMPARED = 3
-_PHRASE_WEIGHT = 1000.0
+_MAX_FALLBACK_DOCUMENTS = 200
+_MAX_PHRASE_DOCUMENTS = 50_000
 _CONCLUSION_WIDTH = 200
-_READ_CHARACTERS, _READ_WIDTH = 20_000, 560
+_RERANK_WIDTH = 560
+_MAX_RERANK_SOURCE_CHARS = 20_000
 # An answer explains more than the same words in narration, a command or a log.
-_READABILITY = {"answer": 1.0, "user": 0.95, "assistant": 0.85, "task": 0.8}
-_CALL_READABILITY, _OUTPUT_READABILITY = 0.65, 0.6
+_SPEECH_READABILITY = {"answer": 1.0, "user": 0.95, "assistant": 0.85, "task": 0.8}
+_CALL_READABILITY = 0.65
+_OUTPUT_READABILITY = 0.6
 
 
 @dataclass(frozen=True)
 class _Passage:
+    """A snippet that could be shown for a session, and the message that it is from."""
+
     snippet: Snippet
-    entry: Message
+    message: Message
     block: HistoryBlock
-    merit: float
+    score: float
+    """The snippet's weight times its readability; 0 if it has none of the query."""
 
 
 class SessionSearch:
+    """One query against the history."""
+
     def __init__(
         self,
-        postings: HistoryIndex,
+        index: HistoryIndex,
         history: History,
         text: str,
         *,
@@ -64,193 +72,206 @@ class SessionSearch:
         project: str | None,
         make_semantic_query: "Callable[[str], SemanticQuery | None] | None" = None,
     ) -> None:
-        """`project` is the one to favour. `meaning` is asked only where it can help."""
+        """Parse the query. Sessions of `project` get a bonus.
+
+        `make_semantic_query` loads a model, so it is called only where meaning can help.
+        """
         text = replace_surrogates(text[:MAX_QUERY_CHARS])
-        self._postings = postings
+        self._index = index
         self._history = history
-        self._meaning = (
+        self._make_semantic_query = (
             partial(make_semantic_query, text) if make_semantic_query and text.strip() else None
         )
         self._phrases = parse_phrases(text)
-        self._words = parse_query_words(text, postings, expand=True)
+        self._words = parse_query_words(text, index, expand=True)
         period = parse_period(text, now)
-        is_only_period = period and not self._phrases and is_only_about_time(text)
-        # "What did I do yesterday?" has no words to look for, so it lists that time's sessions.
-        self._lists_period = period.to_millisecond_range(now) if period and is_only_period else None
-        leanings = SessionBoosts(now, period, project)
-        self._ranking = SessionRanker(postings, history, self._words, leanings)
-        rarities = self._words.idf_weights(postings)
-        self._wanted = {
+        # "What did I do yesterday?" has no words to look for, so it lists that period's sessions.
+        self._listed_period: tuple[int, int] | None = None
+        if period and not self._phrases and is_only_about_time(text):
+            self._listed_period = period.to_millisecond_range(now)
+        boosts = SessionBoosts(now, period, project)
+        self._ranker = SessionRanker(index, history, self._words, boosts)
+        rarities = self._words.idf_weights(index)
+        self._forms = {
             form: (term.text, rarities[term.text])
             for form, term in self._words.terms_by_form.items()
         }
 
     def find_hits(self, scope: HistoryFilter) -> Iterator[Hit]:
-        scope = scope._replace(
-            excluded_checkout_ids=tuple(self._history.projects.hidden_checkout_ids)
-        )
-        if self._lists_period:
-            since, until = self._lists_period
-            scope = scope.limit_to_period(since, until)
-            scope = scope._replace(
-                sessions=list(self._postings.count_by_session(Query.all_query(), scope))
-            )
+        """Yield a hit for each matching session, the best first, leaving out excluded checkouts."""
+        index = self._index
+        hidden = tuple(self._history.projects.hidden_checkout_ids)
+        scope = scope._replace(excluded_checkout_ids=hidden)
+        if self._listed_period:
+            scope = scope.limit_to_period(*self._listed_period)
+            scope = scope._replace(sessions=list(index.count_by_session(Query.all_query(), scope)))
         for phrase in self._phrases:
-            holders = self._postings.count_by_session(
-                phrase.build_candidate_query(self._postings), scope
-            )
-            if not holders:
+            candidates = index.count_by_session(phrase.build_candidate_query(index), scope)
+            if not candidates:
                 return
-            scope = scope._replace(sessions=list(holders))
-        for ranked in self._ranked(scope):
-            if passage := self._passage(ranked, scope._replace(sessions=[ranked.row])):
-                session, entry = ranked.session, passage.entry
+            scope = scope._replace(sessions=list(candidates))
+        for ranked in self._rank_sessions(scope):
+            if passage := self._choose_passage(ranked, scope._replace(sessions=[ranked.row])):
+                session, message = ranked.session, passage.message
                 yield Hit(
                     ref=session.ref,
                     kind="session",
                     id=session.id,
                     agent=session.agent,
                     project=session.project,
-                    time=from_milliseconds(entry.time),
+                    time=from_milliseconds(message.time),
                     title=session.title,
                     snippet=passage.snippet.text,
                     highlights=passage.snippet.highlights,
-                    conclusion=self._conclusion(passage),
-                    role=entry.role,
-                    turn=None if entry.subagent else passage.block.turn,
+                    conclusion=self._read_conclusion(passage),
+                    role=message.role,
+                    turn=None if message.subagent else passage.block.turn,
                     score=round(ranked.score, 4),
                 )
 
-    def _conclusion(self, passage: _Passage) -> str:
-        answer = None if passage.entry.final else self._history.find_turn_answer(passage.block)
+    def _read_conclusion(self, passage: _Passage) -> str:
+        """Return the start of the answer to the passage's turn, unless the passage is from it."""
+        answer = None if passage.message.final else self._history.find_turn_answer(passage.block)
         opening = answer.text[: _CONCLUSION_WIDTH * 8] if answer else ""
         return shorten_line(flatten_text(opening, strip_markup=True), _CONCLUSION_WIDTH)
 
-    def _ranked(self, scope: HistoryFilter) -> Iterator[RankedSession]:
-        """Sessions that have the words; then, newest first, those with only the phrases."""
+    def _rank_sessions(self, scope: HistoryFilter) -> Iterator[RankedSession]:
+        """Yield the matching sessions by score, then the rest of `scope.sessions`, newest first.
+
+        The rest have only the quoted phrases, or lie in the period that is being listed.
+        """
         remaining = set(scope.sessions or ())
-        is_plain = not (self._phrases or self._lists_period or scope.kinds)
-        if is_plain and self._meaning and (meaning := self._meaning()):
-            yield from meaning.rank_sessions(self._ranking, self._postings, scope, self._around)
-        elif self._words.terms and not self._lists_period:
-            for ranked in chain.from_iterable(self._ranking.rank_pages(scope)):
+        semantic_query = None
+        if self._make_semantic_query and not (self._phrases or self._listed_period or scope.kinds):
+            semantic_query = self._make_semantic_query()
+        if semantic_query:
+            yield from semantic_query.rank_sessions(
+                self._ranker, self._index, scope, self._read_for_reranker
+            )
+        elif self._words.terms and not self._listed_period:
+            for ranked in chain.from_iterable(self._ranker.rank_pages(scope)):
                 remaining.discard(ranked.row)
                 yield ranked
         if remaining:
             rows = [row for row in self._history.list_session_rows() if row in remaining]
             for row, session in self._history.load_sessions(rows).items():
-                yield RankedSession(0.0, row, session, [])
+                yield RankedSession(score=0.0, row=row, session=session, matches=[])
 
-    def _around(self, match: HistoryMatch) -> str:
-        """As much of a document as a cross-encoder reads, where it has most of the query."""
-        entries = [entry for _, entry in self._entries([match], HistoryFilter())]
+    def _read_for_reranker(self, match: HistoryMatch) -> str:
+        """Return the part of a document with most of the query, short enough for the reranker."""
+        messages = [message for _, message in self._load_messages([match], HistoryFilter())]
         whole = " ".join(
-            f"{one.text[:_READ_CHARACTERS]} {one.output[:_READ_CHARACTERS]}"
-            for one in reversed(entries)
+            f"{message.text[:_MAX_RERANK_SOURCE_CHARS]} {message.output[:_MAX_RERANK_SOURCE_CHARS]}"
+            for message in reversed(messages)
         )
         text = flatten_text(whole, strip_markup=True)
-        return make_snippet(text, find_occurrences(text, self._wanted), _READ_WIDTH).text
+        return make_snippet(text, find_occurrences(text, self._forms), _RERANK_WIDTH).text
 
-    def _passage(self, ranked: RankedSession, scope: HistoryFilter) -> _Passage | None:
-        """The passage to show; None if, on reading, the session does not match after all."""
+    def _choose_passage(self, ranked: RankedSession, scope: HistoryFilter) -> _Passage | None:
+        """Choose the passage to show for a session, or None if its text turns out not to match."""
+        index, query = self._index, self._ranker.query
         if self._phrases:
-            passages = [self._phrase_passage(phrase, scope) for phrase in self._phrases]
+            passages = [self._find_phrase_passage(phrase, scope) for phrase in self._phrases]
             return passages[0] if all(passages) else None
-        if self._lists_period:
-            first = self._postings.search_best(
-                Query.all_query(), scope._replace(kinds=scope.kinds or ("user",)), 1
-            )
-            return self._best(self._entries(first, scope))
+        if self._listed_period:
+            shown_scope = scope._replace(kinds=scope.kinds or ("user",))
+            matches = index.search_best(Query.all_query(), shown_scope, 1)
+            return self._pick_best_passage(self._load_messages(matches, scope))
         matches = ranked.matches[:_PASSAGES_COMPARED]
-        if not matches[0].score:  # It was found by its meaning.
-            return self._best(self._entries(matches, scope))
+        if not matches[0].score:  # The session was found by meaning alone.
+            return self._pick_best_passage(self._load_messages(matches, scope))
         if not scope.kinds:
-            spoken = scope._replace(kinds=("user", ANSWER_KIND))
-            matches += self._postings.search_best(self._ranking.query, spoken, _PASSAGES_COMPARED)
-        best = self._best(self._entries(matches, scope))
-        if best and best.merit:
+            speech_scope = scope._replace(kinds=("user", ANSWER_KIND))
+            matches += index.search_best(query, speech_scope, _PASSAGES_COMPARED)
+        best = self._pick_best_passage(self._load_messages(matches, scope))
+        if best and best.score:
             return best
-        # The words were in the message before, which a filter has ruled out.
-        others = self._entries(self._postings.search_best(self._ranking.query, scope, 200), scope)
-        shown = (passage for place in others if (passage := self._best([place])) and passage.merit)
+        # The words were in the preceding message, which a filter has ruled out. Look further.
+        matches = index.search_best(query, scope, _MAX_FALLBACK_DOCUMENTS)
+        for block, message in self._load_messages(matches, scope):
+            passage = self._pick_best_passage([(block, message)])
+            if passage and passage.score:
+                return passage
         is_filtered = scope.kinds or scope.since or scope.until
-        return next(shown, None if is_filtered else best)
+        return None if is_filtered else best
 
-    def _phrase_passage(self, phrase: Phrase, scope: HistoryFilter) -> _Passage | None:
-        matches = self._postings.search_best(
-            phrase.build_candidate_query(self._postings), scope, 50_000
-        )
-        places = self._entries(sorted(matches, key=lambda match: match[2:]), scope)
-        holding = (
-            (block, entry)
-            for block, entry in places
-            if any(
-                phrase.find(flatten_text(text, strip_markup=False))
-                for text in (entry.text, entry.output, entry.replaced)
-            )
-        )
-        return self._best(islice(holding, _PASSAGES_COMPARED), phrase)
+    def _find_phrase_passage(self, phrase: Phrase, scope: HistoryFilter) -> _Passage | None:
+        """Return the best passage among the earliest few messages that really have the phrase."""
 
-    def _entries(
+        def has_phrase(message: Message) -> bool:
+            texts = (message.text, message.output, message.replaced)
+            return any(phrase.find(flatten_text(text, strip_markup=False)) for text in texts)
+
+        query = phrase.build_candidate_query(self._index)
+        matches = self._index.search_best(query, scope, _MAX_PHRASE_DOCUMENTS)
+        matches.sort(key=lambda match: (match.block, match.position))
+        messages = self._load_messages(matches, scope)
+        with_phrase = ((block, message) for block, message in messages if has_phrase(message))
+        return self._pick_best_passage(islice(with_phrase, _PASSAGES_COMPARED), phrase)
+
+    def _load_messages(
         self, matches: Iterable[HistoryMatch], scope: HistoryFilter
     ) -> Iterator[tuple[HistoryBlock, Message]]:
-        """The entries whose text is in these documents."""
+        """Yield each document's message, then the message indexed with it if `scope` allows."""
         for match in matches:
             block = self._history.load_block(match.block)
-            if block and match.position < len(block.messages):
-                entry = block.messages[match.position]
-                if entry.is_own_call:
-                    continue
-                yield block, entry
-                if entry.role in SPEECH_ROLES and not scope.kinds:
-                    leading = self._history.find_preceding_message(block, match.position)
-                    if leading and leading.time >= (scope.since or 0):
-                        # A prompt follows the answer of the turn before its own.
-                        yield block._replace(turn=block.turn - (entry.role == "user")), leading
-
-    def _best(
-        self, places: Iterable[tuple[HistoryBlock, Message]], phrase: Phrase | None = None
-    ) -> _Passage | None:
-        passages = [
-            passage
-            for block, entry in {entry.key: (block, entry) for block, entry in places}.values()
-            for passage in self._passages_of(entry, block, phrase)
-        ]
-        return max(passages, key=lambda passage: passage.merit, default=None)
-
-    def _passages_of(
-        self, entry: Message, block: HistoryBlock, phrase: Phrase | None
-    ) -> Iterator[_Passage]:
-        is_speech = entry.role in SPEECH_ROLES
-        subject = entry.text if is_speech else _without_folder(entry.text, entry.cwd)
-        if phrase and not phrase.find(subject):
-            subject = entry.text
-        readability = _READABILITY.get("answer" if entry.final else entry.role, _CALL_READABILITY)
-        for raw, lead, worth in (
-            (subject, "", readability),
-            (entry.output, f"{shorten_line(subject, SNIPPET_WIDTH // 4)} → ", _OUTPUT_READABILITY),
-            (
-                entry.replaced,
-                f"{shorten_line(subject, SNIPPET_WIDTH // 4)}, removed: ",
-                _OUTPUT_READABILITY,
-            ),
-        ):
-            if not (text := flatten_text(raw, strip_markup=is_speech and phrase is None)):
+            if not block or match.position >= len(block.messages):
                 continue
-            found = find_occurrences(text, self._wanted)
+            message = block.messages[match.position]
+            if message.is_own_call:
+                continue
+            yield block, message
+            if message.role in SPEECH_ROLES and not scope.kinds:
+                preceding = self._history.find_preceding_message(block, match.position)
+                if preceding and preceding.time >= (scope.since or 0):
+                    # A prompt follows the answer of the turn before its own.
+                    turn = block.turn - 1 if message.role == "user" else block.turn
+                    yield block._replace(turn=turn), preceding
+
+    def _pick_best_passage(
+        self, messages: Iterable[tuple[HistoryBlock, Message]], phrase: Phrase | None = None
+    ) -> _Passage | None:
+        """Return the highest scoring passage of these messages, which must show any `phrase`."""
+        distinct = {message.key: (block, message) for block, message in messages}
+        passages: list[_Passage] = []
+        for block, message in distinct.values():
+            passages += self._build_passages(message, block, phrase)
+        return max(passages, key=lambda passage: passage.score, default=None)
+
+    def _build_passages(
+        self, message: Message, block: HistoryBlock, phrase: Phrase | None
+    ) -> Iterator[_Passage]:
+        """Yield a passage each from a message's text, its output and the code that it replaced.
+
+        Empty parts are skipped, and so are those that lack `phrase`, if one is given.
+        """
+        is_speech = message.role in SPEECH_ROLES
+        subject = message.text if is_speech else _strip_cwd(message.text, message.cwd)
+        if phrase and not phrase.find(subject):
+            subject = message.text
+        role = "answer" if message.final else message.role
+        label = shorten_line(subject, SNIPPET_WIDTH // 4)
+        for part, prefix, readability in (
+            (subject, "", _SPEECH_READABILITY.get(role, _CALL_READABILITY)),
+            (message.output, f"{label} → ", _OUTPUT_READABILITY),
+            (message.replaced, f"{label}, removed: ", _OUTPUT_READABILITY),
+        ):
+            if not (text := flatten_text(part, strip_markup=is_speech and phrase is None)):
+                continue
+            occurrences = find_occurrences(text, self._forms)
             if phrase:
-                if not (quoted := phrase.find(text)):
+                if not (match := phrase.find(text)):
                     continue
-                found = sorted([*found, Occurrence(*quoted.span(), "", _PHRASE_WEIGHT)])
-            part = make_snippet(text, found, SNIPPET_WIDTH - len(lead))
-            moved = [(start + len(lead), end + len(lead)) for start, end in part.highlights]
-            yield _Passage(
-                Snippet(lead + part.text, moved, part.weight), entry, block, part.weight * worth
-            )
+                occurrences = sorted([*occurrences, Occurrence(*match.span(), "", PHRASE_WEIGHT)])
+            shift = len(prefix)
+            excerpt = make_snippet(text, occurrences, SNIPPET_WIDTH - shift)
+            highlights = [(start + shift, end + shift) for start, end in excerpt.highlights]
+            snippet = Snippet(prefix + excerpt.text, highlights, excerpt.weight)
+            yield _Passage(snippet, message, block, excerpt.weight * readability)
 
 
-def _without_folder(text: str, cwd: str) -> str:
-    """Agents spell out the project's folder in most paths and commands."""
+def _strip_cwd(text: str, cwd: str) -> str:
+    """Remove the working folder, which agents spell out in most paths and commands."""
     if len(cwd) < 2:
         return text
     return text.removeprefix(f"cd {cwd} && ").removeprefix(f"cd {cwd}\n").replace(f"{cwd}/", "")

@@ -1,4 +1,4 @@
-"""The part of a text that shows why it matched."""
+"""Choose and highlight the part of a text that shows why it matched."""
 
 import re
 import unicodedata
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from backstory.core.terms import is_unspaced_script, prepare_for_index, split_terms
 
+PHRASE_WEIGHT = 1000.0  # Outweighs all single words, so that a snippet shows a quoted phrase.
 _WORD = re.compile(r"[^\W_]+")
 # Markdown that only gets in the way on one line: link targets, bold, headings, fences, rules.
 _MARKUP = re.compile(
@@ -19,6 +20,8 @@ _MARKUP = re.compile(
 
 
 class Occurrence(NamedTuple):
+    """Where a term of the query stands in a text, and how much that term counts."""
+
     start: int
     end: int
     term: str
@@ -26,93 +29,122 @@ class Occurrence(NamedTuple):
 
 
 class Snippet(NamedTuple):
+    """An excerpt, with the character offsets of the query's words in it."""
+
     text: str
     highlights: list[tuple[int, int]]
     weight: float
-    """How much of the query it shows."""
+    """The total weight of the distinct query terms in its densest part."""
 
 
 def flatten_text(text: str, *, strip_markup: bool) -> str:
+    """Put a text on one line in Unicode NFC form, optionally without its Markdown."""
     text = unicodedata.normalize("NFC", text)
     return " ".join((_MARKUP.sub(r"\1", text) if strip_markup else text).split())
 
 
-@lru_cache(maxsize=20_000)
-def _terms_of(word: str) -> list[str]:
-    return split_terms(prepare_for_index(word))
+def find_occurrences(text: str, forms: Mapping[str, tuple[str, float]]) -> list[Occurrence]:
+    """Find where the query's terms occur in `text`, in order.
 
-
-def find_occurrences(text: str, wanted: Mapping[str, tuple[str, float]]) -> list[Occurrence]:
-    """Where the wanted terms occur. `wanted` gives each one's query term and weight."""
-    found = []
-    # Most words have nothing, and each is judged only once.
-    plain = {
-        one
-        for one in set(_WORD.findall(text))
-        if one.isascii() and wanted.keys().isdisjoint(_terms_of(one))
+    `forms` maps each form to look for to the query term that it counts as, and that term's weight.
+    """
+    occurrences = []
+    # Most words do not match, so check each distinct word only once.
+    unmatched_words = {
+        word
+        for word in set(_WORD.findall(text))
+        if word.isascii() and forms.keys().isdisjoint(_split_word(word))
     }
-    for word in _WORD.finditer(text):
-        if word[0] in plain:
+    for match in _WORD.finditer(text):
+        word = match[0]
+        if word in unmatched_words:
             continue
-        start = word.start()
+        start = match.start()
         runs: Iterable[tuple[bool, Iterable[str]]]
-        runs = [(False, word[0])] if word[0].isascii() else groupby(word[0], is_unspaced_script)
-        for unspaced, letters in runs:
+        runs = [(False, word)] if word.isascii() else groupby(word, is_unspaced_script)
+        for is_unspaced, letters in runs:
             run = "".join(letters)
-            if unspaced:
-                for at in range(len(run)):
-                    for term in {run[at], run[at : at + 2]} & wanted.keys():
-                        end = start + at + min(len(term), len(wanted[term][0]))
-                        found.append(Occurrence(start + at, end, *wanted[term]))
+            if is_unspaced:  # Scripts such as Chinese are matched by character and by bigram.
+                for offset in range(len(run)):
+                    for form in {run[offset], run[offset : offset + 2]} & forms.keys():
+                        term, weight = forms[form]
+                        end = start + offset + min(len(form), len(term))
+                        occurrences.append(Occurrence(start + offset, end, term, weight))
             else:
-                matching = (term for term in _terms_of(run) if term in wanted)
-                found += [Occurrence(start, start + len(run), *wanted[term]) for term in matching]
+                for form in _split_word(run):
+                    if form in forms:
+                        occurrences.append(Occurrence(start, start + len(run), *forms[form]))
             start += len(run)
-    return sorted(found)
+    return sorted(occurrences)
 
 
 def find_densest_span(
-    found: Sequence[Occurrence], width: int
+    occurrences: Sequence[Occurrence], width: int
 ) -> tuple[float, Sequence[Occurrence]]:
-    """The run of occurrences within `width` that has the most weight in distinct terms."""
-    best, span = 0.0, (0, 0)
+    """Return the weight and the occurrences of the heaviest run that fits in `width`.
+
+    A run's weight counts each distinct term once.
+    """
+    best_weight = weight = 0.0
+    best_first = best_end = first = 0
     counts: Counter[str] = Counter()
-    weight, first = 0.0, 0
-    for last, item in enumerate(found):
-        weight += 0 if counts[item.term] else item.weight
-        counts[item.term] += 1
-        while first < last and (
-            item.end - found[first].start > width or counts[found[first].term] > 1
-        ):
-            counts[found[first].term] -= 1
-            weight -= 0 if counts[found[first].term] else found[first].weight
+    for last, added in enumerate(occurrences):
+        if not counts[added.term]:
+            weight += added.weight
+        counts[added.term] += 1
+        while first < last:
+            oldest = occurrences[first]
+            if added.end - oldest.start <= width and counts[oldest.term] == 1:
+                break
+            counts[oldest.term] -= 1
+            if not counts[oldest.term]:
+                weight -= oldest.weight
             first += 1
-        if weight > best + 1e-9:
-            best, span = weight, (first, last + 1)
-    return best, found[span[0] : span[1]]
+        if weight > best_weight + 1e-9:
+            best_weight, best_first, best_end = weight, first, last + 1
+    return best_weight, occurrences[best_first:best_end]
 
 
-def make_snippet(text: str, found: Sequence[Occurrence], width: int) -> Snippet:
-    """About `width` characters around the densest run, from the start of a sentence if near."""
-    weight, run = find_densest_span(found, width * 3 // 4)
-    start = 0
-    if run and run[-1].end > width:
-        room = max(0, width - (run[-1].end - run[0].start))
-        earliest = max(0, min(run[0].start - room // 2, len(text) - width))
-        sentences = [text.rfind(stop, earliest, run[0].start) for stop in (". ", "? ", "! ")]
-        if max(sentences) >= 0:
-            start = max(sentences) + 2
-        elif earliest:
-            start = text.find(" ", earliest, run[0].start) + 1 or earliest
+def make_snippet(text: str, occurrences: Sequence[Occurrence], width: int) -> Snippet:
+    """Cut about `width` characters around the densest run of occurrences, and highlight them."""
+    weight, run = find_densest_span(occurrences, width * 3 // 4)
+    start = _choose_snippet_start(text, run, width)
     end = min(len(text), start + width)
-    if end < len(text) and (space := text.rfind(" ", start + width * 7 // 8, end)) > 0:
-        end = space
-    opening = "…" if start else ""
+    if end < len(text):
+        space = text.rfind(" ", start + width * 7 // 8, end)
+        if space > 0:
+            end = space
+    prefix = "…" if start else ""
+    suffix = "…" if end < len(text) else ""
+    shift = len(prefix) - start
     highlights: list[tuple[int, int]] = []
-    for item in found:
-        if start <= item.start < end:
-            first, last = (at - start + len(opening) for at in (item.start, min(item.end, end)))
-            if highlights and first <= highlights[-1][1]:
-                first, last = highlights[-1][0], max(last, highlights.pop()[1])
-            highlights.append((first, last))
-    return Snippet(opening + text[start:end] + ("…" if end < len(text) else ""), highlights, weight)
+    for occurrence in occurrences:
+        if start <= occurrence.start < end:
+            left = occurrence.start + shift
+            right = min(occurrence.end, end) + shift
+            if highlights and left <= highlights[-1][1]:  # Merge highlights that touch.
+                left, previous_right = highlights.pop()
+                right = max(right, previous_right)
+            highlights.append((left, right))
+    return Snippet(prefix + text[start:end] + suffix, highlights, weight)
+
+
+def _choose_snippet_start(text: str, run: Sequence[Occurrence], width: int) -> int:
+    """Return the offset from which `width` characters show `run`: a sentence's start, if near."""
+    if not run or run[-1].end <= width:
+        return 0
+    run_start = run[0].start
+    room = max(0, width - (run[-1].end - run_start))
+    earliest = max(0, min(run_start - room // 2, len(text) - width))
+    sentence_end = max(text.rfind(stop, earliest, run_start) for stop in (". ", "? ", "! "))
+    if sentence_end >= 0:
+        return sentence_end + 2
+    if not earliest:
+        return 0
+    return text.find(" ", earliest, run_start) + 1 or earliest
+
+
+@lru_cache(maxsize=20_000)
+def _split_word(word: str) -> list[str]:
+    """Return the terms under which a word is indexed."""
+    return split_terms(prepare_for_index(word))

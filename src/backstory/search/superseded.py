@@ -1,4 +1,4 @@
-"""The decision or the fact that has since replaced what a session concluded."""
+"""Find the decision or the fact that has since replaced what a session concluded."""
 
 import json
 import re
@@ -12,91 +12,125 @@ from backstory.core.text import shorten_line
 from backstory.core.time import from_milliseconds, to_milliseconds
 from backstory.store.memory_index import MemoryIndex
 
-_DENIES = re.compile(r"(?i)\b(?:not|never|instead of|rather than|avoid)\b|n't\b")
+_NEGATION = re.compile(r"(?i)\b(?:not|never|instead of|rather than|avoid)\b|n't\b")
+_MAX_CHAIN_STEPS = 49  # Facts that were edited by hand may supersede each other in a cycle.
+_MAX_PASSAGE_CHARS = 6_000
 
 
-class _Replaced(NamedTuple):
+class _Superseded(NamedTuple):
+    """An old decision or fact, and what replaced it."""
+
     session: str
-    """In which the old one was saved, if that is known."""
+    """The session in which the old one was saved, if that is known."""
     turn: int
-    old: str
+    old_text: str
     project: str
-    time: int
-    line: str
+    replaced_at: int
+    replacement: str
+    """The line that describes the new one."""
 
 
 class SupersededLookup:
-    def __init__(self, knowledge: MemoryIndex) -> None:
-        self._db = knowledge.db
+    """Matches sessions against the superseded decisions and facts, which it loads once."""
+
+    def __init__(self, index: MemoryIndex) -> None:
+        self._db = index.db
+
+    def find_for_passage(
+        self, ref: str, turn: int | None, project: str, text: str, time: int
+    ) -> str:
+        """Describe the latest decision or fact that replaced what `text` says, or return "".
+
+        In the session where the old one was saved, a word or two of it is enough. Elsewhere in the
+        project, `text` must predate the replacement and have nearly all of the old one's words.
+        """
+        if not self._superseded:
+            return ""
+        terms = set(split_terms(text))
+        for item in self._superseded:
+            shared = len(terms.intersection(split_terms(item.old_text)))
+            is_origin = ref and item.session in (ref, ref.partition(":")[2])
+            if is_origin and shared >= (1 if item.turn in (0, turn) else 2):
+                return item.replacement
+            is_earlier = item.project == project and time < item.replaced_at + 60_000
+            if is_earlier and shared >= 3 and _agrees_with(text, item.old_text):
+                return item.replacement
+        return ""
+
+    def find_for_session(self, ref: str) -> list[str]:
+        """Describe the replacements of the decisions and facts that were saved in a session."""
+        names = (ref, ref.partition(":")[2])
+        lines = (item.replacement for item in self._superseded if item.session in names)
+        return list(dict.fromkeys(lines))
 
     @cached_property
-    def _all(self) -> list[_Replaced]:
-        return sorted([*self._decisions(), *self._facts()], key=lambda one: -one.time)
+    def _superseded(self) -> list[_Superseded]:
+        """All superseded decisions and facts, the most recently replaced first."""
+        items = [*self._load_superseded_decisions(), *self._load_superseded_facts()]
+        return sorted(items, key=lambda item: -item.replaced_at)
 
-    def _decisions(self) -> Iterator[_Replaced]:
+    def _load_superseded_decisions(self) -> Iterator[_Superseded]:
+        """Yield each decision that a later one overrules."""
         query = (
             "SELECT overrules, project, time, title, ref FROM entries INDEXED BY overruling"
             " WHERE overrules != ''"
         )
-        for earlier, project, time, title, ref in self._db.execute(query):
-            for session, turn, old in json.loads(earlier):
-                yield _Replaced(session, turn, old, project, time, _line(title, time, ref))
+        for overrules, project, time, title, ref in self._db.execute(query):
+            for session, turn, old_text in json.loads(overrules):
+                replacement = _format_replacement(title, time, ref)
+                yield _Superseded(
+                    session, turn, old_text, project, replaced_at=time, replacement=replacement
+                )
 
-    def _facts(self) -> Iterator[_Replaced]:
+    def _load_superseded_facts(self) -> Iterator[_Superseded]:
+        """Yield each superseded fact that came from a session, with the last of its successors."""
         query = "SELECT record FROM fact_files INDEXED BY linked WHERE is_linked"
         if not (records := self._db.execute(query).fetchall()):
             return
         from backstory.facts.model import DUPLICATE, deserialize_fact, make_fact_ref
 
-        facts = {one.ref: one for (record,) in records if (one := deserialize_fact(record))}
-        for old in (
-            one for one in facts.values() if one.origin_session and one.archived_reason != DUPLICATE
-        ):
-            new, steps = old, 0
-            while (steps := steps + 1) < 50 and (
-                later := facts.get(new.superseded_by)
-                or facts.get(make_fact_ref(new.scope, new.superseded_by))
-            ):
-                new = later
+        loaded = (deserialize_fact(record) for (record,) in records)
+        facts = {fact.ref: fact for fact in loaded if fact}
+        for old in facts.values():
+            if not old.origin_session or old.archived_reason == DUPLICATE:
+                continue
+            new = old
+            for _ in range(_MAX_CHAIN_STEPS):
+                name = new.superseded_by  # A whole reference, or a slug in the same scope.
+                successor = facts.get(name) or facts.get(make_fact_ref(new.scope, name))
+                if not successor:
+                    break
+                new = successor
             if new is not old and new.is_kept and new.time:
                 time = to_milliseconds(new.time)
-                line = _line(new.description, time, new.ref)
-                yield _Replaced(
-                    old.origin_session, old.origin_turn, old.description, "", time, line
+                yield _Superseded(
+                    session=old.origin_session,
+                    turn=old.origin_turn,
+                    old_text=old.description,
+                    project="",
+                    replaced_at=time,
+                    replacement=_format_replacement(new.description, time, new.ref),
                 )
 
-    def find_for_passage(
-        self, ref: str, turn: int | None, project: str, text: str, time: int
-    ) -> str:
-        """By where the old one was saved and a word or two of it; or by nearly all its words."""
-        words = set(split_terms(text)) if self._all else set()
-        for one in self._all:
-            old = set(split_terms(one.old))
-            shared, is_own = (
-                len(old & words),
-                bool(ref) and one.session in (ref, ref.partition(":")[2]),
-            )
-            is_earlier = one.project == project and time < one.time + 60_000
-            if (is_own and shared >= (1 if one.turn in (0, turn) else 2)) or (
-                is_earlier and shared >= 3 and _says(text, one.old)
-            ):
-                return one.line
-        return ""
 
-    def find_for_session(self, ref: str) -> list[str]:
-        names = (ref, ref.partition(":")[2])
-        return list(dict.fromkeys(one.line for one in self._all if one.session in names))
+def _agrees_with(text: str, statement: str) -> bool:
+    """Return whether two adjacent sentences have most of the statement's words, and its sense.
 
+    The sense is the same if both are negated or neither is.
+    """
+    terms = set(split_terms(statement))
 
-def _says(text: str, statement: str) -> bool:
-    """Whether two sentences running have most of its words, and do not deny it."""
-    wanted, sentences = set(split_terms(statement)), re.split(r"(?<=[.!?])\s+|\n+", text[:6_000])
+    def count_shared(part: str) -> int:
+        return len(terms.intersection(split_terms(part)))
+
+    sentences = re.split(r"(?<=[.!?])\s+|\n+", text[:_MAX_PASSAGE_CHARS])
     for pair in pairwise([*sentences, ""]):
-        near = " ".join(one for one in pair if len(wanted.intersection(split_terms(one))) > 1)
-        if len(wanted.intersection(split_terms(near))) >= max(3, 0.75 * len(wanted)):
-            return bool(_DENIES.search(near)) == bool(_DENIES.search(statement))
+        relevant = " ".join(sentence for sentence in pair if count_shared(sentence) > 1)
+        if count_shared(relevant) >= max(3, 0.75 * len(terms)):
+            return bool(_NEGATION.search(relevant)) == bool(_NEGATION.search(statement))
     return False
 
 
-def _line(title: str, time: int, ref: str) -> str:
+def _format_replacement(title: str, time: int, ref: str) -> str:
+    """Format a decision or a fact as "title (local date, ref)"."""
     return f"{shorten_line(title, 200)} ({from_milliseconds(time).astimezone().date()}, {ref})"

@@ -1,7 +1,9 @@
-"""A vector for each turn of the history, in a SQLite file in the cache.
+"""Store vectors for the history and for memory, and search them by meaning.
 
-A row is a block. Its vector is of the block's answer with the prompt that it answers; or of its
-prompt, with the message before, if it has no answer. Commands and their output are left to words.
+The history's vectors are in a SQLite file in the cache, one for each block. It is the vector of
+the block's answer with the prompt that it answers or, if the block has no answer, of its prompt
+with the message before. Commands and their output are found only by their words. The vectors of
+tasks, captures and facts are in the memory index.
 """
 
 import sqlite3
@@ -11,7 +13,6 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from itertools import islice
 from pathlib import Path
-from statistics import median
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tantivy import Query
@@ -22,10 +23,15 @@ from backstory.core.settings import Settings, load_settings
 from backstory.core.text import shorten_line
 from backstory.history.access import open_history
 from backstory.history.reader import History, HistoryBlock
-from backstory.search.history_index import HistoryFilter, HistoryIndex, HistoryMatch
+from backstory.search.history_index import (
+    HistoryFilter,
+    HistoryIndex,
+    HistoryMatch,
+    vectors_file_prefix,
+)
 from backstory.search.ranking import RankedSession, SessionRanker
 from backstory.search.semantic.models import Embedder, SemanticModels
-from backstory.store.history_db import connect_read_only, get_meta, is_corruption_error
+from backstory.store.history_db import connect_read_only, is_corruption_error
 from backstory.store.locks import file_lock
 from backstory.store.memory_index import MemoryIndex
 from backstory.store.request import Request
@@ -33,124 +39,131 @@ from backstory.store.request import Request
 if TYPE_CHECKING:
     from backstory.search.semantic.cross_encoder import CrossEncoder
 
-
-VECTORS_FILE_PREFIX = "vectors-"
-# About 128 tokens, the length that small models are trained on.
-_PASSAGE_AT_MOST, _LEADING_AT_MOST = 520, 340
-_ROWS_AT_ONCE = 8_192
-_WAIT_SECONDS = 10
-_TABLE = """CREATE TABLE IF NOT EXISTS vectors (
+_MAX_PASSAGE_CHARS = 520  # About 128 tokens, the length that small models are trained on.
+_PRECEDING_CHARS = 340  # The preceding message's part of that, unless more is left over.
+_MAX_TEXT_CHARS = 1_000  # Of a query, or of an entry in memory.
+_BLOCKS_PER_BATCH = 32
+_ENTRIES_PER_BATCH = 64
+_ROWS_PER_FETCH = 8_192
+_BUSY_TIMEOUT_SECONDS = 10
+# Loading the model costs as much as a hundred vectors, so the job leaves a few to the next search.
+_MIN_BLOCKS_FOR_JOB = 16
+_SEARCH_CATCH_UP_SECONDS = 1.5
+_MAX_ADDED_SESSIONS = 20
+_LOGIT_WEIGHT = 0.1
+# Reranking a passage takes about 40 ms, so it is only for sessions that could still come first.
+_MAX_RERANKED = 10
+_RERANK_MARGIN = 0.5
+_CREATE_TABLE = """CREATE TABLE IF NOT EXISTS vectors (
     block INTEGER PRIMARY KEY, position INTEGER, session INTEGER, time INTEGER, vector BLOB)"""
+_FROM_ENTRIES_WITHOUT_VECTOR = (
+    "FROM entries WHERE type != 'entry' AND id NOT IN (SELECT id FROM vectors WHERE model = ?)"
+)
 
 
 class NearestTurn(NamedTuple):
+    """The message of a session that is nearest in meaning to a query."""
+
     cosine: float
     block: int
     position: int
 
 
-def vectors_file_prefix(db: sqlite3.Connection) -> str:
-    """`forget` starts a new generation, and the files of the earlier one are removed."""
-    return f"{VECTORS_FILE_PREFIX}{get_meta(db, 'generation')}-"
-
-
-def remove_stale_vectors(db: sqlite3.Connection, cache: Path) -> None:
-    for file in cache.glob(f"{VECTORS_FILE_PREFIX}*"):
-        if not file.name.startswith(vectors_file_prefix(db)):
-            file.unlink(missing_ok=True)
-
-
-def _passage_at(history: History, block: HistoryBlock, position: int) -> str:
-    leading = history.find_preceding_message(block, position)
-    own = shorten_line(block.messages[position].text, _PASSAGE_AT_MOST)
-    room = max(_LEADING_AT_MOST, _PASSAGE_AT_MOST - len(own))
-    return shorten_line(
-        f"{shorten_line(leading.text, room) if leading else ''} {own}", _PASSAGE_AT_MOST
-    )
-
-
 class HistoryVectors:
-    """Any number of processes may add to it at once; they only repeat each other's work."""
+    """The file of the history's vectors for one model.
+
+    Any number of processes may add to it at once; they only repeat each other's work.
+    """
 
     def __init__(self, history: History, cache: Path, model: str) -> None:
         self._history = history
-        self._path = (
-            cache / f"{vectors_file_prefix(history.db)}{zlib.crc32(ascii(model).encode()):x}.db"
-        )
+        model_hash = zlib.crc32(ascii(model).encode())
+        self._path = cache / f"{vectors_file_prefix(history.db)}{model_hash:x}.db"
 
     def find_missing_blocks(self) -> list[int]:
-        """The blocks, the newest first. The rows of blocks that have been replaced are dropped."""
-        held: set[int] = set()
-        with suppress(sqlite3.DatabaseError), self._opened(to_write=False) as db:
-            held = {block for (block,) in db.execute("SELECT block FROM vectors")}
-        found = self._history.db.execute("SELECT id FROM blocks ORDER BY ended DESC")
-        blocks = [block for (block,) in found]
-        if gone := held.difference(blocks):
-            with self._opened(to_write=True) as db, db:
-                db.executemany("DELETE FROM vectors WHERE block = ?", zip(gone))
-        return [block for block in blocks if block not in held]
+        """Return the blocks without a vector, newest first, and drop replaced blocks' vectors."""
+        embedded: set[int] = set()
+        with suppress(sqlite3.DatabaseError), self._connect(for_writing=False) as db:
+            embedded = {block for (block,) in db.execute("SELECT block FROM vectors")}
+        cursor = self._history.db.execute("SELECT id FROM blocks ORDER BY ended DESC")
+        blocks = [block for (block,) in cursor]
+        if replaced := embedded.difference(blocks):
+            with self._connect(for_writing=True) as db, db:
+                db.executemany("DELETE FROM vectors WHERE block = ?", zip(replaced))
+        return [block for block in blocks if block not in embedded]
 
-    def add(self, blocks: list[int], embedder: "Embedder") -> None:
-        rows = [(id, *self._row(self._history.load_block(id), embedder)) for id in blocks]
+    def add_in_batches(
+        self, blocks: list[int], embedder: Embedder, deadline: float | None
+    ) -> Iterator[int]:
+        """Embed and store blocks until the deadline, yielding the number done after each batch."""
+        for start in range(0, len(blocks), _BLOCKS_PER_BATCH):
+            if deadline is not None and time.monotonic() >= deadline:
+                return
+            batch = blocks[start : start + _BLOCKS_PER_BATCH]
+            self._add(batch, embedder)
+            yield start + len(batch)
+
+    def find_nearest_turns(
+        self, query_vector: Any, since: int | None, until: int | None
+    ) -> dict[int, NearestTurn]:
+        """Return each session's nearest turn in the period, by session row, the nearest first."""
+        import numpy
+
+        nearest: dict[int, NearestTurn] = {}
+        with suppress(sqlite3.DatabaseError), self._connect(for_writing=False) as db:
+            cursor = db.execute(
+                "SELECT session, block, position, vector FROM vectors WHERE length(vector) = ?"
+                " AND time >= ifnull(?, time) AND time < ifnull(?, time + 1)",
+                (len(query_vector) * 2, since, until),
+            )
+            while rows := cursor.fetchmany(_ROWS_PER_FETCH):
+                numbers = numpy.frombuffer(b"".join(vector for _, _, _, vector in rows), "float16")
+                cosines = (numbers.reshape(len(rows), -1).astype("float32") @ query_vector).tolist()
+                for cosine, (session, block, position, _) in zip(cosines, rows, strict=True):
+                    if cosine > (nearest[session].cosine if session in nearest else -2):
+                        nearest[session] = NearestTurn(cosine, block, position)
+        return {row: nearest[row] for row in sorted(nearest, key=lambda row: -nearest[row].cosine)}
+
+    def _add(self, blocks: list[int], embedder: Embedder) -> None:
+        """Embed and store blocks. If `forget` ran meanwhile, delete the file and raise LockBusy."""
+        rows = [(id, *self._embed_block(self._history.load_block(id), embedder)) for id in blocks]
         try:
-            with self._opened(to_write=True) as db, db:
+            with self._connect(for_writing=True) as db, db:
                 db.executemany("REPLACE INTO vectors VALUES (?, ?, ?, ?, ?)", rows)
         finally:
             if not self._path.name.startswith(vectors_file_prefix(self._history.db)):
                 self._path.unlink(missing_ok=True)
                 raise LockBusy("Something was forgotten meanwhile, so the vectors start anew.")
 
-    def _row(self, block: HistoryBlock | None, embedder: "Embedder") -> tuple[Any, ...]:
-        said = [
-            (entry.final, at)
-            for at, entry in enumerate(block.messages if block else ())
-            if entry.final or entry.role == "user"
-        ]
-        if not (block and said):
+    def _embed_block(self, block: HistoryBlock | None, embedder: Embedder) -> tuple[Any, ...]:
+        """Return (position, session, time, vector) for a block's last answer, or else its prompt.
+
+        All four are None if the block is gone or has neither.
+        """
+        messages = block.messages if block else []
+        answers = [position for position, message in enumerate(messages) if message.final]
+        prompts = [position for position, message in enumerate(messages) if message.role == "user"]
+        if not block or not (answers or prompts):
             return None, None, None, None
-        position = max(said)[1]
-        vector = embedder.embed_passage(_passage_at(self._history, block, position))
-        time = block.messages[position].time
-        return position, block.session, time, vector.astype("float16").tobytes()
-
-    def find_nearest_turns(
-        self, wanted: Any, since: int | None, until: int | None
-    ) -> dict[int, NearestTurn]:
-        """Each session's nearest turn, the nearest of them first."""
-        import numpy
-
-        found: dict[int, NearestTurn] = {}
-        with suppress(sqlite3.DatabaseError), self._opened(to_write=False) as db:
-            cursor = db.execute(
-                "SELECT session, block, position, vector FROM vectors WHERE length(vector) = ?"
-                " AND time >= ifnull(?, time) AND time < ifnull(?, time + 1)",
-                (len(wanted) * 2, since, until),
-            )
-            while rows := cursor.fetchmany(_ROWS_AT_ONCE):
-                held = numpy.frombuffer(b"".join(row[3] for row in rows), "float16")
-                cosines = held.reshape(len(rows), -1).astype("float32") @ wanted
-                for cosine, (session, block, position, _) in zip(
-                    cosines.tolist(), rows, strict=True
-                ):
-                    if cosine > (found[session].cosine if session in found else -2):
-                        found[session] = NearestTurn(cosine, block, position)
-        return dict(sorted(found.items(), key=lambda one: -one[1].cosine))
+        position = max(answers or prompts)
+        vector = embedder.embed_passage(_build_passage(self._history, block, position))
+        return position, block.session, messages[position].time, vector.astype("float16").tobytes()
 
     @contextmanager
-    def _opened(self, *, to_write: bool) -> Iterator[sqlite3.Connection]:
-        """A damaged file is removed, and so made again."""
-        if to_write:
+    def _connect(self, *, for_writing: bool) -> Iterator[sqlite3.Connection]:
+        """Open the file. A missing one reads as empty; a damaged one is deleted, to be rebuilt."""
+        if for_writing:
             make_private_folder(self._path.parent)
             self._path.touch(PRIVATE_FILE_MODE)
         try:
-            if to_write:
-                db = sqlite3.connect(self._path, timeout=_WAIT_SECONDS)
+            if for_writing:
+                db = sqlite3.connect(self._path, timeout=_BUSY_TIMEOUT_SECONDS)
             elif self._path.exists() and self._path.stat().st_size:
-                db = connect_read_only(self._path, timeout=_WAIT_SECONDS)
+                db = connect_read_only(self._path, timeout=_BUSY_TIMEOUT_SECONDS)
             else:
                 db = sqlite3.connect(":memory:")
             with closing(db):
-                db.execute(_TABLE)
+                db.execute(_CREATE_TABLE)
                 yield db
         except sqlite3.DatabaseError as error:
             if is_corruption_error(error):
@@ -158,74 +171,51 @@ class HistoryVectors:
             raise
 
 
-# Finding tasks, captures and facts by meaning, when the `semantic` extra is installed.
-
-
-_TEXT_AT_MOST = 1_000
-_VECTORS_BATCH = 64
-_WITHOUT = (
-    "FROM entries WHERE type != 'entry' AND id NOT IN (SELECT id FROM vectors WHERE model = ?)"
-)
-
-
-def has_missing_vectors(knowledge: MemoryIndex, settings: Settings) -> bool:
-    return bool(knowledge.db.execute(f"SELECT 1 {_WITHOUT}", (settings.semantic_model,)).fetchone())
-
-
 class MemoryVectors:
-    def __init__(self, model: Embedder, settings: Settings) -> None:
-        self._model = model
-        self._name, self._floor = settings.semantic_model, settings.semantic_floor
+    """The vectors of the entries in a memory index, for the model that the settings name."""
 
-    def catch_up(self, knowledge: MemoryIndex, seconds: float) -> int:
-        """Facts first, and the newest first. Returns how many are left when the time is up."""
-        db, deadline = knowledge.db, time.monotonic() + seconds
-        waiting = db.execute(
-            f"SELECT id, substr(title || char(10) || text, 1, {_TEXT_AT_MOST}) {_WITHOUT}"
-            " ORDER BY ref LIKE 'fact:%' DESC, time DESC",
-            (self._name,),
+    def __init__(self, embedder: Embedder, settings: Settings) -> None:
+        self._embedder = embedder
+        self._model_name = settings.semantic_model
+        self._min_similarity = settings.semantic_floor
+
+    def catch_up(self, index: MemoryIndex, seconds: float) -> int:
+        """Embed entries for about `seconds`, facts and newer ones first. Return the number left."""
+        deadline = time.monotonic() + seconds
+        waiting = index.db.execute(
+            f"SELECT id, substr(title || char(10) || text, 1, {_MAX_TEXT_CHARS})"
+            f" {_FROM_ENTRIES_WITHOUT_VECTOR} ORDER BY ref LIKE 'fact:%' DESC, time DESC",
+            (self._model_name,),
         ).fetchall()
         while waiting and time.monotonic() < deadline:
-            batch, waiting = waiting[:_VECTORS_BATCH], waiting[_VECTORS_BATCH:]
-            made = [self._model.embed_passage(text) for _, text in batch]
-            with knowledge.transaction():
-                db.executemany(
-                    "REPLACE INTO vectors SELECT id, ?, ? FROM entries WHERE id = ?",
-                    (
-                        (self._name, one.tobytes(), id)
-                        for one, (id, _) in zip(made, batch, strict=True)
-                    ),
-                )
+            batch, waiting = waiting[:_ENTRIES_PER_BATCH], waiting[_ENTRIES_PER_BATCH:]
+            embed = self._embedder.embed_passage
+            rows = [(self._model_name, embed(text).tobytes(), id) for id, text in batch]
+            with index.transaction():
+                statement = "REPLACE INTO vectors SELECT id, ?, ? FROM entries WHERE id = ?"
+                index.db.executemany(statement, rows)
         return len(waiting)
 
-    def find_nearest_rows(self, knowledge: MemoryIndex, query: str) -> Iterator[tuple[int, float]]:
-        """Each entry above the floor with its cosine, the nearest first."""
+    def find_nearest_rows(self, index: MemoryIndex, query: str) -> Iterator[tuple[int, float]]:
+        """Yield (row, cosine) for each entry that reaches `semantic.floor`, the nearest first."""
         import numpy
 
-        wanted = self._model.embed_query(query[:_TEXT_AT_MOST])
-        rows = knowledge.db.execute(
+        query_vector = self._embedder.embed_query(query[:_MAX_TEXT_CHARS])
+        rows = index.db.execute(
             "SELECT id, vector FROM vectors WHERE model = ? AND length(vector) = ?",
-            (self._name, wanted.nbytes),
+            (self._model_name, query_vector.nbytes),
         ).fetchall()
-        held = numpy.frombuffer(b"".join(vector for _, vector in rows), "float32")
-        cosines = held.reshape(len(rows), len(wanted)) @ wanted
-        for at in numpy.argsort(-cosines, kind="stable"):
-            if not cosines[at] >= self._floor:
+        numbers = numpy.frombuffer(b"".join(vector for _, vector in rows), "float32")
+        cosines = numbers.reshape(len(rows), len(query_vector)) @ query_vector
+        for position in numpy.argsort(-cosines, kind="stable"):
+            if not cosines[position] >= self._min_similarity:  # This also stops at NaN.
                 return
-            yield rows[at][0], float(cosines[at])
-
-
-# Reorder the best sessions by meaning, and add those that say it in other words.
-
-
-_ADDED_AT_MOST = 20
-_LOGIT_WEIGHT = 0.1
-# Reading a passage takes about 40 ms, so only sessions that could still come first are read.
-_READ_AT_MOST, _READ_WITHIN = 10, 0.5
+            row, _ = rows[position]
+            yield row, float(cosines[position])
 
 
 class SemanticQuery(NamedTuple):
-    """One query, as the models of the `semantic` extra see it."""
+    """A query with its vector, which reorders sessions by meaning."""
 
     text: str
     vector: Any
@@ -235,62 +225,60 @@ class SemanticQuery(NamedTuple):
 
     def rank_sessions(
         self,
-        ranking: SessionRanker,
-        postings: HistoryIndex,
+        ranker: SessionRanker,
+        index: HistoryIndex,
         scope: HistoryFilter,
-        passage: Callable[[HistoryMatch], str],
+        read_passage: Callable[[HistoryMatch], str],
     ) -> Iterator[RankedSession]:
-        """The first page is reordered, and the others follow as they are."""
-        near = self._nearest(postings, scope)
-        best = islice(near.items(), _ADDED_AT_MOST)
-        pages = ranking.rank_pages(
-            scope, [row for row, one in best if one.cosine >= self.min_similarity]
-        )
-        page = [_placed(one, near.get(one.row)) for one in next(pages, [])]
-        cosines = {one.row: near[one.row].cosine for one in page if one.row in near}
+        """Yield the ranker's sessions, with its first page reordered by meaning.
+
+        The nearest sessions join that page even if they have none of the query's words.
+        """
+        from statistics import median
+
+        turns = self._find_turns_in_scope(index, scope)
+        nearest = islice(turns.items(), _MAX_ADDED_SESSIONS)
+        added_rows = [row for row, turn in nearest if turn.cosine >= self.min_similarity]
+        pages = ranker.rank_pages(scope, added_rows)
+        page = [_fill_in_match(hit, turns.get(hit.row)) for hit in next(pages, [])]
+        cosines = {hit.row: turns[hit.row].cosine for hit in page if hit.row in turns}
         # A session that has no vector yet is neither lifted nor sunk.
-        usual = median(cosines.values()) if cosines else 0.0
-        merits = {one.row: one.score + cosines.get(one.row, usual) for one in page}
-        page.sort(key=lambda one: -merits[one.row])
-        close = [
-            one
-            for one in page[:_READ_AT_MOST]
-            if merits[one.row] > merits[page[0].row] - _READ_WITHIN
+        typical_cosine = median(cosines.values()) if cosines else 0.0
+        combined = {hit.row: hit.score + cosines.get(hit.row, typical_cosine) for hit in page}
+        page.sort(key=lambda hit: -combined[hit.row])
+        contenders = [
+            hit
+            for hit in page[:_MAX_RERANKED]
+            if combined[hit.row] > combined[page[0].row] - _RERANK_MARGIN
         ]
-        if len(close) > 1 and (model := self.load_reranker()):
-            for one in close:
-                merits[one.row] += _LOGIT_WEIGHT * model.logit(self.text, passage(one.matches[0]))
-            page[: len(close)] = sorted(close, key=lambda one: -merits[one.row])
-        # The models give the order. The scores stay on the scale that facts are set beside.
-        scores = sorted((max(one.score, cosines.get(one.row, 0)) for one in page), reverse=True)
-        for one, score in zip(page, scores, strict=True):
-            yield one._replace(score=score)
-        for later in pages:
-            yield from later
+        reranker = self.load_reranker() if len(contenders) > 1 else None
+        if reranker:
+            for hit in contenders:
+                logit = reranker.logit(self.text, read_passage(hit.matches[0]))
+                combined[hit.row] += _LOGIT_WEIGHT * logit
+            page[: len(contenders)] = sorted(contenders, key=lambda hit: -combined[hit.row])
+        # The models decide only the order. The scores stay comparable with those of facts.
+        scores = sorted((max(hit.score, cosines.get(hit.row, 0)) for hit in page), reverse=True)
+        for hit, score in zip(page, scores, strict=True):
+            yield hit._replace(score=score)
+        for later_page in pages:
+            yield from later_page
 
-    def _nearest(self, postings: HistoryIndex, scope: HistoryFilter) -> dict[int, NearestTurn]:
-        near = self.vectors.find_nearest_turns(self.vector, scope.since, scope.until)
+    def _find_turns_in_scope(
+        self, index: HistoryIndex, scope: HistoryFilter
+    ) -> dict[int, NearestTurn]:
+        """Return the nearest turn of each session that `scope` allows, the nearest first."""
+        turns = self.vectors.find_nearest_turns(self.vector, scope.since, scope.until)
         if scope.agent is None and scope.checkout_ids is None and not scope.excluded_checkout_ids:
-            return near
-        allowed = postings.count_by_session(Query.all_query(), scope)
-        return {row: one for row, one in near.items() if row in allowed}
+            return turns
+        allowed = index.count_by_session(Query.all_query(), scope)
+        return {row: turn for row, turn in turns.items() if row in allowed}
 
 
-def _placed(ranked: RankedSession, near: NearestTurn | None) -> RankedSession:
-    """A session that has none of the words is shown by its nearest turn."""
-    if ranked.matches or not near:
-        return ranked
-    return ranked._replace(matches=[HistoryMatch(0.0, ranked.row, near.block, near.position)])
-
-
-# Keep the history's vectors in step with the archive, when the `semantic` extra is installed.
-
-
-_BATCH = 32
-# Loading the model costs as much as a hundred vectors, so the job leaves a few to the next search.
-_WORTH_A_JOB = 16
-_SEARCH_SECONDS = 1.5
-_QUERY_AT_MOST = 1_000
+def has_missing_vectors(index: MemoryIndex, settings: Settings) -> bool:
+    """Return whether any entry of the memory index still needs a vector from the current model."""
+    query = f"SELECT 1 {_FROM_ENTRIES_WITHOUT_VECTOR}"
+    return bool(index.db.execute(query, (settings.semantic_model,)).fetchone())
 
 
 def embed_history(
@@ -299,76 +287,78 @@ def embed_history(
     deadline: float | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> None:
-    """`deadline`, on the monotonic clock, marks the job. `progress` is told done and all."""
+    """Embed the blocks that have no vector yet. A database or disk error is only reported.
+
+    Only the background job gives a `deadline`, on the monotonic clock. `progress` is called with
+    the number of blocks done and their total.
+    """
     environment = request.environment
     settings = load_settings(environment.config_file)
-    with (
-        suppress(LockBusy),
-        _telling_failure(request),
-        open_history(environment, settings) as history,
-    ):
-        vectors = _vectors(request, history.db, settings)
-        if len(waiting := vectors.find_missing_blocks()) < (_WORTH_A_JOB if deadline else 1):
-            return
-        models = SemanticModels(environment, settings, request.notify, retry=not deadline)
-        # A job leaves the work to one that is at it. A person who asks gets all of it.
-        with (
-            file_lock(environment.state_dir / "vectors.lock", timeout=0)
-            if deadline
-            else nullcontext()
-        ):
-            if embedder := models.get_embedder():
-                models.get_reranker()  # So that no search waits for its download.
-                for done in _adding(vectors, waiting, embedder, deadline):
-                    if progress:
-                        progress(done, len(waiting))
+    try:
+        with suppress(LockBusy), open_history(environment, settings) as history:
+            vectors = _open_history_vectors(request, history.db, settings)
+            missing = vectors.find_missing_blocks()
+            if len(missing) < (_MIN_BLOCKS_FOR_JOB if deadline else 1):
+                return
+            models = SemanticModels(environment, settings, request.notify, retry=not deadline)
+            # A job leaves the work to another that is doing it. A person who asks gets all of it.
+            lock_path = environment.state_dir / "vectors.lock"
+            with file_lock(lock_path, timeout=0) if deadline else nullcontext():
+                if embedder := models.get_embedder():
+                    models.get_reranker()  # So that no search waits for its download.
+                    for done in vectors.add_in_batches(missing, embedder, deadline):
+                        if progress:
+                            progress(done, len(missing))
+    except (OSError, sqlite3.DatabaseError) as error:
+        request.notify(f"The sessions' vectors were not brought up to date: {error}")
 
 
 def build_semantic_query(
     request: Request, history: History, settings: Settings, text: str
 ) -> SemanticQuery | None:
-    """None if the model cannot be had. What was said since the last job is added first."""
+    """Embed a query, after a short while of embedding new blocks. Return None without a model."""
     models = SemanticModels(request.environment, settings, request.notify)
     if not (embedder := models.get_embedder()):
         return None
-    vectors = _vectors(request, history.db, settings)
-    with suppress(
-        LockBusy, OSError, sqlite3.DatabaseError
-    ):  # The cache may be read-only, or damaged.
-        waiting = vectors.find_missing_blocks()
-        done = max(
-            _adding(vectors, waiting, embedder, time.monotonic() + _SEARCH_SECONDS), default=0
-        )
-        if done < len(waiting):
+    vectors = _open_history_vectors(request, history.db, settings)
+    # The cache may be read-only, or damaged.
+    with suppress(LockBusy, OSError, sqlite3.DatabaseError):
+        missing = vectors.find_missing_blocks()
+        deadline = time.monotonic() + _SEARCH_CATCH_UP_SECONDS
+        done = max(vectors.add_in_batches(missing, embedder, deadline), default=0)
+        if done < len(missing):
             request.notify(
                 "Older sessions are not searched by meaning yet. `backstory index` adds them."
             )
-    text = text[:_QUERY_AT_MOST]
+    text = text[:_MAX_TEXT_CHARS]
     return SemanticQuery(
-        text, embedder.embed_query(text), vectors, settings.semantic_floor, models.get_reranker
+        text=text,
+        vector=embedder.embed_query(text),
+        vectors=vectors,
+        min_similarity=settings.semantic_floor,
+        load_reranker=models.get_reranker,
     )
 
 
-def _vectors(request: Request, db: sqlite3.Connection, settings: Settings) -> HistoryVectors:
-    history = History(db, request.environment, Settings())  # Exclusions apply to queries.
+def _open_history_vectors(
+    request: Request, db: sqlite3.Connection, settings: Settings
+) -> HistoryVectors:
+    """Return the vectors of the whole archive, excluded projects too: queries filter those out."""
+    history = History(db, request.environment, Settings())
     return HistoryVectors(history, request.environment.cache_dir, settings.semantic_model)
 
 
-def _adding(
-    vectors: HistoryVectors, waiting: list[int], embedder: Embedder, deadline: float | None
-) -> Iterator[int]:
-    """How many are done, after each batch."""
-    left, done = iter(waiting), 0
-    while (deadline is None or time.monotonic() < deadline) and (
-        batch := list(islice(left, _BATCH))
-    ):
-        vectors.add(batch, embedder)
-        yield (done := done + len(batch))
+def _build_passage(history: History, block: HistoryBlock, position: int) -> str:
+    """Return the text to embed for a message: the start of the message before, then its own."""
+    preceding = history.find_preceding_message(block, position)
+    text = shorten_line(block.messages[position].text, _MAX_PASSAGE_CHARS)
+    room = max(_PRECEDING_CHARS, _MAX_PASSAGE_CHARS - len(text))
+    context = shorten_line(preceding.text, room) if preceding else ""
+    return shorten_line(f"{context} {text}", _MAX_PASSAGE_CHARS)
 
 
-@contextmanager
-def _telling_failure(request: Request) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, sqlite3.DatabaseError) as error:
-        request.notify(f"The sessions' vectors were not brought up to date: {error}")
+def _fill_in_match(ranked: RankedSession, turn: NearestTurn | None) -> RankedSession:
+    """Give a session that has none of the query's words its nearest turn as the match to show."""
+    if ranked.matches or not turn:
+        return ranked
+    return ranked._replace(matches=[HistoryMatch(0.0, ranked.row, turn.block, turn.position)])
