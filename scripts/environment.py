@@ -106,7 +106,8 @@ def install_semantic() -> None:
         script = (
             "import pathlib, sys; folder = pathlib.Path(sys.argv[1]);"
             "sys.path.append(str(folder / 'packages'));"
-            "from backstory.core.settings import Settings; from backstory.search.semantic import models;"
+            "from backstory.core.settings import Settings;"
+            "from backstory.search.semantic import models;"
             "where = (None, folder / 'models');"
             "models.load_embedder(Settings().semantic_model, *where);"
             "models.load_reranker(Settings().semantic_reranker, *where)"

@@ -140,6 +140,8 @@ def answers() -> Iterator[tuple[str, Any]]:
         _add_inputs(home, shop)
         with chdir(shop):
             for name, rest in TOUR:
+                if name == "task done":  # It reports the commits made since the task was added.
+                    git(shop, "commit", "--allow-empty", "-m", "Publish")
                 words = [*name.split(), *shlex.split(rest)]
                 yield name, _announcement(words) if name == "ui" else _answer(words)
 

@@ -1,4 +1,4 @@
-"""What `import backstory` offers: each method's parameters, and the fields of what it returns."""
+"""The methods that the manual shows, each with its parameters and the fields of its result."""
 
 import ast
 import inspect
@@ -10,8 +10,14 @@ from typing import Any, get_args, get_type_hints
 
 import backstory
 
-# These are there for Backstory's own faces.
-_INTERNAL = ("browse", "merge_for_git", "names_fact", "former_ids")
+# The members of `Backstory` that the manual shows. Any other is for Backstory's own interfaces.
+_DOCUMENTED = {
+    *("open", "__enter__", "__exit__", "index", "search", "show", "sessions", "sources"),
+    *("forget", "tombstones", "lift", "why", "install", "uninstall", "doctor", "status"),
+    *("brief", "consolidate", "import_from", "importable", "sync", "conflicts", "settle_conflict"),
+    *("answers", "captures", "digest", "exports", "facts", "plans", "projects", "tasks"),
+}
+_UNDOCUMENTED_IN_PARTS = {"former_ids"}
 _EXPORTED = {getattr(backstory, name) for name in backstory.__all__}
 
 
@@ -23,9 +29,15 @@ def features() -> Iterator[tuple[str, list[str]]]:
             yield kind.__name__, list(_fields(kind, "", ()))
 
 
-def _methods(path: str, face: type) -> Iterator[tuple[str, list[str]]]:
-    for name, member in inspect.getmembers(face):
-        if name in _INTERNAL or (name.startswith("_") and name not in ("__enter__", "__exit__")):
+def _is_documented(api_class: type, name: str) -> bool:
+    if api_class is backstory.Backstory:
+        return name in _DOCUMENTED
+    return not name.startswith("_") and name not in _UNDOCUMENTED_IN_PARTS
+
+
+def _methods(path: str, api_class: type) -> Iterator[tuple[str, list[str]]]:
+    for name, member in inspect.getmembers(api_class):
+        if not _is_documented(api_class, name):
             continue
         if isinstance(member, property):
             kind = _hints(member.fget).get("return")

@@ -9,6 +9,7 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator, Mapping
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,6 @@ from backstory.cli.help import full_command_name
 from backstory.cli.root import backstory
 from backstory.core.settings import SETTING_VALIDATORS, Settings
 from backstory.mcp.server import TOOL_SETS
-from backstory.web.app import CHANGES, PAGES
 
 import json_tour
 import python_api
@@ -115,7 +115,8 @@ def _subjects() -> Iterator[tuple[str, Any]]:
             declared = schema_features(tool.declaration["inputSchema"])
             first = tool.properties.get("action", {}).get("enum", [])[:1]
             yield f"mcp {offer} {tool.name}", [*declared, *(f"{one} by default" for one in first)]
-    yield "web", [*(f"GET {path}" for path in PAGES), *(f"POST {path}" for path in CHANGES)]
+    programs = distribution("backstory").entry_points.select(group="console_scripts")
+    yield "programs", programs.names
     for key in SETTING_VALIDATORS:
         default = getattr(Settings(), key.replace(".", "_"))
         yield f"setting {key}", [_JSON_TYPES[type(json.loads(json.dumps(default)))]]
