@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-# Every hook imports this package, so it imports nothing until a name is asked for.
+# Every hook imports this package, so it imports nothing, not even `typing`, until a name is used.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from backstory.api.backstory import Backstory

@@ -1,4 +1,4 @@
-"""`Backstory.answers`."""
+"""`Backstory.answers`: blame, fix, how, resume, handoff, stats and backtest."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from datetime import datetime
 from typing import TYPE_CHECKING, TypeVar
 
 from backstory.agents.registry import resolve_agent_name
-from backstory.answers import stats
 from backstory.answers.blame import Blame, FileMatcher, Replacement, blame_file, find_replacements
 from backstory.answers.fix import Fix, find_fixes
 from backstory.answers.how import CommandUsage, find_command_usages
+from backstory.answers.stats import Stats, compute_stats
+from backstory.api.base import OwnerAPI
 from backstory.api.search import open_fresh_history_index, retry_with_index_rebuild
 from backstory.context.handoff import Handoff, LaunchCommand, build_handoff, build_resume_command
 from backstory.core.errors import NoMatch
@@ -20,7 +21,7 @@ from backstory.history.access import open_history_as_owner, warn_if_not_indexed
 from backstory.history.reader import History
 from backstory.projects.request_context import RequestContext
 from backstory.search.history_index import HistoryFilter, HistoryIndex
-from backstory.store.request import Request, check_limit, to_millisecond_range
+from backstory.store.request import check_limit, to_millisecond_range
 
 if TYPE_CHECKING:
     from backstory.context.backtest import Backtest
@@ -29,65 +30,48 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class AnswersAPI:
-    def __init__(self, request: Request) -> None:
-        request.require_owner()
-        self._request = request
-
-    def _ask(
-        self, limit: int, ask: Callable[[RequestContext, History, HistoryIndex], T], empty: T
-    ) -> T:
-        check_limit(limit)
-
-        def attempt() -> T:
-            with open_history_as_owner(self._request) as history:
-                if not history.projects.checkouts:
-                    warn_if_not_indexed(self._request, history)
-                    return empty
-                with open_fresh_history_index(self._request, history) as index:
-                    return ask(RequestContext(self._request), history, index)
-
-        return retry_with_index_rebuild(self._request, attempt)
+class AnswersAPI(OwnerAPI):
+    """Answers drawn from the commands and edits in the history. None needs a model."""
 
     def blame(self, path: str, *, limit: int = 10) -> Blame:
-        """The sessions that changed or discussed a file, or changed one in a folder."""
-        return self._ask(
-            limit,
-            lambda at, history, index: blame_file(
-                index, history, FileMatcher(at, history, path), limit
-            ),
-            Blame(path, [], False),
-        )
+        """Return the sessions that changed or discussed a file, or changed a file in a folder."""
+
+        def query(ctx: RequestContext, history: History, index: HistoryIndex) -> Blame:
+            return blame_file(index, history, FileMatcher(ctx, history, path), limit)
+
+        return self._run_query(query, limit, empty=Blame(path, sessions=[], more=False))
 
     def replacements(self, path: str, *, limit: int = 20) -> list[Replacement]:
-        """The texts that agents have replaced in a file, the latest first."""
-        return self._ask(
-            limit,
-            lambda at, history, index: find_replacements(
-                index, history, FileMatcher(at, history, path), limit
-            ),
-            [],
-        )
+        """Return the texts that agents have replaced in a file, the latest first."""
+
+        def query(ctx: RequestContext, history: History, index: HistoryIndex) -> list[Replacement]:
+            return find_replacements(index, history, FileMatcher(ctx, history, path), limit)
+
+        return self._run_query(query, limit, empty=[])
 
     def fix(self, error: str, *, limit: int = 3) -> list[Fix]:
-        """From every project, unless one is named."""
+        """Return the edits and commands that made this error go away before.
 
-        def ask(at: RequestContext, history: History, index: HistoryIndex) -> list[Fix]:
-            places = history.projects.checkout_ids_of(at.project) if at.request.project else None
-            return find_fixes(at, index, history, error, HistoryFilter(checkout_ids=places), limit)
+        Every project is searched, unless `Backstory.open` was given one.
+        """
 
-        return self._ask(limit, ask, [])
+        def query(ctx: RequestContext, history: History, index: HistoryIndex) -> list[Fix]:
+            ids = history.projects.checkout_ids_of(ctx.project) if ctx.request.project else None
+            return find_fixes(ctx, index, history, error, HistoryFilter(checkout_ids=ids), limit)
+
+        return self._run_query(query, limit, empty=[])
 
     def how(
         self, command: str, *, limit: int = 5, all_projects: bool = False
     ) -> list[CommandUsage]:
-        def ask(at: RequestContext, history: History, index: HistoryIndex) -> list[CommandUsage]:
-            places = None if all_projects else history.projects.checkout_ids_of(at.project)
-            return find_command_usages(
-                index, history, command, HistoryFilter(checkout_ids=places), limit
-            )
+        """Return the ways in which agents have run a command, or a job such as `test` or `lint`."""
 
-        return self._ask(limit, ask, [])
+        def query(ctx: RequestContext, history: History, index: HistoryIndex) -> list[CommandUsage]:
+            ids = None if all_projects else history.projects.checkout_ids_of(ctx.project)
+            scope = HistoryFilter(checkout_ids=ids)
+            return find_command_usages(index, history, command, scope, limit)
+
+        return self._run_query(query, limit, empty=[])
 
     def backtest(
         self,
@@ -98,44 +82,52 @@ class AnswersAPI:
         limit: int = 1_000,
         threshold: float | None = None,
     ) -> Backtest:
-        """The latest `limit` prompts, of every project unless one is named. Facts play no part."""
+        """Replay the latest `limit` prompts, and report what recall would have added to them.
+
+        It covers every project, unless `Backstory.open` was given one. Facts play no part.
+        """
         from backstory.context.backtest import Backtest, run_backtest
 
         start, end = to_millisecond_range(since, until)
-        chosen = threshold or RequestContext(self._request).settings.recall_threshold
+        min_score = threshold or RequestContext(self._request).settings.recall_threshold
 
-        def ask(at: RequestContext, history: History, index: HistoryIndex) -> Backtest:
-            settings = at.settings._replace(recall_threshold=chosen)
-            return run_backtest(
-                index,
-                history,
-                settings,
-                _rows(at, history, agent, start, end),
-                (start or 0, end),
-                limit,
-            )
+        def query(ctx: RequestContext, history: History, index: HistoryIndex) -> Backtest:
+            settings = ctx.settings._replace(recall_threshold=min_score)
+            rows = _list_session_rows(ctx, history, agent, since=start, until=end)
+            return run_backtest(index, history, settings, rows, (start or 0, end), limit)
 
-        return self._ask(limit, ask, Backtest(0, 0, chosen, 0, 0, [], []))
+        empty = Backtest(
+            prompts=0,
+            sessions=0,
+            threshold=min_score,
+            spoke=0,
+            tokens=0,
+            examples=[],
+            thresholds=[],
+        )
+        return self._run_query(query, limit, empty=empty)
 
     def resume(self, ref: str) -> LaunchCommand:
-        """Nothing is run. A subagent's ref gives its parent's session."""
+        """Return the command that reopens a session in its agent, without running it.
+
+        A subagent's ref gives its parent's session.
+        """
         with open_history_as_owner(self._request) as history:
-            row = history.resolve_ref(ref)[0]
+            row, _ = history.resolve_ref(ref)
             return build_resume_command(history.load_sessions([row])[row])
 
     def handoff(self, ref: str | None = None, *, to: str | None = None) -> Handoff:
-        """By default the calling session, or else the project's latest."""
-        at, agent = RequestContext(self._request), resolve_agent_name(to) if to else ""
+        """Summarize a session so that another agent can carry on with its work.
+
+        The default is the calling session, or else the project's latest. With `to`, the result
+        also has the command that starts that agent.
+        """
+        ctx = RequestContext(self._request)
+        agent = resolve_agent_name(to) if to else ""
         with open_history_as_owner(self._request) as history:
-            rows = [history.resolve_ref(ref)[0]] if ref else []
-            with suppress(NoMatch):
-                if not rows and at.caller.id and not at.request.project:
-                    rows = [history.resolve_ref(at.caller.id)[0]]
-            if not (rows := rows or history.list_session_rows(project=at.project)):
-                raise NoMatch(f"{at.project} has no session. `backstory sessions` lists them all.")
-            return build_handoff(
-                self._request, history, rows[0], history.load_sessions(rows[:1])[rows[0]], agent
-            )
+            row = history.resolve_ref(ref)[0] if ref else _find_default_session_row(ctx, history)
+            session = history.load_sessions([row])[row]
+            return build_handoff(self._request, history, row, session, agent)
 
     def stats(
         self,
@@ -143,22 +135,53 @@ class AnswersAPI:
         agent: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
-    ) -> stats.Stats:
-        """Of every project, unless one is named."""
-        at = RequestContext(self._request)
+    ) -> Stats:
+        """Count sessions and prompts by day, agent and project, and list recurring errors.
+
+        It covers every project, unless `Backstory.open` was given one.
+        """
+        ctx = RequestContext(self._request)
         start, end = to_millisecond_range(since, until)
         with open_history_as_owner(self._request) as history:
             warn_if_not_indexed(self._request, history)
-            rows = _rows(at, history, agent, start, end)
-            return stats.compute_stats(history, rows, start or 0, end, Calendar(at.settings))
+            rows = _list_session_rows(ctx, history, agent, since=start, until=end)
+            return compute_stats(history, rows, start or 0, end, Calendar(ctx.settings))
+
+    def _run_query(
+        self, query: Callable[[RequestContext, History, HistoryIndex], T], limit: int, *, empty: T
+    ) -> T:
+        """Check `limit`, then run `query` on the history's index. Return `empty` if no history."""
+        check_limit(limit)
+
+        def attempt() -> T:
+            with open_history_as_owner(self._request) as history:
+                if not history.projects.checkouts:
+                    warn_if_not_indexed(self._request, history)
+                    return empty
+                with open_fresh_history_index(self._request, history) as index:
+                    return query(RequestContext(self._request), history, index)
+
+        return retry_with_index_rebuild(self._request, attempt)
 
 
-def _rows(
-    at: RequestContext, history: History, agent: str | None, since: int | None, until: int | None
+def _find_default_session_row(ctx: RequestContext, history: History) -> int:
+    """Return the calling session's row, unless a project was named; else the project's latest."""
+    with suppress(NoMatch):
+        if ctx.caller.id and not ctx.request.project:
+            return history.resolve_ref(ctx.caller.id)[0]
+    rows = history.list_session_rows(project=ctx.project)
+    if not rows:
+        raise NoMatch(f"{ctx.project} has no session. `backstory sessions` lists them all.")
+    return rows[0]
+
+
+def _list_session_rows(
+    ctx: RequestContext, history: History, agent: str | None, since: int | None, until: int | None
 ) -> list[int]:
+    """Return the rows of the matching sessions, in every project unless the request names one."""
     return history.list_session_rows(
         agent=history.resolve_agent(agent) if agent else None,
-        project=at.project if at.request.project else None,
+        project=ctx.project if ctx.request.project else None,
         since=since,
         until=until,
     )

@@ -1,4 +1,4 @@
-"""`Backstory`: all that the faces can do. Each method hands its call to an action."""
+"""`Backstory`: the entry point of the library, which the CLI, MCP server and web page also use."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from backstory.history.access import (
 from backstory.store.request import OWNER, Request
 from backstory.store.state import is_switched_on, set_switch
 
-# Each action is imported where it is used, so that a call pays only for what it needs.
+# Each feature is imported where it is used, so that a call pays only for what it needs.
 if TYPE_CHECKING:
     from backstory.api.answers import AnswersAPI
     from backstory.api.browse import BrowseAPI
@@ -50,14 +50,12 @@ if TYPE_CHECKING:
     from backstory.tasks.queries import TaskDetails
 
 
-def _recover(request: Request) -> None:
-    from backstory.api.recovery import finish_pending_operation
-
-    finish_pending_operation(request)
-
-
 class Backstory:
-    """Holds nothing open between calls, so each call sees what other processes have written."""
+    """A user's agent history, tasks and facts. Create one with `Backstory.open`.
+
+    It keeps nothing open between calls, so each call sees what other processes have written.
+    Expected failures raise a `BackstoryError`.
+    """
 
     def __init__(self, request: Request) -> None:
         self.environment = request.environment
@@ -76,44 +74,129 @@ class Backstory:
         anonymous: Callable[[], str] | None = None,
         principal: str | None = None,
     ) -> Backstory:
-        """With `home`, that folder stands for HOME and the environment is not read.
+        """Open the same data that the `backstory` command uses, or the data under `home`.
 
-        `cwd` decides the project, unless `project` does. Without `home`, it is the process's own
-        folder. Claims and selections belong to `session`, else to the agent's session that the
-        environment names, else to what `anonymous` names, else to this object. `notify` takes
-        remarks that are not results. `principal` is who is speaking, if that is not the owner.
+        With `home`, that folder stands for HOME and environment variables are not read.
+        `cwd` decides the current project, unless `project` names one. Without `home`, `cwd`
+        defaults to the process's working directory.
+
+        Claims and project selections belong to `session`, else to the agent session named in the
+        environment, else to the session that `anonymous` returns, else to this object. `notify`
+        receives warnings. `principal` is the id of the speaker, if that is not the owner.
         """
         folder = None
         if home is None or cwd:
-            with suppress(OSError):  # The folder may have been removed under us.
+            with suppress(OSError):  # The working directory may have been removed.
                 folder = Path(cwd or ".").absolute()
-        place = (
-            Environment.from_process() if home is None else Environment(Path(home).absolute(), {})
+        if home is None:
+            environment = Environment.from_process()
+        else:
+            environment = Environment(Path(home).absolute(), {})
+        object_session = f"program-{os.urandom(6).hex()}"
+        request = Request(
+            environment=environment,
+            cwd=folder,
+            clock=clock,
+            fallback_session=anonymous or (lambda: object_session),
+            notify=notify,
+            project=project,
+            session=session,
+            principal=principal,
+            recover=_finish_pending_operation,
         )
-        own = f"program-{os.urandom(6).hex()}"
-        return cls(
-            Request(
-                place,
-                folder,
-                clock,
-                anonymous or (lambda: own),
-                notify,
-                project,
-                session,
-                principal,
-                _recover,
-            )
-        )
-
-    @property
-    def speaker(self) -> str:
-        return self._request.speaker
+        return cls(request)
 
     def __enter__(self) -> Backstory:
         return self
 
     def __exit__(self, *_: object) -> None:
         return None
+
+    @property
+    def speaker(self) -> str:
+        """Who is speaking: `owner`, or a guest's id."""
+        return self._request.speaker
+
+    @property
+    def session(self) -> str:
+        """The session that this caller's claims and project selection belong to."""
+        from backstory.projects.request_context import RequestContext
+
+        return RequestContext(self._request).caller.session
+
+    # The parts.
+
+    @property
+    def answers(self) -> AnswersAPI:
+        """Answers from agents' past commands and edits, such as what fixed an error."""
+        from backstory.api.answers import AnswersAPI
+
+        return AnswersAPI(self._request)
+
+    @property
+    def browse(self) -> BrowseAPI:
+        """Sessions, tasks and digest entries, a page at a time."""
+        from backstory.api.browse import BrowseAPI
+
+        return BrowseAPI(self._request)
+
+    @property
+    def captures(self) -> CapturesAPI:
+        """Inbox items, notes, decisions and the journal."""
+        from backstory.api.captures import CapturesAPI
+
+        return CapturesAPI(self._request)
+
+    @property
+    def config(self) -> ConfigAPI:
+        """The user's settings."""
+        from backstory.api.config import ConfigAPI
+
+        return ConfigAPI(self._request)
+
+    @property
+    def digest(self) -> DigestAPI:
+        """The day-by-day record of what each session did."""
+        from backstory.api.digest import DigestAPI
+
+        return DigestAPI(self._request)
+
+    @property
+    def exports(self) -> ExportsAPI:
+        """Exports of the board and of sessions, and backups."""
+        from backstory.api.exports import ExportsAPI
+
+        return ExportsAPI(self._request)
+
+    @property
+    def facts(self) -> FactsAPI:
+        """Things that stay true, such as preferences and how a project is built."""
+        from backstory.api.facts import FactsAPI
+
+        return FactsAPI(self._request)
+
+    @property
+    def plans(self) -> PlansAPI:
+        """Tasks with ordered steps."""
+        from backstory.api.tasks import PlansAPI
+
+        return PlansAPI(self._request)
+
+    @property
+    def projects(self) -> ProjectsAPI:
+        """The projects, and which of them is current."""
+        from backstory.api.projects import ProjectsAPI
+
+        return ProjectsAPI(self._request)
+
+    @property
+    def tasks(self) -> TasksAPI:
+        """The tasks on the current project's board."""
+        from backstory.api.tasks import TasksAPI
+
+        return TasksAPI(self._request)
+
+    # History and search.
 
     def index(
         self,
@@ -122,10 +205,11 @@ class Backstory:
         wait: float = HISTORY_WRITE_TIMEOUT,
         vectors: bool | Callable[[int, int], None] = True,
     ) -> IndexReport:
-        """Read whatever is new. Raises `Busy` if another writer takes more than `wait` seconds.
+        """Read what is new in the agents' transcripts, and bring the search indexes up to date.
 
-        The `semantic` extra's `vectors` can be left to the background job. A function there is
-        told how many are done, and how many there are to do.
+        Raises `LockBusy` if another writer takes more than `wait` seconds. `vectors=False` leaves
+        the embeddings of the `semantic` extra to the background job. If `vectors` is a function,
+        it is called with the number embedded so far and the total.
         """
         from backstory.jobs.upkeep import index_everything
 
@@ -144,210 +228,29 @@ class Backstory:
         since: datetime | None = None,
         until: datetime | None = None,
     ) -> list[Hit]:
-        """The best of every kind. `now` anchors words such as "last week"."""
+        """Search sessions, the digest, tasks, captures and facts, and return the best hits first.
+
+        `kind` keeps one of `session`, `digest`, `task`, `capture` and `fact`. Phrases in the query
+        such as "last week" are relative to `now`.
+        """
         from backstory.api.search import build_search_scope, search_all
         from backstory.search.memory import SearchRequest
 
-        scope = build_search_scope(self._request, agent, role, since, until)
+        scope = build_search_scope(self._request, agent=agent, role=role, since=since, until=until)
         now = aware_or_now(now or self._request.clock())
-        return search_all(self._request, SearchRequest(query, kind, project, scope, limit, now))
+        search = SearchRequest(query, kind=kind, project=project, scope=scope, limit=limit, now=now)
+        return search_all(self._request, search)
 
     def show(
         self, ref: str, *, turn: int | None = None
     ) -> ShownConversation | TaskDetails | Capture | Fact | DigestPage:
-        """A session or one turn of it, or anything else with a ref. The start of an id will do."""
+        """Return the session, task, capture, fact or digest page that `ref` names.
+
+        The start of an id is enough. `turn` selects one turn of a session.
+        """
         from backstory.api.show import show_ref
 
         return show_ref(self._request, ref, turn)
-
-    def change_since(self, item: Fact | Capture) -> str:
-        """Which of the files that it names have changed or gone. Empty if that cannot be told."""
-        from backstory.projects.request_context import RequestContext, describe_staleness
-
-        is_asked = item.cites and self.speaker == OWNER
-        return describe_staleness(RequestContext(self._request), item.cites) if is_asked else ""
-
-    def stale(self, *, scope: str | None = None) -> list[StaleItem]:
-        """The facts and decisions whose files have changed since they were said."""
-        from backstory.api.show import StalenessAPI
-
-        return StalenessAPI(self._request).list_stale(scope) if self.speaker == OWNER else []
-
-    def confirm(self, ref: str) -> None:
-        """Say that a fact or a decision still holds for its files as they are now."""
-        from backstory.api.show import StalenessAPI
-
-        StalenessAPI(self._request).confirm(ref)
-
-    def names_fact(self, ref: str) -> bool:
-        """Whether this is a fact's ref, or a fact's whole slug."""
-        from backstory.api.show import is_fact_ref
-
-        return is_fact_ref(self._request, ref)
-
-    @property
-    def facts(self) -> FactsAPI:
-        from backstory.api.facts import FactsAPI
-
-        return FactsAPI(self._request)
-
-    def consolidate(
-        self, *, scope: str | None = None, min_count: int | None = None, dry_run: bool = False
-    ) -> ConsolidateResult:
-        """Promote evidence, strip stray tool calls, fold duplicates and queue contradictions."""
-        from backstory.jobs.upkeep import consolidate_memory
-
-        with wrap_history_errors(self.environment):
-            return consolidate_memory(self._request, scope, min_count, dry_run=dry_run)
-
-    def sync(
-        self,
-        remote: str | os.PathLike[str] | None = None,
-        *,
-        approve: Callable[[SyncResult], bool] = lambda _: False,
-        dry_run: bool = False,
-        seconds: float = 120,
-    ) -> SyncResult:
-        """`approve` is shown what would leave, before the first push to a remote."""
-        from backstory.sync.sync import sync_memory
-
-        return sync_memory(self._request, remote, approve=approve, dry_run=dry_run, seconds=seconds)
-
-    def conflicts(self) -> list[MergeConflict]:
-        """Where a merge has kept two values. A guest is shown none."""
-        from backstory.sync.conflicts import list_sync_conflicts
-        from backstory.tasks.store import TaskStore
-
-        return list_sync_conflicts(TaskStore(self._request)) if self.speaker == OWNER else []
-
-    def settle_conflict(self, id: str, keep: str) -> MergeConflict:
-        """Keep `a`, which is in use, or `b`."""
-        from backstory.sync.conflicts import resolve_sync_conflict
-
-        return resolve_sync_conflict(self._request, id, keep)
-
-    def merge_for_git(self, base: Path, ours: Path, theirs: Path, name: str) -> list[str]:
-        """As a merge driver: the result replaces `ours`. Returns remarks on it."""
-        from backstory.sync.conflicts import run_merge_driver
-
-        return run_merge_driver(self._request, base, ours, theirs, name)
-
-    @property
-    def answers(self) -> AnswersAPI:
-        from backstory.api.answers import AnswersAPI
-
-        return AnswersAPI(self._request)
-
-    @property
-    def browse(self) -> BrowseAPI:
-        from backstory.api.browse import BrowseAPI
-
-        return BrowseAPI(self._request)
-
-    @property
-    def digest(self) -> DigestAPI:
-        from backstory.api.digest import DigestAPI
-
-        return DigestAPI(self._request)
-
-    def brief(self, *, subagent: bool = False, after_compaction: bool = False) -> str:
-        """What a new conversation is told. Empty if there is nothing."""
-        from backstory.api.digest import build_fresh_brief
-        from backstory.context.brief import BRIEF_COMPACTION, BRIEF_START, BRIEF_SUBAGENT
-
-        occasion = BRIEF_COMPACTION if after_compaction else BRIEF_START
-        with wrap_history_errors(self.environment):
-            return build_fresh_brief(self._request, BRIEF_SUBAGENT if subagent else occasion)
-
-    @property
-    def tasks(self) -> TasksAPI:
-        from backstory.api.tasks import TasksAPI
-
-        return TasksAPI(self._request)
-
-    @property
-    def plans(self) -> PlansAPI:
-        from backstory.api.tasks import PlansAPI
-
-        return PlansAPI(self._request)
-
-    @property
-    def captures(self) -> CapturesAPI:
-        from backstory.api.captures import CapturesAPI
-
-        return CapturesAPI(self._request)
-
-    @property
-    def projects(self) -> ProjectsAPI:
-        from backstory.api.projects import ProjectsAPI
-
-        return ProjectsAPI(self._request)
-
-    def import_from(
-        self, tool: str, path: str | os.PathLike[str], *, dry_run: bool = False
-    ) -> ImportResult:
-        """Bring in what is new in another tool's store, which is only read.
-
-        The tool `backup` does what `exports.restore` does.
-        """
-        from backstory.importers.registry import is_backup_tool, run_import
-
-        if is_backup_tool(tool):
-            from backstory.api.exports import import_backup
-
-            return import_backup(self.exports, path, dry_run=dry_run)
-        with guard_history_access(self._request):
-            return run_import(self._request, tool, os.fspath(path), dry_run=dry_run)
-
-    def importable(self, tool: str | None = None) -> list[ImportResult]:
-        """A dry run for each store that is found in a usual place."""
-        from backstory.importers.registry import find_importable_stores
-
-        with guard_history_access(self._request):
-            return find_importable_stores(self._request, tool)
-
-    def status(self) -> Status:
-        from backstory.api.status import build_status
-        from backstory.tasks.store import TaskStore
-
-        return build_status(TaskStore(self._request.without_warnings()))  # It names all itself.
-
-    def costs(self) -> list[DayCosts]:
-        """The model's calls, tokens and cost for each of the last 90 days that had any."""
-        from backstory.api.status import get_daily_costs
-        from backstory.projects.request_context import RequestContext
-
-        self._request.require_owner()
-        return get_daily_costs(RequestContext(self._request))
-
-    def doctor(self, *, live: bool = False, repair: bool = False) -> DoctorReport:
-        """`live` also makes one call to the model. `repair` first mends the archive and caches."""
-        from backstory.api.doctor import run_doctor
-
-        with wrap_history_errors(self.environment):
-            return run_doctor(self._request, live=live, repair=repair)
-
-    @property
-    def config(self) -> ConfigAPI:
-        from backstory.api.config import ConfigAPI
-
-        return ConfigAPI(self._request)
-
-    @property
-    def is_on(self) -> bool:
-        return is_switched_on(self.environment)
-
-    @property
-    def session(self) -> str:
-        """What this caller's claims and selections are kept under."""
-        from backstory.projects.request_context import RequestContext
-
-        return RequestContext(self._request).caller.session
-
-    def switch(self, *, on: bool) -> None:
-        """For every integration, and until it is called again."""
-        self._request.require_owner()
-        set_switch(self.environment, on=on)
 
     def sessions(
         self,
@@ -358,13 +261,13 @@ class Backstory:
         since: datetime | None = None,
         until: datetime | None = None,
     ) -> list[Session]:
-        """The latest first."""
+        """Return the indexed sessions that match the filters, the latest first."""
         from backstory.history.access import list_sessions
 
         return list_sessions(self._request, limit, agent, project, since, until)
 
     def sources(self) -> list[AgentSources]:
-        """Where each agent's transcripts are, how many are held, and what is wrong with any."""
+        """Return where each agent's transcripts are, how many are indexed, and any problems."""
         from backstory.jobs.index import list_sources
 
         return list_sources(self._request)
@@ -378,9 +281,10 @@ class Backstory:
         dry_run: bool = False,
         with_saved: bool = False,
     ) -> ForgetResult:
-        """Erase what meets all the conditions given, and keep it out until `lift` is called.
+        """Erase the history that meets all the conditions given.
 
-        The facts and captures that somebody saved in those sessions go only `with_saved`.
+        A tombstone keeps it from being indexed again, until `lift` removes that. Facts and
+        captures that somebody saved in those sessions are erased only if `with_saved` is set.
         """
         from backstory.erase.forget import forget_sessions
         from backstory.sync.filter import files_only_in_last_sync
@@ -395,47 +299,206 @@ class Backstory:
             read_synced=files_only_in_last_sync,
         )
 
-    @property
-    def exports(self) -> ExportsAPI:
-        from backstory.api.exports import ExportsAPI
-
-        return ExportsAPI(self._request)
-
     def tombstones(self) -> list[TombstoneInfo]:
+        """Return the tombstones with which `forget` keeps erased history out of the index."""
         from backstory.erase.forget import describe_tombstones
 
         return describe_tombstones(self._request)
 
     def lift(self, tombstone: int) -> IndexReport:
-        """Remove a tombstone, and read in again what it kept out, if the transcripts remain."""
+        """Remove the tombstone with this id, and index again the transcripts that it kept out."""
         from backstory.erase.forget import lift_tombstone
 
         lift_tombstone(self._request, tombstone)
         return self.index(vectors=False)
 
+    def brief(self, *, subagent: bool = False, after_compaction: bool = False) -> str:
+        """Return the text that an agent gets at the start of a conversation. It may be empty."""
+        from backstory.api.digest import build_fresh_brief
+        from backstory.context.brief import BRIEF_COMPACTION, BRIEF_START, BRIEF_SUBAGENT
+
+        trigger = BRIEF_COMPACTION if after_compaction else BRIEF_START
+        with wrap_history_errors(self.environment):
+            return build_fresh_brief(self._request, BRIEF_SUBAGENT if subagent else trigger)
+
     def why(self, *, session: str | None = None, limit: int = 5) -> WhyReport:
-        """What the prompt hook has done lately. `session` is the start of an id, or a ref."""
+        """Report what the prompt hook has injected lately, why it stayed silent, and any failures.
+
+        `session` narrows the report to one session, by its ref or the start of its id.
+        """
         from backstory.api.status import build_why_report
 
         return build_why_report(self._request, session, limit)
 
+    # Keeping facts and decisions true.
+
+    def names_fact(self, ref: str) -> bool:
+        """Return whether `ref` is a fact's ref, or a fact's whole slug."""
+        from backstory.api.show import is_fact_ref
+
+        return is_fact_ref(self._request, ref)
+
+    def change_since(self, item: Fact | Capture) -> str:
+        """Say which of the files that `item` cites have changed or gone since it was saved.
+
+        The text is empty if none has, if that cannot be told, or if the speaker is a guest.
+        """
+        from backstory.projects.request_context import RequestContext, describe_staleness
+
+        if not item.cites or self.speaker != OWNER:
+            return ""
+        return describe_staleness(RequestContext(self._request), item.cites)
+
+    def stale(self, *, scope: str | None = None) -> list[StaleItem]:
+        """Return the facts and decisions whose cited files have changed. A guest gets none."""
+        from backstory.api.show import StalenessAPI
+
+        return StalenessAPI(self._request).list_stale(scope) if self.speaker == OWNER else []
+
+    def confirm(self, ref: str) -> None:
+        """Record that a fact or a decision still holds for its files as they are now."""
+        from backstory.api.show import StalenessAPI
+
+        StalenessAPI(self._request).confirm(ref)
+
+    def consolidate(
+        self, *, scope: str | None = None, min_count: int | None = None, dry_run: bool = False
+    ) -> ConsolidateResult:
+        """Tidy the facts, and turn repeated observations into facts.
+
+        Tidying strips stray tool calls, merges duplicates and queues contradictions for review.
+        `min_count` overrides the setting `facts.min_count`.
+        """
+        from backstory.jobs.upkeep import consolidate_memory
+
+        with wrap_history_errors(self.environment):
+            return consolidate_memory(self._request, scope, min_count, dry_run=dry_run)
+
+    # Sync and import.
+
+    def sync(
+        self,
+        remote: str | os.PathLike[str] | None = None,
+        *,
+        approve: Callable[[SyncResult], bool] = lambda _: False,
+        dry_run: bool = False,
+        seconds: float = 120,
+    ) -> SyncResult:
+        """Exchange tasks, captures and facts with a git remote, by default the one last used.
+
+        Before the first push to a remote, `approve` gets a preview of what would be sent, and
+        must return True. `seconds` is the timeout.
+        """
+        from backstory.sync.sync import sync_memory
+
+        return sync_memory(self._request, remote, approve=approve, dry_run=dry_run, seconds=seconds)
+
+    def conflicts(self) -> list[MergeConflict]:
+        """Return the conflicts for which a merge has kept both values. A guest gets none."""
+        from backstory.sync.conflicts import list_sync_conflicts
+        from backstory.tasks.store import TaskStore
+
+        return list_sync_conflicts(TaskStore(self._request)) if self.speaker == OWNER else []
+
+    def settle_conflict(self, id: str, keep: str) -> MergeConflict:
+        """Resolve a merge conflict. `keep` is `a` for the value in use, or `b` for the other."""
+        from backstory.sync.conflicts import resolve_sync_conflict
+
+        return resolve_sync_conflict(self._request, id, keep)
+
+    def merge_for_git(self, base: Path, ours: Path, theirs: Path, name: str) -> list[str]:
+        """Merge the file `name` as git's merge driver: write to `ours`, and return any warnings."""
+        from backstory.sync.conflicts import run_merge_driver
+
+        return run_merge_driver(self._request, base, ours, theirs, name)
+
+    def import_from(
+        self, tool: str, path: str | os.PathLike[str], *, dry_run: bool = False
+    ) -> ImportResult:
+        """Import what is new in another tool's store, which is only read.
+
+        With `backup` as the tool, this does what `exports.restore` does.
+        """
+        from backstory.importers.registry import is_backup_tool, run_import
+
+        if is_backup_tool(tool):
+            from backstory.api.exports import import_backup
+
+            return import_backup(self.exports, path, dry_run=dry_run)
+        with guard_history_access(self._request):
+            return run_import(self._request, tool, os.fspath(path), dry_run=dry_run)
+
+    def importable(self, tool: str | None = None) -> list[ImportResult]:
+        """Look for other tools' stores in their usual places, and preview the import of each."""
+        from backstory.importers.registry import find_importable_stores
+
+        with guard_history_access(self._request):
+            return find_importable_stores(self._request, tool)
+
+    # The installation and its health.
+
+    def status(self) -> Status:
+        """Return an overview of the current project's work, and of any problems in the memory."""
+        from backstory.api.status import build_status
+        from backstory.tasks.store import TaskStore
+
+        # The status lists the warnings itself, so mute them here.
+        return build_status(TaskStore(self._request.without_warnings()))
+
+    def costs(self) -> list[DayCosts]:
+        """Return the model's calls, tokens and cost for each of the last 90 days that had any."""
+        from backstory.api.status import get_daily_costs
+        from backstory.projects.request_context import RequestContext
+
+        self._request.require_owner()
+        return get_daily_costs(RequestContext(self._request))
+
+    def doctor(self, *, live: bool = False, repair: bool = False) -> DoctorReport:
+        """Check the settings, the stored data, the model and the hooks, and report the findings.
+
+        `live` also makes one call to the model. `repair` first repairs the archive and the caches.
+        """
+        from backstory.api.doctor import run_doctor
+
+        with wrap_history_errors(self.environment):
+            return run_doctor(self._request, live=live, repair=repair)
+
+    @property
+    def is_on(self) -> bool:
+        """Whether Backstory is switched on. While it is off, hooks do nothing."""
+        return is_switched_on(self.environment)
+
+    def switch(self, *, on: bool) -> None:
+        """Switch Backstory on or off in every client, until this is called again."""
+        self._request.require_owner()
+        set_switch(self.environment, on=on)
+
     def install(
         self, agents: Sequence[str] | None = None, *, scope: str = "user", dry_run: bool = False
     ) -> list[InstallChange]:
-        """Wire our hooks into these clients, or into every one on this machine."""
+        """Add Backstory to the settings of these clients, or of every client on this machine.
+
+        `scope` is `user`, or `project` for the current repository's settings.
+        """
         from backstory.install.installer import Installer
 
         self._request.require_owner()
-        return Installer(self.environment, scope, self._request.cwd).install(
-            agents, dry_run=dry_run
-        )
+        installer = Installer(self.environment, scope, self._request.cwd)
+        return installer.install(agents, dry_run=dry_run)
 
     def uninstall(
         self, agents: Sequence[str] | None = None, *, scope: str = "user", dry_run: bool = False
     ) -> list[InstallChange]:
+        """Remove what `install` added to these clients, or to every client. The data stays."""
         from backstory.install.installer import Installer
 
         self._request.require_owner()
-        return Installer(self.environment, scope, self._request.cwd).uninstall(
-            agents, dry_run=dry_run
-        )
+        installer = Installer(self.environment, scope, self._request.cwd)
+        return installer.uninstall(agents, dry_run=dry_run)
+
+
+def _finish_pending_operation(request: Request) -> None:
+    """Finish an interrupted change. The recovery code is imported only in that rare case."""
+    from backstory.api.recovery import finish_pending_operation
+
+    finish_pending_operation(request)

@@ -1,26 +1,38 @@
-"""What the library's parts for work have in common: a fresh desk for each call, and the lock."""
+"""The base class of the API's parts that only the owner may use."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from backstory.search.refresh import index_changed_boards
 from backstory.store.request import Request
 from backstory.store.transaction import memory_lock
-from backstory.tasks.store import TaskStore
+
+if TYPE_CHECKING:
+    from backstory.tasks.store import TaskStore
 
 
 class OwnerAPI:
+    """A part of the API that raises `AccessDenied` for any speaker but the owner."""
+
     def __init__(self, request: Request) -> None:
         request.require_owner()
         self._request = request
 
-    def _reading(self) -> TaskStore:
+    def _open_store(self) -> TaskStore:
+        """Return a new task store, so that each call reads the files as they are now."""
+        from backstory.tasks.store import TaskStore
+
         return TaskStore(self._request)
 
     @contextmanager
-    def _writing(self) -> Iterator[TaskStore]:
+    def _lock_store(self) -> Iterator[TaskStore]:
+        """Yield a new task store under the memory lock, then index the boards that changed."""
+        from backstory.search.refresh import index_changed_boards
+
         self._request.require_owner()
         with memory_lock(self._request):
-            desk = TaskStore(self._request)
-            yield desk
-        index_changed_boards(desk)
+            store = self._open_store()
+            yield store
+        index_changed_boards(store)

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 from backstory.answers.stats import ActivityCount, compute_stats
 from backstory.api.base import OwnerAPI
 from backstory.api.digest import (
+    AFTER_ANY_DAY,
     ShownDigestEntry,
     list_days_worked,
     read_entries_between,
@@ -17,30 +18,32 @@ from backstory.api.digest import (
 )
 from backstory.core.errors import BadInput
 from backstory.core.time import Calendar
-from backstory.digest.entries import is_iso_date
+from backstory.digest.entries import DigestEntry, is_iso_date
+from backstory.digest.locations import DigestLocation
 from backstory.history.access import guard_history_access, open_history_as_owner
 from backstory.history.reader import Session
 from backstory.jobs.index import open_digests
 from backstory.store.request import to_millisecond_range
-from backstory.tasks import entries
 from backstory.tasks.board import TaskGraph
-from backstory.tasks.entries import parse_priority
+from backstory.tasks.entries import OrgTask, parse_priority
 from backstory.tasks.model import TASK_STATUSES, Task, make_task_view, task_status
 from backstory.tasks.queries import sort_by_urgency
 from backstory.tasks.store import TaskStore
 
-# One page of a long list.
-
-
 T = TypeVar("T")
 U = TypeVar("U")
+
+_MAX_DIGEST_DAYS = 7
+_CHART_DAYS = 12 * 7
 
 
 @dataclass(frozen=True)
 class ResultPage(Generic[T]):
+    """One page of a long list."""
+
     items: Sequence[T]
     number: int
-    """From 1."""
+    """Counted from 1."""
     size: int
     total: int
 
@@ -51,35 +54,33 @@ class ResultPage(Generic[T]):
 
     @property
     def has_more(self) -> bool:
+        """Whether another page follows."""
         return self.number * self.size < self.total
 
     def with_items(self, items: Sequence[U]) -> "ResultPage[U]":
+        """Return the same page with other items."""
         return ResultPage(items, self.number, self.size, self.total)
 
     def map(self, view: Callable[[T], U]) -> "ResultPage[U]":
-        return self.with_items([view(one) for one in self.items])
-
-
-def paginate(items: Sequence[T], number: int, size: int) -> ResultPage[T]:
-    """A list may shrink under its reader, so a number past the end gives the last page."""
-    number = max(1, min(number, -(-len(items) // size)))
-    return ResultPage(items[(number - 1) * size : number * size], number, size, len(items))
-
-
-_DAYS_READ, _DAYS_CHARTED = 7, 84
+        """Return the same page with `view` applied to each item."""
+        return self.with_items([view(item) for item in self.items])
 
 
 @dataclass(frozen=True)
 class BrowseNames:
+    """The names by which lists can be filtered."""
+
     boards: list[str]
     """The projects that can have tasks and facts."""
     projects: list[str]
-    """Those, and the ones that have only history."""
+    """The projects in `boards`, and those that have only history."""
     agents: list[str]
 
 
 @dataclass(frozen=True)
 class TaskNode:
+    """A task in the dependency graph."""
+
     task: Task
     needed_by: list[str]
     """The ids of the tasks on its board that depend on it."""
@@ -87,28 +88,39 @@ class TaskNode:
 
 @dataclass(frozen=True)
 class TaskNeighbours:
+    """The tasks that a task depends on, and those that depend on it."""
+
     needs: list[Task]
     needed_by: ResultPage[Task]
 
 
 @dataclass(frozen=True)
 class DigestDays:
+    """A page of the digest, from up to seven days on which work was done."""
+
     entries: ResultPage[ShownDigestEntry]
-    """The latest first, of up to seven days on which work was done."""
+    """The latest first."""
     earlier: str
-    """The last such day before them. Empty if there is none."""
+    """The last day with work before these days. Empty if there is none."""
     sessions: set[str]
-    """The refs of those that can be opened. An imported entry has no session here."""
+    """The refs of the entries' sessions that are in the history. An imported entry's is not."""
 
 
 class BrowseAPI(OwnerAPI):
+    """Long lists, a page at a time. `number` is the page, from 1, and `size` its length.
+
+    Sessions, the digest and activity cover every project, unless `Backstory.open` was given one.
+    """
+
     def names(self) -> BrowseNames:
-        declared = list(self._reading().resolver.project_names)
+        """Return the names of the projects and of the agents that have sessions."""
+        boards = list(self._open_store().resolver.project_names)
         with open_history_as_owner(self._request) as history:
-            known, hidden = history.projects.checkouts, set(history.projects.hidden_checkout_ids)
-            seen = {name for id, (_, name) in known.items() if id not in hidden}
+            checkouts = history.projects.checkouts
+            hidden_ids = set(history.projects.hidden_checkout_ids)
+            in_history = {name for id, (_, name) in checkouts.items() if id not in hidden_ids}
             agents = history.agents()
-        return BrowseNames(declared, sorted({*declared, *seen}, key=str.casefold), sorted(agents))
+        return BrowseNames(boards, sorted({*boards, *in_history}, key=str.casefold), sorted(agents))
 
     def sessions(
         self,
@@ -119,168 +131,191 @@ class BrowseAPI(OwnerAPI):
         since: datetime | None = None,
         until: datetime | None = None,
     ) -> ResultPage[Session]:
-        """The latest first. Of every project, unless one is named."""
+        """Return a page of sessions, the latest first."""
         start, end = to_millisecond_range(since, until)
         with open_history_as_owner(self._request) as history:
-            named = history.resolve_agent(agent) if agent else None
-            rows = history.list_session_rows(
-                agent=named, project=self._named(), since=start, until=end
-            )
+            agent = history.resolve_agent(agent) if agent else None
+            project = self._get_project_filter()
+            rows = history.list_session_rows(agent=agent, project=project, since=start, until=end)
             page = paginate(rows, number, size)
             return page.with_items(list(history.load_sessions(page.items).values()))
-
-    def _named(self) -> str | None:
-        return self._reading().project if self._request.project else None
-
-    # Work.
 
     def columns(
         self, number: int, size: int, *, tag: str = "", priority: str = ""
     ) -> dict[str, ResultPage[Task]]:
-        """By status, the most urgent first."""
-        desk, graph = self._graph()
-        rank, tag = priority and parse_priority(priority), tag.casefold()
-        found = [
-            one
-            for one in graph.board.tasks.values()
-            if (not rank or one.priority == rank)
-            and (not tag or tag in map(str.casefold, one.heading.tags))
-        ]
-        columns: dict[str, list[entries.OrgTask]] = {status: [] for status in TASK_STATUSES}
-        for one in sort_by_urgency(graph, found):
-            columns[task_status(one, graph)].append(one)
-        view = _viewer(desk, graph)
-        return {name: paginate(held, number, size).map(view) for name, held in columns.items()}
+        """Return a page of the project's tasks for each status, the most urgent first."""
+        store = self._open_store()
+        graph = store.build_graph(store.get_board(store.project))
+        priority = parse_priority(priority) if priority else ""
+        tag = tag.casefold()
+        tasks = list(graph.board.tasks.values())
+        if priority:
+            tasks = [task for task in tasks if task.priority == priority]
+        if tag:
+            tasks = [task for task in tasks if tag in map(str.casefold, task.heading.tags)]
+        columns: dict[str, list[OrgTask]] = {status: [] for status in TASK_STATUSES}
+        for task in sort_by_urgency(graph, tasks):
+            columns[task_status(task, graph)].append(task)
+        view = _make_task_viewer(store, graph)
+        return {name: paginate(column, number, size).map(view) for name, column in columns.items()}
 
     def graph(
         self, number: int, size: int, *, around: str = "", finished: bool = False
     ) -> ResultPage[TaskNode]:
-        """Tasks that are linked share a page, starting from `around` or from the most urgent.
+        """Return a page of the dependency graph, keeping linked tasks on the same page.
 
-        Unless `finished` is set, a finished task is there only if an open one depends on it.
+        The graph starts from the task `around`, or from the most urgent. Unless `finished` is
+        set, a finished task is included only if an open one depends on it.
         """
-        desk, graph = self._graph()
-        board = graph.board
-        tasks, links = list(board.tasks.values()), board.dependency_index
-        first = [board.find_task(around)] if around else []
-        wanted = [
-            one
-            for at, one in enumerate(tasks)
-            if finished or one.is_open or any(tasks[by].is_open for by in links.dependents[at])
+        store = self._open_store()
+        graph = store.build_graph(store.get_board(store.project))
+        tasks = list(graph.board.tasks.values())
+        links = graph.board.dependency_index
+
+        def linked_to(task: OrgTask) -> Iterable[OrgTask]:
+            position = links.position_by_id[task.id]
+            others = chain(links.dependencies[position], links.dependents[position])
+            return (tasks[other] for other in others)
+
+        def has_open_dependent(position: int) -> bool:
+            return any(tasks[other].is_open for other in links.dependents[position])
+
+        first = []
+        if around:
+            center = graph.board.find_task(around)
+            first = [center, *linked_to(center)]
+        included = [
+            task
+            for position, task in enumerate(tasks)
+            if finished or task.is_open or has_open_dependent(position)
         ]
-
-        def beside(task: entries.OrgTask) -> Iterable[entries.OrgTask]:
-            at = links.position_by_id[task.id]
-            return (tasks[other] for other in chain(links.dependencies[at], links.dependents[at]))
-
-        near = [one for task in first for one in beside(task)]
-        order = list(_clusters([*first, *near, *sort_by_urgency(graph, wanted)], beside, size))
-        view = _viewer(desk, graph)
-        return paginate(order, number, size).map(
-            lambda one: TaskNode(view(one), [by.id for by in _dependants(graph, one)])
+        ordered = list(_cluster_tasks([*first, *sort_by_urgency(graph, included)], linked_to, size))
+        view = _make_task_viewer(store, graph)
+        return paginate(ordered, number, size).map(
+            lambda task: TaskNode(view(task), [other.id for other in _list_dependents(graph, task)])
         )
 
     def neighbours(self, task: str, size: int) -> TaskNeighbours:
-        desk = self._reading()
-        board, found = desk.resolve_task(task)
-        graph = desk.build_graph(board)
+        """Return the tasks that `task` depends on, and the first `size` that depend on it."""
+        store = self._open_store()
+        board, org_task = store.resolve_task(task)
+        graph = store.build_graph(board)
+        # Following a dependency into another project loads that board, if it is readable.
         needs = [
-            desk.task_view(desk.get_board(one.project), one.id)
-            for one in graph.dependencies(found)
-            if one.project == board.project or _is_readable(desk, one.project)
+            store.task_view(store.get_board(dependency.project), dependency.id)
+            for dependency in graph.dependencies(org_task)
+            if dependency.project == board.project or dependency.project in store.loaded_boards
         ]
-        return TaskNeighbours(
-            needs, paginate(_dependants(graph, found), 1, size).map(_viewer(desk, graph))
-        )
-
-    def _graph(self) -> tuple[TaskStore, TaskGraph]:
-        desk = self._reading()
-        return desk, desk.build_graph(desk.get_board(desk.project))
-
-    # Days.
+        needed_by = paginate(_list_dependents(graph, org_task), 1, size)
+        return TaskNeighbours(needs, needed_by.map(_make_task_viewer(store, graph)))
 
     def digest(self, number: int, size: int, *, until: str = "") -> DigestDays:
-        """From the day `until` backwards. Of every project, unless one is named."""
-        last, named = _checked_day(until) or "~", self._named()
-        with (
-            guard_history_access(self._request),
-            open_digests(self._request) as (homes, history),
-        ):
-            held = {one.ref for one in history.load_outlines()[0]}
-            wanted = [homes.locate(name) for name in homes.projects if named in (None, name)]
-            worked = {day for home in wanted for day in list_days_worked(homes, home)}
-            days = sorted((day for day in worked if day <= last), reverse=True)
-            earlier = days[_DAYS_READ] if len(days) > _DAYS_READ else ""
-            first = _shifted(earlier, 1) if earlier else ""
-            found = [
-                (home, one, page)
-                for home in wanted
-                for one, page in read_entries_between(homes, home, first, last)
-                if one.day or not until
-            ]
-        found.sort(key=lambda one: (one[1].day or "~", one[1].minutes_of_day))
-        found.reverse()  # Within a minute too, the later in its file comes first.
-        page = paginate(found, number, size).map(lambda one: to_shown_entry(*one))
-        return DigestDays(page, earlier, held & {one.session for one in page.items})
+        """Return a page of digest entries from the last seven days with work, up to `until`."""
+        last_day = _validate_day(until) or AFTER_ANY_DAY
+        project = self._get_project_filter()
+        with guard_history_access(self._request), open_digests(self._request) as (locator, history):
+            visible_sessions, _ = history.load_outlines()
+            names = [name for name in locator.projects if project is None or name == project]
+            locations = [locator.locate(name) for name in names]
+            worked = {day for location in locations for day in list_days_worked(locator, location)}
+            days = sorted((day for day in worked if day <= last_day), reverse=True)
+            earlier = days[_MAX_DIGEST_DAYS] if len(days) > _MAX_DIGEST_DAYS else ""
+            first_day = _add_days(earlier, 1) if earlier else ""
+            rows = []
+            for location in locations:
+                for entry, filename in read_entries_between(locator, location, first_day, last_day):
+                    if entry.day or not until:
+                        rows.append((location, entry, filename))
+
+        def time_of(row: tuple[DigestLocation, DigestEntry, str]) -> tuple[str, list[int]]:
+            _, entry, _ = row
+            return entry.day or AFTER_ANY_DAY, entry.minutes_of_day
+
+        rows.sort(key=time_of)
+        rows.reverse()  # Unlike reverse=True, this also puts the later of a tie first.
+        page = paginate(rows, number, size).map(lambda row: to_shown_entry(*row))
+        refs = {session.ref for session in visible_sessions}
+        return DigestDays(page, earlier, refs & {entry.session for entry in page.items})
 
     def activity(self, *, day: str = "") -> list[ActivityCount]:
-        """Every day of twelve weeks: up to the latest session, or earlier ones that have `day`."""
-        calendar, day = Calendar(self._reading().settings), _checked_day(day)
+        """Return the numbers of sessions and prompts for every day of twelve weeks.
+
+        The period ends with the latest session. If `day` is before that period, it moves back by
+        twelve weeks at a time until it includes `day`.
+        """
+        calendar = Calendar(self._open_store().settings)
+        _validate_day(day)
         with open_history_as_owner(self._request) as history:
-            project = self._named()
-            if not (
-                latest := history.load_sessions(history.list_session_rows(project=project)[:1])
-            ):
+            project = self._get_project_filter()
+            latest = history.load_sessions(history.list_session_rows(project=project)[:1])
+            if not latest:
                 return []
-            last = calendar.format_day(next(iter(latest.values())).ended)
-            behind = (date.fromisoformat(last) - date.fromisoformat(day or last)).days
-            last = _shifted(last, -(max(behind, 0) // _DAYS_CHARTED) * _DAYS_CHARTED)
-            days = [_shifted(last, back) for back in range(1 - _DAYS_CHARTED, 1)]
-            since, until = calendar.timestamp_at(days[0]), calendar.timestamp_at(_shifted(last, 1))
+            last_day = calendar.format_day(next(iter(latest.values())).ended)
+            if day:
+                days_back = max((date.fromisoformat(last_day) - date.fromisoformat(day)).days, 0)
+                last_day = _add_days(last_day, -(days_back // _CHART_DAYS) * _CHART_DAYS)
+            days = [_add_days(last_day, offset) for offset in range(1 - _CHART_DAYS, 1)]
+            since = calendar.timestamp_at(days[0])
+            until = calendar.timestamp_at(_add_days(last_day, 1))
             rows = history.list_session_rows(project=project, since=since, until=until)
-            counted = compute_stats(history, rows, since, until, calendar, with_errors=False)
-        active = {one.name: one for one in counted.days}
-        return [active.get(one, ActivityCount(one, 0, 0)) for one in days]
+            stats = compute_stats(history, rows, since, until, calendar, with_errors=False)
+        counts = {count.name: count for count in stats.days}
+        return [counts.get(name, ActivityCount(name, sessions=0, prompts=0)) for name in days]
+
+    def _get_project_filter(self) -> str | None:
+        """Return the project that the request names, or None for every project."""
+        return self._open_store().project if self._request.project else None
 
 
-def _viewer(desk: TaskStore, graph: TaskGraph) -> Callable[[entries.OrgTask], Task]:
-    claims = desk.get_claims(graph.board.project)
+def paginate(items: Sequence[T], number: int, size: int) -> ResultPage[T]:
+    """Return page `number` of `items`, counted from 1.
+
+    A list may shrink while it is being read, so a number past the end gives the last page.
+    """
+    page_count = (len(items) + size - 1) // size
+    number = max(1, min(number, page_count))
+    return ResultPage(items[(number - 1) * size : number * size], number, size, len(items))
+
+
+def _make_task_viewer(store: TaskStore, graph: TaskGraph) -> Callable[[OrgTask], Task]:
+    """Return a function that turns this board's Org tasks into `Task` records."""
+    claims = store.get_claims(graph.board.project)
     return lambda task: make_task_view(task, graph, claims)
 
 
-def _is_readable(desk: TaskStore, project: str) -> bool:
-    """Following a dependency has read its board, if that can be done."""
-    return project in desk.loaded_boards
+def _list_dependents(graph: TaskGraph, task: OrgTask) -> list[OrgTask]:
+    """Return the tasks on the same board that depend directly on `task`, each once."""
+    tasks = list(graph.board.tasks.values())
+    links = graph.board.dependency_index
+    positions = links.dependents[links.position_by_id[task.id]]
+    return [tasks[position] for position in dict.fromkeys(positions)]
 
 
-def _dependants(graph: TaskGraph, task: entries.OrgTask) -> list[entries.OrgTask]:
-    tasks, links = list(graph.board.tasks.values()), graph.board.dependency_index
-    return [tasks[at] for at in dict.fromkeys(links.dependents[links.position_by_id[task.id]])]
-
-
-def _clusters(
-    tasks: Sequence[entries.OrgTask],
-    beside: Callable[[entries.OrgTask], Iterable[entries.OrgTask]],
-    size: int,
-) -> Iterator[entries.OrgTask]:
-    """Each task once, breadth first, with a fresh start at the top of every page."""
-    left, given = set(tasks), 0
+def _cluster_tasks(
+    tasks: Sequence[OrgTask], linked_to: Callable[[OrgTask], Iterable[OrgTask]], page_size: int
+) -> Iterator[OrgTask]:
+    """Yield each task once, breadth first along its links, starting afresh on every page."""
+    remaining = set(tasks)
+    count = 0
     for seed in tasks:
         queue = deque([seed])
         while queue:
-            if (task := queue.popleft()) in left:
-                left.remove(task)
+            task = queue.popleft()
+            if task in remaining:
+                remaining.remove(task)
                 yield task
-                queue.extend(beside(task))
-                if (given := given + 1) % size == 0:
+                queue.extend(linked_to(task))
+                count += 1
+                if count % page_size == 0:
                     break
 
 
-def _checked_day(day: str) -> str:
+def _validate_day(day: str) -> str:
+    """Return `day` if it is empty or a plausible ISO date, or else raise `BadInput`."""
     if day and not (is_iso_date(day) and "1971" < day < "9000"):
         raise BadInput(f"{day!r} is not a day. Write it as 2026-03-31.")
     return day
 
 
-def _shifted(day: str, days: int) -> str:
+def _add_days(day: str, days: int) -> str:
     return (date.fromisoformat(day) + timedelta(days=days)).isoformat()

@@ -1,4 +1,4 @@
-"""Captures: inbox items, notes, decisions and the journal."""
+"""`Backstory.captures`: inbox items, notes, decisions and the journal."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,8 +8,7 @@ from backstory.core.errors import BadInput, NoMatch
 from backstory.core.text import shorten_line
 from backstory.org import files
 from backstory.org.heading import parse_org_time
-from backstory.redaction import user_text
-from backstory.redaction.user_text import clean_items, require_text, split_title_and_body
+from backstory.redaction.user_text import clean_items, redact, require_text, split_title_and_body
 from backstory.search.refresh import JOURNAL_SOURCE
 from backstory.store.state import is_switched_on
 from backstory.tasks import captures, entries, ids, journal
@@ -17,11 +16,16 @@ from backstory.tasks.edit import BoardEdit
 from backstory.tasks.model import Capture, Task, make_capture_view
 from backstory.tasks.store import TaskStore
 
-_IN_JOURNAL = ("journal", "journal-todo")
+_JOURNAL_TYPES = ("journal", "journal-todo")
+_MIN_ID_PREFIX_LENGTH = 6  # A shorter text could match the start of an id by chance.
+_MAX_PROPERTY_LENGTH = 4_000
 
 
 class CapturesAPI(OwnerAPI):
-    """A capture is named as a task is: by its id or its title, or a unique start of either."""
+    """Inbox items, notes, decisions and journal entries.
+
+    A capture is named as a task is: by its id or its title, or a unique start of either.
+    """
 
     def add(
         self,
@@ -33,84 +37,87 @@ class CapturesAPI(OwnerAPI):
         steps: Sequence[str] = (),
         author: str | None = None,
     ) -> Capture | Task:
-        """`type` is one of j J i t n p d, or its long name. A task or a plan goes on the board."""
+        """Save a capture and return it. A task or a plan goes on the board, and returns a `Task`.
+
+        `type` is `journal`, `journal-todo`, `inbox`, `task`, `note`, `plan` or `decision`, or
+        its letter: j, J, i, t, n, p or d.
+        """
         type = captures.parse_capture_type(type)
-        if type == "plan" and steps:
-            title, body = split_title_and_body(text, body)
-            return PlansAPI(self._request).plan(title, steps, notes=body, tags=tags)
         if type in ("task", "plan"):
             title, body = split_title_and_body(text, body)
+            if type == "plan" and steps:
+                return PlansAPI(self._request).plan(title, steps, notes=body, tags=tags)
             return TasksAPI(self._request).add(title, notes=body, tags=tags, steps=steps)
         if steps:
             raise BadInput("Only a plan or a task has steps.")
-        with self._writing() as desk:
-            stamp = desk.stamp
-            stamp = stamp._replace(author=require_text(author, "author")) if author else stamp
-            if type in _IN_JOURNAL:
-                file = files.load_org_file(desk.resolver.locations.journal)
-                outline, made = journal.add(
-                    file.outline, stamp, text, body, tags, _handoff(desk), is_todo=type != "journal"
+        with self._lock_store() as store:
+            stamp = store.stamp
+            if author:
+                stamp = stamp._replace(author=require_text(author, "author"))
+            if type in _JOURNAL_TYPES:
+                file = files.load_org_file(store.resolver.locations.journal)
+                properties = _build_resume_properties(store)
+                outline, entry = journal.add(
+                    file.outline, stamp, text, body, tags, properties, is_todo=type != "journal"
                 )
                 files.save_org_file(file, outline)
-                desk.changed_projects[JOURNAL_SOURCE] = None
-                return make_capture_view(made, journal.entry_project(made))
-            draft = desk.begin_edit(desk.get_board(desk.project_choice.name))
-            draft.stamp = stamp
-            return _saved(desk, draft, captures.add(draft, type, text, body, tags).id)
+                store.changed_projects[JOURNAL_SOURCE] = None
+                return make_capture_view(entry, journal.entry_project(entry))
+            edit = store.begin_edit(store.get_board(store.project_choice.name))
+            edit.stamp = stamp
+            return _save_capture(store, edit, captures.add(edit, type, text, body, tags).id)
 
     def list(
         self, *, type: str | None = None, tags: Sequence[str] = (), archived: bool = False
     ) -> Sequence[Capture]:
-        """The project's, in the file's order. The journal's are listed only by their type."""
-        desk, wanted = self._reading(), type and captures.parse_capture_type(type)
-        if wanted in ("task", "plan"):
+        """Return the project's captures that have all of `tags`, in the file's order.
+
+        Journal entries are listed only if `type` asks for them. `archived` lists the archived
+        captures in place of the others.
+        """
+        store = self._open_store()
+        if type:
+            type = captures.parse_capture_type(type)
+        if type in ("task", "plan"):
             raise BadInput("Tasks and plans are on the board. `backstory board` lists them.")
-        if wanted in _IN_JOURNAL:
-            found = list_journal_captures(desk)
+        if type in _JOURNAL_TYPES:
+            views = list_journal_captures(store)
         else:
-            board = desk.get_board(desk.project)
-            found = [make_capture_view(one, board.project) for one in board.captures.values()]
-        needed = {tag.casefold() for tag in clean_items(tags, "tag")}
+            board = store.get_board(store.project)
+            views = [make_capture_view(entry, board.project) for entry in board.captures.values()]
+        required_tags = {tag.casefold() for tag in clean_items(tags, "tag")}
         return [
-            one
-            for one in found
-            if (wanted in (None, one.type))
-            and one.archived == archived
-            and needed <= {tag.casefold() for tag in one.tags}
+            capture
+            for capture in views
+            if (type is None or capture.type == type)
+            and capture.archived == archived
+            and required_tags <= {tag.casefold() for tag in capture.tags}
         ]
 
     def get(self, capture: str) -> Capture:
-        desk = self._reading()
+        """Return one capture. A journal entry is found only by its id, or the start of that."""
+        store = self._open_store()
         try:
-            board, found = desk.resolve_capture(capture)
+            board, entry = store.resolve_capture(capture)
         except NoMatch:
-            in_journal = ids.match_id_prefix(
-                capture.strip().removeprefix("capture:"), list_journal_captures(desk)
-            )
-            if len(in_journal) != 1:
+            prefix = capture.strip().removeprefix("capture:")
+            matches = ids.match_id_prefix(prefix, list_journal_captures(store))
+            if len(matches) != 1:
                 raise
-            return in_journal[0]
-        return make_capture_view(found, board.project)
+            return matches[0]
+        return make_capture_view(entry, board.project)
 
     def archive(self, capture: str) -> Capture:
-        """It leaves search and work packages, and stays in the file."""
-        return self._change(capture, captures.archive)
+        """Take a capture out of search and work packages. It stays in the file."""
+        return self._apply_change(capture, captures.archive)
 
     def restore(self, capture: str) -> Capture:
-        newer = self.get(capture).superseded_by
-        restored = self._change(capture, captures.restore)
-        if newer:
-            self._request.notify(f"{newer}, which superseded it, also still holds.")
+        """Make an archived or superseded capture active again."""
+        successor = self.get(capture).superseded_by
+        restored = self._apply_change(capture, captures.restore)
+        if successor:
+            self._request.notify(f"{successor}, which superseded it, also still holds.")
         return restored
-
-    def _change(
-        self, capture: str, change: Callable[[BoardEdit, entries.OrgCapture], None]
-    ) -> Capture:
-        with self._writing() as desk:
-            board, found = desk.resolve_capture(capture)
-            draft = desk.begin_edit(board)
-            change(draft, found)
-            return _saved(desk, draft, found.id)
 
     def supersede(
         self,
@@ -121,59 +128,72 @@ class CapturesAPI(OwnerAPI):
         body: str = "",
         tags: Sequence[str] = (),
     ) -> Capture:
-        """Replace a decision with a new one, or `by` one that exists, and return that one."""
+        """Replace a decision with a new `text`, or `by` an existing one. Return the successor."""
         if (text is None) == (by is None):
             raise BadInput("Give either the new decision's text, or a decision that exists.")
-        with self._writing() as desk:
-            board, old = desk.resolve_capture(decision)
+        with self._lock_store() as store:
+            board, old = store.resolve_capture(decision)
             captures.require_supersedable(old)
-            draft = desk.begin_edit(board)
+            edit = store.begin_edit(board)
             if text is None:
                 new = board.find_capture(by or "")
-            elif (
-                len(same := ids.match_id_prefix(text, [*board.captures.values()])) == 1
-                and len(text) >= 6
-            ):
-                new = same[0]  # Nobody means an id as the words of a decision.
             else:
-                tags = tags or old.heading.tags
-                new = captures.add(
-                    draft, "decision", text, body, tags, task=old.task_id, supersedes=old.id
-                )
-            captures.supersede(draft, old, new)
-            return _saved(desk, draft, new.id)
+                matches = ids.match_id_prefix(text, list(board.captures.values()))
+                if len(matches) == 1 and len(text) >= _MIN_ID_PREFIX_LENGTH:
+                    new = matches[0]  # Nobody means an id as the words of a decision.
+                else:
+                    tags = tags or old.heading.tags
+                    new = captures.add(
+                        edit, "decision", text, body, tags, task=old.task_id, supersedes=old.id
+                    )
+            captures.supersede(edit, old, new)
+            return _save_capture(store, edit, new.id)
+
+    def _apply_change(
+        self, capture: str, change: Callable[[BoardEdit, entries.OrgCapture], None]
+    ) -> Capture:
+        """Apply `change` to the named capture under the lock, and return the saved capture."""
+        with self._lock_store() as store:
+            board, entry = store.resolve_capture(capture)
+            edit = store.begin_edit(board)
+            change(edit, entry)
+            return _save_capture(store, edit, entry.id)
 
 
-def _saved(desk: TaskStore, draft: BoardEdit, id: str) -> Capture:
-    board = desk.save(draft)
-    return make_capture_view(board.captures[id], board.project)
-
-
-def list_journal_captures(desk: TaskStore) -> list[Capture]:
-    outline = files.load_org_file(desk.resolver.locations.journal).outline
+def list_journal_captures(store: TaskStore) -> list[Capture]:
+    """Return every entry of the journal as a `Capture`, whatever its project."""
+    outline = files.load_org_file(store.resolver.locations.journal).outline
     return [
-        make_capture_view(one, journal.entry_project(one), parse_org_time(time))
-        for one, time in journal.iter_entries(outline)
+        make_capture_view(entry, journal.entry_project(entry), parse_org_time(time))
+        for entry, time in journal.iter_entries(outline)
     ]
 
 
-def _handoff(desk: TaskStore) -> dict[str, str]:
-    """How to get back to where a journal entry was written."""
+def _save_capture(store: TaskStore, edit: BoardEdit, capture_id: str) -> Capture:
+    """Save the edit, and return the capture as it now stands."""
+    board = store.save(edit)
+    return make_capture_view(board.captures[capture_id], board.project)
+
+
+def _build_resume_properties(store: TaskStore) -> dict[str, str]:
+    """Return the Org properties that lead from a journal entry back to its session and project."""
     import shlex
 
     from backstory.core.terminal import tmux_session_name
 
-    caller, directory = desk.caller, desk.resolver
-    tmux = tmux_session_name(dict(desk.environment.variables))
+    caller = store.caller
+    resolver = store.resolver
+    tmux_session = tmux_session_name(dict(store.environment.variables))
+    resume_key = "PI_RESUME" if caller.agent in ("", "pi") else "AGENT_RESUME"
     properties = {
-        "PI_RESUME" if caller.agent in ("", "pi") else "AGENT_RESUME": caller.resume_command,
-        "TMUX_RESUME": tmux and f"tmux at -t{shlex.quote(tmux)}",
+        resume_key: caller.resume_command,
+        "TMUX_RESUME": f"tmux at -t{shlex.quote(tmux_session)}" if tmux_session else "",
     }
-    if desk.project_choice.is_confirmed:
-        properties["PROJECT"] = desk.project_choice.name
-        path = directory.board_path(desk.project_choice.name)
-        if path.exists() and directory.locations.is_enabled and is_switched_on(desk.environment):
-            properties["PROJECT_MEMORY"] = journal.make_file_link(path, directory.locations.journal)
+    if store.project_choice.is_confirmed:
+        properties["PROJECT"] = store.project_choice.name
+        path = resolver.board_path(store.project_choice.name)
+        if path.exists() and resolver.locations.is_enabled and is_switched_on(store.environment):
+            properties["PROJECT_MEMORY"] = journal.make_file_link(path, resolver.locations.journal)
     return {
-        name: shorten_line(user_text.redact(value), 4_000) for name, value in properties.items()
+        key: shorten_line(redact(text), _MAX_PROPERTY_LENGTH) for key, text in properties.items()
     }

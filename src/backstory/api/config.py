@@ -1,8 +1,9 @@
-"""`Backstory.config`: read and change the user's settings. It works while they have a fault."""
+"""`Backstory.config`: read and change the user's settings. It works even if they are invalid."""
 
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from backstory.api.base import OwnerAPI
 from backstory.core.errors import BackstoryError
 from backstory.core.settings import (
     SETTING_VALIDATORS,
@@ -18,6 +19,8 @@ from backstory.store.request import Request
 
 
 class ConfigSetting(NamedTuple):
+    """A setting, with the value in effect and where that comes from."""
+
     key: str
     value: Any
     default: Any
@@ -25,47 +28,65 @@ class ConfigSetting(NamedTuple):
     """`default`, `user` or `repository`."""
 
 
-class ConfigAPI:
+class ConfigAPI(OwnerAPI):
+    """The settings in the user's `config.toml`, which is at `path`."""
+
     def __init__(self, request: Request) -> None:
-        request.require_owner()
-        self._request = request
+        super().__init__(request)
         self.path = request.environment.config_file
 
     def all(self) -> list[ConfigSetting]:
-        """As they hold for the current project. A fault in the file is a remark."""
-        given, found = dict(flatten_toml(read_toml(self.path))), {}
-        for fault in find_settings_errors(self.path):
-            self._request.notify(fault)
+        """Return every setting as it applies to the current project.
+
+        An invalid key or value in the file gives a warning, not an error.
+        """
+        user_values = dict(flatten_toml(read_toml(self.path)))
+        for error in find_settings_errors(self.path):
+            self._request.notify(error)
+        settings = {}
         for key in SETTING_VALIDATORS:
-            default = _plain(getattr(Settings(), key.replace(".", "_")))
-            source = "user" if key in given else "default"
-            found[key] = ConfigSetting(key, _plain(given.get(key, default)), default, source)
+            default = _to_display_value(_get_value(Settings(), key))
+            value = _to_display_value(user_values.get(key, default))
+            source = "user" if key in user_values else "default"
+            settings[key] = ConfigSetting(key, value, default, source)
         with suppress(BackstoryError):
-            at = RequestContext(self._request)
-            here = at.load_project_settings(at.project)[0]
-            for key, name in ((key, key.replace(".", "_")) for key in SETTING_VALIDATORS):
-                if (theirs := getattr(here, name)) != getattr(at.settings, name):
-                    found[key] = found[key]._replace(value=_plain(theirs), source="repository")
-        return list(found.values())
+            ctx = RequestContext(self._request)
+            project_settings, _ = ctx.load_project_settings(ctx.project)
+            for key in SETTING_VALIDATORS:
+                project_value = _get_value(project_settings, key)
+                if project_value != _get_value(ctx.settings, key):
+                    value = _to_display_value(project_value)
+                    settings[key] = settings[key]._replace(value=value, source="repository")
+        return list(settings.values())
 
     def get(self, key: str) -> ConfigSetting:
+        """Return one setting, such as `recall.threshold`, as it applies to the current project."""
         require_known_setting(self._request.environment, key)
-        return next(one for one in self.all() if one.key == key)
+        return next(setting for setting in self.all() if setting.key == key)
 
     def set(self, key: str, value: Any) -> ConfigSetting:
-        """Text is read as the setting's kind of value. Comments and layout stay."""
+        """Write a setting to the user's file, keeping its comments and layout.
+
+        A string is parsed as the setting's type, so "false" works for a switch.
+        """
         set_setting(self._request.environment, key, value)
         return self.get(key)
 
     def unset(self, key: str) -> None:
-        """It may be one that is unknown, and so a fault."""
+        """Remove a key from the user's file. This also works for an unknown key that is there."""
         if key in dict(flatten_toml(read_toml(self.path))):
             write_setting(self._request.environment, key, None)
         else:
             require_known_setting(self._request.environment, key)
 
 
-def _plain(value: Any) -> Any:
+def _get_value(settings: Settings, key: str) -> Any:
+    """Return the value of a dotted key, such as `brief.characters`."""
+    return getattr(settings, key.replace(".", "_"))
+
+
+def _to_display_value(value: Any) -> Any:
+    """Convert a setting's value to a number, a boolean, redacted text or a list of those."""
     if isinstance(value, list | tuple):
-        return [_plain(one) for one in value]
+        return [_to_display_value(item) for item in value]
     return value if isinstance(value, bool | int | float) else redact(str(value))

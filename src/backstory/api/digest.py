@@ -1,9 +1,9 @@
-"""`Backstory.digest`."""
+"""`Backstory.digest`: read and save the digest. Also builds the brief for `Backstory.brief`."""
 
 from dataclasses import dataclass
 from datetime import datetime
 
-from backstory.context.brief import BriefBuilder
+from backstory.api.base import OwnerAPI
 from backstory.core.errors import BadInput, NoMatch
 from backstory.core.time import from_milliseconds, parse_time
 from backstory.digest.entries import (
@@ -30,8 +30,6 @@ from backstory.digest.update import (
     WaitingSession,
     reindex_digests,
 )
-from backstory.facts.index import FactIndex
-from backstory.facts.store import FactStore
 from backstory.history.access import HISTORY_WRITE_TIMEOUT, guard_history_access, open_history
 from backstory.history.reader import History
 from backstory.jobs.index import (
@@ -42,27 +40,30 @@ from backstory.jobs.index import (
 )
 from backstory.projects.request_context import RequestContext
 from backstory.redaction.user_text import redact
-from backstory.search.refresh import refresh_board_index
 from backstory.store.digest_positions import open_digest_positions
 from backstory.store.memory_index import MemoryIndex, query_memory_index
 from backstory.store.request import Request, identify_caller
-from backstory.tasks.store import TaskStore
+
+AFTER_ANY_DAY = "~"  # Sorts after every ISO date.
+_ISO_DATE_LENGTH = len("2026-03-31")
 
 
 @dataclass(frozen=True)
 class ShownDigestEntry:
+    """What one session did on one day, or a person's notes, with secrets redacted."""
+
     ref: str
     project: str
     day: str
     session: str
-    """Its ref. Empty for a person's notes."""
+    """The session's ref. Empty for a person's notes."""
     agent: str
     branch: str
     times: str
     ended: datetime | None
     title: str
     summary: str
-    """By the model."""
+    """Written by the model, if there is one."""
     asked: list[str]
     changed: str
     checks: str
@@ -72,205 +73,249 @@ class ShownDigestEntry:
     """The closing answer, if the outcome is an earlier one."""
     notes: list[str]
     text: str
-    """As it is in the file."""
+    """The whole entry, as it is in the file."""
 
 
 @dataclass(frozen=True)
 class DigestPage:
+    """Digest entries by project, then with the latest day first, and in order within a day."""
+
     entries: list[ShownDigestEntry]
-    """By project, then the latest day first, and within it in order."""
 
 
 @dataclass(frozen=True)
 class DigestSaveResult:
+    """The entries that a save wrote, and the sessions that are not due to be saved yet."""
+
     saved: list[ShownDigestEntry]
     waiting: list[WaitingSession]
     extracts: list[str]
-    """After a dry run, what the model would be sent."""
+    """After a dry run, the texts that the model would be sent."""
     dry_run: bool
 
 
-def to_shown_entry(home: DigestLocation, one: DigestEntry, page: str = "") -> ShownDigestEntry:
-    one = one._replace(
-        heading=redact(one.heading), lines=tuple(redact("\n".join(one.lines)).split("\n"))
-    )
-    asked, commits = (
-        list(filter(None, one.get_field(label).split(ITEM_SEPARATOR))) for label in (ASKED, COMMITS)
-    )
-    return ShownDigestEntry(
-        ref=make_digest_ref(home.project, one.day, one.session or page.removesuffix(".md")),
-        project=home.project,
-        day=one.day,
-        session=one.session,
-        agent=one.session.partition(":")[0],
-        branch="".join(one.agent_and_branch[1:]),
-        times=one.time_range,
-        ended=from_milliseconds(one.end_time(home.calendar)) if one.session else None,
-        title=one.headline,
-        summary=one.get_field(SUMMARY),
-        asked=asked,
-        changed=one.get_field(CHANGED),
-        checks=one.get_field(CHECKS),
-        commits=commits,
-        outcome=one.get_field(OUTCOME),
-        last=one.get_field(LAST),
-        notes=one.notes,
-        text="\n".join([one.heading, *one.lines]),
-    )
-
-
-class DigestAPI:
-    def __init__(self, request: Request) -> None:
-        request.require_owner()
-        self._request = request
+class DigestAPI(OwnerAPI):
+    """The digest: a day-by-day record of what each session of a project did."""
 
     def read(
         self, *, since: datetime | str | None = None, all_projects: bool = False
     ) -> DigestPage:
-        """Whole days. By default: today, and the last day before it on which work was done."""
-        with guard_history_access(self._request), open_digests(self._request) as (homes, _):
-            names = homes.projects if all_projects else {homes.ctx.project} & set(homes.projects)
-            wanted = [homes.locate(name) for name in names]
-            last = max((_last_day_worked(homes, home) for home in wanted), default="")
-            return DigestPage(
-                [
-                    one
-                    for home in wanted
-                    for one in _entries(homes, home, _first_day(homes, home, since) or last)
-                ]
-            )
+        """Return the entries of whole days, from `since` on.
+
+        As text, `since` is a date, `yesterday` or an age such as `7d`. The default gives today,
+        and the last day before it on which work was done.
+        """
+        with guard_history_access(self._request), open_digests(self._request) as (locator, _):
+            if all_projects:
+                locations = [locator.locate(name) for name in locator.projects]
+            else:
+                project = locator.ctx.project
+                locations = [locator.locate(project)] if project in locator.projects else []
+            last_days = (_find_last_day_worked(locator, location) for location in locations)
+            default_day = max(last_days, default="")
+            entries = []
+            for location in locations:
+                first_day = _parse_first_day(locator, location, since) or default_day
+                entries += _read_shown_entries(locator, location, first_day)
+            return DigestPage(entries)
 
     def get(self, ref: str) -> DigestPage:
-        """`digest:PROJECT/DAY`, or one entry of that day."""
-        start = ref.strip().rstrip("/")
-        project, _, rest = start.removeprefix("digest:").partition("/")
-        with guard_history_access(self._request), open_digests(self._request) as (homes, _):
-            day = rest[:10] if is_iso_date(rest[:10]) else ""
-            held = _entries(homes, homes.locate(project), day) if project in homes.projects else []
-        if not (found := [one for one in held if rest and one.ref.startswith(start)]):
+        """Return the entries of the day `digest:PROJECT/DAY`, or one entry by its own ref."""
+        prefix = ref.strip().rstrip("/")
+        project, _, rest = prefix.removeprefix("digest:").partition("/")
+        day = rest[:_ISO_DATE_LENGTH]
+        with guard_history_access(self._request), open_digests(self._request) as (locator, _):
+            entries = []
+            if project in locator.projects:
+                first_day = day if is_iso_date(day) else ""
+                entries = _read_shown_entries(locator, locator.locate(project), first_day)
+        matches = [entry for entry in entries if entry.ref.startswith(prefix)]
+        if not rest or not matches:
             raise NoMatch(f"The digest has nothing for {ref!r}. `backstory digest` shows it.")
-        return DigestPage(found)
+        return DigestPage(matches)
 
     def save(
         self, *, session: str | None = None, force: bool = False, dry_run: bool = False
     ) -> DigestSaveResult:
-        """Read what is new, and save this session, else the calling one, else the project's.
+        """Index what is new, and write the digest entries of `session` now.
 
-        A dry run shows what a forced one would write. It changes only the history.
+        The default is the calling session, or else all of the project's. `force` also saves
+        sessions that are not due yet. A dry run shows what a forced save would write, and changes
+        only the history.
         """
-        with guard_history_access(self._request):
-            return self._save(session, force=force, dry_run=dry_run)
-
-    def _save(self, session: str | None, *, force: bool, dry_run: bool) -> DigestSaveResult:
-        request, at = self._request, RequestContext(self._request)
-        if not at.settings.features_digest:
-            raise BadInput(f"The digest is off: {at.environment.config_file} sets features.digest.")
-        index_history(at.environment, timeout=HISTORY_WRITE_TIMEOUT, request=None)
-        with open_history(at.environment, at.settings) as history:
-            covered = self._covered(history, session)
-        kept = lock_and_update_digests(
-            request,
-            DigestOptions(
-                covered.__contains__,
-                force or dry_run,
+        request = self._request
+        with guard_history_access(request):
+            ctx = RequestContext(request)
+            if not ctx.settings.features_digest:
+                config_file = ctx.environment.config_file
+                raise BadInput(f"The digest is off: {config_file} sets features.digest.")
+            index_history(ctx.environment, timeout=HISTORY_WRITE_TIMEOUT, request=None)
+            with open_history(ctx.environment, ctx.settings) as history:
+                refs = self._select_sessions(history, session)
+            options = DigestOptions(
+                lambda ref: ref in refs,
+                force=force or dry_run,
                 dry_run=dry_run,
-                latest_session=next(iter(covered), ""),
-            ),
-        )
-        entries = {one[:2]: (project, one) for project, one in kept.saved if one.session in covered}
-        if not dry_run:
-            entries |= {one[:2]: (project, one) for project, one in summarize_pending(request)}
-        with open_history(at.environment, at.settings) as history:
-            homes = DigestLocator(at, history)
-            saved = [
-                to_shown_entry(homes.locate(project), one)
-                for project, one in sorted(entries.values())
-            ]
-            extracts = _extracts(homes, history, kept) if dry_run else []
-        waiting = [one for one in kept.waiting if one.session in covered]
-        return DigestSaveResult(saved, waiting, extracts, dry_run)
+                latest_session=refs[0] if refs else "",
+            )
+            update = lock_and_update_digests(request, options)
+            written = [(project, entry) for project, entry in update.saved if entry.session in refs]
+            if not dry_run:
+                written += summarize_pending(request)
+            # An entry with its summary replaces the same entry without.
+            latest = {(entry.day, entry.session): (project, entry) for project, entry in written}
+            with open_history(ctx.environment, ctx.settings) as history:
+                locator = DigestLocator(ctx, history)
+                saved = [
+                    to_shown_entry(locator.locate(project), entry)
+                    for project, entry in sorted(latest.values())
+                ]
+                extracts = _preview_summary_inputs(locator, history, update) if dry_run else []
+            waiting = [item for item in update.waiting if item.session in refs]
+            return DigestSaveResult(saved, waiting, extracts, dry_run)
 
-    def _covered(self, history: History, ref: str | None) -> list[str]:
-        """The latest first."""
-        request, sessions = self._request, history.load_outlines()[0]
+    def _select_sessions(self, history: History, ref: str | None) -> list[str]:
+        """Return the refs of the sessions that `save` covers, the latest first."""
+        request = self._request
+        sessions, _ = history.load_outlines()
         if ref:
-            row = history.resolve_ref(ref)[0]
-            return [one.ref for one in sessions if one.row == row]
+            row, _ = history.resolve_ref(ref)
+            return [session.ref for session in sessions if session.row == row]
         caller = identify_caller(request.session, request.environment.variables)
-        is_meant = request.session or not request.project
-        own = [one.ref for one in sessions if is_meant and caller and one.id == caller.id]
+        caller_refs = []
+        if caller and (request.session or not request.project):
+            caller_refs = [session.ref for session in sessions if session.id == caller.id]
         project = RequestContext(request).project
-        return own or [one.ref for one in sessions if one.project == project]
+        return caller_refs or [session.ref for session in sessions if session.project == project]
 
 
-def _extracts(homes: DigestLocator, history: History, kept: DigestUpdateResult) -> list[str]:
-    sessions = {one.ref: one for one in history.load_outlines()[0]}
-    with open_digest_positions(homes.ctx.environment.state_dir, as_copy=True) as table:
-        return [
-            redact(build_summary_input(homes, history, table, sessions[ref], day, None))
-            for day, ref in kept.to_summarize
-        ]
+def to_shown_entry(
+    location: DigestLocation, entry: DigestEntry, filename: str = ""
+) -> ShownDigestEntry:
+    """Redact an entry and split it into fields. `filename` names an entry with no session."""
+    lines = redact("\n".join(entry.lines)).split("\n")
+    entry = entry._replace(heading=redact(entry.heading), lines=tuple(lines))
 
+    def get_items(label: str) -> list[str]:
+        return [item for item in entry.get_field(label).split(ITEM_SEPARATOR) if item]
 
-def _first_day(homes: DigestLocator, home: DigestLocation, since: datetime | str | None) -> str:
-    """Text is a day, `yesterday` or an age such as `7d`, in the digest's time zone."""
-    if isinstance(since, str) and not is_iso_date(since := since.strip()):
-        since = parse_time(since, home.calendar.to_local(homes.ctx.now))
-    return home.calendar.format_day(since) if isinstance(since, datetime) else since or ""
-
-
-def _last_day_worked(homes: DigestLocator, home: DigestLocation) -> str:
-    today = home.calendar.format_day(homes.ctx.now)
-    return max((day for day in list_days_worked(homes, home) if day < today), default="")
-
-
-def list_days_worked(homes: DigestLocator, home: DigestLocation) -> set[str]:
-    folder = DigestFolder(home.folder)
-    fresh = (
-        *folder.read_entries(NOW_FILE),
-        *homes.unsaved_folder(home.project).read_entries(NOW_FILE),
+    name = entry.session or filename.removesuffix(".md")
+    return ShownDigestEntry(
+        ref=make_digest_ref(location.project, entry.day, name),
+        project=location.project,
+        day=entry.day,
+        session=entry.session,
+        agent=entry.session.partition(":")[0],
+        branch="".join(entry.agent_and_branch[1:]),
+        times=entry.time_range,
+        ended=from_milliseconds(entry.end_time(location.calendar)) if entry.session else None,
+        title=entry.headline,
+        summary=entry.get_field(SUMMARY),
+        asked=get_items(ASKED),
+        changed=entry.get_field(CHANGED),
+        checks=entry.get_field(CHECKS),
+        commits=get_items(COMMITS),
+        outcome=entry.get_field(OUTCOME),
+        last=entry.get_field(LAST),
+        notes=entry.notes,
+        text="\n".join([entry.heading, *entry.lines]),
     )
-    return {
-        *map(parse_file_day, folder.file_stamps()),
-        *(one.day for one in fresh if one.session),
-    } - {""}
 
 
-def _entries(homes: DigestLocator, home: DigestLocation, since: str) -> list[ShownDigestEntry]:
-    return [to_shown_entry(home, *one) for one in read_entries_between(homes, home, since)]
+def list_days_worked(locator: DigestLocator, location: DigestLocation) -> set[str]:
+    """Return the days that a project's digest covers, counting entries that are not saved yet."""
+    folder = DigestFolder(location.folder)
+    unsaved_folder = locator.unsaved_folder(location.project)
+    recent = [*folder.read_entries(NOW_FILE), *unsaved_folder.read_entries(NOW_FILE)]
+    days = {parse_file_day(filename) for filename in folder.file_stamps()}
+    days.update(entry.day for entry in recent if entry.session)
+    return days - {""}
 
 
 def read_entries_between(
-    homes: DigestLocator, home: DigestLocation, since: str, until: str = "~"
+    locator: DigestLocator, location: DigestLocation, since: str, until: str = AFTER_ANY_DAY
 ) -> list[tuple[DigestEntry, str]]:
-    """Each with its page. Both days are included, and so are notes that have no day."""
-    folder, found = DigestFolder(home.folder), dict[tuple[str, str], tuple[DigestEntry, str]]()
-    pages = [(folder, name) for name in sorted(folder.file_stamps(), key=NOW_FILE.__eq__)]
-    for source, name in [*pages, (homes.unsaved_folder(home.project), NOW_FILE)]:
-        for one in (
-            source.read_entries(name) if since <= (parse_file_day(name) or since) <= until else ()
-        ):
-            if since <= (one.day or since) <= until:
-                found[one.day, one.session or name] = (one, name)
-    in_order = sorted(found.values(), key=lambda one: (not one[0].session, one[0].minutes_of_day))
-    in_order.sort(key=lambda one: one[0].day or "~", reverse=True)
-    return in_order
+    """Return a project's entries, each with its file's name: the latest day first, then by time.
+
+    Both days are included, and so are notes that have no day.
+    """
+
+    def is_in_range(day: str) -> bool:
+        return since <= (day or since) <= until
+
+    # An entry can be in several files. The newest copies are read last, so that they win.
+    folder = DigestFolder(location.folder)
+    filenames = sorted(folder.file_stamps(), key=lambda filename: filename == NOW_FILE)
+    files = [(folder, filename) for filename in filenames]
+    files.append((locator.unsaved_folder(location.project), NOW_FILE))
+    latest: dict[tuple[str, str], tuple[DigestEntry, str]] = {}
+    for source, filename in files:
+        if is_in_range(parse_file_day(filename)):
+            for entry in source.read_entries(filename):
+                if is_in_range(entry.day):
+                    latest[entry.day, entry.session or filename] = (entry, filename)
+    pairs = sorted(latest.values(), key=lambda pair: (not pair[0].session, pair[0].minutes_of_day))
+    pairs.sort(key=lambda pair: pair[0].day or AFTER_ANY_DAY, reverse=True)
+    return pairs
 
 
-# The brief for a command, which unlike a hook has time to see every change by hand.
+def build_fresh_brief(request: Request, trigger: str) -> str:
+    """Build the brief after indexing every edit made by hand, which a hook has no time for."""
+    from backstory.context.brief import BriefBuilder
+    from backstory.facts.index import FactIndex
+    from backstory.facts.store import FactStore
+    from backstory.search.refresh import refresh_board_index
+    from backstory.tasks.store import TaskStore
+
+    ctx = RequestContext(request)
+    fact_store = FactStore(ctx)
+
+    def refresh_and_build(index: MemoryIndex) -> str:
+        FactIndex(index).refresh(fact_store.relevant_folders())
+        fact_store.warn_about_skipped(FactIndex(index), fact_store.relevant_folders())
+        if fact_store.is_owner:
+            refresh_board_index(TaskStore(request), index, ctx.project)
+            with open_digests(request) as (locator, _):
+                reindex_digests(locator, index)
+        return BriefBuilder(ctx, trigger).build(index)
+
+    return query_memory_index(ctx.environment.cache_dir, refresh_and_build)
 
 
-def build_fresh_brief(request: Request, occasion: str) -> str:
-    at = RequestContext(request)
-    shelves = FactStore(at)
+def _preview_summary_inputs(
+    locator: DigestLocator, history: History, update: DigestUpdateResult
+) -> list[str]:
+    """Return the text that the model would be sent for each entry that needs a summary."""
+    sessions, _ = history.load_outlines()
+    by_ref = {session.ref: session for session in sessions}
+    with open_digest_positions(locator.ctx.environment.state_dir, as_copy=True) as positions:
+        return [
+            redact(build_summary_input(locator, history, positions, by_ref[ref], day, None))
+            for day, ref in update.to_summarize
+        ]
 
-    def ask(index: MemoryIndex) -> str:
-        FactIndex(index).refresh(shelves.relevant_folders())
-        shelves.warn_about_skipped(FactIndex(index), shelves.relevant_folders())
-        if shelves.is_owner:
-            refresh_board_index(TaskStore(request), index, at.project)
-            with open_digests(request) as (homes, _):
-                reindex_digests(homes, index)
-        return BriefBuilder(at, occasion).build(index)
 
-    return query_memory_index(at.environment.cache_dir, ask)
+def _parse_first_day(
+    locator: DigestLocator, location: DigestLocation, since: datetime | str | None
+) -> str:
+    """Turn a time, a date, `yesterday` or an age such as `7d` into a day in the digest's zone."""
+    if isinstance(since, str):
+        since = since.strip()
+        if is_iso_date(since):
+            return since
+        since = parse_time(since, location.calendar.to_local(locator.ctx.now))
+    return location.calendar.format_day(since) if isinstance(since, datetime) else since or ""
+
+
+def _find_last_day_worked(locator: DigestLocator, location: DigestLocation) -> str:
+    """Return the last day before today that the digest covers, or "" if there is none."""
+    today = location.calendar.format_day(locator.ctx.now)
+    return max((day for day in list_days_worked(locator, location) if day < today), default="")
+
+
+def _read_shown_entries(
+    locator: DigestLocator, location: DigestLocation, since: str
+) -> list[ShownDigestEntry]:
+    """Return a project's entries from the day `since` on, as the API's records."""
+    pairs = read_entries_between(locator, location, since)
+    return [to_shown_entry(location, entry, filename) for entry, filename in pairs]

@@ -1,4 +1,7 @@
-"""Look for whatever keeps Backstory from working. Nothing is changed unless it is asked for."""
+"""The doctor: look for whatever keeps Backstory from working.
+
+The checks change nothing. Only a repair does: it replaces a damaged archive and rebuilds caches.
+"""
 
 import os
 import shutil
@@ -36,7 +39,7 @@ from backstory.history.repair import (
     find_shortened_sessions,
     salvage_history,
 )
-from backstory.history.sources import summarize_sources
+from backstory.history.sources import AgentSources, summarize_sources
 from backstory.history.transcripts import is_bad_lines_problem, is_file_problem
 from backstory.install.clients import CLIENTS
 from backstory.install.installer import check_clients
@@ -67,17 +70,65 @@ from backstory.store.state import is_switched_on
 from backstory.store.transaction import history_write_lock
 from backstory.tasks.store import TaskStore
 
-# `doctor --repair`: a sound archive in place of a damaged one, and the caches made anew.
+_SQLITE_SIDE_SUFFIXES = ("-wal", "-shm")
+_MAX_LISTED = 5  # How many sessions, transcripts or folders with one kind of problem are named.
+_MAX_MESSAGE_LENGTH = 600
+_RUN_INDEX = "Run `backstory index`."
+_SAMPLE_SESSION = (
+    "Person: The nightly invoice export is slow.\nEdited: export.py\n"
+    "Agent: The invoice export read every customer twice. It now reads each once."
+)
 
-_SIDE_FILES = ("-wal", "-shm")
+
+@dataclass(frozen=True)
+class DoctorReport:
+    """The findings of all of the doctor's checks."""
+
+    healthy: bool
+    """Whether there is no fault. There may be warnings."""
+    findings: list[Finding]
+
+
+def run_doctor(request: Request, *, live: bool, repair: bool) -> DoctorReport:
+    """Run every check that can be run, after repairing the store if `repair` is set.
+
+    With `live`, the model is called once. A check that raises is reported as a fault.
+    """
+    request.require_owner()
+    request = request.without_warnings()
+    findings = list(_check_config(request))
+    checks: dict[str, Callable[[Request], Iterator[Finding]]] = {"store": _check_store}
+    if not any(finding.level == FAULT for finding in findings):  # These need valid settings.
+        if repair:
+            findings += repair_store(request)
+        checks |= {"index": _check_index, "memory": _check_memory, "digest": _check_digest}
+        checks["summarizer"] = partial(_check_summarizer, live=live)
+    checks |= {"clients": _check_clients, "hooks": _check_hook_failures}
+    for area, check in checks.items():
+        needs_archive = area in ("index", "digest")
+        if needs_archive and any(finding.remedy == REPAIR_HINT for finding in findings):
+            continue
+        try:
+            for finding in check(request):  # One by one, to keep those before an error.
+                findings.append(finding)
+        except (BackstoryError, OSError, sqlite3.Error) as error:
+            if not any(str(error) in finding.message for finding in findings):
+                remedy = "Then run `backstory doctor` again."
+                findings.append(Finding(area, FAULT, str(error), remedy))
+    findings = [
+        finding._replace(message=shorten_line(redact(finding.message), _MAX_MESSAGE_LENGTH))
+        for finding in findings
+    ]
+    return DoctorReport(all(finding.level != FAULT for finding in findings), findings)
 
 
 def repair_store(request: Request) -> list[Finding]:
+    """Replace the history archive if it is damaged, rebuild the indexes, and say what was done."""
     environment = request.environment
     with history_write_lock(environment, timeout=HISTORY_WRITE_TIMEOUT):
         is_damaged = find_history_damage(environment.history_file)
-        done = list(_replace_archive(environment)) if is_damaged else []
-        # Damage in the postings may show for one word only, so they are always made again.
+        findings = list(_rebuild_archive(environment)) if is_damaged else []
+        # Damage in the history index may show for one word only, so it is always rebuilt.
         for folder in environment.cache_dir.glob(f"{INDEX_FOLDER_PREFIX}*"):
             with suppress(FileNotFoundError):
                 (folder / DAMAGE_MARKER_FILE).touch()
@@ -86,267 +137,260 @@ def repair_store(request: Request) -> list[Finding]:
     index_history(environment, timeout=HISTORY_WRITE_TIMEOUT, request=request)
     if has_memory(request):
         upkeep.run_memory_maintenance(request.for_maintenance())
-    return [*done, Finding("repair", OK, "The search index was made anew.")]
+    return [*findings, Finding("repair", OK, "The search index was made anew.")]
 
 
-def _replace_archive(environment: Environment) -> Iterator[Finding]:
-    """The damaged one stays in its place until the new one is whole, so a kill loses nothing."""
-    archive, settings = environment.history_file, load_settings(environment.config_file)
-    copies = damaged_copies_folder(archive)
-    shutil.rmtree(bench := copies / "unfinished", ignore_errors=True)
+def _rebuild_archive(environment: Environment) -> Iterator[Finding]:
+    """Replace a damaged archive with one made from the transcripts and what can be salvaged.
+
+    The damaged archive stays in place until the new one is complete, so a kill loses nothing.
+    """
+    archive = environment.history_file
+    settings = load_settings(environment.config_file)
+    copies_folder = damaged_copies_folder(archive)
+    scratch = copies_folder / "unfinished"
+    shutil.rmtree(scratch, ignore_errors=True)
     with (
-        closing(open_history_for_writing(make_private_folder(bench) / "saved.db")) as saved,
-        closing(open_history_for_writing(bench / archive.name)) as db,
+        closing(open_history_for_writing(make_private_folder(scratch) / "saved.db")) as salvaged,
+        closing(open_history_for_writing(scratch / archive.name)) as new_db,
     ):
-        salvage_history(archive, saved, bench, find_program("sqlite3", environment))
-        copy_ingest_rules(saved, db)
-        # Transcripts come first: they are whole and in order, and what was saved may have gaps.
-        for _ in HistoryIngest(db, environment, settings, None).run_batches():
+        salvage_history(archive, salvaged, scratch, find_program("sqlite3", environment))
+        copy_ingest_rules(salvaged, new_db)
+        # Transcripts come first: they are whole and in order, while salvaged rows may have gaps.
+        for _ in HistoryIngest(new_db, environment, settings, None).run_batches():
             pass
-        # An exclusion hides what is already held, and must not keep it from being saved.
-        merged = merge_history(
-            db, saved, environment, settings._replace(exclude_projects=(), exclude_paths=())
-        )
-        drop_empty_sessions(db, shortened := find_shortened_sessions(saved, db))
-    kept = make_private_folder(copies / f"{aware_or_now(None):%Y-%m-%d-%H%M%S}")
-    _set_aside(archive, kept)
-    (bench / archive.name).replace(archive)
-    shutil.rmtree(bench)
-    saved_only = pluralize(len(merged.added) + len(merged.extended), "session")
-    said = f"{archive} was made anew from the transcripts, with {saved_only} that only it had."
-    yield Finding("repair", OK, said)
+        # An exclusion only hides what is already stored, and must not keep it from being saved.
+        no_exclusions = settings._replace(exclude_projects=(), exclude_paths=())
+        merged = merge_history(new_db, salvaged, environment, no_exclusions)
+        shortened = find_shortened_sessions(salvaged, new_db)
+        drop_empty_sessions(new_db, shortened)
+    copy_folder = make_private_folder(copies_folder / f"{aware_or_now(None):%Y-%m-%d-%H%M%S}")
+    _set_aside_archive(archive, copy_folder)
+    (scratch / archive.name).replace(archive)
+    shutil.rmtree(scratch)
+
+    rescued = pluralize(len(merged.added) + len(merged.extended), "session")
+    message = f"{archive} was made anew from the transcripts, with {rescued} that only it had."
+    yield Finding("repair", OK, message)
     if shortened:
-        named = ", ".join(shortened[:_NAMED_AT_MOST])
-        said = f"Part or all of {pluralize(len(shortened), 'session')} could not be saved: {named}."
-        yield Finding(
-            "repair", WARNING, said, "`backstory restore` merges a backup, if you have one."
+        refs = ", ".join(shortened[:_MAX_LISTED])
+        message = (
+            f"Part or all of {pluralize(len(shortened), 'session')} could not be saved: {refs}."
         )
-    said = f"The damaged file is kept in {kept}, until you delete it or forget anything."
-    check = (
+        remedy = "`backstory restore` merges a backup, if you have one."
+        yield Finding("repair", WARNING, message, remedy)
+    message = f"The damaged file is kept in {copy_folder}, until you delete it or forget anything."
+    remedy = (
         "Check `backstory forget --list`: what a lost tombstone kept out may be back. "
         "`backstory restore` brings back what a backup has."
     )
-    yield Finding("repair", WARNING, said, check)
+    yield Finding("repair", WARNING, message, remedy)
 
 
-def _set_aside(archive: Path, folder: Path) -> None:
+def _set_aside_archive(archive: Path, folder: Path) -> None:
+    """Copy the archive into `folder`, and move its `-wal` and `-shm` files there."""
     shutil.copy(archive, folder)
-    for side in (Path(f"{archive}{ending}") for ending in _SIDE_FILES):
+    for suffix in _SQLITE_SIDE_SUFFIXES:
+        side_file = Path(f"{archive}{suffix}")
         with suppress(FileNotFoundError):
-            side.replace(folder / side.name)
+            side_file.replace(folder / side_file.name)
 
 
-_NAMED_AT_MOST = 5
-_INDEX = "Run `backstory index`."
-_SAMPLE = (
-    "Person: The nightly invoice export is slow.\nEdited: export.py\n"
-    "Agent: The invoice export read every customer twice. It now reads each once."
-)
-
-
-@dataclass(frozen=True)
-class DoctorReport:
-    healthy: bool
-    """Whether there is no fault. There may be warnings."""
-    findings: list[Finding]
-
-
-def run_doctor(request: Request, *, live: bool, repair: bool) -> DoctorReport:
-    request.require_owner()
-    request = request.without_warnings()
-    found = list(_config(request))
-    checks: dict[str, Callable[[Request], Iterator[Finding]]] = {"store": _store}
-    if not any(one.level == FAULT for one in found):  # These need the settings.
-        found += repair_store(request) if repair else []
-        checks |= {"index": _index, "memory": _memory, "digest": _digest}
-        checks["summarizer"] = partial(_summarizer, live=live)
-    for area, check in (checks | {"clients": _clients, "hooks": _failures}).items():
-        if area in ("index", "digest") and any(one.remedy == REPAIR_HINT for one in found):
-            continue  # These need the archive.
-        try:
-            for finding in check(request):
-                found.append(finding)
-        except (BackstoryError, OSError, sqlite3.Error) as error:
-            if not any(str(error) in one.message for one in found):
-                found.append(Finding(area, FAULT, str(error), "Then run `backstory doctor` again."))
-    found = [one._replace(message=shorten_line(redact(one.message), 600)) for one in found]
-    return DoctorReport(all(one.level != FAULT for one in found), found)
-
-
-def _config(request: Request) -> Iterator[Finding]:
+def _check_config(request: Request) -> Iterator[Finding]:
+    """Check that the user's settings are valid, and that Backstory is switched on."""
     path = request.environment.config_file
-    for fault in (faults := find_settings_errors(path)):
-        mend = "Edit the file, or use `backstory config set` or `backstory config unset`."
-        is_of_key = fault.startswith(f"{path}: ")
-        yield Finding("config", FAULT, fault, mend if is_of_key else "Edit the file.")
-    if not faults:
-        yield Finding(
-            "config", OK, f"{path} is sound." if path.exists() else "All are the defaults."
-        )
+    errors = find_settings_errors(path)
+    for error in errors:
+        remedy = "Edit the file, or use `backstory config set` or `backstory config unset`."
+        is_about_a_key = error.startswith(f"{path}: ")
+        yield Finding("config", FAULT, error, remedy if is_about_a_key else "Edit the file.")
+    if not errors:
+        message = f"{path} is sound." if path.exists() else "All are the defaults."
+        yield Finding("config", OK, message)
     if not is_switched_on(request.environment):
-        yield Finding(
-            "config", WARNING, "Backstory is off, so hooks do nothing.", "Run `backstory on`."
-        )
+        message = "Backstory is off, so hooks do nothing."
+        yield Finding("config", WARNING, message, "Run `backstory on`.")
 
 
 def _can_write(folder: Path) -> bool:
-    nearest = next(one for one in (folder, *folder.parents) if os.path.lexists(one))
+    """Return whether `folder` is writable or, if it is missing, could be created."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
 
 
-def _store(request: Request) -> Iterator[Finding]:
+def _check_store(request: Request) -> Iterator[Finding]:
+    """Check the permissions of the data folders, that git runs, and that the archive is intact."""
     environment = request.environment
-    data = environment.data_dir
-    folders = (data, environment.state_dir, environment.cache_dir, environment.memory_dir)
-    stuck = [one for one in folders if not _can_write(one)]
-    if (file := environment.history_file).exists() and not os.access(file, os.W_OK):
-        stuck.append(file)
-    for path in stuck:
-        mend = "Make it yours to write. In an agent's sandbox, allow writes to it."
-        yield Finding("store", FAULT, f"{path} cannot be written.", mend)
-    for path in (one for one in find_unreadable_folders(environment) if one not in stuck):
-        yield Finding("store", FAULT, f"{path} cannot be read.", "Make it yours to read.")
-    if os.name != "nt" and data.is_dir() and data.stat().st_mode & 0o077:
-        yield Finding("store", WARNING, f"Other users can open {data}.", "Give it mode 700.")
+    data_dir = environment.data_dir
+    archive = environment.history_file
+    folders = (data_dir, environment.state_dir, environment.cache_dir, environment.memory_dir)
+    unwritable = [folder for folder in folders if not _can_write(folder)]
+    if archive.exists() and not os.access(archive, os.W_OK):
+        unwritable.append(archive)
+    for path in unwritable:
+        remedy = "Make it yours to write. In an agent's sandbox, allow writes to it."
+        yield Finding("store", FAULT, f"{path} cannot be written.", remedy)
+    for path in find_unreadable_folders(environment):
+        if path not in unwritable:
+            yield Finding("store", FAULT, f"{path} cannot be read.", "Make it yours to read.")
+    if os.name != "nt" and data_dir.is_dir() and data_dir.stat().st_mode & 0o077:
+        yield Finding("store", WARNING, f"Other users can open {data_dir}.", "Give it mode 700.")
     if git_output(str(environment.home), "--version") is None:
         yield Finding("store", FAULT, "git cannot be run, so facts get no history.", "Install git.")
-    if damage := find_history_damage(file):
-        yield Finding("store", FAULT, f"{file} is damaged: {damage}", REPAIR_HINT)
+    if damage := find_history_damage(archive):
+        yield Finding("store", FAULT, f"{archive} is damaged: {damage}", REPAIR_HINT)
     else:
-        yield Finding("store", OK, f"The data is in {data}.")
+        yield Finding("store", OK, f"The data is in {data_dir}.")
 
 
-def _index(request: Request) -> Iterator[Finding]:
-    at = RequestContext(request)
-    with open_history(at.environment, at.settings) as history:
-        held = history.count_by_agent()
-        sources = summarize_sources(history.db, at.environment, at.settings, request.cwd, held)
+def _check_index(request: Request) -> Iterator[Finding]:
+    """Check that the history index opens, and that every transcript has been read."""
+    ctx = RequestContext(request)
+    with open_history(ctx.environment, ctx.settings) as history:
+        counts = history.count_by_agent()
+        sources = summarize_sources(history.db, ctx.environment, ctx.settings, request.cwd, counts)
+        total = sum(counts.values())
         try:
-            if sum(held.values()):
-                with open_history_index(history.db, at.environment.cache_dir):
+            if total:
+                with open_history_index(history.db, ctx.environment.cache_dir):
                     pass
-            yield Finding("index", OK, f"It has {pluralize(sum(held.values()), 'session')}.")
+            yield Finding("index", OK, f"It has {pluralize(total, 'session')}.")
         except HistoryIndexUnusable:
-            yield Finding("index", FAULT, "The search index is missing or damaged.", _INDEX)
-    if unread := sum(one.pending for one in sources):
-        said = f"There is something unread in {pluralize(unread, 'transcript')}."
-        yield Finding("index", WARNING, said, f"The next turn of an agent reads it. Or: {_INDEX}")
+            yield Finding("index", FAULT, "The search index is missing or damaged.", _RUN_INDEX)
+    if unread := sum(source.pending for source in sources):
+        message = f"There is something unread in {pluralize(unread, 'transcript')}."
+        remedy = f"The next turn of an agent reads it. Or: {_RUN_INDEX}"
+        yield Finding("index", WARNING, message, remedy)
     for source in sources:
-        for one in source.problems[:_NAMED_AT_MOST]:
-            said = f"A transcript of {one.agent}: {one.path}: {one.problem}."
-            if is_bad_lines_problem(one):
-                yield Finding("index", WARNING, said, "The rest is read. Nothing need be done.")
-            elif is_file_problem(one):
-                yield Finding("index", FAULT, said, f"Make it readable. {_INDEX}")
-            else:
-                yield Finding("index", FAULT, said, "Upgrade backstory, which then reads it again.")
-        if rest := len(source.problems[_NAMED_AT_MOST:]):
-            is_mild = all(map(is_bad_lines_problem, source.problems))
-            said = f"{rest:,} more transcripts of {source.agent} have problems."
-            yield Finding("index", WARNING if is_mild else FAULT, said, "See `backstory sources`.")
+        yield from _report_transcript_problems(source)
 
 
-def _memory(request: Request) -> Iterator[Finding]:
+def _report_transcript_problems(source: AgentSources) -> Iterator[Finding]:
+    """Yield a finding for each of an agent's first few bad transcripts, and one for the rest."""
+    for problem in source.problems[:_MAX_LISTED]:
+        message = f"A transcript of {problem.agent}: {problem.path}: {problem.problem}."
+        if is_bad_lines_problem(problem):
+            yield Finding("index", WARNING, message, "The rest is read. Nothing need be done.")
+        elif is_file_problem(problem):
+            yield Finding("index", FAULT, message, f"Make it readable. {_RUN_INDEX}")
+        else:
+            yield Finding("index", FAULT, message, "Upgrade backstory, which then reads it again.")
+    if unlisted := len(source.problems[_MAX_LISTED:]):
+        level = WARNING if all(map(is_bad_lines_problem, source.problems)) else FAULT
+        message = f"{unlisted:,} more transcripts of {source.agent} have problems."
+        yield Finding("index", level, message, "See `backstory sources`.")
+
+
+def _check_memory(request: Request) -> Iterator[Finding]:
+    """Check the memory index, and report the problems in tasks and facts that `status` lists."""
     if not is_memory_index_intact(request.environment.cache_dir):
-        said = "The index of tasks, facts and the digest is damaged."
-        yield Finding("index", FAULT, said, "Run `backstory doctor --repair`.")
+        message = "The index of tasks, facts and the digest is damaged."
+        yield Finding("index", FAULT, message, "Run `backstory doctor --repair`.")
     elif has_memory(request) or RequestContext(request).resolver.current_repo_folder:
         problems = build_status(TaskStore(request)).health.problems
         for problem in problems:
-            yield Finding(
-                "memory", WARNING, problem, "`backstory status` names it until it is mended."
-            )
+            remedy = "`backstory status` names it until it is mended."
+            yield Finding("memory", WARNING, problem, remedy)
         if not problems:
             yield Finding("memory", OK, "Tasks, captures and facts can be read.")
 
 
-def _digest(request: Request) -> Iterator[Finding]:
-    at, found = RequestContext(request), []
-    with open_history(at.environment, at.settings) as history:
-        homes = DigestLocator(at, history)
-        for home in map(homes.locate, homes.projects if at.settings.features_digest else ()):
-            mend = "Choose another with `backstory config set data_dir PATH`."
-            if home.problem:
-                found.append(Finding("digest", WARNING, home.problem, mend))
-            if not _can_write(home.folder):
-                found.append(Finding("digest", FAULT, f"{home.folder} cannot be written.", mend))
-        said = f"This project's is in {homes.locate(at.project_choice.name).folder}."
-    yield from found[:_NAMED_AT_MOST] or [
-        Finding("digest", OK, said if at.settings.features_digest else "It is switched off.")
-    ]
+def _check_digest(request: Request) -> Iterator[Finding]:
+    """Check that each project's digest folder is usable and writable."""
+    ctx = RequestContext(request)
+    remedy = "Choose another with `backstory config set data_dir PATH`."
+    findings = []
+    with open_history(ctx.environment, ctx.settings) as history:
+        locator = DigestLocator(ctx, history)
+        if ctx.settings.features_digest:
+            for location in map(locator.locate, locator.projects):
+                if location.problem:
+                    findings.append(Finding("digest", WARNING, location.problem, remedy))
+                if not _can_write(location.folder):
+                    message = f"{location.folder} cannot be written."
+                    findings.append(Finding("digest", FAULT, message, remedy))
+        current_folder = locator.locate(ctx.project_choice.name).folder
+    if findings:
+        yield from findings[:_MAX_LISTED]
+    elif ctx.settings.features_digest:
+        yield Finding("digest", OK, f"This project's is in {current_folder}.")
+    else:
+        yield Finding("digest", OK, "It is switched off.")
 
 
-def _summarizer(request: Request, *, live: bool) -> Iterator[Finding]:
-    at, area = RequestContext(request), "summarizer"
-    if not configured_engine(at.settings):
+def _check_summarizer(request: Request, *, live: bool) -> Iterator[Finding]:
+    """Check the model's setup, its last call and the daily limit. With `live`, call it once."""
+    ctx = RequestContext(request)
+    settings = ctx.settings
+    environment = ctx.environment
+    area = "summarizer"
+    if not configured_engine(settings):
         yield Finding(area, OK, "There is no model. The digest is drawn from the record.")
         return
-    mend = (
-        f"Check [summarizer] in {at.environment.config_file}. `backstory doctor --live` tries it."
-    )
+    remedy = f"Check [summarizer] in {environment.config_file}. `backstory doctor --live` tries it."
     try:
-        model = ModelClient(at.environment, request.clock)
-        name = at.settings.summarizer_command[0] if model.engine == "command" else model.engine
-        if name != "url" and not find_program(name, at.environment):
+        model = ModelClient(environment, request.clock)
+        name = settings.summarizer_command[0] if model.engine == "command" else model.engine
+        if name != "url" and not find_program(name, environment):
             raise ModelError(f"{name} is not installed, or cannot be run.")
-        if (key := at.settings.summarizer_key_variable) and not at.environment.variables.get(key):
+        key = settings.summarizer_key_variable
+        if key and not environment.variables.get(key):
             yield Finding(area, WARNING, f"{key} is not set here.", "Set it for your agents too.")
         if live:
-            accept = partial(validate_summary, _SAMPLE)
-            model.ask("doctor", SUMMARY_INSTRUCTIONS, _SAMPLE, accept, ignore_backoff=True)
+            accept = partial(validate_summary, _SAMPLE_SESSION)
+            model.ask("doctor", SUMMARY_INSTRUCTIONS, _SAMPLE_SESSION, accept, ignore_backoff=True)
     except ModelError as error:
-        yield Finding(area, FAULT, str(error), mend)
+        yield Finding(area, FAULT, str(error), remedy)
         return
-    calls = [
-        one
-        for one in CallLedger(at.environment.state_dir).read_calls()
-        if one.setup == model.settings_hash
-    ]
-    waiting = (
-        f" Entries that wait for it: {count}." if (count := len(list_pending_summaries(at))) else ""
-    )
+    ledger = CallLedger(environment.state_dir)
+    calls = [call for call in ledger.read_calls() if call.setup == model.settings_hash]
+    pending = len(list_pending_summaries(ctx))
+    waiting = f" Entries that wait for it: {pending}." if pending else ""
     if calls and calls[-1].outcome == FAILED:
-        yield Finding(area, FAULT, f"The last call to the model ({name}) failed.{waiting}", mend)
-    elif (
-        CallLedger(at.environment.state_dir).usage_on(at.now).calls
-        >= at.settings.summarizer_daily_calls
-    ):
-        mend = "Wait for tomorrow, or raise summarizer.daily_calls."
-        yield Finding(area, WARNING, f"Today's calls to the model are spent.{waiting}", mend)
+        yield Finding(area, FAULT, f"The last call to the model ({name}) failed.{waiting}", remedy)
+    elif ledger.usage_on(ctx.now).calls >= settings.summarizer_daily_calls:
+        remedy = "Wait for tomorrow, or raise summarizer.daily_calls."
+        yield Finding(area, WARNING, f"Today's calls to the model are spent.{waiting}", remedy)
     else:
-        yield Finding(
-            area, OK, f"The model ({name}) {'answers' if live else 'is set up'}.{waiting}"
-        )
+        state = "answers" if live else "is set up"
+        yield Finding(area, OK, f"The model ({name}) {state}.{waiting}")
 
 
-def _clients(request: Request) -> Iterator[Finding]:
-    environment, last_started = request.environment, {}
+def _check_clients(request: Request) -> Iterator[Finding]:
+    """Check Backstory's installation in each agent client, even if the archive is unreadable."""
+    environment = request.environment
+    archive = environment.history_file
+    last_started = {}
     with (
         suppress(BackstoryError, sqlite3.Error, UnicodeDecodeError),
-        closing(
-            open_history_for_reading(environment.history_file, timeout=HISTORY_READ_TIMEOUT)
-        ) as db,
+        closing(open_history_for_reading(archive, timeout=HISTORY_READ_TIMEOUT)) as db,
     ):
         last_started = latest_start_by_agent(db)
     root = inspect_checkout(str(request.cwd), environment.home).root if request.cwd else ""
     yield from check_clients(environment, Path(root) if root else request.cwd, last_started)
 
 
-def _failures(request: Request) -> Iterator[Finding]:
-    """One is a fault until the same hook has run to its end, and then a warning for a day."""
-    environment, since = request.environment, aware_or_now(None) - timedelta(days=1)
-    latest = {str(one.get("where")): one for one in log.read_errors(environment.logs_dir)}
-    is_well = True
-    for where, one in latest.items():
-        who = JOB_MARKER if where == "background job" else where.removeprefix("hook ")
-        who = {"claude": "claude-code"}.get(who, who)
-        can_run = who == JOB_MARKER or who in CLIENTS
-        is_open = can_run and last_run_at(environment, who) < to_milliseconds(one["time"])
-        if one["time"] > since or is_open:
-            is_well = False
-            said = f"{one['time'].astimezone():%Y-%m-%d %H:%M}, {where}: {one.get('message')}"
-            ends = "after the next turn of an agent" if is_open else "a day after it happened"
-            mend = f"Mend the cause that it names. This goes {ends}."
-            yield Finding("hooks", FAULT if is_open else WARNING, said, mend)
-    if is_well:
+def _check_hook_failures(request: Request) -> Iterator[Finding]:
+    """Report the latest logged failure of each hook, and of the background job.
+
+    A failure is a fault until that hook has run to its end, and then a warning until a day old.
+    """
+    environment = request.environment
+    day_ago = aware_or_now(None) - timedelta(days=1)
+    latest = {str(error.get("where")): error for error in log.read_errors(environment.logs_dir)}
+    has_failed = False
+    for where, error in latest.items():
+        time = error["time"]
+        runner = JOB_MARKER if where == "background job" else where.removeprefix("hook ")
+        if runner == "claude":
+            runner = "claude-code"
+        can_run = runner == JOB_MARKER or runner in CLIENTS
+        is_unresolved = can_run and last_run_at(environment, runner) < to_milliseconds(time)
+        if time > day_ago or is_unresolved:
+            has_failed = True
+            message = f"{time.astimezone():%Y-%m-%d %H:%M}, {where}: {error.get('message')}"
+            ends = "after the next turn of an agent" if is_unresolved else "a day after it happened"
+            remedy = f"Mend the cause that it names. This goes {ends}."
+            yield Finding("hooks", FAULT if is_unresolved else WARNING, message, remedy)
+    if not has_failed:
         yield Finding("hooks", OK, "None has failed lately.")

@@ -1,4 +1,4 @@
-"""`Backstory.exports`: the board and sessions as files, and backups. All are the owner's alone."""
+"""`Backstory.exports`: the board and sessions as files, and backups."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from backstory.api.base import OwnerAPI
 from backstory.api.search import annotate_conversation
 from backstory.backup.export import (
     render_task_pages,
@@ -17,17 +19,13 @@ from backstory.backup.export import (
     session_to_markdown,
     write_export_files,
 )
-from backstory.backup.restore import MEMORY_MERGED, MEMORY_RESTORED
 from backstory.core.errors import BadInput, StoreError
 from backstory.history.access import load_conversation, open_history_as_owner
-from backstory.importers.registry import BACKUP_TOOL
-from backstory.importers.run import ADDED, UPDATED, ImportedItem, ImportResult
-from backstory.store.request import Request
-from backstory.tasks.store import TaskStore
 
 if TYPE_CHECKING:
     from backstory.backup.create import BackupResult
     from backstory.backup.restore import RestoreResult
+    from backstory.importers.run import ImportResult
 
 
 EXPORT_FORMATS = ("markdown", "html")
@@ -35,6 +33,8 @@ EXPORT_FORMATS = ("markdown", "html")
 
 @dataclass(frozen=True)
 class ExportedBoard:
+    """The Markdown files that a project's tasks were exported to."""
+
     project: str
     folder: Path
     files: list[Path]
@@ -42,26 +42,27 @@ class ExportedBoard:
 
 @dataclass(frozen=True)
 class ExportedSession:
+    """A session as a document, with the path that it was written to, if any."""
+
     ref: str
     format: str
     path: Path | None
     text: str
 
 
-class ExportsAPI:
-    def __init__(self, request: Request) -> None:
-        request.require_owner()
-        self._request = request
+class ExportsAPI(OwnerAPI):
+    """Exports and backups. `force` allows a method to overwrite a file that is in the way."""
 
     def board(self, folder: str | os.PathLike[str], *, force: bool = False) -> ExportedBoard:
-        """One Markdown file for each of the project's tasks. Other files there are left alone."""
-        desk, target = TaskStore(self._request), self._path(folder)
+        """Write a Markdown file for each of the project's tasks. Other files are left alone."""
+        store = self._open_store()
+        target = self._resolve_path(folder)
         if target.exists() and not target.is_dir():
             raise BadInput(f"{target} is not a folder.")
-        board = desk.get_board(desk.project)
-        texts = render_task_pages(desk.build_graph(board), desk.get_claims(board.project))
+        board = store.get_board(store.project)
+        texts = render_task_pages(store.build_graph(board), store.get_claims(board.project))
         pages = {target / name: text for name, text in texts.items()}
-        write_export_files(pages, desk.environment, force=force)
+        write_export_files(pages, store.environment, force=force)
         return ExportedBoard(board.project, target, list(pages))
 
     def session(
@@ -72,62 +73,74 @@ class ExportsAPI:
         output: str | os.PathLike[str] | None = None,
         force: bool = False,
     ) -> ExportedSession:
-        """Without a `format`, the ending of `output` decides, and else it is Markdown."""
-        path = None if output is None else self._path(output)
-        is_page = path and path.suffix.lower() in (".html", ".htm")
-        if (format := format or ("html" if is_page else "markdown")) not in EXPORT_FORMATS:
+        """Render a session as `markdown` or `html`, and write it to `output` if that is given.
+
+        The default format is HTML if `output` has that extension, and otherwise Markdown.
+        """
+        path = None if output is None else self._resolve_path(output)
+        if not format:
+            format = "html" if path and path.suffix.lower() in (".html", ".htm") else "markdown"
+        if format not in EXPORT_FORMATS:
             raise BadInput(f"Unknown format {format!r}. Choose from {', '.join(EXPORT_FORMATS)}.")
         with open_history_as_owner(self._request) as history:
-            found = annotate_conversation(self._request, load_conversation(history, ref, None))
+            shown = annotate_conversation(self._request, load_conversation(history, ref, None))
         render = session_to_html if format == "html" else session_to_markdown
-        text = render(found.session, found.messages, found.superseded_by)
+        text = render(shown.session, shown.messages, shown.superseded_by)
         if path:
             write_export_files({path: text}, self._request.environment, force=force)
-        return ExportedSession(found.session.ref, format, path, text)
+        return ExportedSession(shown.session.ref, format, path, text)
 
     def backup(self, file: str | os.PathLike[str], *, force: bool = False) -> BackupResult:
-        """All that cannot be rebuilt, in one private file."""
+        """Write all the data that cannot be rebuilt to one file, which only the user can read."""
         from backstory.backup.create import create_backup
 
-        with _naming_failure("The backup was not made"):
-            return create_backup(self._request, self._path(file), force=force)
+        with _wrap_sqlite_errors("The backup was not made"):
+            return create_backup(self._request, self._resolve_path(file), force=force)
 
     def restore(self, file: str | os.PathLike[str], *, dry_run: bool = False) -> RestoreResult:
-        """Merges with what is here. The backup's tombstones erase here too."""
+        """Merge a backup into the data here. What the backup had forgotten is erased here too."""
         from backstory.backup.restore import restore_backup
 
-        with _naming_failure("The restore stopped, and can be run again"):
-            return restore_backup(self._request, self._path(file), dry_run=dry_run)
+        with _wrap_sqlite_errors("The restore stopped, and can be run again"):
+            return restore_backup(self._request, self._resolve_path(file), dry_run=dry_run)
 
-    def _path(self, given: str | os.PathLike[str]) -> Path:
-        if not (name := os.fspath(given)):
+    def _resolve_path(self, typed_path: str | os.PathLike[str]) -> Path:
+        """Make a path absolute, expanding `~`, without following a symlink at its end."""
+        text = os.fspath(typed_path)
+        if not text:
             raise BadInput("The path is empty.")
-        path = Path(self._request.cwd or ".", self._request.environment.expand_user(name))
+        path = Path(self._request.cwd or ".", self._request.environment.expand_user(text))
         return path.parent.resolve() / path.name
-
-
-@contextmanager
-def _naming_failure(what: str) -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.Error as error:
-        raise StoreError(f"{what}: {error}.") from error
-
-
-# A restore, reported as an import is.
 
 
 def import_backup(
     exports: ExportsAPI, file: str | os.PathLike[str], *, dry_run: bool
 ) -> ImportResult:
-    done = exports.restore(file, dry_run=dry_run)
-    sessions = done.sessions
-    items = [ImportedItem("session", "", ref, ref) for ref in sessions.added]
-    items += [ImportedItem("session", "", ref, ref, UPDATED) for ref in sessions.extended]
-    if change := {MEMORY_RESTORED: ADDED, MEMORY_MERGED: UPDATED}.get(done.memory):
-        items.append(ImportedItem("memory", "", "Tasks, captures and facts", change=change))
-    items += [ImportedItem("setting", "", key) for key in done.settings]
+    """Restore a backup, and report the result in the form of an import."""
+    from backstory.backup.restore import MEMORY_MERGED, MEMORY_RESTORED
+    from backstory.importers.registry import BACKUP_TOOL
+    from backstory.importers.run import ADDED, UPDATED, ImportedItem, ImportResult
+
+    result = exports.restore(file, dry_run=dry_run)
+    sessions = result.sessions
+    make_item = partial(ImportedItem, place="")
+    items = [make_item("session", title=ref, ref=ref) for ref in sessions.added]
+    items += [make_item("session", title=ref, ref=ref, change=UPDATED) for ref in sessions.extended]
+    if change := {MEMORY_RESTORED: ADDED, MEMORY_MERGED: UPDATED}.get(result.memory):
+        items.append(make_item("memory", title="Tasks, captures and facts", change=change))
+    items += [make_item("setting", title=key) for key in result.settings]
     verb = "would be" if dry_run else "was"
-    remarks = [f"{ref} {verb} erased here." for ref in (*sessions.erased, *done.erased)]
-    remarks += [f"{key} is not set, since {why}." for key, why in done.settings_left.items()]
-    return ImportResult(BACKUP_TOOL, done.path, dry_run, items, sessions.unchanged, remarks=remarks)
+    warnings = [f"{ref} {verb} erased here." for ref in (*sessions.erased, *result.erased)]
+    warnings += [f"{key} is not set, since {why}." for key, why in result.settings_left.items()]
+    return ImportResult(
+        BACKUP_TOOL, result.path, dry_run, items, known=sessions.unchanged, remarks=warnings
+    )
+
+
+@contextmanager
+def _wrap_sqlite_errors(message: str) -> Iterator[None]:
+    """Turn an SQLite error into a `StoreError` that begins with `message`."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise StoreError(f"{message}: {error}.") from error

@@ -1,4 +1,7 @@
-"""`Backstory.facts`. A command is a new process, so each call imports what only it needs."""
+"""`Backstory.facts`: save, read, change and review facts.
+
+Every command is a new process, so a method imports what only it needs.
+"""
 
 from __future__ import annotations
 
@@ -26,13 +29,16 @@ from backstory.facts.remember import (
     RememberResult,
     archive_fact,
     edit_fact,
+    is_commit,
     parse_fact_input,
     remember_fact,
     resolve_successor,
+    restore_all_facts,
+    restore_fact,
     supersede_fact,
 )
 from backstory.facts.store import FactStore
-from backstory.facts.writer import FactWriter, open_fact_writer
+from backstory.facts.writer import FactWriter, commit_memory_changes, open_fact_writer
 from backstory.projects.request_context import RequestContext
 from backstory.redaction.user_text import require_text
 from backstory.store.request import Request
@@ -46,38 +52,26 @@ if TYPE_CHECKING:
     from backstory.facts.versions import FactChange, FactPeriod, FactRevision
 
 
-def find_remaining_mentions(request: Request, description: str) -> list[str]:
-    """The sessions, tasks and other facts that say the same in the same words."""
-    from backstory.api.search import build_search_scope, search_all
-    from backstory.search.memory import SearchRequest
-
-    phrase = max(re.split(r'["“”…]', description), key=len).strip(" .")
-    with suppress(BackstoryError):
-        quiet = request._replace(project=None, notify=lambda _: None)
-        if phrase:
-            scope = build_search_scope(quiet, None, None, None, None)
-            question = SearchRequest(
-                f'"{phrase}"', None, None, scope, 10, aware_or_now(quiet.clock())
-            )
-            return [hit.ref for hit in search_all(quiet, question)]
-    return []
-
-
 TimeInput = datetime | date | str | None
 """Text is a day or a time in ISO form."""
 FACT_STATUS_FILTERS = (*FACT_STATUSES, EXPIRED, UPCOMING)
+_MAX_MENTIONS = 10
 
 
 class ObserveResult(NamedTuple):
+    """A recorded observation, and whether it has become a fact."""
+
     observation: PendingObservation
     needed: int
     fact: Fact | None = None
-    """If it has just become one."""
+    """Set if the observation has just become a fact."""
     declined: str = ""
     """Why it reached the count and became no fact."""
 
 
 class Profile(NamedTuple):
+    """The agent's persona, and the facts about the speaker."""
+
     speaker: str
     persona: list[Fact]
     pinned: list[Fact]
@@ -86,18 +80,21 @@ class Profile(NamedTuple):
 
 
 class SupersedeResult(NamedTuple):
+    """A superseded fact, and its successor if it has one."""
+
     old: Fact
     new: Fact | None
 
 
 class FactsAPI:
-    """A fact is named by its ref, or by its slug if that is enough; `scope` settles a tie."""
+    """Facts: things that stay true. Each is a Markdown file, and each change a git commit.
+
+    A fact is named by its ref, `fact:SCOPE/SLUG`, or by its slug; `scope` settles a tie. A scope is
+    `owner`, `project`, `projects/NAME`, `global`, `self` (the persona) or `people/ID`.
+    """
 
     def __init__(self, request: Request) -> None:
         self._request = request
-
-    def _shelves(self) -> FactStore:
-        return FactStore(RequestContext(self._request))
 
     # Saving.
 
@@ -121,18 +118,29 @@ class FactsAPI:
         supersedes: Sequence[str] = (),
         from_json: str | None = None,
     ) -> RememberResult:
-        """The scope is the speaker's, unless this or the library's `project` is given."""
-        given: dict[str, object] = {"name": name, "kind": kind, "body": body, "apply": apply}
-        given |= {"triggers": triggers, "tags": tags, "topics": topics, "supersedes": supersedes}
-        given |= {
+        """Save a new fact, or update the fact that has this `slug`.
+
+        The default scope is the project given to `Backstory.open`, or else the speaker's.
+        `from_json` is a JSON object with the same fields; the arguments win over it.
+        """
+        fields = {
+            "name": name,
+            "kind": kind,
+            "body": body,
+            "apply": apply,
+            "triggers": triggers,
+            "tags": tags,
+            "topics": topics,
+            "supersedes": supersedes,
             "pinned": pinned,
             "locked": locked,
             "valid_from": valid_from,
             "valid_to": valid_to,
         }
-        said = parse_fact_input(text, slug, given, from_json)
+        fact_input = parse_fact_input(text, slug, fields, from_json)
         with open_fact_writer(self._request) as writer:
-            stored, change = remember_fact(writer, writer.fact_store.target_folder(scope), said)
+            folder = writer.fact_store.target_folder(scope)
+            stored, change = remember_fact(writer, folder, fact_input)
             writer.save("Remember a fact" if change == "added" else "Update a fact")
         return RememberResult(stored.fact, change)
 
@@ -150,26 +158,29 @@ class FactsAPI:
         from_json: str | None = None,
         min_count: int | None = None,
     ) -> ObserveResult:
-        """`consolidate` or the background job promotes it; with `min_count`, this call does."""
+        """Record something that may be true, and becomes a fact once enough sessions observe it.
+
+        `Backstory.consolidate` or the background job promotes it. With `min_count`, this call
+        does so, if that count is reached.
+        """
         from backstory.facts.observe import record_observation
 
-        given = {"kind": kind, "body": body, "triggers": triggers, "tags": tags, "topics": topics}
-        said = parse_fact_input(text, slug, given, from_json)
-        _check_count(min_count)
+        fields = {"kind": kind, "body": body, "triggers": triggers, "tags": tags, "topics": topics}
+        fact_input = parse_fact_input(text, slug, fields, from_json)
+        if min_count is not None and min_count < 1:
+            raise BadInput("The count must be at least 1.")
         with open_fact_writer(self._request) as writer:
-            return ObserveResult(
-                *record_observation(writer, writer.fact_store.target_folder(scope), said, min_count)
-            )
+            folder = writer.fact_store.target_folder(scope)
+            return ObserveResult(*record_observation(writer, folder, fact_input, min_count))
 
     # Reading.
 
     def get(self, fact: str, *, scope: str | None = None) -> Fact:
-        shelves = self._shelves()
-        found = load_fact(*shelves.find(fact, scope)).fact
-        record_uses(
-            shelves.ctx.environment.state_dir, [found.ref], to_milliseconds(shelves.ctx.now)
-        )
-        return found
+        """Return one fact. This counts as a use of it, which search takes into account."""
+        store = self._open_store()
+        loaded = load_fact(*store.find(fact, scope)).fact
+        record_uses(store.ctx.environment.state_dir, [loaded.ref], to_milliseconds(store.ctx.now))
+        return loaded
 
     def list(
         self,
@@ -180,63 +191,76 @@ class FactsAPI:
         tags: Sequence[str] = (),
         pinned: bool | None = None,
     ) -> builtins.list[Fact]:
-        """By default those that hold, in the scopes that bear on here. Both also take `all`."""
+        """Return the facts that match all of the filters. `tags` also matches topics.
+
+        By default these are the facts that hold now, in the speaker's scope, the current
+        project's, `global` and `self`. `scope` and `status` also take `all`.
+        """
         if status not in (None, "all", *FACT_STATUS_FILTERS):
             raise BadInput(
                 f"Unknown status {status!r}. Choose from {', '.join(FACT_STATUS_FILTERS)} and all."
             )
-        wanted = values.validate_fact_fields({"kind": kind or "", "tags": tags})
-        labels, shelves = {one.casefold() for one in wanted["tags"]}, self._shelves()
+        filters = values.validate_fact_fields({"kind": kind or "", "tags": tags})
+        required_labels = {tag.casefold() for tag in filters["tags"]}
+        store = self._open_store()
+
+        def has_status(fact: Fact) -> bool:
+            if status:
+                return status in ("all", fact.standing(store.ctx.now))
+            return fact.is_in_effect(store.ctx.now)
+
         return [
-            one
-            for one in shelves.list_facts(shelves.folders_to_list(scope))
-            if (
-                status in ("all", one.standing(shelves.ctx.now))
-                if status
-                else one.is_in_effect(shelves.ctx.now)
-            )
-            and (not kind or one.kind == wanted["kind"])
-            and pinned in (None, one.pinned)
-            and labels <= {label.casefold() for label in (*one.tags, *one.topics)}
+            fact
+            for fact in store.list_facts(store.folders_to_list(scope))
+            if has_status(fact)
+            and (not kind or fact.kind == filters["kind"])
+            and (pinned is None or fact.pinned == pinned)
+            and required_labels <= {label.casefold() for label in (*fact.tags, *fact.topics)}
         ]
 
     def former_ids(self, *, scope: str | None = None) -> dict[str, str]:
-        """For each imported fact's ref, the id that it had in the other tool."""
-        shelves = self._shelves()
-        stored = (
-            load_fact(shelf, Path(one.path).name)
-            for shelf in shelves.folders_to_list(scope)
-            for one in shelves.list_facts([shelf])
-        )
-        ids = {one.fact.ref: read_raw_keys(one.content).get("former_id") for one in stored}
+        """Map each imported fact's ref to the id that it had in the other tool."""
+        store = self._open_store()
+        ids = {}
+        for folder in store.folders_to_list(scope):
+            for fact in store.list_facts([folder]):
+                stored = load_fact(folder, Path(fact.path).name)
+                ids[stored.fact.ref] = read_raw_keys(stored.content).get("former_id")
         return {ref: id for ref, id in ids.items() if isinstance(id, str)}
 
     def profile(self, *, scope: str | None = None) -> Profile:
-        """The persona, and what is known of the speaker; or of another scope."""
-        shelves = self._shelves()
-        is_own = scope is None and self._request.project is None
-        persona, own = (
-            [one for one in shelves.list_facts(wanted) if one.is_in_effect(shelves.ctx.now)]
-            for wanted in (
-                [shelves.folder_for(scopes.SELF)],
-                [shelves.speaker_folder] if is_own else shelves.folders_to_list(scope),
-            )
-        )
-        own = [one for one in own if one.scope != scopes.SELF]
-        pinned, others = ([one for one in own if one.pinned == is_it] for is_it in (True, False))
-        return Profile(shelves.speaker, [one for one in persona if one.pinned], pinned, others)
+        """Return the pinned persona, and the facts that hold about the speaker or in `scope`."""
+        store = self._open_store()
+        persona_folders = [store.folder_for(scopes.SELF)]
+        if scope is None and self._request.project is None:
+            folders = [store.speaker_folder]
+        else:
+            folders = store.folders_to_list(scope)
+
+        def list_in_effect(folders: builtins.list[FactFolder]) -> builtins.list[Fact]:
+            return [fact for fact in store.list_facts(folders) if fact.is_in_effect(store.ctx.now)]
+
+        persona = [fact for fact in list_in_effect(persona_folders) if fact.pinned]
+        facts = [fact for fact in list_in_effect(folders) if fact.scope != scopes.SELF]
+        pinned = [fact for fact in facts if fact.pinned]
+        others = [fact for fact in facts if not fact.pinned]
+        return Profile(store.speaker, persona, pinned, others)
 
     def timeline(
         self, fact: str | None = None, *, scope: str | None = None, as_of: TimeInput = None
     ) -> builtins.list[FactPeriod]:
-        """With `as_of`, only what held then."""
+        """Return the periods in which one fact, or each fact, held, earlier values included.
+
+        `as_of` keeps only what held at that time.
+        """
         from backstory.facts.versions import build_fact_timeline
 
-        shelves, moment = self._shelves(), values.parse_fact_time("as_of", as_of)
+        store = self._open_store()
+        moment = values.parse_fact_time("as_of", as_of)
         if fact is None:
-            return build_fact_timeline(shelves, shelves.folders_to_list(scope), "", moment)
-        shelf, name = shelves.find(fact, scope)
-        return build_fact_timeline(shelves, [shelf], slug_from_filename(name), moment)
+            return build_fact_timeline(store, store.folders_to_list(scope), "", moment)
+        folder, filename = store.find(fact, scope)
+        return build_fact_timeline(store, [folder], slug_from_filename(filename), moment)
 
     # Changing.
 
@@ -259,16 +283,26 @@ class FactsAPI:
         remove: Mapping[str, Sequence[str]] | None = None,
         keep_body: bool = False,
     ) -> Fact:
-        """An empty text clears a field. `add` and `remove` take triggers, tags and topics.
+        """Change a fact's fields in place. None leaves a field as it is, and "" clears it.
 
-        A body that tells of the old description goes with it, unless `keep_body` is set.
+        `add` and `remove` take the keys `triggers`, `tags` and `topics`. If a new description drops
+        words that the body still has, the body is removed, unless `keep_body` is set.
         """
-        given: dict[str, object] = {"name": name, "kind": kind, "description": description}
-        given |= {"body": body, "apply": apply, "status": status, "pinned": pinned}
-        given |= {"locked": locked, "valid_from": valid_from, "valid_to": valid_to}
+        fields = {
+            "name": name,
+            "kind": kind,
+            "description": description,
+            "body": body,
+            "apply": apply,
+            "status": status,
+            "pinned": pinned,
+            "locked": locked,
+            "valid_from": valid_from,
+            "valid_to": valid_to,
+        }
         with open_fact_writer(self._request) as writer:
             stored = writer.load_for_edit(fact, scope)
-            stored = edit_fact(writer, stored, given, add or {}, remove or {}, keep_body=keep_body)
+            stored = edit_fact(writer, stored, fields, add or {}, remove or {}, keep_body=keep_body)
             writer.save("Edit a fact")
         return stored.fact
 
@@ -282,7 +316,10 @@ class FactsAPI:
         at: TimeInput = None,
         reason: str = "",
     ) -> SupersedeResult:
-        """By a new fact with this text, by one that is there, or by nothing."""
+        """End a fact, and replace it with a new `text`, `by` an existing fact, or with nothing.
+
+        `at` is when the change takes effect. Until a future date, the old fact still holds.
+        """
         if text is not None and by is not None:
             raise BadInput("Give the new text or the fact that replaces it, not both.")
         moment = values.parse_fact_time("at", at)
@@ -296,44 +333,38 @@ class FactsAPI:
     def archive(
         self, fact: str, *, scope: str | None = None, reason: str = "", dry_run: bool = False
     ) -> Fact:
-        """`restore` brings it back."""
+        """Take a fact out of search and recall. Its file stays, and `restore` brings it back."""
         if dry_run:
-            return FactWriter(self._shelves()).load_for_edit(fact, scope).fact
+            return FactWriter(self._open_store()).load_for_edit(fact, scope).fact
         with open_fact_writer(self._request) as writer:
             stored = archive_fact(writer, writer.load_for_edit(fact, scope), reason)
             writer.save("Archive a fact")
         return stored.fact
 
     def purge(self, fact: str, *, scope: str | None = None, dry_run: bool = False) -> PurgeResult:
-        """Erase it from its folder, the evidence, the index and the local git history."""
+        """Erase a fact for good: its file, its observations, the index and the local git history.
+
+        The result's `still_in` lists the places that still have its words.
+        """
         from backstory.erase.purge import plan_purge, purge_fact
 
         if dry_run:
-            return plan_purge(self._shelves(), fact, scope)[2]
+            _, _, preview = plan_purge(self._open_store(), fact, scope)
+            return preview
         purged = purge_fact(self._request, fact, scope)
-        others = find_remaining_mentions(self._request, purged.description)
-        return purged._replace(still_in=purged.still_in + others)
+        mentions = find_remaining_mentions(self._request, purged.description)
+        return purged._replace(still_in=purged.still_in + mentions)
 
     # Versions.
-
-    def _versioned(
-        self, shelves: FactStore, fact: str | None, scope: str | None
-    ) -> tuple[builtins.list[FactFolder], str]:
-        from backstory.facts.versions import FactHistory
-
-        if fact is not None:
-            shelf, name = shelves.find(fact, scope, FactHistory(shelves).find_former_file)
-            return [shelves.check_writable(shelf)], name
-        return shelves.folders_to_change(scope), ""
 
     def log(
         self, fact: str | None = None, *, scope: str | None = None, limit: int | None = None
     ) -> builtins.list[FactRevision]:
-        """The latest first."""
+        """Return the commits that changed one fact, or any fact, the latest first."""
         from backstory.facts.versions import FactHistory
 
-        shelves = self._shelves()
-        return FactHistory(shelves).log(*self._versioned(shelves, fact, scope), limit)
+        store = self._open_store()
+        return FactHistory(store).log(*_select_versioned_files(store, fact, scope), limit)
 
     def diff(
         self,
@@ -343,56 +374,63 @@ class FactsAPI:
         base: str | None = None,
         head: str | None = None,
     ) -> builtins.list[FactChange]:
-        """With no commits named: what is not committed, or else the last change."""
+        """Return how one fact, or all, changed between the commits `base` and `head`.
+
+        With neither, it gives what is not committed, or else the last change.
+        """
         from backstory.facts.versions import FactHistory
 
-        shelves = self._shelves()
-        return FactHistory(shelves).diff(*self._versioned(shelves, fact, scope), base, head)
+        store = self._open_store()
+        return FactHistory(store).diff(*_select_versioned_files(store, fact, scope), base, head)
 
     def commit(self, message: str | None = None) -> builtins.list[str]:
-        """Commit what was changed by hand. Returns those paths."""
-        from backstory.facts.writer import commit_memory_changes
-
-        said = None if message is None else require_text(message, "message")
+        """Commit the files that were changed by hand, and return their paths."""
+        if message is not None:
+            message = require_text(message, "message")
         with open_fact_writer(self._request) as writer:
-            return commit_memory_changes(writer, said)
+            return commit_memory_changes(writer, message)
 
     def restore(
         self, fact: str | None = None, *, to: str | None = None, scope: str | None = None
     ) -> builtins.list[FactChange]:
-        """One fact, or with None all, as of a commit. Changes made by hand are committed first.
+        """Put one fact, or with None all, back as of the commit `to`, and return what changed.
 
-        One fact needs no commit: if it is put away or gone it comes back, and otherwise its last
-        change is undone.
+        One fact needs no commit: if it is archived, superseded or deleted it comes back, and
+        otherwise its last change is undone. Changes made by hand are committed first.
         """
-        from backstory.facts.remember import is_commit, restore_all_facts, restore_fact
-
         with open_fact_writer(self._request) as writer:
             try:
-                shelves, name = self._versioned(writer.fact_store, fact, scope)
+                folders, filename = _select_versioned_files(writer.fact_store, fact, scope)
             except NoMatch:
                 if to is not None or not is_commit(writer, fact or ""):
                     raise
-                shelves, name, to = writer.fact_store.folders_to_change(scope), "", fact
-            if name:
-                changes = restore_fact(writer, shelves[0], name, to)
+                # A commit was given in place of a fact, so all facts go back to it.
+                folders = writer.fact_store.folders_to_change(scope)
+                filename = ""
+                to = fact
+            if filename:
+                changes = restore_fact(writer, folders[0], filename, to)
             elif to is None:
                 raise BadInput("Name a fact, or the commit that all are to go back to.")
             else:
-                changes = restore_all_facts(writer, shelves, to)
-            writer.save("Restore a fact" if name else "Restore facts")
+                changes = restore_all_facts(writer, folders, to)
+            writer.save("Restore a fact" if filename else "Restore facts")
         return changes
 
-    # Keeping them true.
+    # Contradictions.
 
     def review(self, *, scope: str | None = None) -> builtins.list[ReviewQuestion]:
+        """Return the pairs of facts that may contradict each other, and wait for `settle`."""
         from backstory.facts.consolidate import list_review_questions
 
-        shelves = self._shelves()
-        return list_review_questions(shelves, shelves.folders_to_change(scope))
+        store = self._open_store()
+        return list_review_questions(store, store.folders_to_change(scope))
 
     def settle(self, id: str, keep: str) -> builtins.list[Fact]:
-        """`keep` is `a`, `b`, `both`, `neither` or a slug. Returns those that still hold."""
+        """Answer a question from `review`, and return the facts of the pair that still hold.
+
+        `keep` is `a`, `b`, `both`, `neither` or a slug.
+        """
         from backstory.facts.consolidate import resolve_review_item
 
         with open_fact_writer(self._request) as writer:
@@ -401,13 +439,47 @@ class FactsAPI:
     def detect_contradictions(
         self, *, scope: str | None = None, write: bool = False
     ) -> ContradictionReport:
-        """Needs a model. Without `write`, it is asked and nothing changes."""
+        """Ask the model which facts contradict each other. Only `write` acts on its verdicts."""
         from backstory.facts.contradictions import judge_contradictions
 
-        shelves = self._shelves()
-        return judge_contradictions(shelves, shelves.folders_to_change(scope), write=write)
+        store = self._open_store()
+        return judge_contradictions(store, store.folders_to_change(scope), write=write)
+
+    def _open_store(self) -> FactStore:
+        return FactStore(RequestContext(self._request))
 
 
-def _check_count(count: int | None) -> None:
-    if count is not None and count < 1:
-        raise BadInput("The count must be at least 1.")
+def find_remaining_mentions(request: Request, description: str) -> list[str]:
+    """Return the refs of sessions, tasks and facts that still have a purged fact's wording."""
+    from backstory.api.search import search_all
+    from backstory.search.history_index import HistoryFilter
+    from backstory.search.memory import SearchRequest
+
+    # A quoted phrase cannot have quotation marks or an ellipsis in it, so take the longest part.
+    phrase = max(re.split(r'["“”…]', description), key=len).strip(" .")
+    if not phrase:
+        return []
+    request = request.without_warnings()._replace(project=None)
+    with suppress(BackstoryError):
+        search = SearchRequest(
+            f'"{phrase}"',
+            kind=None,
+            project=None,
+            scope=HistoryFilter(),
+            limit=_MAX_MENTIONS,
+            now=aware_or_now(request.clock()),
+        )
+        return [hit.ref for hit in search_all(request, search)]
+    return []
+
+
+def _select_versioned_files(
+    store: FactStore, fact: str | None, scope: str | None
+) -> tuple[list[FactFolder], str]:
+    """Return one fact's folder and file name, even if deleted; or for None, all folders and ""."""
+    from backstory.facts.versions import FactHistory
+
+    if fact is None:
+        return store.folders_to_change(scope), ""
+    folder, filename = store.find(fact, scope, FactHistory(store).find_former_file)
+    return [store.check_writable(folder)], filename

@@ -1,4 +1,4 @@
-"""Keeping a project in its repository's `.backstory/`, and trusting that folder."""
+"""Move a project into its repository's `.backstory/`, and trust or distrust that folder."""
 
 from pathlib import Path
 
@@ -20,156 +20,177 @@ from backstory.tasks.queries import find_org_file_problems
 from backstory.tasks.store import TaskStore
 
 
-def list_project_warnings(desk: TaskStore, name: str) -> list[str]:
-    """What a project has that is not used."""
-    directory = desk.resolver
-    remarks = [
-        f"{path} is not used, because {directory.board_path(name)} is. Move over what you need from it."
-        for path in directory.unused_board_paths(name)
+def list_project_warnings(store: TaskStore, name: str) -> list[str]:
+    """Return a warning for each of a project's files or settings that is being ignored."""
+    resolver = store.resolver
+    advice = "Move over what you need from it."
+    warnings = [
+        f"{path} is not used, because {resolver.board_path(name)} is. {advice}"
+        for path in resolver.unused_board_paths(name)
     ]
-    if folder := directory.trusted_folder(name):
-        if any((private := directory.private_folder(name) / trust.FACTS_FOLDER).glob("*.md")):
-            remarks.append(
-                f"{private} is not used, because {folder / trust.FACTS_FOLDER} is. Move over what you "
-                "need from it."
-            )
-        if ignored := desk.load_project_settings(name)[1]:
-            remarks.append(
-                f"{folder / 'config.toml'} asks for more than a repository may, so {len(ignored)} "
-                f"of its settings {'is' if len(ignored) == 1 else 'are'} ignored. "
-                "`backstory config` shows those that count."
-            )
-        if not directory.trust.is_file_trusted(folder / trust.IDENTITY_FILE, folder):
-            remarks.append(
-                f"{folder / trust.IDENTITY_FILE} has changed. Read it, then run `backstory trust`."
-            )
-    return remarks
+    folder = resolver.trusted_folder(name)
+    if not folder:
+        return warnings
+    private_facts = resolver.private_folder(name) / trust.FACTS_FOLDER
+    if any(private_facts.glob("*.md")):
+        repo_facts = folder / trust.FACTS_FOLDER
+        warnings.append(f"{private_facts} is not used, because {repo_facts} is. {advice}")
+    _, ignored = store.load_project_settings(name)
+    if ignored:
+        warnings.append(
+            f"{folder / 'config.toml'} asks for more than a repository may, so {len(ignored)} "
+            f"of its settings {'is' if len(ignored) == 1 else 'are'} ignored. "
+            "`backstory config` shows those that count."
+        )
+    identity_file = folder / trust.IDENTITY_FILE
+    if not resolver.trust.is_file_trusted(identity_file, folder):
+        warnings.append(f"{identity_file} has changed. Read it, then run `backstory trust`.")
+    return warnings
 
 
-def check_can_move_to_repo(desk: TaskStore, name: str) -> None:
-    directory = desk.resolver
-    if not directory.current_checkout.root:
+def check_can_move_to_repo(store: TaskStore, name: str) -> None:
+    """Raise an error unless the project can move to the current repository's `.backstory/`."""
+    resolver = store.resolver
+    if not resolver.current_checkout.root:
         raise BadInput("This folder is not in a git repository.")
-    require_readable(desk.environment)
-    folder = directory.current_repo_folder
-    if folder and folder != directory.trusted_folder(name) and _has_more(desk, folder, name):
+    require_readable(store.environment)
+    folder = resolver.current_repo_folder
+    if (
+        folder
+        and folder != resolver.trusted_folder(name)
+        and _has_foreign_files(store, folder, name)
+    ):
         raise BadInput(f"{folder} is already there. Read it, then run `backstory trust`.")
-    own = directory.current_project.name
-    if own != name and (
-        directory.board_path(own).exists()
-        or directory.find_checkout(name) != directory.current_checkout
+    repo_project = resolver.current_project.name
+    if repo_project != name and (
+        resolver.board_path(repo_project).exists()
+        or resolver.find_checkout(name) != resolver.current_checkout
     ):
         raise BadInput(
-            f"This repository is the project {own}. Leave out the name, or rename it first."
+            f"This repository is the project {repo_project}. "
+            "Leave out the name, or rename it first."
         )
 
 
-def grant_trust(desk: TaskStore, folder: Path, name: str) -> None:
-    place = desk.resolver.match_repo_folder(folder).checkout
-    project = desk.ensure_project(name)
+def grant_trust(store: TaskStore, folder: Path, name: str) -> None:
+    """Trust a `.backstory/` folder as the project's, and set up git's merge driver for it."""
+    checkout = store.resolver.match_repo_folder(folder).checkout
+    project = store.ensure_project(name)
     record_checkouts(
-        desk.environment, project, [place], share_worktrees=desk.settings.share_worktrees
+        store.environment, project, [checkout], share_worktrees=store.settings.share_worktrees
     )
-    desk.resolver.trust.grant(folder, place, project.id)
+    store.resolver.trust.grant(folder, checkout, project.id)
     if not configure_merge_driver(folder):
-        desk.request.notify(f"Git's settings could not be changed, so it merges {folder} by line.")
+        store.request.notify(f"Git's settings could not be changed, so it merges {folder} by line.")
 
 
-def revoke_trust(desk: TaskStore, folder: Path, name: str) -> None:
-    """Also for the project's other clones that are gone."""
-    directory, project = desk.resolver, desk.resolver.get_config(name)
-    granted = directory.trust.trusted_folders(project.id) if project else []
-    directory.gaps.add(directory.folders_moved_to_repos())
-    for one in (folder, *(path for path in granted if not path.is_dir())):
-        directory.trust.revoke(one)
+def revoke_trust(store: TaskStore, folder: Path, name: str) -> None:
+    """Stop trusting `folder`, and any of the project's trusted folders that no longer exist."""
+    resolver = store.resolver
+    project = resolver.get_config(name)
+    trusted = resolver.trust.trusted_folders(project.id) if project else []
+    resolver.gaps.add(resolver.folders_moved_to_repos())
+    missing = [path for path in trusted if not path.is_dir()]
+    for path in (folder, *missing):
+        resolver.trust.revoke(path)
 
 
-def _private_files(desk: TaskStore, name: str) -> dict[str, Path]:
-    """By their names in `.backstory/`."""
-    folder = desk.resolver.private_folder(name)
-    own = [
-        folder / trust.IDENTITY_FILE,
-        *sorted((folder / trust.FACTS_FOLDER).glob("[!.]*.[mM][dD]")),
-    ]
-    named = {path.relative_to(folder).as_posix(): path for path in own}
-    if boards := [path for path in desk.resolver.private_board_paths(name) if path.exists()]:
-        named[f"{name}.org"] = boards[0]
-    return {inside: path for inside, path in named.items() if path.exists()}
+def move_into_repository(store: TaskStore, name: str) -> None:
+    """Move a project's board, facts and identity file to the repository's `.backstory/`.
+
+    The private files are deleted only once the copies are whole and in use. Safe to run again.
+    """
+    store.reload_projects()
+    folder = store.resolver.current_repo_folder
+    already_trusted = store.resolver.trusted_folder(name)
+    if folder and folder == already_trusted:
+        write_gitattributes(folder)
+    else:
+        folder = _copy_into_repository(store, name)
+    store.reload_projects()
+    store.resolver.gaps.add([f"projects/{name}"])
+    if already_trusted is None or already_trusted == folder:
+        for relative_path, original in _find_private_files(store, name).items():
+            copy = folder / relative_path
+            if _is_copy(copy, original) and not original.samefile(copy):
+                original.unlink()
+    store.changed_projects[name] = None
 
 
-def _description(project: ProjectConfig) -> dict[str, int | str]:
+def _copy_into_repository(store: TaskStore, name: str) -> Path:
+    """Copy a project's private files to `.backstory/`, trust that folder and return it.
+
+    It refuses a board that has problems, and a fact that has a secret.
+    """
+    folder = trust.in_repo_folders(
+        store.resolver.current_checkout, share_worktrees=store.settings.share_worktrees
+    )[0]
+    board = store.get_board(name)
+    project = store.ensure_project(name)
+    originals = _find_private_files(store, name)
+    if problem := next(find_org_file_problems(board.file), None):
+        raise BadInput(problem)
+    contents = {relative_path: path.read_bytes() for relative_path, path in originals.items()}
+    for relative_path, content in contents.items():
+        if not relative_path.startswith(f"{trust.FACTS_FOLDER}/"):
+            continue
+        if warning := fact_secret_warning(originals[relative_path], content):
+            raise BadInput(warning)
+    contents[f"{name}.org"] = board.file.content or board.outline.to_bytes()
+    trust.require_within_repo(folder / PROJECT_FILE, folder)
+    folder.mkdir(exist_ok=True)
+    remove_temp_files(folder)
+    remove_temp_files(folder / trust.FACTS_FOLDER)
+    write_gitattributes(folder)
+    for relative_path, content in contents.items():
+        write_atomically(folder / relative_path, content)
+    set_toml_values(folder / PROJECT_FILE, **_make_project_file_values(project))
+    if files.read_org_bytes(board.file.path) != board.file.content:
+        raise LockBusy(f"Another program has just saved {board.file.path}, which stays in use.")
+    grant_trust(store, folder, name)
+    return folder
+
+
+def _find_private_files(store: TaskStore, name: str) -> dict[str, Path]:
+    """Return the project's private files, keyed by the paths they would have in `.backstory/`."""
+    folder = store.resolver.private_folder(name)
+    fact_files = sorted((folder / trust.FACTS_FOLDER).glob("[!.]*.[mM][dD]"))
+    paths = [folder / trust.IDENTITY_FILE, *fact_files]
+    by_name = {path.relative_to(folder).as_posix(): path for path in paths}
+    if boards := [path for path in store.resolver.private_board_paths(name) if path.exists()]:
+        by_name[f"{name}.org"] = boards[0]
+    return {relative_path: path for relative_path, path in by_name.items() if path.exists()}
+
+
+def _make_project_file_values(project: ProjectConfig) -> dict[str, int | str]:
+    """Return the keys and values of the project's `.backstory/project.toml`."""
     values: dict[str, int | str] = {
         "format": MEMORY_FORMAT,
         "id": project.id,
         "file": f"{project.name}.org",
     }
-    return values | ({"description": project.description} if project.description else {})
+    if project.description:
+        values["description"] = project.description
+    return values
 
 
 def _is_copy(path: Path, original: Path | None) -> bool:
+    """Return whether `path` is a file with the same bytes as `original`."""
     return original is not None and path.is_file() and path.read_bytes() == original.read_bytes()
 
 
-def _has_more(desk: TaskStore, folder: Path, name: str) -> bool:
-    """Whether it holds anything but what an interrupted move has copied there."""
-    private, project = _private_files(desk, name), desk.resolver.get_config(name)
+def _has_foreign_files(store: TaskStore, folder: Path, name: str) -> bool:
+    """Return whether `folder` holds anything but what an interrupted move has copied there."""
+    originals = _find_private_files(store, name)
+    project = store.resolver.get_config(name)
 
     def is_ours(path: Path) -> bool:
-        inside = path.relative_to(folder).as_posix()
+        relative_path = path.relative_to(folder).as_posix()
         if path.is_symlink():
             return False
-        if inside == PROJECT_FILE:
-            return project is not None and read_toml(path) == _description(project)
-        is_blank = path.is_dir() or is_temp_file(path.name) or is_own_gitattributes(path)
-        return is_blank or _is_copy(path, private.get(inside))
+        if relative_path == PROJECT_FILE:
+            return project is not None and read_toml(path) == _make_project_file_values(project)
+        has_no_data = path.is_dir() or is_temp_file(path.name) or is_own_gitattributes(path)
+        return has_no_data or _is_copy(path, originals.get(relative_path))
 
     return not all(map(is_ours, folder.rglob("*")))
-
-
-def move_into_repository(desk: TaskStore, name: str) -> None:
-    """The private files go only when the copies are whole and in use. Safe to run again."""
-    desk.reload_projects()
-    folder, home = desk.resolver.current_repo_folder, desk.resolver.trusted_folder(name)
-    if folder and folder == home:
-        write_gitattributes(folder)
-    else:
-        folder = _copy_into_repository(desk, name)
-    desk.reload_projects()
-    desk.resolver.gaps.add([f"projects/{name}"])
-    for inside, path in _private_files(desk, name).items() if home in (None, folder) else ():
-        if _is_copy(folder / inside, path) and not path.samefile(folder / inside):
-            path.unlink()
-    desk.changed_projects[name] = None
-
-
-def _copy_into_repository(desk: TaskStore, name: str) -> Path:
-    directory = desk.resolver
-    folder = trust.in_repo_folders(
-        directory.current_checkout, share_worktrees=desk.settings.share_worktrees
-    )[0]
-    board, project, private = (
-        desk.get_board(name),
-        desk.ensure_project(name),
-        _private_files(desk, name),
-    )
-    if problem := next(find_org_file_problems(board.file), None):
-        raise BadInput(problem)
-    copies = {inside: path.read_bytes() for inside, path in private.items()}
-    for inside, content in copies.items():
-        if inside.startswith(f"{trust.FACTS_FOLDER}/") and (
-            secret := fact_secret_warning(private[inside], content)
-        ):
-            raise BadInput(secret)
-    copies[f"{name}.org"] = board.file.content or board.outline.to_bytes()
-    trust.require_within_repo(folder / PROJECT_FILE, folder)
-    folder.mkdir(exist_ok=True)
-    for one in (folder, folder / trust.FACTS_FOLDER):
-        remove_temp_files(one)
-    write_gitattributes(folder)
-    for inside, content in copies.items():
-        write_atomically(folder / inside, content)
-    set_toml_values(folder / PROJECT_FILE, **_description(project))
-    if files.read_org_bytes(board.file.path) != board.file.content:
-        raise LockBusy(f"Another program has just saved {board.file.path}, which stays in use.")
-    grant_trust(desk, folder, name)
-    return folder

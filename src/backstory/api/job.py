@@ -8,20 +8,24 @@ from backstory.core.paths import Environment
 from backstory.store import log
 from backstory.store.markers import JOB_MARKER, record_run
 
-# Work that is left at the deadline waits for the next job.
-_SECONDS = 300
-_GRACE_SECONDS = 120
+_MAX_SECONDS = 300  # Work that is left at this deadline waits for the next job.
+_GRACE_SECONDS = 120  # A job that is this far past its deadline is ended.
+_NICENESS = 5
 
 
-def _run() -> None:
+def _run_job() -> None:
+    """Index new history, then maintain the memory and the embeddings. A failure is logged.
+
+    It does nothing if no hook has asked for it, or if another writer has the history.
+    """
     import faulthandler
 
     from backstory.core.errors import LockBusy
     from backstory.store.transaction import history_write_lock, is_catch_up_requested
 
-    faulthandler.dump_traceback_later(_SECONDS + _GRACE_SECONDS, exit=True)  # Needs no GIL.
+    faulthandler.dump_traceback_later(_MAX_SECONDS + _GRACE_SECONDS, exit=True)  # Needs no GIL.
     if hasattr(os, "nice"):
-        os.nice(5)
+        os.nice(_NICENESS)
     environment = Environment.from_process()
     try:
         if not is_catch_up_requested(environment):
@@ -30,18 +34,19 @@ def _run() -> None:
             pass  # In a burst, most jobs end here, before the costly imports.
         from backstory.jobs.index import run_pending_catch_ups
 
-        deadline = time.monotonic() + _SECONDS
+        deadline = time.monotonic() + _MAX_SECONDS
         run_pending_catch_ups(environment, deadline=deadline)
-        _keep_memory(environment, deadline)
+        _maintain_memory(environment, deadline)
         record_run(environment, JOB_MARKER)
-        _keep_vectors(environment, deadline)
+        _update_embeddings(environment, deadline)
     except LockBusy:
         return
     except Exception as error:
         log.report_error(environment.logs_dir, "background job", error)
 
 
-def _keep_memory(environment: Environment, deadline: float) -> None:
+def _maintain_memory(environment: Environment, deadline: float) -> None:
+    """Run the upkeep of tasks and facts, then write pending digest summaries even if it failed."""
     from backstory.jobs.index import make_background_request, summarize_pending
     from backstory.projects.model import has_memory
 
@@ -49,16 +54,15 @@ def _keep_memory(environment: Environment, deadline: float) -> None:
     try:
         if has_memory(request):
             from backstory.api.recovery import finish_pending_operation
-            from backstory.jobs import upkeep
+            from backstory.jobs.upkeep import run_memory_maintenance
 
-            upkeep.run_memory_maintenance(
-                request._replace(recover=finish_pending_operation), deadline
-            )
+            run_memory_maintenance(request._replace(recover=finish_pending_operation), deadline)
     finally:
         summarize_pending(request, deadline)
 
 
-def _keep_vectors(environment: Environment, deadline: float) -> None:
+def _update_embeddings(environment: Environment, deadline: float) -> None:
+    """Embed the history that has no vectors yet, if semantic search is enabled."""
     from backstory.core.settings import load_settings
     from backstory.jobs.index import make_background_request
     from backstory.search.semantic import models
@@ -71,4 +75,4 @@ def _keep_vectors(environment: Environment, deadline: float) -> None:
 
 if __name__ == "__main__":
     finish_detaching()
-    _run()
+    _run_job()

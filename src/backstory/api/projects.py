@@ -1,4 +1,4 @@
-"""Projects: choosing one for the session, and making, renaming and trusting them."""
+"""`Backstory.projects`: choose a project for the session; create, rename and trust projects."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -32,34 +32,24 @@ from backstory.projects.model import (
 )
 from backstory.projects.request_context import ProjectChoice
 from backstory.projects.resolve import find_board_file
-from backstory.redaction import user_text
-from backstory.redaction.user_text import clean_body_text, clean_items, require_text
+from backstory.redaction.user_text import clean_body_text, clean_items, redact, require_text
 from backstory.store.transaction import recoverable
 from backstory.tasks import ids
 from backstory.tasks.board import load_board
 from backstory.tasks.changes import run_task_move
+from backstory.tasks.entries import OrgTask
 from backstory.tasks.model import Task
 from backstory.tasks.queries import count_by_status, most_urgent_tasks
 from backstory.tasks.store import TaskStore
 
-
-def finish_rename(_: TaskStore, *paths: str) -> None:
-    for old, new in zip(map(Path, paths[::2]), map(Path, paths[1::2]), strict=True):
-        if old.exists() and (not new.exists() or old.samefile(new)):
-            old.rename(new)
-
-
-def run_project_rename(desk: TaskStore, pairs: list[tuple[Path, Path]]) -> None:
-    paths = [str(path) for pair in pairs for path in pair]
-    with recoverable(desk.environment, "rename", *paths):
-        finish_rename(desk, *paths)
-
-
-_OPEN_TASKS_AT_MOST = 20
+_MAX_LISTED_TASKS = 20
+_MAX_CANDIDATES = 5
 
 
 @dataclass(frozen=True)
 class CurrentProject:
+    """The project that calls go to, how it was chosen, and its Org file."""
+
     project: str
     source: str
     """`explicit`, `session`, `environment`, `alias`, `git` or `folder`."""
@@ -72,6 +62,8 @@ class CurrentProject:
 
 @dataclass(frozen=True)
 class OrientResult:
+    """The projects that a request may be about, and the project that is now current."""
+
     current: CurrentProject
     persisted: bool
     """Whether this call selected the project."""
@@ -80,6 +72,8 @@ class OrientResult:
 
 @dataclass(frozen=True)
 class ProjectSummary:
+    """A project's description and names, and how many tasks it has of each status."""
+
     name: str
     description: str
     file: Path | None
@@ -90,19 +84,23 @@ class ProjectSummary:
     """False if it is the current project only by a guess from the folder's name."""
     counts: dict[str, int]
     tasks: list[Task]
-    """The most urgent of the open ones, if they were asked for."""
+    """The most urgent open tasks, if they were asked for."""
     problem: str
-    """Why it cannot be read."""
+    """Why the project cannot be read. Empty if it can."""
 
 
 @dataclass(frozen=True)
 class CorrectProjectResult:
+    """The newly selected project, and the tasks that were moved to it."""
+
     current: CurrentProject
     moved: list[Task]
 
 
 @dataclass(frozen=True)
 class TrustResult:
+    """Whether a `.backstory/` folder is now trusted, with warnings about anything ignored."""
+
     project: str
     folder: Path
     trusted: bool
@@ -110,297 +108,338 @@ class TrustResult:
 
 
 class ProjectsAPI(OwnerAPI):
+    """Projects. A project is given by its name, or by a path inside it."""
+
     def current(self) -> CurrentProject:
-        desk = self._reading()
-        return _current(desk, desk.project_choice)
+        """Return the project that calls go to, and how it was chosen."""
+        store = self._open_store()
+        return _describe_choice(store, store.project_choice)
 
     def use(self, name: str | None) -> CurrentProject:
-        """Select a project for this session, making it if need be. None ends the selection."""
-        with self._writing() as desk:
+        """Select a project for this session, creating it if need be. None ends the selection."""
+        with self._lock_store() as store:
             if name is not None:
-                return _select(desk, desk.resolver.resolve(name))
-            desk.selections.select(desk.caller.session, None, desk.now)
+                return _select_project(store, store.resolver.resolve(name))
+            store.selections.select(store.caller.session, None, store.now)
         return self.current()
 
     def orient(self, text: str) -> OrientResult:
-        """Only a guess from the folder is overruled, and only by one confident match."""
-        desk = self._reading()
-        found = rank_project_candidates(desk, require_text(text, "request"))[:5]
-        rivals = [one for one in found if one.score >= MIN_RIVAL_SCORE]
-        if (
-            desk.project_choice.is_confirmed
-            or len(rivals) != 1
-            or rivals[0].score < MIN_CONFIDENT_SCORE
-        ):
-            return OrientResult(_current(desk, desk.project_choice), False, found)
-        return OrientResult(self.use(rivals[0].project), True, found)
+        """Find the projects that a request is about, and select one if the answer is clear.
+
+        Only a guess from the folder's name is overruled, and only by a single confident match.
+        """
+        store = self._open_store()
+        candidates = rank_project_candidates(store, require_text(text, "request"))[:_MAX_CANDIDATES]
+        likely = [candidate for candidate in candidates if candidate.score >= MIN_RIVAL_SCORE]
+        is_clear = len(likely) == 1 and likely[0].score >= MIN_CONFIDENT_SCORE
+        if not store.project_choice.is_confirmed and is_clear:
+            return OrientResult(self.use(likely[0].project), persisted=True, candidates=candidates)
+        current = _describe_choice(store, store.project_choice)
+        return OrientResult(current, persisted=False, candidates=candidates)
 
     def correct(self, name: str, *, move: Sequence[str] = ()) -> CorrectProjectResult:
-        """Select the right project, and bring tasks over from the one that was current."""
-        with self._writing() as desk:
-            target, wrong = (
-                desk.resolver.resolve(name),
-                desk.resolver.get_config(desk.project_choice.name),
-            )
-            tasks = list(
-                dict.fromkeys(desk.resolve_task(given)[1] for given in clean_items(move, "task"))
-            )
-            for task in tasks:
-                if task.project != target and task.id in desk.get_board(target).tasks:
-                    there = desk.get_board(target).tasks[task.id]
-                    if there.title != task.title:
-                        raise BadInput(
-                            f"{target} has another task with that id: {ids.format_label(there)}."
-                        )
-            for task in tasks:
-                if task.project != target:
-                    run_task_move(desk, task.id, task.project, target)
-                    if task.id in desk.get_board(task.project).tasks:
-                        raise BadInput(
-                            f"{ids.format_label(task)} is in both {task.project} and {target}, and the "
-                            "two differ. Both are kept; delete one in an editor."
-                        )
-            current = _select(desk, target, instead_of=wrong.id if wrong else "")
-            return CorrectProjectResult(
-                current,
-                [
-                    desk.task_view(desk.get_board(target), one.id)
-                    for one in tasks
-                    if one.project != target
-                ],
-            )
+        """Select the right project in place of a wrong one, and bring over the tasks in `move`."""
+        with self._lock_store() as store:
+            target = store.resolver.resolve(name)
+            wrong = store.resolver.get_config(store.project_choice.name)
+            named = dict.fromkeys(store.resolve_task(ref)[1] for ref in clean_items(move, "task"))
+            tasks = [task for task in named if task.project != target]
+            _move_tasks(store, tasks, target)
+            current = _select_project(store, target, instead_of=wrong.id if wrong else "")
+            moved = [store.task_view(store.get_board(target), task.id) for task in tasks]
+            return CorrectProjectResult(current, moved)
 
     def list(self, *, tasks: bool = False) -> Sequence[ProjectSummary]:
-        desk = self._reading()
-        return [
-            describe_project(desk, name, with_tasks=tasks) for name in desk.resolver.project_names
-        ]
+        """Return a summary of each project. `tasks` adds its most urgent open tasks."""
+        store = self._open_store()
+        names = store.resolver.project_names
+        return [describe_project(store, name, with_tasks=tasks) for name in names]
 
     def show(self, name: str | None = None) -> ProjectSummary:
-        desk = self._reading()
-        name = desk.project if name is None else desk.resolver.require(desk.resolver.resolve(name))
-        return describe_project(desk, name, with_tasks=True)
+        """Return a summary of one project, by default the current, with its most urgent tasks."""
+        store = self._open_store()
+        name = store.project if name is None else _resolve_existing(store, name)
+        return describe_project(store, name, with_tasks=True)
 
     def create(
         self, name: str | None = None, *, description: str = "", in_repository: bool = False
     ) -> ProjectSummary:
-        """Nothing that a project already has is lost. `in_repository` moves it to `.backstory/`."""
+        """Create a project, by default the current one. A project that exists loses nothing.
+
+        `in_repository` moves its files to `.backstory/` in the current repository.
+        """
         description = clean_body_text(description).strip()
-        with self._writing() as desk:
-            name = (
-                desk.project_choice.name
-                if name is None
-                else desk.resolver.resolve(validate_project_name(name))
-            )
+        with self._lock_store() as store:
+            if name is None:
+                name = store.project_choice.name
+            else:
+                name = store.resolver.resolve(validate_project_name(name))
             if in_repository:
-                check_can_move_to_repo(desk, name)
-            is_new, project = not desk.resolver.get_config(name), desk.ensure_project(name)
+                check_can_move_to_repo(store, name)
+            is_new = not store.resolver.get_config(name)
+            project = store.ensure_project(name)
             if description:
-                update_project_config(desk.environment, project, description=description)
+                update_project_config(store.environment, project, description=description)
             if in_repository:
-                move_into_repository(desk, name)
-            elif not desk.resolver.repo_folder_problem(name):
-                _start_file(desk, name, is_new=is_new)
-            desk.reload_projects()
-            return describe_project(desk, name, with_tasks=False)
+                move_into_repository(store, name)
+            elif not store.resolver.repo_folder_problem(name):
+                _create_board_unless_lost(store, name, is_new=is_new)
+            store.reload_projects()
+            return describe_project(store, name, with_tasks=False)
 
     def rename(self, old: str, new: str) -> ProjectSummary:
-        """Sessions keep their selection, history follows, and the old name still finds it."""
-        with self._writing() as desk:
-            old, new = (
-                desk.resolver.require(desk.resolver.resolve(old)),
-                validate_project_name(new),
-            )
-            directory = desk.resolver
+        """Rename a project. Its history and selections follow, and the old name still finds it."""
+        with self._lock_store() as store:
+            old = _resolve_existing(store, old)
+            new = validate_project_name(new)
             reject_secret_name(new)
-            taken = (
-                one for one in (*directory.project_names, *directory.history_checkouts.values())
-            )
-            if any(project_name_key(one) == project_name_key(new) and one != old for one in taken):
-                raise BadInput(f"There is already a project named {new}.")
+            for name in (*store.resolver.project_names, *store.resolver.history_checkouts.values()):
+                if name != old and project_name_key(name) == project_name_key(new):
+                    raise BadInput(f"There is already a project named {new}.")
             if new != old:
-                _rename(desk, old, new)
-            desk.reload_projects()
-            renamed = describe_project(desk, new, with_tasks=False)
-        regroup_history(desk)
-        return renamed
+                _rename_project(store, old, new)
+            store.reload_projects()
+            summary = describe_project(store, new, with_tasks=False)
+        regroup_history(store)
+        return summary
 
     def delete(self, name: str) -> None:
-        """Remove a project that holds nothing, such as one made by a slip of the keys."""
-        with self._writing() as desk:
-            directory = desk.resolver
-            name = directory.require(directory.resolve(name))
-            if obstacle := directory.repo_folder_problem(name):
-                raise BadInput(obstacle)
-            board, folder = desk.get_board(name), directory.private_folder(name)
-            own = {folder / PROJECT_FILE, board.file.path}
+        """Delete an empty project, such as one made by a typo. Any other is refused."""
+        with self._lock_store() as store:
+            resolver = store.resolver
+            name = _resolve_existing(store, name)
+            if problem := resolver.repo_folder_problem(name):
+                raise BadInput(problem)
+            board = store.get_board(name)
+            folder = resolver.private_folder(name)
+            standard_files = {folder / PROJECT_FILE, board.file.path}
             if (
                 not board.is_blank
-                or directory.trusted_folder(name)
-                or set(folder.glob("*")) - own
-                or (not board.file.path.exists() and _kinds_shared(desk, name))
+                or resolver.trusted_folder(name)
+                or set(folder.glob("*")) - standard_files
+                or (not board.file.path.exists() and _list_synced_suffixes(store, name))
             ):
                 raise BadInput(
                     f"{name} is not empty. To be rid of it, delete {folder} and its Org file."
                 )
-            for path in own:
+            for path in standard_files:
                 path.unlink(missing_ok=True)
             with suppress(FileNotFoundError):
                 folder.rmdir()
 
     def alias(self, name: str, alias: str, *, remove: bool = False) -> ProjectSummary:
-        """Tie a folder, a remote or another name to a project, whatever git says."""
-        with self._writing() as desk:
-            name = desk.resolver.require(desk.resolver.resolve(name))
-            alias, project = _spelled_alias(desk, alias), desk.resolver.get_config(name)
-            aliases = [*project.aliases] if project else []
-            if remove and alias not in aliases:
-                raise BadInput(
-                    f"{name} has no alias {alias!r}. It has {', '.join(aliases) or 'none'}."
-                )
-            for other in () if remove else desk.resolver.project_names:
-                theirs = desk.resolver.get_config(other)
-                if other != name and alias in (other, *(theirs.aliases if theirs else ())):
-                    raise BadInput(f"{alias!r} already stands for the project {other}.")
-            aliases = [one for one in aliases if one != alias] + ([] if remove else [alias])
-            update_project_config(desk.environment, desk.ensure_project(name), aliases=aliases)
-            desk.reload_projects()
-            described = describe_project(desk, name, with_tasks=False)
-        regroup_history(desk)
-        return described
+        """Tie a folder, a remote or another name to a project, whatever git says; or untie it."""
+        with self._lock_store() as store:
+            name = _resolve_existing(store, name)
+            alias = _normalize_alias(store, alias)
+            project = store.resolver.get_config(name)
+            old_aliases = list(project.aliases) if project else []
+            aliases = [other for other in old_aliases if other != alias]
+            if not remove:
+                _require_unused_alias(store, alias, name)
+                aliases.append(alias)
+            elif alias not in old_aliases:
+                listed = ", ".join(old_aliases) or "none"
+                raise BadInput(f"{name} has no alias {alias!r}. It has {listed}.")
+            update_project_config(store.environment, store.ensure_project(name), aliases=aliases)
+            store.reload_projects()
+            summary = describe_project(store, name, with_tasks=False)
+        regroup_history(store)
+        return summary
 
     def trust(self, *, revoke: bool = False) -> TrustResult:
-        """Use the `.backstory/` of the current repository, as it now is."""
-        with self._writing() as desk:
-            directory, folder = desk.resolver, desk.resolver.current_repo_folder
-            name = directory.match_repo_folder(folder).name if folder else desk.project_choice.name
-            project = directory.get_config(name)
-            granted = directory.trust.trusted_folders(project.id) if project and revoke else []
-            if not (folder := folder or next(iter(granted), None)):
+        """Let the current repository's `.backstory/` be used as it now is, or `revoke` that."""
+        with self._lock_store() as store:
+            resolver = store.resolver
+            folder = resolver.current_repo_folder
+            name = resolver.match_repo_folder(folder).name if folder else store.project_choice.name
+            project = resolver.get_config(name)
+            trusted = resolver.trust.trusted_folders(project.id) if project and revoke else []
+            folder = folder or next(iter(trusted), None)
+            if not folder:
                 raise BadInput(
                     f"There is no {trust.IN_REPO_FOLDER}/ at the top of this repository. "
                     "`backstory project create --in-repo` makes one."
                 )
             if revoke:
-                revoke_trust(desk, folder, name)
+                revoke_trust(store, folder, name)
             else:
-                load_board(name, find_board_file(folder, name))
-                grant_trust(desk, folder, name)
-                _catch_up_on_purges(desk)
-            desk.reload_projects()
-            desk.changed_projects[name] = None
-            return TrustResult(
-                name, folder, not revoke, [] if revoke else list_project_warnings(desk, name)
+                load_board(name, find_board_file(folder, name))  # Raises if it cannot be read.
+                grant_trust(store, folder, name)
+                _apply_earlier_purges(store)
+            store.reload_projects()
+            store.changed_projects[name] = None
+            warnings = [] if revoke else list_project_warnings(store, name)
+            return TrustResult(name, folder, trusted=not revoke, remarks=warnings)
+
+
+def describe_project(store: TaskStore, name: str, *, with_tasks: bool) -> ProjectSummary:
+    """Summarize a project. If its board cannot be read, the summary's `problem` says why."""
+    project = store.resolver.get_config(name)
+    path = None
+    counts = {}
+    tasks = []
+    problem = project.load_error if project else ""
+    try:
+        path = store.resolver.board_path(name)
+        board = store.get_board(name)
+        counts = count_by_status(store.build_graph(board))
+        if with_tasks:
+            tasks = most_urgent_tasks(store, board, _MAX_LISTED_TASKS)
+    except BackstoryError as error:
+        problem = str(error)
+    return ProjectSummary(
+        name=name,
+        description=redact(project.description) if project else "",
+        file=path,
+        in_repository=store.resolver.trusted_folder(name) is not None,
+        remotes=[redact(remote) for remote in project.remotes] if project else [],
+        aliases=[redact(alias) for alias in project.aliases] if project else [],
+        confirmed=store.project_choice != ProjectChoice(name, "folder"),
+        counts=counts,
+        tasks=tasks,
+        problem=problem,
+    )
+
+
+def finish_rename(_: TaskStore, *paths: str) -> None:
+    """Rename `paths`, which alternate old and new. Skip a rename that is done or is blocked."""
+    for old, new in zip(map(Path, paths[::2]), map(Path, paths[1::2]), strict=True):
+        if old.exists() and (not new.exists() or old.samefile(new)):
+            old.rename(new)
+
+
+def _resolve_existing(store: TaskStore, name_or_path: str) -> str:
+    """Return the name of the project that is meant, or raise `NotFound` if it does not exist."""
+    return store.resolver.require(store.resolver.resolve(name_or_path))
+
+
+def _describe_choice(store: TaskStore, choice: ProjectChoice) -> CurrentProject:
+    """Turn a choice of project into a `CurrentProject` record."""
+    path = store.resolver.board_path(choice.name)
+    return CurrentProject(
+        project=choice.name,
+        source=choice.source,
+        confidence="high" if choice.is_confirmed else "low",
+        confirmed=choice.is_confirmed,
+        file=path,
+        exists=path.exists(),
+    )
+
+
+def _select_project(store: TaskStore, name: str, instead_of: str = "") -> CurrentProject:
+    """Select a project for the session, creating it if need be, and note its use in this folder.
+
+    `instead_of` is the id of a project that had been used here by mistake.
+    """
+    project = store.ensure_project(name)
+    store.selections.select(store.caller.session, project.id, store.now)
+    store.selections.record_use(str(store.cwd), project.id, instead_of=instead_of)
+    return _describe_choice(store, ProjectChoice(name, "session"))
+
+
+def _move_tasks(store: TaskStore, tasks: list[OrgTask], target: str) -> None:
+    """Move tasks to the project `target`. None moves if another task there has one of the ids."""
+    for task in tasks:
+        existing = store.get_board(target).tasks.get(task.id)
+        if existing is not None and existing.title != task.title:
+            raise BadInput(f"{target} has another task with that id: {ids.format_label(existing)}.")
+    for task in tasks:
+        run_task_move(store, task.id, task.project, target)
+        if task.id in store.get_board(task.project).tasks:
+            raise BadInput(
+                f"{ids.format_label(task)} is in both {task.project} and {target}, and the "
+                "two differ. Both are kept; delete one in an editor."
             )
 
 
-def _catch_up_on_purges(desk: TaskStore) -> None:
+def _apply_earlier_purges(store: TaskStore) -> None:
+    """Erase from a newly trusted folder whatever was purged earlier, and tell the user."""
     from backstory.erase.derived import run_overdue_purges
 
-    desk.reload_projects()
-    if erased := run_overdue_purges(desk, desk.request.notify):
-        desk.request.notify(f"Erased from it, as it was purged earlier: {join_names(erased)}.")
+    store.reload_projects()
+    if erased := run_overdue_purges(store, store.request.notify):
+        store.request.notify(f"Erased from it, as it was purged earlier: {join_names(erased)}.")
 
 
-def _start_file(desk: TaskStore, name: str, *, is_new: bool) -> None:
-    """In the place of a lost file, a blank one would pass for an edit at the next merge."""
-    path = desk.resolver.board_path(name)
-    if is_new or path.exists() or ".org" not in _kinds_shared(desk, name):
-        desk.create_board_file(name)
+def _create_board_unless_lost(store: TaskStore, name: str, *, is_new: bool) -> None:
+    """Create the project's Org file, or only warn if a file that was synced has gone missing.
+
+    In the place of a lost file, a blank one would pass for an edit at the next merge.
+    """
+    path = store.resolver.board_path(name)
+    if is_new or path.exists() or ".org" not in _list_synced_suffixes(store, name):
+        store.create_board_file(name)
     else:
-        desk.request.notify(
+        store.request.notify(
             f"{path} is missing. `backstory sync` brings back what was synced, and "
             "`backstory add` starts a new one."
         )
 
 
-def _kinds_shared(desk: TaskStore, name: str) -> set[str]:
-    """The endings of its files that another machine may hold, other than its description."""
+def _list_synced_suffixes(store: TaskStore, name: str) -> set[str]:
+    """Return the extensions of the project's files in past syncs and backups, bar project.toml."""
     from backstory.store.git import GitRepository, list_base_refs
 
-    repository, project = GitRepository(desk.environment.memory_dir), desk.resolver.get_config(name)
-    folders = [f"projects/{one}" for one in (name, *(project.former_names if project else ()))]
-    held = (
-        path for ref in list_base_refs(repository) for path in repository.list_blobs(ref, folders)
-    )
-    return {Path(path).suffix for path in held if not path.endswith(f"/{PROJECT_FILE}")}
+    repository = GitRepository(store.environment.memory_dir)
+    project = store.resolver.get_config(name)
+    names = [name, *project.former_names] if project else [name]
+    folders = [f"projects/{folder_name}" for folder_name in names]
+    paths: list[str] = []
+    for ref in list_base_refs(repository):
+        paths += repository.list_blobs(ref, folders)
+    return {Path(path).suffix for path in paths if not path.endswith(f"/{PROJECT_FILE}")}
 
 
-def _current(desk: TaskStore, choice: ProjectChoice) -> CurrentProject:
-    path, sure = desk.resolver.board_path(choice.name), choice.is_confirmed
-    return CurrentProject(*choice, "high" if sure else "low", sure, path, path.exists())
+def _normalize_alias(store: TaskStore, alias: str) -> str:
+    """Write a folder as an absolute path, or from `~` if it is under home. Other aliases stay."""
+    alias = require_text(alias, "alias")
+    folder = (store.cwd / store.environment.expand_user(alias)).resolve()
+    is_folder = is_path_like(alias) and (folder.is_dir() or alias[0] in "./~")
+    if not is_folder:
+        return alias
+    home = store.environment.home.resolve()
+    if folder.is_relative_to(home):
+        return f"~/{folder.relative_to(home).as_posix()}"
+    return str(folder)
 
 
-def _select(desk: TaskStore, name: str, instead_of: str = "") -> CurrentProject:
-    project = desk.ensure_project(name)
-    desk.selections.select(desk.caller.session, project.id, desk.now)
-    desk.selections.record_use(str(desk.cwd), project.id, instead_of=instead_of)
-    return _current(desk, ProjectChoice(name, "session"))
+def _require_unused_alias(store: TaskStore, alias: str, name: str) -> None:
+    """Raise `BadInput` if a project other than `name` has `alias` as its name or as an alias."""
+    for other in store.resolver.project_names:
+        config = store.resolver.get_config(other)
+        if other != name and (alias == other or (config and alias in config.aliases)):
+            raise BadInput(f"{alias!r} already stands for the project {other}.")
 
 
-def describe_project(desk: TaskStore, name: str, *, with_tasks: bool) -> ProjectSummary:
-    project = desk.resolver.get_config(name)
-    path, counts, tasks, problem = None, {}, [], project.load_error if project else ""
-    try:
-        path = desk.resolver.board_path(name)
-        board = desk.get_board(name)
-        counts = count_by_status(desk.build_graph(board))
-        if with_tasks:
-            tasks = most_urgent_tasks(desk, board, _OPEN_TASKS_AT_MOST)
-    except BackstoryError as error:
-        problem = str(error)
-    return ProjectSummary(
-        name,
-        user_text.redact(project.description) if project else "",
-        path,
-        desk.resolver.trusted_folder(name) is not None,
-        [*map(user_text.redact, project.remotes)] if project else [],
-        [*map(user_text.redact, project.aliases)] if project else [],
-        desk.project_choice != (name, "folder"),
-        counts,
-        tasks,
-        problem,
-    )
+def _rename_project(store: TaskStore, old: str, new: str) -> None:
+    """Rename a project's folder and Org file, and keep `old` as a former name.
 
-
-def _spelled_alias(desk: TaskStore, given: str) -> str:
-    given = require_text(given, "alias")
-    folder = (desk.cwd / desk.environment.expand_user(given)).resolve()
-    if not is_path_like(given) or not (folder.is_dir() or given[0] in "./~"):
-        return given
-    home = desk.environment.home.resolve()
-    return (
-        f"~/{folder.relative_to(home).as_posix()}" if folder.is_relative_to(home) else str(folder)
-    )
-
-
-def _rename(desk: TaskStore, old: str, new: str) -> None:
-    if unnamed := desk.get_board(
-        old
-    ).tasks_with_derived_ids:  # Their ids follow from the project's name.
-        draft = desk.begin_edit(desk.get_board(old))
-        for task in unnamed:
-            draft.persist_id(task)
-        desk.save(draft)
-        del desk.changed_projects[old]
-    project = desk.ensure_project(old)
-    directory = desk.resolver
-    folder, pairs = directory.private_folder(old), []
-    for path in directory.private_board_paths(old):
-        pairs.append((path, path.with_name(f"{new}.org")))
-    pairs.append((folder, folder.with_name(new)))
-    for before, after in pairs:
+    If the renaming of the files is interrupted, the next writer finishes it.
+    """
+    # A derived id follows from the project's name, so write those down before the name changes.
+    if tasks := store.get_board(old).tasks_with_derived_ids:
+        edit = store.begin_edit(store.get_board(old))
+        for task in tasks:
+            edit.persist_id(task)
+        store.save(edit)
+        del store.changed_projects[old]
+    project = store.ensure_project(old)
+    resolver = store.resolver
+    folder = resolver.private_folder(old)
+    renames = [(path, path.with_name(f"{new}.org")) for path in resolver.private_board_paths(old)]
+    renames.append((folder, folder.with_name(new)))
+    for before, after in renames:
         if after.exists() and not (before.exists() and before.samefile(after)):
             raise BadInput(f"{after} is in the way.")
-    places = [place for place, name in directory.history_checkouts.items() if name == old]
+    checkouts = [checkout for checkout, name in resolver.history_checkouts.items() if name == old]
     record_checkouts(
-        desk.environment, project, places, share_worktrees=desk.settings.share_worktrees
+        store.environment, project, checkouts, share_worktrees=store.settings.share_worktrees
     )
-    former = [
-        one
-        for one in (*project.former_names, old)
-        if project_name_key(one) != project_name_key(new)
-    ]
-    update_project_config(desk.environment, project, former_names=former)
-    run_project_rename(desk, pairs)
-    desk.changed_projects[new] = None
+    new_key = project_name_key(new)
+    former = [name for name in (*project.former_names, old) if project_name_key(name) != new_key]
+    update_project_config(store.environment, project, former_names=former)
+    paths = [str(path) for pair in renames for path in pair]
+    with recoverable(store.environment, "rename", *paths):
+        finish_rename(store, *paths)
+    store.changed_projects[new] = None

@@ -1,11 +1,10 @@
-"""Changes that span files: moving a task, renaming a project, purging a fact, and a sync.
+"""Finish an interrupted change that spans files: a task move, a rename, a purge or a sync.
 
 Each is written down before it starts, and is safe to run again. If the process dies on the way,
 or the disk fails it, the next writer finishes it.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 
 from backstory.api.projects import finish_rename
 from backstory.core.errors import BackstoryError, is_transient_failure
@@ -16,42 +15,47 @@ from backstory.tasks.changes import finish_move
 from backstory.tasks.store import TaskStore
 
 
-def _purge(desk: TaskStore, speaker: str, scope: str, *names: str) -> None:
-    from backstory.erase.purge import erase_fact
-
-    erase_fact(desk, speaker, scope, names)
-
-
-def _arrive(desk: TaskStore) -> None:
-    from backstory.sync.apply import finish_sync_plan
-
-    finish_sync_plan(desk)
-
-
-def _erase_overdue(desk: TaskStore) -> None:
-    from backstory.erase.derived import finish_overdue_purges
-
-    finish_overdue_purges(desk)
-
-
-_ACTIONS: dict[str, Callable[..., None]] = {
-    "move": finish_move,
-    "rename": finish_rename,
-    "purge": _purge,
-    "late purge": _erase_overdue,
-    "sync": _arrive,
-}
-
-
 def finish_pending_operation(request: Request) -> None:
-    """The caller holds the lock."""
-    desk = TaskStore(request.for_maintenance())
-    for action, arguments in read_json_state(pending_operation_path(request.environment)).items():
+    """Finish the change that an interrupted writer recorded. The caller holds the memory lock.
+
+    A transient failure is raised, so that the next writer tries again. Any other gives a warning,
+    and the record is dropped.
+    """
+    finishers: dict[str, Callable[..., None]] = {
+        "move": finish_move,
+        "rename": finish_rename,
+        "purge": _finish_purge,
+        "late purge": _finish_overdue_purges,
+        "sync": _finish_sync,
+    }
+    store = TaskStore(request.for_maintenance())
+    path = pending_operation_path(request.environment)
+    for action, arguments in read_json_state(path).items():
         try:
-            _ACTIONS[action](desk, *arguments)
+            finishers[action](store, *arguments)
         except (BackstoryError, OSError) as error:
             if is_transient_failure(error):
                 raise
             request.notify(f"An interrupted {action} could not be finished: {error}")
-    with suppress(FileNotFoundError):
-        pending_operation_path(request.environment).unlink()
+    path.unlink(missing_ok=True)
+
+
+def _finish_purge(store: TaskStore, speaker: str, scope: str, *names: str) -> None:
+    """Finish erasing a fact whose purge was interrupted."""
+    from backstory.erase.purge import erase_fact
+
+    erase_fact(store, speaker, scope, names)
+
+
+def _finish_overdue_purges(store: TaskStore) -> None:
+    """Finish applying earlier purges to files that they had not reached."""
+    from backstory.erase.derived import finish_overdue_purges
+
+    finish_overdue_purges(store)
+
+
+def _finish_sync(store: TaskStore) -> None:
+    """Finish writing the files that an interrupted sync had merged."""
+    from backstory.sync.apply import finish_sync_plan
+
+    finish_sync_plan(store)

@@ -1,4 +1,10 @@
-"""One search over history, tasks, captures and facts."""
+"""One search over history, tasks, captures and facts.
+
+Hits and conversations are marked with what has changed since. A search rebuilds the history index
+if that is missing or damaged.
+"""
+
+from __future__ import annotations
 
 import sqlite3
 from collections.abc import Callable
@@ -30,200 +36,190 @@ from backstory.search.history_index import (
     is_history_index_current,
     open_history_index,
 )
-from backstory.search.memory import SearchRequest
 from backstory.search.model import ROLE_FILTERS, Hit
 from backstory.search.semantic import models
-from backstory.search.superseded import SupersededLookup
-from backstory.store.memory_index import open_without_refresh
 from backstory.store.request import OWNER, Request, check_limit, to_millisecond_range
 
 if TYPE_CHECKING:
     from backstory.history.access import ShownConversation
     from backstory.history.reader import History
-    from backstory.search.memory import MemorySearchResult
+    from backstory.search.memory import MemorySearchResult, SearchRequest
     from backstory.search.semantic.vectors import SemanticQuery
     from backstory.store.memory_index import MemoryIndex
 
 
-# Mark what is found or shown with what has happened since.
-
-
-_WAIT_SECONDS = 2
-
-
-def _refresh(request: Request) -> None:
-    """Facts and decisions may have been edited by hand, and the cache may have been deleted."""
-    if path_exists(request.environment.memory_dir):
-        from backstory.search.refresh import try_refresh_memory_index
-        from backstory.tasks.store import TaskStore
-
-        try_refresh_memory_index(TaskStore(request._replace(project=None, notify=lambda _: None)))
-
-
-def annotate_hits(request: Request, hits: list[Hit], *, index_is_fresh: bool) -> list[Hit]:
-    if hits and not index_is_fresh:
-        _refresh(request)
-    at = RequestContext(request)
-    with (
-        suppress(sqlite3.Error),
-        open_without_refresh(request.environment.cache_dir, timeout=_WAIT_SECONDS) as index,
-    ):
-        if not index:
-            return hits
-        overruled = SupersededLookup(index)
-        cites = index.citations()
-
-        def mark(hit: Hit) -> Hit:
-            if hit.kind != "session":
-                return replace(hit, stale=describe_staleness(at, cites.get(hit.ref, "")))
-            text, time = f"{hit.snippet}\n{hit.conclusion}", to_milliseconds(hit.time)
-            newer = overruled.find_for_passage(hit.ref, hit.turn, hit.project, text, time)
-            return replace(hit, superseded_by=newer)
-
-        return list(map(mark, hits))
-    return hits
-
-
-def annotate_conversation(request: Request, found: "ShownConversation") -> "ShownConversation":
-    _refresh(request)
-    session = found.session
-    with (
-        suppress(sqlite3.Error),
-        open_without_refresh(request.environment.cache_dir, timeout=_WAIT_SECONDS) as index,
-    ):
-        if index:
-            overruled = SupersededLookup(index)
-            by_words = (
-                overruled.find_for_passage(
-                    "", None, session.project, one.text, to_milliseconds(one.time)
-                )
-                for one in found.messages
-                if one.final
-            )
-            newer = dict.fromkeys(
-                filter(None, [*overruled.find_for_session(session.ref), *by_words])
-            )
-            return replace(found, superseded_by=list(newer))
-    return found
-
-
 T = TypeVar("T")
+
 SEARCH_KINDS = ("session", "digest", "task", "capture", "fact")
-_REBUILDS_AT_MOST = 3
-
-
-def _wants_digest(request: Request, question: SearchRequest) -> bool:
-    return (
-        question.kind == "digest" or (request.environment.cache_dir / "digest-says-more").exists()
-    )
+_MAX_REBUILDS = 3  # More than one, because `forget` can discard an index that was just built.
+_ANNOTATION_TIMEOUT_SECONDS = 2
 
 
 def build_search_scope(
     request: Request,
+    *,
     agent: str | None,
     role: str | None,
     since: datetime | None,
     until: datetime | None,
 ) -> HistoryFilter:
+    """Validate a search's filters, and turn them into a filter for the history index."""
     _check_choice("role", role, tuple(ROLE_FILTERS))
     if agent and agent not in AGENT_TITLES:
         with open_history_as_owner(request) as history:
             agent = history.resolve_agent(agent)
     start, end = to_millisecond_range(since, until)
-    return HistoryFilter(
-        agent=agent or None, kinds=ROLE_FILTERS[role] if role else None, since=start, until=end
-    )
+    kinds = ROLE_FILTERS[role] if role else None
+    return HistoryFilter(agent=agent or None, kinds=kinds, since=start, until=end)
+
+
+def search_all(request: Request, search: SearchRequest) -> list[Hit]:
+    """Search the sessions and the memory (tasks, captures, facts, digest), and merge the hits."""
+    _check_choice("kind", search.kind, SEARCH_KINDS)
+    check_limit(search.limit)
+    with wrap_history_errors(request.environment):
+        load_settings(request.environment.config_file)  # Invalid settings must stop the search.
+        is_owner = request.speaker == OWNER
+        wants_sessions = is_owner and search.kind in (None, "session")
+        memory = None
+        try:
+            if not is_owner or has_memory(request) or _should_search_digest(request, search):
+                from backstory.search.memory import search_memory
+
+                memory = search_memory(request, search, partial(_refresh_digest_index, request))
+        except (BadInput, StoreError) as error:
+            if not wants_sessions:
+                raise
+            request.notify(f"Tasks, captures and facts were not searched: {error}")
+
+        def attempt() -> list[Hit]:
+            hits = []
+            if wants_sessions or not memory:
+                with open_history_as_owner(request) as history:
+                    hits = _search_sessions(request, search, history, memory)
+                    if memory and search.kind is None:
+                        warn_if_not_indexed(request, history)
+            if memory and memory.hits:
+                hits = memory.hits.merge_with_sessions(hits)
+            hits = hits[: search.limit]
+            if memory and is_owner:
+                return annotate_hits(request, hits, index_is_fresh=memory.hits is not None)
+            return hits
+
+        return retry_with_index_rebuild(request, attempt)
+
+
+def annotate_hits(request: Request, hits: list[Hit], *, index_is_fresh: bool) -> list[Hit]:
+    """Mark session hits with whatever supersedes them, and other hits whose files have changed.
+
+    If the memory index cannot be read, the hits are returned as they are.
+    """
+    from backstory.search.superseded import SupersededLookup
+
+    if hits and not index_is_fresh:
+        _refresh_memory_index(request)
+    ctx = RequestContext(request)
+    with suppress(sqlite3.Error), _open_memory_index(request) as index:
+        if not index:
+            return hits
+        superseded = SupersededLookup(index)
+        citations = index.citations()
+
+        def annotate(hit: Hit) -> Hit:
+            if hit.kind != "session":
+                return replace(hit, stale=describe_staleness(ctx, citations.get(hit.ref, "")))
+            text = f"{hit.snippet}\n{hit.conclusion}"
+            time = to_milliseconds(hit.time)
+            newer = superseded.find_for_passage(hit.ref, hit.turn, hit.project, text, time)
+            return replace(hit, superseded_by=newer)
+
+        return [annotate(hit) for hit in hits]
+    return hits
+
+
+def annotate_conversation(request: Request, conversation: ShownConversation) -> ShownConversation:
+    """Add the facts and decisions that supersede what a conversation said, if that can be told."""
+    from backstory.search.superseded import SupersededLookup
+
+    _refresh_memory_index(request)
+    session = conversation.session
+    with suppress(sqlite3.Error), _open_memory_index(request) as index:
+        if index:
+            superseded = SupersededLookup(index)
+            newer = superseded.find_for_session(session.ref)
+            for message in conversation.messages:
+                if message.final:
+                    text = message.text
+                    time = to_milliseconds(message.time)
+                    # With no ref and no turn, a passage is matched by its words alone.
+                    newer.append(superseded.find_for_passage("", None, session.project, text, time))
+            return replace(conversation, superseded_by=list(dict.fromkeys(filter(None, newer))))
+    return conversation
+
+
+def retry_with_index_rebuild(request: Request, attempt: Callable[[], T]) -> T:
+    """Call `attempt`. If it finds the history index missing or damaged, rebuild that and retry."""
+    for _ in range(_MAX_REBUILDS):
+        with suppress(HistoryIndexUnusable):
+            return attempt()
+        _update_history_index(request, timeout=HISTORY_WRITE_TIMEOUT)
+    return attempt()
+
+
+def open_fresh_history_index(
+    request: Request, history: History
+) -> AbstractContextManager[HistoryIndex]:
+    """Open the history index, first bringing it up to date if that needs no waiting."""
+    cache = request.environment.cache_dir
+    if not is_history_index_current(history.db, cache):
+        # An index that is behind will do if another writer is busy, or we may not write.
+        with suppress(LockBusy, OSError, sqlite3.OperationalError):
+            _update_history_index(request, timeout=0)
+    return open_history_index(history.db, cache)
 
 
 def _check_choice(name: str, value: str | None, choices: tuple[str, ...]) -> None:
+    """Raise `BadInput` unless `value` is None or one of `choices`."""
     if value is not None and value not in choices:
         raise BadInput(f"Unknown {name} {value!r}. Choose from {', '.join(choices)}.")
 
 
-def search_all(request: Request, question: SearchRequest) -> list[Hit]:
-    _check_choice("kind", question.kind, SEARCH_KINDS)
-    check_limit(question.limit)
-    with wrap_history_errors(request.environment):
-        return _hits(request, question)
+def _should_search_digest(request: Request, search: SearchRequest) -> bool:
+    """Return whether the digest was asked for, or has text that a person or a model wrote."""
+    return search.kind == "digest" or (request.environment.cache_dir / "digest-says-more").exists()
 
 
-def _hits(request: Request, question: SearchRequest) -> list[Hit]:
-    load_settings(request.environment.config_file)  # A fault in these must stop the search.
-    is_owner, kept = request.speaker == OWNER, None
-    wants_sessions = is_owner and question.kind in (None, "session")
-    try:
-        if not is_owner or has_memory(request) or _wants_digest(request, question):
-            from backstory.search.memory import search_memory
-
-            kept = search_memory(request, question, partial(_refresh_digest, request))
-    except (BadInput, StoreError) as error:
-        if not wants_sessions:
-            raise
-        request.notify(f"Tasks, captures and facts were not searched: {error}")
-
-    def attempt() -> list[Hit]:
-        sessions = []
-        if wants_sessions or not kept:
-            with open_history_as_owner(request) as history:
-                sessions = _sessions(request, question, history, kept)
-                if kept and question.kind is None:
-                    warn_if_not_indexed(request, history)
-        hits = (kept.hits.merge_with_sessions(sessions) if kept and kept.hits else sessions)[
-            : question.limit
-        ]
-        if not (kept and is_owner):
-            return hits
-
-        return annotate_hits(request, hits, index_is_fresh=kept.hits is not None)
-
-    return retry_with_index_rebuild(request, attempt)
-
-
-def _refresh_digest(request: Request, index: "MemoryIndex") -> None:
-    from backstory.digest.update import reindex_digests
-    from backstory.jobs.index import open_digests
-
-    with open_digests(request) as (homes, _):
-        reindex_digests(homes, index)
-
-
-def _sessions(
-    request: Request, question: SearchRequest, history: "History", kept: "MemorySearchResult | None"
+def _search_sessions(
+    request: Request, search: SearchRequest, history: History, memory: MemorySearchResult | None
 ) -> list[Hit]:
+    """Return the best session hits. If the memory was searched, reuse the projects it resolved."""
     from backstory.search.sessions import SessionSearch
 
-    known = history.projects
-    project = (
-        kept.project
-        if kept
-        else question.project and resolve_history_project(request, history, question.project)
-    )
-    places = known.checkout_ids_of(project) if project else None
-    if question.kind not in (None, "session") or not known.checkouts or places == []:
+    projects = history.projects
+    project = memory.project if memory else None
+    if not memory and search.project:
+        project = resolve_history_project(request, history, search.project)
+    checkout_ids = projects.checkout_ids_of(project) if project else None
+    if search.kind not in (None, "session") or not projects.checkouts or checkout_ids == []:
         return []
-    here = (
-        kept.current_project
-        if kept
-        else known.find_by_folder(str(request.cwd))
-        if request.cwd
-        else None
-    )
+    current_project = memory.current_project if memory else None
+    if not memory and request.cwd:
+        current_project = projects.find_by_folder(str(request.cwd))
     with open_fresh_history_index(request, history) as index:
-        meaning = partial(_meaning, request, history)
-        found = SessionSearch(
+        session_search = SessionSearch(
             index,
             history,
-            question.text,
-            now=question.now,
-            project=here,
-            make_semantic_query=meaning,
+            search.text,
+            now=search.now,
+            project=current_project,
+            make_semantic_query=partial(_make_semantic_query, request, history),
         )
-        return list(
-            islice(found.find_hits(question.scope._replace(checkout_ids=places)), question.limit)
-        )
+        hits = session_search.find_hits(search.scope._replace(checkout_ids=checkout_ids))
+        return list(islice(hits, search.limit))
 
 
-def _meaning(request: Request, history: "History", text: str) -> "SemanticQuery | None":
+def _make_semantic_query(request: Request, history: History, text: str) -> SemanticQuery | None:
+    """Embed the query's text, or return None if semantic search is off or has no model."""
     settings = load_settings(request.environment.config_file)
     if not models.is_semantic_enabled(settings):
         return None
@@ -232,32 +228,36 @@ def _meaning(request: Request, history: "History", text: str) -> "SemanticQuery 
     return build_semantic_query(request, history, settings, text)
 
 
-def retry_with_index_rebuild(request: Request, attempt: Callable[[], T]) -> T:
-    """If `attempt` finds the postings missing or damaged, they are made anew and it runs again."""
-    for _ in range(_REBUILDS_AT_MOST):  # `forget` can take a new one away again.
-        with suppress(HistoryIndexUnusable):
-            return attempt()
-        _refresh_postings(request, may_wait=True)
-    return attempt()
+def _open_memory_index(request: Request) -> AbstractContextManager[MemoryIndex | None]:
+    """Open the memory index as it is, without building it. It gives None if there is none."""
+    from backstory.store.memory_index import open_without_refresh
+
+    return open_without_refresh(request.environment.cache_dir, timeout=_ANNOTATION_TIMEOUT_SECONDS)
 
 
-def open_fresh_history_index(
-    request: Request, history: "History"
-) -> AbstractContextManager[HistoryIndex]:
-    cache = request.environment.cache_dir
-    if not is_history_index_current(history.db, cache):
-        # Behind is good enough if another writer is at it, or we may not write.
-        with suppress(LockBusy, OSError, sqlite3.OperationalError):
-            _refresh_postings(request, may_wait=False)
-    return open_history_index(history.db, cache)
+def _refresh_memory_index(request: Request) -> None:
+    """Try to update the memory index: files may have been edited by hand, or the cache deleted."""
+    if path_exists(request.environment.memory_dir):
+        from backstory.search.refresh import try_refresh_memory_index
+        from backstory.tasks.store import TaskStore
+
+        try_refresh_memory_index(TaskStore(request.without_warnings()._replace(project=None)))
 
 
-def _refresh_postings(request: Request, *, may_wait: bool) -> None:
+def _refresh_digest_index(request: Request, index: MemoryIndex) -> None:
+    """Bring the digest's entries in the memory index up to date."""
+    from backstory.digest.update import reindex_digests
+    from backstory.jobs.index import open_digests
+
+    with open_digests(request) as (locator, _):
+        reindex_digests(locator, index)
+
+
+def _update_history_index(request: Request, *, timeout: float) -> None:
+    """Update the history index under the write lock, then do the indexing that hooks asked for."""
     from backstory.jobs.index import refresh_history_index, run_pending_catch_ups
     from backstory.store.transaction import open_history_for_write
 
-    with open_history_for_write(
-        request.environment, timeout=HISTORY_WRITE_TIMEOUT * may_wait
-    ) as db:
+    with open_history_for_write(request.environment, timeout=timeout) as db:
         refresh_history_index(db, request.environment)
     run_pending_catch_ups(request.environment)

@@ -1,4 +1,4 @@
-"""`show`: which store a ref is of, and the thing that it names."""
+"""Look up whatever a ref names, and list and confirm the facts and decisions that may be stale."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ from backstory.api.base import OwnerAPI
 from backstory.api.search import annotate_conversation
 from backstory.core.errors import BadInput, NoMatch, NotFound, StoreError
 from backstory.core.files import path_exists
-from backstory.facts.store import FactStore
-from backstory.facts.writer import open_fact_writer
 from backstory.history.access import ShownConversation, load_conversation, open_history_as_owner
 from backstory.projects.model import has_memory
 from backstory.projects.request_context import (
@@ -20,11 +18,8 @@ from backstory.projects.request_context import (
     describe_staleness,
 )
 from backstory.store.request import OWNER, Request
-from backstory.tasks import captures
-from backstory.tasks.model import make_capture_view
-from backstory.tasks.store import TaskStore
 
-# Reading a session does not pay for the other stores.
+# The task and fact stores are imported where they are used: showing a session needs neither.
 if TYPE_CHECKING:
     from backstory.api.digest import DigestPage
     from backstory.facts.model import Fact
@@ -32,9 +27,19 @@ if TYPE_CHECKING:
     from backstory.tasks.queries import TaskDetails
 
 
+@dataclass(frozen=True)
+class StaleItem:
+    """A fact or a decision whose cited files have changed since it was saved."""
+
+    ref: str
+    text: str
+    change: str
+
+
 def show_ref(
     request: Request, ref: str, turn: int | None
 ) -> ShownConversation | TaskDetails | Capture | Fact | DigestPage:
+    """Load whatever `ref` names. With no prefix, try facts, sessions, tasks, then captures."""
     kind = ref.strip().partition(":")[0]
     if turn is not None and kind in ("task", "capture", "fact", "digest"):
         raise BadInput("Only a session has turns.")
@@ -62,7 +67,7 @@ def show_ref(
             raise
     for kind in ("task", "capture"):
         with suppress(NoMatch):
-            return show_ref(request, f"{kind}:{ref.strip()}", None)
+            return show_ref(request, f"{kind}:{ref.strip()}", turn=None)
     raise NotFound(
         f"No session, task, capture or fact matches {ref!r}. `backstory sessions`, "
         "`board`, `cap list` and `fact list` list them."
@@ -70,60 +75,62 @@ def show_ref(
 
 
 def is_fact_ref(request: Request, ref: str) -> bool:
+    """Return whether `ref` means a fact: `fact:...`, `SCOPE/SLUG`, or an existing fact's slug.
+
+    A guest can read only facts, so for a guest any ref without a prefix means one.
+    """
     if ":" in ref:
         return ref.strip().startswith("fact:")
     if "/" in ref or request.speaker != OWNER:
         return True
     if path_exists(request.environment.memory_dir):
+        from backstory.facts.store import FactStore
+
         with suppress(StoreError):
-            return any(
-                one.find_filename(ref.strip())
-                for one in FactStore(RequestContext(request)).readable_folders()
-            )
+            folders = FactStore(RequestContext(request)).readable_folders()
+            return any(folder.find_filename(ref.strip()) for folder in folders)
     return False
 
 
-# The facts and decisions whose files have changed, for `review`.
-
-
-@dataclass(frozen=True)
-class StaleItem:
-    ref: str
-    text: str
-    change: str
-
-
 class StalenessAPI(OwnerAPI):
+    """The facts and decisions whose files have changed, which `backstory review` goes through."""
+
     def list_stale(self, scope: str | None) -> list[StaleItem]:
-        desk = self._reading()
-        shelves = FactStore(desk).folders_to_change(scope)
-        facts = (one for one in FactStore(desk).list_facts(shelves) if one.is_in_effect(desk.now))
-        said = [(one.ref, one.description, one.cites) for one in facts]
-        for project in filter(None, (one.project for one in shelves)):
-            held = (one for one in desk.get_board(project).captures.values() if one.is_active)
-            views = (
-                make_capture_view(one, project) for one in held if one.heading.get_property("CITES")
-            )
-            said += [(one.ref, one.title, one.cites) for one in views]
-        changes = (
-            (ref, text, describe_staleness(desk, cites)) for ref, text, cites in said if cites
-        )
-        return [StaleItem(*one) for one in changes if one[-1]]
+        """Return the facts and decisions that still hold, but whose cited files have changed."""
+        from backstory.facts.store import FactStore
+        from backstory.tasks.model import make_capture_view
+
+        store = self._open_store()
+        fact_store = FactStore(store)
+        folders = fact_store.folders_to_change(scope)
+        facts = [fact for fact in fact_store.list_facts(folders) if fact.is_in_effect(store.now)]
+        statements = [(fact.ref, fact.description, fact.cites) for fact in facts]
+        for project in [folder.project for folder in folders if folder.project]:
+            for entry in store.get_board(project).captures.values():
+                if entry.is_active and entry.heading.get_property("CITES"):
+                    capture = make_capture_view(entry, project)
+                    statements.append((capture.ref, capture.title, capture.cites))
+        items = [
+            StaleItem(ref, text, describe_staleness(store, cites))
+            for ref, text, cites in statements
+            if cites
+        ]
+        return [item for item in items if item.change]
 
     def confirm(self, ref: str) -> None:
+        """Record that a fact or a decision still holds for its files as they are now."""
         if ref.strip().startswith("capture:"):
-            with self._writing() as desk:
-                _confirm_decision(desk, ref)
-            return
-        with open_fact_writer(self._request) as writer:
-            writer.update_citation(writer.load_for_edit(ref))
-            writer.save("Confirm a fact")
+            from backstory.tasks import captures
 
+            with self._lock_store() as store:
+                board, entry = store.resolve_capture(ref)
+                edit = store.begin_edit(board)
+                cites = cite_project_files(store, board.project, f"{entry.title}\n{entry.text}")
+                captures.confirm(edit, entry, cites)
+                store.save(edit)
+        else:
+            from backstory.facts.writer import open_fact_writer
 
-def _confirm_decision(desk: TaskStore, ref: str) -> None:
-    board, found = desk.resolve_capture(ref)
-    draft = desk.begin_edit(board)
-    captures.confirm(
-        draft, found, cite_project_files(desk, board.project, f"{found.title}\n{found.text}")
-    )
-    desk.save(draft)
+            with open_fact_writer(self._request) as writer:
+                writer.update_citation(writer.load_for_edit(ref))
+                writer.save("Confirm a fact")

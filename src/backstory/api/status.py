@@ -1,18 +1,15 @@
-"""The dashboard."""
+"""The reports behind `status` (the dashboard), `costs` (the model) and `why` (the hooks)."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice, takewhile
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from backstory.api.in_repo import list_project_warnings
-from backstory.api.projects import ProjectSummary, describe_project
 from backstory.context.injections import Injection, InjectionLog, Silence
 from backstory.core.errors import BackstoryError
 from backstory.core.time import Calendar, from_milliseconds
-from backstory.digest.locations import DigestStatus, get_digest_status
-from backstory.facts.consolidate import FactCounts, check_fact_health
-from backstory.facts.store import FactStore
 from backstory.llm.ledger import CallLedger, LedgerCall, ModelUsage, total_usage
 from backstory.org import files
 from backstory.projects.request_context import RequestContext
@@ -20,7 +17,6 @@ from backstory.store.log import read_errors
 from backstory.store.request import Request, check_limit
 from backstory.store.state import is_switched_on
 from backstory.store.transaction import pending_operation_path
-from backstory.sync.conflicts import list_sync_conflicts
 from backstory.tasks import log
 from backstory.tasks.board import Board, TaskGraph
 from backstory.tasks.entries import BLOCKED, NEXT
@@ -41,11 +37,21 @@ from backstory.tasks.queries import (
 )
 from backstory.tasks.store import TaskStore
 
-_LISTED, _RECENT = 10, 5
+# `why` and `costs` need none of these, so the functions of `status` import what they use.
+if TYPE_CHECKING:
+    from backstory.api.projects import ProjectSummary
+    from backstory.digest.locations import DigestStatus
+    from backstory.facts.consolidate import FactCounts
+
+_MAX_LISTED_TASKS = 10
+_MAX_RECENT_EVENTS = 5
+_MAX_RECENT_DECISIONS = 3
 
 
 @dataclass(frozen=True)
 class StalledTask:
+    """A task that is marked as in progress, though nobody seems to be working on it."""
+
     task: Task
     since: datetime | None
     reason: str
@@ -53,22 +59,24 @@ class StalledTask:
 
 @dataclass(frozen=True)
 class MemoryHealth:
+    """How much the memory holds, and what is wrong in it."""
+
     decisions: int
     notes: int
     inbox: int
     archived: int
     problems: list[str]
-    """Each says how to mend it."""
+    """Each says how to fix it."""
     facts: FactCounts
     model: ModelUsage
-    """Today."""
+    """Today's use of the model."""
     conflicts: int
-    """Between machines, in any project or scope. They wait for `review`."""
+    """Conflicts between machines, in any project or scope. They wait for `review`."""
 
 
 @dataclass(frozen=True)
 class Status:
-    """The lists of tasks hold at most ten each; `counts` has how many there are."""
+    """An overview of a project. Each list of tasks has at most ten; `counts` has the totals."""
 
     project: str
     source: str
@@ -81,7 +89,7 @@ class Status:
     blocked: list[Task]
     stalled: list[StalledTask]
     idle_since: datetime | None
-    """Set when there is open work and the Log has been still for `work.stalled_days`."""
+    """Set when there is open work and the Log has had no entry for `work.stalled_days`."""
     next: Task | None
     reason: str
     """Why no task is suggested."""
@@ -93,75 +101,139 @@ class Status:
     on: bool
 
 
-def build_status(desk: TaskStore) -> Status:
-    board = desk.get_board(desk.project)
-    graph, claims = desk.build_graph(board), desk.get_claims(board.project)
-    counts, suggested = count_by_status(graph), pick_next_task(desk, graph)
-    quiet = timedelta(days=desk.load_project_settings(board.project)[0].work_stalled_days)
-    recent = [make_event_view(one) for one in islice(log.iter_newest_first(board), _RECENT)]
-    last = recent[0].time if recent else None
-    wanted = len(board.tasks) - counts["cancelled"]
-    decisions = [one for one in board.captures.values() if one.type == "decision" and one.is_active]
-    others = [
-        describe_project(desk, n, with_tasks=False)
-        for n in desk.resolver.project_names
-        if n != board.project
+class DayCosts(NamedTuple):
+    """One day's use of the model."""
+
+    day: str
+    calls: int
+    failed: int
+    input_tokens: int
+    output_tokens: int
+    cost: float
+    """In US dollars, as far as the engine reports it."""
+
+
+@dataclass(frozen=True)
+class HookFailure:
+    """An error that a hook or the background job has logged."""
+
+    time: datetime
+    where: str
+    message: str
+
+
+@dataclass(frozen=True)
+class WhyReport:
+    """What the hooks injected, when they stayed silent, and what failed; each the latest first."""
+
+    injections: list[Injection]
+    silences: list[Silence]
+    failures: list[HookFailure]
+
+
+def build_status(store: TaskStore) -> Status:
+    """Gather the overview of the current project: its work, its memory and its digest."""
+    from backstory.api.projects import describe_project
+    from backstory.digest.locations import get_digest_status
+
+    board = store.get_board(store.project)
+    graph = store.build_graph(board)
+    claims = store.get_claims(board.project)
+    counts = count_by_status(graph)
+    next_task = pick_next_task(store, graph)
+    settings, _ = store.load_project_settings(board.project)
+    cutoff = store.now - timedelta(days=settings.work_stalled_days)
+    records = islice(log.iter_newest_first(board), _MAX_RECENT_EVENTS)
+    recent = [make_event_view(record) for record in records]
+    last_change = recent[0].time if recent else None
+    not_cancelled = len(board.tasks) - counts["cancelled"]
+    is_idle = last_change and last_change < cutoff and counts["done"] < not_cancelled
+    captures = reversed(board.captures.values())
+    decisions = [entry for entry in captures if entry.type == "decision" and entry.is_active]
+    other_projects = [
+        describe_project(store, name, with_tasks=False)
+        for name in store.resolver.project_names
+        if name != board.project
     ]
 
-    def some(state: str) -> list[Task]:
-        tasks = islice((task for task in board.tasks.values() if task.state == state), _LISTED)
-        return [make_task_view(task, graph, claims) for task in tasks]
+    def list_in_state(state: str) -> list[Task]:
+        tasks = (task for task in board.tasks.values() if task.state == state)
+        return [make_task_view(task, graph, claims) for task in islice(tasks, _MAX_LISTED_TASKS)]
 
     return Status(
         project=board.project,
-        source=desk.project_choice.source,
-        confirmed=desk.project_choice.is_confirmed,
+        source=store.project_choice.source,
+        confirmed=store.project_choice.is_confirmed,
         counts=counts,
         total=len(board.tasks),
-        percent_done=100 * counts["done"] // max(wanted, 1),
-        in_progress=some(NEXT),
-        blocked=some(BLOCKED),
-        stalled=_stalled(desk, graph, quiet),
-        idle_since=last if last and last < desk.now - quiet and counts["done"] < wanted else None,
-        next=make_task_view(suggested, graph, claims) if suggested else None,
-        reason="" if suggested else explain_no_ready_task(desk, graph),
+        percent_done=100 * counts["done"] // max(not_cancelled, 1),
+        in_progress=list_in_state(NEXT),
+        blocked=list_in_state(BLOCKED),
+        stalled=_find_stalled_tasks(store, graph, cutoff),
+        idle_since=last_change if is_idle else None,
+        next=make_task_view(next_task, graph, claims) if next_task else None,
+        reason="" if next_task else explain_no_ready_task(store, graph),
         recent=recent,
-        decisions=[make_capture_view(one, board.project) for one in decisions[:-4:-1]],
-        health=_health(desk, graph, others),
-        other_projects=others,
-        digest=get_digest_status(desk, board.project),
-        on=is_switched_on(desk.environment),
+        decisions=[
+            make_capture_view(entry, board.project) for entry in decisions[:_MAX_RECENT_DECISIONS]
+        ],
+        health=_check_memory_health(store, graph, other_projects),
+        other_projects=other_projects,
+        digest=get_digest_status(store, board.project),
+        on=is_switched_on(store.environment),
     )
 
 
-def _stalled(desk: TaskStore, graph: TaskGraph, quiet: timedelta) -> list[StalledTask]:
-    """In progress, and either its claim has lapsed or, with none, its Log has been still."""
-    board, claims = graph.board, desk.get_claims(graph.board.project)
-    begun = [
-        one for one in board.tasks.values() if one.state == NEXT and not claims.get_holder(one)
+def get_daily_costs(ctx: RequestContext) -> list[DayCosts]:
+    """Total the calls in the model's ledger by day, the latest day first."""
+    calendar = Calendar(ctx.settings)
+    by_day: dict[str, list[LedgerCall]] = {}
+    for call in CallLedger(ctx.environment.state_dir).read_calls():
+        by_day.setdefault(calendar.format_day(call.time), []).append(call)
+    return [DayCosts(day, *total_usage(by_day[day])) for day in sorted(by_day, reverse=True)]
+
+
+def build_why_report(request: Request, session: str | None, limit: int) -> WhyReport:
+    """Gather the latest injections and silences, of one session or all, and the latest failures."""
+    request.require_owner()
+    check_limit(limit)
+    id_prefix = (session or "").rpartition(":")[2]
+    records = InjectionLog(request.environment)
+    injections = [item for item in records.list_injections() if item.session.startswith(id_prefix)]
+    silences = [item for item in records.list_silences() if item.session.startswith(id_prefix)]
+    errors = read_errors(request.environment.logs_dir)
+    failures = [HookFailure(**error) for error in reversed(errors)]
+    return WhyReport(injections[:limit], silences[:limit], failures[:limit])
+
+
+def _find_stalled_tasks(store: TaskStore, graph: TaskGraph, cutoff: datetime) -> list[StalledTask]:
+    """Return tasks in progress with a lapsed claim, or no claim and no change since `cutoff`."""
+    board = graph.board
+    claims = store.get_claims(board.project)
+    unheld = [
+        task for task in board.tasks.values() if task.state == NEXT and not claims.get_holder(task)
     ]
-    touched = _touched_since(board, desk.now - quiet) if begun else set()
+    changed_ids = _find_task_ids_changed_since(board, cutoff) if unheld else set()
     stalled = []
     since: datetime | None
-    for task in begun:
+    for task in unheld:
         if claim := claims.get_claim(task):
-            since, reason = (
-                from_milliseconds(claim.renewed),
-                "its claim has lapsed, so `next` offers it",
-            )
-        elif task.id in touched or (task.created and task.created > desk.now - quiet):
+            since = from_milliseconds(claim.renewed)
+            reason = "its claim has lapsed, so `next` offers it"
+        elif task.id in changed_ids or (task.created and task.created > cutoff):
             continue
         else:
             history = log.task_history(board, task.id)
             since = history[-1].parse_title()[0] if history else task.created
             reason = "no session holds it; `task start` takes it and `task release` frees it"
         stalled.append(StalledTask(make_task_view(task, graph, claims), since, reason))
-        if len(stalled) == _LISTED:
+        if len(stalled) == _MAX_LISTED_TASKS:
             break
     return stalled
 
 
-def _touched_since(board: Board, moment: datetime) -> set[str]:
+def _find_task_ids_changed_since(board: Board, moment: datetime) -> set[str]:
+    """Return the ids of the tasks that have an entry in the board's Log at or after `moment`."""
     day = f"{moment:%Y-%m-%d}"
     records = takewhile(lambda record: record.day >= day, log.iter_newest_first(board))
     return {
@@ -171,77 +243,39 @@ def _touched_since(board: Board, moment: datetime) -> set[str]:
     }
 
 
-def _health(desk: TaskStore, graph: TaskGraph, others: list[ProjectSummary]) -> MemoryHealth:
-    board, directory = graph.board, desk.resolver
-    problems = [*find_board_problems(graph), *list_project_warnings(desk, board.project)]
-    if obstacle := directory.repo_folder_problem(board.project):
-        problems.append(obstacle)
-    if (project := directory.get_config(board.project)) and project.load_error:
+def _check_memory_health(
+    store: TaskStore, graph: TaskGraph, other_projects: list[ProjectSummary]
+) -> MemoryHealth:
+    """Count captures, facts, model calls and conflicts, and collect the problems in the files."""
+    from backstory.api.in_repo import list_project_warnings
+    from backstory.facts.consolidate import check_fact_health
+    from backstory.facts.store import FactStore
+    from backstory.sync.conflicts import list_sync_conflicts
+
+    board = graph.board
+    resolver = store.resolver
+    problems = [*find_board_problems(graph), *list_project_warnings(store, board.project)]
+    if folder_problem := resolver.repo_folder_problem(board.project):
+        problems.append(folder_problem)
+    project = resolver.get_config(board.project)
+    if project and project.load_error:
         problems.append(project.load_error)
-    problems += [other.problem for other in others if other.problem]
+    problems += [other.problem for other in other_projects if other.problem]
     try:
-        problems += find_org_file_problems(files.load_org_file(directory.locations.journal))
+        problems += find_org_file_problems(files.load_org_file(resolver.locations.journal))
     except BackstoryError as error:
         problems.append(str(error))
-    if pending_operation_path(desk.environment).exists():
+    if pending_operation_path(store.environment).exists():
         problems.append("A move, a rename or a purge was interrupted. The next change finishes it.")
-    active = [one.type for one in board.captures.values() if one.is_active]
-    decisions, notes, inbox = map(active.count, ("decision", "note", "inbox"))
-    facts, faults = check_fact_health(FactStore(desk))
-    spent = CallLedger(desk.environment.state_dir).usage_on(desk.now)
-    archived = len(board.captures) - len(active)
-    conflicts = len(list_sync_conflicts(desk))
+    active_types = [entry.type for entry in board.captures.values() if entry.is_active]
+    fact_counts, fact_problems = check_fact_health(FactStore(store))
     return MemoryHealth(
-        decisions, notes, inbox, archived, problems + faults, facts, spent, conflicts
-    )
-
-
-# What the model has been asked for, day by day.
-
-
-class DayCosts(NamedTuple):
-    day: str
-    calls: int
-    failed: int
-    input_tokens: int
-    output_tokens: int
-    cost: float
-    """In US dollars, as far as the engine says."""
-
-
-def get_daily_costs(at: RequestContext) -> list[DayCosts]:
-    """The latest first."""
-    calendar, by_day = Calendar(at.settings), dict[str, list[LedgerCall]]()
-    for call in CallLedger(at.environment.state_dir).read_calls():
-        by_day.setdefault(calendar.format_day(call.time), []).append(call)
-    return [DayCosts(day, *total_usage(by_day[day])) for day in sorted(by_day, reverse=True)]
-
-
-# `why`: what the hooks have injected lately, what they held back, and what went wrong.
-
-
-@dataclass(frozen=True)
-class HookFailure:
-    time: datetime
-    where: str
-    message: str
-
-
-@dataclass(frozen=True)
-class WhyReport:
-    """Each list has the latest first."""
-
-    injections: list[Injection]
-    silences: list[Silence]
-    failures: list[HookFailure]
-
-
-def build_why_report(request: Request, session: str | None, limit: int) -> WhyReport:
-    request.require_owner()
-    check_limit(limit)
-    start, records = (session or "").rpartition(":")[2], InjectionLog(request.environment)
-    return WhyReport(
-        [one for one in records.list_injections() if one.session.startswith(start)][:limit],
-        [one for one in records.list_silences() if one.session.startswith(start)][:limit],
-        [HookFailure(**one) for one in reversed(read_errors(request.environment.logs_dir))][:limit],
+        decisions=active_types.count("decision"),
+        notes=active_types.count("note"),
+        inbox=active_types.count("inbox"),
+        archived=len(board.captures) - len(active_types),
+        problems=problems + fact_problems,
+        facts=fact_counts,
+        model=CallLedger(store.environment.state_dir).usage_on(store.now),
+        conflicts=len(list_sync_conflicts(store)),
     )

@@ -1,9 +1,11 @@
-"""Tasks: adding and changing them, and the loop of `next` and `done`."""
+"""`Backstory.tasks` and `Backstory.plans`: tasks, their steps, and the `next` and `done` loop."""
+
+from __future__ import annotations
 
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -12,17 +14,11 @@ from backstory.api.base import OwnerAPI
 from backstory.core.errors import BackstoryError, BadInput, NotFound
 from backstory.core.text import format_turn_ref
 from backstory.core.time import to_milliseconds
-from backstory.facts import scopes
-from backstory.facts.model import Fact
-from backstory.facts.remember import parse_fact_input, remember_fact
-from backstory.facts.store import FactStore
-from backstory.facts.writer import FactWriter
 from backstory.projects.git_changes import GitActivity
 from backstory.projects.request_context import RequestContext
-from backstory.redaction import user_text
-from backstory.redaction.user_text import clean_items, clean_title, strip_tool_call_tags
+from backstory.redaction.user_text import clean_items, clean_title, redact, strip_tool_call_tags
 from backstory.store.state import record_uses
-from backstory.tasks import entries, fields, ids, lifecycle, steps
+from backstory.tasks import fields, ids, lifecycle, steps
 from backstory.tasks.board import Board, TaskGraph
 from backstory.tasks.changes import (
     Assignment,
@@ -36,102 +32,66 @@ from backstory.tasks.changes import (
     validate_task_values,
 )
 from backstory.tasks.edit import BoardEdit
-from backstory.tasks.entries import BLOCKED, CANCELLED, DONE, NEXT, TODO, parse_state
+from backstory.tasks.entries import (
+    BLOCKED,
+    CANCELLED,
+    DONE,
+    FORMER_ID_PROPERTY,
+    NEXT,
+    TODO,
+    OrgStep,
+    OrgTask,
+    parse_state,
+)
 from backstory.tasks.model import Step, Task, make_task_view
 from backstory.tasks.queries import (
     TaskDetails,
     TaskListing,
+    TaskSuggestion,
+    dismiss_suggestions,
     explain_no_ready_task,
+    find_task_suggestions,
     get_task_details,
     list_tasks,
+    make_origin_note,
     pick_next_task,
+    select_suggestions,
 )
 from backstory.tasks.store import TaskStore
 
 if TYPE_CHECKING:
     from backstory.context.work_package import GatherItems
+    from backstory.facts.model import Fact
     from backstory.tasks.plans.ingest import PlanIngestResult
-    from backstory.tasks.queries import TaskSuggestion
 
-
-# Keep what a finished task taught as facts of its project.
-
-
-def save_task_learnings(
-    at: RequestContext,
-    task: Task,
-    patterns: Sequence[str],
-    learnings: Sequence[str],
-    topics: Sequence[str],
-) -> list[Fact]:
-    """The caller holds the lock."""
-    common = {"tags": task.tags, "topics": topics, "task": task.id}
-    said = [
-        parse_fact_input(
-            strip_tool_call_tags(text), None, {"kind": kind, "source": source, **common}
-        )
-        for source, kind, given in (
-            ("pattern", "procedural", patterns),
-            ("learning", "semantic", learnings),
-        )
-        for text in clean_items(given, source)
-    ]
-    writer = FactWriter(FactStore(at))
-    shelf = writer.fact_store.folder_for(scopes.project_scope(task.project))
-    facts = [remember_fact(writer, shelf, one)[0].fact for one in said]
-    writer.save("Keep what a task taught")
-    return facts
-
-
-def build_assignment(
-    desk: TaskStore,
-    board: Board,
-    id: str,
-    claimed: bool,
-    sources: "Mapping[str, GatherItems | None] | None",
-    closing: "GatherItems | None",
-) -> Assignment:
-    from backstory.context.package_sources import build_task_package
-
-    task = desk.task_view(board, id)
-    package = build_task_package(desk, task, sources or {}, closing)
-    if claimed:
-        carried = re.findall(r"(?m)\b(fact:\S+|capture:\w+)\)$", package.text)
-        record_uses(desk.environment.state_dir, dict.fromkeys(carried), to_milliseconds(desk.now))
-    return Assignment(
-        task, package.text, claimed, "", package.complexity, package.budget, package.skipped
-    )
-
-
-def add_task_history(desk: TaskStore, board: Board, found: TaskDetails) -> TaskDetails:
-    from backstory.context.attempts import find_attempts
-    from backstory.context.package_sources import find_related_history
-
-    tried = find_attempts(desk, board, found.task.id, skip_current=False)
-    more = {
-        heading: some
-        for heading, some in find_related_history(desk, found.task, tried).items()
-        if some
-    }
-    return replace(found, attempts=tried, related=more)
-
-
-TaskChange = Callable[[BoardEdit, entries.OrgTask, TaskGraph], object]
+TaskChange = Callable[[BoardEdit, OrgTask, TaskGraph], object]
+StepChange = Callable[[BoardEdit, OrgTask, OrgStep, TaskGraph], OrgTask]
 
 
 @dataclass(frozen=True)
 class FinishResult:
+    """A task that has just been completed or cancelled, and what followed from that."""
+
     task: Task
     unblocked: list[Task]
-    """Those that can start now, and could not before."""
-    facts: Sequence["Fact"] = ()
-    """The patterns and learnings that were kept."""
+    """The tasks that can start now, and could not before."""
+    facts: Sequence[Fact] = ()
+    """The facts that were saved from the patterns and learnings."""
+
+
+@dataclass(frozen=True)
+class StepResult:
+    """A step that has just been added or changed, and its task."""
+
+    task: Task
+    step: Step
 
 
 class TasksAPI(OwnerAPI):
-    """A task is named by its id, a unique start of that, its title, or the title's first words.
+    """The tasks on the current project's board.
 
-    Where it may be None, that is the task that the session holds.
+    A task is named by its id, a unique start of that, its title, or the title's first words.
+    Where `task` may be None, that means the task that this session has claimed.
     """
 
     def add(
@@ -149,12 +109,20 @@ class TasksAPI(OwnerAPI):
         steps: Sequence[str] = (),
         check: str | None = None,
     ) -> Task:
-        """`check` is the command that is to show it done."""
-        given = {"type": type, "priority": priority, "tags": tags, "depends_on": depends_on}
-        given |= {"notes": notes, "files": files, "criteria": criteria, "constraints": constraints}
-        given |= {"check": check}
-        with self._writing() as desk:
-            return add_task(desk, title, given, steps)
+        """Add a task to the board. `check` is a command that passes once the task is done."""
+        values = {
+            "type": type,
+            "priority": priority,
+            "tags": tags,
+            "depends_on": depends_on,
+            "notes": notes,
+            "files": files,
+            "criteria": criteria,
+            "constraints": constraints,
+            "check": check,
+        }
+        with self._lock_store() as store:
+            return add_task(store, title, values, steps)
 
     def edit(
         self,
@@ -171,111 +139,117 @@ class TasksAPI(OwnerAPI):
         clear: Sequence[str] = (),
         check: str | None = None,
     ) -> Task:
-        """`add`, `remove` and `clear` take tags, depends_on, files, criteria and constraints."""
-        add, remove = add or {}, remove or {}
+        """Change a task's fields, or its `state` with a `reason`. None leaves a field as it is.
+
+        `add`, `remove` and `clear` take tags, depends_on, files, criteria and constraints.
+        """
+        add = add or {}
+        remove = remove or {}
         for name in (*add, *remove, *clear):
             if name not in fields.LISTS:
                 raise BadInput(f"Unknown list {name!r}. Choose from {', '.join(fields.LISTS)}.")
         values = fields.checked(
             {"title": title, "type": type, "priority": priority, "notes": notes, "check": check}
         )
-        wanted = None if state is None else parse_state(state)
-        with self._writing() as desk:
-            board, found = desk.resolve_task(task)
+        new_state = None if state is None else parse_state(state)
+        with self._lock_store() as store:
+            board, org_task = store.resolve_task(task)
             for name in fields.LISTS:
-                if add.get(name) or remove.get(name) or name in clear:
-                    kept = (
-                        []
-                        if name in clear
-                        else remove_list_values(desk, found, name, remove.get(name, ()))
-                    )
-                    added = validate_task_values(desk, board, {name: add.get(name, ())})[name]
-                    values[name] = list(dict.fromkeys([*kept, *added]))
-            draft = desk.begin_edit(board)
-            found = fields.edit(draft, found, values)
-            claim = prepare_claim(desk, found) if wanted == NEXT != found.state else None
-            if wanted and wanted != found.state:
-                _change_state(desk, draft, found, wanted, reason)
-            changed = (found.id,) if add.get("depends_on") else ()
-            return desk.task_view(desk.save(draft, check_cycles=changed, claim=claim), found.id)
+                if name in clear:
+                    remaining = []
+                elif add.get(name) or remove.get(name):
+                    remaining = remove_list_values(store, org_task, name, remove.get(name, ()))
+                else:
+                    continue
+                added = validate_task_values(store, board, {name: add.get(name, ())})[name]
+                values[name] = list(dict.fromkeys([*remaining, *added]))
+            edit = store.begin_edit(board)
+            org_task = fields.edit(edit, org_task, values)
+            claim = None
+            if new_state and new_state != org_task.state:
+                if new_state == NEXT:
+                    claim = prepare_claim(store, org_task)
+                _change_state(store, edit, org_task, new_state, reason)
+            check_cycles = (org_task.id,) if add.get("depends_on") else ()
+            board = store.save(edit, check_cycles=check_cycles, claim=claim)
+            return store.task_view(board, org_task.id)
 
     def former_ids(self) -> dict[str, str]:
-        """In the board's order: what each id was before an import, or else nothing."""
-        desk = self._reading()
-        tasks = desk.get_board(desk.project).tasks
-        return {
-            id: task.heading.get_property(entries.FORMER_ID_PROPERTY) for id, task in tasks.items()
-        }
+        """Map each task's id to the id that it had before an import, or "", in board order."""
+        store = self._open_store()
+        tasks = store.get_board(store.project).tasks
+        return {id: task.heading.get_property(FORMER_ID_PROPERTY) for id, task in tasks.items()}
 
     def block(self, task: str | None, reason: str) -> Task:
-        """It stays blocked until `unblock`, whatever becomes of its dependencies."""
-        return self._change(task, lambda draft, one, _: lifecycle.block(draft, one, reason))
+        """Mark a task as blocked until `unblock`, whatever becomes of its dependencies."""
+        return self._apply_change(task, lambda edit, task, _: lifecycle.block(edit, task, reason))
 
     def unblock(self, task: str) -> Task:
-        return self._change(task, lifecycle.unblock)
+        """Lift the block on a task, so that it can be worked on again."""
+        return self._apply_change(task, lifecycle.unblock)
 
     def release(self, task: str | None = None) -> Task:
-        """End the claim on it, whoever has that, and make it TODO again."""
-        return self._change(task, lambda draft, one, _: lifecycle.release(draft, one))
+        """End the claim on a task, whoever has it, and make the task TODO again."""
+        return self._apply_change(task, lambda edit, task, _: lifecycle.release(edit, task))
 
     def reopen(self, task: str, reason: str = "") -> Task:
-        return self._change(task, lambda draft, one, _: lifecycle.reopen(draft, one, reason))
+        """Make a completed or cancelled task TODO again."""
+        return self._apply_change(task, lambda edit, task, _: lifecycle.reopen(edit, task, reason))
 
     def cancel(self, task: str, reason: str = "") -> FinishResult:
-        with self._writing() as desk:
-            board, found = desk.resolve_task(task)
-            draft = desk.begin_edit(board)
-            lifecycle.cancel(draft, found, reason)
-            return _finished(desk, desk.save(draft), found.id)
-
-    def _change(self, task: str | None, change: TaskChange) -> Task:
-        with self._writing() as desk:
-            board, found = get_named_or_claimed_task(desk, task)
-            draft = desk.begin_edit(board)
-            change(draft, found, desk.build_graph(board))
-            return desk.task_view(desk.save(draft), found.id)
+        """Cancel a task. It then no longer holds up the tasks that depend on it."""
+        with self._lock_store() as store:
+            board, org_task = store.resolve_task(task)
+            edit = store.begin_edit(board)
+            lifecycle.cancel(edit, org_task, reason)
+            return _build_finish_result(store, store.save(edit), org_task.id)
 
     def next(
         self,
         *,
         peek: bool = False,
-        sources: "Mapping[str, GatherItems | None] | None" = None,
-        closing: "GatherItems | None" = None,
+        sources: Mapping[str, GatherItems | None] | None = None,
+        closing: GatherItems | None = None,
     ) -> Assignment:
-        """Claim the best task that is ready. A session that holds one gets that one again.
+        """Claim the best task that is ready, and return it with its work package.
 
-        `sources` adds to the package: each function takes the task and gives items of text.
-        `closing` gives its last lines, in place of the commands that finish the task.
+        A session that holds a task gets that task again. `peek` claims nothing. If no task is
+        ready, the result has none, and its `reason` says why.
+
+        `sources` adds sections to the package: each function takes the task and returns items of
+        text. `closing` gives the package's last lines, in place of the commands that finish a task.
         """
-        if peek:
-            desk = self._reading()
-            board = desk.get_board(desk.project)
-            task = pick_next_task(desk, desk.build_graph(board))
-        else:
-            with self._writing() as desk:
-                board = desk.get_board(desk.project)
-                if task := pick_next_task(desk, desk.build_graph(board)):
-                    if not desk.caller.id and desk.get_claims(board.project).get_holder(task):
-                        self._request.notify(
-                            "You already hold this task. Workers in parallel each need a --session."
-                        )
-                    board = claim_and_start(desk, board, task)
+        store_context = nullcontext(self._open_store()) if peek else self._lock_store()
+        with store_context as store:
+            board = store.get_board(store.project)
+            task = pick_next_task(store, store.build_graph(board))
+            if task and not peek:
+                if not store.caller.id and store.get_claims(board.project).get_holder(task):
+                    self._request.notify(
+                        "You already hold this task. Workers in parallel each need a --session."
+                    )
+                board = claim_and_start(store, board, task)
         if not task:
-            return Assignment(None, "", False, explain_no_ready_task(desk, desk.build_graph(board)))
-        return build_assignment(desk, board, task.id, not peek, sources, closing)
+            reason = explain_no_ready_task(store, store.build_graph(board))
+            return Assignment(task=None, package="", claimed=False, reason=reason)
+        return build_assignment(
+            store, board, task.id, claimed=not peek, sources=sources, closing=closing
+        )
 
     def start(
         self,
         task: str,
         *,
-        sources: "Mapping[str, GatherItems | None] | None" = None,
-        closing: "GatherItems | None" = None,
+        sources: Mapping[str, GatherItems | None] | None = None,
+        closing: GatherItems | None = None,
     ) -> Assignment:
-        """Claim this task, as `next` would."""
-        with self._writing() as desk:
-            board, found = desk.resolve_task(task)
-            board = claim_and_start(desk, board, found)
-        return build_assignment(desk, board, found.id, True, sources, closing)
+        """Claim a task of your choice, and return it with its work package, as `next` would."""
+        with self._lock_store() as store:
+            board, org_task = store.resolve_task(task)
+            board = claim_and_start(store, board, org_task)
+        return build_assignment(
+            store, board, org_task.id, claimed=True, sources=sources, closing=closing
+        )
 
     def done(
         self,
@@ -293,43 +267,46 @@ class TasksAPI(OwnerAPI):
         learnings: Sequence[str] = (),
         topics: Sequence[str] = (),
     ) -> FinishResult:
-        """By default, the task that the session holds. `force` ignores what is still open.
+        """Complete a task, by default the one that this session holds, and record its outcome.
 
-        Patterns and learnings become facts of the project, with the task's tags and these topics.
+        `force` ignores open steps and dependencies. With no `files` or `commits`, git is asked for
+        them, unless `from_git` is False. `patterns` and `learnings` become facts of the project,
+        with the task's tags and these `topics`.
         """
-        # Git and the transcripts may be slow, so they are asked before the lock.
-        seen, quiet = GitActivity([], []), TaskStore(self._request.without_warnings())
-        board, found = get_named_or_claimed_task(quiet, task)
+        # Git and the transcripts may be slow, so they are read before the lock is taken.
+        unlocked_store = TaskStore(self._request.without_warnings())
+        board, org_task = get_named_or_claimed_task(unlocked_store, task)
+        git_activity = GitActivity([], [])
         if from_git and not (files or commits):
-            seen = get_git_activity(quiet, board, found)
-        shown = _observed(quiet, board, found)
-        with self._writing() as desk:
-            board, found = get_named_or_claimed_task(desk, task)
-            if (holder := desk.get_claims(board.project).get_holder(found)) not in (
-                None,
-                desk.caller.session,
-            ):
-                self._request.notify(f"{ids.format_label(found)} was held by the session {holder}.")
+            git_activity = get_git_activity(unlocked_store, board, org_task)
+        completion = _observe_check(unlocked_store, board, org_task)
+        with self._lock_store() as store:
+            board, org_task = get_named_or_claimed_task(store, task)
+            holder = store.get_claims(board.project).get_holder(org_task)
+            if holder is not None and holder != store.caller.session:
+                label = ids.format_label(org_task)
+                self._request.notify(f"{label} was held by the session {holder}.")
             if not force:
-                lifecycle.require_completable(found, desk.build_graph(board), suggest_force=True)
-            _require_observed(desk, found, shown)
-            paths = validate_task_values(desk, board, {"files": files})["files"] or seen.files
-            given = shown._replace(
+                lifecycle.require_completable(
+                    org_task, store.build_graph(board), suggest_force=True
+                )
+            _enforce_required_check(store, org_task, completion)
+            paths = validate_task_values(store, board, {"files": files})["files"]
+            completion = completion._replace(
                 decisions=decisions,
                 notes=notes,
                 verified=verified,
                 verification=verification,
-                files=paths,
-                commits=commits or seen.commits,
+                files=paths or git_activity.files,
+                commits=commits or git_activity.commits,
             )
-            draft = desk.begin_edit(board)
-            lifecycle.complete(draft, found, given)
+            edit = store.begin_edit(board)
+            lifecycle.complete(edit, org_task, completion)
             facts: Sequence[Fact] = ()
-            if patterns or learnings:  # First, since saving the same again does no harm.
-                facts = save_task_learnings(
-                    desk, desk.task_view(board, found.id), patterns, learnings, topics
-                )
-            return replace(_finished(desk, desk.save(draft), found.id), facts=facts)
+            if patterns or learnings:  # Before the board, since saving them again does no harm.
+                view = store.task_view(board, org_task.id)
+                facts = save_task_learnings(store, view, patterns, learnings, topics)
+            return replace(_build_finish_result(store, store.save(edit), org_task.id), facts=facts)
 
     def board(
         self,
@@ -340,125 +317,73 @@ class TasksAPI(OwnerAPI):
         priority: str | None = None,
         limit: int | None = None,
     ) -> TaskListing:
-        """In the file's order. A `limit` keeps what is in progress or ready, before the rest."""
-        return list_tasks(self._reading(), states, tags, type, priority, limit)
+        """Return the tasks that match the filters, in the file's order.
+
+        A `limit` keeps the tasks that are in progress or ready in preference to the rest.
+        """
+        return list_tasks(self._open_store(), states, tags, type, priority, limit)
 
     def get(self, task: str | None = None, *, with_record: bool = False) -> TaskDetails:
-        """`with_record` adds its attempts, and what the history has on its files."""
-        desk = self._reading()
-        board, found = get_named_or_claimed_task(desk, task)
-        details = get_task_details(desk, board, found)
-        return add_task_history(desk, board, details) if with_record else details
+        """Return a task with its decisions and its Log entries.
 
-    def suggestions(self) -> list["TaskSuggestion"]:
-        """What agents left unfinished in their own lists, in this project."""
-        from backstory.tasks.queries import find_task_suggestions
+        `with_record` adds the earlier attempts at it, and what the history has on its files.
+        """
+        store = self._open_store()
+        board, org_task = get_named_or_claimed_task(store, task)
+        details = get_task_details(store, board, org_task)
+        return add_task_history(store, board, details) if with_record else details
 
-        return find_task_suggestions(self._reading())
+    def suggestions(self) -> list[TaskSuggestion]:
+        """Return the items that agents left unfinished in their own to-do lists in this project."""
+        return find_task_suggestions(self._open_store())
 
     def adopt(self, suggestions: Sequence[str], *, dismiss: bool = False) -> list[Task]:
-        """Make tasks of these, by their ids or as `all`; or `dismiss` them for good."""
-        from backstory.tasks.queries import (
-            dismiss_suggestions,
-            make_origin_note,
-            select_suggestions,
-        )
+        """Make tasks of suggestions, named by id or as `all`, and return the new tasks.
 
+        With `dismiss`, no task is made. Either way they are not suggested again.
+        """
         chosen = select_suggestions(self.suggestions(), suggestions)
-        with self._writing() as desk:
-            titles = {one.title for one in desk.get_board(desk.project).tasks.values()}
+        with self._lock_store() as store:
+            titles = {task.title for task in store.get_board(store.project).tasks.values()}
             added = [
-                add_task(desk, one.title, {"notes": make_origin_note(one)}, ())
-                for one in chosen
-                if not (dismiss or one.title in titles)
+                add_task(store, suggestion.title, {"notes": make_origin_note(suggestion)}, ())
+                for suggestion in chosen
+                if not dismiss and suggestion.title not in titles
             ]
-            dismiss_suggestions(desk, chosen)
+            dismiss_suggestions(store, chosen)
         return added
 
     def ingest(
         self, plan: str | os.PathLike[str], *, dry_run: bool = False, prune: bool = False
-    ) -> "PlanIngestResult":
-        """Add a Markdown plan's tasks, or update them. `prune` cancels those that it has lost."""
+    ) -> PlanIngestResult:
+        """Add the tasks in a Markdown plan file, or update them if it was ingested before.
+
+        `prune` cancels the tasks that the plan no longer has.
+        """
         from backstory.tasks.plans.ingest import ingest_plan, read_plan_file
 
-        desk = self._reading()
-        path = desk.cwd / desk.environment.expand_user(os.fspath(plan))
-        read = read_plan_file(path)
+        store = self._open_store()
+        path = store.cwd / store.environment.expand_user(os.fspath(plan))
+        parsed_plan = read_plan_file(path)
         if dry_run:
-            return ingest_plan(desk, read, path, dry_run=True, prune=prune)
-        with self._writing() as desk:
-            return ingest_plan(desk, read, path, dry_run=False, prune=prune)
+            return ingest_plan(store, parsed_plan, path, dry_run=True, prune=prune)
+        with self._lock_store() as store:
+            return ingest_plan(store, parsed_plan, path, dry_run=False, prune=prune)
 
-
-def _change_state(
-    desk: TaskStore, draft: BoardEdit, task: entries.OrgTask, state: str, reason: str
-) -> None:
-    """By way of TODO, so that each part of the change is checked and logged as it is alone."""
-    graph = desk.build_graph(draft.board)
-    if not task.is_open:
-        task = lifecycle.reopen(draft, task, reason)
-    elif task.state == BLOCKED and state in (TODO, NEXT):
-        task = lifecycle.unblock(draft, task, graph)
-    if state == TODO:
-        lifecycle.release(draft, task)
-    elif state == NEXT:
-        lifecycle.start(draft, task, graph)
-    elif state == BLOCKED:
-        lifecycle.block(draft, task, reason)
-    elif state == CANCELLED:
-        lifecycle.cancel(draft, task, reason)
-    elif state == DONE:
-        lifecycle.require_completable(task, graph, suggest_force=False)
-        _require_observed(desk, task, shown := _observed(desk, draft.board, task))
-        lifecycle.complete(draft, task, shown)
-
-
-def _observed(desk: TaskStore, board: Board, task: entries.OrgTask) -> lifecycle.Completion:
-    from backstory.context.attempts import find_observed_check
-
-    found = find_observed_check(desk, board, task)
-    where = format_turn_ref(found.ref, found.turn)
-    return lifecycle.Completion(
-        observed=found.command, not_observed=found.reason, observed_in=where
-    )
-
-
-def _require_observed(desk: TaskStore, task: entries.OrgTask, shown: lifecycle.Completion) -> None:
-    if not shown.observed and desk.load_project_settings(task.project)[0].work_require_check:
-        cause = shown.not_observed or "No agent's transcript was found for it."
-        raise BadInput(
-            f"{ids.format_label(task)} needs a check that passes after the last edit, because "
-            f"work.require_check is set. {cause}"
-        )
-
-
-def _finished(desk: TaskStore, board: Board, id: str) -> FinishResult:
-    task = board.tasks[id]
-    affected = [board]
-    for name in desk.projects_mentioning(id, board.project):
-        with suppress(BackstoryError):
-            affected.append(desk.get_board(name))
-    freed = []
-    for graph in map(desk.build_graph, affected):
-        claims = desk.get_claims(graph.board.project)
-        freed += [make_task_view(one, graph, claims) for one in graph.tasks_unblocked_by(task)]
-    return FinishResult(desk.task_view(board, id), freed)
-
-
-# Plans: tasks with ordered steps.
-
-
-StepChange = Callable[[BoardEdit, entries.OrgTask, entries.OrgStep, TaskGraph], entries.OrgTask]
-
-
-@dataclass(frozen=True)
-class StepResult:
-    task: Task
-    step: Step
+    def _apply_change(self, task: str | None, change: TaskChange) -> Task:
+        """Apply `change` to the named task under the lock, and return the saved task."""
+        with self._lock_store() as store:
+            board, org_task = get_named_or_claimed_task(store, task)
+            edit = store.begin_edit(board)
+            change(edit, org_task, store.build_graph(board))
+            return store.task_view(store.save(edit), org_task.id)
 
 
 class PlansAPI(OwnerAPI):
-    """A step is named by its id, title or number, or as `next`: the first that is not finished."""
+    """Plans: tasks with ordered steps. A task is named as in `TasksAPI`.
+
+    A step is named by its id, title or number, or as `next`: the first that is not finished.
+    """
 
     def plan(
         self,
@@ -469,79 +394,229 @@ class PlansAPI(OwnerAPI):
         tags: Sequence[str] = (),
         priority: str | None = None,
     ) -> Task:
-        """Add a task with these steps. If an open task has this title or id, revise its steps."""
-        if not (titles := clean_step_titles(titles)):
+        """Add a task with the steps `titles`, or revise the open task with this title or id."""
+        titles = clean_step_titles(titles)
+        if not titles:
             raise BadInput("A plan needs at least one step.")
-        with self._writing() as desk:
-            board, name = (
-                desk.get_board(desk.project_choice.name),
-                ids.normalize_title(clean_title(title)),
-            )
-            same = [
+        with self._lock_store() as store:
+            board = store.get_board(store.project_choice.name)
+            name = ids.normalize_title(clean_title(title))
+            matches = [
                 task
                 for task in board.tasks.values()
                 if name in (task.id, ids.shorten_id(task.id))
                 or (task.is_open and name == ids.normalize_title(task.title))
             ]
-            if not same:
-                given = {"notes": notes, "tags": tags, "priority": priority}
-                return add_task(desk, title, given, titles)
-            if len(same) > 1:
-                raise NotFound(f"{title!r} could be {ids.format_labels(same)}. Give the id.")
-            task, draft = same[0], desk.begin_edit(board)
+            if not matches:
+                new_values = {"notes": notes, "tags": tags, "priority": priority}
+                return add_task(store, title, new_values, titles)
+            if len(matches) > 1:
+                raise NotFound(f"{title!r} could be {ids.format_labels(matches)}. Give the id.")
+            task = matches[0]
+            edit = store.begin_edit(board)
             lifecycle.require_open(task)
             all_tags = [*task.heading.tags, *clean_items(tags, "tag")] if tags else None
             values = fields.checked(
                 {"notes": notes or None, "tags": all_tags, "priority": priority}
             )
-            steps.revise(draft, fields.edit(draft, task, values), titles)
-            return desk.task_view(desk.save(draft), task.id)
+            steps.revise(edit, fields.edit(edit, task, values), titles)
+            return store.task_view(store.save(edit), task.id)
 
     def add_step(
         self, task: str, title: str, *, after: str | None = None, before: str | None = None
     ) -> StepResult:
-        with self._writing() as desk:
-            board, found = desk.resolve_task(task)
-            draft = desk.begin_edit(board)
-            step = steps.add(draft, found, title, after, before)
-            return _changed(desk.task_view(desk.save(draft), found.id), step)
+        """Add a step to an open task: at the end, or `after` or `before` another step."""
+        with self._lock_store() as store:
+            board, org_task = store.resolve_task(task)
+            edit = store.begin_edit(board)
+            step = steps.add(edit, org_task, title, after, before)
+            return _build_step_result(store.task_view(store.save(edit), org_task.id), step)
 
     def start_step(self, task: str | None = None, step: str = "next") -> StepResult:
-        """This also starts the task, and claims it unless another session holds it."""
-        return self._change(task, step, steps.start, takes_task=True)
+        """Start a step and its task, claiming the task unless another session holds it."""
+        return self._apply_change(task, step, steps.start, claim_task=True)
 
     def complete_step(
         self, task: str | None = None, step: str = "next", *, verification: str = ""
     ) -> StepResult:
-        return self._change(
-            task, step, partial(steps.complete, verification=verification), takes_task=True
-        )
+        """Mark a step as done, with how it was verified. The task is started as by `start_step`."""
+        complete = partial(steps.complete, verification=verification)
+        return self._apply_change(task, step, complete, claim_task=True)
 
     def block_step(self, task: str, step: str, reason: str) -> StepResult:
-        return self._change(task, step, lambda draft, a, b, _: steps.block(draft, a, b, reason))
+        """Mark a step as blocked, which also blocks the task while that step is due."""
+        return self._apply_change(
+            task, step, lambda edit, task, step, _: steps.block(edit, task, step, reason)
+        )
 
     def cancel_step(self, task: str, step: str, reason: str = "") -> StepResult:
-        return self._change(task, step, lambda draft, a, b, _: steps.cancel(draft, a, b, reason))
+        """Cancel a step. It counts as finished, so the steps after it can start."""
+        return self._apply_change(
+            task, step, lambda edit, task, step, _: steps.cancel(edit, task, step, reason)
+        )
 
     def reopen_step(self, task: str, step: str) -> StepResult:
-        return self._change(task, step, lambda draft, a, b, _: steps.reopen(draft, a, b))
+        """Make a completed or cancelled step open again."""
+        return self._apply_change(
+            task, step, lambda edit, task, step, _: steps.reopen(edit, task, step)
+        )
 
-    def _change(
-        self, task: str | None, step: str, change: StepChange, *, takes_task: bool = False
+    def _apply_change(
+        self, task: str | None, step: str, change: StepChange, *, claim_task: bool = False
     ) -> StepResult:
-        with self._writing() as desk:
-            board, found = get_named_or_claimed_task(desk, task)
-            draft, which = desk.begin_edit(board), steps.find(found, step)
-            changed = change(draft, found, which, desk.build_graph(board))
-            holder = desk.get_claims(board.project).get_holder(found)
-            if holder not in (None, desk.caller.session):
-                self._request.notify(f"{ids.format_label(found)} is held by the session {holder}.")
+        """Apply `change` to the named step under the lock, and return the saved task and step.
+
+        With `claim_task`, a task that is now in progress is claimed if no session holds it.
+        """
+        with self._lock_store() as store:
+            board, org_task = get_named_or_claimed_task(store, task)
+            edit = store.begin_edit(board)
+            org_step = steps.find(org_task, step)
+            changed_task = change(edit, org_task, org_step, store.build_graph(board))
+            holder = store.get_claims(board.project).get_holder(org_task)
+            if holder is not None and holder != store.caller.session:
+                label = ids.format_label(org_task)
+                self._request.notify(f"{label} is held by the session {holder}.")
             claim = None
-            if takes_task and changed.state == NEXT and not holder:
-                draft.persist_id(found)
-                claim = prepare_claim(desk, found)
-            return _changed(desk.task_view(desk.save(draft, claim=claim), found.id), which)
+            if claim_task and changed_task.state == NEXT and not holder:
+                edit.persist_id(org_task)
+                claim = prepare_claim(store, org_task)
+            board = store.save(edit, claim=claim)
+            return _build_step_result(store.task_view(board, org_task.id), org_step)
 
 
-def _changed(task: Task, step: entries.OrgStep) -> StepResult:
-    return StepResult(task, next(one for one in task.steps if one.id == user_text.redact(step.id)))
+def save_task_learnings(
+    ctx: RequestContext,
+    task: Task,
+    patterns: Sequence[str],
+    learnings: Sequence[str],
+    topics: Sequence[str],
+) -> list[Fact]:
+    """Save what a task taught as facts of its project. The caller holds the memory lock."""
+    from backstory.facts.remember import parse_fact_input, remember_fact
+    from backstory.facts.scopes import project_scope
+    from backstory.facts.store import FactStore
+    from backstory.facts.writer import FactWriter
+
+    common = {"tags": task.tags, "topics": topics, "task": task.id}
+    groups = [("pattern", "procedural", patterns), ("learning", "semantic", learnings)]
+    fact_inputs = []
+    for source, kind, texts in groups:
+        for text in clean_items(texts, source):
+            values = {"kind": kind, "source": source, **common}
+            fact_inputs.append(parse_fact_input(strip_tool_call_tags(text), None, values))
+    writer = FactWriter(FactStore(ctx))
+    folder = writer.fact_store.folder_for(project_scope(task.project))
+    facts = [remember_fact(writer, folder, fact_input)[0].fact for fact_input in fact_inputs]
+    writer.save("Keep what a task taught")
+    return facts
+
+
+def build_assignment(
+    store: TaskStore,
+    board: Board,
+    task_id: str,
+    *,
+    claimed: bool,
+    sources: Mapping[str, GatherItems | None] | None,
+    closing: GatherItems | None,
+) -> Assignment:
+    """Build a task's work package. If `claimed`, the facts and captures in it count as used."""
+    from backstory.context.package_sources import build_task_package
+
+    task = store.task_view(board, task_id)
+    package = build_task_package(store, task, sources or {}, closing)
+    if claimed:
+        refs = re.findall(r"(?m)\b(fact:\S+|capture:\w+)\)$", package.text)
+        record_uses(store.environment.state_dir, dict.fromkeys(refs), to_milliseconds(store.now))
+    return Assignment(
+        task=task,
+        package=package.text,
+        claimed=claimed,
+        complexity=package.complexity,
+        budget=package.budget,
+        skipped=package.skipped,
+    )
+
+
+def add_task_history(store: TaskStore, board: Board, details: TaskDetails) -> TaskDetails:
+    """Return `details` with the earlier attempts at the task and the related history filled in."""
+    from backstory.context.attempts import find_attempts
+    from backstory.context.package_sources import find_related_history
+
+    attempts = find_attempts(store, board, details.task.id, skip_current=False)
+    sections = find_related_history(store, details.task, attempts)
+    related = {heading: lines for heading, lines in sections.items() if lines}
+    return replace(details, attempts=attempts, related=related)
+
+
+def _change_state(
+    store: TaskStore, edit: BoardEdit, task: OrgTask, state: str, reason: str
+) -> None:
+    """Move a task from any state to `state`.
+
+    It goes by way of TODO, so that each part of the change is checked and logged as it is alone.
+    """
+    graph = store.build_graph(edit.board)
+    if not task.is_open:
+        task = lifecycle.reopen(edit, task, reason)
+    elif task.state == BLOCKED and state in (TODO, NEXT):
+        task = lifecycle.unblock(edit, task, graph)
+    if state == TODO:
+        lifecycle.release(edit, task)
+    elif state == NEXT:
+        lifecycle.start(edit, task, graph)
+    elif state == BLOCKED:
+        lifecycle.block(edit, task, reason)
+    elif state == CANCELLED:
+        lifecycle.cancel(edit, task, reason)
+    elif state == DONE:
+        lifecycle.require_completable(task, graph, suggest_force=False)
+        completion = _observe_check(store, edit.board, task)
+        _enforce_required_check(store, task, completion)
+        lifecycle.complete(edit, task, completion)
+
+
+def _observe_check(store: TaskStore, board: Board, task: OrgTask) -> lifecycle.Completion:
+    """Look in the transcripts for a check that passed for the task; return it as a `Completion`."""
+    from backstory.context.attempts import find_observed_check
+
+    check = find_observed_check(store, board, task)
+    ref = format_turn_ref(check.ref, check.turn)
+    return lifecycle.Completion(observed=check.command, not_observed=check.reason, observed_in=ref)
+
+
+def _enforce_required_check(
+    store: TaskStore, task: OrgTask, completion: lifecycle.Completion
+) -> None:
+    """Raise `BadInput` if `work.require_check` is set and no passing check was observed."""
+    if completion.observed:
+        return
+    settings, _ = store.load_project_settings(task.project)
+    if settings.work_require_check:
+        cause = completion.not_observed or "No agent's transcript was found for it."
+        raise BadInput(
+            f"{ids.format_label(task)} needs a check that passes after the last edit, because "
+            f"work.require_check is set. {cause}"
+        )
+
+
+def _build_finish_result(store: TaskStore, board: Board, task_id: str) -> FinishResult:
+    """Return a finished task with the tasks that it has unblocked, in any readable project."""
+    task = board.tasks[task_id]
+    boards = [board]
+    for name in store.projects_mentioning(task_id, board.project):
+        with suppress(BackstoryError):
+            boards.append(store.get_board(name))
+    unblocked = []
+    for graph in map(store.build_graph, boards):
+        claims = store.get_claims(graph.board.project)
+        for dependent in graph.tasks_unblocked_by(task):
+            unblocked.append(make_task_view(dependent, graph, claims))
+    return FinishResult(store.task_view(board, task_id), unblocked)
+
+
+def _build_step_result(task: Task, org_step: OrgStep) -> StepResult:
+    """Pair a saved task with its record of `org_step`."""
+    step_id = redact(org_step.id)  # The ids in a `Task` are redacted.
+    return StepResult(task, next(step for step in task.steps if step.id == step_id))
