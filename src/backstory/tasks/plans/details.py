@@ -1,9 +1,12 @@
-"""What a plan says under one task: labelled fields, and notes, which is all the rest."""
+"""Read the text under one task of a plan into labelled fields, such as `Files:`, and notes.
+
+No words are lost: a line stays in the notes unless a field or a dependency says all that it says.
+"""
 
 import re
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from backstory.tasks.entries import TASK_TYPES, TODO, lookup_priority, lookup_state
@@ -37,22 +40,22 @@ _FIELD = re.compile(
 _BETWEEN_FIELDS = re.compile(
     r"(?: [|·•]|[;,.])? (?=\*\*[\w ]{2,24}(?::\*\*|\*\*:))| [|·•] (?=[\w ]{2,24}: )"
 )
-_SENTENCE = re.compile(
+_DEPENDENCY_SENTENCE = re.compile(
     r"(?i)(?:^[*_(]*(?:(depends on|blocked by)|requires|needs|after)"
     r"|(?:[.;] |\bthis (?:task |step )?)(?:depends on|blocked by|requires))"
     r" (.+?)(?:\. |\.?$)"
 )
-_MAY_BE_SENTENCE = re.compile(r"(?i)depends on|blocked by|requires|needs|after")
-# After these, a word that names no task is a slip. After the others it may be a library's name.
-_ONLY_TASKS = re.compile(r"(?i)depends|blocked")
+_DEPENDENCY_WORDS = re.compile(r"(?i)depends on|blocked by|requires|needs|after")
+# After these labels, a word that names no task is a mistake. After others it may name a library.
+_STRICT_LABEL = re.compile(r"(?i)depends|blocked")
 _NOTHING = re.compile(r"(?i)(?:none|nothing|n/?a|no(?: dependencies| deps)?)\b|[—–\s()\[\]-]*$")
 _CHECKBOX = re.compile(r"^\[[ xX]\]\s*")
-_DONE = re.compile(r"(?:\[x\]|✅|\W*(?:done|completed?))(?:\W*(?:done|completed?))?[\W\d]*")
-_UNDER_WAY = re.compile(
+_DONE_STATUS = re.compile(r"(?:\[x\]|✅|\W*(?:done|completed?))(?:\W*(?:done|completed?))?[\W\d]*")
+_OPEN_STATUS = re.compile(
     r"\W*(?:not (?:yet )?started|to[ _-]?do|pending|open|new|ready|planned|backlog|next|active"
     r"|started|doing|wip|in[ _-]progress)?\W*"
 )
-_ENDING = re.compile(r"\.\w+$")
+_FILE_EXTENSION = re.compile(r"\.\w+$")
 _FILE_VERB = re.compile(r"(?i)^(?:create|modify|update|edit|new|delete|remove|add|tests?):? +")
 
 
@@ -62,21 +65,26 @@ class TaskMention:
 
     text: str
     must_resolve: bool
+    """Whether it is an error or a warning if the words name no task."""
 
 
-_Rest = list[TaskMention]
-"""What some words say that no field has taken. A mention is taken once its tasks are found."""
-_PROSE = [TaskMention("", False)]
-"""Names no task, and so is never taken."""
+_Remainder = list[TaskMention]
+"""The part of some text that no field holds. The text is redundant once these are all resolved."""
+_PROSE = [TaskMention("", must_resolve=False)]
+"""A remainder that never resolves, so that its text always stays in the notes."""
 
 
-class _Line(NamedTuple):
+class _NoteLine(NamedTuple):
+    """A line that goes into the notes, unless its whole remainder becomes dependencies."""
+
     text: str
-    rest: _Rest = _PROSE
+    remainder: _Remainder = _PROSE
 
 
 @dataclass
 class PlanTaskDetails:
+    """The fields and notes of one task, filled in by `read_blocks` and `read_section`."""
+
     files: list[str] = field(default_factory=list)
     depends_on: list[TaskMention] = field(default_factory=list)
     dependents: list[TaskMention] = field(default_factory=list)
@@ -87,133 +95,167 @@ class PlanTaskDetails:
     type: str = ""
     is_done: bool = False
     has_task_fields: bool = False
-    """It has a field that only a task would have."""
+    """Whether a field was read that only a task would have."""
     unrecognized: dict[str, str] = field(default_factory=dict)
-    """The status and the priority, if the board will not show what they say."""
-    _paragraphs: list[list[_Line]] = field(default_factory=list)
+    """The plan's words for the status and the priority, if the board cannot show them."""
+    _paragraphs: list[list[_NoteLine]] = field(default_factory=list)
 
-    def build_notes(self, tracked: Container[TaskMention] = ()) -> str:
-        """Less the lines that say no more than these mentions."""
-        paragraphs = (
-            "\n".join(line.text for line in lines if any(one not in tracked for one in line.rest))
-            for lines in self._paragraphs
-        )
-        return "\n\n".join(filter(None, (one.strip("\n") for one in paragraphs)))
+    def build_notes(self, resolved: Container[TaskMention] = ()) -> str:
+        """Return the notes, without the lines that say no more than the `resolved` mentions."""
+        paragraphs = []
+        for lines in self._paragraphs:
+            texts = [
+                line.text
+                for line in lines
+                if any(mention not in resolved for mention in line.remainder)
+            ]
+            paragraphs.append("\n".join(texts).strip("\n"))
+        return "\n\n".join(filter(None, paragraphs))
 
     def read_blocks(self, blocks: Sequence[MarkdownBlock]) -> "PlanTaskDetails":
-        owned = None
-        for block, following in zip(blocks, [*blocks[1:], None], strict=False):
-            if block is owned:
+        """Add the fields and notes that the blocks hold, and return self."""
+        consumed_list = None
+        for block, following in zip_longest(blocks, blocks[1:]):
+            if block is consumed_list:
                 continue
             if block.kind == "list":
-                starts = [*(item.line - block.line for item in block.items), len(block.lines)]
-                spans = zip(block.items, pairwise(starts), strict=True)
-                self._note(
-                    line
-                    for item, span in spans
-                    for line in self._item(item, block.lines[slice(*span)])
-                )
+                self._read_list(block)
             elif block.kind == "text":
-                is_listed = following and following.kind == "list"
-                owned = self._text(block, following if is_listed else None)
+                following_list = following if following and following.kind == "list" else None
+                consumed_list = self._read_paragraph(block, following_list)
             else:
-                self._note(map(_Line, block.lines))
+                self._add_paragraph(map(_NoteLine, block.lines))
         return self
 
     def read_section(self, section: MarkdownSection) -> None:
-        """A heading below the task's own."""
-        label = _FIELD.fullmatch(strip_markdown(section.title))
-        lines = [line for block in section.blocks for line in block.lines]
-        values = [value for block in section.blocks for value in _values(block)]
-        if rest := self._take(label, values, lines) if label else _PROSE:
+        """Add a subsection of the task, as a field if its title is a label and else as notes."""
+        remainder = _PROSE
+        if label := _FIELD.fullmatch(strip_markdown(section.title)):
+            lines = [line for block in section.blocks for line in block.lines]
+            values = [value for block in section.blocks for value in _list_values(block)]
+            remainder = self._read_field(label, values, lines)
+        if remainder:
             start = len(self._paragraphs)
-            self._note([_Line(f"{'#' * min(section.level, 6)} {section.title}")])
+            self._add_paragraph([_NoteLine(f"{'#' * min(section.level, 6)} {section.title}")])
             self.read_blocks(section.blocks)
+            # The section stays in the notes, or leaves them, as a whole.
             self._paragraphs[start:] = [
-                [_Line(line.text, rest) for line in one] for one in self._paragraphs[start:]
+                [_NoteLine(line.text, remainder) for line in paragraph]
+                for paragraph in self._paragraphs[start:]
             ]
         for child in section.children:
             self.read_section(child)
 
-    def _note(self, lines: Iterable[_Line]) -> None:
-        self._paragraphs.append([line for line in lines if line.rest])
+    def _add_paragraph(self, lines: Iterable[_NoteLine]) -> None:
+        """Add a paragraph to the notes, without the lines that fields already hold in full."""
+        self._paragraphs.append([line for line in lines if line.remainder])
 
-    def _text(self, block: MarkdownBlock, following: MarkdownBlock | None) -> MarkdownBlock | None:
-        """Returns the following list if it belongs to this paragraph's label."""
+    def _read_paragraph(
+        self, block: MarkdownBlock, following_list: MarkdownBlock | None
+    ) -> MarkdownBlock | None:
+        """Read a paragraph's fields and notes.
+
+        If it is only a label, read the following list as its values, and return that list.
+        """
         first, *others = block.lines
-        label = _FIELD.match(first.strip())
-        if label and not first.strip()[label.end() :]:
-            listed = None if others else following
-            values = _values(listed) if listed else [" ".join(map(str.strip, others))]
-            lines = [*block.lines, *(listed.lines if listed else ())]
-            rest = self._take(label, values, lines)
-            self._note(_Line(line, rest) for line in lines)
-            return listed
-        rests = [self._line(line.strip()) for line in block.lines]
-        self._note(
-            _Line(line, _PROSE if rest and _runs_on(line, after) else rest)
-            for line, rest, after in zip(block.lines, rests, [*others, ""], strict=True)
-        )
+        if label := _match_bare_label(first.strip()):
+            value_list = None if others else following_list
+            if value_list:
+                values = _list_values(value_list)
+                lines = [*block.lines, *value_list.lines]
+            else:
+                values = [" ".join(map(str.strip, others))]
+                lines = block.lines
+            remainder = self._read_field(label, values, lines)
+            self._add_paragraph(_NoteLine(line, remainder) for line in lines)
+            return value_list
+        note_lines = []
+        for line, following in pairwise([*block.lines, ""]):
+            remainder = self._read_line(line.strip())
+            sentence_continues = line.endswith(",") or following.lstrip()[:1].islower()
+            if remainder and sentence_continues:
+                remainder = _PROSE
+            note_lines.append(_NoteLine(line, remainder))
+        self._add_paragraph(note_lines)
         return None
 
-    def _item(self, item: MarkdownItem, lines: list[str]) -> list[_Line]:
-        label = _FIELD.match(item.text)
-        if label and not item.text[label.end() :]:
-            values = [value for part in parse_item_blocks(item) for value in _values(part)]
-            rest = self._take(label, values, lines)
-        elif not (rest := self._line(item.text)):
-            return [*map(_Line, item.extra_lines)]
-        elif item.extra_lines:  # What stands under it needs it.
-            rest = _PROSE
-        return [_Line(line, rest) for line in lines]
+    def _read_list(self, block: MarkdownBlock) -> None:
+        """Read the fields in a list's items, and add the other items to the notes."""
+        starts = [*(item.line - block.line for item in block.items), len(block.lines)]
+        note_lines = []
+        for item, (start, end) in zip(block.items, pairwise(starts), strict=True):
+            note_lines += self._read_item(item, block.lines[start:end])
+        self._add_paragraph(note_lines)
 
-    def _line(self, line: str) -> _Rest:
-        rest: _Rest = []
-        for part in (
-            _BETWEEN_FIELDS.split(collapse_repeats(line))
-            if ":" in line
-            else [collapse_repeats(line)]
-        ):
+    def _read_item(self, item: MarkdownItem, lines: list[str]) -> list[_NoteLine]:
+        """Read the fields in a list item, and return its lines for the notes."""
+        if label := _match_bare_label(item.text):
+            values = [value for block in parse_item_blocks(item) for value in _list_values(block)]
+            remainder = self._read_field(label, values, lines)
+        else:
+            remainder = self._read_line(item.text)
+            if not remainder:
+                return [_NoteLine(line) for line in item.extra_lines]
+            if item.extra_lines:  # They would make no sense without the first line.
+                remainder = _PROSE
+        return [_NoteLine(line, remainder) for line in lines]
+
+    def _read_line(self, line: str) -> _Remainder:
+        """Read the fields and dependency sentences in one line, and return what is left over."""
+        line = collapse_repeats(line)
+        parts = _BETWEEN_FIELDS.split(line) if ":" in line else [line]
+        remainder: _Remainder = []
+        for part in parts:
             if label := _FIELD.match(part):
                 value = part[label.end() :]
                 is_italic = part[0] in "*_" and label[0].count(part[0]) == 1
-                rest += self._take(label, [value.rstrip("*_") if is_italic else value], [])
+                remainder += self._read_field(label, [value.rstrip("*_") if is_italic else value])
             else:
-                rest += self._sentences(part)
-        return rest
+                remainder += self._read_dependency_sentences(part)
+        return remainder
 
-    def _sentences(self, text: str) -> _Rest:
-        found = list(_SENTENCE.finditer(text)) if _MAY_BE_SENTENCE.search(text) else []
-        mentions = [TaskMention(one[2].rstrip("*_)"), bool(one[1])) for one in found]
+    def _read_dependency_sentences(self, text: str) -> _Remainder:
+        """Add a dependency for each sentence like "Depends on task 1", and return what is left."""
+        if not _DEPENDENCY_WORDS.search(text):
+            return _PROSE
+        sentences = list(_DEPENDENCY_SENTENCE.finditer(text))
+        mentions = [
+            TaskMention(sentence[2].rstrip("*_)"), must_resolve=bool(sentence[1]))
+            for sentence in sentences
+        ]
         self.depends_on += mentions
-        is_all = found and found[0][0] == text and text.lstrip("*_(")[0].isupper()
-        return mentions if is_all else _PROSE
+        is_whole_text = sentences and sentences[0][0] == text and text.lstrip("*_(")[0].isupper()
+        return mentions if is_whole_text else _PROSE
 
-    def _take(self, label: re.Match[str], values: list[str], lines: list[str]) -> _Rest:
+    def _read_field(
+        self, label: re.Match[str], values: list[str], lines: Sequence[str] = ()
+    ) -> _Remainder:
+        """Store the values of a labelled field, and return what they say beyond that."""
         name = next(name for name in _LABELS if label[name])
         values = [value for value in values if value.strip()]
         self.has_task_fields |= name in ("files", "after", "criteria")
         if name != "after":
-            return [] if self._take_whole(name, values, lines) else _PROSE
-        named = [
-            strip_markdown(value) for value in values if not _NOTHING.match(strip_markdown(value))
-        ]
-        mentions = [TaskMention(text, bool(_ONLY_TASKS.match(label[name]))) for text in named]
+            return [] if self._store_field(name, values, lines) else _PROSE
+        texts = [text for text in map(strip_markdown, values) if not _NOTHING.match(text)]
+        must_resolve = bool(_STRICT_LABEL.match(label[name]))
+        mentions = [TaskMention(text, must_resolve) for text in texts]
         self.depends_on += mentions
-        if all(map(_is_only_numbers, named)):
+        if all(map(_is_only_task_numbers, texts)):
             return []
-        # Among them, "None of the billing work" is no mention, and still says something.
-        return mentions if len(named) == len(values) else _PROSE
+        # A value such as "None of the billing work" is no mention, but still says something.
+        return mentions if len(texts) == len(values) else _PROSE
 
-    def _take_whole(self, name: str, values: list[str], lines: list[str]) -> bool:
-        """False if the words must also stay in the notes, since they say more than was taken."""
-        word = strip_markdown(" ".join(values)).strip("`. ").lower()
+    def _store_field(self, name: str, values: list[str], lines: Sequence[str]) -> bool:
+        """Store any field but `after`, and return whether it holds all that its text says."""
+        text = strip_markdown(" ".join(values)).strip("`. ").lower()
         if name == "files":
-            paths = [path for value in values for path in _paths(value)]
+            paths = [path for value in values for path in _extract_paths(value)]
             self.files += paths
-            return len(re.findall(r"\w", word)) <= len(re.findall(r"\w", "".join(paths)))
+            return len(re.findall(r"\w", text)) <= len(re.findall(r"\w", "".join(paths)))
         if name == "before":
-            self.dependents += [TaskMention(strip_markdown(value), False) for value in values]
+            self.dependents += [
+                TaskMention(strip_markdown(value), must_resolve=False) for value in values
+            ]
             return False
         if name in ("criteria", "constraints"):
             getattr(self, name).extend(_CHECKBOX.sub("", value).strip() for value in values)
@@ -222,52 +264,64 @@ class PlanTaskDetails:
             self.tags += filter(None, (tag.strip("`# ") for tag in ",".join(values).split(",")))
             return True
         if name == "priority":
-            named = [one for part in re.findall(r"\w+", word) if (one := lookup_priority(part))]
-            self.priority = named[0] if named else self.priority
-            if not (named or _NOTHING.match(word)):
-                self.unrecognized[name] = word
-            return bool(named)
+            priority = next(filter(None, map(lookup_priority, re.findall(r"\w+", text))), None)
+            if priority:
+                self.priority = priority
+            elif not _NOTHING.match(text):
+                self.unrecognized[name] = text
+            return bool(priority)
         if name == "type":
-            self.type = word if word in TASK_TYPES else self.type
-            return word in TASK_TYPES
-        self.is_done = bool(_DONE.fullmatch(word))
-        if not (self.is_done or _UNDER_WAY.fullmatch(word)):
-            self.unrecognized[name] = word
-        return self.is_done or bool(lookup_state(word) == TODO)
+            if text in TASK_TYPES:
+                self.type = text
+            return text in TASK_TYPES
+        self.is_done = bool(_DONE_STATUS.fullmatch(text))
+        if not (self.is_done or _OPEN_STATUS.fullmatch(text)):
+            self.unrecognized[name] = text
+        return self.is_done or lookup_state(text) == TODO
 
 
 def is_plan_field(text: str) -> bool:
+    """Return whether the text starts with a field's label, such as `Files:`."""
     return bool(_FIELD.match(text.strip()))
 
 
-def _runs_on(line: str, following: str) -> bool:
-    return line.endswith(",") or following.lstrip()[:1].islower()
+def _match_bare_label(text: str) -> re.Match[str] | None:
+    """Match a field's label only if no value follows it."""
+    label = _FIELD.match(text)
+    return label if label and label.end() == len(text) else None
 
 
-def _is_only_numbers(text: str) -> bool:
+def _is_only_task_numbers(text: str) -> bool:
+    """Return whether the text says no more than something like "Tasks 1 and 3"."""
     return not re.sub(r"(?i)tasks?|steps?|phases?|and|t(?=\d)|[\d\W]", "", text)
 
 
-def _values(block: MarkdownBlock) -> list[str]:
+def _list_values(block: MarkdownBlock) -> list[str]:
+    """Return a block as a field's values: a list's items, or else its lines without code fences."""
     if block.kind == "list":
         return ["\n".join([item.text, *item.extra_lines]).strip() for item in block.items]
     return [line for line in block.lines if not line.lstrip().startswith(("```", "~~~"))]
 
 
-def _paths(value: str) -> list[str]:
-    """The paths at the start of a line. What follows them says what to do there."""
-    if _NOTHING.match(strip_markdown(value)) and not re.search(r"\w[./]\w", value):
+def _extract_paths(value: str) -> list[str]:
+    """Return the file paths in a value's first line, without line numbers or comments on them."""
+    text = strip_markdown(value)
+    if _NOTHING.match(text) and not re.search(r"\w[./]\w", value):
         return []
-    line = _CHECKBOX.sub("", strip_markdown(value).partition("\n")[0])
-    line = re.sub(r"(`[^`]*`)|\s\([^()]*\)|\s[—–-]\s.*", lambda found: found[1] or "", line)
-    found: list[str] = []
+    line = _CHECKBOX.sub("", text.partition("\n")[0])
+    # Outside backticks, words in brackets or after a dash say what to do in the file.
+    line = re.sub(r"(`[^`]*`)|\s\([^()]*\)|\s[—–-]\s.*", lambda match: match[1] or "", line)
+    paths: list[str] = []
     for part in re.findall(r"(?:`[^`]*`|[^,;])+", line.replace(" and ", ", ")):
         if quoted := re.findall(r"`([^`]+)`", part):
-            paths = [one for one in quoted if re.search(r"[/\\.]", one) and one[-1] != ")"]
-            paths = paths or quoted[: not found]
-            found += [one for one in paths if " " not in one or _ENDING.search(one)]
+            names = [name for name in quoted if re.search(r"[/\\.]", name) and name[-1] != ")"]
+            if not names and not paths:  # The first name is a file even if it is like `Makefile`.
+                names = quoted[:1]
+            paths += [name for name in names if " " not in name or _FILE_EXTENSION.search(name)]
         else:
-            bare = _FILE_VERB.sub("", part.strip()).rstrip(".")
-            is_spaced_path = _ENDING.search(bare) and "/" in bare.partition(" ")[0]
-            found += [bare] if " " not in bare or is_spaced_path else []
-    return [path for one in found if (path := re.sub(r":L?\d[\d,\s–-]*$", "", one.strip()))]
+            name = _FILE_VERB.sub("", part.strip()).rstrip(".")
+            is_path_with_spaces = _FILE_EXTENSION.search(name) and "/" in name.partition(" ")[0]
+            if " " not in name or is_path_with_spaces:
+                paths.append(name)
+    paths = [re.sub(r":L?\d[\d,\s–-]*$", "", path.strip()) for path in paths]
+    return [path for path in paths if path]

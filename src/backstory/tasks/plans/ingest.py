@@ -1,4 +1,8 @@
-"""`ingest`: a plan's file onto a board, in one write."""
+"""Put a plan's tasks on a board in one write, or update the tasks that came from it earlier.
+
+Each task keeps a snapshot, with a hash of what the plan said for each field. A field is set again
+only when the plan has changed it, so an edit made on the board since then stays.
+"""
 
 import re
 import zlib
@@ -13,7 +17,7 @@ from backstory.core.files import decode_text
 from backstory.core.text import shorten_line
 from backstory.org.heading import Heading
 from backstory.redaction.user_text import redact
-from backstory.tasks import fields, ids, lifecycle
+from backstory.tasks import fields, lifecycle
 from backstory.tasks.board import Board
 from backstory.tasks.changes import to_repo_relative
 from backstory.tasks.edit import BoardEdit
@@ -26,7 +30,7 @@ from backstory.tasks.entries import (
     OrgTask,
 )
 from backstory.tasks.fields import Value
-from backstory.tasks.ids import normalize_title
+from backstory.tasks.ids import match_id_prefix, normalize_title
 from backstory.tasks.model import Task, make_task_view
 from backstory.tasks.plans.details import TaskMention
 from backstory.tasks.plans.names import ACTION_VERBS, Plan, PlannedTask, task_section_rank
@@ -34,290 +38,29 @@ from backstory.tasks.plans.reader import parse_plan
 from backstory.tasks.plans.references import resolve_plan_dependencies
 from backstory.tasks.store import TaskStore
 
-# Which task on the board each task of a plan already is.
-
-
-_SEEN = "PLAN_SEEN"
-# Comparing each new title with each old one is quadratic.
-_COMPARISONS_AT_MOST = 1_000_000
-_UNDOING = {"remove", "delete", "drop", "disable", "deprecate"}
-_IDLE_WORDS = (ACTION_VERBS - _UNDOING) | {"a", "an", "the", "to", "for", "of", "and", "up"}
-
-Matches = dict[PlannedTask, OrgTask]
-
-
-def planned_field_values(
-    planned: PlannedTask, tracked: Container[TaskMention] = ()
-) -> dict[str, Value]:
-    details = planned.details
-    return {
-        "title": planned.title,
-        "priority": details.priority or planned.name.priority,
-        "type": details.type,
-        "tags": details.tags,
-        "files": details.files,
-        "notes": details.build_notes(tracked),
-        "criteria": [text for text in details.criteria if text],
-        "constraints": [text for text in details.constraints if text],
-    }
-
-
-def _hash(value: Value) -> str:
-    return f"{zlib.crc32((value if isinstance(value, str) else chr(0).join(value)).encode()):08x}"
-
-
-def make_plan_snapshot(planned: PlannedTask, after: list[str]) -> dict[str, str]:
-    """What the plan says of a task, in short. Its notes count as they were written."""
-    found = {name: _hash(value) for name, value in planned_field_values(planned).items() if value}
-    found |= {"after": "+".join(after), "checked": "t" * planned.is_done}
-    found |= {
-        "label": planned.name.prefix_word + planned.name.number if planned.name.number else ""
-    }
-    return {name: value for name, value in found.items() if value}
-
-
-def read_plan_snapshot(task: OrgTask) -> dict[str, str]:
-    """What it said when it was last ingested."""
-    return dict(pair.partition("=")[::2] for pair in task.heading.get_values(_SEEN))
-
-
-def with_plan_snapshot(heading: Heading, what: Mapping[str, str]) -> Heading:
-    return heading.with_values(_SEEN, [f"{name}={value}" for name, value in what.items()])
-
-
-def match_plan_to_board(
-    plan: Plan, source: str, board: Board, is_gone: Callable[[str], bool]
-) -> tuple[list[OrgTask], Matches]:
-    """The tasks that came from this plan, and those of the board that are still in it."""
-    by_plan: dict[tuple[str, str], list[OrgTask]] = {}
-    for task in board.tasks.values():
-        by_plan.setdefault(
-            (task.heading.get_property("PLAN"), task.heading.get_property("PLAN_TITLE")), []
-        ).append(task)
-    by_hand = [task for task in by_plan.pop(("", ""), ()) if task.is_open]
-    earlier: list[OrgTask] = []
-    for (path, title), tasks in by_plan.items():
-        is_named_alike = title == plan.title
-        if path == source and is_named_alike and title and not task_section_rank(title):
-            earlier += tasks
-            continue
-        shared = len(_Matching(plan).by_title(tasks).by_words(tasks).matches)
-        is_most = shared * 2 > min(len(plan.tasks), len(tasks))
-        is_copy = shared == len(plan.tasks) == len(tasks)
-        if (is_most and (path == source or is_gone(path))) or (is_copy and is_named_alike):
-            earlier += tasks
-        elif path == source and is_named_alike:  # Perhaps a new plan, which inherits no ticks.
-            earlier += [task for task in tasks if task.is_open]
-    matching = _Matching(plan).by_title(earlier).by_title(by_hand)
-    return earlier, matching.by_words(earlier).by_rest(earlier).matches
-
-
-class _Matching:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._used: set[OrgTask] = set()
-        self.matches: Matches = {}
-
-    def _pair(
-        self,
-        tasks: list[OrgTask],
-        of_task: Callable[[OrgTask], object],
-        of_plan: Callable[[PlannedTask], object],
-    ) -> None:
-        waiting: dict[object, list[OrgTask]] = {}
-        for task in reversed(tasks):
-            if task not in self._used and (key := of_task(task)):
-                waiting.setdefault(key, []).append(task)
-        for planned in self._plan.tasks if waiting else ():
-            if planned not in self.matches and (same := waiting.get(of_plan(planned))):
-                self._take(planned, same.pop())
-
-    def _take(self, planned: PlannedTask, task: OrgTask) -> None:
-        if planned not in self.matches and task not in self._used:
-            self.matches[planned] = task
-            self._used.add(task)
-
-    def by_title(self, tasks: list[OrgTask]) -> "_Matching":
-        """As the plan last had it, in the same phase before any other; then as it is now."""
-        self._pair(
-            tasks,
-            lambda task: (
-                read_plan_snapshot(task).get("title"),
-                _unnumbered(task.heading.get_property("PHASE")),
-            ),
-            lambda planned: (_hash(planned.title), _unnumbered(planned.phase)),
-        )
-        self._pair(
-            tasks, lambda task: read_plan_snapshot(task).get("title"), lambda one: _hash(one.title)
-        )
-        self._pair(
-            tasks, lambda task: normalize_title(task.title), lambda one: normalize_title(one.title)
-        )
-        return self
-
-    def by_words(self, tasks: list[OrgTask]) -> "_Matching":
-        """The further a task has come, the closer its words must be: "login" is not "logout"."""
-        self._pair(tasks, lambda task: _words(task.title), lambda one: _words(one.title))
-        old = [
-            (task, _words(task.title)) for task in tasks if task.is_open and task not in self._used
-        ]
-        new = [(one, _words(one.title)) for one in self._plan.tasks if one not in self.matches]
-        found = []
-        for planned, words in new if len(new) * len(old) <= _COMPARISONS_AT_MOST else ():
-            for task, others in old:
-                likeness = len(words & others) / (len(words | others) or 1)
-                is_within = likeness >= 1 / 3 and (words <= others or others <= words)
-                if is_within or (task.state == TODO and likeness >= 0.5):
-                    found.append((likeness, planned, task))
-        for _, planned, task in sorted(found, key=lambda match: -match[0]):
-            self._take(planned, task)
-        return self
-
-    def by_rest(self, tasks: list[OrgTask]) -> "_Matching":
-        """By its unchanged text; or, if it has not begun, by being called "Task 2" as before."""
-        self._pair(
-            tasks,
-            lambda task: _text_key(read_plan_snapshot(task)),
-            lambda one: _text_key(make_plan_snapshot(one, [])),
-        )
-        self._pair(
-            [task for task in tasks if task.state == TODO and self.matches],
-            lambda task: (
-                read_plan_snapshot(task).get("label"),
-                _unnumbered(task.heading.get_property("PHASE")),
-            ),
-            lambda one: (
-                one.name.prefix_word
-                and (make_plan_snapshot(one, []).get("label", ""), _unnumbered(one.phase))
-            ),
-        )
-        return self
-
-
-def _unnumbered(phase: str) -> str:
-    return phase.partition(": ")[2] or phase
-
-
-def _text_key(what: Mapping[str, str]) -> object:
-    text = what.get("notes"), what.get("criteria")
-    if any(text):
-        return (*text, what.get("files"))
-    return "files" in what and "label" in what and (what["files"], what["label"])
-
-
-def _words(title: str) -> frozenset[str]:
-    words = set(re.findall(r"\w+", title.casefold())) - _IDLE_WORDS
-    return frozenset(word.removesuffix("s") for word in words)
-
-
-# Put a plan's tasks on a board, or bring those that came from it up to date.
-#
-# Each task remembers a hash of what the plan said for each field. A field is set again only when the
-# plan has changed it, so an edit made on the board since then stays.
-
-
-_INSTEAD = {
+_MAX_PLAN_BYTES = 10_000_000
+_MAX_LINE_LENGTH = 20_000
+_MAX_TITLE_COMPARISONS = 1_000_000  # Comparing each new title with each old one is quadratic.
+_MIN_ID_PREFIX_LENGTH = 6  # A shorter one could be one of the plan's own numbers.
+_SNAPSHOT_PROPERTY = "PLAN_SEEN"
+# "Add a cache" and "Build the cache" are one task, but "Remove the cache" is another.
+_UNDO_VERBS = {"remove", "delete", "drop", "disable", "deprecate"}
+_STOP_WORDS = (ACTION_VERBS - _UNDO_VERBS) | {"a", "an", "the", "to", "for", "of", "and", "up"}
+_UNRECOGNIZED_ADVICE = {
     "status": "`next` hands out any task that is not blocked, cancelled or done on the board.",
     "priority": f"The priorities are {', '.join(PRIORITIES)}.",
 }
 
-
-class PlanMergeResult(NamedTuple):
-    changes: dict[str, str]
-    """For each of the plan's tasks, by id: `added`, `updated` or `unchanged`."""
-    dropped: list[OrgTask]
-    """Open tasks that came from this plan and are no longer in it."""
-    skipped: list[str]
-    warnings: list[str]
-
-
-def merge_plan(
-    draft: BoardEdit,
-    plan: Plan,
-    source: str,
-    *,
-    find_task_id: Callable[[str], str | None],
-    is_plan_deleted: Callable[[str], bool],
-    prune: bool,
-) -> PlanMergeResult:
-    """`is_gone` tells whether the file of an earlier plan no longer exists."""
-    plan, targets = resolve_plan_dependencies(plan, find_task_id)
-    earlier, matched = match_plan_to_board(plan, source, draft.board, is_plan_deleted)
-    tasks = {one: matched.get(one) or draft.new_task(one.title) for one in plan.tasks}
-    changes = {}
-    for planned, task in tasks.items():
-        after = [one if isinstance(one, str) else tasks[one].id for one in targets[planned]]
-        task = before = draft.get_task(task.id)
-        if planned not in matched:
-            draft.log_event("task-added", task, f"From {source}")
-        task = _update(draft, task, plan, planned, after, is_new=planned not in matched)
-        change = "unchanged" if task is before else "updated"
-        changes[task.id] = change if planned in matched else "added"
-        origin = {"PLAN": source, "PLAN_TITLE": plan.title, "PHASE": planned.phase}
-        heading = with_plan_snapshot(
-            task.heading.with_properties(**origin), make_plan_snapshot(planned, after)
-        )
-        if heading is not task.heading:
-            draft.update_task(task, heading)
-    dropped = [task for task in earlier if task.id not in changes and task.is_open]
-    for task in dropped if prune else ():
-        task = lifecycle.cancel(draft, draft.get_task(task.id), f"No longer in {source}")
-        draft.update_task(
-            task, with_plan_snapshot(task.heading, read_plan_snapshot(task) | {"pruned": "t"})
-        )
-    return PlanMergeResult(changes, dropped, plan.skipped, [*plan.warnings, *_unread(draft, tasks)])
-
-
-def _unread(draft: BoardEdit, tasks: dict[PlannedTask, OrgTask]) -> Iterator[str]:
-    """A plan's word is no warning once the board has an answer of its own."""
-    alike: dict[tuple[str, str], list[PlannedTask]] = {}
-    for planned in tasks:
-        for name, word in planned.unrecognized.items():
-            task = draft.get_task(tasks[planned].id)
-            if task.state == TODO and (name == "status" or task.priority == DEFAULT_PRIORITY):
-                alike.setdefault((name, word), []).append(planned)
-    for (name, word), (first, *others) in alike.items():
-        whose = repr(first.title) + (f" and {len(others):,} more" if others else "")
-        yield (
-            f"line {first.line}: the {name} {shorten_line(word, 60)!r} of {whose} was not taken over. "
-            + _INSTEAD[name]
-        )
-
-
-def _update(
-    draft: BoardEdit,
-    task: OrgTask,
-    plan: Plan,
-    planned: PlannedTask,
-    after: list[str],
-    *,
-    is_new: bool,
-) -> OrgTask:
-    then, now = read_plan_snapshot(task), make_plan_snapshot(planned, after)
-    given = planned_field_values(planned, plan.resolved_mentions)
-    values = {name: v for name, v in given.items() if now.get(name) != then.get(name)}
-    if now.get("after") != then.get("after"):  # Those that were added on the board stay.
-        planned_then = set(then.get("after", "").split("+"))
-        values["depends_on"] = [*after, *(id for id in task.depends_on if id not in planned_then)]
-    defaults = {"priority": DEFAULT_PRIORITY, "type": DEFAULT_TASK_TYPE}
-    values = fields.checked({name: v or defaults.get(name, v) for name, v in values.items()})
-    task = (fields.fill if is_new else fields.edit)(draft, task, values)
-    if "pruned" in then and task.state == CANCELLED:
-        task = lifecycle.reopen(draft, task, "Back in the plan")
-    if planned.is_done and "checked" not in then and task.is_open:
-        task = lifecycle.complete(draft, task, lifecycle.Completion())
-    return task
-
-
-_BYTES_AT_MOST = 10_000_000
-_LINE_AT_MOST = 20_000
+_Matches = dict[PlannedTask, OrgTask]
 
 
 @dataclass(frozen=True)
 class PlanIngestResult:
+    """What ingesting a plan did to the board, or would do in a dry run."""
+
     project: str
     tasks: list[Task]
-    """The plan's, in its order. After a dry run, the ids of added ones are not kept."""
+    """The plan's tasks, in its order. After a dry run, the ids of added tasks are not kept."""
     changes: dict[str, str]
     """By id: `added`, `updated` or `unchanged`."""
     levels: int
@@ -330,78 +73,396 @@ class PlanIngestResult:
     dry_run: bool
 
 
+class _MergeResult(NamedTuple):
+    changes: dict[str, str]
+    """For each of the plan's tasks, by id: `added`, `updated` or `unchanged`."""
+    dropped: list[OrgTask]
+    """Open tasks that came from this plan and are no longer in it."""
+    skipped: list[str]
+    warnings: list[str]
+
+
 def read_plan_file(path: Path) -> Plan:
+    """Read, redact and parse a plan. Raise BadInput if it is too large, not text or has no task."""
     try:
         with path.open("rb") as file:
-            content = file.read(_BYTES_AT_MOST + 1)
+            content = file.read(_MAX_PLAN_BYTES + 1)
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
-    if len(content) > _BYTES_AT_MOST:
+    if len(content) > _MAX_PLAN_BYTES:
         raise BadInput(
-            f"{path} is over {_BYTES_AT_MOST // 10**6} MB, which is too large for a plan."
+            f"{path} is over {_MAX_PLAN_BYTES // 10**6} MB, which is too large for a plan."
         )
     text = decode_text(content, path)
     if "\0" in text:
         raise BadInput(f"{path} has NUL bytes, so it is not Markdown. Save it as UTF-8.")
     text = redact(text).replace("\xa0", " ")
     for number, line in enumerate(text.split("\n"), 1):
-        if len(line) > _LINE_AT_MOST:
-            raise BadInput(f"{path}: line {number} has over {_LINE_AT_MOST:,} characters.")
+        if len(line) > _MAX_LINE_LENGTH:
+            raise BadInput(f"{path}: line {number} has over {_MAX_LINE_LENGTH:,} characters.")
     try:
         plan = parse_plan(text)
     except BadInput as error:
         raise BadInput(f"{path.name}: {error}") from None
     if not plan.tasks:
-        prose = (
-            f" These sections read as prose: {', '.join(plan.skipped[:8])}." if plan.skipped else ""
-        )
-        raise BadInput(
-            f"{path} has no tasks. "
-            f"Give each a heading, or an item in a numbered or checkbox list.{prose}"
-        )
+        advice = "Give each a heading, or an item in a numbered or checkbox list."
+        if plan.skipped:
+            advice += f" These sections read as prose: {', '.join(plan.skipped[:8])}."
+        raise BadInput(f"{path} has no tasks. {advice}")
     return plan
 
 
 def ingest_plan(
-    desk: TaskStore, plan: Plan, path: Path, *, dry_run: bool, prune: bool
+    store: TaskStore, plan: Plan, path: Path, *, dry_run: bool, prune: bool
 ) -> PlanIngestResult:
-    board = desk.get_board(desk.project_choice.name)
-    draft, source = desk.begin_edit(board), to_repo_relative(desk, str(path.resolve()))
-    if Path(source).is_relative_to(desk.environment.home):
-        source = f"~/{Path(source).relative_to(desk.environment.home).as_posix()}"
-    titles = {ids.normalize_title(task.title): id for id, task in board.tasks.items()}
-    by_id = sorted(board.tasks.values(), key=lambda task: task.id.lower())
+    """Add or update a plan's tasks on the current project's board, all or nothing.
 
-    def on_board(name: str) -> str | None:
-        # A short start of an id could be one of the plan's own numbers.
-        at = bisect_left(by_id, name.strip().lower(), key=lambda task: task.id.lower())
-        begun = ids.match_id_prefix(name, by_id[at : at + 2]) if len(name) >= 6 else []
-        return begun[0].id if len(begun) == 1 else titles.get(ids.normalize_title(name))
+    With `prune`, cancel the open tasks that have left the plan.
+    """
+    board = store.get_board(store.project_choice.name)
+    edit = store.begin_edit(board)
+    source = to_repo_relative(store, str(path.resolve()))
+    if Path(source).is_relative_to(store.environment.home):
+        source = f"~/{Path(source).relative_to(store.environment.home).as_posix()}"
 
-    def is_gone(earlier: str) -> bool:
-        top = desk.resolver.current_checkout.root or desk.cwd
-        return not Path(top, desk.environment.expand_user(earlier)).exists()
+    def is_plan_deleted(plan_path: str) -> bool:
+        base = store.resolver.current_checkout.root or store.cwd
+        return not Path(base, store.environment.expand_user(plan_path)).exists()
 
     try:
-        merged = merge_plan(
-            draft, plan, redact(source), find_task_id=on_board, is_plan_deleted=is_gone, prune=prune
-        )
+        merged = _merge_plan(edit, plan, redact(source), is_plan_deleted, prune=prune)
     except BadInput as error:
         raise BadInput(f"{path.name}: {error}") from None
     if dry_run:
-        board = Board(board.project, board.file._replace(outline=draft.build_outline()))
-        desk.check_no_cycle(board, tuple(merged.changes))
+        board = Board(board.project, board.file._replace(outline=edit.build_outline()))
+        store.check_no_cycle(board, tuple(merged.changes))
     else:
-        board = desk.save(draft, check_cycles=tuple(merged.changes))
-    graph, claims = desk.build_graph(board), desk.get_claims(board.project)
+        board = store.save(edit, check_cycles=tuple(merged.changes))
+    graph = store.build_graph(board)
+    claims = store.get_claims(board.project)
     levels = graph.dependency_levels()
+    tasks = [board.tasks[task_id] for task_id in merged.changes]
     return PlanIngestResult(
-        board.project,
-        [make_task_view(board.tasks[id], graph, claims) for id in merged.changes],
-        merged.changes,
-        1 + max(levels.get(board.tasks[id], 0) for id in merged.changes),
-        [make_task_view(board.tasks[one.id], graph, claims) for one in merged.dropped],
-        [shorten_line(title, 80) for title in merged.skipped],
-        merged.warnings,
-        dry_run,
+        project=board.project,
+        tasks=[make_task_view(task, graph, claims) for task in tasks],
+        changes=merged.changes,
+        levels=1 + max(levels.get(task, 0) for task in tasks),
+        dropped=[make_task_view(board.tasks[task.id], graph, claims) for task in merged.dropped],
+        skipped=[shorten_line(title, 80) for title in merged.skipped],
+        warnings=merged.warnings,
+        dry_run=dry_run,
     )
+
+
+def _merge_plan(
+    edit: BoardEdit, plan: Plan, source: str, is_plan_deleted: Callable[[str], bool], *, prune: bool
+) -> _MergeResult:
+    """Stage the plan's new, changed and pruned tasks in `edit`. `source` is the plan's path."""
+    plan, dependencies = resolve_plan_dependencies(plan, _make_task_finder(edit.board))
+    earlier_tasks, matches = _match_plan_to_board(plan, source, edit.board, is_plan_deleted)
+    tasks = {
+        planned: matches.get(planned) or edit.new_task(planned.title) for planned in plan.tasks
+    }
+    changes = {}
+    for planned, task in tasks.items():
+        dependency_ids = [
+            target if isinstance(target, str) else tasks[target].id
+            for target in dependencies[planned]
+        ]
+        is_new = planned not in matches
+        before = edit.get_task(task.id)
+        if is_new:
+            edit.log_event("task-added", before, f"From {source}")
+        task = _update_task(edit, before, plan, planned, dependency_ids, is_new=is_new)
+        if is_new:
+            changes[task.id] = "added"
+        else:
+            changes[task.id] = "unchanged" if task is before else "updated"
+        heading = task.heading.with_properties(
+            PLAN=source, PLAN_TITLE=plan.title, PHASE=planned.phase
+        )
+        heading = _with_snapshot(heading, _make_snapshot(planned, dependency_ids))
+        if heading is not task.heading:
+            edit.update_task(task, heading)
+    dropped = [task for task in earlier_tasks if task.id not in changes and task.is_open]
+    if prune:
+        for task in dropped:
+            task = lifecycle.cancel(edit, edit.get_task(task.id), f"No longer in {source}")
+            snapshot = _read_snapshot(task) | {"pruned": "t"}
+            edit.update_task(task, _with_snapshot(task.heading, snapshot))
+    warnings = [*plan.warnings, *_warn_of_unrecognized_values(edit, tasks)]
+    return _MergeResult(changes, dropped, plan.skipped, warnings)
+
+
+def _make_task_finder(board: Board) -> Callable[[str], str | None]:
+    """Return a function that gives the id of the board's task with an id prefix or a title."""
+    ids_by_title = {normalize_title(task.title): task_id for task_id, task in board.tasks.items()}
+    sorted_tasks = sorted(board.tasks.values(), key=lambda task: task.id.lower())
+
+    def find_task_id(name: str) -> str | None:
+        if len(name) >= _MIN_ID_PREFIX_LENGTH:
+            start = bisect_left(
+                sorted_tasks, name.strip().lower(), key=lambda task: task.id.lower()
+            )
+            matches = match_id_prefix(name, sorted_tasks[start : start + 2])
+            if len(matches) == 1:
+                return matches[0].id
+        return ids_by_title.get(normalize_title(name))
+
+    return find_task_id
+
+
+def _update_task(
+    edit: BoardEdit,
+    task: OrgTask,
+    plan: Plan,
+    planned: PlannedTask,
+    dependency_ids: list[str],
+    *,
+    is_new: bool,
+) -> OrgTask:
+    """Apply to a task what the plan has changed since its snapshot, and return the result.
+
+    A pruned task that is back in the plan is reopened, and a newly ticked task is completed.
+    """
+    old = _read_snapshot(task)
+    new = _make_snapshot(planned, dependency_ids)
+    values = _get_field_values(planned, plan.resolved_mentions)
+    changed = {name: value for name, value in values.items() if new.get(name) != old.get(name)}
+    if new.get("after") != old.get("after"):
+        from_old_plan = set(old.get("after", "").split("+"))
+        added_on_board = [task_id for task_id in task.depends_on if task_id not in from_old_plan]
+        changed["depends_on"] = [*dependency_ids, *added_on_board]
+    defaults = {"priority": DEFAULT_PRIORITY, "type": DEFAULT_TASK_TYPE}
+    changed = {name: value or defaults.get(name, value) for name, value in changed.items()}
+    changed = fields.checked(changed)
+    task = fields.fill(edit, task, changed) if is_new else fields.edit(edit, task, changed)
+    if "pruned" in old and task.state == CANCELLED:
+        task = lifecycle.reopen(edit, task, "Back in the plan")
+    if planned.is_done and "checked" not in old and task.is_open:
+        task = lifecycle.complete(edit, task, lifecycle.Completion())
+    return task
+
+
+def _warn_of_unrecognized_values(edit: BoardEdit, tasks: _Matches) -> Iterator[str]:
+    """Yield a warning for each status or priority of the plan that the board cannot show.
+
+    There is none once the task has been given a state or a priority on the board.
+    """
+    affected: dict[tuple[str, str], list[PlannedTask]] = {}
+    for planned in tasks:
+        for name, word in planned.unrecognized.items():
+            task = edit.get_task(tasks[planned].id)
+            if task.state == TODO and (name == "status" or task.priority == DEFAULT_PRIORITY):
+                affected.setdefault((name, word), []).append(planned)
+    for (name, word), (first, *others) in affected.items():
+        titles = repr(first.title) + (f" and {len(others):,} more" if others else "")
+        yield (
+            f"line {first.line}: the {name} {shorten_line(word, 60)!r} of {titles} "
+            f"was not taken over. {_UNRECOGNIZED_ADVICE[name]}"
+        )
+
+
+def _get_field_values(
+    planned: PlannedTask, resolved: Container[TaskMention] = ()
+) -> dict[str, Value]:
+    """Return the task's fields by their board names. The notes omit `resolved` mentions."""
+    details = planned.details
+    return {
+        "title": planned.title,
+        "priority": details.priority or planned.name.priority,
+        "type": details.type,
+        "tags": details.tags,
+        "files": details.files,
+        "notes": details.build_notes(resolved),
+        "criteria": [text for text in details.criteria if text],
+        "constraints": [text for text in details.constraints if text],
+    }
+
+
+def _hash_value(value: Value) -> str:
+    text = value if isinstance(value, str) else "\0".join(value)
+    return f"{zlib.crc32(text.encode()):08x}"
+
+
+def _make_snapshot(planned: PlannedTask, dependency_ids: list[str]) -> dict[str, str]:
+    """Summarize what the plan says of a task: hashes of its fields, dependencies, tick and label.
+
+    The notes are hashed as they were written, whichever mentions resolve.
+    """
+    values = _get_field_values(planned)
+    snapshot = {name: _hash_value(value) for name, value in values.items() if value}
+    if after := "+".join(dependency_ids):
+        snapshot["after"] = after
+    if planned.is_done:
+        snapshot["checked"] = "t"
+    if planned.name.number:
+        snapshot["label"] = planned.name.prefix_word + planned.name.number
+    return snapshot
+
+
+def _read_snapshot(task: OrgTask) -> dict[str, str]:
+    """Return the snapshot that was stored on the task when its plan was last ingested."""
+    pairs = (pair.partition("=") for pair in task.heading.get_values(_SNAPSHOT_PROPERTY))
+    return {name: value for name, _, value in pairs}
+
+
+def _with_snapshot(heading: Heading, snapshot: Mapping[str, str]) -> Heading:
+    pairs = [f"{name}={value}" for name, value in snapshot.items()]
+    return heading.with_values(_SNAPSHOT_PROPERTY, pairs)
+
+
+def _match_plan_to_board(
+    plan: Plan, source: str, board: Board, is_plan_deleted: Callable[[str], bool]
+) -> tuple[list[OrgTask], _Matches]:
+    """Return the board's tasks that came from this plan, and which task each planned one is.
+
+    A plan that was moved or retitled is recognized by its tasks. An open task that was added by
+    hand can match by title.
+    """
+    tasks_by_plan: dict[tuple[str, str], list[OrgTask]] = {}
+    for task in board.tasks.values():
+        origin = (task.heading.get_property("PLAN"), task.heading.get_property("PLAN_TITLE"))
+        tasks_by_plan.setdefault(origin, []).append(task)
+    added_by_hand = [task for task in tasks_by_plan.pop(("", ""), ()) if task.is_open]
+    earlier: list[OrgTask] = []
+    for (path, title), tasks in tasks_by_plan.items():
+        same_path = path == source
+        same_title = title == plan.title
+        if same_path and same_title and title and not task_section_rank(title):
+            earlier += tasks
+            continue
+        shared = len(_TaskMatcher(plan).match_titles(tasks).match_similar_titles(tasks).matches)
+        shares_most = shared * 2 > min(len(plan.tasks), len(tasks))
+        is_copy = shared == len(plan.tasks) == len(tasks)
+        if (shares_most and (same_path or is_plan_deleted(path))) or (is_copy and same_title):
+            earlier += tasks
+        elif same_path and same_title:  # Perhaps a new plan, which inherits no finished tasks.
+            earlier += [task for task in tasks if task.is_open]
+    matcher = _TaskMatcher(plan).match_titles(earlier).match_titles(added_by_hand)
+    return earlier, matcher.match_similar_titles(earlier).match_text_or_label(earlier).matches
+
+
+class _TaskMatcher:
+    """Pairs a plan's tasks with tasks on the board, one to one. A pair, once made, is kept."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._matched_tasks: set[OrgTask] = set()
+        self.matches: _Matches = {}
+
+    def match_titles(self, tasks: list[OrgTask]) -> "_TaskMatcher":
+        """Pair by the title that the plan last gave, same phase first, then by the board's."""
+        self._pair_by_key(
+            tasks,
+            lambda task: (_read_snapshot(task).get("title"), _get_phase_title(task)),
+            lambda planned: (_hash_value(planned.title), _strip_phase_label(planned.phase)),
+        )
+        self._pair_by_key(
+            tasks,
+            lambda task: _read_snapshot(task).get("title"),
+            lambda planned: _hash_value(planned.title),
+        )
+        self._pair_by_key(
+            tasks,
+            lambda task: normalize_title(task.title),
+            lambda planned: normalize_title(planned.title),
+        )
+        return self
+
+    def match_similar_titles(self, tasks: list[OrgTask]) -> "_TaskMatcher":
+        """Pair tasks whose titles share enough keywords, the most similar first.
+
+        The further a task has come, the closer its words must be: "login" is not "logout".
+        """
+        self._pair_by_key(
+            tasks, lambda task: _keywords(task.title), lambda planned: _keywords(planned.title)
+        )
+        old = [task for task in tasks if task.is_open and task not in self._matched_tasks]
+        new = [planned for planned in self._plan.tasks if planned not in self.matches]
+        if len(new) * len(old) > _MAX_TITLE_COMPARISONS:
+            return self
+        old_keywords = [(task, _keywords(task.title)) for task in old]
+        candidates = []
+        for planned in new:
+            words = _keywords(planned.title)
+            for task, old_words in old_keywords:
+                overlap = len(words & old_words) / (len(words | old_words) or 1)
+                is_subset = overlap >= 1 / 3 and (words <= old_words or old_words <= words)
+                if is_subset or (task.state == TODO and overlap >= 0.5):
+                    candidates.append((overlap, planned, task))
+        for _, planned, task in sorted(candidates, key=lambda candidate: -candidate[0]):
+            self._add_pair(planned, task)
+        return self
+
+    def match_text_or_label(self, tasks: list[OrgTask]) -> "_TaskMatcher":
+        """Pair renamed tasks by their unchanged text or, if not begun, by a label like "Task 2"."""
+
+        def get_planned_label(planned: PlannedTask) -> tuple[str, str] | None:
+            if not planned.name.prefix_word:
+                return None
+            return _make_snapshot(planned, []).get("label", ""), _strip_phase_label(planned.phase)
+
+        self._pair_by_key(
+            tasks,
+            lambda task: _make_text_key(_read_snapshot(task)),
+            lambda planned: _make_text_key(_make_snapshot(planned, [])),
+        )
+        if self.matches:  # Labels alone would match any two plans.
+            self._pair_by_key(
+                [task for task in tasks if task.state == TODO],
+                lambda task: (_read_snapshot(task).get("label"), _get_phase_title(task)),
+                get_planned_label,
+            )
+        return self
+
+    def _pair_by_key(
+        self,
+        tasks: list[OrgTask],
+        get_task_key: Callable[[OrgTask], object],
+        get_planned_key: Callable[[PlannedTask], object],
+    ) -> None:
+        """Pair unmatched tasks that have equal keys, in order. An empty key matches nothing."""
+        tasks_by_key: dict[object, list[OrgTask]] = {}
+        for task in reversed(tasks):
+            if task in self._matched_tasks:
+                continue
+            if key := get_task_key(task):
+                tasks_by_key.setdefault(key, []).append(task)
+        if not tasks_by_key:
+            return
+        for planned in self._plan.tasks:
+            if planned in self.matches:
+                continue
+            if candidates := tasks_by_key.get(get_planned_key(planned)):
+                self._add_pair(planned, candidates.pop())
+
+    def _add_pair(self, planned: PlannedTask, task: OrgTask) -> None:
+        """Record a match, unless either side already has one."""
+        if planned not in self.matches and task not in self._matched_tasks:
+            self.matches[planned] = task
+            self._matched_tasks.add(task)
+
+
+def _strip_phase_label(phase: str) -> str:
+    """Return "Setup" for "Phase 1: Setup", so that renumbering phases changes nothing."""
+    return phase.partition(": ")[2] or phase
+
+
+def _get_phase_title(task: OrgTask) -> str:
+    return _strip_phase_label(task.heading.get_property("PHASE"))
+
+
+def _make_text_key(snapshot: Mapping[str, str]) -> tuple[str | None, ...] | None:
+    """Return a key that identifies a task by its text or its files, or None if it has too few."""
+    if snapshot.get("notes") or snapshot.get("criteria"):
+        return snapshot.get("notes"), snapshot.get("criteria"), snapshot.get("files")
+    if "files" in snapshot and "label" in snapshot:
+        return snapshot["files"], snapshot["label"]
+    return None
+
+
+def _keywords(title: str) -> frozenset[str]:
+    """Return a title's words in lower case, without a plural "s", common verbs or small words."""
+    words = set(re.findall(r"\w+", title.casefold())) - _STOP_WORDS
+    return frozenset(word.removesuffix("s") for word in words)

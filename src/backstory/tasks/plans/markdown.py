@@ -1,4 +1,7 @@
-"""A Markdown text as sections of blocks. Each block keeps its lines as they were written."""
+"""Parse Markdown into nested sections of blocks, the way a reader of a plan sees them.
+
+Each block keeps its lines as they were written. Line numbers start at 1.
+"""
 
 import re
 from collections.abc import Iterator
@@ -22,21 +25,25 @@ _FOLD = re.compile(r"(?m)^</?details>|(?:^|(?<=<details>))<summary>.*</summary>$
 _FRONT_MATTER = re.compile(
     r"(?s)\A\n*---\n(?=[\w-]+:|(?>(?:#[^\n]*\n|\n)+)(?:name|todos):).*?\n---(?:\n|\Z)"
 )
-_ITEM = re.compile(r"[ \t]*(?:[-+*]|(\d+)[.)])(?:[ \t]+|$)")
+_BULLET = re.compile(r"[ \t]*(?:[-+*]|(\d+)[.)])(?:[ \t]+|$)")
+# A line such as `**Phase 1: Setup**`, which does the job of a heading without being one.
 _PSEUDO_HEADING = re.compile(
     r"(?i)(?:\*\*|__)?(?:phase|stage|milestone|task|step) \d[\d.]*(?:[*_]*:| [—–-] )"
 )
-_PSEUDO_LEVEL = 7
-# markdown-it drops all that follows what is nested deeper. A list's level counts twice.
-_NESTING = 100
-_WRAPS_FROM = 60
+_PSEUDO_HEADING_LEVEL = 7  # Below every real heading.
+# markdown-it drops all that follows anything nested deeper. Each level of a list counts twice.
+_MAX_NESTING = 100
+_MIN_WRAPPED_LINE_LENGTH = 60
 _FENCE = re.compile(r"( *)(`{3,})([^`]*)")
-_QUOTES_MARKDOWN = ("markdown", "md", "mdx", "text", "")
+_LANGUAGES_WITH_FENCES = ("markdown", "md", "mdx", "text", "")
+_BLOCK_KINDS = {"paragraph_open": "text", "table_open": "table"}
 
 
 class MarkdownItem(NamedTuple):
+    """An item of a list."""
+
     text: str
-    """Its first line, less the bullet."""
+    """The first line, without the bullet."""
     extra_lines: list[str]
     line: int
     number: str
@@ -44,6 +51,8 @@ class MarkdownItem(NamedTuple):
 
 @dataclass(eq=False)
 class MarkdownBlock:
+    """A paragraph, a list, a table or a piece of code."""
+
     kind: str
     """`text`, `list`, `table` or `code`."""
     lines: list[str]
@@ -53,6 +62,8 @@ class MarkdownBlock:
 
 @dataclass(eq=False)
 class MarkdownSection:
+    """A heading with its own blocks and its subsections."""
+
     title: str
     level: int
     line: int
@@ -60,60 +71,97 @@ class MarkdownSection:
     children: list["MarkdownSection"] = field(default_factory=list)
 
     def descendants(self) -> Iterator["MarkdownSection"]:
+        """Yield the subsections at every depth, in document order."""
         for child in self.children:
             yield child
             yield from child.descendants()
 
 
-def _ends_paragraph(state: StateBlock, line: int, _end: int, is_only_asking: bool) -> bool:
-    start = state.bMarks[line] + state.tShift[line]
-    return is_only_asking and bool(_OPENS_BLOCK.match(state.src[start : state.eMarks[line]]))
+_Part = MarkdownBlock | MarkdownSection
+
+
+def parse_markdown(text: str) -> tuple[MarkdownSection, str, list[str]]:
+    """Return the document as a section of level 0, its front matter's YAML, and warnings."""
+    text = "\n".join(line.rstrip(" \t") for line in text.split("\n"))
+    match = _FRONT_MATTER.match(text)
+    front_matter = match[0] if match else ""
+    body = _FOLD.sub("", text[len(front_matter) :])
+    # Blank lines stand in for the front matter, so that line numbers stay right.
+    lines = ("\n" * front_matter.count("\n") + body).split("\n")
+    parts = _parse_parts(lines, 1)
+    fences = [
+        part for part in parts if isinstance(part, MarkdownBlock) and _FENCE.match(part.lines[0])
+    ]
+    warnings = []
+    if fences:
+        fence = fences[-1]
+        if len(parts) == 1:  # The whole plan was pasted with the fence around it.
+            lines[fence.line - 1] = ""
+            parts = _parse_parts(lines[: fence.line + len(fence.lines) - 2], 1)
+        elif not (len(fence.lines) > 1 and _FENCE.fullmatch(fence.lines[-1])):
+            warnings.append(
+                f"line {fence.line}: this code fence is never closed, so the rest is read as code."
+            )
+    yaml_text = front_matter.replace("---", "", 1).rstrip().removesuffix("---")
+    return _nest_sections(parts), yaml_text, warnings
+
+
+def parse_item_blocks(item: MarkdownItem) -> list[MarkdownBlock]:
+    """Parse the lines under a list item's first line. A heading among them becomes text."""
+    if not any(line.strip() for line in item.extra_lines):
+        return []
+    return [
+        part
+        if isinstance(part, MarkdownBlock)
+        else MarkdownBlock("text", [part.title], line=part.line)
+        for part in _parse_parts(item.extra_lines, item.line + 1)
+    ]
+
+
+def parse_table_rows(table: MarkdownBlock) -> list[list[str]]:
+    """Return the cells of each row of a table, starting with the header."""
+    rows = []
+    for line in [table.lines[0], *table.lines[2:]]:
+        cells = re.split(r"(?<!\\)\|", line.strip().strip("|"))
+        rows.append([cell.strip().replace("\\|", "|") for cell in cells])
+    return rows
+
+
+def collapse_repeats(text: str) -> str:
+    """Shorten runs of spaces and punctuation, on which the plan patterns would be slow."""
+    return re.sub(r"([ \t*_(\[+-])\1{3,}", r"\1\1\1", re.sub(r"[ \t]+", " ", text.strip()))
+
+
+def strip_markdown(text: str) -> str:
+    """Remove the markup of links, bold and strike-through. Inline code is left as it is."""
+    markup = r"(`[^`]*`)|\[([^\[\]]+)\]\([^()]*\)|\*\*|~~|^__(?=.* )|(?<=\S)__$"
+    return re.sub(markup, lambda match: match[1] or match[2] or "", collapse_repeats(text)).strip()
 
 
 @cache
-def _parser() -> MarkdownIt:
-    parser = (
-        MarkdownIt("commonmark", {"maxNesting": _NESTING})
-        .enable("table")
-        .disable(["inline", "reference"])
-    )
+def _get_parser() -> MarkdownIt:
+    """Return a parser of blocks only, for which a label such as `Files:` starts a paragraph."""
+    parser = MarkdownIt("commonmark", {"maxNesting": _MAX_NESTING})
+    parser.enable("table").disable(["inline", "reference"])
     parser.block.ruler.before("paragraph", "label", _ends_paragraph, {"alt": ["paragraph"]})
     return parser
 
 
-def parse_markdown(text: str) -> tuple[MarkdownSection, str, list[str]]:
-    """The whole document as a section of level 0; its front matter; and warnings."""
-    text = "\n".join(line.rstrip(" \t") for line in text.split("\n"))
-    matter = _FRONT_MATTER.match(text)
-    front = matter[0] if matter else ""
-    lines = ("\n" * front.count("\n") + _FOLD.sub("", text[len(front) :])).split("\n")
-    parts = _parts(lines, 1)
-    fences = [one for one in parts if isinstance(one, MarkdownBlock) and _FENCE.match(one.lines[0])]
-    if len(parts) == len(fences) == 1:  # The whole plan was pasted with the fence around it.
-        lines[fences[0].line - 1] = ""
-        parts, fences = _parts(lines[: fences[0].line + len(fences[0].lines) - 2], 1), []
-    warnings = [
-        f"line {fence.line}: this code fence is never closed, so the rest is read as code."
-        for fence in fences[-1:]
-        if not (len(fence.lines) > 1 and _FENCE.fullmatch(fence.lines[-1]))
-    ]
-    return _outline(parts), front.replace("---", "", 1).rstrip().removesuffix("---"), warnings
+def _ends_paragraph(state: StateBlock, line: int, _end: int, is_only_asking: bool) -> bool:
+    """Tell markdown-it whether this line ends the paragraph above it. No token is ever made."""
+    start = state.bMarks[line] + state.tShift[line]
+    return is_only_asking and bool(_OPENS_BLOCK.match(state.src[start : state.eMarks[line]]))
 
 
-def _outline(parts: list[MarkdownBlock | MarkdownSection]) -> MarkdownSection:
-    path = [MarkdownSection("", 0, 0)]
+def _nest_sections(parts: list[_Part]) -> MarkdownSection:
+    """Build the tree of sections from a flat list of headings and blocks, and return its root."""
+    path = [MarkdownSection("", level=0, line=0)]
     for part in parts:
-        if isinstance(part, MarkdownBlock) and _is_pseudo_heading(part, path[-1]):
-            level = _PSEUDO_LEVEL + bool(re.search("(?i)task|step", part.lines[0][:8]))
-            rest = (
-                [MarkdownBlock("text", part.lines[1:], line=part.line + 1)]
-                if part.lines[1:]
-                else []
-            )
-            part = MarkdownSection(part.lines[0].strip(), level, part.line, rest)
         if isinstance(part, MarkdownBlock):
-            path[-1].blocks.append(part)
-            continue
+            if not _is_pseudo_heading(part, path[-1]):
+                path[-1].blocks.append(part)
+                continue
+            part = _pseudo_heading_to_section(part)
         while path[-1].level >= part.level:
             path.pop()
         path[-1].children.append(part)
@@ -122,35 +170,40 @@ def _outline(parts: list[MarkdownBlock | MarkdownSection]) -> MarkdownSection:
 
 
 def _is_pseudo_heading(block: MarkdownBlock, within: MarkdownSection) -> bool:
-    """A line such as `**Phase 1: Setup**` does a heading's job."""
+    """Return whether the block starts with a line like `**Phase 1: Setup**` used as a heading."""
     first = block.lines[0].strip()
     is_short = len(first) < 100 and not first.endswith(".")
     is_step = "step" in first[:8].lower()
-    in_task = (is_step or within.level < _PSEUDO_LEVEL) and "task " in within.title[:8].lower()
+    in_task = (is_step or within.level < _PSEUDO_HEADING_LEVEL) and (
+        "task " in within.title[:8].lower()
+    )
     return block.kind == "text" and is_short and not in_task and bool(_PSEUDO_HEADING.match(first))
 
 
-def parse_item_blocks(item: MarkdownItem) -> list[MarkdownBlock]:
-    """What stands under an item's first line."""
-    if not any(line.strip() for line in item.extra_lines):
-        return []
-    return [
-        part
-        if isinstance(part, MarkdownBlock)
-        else MarkdownBlock("text", [part.title], line=part.line)
-        for part in _parts(item.extra_lines, item.line + 1)
-    ]
+def _pseudo_heading_to_section(block: MarkdownBlock) -> MarkdownSection:
+    """Make a section titled by the block's first line. Tasks and steps nest under phases."""
+    title, *rest = block.lines
+    section = MarkdownSection(title.strip(), _PSEUDO_HEADING_LEVEL, block.line)
+    if re.search("(?i)task|step", title[:8]):
+        section.level += 1
+    if rest:
+        section.blocks.append(MarkdownBlock("text", rest, line=block.line + 1))
+    return section
 
 
-def _parts(lines: list[str], first_line: int) -> list[MarkdownBlock | MarkdownSection]:
-    """A change of bullet starts a new list for Markdown, and not for a reader."""
-    parts: list[MarkdownBlock | MarkdownSection] = []
-    for part in _as_markdown_has_them(lines, first_line):
+def _parse_parts(lines: list[str], first_line: int) -> list[_Part]:
+    """Parse lines into a flat list of headings and blocks, joining lists that touch.
+
+    A change of bullet starts a new list for Markdown, but not for a reader.
+    """
+    parts: list[_Part] = []
+    for part in _iter_raw_parts(lines, first_line):
         last = parts[-1] if parts else None
         if (
             isinstance(last, MarkdownBlock)
             and isinstance(part, MarkdownBlock)
-            and _adjoin(last, part)
+            and last.kind == part.kind == "list"
+            and last.line + len(last.lines) == part.line
         ):
             last.lines.extend(part.lines)
             last.items.extend(part.items)
@@ -159,140 +212,135 @@ def _parts(lines: list[str], first_line: int) -> list[MarkdownBlock | MarkdownSe
     return parts
 
 
-def _adjoin(first: MarkdownBlock, second: MarkdownBlock) -> bool:
-    return first.kind == second.kind == "list" and first.line + len(first.lines) == second.line
-
-
-def _as_markdown_has_them(
-    lines: list[str], first_line: int
-) -> Iterator[MarkdownBlock | MarkdownSection]:
-    tokens = _parser().parse("\n".join(_with_nested_fences(lines)))
-    if deep := next((one for one in tokens if one.level >= _NESTING - 2 and one.map), None):
-        raise BadInput(
-            f"line {first_line + _span(deep)[0]}: it is nested too deeply. "
-            f"Lists can be {_NESTING // 2 - 2} deep."
-        )
-    starts = [at for at, token in enumerate(tokens) if token.level == 0 and token.map]
+def _iter_raw_parts(lines: list[str], first_line: int) -> Iterator[_Part]:
+    """Yield the top-level headings and blocks that markdown-it finds, except rules and comments."""
+    tokens = _get_parser().parse("\n".join(_lengthen_outer_fences(lines)))
+    for token in tokens:
+        if token.level >= _MAX_NESTING - 2 and token.map:
+            raise BadInput(
+                f"line {first_line + token.map[0]}: it is nested too deeply. "
+                f"Lists can be {_MAX_NESTING // 2 - 2} deep."
+            )
+    starts = [index for index, token in enumerate(tokens) if token.level == 0 and token.map]
     for start, end in pairwise([*starts, len(tokens)]):
         token = tokens[start]
-        written, line = _lines(token, lines), first_line + _span(token)[0]
+        block_lines = _get_token_lines(token, lines)
+        line = first_line + _get_line_span(token)[0]
         if token.type == "heading_open":
             title = tokens[start + 1].content
             # A rule that follows a sentence with no blank line is not meant as an underline.
             is_sentence = "\n" in title or title.endswith(".") or _OPENS_BLOCK.match(title)
             if token.markup == "-" and is_sentence and not _PSEUDO_HEADING.match(title):
-                yield MarkdownBlock("text", written[:-1], line=line)
+                yield MarkdownBlock("text", block_lines[:-1], line=line)
             else:
                 yield MarkdownSection(title, int(token.tag[1]), line)
         elif token.type.endswith("list_open"):
-            opened = [t for t in tokens[start:end] if t.type == "list_item_open" and t.level == 1]
-            items = [_item(_lines(one, lines), first_line + _span(one)[0]) for one in opened]
-            if len({item.number for item in items}) == 1 and items[0].number:  # 1. 1. 1.
-                first = int(items[0].number)
-                items = [item._replace(number=str(n)) for n, item in enumerate(items, first)]
-            yield from _lists(items, written, line)
-        elif token.type != "hr" and not written[0].lstrip().startswith("<!--"):
-            kinds = {"paragraph_open": "text", "table_open": "table"}
-            yield MarkdownBlock(kinds.get(token.type, "code"), written, line=line)
+            items = _parse_list_items(tokens[start:end], lines, first_line)
+            yield from _split_list(items, block_lines, line)
+        elif token.type != "hr" and not block_lines[0].lstrip().startswith("<!--"):
+            yield MarkdownBlock(_BLOCK_KINDS.get(token.type, "code"), block_lines, line=line)
 
 
-def _lists(items: list[MarkdownItem], lines: list[str], line: int) -> Iterator[MarkdownBlock]:
-    """Bullets, a blank line and then checkboxes are one list to Markdown, and two to a reader."""
-    starts = [0] + [
-        at
-        for at, (before, item) in enumerate(pairwise(items), 1)
-        if not lines[item.line - line - 1] and _has_box(before) != _has_box(item)
+def _parse_list_items(tokens: list[Token], lines: list[str], first_line: int) -> list[MarkdownItem]:
+    """Return a list's top-level items. Items numbered `1. 1. 1.` become 1, 2 and 3."""
+    items = [
+        _parse_item(_get_token_lines(token, lines), first_line + _get_line_span(token)[0])
+        for token in tokens
+        if token.type == "list_item_open" and token.level == 1
     ]
+    if len({item.number for item in items}) == 1 and items[0].number:
+        first = int(items[0].number)
+        return [item._replace(number=str(number)) for number, item in enumerate(items, first)]
+    return items
+
+
+def _split_list(items: list[MarkdownItem], lines: list[str], line: int) -> Iterator[MarkdownBlock]:
+    """Split a list wherever a blank line separates plain bullets from checkboxes.
+
+    They are one list to Markdown, but two to a reader.
+    """
+    starts = [0]
+    for index, (previous, item) in enumerate(pairwise(items), 1):
+        follows_blank_line = not lines[item.line - line - 1]
+        if follows_blank_line and _has_checkbox(previous) != _has_checkbox(item):
+            starts.append(index)
     for start, end in pairwise([*starts, len(items)]):
         first = items[start].line
         last = items[end].line - 1 if end < len(items) else line + len(lines)
         yield MarkdownBlock("list", lines[first - line : last - line], items[start:end], first)
 
 
-def _has_box(item: MarkdownItem) -> bool:
+def _has_checkbox(item: MarkdownItem) -> bool:
     return item.text[:3].lower() in ("[ ]", "[x]")
 
 
-def _with_nested_fences(lines: list[str]) -> list[str]:
-    """Agents quote Markdown that has fences in a fence of the same length. Lengthen the outer one.
+def _lengthen_outer_fences(lines: list[str]) -> list[str]:
+    """Return the lines with more backticks on each code fence that contains other fences.
 
-    If that reading leaves a fence open, Markdown's own stands.
+    Agents quote Markdown that has fences inside a fence of the same length. If reading the fences
+    as nested leaves one open, the lines are returned unchanged.
     """
-    result, is_nested = list(lines), False
-    opened: list[tuple[int, re.Match[str]]] = []
-    for at, line in enumerate(lines):
+    result = list(lines)
+    has_inner_fence = False
+    open_fences: list[tuple[int, str, str]] = []  # Line index, backticks and language.
+    for index, line in enumerate(lines):
         if not (fence := _FENCE.fullmatch(line)):
             continue
-        if not opened:
-            opened, is_nested = [(at, fence)], False
-        elif len(fence[2]) < len(opened[-1][1][2]):
+        backticks = fence[2]
+        language = fence[3].strip().lower()
+        if not open_fences:
+            open_fences.append((index, backticks, language))
+            has_inner_fence = False
             continue
-        elif fence[3].strip():
-            if len(opened) == 1 and opened[0][1][3].strip().lower() in _QUOTES_MARKDOWN:
-                opened, is_nested = [*opened, (at, fence)], True
-        else:
-            start, _ = opened.pop()
-            for end in (start, at) if is_nested and not opened else ():
-                result[end] = lines[end].replace("```", "`" * 20, 1)
-    return lines if opened else result
+        start, opening_backticks, opening_language = open_fences[-1]
+        if len(backticks) < len(opening_backticks):
+            continue
+        if not language:
+            open_fences.pop()
+            if has_inner_fence and not open_fences:
+                for edge in (start, index):
+                    result[edge] = lines[edge].replace("```", "`" * 20, 1)
+        elif len(open_fences) == 1 and opening_language in _LANGUAGES_WITH_FENCES:
+            open_fences.append((index, backticks, language))
+            has_inner_fence = True
+    return lines if open_fences else result
 
 
-def _span(token: Token) -> list[int]:
+def _get_line_span(token: Token) -> list[int]:
+    """Return the indexes of the token's first line and of the line after its last."""
     assert token.map, "every block token has its lines"
     return token.map
 
 
-def _lines(token: Token, lines: list[str]) -> list[str]:
-    start, end = _span(token)
+def _get_token_lines(token: Token, lines: list[str]) -> list[str]:
+    """Return the lines that the token covers, without trailing blank ones."""
+    start, end = _get_line_span(token)
     while end > start + 1 and not lines[end - 1].strip():
         end -= 1
     return [line.rstrip() for line in lines[start:end]]
 
 
-def _item(lines: list[str], line: int) -> MarkdownItem:
-    bullet = _ITEM.match(lines[0])
+def _parse_item(lines: list[str], line_number: int) -> MarkdownItem:
+    """Parse a list item: drop the bullet, rejoin a wrapped first line, and dedent the rest."""
+    bullet = _BULLET.match(lines[0])
     assert bullet, "an item starts with its bullet"
-    rest = [one.expandtabs(4) if one[:1] == "\t" else one for one in lines[1:]]
-    indents = [len(one) - len(one.lstrip(" ")) for one in rest if one[:1] == " "]
-    indent = re.compile(f"^ {{,{min(indents, default=0)}}}")
-    rest = [indent.sub("", one) for one in rest]
-    text = lines[0][bullet.end() :]
-    last, joined = text, 0
-    while joined < len(rest) and _wraps(last, rest[joined]):
-        last, joined = rest[joined], joined + 1
-    return MarkdownItem(" ".join([text, *rest[:joined]]), rest[joined:], line, bullet[1] or "")
+    rest = [line.expandtabs(4) if line.startswith("\t") else line for line in lines[1:]]
+    indents = [len(line) - len(line.lstrip(" ")) for line in rest if line.startswith(" ")]
+    common_indent = re.compile(f"^ {{,{min(indents, default=0)}}}")
+    rest = [common_indent.sub("", line) for line in rest]
+    wrapped = [lines[0][bullet.end() :]]
+    for line in rest:
+        if not _is_wrapped(wrapped[-1], line):
+            break
+        wrapped.append(line)
+    return MarkdownItem(" ".join(wrapped), rest[len(wrapped) - 1 :], line_number, bullet[1] or "")
 
 
-def _wraps(line: str, following: str) -> bool:
-    if (
-        not re.match(r"[\w(`]", following)
-        or following[:3] == "```"
-        or _OPENS_BLOCK.match(following)
-    ):
+def _is_wrapped(line: str, following: str) -> bool:
+    """Guess whether `following` continues the sentence that `line` began."""
+    starts_like_prose = re.match(r"[\w(`]", following) and not following.startswith("```")
+    if not starts_like_prose or _OPENS_BLOCK.match(following):
         return False
-    is_full = len(line) >= _WRAPS_FROM and line[-1] not in ".:*)"
+    is_full = len(line) >= _MIN_WRAPPED_LINE_LENGTH and line[-1] not in ".:*)"
     is_unfinished = line.endswith((",", " the", " a", " and", " of", " to", " for", " with"))
     return is_full or is_unfinished or not following[0].isupper()
-
-
-def parse_table_rows(table: MarkdownBlock) -> list[list[str]]:
-    """The header first."""
-    lines = [table.lines[0], *table.lines[2:]]
-    return [
-        [
-            cell.strip().replace("\\|", "|")
-            for cell in re.split(r"(?<!\\)\|", line.strip().strip("|"))
-        ]
-        for line in lines
-    ]
-
-
-def collapse_repeats(text: str) -> str:
-    """Without long runs of spaces and signs, on which the patterns here would be slow."""
-    return re.sub(r"([ \t*_(\[+-])\1{3,}", r"\1\1\1", re.sub(r"[ \t]+", " ", text.strip()))
-
-
-def strip_markdown(text: str) -> str:
-    """Without links, bold and strike-through. Code is left as it is."""
-    markup = r"(`[^`]*`)|\[([^\[\]]+)\]\([^()]*\)|\*\*|~~|^__(?=.* )|(?<=\S)__$"
-    return re.sub(markup, lambda found: found[1] or found[2] or "", collapse_repeats(text)).strip()

@@ -1,4 +1,4 @@
-"""Which parts of a plan are its tasks.
+"""Decide which parts of a Markdown plan are its tasks.
 
 A plan that marks its tasks ("Task 1", a "Tasks" section, phases) is taken at its word, and its
 other sections are prose. Only a plan that marks none has each heading read as a task.
@@ -10,15 +10,14 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from backstory.core.text import shorten_line
-from backstory.tasks.entries import CANCELLED, DONE, lookup_state
 from backstory.tasks.ids import normalize_title
-from backstory.tasks.plans import markdown
-from backstory.tasks.plans.details import PlanTaskDetails, TaskMention, is_plan_field
+from backstory.tasks.plans.details import PlanTaskDetails, is_plan_field
+from backstory.tasks.plans.lists import ListKind, tasks_from_front_matter, tasks_from_lists
 from backstory.tasks.plans.markdown import (
     MarkdownBlock,
-    MarkdownItem,
     MarkdownSection,
+    parse_markdown,
+    parse_table_rows,
     strip_markdown,
 )
 from backstory.tasks.plans.names import (
@@ -32,219 +31,74 @@ from backstory.tasks.plans.names import (
     task_section_rank,
 )
 
-# Tasks from a plan's lists and tables, and from the `todos` in its front matter.
-
-
-_TITLE_AT_MOST = 160
-_BOLD_LEAD = re.compile(r"((?:\[.?\] )?\*\*[^*]+\*\*)(?:(?<=[:.]\*\*)| ?[:—–]| -) *(\S.*)")
-_TITLE_COLUMNS = ("task", "title", "name", "step", "item", "work", "action", "description")
-_NUMBER_COLUMNS = ("#", "id", "no", "no.", "task", "step")
-
-
-class ListKind(IntEnum):
-    """Of list, from the one that most surely has tasks."""
-
-    NONE = 0
-    CHECKBOXES = 1
-    NUMBERS = 2
-    BULLETS = 3
-
-
-def tasks_from_lists(
-    blocks: Sequence[MarkdownBlock], group: PlanGroup | None, down_to: ListKind
-) -> list[PlannedTask]:
-    """From the lists of the best kind that is there. A list is taken whole or not at all."""
-    found: dict[ListKind, list[MarkdownItem]] = {}
-    for lead, block in zip([None, *blocks], blocks, strict=False) if down_to else ():
-        items = _table_items(block) if block.kind == "table" else block.items
-        if items := [item for item in items if not _is_remark(item)]:
-            kind = min(map(_kind, items))
-            label = lead.lines[-1] if lead and lead.kind == "text" else ""
-            if kind <= down_to and _may_follow(label, kind):
-                found.setdefault(kind, []).extend(items)
-    items = found[min(found)] if found else []
-    return _outlined([task for item in items for task in _item_tasks(item, group)])
-
-
-def _kind(item: MarkdownItem) -> ListKind:
-    name = parse_title(item.text)
-    if name.checked is not None or name.is_task:
-        return ListKind.CHECKBOXES
-    return ListKind.NUMBERS if item.number or name.number else ListKind.BULLETS
-
-
-def _is_remark(item: MarkdownItem) -> bool:
-    """A bullet such as "**Goal:** …" or "Depends on: 1" is about the tasks, and is none of them."""
-    name = parse_title(item.text)
-    if not (name.title or name.prefix_word):
-        return True
-    if item.number or name.prefix_word or name.checked is not None:
-        return False
-    bold = re.match(r"\*\*([\w -]{2,30})(?::\*\*|\*\*:)", item.text)
-    is_known = bool(re.match(r"(?i)(?:goal|note|depends on|blocked by|status|files?):", item.text))
-    return is_known or bool(bold and (is_plan_field(item.text) or is_prose_title(bold[1])))
-
-
-def _may_follow(line: str, kind: ListKind) -> bool:
-    """Under a label, only checkboxes are tasks unless the label says that the items are."""
-    label = strip_markdown(line).rstrip(":").strip()
-    if (
-        len(label.split()) > 4
-        or not line.rstrip().endswith((":", "**"))
-        or task_section_rank(label)
-    ):
-        return True
-    if is_plan_field(line) or is_prose_title(label):
-        return False
-    return kind == ListKind.CHECKBOXES or bool(
-        re.search(r"(?i)\b(?:plan|step|task|will|do)s?\b", label)
-    )
-
-
-def _outlined(tasks: list[PlannedTask]) -> list[PlannedTask]:
-    """In a flat list, "2" only heads the "2.1" and "2.2" that follow it."""
-    kept: list[PlannedTask] = []
-    heads: dict[str, PlanGroup] = {}
-    for task, following in zip(tasks, [*tasks[1:], None], strict=False):
-        task.group = heads.get(task.name.number.rpartition(".")[0], task.group)
-        if (
-            task.name.number
-            and following
-            and following.name.number.startswith(f"{task.name.number}.")
-        ):
-            heads[task.name.number] = PlanGroup(task.name, task.group).apply_details(task.details)
-        else:
-            kept.append(task)
-    return kept
-
-
-def _item_tasks(
-    item: MarkdownItem, group: PlanGroup | None, *, may_group: bool = True
-) -> list[PlannedTask]:
-    name, rest = parse_title(item.text), ""
-    if lead := _BOLD_LEAD.fullmatch(item.text):
-        short = parse_title(lead[1])
-        if short.title and (short.number, short.prefix_word) == (name.number, name.prefix_word):
-            name, rest = name._replace(title=short.title), lead[2]
-    name, blocks = (
-        name._replace(number=name.number or item.number),
-        markdown.parse_item_blocks(item),
-    )
-    if name.is_group and may_group:
-        items = [one for block in blocks for one in block.items]
-        remarks = [MarkdownBlock("text", [one.text]) for one in items if _is_remark(one)]
-        texts = [block for block in blocks if block.kind == "text"]
-        inner = PlanGroup(name, group).apply_details(
-            PlanTaskDetails().read_blocks([*texts, *remarks])
-        )
-        if own := [one for one in items if not _is_remark(one)]:
-            return [task for one in own for task in _item_tasks(one, inner, may_group=False)]
-    if len(name.title) > _TITLE_AT_MOST:
-        rest = f"{name.title} {rest}".strip()
-        name = name._replace(title=shorten_line(name.title.partition(". ")[0], _TITLE_AT_MOST))
-    details = PlanTaskDetails().read_blocks(
-        [*([MarkdownBlock("text", [rest])] if rest else []), *blocks]
-    )
-    return [PlannedTask(name, details, item.line, group, is_list_item=True)]
-
-
-def _table_items(table: MarkdownBlock) -> list[MarkdownItem]:
-    """A row of a table of tasks reads as an item whose other columns are its fields."""
-    header, *rows = markdown.parse_table_rows(table)
-    names = [strip_markdown(cell).lower() for cell in header]
-
-    def is_numbers(column: int) -> bool:
-        cells = (strip_markdown(row[column]) for row in rows if column < len(row))
-        return all(re.fullmatch(r"(?i)(?:task |t-?|#)?[\d.]+", cell) for cell in cells)
-
-    numbers = next(
-        (at for at, n in enumerate(names) if n in _NUMBER_COLUMNS and is_numbers(at)), -1
-    )
-    titles = [names.index(n) for n in _TITLE_COLUMNS if n in names and names.index(n) != numbers]
-    if not titles or not (numbers >= 0 or "task" in names):
-        return []
-    items: list[MarkdownItem] = []
-    for line, row in enumerate(rows, table.line + 2):
-        cells = dict(enumerate(row[: len(header)]))
-        title, number = cells.pop(titles[0], ""), strip_markdown(cells.pop(numbers, ""))
-        rest = [f"{strip_markdown(header[at])}: {cell}" for at, cell in cells.items() if cell]
-        number = re.sub(r"^\D*0*(?=\d)", "", number).rstrip(".")
-        items.append(MarkdownItem(title, rest, line, number or str(len(items) + 1)))
-    return items
-
-
-def tasks_from_front_matter(text: str) -> list[PlannedTask]:
-    """Cursor keeps a plan's tasks there."""
-    if not re.search(r"(?im)^todos *:", text):
-        return []
-    from backstory.core import front_matter
-
-    todos = front_matter.parse_front_matter(text, first_line=1).get("todos")
-    tasks = []
-    for given in todos if isinstance(todos, list) else ():
-        todo = {k.lower(): one for k, one in given.items()} if isinstance(given, dict) else {}
-        if isinstance(title := todo.get("content"), str) and title.strip():
-            state = lookup_state(str(todo.get("status")))
-            needs = todo.get("dependencies")
-            after = (
-                [TaskMention(one, True) for one in needs if isinstance(one, str)]
-                if isinstance(needs, list)
-                else []
-            )
-            id = todo.get("id")
-            name = ParsedTitle(
-                title.strip(),
-                "",
-                id.lower() if isinstance(id, str) else "",
-                state == DONE,
-            )
-            if state != CANCELLED:
-                tasks.append(
-                    PlannedTask(name, PlanTaskDetails(depends_on=after), 1, None, is_list_item=True)
-                )
-    return tasks
-
-
 _ABOUT_THE_WORK = re.compile(r"(?i)implementation|execution|development")
 _ABOUT_CHECKS = re.compile(r"(?i)\b(?:test|testing|tests|qa|review|checklist)\b")
 _ABOUT_ORDER = re.compile(r"(?i)depend|order|sequenc")
 
 
 class _Rule(IntEnum):
-    """What is taken for a task. Each is tried only if those before it find nothing."""
+    """What counts as a task. Each rule admits more, and is tried if the earlier ones find none."""
 
-    MARKED = 0
-    STEPS = 1
-    BOXES = 2
+    MARKED = 0  # "Task 1", a row of numbered headings, and what is under "Phase 1" or "Tasks".
+    STEPS = 1  # What is under "Steps" or the like, or an opening list.
+    CHECKBOXES = 2
     HEADINGS = 3
-    APPROACH = 4
-    BULLETS = 5
+    APPROACH = 4  # What is under "Approach" or the like.
+    BULLETS = 5  # Any opening list.
+
+
+# The first rule that looks for tasks in a section, by the section's `task_section_rank`.
+_RULE_BY_SECTION_RANK = {1: _Rule.MARKED, 2: _Rule.STEPS, 3: _Rule.APPROACH}
+
+
+class _Surroundings(NamedTuple):
+    """What a heading's parent and siblings suggest about whether it is a task."""
+
+    in_task_section: bool
+    """It is inside a phase or a section such as "Tasks", where any heading can be a task."""
+    in_task_row: bool
+    """It is one of a row of tasks."""
+    is_aside: bool
+    """Its siblings are numbered, and it is not."""
+    verb_is_enough: bool
+    """Starting with a verb is enough to make it a task."""
 
 
 def parse_plan(text: str) -> Plan:
-    root, front_matter, warnings = markdown.parse_markdown(text)
-    title, tops = "", [section for section in root.children if section.level == 1]
-    if len(tops) == 1 or (
-        tops and not (parse_title(tops[0].title).prefix_word or task_section_rank(tops[0].title))
-    ):
-        title, at = strip_markdown(tops[0].title), root.children.index(tops[0])
-        root.children[at : at + 1] = tops[0].children
-        root.blocks += tops[0].blocks
+    """Read a plan's title and tasks from Markdown. Dependencies are left unresolved."""
+    root, front_matter, warnings = parse_markdown(text)
+    title = _pop_title(root)
     if todos := tasks_from_front_matter(front_matter):
-        return Plan(
-            title, todos, [strip_markdown(one.title) for one in root.children], [], warnings
-        )
-    plan = _best_reading(root, title, warnings)
-    plan.warnings += _left_out(root, plan)
+        skipped = [strip_markdown(section.title) for section in root.children]
+        return Plan(title, todos, skipped, warnings=warnings)
+    plan = _read_by_first_fitting_rule(root, title, warnings)
+    plan.warnings += _warn_of_skipped_checkboxes(root, plan)
     is_unnumbered = not any(task.name.number or task.is_list_item for task in plan.tasks)
     if is_unnumbered and any(task.details.depends_on for task in plan.tasks):
-        other = _as_agendum(root, title)
-        plan.agendum_variant = _titled(other) if len(other.tasks) >= len(plan.tasks) else None
-    return _titled(plan)
+        variant = _read_like_agendum(root, title)
+        if len(variant.tasks) >= len(plan.tasks):
+            plan.agendum_variant = _drop_untitled_tasks(variant)
+    return _drop_untitled_tasks(plan)
 
 
-def _titled(plan: Plan) -> Plan:
-    """Less what a heading such as a bare `##` would make. No command could name it."""
+def _pop_title(root: MarkdownSection) -> str:
+    """Return the plan's title, or "", and replace its heading in the tree with its contents."""
+    headings = [section for section in root.children if section.level == 1]
+    if not headings:
+        return ""
+    first = headings[0]
+    if len(headings) > 1 and (
+        parse_title(first.title).prefix_word or task_section_rank(first.title)
+    ):
+        return ""
+    index = root.children.index(first)
+    root.children[index : index + 1] = first.children
+    root.blocks += first.blocks
+    return strip_markdown(first.title)
+
+
+def _drop_untitled_tasks(plan: Plan) -> Plan:
+    """Replace each task that has no title with a warning, since no command could name it."""
     plan.warnings += [
         f"line {task.line}: this has no title, so it was not taken for a task."
         for task in plan.tasks
@@ -254,279 +108,310 @@ def _titled(plan: Plan) -> Plan:
     return plan
 
 
-def _as_agendum(root: MarkdownSection, title: str) -> Plan:
+def _read_like_agendum(root: MarkdownSection, title: str) -> Plan:
+    """Read each `##` and `###` heading as a task, numbered as agendum does: prose counts too."""
     plan = Plan(title, [])
-    for number, section in enumerate((one for one in root.descendants() if one.level in (2, 3)), 1):
-        name, details = parse_title(section.title), PlanTaskDetails().read_blocks(section.blocks)
-        for child in (one for one in section.children if one.level > 3):
-            details.read_section(child)
+    sections = [section for section in root.descendants() if section.level in (2, 3)]
+    for number, section in enumerate(sections, 1):
+        name = parse_title(section.title)._replace(number=str(number))
+        details = PlanTaskDetails().read_blocks(section.blocks)
+        for child in section.children:
+            if child.level > 3:
+                details.read_section(child)
         if is_prose_title(name.title, is_among_tasks=True) and not details.has_task_fields:
             plan.skipped.append(name.title)
         else:
-            plan.tasks.append(
-                PlannedTask(name._replace(number=str(number)), details, section.line, None)
-            )
+            plan.tasks.append(PlannedTask(name, details, section.line, group=None))
     return plan
 
 
-def _left_out(root: MarkdownSection, plan: Plan) -> Iterator[str]:
+def _warn_of_skipped_checkboxes(root: MarkdownSection, plan: Plan) -> Iterator[str]:
+    """Yield a warning for each skipped section with open checkboxes that is not clearly prose."""
     skipped = set(plan.skipped)
     for section in root.children:
-        if strip_markdown(section.title) in skipped and not is_prose_title(
-            parse_title(section.title).title
-        ):
-            items = (item for block in section.blocks for item in block.items)
-            if any(parse_title(item.text).checked is False for item in items):
-                yield (
-                    f"line {section.line}: the checkboxes under {strip_markdown(section.title)!r} were not "
-                    'taken for tasks. If they are, end that heading with "tasks".'
-                )
+        title = strip_markdown(section.title)
+        if title not in skipped or is_prose_title(parse_title(section.title).title):
+            continue
+        items = (item for block in section.blocks for item in block.items)
+        if any(parse_title(item.text).checked is False for item in items):
+            yield (
+                f"line {section.line}: the checkboxes under {title!r} were not "
+                'taken for tasks. If they are, end that heading with "tasks".'
+            )
 
 
-def _best_reading(root: MarkdownSection, title: str, warnings: list[str]) -> Plan:
-    plans = []
+def _read_by_first_fitting_rule(root: MarkdownSection, title: str, warnings: list[str]) -> Plan:
+    """Read the plan by each rule in turn, and return the first result with convincing tasks."""
+    plans = {}
     for rule in _Rule:
-        reading = _Reading(root, rule)
-        tasks = _once(reading.tasks())
-        plans.append(Plan(title, tasks, reading.skipped, reading.remarks, warnings))
-        is_found = any(
-            task.is_explicit if rule < _Rule.HEADINGS else task.is_certain for task in tasks
-        )
-        # Checkboxes under a few of the headings are those headings' own.
-        passed_over = [one for one in reading.skipped if not is_prose_title(parse_title(one).title)]
-        if is_found and (rule != _Rule.BOXES or len(passed_over) <= len({t.group for t in tasks})):
-            break
+        reader = _SectionReader(root, rule)
+        tasks = _merge_repeated_tasks(reader.read_tasks())
+        plans[rule] = Plan(title, tasks, reader.skipped, reader.dependency_lines, warnings)
+        if _is_convincing(plans[rule], rule):
+            return plans[rule]
+        # Even doubtful headings are better than the last resort, a list of plain bullets.
         if rule == _Rule.APPROACH and plans[_Rule.HEADINGS].tasks:
             return plans[_Rule.HEADINGS]
-    return plans[-1]
+    return plans[_Rule.BULLETS]
 
 
-def _once(tasks: list[PlannedTask]) -> list[PlannedTask]:
-    """A checklist or a table that repeats the plan's sections only adds to what they say."""
+def _is_convincing(plan: Plan, rule: _Rule) -> bool:
+    """Return whether the tasks that a rule found are good enough to try no further rule."""
+    if rule >= _Rule.HEADINGS:
+        return any(task.is_certain for task in plan.tasks)
+    if rule == _Rule.CHECKBOXES:
+        # If only a few headings have checkboxes, the headings are the tasks.
+        passed_over = sum(not is_prose_title(parse_title(title).title) for title in plan.skipped)
+        if passed_over > len({task.group for task in plan.tasks}):
+            return False
+    return any(task.is_explicit for task in plan.tasks)
 
-    def keys(task: PlannedTask) -> list[str]:
-        is_telling = (
-            task.name.is_task or "." in task.name.number or (task.is_list_item and not task.phase)
-        )
-        return [normalize_title(task.title), *([f"#{task.name.number}"] * is_telling)]
 
-    sections = {key: task for task in tasks if not task.is_list_item for key in keys(task)}
-    kept = []
+def _merge_repeated_tasks(tasks: list[PlannedTask]) -> list[PlannedTask]:
+    """Drop each list item that repeats a section's task, giving that its tick and dependencies."""
+    from_sections = {}
     for task in tasks:
-        same = (sections[key] for key in keys(task) if task.is_list_item and key in sections)
-        if original := next(same, None):
+        if not task.is_list_item:
+            from_sections.update(dict.fromkeys(_identifying_keys(task), task))
+    merged = []
+    for task in tasks:
+        keys = _identifying_keys(task) if task.is_list_item else []
+        original = next(filter(None, map(from_sections.get, keys)), None)
+        if original:
             original.details.is_done |= task.is_done
             original.details.depends_on += [*task.name.mentions, *task.details.depends_on]
         else:
-            kept.append(task)
-    return kept
+            merged.append(task)
+    return merged
 
 
-class _Company(NamedTuple):
-    """What a heading's place says of it."""
-
-    is_inside: bool
-    """Of a phase or a section such as "Tasks", where any heading can be a task."""
-    is_in_row: bool
-    """It is one of a row of tasks."""
-    is_aside: bool
-    """Its neighbours are numbered, and it is not."""
-    takes_actions: bool
-    """Starting with a verb is enough to make it a task."""
+def _identifying_keys(task: PlannedTask) -> list[str]:
+    """Return the task's normalized title, and also its number if that holds across the plan."""
+    keys = [normalize_title(task.title)]
+    if task.name.is_task or "." in task.name.number or (task.is_list_item and not task.phase):
+        keys.append(f"#{task.name.number}")
+    return keys
 
 
-class _Reading:
+class _SectionReader:
+    """One pass over a plan's sections, which collects the tasks that one rule admits."""
+
     def __init__(self, root: MarkdownSection, rule: _Rule) -> None:
         self._root = root
         self._rule = rule
-        self._uses = Counter(normalize_title(section.title) for section in root.descendants())
+        self._title_counts = Counter(normalize_title(part.title) for part in root.descendants())
         self.skipped: list[str] = []
-        self.remarks: list[str] = []
+        self.dependency_lines: list[str] = []
 
-    def tasks(self) -> list[PlannedTask]:
-        rule = self._rule
-        kind = (
-            ListKind.BULLETS
-            if rule == _Rule.BULLETS
-            else ListKind.NUMBERS
-            if rule
-            else ListKind.NONE
-        )
-        opening = tasks_from_lists(self._root.blocks, None, kind)
-        is_work = 2 * sum(map(_sounds_like_work, opening)) >= len(opening)
-        if not (is_work or rule >= _Rule.APPROACH):
+    def read_tasks(self) -> list[PlannedTask]:
+        """Return the tasks in the list before the first heading, and then those in the sections."""
+        if self._rule == _Rule.MARKED:
+            weakest_list = ListKind.NONE
+        elif self._rule == _Rule.BULLETS:
+            weakest_list = ListKind.BULLETS
+        else:
+            weakest_list = ListKind.NUMBERS
+        opening = tasks_from_lists(self._root.blocks, None, weakest_list)
+        is_mostly_work = 2 * sum(map(_sounds_like_work, opening)) >= len(opening)
+        if not is_mostly_work and self._rule < _Rule.APPROACH:
             opening = []
         if not opening and any(block.items for block in self._root.blocks):
             self.skipped.append("the list before the first heading")
-        return opening + self._sections(self._root.children, None, is_inside=False)
+        return opening + self._read_siblings(self._root.children, None, in_task_section=False)
 
-    def _sections(
-        self, sections: Sequence[MarkdownSection], group: PlanGroup | None, *, is_inside: bool
+    def _read_siblings(
+        self, sections: Sequence[MarkdownSection], group: PlanGroup | None, *, in_task_section: bool
     ) -> list[PlannedTask]:
+        """Return the tasks in sections of one parent, and note the sections that have none."""
+        by_headings = self._rule == _Rule.HEADINGS
         names = [parse_title(section.title) for section in sections]
-        marked = [at for at, name in enumerate(names) if name.is_task]
-        is_row = is_inside or (not group and _is_numbered_work(names))
-        some_numbered = any(name.number and not is_prose_title(name.title) for name in names)
-        takes_actions = is_inside or self._rule == _Rule.HEADINGS or bool(marked)
-        if self._rule == _Rule.HEADINGS and not marked:
-            marked = [
-                at
-                for at, one in enumerate(sections)
-                if PlanTaskDetails().read_blocks(one.blocks).has_task_fields
-            ]
-        found = []
-        for at, (section, name) in enumerate(zip(sections, names, strict=True)):
-            is_between = bool(marked) and marked[0] < at < marked[-1]
-            is_in_row = bool(is_row and name.number) or (
-                is_between
-                and not is_prose_title(name.title, is_among_tasks=self._rule == _Rule.HEADINGS)
+        task_indexes = [index for index, name in enumerate(names) if name.is_task]
+        numbers_mean_tasks = in_task_section or (not group and _is_numbered_work(names))
+        has_numbered = any(name.number and not is_prose_title(name.title) for name in names)
+        verb_is_enough = in_task_section or by_headings or bool(task_indexes)
+        if by_headings and not task_indexes:
+            task_indexes = [index for index, part in enumerate(sections) if _has_task_fields(part)]
+        tasks = []
+        for index, (section, name) in enumerate(zip(sections, names, strict=True)):
+            is_between_tasks = bool(task_indexes) and task_indexes[0] < index < task_indexes[-1]
+            in_task_row = bool(numbers_mean_tasks and name.number) or (
+                is_between_tasks and not is_prose_title(name.title, is_among_tasks=by_headings)
             )
-            company = _Company(
-                is_inside, is_in_row, some_numbered and not name.number, takes_actions
-            )
-            before = len(self.skipped)
-            if tasks := self._section(section, name, group, company):
-                found += tasks
+            is_aside = has_numbered and not name.number
+            surroundings = _Surroundings(in_task_section, in_task_row, is_aside, verb_is_enough)
+            skipped_count = len(self.skipped)
+            if section_tasks := self._read_section(section, name, group, surroundings):
+                tasks += section_tasks
             else:
-                self.skipped[before:] = [strip_markdown(section.title)]
+                # Its title stands for any subsections that were noted meanwhile.
+                self.skipped[skipped_count:] = [strip_markdown(section.title)]
                 if _ABOUT_ORDER.search(section.title):
-                    blocks = (
-                        block for one in (section, *section.descendants()) for block in one.blocks
-                    )
-                    self.remarks += [line for block in blocks for line in _remarks(block)]
-        return found
+                    self.dependency_lines += _iter_dependency_lines(section)
+        return tasks
 
-    def _section(
+    def _read_section(
         self,
         section: MarkdownSection,
         name: ParsedTitle,
         group: PlanGroup | None,
-        company: _Company,
+        surroundings: _Surroundings,
     ) -> list[PlannedTask]:
-        is_inside, is_in_row, is_aside, takes_actions = company
+        """Return a section's tasks, reading it as a task, a group or prose by what it is called."""
         if name.is_task or (name.checked is False and not name.is_group):
-            return self._task(section, name, group)
+            return self._read_task(section, name, group)
         if name.is_group:
             if is_prose_title(name.title.lstrip("("), is_numbered=True, is_among_tasks=True):
-                return self._called_tasks(section, group)
-            within = self._group(section, name, group, ListKind.BULLETS, is_inside=True)
-            return within or self._task(section, name, group)
-        is_labelled = PlanTaskDetails().read_blocks(section.blocks).has_task_fields
+                return self._read_tasks_in_prose(section, group)
+            tasks = self._read_group(section, name, group, ListKind.BULLETS, is_task_section=True)
+            return tasks or self._read_task(section, name, group)
+        has_fields = _has_task_fields(section)
         if rank := task_section_rank(name.title):
-            is_open = (
-                is_inside or self._rule >= (_Rule.MARKED, _Rule.STEPS, _Rule.APPROACH)[rank - 1]
+            is_admitted = surroundings.in_task_section or self._rule >= _RULE_BY_SECTION_RANK[rank]
+            if not is_admitted:
+                weakest_list = ListKind.NONE
+            elif (has_fields and rank > 1) or is_prose_title(name.title):
+                weakest_list = ListKind.CHECKBOXES
+            else:
+                weakest_list = ListKind.BULLETS
+            tasks = self._read_group(
+                section, name, group, weakest_list, is_task_section=is_admitted
             )
-            is_boxes_only = (is_labelled and rank > 1) or is_prose_title(name.title)
-            kind = (
-                ListKind.NONE
-                if not is_open
-                else ListKind.CHECKBOXES
-                if is_boxes_only
-                else ListKind.BULLETS
-            )
-            within = self._group(section, name, group, kind, is_inside=is_open)
-            if within or not (is_labelled or is_in_row):
-                return within
-        elif not is_labelled and is_prose_title(
-            name.title, is_numbered=bool(name.number), is_among_tasks=is_in_row
+            if tasks or not (has_fields or surroundings.in_task_row):
+                return tasks
+        elif not has_fields and is_prose_title(
+            name.title, is_numbered=bool(name.number), is_among_tasks=surroundings.in_task_row
         ):
             if _ABOUT_THE_WORK.search(name.title):
-                return self._group(section, name, group, ListKind.NONE, is_inside=False)
-            return self._called_tasks(section, group)
-        is_work = is_labelled or (takes_actions and is_action_title(name.title))
-        # A heading that every phase has, such as "Approach", is a part of their form.
-        is_form = is_inside and self._uses[normalize_title(section.title)] > 1 and not name.number
-        may_be = (is_inside or self._rule == _Rule.HEADINGS) and not (is_aside or is_form)
-        has_tasks = any(map(_is_called_task, section.children))
-        if has_tasks or not (is_work or (is_in_row and not is_inside)):
-            kinds = [block.kind for block in section.blocks]
-            kind = ListKind.CHECKBOXES if is_inside or self._rule == _Rule.BOXES else ListKind.NONE
-            if may_be and not name.number and kinds == ["list"]:
-                kind = ListKind.NUMBERS
-            if within := self._group(section, name, group, kind, is_inside=is_inside):
-                for task in within if not is_inside and _ABOUT_CHECKS.search(name.title) else ():
-                    task.is_explicit = task.is_certain = task.name.is_task
-                return within
-        if not (is_work or may_be or is_in_row):
+                return self._read_group(section, name, group, ListKind.NONE, is_task_section=False)
+            return self._read_tasks_in_prose(section, group)
+        return self._read_unmarked(section, name, group, surroundings, has_fields=has_fields)
+
+    def _read_unmarked(
+        self,
+        section: MarkdownSection,
+        name: ParsedTitle,
+        group: PlanGroup | None,
+        surroundings: _Surroundings,
+        *,
+        has_fields: bool,
+    ) -> list[PlannedTask]:
+        """Return the tasks of a section whose title does not settle it, going by its context."""
+        in_task_section, in_task_row, is_aside, verb_is_enough = surroundings
+        is_work = has_fields or (verb_is_enough and is_action_title(name.title))
+        # A heading that every phase has, such as "Approach", belongs to their template.
+        is_repeated = self._title_counts[normalize_title(section.title)] > 1
+        is_template = in_task_section and is_repeated and not name.number
+        admits_any_heading = in_task_section or self._rule == _Rule.HEADINGS
+        may_be_task = admits_any_heading and not (is_aside or is_template)
+        is_likely_task = is_work or (in_task_row and not in_task_section)
+        if any(map(_is_labelled_task, section.children)) or not is_likely_task:
+            is_only_a_list = [block.kind for block in section.blocks] == ["list"]
+            if may_be_task and not name.number and is_only_a_list:
+                weakest_list = ListKind.NUMBERS
+            elif in_task_section or self._rule == _Rule.CHECKBOXES:
+                weakest_list = ListKind.CHECKBOXES
+            else:
+                weakest_list = ListKind.NONE
+            tasks = self._read_group(
+                section, name, group, weakest_list, is_task_section=in_task_section
+            )
+            if tasks:
+                # A checklist for testing or review is no proof that the plan's tasks were found.
+                if not in_task_section and _ABOUT_CHECKS.search(name.title):
+                    for task in tasks:
+                        task.is_explicit = task.is_certain = task.name.is_task
+                return tasks
+        if not (is_work or may_be_task or in_task_row):
             return []
-        tasks = self._task(section, name, group)
-        tasks[0].is_explicit = is_inside or is_in_row
-        tasks[0].is_certain = is_work or is_inside or bool(name.number)
+        tasks = self._read_task(section, name, group)
+        tasks[0].is_explicit = in_task_section or in_task_row
+        tasks[0].is_certain = is_work or in_task_section or bool(name.number)
         return tasks
 
-    def _called_tasks(self, section: MarkdownSection, group: PlanGroup | None) -> list[PlannedTask]:
-        """Within prose, only what calls itself a task is one."""
-        found = []
+    def _read_tasks_in_prose(
+        self, section: MarkdownSection, group: PlanGroup | None
+    ) -> list[PlannedTask]:
+        """Return the tasks below a prose section: only headings like "Task 1" or "T1" count."""
+        tasks = []
         for child in section.children:
-            if (name := parse_title(child.title)).prefix_word in ("task", "t"):
-                found += self._task(child, name, group)
+            name = parse_title(child.title)
+            if name.prefix_word in ("task", "t"):
+                tasks += self._read_task(child, name, group)
             else:
-                found += self._called_tasks(child, group)
-        return found
+                tasks += self._read_tasks_in_prose(child, group)
+        return tasks
 
-    def _group(
+    def _read_group(
         self,
         section: MarkdownSection,
         name: ParsedTitle,
         parent: PlanGroup | None,
-        down_to: ListKind,
+        weakest_list: ListKind,
         *,
-        is_inside: bool,
+        is_task_section: bool,
     ) -> list[PlannedTask]:
-        group, before = PlanGroup(name, parent), len(self.skipped)
-        below = self._sections(section.children, group, is_inside=is_inside)
-        if below:  # A list beside headings is more likely about them.
-            is_marked = any(task.name.is_task and not task.is_list_item for task in below)
-            down_to = ListKind.NONE if is_marked else min(down_to, ListKind.CHECKBOXES)
-        items = tasks_from_lists(section.blocks, group, down_to)
-        if not (items or below):
-            del self.skipped[before:]
+        """Read a section as a group, and return the tasks in its lists and its subsections."""
+        group = PlanGroup(name, parent)
+        skipped_count = len(self.skipped)
+        subtasks = self._read_siblings(section.children, group, in_task_section=is_task_section)
+        # A list beside headings that are tasks is more likely about them.
+        if any(task.name.is_task and not task.is_list_item for task in subtasks):
+            weakest_list = ListKind.NONE
+        elif subtasks:
+            weakest_list = min(weakest_list, ListKind.CHECKBOXES)
+        list_tasks = tasks_from_lists(section.blocks, group, weakest_list)
+        if not (list_tasks or subtasks):
+            del self.skipped[skipped_count:]
             return []
-        # What the tasks' own items say is not the group's.
-        lines = {task.line for task in items}
-        details = PlanTaskDetails().read_blocks(
-            [one for block in section.blocks for one in _without(block, lines)]
-        )
+        # The fields in the tasks' own items are not the group's.
+        task_lines = {task.line for task in list_tasks}
+        blocks = [part for block in section.blocks for part in _omit_items(block, task_lines)]
+        details = PlanTaskDetails().read_blocks(blocks)
         for child in section.children:
             if is_plan_field(strip_markdown(child.title)):
                 details.read_section(child)
         group.apply_details(details)
-        return items + below
+        return list_tasks + subtasks
 
-    def _task(
+    def _read_task(
         self, section: MarkdownSection, name: ParsedTitle, group: PlanGroup | None
     ) -> list[PlannedTask]:
+        """Read a section as a task, and return it with any subsections that are tasks themselves.
+
+        If those are numbered like 2.1 and 2.2 under 2, the section is only their group.
+        """
         details = PlanTaskDetails().read_blocks(section.blocks)
-        separate = [child for child in section.children if _stands_alone(child, name, details)]
+        separate = {child for child in section.children if _is_separate_task(child, name, details)}
         numbers = [parse_title(child.title).number for child in separate]
-        if name.number and numbers and all(one.startswith(f"{name.number}.") for one in numbers):
-            return self._group(section, name, group, ListKind.NONE, is_inside=True)
-        tasks, apart = [PlannedTask(name, details, section.line, group)], set(separate)
+        prefix = f"{name.number}."
+        if name.number and numbers and all(number.startswith(prefix) for number in numbers):
+            return self._read_group(section, name, group, ListKind.NONE, is_task_section=True)
+        tasks = [PlannedTask(name, details, section.line, group)]
         for child in section.children:
-            if child in apart:
-                tasks += self._task(child, own := parse_title(child.title), group)
-                tasks[-1].is_explicit = own.is_task
+            if child in separate:
+                child_name = parse_title(child.title)
+                tasks += self._read_task(child, child_name, group)
+                tasks[-1].is_explicit = child_name.is_task
             else:
                 details.read_section(child)
         return tasks
 
 
 def _is_numbered_work(names: list[ParsedTitle]) -> bool:
-    """A design document numbers its headings too, and many of those are prose."""
+    """Return whether numbered sibling headings are tasks, not the chapters of a design document."""
     titles = [name.title for name in names if name.number and not name.prefix_word]
-    if len(titles) < 2 or any(
-        name.prefix_word or task_section_rank(name.title) == 1 for name in names
-    ):
+    if len(titles) < 2:
         return False
-    if any(
-        task_section_rank(one) or is_prose_title(one, is_numbered=True, is_among_tasks=True)
-        for one in titles
-    ):
+    if any(name.prefix_word or task_section_rank(name.title) == 1 for name in names):
         return False
+    for title in titles:
+        if task_section_rank(title) or is_prose_title(title, is_numbered=True, is_among_tasks=True):
+            return False
     return not is_prose_title(titles[0]) and 2 * sum(map(is_prose_title, titles)) < len(titles)
 
 
 def _sounds_like_work(task: PlannedTask) -> bool:
+    """Return whether a list item has a checkbox, a label, a dependency or a leading verb."""
     name = task.name
     return bool(
         name.checked is not None
@@ -537,13 +422,21 @@ def _sounds_like_work(task: PlannedTask) -> bool:
     )
 
 
-def _is_called_task(section: MarkdownSection) -> bool:
+def _has_task_fields(section: MarkdownSection) -> bool:
+    """Return whether the section's own text lists files, dependencies or acceptance criteria."""
+    return PlanTaskDetails().read_blocks(section.blocks).has_task_fields
+
+
+def _is_labelled_task(section: MarkdownSection) -> bool:
+    """Return whether a heading is labelled like "Task 1". A "Step 1" may be part of a task."""
     name = parse_title(section.title)
     return name.is_task and name.prefix_word != "step"
 
 
-def _stands_alone(child: MarkdownSection, parent: ParsedTitle, details: PlanTaskDetails) -> bool:
-    """Whether a heading below a task's is a task too, as in agendum, and not part of its notes."""
+def _is_separate_task(
+    child: MarkdownSection, parent_name: ParsedTitle, parent_details: PlanTaskDetails
+) -> bool:
+    """Return whether a heading below a task is a task too, as in agendum, rather than its notes."""
     name = parse_title(child.title)
     if (
         name.prefix_word
@@ -551,30 +444,33 @@ def _stands_alone(child: MarkdownSection, parent: ParsedTitle, details: PlanTask
         or is_prose_title(name.title)
         or task_section_rank(name.title)
     ):
-        return _is_called_task(child)
-    is_agendums = details.has_task_fields and child.level == 3 and not parent.number
-    return not parent.prefix_word and (
-        is_agendums or PlanTaskDetails().read_blocks(child.blocks).has_task_fields
-    )
+        return _is_labelled_task(child)
+    if parent_name.prefix_word:
+        return False
+    is_like_agendum = parent_details.has_task_fields and child.level == 3 and not parent_name.number
+    return is_like_agendum or _has_task_fields(child)
 
 
-def _without(block: MarkdownBlock, lines: set[int]) -> list[MarkdownBlock]:
+def _omit_items(block: MarkdownBlock, lines: set[int]) -> list[MarkdownBlock]:
+    """Return the block without the items that start on `lines`. If it has any, the rest is text."""
     if lines.isdisjoint(range(block.line, block.line + len(block.lines))):
         return [block]
     return [MarkdownBlock("text", [item.text]) for item in block.items if item.line not in lines]
 
 
-def _remarks(block: MarkdownBlock) -> list[str]:
-    """A table's rows are put as sentences."""
-    if block.kind != "table":
-        return [strip_markdown(line) for line in block.lines]
-    header, *rows = markdown.parse_table_rows(block)
-    columns = [
-        at for at, name in enumerate(header) if at and re.search(r"(?i)depend|blocked", name)
-    ]
-    return [
-        strip_markdown(f"{row[0]} depends on {row[at]}")
-        for row in rows
-        for at in columns
-        if at < len(row)
-    ]
+def _iter_dependency_lines(section: MarkdownSection) -> Iterator[str]:
+    """Yield each line in and below a section as plain text, with tables' rows as sentences."""
+    for part in (section, *section.descendants()):
+        for block in part.blocks:
+            lines = _table_to_sentences(block) if block.kind == "table" else block.lines
+            yield from map(strip_markdown, lines)
+
+
+def _table_to_sentences(table: MarkdownBlock) -> Iterator[str]:
+    """Yield "A depends on B" for each cell B of a dependency column, where A starts its row."""
+    header, *rows = parse_table_rows(table)
+    is_dependency = [re.search(r"(?i)depend|blocked", name) for name in header]
+    for row in rows:
+        for cell, matches in zip(row[1:], is_dependency[1:], strict=False):
+            if matches:
+                yield f"{row[0]} depends on {cell}"
