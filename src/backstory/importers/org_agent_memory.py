@@ -1,4 +1,4 @@
-"""org-agent-memory: an Org file a project, in the layout that ours have, and a journal."""
+"""Read org-agent-memory's files: one for each project, laid out like a board, and a journal."""
 
 import re
 from collections import Counter
@@ -30,86 +30,103 @@ from backstory.tasks.board import LOG_SECTION, Board
 
 
 def read_org_memory_store(path: Path, environment: Environment) -> StoreContents:
-    """The path is a file, the folder of the projects' files, or the folder above that."""
-    found = StoreContents()
-    paths = [path] if path.is_file() else glob_files(path, "*.org")
-    beneath = glob_files(path, "*/*.org")
+    """Read one Org file, the folder of the projects' files, or the folder above that."""
+    contents = StoreContents()
+    top_files = [path] if path.is_file() else glob_files(path, "*.org")
+    nested_files = glob_files(path, "*/*.org")
     with suppress(BadInput):
-        theirs = OrgLocations(environment, Settings())
-        is_own = theirs.journal.is_file() and theirs.journal.parent != environment.memory_dir
-        paths += [theirs.journal] * (
-            is_own and theirs.folder == path and theirs.journal not in paths
-        )
-    for file in (*paths, *beneath):
-        with found.collect_errors(file):
+        # The tool's journal may be kept outside its folder.
+        locations = OrgLocations(environment, Settings())
+        journal_file = locations.journal
+        is_foreign = journal_file.is_file() and journal_file.parent != environment.memory_dir
+        if is_foreign and locations.folder == path and journal_file not in top_files:
+            top_files.append(journal_file)
+    for file in (*top_files, *nested_files):
+        with contents.collect_errors(file):
             parsed = files.parse_org_file(file, redact(read_store_file(file)).encode())
             if parsed.conflict_line:
                 raise BadInput(f"it has a merge conflict at line {parsed.conflict_line}")
             board = Board(file.stem, parsed)
             is_project = len(board.sections) > 1 or "WORK_ID" in parsed.outline.to_bytes().decode()
-            days = list(_days(parsed.outline))
+            days = list(_find_days(parsed.outline))
             if days and not board.sections:
-                _journal(file, parsed.outline, days, found)
-            elif is_project or file == path or (board.sections and file in paths):
-                found.items += _project(board, SourceProject(file.stem, file=file))
+                _read_journal(file, parsed.outline, days, contents)
+            elif is_project or file == path or (board.sections and file in top_files):
+                contents.items += _read_board(board, SourceProject(file.stem, file=file))
             elif parsed.outline.headings:
-                found.warnings.append(f"{file} is neither a project nor a journal, and was left.")
-    return found
+                contents.warnings.append(
+                    f"{file} is neither a project nor a journal, and was left."
+                )
+    return contents
 
 
-def _project(board: Board, project: SourceProject) -> Iterator[ImportItem]:
-    headings, name = board.outline.headings, project.name
-    taken = {headings[at] for at in board.sections.values() if not headings[at].section.strip()}
+def _read_board(board: Board, project: SourceProject) -> Iterator[ImportItem]:
+    """Yield a board's tasks, captures and Log entries, and all its other text as one leftover."""
+    name = project.name
+    headings = board.outline.headings
+    section_headings = (headings[index] for index in board.sections.values())
+    covered = {heading for heading in section_headings if not heading.section.strip()}
     for entry in sorted(board.positions, key=board.positions.__getitem__):
-        taken.update(entry.subtree)
+        covered.update(entry.subtree)
         yield OrgEntry(f"{name}/{entry.KIND}/{entry.id}", project, entry)
-    seen = Counter[str]()
+    key_counts = Counter[str]()
     for record in reversed(list(log.iter_newest_first(board))):
-        taken.update(record.subtree)
+        covered.update(record.subtree)
         key = f"{name}/{record.day}/{record.heading.title}/{record.heading.get_property('WORK_ID')}"
-        seen[key] += 1
-        yield OrgRecord(f"{key}/{seen[key]}", project, record)
+        key_counts[key] += 1
+        yield OrgRecord(f"{key}/{key_counts[key]}", project, record)
     if LOG_SECTION in board.sections:
-        days = (headings[at] for at in board.outline.children(board.sections[LOG_SECTION]))
-        taken.update(
-            one for one in days if journal.DAY_PATTERN.match(one.title) and not one.section.strip()
-        )
+        for index in board.outline.children(board.sections[LOG_SECTION]):
+            day = headings[index]
+            if journal.DAY_PATTERN.match(day.title) and not day.section.strip():
+                covered.add(day)
     preamble = re.sub(r"(?m)^#(?:\+| ).*\n?", "", board.outline.preamble)
-    if rest := "".join([preamble, *(one.text for one in headings if one not in taken)]).strip():
+    other_text = "".join(heading.text for heading in headings if heading not in covered)
+    if rest := (preamble + other_text).strip():
         yield Leftover(f"{name}/rest", project, f"the rest of {name}.org", rest)
 
 
-def _days(outline: Outline) -> Iterator[tuple[str, int]]:
-    for at, heading in enumerate(outline.headings):
-        if not heading.keyword and (day := journal.DAY_PATTERN.match(heading.title)):
-            yield day[1], at
+def _find_days(outline: Outline) -> Iterator[tuple[str, int]]:
+    """Yield the date and the index of each heading that stands for a day."""
+    for index, heading in enumerate(outline.headings):
+        match = journal.DAY_PATTERN.match(heading.title)
+        if match and not heading.keyword:
+            yield match[1], index
 
 
-def _journal(
-    file: Path, outline: Outline, days: list[tuple[str, int]], found: StoreContents
+def _read_journal(
+    file: Path, outline: Outline, days: list[tuple[str, int]], contents: StoreContents
 ) -> None:
-    """It may be a diary too, so only what the tool may have written is taken."""
-    headings, seen, others = outline.headings, Counter[str](), 0
-    captured = {one.heading for one, _ in journal.iter_entries(outline)}
-    taken: set[Heading] = set()
-    for day, start in days:
-        for part in outline.children(start):
-            is_list = headings[part].title.lower() in ("logs", "tasks")
-            for at in outline.children(part) if is_list else [part]:
-                if headings[at] in taken:
+    """Add a journal's captures, and the entries under each day's Logs and Tasks, to `contents`.
+
+    The file may be a diary too, so only what the tool may have written is taken.
+    """
+    headings = outline.headings
+    captures = {entry.heading for entry, _ in journal.iter_entries(outline)}
+    covered: set[Heading] = set()
+    key_counts = Counter[str]()
+    has_other_text = False
+    for day, day_index in days:
+        for child in outline.children(day_index):
+            is_list = headings[child].title.lower() in ("logs", "tasks")
+            entry_indexes = outline.children(child) if is_list else [child]
+            for index in entry_indexes:
+                if headings[index] in covered:
                     continue
-                if not (is_list or headings[at] in captured):
-                    others += 1
+                if not (is_list or headings[index] in captures):
+                    has_other_text = True
                     continue
-                taken.update(tree := headings[at : outline.subtree_end(at)])
-                seen[key := f"{day}/{tree[0].title}"] += 1
+                tree = headings[index : outline.subtree_end(index)]
+                covered.update(tree)
+                key = f"{day}/{headings[index].title}"
+                key_counts[key] += 1
                 entry = entries.OrgCapture("", tree, "journal", is_archived=False)
-                found.items.append(JournalEntry(f"{key}/{seen[key]}", file, day, entry))
-    if others:
-        found.warnings.append(f"What is not under a day's Logs or Tasks was left in {file}.")
+                contents.items.append(JournalEntry(f"{key}/{key_counts[key]}", file, day, entry))
+    if has_other_text:
+        contents.warnings.append(f"What is not under a day's Logs or Tasks was left in {file}.")
 
 
-def _usual_places(environment: Environment, _: Sequence[Path]) -> list[Path]:
+def _list_default_paths(environment: Environment, _: Sequence[Path]) -> list[Path]:
     base = environment.path_from_variable("XDG_DATA_HOME") or environment.home / ".local/share"
     with suppress(BadInput):
         return [OrgLocations(environment, Settings()).folder or base / "org-agent-memory"]
@@ -117,5 +134,5 @@ def _usual_places(environment: Environment, _: Sequence[Path]) -> list[Path]:
 
 
 ORG_MEMORY_IMPORTER = Importer(
-    read_org_memory_store, _usual_places, "its folder of Org files, or one of them"
+    read_org_memory_store, _list_default_paths, "its folder of Org files, or one of them"
 )

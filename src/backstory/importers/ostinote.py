@@ -1,4 +1,8 @@
-"""ostinote, and the `remember` plugin before it: a folder of layers for each project."""
+"""Read a store of ostinote, or of the `remember` plugin before it.
+
+Each project has a folder of layers: `now.md`, a file for each day, and summaries of older days.
+They become entries of the digest. A model wrote them, so their format varies.
+"""
 
 import re
 import shlex
@@ -48,275 +52,321 @@ from backstory.importers.records import (
 )
 from backstory.projects.checkout import is_checkout
 
-# ostinote's layers as entries of the digest. A model wrote them, so their shapes stray.
-
-
-_NOW = "now.md"
+_STORE_FOLDERS = (".ostinote", ".remember")
+_CONFIG_FILE = "config.json"
+_IDENTITY_FILE = "identity.md"
+_CORE_MEMORIES_FILE = "core-memories.md"
+_NOW_FILE = "now.md"
 _DAY_FILE = re.compile(r"today-(\d{4}-\d\d-\d\d)(?:\.done)?(?:[.-][\w.-]+)?\.md")
-_SUMMARIES = re.compile(r"(?:recent|archive)(?:-[\d-]+)?\.md")
+_SUMMARY_FILE = re.compile(r"(?:recent|archive)(?:-[\d-]+)?\.md")
 _CLOCK = r"(\d\d?):(\d\d)(?: ?([AaPp])[Mm])?"
-_HEADING = re.compile(rf"(?P<times>{_CLOCK}(?: *[-–—] *{_CLOCK})?) *(?:\| *(?P<branch>.*))?")
-_PERIOD = re.compile(r"(?i)(week of +)?(\d{4}-\d\d-\d\d)")
-
-
-def _day_of(name: str) -> str:
-    return found[1] if (found := _DAY_FILE.fullmatch(name)) and is_iso_date(found[1]) else ""
-
-
-def is_ostinote_layer(name: str) -> bool:
-    return name == _NOW or bool(_day_of(name) or _SUMMARIES.fullmatch(name))
-
-
-def read_ostinote_layers(
-    layers: Mapping[Path, str],
-    name: str,
-    project: SourceProject,
-    calendar: Calendar,
-    last_saved: datetime | None,
-) -> Iterator[ImportItem]:
-    entries: list[DigestEntry] = []
-    for file in sorted(layers, key=lambda one: (one.name == _NOW, one.name)):
-        if day := _day_of(file.name):
-            entries += _entries(layers[file], project, day)
-        elif file.name == _NOW:
-            saved = calendar.to_local(last_saved or aware_or_now(modified_time(file)))
-            entries += _dated(list(_entries(layers[file], project, "")), saved)
-    seen = Counter[str]()
-    for entry in entries:  # An entry moves from file to file, and so its key has no day.
-        seen[key := f"{name}/{entry.times}/{entry.branch}/{entry.text}"] += 1
-        yield entry._replace(key=f"{key}/{seen[key]}")
-    days = {one.day for one in entries}
-    for file, text in layers.items():
-        if _SUMMARIES.fullmatch(file.name):
-            yield from _summaries(file, text, name, project, days)
-
-
-def _entries(text: str, project: SourceProject, day: str) -> Iterator[DigestEntry]:
-    for heading, said in split_sections(text):
-        if not heading:
-            said = strip_title(said)
-        if not (parts := _HEADING.fullmatch(heading)):
-            if said or heading:
-                yield DigestEntry("", project, day, said or heading, topic=said and heading)
-        elif said:
-            branch = (parts["branch"] or "").strip()
-            times = "–".join(
-                f"{hour}:{minute}{half and f' {half.upper()}M'}"
-                for hour, minute, half in re.findall(_CLOCK, parts["times"])
-            )
-            yield DigestEntry("", project, day, said, times, branch * (branch != "unknown"))
-
-
-def _dated(entries: list[DigestEntry], saved: datetime) -> list[DigestEntry]:
-    """`now.md` has no dates. Going back from the last save, a later time is the day before."""
-    day, following, dated = saved.date().isoformat(), saved.hour * 60 + saved.minute, []
-    for entry in reversed(entries):
-        if clock := re.match(_CLOCK, entry.times):
-            hour = int(clock[1]) % 12 + 12 * (clock[3] == "P") if clock[3] else int(clock[1])
-            minutes = hour * 60 + int(clock[2])
-            # Sessions that end together are saved a little out of order.
-            day, following = subtract_days(day, minutes > following + 60), minutes
-        dated.append(entry._replace(day=day))
-    return dated[::-1]
-
-
-def _summaries(
-    file: Path, text: str, name: str, project: SourceProject, days: set[str]
-) -> Iterator[ImportItem]:
-    """A summary of days whose own entries come too is kept apart, so that no brief has both."""
-    rest = []
-    for heading, said in split_sections(text):
-        period = _PERIOD.match(heading)
-        if not (said := said if heading else strip_title(said)):
-            continue
-        if period and is_iso_date(day := period[2]):
-            covered = {subtract_days(day, -count) for count in range(7 if period[1] else 1)}
-            if not covered & days:
-                key = f"{name}/{heading}/{said}"
-                yield DigestEntry(key, project, day, said, topic=heading * (heading != day))
-                continue
-        rest.append(f"{heading}: {said}" if heading else said)
-    if rest:
-        title = f"the summaries in {file.name}"
-        yield Leftover(
-            f"{name}/{file.name}", project, title, "\n\n".join(rest), modified_time(file)
-        )
-
-
-_FOLDERS = (".ostinote", ".remember")
-_CONFIG, _IDENTITY, _CORE = "config.json", "identity.md", "core-memories.md"
-# These alone are taken: nothing that names a model, a command or a folder.
-_SETTINGS = (
-    *("timezone", "time_format", "share_worktrees", "debug"),
-    *("cooldowns.save_seconds", "cooldowns.compress_seconds"),
-    *("thresholds.min_human_messages", "thresholds.delta_lines_trigger"),
-    *("features.hourly_compression", "features.recovery", "features.consolidation"),
+_ENTRY_HEADING = re.compile(rf"(?P<times>{_CLOCK}(?: *[-–—] *{_CLOCK})?) *(?:\| *(?P<branch>.*))?")
+_SUMMARY_HEADING = re.compile(r"(?i)(?P<week>week of +)?(?P<day>\d{4}-\d\d-\d\d)")
+# Sessions that end together are saved a little out of order.
+_MAX_MINUTES_OUT_OF_ORDER = 60
+# Only these are imported: nothing that names a model, a command or a folder.
+_IMPORTED_SETTINGS = (
+    "timezone",
+    "time_format",
+    "share_worktrees",
+    "debug",
+    "cooldowns.save_seconds",
+    "cooldowns.compress_seconds",
+    "thresholds.min_human_messages",
+    "thresholds.delta_lines_trigger",
+    "features.hourly_compression",
+    "features.recovery",
+    "features.consolidation",
 )
-_OLD_NAMES = {
+_RENAMED_SETTINGS = {
     "cooldowns.ndc_seconds": "cooldowns.compress_seconds",
     "features.ndc_compression": "features.hourly_compression",
 }
-_CALL = re.compile(
+_LOGGED_CALL = re.compile(
     r"(?m)^(\d\d):(\d\d):(\d\d) .*?tokens: (\d{1,12})\+(\d{1,12})cache→(\d{1,12})out"
     r"(?: \(\$(\d+(?:\.\d+)?)\))?"
 )
 
 
 def read_ostinote_store(path: Path, environment: Environment) -> StoreContents:
-    """The path is the user's folder, one project's, or a repository that has one in it."""
-    found, home = StoreContents(), environment.home.resolve()
-    inside = [path / name for name in _FOLDERS if (path / name).is_dir()]
-    for root in map(Path.resolve, inside or [path]):
-        is_in_project = root.name in _FOLDERS and root.parent != home
-        is_of_project = (is_in_project and is_checkout(root.parent)) or _has_layers(root)
-        config = _config(root, found)
+    """Read the user's store, one project's folder of it, or the store inside a repository."""
+    contents = StoreContents()
+    home = environment.home.resolve()
+    stores_inside = [path / name for name in _STORE_FOLDERS if (path / name).is_dir()]
+    for root in map(Path.resolve, stores_inside or [path]):
+        is_in_project = root.name in _STORE_FOLDERS and root.parent != home
+        is_one_project = (is_in_project and is_checkout(root.parent)) or _has_memory_files(root)
+        config = _read_config(root, contents)
         zone = coerce_text(config.get("timezone"))
-        calendar = Calendar(
-            Settings(timezone=zone if SETTING_VALIDATORS["timezone"].is_valid(zone) else "")
-        )
-        below = [*list_subfolders(root / "projects"), *list_subfolders(root)]
-        folders = [one for one in (root, *below) if _has_layers(one)]
-        folders += [] if is_of_project else _chosen_folders(config, environment, folders)
+        if not SETTING_VALIDATORS["timezone"].is_valid(zone):
+            zone = ""
+        calendar = Calendar(Settings(timezone=zone))
+        candidates = [root, *list_subfolders(root / "projects"), *list_subfolders(root)]
+        folders = list(filter(_has_memory_files, candidates))
+        if not is_one_project:
+            folders += _find_data_dirs(config, environment, folders)
         for folder in folders:
             within = root if folder.is_relative_to(root) else folder
-            _project(folder, within, home, calendar, found)
-        owner = project_from_folder(str(root.parent)) if is_in_project and is_of_project else None
-        _settings(config, owner, found, may_apply=not is_of_project)
-    return found
+            _read_project(folder, within, home, calendar, contents)
+        owner = project_from_folder(str(root.parent)) if is_in_project and is_one_project else None
+        _add_settings(config, owner, contents, may_apply=not is_one_project)
+    return contents
 
 
-def _has_layers(folder: Path) -> bool:
-    names = (one.name for one in glob_files(folder, "*.md"))
-    return any(one in (_IDENTITY, _CORE, "remember.md") or is_ostinote_layer(one) for one in names)
+def _has_memory_files(folder: Path) -> bool:
+    """Return whether the folder has a layer, an identity or another of a project's files."""
+    others = (_IDENTITY_FILE, _CORE_MEMORIES_FILE, "remember.md")
+    return any(file.name in others or _is_layer(file.name) for file in glob_files(folder, "*.md"))
 
 
-def _config(root: Path, found: StoreContents) -> dict[str, Any]:
-    for file in glob_files(root, _CONFIG):
-        with found.collect_errors(file):
+def _is_layer(filename: str) -> bool:
+    """Return whether a filename is `now.md`, a day's file or a file of summaries."""
+    return filename == _NOW_FILE or bool(_parse_day(filename) or _SUMMARY_FILE.fullmatch(filename))
+
+
+def _parse_day(filename: str) -> str:
+    """Return the date in a filename like `today-2025-01-31.md`, or "" for any other."""
+    match = _DAY_FILE.fullmatch(filename)
+    return match[1] if match and is_iso_date(match[1]) else ""
+
+
+def _read_config(root: Path, contents: StoreContents) -> dict[str, Any]:
+    """Return the store's settings by dotted key, or none if they are missing or unreadable."""
+    for file in glob_files(root, _CONFIG_FILE):
+        with contents.collect_errors(file):
             return dict(flatten_toml(parse_json_object(read_store_file(file, root))))
     return {}
 
 
-def _chosen_folders(
-    config: dict[str, Any], environment: Environment, known: list[Path]
+def _find_data_dirs(
+    config: dict[str, Any], environment: Environment, known_folders: list[Path]
 ) -> list[Path]:
-    chosen = environment.expand_user(coerce_text(config.get("data_dir")))
-    if not chosen.is_absolute():
+    """Return any further project folders that match the config's `data_dir`, if it is absolute."""
+    data_dir = environment.expand_user(coerce_text(config.get("data_dir")))
+    if not data_dir.is_absolute():
         return []
-    pattern = re.sub(r"[*?[]", r"[\g<0>]", str(chosen.relative_to(chosen.anchor)))
-    folders = Path(chosen.anchor).glob(pattern.replace("{slug}", "*") or "*")
-    return [one for one in map(Path.resolve, folders) if _has_layers(one) and one not in known]
+    escaped = re.sub(r"[*?[]", r"[\g<0>]", str(data_dir.relative_to(data_dir.anchor)))
+    folders = map(Path.resolve, Path(data_dir.anchor).glob(escaped.replace("{slug}", "*") or "*"))
+    return [folder for folder in filter(_has_memory_files, folders) if folder not in known_folders]
 
 
-def _settings(
-    config: dict[str, Any], project: SourceProject | None, found: StoreContents, *, may_apply: bool
+def _add_settings(
+    config: dict[str, Any],
+    project: SourceProject | None,
+    contents: StoreContents,
+    *,
+    may_apply: bool,
 ) -> None:
-    """One project's settings are not the user's, and may have come with a clone."""
+    """Add the importable settings to `contents` if `may_apply`, and all the others as text.
+
+    One project's settings may not apply: they are not the user's, and may have come with a clone.
+    """
     rest = {}
     for key, value in config.items():
-        name = key if _OLD_NAMES.get(key) in config else _OLD_NAMES.get(key, key)
-        if may_apply and name in _SETTINGS and SETTING_VALIDATORS[name].is_valid(value):
-            found.items.append(Setting(name, value))
+        name = _RENAMED_SETTINGS.get(key, key)
+        if name in config:  # The new name wins over the old one.
+            name = key
+        if may_apply and name in _IMPORTED_SETTINGS and SETTING_VALIDATORS[name].is_valid(value):
+            contents.items.append(Setting(name, value))
         else:
             rest[key] = shlex.join(coerce_strings(value)) if isinstance(value, list) else value
     if text := format_key_values(rest):
-        key = f"{path_to_slug(project.folder) if project else ''}/{_CONFIG}"
-        found.items.append(Leftover(key, project, f"settings {', '.join(rest)}", text))
+        key = f"{path_to_slug(project.folder) if project else ''}/{_CONFIG_FILE}"
+        contents.items.append(Leftover(key, project, f"settings {', '.join(rest)}", text))
     if any(key.startswith("summarizer.") for key in rest):
-        found.warnings.append(
+        contents.warnings.append(
             "Its summarizer is not taken over. `backstory config set summarizer.engine auto` "
             "lets a model write the digest."
         )
 
 
-def _project(
-    folder: Path, within: Path, home: Path, calendar: Calendar, found: StoreContents
+def _read_project(
+    folder: Path, within: Path, home: Path, calendar: Calendar, contents: StoreContents
 ) -> None:
+    """Add one project's memories, digest, session positions and model calls to `contents`."""
     sessions = []
     for file in glob_files(folder, "state/sessions/*.json"):
-        with found.collect_errors(file):
+        with contents.collect_errors(file):
             sessions.append(parse_json_object(read_store_file(file, within)))
-    if folder.name in _FOLDERS and folder.parent != home:
-        name, project = (
-            path_to_slug(folder.parent),
-            project_from_folder(str(folder.parent)),
-        )
+    if folder.name in _STORE_FOLDERS and folder.parent != home:
+        slug = path_to_slug(folder.parent)
+        project = project_from_folder(str(folder.parent))
     else:
-        worked_in = filter(None, (coerce_text(one.get("cwd")) for one in sessions))
-        name, project = folder.name, project_from_slug(folder.name, worked_in)
+        slug = folder.name
+        session_folders = (coerce_text(session.get("cwd")) for session in sessions)
+        project = project_from_slug(slug, filter(None, session_folders))
     layers: dict[Path, str] = {}
     for file in glob_files(folder, "*.md"):
-        with found.collect_errors(file):
-            key, text = f"{name}/{file.name}", read_store_file(file, within)
-            if is_ostinote_layer(file.name):
+        with contents.collect_errors(file):
+            key = f"{slug}/{file.name}"
+            text = read_store_file(file, within)
+            if _is_layer(file.name):
                 layers[file] = text
-            elif file.name == _CORE:
-                found.items += _core_memories(text, key, project)
-            elif file.name == _IDENTITY and text.strip():
-                found.items.append(Identity(key, project, text))
+            elif file.name == _CORE_MEMORIES_FILE:
+                contents.items += _parse_core_memories(text, key, project)
+            elif file.name == _IDENTITY_FILE and text.strip():
+                contents.items.append(Identity(key, project, text))
             elif has_prose(text):
-                found.items.append(Leftover(key, project, file.name, text, modified_time(file)))
-    saved = max(
-        filter(None, (coerce_time(one.get("last_save_ts")) for one in sessions)), default=None
-    )
-    found.items += read_ostinote_layers(layers, name, project, calendar, saved)
-    found.items += filter(None, map(_position, sessions))
+                contents.items.append(Leftover(key, project, file.name, text, modified_time(file)))
+    save_times = (coerce_time(session.get("last_save_ts")) for session in sessions)
+    last_saved = max(filter(None, save_times), default=None)
+    contents.items += _parse_layers(layers, slug, project, calendar, last_saved)
+    contents.items += filter(None, map(_read_position, sessions))
     for file in glob_files(folder, "logs/memory-*.log"):
-        with found.collect_errors(file):
+        with contents.collect_errors(file):
             day = file.stem.removeprefix("memory-")
-            found.items += (
-                _calls(read_store_file(file, within), name, day, calendar)
-                if is_iso_date(day)
-                else ()
+            if is_iso_date(day):
+                contents.items += _parse_calls(read_store_file(file, within), slug, day, calendar)
+
+
+def _parse_layers(
+    layers: Mapping[Path, str],
+    slug: str,
+    project: SourceProject,
+    calendar: Calendar,
+    last_saved: datetime | None,
+) -> Iterator[ImportItem]:
+    """Yield the digest entries in the days' files and `now.md`, and then the summaries."""
+    entries: list[DigestEntry] = []
+    for file in sorted(layers, key=lambda path: (path.name == _NOW_FILE, path.name)):
+        if day := _parse_day(file.name):
+            entries += _parse_entries(layers[file], project, day)
+        elif file.name == _NOW_FILE:
+            saved = calendar.to_local(last_saved or aware_or_now(modified_time(file)))
+            entries += _infer_days(list(_parse_entries(layers[file], project, day="")), saved)
+    key_counts = Counter[str]()
+    for entry in entries:
+        # An entry moves from file to file, so its key has no day.
+        key = f"{slug}/{entry.times}/{entry.branch}/{entry.text}"
+        key_counts[key] += 1
+        yield entry._replace(key=f"{key}/{key_counts[key]}")
+    days_with_entries = {entry.day for entry in entries}
+    for file, text in layers.items():
+        if _SUMMARY_FILE.fullmatch(file.name):
+            yield from _parse_summaries(file, text, slug, project, days_with_entries)
+
+
+def _parse_entries(layer: str, project: SourceProject, day: str) -> Iterator[DigestEntry]:
+    """Yield a digest entry, with no key yet, for each section such as `## 14:30 | main`."""
+    blank = DigestEntry(key="", project=project, day=day, text="")
+    for heading, text in split_sections(layer):
+        if not heading:
+            text = strip_title(text)
+        match = _ENTRY_HEADING.fullmatch(heading)
+        if match and text:
+            times = "–".join(
+                f"{hour}:{minute} {am_pm.upper()}M" if am_pm else f"{hour}:{minute}"
+                for hour, minute, am_pm in re.findall(_CLOCK, match["times"])
             )
+            branch = (match["branch"] or "").strip()
+            yield blank._replace(
+                text=text, times=times, branch="" if branch == "unknown" else branch
+            )
+        elif text:
+            yield blank._replace(text=text, topic=heading)
+        elif heading and not match:
+            yield blank._replace(text=heading)
 
 
-def _core_memories(text: str, key: str, project: SourceProject) -> Iterator[Fact]:
+def _infer_days(entries: list[DigestEntry], saved: datetime) -> list[DigestEntry]:
+    """Return the entries of `now.md`, which have only times, with their days filled in.
+
+    Going backwards from the last save, a later time of day means the day before.
+    """
+    day = saved.date().isoformat()
+    following_minutes = saved.hour * 60 + saved.minute
+    dated = []
+    for entry in reversed(entries):
+        if clock := re.match(_CLOCK, entry.times):
+            hour = int(clock[1])
+            if am_pm := clock[3]:
+                hour = hour % 12 + (12 if am_pm == "P" else 0)
+            minutes = hour * 60 + int(clock[2])
+            if minutes > following_minutes + _MAX_MINUTES_OUT_OF_ORDER:
+                day = subtract_days(day, 1)
+            following_minutes = minutes
+        dated.append(entry._replace(day=day))
+    return dated[::-1]
+
+
+def _parse_summaries(
+    file: Path, text: str, slug: str, project: SourceProject, days_with_entries: set[str]
+) -> Iterator[ImportItem]:
+    """Yield a digest entry for each summary of a day or a week, and the rest as one leftover.
+
+    A summary of days whose own entries are imported too is a leftover, so that no brief has both.
+    """
+    rest = []
+    for heading, summary in split_sections(text):
+        if not heading:
+            summary = strip_title(summary)
+        if not summary:
+            continue
+        period = _SUMMARY_HEADING.match(heading)
+        if period and is_iso_date(period["day"]):
+            day = period["day"]
+            length = 7 if period["week"] else 1
+            if days_with_entries.isdisjoint([subtract_days(day, -n) for n in range(length)]):
+                topic = "" if heading == day else heading
+                yield DigestEntry(f"{slug}/{heading}/{summary}", project, day, summary, topic=topic)
+                continue
+        rest.append(f"{heading}: {summary}" if heading else summary)
+    if rest:
+        key = f"{slug}/{file.name}"
+        title = f"the summaries in {file.name}"
+        yield Leftover(key, project, title, "\n\n".join(rest), time=modified_time(file))
+
+
+def _parse_core_memories(text: str, file_key: str, project: SourceProject) -> Iterator[Fact]:
+    """Yield a pinned fact for each bullet or paragraph, dated if it starts with a date."""
     for entry in split_bullets(re.sub(r"(?m)^#+ .*", "", text)):
         dated = re.match(r"(?s)[*\[]*(\d{4}-\d\d-\d\d)[*\]]* *[:—–-][* ]*(.+)", entry)
         time = coerce_time(dated[1]) if dated else None
-        said = dated[2] if dated and time else entry
-        yield Fact(f"{key}/{said}", project, {"description": said, "pinned": True}, time=time)
+        description = dated[2] if dated and time else entry
+        values = {"description": description, "pinned": True}
+        yield Fact(f"{file_key}/{description}", project, values, time=time)
 
 
-def _position(session: dict[str, Any]) -> Position | None:
-    agent, id, count = (
-        coerce_text(session.get("agent")),
-        coerce_text(session.get("session_id")),
-        session.get("line"),
-    )
-    if not (agent and id and type(count) is int and 0 < count < 2**31):
+def _read_position(session: dict[str, Any]) -> Position | None:
+    """Return how far ostinote had summarized a session, if its saved state tells."""
+    agent = coerce_text(session.get("agent"))
+    session_id = coerce_text(session.get("session_id"))
+    line_count = session.get("line")
+    if not (agent and session_id and type(line_count) is int and 0 < line_count < 2**31):
         return None
-    time = _time_of_line(Path(coerce_text(session.get("transcript_path"))), count)
-    time = time or coerce_time(session.get("last_save_ts"))
-    ref = f"{'claude-code' if agent == 'claude' else agent}:{id}"
-    return Position(f"{ref}/{count}", ref, time) if time else None
+    transcript = Path(coerce_text(session.get("transcript_path")))
+    time = _find_last_timestamp(transcript, line_count) or coerce_time(session.get("last_save_ts"))
+    ref = f"{'claude-code' if agent == 'claude' else agent}:{session_id}"
+    return Position(f"{ref}/{line_count}", ref, time) if time else None
 
 
-def _time_of_line(transcript: Path, count: int) -> datetime | None:
-    """Of the last one among the first `count` that has a time."""
+def _find_last_timestamp(transcript: Path, line_count: int) -> datetime | None:
+    """Return the last timestamp in the first `line_count` lines of a transcript, if it has one."""
     last = None
     with suppress(OSError, ValueError):
         if transcript.suffix == ".jsonl" and transcript.is_file():
             with transcript.open(encoding="utf-8", errors="replace", newline="\n") as lines:
-                for text in islice(lines, count):
+                for line in islice(lines, line_count):
                     with suppress(BadInput, ValueError):
-                        stamp = coerce_text(parse_json_object(text).get("timestamp"))
-                        last = datetime.fromisoformat(stamp).astimezone()
+                        timestamp = coerce_text(parse_json_object(line).get("timestamp"))
+                        last = datetime.fromisoformat(timestamp).astimezone()
     return last
 
 
-def _calls(text: str, name: str, day: str, calendar: Calendar) -> Iterator[ModelCall]:
-    for number, call in enumerate(_CALL.finditer(text)):
-        hour, minute, second, fresh, cached, out = map(int, call.groups()[:6])
+def _parse_calls(log: str, slug: str, day: str, calendar: Calendar) -> Iterator[ModelCall]:
+    """Yield the model calls in one day's log. Cached tokens count as input."""
+    for number, call in enumerate(_LOGGED_CALL.finditer(log)):
+        hour, minute, second, uncached, cached, output = map(int, call.groups()[:6])
         time = from_milliseconds(calendar.timestamp_at(day, hour % 24, minute % 60) + second * 1000)
-        yield ModelCall(f"{name}/{day}/{number}", time, fresh + cached, out, float(call[7] or 0))
+        key = f"{slug}/{day}/{number}"
+        yield ModelCall(key, time, uncached + cached, output, cost=float(call[7] or 0))
 
 
-def _usual_places(environment: Environment, near: Sequence[Path]) -> list[Path]:
-    return [one / name for one in (environment.home, *near) for name in _FOLDERS]
+def _list_default_paths(environment: Environment, project_folders: Sequence[Path]) -> list[Path]:
+    parents = (environment.home, *project_folders)
+    return [parent / name for parent in parents for name in _STORE_FOLDERS]
 
 
 OSTINOTE_IMPORTER = Importer(
-    read_ostinote_store, _usual_places, "a folder like ~/.ostinote or a project's .remember"
+    read_ostinote_store, _list_default_paths, "a folder like ~/.ostinote or a project's .remember"
 )

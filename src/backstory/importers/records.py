@@ -1,6 +1,9 @@
-"""What a reader gives, whatever the tool. The text is as it was found, and not yet redacted.
+"""The records that every importer reads a store into. Their text is not yet redacted.
 
 A `key` names an item within its tool for good: it stays when the store is copied or moved.
+
+The record of past imports holds hashes of each item's class name, key, and field values in order.
+So never rename one of these classes or reorder its fields, and never change how a key is made.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,6 +19,8 @@ from backstory.tasks import entries, log
 
 
 class SourceProject(NamedTuple):
+    """A project as the other tool knows it."""
+
     name: str
     folder: str = ""
     """Its checkout, if the store says."""
@@ -26,24 +31,30 @@ class SourceProject(NamedTuple):
 
 
 class Description(NamedTuple):
+    """A project's description."""
+
     key: str
     project: SourceProject
     text: str
 
 
 class Identity(NamedTuple):
+    """The text of a project's `identity.md`."""
+
     key: str
     project: SourceProject
     text: str
 
 
 class Task(NamedTuple):
+    """A task, with the id that it had in the other tool."""
+
     key: str
     project: SourceProject
     former_id: str
     state: str
     fields: Mapping[str, Any]
-    """By the names in `work.fields`. `depends_on` has former ids."""
+    """By the names in `tasks.fields`. `depends_on` has former ids."""
     time: datetime | None = None
     blocked_reason: str = ""
     verified: bool = False
@@ -51,16 +62,19 @@ class Task(NamedTuple):
 
 
 class Progress(NamedTuple):
+    """A progress note on a task, which becomes an entry in the Log."""
+
     key: str
     project: SourceProject
     task_key: str
-    """Its key."""
     text: str
     author: str = ""
     time: datetime | None = None
 
 
 class Capture(NamedTuple):
+    """A decision or a note, which may belong to a task."""
+
     key: str
     project: SourceProject
     type: str
@@ -68,12 +82,11 @@ class Capture(NamedTuple):
     body: str = ""
     author: str = ""
     task_key: str = ""
-    """Its key."""
     time: datetime | None = None
 
 
 class OrgEntry(NamedTuple):
-    """A task or a capture that is Org already, and comes over word for word."""
+    """A task or a capture that is Org already, and is imported word for word."""
 
     key: str
     project: SourceProject
@@ -81,12 +94,16 @@ class OrgEntry(NamedTuple):
 
 
 class OrgRecord(NamedTuple):
+    """An entry of a project's Log that is Org already."""
+
     key: str
     project: SourceProject
     record: log.LogRecord
 
 
 class JournalEntry(NamedTuple):
+    """An entry under one day of an Org journal."""
+
     key: str
     file: Path
     day: str
@@ -94,20 +111,25 @@ class JournalEntry(NamedTuple):
 
 
 class Fact(NamedTuple):
+    """A fact of a project, or of a named scope such as `global`."""
+
     key: str
     scope: SourceProject | str
     values: Mapping[str, Any]
-    """By the keys of a fact's file. Others are kept in the file as they are."""
+    """By the keys of a fact's file. Unknown keys are kept in the file as they are."""
     slug: str = ""
     time: datetime | None = None
     supersedes: Sequence[str] = ()
+    """The keys of the facts that it replaces."""
     superseded_by: str = ""
-    """These two hold keys."""
+    """The key of the fact that replaces it."""
     project: SourceProject | None = None
     """Where a fact of a wider scope was learnt, since that project may be excluded."""
 
 
 class Observation(NamedTuple):
+    """Evidence that has not become a fact yet."""
+
     key: str
     scope: str
     slug: str
@@ -117,6 +139,8 @@ class Observation(NamedTuple):
 
 
 class DigestEntry(NamedTuple):
+    """A summary of some of a day's work."""
+
     key: str
     project: SourceProject
     day: str
@@ -127,7 +151,7 @@ class DigestEntry(NamedTuple):
 
 
 class Position(NamedTuple):
-    """The tool's digest already tells of this session up to that time."""
+    """The time up to which the other tool's digest already covers a session."""
 
     key: str
     session: str
@@ -135,6 +159,8 @@ class Position(NamedTuple):
 
 
 class ModelCall(NamedTuple):
+    """The tokens and cost of one call that the other tool made to a model."""
+
     key: str
     time: datetime
     input_tokens: int
@@ -143,12 +169,14 @@ class ModelCall(NamedTuple):
 
 
 class Setting(NamedTuple):
+    """A setting, by its dotted name in Backstory's config."""
+
     key: str
     value: Any
 
 
 class Leftover(NamedTuple):
-    """What has no counterpart."""
+    """Text with no counterpart here. It becomes a note or, with no project, an archived fact."""
 
     key: str
     project: SourceProject | None
@@ -157,7 +185,6 @@ class Leftover(NamedTuple):
     time: datetime | None = None
 
 
-# These classes' names are hashed into the stored record of what was imported. Never rename one.
 ImportItem = (
     Description
     | Identity
@@ -179,15 +206,17 @@ ImportItem = (
 
 @dataclass
 class StoreContents:
+    """The items read from one store, and what could not be read."""
+
     items: list[ImportItem] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     name_keyed_types: tuple[type, ...] = (Identity, JournalEntry, Leftover)
-    """The kinds whose keys are only names, which another machine's store may give to others."""
+    """The types whose keys are only names, which another machine may use for other items."""
 
     @contextmanager
     def collect_errors(self, source: Path | str) -> Iterator[None]:
-        """A file or a line that cannot be read is named, and stops nothing else."""
+        """Turn a failure to read `source`, a file or a line, into a problem, and carry on."""
         try:
             yield
         except (BackstoryError, OSError) as error:
@@ -196,8 +225,10 @@ class StoreContents:
 
 
 class Importer(NamedTuple):
+    """How to find and read one tool's stores."""
+
     read: Callable[[Path, Environment], StoreContents]
     default_paths: Callable[[Environment, Sequence[Path]], list[Path]]
-    """Where a store may be, given the folders of the projects that are near."""
+    """Returns where a store may be, given the folders of the known projects."""
     path_hint: str
-    """What its path names."""
+    """Tells the user what kind of path to give."""

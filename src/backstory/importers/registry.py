@@ -1,4 +1,4 @@
-"""The tools that can be imported from."""
+"""The tools that can be imported from, and the entry points that find and import their stores."""
 
 import json
 from collections.abc import Iterator
@@ -29,8 +29,8 @@ IMPORTERS = {
     "ostinote": ostinote.OSTINOTE_IMPORTER,
 }
 BACKUP_TOOL = "backup"
-"""Stands where a tool does, for a file of our own."""
-_OTHER_NAMES = {
+"""Given in place of a tool's name to import one of Backstory's own backups."""
+_TOOL_ALIASES = {
     "aigg": "aigg-memory",
     "claude": "claude-code",
     "deja-vu": "deja",
@@ -39,112 +39,110 @@ _OTHER_NAMES = {
 }
 
 
-def is_backup_tool(given: str) -> bool:
-    return given.strip().lower() == BACKUP_TOOL
+def is_backup_tool(tool: str) -> bool:
+    return tool.strip().lower() == BACKUP_TOOL
 
 
-def resolve_tool_name(given: str) -> str:
-    if is_backup_tool(given):
-        raise BadInput(
-            "A backup has no usual place. Give its file: `backstory import backup FILE`."
-        )
-    name = given.strip().lower()
-    if (name := _OTHER_NAMES.get(name, name)) not in IMPORTERS:
-        raise BadInput(
-            f"Unknown tool {given!r}. Choose from {', '.join(IMPORTERS)}, {BACKUP_TOOL}."
-        )
-    return name
-
-
-# `Backstory.import_from`, and finding the stores that there are to import.
-
-
-def run_import(request: Request, tool: str, given: str, *, dry_run: bool) -> ImportResult:
-    """The source is only read, and before any lock is taken."""
-    tool, desk = resolve_tool_name(tool), TaskStore(request)
-    path = desk.cwd / desk.environment.expand_user(given)
+def run_import(request: Request, tool: str, store_path: str, *, dry_run: bool) -> ImportResult:
+    """Import what is new in a tool's store. The store is only read, before any lock is taken."""
+    tool = _resolve_tool_name(tool)
+    task_store = TaskStore(request)
+    path = task_store.cwd / task_store.environment.expand_user(store_path)
     if not path.exists():
         raise NotFound(f"{path} does not exist. `backstory import` lists the stores that it finds.")
-    found = IMPORTERS[tool].read(path, desk.environment)
-    if not found.items:
-        cause = "".join(f" {one}" for one in found.problems[:1])
-        advice = cause or f" Give {IMPORTERS[tool].path_hint}."
-        raise BadInput(redact(f"Nothing of {tool}'s could be read in {path}.{advice}"))
-    run = ImportRun(request, tool, found, dry_run=dry_run)
+    contents = IMPORTERS[tool].read(path, task_store.environment)
+    if not contents.items:
+        advice = contents.problems[0] if contents.problems else f"Give {IMPORTERS[tool].path_hint}."
+        raise BadInput(redact(f"Nothing of {tool}'s could be read in {path}. {advice}"))
+    run = ImportRun(request, tool, contents, dry_run=dry_run)
     with nullcontext() if dry_run else memory_lock(request), run.record_hashes():
-        placing = ProjectMapper(run, desk := TaskStore(request))
-        _bring_memory(run, desk, placing)
-    index_changed_boards(desk)
+        task_store = TaskStore(request)  # A new one, which has read nothing from before the lock.
+        projects = ProjectMapper(run, task_store)
+        _import_memory(run, task_store, projects)
+    index_changed_boards(task_store)
     with run.record_hashes():
         with run.collect_errors("The digest"):
-            import_digests(run, placing.project_names)
+            import_digests(run, projects.project_names)
         with run.collect_errors("The model's calls"):
             import_model_costs(run)
     return run.build_result(path)
 
 
-def _bring_memory(run: ImportRun, desk: TaskStore, placing: ProjectMapper) -> None:
-    for setting in run.items_of_type(Setting):
-        with run.collect_errors(setting.key):
-            _set(run, setting)
-    for description in run.items_of_type(Description):
-        with run.collect_errors(description.key):
-            placing.import_description(description)
-    for identity in run.items_of_type(Identity):
-        with run.collect_errors(identity.key):
-            placing.import_identity(identity)
-    import_boards(run, desk, placing)
-    with run.collect_errors("The journal"):
-        import_journal(run, desk)
-    arrivals = FactImporter(run, desk, placing)
-    with run.collect_errors("The facts"):
-        arrivals.import_facts()
-    with run.collect_errors("The observations"):
-        arrivals.import_observations()
-
-
-def _set(run: ImportRun, setting: Setting) -> None:
-    """What the user has set here stays."""
-    if not run.record_if_new(setting):
-        return
-    environment, (key, value) = run.request.environment, setting
-    said, own = (
-        f"{key} = {json.dumps(value)}",
-        dict(flatten_toml(read_toml(environment.config_file))),
-    )
-    if key not in own:
-        if not run.dry_run:
-            set_setting(environment, key, value)
-        run.report_item("setting", "", said)
-    elif own[key] != value:
-        run.warnings.append(f"It had {said}. Your own setting stays.")
-
-
 def find_importable_stores(request: Request, tool: str | None = None) -> list[ImportResult]:
-    """A preview of each store in a usual place: under the home, or in a project's folder."""
+    """Return a dry run of each store in a usual place: under the home, or in a project's folder."""
     previews = []
-    for name, path in _stores(request, resolve_tool_name(tool) if tool else None):
+    for name, path in _iter_store_paths(request, _resolve_tool_name(tool) if tool else None):
         with suppress(BackstoryError, OSError):
             preview = run_import(request._replace(project=None), name, str(path), dry_run=True)
-            previews += [preview] * bool(preview.items or preview.known)
+            if preview.items or preview.known:
+                previews.append(preview)
     return previews
 
 
-def _stores(request: Request, tool: str | None) -> Iterator[tuple[str, Path]]:
-    directory = TaskStore(request).resolver
-    declared = filter(None, map(directory.get_config, directory.project_names))
-    places = (
-        directory.current_checkout,
-        *directory.history_checkouts,
-        *(p for d in declared for p in d.checkouts),
-    )
-    folders = {Path(one) for place in places for one in (place.root, place.cwd)}
-    near = sorted(one for one in folders if one.is_absolute())
+def _resolve_tool_name(tool: str) -> str:
+    """Return the key in IMPORTERS for a name or an alias as the user typed it."""
+    if is_backup_tool(tool):
+        raise BadInput(
+            "A backup has no usual place. Give its file: `backstory import backup FILE`."
+        )
+    name = tool.strip().lower()
+    name = _TOOL_ALIASES.get(name, name)
+    if name not in IMPORTERS:
+        raise BadInput(f"Unknown tool {tool!r}. Choose from {', '.join(IMPORTERS)}, {BACKUP_TOOL}.")
+    return name
+
+
+def _import_memory(run: ImportRun, task_store: TaskStore, projects: ProjectMapper) -> None:
+    """Import all but the digest and the model costs, which do not need the memory lock."""
+    for setting in run.items_of_type(Setting):
+        with run.collect_errors(setting.key):
+            _import_setting(run, setting)
+    for description in run.items_of_type(Description):
+        with run.collect_errors(description.key):
+            projects.import_description(description)
+    for identity in run.items_of_type(Identity):
+        with run.collect_errors(identity.key):
+            projects.import_identity(identity)
+    import_boards(run, task_store, projects)
+    with run.collect_errors("The journal"):
+        import_journal(run, task_store)
+    fact_importer = FactImporter(run, task_store, projects)
+    with run.collect_errors("The facts"):
+        fact_importer.import_facts()
+    with run.collect_errors("The observations"):
+        fact_importer.import_observations()
+
+
+def _import_setting(run: ImportRun, setting: Setting) -> None:
+    """Write a setting to the user's config, unless the user has already set it there."""
+    if not run.record_if_new(setting):
+        return
+    environment = run.request.environment
+    key, value = setting
+    assignment = f"{key} = {json.dumps(value)}"
+    user_settings = dict(flatten_toml(read_toml(environment.config_file)))
+    if key not in user_settings:
+        if not run.dry_run:
+            set_setting(environment, key, value)
+        run.report_item("setting", "", assignment)
+    elif user_settings[key] != value:
+        run.warnings.append(f"It had {assignment}. Your own setting stays.")
+
+
+def _iter_store_paths(request: Request, tool: str | None) -> Iterator[tuple[str, Path]]:
+    """Yield the tool's name and the path for each default store path that exists, once each."""
+    resolver = TaskStore(request).resolver
+    configs = filter(None, map(resolver.get_config, resolver.project_names))
+    checkouts = [resolver.current_checkout, *resolver.history_checkouts]
+    checkouts += [checkout for config in configs for checkout in config.checkouts]
+    folders = {Path(folder) for checkout in checkouts for folder in (checkout.root, checkout.cwd)}
+    project_folders = sorted(folder for folder in folders if folder.is_absolute())
     for name, importer in IMPORTERS.items():
-        paths: dict[Path, Path] = {}
-        for path in (
-            importer.default_paths(request.environment, near) if tool in (None, name) else ()
-        ):
+        if tool and tool != name:
+            continue
+        paths_by_target: dict[Path, Path] = {}
+        for path in importer.default_paths(request.environment, project_folders):
             with suppress(OSError, RuntimeError):
-                paths.setdefault(path.resolve(strict=True), path)
-        yield from ((name, path) for path in paths.values())
+                paths_by_target.setdefault(path.resolve(strict=True), path)
+        for path in paths_by_target.values():
+            yield name, path

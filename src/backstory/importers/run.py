@@ -1,7 +1,11 @@
-"""One import: what is to be done with each item, and the report of what was."""
+"""The state of one import: what to do with each item, and the report of what was done.
+
+Hashes of the imported items are stored, and outlast the items, so that what is deleted stays away.
+Each import writes its hashes to a file of its own, so that clones merge them with no conflict.
+"""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -25,59 +29,24 @@ from backstory.store.request import Request
 from backstory.store.state import read_json_state, write_json_state
 from backstory.tasks.entries import OrgEntry
 
-# Digests of what has been imported. They outlast it, so that what is deleted stays away.
-#
-# Each import leaves a file of its own, so clones join theirs with no conflict.
+ADDED = "added"
+UPDATED = "updated"
+LEFT_AS_IS = "left"
 
-
-IMPORT_HASH_FOLDER = "imported"
-
-
-def import_hash(*parts: str) -> str:
-    """Of redacted text, or it could confirm a guess at a secret."""
-    return hashlib.sha256(redact("\n".join(parts)).encode()).hexdigest()[:20]
-
-
-def item_content(item: ImportItem) -> str:
-    """All that it says. Its `time` may be only a file's, which a copy changes."""
-    said = [value for name, value in zip(item._fields, item, strict=True) if name != "time"]
-    return "\n".join(_texts(said))
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, OrgEntry):
-        yield from (value.section, *(one.text.strip() for one in value.subtree))
-    elif isinstance(value, Mapping):
-        yield from (f"{key}: {' '.join(_texts(one))}" for key, one in value.items() if one)
-    elif isinstance(value, SourceProject | Path):
-        return
-    elif isinstance(value, list | tuple):
-        yield from (text for one in value for text in _texts(one))
-    else:
-        yield str(value.timestamp() if isinstance(value, datetime) else value)
-
-
-def load_import_hashes(parent: Path) -> set[str]:
-    lists = (
-        read_json_state(path).get("marks") for path in (parent / IMPORT_HASH_FOLDER).glob("*.json")
-    )
-    return {str(one) for some in lists if isinstance(some, list) for one in some}
-
-
-def save_import_hashes(parent: Path, tool: str, marks: Collection[str]) -> None:
-    if listed := sorted(set(marks)):
-        name = hashlib.sha256("".join(listed).encode()).hexdigest()[:12]
-        write_json_state(parent / IMPORT_HASH_FOLDER / f"{tool}-{name}.json", {"marks": listed})
-
+_HASH_FOLDER = "imported"
+# Each of these is hashed with an item's hash, to record one more thing about the item.
+_CLAIMED = "claimed"  # Some machine has used the item's name.
+_READ_HERE = "read here"  # This machine has used it.
+_WRITTEN = "written"  # With the text that the import wrote, which shows whether it was edited.
+# What these become stays on this machine, and so do their hashes.
+_LOCAL_TYPES = (Observation, DigestEntry, Position, ModelCall, Setting)
 
 T = TypeVar("T")
-ADDED, UPDATED, LEFT_AS_IS = "added", "updated", "left"
-_CLAIMED, _READ_HERE = "claimed", "read here"
-# What these become stays on this machine, and so does the record of them.
-_LOCAL = (Observation, DigestEntry, Position, ModelCall, Setting)
 
 
 class ImportedItem(NamedTuple):
+    """One line of an import's report."""
+
     kind: str
     place: str
     """The project, or a fact's scope."""
@@ -89,6 +58,8 @@ class ImportedItem(NamedTuple):
 
 @dataclass(frozen=True)
 class ImportResult:
+    """What importing one store did, or would do in a dry run."""
+
     tool: str
     path: Path
     dry_run: bool
@@ -101,125 +72,225 @@ class ImportResult:
 
     @property
     def has_news(self) -> bool:
-        return any(one.change != LEFT_AS_IS for one in self.items)
+        """Whether anything was added or updated."""
+        return any(item.change != LEFT_AS_IS for item in self.items)
+
+
+class _PendingHash(NamedTuple):
+    value: str
+    is_local: bool = False
+    """Whether it is stored with this machine's state, rather than in the synced memory."""
 
 
 class ImportRun:
-    def __init__(self, request: Request, tool: str, found: StoreContents, *, dry_run: bool) -> None:
-        self.request, self.tool, self.dry_run = request, tool, dry_run
-        self.items = list({(type(one), one.key): one for one in found.items}.values())
-        self.imported_items: list[ImportedItem] = []
-        self.problems, self.warnings, self.known_count = [*found.problems], [*found.warnings], 0
-        self._failed_writes: list[str] = []
-        self._held: set[str] = set()
-        self._noted: list[tuple[bool, str]] = []
-        self._keyed_by_name = found.name_keyed_types
+    """The items of one import, the hashes of earlier imports, and the report so far."""
 
-    def items_of_type(self, kind: type[T]) -> list[T]:
-        return [one for one in self.items if isinstance(one, kind)]
+    def __init__(
+        self, request: Request, tool: str, contents: StoreContents, *, dry_run: bool
+    ) -> None:
+        self.request = request
+        self.tool = tool
+        self.dry_run = dry_run
+        # Of items with the same type and key, the last wins.
+        self.items = list({(type(item), item.key): item for item in contents.items}.values())
+        self.imported_items: list[ImportedItem] = []
+        self.problems = list(contents.problems)
+        self.warnings = list(contents.warnings)
+        self.known_count = 0
+        self._failed_writes: list[str] = []
+        self._stored_hashes: set[str] = set()
+        self._pending_hashes: list[_PendingHash] = []
+        self._name_keyed_types = contents.name_keyed_types
+
+    def items_of_type(self, item_type: type[T]) -> list[T]:
+        return [item for item in self.items if isinstance(item, item_type)]
 
     @contextmanager
     def record_hashes(self) -> Iterator[None]:
-        """The record follows the writes, and after a kill they are known by what they carry."""
-        environment = self.request.environment
-        self._held = load_import_hashes(environment.memory_dir) | load_import_hashes(
-            environment.state_dir
-        )
+        """Load the hashes of earlier imports before the block, and save the new ones after it.
+
+        If the process is killed in between, the written items are recognized by their own ids.
+        """
+        memory_dir = self.request.environment.memory_dir
+        state_dir = self.request.environment.state_dir
+        self._stored_hashes = _load_hashes(memory_dir) | _load_hashes(state_dir)
         yield
-        # Without this machine's own marks, the shared ones would pass for another's.
-        for is_local, parent in ((True, environment.state_dir), (False, environment.memory_dir)):
-            new = [one for where, one in self._noted if where == is_local and one not in self._held]
-            save_import_hashes(parent, self.tool, [] if self.dry_run else new)
-        self._noted = []
+        if not self.dry_run:
+            new = [
+                entry for entry in self._pending_hashes if entry.value not in self._stored_hashes
+            ]
+            # The local ones go first: without them, the shared ones would pass for another
+            # machine's.
+            _save_hashes(state_dir, self.tool, {entry.value for entry in new if entry.is_local})
+            _save_hashes(
+                memory_dir, self.tool, {entry.value for entry in new if not entry.is_local}
+            )
+        self._pending_hashes = []
 
     @contextmanager
-    def collect_errors(self, what: str) -> Iterator[None]:
-        """What fails is named and not recorded, and stops nothing else."""
-        brought, noted = len(self.imported_items), len(self._noted)
+    def collect_errors(self, subject: str) -> Iterator[None]:
+        """Turn a failure in the block into a problem, and forget what the block had recorded."""
+        item_count = len(self.imported_items)
+        hash_count = len(self._pending_hashes)
         try:
             yield
         except (BackstoryError, OSError) as error:
-            del self.imported_items[brought:], self._noted[noted:]
-            self.problems.append(f"{shorten_line(redact(what), 80)}: {str(error).rstrip('.')}.")
+            del self.imported_items[item_count:]
+            del self._pending_hashes[hash_count:]
+            self.problems.append(f"{shorten_line(redact(subject), 80)}: {str(error).rstrip('.')}.")
             if isinstance(error, StoreError | LockBusy) or is_disk_failure(error):
                 self._failed_writes.append(self.problems[-1])
 
     def item_hash(self, item: ImportItem) -> str:
-        """A name that only another machine has imported, with other words, gets a number."""
-        mark = import_hash(self.tool, type(item).__name__, item.key)
-        if not isinstance(item, self._keyed_by_name):
-            return mark
-        taken, held = list[str](), self._held
-        while import_hash(mark, _CLAIMED) in held:
-            taken.append(mark)
-            mark = import_hash(taken[0], str(len(taken) + 1))
-        signs = (_READ_HERE, item_content(item))
-        return next(
-            (one for sign in signs for one in taken if import_hash(one, sign) in held), mark
-        )
+        """Return the hash that identifies an item across imports, from its tool, type and key.
+
+        If the key is only a name, and another machine has imported different content under that
+        name, the hash is that of the next free numbered variant.
+        """
+        item_hash = _hash_parts(self.tool, type(item).__name__, item.key)
+        if not isinstance(item, self._name_keyed_types):
+            return item_hash
+        claimed: list[str] = []
+        while _hash_parts(item_hash, _CLAIMED) in self._stored_hashes:
+            claimed.append(item_hash)
+            item_hash = _hash_parts(claimed[0], str(len(claimed) + 1))
+        for evidence in (_READ_HERE, item_content(item)):
+            for candidate in claimed:
+                if _hash_parts(candidate, evidence) in self._stored_hashes:
+                    return candidate
+        return item_hash
 
     def was_imported(self, item: ImportItem) -> bool:
-        return self.item_hash(item) in self._held
+        """Return whether an earlier import recorded the item."""
+        return self.item_hash(item) in self._stored_hashes
 
     def record_if_new(self, item: ImportItem) -> bool:
-        """For what never changes once it is written. It is recorded as having come."""
+        """Record a new item as imported and return True, or count it as known and return False.
+
+        This is for items that are never updated once they are written.
+        """
         if self.was_imported(item):
-            self._note_known(item)
+            self._count_as_known(item)
             return False
-        if isinstance(item, self._keyed_by_name):
+        if isinstance(item, self._name_keyed_types):
             self.record_imported(item)
         else:
-            self._noted.append((isinstance(item, _LOCAL), self.item_hash(item)))
+            is_local = isinstance(item, _LOCAL_TYPES)
+            self._pending_hashes.append(_PendingHash(self.item_hash(item), is_local))
         return True
 
-    def decide_change(self, item: ImportItem, here: Callable[[], str | None]) -> str | None:
-        """`here` gives what it has become, if that is still there. A change made here wins."""
-        mark = self.item_hash(item)
-        if mark not in self._held:
-            if here() is None:
+    def decide_change(self, item: ImportItem, read_current: Callable[[], str | None]) -> str | None:
+        """Return ADDED, UPDATED or LEFT_AS_IS for an item, or count it as known and return None.
+
+        `read_current` returns the text that the item has here, or None if it is not here. An edit
+        made here wins over a change in the source, and a deleted item stays away.
+        """
+        item_hash = self.item_hash(item)
+        if item_hash not in self._stored_hashes:
+            if read_current() is None:
                 return ADDED
             self.record_imported(item)
-        elif import_hash(mark, item_content(item)) not in self._held and (now := here()):
-            return (
-                UPDATED if import_hash(mark, "written", now.strip()) in self._held else LEFT_AS_IS
-            )
-        self._note_known(item)
+        elif _hash_parts(item_hash, item_content(item)) not in self._stored_hashes:
+            current = read_current()
+            if current:
+                current_hash = _hash_parts(item_hash, _WRITTEN, current.strip())
+                return UPDATED if current_hash in self._stored_hashes else LEFT_AS_IS
+        self._count_as_known(item)
         return None
 
-    def _note_known(self, item: ImportItem) -> None:
-        self.known_count += 1
-        if isinstance(item, self._keyed_by_name):
-            self._claim(self.item_hash(item))
-
-    def _claim(self, mark: str) -> None:
-        self._noted += [
-            (False, import_hash(mark, _CLAIMED)),
-            (True, import_hash(mark, _READ_HERE)),
-        ]
-
-    def record_imported(self, item: ImportItem, written: str = "") -> None:
-        mark = self.item_hash(item)
-        new = [mark, import_hash(mark, item_content(item))]
-        new += [import_hash(mark, "written", written.strip())] if written else []
-        if isinstance(item, self._keyed_by_name):
-            self._claim(mark)
-        self._noted += [(False, one) for one in new]
+    def record_imported(self, item: ImportItem, written_text: str = "") -> None:
+        """Queue the hashes of the item, of its content, and of the text that was written for it."""
+        item_hash = self.item_hash(item)
+        hashes = [item_hash, _hash_parts(item_hash, item_content(item))]
+        if written_text:
+            hashes.append(_hash_parts(item_hash, _WRITTEN, written_text.strip()))
+        if isinstance(item, self._name_keyed_types):
+            self._claim_name(item_hash)
+        self._pending_hashes += map(_PendingHash, hashes)
 
     def report_item(
         self, kind: str, place: str, title: str, ref: str = "", change: str = ADDED
     ) -> None:
-        self.imported_items.append(
-            ImportedItem(kind, place, shorten_line(redact(title), 100), ref, change)
-        )
+        """Add a line to the report, with the title redacted and shortened."""
+        title = shorten_line(redact(title), 100)
+        self.imported_items.append(ImportedItem(kind, place, title, ref, change))
 
     def build_result(self, path: Path) -> ImportResult:
-        """A store that could not take it all is a failure, or the source might be thrown away."""
+        """Return the report, or raise StoreError if a write failed.
+
+        A partial import must not look like a success, or the user might throw the source away.
+        """
         if self._failed_writes and not self.dry_run:
             cause = redact(self._failed_writes[0])
             raise StoreError(f"Not all was imported. {cause} Importing again brings the rest.")
-        problems, remarks = (
-            [*dict.fromkeys(map(redact, some))] for some in (self.problems, self.warnings)
-        )
         return ImportResult(
-            self.tool, path, self.dry_run, self.imported_items, self.known_count, problems, remarks
+            tool=self.tool,
+            path=path,
+            dry_run=self.dry_run,
+            items=self.imported_items,
+            known=self.known_count,
+            problems=list(dict.fromkeys(map(redact, self.problems))),
+            remarks=list(dict.fromkeys(map(redact, self.warnings))),
         )
+
+    def _count_as_known(self, item: ImportItem) -> None:
+        """Count an item that needs no import, and claim its name if its key is only a name."""
+        self.known_count += 1
+        if isinstance(item, self._name_keyed_types):
+            self._claim_name(self.item_hash(item))
+
+    def _claim_name(self, item_hash: str) -> None:
+        """Record for all machines that a name is taken, and for this one that it took the name."""
+        self._pending_hashes += [
+            _PendingHash(_hash_parts(item_hash, _CLAIMED)),
+            _PendingHash(_hash_parts(item_hash, _READ_HERE), is_local=True),
+        ]
+
+
+def item_content(item: ImportItem) -> str:
+    """Return an item's field values as one text, to be hashed.
+
+    Its `time` is left out, since that may be only a file's, which copying changes.
+    """
+    values = [value for name, value in zip(item._fields, item, strict=True) if name != "time"]
+    return "\n".join(_flatten_to_text(values))
+
+
+def _flatten_to_text(value: object) -> Iterator[str]:
+    """Yield the strings in a nested value, skipping projects and paths, which vary by machine."""
+    if isinstance(value, OrgEntry):
+        yield value.section
+        yield from (heading.text.strip() for heading in value.subtree)
+    elif isinstance(value, Mapping):
+        for key, member in value.items():
+            if member:
+                yield f"{key}: {' '.join(_flatten_to_text(member))}"
+    elif isinstance(value, SourceProject | Path):
+        return
+    elif isinstance(value, list | tuple):
+        for member in value:
+            yield from _flatten_to_text(member)
+    else:
+        yield str(value.timestamp() if isinstance(value, datetime) else value)
+
+
+def _hash_parts(*parts: str) -> str:
+    """Hash the parts after redacting them, so that no hash can confirm a guess at a secret."""
+    return hashlib.sha256(redact("\n".join(parts)).encode()).hexdigest()[:20]
+
+
+def _load_hashes(parent: Path) -> set[str]:
+    """Return the hashes that all earlier imports saved below `parent`."""
+    hashes: set[str] = set()
+    for path in (parent / _HASH_FOLDER).glob("*.json"):
+        marks = read_json_state(path).get("marks")
+        if isinstance(marks, list):
+            hashes.update(map(str, marks))
+    return hashes
+
+
+def _save_hashes(parent: Path, tool: str, hashes: set[str]) -> None:
+    """Write the hashes, if there are any, to a new file below `parent` that is named after them."""
+    if marks := sorted(hashes):
+        name = hashlib.sha256("".join(marks).encode()).hexdigest()[:12]
+        write_json_state(parent / _HASH_FOLDER / f"{tool}-{name}.json", {"marks": marks})

@@ -1,4 +1,4 @@
-"""Facts, in one commit, and the observations that are not facts yet."""
+"""Save imported facts, in one commit, and the observations that are not facts yet."""
 
 import json
 import re
@@ -37,238 +37,289 @@ from backstory.projects.create import init_memory_folder
 from backstory.redaction.user_text import redact
 from backstory.tasks.store import TaskStore
 
-_MARK = re.compile(r"(?m)^imported: '?(\w+)")
-# These are ours to record, whatever a foreign file says.
-_OURS = ("cites", "supersedes", "superseded_by", "created", "imported", "imported_from", "match")
-_ONLY_BY_A_PERSON = ("pinned", "locked", "status")
+_IMPORT_HASH_LINE = re.compile(r"(?m)^imported: '?(\w+)")
+# Only Backstory sets these keys, whatever a foreign file says.
+_RESERVED_KEYS = (
+    "cites",
+    "supersedes",
+    "superseded_by",
+    "created",
+    "imported",
+    "imported_from",
+    "match",
+)
+# Only a person may set these keys, so an observation never carries them.
+_PERSON_ONLY_KEYS = ("pinned", "locked", "status")
 
 
-def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
-    """A value that ours cannot hold is kept under another key, or else in the body."""
-    given = {
-        normalize_yaml_key(key): one for key, one in given.items() if one not in (None, "", [])
-    }
-    said = (coerce_text(given.pop(key, "")) for key in ("description", "body"))
-    description, body = values.split_description(*said)
-    fields: dict[str, Any] = {"description": description}
-    odd = {}
-    for key, value in given.items():
-        if key in values.FACT_FIELDS and key not in _OURS:
-            with suppress(BadInput):
-                checked = values.validate_fact_fields({key: value})
-                period = fields | checked
-                values.check_validity_period(period.get("valid_from"), period.get("valid_to"))
-                fields |= checked
-                if key != "kind" or checked[key] == value:
-                    continue
-        name = f"former_{key}" if key in (*values.FACT_FIELDS, *_OURS) else key
-        try:
-            fields[name] = values.redact_unknown_field(
-                name, str(value) if isinstance(value, datetime) else value
-            )
-        except BadInput:
-            odd[key] = value
-    return fields | values.validate_fact_fields(
-        {"body": f"{body}\n\n{format_key_values(odd)}".strip("\n")}
-    )
+class _ScopeFiles:
+    """The fact files of one scope. Their contents are read once, and only when needed."""
 
-
-def _gist(fields: Mapping[str, Any]) -> Hashable:
-    """The same for two facts of which one adds nothing to the other."""
-    others = ("body", "apply", "pinned", "locked", "valid_from", "valid_to", "tags", "triggers")
-    status = fields.get("status", ACTIVE)
-    return (
-        normalize_sentence(fields["description"]),
-        status,
-        *(fields.get(one) or None for one in others),
-    )
-
-
-class _Shelved:
-    """What a scope holds, read once and only when it is needed."""
-
-    def __init__(self, shelf: FactFolder) -> None:
-        self.shelf = shelf
-        self.taken = {slug_from_filename(name).casefold() for name in shelf.list_filenames()}
-        self._numbers: dict[str, count[int]] = {}
-        self.is_declared = False
+    def __init__(self, folder: FactFolder) -> None:
+        self.folder = folder
+        self.is_project_created = False
+        self._used_slugs = {slug_from_filename(name).casefold() for name in folder.list_filenames()}
+        self._suffix_counters: dict[str, count[int]] = {}
 
     @cached_property
     def contents(self) -> dict[str, bytes]:
-        return {name: self.shelf.try_read_file(name) or b"" for name in self.shelf.list_filenames()}
+        """The bytes of each file, by its name."""
+        folder = self.folder
+        return {name: folder.try_read_file(name) or b"" for name in folder.list_filenames()}
 
     @cached_property
-    def marked(self) -> dict[str, str]:
-        """The names of the files that were imported, by their marks."""
-        texts = ((name, decode_lossy(content)) for name, content in self.contents.items())
-        return {found[1]: name for name, text in texts if (found := _MARK.search(text))}
+    def names_by_import_hash(self) -> dict[str, str]:
+        """The names of the files that were imported, by the hash that each records."""
+        names = {}
+        for name, content in self.contents.items():
+            if match := _IMPORT_HASH_LINE.search(decode_lossy(content)):
+                names[match[1]] = name
+        return names
 
     @cached_property
-    def said(self) -> dict[Hashable, str]:
-        found: dict[Hashable, str] = {}
+    def names_by_meaning(self) -> dict[Hashable, str]:
+        """The names of the valid files, by their `_make_meaning_key`."""
+        names: dict[Hashable, str] = {}
         for name, content in self.contents.items():
             with suppress(BadInput):
-                found[_gist(parse_fact(content, self.shelf.scope, "")._asdict())] = name
-        return found
+                fact = parse_fact(content, self.folder.scope, "")
+                names[_make_meaning_key(fact._asdict())] = name
+        return names
 
-    def text(self, mark: str) -> str | None:
-        name = self.marked.get(mark)
+    def read_imported(self, import_hash: str) -> str | None:
+        """Return the text of the file that was imported with this hash, if it is still there."""
+        name = self.names_by_import_hash.get(import_hash)
         return decode_for_display(self.contents[name]) if name else None
 
-    def free_name(self, wanted: str, description: str) -> str:
-        slug = start = _slug(wanted) or make_fact_slug(description)
-        while slug.casefold() in self.taken:
-            slug = f"{start}_{next(self._numbers.setdefault(start, count(2)))}"
-        self.taken.add(slug.casefold())
+    def reserve_filename(self, preferred_slug: str, description: str) -> str:
+        """Reserve and return an unused filename, made from the slug or else the description."""
+        slug = base = _valid_slug_or_empty(preferred_slug) or make_fact_slug(description)
+        while slug.casefold() in self._used_slugs:
+            counter = self._suffix_counters.setdefault(base, count(2))
+            slug = f"{base}_{next(counter)}"
+        self._used_slugs.add(slug.casefold())
         return slug + FACT_SUFFIX
 
 
-def _slug(wanted: str) -> str:
-    with suppress(BadInput):
-        return validate_slug(wanted)
-    return ""
-
-
 class FactImporter:
-    def __init__(self, run: ImportRun, desk: TaskStore, placing: ProjectMapper) -> None:
-        self._run, self._desk, self._placing = run, desk, placing
-        self._writer = FactWriter(FactStore(desk))
-        self._shelved: dict[str, _Shelved] = {}
-        self._buried = tombstones.Tombstones(desk.environment.memory_dir)
-        self._facts = {one.key: one for one in run.items_of_type(Fact)}
-        self._names: dict[str, str] = {}
+    """Writes the facts and observations of one import."""
 
-    def _of(self, where: SourceProject | str) -> _Shelved:
-        scope = (
-            where
-            if isinstance(where, str)
-            else scopes.project_scope(self._placing.project_names[where])
-        )
-        if redact(scope) != scope:
-            raise BadInput("The name of its scope seems to be a secret.")
-        if scope not in self._shelved:
-            self._shelved[scope] = _Shelved(self._writer.fact_store.folder_for(scope))
-        return self._shelved[scope]
-
-    def _was_purged(self, shelf: FactFolder, slug: str, description: str) -> bool:
-        return self._buried.matches(shelf.all_keys, description, _slug(slug))
+    def __init__(self, run: ImportRun, task_store: TaskStore, projects: ProjectMapper) -> None:
+        self._run = run
+        self._environment = task_store.environment
+        self._projects = projects
+        self._writer = FactWriter(FactStore(task_store))
+        self._files_by_scope: dict[str, _ScopeFiles] = {}
+        self._tombstones = tombstones.Tombstones(task_store.environment.memory_dir)
+        self._facts_by_key = {fact.key: fact for fact in run.items_of_type(Fact)}
+        self._filenames_by_key: dict[str, str] = {}
 
     def import_facts(self) -> None:
-        """All have their slugs before any is written, since they name each other."""
+        """Write the new and changed facts, and the leftovers with no project as archived facts."""
         run = self._run
-        wanted: list[tuple[ImportItem, Fact]] = [(one, one) for one in self._facts.values()]
-        wanted += [
-            (one, self._put_away(one)) for one in run.items_of_type(Leftover) if not one.project
+        pairs: list[tuple[ImportItem, Fact]] = [
+            (fact, fact) for fact in self._facts_by_key.values()
         ]
+        for leftover in run.items_of_type(Leftover):
+            if not leftover.project:
+                pairs.append((leftover, self._leftover_to_fact(leftover)))
+        # Facts link to each other, so all get their filenames before any is written.
         planned = []
-        for item, fact in wanted:
+        for item, fact in pairs:
             with run.collect_errors(f"The fact {fact.key}"):
-                if plan := self._plan(item, fact):
+                if plan := self._plan_fact(item, fact):
                     planned.append((item, fact, *plan))
         for item, fact, fields, change in planned:
             with run.collect_errors(fields["description"]):
-                self._stage(item, fact, fields, change)
+                self._stage_fact(item, fact, fields, change)
         if not run.dry_run:
             self._writer.save(f"Import from {run.tool}", in_order=False)
 
-    def _put_away(self, item: Leftover) -> Fact:
-        """With no project to hold a note, it is a fact that no model is told."""
-        said = {"description": f"From {self._run.tool}: {item.title}", "body": item.text}
-        why = {"status": ARCHIVED, "archived_reason": "It has no counterpart here"}
-        return Fact(f"text/{item.key}", scopes.GLOBAL, said | why, time=item.time)
+    def import_observations(self) -> None:
+        """Add the new observations ahead of this machine's own, except those of purged facts."""
+        run = self._run
+        evidence = ObservationStore(self._environment.state_dir)
+        existing_ids = {observation.id for observation in evidence.observations}
+        new = []
+        for item in run.items_of_type(Observation):
+            with run.collect_errors(f"The observation {item.key}"):
+                if not run.record_if_new(item):
+                    continue
+                observation_id = run.item_hash(item)[:8]
+                if observation_id in existing_ids:
+                    continue
+                folder = self._get_scope_files(item.scope).folder
+                fields = _convert_fields(item.values)
+                if self._was_purged(folder, item.slug, fields["description"]):
+                    continue
+                fields = {key: fields[key] for key in fields if key not in _PERSON_ONLY_KEYS}
+                observation = EvidenceObservation(
+                    id=observation_id,
+                    scope=folder.key,
+                    slug=_valid_slug_or_empty(item.slug),
+                    session=redact(item.session),
+                    time=(item.time or self._writer.now).isoformat(),
+                    values=json.loads(json.dumps(fields, default=datetime.isoformat)),
+                )
+                new.append(observation)
+                if not run.dry_run:
+                    make_private_folder(folder.path)  # People are known by their folders.
+                run.report_item("observation", folder.scope, fields["description"])
+        if new and not run.dry_run:
+            init_memory_folder(self._environment)
+            evidence.observations[:0] = new
+            evidence.save()
 
-    def _plan(self, item: ImportItem, fact: Fact) -> tuple[dict[str, Any], str] | None:
-        run, shelved, mark = self._run, self._of(fact.scope), self._run.item_hash(item)
-        if not (change := run.decide_change(item, lambda: shelved.text(mark))):
+    def _get_scope_files(self, scope: SourceProject | str) -> _ScopeFiles:
+        """Return the cached files of a scope, or of a source project's scope."""
+        if not isinstance(scope, str):
+            scope = scopes.project_scope(self._projects.project_names[scope])
+        if redact(scope) != scope:
+            raise BadInput("The name of its scope seems to be a secret.")
+        if scope not in self._files_by_scope:
+            self._files_by_scope[scope] = _ScopeFiles(self._writer.fact_store.folder_for(scope))
+        return self._files_by_scope[scope]
+
+    def _was_purged(self, folder: FactFolder, slug: str, description: str) -> bool:
+        return self._tombstones.matches(folder.all_keys, description, _valid_slug_or_empty(slug))
+
+    def _leftover_to_fact(self, leftover: Leftover) -> Fact:
+        """Keep text that has no project as an archived global fact, which no model is shown."""
+        fields = {
+            "description": f"From {self._run.tool}: {leftover.title}",
+            "body": leftover.text,
+            "status": ARCHIVED,
+            "archived_reason": "It has no counterpart here",
+        }
+        return Fact(f"text/{leftover.key}", scopes.GLOBAL, fields, time=leftover.time)
+
+    def _plan_fact(self, item: ImportItem, fact: Fact) -> tuple[dict[str, Any], str] | None:
+        """Choose a fact's filename, and return its validated fields and the kind of change.
+
+        Return None if it is unchanged, was deleted or purged, or repeats a fact that is here.
+        """
+        run = self._run
+        files = self._get_scope_files(fact.scope)
+        import_hash = run.item_hash(item)
+        change = run.decide_change(item, lambda: files.read_imported(import_hash))
+        if not change:
             return None
-        fields, name = _checked(fact.values), shelved.marked.get(mark)
-        if not name:
-            same = shelved.said.get(_gist(fields))
-            if same or self._was_purged(shelved.shelf, fact.slug, fields["description"]):
-                self._names |= {fact.key: same} if same else {}
+        fields = _convert_fields(fact.values)
+        filename = files.names_by_import_hash.get(import_hash)
+        if not filename:
+            meaning = _make_meaning_key(fields)
+            duplicate = files.names_by_meaning.get(meaning)
+            if duplicate:
+                self._filenames_by_key[fact.key] = duplicate
+            if duplicate or self._was_purged(files.folder, fact.slug, fields["description"]):
                 run.record_imported(item)
                 run.known_count += 1
                 return None
-            name = shelved.said[_gist(fields)] = shelved.free_name(fact.slug, fields["description"])
-        self._names[fact.key] = name
+            filename = files.reserve_filename(fact.slug, fields["description"])
+            files.names_by_meaning[meaning] = filename
+        self._filenames_by_key[fact.key] = filename
         return fields, change
 
-    def _link(self, key: str, shelf: FactFolder) -> str:
-        """Empty if that fact has been removed."""
-        if not (fact := self._facts.get(key)):
-            return ""
-        other = self._of(fact.scope)
-        if not (name := self._names.get(key) or other.marked.get(self._run.item_hash(fact))):
-            return ""
-        scope = other.shelf.scope
-        return (
-            slug_from_filename(name)
-            if scope == shelf.scope
-            else make_fact_ref(scope, slug_from_filename(name))
-        )
-
-    def _stage(self, item: ImportItem, fact: Fact, fields: dict[str, Any], change: str) -> None:
-        run, shelved, name = self._run, self._of(fact.scope), self._names[fact.key]
-        shelf = shelved.shelf
+    def _stage_fact(
+        self, item: ImportItem, fact: Fact, fields: dict[str, Any], change: str
+    ) -> None:
+        """Stage a planned fact's file for the commit, unless it is left as it is, and report it."""
+        run = self._run
+        files = self._get_scope_files(fact.scope)
+        folder = files.folder
+        filename = self._filenames_by_key[fact.key]
+        slug = slug_from_filename(filename)
         if change != LEFT_AS_IS:
-            is_self = shelf.scope == scopes.SELF  # There, both flags are on unless they are given.
-            said = {key: one for key, one in fields.items() if one is not False or is_self}
-            replaced = (self._link(key, shelf) for key in fact.supersedes)
-            content = build_fact_content(
-                {"name": "", "kind": FACT_KINDS[0], "description": "", "status": ACTIVE}
-                | said
-                | {
-                    "supersedes": tuple(filter(None, replaced)),
-                    "superseded_by": self._link(fact.superseded_by, shelf),
-                    "created": fact.time or self._writer.now,
-                    "imported_from": run.tool,
-                    "imported": run.item_hash(item),
-                }
-            )
-            parse_fact(content, shelf.scope, slug_from_filename(name))
+            content = self._build_file(item, fact, fields, folder)
+            parse_fact(content, folder.scope, slug)  # Raises if it could not be read back.
             if not run.dry_run:
-                self._writer.stage(
-                    self._prepared(shelved), name, shelved.contents.get(name), content
-                )
+                self._ensure_project(files)
+                self._writer.stage(files.folder, filename, files.contents.get(filename), content)
                 run.record_imported(item, content.decode())
-        kind, ref = (
-            "fact" if item is fact else "text",
-            make_fact_ref(shelf.scope, slug_from_filename(name)),
-        )
-        run.report_item(kind, shelf.project or shelf.scope, fields["description"], ref, change)
+        kind = "fact" if item is fact else "text"
+        ref = make_fact_ref(folder.scope, slug)
+        run.report_item(kind, folder.project or folder.scope, fields["description"], ref, change)
 
-    def _prepared(self, shelved: _Shelved) -> FactFolder:
-        if (name := shelved.shelf.project) and not shelved.is_declared:
-            self._placing.ensure_project(name)
-            shelved.shelf, shelved.is_declared = (
-                self._writer.fact_store.folder_for(shelved.shelf.scope),
-                True,
-            )
-        return shelved.shelf
+    def _build_file(
+        self, item: ImportItem, fact: Fact, fields: dict[str, Any], folder: FactFolder
+    ) -> bytes:
+        """Return the content of a fact's file, with its links and where it was imported from."""
+        if folder.scope != scopes.SELF:  # Only there are `pinned` and `locked` true by default.
+            fields = {key: value for key, value in fields.items() if value is not False}
+        defaults = {"name": "", "kind": FACT_KINDS[0], "description": "", "status": ACTIVE}
+        replaced = [self._make_link(key, folder) for key in fact.supersedes]
+        provenance = {
+            "supersedes": tuple(filter(None, replaced)),
+            "superseded_by": self._make_link(fact.superseded_by, folder),
+            "created": fact.time or self._writer.now,
+            "imported_from": self._run.tool,
+            "imported": self._run.item_hash(item),
+        }
+        return build_fact_content(defaults | fields | provenance)
 
-    def import_observations(self) -> None:
-        run, environment = self._run, self._desk.environment
-        evidence = ObservationStore(environment.state_dir)
-        here, new = {one.id for one in evidence.observations}, []
-        for item in run.items_of_type(Observation):
-            with run.collect_errors(f"The observation {item.key}"):
-                if not run.record_if_new(item) or (id := run.item_hash(item)[:8]) in here:
+    def _make_link(self, key: str, from_folder: FactFolder) -> str:
+        """Return the slug, or across scopes the ref, of the fact with this key, or "" if gone."""
+        fact = self._facts_by_key.get(key)
+        if not fact:
+            return ""
+        files = self._get_scope_files(fact.scope)
+        filename = self._filenames_by_key.get(key)
+        filename = filename or files.names_by_import_hash.get(self._run.item_hash(fact))
+        if not filename:
+            return ""
+        slug = slug_from_filename(filename)
+        scope = files.folder.scope
+        return slug if scope == from_folder.scope else make_fact_ref(scope, slug)
+
+    def _ensure_project(self, files: _ScopeFiles) -> None:
+        """Create the scope's project before its first write, and look up its folder again."""
+        if files.folder.project and not files.is_project_created:
+            self._projects.ensure_project(files.folder.project)
+            files.folder = self._writer.fact_store.folder_for(files.folder.scope)
+            files.is_project_created = True
+
+
+def _convert_fields(source_values: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn another tool's values into a fact's validated and redacted fields.
+
+    A value that its field cannot hold is kept under `former_<key>`, or else in the body.
+    """
+    remaining = {
+        normalize_yaml_key(key): value
+        for key, value in source_values.items()
+        if value not in (None, "", [])
+    }
+    description, body = values.split_description(
+        coerce_text(remaining.pop("description", "")), coerce_text(remaining.pop("body", ""))
+    )
+    fields: dict[str, Any] = {"description": description}
+    for_body = {}
+    for key, value in remaining.items():
+        if key in values.FACT_FIELDS and key not in _RESERVED_KEYS:
+            with suppress(BadInput):
+                updated = fields | values.validate_fact_fields({key: value})
+                values.check_validity_period(updated.get("valid_from"), updated.get("valid_to"))
+                fields = updated
+                if key != "kind" or fields[key] == value:  # A translated kind is kept as well.
                     continue
-                shelf, fields = self._of(item.scope).shelf, _checked(item.values)
-                if self._was_purged(shelf, item.slug, fields["description"]):
-                    continue
-                kept = {key: one for key, one in fields.items() if key not in _ONLY_BY_A_PERSON}
-                plain = json.loads(json.dumps(kept, default=datetime.isoformat))
-                time = (item.time or self._writer.now).isoformat()
-                new.append(
-                    EvidenceObservation(
-                        id, shelf.key, _slug(item.slug), redact(item.session), time, plain
-                    )
-                )
-                if not run.dry_run:
-                    make_private_folder(shelf.path)  # People are known by their folders.
-                run.report_item("observation", shelf.scope, fields["description"])
-        if new and not run.dry_run:
-            init_memory_folder(environment)
-            evidence.observations[:0] = new
-            evidence.save()
+        name = f"former_{key}" if key in (*values.FACT_FIELDS, *_RESERVED_KEYS) else key
+        plain_value = str(value) if isinstance(value, datetime) else value
+        try:
+            fields[name] = values.redact_unknown_field(name, plain_value)
+        except BadInput:
+            for_body[key] = value
+    body = f"{body}\n\n{format_key_values(for_body)}".strip("\n")
+    return fields | values.validate_fact_fields({"body": body})
+
+
+def _make_meaning_key(fields: Mapping[str, Any]) -> Hashable:
+    """Return a key that is equal for two facts if neither adds anything to the other."""
+    others = ("body", "apply", "pinned", "locked", "valid_from", "valid_to", "tags", "triggers")
+    description = normalize_sentence(fields["description"])
+    return description, fields.get("status", ACTIVE), *(fields.get(key) or None for key in others)
+
+
+def _valid_slug_or_empty(slug: str) -> str:
+    with suppress(BadInput):
+        return validate_slug(slug)
+    return ""
