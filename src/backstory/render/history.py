@@ -1,8 +1,10 @@
-"""Hits and conversations."""
+"""Format what comes from the history: search hits, sessions, answers, index reports and digests."""
+
+from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from datetime import date
+from datetime import date, datetime
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,61 +12,65 @@ from typing import TYPE_CHECKING
 import click
 
 from backstory.agents.registry import AGENT_TITLES
-from backstory.answers.blame import Blame, BlameSession
-from backstory.answers.fix import Fix, FixEdit
-from backstory.answers.how import CommandUsage
-from backstory.api.digest import ShownDigestEntry
 from backstory.core.text import format_turn_ref, pluralize, shorten_line, truncate_middle
-from backstory.history.transcripts import TranscriptProblem
-from backstory.jobs.index import IndexReport
 from backstory.render import style
-from backstory.search.model import Hit
 
 if TYPE_CHECKING:
+    from backstory.answers.blame import Blame, BlameSession
+    from backstory.answers.fix import Fix, FixEdit
+    from backstory.answers.how import CommandUsage
+    from backstory.api.digest import ShownDigestEntry
     from backstory.history.access import ShownConversation, ShownMessage
     from backstory.history.reader import Session
+    from backstory.history.transcripts import TranscriptProblem
+    from backstory.jobs.index import IndexReport
+    from backstory.search.model import Hit
 
-
-_LABELS = {"user": "you", "assistant": "agent", "command": "ran", "edit": "edited"}
+_ROLE_LABELS = {"user": "you", "assistant": "agent", "command": "ran", "edit": "edited"}
+_MAX_BLAME_PATHS = 8
+_MAX_FIX_EDITS = 4
+_MAX_DIFF_LINES = 6
+_MAX_PROBLEMS = 10
 
 
 def format_hits(hits: Sequence[Hit]) -> str:
+    """Format search hits as a numbered list, or say that nothing matches."""
     blocks = (format_hit(number, hit) for number, hit in enumerate(hits, 1))
     return "\n\n".join(blocks) or "Nothing matches."
 
 
 def format_hit(number: int, hit: Hit) -> str:
-    label = _LABELS.get(hit.role, hit.role)
+    """Format a search hit: its number and title, where it is from, and the matching passage."""
+    ref = f"{hit.ref} --turn {hit.turn}" if hit.turn else hit.ref
+    details = style.join_details(style.format_time(hit.time), hit.project, ref, hit.stale)
+    heading = f"{number:>2}. {style.bold(hit.title)}\n" + style.dim(f"    {details}")
+    if hit.kind == "fact" and hit.snippet == hit.title:
+        return heading
+    label = _ROLE_LABELS.get(hit.role, hit.role)
     if hit.kind in ("task", "fact", "digest"):
         label = f"{hit.kind}, {hit.role}"
     elif hit.turn is None and hit.role == "assistant":
         label = "subagent"
-    turn = f" --turn {hit.turn}" if hit.turn else ""
-    passage = f"{style.dim(label + ':')} {style.highlight_spans(hit.snippet, hit.highlights)}"
-    ending = [f"{style.dim('answer:')} {hit.conclusion}"] if hit.conclusion else []
-    ending += [f"{style.dim('superseded by:')} {hit.superseded_by}"] * bool(hit.superseded_by)
-    about = " · ".join(
-        filter(None, [style.format_time(hit.time), hit.project, hit.ref + turn, hit.stale])
-    )
-    lines = [] if hit.kind == "fact" and hit.snippet == hit.title else [passage, *ending]
-    return "\n".join(
-        [
-            f"{number:>2}. {style.bold(hit.title)}",
-            style.dim(f"    {about}"),
-            *(style.wrap_and_indent(line, "    ") for line in lines),
-        ]
-    )
+    lines = [f"{style.dim(label + ':')} {style.highlight_spans(hit.snippet, hit.highlights)}"]
+    if hit.conclusion:
+        lines.append(f"{style.dim('answer:')} {hit.conclusion}")
+    if hit.superseded_by:
+        lines.append(f"{style.dim('superseded by:')} {hit.superseded_by}")
+    return "\n".join([heading, *(style.wrap_and_indent(line, "    ") for line in lines)])
 
 
-def format_conversation_lines(conversation: "ShownConversation", full: bool) -> Iterator[str]:
+def format_conversation_lines(conversation: ShownConversation, full: bool) -> Iterator[str]:
+    """Yield a session's heading and its messages by turn. `full` adds tool output and edits."""
     session = conversation.session
     yield style.bold(session.title)
-    about = [session.ref, session.project, session.branch, pluralize(session.prompts, "prompt")]
-    yield style.dim(" · ".join(filter(None, about)))
+    prompts = pluralize(session.prompts, "prompt")
+    yield style.dim(style.join_details(session.ref, session.project, session.branch, prompts))
     if session.forked_from:
         yield style.dim(f"Forked from {session.agent}:{session.forked_from}, which has its start.")
-    yield from (f"Superseded since by: {one}" for one in conversation.superseded_by)
-    turn, subagent = None, ""
+    for replacement in conversation.superseded_by:
+        yield f"Superseded since by: {replacement}"
+    turn = None
+    subagent = ""
     for message in conversation.messages:
         if message.turn != turn:
             turn = message.turn
@@ -72,175 +78,195 @@ def format_conversation_lines(conversation: "ShownConversation", full: bool) -> 
         if message.subagent and message.subagent != subagent:
             yield style.dim(f"subagent {message.subagent}:")
         subagent = message.subagent
-        yield textwrap.indent(_message(message, session.cwd, full), "  │ " if subagent else "")
+        text = _format_message(message, session.cwd, full)
+        yield textwrap.indent(text, "  │ " if subagent else "")
 
 
-def _message(message: "ShownMessage", cwd: str, full: bool) -> str:
-    if message.role in ("user", "assistant", "task"):
-        label = _LABELS.get(message.role, message.role)
-        return f"{click.style(label + ':', bold=True, fg='cyan')} {message.text}"
-    verb = {"command": "$", "tool": message.tool}.get(message.role, message.role)
-    text = message.text if message.role == "command" else message.text.removeprefix(f"{cwd}/")
-    status = f"exit {message.exit_code}" if message.exit_code else "failed"
-    line = f"  {verb} {text if full else shorten_line(text, 160)}"
-    line += click.style(f"  [{status}]", fg="red") if message.failed else ""
-    detail = ""
-    if message.role == "edit":
-        signed = (("- ", message.replaced), ("+ ", message.output))
-        detail = "\n".join(sign + row for sign, rows in signed for row in rows.splitlines())
-    elif full or message.failed:
-        detail = message.output.strip() if full else truncate_middle(message.output.strip(), 400)
-    if not detail or (message.role == "edit" and not full):
-        return line
-    return f"{line}\n{style.dim(textwrap.indent(detail, '      '))}"
+def format_session_table(sessions: list[Session], limit: int) -> str:
+    """Format the first `limit` sessions as a table, with a count of the rest."""
+    rows = [("last active", "project", "ref", "title")]
+    for session in sessions[:limit]:
+        title = shorten_line(session.title, 60)
+        rows.append((style.format_time(session.ended), session.project, session.ref, title))
+    overflow = f"\n… and {len(sessions) - limit:,} more" if len(sessions) > limit else ""
+    return style.format_table(rows) + overflow
 
 
-def format_session_table(found: list["Session"], limit: int) -> str:
-    rows = [
-        (
-            style.format_time(session.ended),
-            session.project,
-            session.ref,
-            shorten_line(session.title, 60),
-        )
-        for session in found[:limit]
-    ]
-    rest = f"\n… and {len(found) - limit:,} more" if len(found) > limit else ""
-    return style.format_table([("last active", "project", "ref", "title"), *rows]) + rest
+def format_blame(blame: Blame) -> str:
+    """Format the sessions that changed or discussed a file, a paragraph each."""
+    blocks = ["\n".join(_format_blame_lines(session, blame.path)) for session in blame.sessions]
+    if blame.more:
+        blocks.append("There are more, which a higher --limit shows.")
+    return "\n\n".join(blocks) or f"No session has changed or discussed {blame.path}."
 
 
-# What `blame`, `fix` and `how` found.
+def format_fixes(fixes: list[Fix]) -> str:
+    """Format the earlier fixes of an error, a paragraph each."""
+    return "\n\n".join("\n".join(_format_fix_lines(fix)) for fix in fixes) or "No fix is known."
 
 
-_EDITS_SHOWN, _LINES_SHOWN = 4, 6
-
-
-def _visit_lines(one: BlameSession, path: str) -> Iterator[str]:
-    what = pluralize(one.edits, "edit") if one.edits else "discussed"
-    about = [
-        style.format_time(one.time)[:10],
-        what,
-        AGENT_TITLES.get(one.agent, one.agent),
-        one.branch,
-    ]
-    yield style.bold(" · ".join(filter(None, about)))
-    commits = "; ".join(f"{c.subject}{c.id and f' ({c.id})'}" for c in one.commits)
-    files = ", ".join(one.paths[:8]) * (one.paths != [path])
-    told = {"Files": files, "Asked": one.asked, "Editing": one.aim}
-    told |= {"Concluded": one.concluded, "Commits": commits}
-    yield from (
-        style.wrap_and_indent(f"{style.dim(label + ':')} {text}", "  ")
-        for label, text in told.items()
-        if text
-    )
-    yield style.dim(f"  {format_turn_ref(one.ref, one.turn)}")
-
-
-def format_blame(found: Blame) -> str:
-    blocks = ["\n".join(_visit_lines(one, found.path)) for one in found.sessions]
-    blocks += ["There are more, which a higher --limit shows."] * found.more
-    return "\n\n".join(blocks) or f"No session has changed or discussed {found.path}."
-
-
-def _changed_lines(edit: FixEdit) -> list[str]:
-    from difflib import unified_diff
-
-    diff = list(unified_diff(edit.old.splitlines(), edit.new.splitlines(), n=0, lineterm=""))[2:]
-    lines = [
-        f"{one[0]} {shorten_line(one[1:], 140)}"
-        for one in diff
-        if one[0] != "@" and one[1:].strip()
-    ]
-    rest = len(lines) - _LINES_SHOWN
-    return lines[:_LINES_SHOWN] + [f"… and {pluralize(rest, 'more line')}"] * (rest > 0)
-
-
-def _fix_lines(one: Fix) -> Iterator[str]:
-    about = [style.format_time(one.time)[:10], one.project, AGENT_TITLES.get(one.agent, one.agent)]
-    yield style.bold(" · ".join(about + [f"{one.times} times"] * (one.times > 1)))
-    yield f"  {style.dim('Failed:')} {shorten_line(one.failed, 160)}"
-    yield f"  {style.dim('With:')} {one.error}"
-    if one.explanation:
-        yield style.wrap_and_indent(f"{style.dim('Said:')} {one.explanation}", "  ")
-    for edit in one.edits[:_EDITS_SHOWN]:
-        yield f"  {style.dim('Edited:')} {edit.path}"
-        yield from (f"      {line}" for line in _changed_lines(edit))
-    if rest := len(one.edits[_EDITS_SHOWN:]):
-        yield f"  … and {pluralize(rest, 'more edit')}"
-    yield from (f"  {style.dim('Ran:')} {shorten_line(text, 200)}" for text in one.commands)
-    yield f"  {style.dim('Then passed:')} {shorten_line(one.passed, 200)}"
-    if one.stale:
-        yield f"  {style.dim('Take care:')} {one.stale}."
-    yield style.dim(f"  {format_turn_ref(one.ref, one.turn)}")
-
-
-def format_fixes(found: list[Fix]) -> str:
-    return "\n\n".join("\n".join(_fix_lines(one)) for one in found) or "No fix is known."
-
-
-def format_command_usage(one: CommandUsage) -> str:
-    ends = {"worked": one.passed, "failed": one.failed, "unknown": one.unknown}
-    about = [pluralize(one.sessions, "session"), *(f"{n:,} {end}" for end, n in ends.items() if n)]
-    return f"{one.command}\n  " + style.dim(
-        f"{', '.join(about)} · last {style.format_time(one.last)[:10]}"
-    )
-
-
-# What `index` has read, and the transcripts that it could not.
-
-
-_PROBLEMS_SHOWN = 10
+def format_command_usage(usage: CommandUsage) -> str:
+    """Format a command, with how often it worked or failed and when it last ran."""
+    outcomes = {"worked": usage.passed, "failed": usage.failed, "unknown": usage.unknown}
+    counts = [pluralize(usage.sessions, "session")]
+    counts += [f"{count:,} {outcome}" for outcome, count in outcomes.items() if count]
+    details = f"{', '.join(counts)} · last {_format_date(usage.last)}"
+    return f"{usage.command}\n  {style.dim(details)}"
 
 
 def format_index_report(report: IndexReport, home: Path) -> str:
-    agents = ", ".join(
-        f"{AGENT_TITLES.get(name, name)} {n:,}" for name, n in report.by_agent.items() if n
-    )
-    held = f"{pluralize(report.sessions, 'session')} held" + (f" ({agents})." if agents else ".")
+    """Report what `index` read, how many sessions are stored, and which files had problems."""
     if report.files_read:
-        news = f"Read {style.format_size(report.bytes_read)} from {pluralize(report.files_read, 'file')}."
+        files = pluralize(report.files_read, "file")
+        progress = f"Read {style.format_size(report.bytes_read)} from {files}."
     else:
-        news = "Nothing new." if report.sessions else "No transcripts were found."
-    lines = [f"{news} {held}", *format_problem_lines(report.problems[:_PROBLEMS_SHOWN], home)]
-    if len(report.problems) > _PROBLEMS_SHOWN:
+        progress = "Nothing new." if report.sessions else "No transcripts were found."
+    agents = ", ".join(
+        f"{_agent_title(agent)} {count:,}" for agent, count in report.by_agent.items() if count
+    )
+    total = f"{pluralize(report.sessions, 'session')} held" + (f" ({agents})." if agents else ".")
+    lines = [f"{progress} {total}", *format_problem_lines(report.problems[:_MAX_PROBLEMS], home)]
+    if len(report.problems) > _MAX_PROBLEMS:
         lines.append(f"`backstory sources` names all {len(report.problems):,} files with problems.")
     return "\n".join(lines)
 
 
 def format_problem_lines(problems: list[TranscriptProblem], home: Path) -> list[str]:
+    """Return a warning line for each transcript that had a problem."""
     return [
-        f"! {one.agent}: {style.abbreviate_home(one.path, home)}: {one.problem}" for one in problems
+        f"! {problem.agent}: {style.abbreviate_home(problem.path, home)}: {problem.problem}"
+        for problem in problems
     ]
-
-
-# The digest, as a stand-up note.
-
-
-def _entry_lines(one: ShownDigestEntry) -> Iterator[str]:
-    if one.session:
-        yield f"- {style.bold(one.title)}"
-        about = [one.times, AGENT_TITLES.get(one.agent, one.agent), one.branch, one.session]
-        yield style.dim(f"  {' · '.join(filter(None, about))}")
-    asked = [ask for ask in one.asked if not ask.startswith(one.title.removesuffix("…"))]
-    told = [
-        ("", one.summary * (one.summary != one.title)),
-        *(("Asked: ", ask) for ask in asked),
-        ("Outcome: ", one.outcome),
-        ("Last: ", one.last),
-        ("Changed: ", one.changed),
-        ("Checks: ", one.checks),
-        ("Commits: ", "; ".join(one.commits)),
-    ]
-    yield from (
-        style.wrap_and_indent(style.dim(label) + text, "  ") for label, text in told if text
-    )
-    yield from (f"{'  ' * bool(one.session)}{note}" for note in one.notes)
 
 
 def format_digest_lines(entries: Sequence[ShownDigestEntry]) -> Iterator[str]:
-    for project, of_project in groupby(entries, lambda one: one.project):
+    """Yield digest entries as a stand-up note, under a heading for each project and day."""
+    for project, project_entries in groupby(entries, lambda entry: entry.project):
         yield style.bold(f"# {project}\n")
-        for day, of_day in groupby(of_project, lambda one: one.day):
+        for day, day_entries in groupby(project_entries, lambda entry: entry.day):
             yield style.bold(f"## {date.fromisoformat(day):%A} {day}\n" if day else "## Notes\n")
-            for one in of_day:
-                yield from (*_entry_lines(one), "")
+            for entry in day_entries:
+                yield from _format_digest_entry(entry)
+                yield ""
+
+
+def _agent_title(agent: str) -> str:
+    """Return an agent's display name, or its id if the agent is unknown."""
+    return AGENT_TITLES.get(agent, agent)
+
+
+def _format_date(moment: datetime) -> str:
+    """Format a moment's local date, as `2026-03-31`."""
+    return style.format_time(moment)[:10]
+
+
+def _format_message(message: ShownMessage, cwd: str, full: bool) -> str:
+    """Format a message: speech in full, and a tool call as a line with any output below it."""
+    if message.role in ("user", "assistant", "task"):
+        label = _ROLE_LABELS.get(message.role, message.role)
+        return f"{click.style(label + ':', bold=True, fg='cyan')} {message.text}"
+    verb = {"command": "$", "tool": message.tool}.get(message.role, message.role)
+    text = message.text if message.role == "command" else message.text.removeprefix(f"{cwd}/")
+    line = f"  {verb} {text if full else shorten_line(text, 160)}"
+    if message.failed:
+        status = f"exit {message.exit_code}" if message.exit_code else "failed"
+        line += click.style(f"  [{status}]", fg="red")
+    output = _format_call_output(message, full)
+    return f"{line}\n{style.dim(textwrap.indent(output, '      '))}" if output else line
+
+
+def _format_call_output(message: ShownMessage, full: bool) -> str:
+    """Return a call's output or an edit's diff. Without `full`, only a failure's, shortened."""
+    if message.role != "edit":
+        if full:
+            return message.output.strip()
+        return truncate_middle(message.output.strip(), 400) if message.failed else ""
+    if not full:
+        return ""
+    removed = [f"- {line}" for line in message.replaced.splitlines()]
+    added = [f"+ {line}" for line in message.output.splitlines()]
+    return "\n".join(removed + added)
+
+
+def _format_blame_lines(session: BlameSession, path: str) -> Iterator[str]:
+    """Yield when and why one session changed or discussed the file at `path`."""
+    activity = pluralize(session.edits, "edit") if session.edits else "discussed"
+    agent = _agent_title(session.agent)
+    yield style.bold(
+        style.join_details(_format_date(session.time), activity, agent, session.branch)
+    )
+    fields = {
+        "Files": ", ".join(session.paths[:_MAX_BLAME_PATHS]) if session.paths != [path] else "",
+        "Asked": session.asked,
+        "Editing": session.aim,
+        "Concluded": session.concluded,
+        "Commits": "; ".join(
+            f"{commit.subject} ({commit.id})" if commit.id else commit.subject
+            for commit in session.commits
+        ),
+    }
+    for label, text in fields.items():
+        if text:
+            yield style.wrap_and_indent(f"{style.dim(label + ':')} {text}", "  ")
+    yield style.dim(f"  {format_turn_ref(session.ref, session.turn)}")
+
+
+def _format_fix_lines(fix: Fix) -> Iterator[str]:
+    """Yield one fix: the command that failed, what was edited and run, and what then passed."""
+    details = [_format_date(fix.time), fix.project, _agent_title(fix.agent)]
+    if fix.times > 1:
+        details.append(f"{fix.times} times")
+    yield style.bold(" · ".join(details))
+    yield f"  {style.dim('Failed:')} {shorten_line(fix.failed, 160)}"
+    yield f"  {style.dim('With:')} {fix.error}"
+    if fix.explanation:
+        yield style.wrap_and_indent(f"{style.dim('Said:')} {fix.explanation}", "  ")
+    for edit in fix.edits[:_MAX_FIX_EDITS]:
+        yield f"  {style.dim('Edited:')} {edit.path}"
+        yield from (f"      {line}" for line in _format_short_diff(edit))
+    if omitted := len(fix.edits[_MAX_FIX_EDITS:]):
+        yield f"  … and {pluralize(omitted, 'more edit')}"
+    for command in fix.commands:
+        yield f"  {style.dim('Ran:')} {shorten_line(command, 200)}"
+    yield f"  {style.dim('Then passed:')} {shorten_line(fix.passed, 200)}"
+    if fix.stale:
+        yield f"  {style.dim('Take care:')} {fix.stale}."
+    yield style.dim(f"  {format_turn_ref(fix.ref, fix.turn)}")
+
+
+def _format_short_diff(edit: FixEdit) -> list[str]:
+    """Return the first non-blank lines that an edit removed or added, with a count of the rest."""
+    from difflib import unified_diff
+
+    diff = list(unified_diff(edit.old.splitlines(), edit.new.splitlines(), n=0, lineterm=""))
+    lines = []
+    for line in diff[2:]:  # The first two lines are the file headers.
+        sign, text = line[0], line[1:]
+        if sign != "@" and text.strip():
+            lines.append(f"{sign} {shorten_line(text, 140)}")
+    if omitted := len(lines[_MAX_DIFF_LINES:]):
+        lines[_MAX_DIFF_LINES:] = [f"… and {pluralize(omitted, 'more line')}"]
+    return lines
+
+
+def _format_digest_entry(entry: ShownDigestEntry) -> Iterator[str]:
+    """Yield the lines of a digest entry, leaving out text that only repeats its title."""
+    if entry.session:
+        yield f"- {style.bold(entry.title)}"
+        agent = _agent_title(entry.agent)
+        yield style.dim(f"  {style.join_details(entry.times, agent, entry.branch, entry.session)}")
+    title_start = entry.title.removesuffix("…")
+    fields = [
+        ("", entry.summary if entry.summary != entry.title else ""),
+        *(("Asked: ", prompt) for prompt in entry.asked if not prompt.startswith(title_start)),
+        ("Outcome: ", entry.outcome),
+        ("Last: ", entry.last),
+        ("Changed: ", entry.changed),
+        ("Checks: ", entry.checks),
+        ("Commits: ", "; ".join(entry.commits)),
+    ]
+    for label, text in fields:
+        if text:
+            yield style.wrap_and_indent(style.dim(label) + text, "  ")
+    for note in entry.notes:
+        yield f"  {note}" if entry.session else note

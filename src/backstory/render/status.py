@@ -1,15 +1,10 @@
-"""Where the work stands."""
+"""Format projects, the choice of the current project, and the `status` report."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from backstory.api.orient import MIN_RIVAL_SCORE
-from backstory.api.projects import (
-    CorrectProjectResult,
-    CurrentProject,
-    OrientResult,
-    ProjectSummary,
-)
-from backstory.api.status import MemoryHealth, Status
 from backstory.core.text import pluralize, shorten_line
 from backstory.render import style
 from backstory.render.tasks import (
@@ -18,16 +13,21 @@ from backstory.render.tasks import (
     format_id_and_title,
     format_project_title,
     format_section_lines,
-    format_status_counts,
     format_task_row,
 )
 from backstory.tasks.ids import shorten_id
-from backstory.tasks.model import Task
 
-# Projects, and which one is current.
+if TYPE_CHECKING:
+    from backstory.api.projects import (
+        CorrectProjectResult,
+        CurrentProject,
+        OrientResult,
+        ProjectSummary,
+    )
+    from backstory.api.status import MemoryHealth, Status
+    from backstory.tasks.model import Task
 
-
-_SOURCES = {
+_PROJECT_SOURCE_LABELS = {
     "explicit": "from --project",
     "session": "selected for this session",
     "environment": "from the environment",
@@ -35,123 +35,167 @@ _SOURCES = {
     "git": "from the git repository",
     "folder": f"low confidence: {UNCONFIRMED_NOTE}",
 }
+_MAX_OTHER_PROJECT_LINES = 15
 
 
 def format_current_project(current: CurrentProject) -> str:
-    return f"{style.bold(current.project)} ({_SOURCES[current.source]})"
+    """Format the current project's name, with how it was chosen."""
+    return f"{style.bold(current.project)} ({_PROJECT_SOURCE_LABELS[current.source]})"
 
 
 def format_project_and_file(current: CurrentProject) -> str:
-    return f"{format_current_project(current)}\n{current.file}{' (not made yet)' * (not current.exists)}"
+    """Format the current project, with the path of its Org file on a second line."""
+    note = "" if current.exists else " (not made yet)"
+    return f"{format_current_project(current)}\n{current.file}{note}"
 
 
-def format_project_correction(corrected: CorrectProjectResult) -> str:
-    moved = [f"Moved here: {format_id_and_title(task)}" for task in corrected.moved]
-    return "\n".join([format_current_project(corrected.current), *moved])
+def format_project_correction(result: CorrectProjectResult) -> str:
+    """Format the project that is now current, and the tasks that were moved to it."""
+    moved = [f"Moved here: {format_id_and_title(task)}" for task in result.moved]
+    return "\n".join([format_current_project(result.current), *moved])
 
 
-def format_orientation(found: OrientResult) -> str:
-    lines = [format_current_project(current := found.current)]
-    others = found.candidates
-    if current.confirmed:
-        others = [
-            one for one in others if one.project != current.project and one.score >= MIN_RIVAL_SCORE
-        ]
-    if found.persisted:
-        lines.append(f"Because {' and '.join(found.candidates[0].reasons)}.")
+def format_orientation(result: OrientResult) -> str:
+    """Report which project `orient` chose and why, and which others are possible."""
+    from backstory.api.orient import MIN_RIVAL_SCORE
+
+    current = result.current
+    lines = [format_current_project(current)]
+    if result.persisted:
+        lines.append(f"Because {' and '.join(result.candidates[0].reasons)}.")
     elif not current.confirmed:
         lines.append("No one project fits, so none was selected. `backstory use NAME` selects one.")
+    others = result.candidates
+    if current.confirmed:
+        others = [
+            candidate
+            for candidate in others
+            if candidate.project != current.project and candidate.score >= MIN_RIVAL_SCORE
+        ]
     lines += format_section_lines(
         "Also possible (`backstory correct-project NAME`)" if current.confirmed else "Possible",
-        [f"  {one.project}: {'; '.join(one.reasons)}" for one in others],
+        [f"  {candidate.project}: {'; '.join(candidate.reasons)}" for candidate in others],
     )
     return "\n".join(lines)
 
 
 def format_project_lines(project: ProjectSummary) -> Iterator[str]:
-    standing = project.problem or format_status_counts(project.counts)
-    about = style.dim(shorten_line(project.description, 60))
-    yield f"{format_project_title(project.name, project.confirmed)}: {standing}  {about}".rstrip()
+    """Yield a project's name and task counts, then any open tasks that the summary holds."""
+    title = format_project_title(project.name, project.confirmed)
+    state = project.problem or _format_task_counts(project.counts)
+    yield f"{title}: {state}  {style.dim(shorten_line(project.description, 60))}".rstrip()
     yield from (format_task_row(task, with_state=True) for task in project.tasks)
     finished = sum(project.counts.get(status, 0) for status in ("done", "cancelled"))
-    if project.tasks and (rest := sum(project.counts.values()) - finished - len(project.tasks)):
-        yield f"  … and {rest:,} more open"
+    omitted = sum(project.counts.values()) - finished - len(project.tasks)
+    if project.tasks and omitted:
+        yield f"  … and {omitted:,} more open"
 
 
-def format_projects(found: Sequence[ProjectSummary]) -> str:
-    lines = [line for project in found for line in format_project_lines(project)]
+def format_projects(projects: Sequence[ProjectSummary]) -> str:
+    """List the projects with their task counts, or say how to start one."""
+    lines = [line for project in projects for line in format_project_lines(project)]
     return "\n".join(lines) or (
         "No project has tasks, captures or facts yet. `backstory add` starts one, and "
         "`backstory stats` lists those that have sessions."
     )
 
 
-_PROJECTS_SHOWN = 15
+def format_status_lines(status: Status) -> Iterator[str]:
+    """Yield the `status` report: a headline, then each section that has something in it."""
+    title = format_project_title(status.project, status.confirmed)
+    progress = f" · {status.percent_done}% done" if status.total else ""
+    yield f"{title}: {_format_task_counts(status.counts)}{progress}"
+    sections = {
+        "In progress": _format_task_rows(status.in_progress, status.counts["in_progress"]),
+        "Blocked": _format_task_rows(status.blocked, status.counts["blocked"]),
+        "Stalled": [*_format_stalled_rows(status)],
+        "Next": [_format_next_row(status)],
+        "Lately": [format_event_row(event, with_subject=True) for event in status.recent],
+        "Decided": [
+            f"  {shorten_id(decision.id)}  {shorten_line(decision.title, 100)}"
+            for decision in status.decisions
+        ],
+        "Memory": [f"  {line}" for line in _format_memory_lines(status)],
+        "Other projects": _format_other_projects(status.other_projects),
+    }
+    for heading, lines in sections.items():
+        yield from format_section_lines(heading, lines)
 
 
-def _some(tasks: Sequence[Task], total: int) -> list[str]:
+def _format_task_counts(counts: dict[str, int]) -> str:
+    """Put the number of tasks in each status into words, as in "2 ready, 1 in progress"."""
+    parts = [f"{count:,} {status.replace('_', ' ')}" for status, count in counts.items() if count]
+    return ", ".join(parts) or "no tasks"
+
+
+def _format_task_rows(tasks: Sequence[Task], total: int) -> list[str]:
+    """Return a row for each task, and a line that counts the rest of `total`."""
     return [*map(format_task_row, tasks), *style.format_overflow_lines(total - len(tasks))]
 
 
-def format_status_lines(found: Status) -> Iterator[str]:
-    progress = f" · {found.percent_done}% done" if found.total else ""
-    yield f"{format_project_title(found.project, found.confirmed)}: {format_status_counts(found.counts)}{progress}"
-    stalled = [
-        f"  {shorten_id(one.task.id)}  {shorten_line(one.task.title, 60)}: "
-        + (f"idle since {style.format_time(one.since)}; {one.reason}" if one.since else one.reason)
-        for one in found.stalled
-    ]
-    if found.idle_since:
-        stalled.append(f"  Nothing has changed since {style.format_time(found.idle_since)}.")
-    health = found.health
-    held = [pluralize(health.decisions, "decision"), pluralize(health.notes, "note")]
-    held += [f"{health.inbox:,} in the inbox", f"{health.archived:,} archived"]
-    others = [f"  {line}" for one in found.other_projects for line in format_project_lines(one)]
-    if len(others) > _PROJECTS_SHOWN:
-        others[_PROJECTS_SHOWN:] = ["  … `backstory projects` lists them all"]
-    yield from format_section_lines(
-        "In progress", _some(found.in_progress, found.counts["in_progress"])
-    )
-    yield from format_section_lines("Blocked", _some(found.blocked, found.counts["blocked"]))
-    yield from format_section_lines("Stalled", stalled)
-    if not found.next:
-        yield from format_section_lines("Next", [f"  {found.reason}"])
-    elif found.next in found.in_progress:
-        yield from format_section_lines("Next", [f"  {shorten_id(found.next.id)}, which is above"])
-    else:
-        yield from format_section_lines("Next", [format_task_row(found.next)])
-    yield from format_section_lines(
-        "Lately", [format_event_row(one, with_subject=True) for one in found.recent]
-    )
-    yield from format_section_lines(
-        "Decided", [f"  {shorten_id(d.id)}  {shorten_line(d.title, 100)}" for d in found.decisions]
-    )
-    memory = [", ".join(held), *_fact_lines(health), *(f"! {one}" for one in health.problems)]
-    if (digest := found.digest).days or digest.unsaved:
-        about = [pluralize(digest.days, "day"), digest.last_day and f"the last {digest.last_day}"]
-        about += [f"{pluralize(digest.unsaved, 'session')} not saved yet"] * bool(digest.unsaved)
-        memory.insert(1, f"Digest: {', '.join(filter(None, about))}, in {digest.folder}")
-    memory += ["! Backstory is off. `backstory on` switches it on."] * (not found.on)
-    yield from format_section_lines("Memory", [f"  {line}" for line in memory])
-    yield from format_section_lines("Other projects", others)
+def _format_stalled_rows(status: Status) -> Iterator[str]:
+    """Yield a row for each stalled task, and another if the whole project is idle."""
+    for stalled in status.stalled:
+        name = f"{shorten_id(stalled.task.id)}  {shorten_line(stalled.task.title, 60)}"
+        idle = f"idle since {style.format_time(stalled.since)}; " if stalled.since else ""
+        yield f"  {name}: {idle}{stalled.reason}"
+    if status.idle_since:
+        yield f"  Nothing has changed since {style.format_time(status.idle_since)}."
 
 
-def _fact_lines(health: MemoryHealth) -> Iterator[str]:
-    facts, spent = health.facts, health.model
+def _format_next_row(status: Status) -> str:
+    """Format the task to work on next, or the reason why there is none."""
+    if not status.next:
+        return f"  {status.reason}"
+    if status.next in status.in_progress:
+        return f"  {shorten_id(status.next.id)}, which is above"
+    return format_task_row(status.next)
+
+
+def _format_memory_lines(status: Status) -> Iterator[str]:
+    """Yield the Memory section: counts of captures, digest days and facts, then any problems."""
+    health = status.health
+    yield (
+        f"{pluralize(health.decisions, 'decision')}, {pluralize(health.notes, 'note')}, "
+        f"{health.inbox:,} in the inbox, {health.archived:,} archived"
+    )
+    digest = status.digest
+    if digest.days or digest.unsaved:
+        details = [pluralize(digest.days, "day")]
+        if digest.last_day:
+            details.append(f"the last {digest.last_day}")
+        if digest.unsaved:
+            details.append(f"{pluralize(digest.unsaved, 'session')} not saved yet")
+        yield f"Digest: {', '.join(details)}, in {digest.folder}"
+    yield from _format_health_lines(health)
+    if not status.on:
+        yield "! Backstory is off. `backstory on` switches it on."
+
+
+def _format_health_lines(health: MemoryHealth) -> Iterator[str]:
+    """Yield the counts of facts and review items, today's use of the model, and any problems."""
+    facts = health.facts
     if any(facts):
         yield (
-            f"{pluralize(facts.active, 'fact')} ({facts.pinned:,} pinned), {facts.retired:,} "
-            "retired, "
-            f"{pluralize(facts.observations, 'observation')} waiting"
+            f"{pluralize(facts.active, 'fact')} ({facts.pinned:,} pinned), "
+            f"{facts.retired:,} retired, {pluralize(facts.observations, 'observation')} waiting"
         )
     if facts.to_review:
         yield f"{pluralize(facts.to_review, 'doubt')} for `backstory review`"
     if health.conflicts:
         yield f"{pluralize(health.conflicts, 'conflict')} between machines for `backstory review`"
-    if spent.calls:
-        tokens = pluralize(spent.input_tokens + spent.output_tokens, "token")
-        cost = f", ${spent.cost:.4f}" if spent.cost else ""
-        yield (
-            f"Today the model had {pluralize(spent.calls, 'call')} ({spent.failed} failed): "
-            f"{tokens}{cost}"
-        )
+    usage = health.model
+    if usage.calls:
+        calls = pluralize(usage.calls, "call")
+        tokens = pluralize(usage.input_tokens + usage.output_tokens, "token")
+        cost = f", ${usage.cost:.4f}" if usage.cost else ""
+        yield f"Today the model had {calls} ({usage.failed} failed): {tokens}{cost}"
+    yield from (f"! {problem}" for problem in health.problems)
+
+
+def _format_other_projects(projects: Sequence[ProjectSummary]) -> list[str]:
+    """Return the projects' summaries as indented lines, cut short if there are many."""
+    lines = [f"  {line}" for project in projects for line in format_project_lines(project)]
+    if len(lines) > _MAX_OTHER_PROJECT_LINES:
+        lines[_MAX_OTHER_PROJECT_LINES:] = ["  … `backstory projects` lists them all"]
+    return lines

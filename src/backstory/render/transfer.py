@@ -1,145 +1,164 @@
-"""What an import did, or would do."""
+"""Format what an import or a sync did or would do, and the conflicts that a sync left."""
+
+from __future__ import annotations
 
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from backstory.core.errors import join_names
 from backstory.core.text import pluralize, shorten_line
-from backstory.importers.run import ADDED, LEFT_AS_IS, UPDATED, ImportedItem, ImportResult
 from backstory.render import style
-from backstory.sync.conflicts import MergeConflict
-from backstory.sync.sync import FileChange, SyncResult
 
-_LISTED = 10
+if TYPE_CHECKING:
+    from backstory.importers.run import ImportedItem, ImportResult
+    from backstory.sync.conflicts import MergeConflict
+    from backstory.sync.sync import FileChange, SyncResult
 
-
-def _count(kind: str, number: int) -> str:
-    if kind == "text":
-        return f"{number:,} kept as text"
-    if kind in ("identity", "description") and number == 1:
-        return f"its {kind}"
-    if kind.endswith("y") and number != 1:
-        return f"{number:,} {kind[:-1]}ies"
-    return pluralize(number, kind)
-
-
-def _counts(items: Sequence[ImportedItem]) -> str:
-    return ", ".join(_count(*one) for one in Counter(item.kind for item in items).items())
-
-
-def _listed(heading: str, lines: Sequence[str], limit: int = _LISTED) -> Iterator[str]:
-    if lines:
-        yield from ("", heading, *(f"  {one}" for one in lines[:limit]))
-    if rest := len(lines[limit:]):
-        yield f"  … and {rest:,} more, which --json lists."
-
-
-def _named(items: Sequence[ImportedItem]) -> list[str]:
-    return [f"{one.title} ({one.ref or f'{one.kind} of {one.place}'})" for one in items]
+_MAX_VALUE_CHARS = 200
+_CHARS_BEFORE_DIFFERENCE = 40
 
 
 def format_import_lines(result: ImportResult, home: Path) -> Iterator[str]:
+    """Yield the report of an import: what was added, updated, left as it was, or skipped."""
+    from backstory.importers.run import ADDED, LEFT_AS_IS, UPDATED
+
     source = f"{result.tool} at {style.abbreviate_home(result.path, home)}"
-    added, updated, left = (
-        [one for one in result.items if one.change == change]
-        for change in (ADDED, UPDATED, LEFT_AS_IS)
-    )
-    if not result.has_news:
-        yield f"Nothing is new in {source}."
-    else:
+    if result.has_news:
         yield f"{'Would import' if result.dry_run else 'Imported'} from {source}:"
-    places = sorted(dict.fromkeys(one.place for one in added), key=lambda place: not place)
-    for place in places:
-        yield f"  {place or 'also'}: {_counts([one for one in added if one.place == place])}"
-    if updated:
-        yield f"  changed there since: {_counts(updated)}"
+    else:
+        yield f"Nothing is new in {source}."
+    added = [item for item in result.items if item.change == ADDED]
+    destinations = dict.fromkeys(item.place for item in added)
+    for destination in sorted(destinations, key=lambda name: not name):  # The unnamed one is last.
+        items = [item for item in added if item.place == destination]
+        yield f"  {destination or 'also'}: {_format_counts(items)}"
+    if updated := [item for item in result.items if item.change == UPDATED]:
+        yield f"  changed there since: {_format_counts(updated)}"
     if result.known:
         yield f"  {pluralize(result.known, 'item')} had come before."
-    yield from _listed("Settings:", [one.title for one in added if one.kind == "setting"], 20)
-    kept = [one for one in added if one.kind == "text"]
-    yield from _listed("With no counterpart here, and kept as text:", _named(kept))
-    yield from _listed("Changed both there and here, and left as they are here:", _named(left))
-    yield from _listed("Skipped:", result.problems, 50)
-    yield from _listed("Note:", result.remarks, 20)
+    settings = [item.title for item in added if item.kind == "setting"]
+    as_text = [_format_item(item) for item in added if item.kind == "text"]
+    conflicting = [_format_item(item) for item in result.items if item.change == LEFT_AS_IS]
+    yield from _format_list("Settings:", settings, limit=20)
+    yield from _format_list("With no counterpart here, and kept as text:", as_text)
+    yield from _format_list("Changed both there and here, and left as they are here:", conflicting)
+    yield from _format_list("Skipped:", result.problems, limit=50)
+    yield from _format_list("Note:", result.remarks, limit=20)
     if result.dry_run:
         yield from ("", "Nothing was written.")
 
 
-def format_import_command(store: ImportResult, home: Path) -> str:
-    path = style.abbreviate_home(store.path, home)
-    is_plain = shlex.quote(path.removeprefix("~")) == path.removeprefix("~")
-    return f"backstory import {store.tool} {path if is_plain else shlex.quote(str(store.path))}"
+def format_import_command(preview: ImportResult, home: Path) -> str:
+    """Return the shell command that runs the import that was previewed."""
+    path = style.abbreviate_home(preview.path, home)
+    without_tilde = path.removeprefix("~")
+    if shlex.quote(without_tilde) != without_tilde:  # A shell does not expand a quoted `~`.
+        path = shlex.quote(str(preview.path))
+    return f"backstory import {preview.tool} {path}"
 
 
-def format_importable_store(store: ImportResult, home: Path) -> str:
-    news = _counts([one for one in store.items if one.change != LEFT_AS_IS]) or "nothing new"
-    news = news.replace("its identity", "1 identity").replace("its description", "1 description")
-    return f"Found {store.tool} at {style.abbreviate_home(store.path, home)}: {news}."
+def format_importable_store(preview: ImportResult, home: Path) -> str:
+    """Say where another tool's store was found, and how much there is to import from it."""
+    from backstory.importers.run import LEFT_AS_IS
+
+    importable = [item for item in preview.items if item.change != LEFT_AS_IS]
+    counts = _format_counts(importable) or "nothing new"
+    for kind in ("identity", "description"):
+        counts = counts.replace(f"its {kind}", f"1 {kind}")
+    return f"Found {preview.tool} at {style.abbreviate_home(preview.path, home)}: {counts}."
 
 
-# What a sync would send, what it did, and the conflicts that it left.
-
-
-_VALUE_AT_MOST = 200
-_HOW = "`backstory review ID --keep a|b` settles one. Until then, a is in use."
-
-
-def _lines(changes: list[FileChange]) -> list[str]:
-    return [f"  {one.change:<9}{one.path}" for one in changes]
-
-
-def format_first_push(preview: SyncResult, remarks: list[str]) -> str:
-    """Every file, however many there are."""
+def format_first_push(preview: SyncResult, warnings: list[str]) -> str:
+    """List every file that the first push would send, however many, and then the warnings."""
     heading = f"This is the first push to {preview.remote}. These will leave this machine:"
-    return "\n".join([heading, *(f"  {one.path}" for one in preview.sent), *remarks])
+    return "\n".join([heading, *(f"  {file.path}" for file in preview.sent), *warnings])
 
 
-def format_conflict(one: MergeConflict) -> str:
-    about = style.dim(f"{one.ref or one.path} · {one.about}")
-    # Long values are shown from near where they begin to differ.
-    is_long = max(len(one.a), len(one.b)) > _VALUE_AT_MOST
-    differing = (at for at, (x, y) in enumerate(zip(one.a, one.b, strict=False)) if x != y)
-    start = max(0, next(differing, min(len(one.a), len(one.b))) - 40) * is_long
-    sides = (
-        f"    {letter}: {'…' * bool(start)}{shorten_line(value[start:], _VALUE_AT_MOST) or '(nothing)'}"
-        for letter, value in (("a", one.a), ("b", one.b))
-    )
-    return "\n".join([f"  {one.id}  {shorten_line(one.title, 80)}  {about}", *sides])
+def format_conflict(conflict: MergeConflict) -> str:
+    """Format a conflict's two values. Long values are shown from near their first difference."""
+    details = style.dim(f"{conflict.ref or conflict.path} · {conflict.about}")
+    lines = [f"  {conflict.id}  {shorten_line(conflict.title, 80)}  {details}"]
+    start = 0
+    if max(len(conflict.a), len(conflict.b)) > _MAX_VALUE_CHARS:
+        pairs = zip(conflict.a, conflict.b, strict=False)
+        common_length = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        start = max(0, common_length - _CHARS_BEFORE_DIFFERENCE)
+    for letter, value in (("a", conflict.a), ("b", conflict.b)):
+        excerpt = shorten_line(value[start:], _MAX_VALUE_CHARS) or "(nothing)"
+        lines.append(f"    {letter}: {'…' if start else ''}{excerpt}")
+    return "\n".join(lines)
 
 
 def format_conflicts(conflicts: list[MergeConflict]) -> str:
+    """List the first conflicts between machines, and say how to settle them."""
     heading = f"{pluralize(len(conflicts), 'conflict')} between machines"
-    return "\n".join([*style.truncated_section(heading, [*map(format_conflict, conflicts)]), _HOW])
+    lines = style.truncated_section(heading, [*map(format_conflict, conflicts)])
+    lines.append("`backstory review ID --keep a|b` settles one. Until then, a is in use.")
+    return "\n".join(lines)
 
 
-def format_sync_result(done: SyncResult) -> str:
-    lines = style.truncated_section(
-        "Would receive" if done.dry_run else "Received", _lines(done.received)
-    )
-    lines += style.truncated_section("Would send" if done.dry_run else "Sent", _lines(done.sent))
-    erased = "Would erase" if done.dry_run else "Erased"
-    lines += style.with_heading(
-        f"{erased}, as on another machine", [f"  {ref}" for ref in done.erased]
-    )
-    lines += [format_conflicts(done.conflicts)] if done.conflicts else []
+def format_sync_result(result: SyncResult) -> str:
+    """Report what a sync received, sent and erased, and what needs the user's attention."""
+    dry_run = result.dry_run
+    lines = _format_file_changes("Would receive" if dry_run else "Received", result.received)
+    lines += _format_file_changes("Would send" if dry_run else "Sent", result.sent)
+    erased_heading = f"{'Would erase' if dry_run else 'Erased'}, as on another machine"
+    lines += style.with_heading(erased_heading, [f"  {ref}" for ref in result.erased])
+    if result.conflicts:
+        lines.append(format_conflicts(result.conflicts))
     lines += [
         f"These tasks wait for each other: {cycle}. `task edit --remove-dependency` breaks that."
-        for cycle in done.cycles
+        for cycle in result.cycles
     ]
-    if done.not_synced:
+    if result.not_synced:
+        projects = join_names(result.not_synced)
+        lines.append(f"Kept outside memory/, so not synced: the tasks of {projects}.")
+    if result.rewrote_remote:
         lines.append(
-            f"Kept outside memory/, so not synced: the tasks of {join_names(done.not_synced)}."
-        )
-    if done.rewrote_remote:
-        lines.append(
-            f"For a purge, the remote's earlier commits {'would be' if done.dry_run else 'were'} "
+            f"For a purge, the remote's earlier commits {'would be' if dry_run else 'were'} "
             "dropped. Their bytes stay there until it runs `git gc --prune=now`."
         )
-    last = (
-        "This was a dry run. Nothing was changed."
-        if done.dry_run
-        else f"In sync with {done.remote}."
-    )
-    return "\n".join([*lines, last])
+    if dry_run:
+        lines.append("This was a dry run. Nothing was changed.")
+    else:
+        lines.append(f"In sync with {result.remote}.")
+    return "\n".join(lines)
+
+
+def _format_counts(items: Sequence[ImportedItem]) -> str:
+    """Count the items by kind, as in "3 tasks, 1 fact"."""
+    counts = Counter(item.kind for item in items)
+    return ", ".join(_format_count(kind, count) for kind, count in counts.items())
+
+
+def _format_count(kind: str, count: int) -> str:
+    """Put a count of imported items into words, with the right plural."""
+    if kind == "text":
+        return f"{count:,} kept as text"
+    if kind in ("identity", "description") and count == 1:
+        return f"its {kind}"
+    if kind.endswith("y") and count != 1:
+        return f"{count:,} {kind[:-1]}ies"
+    return pluralize(count, kind)
+
+
+def _format_item(item: ImportedItem) -> str:
+    """Name an imported item by its title and its ref, or else its kind and destination."""
+    return f"{item.title} ({item.ref or f'{item.kind} of {item.place}'})"
+
+
+def _format_list(heading: str, lines: Sequence[str], limit: int = 10) -> Iterator[str]:
+    """Yield a heading and up to `limit` indented lines, or nothing if there are no lines."""
+    if lines:
+        yield from ("", heading, *(f"  {line}" for line in lines[:limit]))
+    if omitted := len(lines[limit:]):
+        yield f"  … and {omitted:,} more, which --json lists."
+
+
+def _format_file_changes(heading: str, files: list[FileChange]) -> list[str]:
+    """Return a section that lists the first synced files, each with how it changed."""
+    return style.truncated_section(heading, [f"  {file.change:<9}{file.path}" for file in files])
