@@ -1,7 +1,8 @@
-"""`org_memory`: org-agent-memory's commands as one tool, for prompts that were written for it."""
+"""The `org_memory` tool: org-agent-memory's commands, for prompts that were written for it."""
 
 from collections.abc import Mapping, Sequence
 
+from backstory.mcp.fact_tools import format_new_capture
 from backstory.mcp.toolset import (
     STRING,
     STRING_LIST,
@@ -17,28 +18,31 @@ from backstory.render.status import (
     format_project_correction,
     format_projects,
 )
-from backstory.render.tasks import format_captured_heading, format_id_and_title, format_task_steps
+from backstory.render.tasks import format_task_steps
 from backstory.tasks.captures import CAPTURE_TYPES
 
+# The actions that this tool shares with `work`.
 _SHARED = ("orient", "use", "plan", "start_step", "complete_step", "add_step", "block", "done")
 assert isinstance(WORK_TOOL.handlers, Mapping)
 
 
-def _current_project(call: McpCall) -> str:
+def _show_current_project(call: McpCall) -> str:
     return format_current_project(call.memory.projects.current())
 
 
-def _projects(call: McpCall) -> ReplyText:
+def _list_projects(call: McpCall) -> ReplyText:
+    """List every project with its open tasks."""
     return ReplyText(format_projects(call.memory.projects.list(tasks=True)), is_recalled=True)
 
 
 def _correct_project(call: McpCall, text: str, task: str = "") -> str:
-    return format_project_correction(
-        call.memory.projects.correct(text, move=[task] if task else [])
-    )
+    """Switch to the project named `text`, and move `task` there if it is given."""
+    result = call.memory.projects.correct(text, move=[task] if task else [])
+    return format_project_correction(result)
 
 
-def _steps(call: McpCall, task: str | None = None) -> ReplyText:
+def _show_steps(call: McpCall, task: str | None = None) -> ReplyText:
+    """Show the steps of a task, by default the one that this session holds."""
     return ReplyText(format_task_steps(call.memory.tasks.get(task).task), is_recalled=True)
 
 
@@ -50,8 +54,9 @@ def _capture(
     tags: Sequence[str] = (),
     steps: Sequence[str] = (),
 ) -> str:
-    made = call.memory.captures.add(type, text, body=notes, tags=tags, steps=steps)
-    return f"{format_captured_heading(made)} {format_id_and_title(made)} ({made.ref})"
+    """Save an entry of the given type, such as a task, a decision or a note."""
+    entry = call.memory.captures.add(type, text, body=notes, tags=tags, steps=steps)
+    return format_new_capture(entry)
 
 
 ORG_MEMORY_TOOL = McpTool(
@@ -60,7 +65,7 @@ ORG_MEMORY_TOOL = McpTool(
     "current_project, projects; correct_project(text: the right one, task: to move there). "
     "plan(text, steps), steps, start_step, complete_step(notes: how it was checked), "
     "add_step(text), block(text: why), done(notes). capture(type, text, notes).",
-    {
+    parameters={
         "text": STRING,
         "task": string_schema("Id or title"),
         "step": string_schema("Id or title; by default the next"),
@@ -70,13 +75,13 @@ ORG_MEMORY_TOOL = McpTool(
         "tags": STRING_LIST,
         "project": STRING,
     },
-    {name: WORK_TOOL.handlers[name] for name in _SHARED}
-    | {
-        "current_project": _current_project,
-        "projects": _projects,
+    handlers={
+        **{action: WORK_TOOL.handlers[action] for action in _SHARED},
+        "current_project": _show_current_project,
+        "projects": _list_projects,
         "correct_project": _correct_project,
-        "steps": _steps,
+        "steps": _show_steps,
         "capture": _capture,
     },
-    ["action"],
+    required=["action"],
 )

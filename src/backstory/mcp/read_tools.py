@@ -1,4 +1,4 @@
-"""`search` and `show`, the tools that change nothing."""
+"""The `search` and `show` tools, which change nothing."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,8 @@ from backstory.core.errors import BadInput
 from backstory.facts.model import Fact
 from backstory.history.access import ShownConversation
 from backstory.mcp.toolset import BOOLEAN, INTEGER, STRING, McpCall, McpTool, ReplyText, enum_schema
-from backstory.render import facts, style
+from backstory.render import style
+from backstory.render.facts import format_fact_lines, format_fact_row
 from backstory.render.history import (
     format_blame,
     format_command_usage,
@@ -28,53 +29,56 @@ from backstory.render.tasks import (
 from backstory.store.transaction import launch_job_if_due
 from backstory.tasks.model import Capture
 
-_HITS_AT_MOST = 30
-
-
-def _recalled(text: str, page: int) -> ReplyText:
-    return ReplyText(text, is_recalled=True, page=page)
+_MAX_HITS = 30
 
 
 def handle_search(
     call: McpCall, query: str, kind: str | None = None, limit: int = 5, page: int = 1
 ) -> ReplyText:
+    """Search sessions, tasks, captures and facts, then start the background job if it is due."""
     memory = call.memory
-    hits = memory.search(
-        query, kind=kind, project=call.project, limit=min(limit or 5, _HITS_AT_MOST)
-    )
-    launch_job_if_due(memory.environment)  # A client that has no hooks would never be caught up.
-    return ReplyText(format_hits(hits), bool(hits), page)
+    hits = memory.search(query, kind=kind, project=call.project, limit=min(limit or 5, _MAX_HITS))
+    launch_job_if_due(memory.environment)  # Nothing else updates the index for a hookless client.
+    return ReplyText(format_hits(hits), is_recalled=bool(hits), page=page)
 
 
 def _blame(call: McpCall, query: str, limit: int = 3, page: int = 1) -> ReplyText:
-    return _recalled(format_blame(call.memory.answers.blame(query, limit=limit or 3)), page)
+    """List the sessions that changed or discussed the file whose path is `query`."""
+    blame = call.memory.answers.blame(query, limit=limit or 3)
+    return ReplyText(format_blame(blame), is_recalled=True, page=page)
 
 
-def _fix(call: McpCall, query: str, limit: int = 2, page: int = 1) -> ReplyText:
-    return _recalled(format_fixes(call.memory.answers.fix(query, limit=limit or 2)), page)
+def _find_fixes(call: McpCall, query: str, limit: int = 2, page: int = 1) -> ReplyText:
+    """List how the error in `query` was fixed before."""
+    fixes = call.memory.answers.fix(query, limit=limit or 2)
+    return ReplyText(format_fixes(fixes), is_recalled=True, page=page)
 
 
-def _how(call: McpCall, query: str, limit: int = 5, page: int = 1) -> ReplyText:
-    found = map(format_command_usage, call.memory.answers.how(query, limit=limit or 5))
-    return _recalled("\n".join(found) or "No command with those words has worked here.", page)
+def _find_commands(call: McpCall, query: str, limit: int = 5, page: int = 1) -> ReplyText:
+    """List the commands matching `query` that have worked in this project."""
+    usages = call.memory.answers.how(query, limit=limit or 5)
+    text = "\n".join(map(format_command_usage, usages))
+    text = text or "No command with those words has worked here."
+    return ReplyText(text, is_recalled=True, page=page)
 
 
-def _profile(memory: Backstory) -> str:
-    found = memory.facts.profile()
-    lists = {"Persona": found.persona, "Pinned": found.pinned, "Also known": found.others}
-    sections = (
-        style.with_heading(name, [*map(facts.format_fact_row, some)])
-        for name, some in lists.items()
-    )
-    return "\n".join(line for one in sections for line in one)
+def _format_profile(memory: Backstory) -> str:
+    """List the facts about the persona and the user, in sections."""
+    profile = memory.facts.profile()
+    sections = {"Persona": profile.persona, "Pinned": profile.pinned, "Also known": profile.others}
+    lines = []
+    for heading, facts in sections.items():
+        lines += style.with_heading(heading, [format_fact_row(fact) for fact in facts])
+    return "\n".join(lines)
 
 
+# The words that `show` takes in place of a ref.
 _VIEWS: dict[str, Callable[[Backstory], str]] = {
     "status": lambda memory: "\n".join(format_status_lines(memory.status())),
     "board": lambda memory: "\n".join(format_board_lines(memory.tasks.board(), by_level=False)),
     "digest": lambda memory: "\n".join(format_digest_lines(memory.digest.read().entries)),
-    "profile": _profile,
-    "facts": lambda memory: "\n".join(map(facts.format_fact_row, memory.facts.list())),
+    "profile": _format_profile,
+    "facts": lambda memory: "\n".join(map(format_fact_row, memory.facts.list())),
     "captures": lambda memory: "\n".join(map(format_capture_row, memory.captures.list())),
     "projects": lambda memory: format_projects(memory.projects.list()),
 }
@@ -83,23 +87,24 @@ _VIEWS: dict[str, Callable[[Backstory], str]] = {
 def _show(
     call: McpCall, ref: str, turn: int | None = None, full: bool = False, page: int = 1
 ) -> ReplyText:
+    """Show a named view such as `board`, or the session, digest, fact, capture or task at `ref`."""
     if view := _VIEWS.get(ref.strip().lower()):
-        return _recalled(view(call.memory) or "There is nothing yet.", page)
-    ref, _, given = ref.partition(" --turn ")  # As a hit prints it.
-    if given and not given.strip().isdecimal():
+        return ReplyText(view(call.memory) or "There is nothing yet.", is_recalled=True, page=page)
+    ref, _, turn_text = ref.partition(" --turn ")  # A search hit prints its ref in this form.
+    if turn_text and not turn_text.strip().isdecimal():
         raise BadInput("A turn is a number.")
-    found = call.memory.show(ref, turn=int(given) if given else turn or None)
-    if isinstance(found, ShownConversation):
-        lines = format_conversation_lines(found, full)
-    elif isinstance(found, DigestPage):
-        lines = format_digest_lines(found.entries)
-    elif isinstance(found, Fact):
-        lines = facts.format_fact_lines(found, call.memory.change_since(found))
-    elif isinstance(found, Capture):
-        lines = format_capture_lines(found, call.memory.change_since(found))
+    item = call.memory.show(ref, turn=int(turn_text) if turn_text else turn or None)
+    if isinstance(item, ShownConversation):
+        lines = format_conversation_lines(item, full)
+    elif isinstance(item, DigestPage):
+        lines = format_digest_lines(item.entries)
+    elif isinstance(item, Fact):
+        lines = format_fact_lines(item, call.memory.change_since(item))
+    elif isinstance(item, Capture):
+        lines = format_capture_lines(item, call.memory.change_since(item))
     else:
-        lines = format_task_lines(found)
-    return _recalled("\n".join(lines), page)
+        lines = format_task_lines(item)
+    return ReplyText("\n".join(lines), is_recalled=True, page=page)
 
 
 SEARCH_TOOL = McpTool(
@@ -108,23 +113,29 @@ SEARCH_TOOL = McpTool(
     "redoing work, or when the user refers to the past. search (default): words or a question. "
     "blame: a file's path; who changed it and why. fix: an error's text; what fixed it before. "
     "how: a command, or test/build/lint; how it is run here.",
-    {
+    parameters={
         "query": STRING,
         "kind": enum_schema(*SEARCH_KINDS),
         "project": STRING,
         "limit": INTEGER,
         "page": INTEGER,
     },
-    {"search": handle_search, "blame": _blame, "fix": _fix, "how": _how},
-    ["query"],
+    handlers={"search": handle_search, "blame": _blame, "fix": _find_fixes, "how": _find_commands},
+    required=["query"],
     is_read_only=True,
 )
 SHOW_TOOL = McpTool(
     "show",
     f"Read any ref that Backstory gave, in pages. ref may also be: {', '.join(_VIEWS)}. profile is "
     "what is known of the user. turn: one turn of a session. full: with output and edits.",
-    {"ref": STRING, "turn": INTEGER, "full": BOOLEAN, "page": INTEGER, "project": STRING},
-    _show,
-    ["ref"],
+    parameters={
+        "ref": STRING,
+        "turn": INTEGER,
+        "full": BOOLEAN,
+        "page": INTEGER,
+        "project": STRING,
+    },
+    handlers=_show,
+    required=["ref"],
     is_read_only=True,
 )

@@ -1,4 +1,7 @@
-"""`work`: the project, its tasks and their steps."""
+"""The `work` tool, which chooses the project and manages its tasks and their steps.
+
+Unless a handler says otherwise, an optional `task` defaults to the task that this session holds.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -28,26 +31,35 @@ from backstory.tasks.model import Task
 
 
 def format_task_change(verb: str, task: Task) -> str:
+    """Show a task's row under a heading such as "Added in PROJECT:"."""
     return f"{verb} in {task.project}:\n{format_task_row(task, with_state=True)}"
 
 
 def make_package_reply(assignment: Assignment) -> ReplyText:
-    return ReplyText(
-        assignment.package or assignment.reason, has_own_budget=bool(assignment.package)
-    )
+    """Reply with a claimed task's whole work package, or with the reason why there is none."""
+    if assignment.package:
+        return ReplyText(assignment.package, has_own_budget=True)
+    return ReplyText(assignment.reason)
+
+
+def handle_ingest(call: McpCall, text: str) -> str:
+    """Turn the Markdown plan at the path `text` into tasks."""
+    return "\n".join(format_ingest_lines(call.memory.tasks.ingest(text), prune=False))
 
 
 def _orient(call: McpCall, text: str) -> str:
+    """Find the project that the request in `text` is about, and select it if only one fits."""
     return format_orientation(call.memory.projects.orient(text))
 
 
-def _use(call: McpCall, text: str = "") -> str:
+def _use_project(call: McpCall, text: str = "") -> str:
+    """Select the named project for this session. With no name, show the current project."""
     projects = call.open_project(None).projects
     name = text or call.project
     return format_current_project(projects.use(name) if name else projects.current())
 
 
-def _add(
+def _add_task(
     call: McpCall,
     text: str,
     notes: str = "",
@@ -58,6 +70,7 @@ def _add(
     criteria: Sequence[str] = (),
     check: str | None = None,
 ) -> str:
+    """Add a task with the title `text`."""
     task = call.memory.tasks.add(
         text,
         notes=notes,
@@ -71,25 +84,26 @@ def _add(
     return format_task_steps(task) if steps else format_task_change("Added", task)
 
 
-def _plan(
+def _plan_task(
     call: McpCall, text: str, steps: Sequence[str], notes: str = "", priority: str | None = None
 ) -> str:
+    """Create a task with the title `text` and the given steps."""
     return format_task_steps(call.memory.plans.plan(text, steps, notes=notes, priority=priority))
 
 
-def handle_ingest(call: McpCall, text: str) -> str:
-    return "\n".join(format_ingest_lines(call.memory.tasks.ingest(text), prune=False))
-
-
-def _next(call: McpCall, task: str = "") -> ReplyText:
+def _claim_task(call: McpCall, task: str = "") -> ReplyText:
+    """Claim the given task, or else the best ready one, and reply with its work package."""
     tasks = call.memory.tasks
-    return make_package_reply(
-        tasks.start(task, closing=_to_finish) if task else tasks.next(closing=_to_finish)
-    )
+    if task:
+        return make_package_reply(tasks.start(task, closing=_list_finish_calls))
+    return make_package_reply(tasks.next(closing=_list_finish_calls))
 
 
-def _to_finish(task: Task) -> Iterator[str]:
-    """A command would run as another session, or in a sandbox that cannot write."""
+def _list_finish_calls(task: Task) -> Iterator[str]:
+    """Yield the work package's last lines: the `work` calls that finish or block the task.
+
+    A shell command would run as another session, or in a sandbox that cannot write.
+    """
     id = json.dumps(short_task_id(task), ensure_ascii=False)
     if task.steps:
         yield f'After each step: work(action="complete_step", task={id}, notes=HOW_CHECKED)'
@@ -98,12 +112,14 @@ def _to_finish(task: Task) -> Iterator[str]:
 
 
 def _start_step(call: McpCall, task: str | None = None, step: str = "next") -> str:
+    """Mark a step as in progress, and show the task's steps."""
     return format_task_steps(call.memory.plans.start_step(task, step).task)
 
 
 def _complete_step(
     call: McpCall, task: str | None = None, step: str = "next", notes: str = ""
 ) -> str:
+    """Mark a step as done, with `notes` on how it was checked, and show the task's steps."""
     return format_task_steps(call.memory.plans.complete_step(task, step, verification=notes).task)
 
 
@@ -111,7 +127,7 @@ def _add_step(call: McpCall, task: str, text: str) -> str:
     return format_task_steps(call.memory.plans.add_step(task, text).task)
 
 
-def _done(
+def _finish_task(
     call: McpCall,
     task: str | None = None,
     notes: str = "",
@@ -120,30 +136,33 @@ def _done(
     learnings: Sequence[str] = (),
     files: Sequence[str] = (),
 ) -> str:
-    finished = call.memory.tasks.done(
+    """Mark a task as done, and record its decisions and learnings."""
+    result = call.memory.tasks.done(
         task, notes=notes, verified=verified, decisions=decisions, learnings=learnings, files=files
     )
-    return format_task_done(finished, len(decisions))
+    return format_task_done(result, len(decisions))
 
 
 def _block(call: McpCall, text: str, task: str | None = None, step: str = "") -> str:
+    """Block a task, or one of its steps, for the reason in `text`."""
     memory = call.memory
     if step:
-        return format_task_steps(
-            memory.plans.block_step(memory.tasks.get(task).task.id, step, text).task
-        )
+        task_id = memory.tasks.get(task).task.id
+        return format_task_steps(memory.plans.block_step(task_id, step, text).task)
     return format_task_change("Blocked", memory.tasks.block(task, text))
 
 
-def _unblock(call: McpCall, task: str) -> str:
+def _unblock_task(call: McpCall, task: str) -> str:
     return format_task_change("Unblocked", call.memory.tasks.unblock(task))
 
 
-def _release(call: McpCall, task: str | None = None) -> str:
+def _release_task(call: McpCall, task: str | None = None) -> str:
+    """Give up the claim on a task."""
     return format_task_change("Released", call.memory.tasks.release(task))
 
 
 def _cancel(call: McpCall, task: str, text: str = "", step: str = "") -> str:
+    """Cancel a task, or one of its steps, for the reason in `text`."""
     if step:
         return format_task_steps(call.memory.plans.cancel_step(task, step, text).task)
     return format_task_cancelled(call.memory.tasks.cancel(task, text))
@@ -157,7 +176,7 @@ WORK_TOOL = McpTool(
     "start_step, complete_step(notes: how it was checked), add_step(text). done(notes, decisions, "
     "learnings; verified only if a check passed). block(text: why) and cancel take a task or its "
     "step.",
-    {
+    parameters={
         "text": STRING,
         "task": string_schema("Id or title; by default the one you hold"),
         "step": string_schema("Id or title; by default the next"),
@@ -169,21 +188,21 @@ WORK_TOOL = McpTool(
         "verified": BOOLEAN,
         "project": STRING,
     },
-    {
+    handlers={
         "orient": _orient,
-        "use": _use,
-        "add": _add,
-        "plan": _plan,
+        "use": _use_project,
+        "add": _add_task,
+        "plan": _plan_task,
         "ingest": handle_ingest,
-        "next": _next,
+        "next": _claim_task,
         "start_step": _start_step,
         "complete_step": _complete_step,
         "add_step": _add_step,
-        "done": _done,
+        "done": _finish_task,
         "block": _block,
-        "unblock": _unblock,
-        "release": _release,
+        "unblock": _unblock_task,
+        "release": _release_task,
         "cancel": _cancel,
     },
-    ["action"],
+    required=["action"],
 )
