@@ -1,1 +1,1 @@
-"""The web page."""
+"""The local web interface that `backstory ui` serves."""

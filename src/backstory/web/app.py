@@ -1,4 +1,8 @@
-"""The routes, and what every one of them goes through."""
+"""The web server: its routes, its authentication and its listening socket.
+
+It serves only the browser that was given this run's token, and takes changes only from its own
+pages.
+"""
 
 import os
 import secrets
@@ -25,23 +29,38 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from backstory.api.projects import CurrentProject
 from backstory.core.errors import BackstoryError, BadInput, NotFound
 from backstory.store.request import WEB_SESSION
-from backstory.web import facts, history
-from backstory.web.history import show_digest, show_injections
+from backstory.web import facts, history, tasks
 from backstory.web.page import PageRequest, SiteState
-from backstory.web.tasks import (
-    handle_add_task,
-    handle_move_task,
-    show_board,
-    show_capture,
-    show_failed_move,
-    show_graph,
-    show_task,
-)
 
-# Nothing is served but to the browser that was given this run's token, from the page itself.
+View = Callable[[PageRequest], Response]
 
-
-_HEADERS = {
+PAGES: dict[str, View] = {
+    "/": history.show_search,
+    "/session": history.show_session,
+    "/message": history.show_message,
+    "/board": tasks.show_board,
+    "/graph": tasks.show_graph,
+    "/task": tasks.show_task,
+    "/capture": tasks.show_capture,
+    "/facts": facts.show_facts,
+    "/fact": facts.show_fact,
+    "/review": facts.show_review,
+    "/digest": history.show_digest,
+    "/why": history.show_injections,
+}
+# The POST routes: the view that makes the change, and the one that is shown if it fails.
+CHANGES: dict[str, tuple[View, View]] = {
+    "/task/add": (tasks.add_task, tasks.show_board),
+    "/task/move": (tasks.move_task, tasks.show_failed_move),
+    "/fact/add": (facts.add_fact, facts.show_facts),
+    "/fact/edit": (facts.edit_fact, facts.show_fact),
+    "/fact/mark": (facts.apply_fact_action, facts.show_fact),
+    "/review/settle": (facts.settle_review_item, facts.show_review),
+    "/review/conflict": (facts.settle_conflict, facts.show_review),
+    "/review/confirm": (facts.confirm_stale_item, facts.show_review),
+    "/review/archive": (facts.archive_stale_item, facts.show_review),
+}
+_SECURITY_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
         "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -53,155 +72,83 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+_LOOPBACK = "127.0.0.1"
+_SHUTDOWN_GRACE_SECONDS = 3
 
 
-def _secret() -> str:
+def _new_secret() -> str:
     return secrets.token_urlsafe(32)
-
-
-def is_same_secret(given: str, secret: str) -> bool:
-    return bool(secret) and secrets.compare_digest(given.encode(errors="replace"), secret.encode())
 
 
 @dataclass
 class AuthSecrets:
-    token: str = field(default_factory=_secret)
-    launch_token: str = field(default_factory=_secret)
-    """Works once. It is on the browser's command line, which other users can list."""
-    cookie: str = field(default_factory=_secret)
-    form_token: str = field(default_factory=_secret)
+    """The random secrets of one run of the server."""
+
+    token: str = field(default_factory=_new_secret)
+    """Part of the URL that `ui` prints."""
+    launch_token: str = field(default_factory=_new_secret)
+    """Works only once, since it is on the browser's command line, which other users can list."""
+    cookie: str = field(default_factory=_new_secret)
+    form_token: str = field(default_factory=_new_secret)
 
 
 class AuthMiddleware:
-    def __init__(self, app: ASGIApp, keys: AuthSecrets, port: int) -> None:
-        self._app, self._keys = app, keys
-        self._cookie = f"backstory-{port}"  # A browser keeps one jar for all the ports of a host.
+    """Refuses a request with a wrong host, origin or cookie, and adds the security headers."""
+
+    def __init__(self, app: ASGIApp, auth: AuthSecrets, port: int) -> None:
+        self._app = app
+        self._auth = auth
+        self._cookie_name = f"backstory-{port}"  # All the ports of a host share their cookies.
         suffix = "" if port == 80 else f":{port}"
         self._hosts = (f"127.0.0.1{suffix}", f"localhost{suffix}")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def with_headers(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                MutableHeaders(scope=message).update(_SECURITY_HEADERS)
             await send(message)
 
-        await (self._instead(Request(scope)) or self._app)(scope, receive, with_headers)
+        responder = self._intercept(Request(scope)) or self._app
+        await responder(scope, receive, send_with_headers)
 
-    def _instead(self, request: Request) -> Response | None:
-        """The answer to a request that does not get through."""
-        host, is_read = request.headers.get("host", "").lower(), request.method in ("GET", "HEAD")
+    def _intercept(self, request: Request) -> Response | None:
+        """Return a refusal or the sign-in redirect, or None to let the request reach the app."""
+        host = request.headers.get("host", "").lower()
         if host not in self._hosts:
-            return forbidden_response(f"This page answers only at {' and '.join(self._hosts)}.")
-        own = f"http://{host}"
-        if request.headers.get("origin", own if is_read else "") != own:
-            return forbidden_response("That request did not come from this page.")
-        if is_read and self._admits(request.query_params.get("token", "")):
-            return self._exchange(request)
-        if not is_same_secret(request.cookies.get(self._cookie, ""), self._keys.cookie):
-            return forbidden_response(
-                "Open the address that `backstory ui` printed. Each run has a new one."
-            )
+            return _forbid(f"This page answers only at {' and '.join(self._hosts)}.")
+        is_read = request.method in ("GET", "HEAD")
+        origin = request.headers.get("origin")
+        may_omit_origin = is_read and origin is None
+        if origin != f"http://{host}" and not may_omit_origin:
+            return _forbid("That request did not come from this page.")
+        if is_read and self._accept_token(request.query_params.get("token", "")):
+            return self._exchange_token_for_cookie(request)
+        if not _matches_secret(request.cookies.get(self._cookie_name, ""), self._auth.cookie):
+            return _forbid("Open the address that `backstory ui` printed. Each run has a new one.")
         return None
 
-    def _admits(self, token: str) -> bool:
-        if is_same_secret(token, self._keys.launch_token):
-            self._keys.launch_token = ""
+    def _accept_token(self, token: str) -> bool:
+        """Return whether `token` is valid. The launch token is used up by this."""
+        if _matches_secret(token, self._auth.launch_token):
+            self._auth.launch_token = ""
             return True
-        return is_same_secret(token, self._keys.token)
+        return _matches_secret(token, self._auth.token)
 
-    def _exchange(self, request: Request) -> Response:
-        """The token leaves the address bar, and a cookie takes its place."""
-        query = request.url.remove_query_params("token").query
-        target = f"/{quote(request.scope['path'].lstrip('/'))}{'?' * bool(query)}{query}"
+    def _exchange_token_for_cookie(self, request: Request) -> Response:
+        """Set the cookie, and redirect to the same URL without its token."""
+        target = f"/{quote(request.scope['path'].lstrip('/'))}"
+        if query := request.url.remove_query_params("token").query:
+            target += f"?{query}"
         response: Response = RedirectResponse(target, 303)
         if request.headers.get("sec-fetch-site") == "cross-site":
-            # A redirect would still count as that site's, and go without the cookie.
+            # A redirect would still count as cross-site, and so be sent without the cookie.
             response = PlainTextResponse("", headers={"Refresh": f"0; url={target}"})
-        response.set_cookie(self._cookie, self._keys.cookie, httponly=True, samesite="strict")
+        response.set_cookie(self._cookie_name, self._auth.cookie, httponly=True, samesite="strict")
         return response
 
 
-def forbidden_response(sentence: str) -> Response:
-    return PlainTextResponse(f"{sentence}\n", 403)
-
-
-View = Callable[[PageRequest], Response]
-
-PAGES: dict[str, View] = {
-    "/": history.show_search,
-    "/session": history.show_session,
-    "/message": history.show_message,
-    "/board": show_board,
-    "/graph": show_graph,
-    "/task": show_task,
-    "/capture": show_capture,
-    "/facts": facts.show_facts,
-    "/fact": facts.show_fact,
-    "/review": facts.show_review,
-    "/digest": show_digest,
-    "/why": show_injections,
-}
-# Each change, and the page that is shown again if it fails.
-CHANGES: dict[str, tuple[View, View]] = {
-    "/task/add": (handle_add_task, show_board),
-    "/task/move": (handle_move_task, show_failed_move),
-    "/fact/add": (facts.handle_add_fact, facts.show_facts),
-    "/fact/edit": (facts.handle_edit_fact, facts.show_fact),
-    "/fact/mark": (facts.handle_fact_action, facts.show_fact),
-    "/review/settle": (facts.settle_review_item, facts.show_review),
-    "/review/conflict": (facts.settle_conflict, facts.show_review),
-    "/review/confirm": (facts.confirm_stale_item, facts.show_review),
-    "/review/archive": (facts.archive_stale_item, facts.show_review),
-}
-_EXPECTED = (BackstoryError, OSError, sqlite3.Error)
-
-
-def create_app(site: SiteState) -> Starlette:
-    # The library keeps parsed boards between calls, and is not written for threads.
-    one_at_a_time = anyio.Lock()
-
-    def route(path: str, view: View, again: View | None = None) -> Route:
-        async def endpoint(request: Request) -> Response:
-            form = dict(parse_qsl((await request.body()).decode(errors="replace"), True))
-            if again and not is_same_secret(form.get("token", ""), site.form_token):
-                return forbidden_response(
-                    "That form is from an earlier run. Go back, and reload the page."
-                )
-            visit = PageRequest(site, path, dict(request.query_params), form if again else {})
-            async with one_at_a_time:
-                return await anyio.to_thread.run_sync(_answer, visit, view, again)
-
-        return Route(path, endpoint, methods=["POST" if again else "GET"])
-
-    async def missing(request: Request, _: Exception) -> Response:
-        visit = PageRequest(site, "", {}, {})
-        visit.record_error(NotFound("There is no such page."))
-        return visit.render("problem")
-
-    routes = [route(path, view) for path, view in PAGES.items()]
-    routes += [route(path, *views) for path, views in CHANGES.items()]
-    assets = Mount("/assets", StaticFiles(directory=Path(__file__).parent / "assets"))
-    return Starlette(routes=[*routes, assets], exception_handlers={HTTPException: missing})
-
-
-def _answer(visit: PageRequest, view: View, again: View | None) -> Response:
-    for attempt in filter(None, (view, again)):
-        try:
-            return attempt(visit)
-        except _EXPECTED as error:
-            visit.record_error(error)
-    return visit.render("problem")
-
-
-# The listening socket, and the server's start and end.
-
-
-_LOOPBACK = "127.0.0.1"
-_GRACE_SECONDS = 3
-
-
 class WebServer:
-    """It listens from the moment that it is made, so its address can be given out at once."""
+    """The server of `backstory ui`. It listens once created, so its URL works before `run`."""
 
     def __init__(self, port: int, current: CurrentProject, session: str | None) -> None:
         try:
@@ -212,40 +159,94 @@ class WebServer:
                 f"Cannot listen on port {port}: {cause}. Without --port, a free one is taken."
             ) from None
         self.port: int = self._socket.getsockname()[1]
-        keys = AuthSecrets()
-        self.url, self.launch_url = (
-            f"http://{_LOOPBACK}:{self.port}/?token={one}"
-            for one in (keys.token, keys.launch_token)
+        auth = AuthSecrets()
+        self.url = f"http://{_LOOPBACK}:{self.port}/?token={auth.token}"
+        self.launch_url = f"http://{_LOOPBACK}:{self.port}/?token={auth.launch_token}"
+        # A person makes the changes on the page, even if an agent's shell started the server.
+        app = create_app(SiteState(current, session or WEB_SESSION, auth.form_token))
+        config = uvicorn.Config(
+            AuthMiddleware(app, auth, self.port),
+            ws="none",
+            lifespan="off",
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=_SHUTDOWN_GRACE_SECONDS,
         )
-        # What is done on the page is a person's doing, even if an agent's shell started it.
-        app = create_app(SiteState(current, session or WEB_SESSION, keys.form_token))
-        self._server = uvicorn.Server(
-            uvicorn.Config(
-                AuthMiddleware(app, keys, self.port),
-                ws="none",
-                lifespan="off",
-                log_level="error",
-                access_log=False,
-                proxy_headers=False,
-                server_header=False,
-                timeout_graceful_shutdown=_GRACE_SECONDS,
-            )
-        )
+        self._server = uvicorn.Server(config)
         self._cleanup = ExitStack()
 
     def __enter__(self) -> "WebServer":
-        """A signal may come before `run`, and uvicorn raises it again after. Both are a stop."""
+        """Make SIGINT and SIGTERM stop the server cleanly, until the block ends.
+
+        A signal may come before `run`, and uvicorn raises a signal again after it has stopped.
+        """
         self._cleanup.enter_context(self._socket)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            before = signal.signal(number, self._stop)
-            self._cleanup.callback(signal.signal, number, before)
+        for signal_number in (signal.SIGINT, signal.SIGTERM):
+            previous_handler = signal.signal(signal_number, self._request_stop)
+            self._cleanup.callback(signal.signal, signal_number, previous_handler)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def _stop(self, *_: object) -> None:
+    def run(self) -> None:
+        """Serve requests until a signal stops the server."""
+        self._server.run([self._socket])
+
+    def _request_stop(self, *_: object) -> None:
+        """Handle a signal by telling uvicorn to shut down."""
         self._server.should_exit = True
 
-    def run(self) -> None:
-        self._server.run([self._socket])
+
+def create_app(site: SiteState) -> Starlette:
+    """Build the application from `PAGES`, `CHANGES` and the static assets."""
+    # The library keeps parsed boards between calls and is not thread-safe, so views take turns.
+    view_lock = anyio.Lock()
+
+    def make_route(path: str, view: View, error_view: View | None = None) -> Route:
+        is_change = error_view is not None
+
+        async def endpoint(request: Request) -> Response:
+            body = (await request.body()).decode(errors="replace")
+            form = dict(parse_qsl(body, keep_blank_values=True)) if is_change else {}
+            if is_change and not _matches_secret(form.get("token", ""), site.form_token):
+                return _forbid("That form is from an earlier run. Go back, and reload the page.")
+            page_request = PageRequest(site, path, dict(request.query_params), form)
+            async with view_lock:
+                return await anyio.to_thread.run_sync(_run_view, page_request, view, error_view)
+
+        return Route(path, endpoint, methods=["POST" if is_change else "GET"])
+
+    async def show_not_found(_request: Request, _error: Exception) -> Response:
+        page_request = PageRequest(site, path="", query={}, form={})
+        page_request.record_error(NotFound("There is no such page."))
+        return page_request.render("problem")
+
+    routes = [make_route(path, view) for path, view in PAGES.items()]
+    routes += [make_route(path, *views) for path, views in CHANGES.items()]
+    assets = Mount("/assets", StaticFiles(directory=Path(__file__).parent / "assets"))
+    return Starlette(routes=[*routes, assets], exception_handlers={HTTPException: show_not_found})
+
+
+def _run_view(request: PageRequest, view: View, error_view: View | None) -> Response:
+    """Run `view`. If it fails, show its error on `error_view`, or else on the problem page."""
+    for attempt in filter(None, (view, error_view)):
+        try:
+            return attempt(request)
+        except (BackstoryError, OSError, sqlite3.Error) as error:
+            request.record_error(error)
+    return request.render("problem")
+
+
+def _matches_secret(candidate: str, secret: str) -> bool:
+    """Compare a value with a secret in constant time. An empty secret matches nothing."""
+    if not secret:
+        return False
+    return secrets.compare_digest(candidate.encode(errors="replace"), secret.encode())
+
+
+def _forbid(reason: str) -> Response:
+    """Return a plain-text 403 response."""
+    return PlainTextResponse(f"{reason}\n", 403)

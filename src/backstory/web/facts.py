@@ -1,4 +1,4 @@
-"""Facts, and the queue of those in doubt."""
+"""The views that show and change facts, and those of the review queue."""
 
 from typing import Any
 
@@ -11,114 +11,150 @@ from backstory.core.time import aware_or_now
 from backstory.facts.model import FACT_KINDS
 from backstory.web.page import PageRequest
 
-_FACTS, _DOUBTS = 40, 10
-_TEXTS = ("description", "body", "apply", "kind", "valid_from", "valid_to")
-_LISTS = ("triggers", "tags")
-_MARKS: dict[str, tuple[dict[str, Any], str]] = {
+_FACTS_PER_PAGE = 40
+_REVIEW_ITEMS_PER_PAGE = 10
+_TEXT_FIELDS = ("description", "body", "apply", "kind", "valid_from", "valid_to")
+_LIST_FIELDS = ("triggers", "tags")
+# For each button: the edit that it makes, and the verb that reports it.
+_EDIT_ACTIONS: dict[str, tuple[dict[str, Any], str]] = {
     "pin": ({"pinned": True}, "Pinned"),
     "unpin": ({"pinned": False}, "Unpinned"),
     "restore": ({"status": "active"}, "Restored"),
 }
 
 
-def show_facts(visit: PageRequest) -> Response:
-    memory, shown = visit.open_backstory(), visit.asked("show")
-    found = memory.facts.list(
-        scope=visit.asked("scope") or "all",
-        status=None if shown in ("", "pinned") else shown,
-        pinned=shown == "pinned" or None,
-        tags=[visit.asked("tag").lstrip("#")],
+def show_facts(request: PageRequest) -> Response:
+    """Show a page of the facts that pass the filters: pinned ones first, then the latest."""
+    memory = request.open_backstory()
+    selection = request.param("show")
+    facts = memory.facts.list(
+        scope=request.param("scope") or "all",
+        status=None if selection in ("", "pinned") else selection,
+        pinned=True if selection == "pinned" else None,
+        tags=[request.param("tag").lstrip("#")],
     )
-    found.sort(key=lambda one: (not one.pinned, -one.time.timestamp() if one.time else 0))
-    projects = [f"projects/{name}" for name in memory.browse.names().boards]
-    scopes = ["owner", "global", "self", *projects]
-    scopes += sorted({one.scope for one in found} - set(scopes))
-    page = paginate(found, visit.query_int(), _FACTS)
-    return visit.render("facts", page=page, scopes=scopes, now=aware_or_now(None))
+    facts.sort(key=lambda fact: (not fact.pinned, -fact.time.timestamp() if fact.time else 0))
+    project_scopes = [f"projects/{name}" for name in memory.browse.names().boards]
+    scopes = ["owner", "global", "self", *project_scopes]
+    scopes += sorted({fact.scope for fact in facts} - set(scopes))
+    page = paginate(facts, request.int_param("page"), _FACTS_PER_PAGE)
+    return request.render("facts", page=page, scopes=scopes, now=aware_or_now(None))
 
 
-def show_fact(visit: PageRequest) -> Response:
-    memory = visit.open_backstory()
-    found = memory.facts.get(visit.typed("ref") or visit.asked("ref"))
-    visit.path, visit.query = "/fact", {"ref": found.ref}
-    fields = {"description": found.description, "body": found.details, "apply": found.apply}
-    fields |= {"kind": found.kind} | {name: "\n".join(getattr(found, name)) for name in _LISTS}
-    for name, moment in (("valid_from", found.valid_from), ("valid_to", found.valid_to)):
+def show_fact(request: PageRequest) -> Response:
+    """Show one fact, with the form that edits it."""
+    memory = request.open_backstory()
+    fact = memory.facts.get(request.form_value("ref") or request.param("ref"))
+    # After a failed change, the request may still point to the page that its form was on.
+    request.path = "/fact"
+    request.query = {"ref": fact.ref}
+    fields = {
+        "description": fact.description,
+        "body": fact.details,
+        "apply": fact.apply,
+        "kind": fact.kind,
+        "triggers": "\n".join(fact.triggers),
+        "tags": "\n".join(fact.tags),
+    }
+    for name, moment in (("valid_from", fact.valid_from), ("valid_to", fact.valid_to)):
         fields[name] = f"{moment.astimezone():%Y-%m-%d}" if moment else ""
-    change = memory.change_since(found)
-    return visit.render(
-        "fact", fact=found, fields=fields, kinds=FACT_KINDS, change=change, now=aware_or_now(None)
+    warning = memory.change_since(fact)
+    now = aware_or_now(None)
+    return request.render(
+        "fact", fact=fact, fields=fields, kinds=FACT_KINDS, stale_warning=warning, now=now
     )
 
 
-def show_review(visit: PageRequest) -> Response:
-    memory = visit.open_backstory()
-    doubts = paginate(memory.facts.review(), visit.query_int(), _DOUBTS)
-    stale = paginate(memory.stale(), visit.query_int("stale"), _DOUBTS)
-    conflicts = paginate(memory.conflicts(), visit.query_int("conflicts"), _DOUBTS)
-    return visit.render("review", doubts=doubts, stale=stale, conflicts=conflicts)
+def show_review(request: PageRequest) -> Response:
+    """Show the possible contradictions, the stale items and the conflicts between machines."""
+    memory = request.open_backstory()
+    questions = paginate(memory.facts.review(), request.int_param("page"), _REVIEW_ITEMS_PER_PAGE)
+    stale = paginate(memory.stale(), request.int_param("stale"), _REVIEW_ITEMS_PER_PAGE)
+    conflicts = paginate(memory.conflicts(), request.int_param("conflicts"), _REVIEW_ITEMS_PER_PAGE)
+    return request.render("review", questions=questions, stale=stale, conflicts=conflicts)
 
 
-def handle_add_fact(visit: PageRequest) -> Response:
-    saved = visit.open_backstory().facts.remember(
-        visit.typed("text"), scope=visit.typed("scope") or None
-    )
-    visit.query = {}  # A filter might hide it.
-    return visit.redirect_back(f"Remembered “{saved.fact.description}”.")
+def add_fact(request: PageRequest) -> Response:
+    """Remember the form's text as a fact."""
+    facts = request.open_backstory().facts
+    result = facts.remember(request.form_value("text"), scope=request.form_value("scope") or None)
+    request.query = {}  # A filter might hide the new fact.
+    return request.redirect_back(f"Remembered “{result.fact.description}”.")
 
 
-def handle_edit_fact(visit: PageRequest) -> Response:
-    """Only what was changed in the form is saved, so what an agent changed meanwhile stays."""
-    changed = {name for name in _TEXTS if visit.typed(name) != visit.typed(f"was_{name}")}
-    if "description" in changed:  # The details were in view, and what stands there is meant.
-        changed.add("body")
-    texts: dict[str, Any] = {name: visit.typed(name) for name in changed}
-    facts, ref = visit.open_backstory().facts, visit.typed("ref")
-    held, add, remove = facts.get(ref), {}, {}
-    for name in _LISTS:
-        was, now = (visit.typed(one).splitlines() for one in (f"was_{name}", name))
-        add[name] = [one for one in now if one not in was]
-        remove[name] = [one for one in getattr(held, name) if one in was and one not in now]
-    if visit.typed("body") == visit.typed("was_body") != held.details:
-        texts.pop("body", None)
-    facts.edit(ref, add=add, remove=remove, keep_body=True, **texts)
-    return visit.redirect_back("Saved.")
+def edit_fact(request: PageRequest) -> Response:
+    """Save only the fields that were changed in the form, so that an agent's edits meanwhile stay.
+
+    For each field, the form also sends `was_FIELD`: its value when the page was loaded.
+    """
+    form_value = request.form_value
+    changes: dict[str, Any] = {
+        name: form_value(name)
+        for name in _TEXT_FIELDS
+        if form_value(name) != form_value(f"was_{name}")
+    }
+    facts = request.open_backstory().facts
+    ref = form_value("ref")
+    stored = facts.get(ref)
+    # The body was in view beside the new description, so it is saved as it was shown,
+    # unless someone else has changed it since.
+    if "description" in changes and form_value("body") == stored.details:
+        changes["body"] = stored.details
+    add = {}
+    remove = {}
+    for name in _LIST_FIELDS:
+        old = form_value(f"was_{name}").splitlines()
+        new = form_value(name).splitlines()
+        add[name] = [item for item in new if item not in old]
+        remove[name] = [item for item in getattr(stored, name) if item in old and item not in new]
+    facts.edit(ref, add=add, remove=remove, keep_body=True, **changes)
+    return request.redirect_back("Saved.")
 
 
-def handle_fact_action(visit: PageRequest) -> Response:
-    facts, ref, action = visit.open_backstory().facts, visit.typed("ref"), visit.typed("action")
+def apply_fact_action(request: PageRequest) -> Response:
+    """Archive, restore, pin or unpin a fact, as the form's `action` says."""
+    facts = request.open_backstory().facts
+    ref = request.form_value("ref")
+    action = request.form_value("action")
     if action == "archive":
-        return visit.redirect_back(
-            f"Archived “{facts.archive(ref).description}”. It can be restored."
-        )
-    if action not in _MARKS:
-        raise BadInput(f"Unknown action {action!r}. Choose from archive, {', '.join(_MARKS)}.")
-    changes, verb = _MARKS[action]
-    marked = facts.edit(ref, **changes)
-    return visit.redirect_back(f"{verb} “{marked.description}”.", marked.ref)
+        fact = facts.archive(ref)
+        return request.redirect_back(f"Archived “{fact.description}”. It can be restored.")
+    if action not in _EDIT_ACTIONS:
+        choices = ", ".join(["archive", *_EDIT_ACTIONS])
+        raise BadInput(f"Unknown action {action!r}. Choose from {choices}.")
+    changes, verb = _EDIT_ACTIONS[action]
+    fact = facts.edit(ref, **changes)
+    return request.redirect_back(f"{verb} “{fact.description}”.", focus=fact.ref)
 
 
-def settle_review_item(visit: PageRequest) -> Response:
-    kept = visit.open_backstory().facts.settle(visit.typed("id"), visit.typed("keep"))
-    told = " and ".join(f"“{one.description}”" for one in kept)
-    return visit.redirect_back(f"Kept {told}." if kept else "Both are put away.")
+def settle_review_item(request: PageRequest) -> Response:
+    """Settle a possible contradiction by keeping one of its facts, both or neither."""
+    facts = request.open_backstory().facts
+    kept_facts = facts.settle(request.form_value("id"), request.form_value("keep"))
+    descriptions = " and ".join(f"“{fact.description}”" for fact in kept_facts)
+    return request.redirect_back(f"Kept {descriptions}." if kept_facts else "Both are put away.")
 
 
-def settle_conflict(visit: PageRequest) -> Response:
-    settled = visit.open_backstory().settle_conflict(visit.typed("id"), keep := visit.typed("keep"))
-    chosen = shorten_line(settled.a if keep == "a" else settled.b, 100)
-    return visit.redirect_back(f"Chose “{chosen}”. The next sync tells your other machines.")
+def settle_conflict(request: PageRequest) -> Response:
+    """Settle a conflict between machines with the value that the form chose."""
+    side = request.form_value("keep")
+    conflict = request.open_backstory().settle_conflict(request.form_value("id"), side)
+    value = shorten_line(conflict.a if side == "a" else conflict.b, 100)
+    return request.redirect_back(f"Chose “{value}”. The next sync tells your other machines.")
 
 
-def confirm_stale_item(visit: PageRequest) -> Response:
-    visit.open_backstory().confirm(visit.typed("ref"))
-    return visit.redirect_back("Noted that it still holds.")
+def confirm_stale_item(request: PageRequest) -> Response:
+    """Record that a fact or decision still holds, although its files have changed."""
+    request.open_backstory().confirm(request.form_value("ref"))
+    return request.redirect_back("Noted that it still holds.")
 
 
-def archive_stale_item(visit: PageRequest) -> Response:
-    memory, ref = visit.open_backstory(), visit.typed("ref")
+def archive_stale_item(request: PageRequest) -> Response:
+    """Archive a fact or decision whose files have changed."""
+    memory = request.open_backstory()
+    ref = request.form_value("ref")
     if ref.startswith("capture:"):
         memory.captures.archive(ref)
     else:
         memory.facts.archive(ref)
-    return visit.redirect_back("Archived.")
+    return request.redirect_back("Archived.")

@@ -1,7 +1,8 @@
-"""Search, and the session reader."""
+"""The views of the history: search, the session reader, the digest and what the hooks injected."""
 
 from datetime import datetime
 from itertools import groupby
+from typing import NamedTuple
 
 from starlette.responses import Response
 
@@ -14,116 +15,143 @@ from backstory.history.access import ShownConversation, ShownMessage
 from backstory.search.model import ROLE_FILTERS
 from backstory.web.page import PageRequest
 
-_HITS, _SESSIONS, _MESSAGES = 20, 30, 150
-# Each further page of hits costs as much again, since those before it are found anew.
-_PAGES_OF_HITS = 5
+_HITS_PER_PAGE = 20
+_SESSIONS_PER_PAGE = 30
+_MESSAGES_PER_PAGE = 150
+_DIGEST_ENTRIES_PER_PAGE = 30
+_INJECTIONS_PER_PAGE = 15
+_MAX_HIT_PAGES = 5  # Each page costs more than the last, since the earlier hits are found again.
+_MAX_LOG_ROWS = 15  # of prompts that got nothing, and of failures
 
 
-def show_search(visit: PageRequest) -> Response:
-    """With no words, the latest sessions. The form stays as it was typed, whatever goes wrong."""
-    memory, hits, sessions = visit.open_backstory(), None, None
-    names, project, agent = memory.browse.names(), visit.asked("project"), visit.asked("agent")
+class _NumberedMessage(NamedTuple):
+    """A message, and its position in the session."""
+
+    position: int
+    message: ShownMessage
+
+
+def show_search(request: PageRequest) -> Response:
+    """Show a page of search hits, or the latest sessions if there is no query.
+
+    An error is shown on this page, so that the form keeps what was typed.
+    """
+    memory = request.open_backstory()
+    names = memory.browse.names()
+    project = request.param("project")
+    agent = request.param("agent")
+    page_number = request.int_param("page")
+    hits = sessions = None
     try:
-        since, until = _time(visit, "since"), _time(visit, "until")
-        if query := visit.asked("q"):
-            number = max(1, min(visit.query_int(), _PAGES_OF_HITS))
-            found = memory.search(
+        since = _parse_time_param(request, "since")
+        until = _parse_time_param(request, "until")
+        if query := request.param("q"):
+            page_number = max(1, min(page_number, _MAX_HIT_PAGES))
+            limit = page_number * _HITS_PER_PAGE
+            if page_number < _MAX_HIT_PAGES:
+                limit += 1  # An extra hit shows that there is a next page.
+            best_hits = memory.search(
                 query,
-                limit=number * _HITS + (number < _PAGES_OF_HITS),
-                kind=visit.asked("kind") or None,
-                role=visit.asked("role") or None,
+                limit=limit,
+                kind=request.param("kind") or None,
+                role=request.param("role") or None,
                 project=project or None,
                 agent=agent or None,
                 since=since,
                 until=until,
             )
-            hits = paginate(found, number, _HITS)
+            hits = paginate(best_hits, page_number, _HITS_PER_PAGE)
         else:
-            sessions = visit.open_backstory(project).browse.sessions(
-                visit.query_int(), _SESSIONS, agent=agent, since=since, until=until
+            sessions = request.open_backstory(project).browse.sessions(
+                page_number, _SESSIONS_PER_PAGE, agent=agent, since=since, until=until
             )
     except BackstoryError as error:
-        visit.record_error(error)
-    is_cut = bool(hits and len(hits.items) + hits.start == _HITS * _PAGES_OF_HITS)
-    return visit.render(
+        request.record_error(error)
+    at_limit = bool(hits and hits.start + len(hits.items) == _HITS_PER_PAGE * _MAX_HIT_PAGES)
+    return request.render(
         "search",
         names=names,
         hits=hits,
-        is_cut=is_cut,
+        at_limit=at_limit,
         sessions=sessions,
         kinds=SEARCH_KINDS,
         roles=ROLE_FILTERS,
     )
 
 
-def _time(visit: PageRequest, name: str) -> datetime | None:
-    text = visit.asked(name)
+def show_session(request: PageRequest) -> Response:
+    """Show a page of a session's messages by turn. A `turn` parameter picks the page with it."""
+    conversation = _load_conversation(request)
+    messages = [_NumberedMessage(*pair) for pair in enumerate(conversation.messages)]
+    page_number = request.int_param("page")
+    if turn := request.int_param("turn", default=0):
+        start = next((position for position, message in messages if message.turn >= turn), 0)
+        page_number = start // _MESSAGES_PER_PAGE + 1
+    page = paginate(messages, page_number, _MESSAGES_PER_PAGE)
+    turns = []
+    for number, turn_messages in groupby(page.items, lambda item: item.message.turn):
+        blocks = [list(block) for _, block in groupby(turn_messages, _make_block_key)]
+        turns.append((number, blocks))
+    return request.render(
+        "session", conversation=conversation, page=page, turns=turns, speech_roles=SPEECH_ROLES
+    )
+
+
+def show_message(request: PageRequest) -> Response:
+    """Show one message of a session, with nothing cut."""
+    conversation = _load_conversation(request)
+    position = request.int_param("at", default=0)
+    if position >= len(conversation.messages):
+        raise NotFound("That session has no such message.")
+    message = conversation.messages[position]
+    return request.render("message", session=conversation.session, message=message)
+
+
+def show_digest(request: PageRequest) -> Response:
+    """Show a page of digest entries by day, under a chart of the prompts on each day."""
+    browse = request.open_backstory(request.param("project")).browse
+    until = request.param("until")
+    digest = browse.digest(request.int_param("page"), _DIGEST_ENTRIES_PER_PAGE, until=until)
+    by_day = groupby(digest.entries.items, lambda entry: entry.day)
+    days = [(day, list(entries)) for day, entries in by_day]
+    names = browse.names()
+    activity = browse.activity(day=until)
+    return request.render("digest", names=names, digest=digest, days=days, activity=activity)
+
+
+def show_injections(request: PageRequest) -> Response:
+    """Show what the hooks added to prompts, the prompts that got nothing, and any failures."""
+    page_number = max(1, request.int_param("page"))
+    limit = page_number * _INJECTIONS_PER_PAGE + 1  # An extra one shows that there is a next page.
+    report = request.open_backstory().why(session=request.param("session"), limit=limit)
+    return request.render(
+        "why",
+        page=paginate(report.injections, page_number, _INJECTIONS_PER_PAGE),
+        silences=report.silences[:_MAX_LOG_ROWS],
+        failures=report.failures[:_MAX_LOG_ROWS],
+    )
+
+
+def _parse_time_param(request: PageRequest, name: str) -> datetime | None:
+    """Parse the `since` or `until` parameter, if given. A day in `until` means its end."""
+    text = request.param(name)
     return parse_time(text, aware_or_now(None), end_of_day=name == "until") if text else None
 
 
-def show_session(visit: PageRequest) -> Response:
-    conversation, number = _conversation(visit), visit.query_int()
-    messages = list(enumerate(conversation.messages))
-    if turn := visit.query_int("turn", 0):
-        number = next((at for at, one in messages if one.turn >= turn), 0) // _MESSAGES + 1
-    page = paginate(messages, number, _MESSAGES)
-    turns = [
-        (turn, [list(run) for _, run in groupby(within, _run_of)])
-        for turn, within in groupby(page.items, lambda one: one[1].turn)
-    ]
-    return visit.render(
-        "session", conversation=conversation, page=page, turns=turns, speech=SPEECH_ROLES
-    )
+def _load_conversation(request: PageRequest) -> ShownConversation:
+    """Load the session that the `ref` parameter names, or raise `NotFound`."""
+    ref = request.param("ref")
+    item = request.open_backstory().show(ref)
+    if not isinstance(item, ShownConversation):
+        raise NotFound(f"{ref!r} is not a session.")
+    return item
 
 
-def _run_of(numbered: tuple[int, ShownMessage]) -> tuple[str, int | None]:
-    """Calls that follow each other stand together, and so does all that a subagent did."""
-    at, one = numbered
-    return one.subagent, at if one.role in SPEECH_ROLES and not one.subagent else None
+def _make_block_key(item: _NumberedMessage) -> tuple[str, int | None]:
+    """Return the key by which consecutive messages are grouped into a block on the page.
 
-
-def show_message(visit: PageRequest) -> Response:
-    """One message with nothing cut."""
-    conversation, at = _conversation(visit), visit.query_int("at", 0)
-    if at >= len(conversation.messages):
-        raise NotFound("That session has no such message.")
-    return visit.render("message", session=conversation.session, one=conversation.messages[at])
-
-
-def _conversation(visit: PageRequest) -> ShownConversation:
-    found = visit.open_backstory().show(visit.asked("ref"))
-    if not isinstance(found, ShownConversation):
-        raise NotFound(f"{visit.asked('ref')!r} is not a session.")
-    return found
-
-
-# What happened when: the digest, and what the hooks injected.
-
-
-_ENTRIES, _INJECTIONS, _ASIDES = 30, 15, 15
-
-
-def show_digest(visit: PageRequest) -> Response:
-    browse, until = visit.open_backstory(visit.asked("project")).browse, visit.asked("until")
-    found = browse.digest(visit.query_int(), _ENTRIES, until=until)
-    days = [(day, list(held)) for day, held in groupby(found.entries.items, lambda one: one.day)]
-    return visit.render(
-        "digest",
-        names=browse.names(),
-        found=found,
-        days=days,
-        activity=browse.activity(day=until),
-    )
-
-
-def show_injections(visit: PageRequest) -> Response:
-    number = max(1, visit.query_int())
-    found = visit.open_backstory().why(
-        session=visit.asked("session"), limit=number * _INJECTIONS + 1
-    )
-    return visit.render(
-        "why",
-        page=paginate(found.injections, number, _INJECTIONS),
-        silences=found.silences[:_ASIDES],
-        failures=found.failures[:_ASIDES],
-    )
+    Tool calls in a row share a block, and so does all that a subagent did. Speech stands alone.
+    """
+    position, message = item
+    stands_alone = message.role in SPEECH_ROLES and not message.subagent
+    return message.subagent, position if stands_alone else None
