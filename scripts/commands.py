@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from backstory.cli.help import SECTIONS, described, full_command_name
+from backstory.cli.help import SECTIONS, description_and_examples, full_command_name
 from backstory.cli.root import backstory
 from backstory.cli.shared import GLOBAL_OPTIONS
 
@@ -22,67 +22,73 @@ _HEAD = """# Commands
 Every command takes these, before or after its name:"""
 
 
-def contexts(within: click.Context | None = None) -> Iterator[click.Context]:
-    """Every command, hidden ones included. A group comes before what it holds."""
-    within = within or click.Context(backstory, info_name="backstory")
-    if not isinstance(group := within.command, click.Group):
+def contexts(parent: click.Context | None = None) -> Iterator[click.Context]:
+    """Yield a context for every command, hidden ones included, each group before its commands."""
+    parent = parent or click.Context(backstory, info_name="backstory")
+    group = parent.command
+    if not isinstance(group, click.Group):
         return
     # `cap` takes any type of capture as a command, and lists none of them.
-    types = ["note"] if group.subcommand_metavar == "TYPE TEXT" else []
-    for word in [*types, *group.list_commands(within)]:
-        if command := group.get_command(within, word):
-            yield (context := click.Context(command, within, word))
+    capture_types = ["note"] if group.subcommand_metavar == "TYPE TEXT" else []
+    for name in [*capture_types, *group.list_commands(parent)]:
+        if command := group.get_command(parent, name):
+            context = click.Context(command, parent, name)
+            yield context
             yield from contexts(context)
 
 
 def is_listed(context: click.Context | None) -> bool:
+    """Return whether neither the command nor any group above it is hidden."""
     return context is None or (not context.command.hidden and is_listed(context.parent))
 
 
 def page() -> str:
-    listed = [one for one in contexts() if is_listed(one)]
-    blocks = [_HEAD, _options(list(GLOBAL_OPTIONS), listed[0])]
-    index = [
-        f"| {title} | "
-        + ", ".join(f"[{name}](#{name})" for name, one in section.items() if one.line)
-        + " |"
-        for title, section in SECTIONS.items()
-    ]
-    blocks.append("\n".join(["| Group | Commands |", "|---|---|", *index]))
+    """Return the Markdown of the whole page."""
+    listed = [context for context in contexts() if is_listed(context)]
+    index = ["| Group | Commands |", "|---|---|"]
+    for title, section in SECTIONS.items():
+        links = [f"[{name}](#{name})" for name, entry in section.items() if entry.summary]
+        index.append(f"| {title} | {', '.join(links)} |")
+    blocks = [_HEAD, _format_options(list(GLOBAL_OPTIONS), listed[0]), "\n".join(index)]
     for title, section in SECTIONS.items():
         blocks.append(f"## {title}")
         for context in listed:
             if full_command_name(context).split()[0] in section:
-                blocks += _entry(context)
+                blocks += _format_command(context)
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _entry(context: click.Context) -> list[str]:
-    command, name = context.command, full_command_name(context)
-    text, examples = described(name, command.help or "")
+def _format_command(context: click.Context) -> list[str]:
+    """Return a command's Markdown blocks: heading, usage, description, options and examples."""
+    command = context.command
+    name = full_command_name(context)
+    description, examples = description_and_examples(name, command.help or "")
     usage = " ".join(["backstory", name, *command.collect_usage_pieces(context)])
+    parameters = [parameter for parameter in command.params if parameter not in GLOBAL_OPTIONS]
     return [
         f"{'#' * (2 + len(name.split()))} {name}",
         f"`{usage}`",
-        *map(_paragraph, f"{text}\n\n{command.epilog or ''}".split("\n\n")),
-        _options([one for one in command.params if one not in GLOBAL_OPTIONS], context),
+        *map(_format_paragraph, f"{description}\n\n{command.epilog or ''}".split("\n\n")),
+        _format_options(parameters, context),
         "\n".join(["```sh", *examples, "```"]),
     ]
 
 
-def _paragraph(text: str) -> str:
-    return f"```text{text[1:]}\n```" if text.startswith("\b") else _escaped(text)
+def _format_paragraph(text: str) -> str:
+    """Convert a paragraph of help to Markdown. One that click does not wrap is a code block."""
+    return f"```text{text[1:]}\n```" if text.startswith("\b") else _escape_markdown(text)
 
 
-def _escaped(text: str) -> str:
-    """Outside code spans, what Markdown would take for markup."""
-    return re.sub(r"(`[^`]*`)|([<*~])", lambda found: found[1] or f"\\{found[2]}", text)
+def _escape_markdown(text: str) -> str:
+    """Escape the characters that Markdown would take for markup, except in code spans."""
+    return re.sub(r"(`[^`]*`)|([<*~])", lambda match: match[1] or f"\\{match[2]}", text)
 
 
-def _options(parameters: list[click.Parameter], context: click.Context) -> str:
-    options = [one for one in parameters if isinstance(one, click.Option)]
-    records = filter(None, (one.get_help_record(context) for one in options))
-    rows = [[f"`{flags}`", _escaped(help)] for flags, help in records]
+def _format_options(parameters: list[click.Parameter], context: click.Context) -> str:
+    """Return a Markdown table of the visible options, or an empty string if there are none."""
+    options = [parameter for parameter in parameters if isinstance(parameter, click.Option)]
+    records = filter(None, (option.get_help_record(context) for option in options))
+    rows = [[f"`{flags}`", _escape_markdown(help)] for flags, help in records]
     lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows]
     return "\n".join(["| Option | Meaning |", "|---|---|", *lines]) if lines else ""
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 import pytest
 
-from backstory.cli.help import COMMANDS, EXAMPLES, described, full_command_name
+from backstory.cli.help import COMMANDS, EXAMPLES, description_and_examples, full_command_name
 from backstory.cli.root import backstory, run
 from backstory.cli.shared import GlobalOptions
 
@@ -48,7 +48,8 @@ def test_help_begins_with_five_commands_and_imports_none(home):
     assert listed == [name for name in LISTED if " " not in name]
     loaded = set(done.stderr.split())
     assert "backstory.cli.root" in loaded and "backstory.api" not in loaded
-    assert not loaded & {f"backstory.cli.{one.module}" for one in COMMANDS.values()}
+    modules = {entry.location.split(".")[0] for entry in COMMANDS.values()}
+    assert {module for module in modules if f"backstory.cli.{module}" in loaded} == {"root"}
 
 
 def parsed(words):
@@ -65,7 +66,7 @@ def parsed(words):
 def test_every_command_ends_its_help_with_examples_that_parse(capsys):
     assert set(EXAMPLES) <= set(LISTED)
     for name, context in LISTED.items():
-        examples = described(name, context.command.help)[1]
+        examples = description_and_examples(name, context.command.help)[1]
         assert run([*name.replace("TYPE", "note").split(), "--help"]) == 0
         shown = capsys.readouterr().out.partition("\nExamples:\n")[2]
 

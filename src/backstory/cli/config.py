@@ -1,10 +1,10 @@
-"""`config`, `on` and `off`."""
+"""Settings and their check: `config`, `on`, `off` and `doctor`."""
 
 import json
+from typing import TYPE_CHECKING
 
 import click
 
-from backstory.api.config import ConfigSetting
 from backstory.cli.help import SuggestingGroup
 from backstory.cli.shared import (
     GLOBAL_OPTIONS,
@@ -12,122 +12,107 @@ from backstory.cli.shared import (
     cli_command,
     open_backstory,
     print_json,
+    print_lines,
+    print_result,
 )
 from backstory.core.errors import FAULT, WARNING, BackstoryError
 from backstory.core.text import pluralize
 from backstory.render import style
 
+if TYPE_CHECKING:
+    from backstory.api.config import ConfigSetting
 
-def _line(one: ConfigSetting) -> str:
-    line = f"{one.key} = {json.dumps(one.value, ensure_ascii=False)}"
-    if one.source == "default":
-        return style.dim(line)
-    return f"{line}  # {'set by the repository' if one.source == 'repository' else 'set by you'}"
-
-
-def _show(shared: GlobalOptions) -> None:
-    settings = open_backstory(shared).config
-    if shared.json:
-        print_json({"path": settings.path, "settings": settings.all()})
-    else:
-        click.echo("\n".join([f"# {settings.path}", *map(_line, settings.all())]))
+_LEVEL_COLOURS = {FAULT: "red", WARNING: "yellow"}
 
 
 @click.group(
     "config", cls=SuggestingGroup, invoke_without_command=True, params=list(GLOBAL_OPTIONS)
 )
 @click.pass_context
-def config(context: click.Context) -> None:
+def config_group(context: click.Context) -> None:
     """Show, get and set the settings.
 
     \b
     backstory config set timezone Europe/Paris
     """
     if not context.invoked_subcommand:
-        _show(context.ensure_object(GlobalOptions))
+        context.invoke(show_settings)
 
 
-@cli_command("show", config)
-def show_all(shared: GlobalOptions) -> None:
+@cli_command("show", config_group)
+def show_settings(options: GlobalOptions) -> None:
     """List every setting, and who set it."""
-    _show(shared)
-
-
-@cli_command("get", config)
-@click.argument("key")
-def get(shared: GlobalOptions, key: str) -> None:
-    """Print one value."""
-    found = open_backstory(shared).config.get(key)
-    if shared.json:
-        print_json(found)
+    config = open_backstory(options).config
+    if options.json:
+        print_json({"path": config.path, "settings": config.all()})
     else:
-        is_text = isinstance(found.value, str)
-        click.echo(found.value if is_text else json.dumps(found.value, ensure_ascii=False))
+        print_lines([f"# {config.path}", *map(_format_setting, config.all())])
 
 
-@cli_command("set", config, context_settings={"ignore_unknown_options": True})
+@cli_command("get", config_group)
+@click.argument("key")
+def get_setting(options: GlobalOptions, key: str) -> None:
+    """Print one value."""
+    setting = open_backstory(options).config.get(key)
+    value = setting.value
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    print_result(options, setting, text)
+
+
+@cli_command("set", config_group, context_settings={"ignore_unknown_options": True})
 @click.argument("key")
 @click.argument("value")
-def set_one(shared: GlobalOptions, key: str, value: str) -> None:
+def set_setting(options: GlobalOptions, key: str, value: str) -> None:
     """Change one value in your config.toml."""
-    changed = open_backstory(shared).config.set(key, value)
-    if shared.json:
-        print_json(changed)
-    else:
-        note = "It is saved, but here: " * (changed.source == "repository")
-        click.echo(note + _line(changed))
+    setting = open_backstory(options).config.set(key, value)
+    caveat = "It is saved, but here: " if setting.source == "repository" else ""
+    print_result(options, setting, caveat + _format_setting(setting))
 
 
-@cli_command("unset", config)
+@cli_command("unset", config_group)
 @click.argument("key")
-def unset(shared: GlobalOptions, key: str) -> None:
+def unset_setting(options: GlobalOptions, key: str) -> None:
     """Take one out of your config.toml, so that its default holds."""
-    open_backstory(shared).config.unset(key)
-    if shared.json:
-        print_json({"key": key})
-    else:
-        click.echo(f"{key} has its default now.")
-
-
-def _switch(shared: GlobalOptions, *, on: bool, said: str) -> None:
-    open_backstory(shared).switch(on=on)
-    if shared.json:
-        print_json({"on": on})
-    else:
-        click.echo(said)
+    open_backstory(options).config.unset(key)
+    print_result(options, {"key": key}, f"{key} has its default now.")
 
 
 @cli_command("on")
-def on(shared: GlobalOptions) -> None:
+def on(options: GlobalOptions) -> None:
     """Switch every integration on again."""
-    _switch(shared, on=True, said="Backstory is on.")
+    open_backstory(options).switch(on=True)
+    print_result(options, {"on": True}, "Backstory is on.")
 
 
 @cli_command("off")
-def off(shared: GlobalOptions) -> None:
+def off(options: GlobalOptions) -> None:
     """Switch every integration off, until `backstory on`."""
-    said = "Backstory is off: hooks add nothing and start nothing. Commands still work."
-    _switch(shared, on=False, said=said)
-
-
-# `doctor`.
-
-
-_COLOURS = {FAULT: "red", WARNING: "yellow"}
+    open_backstory(options).switch(on=False)
+    text = "Backstory is off: hooks add nothing and start nothing. Commands still work."
+    print_result(options, {"on": False}, text)
 
 
 @cli_command("doctor")
 @click.option("--live", is_flag=True, help="Also make one real call to the model.")
 @click.option("--repair", is_flag=True, help="Save a damaged history.db, and rebuild the index.")
-def doctor(shared: GlobalOptions, live: bool, repair: bool) -> None:
+def doctor(options: GlobalOptions, live: bool, repair: bool) -> None:
     """Check the settings, the store, the hooks and the model. Exits with 1 on a fault."""
-    checkup = open_backstory(shared).doctor(live=live, repair=repair)
-    if shared.json:
-        print_json(checkup)
-    for one in () if shared.json else checkup.findings:
-        level = click.style(f"{one.level:7}", fg=_COLOURS.get(one.level, "green"))
-        click.echo(f"{level}  {one.area:11}  {one.message}")
-        if one.remedy:
-            click.echo(f"{'':22}{one.remedy}")
-    if faults := [one for one in checkup.findings if one.level == FAULT]:
+    report = open_backstory(options).doctor(live=live, repair=repair)
+    if options.json:
+        print_json(report)
+    else:
+        for finding in report.findings:
+            level = click.style(f"{finding.level:7}", fg=_LEVEL_COLOURS.get(finding.level, "green"))
+            click.echo(f"{level}  {finding.area:11}  {finding.message}")
+            if finding.remedy:
+                click.echo(f"{'':22}{finding.remedy}")  # In the column of the messages.
+    if faults := [finding for finding in report.findings if finding.level == FAULT]:
         raise BackstoryError(f"{pluralize(len(faults), 'fault')}. The first: {faults[0].message}")
+
+
+def _format_setting(setting: "ConfigSetting") -> str:
+    """Return `key = value`, dimmed for a default, and otherwise saying who set it."""
+    line = f"{setting.key} = {json.dumps(setting.value, ensure_ascii=False)}"
+    if setting.source == "default":
+        return style.dim(line)
+    return f"{line}  # set by {'the repository' if setting.source == 'repository' else 'you'}"

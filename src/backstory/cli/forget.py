@@ -1,12 +1,13 @@
-"""`forget`."""
+"""`forget`: archive or purge a fact, erase sessions, and list or lift tombstones."""
+
+from __future__ import annotations
 
 import shlex
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 import click
 
-from backstory.api.backstory import Backstory
-from backstory.cli.fact import print_fact_result
 from backstory.cli.shared import (
     GlobalOptions,
     ask_yes_no,
@@ -14,79 +15,19 @@ from backstory.cli.shared import (
     confirm_or_abort,
     open_backstory,
     print_json,
+    print_result,
     time_option,
     to_jsonable,
 )
 from backstory.core.errors import join_names
 from backstory.core.text import pluralize, shorten_line
-from backstory.erase.forget import ForgetResult
 from backstory.render import style
-from backstory.render.history import format_index_report, format_session_table
 
-# `forget`, for a fact.
+if TYPE_CHECKING:
+    from backstory.api.backstory import Backstory
+    from backstory.erase.forget import ForgetResult
 
-
-def forget_fact(
-    memory: Backstory,
-    shared: GlobalOptions,
-    fact: str,
-    scope: str | None,
-    *,
-    purge: bool,
-    dry_run: bool,
-    ask: bool,
-) -> None:
-    if purge:
-        _purge(memory, shared, fact, scope, dry_run=dry_run, ask=ask)
-        return
-    found = memory.facts.archive(fact, scope=scope, dry_run=dry_run)
-    ref = shlex.quote(found.ref)
-    undo = f"backstory fact restore {ref}"
-    print_fact_result(
-        found,
-        shared.json,
-        "Would be archived" if dry_run else "Archived",
-        restore=undo,
-        dry_run=dry_run,
-    )
-    if not (shared.json or dry_run):
-        click.echo(f"`{undo}` brings it back, and `backstory forget {ref} --purge` erases it.")
-
-
-def _purge(
-    memory: Backstory,
-    shared: GlobalOptions,
-    fact: str,
-    scope: str | None,
-    *,
-    dry_run: bool,
-    ask: bool,
-) -> None:
-    result = memory.facts.purge(fact, scope=scope, dry_run=True)
-    what = join_names(result.refs)
-    if not dry_run:
-        if ask:
-            confirm_or_abort(f"Erase {what} and every earlier version, for good?")
-        result = memory.facts.purge(fact, scope=scope)
-    notice = "Other clones keep their copy until you sync both, and backups keep theirs."
-    if result.in_repository:
-        notice += " So does the project's own git history, if you committed it there."
-    if shared.json:
-        print_json(to_jsonable(result) | {"dry_run": dry_run, "notice": notice})
-    elif dry_run:
-        click.echo(f"Would erase {what} and every earlier version. Nothing was changed.")
-    else:
-        click.echo(
-            f"Erased {what} from its folder, the evidence, the index and local git history. "
-            f"{notice}"
-        )
-        if others := result.still_in:
-            click.echo(
-                f"Its words are still in {pluralize(len(others), 'other place')}: {join_names(others)}."
-            )
-
-
-_SESSIONS_SHOWN = 20
+_MAX_SESSIONS_SHOWN = 20
 
 
 @cli_command("forget")
@@ -100,7 +41,7 @@ _SESSIONS_SHOWN = 20
 @click.option("--list", "list_tombstones", is_flag=True, help="List the tombstones.")
 @click.option("--lift", type=click.IntRange(1, 2**31), metavar="N", help="Remove this tombstone.")
 def forget(
-    shared: GlobalOptions,
+    options: GlobalOptions,
     ref: str | None,
     before: datetime | None,
     purge: bool,
@@ -120,39 +61,89 @@ def forget(
     backstory forget codex:01a2ab9d
     backstory forget --project shop --before 2026-01-01 --dry-run
     """
-    memory = open_backstory(shared)
+    memory = open_backstory(options)
     if ref and (purge or scope or memory.names_fact(ref)):
         if before or list_tombstones or lift:
             raise click.UsageError("--before, --list and --lift are for sessions.")
         if purge and not ref.startswith("fact:") and ":" in ref:
             raise click.UsageError("--purge is for facts. A session is erased without it.")
-
-        forget_fact(memory, shared, ref, scope, purge=purge, dry_run=dry_run, ask=not yes)
+        if purge:
+            _purge_fact(options, memory, ref, scope, dry_run=dry_run, ask=not yes)
+        else:
+            _archive_fact(options, memory, ref, scope, dry_run=dry_run)
         return
     if purge or scope:
         raise click.UsageError("--purge and --scope need a fact.")
-    is_erasing = any(given is not None for given in (ref, before, shared.project))
-    if is_erasing + list_tombstones + bool(lift) != 1:
+    is_erasing = any(value is not None for value in (ref, before, options.project))
+    if [is_erasing, list_tombstones, bool(lift)].count(True) != 1:
         raise click.UsageError("Give a REF, --project or --before; or else --list or --lift.")
     if lift and dry_run:
         raise click.UsageError("--lift has no dry run. `forget --list` shows the tombstones.")
     if list_tombstones:
-        _list(memory, shared)
+        _list_tombstones(options, memory)
     elif lift:
+        from backstory.render.history import format_index_report
+
         report = memory.lift(lift)
-        if shared.json:
-            print_json(report)
-        else:
-            click.echo(
-                f"Lifted tombstone {lift}. {format_index_report(report, memory.environment.home)}"
-            )
+        summary = format_index_report(report, memory.environment.home)
+        print_result(options, report, f"Lifted tombstone {lift}. {summary}")
     else:
-        _erase(memory, shared, ref, before, dry_run=dry_run, ask=not yes, with_saved=with_saved)
+        _erase_sessions(
+            options, memory, ref, before, dry_run=dry_run, ask=not yes, with_saved=with_saved
+        )
 
 
-def _erase(
+def _archive_fact(
+    options: GlobalOptions, memory: Backstory, name: str, scope: str | None, *, dry_run: bool
+) -> None:
+    """Archive a fact, and say how to restore it or erase it."""
+    from backstory.cli.facts import print_fact_result
+
+    fact = memory.facts.archive(name, scope=scope, dry_run=dry_run)
+    ref = shlex.quote(fact.ref)
+    undo = f"backstory fact restore {ref}"
+    verb = "Would be archived" if dry_run else "Archived"
+    print_fact_result(options, fact, verb, restore=undo, dry_run=dry_run)
+    if not (options.json or dry_run):
+        click.echo(f"`{undo}` brings it back, and `backstory forget {ref} --purge` erases it.")
+
+
+def _purge_fact(
+    options: GlobalOptions,
     memory: Backstory,
-    shared: GlobalOptions,
+    name: str,
+    scope: str | None,
+    *,
+    dry_run: bool,
+    ask: bool,
+) -> None:
+    """Erase a fact and its earlier versions for good, and say where copies may remain."""
+    result = memory.facts.purge(name, scope=scope, dry_run=True)
+    refs = join_names(result.refs)
+    if not dry_run:
+        if ask:
+            confirm_or_abort(f"Erase {refs} and every earlier version, for good?")
+        result = memory.facts.purge(name, scope=scope)
+    notice = "Other clones keep their copy until you sync both, and backups keep theirs."
+    if result.in_repository:
+        notice += " So does the project's own git history, if you committed it there."
+    if options.json:
+        print_json(to_jsonable(result) | {"dry_run": dry_run, "notice": notice})
+    elif dry_run:
+        click.echo(f"Would erase {refs} and every earlier version. Nothing was changed.")
+    else:
+        click.echo(
+            f"Erased {refs} from its folder, the evidence, the index and local git history. "
+            f"{notice}"
+        )
+        if result.still_in:
+            count = pluralize(len(result.still_in), "other place")
+            click.echo(f"Its words are still in {count}: {join_names(result.still_in)}.")
+
+
+def _erase_sessions(
+    options: GlobalOptions,
+    memory: Backstory,
     ref: str | None,
     before: datetime | None,
     *,
@@ -160,78 +151,87 @@ def _erase(
     ask: bool,
     with_saved: bool,
 ) -> None:
-    result = memory.forget(ref, project=shared.project, before=before, dry_run=True)
-    if result.sessions and (ask or dry_run) and not (dry_run and shared.json):
-        click.echo(format_session_table(result.sessions, _SESSIONS_SHOWN), err=shared.json)
-    automatic, saved = (
-        [d for d in result.derived if d.is_automatic == one] for one in (True, False)
-    )
-    if not (dry_run and shared.json):
-        for heading, some in (
-            ("Derived from that, and erased with it", automatic),
-            ("Saved there", saved),
-        ):
-            lines = [f"  {one.ref}  {shorten_line(one.text, 100)}" for one in some]
-            click.echo(
-                "".join(f"{line}\n" for line in style.with_heading(heading, lines)),
-                nl=False,
-                err=shared.json,
-            )
+    """Preview, confirm and erase the sessions that match `ref`, `before` and `--project`."""
+    from backstory.render.history import format_session_table
+
+    result = memory.forget(ref, project=options.project, before=before, dry_run=True)
+    saved = [item for item in result.derived if not item.is_automatic]
+    if not (dry_run and options.json):
+        if result.sessions and (ask or dry_run):
+            click.echo(format_session_table(result.sessions, _MAX_SESSIONS_SHOWN), err=options.json)
+        for line in _format_derived_lines(result):
+            click.echo(line, err=options.json)
     if not dry_run:
         if ask:
-            confirm_or_abort(f"Erase {_what(result, ref, before, with_saved)}?")
-            with_saved = with_saved or (
-                bool(saved) and ask_yes_no("Also erase what was saved there?")
-            )
-        result = memory.forget(ref, project=shared.project, before=before, with_saved=with_saved)
-    what = _what(result, ref, before, with_saved)
-    if shared.json:
-        refs = [session.ref for session in result.sessions]
-        print_json(
-            {
-                "forgotten": refs,
-                "tombstone": result.tombstone,
-                "dry_run": dry_run,
-                "derived": [
-                    to_jsonable(one) | {"erased": not dry_run and one.should_erase(with_saved)}
-                    for one in result.derived
-                ],
-                "visitors": [one.ref for one in result.visitors],
-            }
-        )
+            confirm_or_abort(f"Erase {_describe_erasure(result, ref, before, with_saved)}?")
+            if saved and not with_saved:
+                with_saved = ask_yes_no("Also erase what was saved there?")
+        result = memory.forget(ref, project=options.project, before=before, with_saved=with_saved)
+    if options.json:
+        print_json(_erasure_to_json(result, dry_run=dry_run, with_saved=with_saved))
         return
+    erased = _describe_erasure(result, ref, before, with_saved)
     if dry_run:
-        click.echo(f"Would erase {what}. Nothing was changed.")
+        click.echo(f"Would erase {erased}. Nothing was changed.")
     else:
         click.echo(
-            f"Erased {what}. The agents' own transcripts are untouched, and stay out of "
+            f"Erased {erased}. The agents' own transcripts are untouched, and stay out of "
             f"Backstory until `backstory forget --lift {result.tombstone}`."
         )
-        if kept := [one.ref for one in saved if not one.should_erase(with_saved)]:
-            click.echo(f"Kept: {join_names(kept)}.")
+        if kept_refs := [item.ref for item in saved if not item.should_erase(with_saved)]:
+            click.echo(f"Kept: {join_names(kept_refs)}.")
     if result.visitors:
         click.echo("\nThese began elsewhere and touched the project. To erase one, forget its ref:")
         click.echo(format_session_table(result.visitors, len(result.visitors)))
 
 
-def _what(result: ForgetResult, ref: str | None, before: datetime | None, with_saved: bool) -> str:
+def _format_derived_lines(result: ForgetResult) -> list[str]:
+    """List the items that came from the sessions: first the automatic ones, then the saved ones."""
+    automatic: list[str] = []
+    saved: list[str] = []
+    for item in result.derived:
+        lines = automatic if item.is_automatic else saved
+        lines.append(f"  {item.ref}  {shorten_line(item.text, 100)}")
+    return [
+        *style.with_heading("Derived from that, and erased with it", automatic),
+        *style.with_heading("Saved there", saved),
+    ]
+
+
+def _describe_erasure(
+    result: ForgetResult, ref: str | None, before: datetime | None, with_saved: bool
+) -> str:
+    """Return a phrase for what is erased, such as "3 sessions"."""
     if ref and not (result.sessions or before):
-        going = sum(one.should_erase(with_saved) for one in result.derived)
-        return f"{pluralize(going, 'item')} left from a session that is forgotten already"
+        count = sum(item.should_erase(with_saved) for item in result.derived)
+        return f"{pluralize(count, 'item')} left from a session that is forgotten already"
     part = f"what is from before {style.format_time(before)} in " if before else ""
     return part + pluralize(len(result.sessions), "session")
 
 
-def _list(memory: Backstory, shared: GlobalOptions) -> None:
+def _erasure_to_json(result: ForgetResult, *, dry_run: bool, with_saved: bool) -> dict[str, object]:
+    """Return the JSON that lists the forgotten sessions, and the items derived from them."""
+    return {
+        "forgotten": [session.ref for session in result.sessions],
+        "tombstone": result.tombstone,
+        "dry_run": dry_run,
+        "derived": [
+            to_jsonable(item) | {"erased": not dry_run and item.should_erase(with_saved)}
+            for item in result.derived
+        ],
+        "visitors": [session.ref for session in result.visitors],
+    }
+
+
+def _list_tombstones(options: GlobalOptions, memory: Backstory) -> None:
+    """Print each tombstone, and what it keeps out of history."""
     tombstones = memory.tombstones()
-    if shared.json:
-        print_json({"tombstones": tombstones})
-        return
-    rows = []
-    for one in tombstones:
-        subject = one.ref or (f"project {one.project}" if one.project else "everything")
-        limit = f" before {style.format_time(one.before)}" if one.before else ""
-        rows.append((str(one.id), style.format_time(one.created), subject + limit))
-    click.echo(
-        style.format_table([("id", "made", "keeps out"), *rows]) if rows else "No tombstones."
-    )
+    rows = [("id", "made", "keeps out")]
+    for tombstone in tombstones:
+        project = f"project {tombstone.project}" if tombstone.project else ""
+        subject = tombstone.ref or project or "everything"
+        if tombstone.before:
+            subject += f" before {style.format_time(tombstone.before)}"
+        rows.append((str(tombstone.id), style.format_time(tombstone.created), subject))
+    text = style.format_table(rows) if tombstones else "No tombstones."
+    print_result(options, {"tombstones": tombstones}, text)

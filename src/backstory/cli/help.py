@@ -1,4 +1,7 @@
-"""Every command, where it is written, and its line in `--help`. Listing them imports none."""
+"""The table of commands, their examples, and the click classes that print help and suggestions.
+
+The table is plain text, so the commands can be listed without importing any of them.
+"""
 
 import inspect
 import re
@@ -8,102 +11,107 @@ from typing import NamedTuple
 import click
 
 
-class Listed(NamedTuple):
-    module: str
-    line: str = ""
-    """Empty for a command that `--help` leaves out."""
+class Entry(NamedTuple):
+    """A top-level command's row in the table of commands."""
+
+    location: str
+    """The module in this package, and the command's variable there."""
+    summary: str = ""
+    """Its line in the list of commands. Empty for a hidden command."""
 
 
 SECTIONS = {
     "Start here": {
-        "setup": Listed("install", "Find your agents, wire them up, index their history"),
-        "search": Listed("search", "Search sessions, tasks, decisions and facts"),
-        "status": Listed("board", "See where the work stands"),
-        "next": Listed("tasks", "Claim a task, and get what is needed to start"),
-        "remember": Listed("remember", "Save a fact for every agent"),
+        "setup": Entry("install.setup", "Find your agents, wire them up, index their history"),
+        "search": Entry("history.search", "Search sessions, tasks, decisions and facts"),
+        "status": Entry("tasks.status", "See where the work stands"),
+        "next": Entry("tasks.next_task", "Claim a task, and get what is needed to start"),
+        "remember": Entry("facts.remember", "Save a fact for every agent"),
     },
     "History": {
-        "show": Listed("search", "Read a session, or anything else that search found"),
-        "sessions": Listed("search", "List sessions, the latest first"),
-        "digest": Listed("brief", "What was done lately, as a stand-up note"),
-        "blame": Listed("answers", "The sessions that changed a file, and why"),
-        "fix": Listed("answers", "What made an error go away before"),
-        "how": Listed("answers", "How a command is really run here"),
-        "stats": Listed("answers", "Activity, and errors that keep coming back"),
-        "resume": Listed("answers", "Go back into a session"),
-        "handoff": Listed("answers", "Pass a session's work to another agent"),
-        "restore-edit": Listed("answers", "Get back text that an agent replaced"),
-        "ui": Listed("install", "Browse history, the board and facts on a web page"),
+        "show": Entry("history.show", "Read a session, or anything else that search found"),
+        "sessions": Entry("history.sessions", "List sessions, the latest first"),
+        "digest": Entry("history.digest", "What was done lately, as a stand-up note"),
+        "blame": Entry("answers.blame", "The sessions that changed a file, and why"),
+        "fix": Entry("answers.fix", "What made an error go away before"),
+        "how": Entry("answers.how", "How a command is really run here"),
+        "stats": Entry("answers.stats", "Activity, and errors that keep coming back"),
+        "resume": Entry("answers.resume", "Go back into a session"),
+        "handoff": Entry("answers.handoff", "Pass a session's work to another agent"),
+        "restore-edit": Entry("answers.restore_edit", "Get back text that an agent replaced"),
+        "ui": Entry("serve.ui", "Browse history, the board and facts on a web page"),
     },
     "Tasks and plans": {
-        "add": Listed("tasks", "Add a task"),
-        "done": Listed("tasks", "Finish a task"),
-        "block": Listed("tasks", "Say why a task cannot go on"),
-        "task": Listed("tasks", "Show, edit, start, release, cancel or reopen a task"),
-        "board": Listed("board", "List the tasks"),
-        "ingest": Listed("board", "Turn a Markdown plan into tasks"),
-        "plan": Listed("board", "Add a task with ordered steps"),
-        "steps": Listed("board", "List a task's steps"),
-        "step": Listed("board", "Start, complete, block or add a step"),
-        "cap": Listed("cap", "Capture a decision, a note or a journal entry"),
-        "capture": Listed("cap"),
-        "inbox": Listed("cap", "List the inbox, or what agents left unfinished"),
+        "add": Entry("tasks.add", "Add a task"),
+        "done": Entry("tasks.done", "Finish a task"),
+        "block": Entry("tasks.block", "Say why a task cannot go on"),
+        "task": Entry("tasks.task_group", "Show, edit, start, release, cancel or reopen a task"),
+        "board": Entry("tasks.board", "List the tasks"),
+        "ingest": Entry("tasks.ingest", "Turn a Markdown plan into tasks"),
+        "plan": Entry("tasks.plan", "Add a task with ordered steps"),
+        "steps": Entry("tasks.list_steps", "List a task's steps"),
+        "step": Entry("tasks.step_group", "Start, complete, block or add a step"),
+        "cap": Entry("captures.cap_group", "Capture a decision, a note or a journal entry"),
+        "capture": Entry("captures.capture_group"),
+        "inbox": Entry("captures.inbox", "List the inbox, or what agents left unfinished"),
     },
     "Facts": {
-        "fact": Listed("fact", "List, edit and restore facts; see their history"),
-        "observe": Listed("remember", "Note something that may be a fact"),
-        "profile": Listed("remember", "Show the persona and the pinned facts"),
-        "consolidate": Listed("remember", "Promote observations, and fold duplicates"),
-        "review": Listed("remember", "Settle facts that conflict or went stale"),
-        "detect-contradictions": Listed("remember", "Have a model look for conflicts"),
+        "fact": Entry("facts.fact_group", "List, edit and restore facts; see their history"),
+        "observe": Entry("facts.observe", "Note something that may be a fact"),
+        "profile": Entry("facts.profile", "Show the persona and the pinned facts"),
+        "consolidate": Entry("review.consolidate", "Promote observations, and fold duplicates"),
+        "review": Entry("review.review", "Settle facts that conflict or went stale"),
+        "detect-contradictions": Entry(
+            "review.detect_contradictions", "Have a model look for conflicts"
+        ),
     },
     "Projects": {
-        "projects": Listed("project", "List the projects"),
-        "project": Listed("project", "Create, show, rename or delete a project"),
-        "current-project": Listed("project", "Which project commands go to, and why"),
-        "use": Listed("project", "Select a project for this session"),
-        "orient": Listed("project", "Work out the project from a request"),
-        "correct-project": Listed("project", "Select the right project, and move tasks to it"),
-        "trust": Listed("project", "Use the .backstory/ of this repository"),
+        "projects": Entry("projects.projects", "List the projects"),
+        "project": Entry("projects.project_group", "Create, show, rename or delete a project"),
+        "current-project": Entry(
+            "projects.current_project", "Which project commands go to, and why"
+        ),
+        "use": Entry("projects.use", "Select a project for this session"),
+        "orient": Entry("projects.orient", "Work out the project from a request"),
+        "correct-project": Entry(
+            "projects.correct_project", "Select the right project, and move tasks to it"
+        ),
+        "trust": Entry("projects.trust", "Use the .backstory/ of this repository"),
     },
     "What agents are told": {
-        "brief": Listed("brief", "Print what a new conversation is told"),
-        "why": Listed("brief", "See what was added to prompts, and why"),
-        "backtest": Listed("brief", "Try recall on your past prompts"),
-        "off": Listed("config", "Switch every integration off"),
-        "on": Listed("config", "Switch them on again"),
+        "brief": Entry("brief.brief", "Print what a new conversation is told"),
+        "why": Entry("brief.why", "See what was added to prompts, and why"),
+        "backtest": Entry("brief.backtest", "Try recall on your past prompts"),
+        "off": Entry("config.off", "Switch every integration off"),
+        "on": Entry("config.on", "Switch them on again"),
     },
     "Your data": {
-        "index": Listed("search", "Read new and changed transcripts"),
-        "sources": Listed("search", "See where transcripts are read from"),
-        "save": Listed("brief", "Put this session in the digest now"),
-        "forget": Listed("forget", "Erase sessions, or archive a fact"),
-        "import": Listed("export", "Bring in another tool's memory"),
-        "export": Listed("export", "Write out the board, a session or a backup"),
-        "restore": Listed("export", "Restore a backup"),
-        "sync": Listed("export", "Exchange tasks and facts with your other machines"),
-        "merge-driver": Listed("export"),
+        "index": Entry("history.index", "Read new and changed transcripts"),
+        "sources": Entry("history.sources", "See where transcripts are read from"),
+        "save": Entry("history.save", "Put this session in the digest now"),
+        "forget": Entry("forget.forget", "Erase sessions, or archive a fact"),
+        "import": Entry("transfer.import_store", "Bring in another tool's memory"),
+        "export": Entry("transfer.export_group", "Write out the board, a session or a backup"),
+        "restore": Entry("transfer.restore", "Restore a backup"),
+        "sync": Entry("transfer.sync", "Exchange tasks and facts with your other machines"),
+        "merge-driver": Entry("transfer.merge_driver"),
     },
     "Installation": {
-        "doctor": Listed("config", "Find out what is wrong"),
-        "config": Listed("config", "Show and change the settings"),
-        "install": Listed("install", "Wire Backstory into an agent or an editor"),
-        "uninstall": Listed("install", "Take it out again"),
-        "completion": Listed("install", "Tab completion for bash, zsh and fish"),
-        "mcp": Listed("install", "Serve the MCP tools on stdio"),
-        "extension": Listed("install"),
-        "demo": Listed("install", "Watch it work, on invented data"),
+        "doctor": Entry("config.doctor", "Find out what is wrong"),
+        "config": Entry("config.config_group", "Show and change the settings"),
+        "install": Entry("install.install", "Wire Backstory into an agent or an editor"),
+        "uninstall": Entry("install.uninstall", "Take it out again"),
+        "completion": Entry("root.completion", "Tab completion for bash, zsh and fish"),
+        "mcp": Entry("serve.mcp", "Serve the MCP tools on stdio"),
+        "extension": Entry("serve.extension"),
+        "demo": Entry("install.demo", "Watch it work, on invented data"),
     },
 }
 
-COMMANDS = {name: one for section in SECTIONS.values() for name, one in section.items()}
+COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
 
-
-# The examples that end a command's `--help`, and its entry in the manual.
-
-
-# What follows `backstory NAME`. A command's docstring may hold its own instead, as a last
-# paragraph.
+# The examples that end a command's `--help`, without `backstory NAME` in front. A command may
+# instead have its examples as the last paragraph of its docstring.
 EXAMPLES = {
     "setup": ["--dry-run", "--yes"],
     "status": ["", "--costs"],
@@ -161,25 +169,9 @@ EXAMPLES = {
     "completion": ["fish > ~/.config/fish/completions/backstory.fish"],
     "demo": [""],
 }
-_STAND_INS = {"cap TYPE": "cap note"}
 
-
-def described(name: str, help: str) -> tuple[str, list[str]]:
-    """The description of a command such as `task edit`, and its examples."""
-    text = inspect.cleandoc(help)
-    before, _, last = text.rpartition("\n\n\b\n")
-    typed = _STAND_INS.get(name, name)
-    listed = [f"backstory {typed} {rest}".rstrip() for rest in EXAMPLES.get(name, ())]
-    if before and all("backstory " in line for line in last.splitlines()):
-        return before, [*last.splitlines(), *listed]
-    return text, listed
-
-
-# Commands whose help ends with examples, and groups that answer a slip with what was meant.
-
-
-# Words that other programs have taught people.
-_HABITS = {
+# The commands to suggest for words that people know from other programs.
+_SYNONYMS = {
     "help": ["--help"],
     "version": ["--version"],
     "init": ["setup"],
@@ -210,71 +202,97 @@ _HABITS = {
 
 
 def full_command_name(context: click.Context) -> str:
-    """Such as `task edit`. A command that any word reaches has a placeholder, as in `cap TYPE`."""
-    own = context.command.name or ""
-    word = own if own.isupper() else context.info_name
-    return f"{full_command_name(context.parent)} {word}".strip() if context.parent else ""
+    """Return the words after `backstory` that name the command, such as `task edit`.
+
+    A command that many words lead to is named by its placeholder, as in `cap TYPE`.
+    """
+    if not context.parent:
+        return ""
+    name = context.command.name or ""
+    word = name if name.isupper() else context.info_name
+    return f"{full_command_name(context.parent)} {word}".strip()
+
+
+def description_and_examples(name: str, docstring: str) -> tuple[str, list[str]]:
+    """Return a command's description, and its examples from the docstring and from `EXAMPLES`."""
+    text = inspect.cleandoc(docstring)
+    description, _, last_paragraph = text.rpartition("\n\n\b\n")
+    command = "cap note" if name == "cap TYPE" else name
+    examples = [f"backstory {command} {rest}".rstrip() for rest in EXAMPLES.get(name, ())]
+    if description and all("backstory " in line for line in last_paragraph.splitlines()):
+        return description, [*last_paragraph.splitlines(), *examples]
+    return text, examples
+
+
+def closest_names(word: str, names: Sequence[str]) -> list[str]:
+    """Return up to three names that start with `word`, or else the closest in spelling."""
+    from difflib import get_close_matches
+
+    word = word.lower()
+    if word and (completions := [name for name in names if name.startswith(word)]):
+        return completions[:3]
+    if anagrams := [name for name in names if sorted(name) == sorted(word)]:
+        return get_close_matches(word, anagrams, n=1, cutoff=0.5)
+    return get_close_matches(word, names, n=1, cutoff=0.7)
 
 
 class CommandWithExamples(click.Command):
+    """A command whose help ends with examples, and whose usage errors give advice."""
+
     def get_help_option_names(self, ctx: click.Context) -> list[str]:
-        """Where flags are taken as words to look for, `-h` is one of them."""
+        """Return the help flags, without `-h` if the command takes unknown flags as its text."""
         return ["--help"] if ctx.ignore_unknown_options else ["-h", "--help"]
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        is_prose = any(re.match(r"-[^=]* ", word) for word in args)
+        """Parse the arguments, adding advice to the errors for three common mistakes."""
+        has_text_with_dash = any(re.match(r"-[^=]* ", word) for word in args)
         try:
             return super().parse_args(ctx, args)
         except click.UsageError as error:
-            if is_prose and isinstance(error, click.NoSuchOption):
+            if has_text_with_dash and isinstance(error, click.NoSuchOption):
                 ctx.fail(f"{error.message} Put `--` before text that starts with a dash.")
-            has_scope = any(one.name == "scope" for one in self.params)
+            has_scope = any(parameter.name == "scope" for parameter in self.params)
             if has_scope and getattr(error, "option_name", "") == "--project":
                 ctx.fail(f"{error.message} For the project that you are in, use `--scope project`.")
-            has_arguments = any(isinstance(one, click.Argument) for one in self.params)
+            has_arguments = any(isinstance(parameter, click.Argument) for parameter in self.params)
             if has_arguments and "unexpected extra argument" in error.message:
                 ctx.fail(f"{error.message}. Put quotes around a name of several words.")
             raise
 
-    def help_and_examples(self, context: click.Context) -> tuple[str, list[str]]:
-
-        return described(full_command_name(context), self.help or "")
-
     def format_help_text(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Write the description, leaving the examples for the end."""
+        description, _ = description_and_examples(full_command_name(ctx), self.help or "")
         formatter.write_paragraph()
         with formatter.indentation():
-            formatter.write_text(self.help_and_examples(ctx)[0])
+            formatter.write_text(description)
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Write the epilog, and then the examples."""
         super().format_epilog(ctx, formatter)
-        if examples := self.help_and_examples(ctx)[1]:
+        _, examples = description_and_examples(full_command_name(ctx), self.help or "")
+        if examples:
             with formatter.section("Examples"):
                 formatter.write("".join(f"  {line}\n" for line in examples))
 
 
 class SuggestingGroup(CommandWithExamples, click.Group):
+    """A group that answers an unknown command with "Did you mean ...?"."""
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Find the command that the first argument names, or fail with suggestions."""
         word = args[0]
         if not (ctx.resilient_parsing or word.startswith("-") or self.get_command(ctx, word)):
-            within = f"{full_command_name(ctx)} ".lstrip()
-            names = _HABITS.get(within + word) or [
-                within + one for one in self.suggest_commands(ctx, word)
-            ]
-            meant = " or ".join(f"`{ctx.find_root().info_name} {one}`" for one in names)
-            ctx.fail(f"No such command {word!r}." + (f" Did you mean {meant}?" if meant else ""))
+            prefix = f"{full_command_name(ctx)} ".lstrip()
+            names = _SYNONYMS.get(prefix + word)
+            if not names:
+                names = [prefix + name for name in self.suggest_commands(ctx, word)]
+            guesses = " or ".join(f"`{ctx.find_root().info_name} {name}`" for name in names)
+            hint = f" Did you mean {guesses}?" if guesses else ""
+            ctx.fail(f"No such command {word!r}.{hint}")
         return super().resolve_command(ctx, args)
 
     def suggest_commands(self, context: click.Context, word: str) -> list[str]:
+        """Return the commands of this group that `word` may be a mistake for."""
         return closest_names(word, self.list_commands(context))
-
-
-def closest_names(word: str, names: Sequence[str]) -> list[str]:
-    """The names that begin so, else the closest in spelling."""
-    from difflib import get_close_matches
-
-    word = word.lower()
-    begun = [name for name in names if name.startswith(word)] if word else []
-    swapped = [name for name in names if sorted(name) == sorted(word)]
-    return begun[:3] or get_close_matches(word, swapped or names, 1, 0.5 if swapped else 0.7)

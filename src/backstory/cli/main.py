@@ -1,6 +1,6 @@
-"""The entry point: the process's streams, and how it ends.
+"""The entry point, which prepares the standard streams and ends the process.
 
-All else is imported inside `main`, so that Ctrl-C during the imports is as quiet as a later one.
+The rest is imported inside `main`, so that Ctrl-C during the imports prints no traceback either.
 """
 
 import gc
@@ -10,23 +10,24 @@ import sys
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # Most commands are imports, among which there is nothing to collect.
+    """Run the command in `sys.argv`, and exit with its code."""
+    gc.set_threshold(50_000)  # Commands mostly import modules, which leaves no garbage.
     try:
         _prepare_streams()
         from backstory.cli.root import run
 
         code = run(sys.argv[1:])
-        _drop_what_cannot_be_written()
+        _flush_or_discard_stdout()
     except KeyboardInterrupt:
-        code = _die_of_interrupt()
+        code = _exit_by_sigint()
     finally:
-        gc.freeze()
+        gc.freeze()  # Skips the collection at exit.
     if code:
         sys.exit(code)
 
 
 def _prepare_streams() -> None:
-    """A stream that the caller closed reads as empty, and takes anything."""
+    """Replace closed standard streams with the null device, and make all output UTF-8."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
@@ -35,16 +36,19 @@ def _prepare_streams() -> None:
             stream.reconfigure(encoding="utf-8", errors="replace")
 
 
-def _drop_what_cannot_be_written() -> None:
-    """The failure has been reported, and Python would report it again on its way out."""
+def _flush_or_discard_stdout() -> None:
+    """Flush stdout, or else redirect it, so that Python does not repeat the error at exit."""
     try:
         sys.stdout.flush()
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _die_of_interrupt() -> int:
-    """A shell stops its loop or script only for a child that the signal itself ended."""
+def _exit_by_sigint() -> int:
+    """End the process by SIGINT, or on Windows return the matching exit code.
+
+    A shell stops its loop or script only if the signal itself ended the child.
+    """
     import signal
 
     if sys.platform != "win32":

@@ -1,4 +1,4 @@
-"""`backstory` itself. A command is imported only when it is asked for."""
+"""`backstory` itself, and `completion`. Any other command is imported only when it is run."""
 
 import os
 from importlib import import_module
@@ -6,59 +6,64 @@ from typing import TYPE_CHECKING
 
 import click
 
-from backstory.cli.help import COMMANDS, SECTIONS, SuggestingGroup, closest_names
-from backstory.cli.shared import GLOBAL_OPTIONS, GlobalOptions
+from backstory.cli.help import COMMANDS, EXAMPLES, SECTIONS, SuggestingGroup, closest_names
+from backstory.cli.shared import GLOBAL_OPTIONS, GlobalOptions, cli_command, print_json
 from backstory.core.errors import BackstoryError
 from backstory.core.text import shorten_line
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
+_NAME_WIDTH = 16  # Fixed, so that one long name does not push every summary to the right.
+_MAX_MESSAGE_LENGTH = 1_000
+_SUMMARIES = {name: entry.summary for name, entry in COMMANDS.items() if entry.summary}
 
-# So that one long name does not push every line of the list to the right.
-_NAME_COLUMN = 16
 
+class _RootGroup(SuggestingGroup):
+    """The top-level group, which takes its commands from the table in `help`."""
 
-class _Root(SuggestingGroup):
     def list_commands(self, ctx: click.Context) -> list[str]:
+        """Return the name of every top-level command, hidden ones included."""
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Import the command with this name. Return None if there is no such command."""
         if cmd_name not in COMMANDS:
             return None
-        members = vars(import_module(f"backstory.cli.{COMMANDS[cmd_name].module}")).values()
-        return next(m for m in members if isinstance(m, click.Command) and m.name == cmd_name)
+        module, variable = COMMANDS[cmd_name].location.split(".")
+        command: click.Command = getattr(import_module(f"backstory.cli.{module}"), variable)
+        return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Write the commands and their summaries, section by section."""
         for title, section in SECTIONS.items():
-            rows = [
-                (name.ljust(_NAME_COLUMN), one.line) for name, one in section.items() if one.line
-            ]
+            names = [name for name in section if name in _SUMMARIES]
+            rows = [(name.ljust(_NAME_WIDTH), _SUMMARIES[name]) for name in names]
             with formatter.section(title):
                 formatter.write_dl(rows, col_max=max(len(name) for name, _ in rows))
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Write the commands and then the options, which is the reverse of click's order."""
         self.format_commands(ctx, formatter)
         click.Command.format_options(self, ctx, formatter)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        """Return the commands and options that start with `incomplete`, importing no command."""
         from click.shell_completion import CompletionItem
 
-        names = [name for name, one in COMMANDS.items() if one.line and name.startswith(incomplete)]
-        commands = [CompletionItem(name, help=COMMANDS[name].line) for name in names]
+        names = [name for name in _SUMMARIES if name.startswith(incomplete)]
+        commands = [CompletionItem(name, help=_SUMMARIES[name]) for name in names]
         return commands + click.Command.shell_complete(self, ctx, incomplete)
 
     def suggest_commands(self, context: click.Context, word: str) -> list[str]:
-        from backstory.cli.help import EXAMPLES
-
-        within_groups = [name for name in EXAMPLES if name.endswith(f" {word}")]
-        listed = [name for name, one in COMMANDS.items() if one.line]
-        return within_groups or closest_names(word, listed)
+        """Return the subcommands named `word`, or else the top-level commands closest to it."""
+        subcommands = [name for name in EXAMPLES if name.endswith(f" {word}")]
+        return subcommands or closest_names(word, list(_SUMMARIES))
 
 
 @click.group(
     "backstory",
-    cls=_Root,
+    cls=_RootGroup,
     params=list(GLOBAL_OPTIONS),
     epilog="`backstory COMMAND --help` has a command's options, and examples.",
 )
@@ -67,15 +72,26 @@ def backstory() -> None:
     """Shared memory and plans for coding agents, built from the history already on your disk."""
 
 
-@backstory.result_callback()
-@click.make_pass_decorator(GlobalOptions, ensure=True)
-def _print_remarks(shared: GlobalOptions, _result: object) -> None:
-    for remark in dict.fromkeys(shared.warnings):
-        _say(remark)
+@cli_command("completion")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(options: GlobalOptions, shell: str) -> None:
+    """Print the script that completes commands, options and paths when you press Tab.
+
+    For bash, put `eval "$(backstory completion bash)"` in ~/.bashrc. For zsh, put the same with
+    `zsh` in ~/.zshrc, after `compinit`.
+    """
+    from click.shell_completion import BashComplete, FishComplete, ZshComplete
+
+    completer = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}[shell]
+    script = completer(backstory, {}, "backstory", "_BACKSTORY_COMPLETE").source()
+    if options.json:
+        print_json({"shell": shell, "script": script})
+    else:
+        click.echo(script.encode(), nl=False)  # As bytes, so that Windows adds no carriage returns.
 
 
 def run(arguments: list[str]) -> int:
-    """The exit code. Ctrl-C is left to the caller."""
+    """Run a command line, print any error, and return the exit code. Ctrl-C is not caught."""
     try:
         code = backstory.main(
             arguments,
@@ -90,17 +106,24 @@ def run(arguments: list[str]) -> int:
         error.show()
         return error.exit_code
     except BackstoryError as error:
-        _say(str(error))
+        _print_to_stderr(str(error))
         return 1
     except OSError as error:
-        _say(
-            f"{error.filename}: {error.strerror}"
-            if error.filename
-            else error.strerror or str(error)
-        )
+        if error.filename:
+            _print_to_stderr(f"{error.filename}: {error.strerror}")
+        else:
+            _print_to_stderr(error.strerror or str(error))
         return 1
     return int(code or 0)
 
 
-def _say(text: str) -> None:
-    click.echo(f"backstory: {shorten_line(text, 1_000)}", err=True)
+@backstory.result_callback()
+@click.make_pass_decorator(GlobalOptions, ensure=True)
+def _print_warnings(options: GlobalOptions, _result: object) -> None:
+    """Print each distinct warning once, after a command has succeeded."""
+    for warning in dict.fromkeys(options.warnings):
+        _print_to_stderr(warning)
+
+
+def _print_to_stderr(message: str) -> None:
+    click.echo(f"backstory: {shorten_line(message, _MAX_MESSAGE_LENGTH)}", err=True)

@@ -1,8 +1,8 @@
-"""What the commands have in common: three options, the filters, JSON output and confirmation."""
+"""What the commands have in common: their declaration, options, output and questions."""
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import datetime
 from functools import cache
@@ -19,17 +19,16 @@ from backstory.core.time import aware_or_now, parse_time
 if TYPE_CHECKING:
     from backstory.api.backstory import Backstory
 
-
 F = TypeVar("F", bound=Callable[..., Any])
 
-# The shell completes what has one of these placeholders. Checking the path is the library's job.
-_PATHS = ("PATH", "FILE", "FOLDER", "PLAN.md")
-_ANY_PATH = click.Path(readable=False)
+# The shell completes paths for a parameter with one of these placeholders.
+_PATH_PLACEHOLDERS = ("PATH", "FILE", "FOLDER", "PLAN.md")
+_UNCHECKED_PATH = click.Path(readable=False)  # Checking the path is the library's job.
 
 
 @dataclass
 class GlobalOptions:
-    """The options that may stand before or after the verb."""
+    """The options that may stand before or after the verb, and the warnings of this run."""
 
     project: str | None = None
     session: str | None = None
@@ -38,110 +37,135 @@ class GlobalOptions:
     """Printed after a success. A failure prints its cause alone."""
 
 
-def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
+def _store_global_option(context: click.Context, option: click.Parameter, value: object) -> None:
+    """Copy an option's value, if it was given, to the `GlobalOptions` of this run."""
     if value == "":
         raise click.BadParameter("It is empty.")
     if value:
         setattr(context.ensure_object(GlobalOptions), option.name or "", value)
 
 
-def _shared(name: str, help: str, metavar: str | None = None) -> click.Option:
-    is_flag = metavar is None or None  # To click, False means that the value may be left out.
-    return click.Option(
-        [name], help=help, metavar=metavar, is_flag=is_flag, expose_value=False, callback=_remember
-    )
+def _make_global_option(flag: str, **settings: Any) -> click.Option:
+    """Return an option whose value goes to `GlobalOptions`, and not to the command's function."""
+    return click.Option([flag], expose_value=False, callback=_store_global_option, **settings)
 
 
 GLOBAL_OPTIONS = (
-    _shared("--project", "The project: its name, or a path in it.", "NAME"),
-    _shared("--session", "The agent session that this is about.", "ID"),
-    _shared("--json", "Print one JSON object."),
+    _make_global_option(
+        "--project", metavar="NAME", help="The project: its name, or a path in it."
+    ),
+    _make_global_option("--session", metavar="ID", help="The agent session that this is about."),
+    _make_global_option("--json", is_flag=True, help="Print one JSON object."),
 )
 
 
-def _placeholder(parameter: click.Parameter) -> str:
-    return parameter.metavar or (parameter.name or "").upper()
-
-
 def make_group(name: str, help: str) -> click.Group:
+    """Return a command group that takes the global options."""
     return SuggestingGroup(name, help=help, params=list(GLOBAL_OPTIONS))
 
 
 def cli_command(
     name: str, parent: click.Group | None = None, **settings: Any
 ) -> Callable[[Callable[..., None]], click.Command]:
-    """Declare a command. Its function is handed the `Shared` options first."""
+    """Return a decorator that makes a command of a function, which gets `GlobalOptions` first."""
 
     def declare(function: Callable[..., None]) -> click.Command:
-        with_shared = click.make_pass_decorator(GlobalOptions, ensure=True)(function)
-        declared: click.Command = click.command(name, CommandWithExamples, **settings)(with_shared)
-        for parameter in declared.params:
-            if parameter.type is click.STRING and _placeholder(parameter) in _PATHS:
-                parameter.type = _ANY_PATH
-        declared.params.extend(GLOBAL_OPTIONS)
+        callback = click.make_pass_decorator(GlobalOptions, ensure=True)(function)
+        command: click.Command = click.command(name, CommandWithExamples, **settings)(callback)
+        for parameter in command.params:
+            placeholder = parameter.metavar or (parameter.name or "").upper()
+            if parameter.type is click.STRING and placeholder in _PATH_PLACEHOLDERS:
+                parameter.type = _UNCHECKED_PATH
+        command.params.extend(GLOBAL_OPTIONS)
         if parent:
-            parent.add_command(declared)
-        return declared
+            parent.add_command(command)
+        return command
 
     return declare
 
 
-def open_backstory(shared: GlobalOptions, project: str | None = None) -> "Backstory":
-    """The library, for a caller at a terminal. `project` is one that was given as an argument."""
+def open_backstory(options: GlobalOptions, project: str | None = None) -> "Backstory":
+    """Open the library with the global options. `project` is one that was given as an argument."""
     from backstory.api.backstory import Backstory
 
-    if project and shared.project and project != shared.project:
+    if project and options.project and project != options.project:
         raise click.UsageError("Give the project once.")
 
     @cache
-    def terminal() -> str:
+    def get_terminal_session() -> str:
         from backstory.core.terminal import terminal_session_id
 
         return terminal_session_id()
 
     return Backstory.open(
-        project=project or shared.project,
-        session=shared.session,
-        notify=shared.warnings.append,
-        anonymous=terminal,
+        project=project or options.project,
+        session=options.session,
+        notify=options.warnings.append,
+        anonymous=get_terminal_session,
     )
 
 
-def time_option(name: str, help: str, *, end_of_day: bool = False) -> Callable[[F], F]:
+def combine_options(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Return one decorator that adds all these options, in this order in `--help`."""
+
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def time_option(flag: str, help: str, *, end_of_day: bool = False) -> Callable[[F], F]:
+    """Return an option that parses a day, a time or an age such as `7d` into a datetime."""
+
     def parse(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
+        if text is None:
+            return None
         try:
-            return (
-                None
-                if text is None
-                else parse_time(text, aware_or_now(None), end_of_day=end_of_day)
-            )
+            return parse_time(text, aware_or_now(None), end_of_day=end_of_day)
         except BadInput as error:
             raise click.BadParameter(str(error)) from None
 
-    return click.option(name, metavar="WHEN", callback=parse, help=help)
+    return click.option(flag, metavar="WHEN", callback=parse, help=help)
 
 
 def limit_option(default: int) -> Callable[[F], F]:
-    kind = click.IntRange(1, 1_000_000)
-    return click.option(
-        "--limit", type=kind, default=default, metavar="N", help=f"Default {default}."
-    )
+    """Return a `--limit N` option with this default."""
+    allowed = click.IntRange(1, 1_000_000)
+    help = f"Default {default}."
+    return click.option("--limit", type=allowed, default=default, metavar="N", help=help)
 
 
-def session_filter_options(function: F) -> F:
-    function = time_option("--until", "Up to this day or time.", end_of_day=True)(function)
-    function = time_option("--since", "From this day or time: 2026-03-31, yesterday, 7d.")(function)
-    return click.option("--agent", metavar="NAME", help="Only this agent's sessions.")(function)
+session_filter_options = combine_options(
+    click.option("--agent", metavar="NAME", help="Only this agent's sessions."),
+    time_option("--since", "From this day or time: 2026-03-31, yesterday, 7d."),
+    time_option("--until", "Up to this day or time.", end_of_day=True),
+)
+
+
+def print_result(options: GlobalOptions, record: object, text: str) -> None:
+    """Print `record` as JSON if `--json` was given, and otherwise print `text`."""
+    if options.json:
+        print_json(record)
+    else:
+        click.echo(text)
+
+
+def print_lines(lines: Iterable[str], if_empty: str = "") -> None:
+    """Print the lines, or `if_empty` if there is nothing in them."""
+    click.echo("\n".join(lines) or if_empty)
 
 
 def print_json(value: object) -> None:
+    """Print a value, which may hold records, as one line of JSON."""
     click.echo(json.dumps(to_jsonable(value), ensure_ascii=False))
 
 
 def to_jsonable(value: Any) -> Any:
-    """Records as dictionaries, and times in ISO form."""
+    """Convert records to dictionaries, and times and paths to strings, at any depth."""
     if is_dataclass(value):
-        return {one.name: to_jsonable(getattr(value, one.name)) for one in fields(value)}
+        return {member.name: to_jsonable(getattr(value, member.name)) for member in fields(value)}
     if hasattr(value, "_asdict"):
         return to_jsonable(value._asdict())
     if isinstance(value, dict):
@@ -154,21 +178,23 @@ def to_jsonable(value: Any) -> Any:
 
 
 def read_file_or_stdin(file: str) -> str:
-    """`-` is stdin."""
-    content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-    return decode_text(content, Path("stdin" if file == "-" else file))
+    """Return the text of a file, or of stdin if `file` is `-`."""
+    if file == "-":
+        return decode_text(sys.stdin.buffer.read(), Path("stdin"))
+    return decode_text(Path(file).read_bytes(), Path(file))
 
 
 def ask_yes_no(question: str) -> bool:
-    """No answer, as from a script, is a no."""
+    """Ask on stderr, and return whether the answer is yes. No answer, as in a script, is a no."""
     click.echo(f"{question} [y/N] ", nl=False, err=True)
     answer = sys.stdin.readline() if sys.stdin else ""
     is_yes = answer.strip().lower() in ("y", "yes")
     if not (is_yes or (answer and sys.stdin.isatty())):
-        click.echo(err=True)
+        click.echo(err=True)  # No terminal has echoed a newline to end the question's line.
     return is_yes
 
 
 def confirm_or_abort(question: str) -> None:
+    """Ask the question, and raise an error unless the answer is yes."""
     if not ask_yes_no(question):
         raise BackstoryError("Nothing was changed. Pass --yes to go ahead without being asked.")
