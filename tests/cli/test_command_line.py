@@ -15,6 +15,7 @@ import pytest
 from backstory.cli.help import COMMANDS, EXAMPLES, description_and_examples, full_command_name
 from backstory.cli.root import backstory, run
 from backstory.cli.shared import GlobalOptions
+from backstory.importers.registry import BACKUP_TOOL, IMPORTERS
 
 import commands
 from support import BIN, ROOT, linux_only, posix_only
@@ -88,6 +89,12 @@ def test_every_option_has_help():
     ]
 
     assert options and [(name, one.opts) for name, one in options if not one.help] == []
+
+
+def test_the_help_of_import_names_every_tool():
+    epilog = LISTED["import"].command.epilog
+
+    assert epilog.startswith(f"TOOL is one of {', '.join(IMPORTERS)}; or {BACKUP_TOOL},")
 
 
 def test_the_command_reference_is_current():

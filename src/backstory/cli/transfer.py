@@ -21,7 +21,6 @@ from backstory.cli.shared import (
 )
 from backstory.core.errors import BackstoryError
 from backstory.core.text import pluralize
-from backstory.importers.registry import BACKUP_TOOL, IMPORTERS, is_backup_tool
 from backstory.render import style
 from backstory.render.transfer import (
     format_first_push,
@@ -36,6 +35,9 @@ if TYPE_CHECKING:
     from backstory.api.backstory import Backstory
     from backstory.backup.restore import RestoreResult
     from backstory.importers.run import ImportResult
+
+# Written out so that `sync` does not load the importers. A test compares it with their registry.
+_TOOL_NAMES = "agendum, aigg-memory, claude-code, deja, org-agent-memory, ostinote"
 
 _force_option = click.option("--force", is_flag=True, help="Replace files that are there.")
 
@@ -105,9 +107,7 @@ def restore(options: GlobalOptions, file: str, dry_run: bool) -> None:
     print_result(options, result, "\n".join(_format_restore_lines(result)))
 
 
-@cli_command(
-    "import", epilog=f"TOOL is one of {', '.join(IMPORTERS)}; or {BACKUP_TOOL}, as for `restore`."
-)
+@cli_command("import", epilog=f"TOOL is one of {_TOOL_NAMES}; or backup, as for `restore`.")
 @click.argument("tool", required=False)
 @click.argument("path", required=False)
 @click.option(
@@ -121,6 +121,8 @@ def import_store(options: GlobalOptions, tool: str | None, path: str | None, dry
     \b
     backstory import agendum ~/.agendum --dry-run
     """
+    from backstory.importers.registry import is_backup_tool
+
     memory = open_backstory(options)
     if tool is None or path is None:
         _list_importable_stores(options, memory, tool)
@@ -203,7 +205,7 @@ def _list_importable_stores(options: GlobalOptions, memory: Backstory, tool: str
     if not stores:
         click.echo(
             "No store was found in the usual places. `backstory import TOOL PATH` reads one from "
-            f"anywhere, for {', '.join(IMPORTERS)}."
+            f"anywhere, for {_TOOL_NAMES}."
         )
 
 
