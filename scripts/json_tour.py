@@ -120,6 +120,7 @@ TOUR = [
     ("install", "codex"),
     ("uninstall", "codex"),
     ("completion", "fish"),
+    ("help", "--all"),
     ("mcp --list", ""),
     ("demo", ""),
     ("ui", "--no-open"),

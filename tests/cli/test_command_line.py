@@ -11,6 +11,7 @@ from pathlib import Path
 
 import click
 import pytest
+from click.shell_completion import ShellComplete
 
 from backstory.cli.help import COMMANDS, EXAMPLES, description_and_examples, full_command_name
 from backstory.cli.root import backstory, run
@@ -31,22 +32,47 @@ def python(home, code, *arguments, **options):
     return subprocess.run([*program, *arguments], env=home.env, text=True, timeout=120, **options)
 
 
-def test_help_begins_with_five_commands_and_imports_none(home):
+def commands_in(help):
+    return re.findall(r"(?m)^  ([a-z][a-z-]*)(?:  |$)", help)
+
+
+def test_help_shows_the_everyday_commands_and_names_the_full_list(home):
+    text = home.run("--help").stdout
+
+    assert " ".join(commands_in(text)) == (
+        "setup doctor search show digest status board add next done remember cap"
+    )
+    assert text == home.run("help").stdout == home.run(code=2).stderr
+    line, count = re.search(r"`backstory (.*)` lists all (\d+) commands", text).groups()
+    every = commands_in(home.run(*line.split()).stdout)
+    assert every == [name for name in LISTED if " " not in name] and len(every) == int(count)
+
+
+def test_help_with_a_command_prints_what_its_help_option_does(capsys):
+    for name in [*LISTED, "search for this"]:
+        words = name.replace("TYPE", "note").split()
+        assert run([*words, "--help"]) == 0
+        expected = capsys.readouterr().out
+
+        assert run(["help", *words]) == 0 and capsys.readouterr().out == expected, name
+
+
+def test_every_command_is_completed_and_suggested(capsys):
+    completer = ShellComplete(backstory, {}, "backstory", "_BACKSTORY_COMPLETE")
+    for name in (name for name in LISTED if name != "cap TYPE"):
+        *groups, word = name.split()
+        for before in (groups, ["help", *groups]):
+            assert word in [item.value for item in completer.get_completions(before, word[:2])]
+        if not groups:
+            assert run([word.upper()]) == 2 and f"`backstory {word}`" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("line", ["--help", "help --all"])
+def test_listing_the_commands_imports_none(home, line):
     report = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
 
-    done = python(home, report, "--help")
+    done = python(home, report, *line.split())
 
-    first = done.stdout.split("\n\n")[2].splitlines()
-    assert [line.split()[0] for line in first] == [
-        "Start",
-        "setup",
-        "search",
-        "status",
-        "next",
-        "remember",
-    ]
-    listed = re.findall(r"(?m)^  ([a-z][a-z-]*)  ", done.stdout)
-    assert listed == [name for name in LISTED if " " not in name]
     loaded = set(done.stderr.split())
     assert "backstory.cli.root" in loaded and "backstory.api" not in loaded
     modules = {entry.location.split(".")[0] for entry in COMMANDS.values()}
@@ -111,7 +137,10 @@ def test_the_command_reference_is_current():
         ("consol", "consolidate"),
         ("release k3f9", "task release"),
         ("init", "setup"),
-        ("help", "--help"),
+        ("hlep", "help"),
+        ("commands", "help --all"),
+        ("help serch", "search"),
+        ("help task relase", "task release"),
         ("task relase", "task release"),
         ("fact lst", "fact list"),
         ("config gte debug", "config get"),

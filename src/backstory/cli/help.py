@@ -27,6 +27,7 @@ SECTIONS = {
         "status": Entry("tasks.status", "See where the work stands"),
         "next": Entry("tasks.next_task", "Claim a task, and get what is needed to start"),
         "remember": Entry("facts.remember", "Save a fact for every agent"),
+        "help": Entry("root.show_help", "Explain a command, or list them all"),
     },
     "History": {
         "show": Entry("history.show", "Read a session, or anything else that search found"),
@@ -110,11 +111,20 @@ SECTIONS = {
 
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
 
+# The commands that `backstory --help` shows. `backstory help --all` shows every section.
+EVERYDAY_SECTIONS = {
+    "Start here": ["setup", "doctor"],
+    "Look back": ["search", "show", "digest"],
+    "Work": ["status", "board", "add", "next", "done"],
+    "Write down": ["remember", "cap"],
+}
+
 # The examples that end a command's `--help`, without `backstory NAME` in front. A command may
 # instead have its examples as the last paragraph of its docstring.
 EXAMPLES = {
     "setup": ["--dry-run", "--yes"],
     "status": ["", "--costs"],
+    "help": ["--all", "task edit"],
     "task": ["show k3f9", "release k3f9"],
     "task cancel": ['k3f9 --reason "The gateway does this for us"'],
     "task release": ["k3f9"],
@@ -172,7 +182,7 @@ EXAMPLES = {
 
 # The commands to suggest for words that people know from other programs.
 _SYNONYMS = {
-    "help": ["--help"],
+    "commands": ["help --all"],
     "version": ["--version"],
     "init": ["setup"],
     "find": ["search"],

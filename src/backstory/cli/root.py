@@ -1,13 +1,27 @@
-"""`backstory` itself, and `completion`. Any other command is imported only when it is run."""
+"""`backstory` itself, `help` and `completion`. Any other command is imported only when needed."""
 
 import os
+from collections.abc import Iterable, Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 import click
 
-from backstory.cli.help import COMMANDS, EXAMPLES, SECTIONS, SuggestingGroup, closest_names
-from backstory.cli.shared import GLOBAL_OPTIONS, GlobalOptions, cli_command, print_json
+from backstory.cli.help import (
+    COMMANDS,
+    EVERYDAY_SECTIONS,
+    EXAMPLES,
+    SECTIONS,
+    SuggestingGroup,
+    closest_names,
+)
+from backstory.cli.shared import (
+    GLOBAL_OPTIONS,
+    GlobalOptions,
+    cli_command,
+    print_json,
+    print_result,
+)
 from backstory.core.errors import BackstoryError
 from backstory.core.text import shorten_line
 
@@ -16,6 +30,7 @@ if TYPE_CHECKING:
 
 _NAME_WIDTH = 16  # Fixed, so that one long name does not push every summary to the right.
 _MAX_MESSAGE_LENGTH = 1_000
+_COMMAND_HELP_HINT = "`backstory help COMMAND` shows a command's options, and examples."
 _SUMMARIES = {name: entry.summary for name, entry in COMMANDS.items() if entry.summary}
 
 
@@ -35,12 +50,11 @@ class _RootGroup(SuggestingGroup):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """Write the commands and their summaries, section by section."""
-        for title, section in SECTIONS.items():
-            names = [name for name in section if name in _SUMMARIES]
-            rows = [(name.ljust(_NAME_WIDTH), _SUMMARIES[name]) for name in names]
-            with formatter.section(title):
-                formatter.write_dl(rows, col_max=max(len(name) for name, _ in rows))
+        """Write the everyday commands, and how to see the others."""
+        _write_sections(formatter, EVERYDAY_SECTIONS)
+        formatter.write_paragraph()
+        formatter.write_text(f"`backstory help --all` lists all {len(_SUMMARIES)} commands.")
+        formatter.write_text(_COMMAND_HELP_HINT)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """Write the commands and then the options, which is the reverse of click's order."""
@@ -65,11 +79,34 @@ class _RootGroup(SuggestingGroup):
     "backstory",
     cls=_RootGroup,
     params=list(GLOBAL_OPTIONS),
-    epilog="`backstory COMMAND --help` has a command's options, and examples.",
 )
 @click.version_option(package_name="backstory")
 def backstory() -> None:
     """Shared memory and plans for coding agents, built from the history already on your disk."""
+
+
+def _complete_help(context: click.Context, _: click.Parameter, incomplete: str) -> list[str]:
+    """Return the commands that can be the next word after `help`."""
+    words = context.params["words"] or ()
+    command = _find_command(context.find_root(), words).command
+    names = getattr(command, "commands", {}) if words else _SUMMARIES
+    return [name for name in names if name.startswith(incomplete)]
+
+
+@cli_command("help")
+@click.argument("words", metavar="[COMMAND]...", nargs=-1, shell_complete=_complete_help)
+@click.option("--all", "list_all", is_flag=True, help="List every command, by section.")
+def show_help(options: GlobalOptions, words: tuple[str, ...], list_all: bool) -> None:
+    """Show a command's options and examples, or list the commands."""
+    context = _find_command(click.get_current_context().find_root(), words)
+    if list_all and not words:
+        formatter = context.make_formatter()
+        _write_sections(formatter, SECTIONS)
+        formatter.write(f"\n{_COMMAND_HELP_HINT}")
+        text = formatter.getvalue()
+    else:
+        text = context.get_help()
+    print_result(options, {"help": text}, text)
 
 
 @cli_command("completion")
@@ -115,6 +152,24 @@ def run(arguments: list[str]) -> int:
             _print_to_stderr(error.strerror or str(error))
         return 1
     return int(code or 0)
+
+
+def _write_sections(formatter: click.HelpFormatter, sections: Mapping[str, Iterable[str]]) -> None:
+    """Write each section's title, and the name and summary of each visible command in it."""
+    for title, names in sections.items():
+        rows = [(name.ljust(_NAME_WIDTH), _SUMMARIES[name]) for name in names if name in _SUMMARIES]
+        with formatter.section(title):
+            formatter.write_dl(rows, col_max=max(len(name) for name, _ in rows))
+
+
+def _find_command(context: click.Context, words: Iterable[str]) -> click.Context:
+    """Return the context of the command that `words` name, ignoring any words after its name."""
+    for word in words:
+        if isinstance(context.command, click.Group):
+            name, command, _ = context.command.resolve_command(context, [word])
+            if command:
+                context = click.Context(command, context, name, **command.context_settings)
+    return context
 
 
 @backstory.result_callback()
