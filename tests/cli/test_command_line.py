@@ -22,11 +22,16 @@ import commands
 from support import BIN, ROOT, linux_only, posix_only
 from support.mcp_client import Pipe
 
-LISTED = {full_command_name(one): one for one in commands.contexts() if commands.is_listed(one)}
+LISTED = {
+    full_command_name(context): context
+    for context in commands.contexts()
+    if commands.is_listed(context)
+}
 MANUAL = (ROOT / "docs/command-line.md").read_text("utf-8")
 
 
 def python(home, code, *arguments, **options):
+    """Run `code`, and then `backstory` with these arguments, in one new interpreter."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
     program = [sys.executable, "-c", f"{code}\nfrom backstory.cli.main import main\nmain()"]
     return subprocess.run([*program, *arguments], env=home.env, text=True, timeout=120, **options)
@@ -79,8 +84,8 @@ def test_listing_the_commands_imports_none(home, line):
     assert {module for module in modules if f"backstory.cli.{module}" in loaded} == {"root"}
 
 
-def parsed(words):
-    """The name of the command that would run. Wrong usage raises."""
+def parse_command_name(words):
+    """Return the name of the command that these words would run. Wrong usage raises."""
     context = backstory.make_context("backstory", words, obj=GlobalOptions())
     while isinstance(group := context.command, click.Group):
         name, command, rest = group.resolve_command(
@@ -101,20 +106,20 @@ def test_every_command_ends_its_help_with_examples_that_parse(capsys):
         for example in examples:
             words = shlex.split(example.rpartition("| ")[2].partition(" > ")[0])
             assert words[0] == "backstory"
-            reached = parsed(words[1:])
+            reached = parse_command_name(words[1:])
             # `task add` is `add`, and a group's examples are of its commands.
             assert reached.startswith(name) or LISTED[reached].command is context.command, example
 
 
 def test_every_option_has_help():
     options = [
-        (name, one)
+        (name, option)
         for name, context in LISTED.items()
-        for one in context.command.params
-        if isinstance(one, click.Option) and not one.hidden
+        for option in context.command.params
+        if isinstance(option, click.Option) and not option.hidden
     ]
 
-    assert options and [(name, one.opts) for name, one in options if not one.help] == []
+    assert options and [(name, option.opts) for name, option in options if not option.help] == []
 
 
 def test_the_help_of_import_names_every_tool():
@@ -202,7 +207,7 @@ def test_the_documented_line_makes_a_shell_complete(home, shell):
     (folder := home.path / "shop").mkdir()
     (folder / "PLAN.md").touch()
     asked = ["rem", "task rel", "search --kind dig", "add --prio", "ingest PL"]
-    script = "\n".join([_ASK[shell].format(line=line), *(f"ask {one}" for one in asked)])
+    script = "\n".join([_ASK[shell].format(line=line), *(f"ask {words}" for words in asked)])
     env = home.env | {"PATH": f"{BIN}{os.pathsep}{home.env['PATH']}", "LANG": "C.UTF-8"}
 
     done = subprocess.run(
@@ -283,7 +288,7 @@ def test_a_name_that_is_not_utf8_finds_nothing(home):
 
 @pytest.fixture
 def stale(shop):
-    """The ref of a fact whose file has changed."""
+    """Return the ref of a fact whose file has changed."""
     shop.commit("limits.py")
     fact = shop.facts.remember("Retries are set in limits.py", scope="project").fact
     shop.commit("limits.py", "changed")
@@ -299,7 +304,7 @@ def test_both_ways_to_show_a_fact_say_that_its_file_has_changed(shop, stale):
 def test_wrong_usage_of_review_confirms_nothing(shop, stale):
     shop.run("review", "--confirm", stale, "--keep", "a", code=2)
 
-    assert [one.ref for one in shop.memory.stale()] == [stale]
+    assert [item.ref for item in shop.memory.stale()] == [stale]
 
 
 @pytest.mark.parametrize(
@@ -332,8 +337,8 @@ def test_the_hook_explains_itself_to_a_person_and_a_wrong_name_is_no_fault(home)
     assert asked.stderr.startswith(b"Usage: backstory-hook AGENT")
     assert home.hook(b"", None) == home.hook(b"{}", "clod") == b""
 
-    (found,) = [one for one in home.memory.doctor().findings if one.area == "hooks"]
-    assert found.level == "warning" and "hook clod: Unknown agent" in found.message
+    (finding,) = [item for item in home.memory.doctor().findings if item.area == "hooks"]
+    assert finding.level == "warning" and "hook clod: Unknown agent" in finding.message
 
 
 def test_an_answer_from_before_the_first_index_says_so(home):
@@ -341,9 +346,9 @@ def test_an_answer_from_before_the_first_index_says_so(home):
     home.memory.facts.remember("The cart is red")
     lines = ("blame cart.py", "fix KeyError", "how test", "stats", "search cart")
 
-    assert all("backstory index" in home.run(*one.split()).stderr for one in lines)
+    assert all("backstory index" in home.run(*line.split()).stderr for line in lines)
     home.memory.index()
-    assert not any(home.run(*one.split()).stderr for one in lines)
+    assert not any(home.run(*line.split()).stderr for line in lines)
 
 
 def test_history_and_work_know_each_others_projects(shop):
