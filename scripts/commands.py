@@ -9,9 +9,9 @@ from pathlib import Path
 
 import click
 
-from backstory.cli.help import SECTIONS, description_and_examples, full_command_name
+from backstory.cli.help import COMMANDS, SECTIONS, description_and_examples, full_command_name
 from backstory.cli.root import backstory
-from backstory.cli.shared import GLOBAL_OPTIONS
+from backstory.cli.shared import GLOBAL_OPTIONS, OPTION_RULES
 
 TARGET = Path(__file__).resolve().parent.parent / "docs/commands.md"
 _HEAD = """# Commands
@@ -19,7 +19,11 @@ _HEAD = """# Commands
 `scripts/commands.py` writes this page from the commands. `backstory COMMAND --help` says the same.
 [The command line](command-line.md) has completion, colour and exit codes.
 
-Every command takes these, before or after its name:"""
+These options stand before or after a command's name:"""
+_RULES_HEAD = """A command acts on them, unless this table says otherwise.
+
+| Command | Ignores | Refuses | Because |
+|---|---|---|---|"""
 
 
 def contexts(parent: click.Context | None = None) -> Iterator[click.Context]:
@@ -49,13 +53,25 @@ def page() -> str:
     for title, section in SECTIONS.items():
         links = [f"[{name}](#{name})" for name, entry in section.items() if entry.summary]
         index.append(f"| {title} | {', '.join(links)} |")
-    blocks = [_HEAD, _format_options(list(GLOBAL_OPTIONS), listed[0]), "\n".join(index)]
+    blocks = [_HEAD, _format_options(list(GLOBAL_OPTIONS), listed[0])]
+    blocks += [_format_option_rules(), "\n".join(index)]
     for title, section in SECTIONS.items():
         blocks.append(f"## {title}")
         for context in listed:
             if full_command_name(context).split()[0] in section:
                 blocks += _format_command(context)
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _format_option_rules() -> str:
+    """Return a Markdown table of the commands that ignore or refuse a global option."""
+    lines = [_RULES_HEAD]
+    for use, rule in OPTION_RULES.items():
+        if COMMANDS[use.split()[0]].summary:
+            ignores = ", ".join(f"`--{name}`" for name in rule.ignores)
+            refuses = ", ".join(f"`--{name}`" for name in rule.refuses)
+            lines.append(f"| {use} | {ignores} | {refuses} | {rule.reason} |")
+    return "\n".join(lines)
 
 
 def _format_command(context: click.Context) -> list[str]:

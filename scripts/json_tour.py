@@ -14,6 +14,7 @@ from typing import Any
 
 from backstory.api.demo import DemoClock
 from backstory.cli.root import run
+from backstory.cli.shared import OPTION_RULES
 
 from invented import CLAUDE, CODEX, ERROR, fill, git, move_into
 
@@ -147,6 +148,12 @@ def answers() -> Iterator[tuple[str, Any]]:
                 yield name, _announcement(words) if name == "ui" else _answer(words)
 
 
+def refuses_session(words: list[str]) -> bool:
+    """Return whether the command that these words start with refuses `--session`."""
+    rules = (OPTION_RULES.get(" ".join(words[:length])) for length in (1, 2))
+    return any(rule and "session" in rule.refuses for rule in rules)
+
+
 def _add_inputs(home: Path, shop: Path) -> None:
     (shop / "PLAN.md").write_text("## Task 1: Schema\n\n## Task 2: Report\nDepends on: Task 1\n")
     (notes := home / "notes/memory").mkdir(parents=True)
@@ -155,7 +162,8 @@ def _add_inputs(home: Path, shop: Path) -> None:
 
 
 def _answer(words: list[str]) -> Any:
-    session = [] if words[0] in ("why", "save") else ["--session", "tour"]
+    is_anonymous = words[0] in ("why", "save") or refuses_session(words)
+    session = [] if is_anonymous else ["--session", "tour"]
     with redirect_stdout(io.StringIO()) as output, redirect_stderr(io.StringIO()) as errors:
         code = run(["--json", *session, *words])
     if code:

@@ -12,6 +12,7 @@ from backstory import Backstory
 from backstory.cli.shared import to_jsonable
 
 import invented
+from json_tour import refuses_session
 from support import BIN, SAMPLES, Home, eventually
 from support.forking import Fork, finish
 from support.home import PIPES
@@ -88,7 +89,9 @@ class LivedIn:
     def words(self, line):
         """Split a command line, in which `../..` holds the remote, backup and samples."""
         words = shlex.split(line)
-        return words if "--session" in words else [*words, "--session", invented.CODEX]
+        if "--session" in words or refuses_session(words):
+            return words
+        return [*words, "--session", invented.CODEX]
 
     def held(self):
         """Return all that the user would miss, by a name that is the same in every run."""

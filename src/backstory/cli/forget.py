@@ -16,6 +16,7 @@ from backstory.cli.shared import (
     open_backstory,
     print_json,
     print_result,
+    refuse_global_options,
     time_option,
     to_jsonable,
 )
@@ -79,6 +80,8 @@ def forget(
         raise click.UsageError("Give a REF, --project or --before; or else --list or --lift.")
     if lift and dry_run:
         raise click.UsageError("--lift has no dry run. `forget --list` shows the tombstones.")
+    if is_erasing and ref is None:
+        refuse_global_options(options, "forget without REF")
     if list_tombstones:
         _list_tombstones(options, memory)
     elif lift:

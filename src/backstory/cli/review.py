@@ -80,6 +80,9 @@ def review(
         return
     questions = memory.facts.review(scope=scope)
     stale = memory.stale(scope=scope)
+    if options.project:
+        folder = f"projects/{memory.projects.current().project}/"
+        conflicts = [conflict for conflict in conflicts if conflict.path.startswith(folder)]
     if options.json:
         print_json({"queue": questions, "stale": stale, "conflicts": conflicts})
         return
@@ -105,13 +108,15 @@ def review(
     "--min-count", type=click.IntRange(1), metavar="N", help="Sessions that make a fact. Default 2."
 )
 @click.option("--dry-run", is_flag=True, help="Only say what would happen.")
-def consolidate(options: GlobalOptions, **arguments: Any) -> None:
+def consolidate(options: GlobalOptions, scope: str | None, **arguments: Any) -> None:
     """Promote evidence, fold duplicates, find contradictions, and age the digest.
 
     \b
     backstory consolidate --dry-run
     """
-    result = open_backstory(options).consolidate(**arguments)
+    if options.project and scope is None:
+        scope = "project"  # With no scope, the digest of every project would be aged too.
+    result = open_backstory(options).consolidate(scope=scope, **arguments)
     print_result(options, result, format_consolidation(result))
 
 

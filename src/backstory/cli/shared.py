@@ -1,13 +1,14 @@
 """What the commands have in common: their declaration, options, output and questions."""
 
+import copy
 import json
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import datetime
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
@@ -37,6 +38,77 @@ class GlobalOptions:
     """Printed after a success. A failure prints its cause alone."""
 
 
+class OptionRule(NamedTuple):
+    """How a command departs from acting on `--project` and `--session`."""
+
+    ignores: tuple[str, ...] = ()
+    """The options that it accepts and does not use, because that misleads nobody."""
+    refuses: tuple[str, ...] = ()
+    """The options that are a usage error, because it would do more than was asked."""
+    reason: str = ""
+    """Why it refuses them."""
+
+
+_PROJECT = ("project",)
+_SESSION = ("session",)
+_BOTH = ("project", "session")
+
+# A command that is not listed works on the project that `--project` names, and acts as the session
+# that `--session` names. A key that is not a command's name is one use of that command, which the
+# command checks by calling `refuse_global_options`.
+OPTION_RULES = {
+    # These have nothing to do with the user's data.
+    "help": OptionRule(ignores=_BOTH),
+    "completion": OptionRule(ignores=_BOTH),
+    "demo": OptionRule(ignores=_BOTH),
+    # Their arguments name the one thing that they work on.
+    "resume": OptionRule(ignores=_PROJECT),
+    "export session": OptionRule(ignores=_PROJECT),
+    "use": OptionRule(ignores=_PROJECT),
+    "project alias": OptionRule(ignores=_PROJECT),
+    "project delete": OptionRule(ignores=_PROJECT),
+    "project rename": OptionRule(ignores=_PROJECT),
+    "merge-driver": OptionRule(ignores=_BOTH),
+    "install": OptionRule(ignores=_SESSION),
+    "uninstall": OptionRule(ignores=_SESSION),
+    # These list every project by name, or do what the background job does anyway.
+    "projects": OptionRule(ignores=_PROJECT),
+    "index": OptionRule(ignores=_PROJECT),
+    "fact commit": OptionRule(ignores=_PROJECT),
+    # These would write, send or erase more than was asked for.
+    "setup": OptionRule(
+        ignores=_SESSION,
+        refuses=_PROJECT,
+        reason="`setup` installs for all projects, and indexes them all.",
+    ),
+    "on": OptionRule(refuses=_BOTH, reason="The switch is for all projects and sessions."),
+    "off": OptionRule(refuses=_BOTH, reason="The switch is for all projects and sessions."),
+    "config set": OptionRule(refuses=_BOTH, reason="Your settings hold everywhere."),
+    "config unset": OptionRule(refuses=_BOTH, reason="Your settings hold everywhere."),
+    "export backup": OptionRule(refuses=_BOTH, reason="A backup holds every project and session."),
+    "restore": OptionRule(refuses=_BOTH, reason="A backup is restored as a whole."),
+    "sync": OptionRule(refuses=_PROJECT, reason="`sync` exchanges every project."),
+    "trust": OptionRule(refuses=_PROJECT, reason="`trust` is for the repository that you are in."),
+    "import with no project in the store": OptionRule(
+        refuses=_PROJECT, reason="Nothing in this store belongs to a project."
+    ),
+    "forget without REF": OptionRule(
+        refuses=_SESSION, reason="This erases all the sessions that match; `forget REF` erases one."
+    ),
+    # Their answers would pass for filtered ones.
+    "sources": OptionRule(refuses=_PROJECT, reason="`sources` counts all projects together."),
+    "why": OptionRule(refuses=_PROJECT, reason="`why` can be narrowed only by --session."),
+    "status --costs": OptionRule(refuses=_BOTH, reason="Costs are only counted by day."),
+}
+
+
+def refuse_global_options(options: GlobalOptions, use: str) -> None:
+    """Raise a usage error if an option was given that `OPTION_RULES` refuses for this use."""
+    rule = OPTION_RULES.get(use, OptionRule())
+    if flags := [f"--{name}" for name in rule.refuses if getattr(options, name)]:
+        raise click.UsageError(f"{rule.reason} Leave out {' and '.join(flags)}.")
+
+
 def _store_global_option(context: click.Context, option: click.Parameter, value: object) -> None:
     """Copy an option's value, if it was given, to the `GlobalOptions` of this run."""
     if value == "":
@@ -54,7 +126,7 @@ GLOBAL_OPTIONS = (
     _make_global_option(
         "--project", metavar="NAME", help="The project: its name, or a path in it."
     ),
-    _make_global_option("--session", metavar="ID", help="The agent session that this is about."),
+    _make_global_option("--session", metavar="ID", help="The agent session to act as."),
     _make_global_option("--json", is_flag=True, help="Print one JSON object."),
 )
 
@@ -67,16 +139,31 @@ def make_group(name: str, help: str) -> click.Group:
 def cli_command(
     name: str, parent: click.Group | None = None, **settings: Any
 ) -> Callable[[Callable[..., None]], click.Command]:
-    """Return a decorator that makes a command of a function, which gets `GlobalOptions` first."""
+    """Return a decorator that makes a command of a function, which gets `GlobalOptions` first.
+
+    The global options that the command refuses are checked before the function runs. Those that
+    it refuses or ignores are left out of its help.
+    """
+    full_name = f"{parent.name} {name}" if parent else name
+    rule = OPTION_RULES.get(full_name, OptionRule())
 
     def declare(function: Callable[..., None]) -> click.Command:
-        callback = click.make_pass_decorator(GlobalOptions, ensure=True)(function)
+        @click.make_pass_decorator(GlobalOptions, ensure=True)
+        @wraps(function)
+        def callback(options: GlobalOptions, /, **parameters: Any) -> None:
+            refuse_global_options(options, full_name)
+            function(options, **parameters)
+
         command: click.Command = click.command(name, CommandWithExamples, **settings)(callback)
         for parameter in command.params:
             placeholder = parameter.metavar or (parameter.name or "").upper()
             if parameter.type is click.STRING and placeholder in _PATH_PLACEHOLDERS:
                 parameter.type = _UNCHECKED_PATH
-        command.params.extend(GLOBAL_OPTIONS)
+        for option in GLOBAL_OPTIONS:
+            if option.name in (*rule.ignores, *rule.refuses):
+                option = copy.copy(option)
+                option.hidden = True
+            command.params.append(option)
         if parent:
             parent.add_command(command)
         return command

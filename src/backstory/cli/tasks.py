@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from backstory.cli.shared import (
+    OPTION_RULES,
     F,
     GlobalOptions,
     cli_command,
@@ -20,6 +21,7 @@ from backstory.cli.shared import (
     print_json,
     print_lines,
     print_result,
+    refuse_global_options,
     to_jsonable,
 )
 from backstory.render import style
@@ -80,6 +82,9 @@ def status(options: GlobalOptions, name: str | None, costs: bool) -> None:
     """Show where the work stands, and what to do next."""
     memory = open_backstory(options, name)
     if costs:
+        if name:
+            raise click.UsageError(f"{OPTION_RULES['status --costs'].reason} Leave out PROJECT.")
+        refuse_global_options(options, "status --costs")
         _print_costs(options, memory.costs())
     elif options.json:
         print_json(memory.status())

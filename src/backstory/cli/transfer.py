@@ -17,6 +17,7 @@ from backstory.cli.shared import (
     print_json,
     print_lines,
     print_result,
+    refuse_global_options,
     to_jsonable,
 )
 from backstory.core.errors import BackstoryError
@@ -129,6 +130,8 @@ def import_store(options: GlobalOptions, tool: str | None, path: str | None, dry
     elif is_backup_tool(tool):
         click.get_current_context().invoke(restore, file=path, dry_run=dry_run)
     else:
+        if options.project and _would_miss_project(memory, tool, path):
+            refuse_global_options(options, "import with no project in the store")
         result = memory.import_from(tool, path, dry_run=dry_run)
         if options.json:
             print_json(result)
@@ -190,6 +193,14 @@ def merge_driver(options: GlobalOptions, files: tuple[Path, Path, Path], name: s
 def summarize_store(store: ImportResult) -> dict[str, Any]:
     """Return the JSON for another tool's store: its path, and how many items are new or known."""
     return {"tool": store.tool, "path": store.path, "new": len(store.items), "known": store.known}
+
+
+def _would_miss_project(memory: Backstory, tool: str, path: str) -> bool:
+    """Return whether a first import of this store would put all of it outside the project."""
+    preview = memory.import_from(tool, path, dry_run=True)
+    project = memory.projects.current().project
+    places = {item.place.removeprefix("projects/") for item in preview.items}
+    return bool(places) and project not in places and not preview.known
 
 
 def _list_importable_stores(options: GlobalOptions, memory: Backstory, tool: str | None) -> None:
