@@ -83,8 +83,12 @@ OPTION_RULES = {
     ),
     "on": OptionRule(refuses=_BOTH, reason="The switch is for all projects and sessions."),
     "off": OptionRule(refuses=_BOTH, reason="The switch is for all projects and sessions."),
-    "config set": OptionRule(refuses=_BOTH, reason="Your settings hold everywhere."),
-    "config unset": OptionRule(refuses=_BOTH, reason="Your settings hold everywhere."),
+    "config set": OptionRule(
+        ignores=_SESSION, refuses=_PROJECT, reason="Your settings hold everywhere."
+    ),
+    "config unset": OptionRule(
+        ignores=_SESSION, refuses=_PROJECT, reason="Your settings hold everywhere."
+    ),
     "export backup": OptionRule(refuses=_BOTH, reason="A backup holds every project and session."),
     "restore": OptionRule(refuses=_BOTH, reason="A backup is restored as a whole."),
     "sync": OptionRule(refuses=_PROJECT, reason="`sync` exchanges every project."),
