@@ -121,7 +121,7 @@ class FileMatcher:
         is_explicit = ctx.project_choice.source == "explicit"
         if checkout.root and not is_explicit:
             self._project = ctx.resolver.match_checkout(checkout).name
-        checkout_ids = projects.checkout_ids_of(self._project)
+        checkout_ids = projects.checkout_ids_for_project(self._project)
         # None means that all projects are searched.
         self._checkout_ids = checkout_ids if checkout_ids or is_explicit else None
         searched_ids = projects.checkouts if self._checkout_ids is None else checkout_ids

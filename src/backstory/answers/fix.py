@@ -75,7 +75,7 @@ def find_fixes(
         changed_command = steps.passing_command if steps.is_command_changed else None
         method = (*steps.commands, changed_command, *(edit.output for edit in steps.edits))
         by_method.setdefault(method, []).append(fix)
-    checkout_ids = history.projects.checkout_ids_of(ctx.project)
+    checkout_ids = history.projects.checkout_ids_for_project(ctx.project)
     groups = sorted(
         by_method.values(),
         key=lambda group: (group[0].block.checkout_id not in checkout_ids, -len(group)),

@@ -56,7 +56,11 @@ class AnswersAPI(OwnerAPI):
         """
 
         def query(ctx: RequestContext, history: History, index: HistoryIndex) -> list[Fix]:
-            ids = history.projects.checkout_ids_of(ctx.project) if ctx.request.project else None
+            ids = (
+                history.projects.checkout_ids_for_project(ctx.project)
+                if ctx.request.project
+                else None
+            )
             return find_fixes(ctx, index, history, error, HistoryFilter(checkout_ids=ids), limit)
 
         return self._run_query(query, limit, empty=[])
@@ -67,7 +71,7 @@ class AnswersAPI(OwnerAPI):
         """Return the ways in which agents have run a command, or a job such as `test` or `lint`."""
 
         def query(ctx: RequestContext, history: History, index: HistoryIndex) -> list[CommandUsage]:
-            ids = None if all_projects else history.projects.checkout_ids_of(ctx.project)
+            ids = None if all_projects else history.projects.checkout_ids_for_project(ctx.project)
             scope = HistoryFilter(checkout_ids=ids)
             return find_command_usages(index, history, command, scope, limit)
 

@@ -199,7 +199,7 @@ def _search_sessions(
     project = memory.project if memory else None
     if not memory and search.project:
         project = resolve_history_project(request, history, search.project)
-    checkout_ids = projects.checkout_ids_of(project) if project else None
+    checkout_ids = projects.checkout_ids_for_project(project) if project else None
     if search.kind not in (None, "session") or not projects.checkouts or checkout_ids == []:
         return []
     current_project = memory.current_project if memory else None
@@ -230,9 +230,11 @@ def _make_semantic_query(request: Request, history: History, text: str) -> Seman
 
 def _open_memory_index(request: Request) -> AbstractContextManager[MemoryIndex | None]:
     """Open the memory index as it is, without building it. It gives None if there is none."""
-    from backstory.store.memory_index import open_without_refresh
+    from backstory.store.memory_index import open_memory_index_read_only
 
-    return open_without_refresh(request.environment.cache_dir, timeout=_ANNOTATION_TIMEOUT_SECONDS)
+    return open_memory_index_read_only(
+        request.environment.cache_dir, timeout=_ANNOTATION_TIMEOUT_SECONDS
+    )
 
 
 def _refresh_memory_index(request: Request) -> None:
@@ -256,8 +258,8 @@ def _refresh_digest_index(request: Request, index: MemoryIndex) -> None:
 def _update_history_index(request: Request, *, timeout: float) -> None:
     """Update the history index under the write lock, then do the indexing that hooks asked for."""
     from backstory.jobs.index import refresh_history_index, run_pending_catch_ups
-    from backstory.store.transaction import open_history_for_write
+    from backstory.store.transaction import open_locked_history
 
-    with open_history_for_write(request.environment, timeout=timeout) as db:
+    with open_locked_history(request.environment, timeout=timeout) as db:
         refresh_history_index(db, request.environment)
     run_pending_catch_ups(request.environment)

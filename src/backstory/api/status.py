@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from backstory.digest.locations import DigestStatus
     from backstory.facts.consolidate import FactCounts
 
+
 _MAX_LISTED_TASKS = 10
 _MAX_RECENT_EVENTS = 5
 _MAX_RECENT_DECISIONS = 3

@@ -64,6 +64,7 @@ if TYPE_CHECKING:
     from backstory.facts.model import Fact
     from backstory.tasks.plans.ingest import PlanIngestResult
 
+
 TaskChange = Callable[[BoardEdit, OrgTask, TaskGraph], object]
 StepChange = Callable[[BoardEdit, OrgTask, OrgStep, TaskGraph], OrgTask]
 
@@ -148,7 +149,7 @@ class TasksAPI(OwnerAPI):
         for name in (*add, *remove, *clear):
             if name not in fields.LISTS:
                 raise BadInput(f"Unknown list {name!r}. Choose from {', '.join(fields.LISTS)}.")
-        values = fields.checked(
+        values = fields.validate_values(
             {"title": title, "type": type, "priority": priority, "notes": notes, "check": check}
         )
         new_state = None if state is None else parse_state(state)
@@ -416,7 +417,7 @@ class PlansAPI(OwnerAPI):
             edit = store.begin_edit(board)
             lifecycle.require_open(task)
             all_tags = [*task.heading.tags, *clean_items(tags, "tag")] if tags else None
-            values = fields.checked(
+            values = fields.validate_values(
                 {"notes": notes or None, "tags": all_tags, "priority": priority}
             )
             steps.revise(edit, fields.edit(edit, task, values), titles)

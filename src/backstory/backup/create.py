@@ -39,7 +39,7 @@ from backstory.store.git import HEAD, GitRepository
 from backstory.store.history_db import write_snapshot
 from backstory.store.locks import backup_workspace
 from backstory.store.request import Request
-from backstory.store.transaction import memory_lock, open_history_for_write
+from backstory.store.transaction import memory_lock, open_locked_history
 from backstory.sync import bases
 from backstory.sync.filter import (
     BUNDLE_MEMBER,
@@ -122,7 +122,7 @@ class _StoreCopier:
         """Snapshot the history and copy the digests, which are written under the same lock."""
         environment = self._environment
         ctx = RequestContext(self._request)
-        with open_history_for_write(environment, timeout=HISTORY_WRITE_TIMEOUT) as db:
+        with open_locked_history(environment, timeout=HISTORY_WRITE_TIMEOUT) as db:
             finish_forgetting(db, environment)
             write_snapshot(db, self._workspace / HISTORY_MEMBER)
             history = History(db, environment, ctx.settings)

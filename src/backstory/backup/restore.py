@@ -74,7 +74,7 @@ from backstory.store.locks import backup_workspace
 from backstory.store.memory_index import scrub_memory_index
 from backstory.store.request import Request
 from backstory.store.state import read_json_state, write_json_state
-from backstory.store.transaction import memory_lock, open_history_for_write
+from backstory.store.transaction import memory_lock, open_locked_history
 from backstory.sync import bases
 from backstory.sync.filter import (
     BUNDLE_MEMBER,
@@ -392,7 +392,7 @@ def _preview_history_merge(
 ) -> tuple[HistoryMergeResult, list[PendingErasure]]:
     """Merge their history into a scratch copy of ours, and return the result and its erasures."""
     environment = request.environment
-    with scratch_copy(environment.history_file, workspace / "rehearsal.db", wait=10) as db:
+    with scratch_copy(environment.history_file, workspace / "rehearsal.db", timeout=10) as db:
         result = merge_history(db, their_db, environment, choice.merge_settings)
         return result, list_pending_erasures(db)
 
@@ -421,7 +421,7 @@ def _restore_history(
 ) -> HistoryMergeResult:
     """Merge the backup's sessions and digests into ours, and bring the index up to date."""
     environment = request.environment
-    with open_history_for_write(environment, timeout=HISTORY_WRITE_TIMEOUT) as db:
+    with open_locked_history(environment, timeout=HISTORY_WRITE_TIMEOUT) as db:
         result = merge_history(db, their_db, environment, choice.merge_settings)
         save_pending_settings(environment, manifest, keys=[])
         try:
@@ -502,6 +502,6 @@ def _finish_pending_erasures(request: Request) -> list[str]:
         erase_derived_items(request, sessions, items)
         erase_observations(request, sessions)
         erased += (item.name for item in items)
-    with open_history_for_write(environment, timeout=HISTORY_WRITE_TIMEOUT) as db:
+    with open_locked_history(environment, timeout=HISTORY_WRITE_TIMEOUT) as db:
         clear_pending_erasures(db)
     return erased

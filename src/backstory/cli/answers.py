@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from backstory.api.backstory import Backstory
     from backstory.context.handoff import LaunchCommand
 
+
 _MAX_STATS_ROWS = 14
 _REPLACEMENTS_LISTED = 20
 

@@ -22,6 +22,7 @@ from backstory.render import style
 if TYPE_CHECKING:
     from backstory.api.config import ConfigSetting
 
+
 _LEVEL_COLOURS = {FAULT: "red", WARNING: "yellow"}
 
 

@@ -40,6 +40,7 @@ from backstory.render.facts import (
 if TYPE_CHECKING:
     from backstory.facts.versions import FactChange
 
+
 _DEFAULT_LIMIT = 50
 _MAX_CHANGES_SHOWN = 10
 _MAX_UNPINNED_SHOWN = 200

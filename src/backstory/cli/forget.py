@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from backstory.api.backstory import Backstory
     from backstory.erase.forget import ForgetResult
 
+
 _MAX_SESSIONS_SHOWN = 20
 
 

@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from backstory.jobs.index import IndexReport
     from backstory.tasks.queries import TaskDetails
 
+
 _NO_HISTORY = "There is no history yet, or all of it is excluded. Run `backstory index`."
 _MAX_SAVED_SHOWN = 10
 _PROGRESS_WIDTH = 70

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from backstory.history.sources import AgentSources
     from backstory.importers.run import ImportResult
 
+
 _NO_CLIENT = "No client was found"
 _MODEL_PRIVACY_NOTICE = (
     "For sessions from now on, your prompts, the agent's answers, its commands and the names of "

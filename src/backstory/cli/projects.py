@@ -29,6 +29,7 @@ from backstory.render.tasks import format_section_lines
 if TYPE_CHECKING:
     from backstory.api.projects import ProjectSummary
 
+
 _MAX_INLINE_DESCRIPTION = 60  # A project's heading shows only this many characters of it.
 
 

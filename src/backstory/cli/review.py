@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from backstory.facts.consolidate import ReviewQuestion
     from backstory.sync.conflicts import MergeConflict
 
+
 _KEEP_BY_KEY = {"a": "a", "b": "b", "t": "both", "n": "neither"}
 _STALE_HINT = "Supersede or archive one, or say that it holds: `backstory review --confirm REF`."
 _SETTLE_HINT = "`backstory review ID --keep a|b|both|neither` settles one."

@@ -28,6 +28,7 @@ from backstory.core.text import shorten_line
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
+
 _NAME_WIDTH = 16  # Fixed, so that one long name does not push every summary to the right.
 _MAX_MESSAGE_LENGTH = 1_000
 _COMMAND_HELP_HINT = "`backstory help COMMAND` shows a command's options, and examples."

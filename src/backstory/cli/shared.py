@@ -20,6 +20,7 @@ from backstory.core.time import aware_or_now, parse_time
 if TYPE_CHECKING:
     from backstory.api.backstory import Backstory
 
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # The shell completes paths for a parameter with one of these placeholders.

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from backstory.tasks.model import Task
     from backstory.tasks.queries import TaskDetails
 
+
 _DEFAULT_LIMIT = 50
 # `--help` lists these first, and then the other fields in the order of their table.
 _FIRST_IN_HELP = ("priority", "type", "notes", "check", "tags", "depends_on", "criteria")

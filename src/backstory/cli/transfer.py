@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from backstory.backup.restore import RestoreResult
     from backstory.importers.run import ImportResult
 
+
 # Written out so that `sync` does not load the importers. A test compares it with their registry.
 _TOOL_NAMES = "agendum, aigg-memory, claude-code, deja, org-agent-memory, ostinote"
 

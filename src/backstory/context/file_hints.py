@@ -25,6 +25,7 @@ from backstory.store.state import read_json_state
 if TYPE_CHECKING:
     from backstory.store.memory_index import IndexRow, MemoryIndex
 
+
 _MAX_FILES_CHECKED = 4
 _MAX_BLOCKS_READ = 40
 _MAX_ROWS_READ = 200  # Of each kind.
@@ -57,11 +58,11 @@ def offer_collision_warnings(event: Event) -> Iterator[Candidate]:
 
 def offer_file_notes(event: Event) -> Iterator[Candidate]:
     """Yield, for each file that the call touched, the fact or the decision that is tied to it."""
-    from backstory.store.memory_index import open_without_refresh
+    from backstory.store.memory_index import open_memory_index_read_only
 
     root = _find_project_root(event)
     get_sources = cache(lambda: _list_index_sources(event))
-    with open_without_refresh(event.environment.cache_dir, timeout=HOOK_DB_TIMEOUT) as index:
+    with open_memory_index_read_only(event.environment.cache_dir, timeout=HOOK_DB_TIMEOUT) as index:
         for name in event.paths[:_MAX_FILES_CHECKED]:
             file = Path(event.cwd, name).resolve()
             if not (index and file.is_relative_to(root)):

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from backstory.history.reader import Session
     from backstory.search.history_index import KnownFix
 
+
 _MAX_FAILURES_READ = 40
 _MAX_STEPS_BYTES = 450
 

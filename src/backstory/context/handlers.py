@@ -169,12 +169,12 @@ def _build_brief(
     from backstory.context.brief import BRIEF_START, BriefBuilder
     from backstory.context.sources import make_hook_context
     from backstory.store.history_db import HOOK_DB_TIMEOUT
-    from backstory.store.memory_index import open_without_refresh
+    from backstory.store.memory_index import open_memory_index_read_only
 
     ctx = make_hook_context(environment, f"{agent}:{session}" if session else "", cwd)
     builder = BriefBuilder(ctx, trigger, Path(transcript) if transcript else None)
     try:
-        with open_without_refresh(environment.cache_dir, timeout=HOOK_DB_TIMEOUT) as index:
+        with open_memory_index_read_only(environment.cache_dir, timeout=HOOK_DB_TIMEOUT) as index:
             text = builder.build(index)
             covered_until = builder.newest_indexed_time(index)
     except sqlite3.Error:  # The job rebuilds the index.
@@ -192,11 +192,11 @@ def _build_late_brief(environment: Environment, agent: str, session: str, cwd: s
     import sqlite3
 
     from backstory.store.history_db import HOOK_DB_TIMEOUT
-    from backstory.store.memory_index import open_without_refresh
+    from backstory.store.memory_index import open_memory_index_read_only
 
     with (
         suppress(sqlite3.Error),
-        open_without_refresh(environment.cache_dir, timeout=HOOK_DB_TIMEOUT) as index,
+        open_memory_index_read_only(environment.cache_dir, timeout=HOOK_DB_TIMEOUT) as index,
     ):
         if index and index.has_digest_between(*gap):
             from backstory.context.brief import BRIEF_START, BriefBuilder

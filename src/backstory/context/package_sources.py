@@ -58,6 +58,7 @@ from backstory.tasks.store import TaskStore
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
+
 PACKAGE_SOURCES_GROUP = "backstory.package_sources"
 # The files of standing rules that the clients themselves read.
 _RULE_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
@@ -107,7 +108,7 @@ def find_related_history(
     """Return bullets by heading: how tests are run, known fixes, and past changes to its files."""
 
     def gather(history: History) -> dict[str, list[str]]:
-        if not (checkout_ids := history.projects.checkout_ids_of(task.project)):
+        if not (checkout_ids := history.projects.checkout_ids_for_project(task.project)):
             return {}
         scope = HistoryFilter(checkout_ids=checkout_ids)
         with (

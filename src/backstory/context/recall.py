@@ -24,7 +24,7 @@ from backstory.search.gate import (
 from backstory.search.history_index import HistoryFilter, HistoryIndexUnusable, open_history_index
 from backstory.store import log
 from backstory.store.history_db import HOOK_DB_TIMEOUT, get_meta
-from backstory.store.memory_index import open_without_refresh
+from backstory.store.memory_index import open_memory_index_read_only
 
 _MIN_QUOTATION_BYTES = 60
 _MAX_FILES_LISTED = 5
@@ -160,7 +160,7 @@ def _find_newer_decision(event: Event, session: Session, turn: int, answer: Mess
 
     with (
         suppress(sqlite3.Error),
-        open_without_refresh(event.environment.cache_dir, timeout=HOOK_DB_TIMEOUT) as index,
+        open_memory_index_read_only(event.environment.cache_dir, timeout=HOOK_DB_TIMEOUT) as index,
     ):
         if index:
             return SupersededLookup(index).find_for_passage(

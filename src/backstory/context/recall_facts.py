@@ -11,11 +11,12 @@ from backstory.core.time import aware_or_now, to_milliseconds
 from backstory.facts import scopes
 from backstory.facts.model import CANDIDATE, Fact
 from backstory.store.history_db import HOOK_DB_TIMEOUT
-from backstory.store.memory_index import MemoryIndex, open_without_refresh
+from backstory.store.memory_index import MemoryIndex, open_memory_index_read_only
 from backstory.store.request import OWNER
 
 if TYPE_CHECKING:
     from backstory.search.gate import FactMatch
+
 
 _MAX_FACTS = 4
 _MAX_LINE_BYTES = 450
@@ -30,7 +31,7 @@ def offer_facts(event: Event) -> Iterator[Candidate]:
     from backstory.search.gate import restore_spelling
 
     corrections = []
-    with open_without_refresh(event.environment.cache_dir, timeout=HOOK_DB_TIMEOUT) as index:
+    with open_memory_index_read_only(event.environment.cache_dir, timeout=HOOK_DB_TIMEOUT) as index:
         if not (index and index.has_fact_files()):
             return
         now = aware_or_now(None)

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from backstory.history.reader import History
     from backstory.projects.request_context import RequestContext
 
+
 PROMPT = "prompt"
 TOOL_CALL = "tool call"
 NO_COMMAND = Message("command", "")

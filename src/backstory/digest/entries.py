@@ -225,7 +225,9 @@ class DigestFolder:
                 yield DigestEntry(*key, section.heading, tuple(section.lines))
                 continue
             day = parse_section_day(section)
-            lines = [line for line in section.lines if line.strip() and not parse_line_key(line)]
+            lines = [
+                line for line in section.lines if line.strip() and not parse_rollup_line_key(line)
+            ]
             lines = [line for line in lines if line.rstrip() != _page_title(name)]
             if section.heading not in ("", NOTES_HEADING, f"## {day}", f"## Week of {day}"):
                 lines.insert(0, section.heading.removeprefix("## "))
@@ -258,7 +260,7 @@ def parse_heading_key(line: str) -> DigestKey | None:
     return (match[1], match[4]) if match and is_iso_date(match[1]) else None
 
 
-def parse_line_key(line: str) -> DigestKey | None:
+def parse_rollup_line_key(line: str) -> DigestKey | None:
     """Return the day and session in a roll-up line, or None for any other line."""
     match = _ROLLUP_LINE.match(line)
     return (match[1], match[2]) if match and is_iso_date(match[1]) else None

@@ -20,8 +20,8 @@ from backstory.digest.entries import (
     day_file_name,
     parse_file_day,
     parse_heading_key,
-    parse_line_key,
     parse_line_label,
+    parse_rollup_line_key,
     parse_section_day,
     start_of_week,
     strip_blank_lines,
@@ -153,7 +153,7 @@ class DigestEditor(DigestFolder):
             return self.load_page(ARCHIVE_FILE).get_or_add_section(heading)
 
         preserved = self._clear_rollups(days_on_disk)
-        preserved_keys = {parse_line_key(line) for _, lines in preserved for line in lines}
+        preserved_keys = {parse_rollup_line_key(line) for _, lines in preserved for line in lines}
         for day in sorted((day for day in days_on_disk if day < today), reverse=True):
             max_chars = _MAX_RECENT_CHARS if day >= first_recent_day else _MAX_ARCHIVE_CHARS
             for entry in self.read_entries(day_file_name(day)):
@@ -250,7 +250,7 @@ class DigestEditor(DigestFolder):
         """Remove unwanted entries' roll-up lines from the named pages, and any emptied date."""
 
         def is_wanted(line: str) -> bool:
-            key = parse_line_key(line)
+            key = parse_rollup_line_key(line)
             return not (key and is_unwanted(key))
 
         for page in map(self.load_page, names):
@@ -264,7 +264,7 @@ class DigestEditor(DigestFolder):
         """Clear the roll-ups' dated sections. Return the lines that cannot be rebuilt, by day."""
 
         def can_rebuild(line: str) -> bool:
-            key = parse_line_key(line)
+            key = parse_rollup_line_key(line)
             if not key:
                 return False
             day, session = key

@@ -23,6 +23,7 @@ from backstory.store.memory_index import (
 if TYPE_CHECKING:
     from backstory.core.time import Calendar
 
+
 NOTES_TYPE, SUMMARY_TYPE = "notes", "summary"
 _UNSAVED_PAGE = "drafts"  # Stands for the file name in the source of unsaved entries.
 _AUTHORED_TEXT_MARKER = "digest-says-more"

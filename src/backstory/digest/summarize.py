@@ -20,13 +20,13 @@ from backstory.digest.update import DigestUpdater, try_refresh_digest_index
 from backstory.history.access import HISTORY_WRITE_TIMEOUT, open_history
 from backstory.history.reader import History, SessionOutline
 from backstory.llm.client import ModelClient, configured_engine
-from backstory.llm.reply import find_objects, without_thinking
+from backstory.llm.reply import find_json_objects, strip_thinking
 from backstory.projects.request_context import RequestContext
 from backstory.redaction.user_text import redact
 from backstory.store.digest_positions import DigestKey, DigestPositions, open_digest_positions
 from backstory.store.history_db import get_meta
 from backstory.store.request import Request
-from backstory.store.transaction import open_history_for_write
+from backstory.store.transaction import open_locked_history
 
 SUMMARY_INSTRUCTIONS = """\
 You write one entry of a programmer's work log. The input is a record of part of a session with a
@@ -90,7 +90,7 @@ def write_summary(
         failure = error
     written = []
     with (
-        open_history_for_write(request.environment, timeout=HISTORY_WRITE_TIMEOUT) as db,
+        open_locked_history(request.environment, timeout=HISTORY_WRITE_TIMEOUT) as db,
         open_digest_positions(request.environment.state_dir) as positions,
     ):
         ctx = RequestContext(request)
@@ -106,10 +106,10 @@ def write_summary(
             updater = DigestUpdater(locator, locator.locate(session.project), history, positions)
             midnight = updater.location.calendar.timestamp_at(day)
             session_day = updater.extract_days(session, midnight, position.saved_until).get(day)
-            if session_day and updater.layers.find_entry(key):
+            if session_day and updater.editor.find_entry(key):
                 entry = session_day.build_entry(summary, source.until)
                 updater.put_entry(entry)
-                updater.layers.save()
+                updater.editor.save()
                 updater.roll_up()
                 written.append((session.project, entry))
             is_complete = not session_day or max(session_day.times) <= source.until
@@ -211,11 +211,11 @@ def _parse_reply(reply: str) -> str:
 
     A small model may ignore the request for JSON.
     """
-    answer = next(find_objects(reply, ["summary"]), None)
+    answer = next(find_json_objects(reply, ["summary"]), None)
     if answer is not None:
         summary = answer.get("summary")
         return summary if isinstance(summary, str) else ""
-    reply = without_thinking(reply)
+    reply = strip_thinking(reply)
     if reply.startswith(("{", "[", "```", "Person:", "Entry so far:")):
         return ""
     if _PLAIN_TEXT_REFUSAL.match(" ".join(reply.replace("’", "'").split())):

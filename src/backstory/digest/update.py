@@ -109,7 +109,7 @@ class DigestUpdater:
         positions: DigestPositions,
     ) -> None:
         self.location = location
-        self.layers = DigestEditor(location.folder, positions)
+        self.editor = DigestEditor(location.folder, positions)
         self._locator = locator
         self._history = history
         self._positions = positions
@@ -160,7 +160,7 @@ class DigestUpdater:
             if not is_up_to_date or (is_requested and options.force):
                 self._add_new_work(session, position or DigestPosition(), digest_began, options)
         is_due = (lambda _: True) if options.age_all else self._is_due_for_day_file
-        self._result.aged_out.extend(self.layers.move_to_day_files(is_due))
+        self._result.aged_out.extend(self.editor.move_to_day_files(is_due))
         if not options.dry_run:
             self._save(saved_positions, is_new_folder=is_folder_missing)
             self.roll_up(force=options.age_all)
@@ -179,21 +179,21 @@ class DigestUpdater:
     def build_entry(self, session: SessionOutline, day: SessionDay) -> DigestEntry:
         """Build the entry for a session's day, keeping the summary that its saved entry has."""
         key = (day.day, session.ref)
-        old = self.layers.find_entry(key)
+        old = self.editor.find_entry(key)
         summary = old.get_field(SUMMARY) if old else ""
         return day.build_entry(summary, self._positions.summarized_until(key))
 
     def put_entry(self, entry: DigestEntry) -> None:
         """Add or replace a generated entry, in `now.md` or its day file according to its age."""
-        self.layers.update_entry(entry, is_fresh=not self._is_due_for_day_file(entry))
+        self.editor.update_entry(entry, is_fresh=not self._is_due_for_day_file(entry))
 
     def roll_up(self, *, force: bool = False) -> None:
         """Rebuild and save `recent.md` and `archive.md`, if a past day has changed or aged."""
         key = f"rolled {self.location.folder}"
         is_enabled = self._settings.features_consolidation
         if force or (is_enabled and self._positions[key] != self._stamp_past_pages()):
-            self.layers.rebuild_rollups(self._today)
-            self.layers.save()
+            self.editor.rebuild_rollups(self._today)
+            self.editor.save()
             self._positions[key] = self._stamp_past_pages()
             self._positions.commit()
 
@@ -220,7 +220,7 @@ class DigestUpdater:
         if old.path.resolve() != self.location.folder.resolve():
             for day in position.days:
                 if entry := old.find_entry((day, session.ref)):
-                    self.layers.import_entry(entry, is_fresh=not self._is_due_for_day_file(entry))
+                    self.editor.import_entry(entry, is_fresh=not self._is_due_for_day_file(entry))
                     old.remove_moved_entry(entry.key)
         if not old.path.exists():
             position = position._replace(days=(), settings_stamp="")
@@ -243,7 +243,7 @@ class DigestUpdater:
         days = self.extract_days(session, until=position.saved_until)
         for day, session_day in days.items():
             # An entry that a person has deleted stays away.
-            if is_lost or day not in position.days or self.layers.find_entry((day, session.ref)):
+            if is_lost or day not in position.days or self.editor.find_entry((day, session.ref)):
                 self.put_entry(self.build_entry(session, session_day))
         for day in position.days:
             if day not in days:
@@ -258,19 +258,19 @@ class DigestUpdater:
         Its summary and hand-written lines go to the session's entry for the day before or after.
         """
         key = (day, ref)
-        old = self.layers.find_entry(key)
+        old = self.editor.find_entry(key)
         adjacent_days = (subtract_days(day, 1), subtract_days(day, -1))
         adjacent_keys = [(other, ref) for other in adjacent_days if other in active_days]
-        target = next(filter(None, map(self.layers.find_entry, adjacent_keys)), None)
+        target = next(filter(None, map(self.editor.find_entry, adjacent_keys)), None)
         if not (old and target):
-            self.layers.drop_entries(lambda other: other == key, [day_file_name(day)])
+            self.editor.drop_entries(lambda other: other == key, [day_file_name(day)])
             return
-        hand_written = self.layers.hand_written_lines(old)
+        hand_written = self.editor.hand_written_lines(old)
         generated = [line for line in old.lines if line not in hand_written]
         summary = [line for line in generated if parse_line_label(line) == SUMMARY]
         merged = target._replace(lines=(*target.lines, *summary, *hand_written))
-        self.layers.insert_entry(merged, is_fresh=not self._is_due_for_day_file(target))
-        self.layers.remove_moved_entry(key)
+        self.editor.insert_entry(merged, is_fresh=not self._is_due_for_day_file(target))
+        self.editor.remove_moved_entry(key)
 
     def _drop_forgotten_entries(self) -> None:
         """Erase the entries that were forgotten while this folder was elsewhere, or unknown."""
@@ -290,8 +290,8 @@ class DigestUpdater:
                 day, ref = key
                 return day < first_days.get(ref, "")
 
-            self.layers.drop_entries(is_forgotten, self.layers.file_stamps())
-            self.layers.save()
+            self.editor.drop_entries(is_forgotten, self.editor.file_stamps())
+            self.editor.save()
         if self.location.folder.exists():
             self._positions[swept_key] = generation
 
@@ -324,7 +324,7 @@ class DigestUpdater:
             self._unsaved_entries += [self.build_entry(session, day) for day in changed_days]
             return
         for day in days.values():
-            if day in changed_days or self.layers.find_entry((day.day, session.ref)):
+            if day in changed_days or self.editor.find_entry((day.day, session.ref)):
                 entry = self.build_entry(session, day)
                 self.put_entry(entry)
                 self._result.saved.append((self.location.project, entry))
@@ -407,14 +407,14 @@ class DigestUpdater:
         """Write the pages, empty any old folder that no session uses, then save the positions."""
         if self._new_positions:
             self.location.prepare_folder()
-        self.layers.save(durable=not is_new_folder or bool(self._old_folders))
+        self.editor.save(durable=not is_new_folder or bool(self._old_folders))
         all_positions = saved_positions | self._new_positions
         for folder, old in self._old_folders.items():
             old.save()
             is_unused = all(position.folder != folder for position in all_positions.values())
             if is_unused and old.path.resolve() != self.location.folder.resolve():
-                old.move_all_to(self.layers)
-                self.layers.save()
+                old.move_all_to(self.editor)
+                self.editor.save()
                 old.save()
                 old.remove_if_empty()
         for ref, position in self._new_positions.items():
@@ -429,7 +429,7 @@ class DigestUpdater:
         first_recent_day = subtract_days(self._today, RECENT_DAYS)
         pages = [
             (name, stamp, parse_file_day(name) < first_recent_day)
-            for name, stamp in sorted(self.layers.file_stamps().items())
+            for name, stamp in sorted(self.editor.file_stamps().items())
             if name != NOW_FILE and parse_file_day(name) < self._today
         ]
         return f"{zlib.crc32(ascii(pages).encode()):x}"

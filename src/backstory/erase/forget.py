@@ -39,7 +39,7 @@ from backstory.projects.request_context import RequestContext
 from backstory.store.history_db import Tombstone, load_tombstones
 from backstory.store.memory_index import scrub_memory_index
 from backstory.store.request import Request
-from backstory.store.transaction import open_history_for_write
+from backstory.store.transaction import open_locked_history
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def lift_tombstone(request: Request, tombstone_id: int) -> None:
     """Remove a tombstone, so that the sessions that it covered can be indexed again."""
     with (
         guard_history_access(request),
-        open_history_for_write(request.environment, timeout=HISTORY_WRITE_TIMEOUT) as db,
+        open_locked_history(request.environment, timeout=HISTORY_WRITE_TIMEOUT) as db,
     ):
         remove_tombstone(db, tombstone_id)
 
@@ -218,7 +218,7 @@ def _plan_tombstone(
     tombstone = Tombstone(created=to_milliseconds(aware_or_now(None)))
     if project is not None:
         project = resolve_history_project(request, history, project)
-        checkout_ids = history.projects.checkout_ids_of(project)
+        checkout_ids = history.projects.checkout_ids_for_project(project)
         if not checkout_ids:
             raise NotFound(f"History has no session of {project}.")
         tombstone = tombstone._replace(checkout_id=checkout_ids[0])
@@ -251,7 +251,7 @@ def _erase_sessions(
     """Erase the sessions from the history, its index and the digest, under the history's lock."""
     environment = request.environment
     settings = load_settings(environment.config_file)
-    with open_history_for_write(environment, timeout=HISTORY_WRITE_TIMEOUT) as db:
+    with open_locked_history(environment, timeout=HISTORY_WRITE_TIMEOUT) as db:
         # Plan again, because more may have been indexed before the lock was taken.
         history = History(db, environment, settings)
         tombstone, sessions = _plan_tombstone(request, history, ref, project, before)

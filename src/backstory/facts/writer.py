@@ -32,7 +32,13 @@ from backstory.projects.git_changes import parse_citation
 from backstory.projects.model import MEMORY_FORMAT_FILE, PROJECT_FILE
 from backstory.projects.request_context import RequestContext, cite_project_files
 from backstory.redaction.user_text import redact
-from backstory.store.git import _COMMITTED, _DEPTH, HEAD, GitRepository, blob_id
+from backstory.store.git import (
+    COMMITTED_SUFFIXES,
+    HEAD,
+    MAX_COMMITTED_DEPTH,
+    GitRepository,
+    blob_id,
+)
 from backstory.store.memory_index import open_memory_index
 from backstory.store.request import Request, identify_caller
 from backstory.store.transaction import memory_lock
@@ -306,7 +312,7 @@ def read_memory_files(memory_dir: Path) -> Iterator[tuple[str, bytes]]:
     for folder, names in _walk_memory(memory_dir):
         parts = Path(folder).relative_to(memory_dir).parts
         for name in names:
-            if name[0] != "." and name.lower().endswith(_COMMITTED):
+            if name[0] != "." and name.lower().endswith(COMMITTED_SUFFIXES):
                 path = Path(folder, name)
                 with suppress(OSError):
                     if path.is_file():
@@ -376,7 +382,7 @@ def _commit_memory_folder(writer: FactWriter, message: str) -> list[str]:
     changes: dict[str, bytes | None] = {
         path: None
         for path in committed
-        if path.lower().endswith(_COMMITTED) and _is_deleted(memory_dir / path)
+        if path.lower().endswith(COMMITTED_SUFFIXES) and _is_deleted(memory_dir / path)
     }
     ignored = repository.ignored_files()
     for path, content in read_memory_files(memory_dir):
@@ -399,5 +405,7 @@ def _walk_memory(memory_dir: Path) -> Iterator[tuple[str, list[str]]]:
     """Yield each folder in `memory/` with its file names, skipping hidden and too deep folders."""
     for folder, subfolders, names in os.walk(memory_dir, followlinks=True):
         depth = len(Path(folder).relative_to(memory_dir).parts)
-        subfolders[:] = [name for name in subfolders if name[0] != "." and depth < _DEPTH]
+        subfolders[:] = [
+            name for name in subfolders if name[0] != "." and depth < MAX_COMMITTED_DEPTH
+        ]
         yield folder, names

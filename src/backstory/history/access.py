@@ -25,6 +25,7 @@ from backstory.store.request import Request, check_limit, to_millisecond_range
 if TYPE_CHECKING:
     from backstory.history.live import LiveSession
 
+
 T = TypeVar("T")
 
 HISTORY_READ_TIMEOUT = 10

@@ -58,7 +58,7 @@ from backstory.store.history_db import (
     set_meta,
     transaction,
 )
-from backstory.store.transaction import open_history_for_write, request_catch_up
+from backstory.store.transaction import open_locked_history, request_catch_up
 
 
 class IngestRules(NamedTuple):
@@ -394,7 +394,7 @@ def regroup_history(ctx: RequestContext) -> None:
     if not path_exists(environment.history_file):
         return
     try:
-        with open_history_for_write(environment, timeout=1) as db, transaction(db):
+        with open_locked_history(environment, timeout=1) as db, transaction(db):
             CheckoutTable(db, environment, share_worktrees=ctx.settings.share_worktrees).regroup()
     except (BackstoryError, sqlite3.Error):
         with suppress(OSError):

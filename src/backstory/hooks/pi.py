@@ -17,7 +17,7 @@ from backstory.agents.reader import strip_tags
 from backstory.api.backstory import Backstory
 from backstory.core.errors import AccessDenied, BadInput
 from backstory.core.text import shorten_line, strip_frames
-from backstory.llm.reply import find_objects
+from backstory.llm.reply import find_json_objects
 from backstory.redaction.user_text import redact
 from backstory.render.status import format_project_and_file, format_status_lines
 from backstory.render.tasks import format_captured_heading, format_id_and_title, format_task_steps
@@ -335,7 +335,7 @@ def _parse_model_reply(form: CaptureForm, reply: str) -> dict[str, str]:
     A reply with no such object is taken as plain text, since a person reviews it anyway.
     """
     names = [field.name for field in form.fields]
-    for values in find_objects(reply, names):
+    for values in find_json_objects(reply, names):
         if any(name in values for name in names):
             return {name: _json_to_text(values.get(name)) for name in names}
     return _parse_form_text(form, reply)

@@ -38,7 +38,7 @@ from backstory.projects.request_context import RequestContext
 from backstory.redaction.user_text import clean_body_text, redact
 from backstory.store.digest_positions import open_digest_positions
 from backstory.store.history_db import open_history_for_reading
-from backstory.store.transaction import open_history_for_write
+from backstory.store.transaction import open_locked_history
 from backstory.tasks.store import TaskStore
 
 _MAX_DESCRIPTION_LENGTH = 2_000
@@ -210,7 +210,7 @@ def import_digests(run: ImportRun, project_names: dict[SourceProject, str]) -> N
     history_connection = (
         closing(open_history_for_reading(environment.history_file, timeout=10))
         if run.dry_run
-        else open_history_for_write(environment, timeout=HISTORY_WRITE_TIMEOUT)
+        else open_locked_history(environment, timeout=HISTORY_WRITE_TIMEOUT)
     )
     with (
         history_connection as db,
@@ -271,13 +271,13 @@ def _add_digest_entries(run: ImportRun, updater: DigestUpdater, items: list[Dige
     is_changed = False
     for item in filter(run.record_if_new, items):
         session = f"{run.tool}:{run.item_hash(item)[:8]}"
-        if updater.layers.find_entry((item.day, session)):
+        if updater.editor.find_entry((item.day, session)):
             continue
         times = item.times or "00:00"
         heading = format_entry_heading(item.day, times, run.tool, redact(item.branch), session)
         lines = format_labelled_lines([(TOPIC, redact(item.topic)), (SUMMARY, redact(item.text))])
         entry = entries.DigestEntry(item.day, session, heading, lines)
-        updater.layers.insert_entry(entry, is_fresh=False)
+        updater.editor.insert_entry(entry, is_fresh=False)
         is_changed = True
         ref = make_digest_ref(project, item.day, session)
         run.report_item("digest entry", project, item.text, ref)
@@ -285,7 +285,7 @@ def _add_digest_entries(run: ImportRun, updater: DigestUpdater, items: list[Dige
         # A project with no history is known by this folder, wherever its digest is.
         make_private_folder(default_digest_root(run.request.environment) / project)
         updater.location.prepare_folder()
-        updater.layers.save()
+        updater.editor.save()
         updater.roll_up()
 
 

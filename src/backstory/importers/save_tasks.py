@@ -174,7 +174,7 @@ class _BoardImporter:
         values["depends_on"] = [
             dependency for dependency in self._resolve_dependencies(item) if dependency != task_id
         ]
-        checked = fields.checked(values)
+        checked = fields.validate_values(values)
         verified = "yes" if item.verified else "no"
         properties = {
             "WORK_ID": task_id,
@@ -188,7 +188,9 @@ class _BoardImporter:
         heading = heading.with_properties(**properties)
         if outcome := clean_body_text(item.outcome):
             heading = HeadingBody(heading).with_items(OUTCOME_LABEL, [outcome])
-        return fields.fill(self.edit, entries.OrgTask(task_id, [heading], self._project), checked)
+        return fields.set_values(
+            self.edit, entries.OrgTask(task_id, [heading], self._project), checked
+        )
 
     def _resolve_dependencies(self, item: Task) -> list[str]:
         """Return the ids here of a task's dependencies, and warn of any that the store lacks."""

@@ -41,7 +41,7 @@ from backstory.store.state import is_switched_on
 from backstory.store.transaction import (
     clear_catch_up_request,
     is_catch_up_requested,
-    open_history_for_write,
+    open_locked_history,
 )
 
 _MAX_TEMP_FILE_SECONDS = 3_600  # No write takes an hour.
@@ -148,7 +148,7 @@ def open_digests(request: Request) -> Iterator[tuple[DigestLocator, History]]:
 
 def lock_and_update_digests(request: Request, options: DigestOptions) -> DigestUpdateResult:
     """Update every digest under the history's lock, then run any catch-up requested meanwhile."""
-    with open_history_for_write(request.environment, timeout=HISTORY_WRITE_TIMEOUT) as db:
+    with open_locked_history(request.environment, timeout=HISTORY_WRITE_TIMEOUT) as db:
         result = update_digests(db, request, options)
     run_pending_catch_ups(request.environment)
     return result
@@ -195,7 +195,7 @@ def _index_once(
     """Take the history's lock, ingest the transcripts, prune old files and update the digest."""
     settings = load_settings(environment.config_file)
     cwd = request.cwd if request else None
-    with open_history_for_write(environment, timeout=timeout) as db:
+    with open_locked_history(environment, timeout=timeout) as db:
         clear_catch_up_request(environment)
         finish_forgetting(db, environment)
         ingest = HistoryIngest(db, environment, settings, cwd)

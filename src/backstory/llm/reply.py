@@ -64,19 +64,19 @@ def parse_engine_output(output: str) -> ModelReply:
     return ModelReply(output)
 
 
-def without_thinking(text: str) -> str:
+def strip_thinking(text: str) -> str:
     """Drop the reasoning that some models print before their answer."""
     return text.rpartition("</think>")[2].strip()
 
 
-def find_objects(
+def find_json_objects(
     text: str, keys: Sequence[str], *, last_first: bool = False
 ) -> Iterator[dict[str, Any]]:
     """Yield the JSON objects that have any of these keys, even if fenced or among words.
 
     An object that is broken or cut off is yielded empty.
     """
-    text = without_thinking(text)
+    text = strip_thinking(text)
     names = "|".join(map(re.escape, keys))
     openings = list(re.finditer(rf'\{{[^{{}}]*?"(?:{names})"\s*:', text))
     for opening in reversed(openings) if last_first else openings:
@@ -89,7 +89,7 @@ def find_objects(
 
 def extract_json_list(key: str, text: str) -> list[Any]:
     """Return the list in the last `{"key": [...]}`. An earlier one may repeat the instructions."""
-    items = next(find_objects(text, [key], last_first=True), {}).get(key)
+    items = next(find_json_objects(text, [key], last_first=True), {}).get(key)
     if not isinstance(items, list):
         raise ModelError("its reply was not the JSON that was asked for")
     return items

@@ -302,12 +302,12 @@ class KnownProjects:
         hidden = set(self.hidden_checkout_ids)
         return {name for id, (_, name) in self.checkouts.items() if id not in hidden}
 
-    def checkout_ids_of(self, project: str) -> list[int]:
+    def checkout_ids_for_project(self, project: str) -> list[int]:
         return [id for id, (_, name) in self.checkouts.items() if name == project]
 
     def checkout_ids_for_folder(self, folder: str) -> list[int]:
         """Return the ids of all checkouts of the project that `folder` is in."""
-        return self.checkout_ids_of(self.find_by_folder(folder) or "")
+        return self.checkout_ids_for_project(self.find_by_folder(folder) or "")
 
     def find_by_folder(self, folder: str) -> str | None:
         """Return the name of the project that `folder` is in, if the archive knows it."""
@@ -373,7 +373,7 @@ def build_project_matcher(
     aliases = build_alias_table(configs, environment)
     matcher = ProjectMatcher(share_worktrees=share_worktrees, aliases=aliases)
     for project in configs:
-        for checkout in project.clues():
+        for checkout in project.list_clues():
             matcher.add(checkout, project.name)
     return matcher
 

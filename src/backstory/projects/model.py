@@ -51,7 +51,7 @@ class ProjectConfig(NamedTuple):
     former_ids: tuple[str, ...] = ()
     """The ids that it had on machines where it was created separately."""
 
-    def clues(self) -> Iterator[Checkout]:
+    def list_clues(self) -> Iterator[Checkout]:
         """Yield the project's remotes, root commits and checkouts, each as a Checkout to match."""
         yield from (Checkout(cwd="", remote=remote) for remote in self.remotes)
         yield from (Checkout(cwd="", root_commit=commit) for commit in self.root_commits)

@@ -200,7 +200,7 @@ class ProjectResolver:
     def list_clues(self, name: str) -> list[Checkout]:
         """Return the remotes, root commits and checkouts recorded for a project, as Checkouts."""
         project = self.get_config(name)
-        return list(project.clues()) if project else []
+        return list(project.list_clues()) if project else []
 
     def find_checkout(self, name: str) -> Checkout | None:
         """Return a checkout of the project on this machine: the current one, or else the latest.

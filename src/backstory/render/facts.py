@@ -14,6 +14,7 @@ from backstory.render import style
 if TYPE_CHECKING:
     from backstory.facts.consolidate import ConsolidateResult, ReviewQuestion
 
+
 FACT_CHANGE_LABELS = {"added": "Remembered", "updated": "Updated", "unchanged": "Already known"}
 _MAX_TAGS = 5
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from backstory.jobs.index import IndexReport
     from backstory.search.model import Hit
 
+
 _ROLE_LABELS = {"user": "you", "assistant": "agent", "command": "ran", "edit": "edited"}
 _MAX_BLAME_PATHS = 8
 _MAX_FIX_EDITS = 4

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from backstory.api.status import MemoryHealth, Status
     from backstory.tasks.model import Task
 
+
 _PROJECT_SOURCE_LABELS = {
     "explicit": "from --project",
     "session": "selected for this session",

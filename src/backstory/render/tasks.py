@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from backstory.tasks.plans.ingest import PlanIngestResult
     from backstory.tasks.queries import TaskDetails, TaskListing
 
+
 UNCONFIRMED_NOTE = "guessed from the folder's name, not confirmed"
 _MAX_ROW_TAGS = 5
 _MAX_ROW_DEPENDENCIES = 4

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from backstory.sync.conflicts import MergeConflict
     from backstory.sync.sync import FileChange, SyncResult
 
+
 _MAX_VALUE_CHARS = 200
 _CHARS_BEFORE_DIFFERENCE = 40
 

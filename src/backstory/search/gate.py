@@ -30,6 +30,7 @@ from backstory.search.snippets import Occurrence, find_densest_span
 if TYPE_CHECKING:
     from backstory.store.memory_index import IndexRow, MemoryIndex
 
+
 # Extracting a prompt's topic.
 MAX_PROMPT_CHARS = 8_000
 _MIN_CAUSE_WORDS = 2

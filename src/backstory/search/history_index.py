@@ -26,6 +26,7 @@ from backstory.store.history_db import get_meta
 if TYPE_CHECKING:
     from backstory.history.analysis.errors import ErrorQuery, FixSteps
 
+
 # Raise this when documents or terms change, and the index is rebuilt.
 HISTORY_INDEX_VERSION = 1
 ANALYZER_NAME = "terms"

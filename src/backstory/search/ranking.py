@@ -112,7 +112,7 @@ class SessionRanker:
             return matches
         bonus_scopes = [scope.limit_to_period(start, end) for _, start, end in self._period_bonuses]
         if self._current_project and scope.checkout_ids is None:
-            checkout_ids = self._history.projects.checkout_ids_of(self._current_project)
+            checkout_ids = self._history.projects.checkout_ids_for_project(self._current_project)
             bonus_scopes.append(scope._replace(checkout_ids=checkout_ids))
         if extra_sessions:
             extra_scope = scope._replace(sessions=list(extra_sessions))

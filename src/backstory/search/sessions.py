@@ -36,6 +36,7 @@ from backstory.search.snippets import (
 if TYPE_CHECKING:
     from backstory.search.semantic.vectors import SemanticQuery
 
+
 _PASSAGES_COMPARED = 3
 _MAX_FALLBACK_DOCUMENTS = 200
 _MAX_PHRASE_DOCUMENTS = 50_000

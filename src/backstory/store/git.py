@@ -20,10 +20,10 @@ from backstory.core.process import run_isolated_git
 
 HEAD = "HEAD"
 # The suffixes of the files that are committed, and how many folders deep they may be.
-_COMMITTED = (".md", ".org", ".toml", ".json")
-_DEPTH = 3
+COMMITTED_SUFFIXES = (".md", ".org", ".toml", ".json")
+MAX_COMMITTED_DEPTH = 3
 # A sync's base is the commit of the files last exchanged with a remote. Its ref starts with this.
-_PREFIX = "refs/sync/"
+BASE_REF_PREFIX = "refs/sync/"
 MERGED_REMOTE_ID = "merged"
 """Takes the place of a remote's id when another repository has only been merged in."""
 
@@ -252,7 +252,11 @@ def is_committable(path: str) -> bool:
     """Return whether a path in `memory/` is one to commit: not hidden or deep, of a known type."""
     parts = path.split("/")
     is_hidden = any(part.startswith(".") for part in parts)
-    return len(parts) <= _DEPTH + 1 and not is_hidden and path.lower().endswith(_COMMITTED)
+    return (
+        len(parts) <= MAX_COMMITTED_DEPTH + 1
+        and not is_hidden
+        and path.lower().endswith(COMMITTED_SUFFIXES)
+    )
 
 
 def can_sync(path: str) -> bool:
@@ -268,14 +272,14 @@ def can_sync(path: str) -> bool:
 
 def make_base_ref(remote_id: str, push_id: str) -> str:
     """Return the name of the ref that holds the sync base for one push to a remote."""
-    return f"{_PREFIX}{remote_id}-{push_id}"
+    return f"{BASE_REF_PREFIX}{remote_id}-{push_id}"
 
 
 def list_base_refs(repository: GitRepository) -> list[str]:
     """List the refs of all sync bases, the newest first."""
     if not repository.exists:
         return []
-    command = ("for-each-ref", "--sort=-committerdate", "--format=%(refname)", _PREFIX)
+    command = ("for-each-ref", "--sort=-committerdate", "--format=%(refname)", BASE_REF_PREFIX)
     return repository.git(*command).decode().split()
 
 

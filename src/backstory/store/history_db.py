@@ -142,10 +142,10 @@ def open_empty_history() -> sqlite3.Connection:
 
 
 @contextmanager
-def scratch_copy(path: Path, copy: Path, *, wait: float) -> Iterator[sqlite3.Connection]:
+def scratch_copy(path: Path, copy: Path, *, timeout: float) -> Iterator[sqlite3.Connection]:
     """Copy the archive to `copy` and open that, for changes that need not survive a crash."""
     with closing(sqlite3.connect(copy, isolation_level=None)) as db:
-        with closing(open_history_for_reading(path, timeout=wait)) as original:
+        with closing(open_history_for_reading(path, timeout=timeout)) as original:
             original.backup(db)
         db.execute("PRAGMA synchronous = OFF")
         yield db

@@ -379,7 +379,7 @@ def query_memory_index(cache_dir: Path, run_query: Callable[[MemoryIndex], T]) -
             return run_query(index)
     with (
         suppress(sqlite3.Error, OSError),
-        open_without_refresh(cache_dir, timeout=1) as stored_index,
+        open_memory_index_read_only(cache_dir, timeout=1) as stored_index,
         _connect_in_memory() as db,
     ):
         if stored_index:
@@ -390,7 +390,7 @@ def query_memory_index(cache_dir: Path, run_query: Callable[[MemoryIndex], T]) -
 
 
 @contextmanager
-def open_without_refresh(cache_dir: Path, *, timeout: float) -> Iterator[MemoryIndex | None]:
+def open_memory_index_read_only(cache_dir: Path, *, timeout: float) -> Iterator[MemoryIndex | None]:
     """Open the index read-only, or yield None if it is not built yet. A hook must not build it."""
     path = cache_dir / _FILE_NAME
     if not path.exists():
@@ -414,7 +414,7 @@ def scrub_memory_index(cache_dir: Path) -> None:
 def is_memory_index_intact(cache_dir: Path) -> bool:
     """Return whether the index passes SQLite's quick check. A missing index counts as intact."""
     try:
-        with open_without_refresh(cache_dir, timeout=_TIMEOUT_SECONDS) as index:
+        with open_memory_index_read_only(cache_dir, timeout=_TIMEOUT_SECONDS) as index:
             return not index or index.db.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
     except sqlite3.DatabaseError:
         return False

@@ -94,7 +94,7 @@ def history_write_lock(environment: Environment, *, timeout: float) -> AbstractC
 
 
 @contextmanager
-def open_history_for_write(
+def open_locked_history(
     environment: Environment, *, timeout: float
 ) -> Iterator[sqlite3.Connection]:
     """Take the history's write lock and open `history.db`, both until the block ends."""

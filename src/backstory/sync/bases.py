@@ -14,7 +14,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from backstory.store.git import (
-    _PREFIX,
+    BASE_REF_PREFIX,
     HEAD,
     MERGED_REMOTE_ID,
     GitRepository,
@@ -155,7 +155,7 @@ def list_merged_pushes(repository: GitRepository) -> set[str]:
 
 def has_ever_merged(repository: GitRepository) -> bool:
     """Whether anything has been synced or merged in. Its own backups are among its commits."""
-    asked = ("for-each-ref", "--count=1", f"--no-merged={HEAD}", _PREFIX)
+    asked = ("for-each-ref", "--count=1", f"--no-merged={HEAD}", BASE_REF_PREFIX)
     return bool(repository.resolve(HEAD) and repository.git(*asked))
 
 

@@ -55,7 +55,7 @@ def add_task(
     valid_values = validate_task_values(store, board, values)
     step_titles = clean_step_titles(step_titles)
     edit = store.begin_edit(board)
-    task = fields.fill(edit, edit.new_task(clean_title(title)), valid_values)
+    task = fields.set_values(edit, edit.new_task(clean_title(title)), valid_values)
     task, _ = steps.set_steps(edit, task, step_titles)
     edit.log_event("plan-created" if step_titles else "task-added", task)
     return store.task_view(store.save(edit), task.id)
@@ -78,7 +78,7 @@ def validate_task_values(
         resolved["depends_on"] = [_find_dependency(store, board, name).id for name in names]
     if paths := values.get("files"):
         resolved["files"] = [to_repo_relative(store, path) for path in clean_items(paths, "path")]
-    return fields.checked(resolved)
+    return fields.validate_values(resolved)
 
 
 def to_repo_relative(store: TaskStore, typed_path: str) -> str:
@@ -104,7 +104,7 @@ def remove_list_values(
     A file or a dependency may be named in any way that `add` takes. Raise BadInput for a value
     that is not in the list.
     """
-    items = list(fields.value_of(task, name))
+    items = list(fields.read_field(task, name))
     board = store.get_board(task.project)
     for value in clean_items(removed, "value"):
         spellings = {value}

@@ -252,23 +252,23 @@ def searched_texts(task: OrgTask, *kinds: Kind) -> list[str]:
     return [text for field in searched for text in as_items(field.storage.read(task))]
 
 
-def checked(values: Mapping[str, Value | None]) -> dict[str, Value]:
+def validate_values(values: Mapping[str, Value | None]) -> dict[str, Value]:
     """Validate and redact the values, leaving out those that are None."""
     return {
         name: FIELDS[name].validate(value) for name, value in values.items() if value is not None
     }
 
 
-def value_of(task: OrgTask, name: str) -> Value:
+def read_field(task: OrgTask, name: str) -> Value:
     """Return the stored value of the field with this name, not redacted."""
     return FIELDS[name].storage.read(task)
 
 
-def fill(board_edit: "BoardEdit", task: OrgTask, values: Mapping[str, Value]) -> OrgTask:
+def set_values(board_edit: "BoardEdit", task: OrgTask, values: Mapping[str, Value]) -> OrgTask:
     """Set the task's fields to validated values without logging, and return the changed task."""
     heading = task.heading
     for name, value in values.items():
-        if value != value_of(task, name):
+        if value != read_field(task, name):
             heading = FIELDS[name].storage.write(heading, value)
     for id in values.get("depends_on", ()):
         if id != task.id and id in board_edit.board.tasks:
@@ -279,11 +279,11 @@ def fill(board_edit: "BoardEdit", task: OrgTask, values: Mapping[str, Value]) ->
 def edit(board_edit: "BoardEdit", task: OrgTask, values: Mapping[str, Value]) -> OrgTask:
     """Set the task's fields to validated values, log what changed, and return the changed task."""
     changes = [
-        _describe_change(name, value_of(task, name), value)
+        _describe_change(name, read_field(task, name), value)
         for name, value in values.items()
-        if value != value_of(task, name)
+        if value != read_field(task, name)
     ]
-    task = fill(board_edit, task, values)
+    task = set_values(board_edit, task, values)
     if changes:
         board_edit.log_event("task-edited", task, "\n".join(changes))
     return task

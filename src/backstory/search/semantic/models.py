@@ -21,6 +21,7 @@ from backstory.core.text import shorten_line
 if TYPE_CHECKING:
     from backstory.search.semantic.cross_encoder import CrossEncoder
 
+
 T = TypeVar("T")
 
 _RETRY_SECONDS = 24 * 3600

@@ -39,6 +39,7 @@ from backstory.store.request import Request
 if TYPE_CHECKING:
     from backstory.search.semantic.cross_encoder import CrossEncoder
 
+
 _MAX_PASSAGE_CHARS = 520  # About 128 tokens, the length that small models are trained on.
 _PRECEDING_CHARS = 340  # The preceding message's part of that, unless more is left over.
 _MAX_TEXT_CHARS = 1_000  # Of a query, or of an entry in memory.

@@ -235,8 +235,8 @@ def _update_task(
         changed["depends_on"] = [*dependency_ids, *added_on_board]
     defaults = {"priority": DEFAULT_PRIORITY, "type": DEFAULT_TASK_TYPE}
     changed = {name: value or defaults.get(name, value) for name, value in changed.items()}
-    changed = fields.checked(changed)
-    task = fields.fill(edit, task, changed) if is_new else fields.edit(edit, task, changed)
+    changed = fields.validate_values(changed)
+    task = fields.set_values(edit, task, changed) if is_new else fields.edit(edit, task, changed)
     if "pruned" in old and task.state == CANCELLED:
         task = lifecycle.reopen(edit, task, "Back in the plan")
     if planned.is_done and "checked" not in old and task.is_open:
