@@ -395,7 +395,7 @@ def test_a_worker_that_dies_costs_one_file_until_the_next_run(home):
             lambda: [
                 pid
                 for pid in home.processes()
-                if b"workers" in Path(f"/proc/{pid}/cmdline").read_bytes()
+                if b"history.workers" in Path(f"/proc/{pid}/cmdline").read_bytes()
             ]
         )
         os.kill(workers[0], signal.SIGKILL)

@@ -22,9 +22,8 @@ from backstory.agents.tools import (
     get_str,
     is_absolute_path,
     maybe_json,
-    uri_to_path,
 )
-from backstory.core.paths import Environment
+from backstory.core.paths import Environment, uri_to_path
 
 _FULL_LOG = "transcript_full.jsonl"
 _SHORT_LOG = "transcript.jsonl"

@@ -17,8 +17,8 @@ from backstory.agents.tools import (
     get_value,
     is_absolute_path,
     maybe_json,
-    uri_to_path,
 )
+from backstory.core.paths import uri_to_path
 
 # These match a tool's name in lower case, with only its letters and digits.
 _SHELL_TOOL = re.compile(

@@ -25,7 +25,7 @@ from backstory.agents.reader import (
 )
 from backstory.agents.registry import LogAgent
 from backstory.agents.tools import get_str, get_value
-from backstory.core.paths import Environment
+from backstory.core.paths import Environment, strip_slash_before_drive
 
 _RESULT_HEADER = re.compile(
     r"(?s)(?:Command: .*?\n(?=Chunk ID))?"
@@ -407,7 +407,7 @@ def _parse_cwd(value: object) -> str:
         return ""
     if not value.startswith("file://"):
         return value
-    return tools.strip_slash_before_drive(unquote(value.removeprefix("file://")))
+    return strip_slash_before_drive(unquote(value.removeprefix("file://")))
 
 
 def _list_session_folders(environment: Environment) -> list[Path]:

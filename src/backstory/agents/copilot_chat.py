@@ -24,9 +24,8 @@ from backstory.agents.tools import (
     get_str,
     get_value,
     maybe_json,
-    uri_to_path,
 )
-from backstory.core.paths import Environment
+from backstory.core.paths import Environment, strip_slash_before_drive, uri_to_path
 
 _EVENT_LOG_FOLDER = "GitHub.copilot-chat/transcripts"
 # The changes that these tools make are shown by `textEditGroup` items, and read from those.
@@ -212,7 +211,7 @@ def _parse_terminal_call(
 def _parse_uri(uri: object) -> str:
     """Return the path of a URI, which VS Code stores as a string or as an object."""
     path = get_str(uri, "path")
-    return tools.strip_slash_before_drive(path) if path else uri_to_path(get_str(uri))
+    return strip_slash_before_drive(path) if path else uri_to_path(get_str(uri))
 
 
 def _load_document(store: AgentStore) -> object:

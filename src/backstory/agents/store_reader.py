@@ -26,9 +26,9 @@ from backstory.agents.reader import (
     hash64,
     iter_log_lines,
 )
-from backstory.agents.tools import get_id, maybe_json, uri_to_path
+from backstory.agents.tools import get_id, maybe_json
 from backstory.core.files import decode_lossy
-from backstory.core.paths import Environment
+from backstory.core.paths import Environment, uri_to_path
 from backstory.core.time import to_milliseconds
 
 _LOCK_TIMEOUT_SECONDS = 5

@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from backstory.agents.message import Message
 
@@ -158,20 +157,6 @@ def content_text(content: object) -> str:
 def is_absolute_path(path: str) -> bool:
     """Return whether a path is absolute on POSIX or Windows, since either may have recorded it."""
     return re.match(r"/|[A-Za-z]:", path) is not None
-
-
-def uri_to_path(uri: str) -> str:
-    """Convert a `file://` or `vscode-remote://` URI to a path. Other text is returned as it is."""
-    if not re.match(r"(?:file|vscode-remote)://", uri):
-        return uri
-    with suppress(ValueError):
-        return strip_slash_before_drive(unquote(urlsplit(uri).path))
-    return ""
-
-
-def strip_slash_before_drive(path: str) -> str:
-    """Turn the `/C:/folder` of a URI into `C:/folder`."""
-    return re.sub(r"^/(?=[A-Za-z]:)", "", path)
 
 
 def _runs_backstory(command: str) -> bool:

@@ -29,9 +29,8 @@ from backstory.agents.tools import (
     get_str,
     get_value,
     maybe_json,
-    uri_to_path,
 )
-from backstory.core.paths import Environment
+from backstory.core.paths import Environment, uri_to_path
 
 _THREAD_COLUMNS = "summary updated_at created_at parent_id folder_paths data_type data"
 _EXIT_CODE = re.compile(r'(?s)Command ".*?" failed with exit code (-?\d{1,10})\.')

@@ -234,7 +234,7 @@ class Backstory:
         such as "last week" are relative to `now`.
         """
         from backstory.api.search import build_search_scope, search_all
-        from backstory.search.memory import SearchRequest
+        from backstory.search.model import SearchRequest
 
         scope = build_search_scope(self._request, agent=agent, role=role, since=since, until=until)
         now = aware_or_now(now or self._request.clock())

@@ -1,7 +1,6 @@
 """`Backstory.browse`: the long lists, a page at a time. Only a page's items are read in full."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from itertools import chain
@@ -9,17 +8,16 @@ from typing import Generic, TypeVar
 
 from backstory.answers.stats import ActivityCount, compute_stats
 from backstory.api.base import OwnerAPI
-from backstory.api.digest import (
-    AFTER_ANY_DAY,
-    ShownDigestEntry,
-    list_days_worked,
-    read_entries_between,
-    to_shown_entry,
-)
+from backstory.api.digest import ShownDigestEntry, to_shown_entry
 from backstory.core.errors import BadInput
 from backstory.core.time import Calendar
 from backstory.digest.entries import DigestEntry, is_iso_date
-from backstory.digest.locations import DigestLocation
+from backstory.digest.locations import (
+    AFTER_ANY_DAY,
+    DigestLocation,
+    list_days_worked,
+    read_entries_between,
+)
 from backstory.history.access import guard_history_access, open_history_as_owner
 from backstory.history.reader import Session
 from backstory.jobs.index import open_digests
@@ -27,7 +25,7 @@ from backstory.store.request import to_millisecond_range
 from backstory.tasks.board import TaskGraph
 from backstory.tasks.entries import OrgTask, parse_priority
 from backstory.tasks.model import TASK_STATUSES, Task, make_task_view, task_status
-from backstory.tasks.queries import sort_by_urgency
+from backstory.tasks.queries import cluster_tasks, list_dependents, sort_by_urgency
 from backstory.tasks.store import TaskStore
 
 T = TypeVar("T")
@@ -189,10 +187,10 @@ class BrowseAPI(OwnerAPI):
             for position, task in enumerate(tasks)
             if finished or task.is_open or has_open_dependent(position)
         ]
-        ordered = list(_cluster_tasks([*first, *sort_by_urgency(graph, included)], linked_to, size))
+        ordered = list(cluster_tasks([*first, *sort_by_urgency(graph, included)], linked_to, size))
         view = _make_task_viewer(store, graph)
         return paginate(ordered, number, size).map(
-            lambda task: TaskNode(view(task), [other.id for other in _list_dependents(graph, task)])
+            lambda task: TaskNode(view(task), [other.id for other in list_dependents(graph, task)])
         )
 
     def neighbours(self, task: str, size: int) -> TaskNeighbours:
@@ -206,7 +204,7 @@ class BrowseAPI(OwnerAPI):
             for dependency in graph.dependencies(org_task)
             if dependency.project == board.project or dependency.project in store.loaded_boards
         ]
-        needed_by = paginate(_list_dependents(graph, org_task), 1, size)
+        needed_by = paginate(list_dependents(graph, org_task), 1, size)
         return TaskNeighbours(needs, needed_by.map(_make_task_viewer(store, graph)))
 
     def digest(self, number: int, size: int, *, until: str = "") -> DigestDays:
@@ -281,33 +279,6 @@ def _make_task_viewer(store: TaskStore, graph: TaskGraph) -> Callable[[OrgTask],
     """Return a function that turns this board's Org tasks into `Task` records."""
     claims = store.get_claims(graph.board.project)
     return lambda task: make_task_view(task, graph, claims)
-
-
-def _list_dependents(graph: TaskGraph, task: OrgTask) -> list[OrgTask]:
-    """Return the tasks on the same board that depend directly on `task`, each once."""
-    tasks = list(graph.board.tasks.values())
-    links = graph.board.dependency_index
-    positions = links.dependents[links.position_by_id[task.id]]
-    return [tasks[position] for position in dict.fromkeys(positions)]
-
-
-def _cluster_tasks(
-    tasks: Sequence[OrgTask], linked_to: Callable[[OrgTask], Iterable[OrgTask]], page_size: int
-) -> Iterator[OrgTask]:
-    """Yield each task once, breadth first along its links, starting afresh on every page."""
-    remaining = set(tasks)
-    count = 0
-    for seed in tasks:
-        queue = deque([seed])
-        while queue:
-            task = queue.popleft()
-            if task in remaining:
-                remaining.remove(task)
-                yield task
-                queue.extend(linked_to(task))
-                count += 1
-                if count % page_size == 0:
-                    break
 
 
 def _validate_day(day: str) -> str:

@@ -7,13 +7,13 @@ from backstory.api.tasks import PlansAPI, TasksAPI
 from backstory.core.errors import BadInput, NoMatch
 from backstory.core.text import shorten_line
 from backstory.org import files
-from backstory.org.heading import parse_org_time
 from backstory.redaction.user_text import clean_items, redact, require_text, split_title_and_body
 from backstory.search.refresh import JOURNAL_SOURCE
 from backstory.store.state import is_switched_on
 from backstory.tasks import captures, entries, ids, journal
 from backstory.tasks.edit import BoardEdit
-from backstory.tasks.model import Capture, Task, make_capture_view
+from backstory.tasks.model import Capture, Task, make_capture_view, parse_capture_type
+from backstory.tasks.queries import list_journal_captures
 from backstory.tasks.store import TaskStore
 
 _JOURNAL_TYPES = ("journal", "journal-todo")
@@ -42,7 +42,7 @@ class CapturesAPI(OwnerAPI):
         `type` is `journal`, `journal-todo`, `inbox`, `task`, `note`, `plan` or `decision`, or
         its letter: j, J, i, t, n, p or d.
         """
-        type = captures.parse_capture_type(type)
+        type = parse_capture_type(type)
         if type in ("task", "plan"):
             title, body = split_title_and_body(text, body)
             if type == "plan" and steps:
@@ -77,7 +77,7 @@ class CapturesAPI(OwnerAPI):
         """
         store = self._open_store()
         if type:
-            type = captures.parse_capture_type(type)
+            type = parse_capture_type(type)
         if type in ("task", "plan"):
             raise BadInput("Tasks and plans are on the board. `backstory board` lists them.")
         if type in _JOURNAL_TYPES:
@@ -158,15 +158,6 @@ class CapturesAPI(OwnerAPI):
             edit = store.begin_edit(board)
             change(edit, entry)
             return _save_capture(store, edit, entry.id)
-
-
-def list_journal_captures(store: TaskStore) -> list[Capture]:
-    """Return every entry of the journal as a `Capture`, whatever its project."""
-    outline = files.load_org_file(store.resolver.locations.journal).outline
-    return [
-        make_capture_view(entry, journal.entry_project(entry), parse_org_time(time))
-        for entry, time in journal.iter_entries(outline)
-    ]
 
 
 def _save_capture(store: TaskStore, edit: BoardEdit, capture_id: str) -> Capture:

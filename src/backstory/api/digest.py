@@ -5,7 +5,7 @@ from datetime import datetime
 
 from backstory.api.base import OwnerAPI
 from backstory.core.errors import BadInput, NoMatch
-from backstory.core.time import from_milliseconds, parse_time
+from backstory.core.time import from_milliseconds
 from backstory.digest.entries import (
     ASKED,
     CHANGED,
@@ -13,23 +13,21 @@ from backstory.digest.entries import (
     COMMITS,
     ITEM_SEPARATOR,
     LAST,
-    NOW_FILE,
     OUTCOME,
     SUMMARY,
     DigestEntry,
-    DigestFolder,
     is_iso_date,
-    parse_file_day,
 )
 from backstory.digest.index import make_digest_ref
-from backstory.digest.locations import DigestLocation, DigestLocator
-from backstory.digest.summarize import build_summary_input
-from backstory.digest.update import (
-    DigestOptions,
-    DigestUpdateResult,
-    WaitingSession,
-    reindex_digests,
+from backstory.digest.locations import (
+    DigestLocation,
+    DigestLocator,
+    find_last_day_worked,
+    parse_first_day,
+    read_entries_between,
 )
+from backstory.digest.summarize import preview_summary_inputs
+from backstory.digest.update import DigestOptions, WaitingSession, reindex_digests
 from backstory.history.access import HISTORY_WRITE_TIMEOUT, guard_history_access, open_history
 from backstory.history.reader import History
 from backstory.jobs.index import (
@@ -40,11 +38,9 @@ from backstory.jobs.index import (
 )
 from backstory.projects.request_context import RequestContext
 from backstory.redaction.user_text import redact
-from backstory.store.digest_positions import open_digest_positions
 from backstory.store.memory_index import MemoryIndex, query_memory_index
 from backstory.store.request import Request, identify_caller
 
-AFTER_ANY_DAY = "~"  # Sorts after every ISO date.
 _ISO_DATE_LENGTH = len("2026-03-31")
 
 
@@ -111,11 +107,11 @@ class DigestAPI(OwnerAPI):
             else:
                 project = locator.ctx.project
                 locations = [locator.locate(project)] if project in locator.projects else []
-            last_days = (_find_last_day_worked(locator, location) for location in locations)
+            last_days = (find_last_day_worked(locator, location) for location in locations)
             default_day = max(last_days, default="")
             entries = []
             for location in locations:
-                first_day = _parse_first_day(locator, location, since) or default_day
+                first_day = parse_first_day(locator, location, since) or default_day
                 entries += _read_shown_entries(locator, location, first_day)
             return DigestPage(entries)
 
@@ -170,7 +166,7 @@ class DigestAPI(OwnerAPI):
                     to_shown_entry(locator.locate(project), entry)
                     for project, entry in sorted(latest.values())
                 ]
-                extracts = _preview_summary_inputs(locator, history, update) if dry_run else []
+                extracts = preview_summary_inputs(locator, history, update) if dry_run else []
             waiting = [item for item in update.waiting if item.session in refs]
             return DigestSaveResult(saved, waiting, extracts, dry_run)
 
@@ -222,43 +218,6 @@ def to_shown_entry(
     )
 
 
-def list_days_worked(locator: DigestLocator, location: DigestLocation) -> set[str]:
-    """Return the days that a project's digest covers, counting entries that are not saved yet."""
-    folder = DigestFolder(location.folder)
-    unsaved_folder = locator.unsaved_folder(location.project)
-    recent = [*folder.read_entries(NOW_FILE), *unsaved_folder.read_entries(NOW_FILE)]
-    days = {parse_file_day(filename) for filename in folder.file_stamps()}
-    days.update(entry.day for entry in recent if entry.session)
-    return days - {""}
-
-
-def read_entries_between(
-    locator: DigestLocator, location: DigestLocation, since: str, until: str = AFTER_ANY_DAY
-) -> list[tuple[DigestEntry, str]]:
-    """Return a project's entries, each with its file's name: the latest day first, then by time.
-
-    Both days are included, and so are notes that have no day.
-    """
-
-    def is_in_range(day: str) -> bool:
-        return since <= (day or since) <= until
-
-    # An entry can be in several files. The newest copies are read last, so that they win.
-    folder = DigestFolder(location.folder)
-    filenames = sorted(folder.file_stamps(), key=lambda filename: filename == NOW_FILE)
-    files = [(folder, filename) for filename in filenames]
-    files.append((locator.unsaved_folder(location.project), NOW_FILE))
-    latest: dict[tuple[str, str], tuple[DigestEntry, str]] = {}
-    for source, filename in files:
-        if is_in_range(parse_file_day(filename)):
-            for entry in source.read_entries(filename):
-                if is_in_range(entry.day):
-                    latest[entry.day, entry.session or filename] = (entry, filename)
-    pairs = sorted(latest.values(), key=lambda pair: (not pair[0].session, pair[0].minutes_of_day))
-    pairs.sort(key=lambda pair: pair[0].day or AFTER_ANY_DAY, reverse=True)
-    return pairs
-
-
 def build_fresh_brief(request: Request, trigger: str) -> str:
     """Build the brief after indexing every edit made by hand, which a hook has no time for."""
     from backstory.context.brief import BriefBuilder
@@ -280,37 +239,6 @@ def build_fresh_brief(request: Request, trigger: str) -> str:
         return BriefBuilder(ctx, trigger).build(index)
 
     return query_memory_index(ctx.environment.cache_dir, refresh_and_build)
-
-
-def _preview_summary_inputs(
-    locator: DigestLocator, history: History, update: DigestUpdateResult
-) -> list[str]:
-    """Return the text that the model would be sent for each entry that needs a summary."""
-    sessions, _ = history.load_outlines()
-    by_ref = {session.ref: session for session in sessions}
-    with open_digest_positions(locator.ctx.environment.state_dir, as_copy=True) as positions:
-        return [
-            redact(build_summary_input(locator, history, positions, by_ref[ref], day, None))
-            for day, ref in update.to_summarize
-        ]
-
-
-def _parse_first_day(
-    locator: DigestLocator, location: DigestLocation, since: datetime | str | None
-) -> str:
-    """Turn a time, a date, `yesterday` or an age such as `7d` into a day in the digest's zone."""
-    if isinstance(since, str):
-        since = since.strip()
-        if is_iso_date(since):
-            return since
-        since = parse_time(since, location.calendar.to_local(locator.ctx.now))
-    return location.calendar.format_day(since) if isinstance(since, datetime) else since or ""
-
-
-def _find_last_day_worked(locator: DigestLocator, location: DigestLocation) -> str:
-    """Return the last day before today that the digest covers, or "" if there is none."""
-    today = location.calendar.format_day(locator.ctx.now)
-    return max((day for day in list_days_worked(locator, location) if day < today), default="")
 
 
 def _read_shown_entries(

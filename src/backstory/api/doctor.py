@@ -17,7 +17,7 @@ from backstory.api.status import build_status
 from backstory.core.errors import FAULT, OK, WARNING, BackstoryError, Finding, ModelError
 from backstory.core.files import find_unreadable_folders, make_private_folder
 from backstory.core.paths import Environment
-from backstory.core.process import git_output
+from backstory.core.process import find_program, git_output
 from backstory.core.settings import find_settings_errors, load_settings
 from backstory.core.text import pluralize, shorten_line
 from backstory.core.time import aware_or_now, to_milliseconds
@@ -45,7 +45,7 @@ from backstory.install.clients import CLIENTS
 from backstory.install.installer import check_clients
 from backstory.jobs import upkeep
 from backstory.jobs.index import index_history
-from backstory.llm.client import ModelClient, configured_engine, find_program
+from backstory.llm.client import ModelClient, configured_engine
 from backstory.llm.ledger import FAILED, CallLedger
 from backstory.projects.checkout import inspect_checkout
 from backstory.projects.model import has_memory

@@ -38,6 +38,7 @@ from backstory.facts.remember import (
     supersede_fact,
 )
 from backstory.facts.store import FactStore
+from backstory.facts.versions import select_versioned_files
 from backstory.facts.writer import FactWriter, commit_memory_changes, open_fact_writer
 from backstory.projects.request_context import RequestContext
 from backstory.redaction.user_text import require_text
@@ -364,7 +365,7 @@ class FactsAPI:
         from backstory.facts.versions import FactHistory
 
         store = self._open_store()
-        return FactHistory(store).log(*_select_versioned_files(store, fact, scope), limit)
+        return FactHistory(store).log(*select_versioned_files(store, fact, scope), limit)
 
     def diff(
         self,
@@ -381,7 +382,7 @@ class FactsAPI:
         from backstory.facts.versions import FactHistory
 
         store = self._open_store()
-        return FactHistory(store).diff(*_select_versioned_files(store, fact, scope), base, head)
+        return FactHistory(store).diff(*select_versioned_files(store, fact, scope), base, head)
 
     def commit(self, message: str | None = None) -> builtins.list[str]:
         """Commit the files that were changed by hand, and return their paths."""
@@ -400,7 +401,7 @@ class FactsAPI:
         """
         with open_fact_writer(self._request) as writer:
             try:
-                folders, filename = _select_versioned_files(writer.fact_store, fact, scope)
+                folders, filename = select_versioned_files(writer.fact_store, fact, scope)
             except NoMatch:
                 if to is not None or not is_commit(writer, fact or ""):
                     raise
@@ -453,7 +454,7 @@ def find_remaining_mentions(request: Request, description: str) -> list[str]:
     """Return the refs of sessions, tasks and facts that still have a purged fact's wording."""
     from backstory.api.search import search_all
     from backstory.search.history_index import HistoryFilter
-    from backstory.search.memory import SearchRequest
+    from backstory.search.model import SearchRequest
 
     # A quoted phrase cannot have quotation marks or an ellipsis in it, so take the longest part.
     phrase = max(re.split(r'["“”…]', description), key=len).strip(" .")
@@ -471,15 +472,3 @@ def find_remaining_mentions(request: Request, description: str) -> list[str]:
         )
         return [hit.ref for hit in search_all(request, search)]
     return []
-
-
-def _select_versioned_files(
-    store: FactStore, fact: str | None, scope: str | None
-) -> tuple[list[FactFolder], str]:
-    """Return one fact's folder and file name, even if deleted; or for None, all folders and ""."""
-    from backstory.facts.versions import FactHistory
-
-    if fact is None:
-        return store.folders_to_change(scope), ""
-    folder, filename = store.find(fact, scope, FactHistory(store).find_former_file)
-    return [store.check_writable(folder)], filename

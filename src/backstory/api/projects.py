@@ -13,12 +13,6 @@ from backstory.api.in_repo import (
     move_into_repository,
     revoke_trust,
 )
-from backstory.api.orient import (
-    MIN_CONFIDENT_SCORE,
-    MIN_RIVAL_SCORE,
-    ProjectCandidate,
-    rank_project_candidates,
-)
 from backstory.core.errors import BackstoryError, BadInput, join_names
 from backstory.history.writer import regroup_history
 from backstory.projects import trust
@@ -34,11 +28,15 @@ from backstory.projects.request_context import ProjectChoice
 from backstory.projects.resolve import find_board_file
 from backstory.redaction.user_text import clean_body_text, clean_items, redact, require_text
 from backstory.store.transaction import recoverable
-from backstory.tasks import ids
 from backstory.tasks.board import load_board
-from backstory.tasks.changes import run_task_move
-from backstory.tasks.entries import OrgTask
+from backstory.tasks.changes import move_tasks
 from backstory.tasks.model import Task
+from backstory.tasks.orient import (
+    MIN_CONFIDENT_SCORE,
+    MIN_RIVAL_SCORE,
+    ProjectCandidate,
+    rank_project_candidates,
+)
 from backstory.tasks.queries import count_by_status, most_urgent_tasks
 from backstory.tasks.store import TaskStore
 
@@ -144,7 +142,7 @@ class ProjectsAPI(OwnerAPI):
             wrong = store.resolver.get_config(store.project_choice.name)
             named = dict.fromkeys(store.resolve_task(ref)[1] for ref in clean_items(move, "task"))
             tasks = [task for task in named if task.project != target]
-            _move_tasks(store, tasks, target)
+            move_tasks(store, tasks, target)
             current = _select_project(store, target, instead_of=wrong.id if wrong else "")
             moved = [store.task_view(store.get_board(target), task.id) for task in tasks]
             return CorrectProjectResult(current, moved)
@@ -336,21 +334,6 @@ def _select_project(store: TaskStore, name: str, instead_of: str = "") -> Curren
     store.selections.select(store.caller.session, project.id, store.now)
     store.selections.record_use(str(store.cwd), project.id, instead_of=instead_of)
     return _describe_choice(store, ProjectChoice(name, "session"))
-
-
-def _move_tasks(store: TaskStore, tasks: list[OrgTask], target: str) -> None:
-    """Move tasks to the project `target`. None moves if another task there has one of the ids."""
-    for task in tasks:
-        existing = store.get_board(target).tasks.get(task.id)
-        if existing is not None and existing.title != task.title:
-            raise BadInput(f"{target} has another task with that id: {ids.format_label(existing)}.")
-    for task in tasks:
-        run_task_move(store, task.id, task.project, target)
-        if task.id in store.get_board(task.project).tasks:
-            raise BadInput(
-                f"{ids.format_label(task)} is in both {task.project} and {target}, and the "
-                "two differ. Both are kept; delete one in an editor."
-            )
 
 
 def _apply_earlier_purges(store: TaskStore) -> None:

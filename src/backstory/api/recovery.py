@@ -9,8 +9,7 @@ from collections.abc import Callable
 from backstory.api.projects import finish_rename
 from backstory.core.errors import BackstoryError, is_transient_failure
 from backstory.store.request import Request
-from backstory.store.state import read_json_state
-from backstory.store.transaction import pending_operation_path
+from backstory.store.state import pending_operation_path, read_json_state
 from backstory.tasks.changes import finish_move
 from backstory.tasks.store import TaskStore
 

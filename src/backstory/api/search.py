@@ -43,7 +43,8 @@ from backstory.store.request import OWNER, Request, check_limit, to_millisecond_
 if TYPE_CHECKING:
     from backstory.history.access import ShownConversation
     from backstory.history.reader import History
-    from backstory.search.memory import MemorySearchResult, SearchRequest
+    from backstory.search.memory import MemorySearchResult
+    from backstory.search.model import SearchRequest
     from backstory.search.semantic.vectors import SemanticQuery
     from backstory.store.memory_index import MemoryIndex
 

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import islice, takewhile
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from backstory.context.injections import Injection, InjectionLog, Silence
 from backstory.core.errors import BackstoryError
-from backstory.core.time import Calendar, from_milliseconds
+from backstory.core.time import Calendar
 from backstory.llm.ledger import CallLedger, LedgerCall, ModelUsage, total_usage
 from backstory.org import files
 from backstory.projects.request_context import RequestContext
 from backstory.store.log import read_errors
 from backstory.store.request import Request, check_limit
-from backstory.store.state import is_switched_on
-from backstory.store.transaction import pending_operation_path
+from backstory.store.state import is_switched_on, pending_operation_path
 from backstory.tasks import log
-from backstory.tasks.board import Board, TaskGraph
+from backstory.tasks.board import TaskGraph
 from backstory.tasks.entries import BLOCKED, NEXT
 from backstory.tasks.model import (
     Capture,
@@ -29,10 +28,13 @@ from backstory.tasks.model import (
     make_task_view,
 )
 from backstory.tasks.queries import (
+    MAX_STATUS_TASKS,
+    StalledTask,
     count_by_status,
     explain_no_ready_task,
     find_board_problems,
     find_org_file_problems,
+    find_stalled_tasks,
     pick_next_task,
 )
 from backstory.tasks.store import TaskStore
@@ -43,19 +45,8 @@ if TYPE_CHECKING:
     from backstory.digest.locations import DigestStatus
     from backstory.facts.consolidate import FactCounts
 
-
-_MAX_LISTED_TASKS = 10
 _MAX_RECENT_EVENTS = 5
 _MAX_RECENT_DECISIONS = 3
-
-
-@dataclass(frozen=True)
-class StalledTask:
-    """A task that is marked as in progress, though nobody seems to be working on it."""
-
-    task: Task
-    since: datetime | None
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -159,7 +150,7 @@ def build_status(store: TaskStore) -> Status:
 
     def list_in_state(state: str) -> list[Task]:
         tasks = (task for task in board.tasks.values() if task.state == state)
-        return [make_task_view(task, graph, claims) for task in islice(tasks, _MAX_LISTED_TASKS)]
+        return [make_task_view(task, graph, claims) for task in islice(tasks, MAX_STATUS_TASKS)]
 
     return Status(
         project=board.project,
@@ -170,7 +161,7 @@ def build_status(store: TaskStore) -> Status:
         percent_done=100 * counts["done"] // max(not_cancelled, 1),
         in_progress=list_in_state(NEXT),
         blocked=list_in_state(BLOCKED),
-        stalled=_find_stalled_tasks(store, graph, cutoff),
+        stalled=find_stalled_tasks(store, graph, cutoff),
         idle_since=last_change if is_idle else None,
         next=make_task_view(next_task, graph, claims) if next_task else None,
         reason="" if next_task else explain_no_ready_task(store, graph),
@@ -205,43 +196,6 @@ def build_why_report(request: Request, session: str | None, limit: int) -> WhyRe
     errors = read_errors(request.environment.logs_dir)
     failures = [HookFailure(**error) for error in reversed(errors)]
     return WhyReport(injections[:limit], silences[:limit], failures[:limit])
-
-
-def _find_stalled_tasks(store: TaskStore, graph: TaskGraph, cutoff: datetime) -> list[StalledTask]:
-    """Return tasks in progress with a lapsed claim, or no claim and no change since `cutoff`."""
-    board = graph.board
-    claims = store.get_claims(board.project)
-    unheld = [
-        task for task in board.tasks.values() if task.state == NEXT and not claims.get_holder(task)
-    ]
-    changed_ids = _find_task_ids_changed_since(board, cutoff) if unheld else set()
-    stalled = []
-    since: datetime | None
-    for task in unheld:
-        if claim := claims.get_claim(task):
-            since = from_milliseconds(claim.renewed)
-            reason = "its claim has lapsed, so `next` offers it"
-        elif task.id in changed_ids or (task.created and task.created > cutoff):
-            continue
-        else:
-            history = log.task_history(board, task.id)
-            since = history[-1].parse_title()[0] if history else task.created
-            reason = "no session holds it; `task start` takes it and `task release` frees it"
-        stalled.append(StalledTask(make_task_view(task, graph, claims), since, reason))
-        if len(stalled) == _MAX_LISTED_TASKS:
-            break
-    return stalled
-
-
-def _find_task_ids_changed_since(board: Board, moment: datetime) -> set[str]:
-    """Return the ids of the tasks that have an entry in the board's Log at or after `moment`."""
-    day = f"{moment:%Y-%m-%d}"
-    records = takewhile(lambda record: record.day >= day, log.iter_newest_first(board))
-    return {
-        record.heading.get_property("WORK_ID")
-        for record in records
-        if record.day > day or (record.parse_title()[0] or moment) >= moment
-    }
 
 
 def _check_memory_health(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -11,13 +10,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from backstory.api.base import OwnerAPI
+from backstory.context.attempts import enforce_required_check, observe_check
+from backstory.context.package_sources import add_task_history, build_assignment
 from backstory.core.errors import BackstoryError, BadInput, NotFound
-from backstory.core.text import format_turn_ref
-from backstory.core.time import to_milliseconds
 from backstory.projects.git_changes import GitActivity
 from backstory.projects.request_context import RequestContext
 from backstory.redaction.user_text import clean_items, clean_title, redact, strip_tool_call_tags
-from backstory.store.state import record_uses
 from backstory.tasks import fields, ids, lifecycle, steps
 from backstory.tasks.board import Board, TaskGraph
 from backstory.tasks.changes import (
@@ -280,7 +278,7 @@ class TasksAPI(OwnerAPI):
         git_activity = GitActivity([], [])
         if from_git and not (files or commits):
             git_activity = get_git_activity(unlocked_store, board, org_task)
-        completion = _observe_check(unlocked_store, board, org_task)
+        completion = observe_check(unlocked_store, board, org_task)
         with self._lock_store() as store:
             board, org_task = get_named_or_claimed_task(store, task)
             holder = store.get_claims(board.project).get_holder(org_task)
@@ -291,7 +289,7 @@ class TasksAPI(OwnerAPI):
                 lifecycle.require_completable(
                     org_task, store.build_graph(board), suggest_force=True
                 )
-            _enforce_required_check(store, org_task, completion)
+            enforce_required_check(store, org_task, completion)
             paths = validate_task_values(store, board, {"files": files})["files"]
             completion = completion._replace(
                 decisions=decisions,
@@ -513,44 +511,6 @@ def save_task_learnings(
     return facts
 
 
-def build_assignment(
-    store: TaskStore,
-    board: Board,
-    task_id: str,
-    *,
-    claimed: bool,
-    sources: Mapping[str, GatherItems | None] | None,
-    closing: GatherItems | None,
-) -> Assignment:
-    """Build a task's work package. If `claimed`, the facts and captures in it count as used."""
-    from backstory.context.package_sources import build_task_package
-
-    task = store.task_view(board, task_id)
-    package = build_task_package(store, task, sources or {}, closing)
-    if claimed:
-        refs = re.findall(r"(?m)\b(fact:\S+|capture:\w+)\)$", package.text)
-        record_uses(store.environment.state_dir, dict.fromkeys(refs), to_milliseconds(store.now))
-    return Assignment(
-        task=task,
-        package=package.text,
-        claimed=claimed,
-        complexity=package.complexity,
-        budget=package.budget,
-        skipped=package.skipped,
-    )
-
-
-def add_task_history(store: TaskStore, board: Board, details: TaskDetails) -> TaskDetails:
-    """Return `details` with the earlier attempts at the task and the related history filled in."""
-    from backstory.context.attempts import find_attempts
-    from backstory.context.package_sources import find_related_history
-
-    attempts = find_attempts(store, board, details.task.id, skip_current=False)
-    sections = find_related_history(store, details.task, attempts)
-    related = {heading: lines for heading, lines in sections.items() if lines}
-    return replace(details, attempts=attempts, related=related)
-
-
 def _change_state(
     store: TaskStore, edit: BoardEdit, task: OrgTask, state: str, reason: str
 ) -> None:
@@ -573,33 +533,9 @@ def _change_state(
         lifecycle.cancel(edit, task, reason)
     elif state == DONE:
         lifecycle.require_completable(task, graph, suggest_force=False)
-        completion = _observe_check(store, edit.board, task)
-        _enforce_required_check(store, task, completion)
+        completion = observe_check(store, edit.board, task)
+        enforce_required_check(store, task, completion)
         lifecycle.complete(edit, task, completion)
-
-
-def _observe_check(store: TaskStore, board: Board, task: OrgTask) -> lifecycle.Completion:
-    """Look in the transcripts for a check that passed for the task; return it as a `Completion`."""
-    from backstory.context.attempts import find_observed_check
-
-    check = find_observed_check(store, board, task)
-    ref = format_turn_ref(check.ref, check.turn)
-    return lifecycle.Completion(observed=check.command, not_observed=check.reason, observed_in=ref)
-
-
-def _enforce_required_check(
-    store: TaskStore, task: OrgTask, completion: lifecycle.Completion
-) -> None:
-    """Raise `BadInput` if `work.require_check` is set and no passing check was observed."""
-    if completion.observed:
-        return
-    settings, _ = store.load_project_settings(task.project)
-    if settings.work_require_check:
-        cause = completion.not_observed or "No agent's transcript was found for it."
-        raise BadInput(
-            f"{ids.format_label(task)} needs a check that passes after the last edit, because "
-            f"work.require_check is set. {cause}"
-        )
 
 
 def _build_finish_result(store: TaskStore, board: Board, task_id: str) -> FinishResult:

@@ -218,7 +218,7 @@ def _format_activity(heading: str, counts: list[ActivityCount]) -> str:
 
 def _exec_agent(launch: LaunchCommand, memory: Backstory) -> None:
     """Replace this process with the agent's program. On Windows, run it and exit with its code."""
-    from backstory.llm.client import find_program
+    from backstory.core.process import find_program
 
     program = find_program(launch.arguments[0], memory.environment)
     if not program:

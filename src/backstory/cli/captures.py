@@ -26,8 +26,7 @@ from backstory.render.tasks import (
     format_task_row,
     format_task_steps,
 )
-from backstory.tasks.captures import parse_capture_type
-from backstory.tasks.model import Capture, Task
+from backstory.tasks.model import Capture, Task, parse_capture_type
 
 _DEFAULT_LIMIT = 50
 _HELP = """Capture something, word for word: `cap TYPE TEXT`.

@@ -1,11 +1,14 @@
 """What the sessions that claimed a task did for it, and whether they were seen to check it."""
 
+from __future__ import annotations
+
 import time
 from dataclasses import replace
 from itertools import takewhile
 
 from backstory.agents.message import Message
 from backstory.agents.registry import AGENT_TITLES
+from backstory.core.errors import BadInput
 from backstory.core.text import format_turn_ref, shorten_line
 from backstory.core.time import from_milliseconds, to_milliseconds
 from backstory.history.access import query_live_session
@@ -19,6 +22,7 @@ from backstory.history.analysis.checks import FAILED, PASSED
 from backstory.history.analysis.errors import CommandRun, find_errors, find_runs, has_failed
 from backstory.history.analysis.shell import ProjectRoots, to_absolute_path
 from backstory.history.live import TurnMessage
+from backstory.tasks import ids, lifecycle
 from backstory.tasks.board import Board
 from backstory.tasks.claims import ClaimPeriod, list_claim_periods
 from backstory.tasks.entries import OrgTask
@@ -179,3 +183,26 @@ def _describe_failure(message: Message, runs: list[CommandRun]) -> tuple[str, At
     error_line = shorten_line(lines[0], 200) if lines else ""
     command = shorten_line(failed_run.step.text, 160)
     return failed_run.name, AttemptFailure(command, error_line, is_mended=False)
+
+
+def observe_check(store: TaskStore, board: Board, task: OrgTask) -> lifecycle.Completion:
+    """Look in the transcripts for a check that passed for the task; return it as a `Completion`."""
+
+    check = find_observed_check(store, board, task)
+    ref = format_turn_ref(check.ref, check.turn)
+    return lifecycle.Completion(observed=check.command, not_observed=check.reason, observed_in=ref)
+
+
+def enforce_required_check(
+    store: TaskStore, task: OrgTask, completion: lifecycle.Completion
+) -> None:
+    """Raise `BadInput` if `work.require_check` is set and no passing check was observed."""
+    if completion.observed:
+        return
+    settings, _ = store.load_project_settings(task.project)
+    if settings.work_require_check:
+        cause = completion.not_observed or "No agent's transcript was found for it."
+        raise BadInput(
+            f"{ids.format_label(task)} needs a check that passes after the last edit, because "
+            f"work.require_check is set. {cause}"
+        )

@@ -1,9 +1,12 @@
 """The sources of a work package: our own, those of installed plug-ins, and a program's."""
 
+from __future__ import annotations
+
 import filecmp
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path, PurePath
@@ -50,9 +53,13 @@ from backstory.search.history_index import (
 from backstory.search.keywords import KeywordSearch
 from backstory.search.refresh import refresh_board_index
 from backstory.store.memory_index import IndexRow, MemoryIndex, query_memory_index
+from backstory.store.state import record_uses
 from backstory.tasks import ids
+from backstory.tasks.board import Board
+from backstory.tasks.changes import Assignment
 from backstory.tasks.entries import DONE
 from backstory.tasks.model import EVIDENCE_LABELS, Attempt, Capture, Task, make_capture_view
+from backstory.tasks.queries import TaskDetails
 from backstory.tasks.store import TaskStore
 
 if TYPE_CHECKING:
@@ -413,3 +420,38 @@ def _format_fix(history: History, fix: KnownFix) -> str:
     steps = shorten_line(describe_fix(fix.fix_steps), 350)
     turn_ref = format_turn_ref(ref, fix.block.turn)
     return f"- {shorten_line(fix.error_line, 140)}\n  {steps} ({day}, {turn_ref})"
+
+
+def build_assignment(
+    store: TaskStore,
+    board: Board,
+    task_id: str,
+    *,
+    claimed: bool,
+    sources: Mapping[str, GatherItems | None] | None,
+    closing: GatherItems | None,
+) -> Assignment:
+    """Build a task's work package. If `claimed`, the facts and captures in it count as used."""
+
+    task = store.task_view(board, task_id)
+    package = build_task_package(store, task, sources or {}, closing)
+    if claimed:
+        refs = re.findall(r"(?m)\b(fact:\S+|capture:\w+)\)$", package.text)
+        record_uses(store.environment.state_dir, dict.fromkeys(refs), to_milliseconds(store.now))
+    return Assignment(
+        task=task,
+        package=package.text,
+        claimed=claimed,
+        complexity=package.complexity,
+        budget=package.budget,
+        skipped=package.skipped,
+    )
+
+
+def add_task_history(store: TaskStore, board: Board, details: TaskDetails) -> TaskDetails:
+    """Return `details` with the earlier attempts at the task and the related history filled in."""
+
+    attempts = find_attempts(store, board, details.task.id, skip_current=False)
+    sections = find_related_history(store, details.task, attempts)
+    related = {heading: lines for heading, lines in sections.items() if lines}
+    return replace(details, attempts=attempts, related=related)

@@ -13,7 +13,7 @@ from backstory.core.text import shorten_line, wrap_in_frame
 from backstory.redaction.user_text import redact
 from backstory.tasks import fields, ids
 from backstory.tasks.entries import FINISHED_STATES
-from backstory.tasks.model import Step, Task
+from backstory.tasks.model import Step, Task, short_task_id
 
 GatherItems = Callable[[Task], Iterable[str]]
 
@@ -121,11 +121,6 @@ def build_work_package(
         blocks.append(wrap_in_frame(history))
     text = "\n\n".join(filter(None, [*blocks, ending]))
     return WorkPackage(text, _COMPLEXITIES[level], budget, skipped)
-
-
-def short_task_id(task: Task) -> str:
-    """Return the task's id in the short form that commands take."""
-    return shorten_line(ids.shorten_id(task.id), 40)
 
 
 def show_task_command(task: Task) -> str:

@@ -4,10 +4,13 @@ Only the entry points read the process's environment. All other code is given an
 """
 
 import os
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
 from backstory.core.errors import BadInput
 
@@ -88,3 +91,17 @@ def _locate_xdg_folder(home: Path, xdg_value: str, default: str) -> Path:
     """
     base = Environment(home, {}).expand_user(xdg_value)
     return (base if base.is_absolute() else home / default) / "backstory"
+
+
+def uri_to_path(uri: str) -> str:
+    """Convert a `file://` or `vscode-remote://` URI to a path. Other text is returned as it is."""
+    if not re.match(r"(?:file|vscode-remote)://", uri):
+        return uri
+    with suppress(ValueError):
+        return strip_slash_before_drive(unquote(urlsplit(uri).path))
+    return ""
+
+
+def strip_slash_before_drive(path: str) -> str:
+    """Turn the `/C:/folder` of a URI into `C:/folder`."""
+    return re.sub(r"^/(?=[A-Za-z]:)", "", path)

@@ -1,6 +1,7 @@
 """Run other programs, git and Backstory's own modules, and read their output."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from backstory.core.detach import python_command
 from backstory.core.errors import StoreError
+from backstory.core.paths import Environment
 
 _GIT_TIMEOUT_SECONDS = 20
 _ISOLATED_GIT_TIMEOUT_SECONDS = 300
@@ -170,3 +172,19 @@ def _kill_group(process: "subprocess.Popen[bytes]") -> None:
         with suppress(OSError):
             os.killpg(process.pid, _SIGKILL)
     process.wait()
+
+
+def find_program(name: str, environment: Environment) -> str | None:
+    """Find an executable on `PATH`, or from the settings' folder if `name` is a path.
+
+    The current folder is never searched, since it may be somebody else's repository.
+    """
+    if Path(name).name != name:
+        path = environment.config_file.parent / environment.expand_user(name)
+        return shutil.which(str(path))
+    search_path = environment.variables.get("PATH") or os.defpath
+    for folder in map(Path, search_path.split(os.pathsep)):
+        program = shutil.which(str(folder / name)) if folder.is_absolute() else None
+        if program:
+            return program
+    return None

@@ -5,6 +5,7 @@ import re
 import sqlite3
 import zlib
 from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -14,8 +15,14 @@ from backstory.core.files import make_private_folder, path_exists, write_atomica
 from backstory.core.paths import Environment
 from backstory.core.process import git_output
 from backstory.core.settings import Settings
-from backstory.core.time import Calendar
-from backstory.digest.entries import NOW_FILE, DigestFolder, parse_file_day
+from backstory.core.time import Calendar, parse_time
+from backstory.digest.entries import (
+    NOW_FILE,
+    DigestEntry,
+    DigestFolder,
+    is_iso_date,
+    parse_file_day,
+)
 from backstory.history.access import open_history
 from backstory.history.reader import History
 from backstory.projects import trust
@@ -201,3 +208,61 @@ def _find_repository_problem(root: Path, path: Path) -> str:
     if folder.exists() and git_output(str(folder), "-c", "core.fsmonitor=false", "ls-files") != "":
         return "has files that git tracks"
     return "is a repository of its own" if is_checkout(folder) else ""
+
+
+AFTER_ANY_DAY = "~"  # Sorts after every ISO date.
+
+
+def list_days_worked(locator: DigestLocator, location: DigestLocation) -> set[str]:
+    """Return the days that a project's digest covers, counting entries that are not saved yet."""
+    folder = DigestFolder(location.folder)
+    unsaved_folder = locator.unsaved_folder(location.project)
+    recent = [*folder.read_entries(NOW_FILE), *unsaved_folder.read_entries(NOW_FILE)]
+    days = {parse_file_day(filename) for filename in folder.file_stamps()}
+    days.update(entry.day for entry in recent if entry.session)
+    return days - {""}
+
+
+def read_entries_between(
+    locator: DigestLocator, location: DigestLocation, since: str, until: str = AFTER_ANY_DAY
+) -> list[tuple[DigestEntry, str]]:
+    """Return a project's entries, each with its file's name: the latest day first, then by time.
+
+    Both days are included, and so are notes that have no day.
+    """
+
+    def is_in_range(day: str) -> bool:
+        return since <= (day or since) <= until
+
+    # An entry can be in several files. The newest copies are read last, so that they win.
+    folder = DigestFolder(location.folder)
+    filenames = sorted(folder.file_stamps(), key=lambda filename: filename == NOW_FILE)
+    files = [(folder, filename) for filename in filenames]
+    files.append((locator.unsaved_folder(location.project), NOW_FILE))
+    latest: dict[tuple[str, str], tuple[DigestEntry, str]] = {}
+    for source, filename in files:
+        if is_in_range(parse_file_day(filename)):
+            for entry in source.read_entries(filename):
+                if is_in_range(entry.day):
+                    latest[entry.day, entry.session or filename] = (entry, filename)
+    pairs = sorted(latest.values(), key=lambda pair: (not pair[0].session, pair[0].minutes_of_day))
+    pairs.sort(key=lambda pair: pair[0].day or AFTER_ANY_DAY, reverse=True)
+    return pairs
+
+
+def parse_first_day(
+    locator: DigestLocator, location: DigestLocation, since: datetime | str | None
+) -> str:
+    """Turn a time, a date, `yesterday` or an age such as `7d` into a day in the digest's zone."""
+    if isinstance(since, str):
+        since = since.strip()
+        if is_iso_date(since):
+            return since
+        since = parse_time(since, location.calendar.to_local(locator.ctx.now))
+    return location.calendar.format_day(since) if isinstance(since, datetime) else since or ""
+
+
+def find_last_day_worked(locator: DigestLocator, location: DigestLocation) -> str:
+    """Return the last day before today that the digest covers, or "" if there is none."""
+    today = location.calendar.format_day(locator.ctx.now)
+    return max((day for day in list_days_worked(locator, location) if day < today), default="")

@@ -16,7 +16,7 @@ from backstory.core.time import to_milliseconds
 from backstory.digest.entries import SUMMARY, DigestEntry, subtract_days
 from backstory.digest.files import DigestEditor
 from backstory.digest.locations import DigestLocator
-from backstory.digest.update import DigestUpdater, try_refresh_digest_index
+from backstory.digest.update import DigestUpdater, DigestUpdateResult, try_refresh_digest_index
 from backstory.history.access import HISTORY_WRITE_TIMEOUT, open_history
 from backstory.history.reader import History, SessionOutline
 from backstory.llm.client import ModelClient, configured_engine
@@ -232,3 +232,16 @@ def _extract_stems(text: str) -> set[str]:
         if word[-1] > "\u2e7f":  # Chinese and Japanese come after this code point.
             stems.update(word[start : start + 2] for start in range(len(word) - 1))
     return stems
+
+
+def preview_summary_inputs(
+    locator: DigestLocator, history: History, update: DigestUpdateResult
+) -> list[str]:
+    """Return the text that the model would be sent for each entry that needs a summary."""
+    sessions, _ = history.load_outlines()
+    by_ref = {session.ref: session for session in sessions}
+    with open_digest_positions(locator.ctx.environment.state_dir, as_copy=True) as positions:
+        return [
+            redact(build_summary_input(locator, history, positions, by_ref[ref], day, None))
+            for day, ref in update.to_summarize
+        ]

@@ -1,5 +1,7 @@
 """Read the history of facts from git: the log, diffs, renames, and when each value held."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -416,3 +418,14 @@ def _is_same_value(old: Fact, new: Fact) -> bool:
     starts_again = old.valid_to and new.valid_from and old.valid_to <= new.valid_from
     says_the_same = normalize_sentence(old.description) == normalize_sentence(new.description)
     return says_the_same and not starts_again
+
+
+def select_versioned_files(
+    store: FactStore, fact: str | None, scope: str | None
+) -> tuple[list[FactFolder], str]:
+    """Return one fact's folder and file name, even if deleted; or for None, all folders and ""."""
+
+    if fact is None:
+        return store.folders_to_change(scope), ""
+    folder, filename = store.find(fact, scope, FactHistory(store).find_former_file)
+    return [store.check_writable(folder)], filename

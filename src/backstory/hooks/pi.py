@@ -21,9 +21,8 @@ from backstory.llm.reply import find_json_objects
 from backstory.redaction.user_text import redact
 from backstory.render.status import format_project_and_file, format_status_lines
 from backstory.render.tasks import format_captured_heading, format_id_and_title, format_task_steps
-from backstory.tasks.captures import CAPTURE_TYPES, parse_capture_type
 from backstory.tasks.entries import FINISHED_STATES
-from backstory.tasks.model import Task
+from backstory.tasks.model import CAPTURE_TYPES, Task, parse_capture_type
 
 ExtensionReply = dict[str, Any]
 Messages = Sequence[Mapping[str, str]]

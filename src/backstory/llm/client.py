@@ -5,7 +5,6 @@ A call can take minutes, so the caller must hold no lock.
 
 import json
 import os
-import shutil
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,7 +16,7 @@ from typing import TypeVar
 from backstory.core.detach import MODEL_CALL_PREFIX, MODEL_CALL_VARIABLE
 from backstory.core.errors import BadInput, ModelError, NotFound
 from backstory.core.paths import Environment
-from backstory.core.process import run_with_limits
+from backstory.core.process import find_program, run_with_limits
 from backstory.core.settings import Settings, load_settings, read_toml
 from backstory.core.text import shorten_line, truncate_middle
 from backstory.core.time import aware_or_now
@@ -51,22 +50,6 @@ def configured_engine(settings: Settings) -> str:
     if settings.summarizer_url:
         return "url"
     return settings.summarizer_engine
-
-
-def find_program(name: str, environment: Environment) -> str | None:
-    """Find an executable on `PATH`, or from the settings' folder if `name` is a path.
-
-    The current folder is never searched, since it may be somebody else's repository.
-    """
-    if Path(name).name != name:
-        path = environment.config_file.parent / environment.expand_user(name)
-        return shutil.which(str(path))
-    search_path = environment.variables.get("PATH") or os.defpath
-    for folder in map(Path, search_path.split(os.pathsep)):
-        program = shutil.which(str(folder / name)) if folder.is_absolute() else None
-        if program:
-            return program
-    return None
 
 
 def find_installed_engine(environment: Environment, engine: str = "auto") -> str | None:

@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from backstory.api.backstory import Backstory
-from backstory.context.work_package import short_task_id
 from backstory.core.errors import BadInput, NoMatch
 from backstory.core.text import pluralize, wrap_in_frame
 from backstory.core.time import aware_or_now, parse_time
@@ -40,7 +39,7 @@ from backstory.render.status import (
     format_status_lines,
 )
 from backstory.render.tasks import format_board_lines, format_task_done
-from backstory.tasks.model import Task
+from backstory.tasks.model import Task, short_task_id
 
 _MEMORY_SCOPES = ("project", "decisions", "patterns", "learnings")
 _SEARCH_KINDS_BY_SOURCE = {

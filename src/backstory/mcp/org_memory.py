@@ -19,7 +19,7 @@ from backstory.render.status import (
     format_projects,
 )
 from backstory.render.tasks import format_task_steps
-from backstory.tasks.captures import CAPTURE_TYPES
+from backstory.tasks.model import CAPTURE_TYPES
 
 # The actions that this tool shares with `work`.
 _SHARED = ("orient", "use", "plan", "start_step", "complete_step", "add_step", "block", "done")

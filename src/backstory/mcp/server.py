@@ -12,7 +12,7 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from backstory.agents.tools import uri_to_path
+from backstory.core.paths import uri_to_path
 from backstory.mcp.agendum import AGENDUM_TOOLS
 from backstory.mcp.fact_tools import CAPTURE_TOOL, FACT_TOOL
 from backstory.mcp.org_memory import ORG_MEMORY_TOOL

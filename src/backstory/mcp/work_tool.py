@@ -6,7 +6,6 @@ Unless a handler says otherwise, an optional `task` defaults to the task that th
 import json
 from collections.abc import Iterator, Sequence
 
-from backstory.context.work_package import short_task_id
 from backstory.mcp.toolset import (
     BOOLEAN,
     STRING,
@@ -27,7 +26,7 @@ from backstory.render.tasks import (
 )
 from backstory.tasks.changes import Assignment
 from backstory.tasks.entries import PRIORITIES
-from backstory.tasks.model import Task
+from backstory.tasks.model import Task, short_task_id
 
 
 def format_task_change(verb: str, task: Task) -> str:

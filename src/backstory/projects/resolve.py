@@ -40,8 +40,7 @@ from backstory.projects.model import (
 )
 from backstory.projects.trust import TrustStore, in_repo_folders, require_within_repo
 from backstory.store.history_db import open_history_for_reading
-from backstory.store.state import read_json_state
-from backstory.store.transaction import pending_operation_path
+from backstory.store.state import pending_operation_path, read_json_state
 
 
 class ResolvedProject(NamedTuple):

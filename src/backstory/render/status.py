@@ -58,7 +58,7 @@ def format_project_correction(result: CorrectProjectResult) -> str:
 
 def format_orientation(result: OrientResult) -> str:
     """Report which project `orient` chose and why, and which others are possible."""
-    from backstory.api.orient import MIN_RIVAL_SCORE
+    from backstory.tasks.orient import MIN_RIVAL_SCORE
 
     current = result.current
     lines = [format_current_project(current)]

@@ -5,7 +5,6 @@ Entries are ranked by words, by meaning and by shared labels, and the rankings a
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime
 from itertools import islice
 from math import log
 from typing import NamedTuple
@@ -16,9 +15,8 @@ from backstory.facts import scopes
 from backstory.facts.index import FactIndex, fact_source_key
 from backstory.facts.store import FactStore
 from backstory.projects.request_context import RequestContext, find_excluded_projects
-from backstory.search.history_index import HistoryFilter
 from backstory.search.keywords import KeywordSearch, MemoryMatch
-from backstory.search.model import SNIPPET_WIDTH, Hit
+from backstory.search.model import SNIPPET_WIDTH, Hit, SearchRequest
 from backstory.search.semantic.models import SemanticModels, is_semantic_enabled
 from backstory.search.snippets import Snippet, flatten_text, make_snippet
 from backstory.store.memory_index import EXTRACTED_TYPE, IndexRow, MemoryIndex, query_memory_index
@@ -48,17 +46,6 @@ _MIN_LIFT_SHARE = 0.75
 _MAX_EMBEDDING_SECONDS = 3
 
 NearestSearch = Callable[[MemoryIndex, str], Iterable[tuple[int, float]]]
-
-
-class SearchRequest(NamedTuple):
-    """A query with its filters."""
-
-    text: str
-    kind: str | None
-    project: str | None
-    scope: HistoryFilter
-    limit: int
-    now: datetime
 
 
 class MemoryBoosts(NamedTuple):

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
-from backstory.search.history_index import ANSWER_KIND
+from backstory.search.history_index import ANSWER_KIND, HistoryFilter
 
 # The kinds of document that each value of `--role` matches.
 ROLE_FILTERS = {
@@ -40,3 +41,14 @@ class Hit:
     """For a session: the decision or the fact that has since replaced what it concluded."""
     stale: str = ""
     """For a fact or a decision: which of the files that it names have changed since."""
+
+
+class SearchRequest(NamedTuple):
+    """A query with its filters."""
+
+    text: str
+    kind: str | None
+    project: str | None
+    scope: HistoryFilter
+    limit: int
+    now: datetime

@@ -115,3 +115,8 @@ class UseCounts:
 def _make_use_key(ref: str) -> bytes:
     """Return how a ref's lines in `state/uses` begin: with its checksum and a space."""
     return b"%08x " % zlib.crc32(ref.encode(errors="replace"))
+
+
+def pending_operation_path(environment: Environment) -> Path:
+    """Return the file in which `recoverable` records a change that is under way."""
+    return environment.state_dir / "relocating.json"

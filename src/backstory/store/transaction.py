@@ -22,16 +22,11 @@ from backstory.store.history_db import open_history_for_writing
 from backstory.store.locks import file_lock
 from backstory.store.markers import JOB_MARKER, last_run_at
 from backstory.store.request import Request
-from backstory.store.state import write_json_state
+from backstory.store.state import pending_operation_path, write_json_state
 
 _MEMORY_LOCK_TIMEOUT = 120  # In seconds.
 _MIN_SECONDS_BETWEEN_JOBS = 60
 _CATCH_UP_MARKER = "catch-up.wanted"
-
-
-def pending_operation_path(environment: Environment) -> Path:
-    """Return the file in which `recoverable` records a change that is under way."""
-    return environment.state_dir / "relocating.json"
 
 
 @contextmanager

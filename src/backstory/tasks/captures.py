@@ -10,33 +10,6 @@ from backstory.tasks.edit import BoardEdit
 from backstory.tasks.entries import OrgCapture
 from backstory.tasks.ids import format_label, new_id, shorten_id
 
-CAPTURE_TYPES = {
-    "j": "journal",
-    "J": "journal-todo",
-    "i": "inbox",
-    "t": "task",
-    "n": "note",
-    "p": "plan",
-    "d": "decision",
-}
-_TYPE_ALIASES = {"journal-task": "journal-todo", "human-note": "note"}
-
-
-def parse_capture_type(text: str) -> str:
-    """Return the capture type that a letter, name or plural means, or raise BadInput.
-
-    Letter case matters only for the single letters.
-    """
-    word = text.strip()
-    name = CAPTURE_TYPES.get(word) or CAPTURE_TYPES.get(word.lower())
-    if not name:
-        name = word.lower().replace("_", "-")
-    name = _TYPE_ALIASES.get(name, name.removesuffix("s"))
-    if name not in CAPTURE_TYPES.values():
-        choices = ", ".join(f"{type} ({letter})" for letter, type in CAPTURE_TYPES.items())
-        raise BadInput(f"Unknown capture type {text!r}. Choose from {choices}.")
-    return name
-
 
 def add(
     edit: BoardEdit,

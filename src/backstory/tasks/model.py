@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from backstory.core.errors import BadInput
+from backstory.core.text import shorten_line
 from backstory.org.heading import read_prose
 from backstory.redaction.user_text import redact
-from backstory.tasks import fields
+from backstory.tasks import fields, ids
 from backstory.tasks.board import TaskGraph
 from backstory.tasks.claims import ProjectClaims
 from backstory.tasks.entries import DONE, NEXT, OUTCOME_LABEL, TODO, OrgCapture, OrgStep, OrgTask
@@ -278,3 +280,36 @@ def _read_labelled_fields(task: OrgTask) -> dict[str, Any]:
 
 def _redact_all(texts: Iterable[str]) -> list[str]:
     return [redact(text) for text in texts]
+
+
+def short_task_id(task: Task) -> str:
+    """Return the task's id in the short form that commands take."""
+    return shorten_line(ids.shorten_id(task.id), 40)
+
+
+CAPTURE_TYPES = {
+    "j": "journal",
+    "J": "journal-todo",
+    "i": "inbox",
+    "t": "task",
+    "n": "note",
+    "p": "plan",
+    "d": "decision",
+}
+_TYPE_ALIASES = {"journal-task": "journal-todo", "human-note": "note"}
+
+
+def parse_capture_type(text: str) -> str:
+    """Return the capture type that a letter, name or plural means, or raise BadInput.
+
+    Letter case matters only for the single letters.
+    """
+    word = text.strip()
+    name = CAPTURE_TYPES.get(word) or CAPTURE_TYPES.get(word.lower())
+    if not name:
+        name = word.lower().replace("_", "-")
+    name = _TYPE_ALIASES.get(name, name.removesuffix("s"))
+    if name not in CAPTURE_TYPES.values():
+        choices = ", ".join(f"{type} ({letter})" for letter, type in CAPTURE_TYPES.items())
+        raise BadInput(f"Unknown capture type {text!r}. Choose from {choices}.")
+    return name

@@ -3,12 +3,14 @@
 Also task suggestions, which are the items that agents left unfinished in their own to-do lists.
 """
 
+from __future__ import annotations
+
 import zlib
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 
 from backstory.core.errors import NoMatch, NotFound, join_names
@@ -17,13 +19,14 @@ from backstory.core.time import from_milliseconds
 from backstory.history.access import query_history
 from backstory.history.analysis.activity import find_todos
 from backstory.history.reader import History
+from backstory.org import files
 from backstory.org.files import OrgFile
-from backstory.org.heading import Heading
+from backstory.org.heading import Heading, parse_org_time
 from backstory.redaction.redact import redact_secrets
 from backstory.redaction.user_text import redact
 from backstory.store.request import check_limit
 from backstory.store.state import read_json_state, write_json_state
-from backstory.tasks import log
+from backstory.tasks import journal, log
 from backstory.tasks.board import Board, TaskGraph, describe_cycle
 from backstory.tasks.captures import has_tool_call_markup
 from backstory.tasks.entries import (
@@ -360,3 +363,88 @@ def _make_suggestion_id(project: str, title: str) -> str:
     words = " ".join(title.casefold().rstrip(". ").split())
     checksum = zlib.crc32(f"{project} {words}".encode(errors="replace"))
     return f"{checksum:08x}"
+
+
+MAX_STATUS_TASKS = 10
+
+
+@dataclass(frozen=True)
+class StalledTask:
+    """A task that is marked as in progress, though nobody seems to be working on it."""
+
+    task: Task
+    since: datetime | None
+    reason: str
+
+
+def find_stalled_tasks(store: TaskStore, graph: TaskGraph, cutoff: datetime) -> list[StalledTask]:
+    """Return tasks in progress with a lapsed claim, or no claim and no change since `cutoff`."""
+    board = graph.board
+    claims = store.get_claims(board.project)
+    unheld = [
+        task for task in board.tasks.values() if task.state == NEXT and not claims.get_holder(task)
+    ]
+    changed_ids = _find_task_ids_changed_since(board, cutoff) if unheld else set()
+    stalled = []
+    since: datetime | None
+    for task in unheld:
+        if claim := claims.get_claim(task):
+            since = from_milliseconds(claim.renewed)
+            reason = "its claim has lapsed, so `next` offers it"
+        elif task.id in changed_ids or (task.created and task.created > cutoff):
+            continue
+        else:
+            history = log.task_history(board, task.id)
+            since = history[-1].parse_title()[0] if history else task.created
+            reason = "no session holds it; `task start` takes it and `task release` frees it"
+        stalled.append(StalledTask(make_task_view(task, graph, claims), since, reason))
+        if len(stalled) == MAX_STATUS_TASKS:
+            break
+    return stalled
+
+
+def _find_task_ids_changed_since(board: Board, moment: datetime) -> set[str]:
+    """Return the ids of the tasks that have an entry in the board's Log at or after `moment`."""
+    day = f"{moment:%Y-%m-%d}"
+    records = takewhile(lambda record: record.day >= day, log.iter_newest_first(board))
+    return {
+        record.heading.get_property("WORK_ID")
+        for record in records
+        if record.day > day or (record.parse_title()[0] or moment) >= moment
+    }
+
+
+def list_dependents(graph: TaskGraph, task: OrgTask) -> list[OrgTask]:
+    """Return the tasks on the same board that depend directly on `task`, each once."""
+    tasks = list(graph.board.tasks.values())
+    links = graph.board.dependency_index
+    positions = links.dependents[links.position_by_id[task.id]]
+    return [tasks[position] for position in dict.fromkeys(positions)]
+
+
+def cluster_tasks(
+    tasks: Sequence[OrgTask], linked_to: Callable[[OrgTask], Iterable[OrgTask]], page_size: int
+) -> Iterator[OrgTask]:
+    """Yield each task once, breadth first along its links, starting afresh on every page."""
+    remaining = set(tasks)
+    count = 0
+    for seed in tasks:
+        queue = deque([seed])
+        while queue:
+            task = queue.popleft()
+            if task in remaining:
+                remaining.remove(task)
+                yield task
+                queue.extend(linked_to(task))
+                count += 1
+                if count % page_size == 0:
+                    break
+
+
+def list_journal_captures(store: TaskStore) -> list[Capture]:
+    """Return every entry of the journal as a `Capture`, whatever its project."""
+    outline = files.load_org_file(store.resolver.locations.journal).outline
+    return [
+        make_capture_view(entry, journal.entry_project(entry), parse_org_time(time))
+        for entry, time in journal.iter_entries(outline)
+    ]
