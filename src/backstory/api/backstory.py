@@ -9,13 +9,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from backstory.core.errors import BackstoryError
 from backstory.core.paths import Environment
+from backstory.core.settings import load_settings
 from backstory.core.time import aware_or_now
 from backstory.history.access import (
     HISTORY_WRITE_TIMEOUT,
     guard_history_access,
     wrap_history_errors,
 )
+from backstory.projects.model import has_memory
 from backstory.store.request import OWNER, Request
 from backstory.store.state import is_switched_on, set_switch
 
@@ -211,9 +214,26 @@ class Backstory:
         the embeddings of the `semantic` extra to the background job. If `vectors` is a function,
         it is called with the number embedded so far and the total.
         """
-        from backstory.jobs.upkeep import index_everything
+        from backstory.jobs.index import index_history
+        from backstory.search.semantic.models import is_semantic_enabled
 
-        return index_everything(self._request, timeout=wait, progress=progress, vectors=vectors)
+        request = self._request
+        with guard_history_access(request):
+            report = index_history(
+                self.environment, timeout=wait, request=request, progress=progress
+            )
+        try:
+            if has_memory(request):
+                from backstory.jobs.upkeep import run_memory_maintenance
+
+                run_memory_maintenance(request.for_maintenance())
+        except BackstoryError as error:
+            request.notify(f"Tasks, captures and facts were passed over: {error}")
+        if vectors and is_semantic_enabled(load_settings(self.environment.config_file)):
+            from backstory.search.semantic.vectors import embed_history
+
+            embed_history(request, progress=vectors if callable(vectors) else None)
+        return report
 
     def search(
         self,

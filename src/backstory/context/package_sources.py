@@ -180,14 +180,14 @@ def _list_builtin_sources(store: TaskStore, task: Task) -> list[PackageSource]:
 
 
 @cache
-def _find_plugins() -> list["EntryPoint"]:
+def _find_plugins() -> list[EntryPoint]:
     """Return the entry points of the installed packages that add a source."""
     from importlib.metadata import entry_points  # Slow to import, and only `next` needs it.
 
     return list(entry_points(group=PACKAGE_SOURCES_GROUP))
 
 
-def _gather_from_plugin(plugin: "EntryPoint", task: Task) -> Iterable[str]:
+def _gather_from_plugin(plugin: EntryPoint, task: Task) -> Iterable[str]:
     gather: GatherItems = plugin.load()
     return gather(task)
 

@@ -10,7 +10,6 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
 
 from backstory.core.errors import BadInput
 
@@ -97,6 +96,8 @@ def uri_to_path(uri: str) -> str:
     """Convert a `file://` or `vscode-remote://` URI to a path. Other text is returned as it is."""
     if not re.match(r"(?:file|vscode-remote)://", uri):
         return uri
+    from urllib.parse import unquote, urlsplit  # Every hook imports this module.
+
     with suppress(ValueError):
         return strip_slash_before_drive(unquote(urlsplit(uri).path))
     return ""

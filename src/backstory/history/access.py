@@ -4,6 +4,8 @@ Commands about history are for the store's owner only, and report SQLite's error
 Other features must work without history, so they use `query_history`, which has a fallback.
 """
 
+from __future__ import annotations
+
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -18,12 +20,12 @@ from backstory.core.paths import Environment
 from backstory.core.settings import Settings, load_settings
 from backstory.core.time import from_milliseconds, to_milliseconds
 from backstory.history.reader import History, Session
-from backstory.projects.request_context import RequestContext
 from backstory.store.history_db import REPAIR_HINT, is_corruption_error, open_history_for_reading
 from backstory.store.request import Request, check_limit, to_millisecond_range
 
 if TYPE_CHECKING:
     from backstory.history.live import LiveSession
+    from backstory.projects.request_context import RequestContext
 
 
 T = TypeVar("T")
@@ -125,7 +127,7 @@ def query_history(ctx: RequestContext, query: Callable[[History], T], default: T
 
 
 def query_live_session(
-    ctx: RequestContext, name: str, query: "Callable[[LiveSession], T]", default: T
+    ctx: RequestContext, name: str, query: Callable[[LiveSession], T], default: T
 ) -> T:
     """Return `query` applied to the named session, or `default` if the archive cannot be used."""
     from backstory.history.live import LiveSession
@@ -151,6 +153,8 @@ def resolve_history_project(request: Request, history: History, name_or_path: st
     """Return the name of the project meant, which may have tasks but no sessions."""
     if name := history.projects.find_by_name_or_path(name_or_path):
         return name
+    from backstory.projects.request_context import RequestContext  # A search rarely needs it.
+
     resolver = RequestContext(request).resolver
     return resolver.require(resolver.resolve(name_or_path))
 

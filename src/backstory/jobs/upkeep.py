@@ -1,29 +1,22 @@
 """Keep `memory/` in order: `consolidate` on request, and a lighter round after each turn."""
 
 import time
-from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
 from backstory.core.errors import BackstoryError, BadInput, LockBusy, ModelError, StoreError
 from backstory.core.files import path_exists
-from backstory.core.settings import load_settings
 from backstory.facts.consolidate import ConsolidateResult, consolidate_facts
 from backstory.facts.index import FactIndex
 from backstory.facts.store import FactStore
 from backstory.facts.writer import FactWriter, commit_memory_changes
-from backstory.history.access import guard_history_access
-from backstory.history.ingest import IndexProgress
 from backstory.jobs.index import (
-    IndexReport,
-    index_history,
     lock_and_update_digests,
     summarize_pending,
 )
-from backstory.projects.model import has_memory
 from backstory.projects.request_context import RequestContext
 from backstory.search.refresh import refresh_board_index
 from backstory.search.semantic.models import SemanticModels, is_semantic_enabled
-from backstory.search.semantic.vectors import MemoryVectors, embed_history, has_missing_vectors
+from backstory.search.semantic.vectors import MemoryVectors, has_missing_vectors
 from backstory.store.memory_index import MemoryIndex, query_memory_index
 from backstory.store.request import Request
 from backstory.store.transaction import memory_lock
@@ -91,31 +84,6 @@ def run_memory_maintenance(request: Request, deadline: float | None = None) -> N
     if deadline and task_store.settings.facts_from_sessions:
         _extract_observations(request, deadline)
         _commit_and_promote(request)
-
-
-def index_everything(
-    request: Request,
-    *,
-    timeout: float,
-    progress: Callable[[IndexProgress], None] | None,
-    vectors: bool | Callable[[int, int], None],
-) -> IndexReport:
-    """Index the history, then tasks, captures and facts, then the history's vectors.
-
-    `vectors` is False to skip the last step, or a function to report that step's progress to.
-    """
-    with guard_history_access(request):
-        report = index_history(
-            request.environment, timeout=timeout, request=request, progress=progress
-        )
-    try:
-        if has_memory(request):
-            run_memory_maintenance(request.for_maintenance())
-    except BackstoryError as error:
-        request.notify(f"Tasks, captures and facts were passed over: {error}")
-    if vectors and is_semantic_enabled(load_settings(request.environment.config_file)):
-        embed_history(request, progress=vectors if callable(vectors) else None)
-    return report
 
 
 def _clean_captures(task_store: TaskStore, project: str, *, dry_run: bool) -> list[str]:

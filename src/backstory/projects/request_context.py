@@ -9,12 +9,6 @@ from backstory.core.paths import Environment
 from backstory.core.settings import Settings, load_settings
 from backstory.core.time import aware_or_now, to_milliseconds
 from backstory.projects.checkout import Checkout, clone_fingerprint, find_root_commit
-from backstory.projects.git_changes import (
-    build_citation,
-    describe_cited_changes,
-    has_file_mention,
-    parse_citation,
-)
 from backstory.projects.groups import Exclusions
 from backstory.projects.model import ProjectConfig, reject_secret_name
 from backstory.projects.resolve import ProjectResolver
@@ -244,6 +238,8 @@ def cite_project_files(ctx: RequestContext, project: str | None, text: str) -> s
 
     With no project, the files are looked for in the current one.
     """
+    from backstory.projects.git_changes import build_citation, has_file_mention
+
     if not has_file_mention(text):
         return ""
     name = project or ctx.resolver.current_project.name
@@ -257,6 +253,9 @@ def describe_staleness(ctx: RequestContext, cites: str) -> str:
 
     Return "" if none has, or if that cannot be told.
     """
+    # It loads `subprocess`, which most hooks do without.
+    from backstory.projects.git_changes import describe_cited_changes, parse_citation
+
     citation = parse_citation(cites)
     if not citation:
         return ""

@@ -4,7 +4,6 @@ The operating system releases a lock when its holder dies.
 """
 
 import os
-import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -32,6 +31,8 @@ def file_lock(path: Path, *, timeout: float) -> Iterator[None]:
 @contextmanager
 def backup_workspace(environment: Environment, *, timeout: float) -> Iterator[Path]:
     """Lock and yield an empty, private folder in the cache for a backup, and remove it after."""
+    import shutil  # Hooks use this module too.
+
     folder = environment.cache_dir / _BACKUP_FOLDER
     with file_lock(folder.with_suffix(".lock"), timeout=timeout):
         shutil.rmtree(folder, ignore_errors=True)

@@ -17,7 +17,6 @@ from backstory.core.errors import NoMatch, NotFound, join_names
 from backstory.core.text import shorten_line
 from backstory.core.time import from_milliseconds
 from backstory.history.access import query_history
-from backstory.history.analysis.activity import find_todos
 from backstory.history.reader import History
 from backstory.org import files
 from backstory.org.files import OrgFile
@@ -283,6 +282,8 @@ def find_task_suggestions(store: TaskStore) -> list[TaskSuggestion]:
 
     An item is left out if it is a task already, was dismissed, or a later session finished it.
     """
+    from backstory.history.analysis.activity import find_todos  # No other query needs it.
+
     board = store.get_board(store.project)
     seen_ids = {_make_suggestion_id(board.project, task.title) for task in board.tasks.values()}
     seen_ids.update(read_json_state(store.environment.state_dir / _DISMISSED_FILE))

@@ -3,13 +3,15 @@
 Nothing is run to find out.
 """
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from operator import itemgetter
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from backstory.agents.message import Message
 from backstory.core.text import shorten_line
@@ -31,7 +33,9 @@ from backstory.history.analysis.shell import (
     parse_shell_steps,
     to_absolute_path,
 )
-from backstory.history.live import TurnMessage
+
+if TYPE_CHECKING:
+    from backstory.history.live import TurnMessage
 
 _SHORT_HASH_CHARS = 8
 _COMMIT_COMMAND = re.compile(
