@@ -350,6 +350,26 @@ class Backstory:
 
         return build_why_report(self._request, session, limit)
 
+    # For Backstory's own interfaces.
+
+    def start_job_if_due(self) -> None:
+        """Start the background job that catches up on transcripts, unless one has just run."""
+        from backstory.store.transaction import launch_job_if_due
+
+        launch_job_if_due(self.environment)
+
+    def log_failure(self, where: str, error: Exception) -> None:
+        """Write an unexpected error to the log that `why` and `doctor` read."""
+        from backstory.store import log
+
+        log.report_error(self.environment.logs_dir, where, error)
+
+    def is_sync_pending(self) -> bool:
+        """Return whether a sync was interrupted while it was writing its result."""
+        from backstory.sync.apply import is_sync_pending
+
+        return is_sync_pending(self.environment)
+
     # Keeping facts and decisions true.
 
     def names_fact(self, ref: str) -> bool:

@@ -10,6 +10,7 @@ from backstory.core.settings import (
     Settings,
     find_settings_errors,
     flatten_toml,
+    load_settings,
     read_toml,
 )
 from backstory.projects.request_context import RequestContext
@@ -78,6 +79,24 @@ class ConfigAPI(OwnerAPI):
             write_setting(self._request.environment, key, None)
         else:
             require_known_setting(self._request.environment, key)
+
+    def has_model(self) -> bool:
+        """Return whether the settings choose a language model."""
+        from backstory.llm.client import configured_engine
+
+        return bool(configured_engine(load_settings(self.path)))
+
+    def find_installed_engine(self) -> str | None:
+        """Return `claude` or `codex`, whichever is installed and could write the digest."""
+        from backstory.llm.client import find_installed_engine
+
+        return find_installed_engine(self._request.environment)
+
+    def require_usable_engine(self, engine: str) -> None:
+        """Raise `BackstoryError` if `summarizer.engine` could not be set to `engine` and work."""
+        from backstory.llm.client import require_usable_engine
+
+        require_usable_engine(engine, load_settings(self.path), self._request.environment)
 
 
 def _get_value(settings: Settings, key: str) -> Any:

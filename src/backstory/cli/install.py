@@ -28,9 +28,6 @@ from backstory.install.clients import CLIENTS
 from backstory.install.installer import INSTALL_SCOPES, InstallChange
 from backstory.llm.client import (
     ENGINE_NAMES,
-    configured_engine,
-    find_installed_engine,
-    require_usable_engine,
 )
 from backstory.render import style
 
@@ -74,9 +71,9 @@ def setup(options: GlobalOptions, yes: bool, summarizer: str | None, dry_run: bo
 
     memory = Backstory.open(notify=options.warnings.append)
     settings = load_settings(memory.environment.config_file)
-    uses_model = bool(configured_engine(settings) or summarizer)
+    uses_model = memory.config.has_model() or bool(summarizer)
     if summarizer:
-        require_usable_engine(summarizer, settings, memory.environment)
+        memory.config.require_usable_engine(summarizer)
     sources = [source for source in memory.sources() if source.files]
     planned = memory.install(dry_run=True)
     stores = _find_stores_to_import(memory)
@@ -248,7 +245,7 @@ def _format_setup_plan(
 
 def _offer_model(options: GlobalOptions, memory: Backstory, *, may_ask: bool) -> str | None:
     """Explain that a model can write the digest, and return its engine if the user agrees."""
-    engine = find_installed_engine(memory.environment)
+    engine = memory.config.find_installed_engine()
     command = f"`backstory config set summarizer.engine {engine or 'auto'}`"
     offer = f"The digest is drawn from the record. A model can write it instead: {command}."
     click.echo(f"\n{offer}\n{_MODEL_PRIVACY_NOTICE}", err=options.json)

@@ -123,12 +123,12 @@ def import_store(options: GlobalOptions, tool: str | None, path: str | None, dry
     \b
     backstory import agendum ~/.agendum --dry-run
     """
-    from backstory.importers.registry import is_backup_tool
+    from backstory.importers.registry import BACKUP_TOOL
 
     memory = open_backstory(options)
     if tool is None or path is None:
         _list_importable_stores(options, memory, tool)
-    elif is_backup_tool(tool):
+    elif tool.strip().lower() == BACKUP_TOOL:
         click.get_current_context().invoke(restore, file=path, dry_run=dry_run)
     else:
         if options.project and _would_miss_project(memory, tool, path):
@@ -162,7 +162,6 @@ def sync(
     backstory sync git@example.com:me/memory.git
     backstory sync
     """
-    from backstory.sync.apply import is_sync_pending
 
     def approve_first_push(preview: SyncResult) -> bool:
         if yes:
@@ -176,7 +175,7 @@ def sync(
     except KeyboardInterrupt:
         raise BackstoryError(
             "Interrupted while writing. The next change or sync finishes that."
-            if is_sync_pending(memory.environment)
+            if memory.is_sync_pending()
             else "Interrupted. Nothing is half done here; run it again."
         ) from None
     print_result(options, result, format_sync_result(result))

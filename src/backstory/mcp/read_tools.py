@@ -26,7 +26,6 @@ from backstory.render.tasks import (
     format_capture_row,
     format_task_lines,
 )
-from backstory.store.transaction import launch_job_if_due
 from backstory.tasks.model import Capture
 
 _MAX_HITS = 30
@@ -38,7 +37,7 @@ def handle_search(
     """Search sessions, tasks, captures and facts, then start the background job if it is due."""
     memory = call.memory
     hits = memory.search(query, kind=kind, project=call.project, limit=min(limit or 5, _MAX_HITS))
-    launch_job_if_due(memory.environment)  # Nothing else updates the index for a hookless client.
+    memory.start_job_if_due()  # Nothing else updates the index for a hookless client.
     return ReplyText(format_hits(hits), is_recalled=bool(hits), page=page)
 
 

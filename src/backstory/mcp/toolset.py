@@ -19,7 +19,6 @@ from backstory.api.backstory import Backstory
 from backstory.core.errors import AccessDenied, BackstoryError, BadInput
 from backstory.core.text import shorten_line, wrap_in_frame
 from backstory.redaction.user_text import redact
-from backstory.store import log
 
 MAX_REPLY_BYTES = 4_000
 PAGE_BYTES = 3_200
@@ -159,7 +158,7 @@ def call_tool(
         return McpReply(shorten_line(redact(str(error)), _MAX_ERROR_CHARS), is_error=True)
     except Exception as error:
         traceback.print_exc()
-        log.report_error(call.memory.environment.logs_dir, f"mcp {name}", error)
+        call.memory.log_failure(f"mcp {name}", error)
         message = f"Backstory failed ({type(error).__name__}). Run `backstory why`."
         return McpReply(message, is_error=True)
 
