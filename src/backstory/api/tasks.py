@@ -10,8 +10,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from backstory.api.base import OwnerAPI
-from backstory.context.attempts import enforce_required_check, observe_check
-from backstory.context.package_sources import add_task_history, build_assignment
 from backstory.core.errors import BackstoryError, BadInput, NotFound
 from backstory.projects.git_changes import GitActivity
 from backstory.projects.request_context import RequestContext
@@ -218,6 +216,8 @@ class TasksAPI(OwnerAPI):
         `sources` adds sections to the package: each function takes the task and returns items of
         text. `closing` gives the package's last lines, in place of the commands that finish a task.
         """
+        from backstory.context.package_sources import build_assignment
+
         store_context = nullcontext(self._open_store()) if peek else self._lock_store()
         with store_context as store:
             board = store.get_board(store.project)
@@ -243,6 +243,8 @@ class TasksAPI(OwnerAPI):
         closing: GatherItems | None = None,
     ) -> Assignment:
         """Claim a task of your choice, and return it with its work package, as `next` would."""
+        from backstory.context.package_sources import build_assignment
+
         with self._lock_store() as store:
             board, org_task = store.resolve_task(task)
             board = claim_and_start(store, board, org_task)
@@ -272,6 +274,8 @@ class TasksAPI(OwnerAPI):
         them, unless `from_git` is False. `patterns` and `learnings` become facts of the project,
         with the task's tags and these `topics`.
         """
+        from backstory.context.attempts import enforce_required_check, observe_check
+
         # Git and the transcripts may be slow, so they are read before the lock is taken.
         unlocked_store = TaskStore(self._request.without_warnings())
         board, org_task = get_named_or_claimed_task(unlocked_store, task)
@@ -330,7 +334,11 @@ class TasksAPI(OwnerAPI):
         store = self._open_store()
         board, org_task = get_named_or_claimed_task(store, task)
         details = get_task_details(store, board, org_task)
-        return add_task_history(store, board, details) if with_record else details
+        if not with_record:
+            return details
+        from backstory.context.package_sources import add_task_history
+
+        return add_task_history(store, board, details)
 
     def suggestions(self) -> list[TaskSuggestion]:
         """Return the items that agents left unfinished in their own to-do lists in this project."""
@@ -532,6 +540,8 @@ def _change_state(
     elif state == CANCELLED:
         lifecycle.cancel(edit, task, reason)
     elif state == DONE:
+        from backstory.context.attempts import enforce_required_check, observe_check
+
         lifecycle.require_completable(task, graph, suggest_force=False)
         completion = observe_check(store, edit.board, task)
         enforce_required_check(store, task, completion)
