@@ -39,10 +39,9 @@ from backstory.tasks.store import TaskStore
 
 
 def run_fact_purge(request: Request, scope: str, names: list[str]) -> None:
-
-    desk = TaskStore(request.for_maintenance())
-    with recoverable(desk.environment, "purge", request.speaker, scope, *names):
-        erase_fact(desk, request.speaker, scope, names)
+    task_store = TaskStore(request.for_maintenance())
+    with recoverable(task_store.environment, "purge", request.speaker, scope, *names):
+        erase_fact(task_store, request.speaker, scope, names)
 
 
 class PurgeResult(NamedTuple):
@@ -58,7 +57,7 @@ class PurgeResult(NamedTuple):
 class _Traces:
     """What git and the folder have of these files. A guest's are looked for in their own scope."""
 
-    def __init__(self, speaker: FactStore, shelf: FactFolder, names: Sequence[str]) -> None:
+    def __init__(self, speaker: FactStore, fact_folder: FactFolder, names: Sequence[str]) -> None:
         repository = GitRepository(speaker.ctx.environment.memory_dir)
         self.commits = repository.log(["--all"], [])[::-1]
         changes = [
@@ -67,14 +66,16 @@ class _Traces:
         self.contents = repository.read_blobs(one.after for one in changes)
         self.of_facts = {(one.path, one.after) for one in changes if one.after}
         unsaved, tip = [], repository.resolve(HEAD)
-        for holder, name in product([*speaker.unused_folders(shelf), shelf], names):
+        for holder, name in product([*speaker.unused_folders(fact_folder), fact_folder], names):
             if (content := holder.try_read_file(name)) is not None:
                 self.contents[id := blob_id(content, tip)] = content
-                unsaved.append(GitFileChange(shelf.git_path(name), "", id))
+                unsaved.append(GitFileChange(fact_folder.git_path(name), "", id))
 
         def is_in_reach(path: str) -> bool:
             return bool(
-                parse_fact_path(path) if speaker.is_owner else shelf.filename_from_git_path(path)
+                parse_fact_path(path)
+                if speaker.is_owner
+                else fact_folder.filename_from_git_path(path)
             )
 
         steps = [
@@ -83,11 +84,11 @@ class _Traces:
         ]
         present = {
             f"{folder}/{name}"
-            for one in (speaker.all_folders() if speaker.is_owner else [shelf])
+            for one in (speaker.all_folders() if speaker.is_owner else [fact_folder])
             for name in one.list_filenames()
             for folder in one.git_folders
         }
-        paths = [[f"{folder}/{name}" for folder in shelf.git_folders] for name in names]
+        paths = [[f"{folder}/{name}" for folder in fact_folder.git_folders] for name in names]
         runs = FactLineage(steps, self.contents, present).find_chains(paths)
         self.versions = {(run.path, id) for run in runs for id in run.blob_ids}
         read = (_read(self.contents.get(id, b"")) for run in runs for id in run.blob_ids[::-1])
@@ -115,34 +116,40 @@ def purge_fact(request: Request, fact: str, scope: str | None) -> PurgeResult:
     """Erase a fact from its folder, the evidence, the index and the local git history."""
 
     with open_fact_writer(request) as writer:
-        shelf, names, purged = plan_purge(writer.fact_store, fact, scope)
-        run_fact_purge(request, shelf.scope, names)
+        fact_folder, names, purged = plan_purge(writer.fact_store, fact, scope)
+        run_fact_purge(request, fact_folder.scope, names)
     return purged
 
 
 def plan_purge(
-    shelves: FactStore, given: str, scope: str | None
+    fact_store: FactStore, given: str, scope: str | None
 ) -> tuple[FactFolder, list[str], PurgeResult]:
     """It may be broken, deleted by hand, or no more than an observation."""
-    require_readable(shelves.ctx.environment)
-    versions, evidence = FactHistory(shelves), ObservationStore(shelves.ctx.environment.state_dir)
+    require_readable(fact_store.ctx.environment)
+    versions, evidence = (
+        FactHistory(fact_store),
+        ObservationStore(fact_store.ctx.environment.state_dir),
+    )
 
-    def elsewhere(shelf: FactFolder, slug: str) -> str | None:
+    def elsewhere(fact_folder: FactFolder, slug: str) -> str | None:
         seen = any(
-            one.scope == shelf.key and slug in (one.slug, one.id) for one in evidence.observations
+            one.scope == fact_folder.key and slug in (one.slug, one.id)
+            for one in evidence.observations
         )
-        unused = next((one.find_filename(slug) for one in shelves.unused_folders(shelf)), None)
+        unused = next(
+            (one.find_filename(slug) for one in fact_store.unused_folders(fact_folder)), None
+        )
         return (
             unused
-            or versions.find_former_file(shelf, slug)
+            or versions.find_former_file(fact_folder, slug)
             or (slug + FACT_SUFFIX if seen else None)
         )
 
-    shelf, name = shelves.find(given, scope, elsewhere)
-    shelves.check_writable(shelf)
+    fact_folder, name = fact_store.find(given, scope, elsewhere)
+    fact_store.check_writable(fact_folder)
     require_erasable(versions.repository)
     facts, slugs = (
-        shelves.query_index([shelf], lambda index: index.list_facts(shelf)),
+        fact_store.query_index([fact_folder], lambda index: index.list_facts(fact_folder)),
         [slug_from_filename(name)],
     )
     for slug in slugs:  # It grows on the way.
@@ -150,22 +157,22 @@ def plan_purge(
             one for one in facts if (one.superseded_by, one.archived_reason) == (slug, DUPLICATE)
         )
         slugs += [one.slug for one in folded if one.slug not in slugs]
-    names = [name, *filter(None, map(shelf.find_filename, slugs[1:]))]
-    traces = _Traces(shelves, shelf, names)
+    names = [name, *filter(None, map(fact_folder.find_filename, slugs[1:]))]
+    traces = _Traces(fact_store, fact_folder, names)
     said = [one.description for one in facts if one.slug == slugs[0]] + traces.said
-    refs = [make_fact_ref(shelf.scope, one) for one in slugs]
-    renamed = {make_fact_ref(scope, slug) for scope in shelf.former_scopes for slug in slugs}
+    refs = [make_fact_ref(fact_folder.scope, one) for one in slugs]
+    renamed = {make_fact_ref(scope, slug) for scope in fact_folder.former_scopes for slug in slugs}
     refs += sorted(map(redact, traces.refs - renamed - set(refs)))
-    copies = [redact(str(path)) for one in names for path in shelf.find_stray_copies(one)]
+    copies = [redact(str(path)) for one in names for path in fact_folder.find_stray_copies(one)]
     return (
-        shelf,
+        fact_folder,
         names,
-        PurgeResult(refs, next(iter(said), ""), shelf.trusted_hashes is not None, copies),
+        PurgeResult(refs, next(iter(said), ""), fact_folder.trusted_hashes is not None, copies),
     )
 
 
 def erase_fact(
-    at: RequestContext,
+    ctx: RequestContext,
     speaker: str,
     scope: str,
     names: Sequence[str],
@@ -176,12 +183,12 @@ def erase_fact(
 
     The caller holds the lock. What another machine has purged is no news, and has its tombstone.
     """
-    environment, writer = at.environment, FactWriter(FactStore(at))
-    asking = FactStore(RequestContext(at.request._replace(principal=speaker)))
-    shelf, repository = writer.fact_store.folder_for(scope), writer.repository
-    traces = _Traces(asking, shelf, names)
-    tombstone = _bury(writer, shelf, names, traces) if write_tombstone else {}
-    _drop_doubts(writer, shelf, traces)
+    environment, writer = ctx.environment, FactWriter(FactStore(ctx))
+    asking = FactStore(RequestContext(ctx.request._replace(principal=speaker)))
+    fact_folder, repository = writer.fact_store.folder_for(scope), writer.repository
+    traces = _Traces(asking, fact_folder, names)
+    tombstone = _bury(writer, fact_folder, names, traces) if write_tombstone else {}
+    _drop_doubts(writer, fact_folder, traces)
     shutil.rmtree(environment.sync_temp_dir, ignore_errors=True)
     InjectionLog(environment).erase(traces.refs)
     # An error's message may quote anything.
@@ -193,30 +200,30 @@ def erase_fact(
         commit.id
         for commit in traces.touching()
         if asking.is_owner
-        or all(shelf.filename_from_git_path(one.path) for one in commit.changes)
+        or all(fact_folder.filename_from_git_path(one.path) for one in commit.changes)
         or words & statements.significant_words(commit.message)
     }
     erase_file_versions(repository, traces.versions, dict(_relinked(traces)), telling)
 
-    for holder in (*writer.fact_store.unused_folders(shelf), shelf):
+    for holder in (*writer.fact_store.unused_folders(fact_folder), fact_folder):
         for name in names:
             (holder.path / name).unlink(missing_ok=True)
         remove_temp_files(holder.path)
-    if shelf.trusted_hashes is not None:
-        at.resolver.trust.forget_facts(
-            shelf.path.parent,
+    if fact_folder.trusted_hashes is not None:
+        ctx.resolver.trust.forget_facts(
+            fact_folder.path.parent,
             [*names, *(ref.rpartition("/")[2] + FACT_SUFFIX for ref in traces.refs)],
         )
-    shelves = writer.fact_store.all_folders()
+    folders = writer.fact_store.all_folders()
     query_memory_index(
-        environment.cache_dir, lambda index: FactIndex(index).refresh(shelves, drop_others=True)
+        environment.cache_dir, lambda index: FactIndex(index).refresh(folders, drop_others=True)
     )
     scrub_memory_index(environment.cache_dir)
     repository.commit(tombstone, "Leave a tombstone", writer.now)
 
 
 def _bury(
-    writer: FactWriter, shelf: FactFolder, names: Sequence[str], traces: _Traces
+    writer: FactWriter, fact_folder: FactFolder, names: Sequence[str], traces: _Traces
 ) -> dict[str, bytes]:
     """Write the tombstone, and the record by which other machines purge it too."""
     environment = writer.ctx.environment
@@ -227,13 +234,13 @@ def _bury(
     said = [
         one.description
         for one in evidence.observations
-        if one.scope == shelf.key and slugs & {one.slug, one.id}
+        if one.scope == fact_folder.key and slugs & {one.slug, one.id}
     ]
     gists = map(statements.normalize_statement, said + traces.said)
     init_memory_folder(environment)
     path, content = tombstones.build_tombstone_file(
         environment.memory_dir,
-        shelf.key,
+        fact_folder.key,
         slug_from_filename(names[0]),
         [*slugs, *gists],
         writer.now,
@@ -242,14 +249,16 @@ def _bury(
         mark
         for file, id in traces.versions
         for mark in fact_purge_hashes(
-            shelf.key, slug_from_filename(file.rpartition("/")[2]), traces.contents.get(id, b"")
+            fact_folder.key,
+            slug_from_filename(file.rpartition("/")[2]),
+            traces.contents.get(id, b""),
         )
     )
-    for name in {*shelf.list_filenames()} - {
+    for name in {*fact_folder.list_filenames()} - {
         *names
     }:  # A copy that stays here must stay everywhere.
         marks -= fact_purge_hashes(
-            shelf.key, slug_from_filename(name), shelf.try_read_file(name) or b""
+            fact_folder.key, slug_from_filename(name), fact_folder.try_read_file(name) or b""
         )
     written = dict([(path, content), PurgeRecord(writer.now, marks).to_file()])
     for path, content in written.items():
@@ -257,23 +266,23 @@ def _bury(
     return written
 
 
-def _drop_doubts(writer: FactWriter, shelf: FactFolder, traces: _Traces) -> None:
+def _drop_doubts(writer: FactWriter, fact_folder: FactFolder, traces: _Traces) -> None:
     """Take what is buried out of the evidence and the queue."""
     environment = writer.ctx.environment
     slugs, queue = (
         {ref.rpartition("/")[2] for ref in traces.refs},
         ReviewQueue(environment.state_dir),
     )
-    queue.remove_where(lambda one: one.scope == shelf.key and not slugs.isdisjoint(one.facts))
+    queue.remove_where(lambda one: one.scope == fact_folder.key and not slugs.isdisjoint(one.facts))
     queue.save()
     buried = tombstones.Tombstones(environment.memory_dir)
-    buried.add(shelf.key, map(statements.normalize_statement, traces.said))
-    buried.drop_observations(environment.state_dir, {shelf.key: shelf.all_keys})
+    buried.add(fact_folder.key, map(statements.normalize_statement, traces.said))
+    buried.drop_observations(environment.state_dir, {fact_folder.key: fact_folder.all_keys})
 
 
 def remove_fact_links(writer: FactWriter, refs: set[str]) -> None:
-    for shelf in writer.fact_store.readable_folders():
-        for fact in writer.fact_store.list_facts([shelf]):
+    for fact_folder in writer.fact_store.readable_folders():
+        for fact in writer.fact_store.list_facts([fact_folder]):
             if fact.ref not in refs and (links := fact.changes_to_unlink(refs)):
                 with suppress(BackstoryError):
                     writer.update(writer.load(*writer.fact_store.find(fact.ref)), links)

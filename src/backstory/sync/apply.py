@@ -50,10 +50,9 @@ def replace_project_ids(state: Path, ids: Mapping[str, str]) -> None:
             write_atomically(path, changed.encode())
 
 
-def run_sync_apply(desk: TaskStore) -> None:
-
-    with recoverable(desk.environment, "sync"):
-        finish_sync_plan(desk)
+def run_sync_apply(task_store: TaskStore) -> None:
+    with recoverable(task_store.environment, "sync"):
+        finish_sync_plan(task_store)
 
 
 class SyncPlan(msgspec.Struct):
@@ -80,7 +79,7 @@ def is_sync_pending(environment: Environment) -> bool:
 
 
 def build_sync_plan(
-    desk: TaskStore, before: MemoryFiles, after: MemoryFiles, ref: str, base: MemoryFiles
+    task_store: TaskStore, before: MemoryFiles, after: MemoryFiles, ref: str, base: MemoryFiles
 ) -> SyncPlan:
     """`base` is kept under `ref`, less whatever has been purged since it was made."""
     old, new = projects.list_project_versions(before), projects.list_project_versions(after)
@@ -90,7 +89,7 @@ def build_sync_plan(
         for one in (*projects.list_project_versions(base), *old)
     }
     news = find_unseen_purges(before, after)
-    facts = _purged_here(desk, news, keys) if any(one.marks for one in news) else {}
+    facts = _purged_here(task_store, news, keys) if any(one.marks for one in news) else {}
     gone = {
         f"{scope}/{scopes.FACTS_SUBFOLDER}/{name}"
         for scope, names in facts.items()
@@ -114,37 +113,39 @@ def build_sync_plan(
 
 
 def _purged_here(
-    desk: TaskStore, news: list[PurgeRecord], keys: Mapping[str, list[str]]
+    task_store: TaskStore, news: list[PurgeRecord], keys: Mapping[str, list[str]]
 ) -> dict[str, list[str]]:
     """Also those that are only in the history."""
-    repository = GitRepository(desk.environment.memory_dir)
+    repository = GitRepository(task_store.environment.memory_dir)
     changes = (one for commit in repository.log(["--all"], []) for one in commit.changes)
     versions = {(one.path, one.after) for one in changes if one.after and parse_fact_path(one.path)}
     contents, found = repository.read_blobs(id for _, id in versions), {}
-    for shelf in FactStore(desk).readable_folders():
-        held = [(name, shelf.try_read_file(name)) for name in shelf.list_filenames()]
+    for fact_folder in FactStore(task_store).readable_folders():
+        held = [(name, fact_folder.try_read_file(name)) for name in fact_folder.list_filenames()]
         # In a repository, another fact that has the name by now could not be put back.
-        taken = set(shelf.list_filenames()) if shelf.trusted_hashes is not None else set()
-        earlier = ((shelf.filename_from_git_path(path), id) for path, id in versions)
+        taken = (
+            set(fact_folder.list_filenames()) if fact_folder.trusted_hashes is not None else set()
+        )
+        earlier = ((fact_folder.filename_from_git_path(path), id) for path, id in versions)
         held += [(name, contents.get(id)) for name, id in earlier if name and name not in taken]
-        known = keys.get(shelf.scope, [shelf.key])
+        known = keys.get(fact_folder.scope, [fact_folder.key])
         if names := {
             n
             for n, text in held
             if text and is_purged_fact(news, known, slug_from_filename(n), text)
         }:
-            found[shelf.scope] = sorted(names)
+            found[fact_folder.scope] = sorted(names)
     return found
 
 
-def list_erased_refs(desk: TaskStore, plan: SyncPlan) -> list[str]:
+def list_erased_refs(task_store: TaskStore, plan: SyncPlan) -> list[str]:
     """Asked before it is carried out."""
     found = [
         make_fact_ref(scope, slug_from_filename(name))
         for scope, names in plan.facts.items()
         for name in names
     ]
-    for board in desk.iter_boards() if plan.captures or plan.checks else ():
+    for board in task_store.iter_boards() if plan.captures or plan.checks else ():
         found += [f"capture:{id}" for id in board.captures if id in plan.captures]
         found += [
             f"check:{id}" for id, one in board.tasks.items() if observed_session(one) in plan.checks
@@ -152,20 +153,20 @@ def list_erased_refs(desk: TaskStore, plan: SyncPlan) -> list[str]:
     return [*map(redact, found)]
 
 
-def apply_sync_plan(desk: TaskStore, plan: SyncPlan) -> None:
+def apply_sync_plan(task_store: TaskStore, plan: SyncPlan) -> None:
     if plan.changes:
-        commit_memory_changes(FactWriter(FactStore(desk)))
-    remove_temp_files(_file(desk.environment))
-    write_atomically(_file(desk.environment), msgspec.msgpack.encode(plan))
-    run_sync_apply(desk)
+        commit_memory_changes(FactWriter(FactStore(task_store)))
+    remove_temp_files(_file(task_store.environment))
+    write_atomically(_file(task_store.environment), msgspec.msgpack.encode(plan))
+    run_sync_apply(task_store)
 
 
-def finish_sync_plan(desk: TaskStore) -> None:
+def finish_sync_plan(task_store: TaskStore) -> None:
     """Safe to run again."""
-    path = _file(desk.environment)
+    path = _file(task_store.environment)
     if path.exists():
         try:
-            _finish(desk, msgspec.msgpack.decode(path.read_bytes(), type=SyncPlan))
+            _finish(task_store, msgspec.msgpack.decode(path.read_bytes(), type=SyncPlan))
         except Exception as error:
             if not is_transient_failure(error):
                 path.unlink()  # Nobody will take it up again, and a purge must reach its text.
@@ -173,13 +174,16 @@ def finish_sync_plan(desk: TaskStore) -> None:
         path.unlink()
 
 
-def _finish(desk: TaskStore, plan: SyncPlan) -> None:
-    environment, repository = desk.environment, GitRepository(desk.environment.memory_dir)
+def _finish(task_store: TaskStore, plan: SyncPlan) -> None:
+    environment, repository = (
+        task_store.environment,
+        GitRepository(task_store.environment.memory_dir),
+    )
     # A purge's record is written after it has been carried out, or it would count as heard.
     for scope, names in plan.facts.items():
-        erase_fact(desk, desk.request.speaker, scope, names, write_tombstone=False)
+        erase_fact(task_store, task_store.request.speaker, scope, names, write_tombstone=False)
     if plan.captures or plan.checks:
-        erase_from_boards(desk, plan.captures, plan.checks)
+        erase_from_boards(task_store, plan.captures, plan.checks)
     for path, (before, after) in sorted(plan.changes.items(), key=lambda one: one[1][1] is None):
         _write(environment.memory_dir, path, before, after)
     _clear_folders(environment.memory_dir, plan)
@@ -187,15 +191,17 @@ def _finish(desk: TaskStore, plan: SyncPlan) -> None:
         None, (environment.state_dir, environment.path_from_variable("ORG_AGENT_MEMORY_STATE_DIR"))
     ):
         replace_project_ids(state, plan.ids)
-    desk.reload_projects()
+    task_store.reload_projects()
     if plan.changes:
-        commit_memory_changes(FactWriter(FactStore(desk)), "Merge changes from another machine")
+        commit_memory_changes(
+            FactWriter(FactStore(task_store)), "Merge changes from another machine"
+        )
     if any(map(is_purge_path, plan.changes)):
         # What was purged elsewhere may be no more than an observation here.
-        keys = {one.key: one.all_keys for one in FactStore(desk).readable_folders()}
+        keys = {one.key: one.all_keys for one in FactStore(task_store).readable_folders()}
         tombstones.Tombstones(environment.memory_dir).drop_observations(environment.state_dir, keys)
     if plan.ref:
-        bases.save_base(repository, plan.ref, plan.base, desk.now)
+        bases.save_base(repository, plan.ref, plan.base, task_store.now)
         line = plan.ref.rpartition("-")[0]
         older = [
             ref for ref in list_base_refs(repository) if ref.startswith(line) and ref != plan.ref

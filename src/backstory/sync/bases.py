@@ -79,7 +79,8 @@ def choose_base_for_copy(
 ) -> MergeBase:
     """`line` has the pushes and the commits of another copy of `memory/`.
 
-    What it lacks only because that is `apart` there is left out of the base, and so is no deletion.
+    What it lacks only because that is `stored_elsewhere` there is left out of the base, and so is
+    no deletion.
     """
     latest = _latest(repository, line, own_commits)
     if shared and shared.time > _time_of(repository, latest):

@@ -228,32 +228,32 @@ def _recounted(file: files.OrgFile, outline: Outline, places: Container[int | No
 class _Everywhere:
     """The files in use, by their paths in `memory/`, wherever they are really kept."""
 
-    def __init__(self, desk: TaskStore) -> None:
-        directory = desk.resolver
-        self.files = dict(read_memory_files(desk.environment.memory_dir))
+    def __init__(self, task_store: TaskStore) -> None:
+        resolver = task_store.resolver
+        self.files = dict(read_memory_files(task_store.environment.memory_dir))
         self.real: dict[str, Path] = {}
         self.facts: dict[str, tuple[FactFolder, str]] = {}
-        for name in directory.project_names:
+        for name in resolver.project_names:
             with suppress(BackstoryError):
-                path, real = f"projects/{name}/{name}.org", directory.board_path(name)
-                if path not in self.files or real != desk.environment.memory_dir / path:
+                path, real = f"projects/{name}/{name}.org", resolver.board_path(name)
+                if path not in self.files or real != task_store.environment.memory_dir / path:
                     self.files[path], self.real[path] = files.read_org_bytes(real) or b"", real
-        for shelf in FactStore(desk).readable_folders():
-            for name in shelf.list_filenames():
-                self.facts[shelf.git_path(name)] = (shelf, name)
-                if shelf.trusted_hashes is not None:
-                    self.files[shelf.git_path(name)] = shelf.try_read_file(name) or b""
+        for fact_folder in FactStore(task_store).readable_folders():
+            for name in fact_folder.list_filenames():
+                self.facts[fact_folder.git_path(name)] = (fact_folder, name)
+                if fact_folder.trusted_hashes is not None:
+                    self.files[fact_folder.git_path(name)] = fact_folder.try_read_file(name) or b""
 
 
-def list_sync_conflicts(desk: TaskStore) -> list[MergeConflict]:
-    return list_merge_conflicts(_Everywhere(desk).files)
+def list_sync_conflicts(task_store: TaskStore) -> list[MergeConflict]:
+    return list_merge_conflicts(_Everywhere(task_store).files)
 
 
 def resolve_sync_conflict(request: Request, id: str, keep: str) -> MergeConflict:
     request.require_owner()
     with memory_lock(request):
-        desk = TaskStore(request)
-        held, writer = _Everywhere(desk), FactWriter(FactStore(desk))
+        task_store = TaskStore(request)
+        held, writer = _Everywhere(task_store), FactWriter(FactStore(task_store))
         found = {
             one.id: (one, how)
             for one, how in iter_conflict_resolvers(held.files)
@@ -269,7 +269,7 @@ def resolve_sync_conflict(request: Request, id: str, keep: str) -> MergeConflict
         changes = how(keep == "b")
         commit_memory_changes(writer)
         for path, content in changes.items():
-            real = held.real.get(path, desk.environment.memory_dir / path)
+            real = held.real.get(path, task_store.environment.memory_dir / path)
             if path in held.facts:
                 writer.stage(*held.facts[path], held.files[path], content, mark_trusted=False)
             elif content is None:

@@ -35,21 +35,21 @@ class LocalSnapshot(NamedTuple):
     outgoing: dict[str, bytes]
 
 
-def read_syncable_files(at: RequestContext) -> dict[str, bytes]:
+def read_syncable_files(ctx: RequestContext) -> dict[str, bytes]:
     return {
-        path: text for path, text in read_memory_files(at.environment.memory_dir) if can_sync(path)
+        path: text for path, text in read_memory_files(ctx.environment.memory_dir) if can_sync(path)
     }
 
 
 def take_local_snapshot(
-    at: RequestContext, base: MemoryFiles, notify: Callable[[str], None]
+    ctx: RequestContext, base: MemoryFiles, notify: Callable[[str], None]
 ) -> LocalSnapshot:
     """A file that is held back stands as it was in `base`, so that it is not taken for deleted."""
-    memory, files = at.environment.memory_dir, read_syncable_files(at)
+    memory, files = ctx.environment.memory_dir, read_syncable_files(ctx)
     for path, content in files.items():
         if path.endswith(".org") and b"<<<<<<< " in content:
             check_org_writable(parse_org_file(memory / path, content))
-    ignored, absent = GitRepository(memory).ignored_files(), dict(_absent(at, base, files))
+    ignored, absent = GitRepository(memory).ignored_files(), dict(_absent(ctx, base, files))
     offered = {path: text for path, text in files.items() if path not in ignored}
     offered |= {path: base[path] for path in ignored & base.keys()}
     return LocalSnapshot(
@@ -58,45 +58,45 @@ def take_local_snapshot(
 
 
 def _absent(
-    at: RequestContext, base: MemoryFiles, files: MemoryFiles
+    ctx: RequestContext, base: MemoryFiles, files: MemoryFiles
 ) -> Iterator[tuple[str, bytes]]:
     # A folder that has lost all its files is still a project, unless that has moved.
     renamed = projects.find_project_renames(base, files)
     bare = (
         f"projects/{name}/{PROJECT_FILE}"
-        for name in at.resolver.project_names
+        for name in ctx.resolver.project_names
         if name not in renamed
     )
     kept = {
         p: base[p]
         for p in bare
-        if p in base and at.resolver.get_config(projects.project_name_in_path(p))
+        if p in base and ctx.resolver.get_config(projects.project_name_in_path(p))
     }
     yield from ((path, text) for path, text in kept.items() if path not in files)
     renamed, apart = (
         projects.find_project_renames(base, files := kept | dict(files)),
-        list_moved_paths(at),
+        list_moved_paths(ctx),
     )
     for old, content in base.items():
         if (path := projects.path_after_rename(old, renamed)) in files:
             continue
         is_still_here = projects.project_name_in_path(old) in ("", *renamed)
-        if _may_be_there(at.environment.memory_dir / path) or (
+        if _may_be_there(ctx.environment.memory_dir / path) or (
             is_still_here and is_under_any(path, apart)
         ):
             yield path, content
 
 
-def list_moved_paths(at: RequestContext) -> list[str]:
+def list_moved_paths(ctx: RequestContext) -> list[str]:
     """The files and folders of `memory/` whose contents this machine keeps in another place."""
-    directory, journal = at.resolver, "journal.org"
-    found = [journal] * (directory.locations.journal != at.environment.memory_dir / journal)
-    if directory.locations.folder:
+    resolver, journal = ctx.resolver, "journal.org"
+    found = [journal] * (resolver.locations.journal != ctx.environment.memory_dir / journal)
+    if resolver.locations.folder:
         found += [
             f"projects/{name}/{name}.org"
-            for name in filter(directory.get_config, directory.project_names)
+            for name in filter(resolver.get_config, resolver.project_names)
         ]
-    return found + directory.folders_moved_to_repos()
+    return found + resolver.folders_moved_to_repos()
 
 
 def is_under_any(path: str, places: Sequence[str]) -> bool:
@@ -113,13 +113,15 @@ def _may_be_there(path: Path) -> bool:
         return True
 
 
-def list_unsynced_projects(at: RequestContext) -> list[str]:
+def list_unsynced_projects(ctx: RequestContext) -> list[str]:
     """The projects whose Org files are outside `memory/`."""
     found = []
-    for name in at.resolver.project_names:
+    for name in ctx.resolver.project_names:
         with suppress(BackstoryError):
-            path = at.resolver.board_path(name)
-            found += [name] * (path.exists() and not path.is_relative_to(at.environment.memory_dir))
+            path = ctx.resolver.board_path(name)
+            found += [name] * (
+                path.exists() and not path.is_relative_to(ctx.environment.memory_dir)
+            )
     return found
 
 
@@ -192,8 +194,8 @@ HISTORY_MEMBER, BUNDLE_MEMBER, SETTINGS_MEMBER, JOURNAL_MEMBER = (
 # Files that have left `memory/`, or have been emptied, without anybody deleting what was in them.
 #
 # A setting or the trust in a `.backstory/` says where such a file is. Once that is gone, a merge
-# would take the gap for a deletion, and carry it to every other machine. So these files are left out
-# of the merge's base, and come back from the other side.
+# would take the gap for a deletion, and carry it to every other machine. So these files are left
+# out of the merge's base, and come back from the other side.
 
 
 def drop_moved_files(
@@ -319,12 +321,12 @@ def _entries(path: str, content: bytes) -> Iterator[tuple[str, str]]:
                 yield "", one.title
 
 
-def files_only_in_last_sync(desk: TaskStore) -> dict[str, bytes]:
+def files_only_in_last_sync(task_store: TaskStore) -> dict[str, bytes]:
     """The files that the last sync had and `memory/` has not, which the next may bring back."""
     from backstory.store.git import read_last_synced
 
-    if not (synced := read_last_synced(GitRepository(desk.environment.memory_dir))):
+    if not (synced := read_last_synced(GitRepository(task_store.environment.memory_dir))):
         return {}
-    renamed = projects.find_project_renames(synced, here := read_syncable_files(desk))
+    renamed = projects.find_project_renames(synced, here := read_syncable_files(task_store))
     moved = {projects.path_after_rename(path, renamed): text for path, text in synced.items()}
     return {path: text for path, text in moved.items() if here.get(path) != text}

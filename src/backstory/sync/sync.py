@@ -149,8 +149,9 @@ def merge_from_repository(
 ) -> SyncResult:
     """Merge what is committed in another memory repository, or a bundle of one. Nothing is pushed.
 
-    Its earlier commits serve to find the base, and are not kept. `shared` serves if it is later.
-    `pushes` are those that it is known to have taken in. `apart` is as in a backup's manifest.
+    Its earlier commits serve to find the base, and are not kept. `common_base` serves if it is
+    later. `pushes` are those that it is known to have taken in. `stored_elsewhere` is `apart` in a
+    backup's manifest.
     """
     request.require_owner()
     url, repository = resolve_remote_url(request, git_url_or_path), _repository(request)
@@ -233,9 +234,9 @@ def _exchange(
 def _close_gaps(request: Request, merge: _Merge) -> None:
     """What was missing has come back, unless it is still kept elsewhere."""
     with memory_lock(request):
-        directory = TaskStore(request.for_maintenance()).resolver
-        left = set(directory.gaps.folders()) - set(merge.refilled)
-        directory.gaps.replace([*left, *directory.folders_moved_to_repos()])
+        resolver = TaskStore(request.for_maintenance()).resolver
+        left = set(resolver.gaps.folders()) - set(merge.refilled)
+        resolver.gaps.replace([*left, *resolver.folders_moved_to_repos()])
 
 
 def _merge(
@@ -247,16 +248,16 @@ def _merge(
     repository, arrived = _repository(request), there.read_files(tip, request.notify)
     check_remote_format(arrived, there.url)
     with memory_lock(request):
-        desk = TaskStore(request.for_maintenance())
+        task_store = TaskStore(request.for_maintenance())
         repository.require_no_merge()
         base, unlisted = choose_base(repository, arrived)
-        local = take_local_snapshot(desk, base, request.notify)
+        local = take_local_snapshot(task_store, base, request.notify)
         backups = [*map(bases.base_ref_name, bases.list_backup_refs(repository))]
-        news = [bases.base_ref_name(ref) for ref in unlisted if _follows(desk, local, ref)]
-        elsewhere, directory = list_unsynced_projects(desk), desk.resolver
-        gaps = sorted({*directory.gaps.folders()} - {*directory.folders_moved_to_repos()})
+        news = [bases.base_ref_name(ref) for ref in unlisted if _follows(task_store, local, ref)]
+        elsewhere, resolver = list_unsynced_projects(task_store), task_store.resolver
+        gaps = sorted({*resolver.gaps.folders()} - {*resolver.folders_moved_to_repos()})
         synced = read_last_synced(repository, exclude_remote=bases.remote_id_for(there.url))
-        apart = [*gaps, *list_moved_paths(desk)]
+        apart = [*gaps, *list_moved_paths(task_store)]
     theirs = filter_secret_files(arrived, base, there.url, request.notify)
     sides = [restore_emptied_files(base, side, request.notify) for side in (local.outgoing, theirs)]
     common = drop_moved_files(base, sides[0], gaps)
@@ -279,11 +280,11 @@ def _merge(
     return _Merge(local, theirs, merged, preview, backups, gaps, news)
 
 
-def _follows(desk: TaskStore, local: LocalSnapshot, backup: str) -> bool:
+def _follows(task_store: TaskStore, local: LocalSnapshot, backup: str) -> bool:
     """Not so if a file is lost, or held back at another version. It would pass for an edit."""
-    files = read_base(_repository(desk.request), backup)
+    files = read_base(_repository(task_store.request), backup)
     return (
-        take_local_snapshot(desk, files, lambda _: None).outgoing == local.outgoing
+        take_local_snapshot(task_store, files, lambda _: None).outgoing == local.outgoing
         and drop_lost_files(files, local.outgoing, lambda _: None) == files
     )
 
@@ -304,64 +305,66 @@ def _push(request: Request, there: Remote, tip: str, merge: _Merge, pushes: list
                 redact(f"Once merged, {path} seems to hold a secret. Nothing changed.")
             )
     with memory_lock(request):
-        desk = TaskStore(request.for_maintenance())
-        if find_unseen_purges(merge.local.files, read_syncable_files(desk)):
+        task_store = TaskStore(request.for_maintenance())
+        if find_unseen_purges(merge.local.files, read_syncable_files(task_store)):
             raise InterruptedByPurge
         # If the push lands and we never hear of it, this is what both sides then descend from.
         ref = make_base_ref(bases.remote_id_for(there.url), pushes[-1])
         base = bases.add_push_list(merge.local.outgoing, merge.backups)
-        bases.save_base(_repository(request), ref, base, desk.now)
+        bases.save_base(_repository(request), ref, base, task_store.now)
     there.push(tip, changes, pushes, request.clock(), drop_history=merge.preview.rewrote_remote)
 
 
 def _rehearse(request: Request, merge: _Merge) -> SyncResult:
-    desk, before = (
+    task_store, before = (
         TaskStore(request.for_maintenance()._replace(notify=lambda _: None)),
         merge.local.files,
     )
-    plan = build_sync_plan(desk, merge.local.absent | before, merge.merged, "", {})
-    erased = [*list_erased_refs(desk, plan), *find_overdue_purges(desk).refs]
+    plan = build_sync_plan(task_store, merge.local.absent | before, merge.merged, "", {})
+    erased = [*list_erased_refs(task_store, plan), *find_overdue_purges(task_store).refs]
     return replace(merge.preview, erased=[*dict.fromkeys(erased)], dry_run=True)
 
 
 def _arrive(request: Request, merge: _Merge, ref: str, base: MemoryFiles) -> SyncResult:
     """What was written here meanwhile stays, and leaves with the next sync."""
     with memory_lock(request):
-        desk = TaskStore(request.for_maintenance()._replace(notify=lambda _: None))
-        before = merge.local.absent | read_syncable_files(desk)
+        task_store = TaskStore(request.for_maintenance()._replace(notify=lambda _: None))
+        before = merge.local.absent | read_syncable_files(task_store)
         after = memory.merge_memory(merge.local.outgoing, before, merge.merged)
-        plan = build_sync_plan(desk, before, after, ref, base)
+        plan = build_sync_plan(task_store, before, after, ref, base)
         for path in merge.local.absent.keys() & plan.changes.keys():
             plan.changes[path] = (None, plan.changes[path][1])
-        erased = list_erased_refs(desk, plan)
-        apply_sync_plan(desk, plan)
-        erased += run_overdue_purges(TaskStore(desk.request), request.notify)
-    desk = TaskStore(request.for_maintenance())
+        erased = list_erased_refs(task_store, plan)
+        apply_sync_plan(task_store, plan)
+        erased += run_overdue_purges(TaskStore(task_store.request), request.notify)
+    task_store = TaskStore(request.for_maintenance())
     touched = {projects.project_name_in_path(path) for path in plan.changes}
-    desk.changed_projects = dict.fromkeys(
-        name for name in desk.resolver.project_names if name in touched
+    task_store.changed_projects = dict.fromkeys(
+        name for name in task_store.resolver.project_names if name in touched
     )
     if plan.changes:
-        try_refresh_memory_index(desk)
+        try_refresh_memory_index(task_store)
     if any(path.endswith(PROJECT_FILE) for path in plan.changes):
-        regroup_history(desk)
+        regroup_history(task_store)
     for old, new in plan.names.items():
-        if old in merge.preview.not_synced and old in desk.resolver.project_names:
-            request.notify(f"{old} is now {new}. Rename {desk.resolver.board_path(old)} to match.")
+        if old in merge.preview.not_synced and old in task_store.resolver.project_names:
+            request.notify(
+                f"{old} is now {new}. Rename {task_store.resolver.board_path(old)} to match."
+            )
     return replace(
         merge.preview,
         conflicts=list_merge_conflicts(after),
         erased=erased,
-        cycles=list(_cycles(desk)),
+        cycles=list(_cycles(task_store)),
     )
 
 
-def _cycles(desk: TaskStore) -> Iterator[str]:
+def _cycles(task_store: TaskStore) -> Iterator[str]:
     """Each once, though it may run through several projects."""
     seen = set()
-    for name in desk.changed_projects:
+    for name in task_store.changed_projects:
         with suppress(BackstoryError):
-            cycle = desk.build_graph(desk.get_board(name)).find_deadlock()
+            cycle = task_store.build_graph(task_store.get_board(name)).find_deadlock()
             if cycle and (ids := frozenset(task.id for task in cycle)) not in seen:
                 seen.add(ids)
                 yield describe_cycle(cycle)

@@ -28,8 +28,8 @@ from backstory.tasks.fields import FIELDS, Kind, Merge
 
 # Org files as one table of headings, each under a key that outlasts edits and moves.
 #
-# A task or a capture goes by its id, wherever it is. A step goes by its task and its id, an entry of
-# the Log by its text, and any other heading by its parent and its title.
+# A task or a capture goes by its id, wherever it is. A step goes by its task and its id, an entry
+# of the Log by its text, and any other heading by its parent and its title.
 
 
 NodeKey = tuple[object, ...]
