@@ -4,6 +4,7 @@ The layers and the absence of cycles are its contracts, in pyproject.toml.
 """
 
 import ast
+import pkgutil
 import re
 
 import pytest
@@ -105,3 +106,16 @@ def test_the_interfaces_reach_features_only_through_the_api():
 )
 def test_a_call_past_the_api_would_be_noticed(line, is_allowed):
     assert (feature_calls(line) == []) == is_allowed
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_the_code_that_a_page_for_contributors_names_is_there(page):
+    text = (ROOT / page).read_text("utf-8")
+    packages = "|".join(path.parent.name for path in SOURCE.glob("*/__init__.py"))
+    names = re.findall(rf"`((?:{packages})\.(?!db`|lock`|json`)[\w.]+)`", text)
+    files = re.findall(rf"`((?:{packages})/[\w/]+\.py)`", text)
+
+    assert names
+    for name in names:
+        pkgutil.resolve_name(f"backstory.{name}")
+    assert [name for name in files if not (SOURCE / name).exists()] == []

@@ -23,6 +23,7 @@ PAGES = [
     ROOT / "README.md",
     ROOT / "CONTRIBUTING.md",
     ROOT / "SECURITY.md",
+    ROOT / "CHANGELOG.md",
     *ROOT.glob("docs/*.md"),
 ]
 TEXTS = {page: page.read_text("utf-8") for page in PAGES}
@@ -66,7 +67,7 @@ def test_the_manual_lists_the_settings_that_a_repository_can_set(tmp_path):
 def test_the_manual_lists_every_agent_and_the_packages_in_their_order():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
     layers = project["tool"]["importlinter"]["contracts"][0]["layers"]
-    rows = after("architecture", "## Packages").splitlines()
+    rows = after("architecture", "## Packages", "CI checks").splitlines()
 
     assert first_column(after("agents", "# Agents")) == sorted(AGENT_TITLES.keys() - {"other"})
     assert [set(one) for one in map(first_column, rows) if one] == [
