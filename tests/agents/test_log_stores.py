@@ -384,6 +384,17 @@ def test_deepseek_reads_only_its_own_marks_of_an_outcome(home, output, code, fai
     assert commands(indexed(home)["d-1"])[-1] == ("make", output, code, failed)
 
 
+def test_a_deepseek_log_with_a_damaged_header_counts_each_line_once(home):
+    log = log_of(home, "deepseek/early", "session.jsonl")
+    log.write_text('{"type": "sess\n')
+    append(log, dsh_prompt("Find the zebra"))
+
+    (problem,) = home.memory.index().problems
+
+    assert problem.problem == "1 of 2 lines could not be read; the first is line 1"
+    assert [texts(one, "user") for one in home.everything()] == [["Find the zebra"]]
+
+
 def test_grok_keeps_what_a_rewind_undid_as_a_turn_of_its_own(home):
     rewind = grok("rewind_marker", target_prompt_index=3)
     append(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +42,9 @@ def _read_store(store: AgentStore) -> Iterator[Conversation]:
     """Yield the conversation of a session log, without the events that a subagent inherited."""
     events = store.read_jsonl()
     header = next(events, {})
-    if header.get("type") != "session":  # The first line is an event, so start again.
+    if header.get("type") != "session":  # The header is missing, and this is the first event.
+        events = chain([header], events)
         header = {}
-        events = store.read_jsonl()
     origin = get_id(header, "parentSession")
     is_subagent = header.get("origin") == "subagent" or get_int(header, "delegationDepth")
     conversation = store.new_conversation(
