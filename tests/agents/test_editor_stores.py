@@ -292,6 +292,14 @@ def test_a_cursor_chat_in_three_forms_counts_once(home, is_beside):
     assert not is_beside or of(one, "command", "exit_code") == [1]
 
 
+@pytest.mark.parametrize("name", ["state.jsonl", "state/state.jsonl"])
+def test_a_file_beside_cursors_database_does_not_hide_it(home, name):
+    place(home, STORES / "cursor/bubbles")
+    write(home, CURSOR.replace("state.vscdb", name), "{}\n")
+
+    assert of(only(home), "command", "exit_code") == [1]
+
+
 def test_cursor_bubbles_that_are_only_in_the_log_or_rewritten_are_read(home):
     place(home, STORES / "cursor/bubbles")
     assert only(home).session.branch == "fix/cart"

@@ -59,10 +59,11 @@ _BUBBLE_FIELDS = (
     " workspaceUris workspaceProjectDir"
 )
 
+_TRANSCRIPT_SUFFIXES = (".jsonl", ".txt")
 _TRANSCRIPT_PATTERNS = tuple(
-    f"projects/*/agent-transcripts/{subfolder}*.{suffix}"
+    f"projects/*/agent-transcripts/{subfolder}*{suffix}"
     for subfolder in ("", "*/", "*/subagents/")
-    for suffix in ("jsonl", "txt")
+    for suffix in _TRANSCRIPT_SUFFIXES
 )
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _TIMESTAMP = re.compile(
@@ -99,7 +100,7 @@ _END_OF_THOUGHT = re.compile(r"(?m)^(?![-\s]|\* |\d+\. ).*[.?!。]\n(?![-\s`]|\*
 
 def _read_store(store: AgentStore) -> Iterator[Conversation]:
     """Yield a database's changed chats, or a transcript's chat unless the database has it."""
-    if store.path.suffix not in (".jsonl", ".txt"):
+    if store.path.suffix not in _TRANSCRIPT_SUFFIXES:
         yield from _read_database(store)
         return
     # A copy in a database outside this home is merged instead, since its messages have equal keys.
@@ -438,6 +439,8 @@ def _parse_text_arguments(text: str) -> dict[str, str]:
 
 def _is_best_copy(path: Path) -> bool:
     """Return False for a transcript if another JSONL file, nearby, holds the same chat."""
+    if path.suffix not in _TRANSCRIPT_SUFFIXES:
+        return True
     name = f"{path.stem}.jsonl"
     alternatives = (path.parent / path.stem / name, path.with_name(name))
     return not any(other != path and other.is_file() for other in alternatives)
