@@ -404,6 +404,21 @@ def test_zed_reads_compressed_subagents_and_reports_a_broken_thread(home):
     assert (of(one, "task"), of(one, "edit")) == (["Look at @/a.py"], ["/home/dev/shop/cart.py"])
 
 
+def test_a_broken_zed_thread_is_reported_until_it_can_be_read(home):
+    place(home, STORES / "zed/segments")
+    whole = json.dumps({"messages": [{"User": {"content": [{"Text": "Find the zebra"}]}}]})
+    insert = "INSERT INTO threads (id, summary, updated_at, data_type, data) VALUES ('b', '', '', 'json', ?)"
+    change(home.path / ZED, insert, "?" * len(whole))
+    (problem,) = home.memory.index().problems
+
+    change(home.path / ZED, "UPDATE threads SET summary = 'Renamed' WHERE id != 'b'")
+    assert home.memory.index().problems == [problem]
+
+    change(home.path / ZED, "UPDATE threads SET data = ? WHERE id = 'b'", whole)
+    assert home.memory.index().problems == []
+    assert home.ids("zebra") == ["b"]
+
+
 def test_zed_gives_the_branch_and_follows_a_changed_thread(home):
     place(home, STORES / "zed/segments")
     assert only(home).session.branch == "fix/cart"

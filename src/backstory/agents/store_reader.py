@@ -228,6 +228,10 @@ class AgentStore:
         self.versions[key] = version_hash
         return True
 
+    def mark_unread(self, session_id: str) -> None:
+        """Undo `has_changed` for a session that could not be read, so that it is tried again."""
+        self.versions.pop(f"{hash64(session_id):x}", None)
+
     def allow_empty(self) -> None:
         """Declare that finding no messages here is no problem, even if the data looks like some."""
         self._may_be_empty = True

@@ -58,6 +58,7 @@ def _read_store(store: AgentStore) -> Iterator[Conversation]:
                     yield _read_thread(store, thread_id, row, thread)
                 else:
                     broken_count += 1
+                    store.mark_unread(thread_id)
     if broken_count:
         raise UnreadableStore(f"has threads that could not be decoded: {broken_count}")
 
