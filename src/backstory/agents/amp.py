@@ -19,7 +19,6 @@ from backstory.core.paths import Environment
 
 
 def _read_thread(store: AgentStore) -> Iterator[Conversation]:
-    """Yield the one conversation that a thread's file holds."""
     thread = store.read_json()
     conversation = store.new_conversation(
         get_id(thread, "id") or store.path.stem,

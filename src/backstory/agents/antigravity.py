@@ -37,7 +37,6 @@ _STREAM_LABELS = re.compile(r"(?m)(?:^\t+(?:Output|Stdout|Stderr)|\A\s*(?:Output
 
 
 def _read_session(store: AgentStore) -> Iterator[Conversation]:
-    """Yield the one conversation that a log holds."""
     folder = store.path.parents[2]
     steps = list(store.read_jsonl())
     if store.path.name == _SHORT_LOG:
@@ -64,7 +63,6 @@ def _read_session(store: AgentStore) -> Iterator[Conversation]:
 
 
 def _iter_calls(steps: list[dict[str, Any]]) -> Iterator[Any]:
-    """Yield the tool calls of all the steps."""
     for step in steps:
         yield from get_list(step, "tool_calls")
 
@@ -97,7 +95,6 @@ def _decode_argument(value: object) -> object:
 
 
 def _parse_call(name: str, arguments: dict[str, Any]) -> list[Message]:
-    """Turn a call into a command, read, edit or tool message."""
     if name == "run_command":
         renamed = {"command": arguments.get("CommandLine"), "cwd": arguments.get("Cwd")}
         return calls.parse_tool_call(name, renamed)

@@ -209,7 +209,6 @@ def _extract_typed_text(text: str) -> str:
 
 
 def _parse_call(name: str, arguments: object) -> Message:
-    """Turn a call into a command, read, edit or tool message, by the tool's name."""
     if name in ("Bash", "PowerShell"):
         return tools.command_message(tools.first_string(arguments, "command"), name)
     if name in ("Read", "NotebookRead"):

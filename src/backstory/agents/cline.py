@@ -1,4 +1,4 @@
-"""Reads Cline: a JSON file for each thread with a manifest beside it, or older task folders."""
+"""Read Cline: a JSON file for each thread with a manifest beside it, or older task folders."""
 
 import re
 from collections.abc import Iterator
@@ -162,14 +162,12 @@ def _manifest_path(thread_path: Path) -> Path:
 
 
 def _related_files(path: Path) -> list[Path]:
-    """Return the files whose changes count as changes to this thread or task log."""
     if path.name.endswith(_THREAD_SUFFIX):
         return [_manifest_path(path)]
     return task_folders.task_related_files(path)
 
 
-def _find_roots(environment: Environment) -> list[Path]:
-    """Return the folders that may hold Cline's threads or task folders."""
+def _list_storage_folders(environment: Environment) -> list[Path]:
     data_folders = [
         *env_paths(environment, "CLINE_DATA_DIR"),
         *env_paths(environment, "CLINE_DIR", subpath="data"),
@@ -184,7 +182,7 @@ def _find_roots(environment: Environment) -> list[Path]:
 
 
 AGENT = StoreAgent(
-    roots=_find_roots,
+    roots=_list_storage_folders,
     patterns=(f"*/*{_THREAD_SUFFIX}", *task_folders.TASK_LOG_PATTERNS),
     read=_read_store,
     resume_template="cline --id {}",

@@ -333,7 +333,6 @@ def _decode_if_json(value: object) -> object:
 
 
 def _join_texts(content: object) -> str:
-    """Return the texts of a message's content as one string."""
     return "\n".join(text_blocks(content))
 
 

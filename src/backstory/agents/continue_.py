@@ -1,4 +1,4 @@
-"""Reads Continue, in the editor and as `cn`: a JSON file for each session, with no times in it."""
+"""Read Continue, in the editor and as `cn`: a JSON file for each session, with no times in it."""
 
 import re
 from collections.abc import Iterator
@@ -17,8 +17,7 @@ _EXIT_CODE = re.compile(r"(?:failed with|Error \() ?exit code (-?\d{1,10})\b")
 _MIN_UNIQUE_ID_LENGTH = 20  # Some providers only number their calls.
 
 
-def _read_store(store: AgentStore) -> Iterator[Conversation]:
-    """Yield the conversation of a session file."""
+def _read_session(store: AgentStore) -> Iterator[Conversation]:
     session = store.read_json()
     session_id = get_id(session, "sessionId") or store.path.stem
     title = get_str(session, "title")
@@ -95,16 +94,15 @@ def _read_call(conversation: Conversation, state: object, identity: str) -> None
     conversation.add_result(call_id, output, exit_code=exit_code, failed=failed)
 
 
-def _find_roots(environment: Environment) -> list[Path]:
-    """Return the folders that may hold Continue's sessions."""
+def _list_session_folders(environment: Environment) -> list[Path]:
     configured = env_paths(environment, "CONTINUE_GLOBAL_DIR", subpath="sessions")
     return [*configured, environment.home / ".continue/sessions"]
 
 
 AGENT = StoreAgent(
-    roots=_find_roots,
+    roots=_list_session_folders,
     patterns=("*.json",),
-    read=_read_store,
+    read=_read_session,
     resume_template="cn --fork {}",
     is_best_copy=lambda path: path.name != _SESSION_LIST,
 )

@@ -289,7 +289,8 @@ def _list_document_paths(path: Path) -> list[Path]:
 def _is_best_copy(path: Path) -> bool:
     """Return whether this file stands for its session: event log, else `.jsonl`, else `.json`."""
     event_log = _get_storage_folder(path) / _EVENT_LOG_FOLDER / f"{path.stem}.jsonl"
-    return _is_event_log(path) or not (event_log.exists() or Path(f"{path}l").exists())
+    patch_log = Path(f"{path}l")  # The `.jsonl` beside a `.json`.
+    return _is_event_log(path) or not (event_log.exists() or patch_log.exists())
 
 
 def _list_user_folders(environment: Environment) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Reads Crush: a database in each project, and a list of the projects that it has been run in."""
+"""Read Crush: a database in each project, and a list of the projects that it has been run in."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Reads Cursor: the editor's database, and the transcripts that the editor and the CLI write.
+"""Read Cursor: the editor's database, and the transcripts that the editor and the CLI write.
 
 The database is a table of keys and values, with a row for each chat and for each message, or
 "bubble". It can take gigabytes, so every lookup is by key, and only changed chats are read.

@@ -1,4 +1,4 @@
-"""Reads DeepSeek Harness: a JSONL log for each session, with a header and then events."""
+"""Read DeepSeek Harness: a JSONL log for each session, with a header and then events."""
 
 import re
 from collections.abc import Iterator
@@ -83,7 +83,7 @@ def _read_event(conversation: Conversation, reply: StreamBuffer, event: dict[str
         reply.flush()
     elif kind == "session/title":
         source = get_str(data, "source", "kind")
-        if source != "fallback":  # That is the first prompt, cut short.
+        if source != "fallback":  # A fallback title is only the first prompt, cut short.
             conversation.set_title(get_str(data, "title"), by_user=source == "user")
     elif kind in _MESSAGE_EVENTS:
         if get_str(event, "surfaceOp", "op") == "replace":  # A summary, or a pruned copy.
@@ -123,7 +123,6 @@ def _read_message(
 
 
 def _parse_call(call: dict[str, Any]) -> list[Message]:
-    """Convert a tool call to messages."""
     tool = get_str(call, "name")
     arguments = maybe_json(call.get("arguments"))
     if tool == "str_replace_editor" and get_str(arguments, "command") == "view":
@@ -150,14 +149,13 @@ def _read_result(conversation: Conversation, call_id: str, result: object) -> No
 
 
 def _is_newest_log(path: Path) -> bool:
-    """Return whether this log has the newest format in its folder, where older logs remain."""
+    """Return whether this log is in the newest format. Upgrades leave the older log beside it."""
     logs = filter(None, (_LOG_NAME.fullmatch(file.name) for file in path.parent.iterdir()))
     newest = max(logs, key=lambda log: (int(log["version"] or 0), bool(log["zstd"])), default=None)
     return newest is not None and newest[0] == path.name
 
 
 def _find_roots(environment: Environment) -> list[Path]:
-    """Return the folders that may hold DeepSeek Harness's sessions."""
     configured = env_paths(environment, "DSH_HOME", subpath="sessions")
     return [*configured, environment.home / ".dsh/sessions"]
 

@@ -1,4 +1,4 @@
-"""Reads Factory's Droid: a JSONL file for each session, with messages in Anthropic's format."""
+"""Read Factory's Droid: a JSONL file for each session, with messages in Anthropic's format."""
 
 import re
 from collections.abc import Iterator
@@ -18,8 +18,7 @@ _INTERRUPTION = re.compile(r"Request (?:cancelled|interrupted) by user\.?")
 _FAILURE = re.compile(r"(?:Error: )?Command failed \(exit code: (-?\d{1,10})\)")
 
 
-def _read_store(store: AgentStore) -> Iterator[Conversation]:
-    """Yield the conversation of a session log."""
+def _read_session(store: AgentStore) -> Iterator[Conversation]:
     lines = list(store.read_jsonl())
     header = next((line for line in lines if line.get("type") == "session_start"), {})
     conversation = store.new_conversation(
@@ -78,7 +77,6 @@ def _clean_prompt(text: str) -> str:
 
 
 def _parse_call(tool: str, arguments: object) -> list[Message]:
-    """Convert a tool call to messages."""
     changes = get_list(arguments, "changes")
     if tool == "MultiEdit" and changes:
         arguments = get_dict(arguments) | {"edits": changes}
@@ -86,9 +84,8 @@ def _parse_call(tool: str, arguments: object) -> list[Message]:
 
 
 def _find_roots(environment: Environment) -> list[Path]:
-    """Return the folders that may hold Droid's sessions."""
     homes = [*env_paths(environment, "FACTORY_HOME_OVERRIDE"), environment.home]
     return [home / ".factory/sessions" for home in homes]
 
 
-AGENT = StoreAgent(_find_roots, ("*.jsonl", "*/*.jsonl"), _read_store, "droid --resume {}")
+AGENT = StoreAgent(_find_roots, ("*.jsonl", "*/*.jsonl"), _read_session, "droid --resume {}")

@@ -1,4 +1,4 @@
-"""Reads Goose: one database, and the JSONL file that each session had before 1.10.
+"""Read Goose: one database, and the JSONL file that each session had before 1.10.
 
 The upgrade to the database leaves those files in place.
 """
@@ -133,7 +133,6 @@ def _join_text_for(audience: str, blocks: list[object]) -> str:
 
 
 def _parse_call(tool: str, arguments: object) -> list[Message]:
-    """Convert a tool call to messages."""
     tool = tool.removeprefix("developer__")
     path = get_str(arguments, "path")
     if not path or tool not in ("text_editor", "edit"):
@@ -161,7 +160,6 @@ def _read_result(conversation: Conversation, call_id: str, result: Row) -> None:
 
 
 def _find_roots(environment: Environment) -> list[Path]:
-    """Return the folders that may hold Goose's sessions."""
     return [
         *env_paths(environment, "GOOSE_PATH_ROOT", subpath="data/sessions"),
         *xdg_data_paths(environment, "goose/sessions"),

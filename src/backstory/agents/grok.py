@@ -1,4 +1,4 @@
-"""Reads Grok Build: the log of updates sent to its screen, or else the model's chat history.
+"""Read Grok Build: the log of updates sent to its screen, or else the model's chat history.
 
 Each session has a folder, inside a group folder that is named after the working directory.
 """
@@ -182,7 +182,6 @@ def _read_call(conversation: Conversation, call: dict[str, Any], identity: str) 
 
 
 def _parse_diff_block(diff: object, tool: str) -> Message:
-    """Build an edit message from a `diff` block of a call's content."""
     new = get_str(diff, "newText")
     old = get_str(diff, "oldText")
     return Message("edit", get_str(diff, "path"), tool=tool, output=new, replaced=old)
@@ -222,14 +221,13 @@ def _is_best_copy(path: Path) -> bool:
     return path == updates or not (updates.is_file() and updates.stat().st_size)
 
 
-def _find_roots(environment: Environment) -> list[Path]:
-    """Return the folders that may hold Grok's sessions."""
+def _list_session_folders(environment: Environment) -> list[Path]:
     configured = env_paths(environment, "GROK_HOME", subpath="sessions")
     return [*configured, environment.home / ".grok/sessions"]
 
 
 AGENT = StoreAgent(
-    roots=_find_roots,
+    roots=_list_session_folders,
     patterns=(f"*/*/{_UPDATES_LOG}", f"*/*/{_CHAT_LOG}"),
     read=_read_store,
     resume_template="grok --resume {}",

@@ -1,4 +1,4 @@
-"""Reads Hermes: a database for each profile, and the JSON or JSONL files of older builds.
+"""Read Hermes: a database for each profile, and the JSON or JSONL files of older builds.
 
 Messages have OpenAI's shape. Results are JSON, and Hermes puts its own notes in the user role.
 """
@@ -249,8 +249,7 @@ def _read_result(conversation: Conversation, call_id: str, text: str) -> None:
     conversation.add_result(call_id, output, exit_code=exit_code, failed=failed)
 
 
-def _find_roots(environment: Environment) -> list[Path]:
-    """Return the folders that may be Hermes's home."""
+def _list_home_folders(environment: Environment) -> list[Path]:
     return [
         *env_paths(environment, "HERMES_HOME"),
         environment.home / ".hermes",
@@ -259,7 +258,7 @@ def _find_roots(environment: Environment) -> list[Path]:
 
 
 AGENT = StoreAgent(
-    roots=_find_roots,
+    roots=_list_home_folders,
     patterns=(*_PROFILE_PATTERNS, *(f"profiles/*/{pattern}" for pattern in _PROFILE_PATTERNS)),
     read=_read_store,
     resume_template="hermes --resume {}",

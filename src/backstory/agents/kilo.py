@@ -1,4 +1,4 @@
-"""Reads Kilo Code: a database in opencode's schema, and before that Roo Code's task folders."""
+"""Read Kilo Code: a database in opencode's schema, and before that Roo Code's task folders."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -16,7 +16,6 @@ _DATABASE_PATTERN = "kilo*.db"
 
 
 def _read_store(store: AgentStore) -> Iterator[Conversation]:
-    """Return an iterator over the conversations of a task log or a database."""
     if _is_task_log(store.path):
         return task_folders.read_task_folder(store)
     return read_opencode_database(store)

@@ -1,4 +1,4 @@
-"""Reads Kimi Code, and kimi-cli, which came before it.
+"""Read Kimi Code, and kimi-cli, which came before it.
 
 Kimi Code keeps a wire log, which is a stream of events, for each agent of a session. Of kimi-cli's
 sessions, the wire log is read, or else the messages of the model's context.
@@ -206,7 +206,7 @@ class _CliWireReader:
     def __init__(self, conversation: Conversation) -> None:
         self.conversation = conversation
         self._reply = StreamBuffer(conversation)
-        self._call: tuple[str, str, str] | None = None  # Its id, tool and identity.
+        self._call: tuple[str, str, str] | None = None  # The buffered call's id, tool, identity.
         self._arguments = ""
 
     def read(self, event: dict[str, Any], time: object) -> None:
@@ -239,7 +239,6 @@ class _CliWireReader:
         self._reply.flush()
 
     def _flush_call(self) -> None:
-        """Add the buffered tool call, if there is one, to the conversation."""
         if self._call:
             call_id, tool, identity = self._call
             self._call = None
@@ -294,7 +293,6 @@ def _extract_prompt(content: object) -> str:
 
 
 def _parse_call(tool: str, arguments: object) -> list[Message]:
-    """Convert a tool call to messages."""
     arguments = maybe_json(arguments)
     path = get_str(arguments, "path")
     if tool != "StrReplaceFile" or not path:
@@ -324,15 +322,14 @@ def _is_best_copy(path: Path) -> bool:
         return b'"message"' not in file.read(500)
 
 
-def _find_roots(environment: Environment) -> list[Path]:
-    """Return the folders that may hold the sessions of Kimi Code or kimi-cli."""
+def _list_session_folders(environment: Environment) -> list[Path]:
     configured = env_paths(environment, "KIMI_CODE_HOME", "KIMI_SHARE_DIR", subpath="sessions")
     home = environment.home
     return [*configured, home / ".kimi-code/sessions", home / ".kimi/sessions"]
 
 
 AGENT = StoreAgent(
-    roots=_find_roots,
+    roots=_list_session_folders,
     patterns=(
         "*/*/agents/*/wire.jsonl",
         "*/*/wire.jsonl",

@@ -1,4 +1,4 @@
-"""Reads Kiro: the CLI's logs, the IDE's logs, and the classic CLI's database.
+"""Read Kiro: the CLI's logs, the IDE's logs, and the classic CLI's database.
 
 All three spell tool calls and results nearly alike. The database has a row of JSON for each
 conversation. It also holds logins, which are never read.
@@ -74,8 +74,7 @@ def _header_path(log: Path) -> Path:
 
 
 def _read_cli_log(store: AgentStore, header: object) -> Conversation:
-    """Build the conversation of a log of the CLI."""
-    # The reason alone proves nothing, since it is "subagent" for ordinary sessions too.
+    # Ordinary sessions also give "subagent" as their reason, so it takes a parent id as well.
     may_be_subagent = get_str(header, "session_created_reason") in ("", "subagent")
     conversation = store.new_conversation(
         get_id(header, "session_id") or store.path.stem,
@@ -121,7 +120,6 @@ def _read_tool_block(conversation: Conversation, block: object, identity: str) -
 
 
 def _read_ide_log(store: AgentStore, header: object) -> Conversation:
-    """Build the conversation of a log of the IDE."""
     conversation = store.new_conversation(
         get_id(header, "id") or store.path.parent.name,
         cwd=get_str(header, "workspacePaths", 0),

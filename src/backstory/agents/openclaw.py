@@ -1,4 +1,4 @@
-"""Reads OpenClaw: a log for each session or, since 2026.8, a database for each agent.
+"""Read OpenClaw: a log for each session or, since 2026.8, a database for each agent.
 
 Both hold lines in pi's format, with the context that OpenClaw's gateway adds around a prompt.
 There is no resume command, since OpenClaw resumes by a key that a session loses when it is reset.

@@ -1,4 +1,4 @@
-"""Reads opencode: a database, and before it a JSON file for each session, message and part.
+"""Read opencode: a database, and before it a JSON file for each session, message and part.
 
 The database has an older layout (`message` and `part`), a newer one (`session_message`, with its
 parts inside it or in `session_part`), or both. Messages are alike in the files and in each layout.
@@ -78,7 +78,7 @@ def read_opencode_database(store: AgentStore) -> Iterator[Conversation]:
                 cwd=get_str(row, "directory"),
                 started=row["time_created"],
                 title=_get_title(row),
-                parent=parent if parent in sessions else "",  # It may have been imported alone.
+                parent=parent if parent in sessions else "",  # An import may lack its parent.
             )
             _read_messages(conversation, _load_messages(db, session_id))
             yield conversation
@@ -199,13 +199,11 @@ def _is_per_project(session_file: Path) -> bool:
 
 
 def _message_folder(session_file: Path) -> Path:
-    """Return the folder that holds a session's message files."""
     base = session_file.parents[1 if _is_per_project(session_file) else 2]
     return base / "message" / session_file.stem
 
 
 def _part_folder(session_file: Path, message_file: Path) -> Path:
-    """Return the folder that holds a message's part files."""
     folder = message_file.parents[2] / "part"
     if _is_per_project(session_file):
         folder /= session_file.stem

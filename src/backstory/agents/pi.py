@@ -166,7 +166,6 @@ def _split_diff(diff: str) -> tuple[str, str]:
 
 
 def _parse_call(name: str, arguments: object) -> Message:
-    """Turn a call into a command, read, edit or tool message, by the tool's name."""
     path = tools.first_string(arguments, "path")
     if path.startswith("xd://"):  # omp calls a tool by writing to its address.
         tool = path.removeprefix("xd://")

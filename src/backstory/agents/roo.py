@@ -1,4 +1,4 @@
-"""Reads Roo Code, which keeps a folder for each task."""
+"""Read Roo Code, which keeps a folder for each task."""
 
 from pathlib import Path
 
@@ -7,8 +7,7 @@ from backstory.agents.registry import StoreAgent
 from backstory.core.paths import Environment
 
 
-def _find_roots(environment: Environment) -> list[Path]:
-    """Return the folders that may hold Roo Code's task folders."""
+def _list_storage_folders(environment: Environment) -> list[Path]:
     editor_roots = task_folders.task_folder_roots(
         environment, "rooveterinaryinc.roo-cline", setting="roo-cline.customStoragePath"
     )
@@ -16,7 +15,7 @@ def _find_roots(environment: Environment) -> list[Path]:
 
 
 AGENT = StoreAgent(
-    roots=_find_roots,
+    roots=_list_storage_folders,
     patterns=task_folders.TASK_LOG_PATTERNS,
     read=task_folders.read_task_folder,
     related_files=task_folders.task_related_files,

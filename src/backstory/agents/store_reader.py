@@ -147,7 +147,6 @@ class AgentDatabase:
         self._columns: dict[str, frozenset[str]] = {}
 
     def columns(self, table: str) -> frozenset[str]:
-        """Return the names of the table's columns."""
         if table not in self._columns:
             names = self._db.execute("SELECT name FROM pragma_table_info(?)", (table,))
             self._columns[table] = frozenset(name for (name,) in names)

@@ -1,4 +1,4 @@
-"""Reads the task folders of older Cline, and of its forks Roo Code and Kilo Code.
+"""Read the task folders of older Cline, and of its forks Roo Code and Kilo Code.
 
 A root is the extension's storage folder. Each task has two logs, and only the fuller is read: the
 API log, which the model saw, or else the display log, which the editor showed. Tool calls come as
@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from backstory.agents import calls, tools
-from backstory.agents.calls import PairPattern
 from backstory.agents.message import Message
 from backstory.agents.reader import outermost_tag_text, strip_tags
 from backstory.agents.store_reader import AgentStore, Conversation, vscode_user_paths
@@ -65,8 +64,8 @@ _XML_CALL = re.compile(
 _OPENING_TAG = re.compile(r"<(\w+)>")
 _CLOSING_TAG = re.compile(r"</(\w+)>")
 _CODE_ARGUMENTS = ("content", "diff", "args", "result")
-_FILE_ELEMENT = PairPattern(r"<file>\s*<path>", "</path>", "</file>")
-_SEARCH_REPLACE = PairPattern(
+_FILE_ELEMENT = calls.PairPattern(r"<file>\s*<path>", "</path>", "</file>")
+_SEARCH_REPLACE = calls.PairPattern(
     r"(?<![-<])[-<]{3,} SEARCH>?\n(?::\w+_line: ?\d+\n)*(?:-{7}\n)?",
     r"^={3,}\n",
     r"^[+>]{3,} REPLACE",
@@ -232,7 +231,7 @@ class _ApiLogReader:
 
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
-        self._pending_tools: dict[str, str] = {}  # By the id of a call that has no result yet.
+        self._pending_tools: dict[str, str] = {}  # Call id -> tool, until the result comes.
         self._call_count = 0
 
     def read(self, message: object) -> None:
@@ -291,7 +290,7 @@ class _ApiLogReader:
             elif header := _RESULT_HEADER.match(text):
                 pending = self._pending_tools
                 call_id = next((key for key, tool in pending.items() if tool == header[1]), "")
-                if not call_id:  # It is a mentioned file, or its call was cut from the log.
+                if not call_id:  # A mentioned file, or a result whose call was cut from the log.
                     pending[""] = header[1]
                 if result := text[header.end() :]:
                     prompts.append(self._add_result(call_id, result))

@@ -1,4 +1,4 @@
-"""Reads Mistral Vibe: a folder for each session, or at first one JSON file.
+"""Read Mistral Vibe: a folder for each session, or at first one JSON file.
 
 Messages have no times, so the last gets the session's end, and the others its start.
 """

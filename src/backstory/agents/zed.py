@@ -1,4 +1,4 @@
-"""Reads Zed's own agent: a database with a compressed JSON document for each thread.
+"""Read Zed's own agent: a database with a compressed JSON document for each thread.
 
 Messages have no times, so all get the time of the thread's start.
 """
@@ -184,8 +184,7 @@ def _read_result(conversation: Conversation, call_id: str, result: object) -> No
     conversation.add_result(call_id, text, exit_code=exit_code, failed=failed)
 
 
-def _find_roots(environment: Environment) -> list[Path]:
-    """Return the folders that may hold Zed's data."""
+def _list_data_folders(environment: Environment) -> list[Path]:
     return [
         *env_paths(environment, "FLATPAK_XDG_DATA_HOME", subpath="zed"),
         *xdg_data_paths(environment, "zed"),
@@ -195,4 +194,4 @@ def _find_roots(environment: Environment) -> list[Path]:
     ]
 
 
-AGENT = StoreAgent(_find_roots, ("threads/threads.db",), _read_store)
+AGENT = StoreAgent(_list_data_folders, ("threads/threads.db",), _read_store)

@@ -21,7 +21,7 @@ RUNNING, ANSWERED, FAILED = "running", "answered", "failed"
 LEDGER_FILE = "model-calls.jsonl"
 _FIRST_PAUSE = timedelta(minutes=1)
 _MAX_PAUSE = timedelta(hours=6)
-_GRACE = timedelta(seconds=10)
+_GRACE = timedelta(seconds=10)  # Slack for a call that overruns, and for clocks that differ.
 _RETENTION = timedelta(days=90)
 _LOCK_TIMEOUT_SECONDS = 10
 
