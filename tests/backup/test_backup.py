@@ -296,6 +296,18 @@ def test_what_either_side_forgot_is_gone(home, other, forgets, what):
     assert len(other.memory.tombstones()) == 1
 
 
+@pytest.mark.parametrize("forgets", ["here", "there"])
+def test_forgetting_what_came_before_1970_keeps_nothing_out(home, other, forgets):
+    home.claude("s1").turn(PROBLEM)
+    forgetful = home if forgets == "there" else other
+    forgetful.memory.forget(before=datetime(1970, 1, 1, tzinfo=UTC))
+
+    done = carry(home, other).sessions
+
+    assert (done.added, done.kept_out) == (["claude-code:s1"], [])
+    assert other.said("s1", "user") == [PROBLEM]
+
+
 def test_a_fork_loses_what_it_copied_from_a_forgotten_session(home, other):
     original = home.claude("s1").turn("Feed the walrus at noon")
     fork = original.fork(home).turn(PROBLEM)

@@ -190,7 +190,7 @@ class LiveSession:
                 if tombstone.before is None:
                     return None
                 cutoffs.append(tombstone.before)
-        return max(filter(None, cutoffs), default=0)
+        return max(cutoffs, default=0)
 
 
 def read_unarchived_messages(

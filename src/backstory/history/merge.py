@@ -52,7 +52,6 @@ from backstory.store.history_db import (
 
 _SESSIONS_PER_COMMIT = 50
 _ERASURE_PREFIX = "loss "  # Starts the key of a pending erasure in the `meta` table.
-_END_OF_TIME = 2**63
 
 
 class PendingErasure(NamedTuple):
@@ -247,7 +246,7 @@ class _SessionMerger:
             for _, name in checkouts:
                 if tombstone.covers(theirs.agent, theirs.native_id, name, projects.checkouts):
                     covering.append(tombstone)
-        self._cutoff = max(covering, key=_cutoff_time, default=None)
+        self._cutoff = max(covering, key=lambda tombstone: tombstone.cutoff_time, default=None)
         self._is_origin_forgotten = is_tombstoned(tombstones, theirs.agent, theirs.forked_from)
         self._has_met_forgotten = self._has_met_excluded = False
 
@@ -346,7 +345,7 @@ class _SessionMerger:
                 continue
             block = PackedBlock(body, [message.key for message in messages], *columns)
             if self._cutoff:
-                before = _cutoff_time(self._cutoff)
+                before = self._cutoff.cutoff_time
                 forgotten = {message.key for message in messages if message.time < before}
                 tombstone_keys(self._db, forgotten, self._cutoff.id)
                 self._has_met_forgotten |= bool(forgotten)
@@ -417,11 +416,6 @@ class _SessionMerger:
             "UPDATE blocks SET turn = ?1 WHERE id = (SELECT max(id) FROM blocks) AND turn < ?1",
             (min_turn,),
         )
-
-
-def _cutoff_time(tombstone: Tombstone) -> int:
-    """Return the time before which a tombstone forgets messages, a huge one if it forgets all."""
-    return tombstone.before or _END_OF_TIME
 
 
 def _completeness(message: Message) -> tuple[int, ...]:

@@ -245,7 +245,7 @@ class TranscriptWriter:
 
         if not row:
             session = insert_session(db, state.agent, native_id, checkout_id)
-        cutoff = max(covering, key=lambda tombstone: tombstone.before or 0, default=None)
+        cutoff = max(covering, key=lambda tombstone: tombstone.cutoff_time, default=None)
         self._store_blocks(piece, session, cutoff)
         self._update_session(session, piece)
 
@@ -302,7 +302,7 @@ class TranscriptWriter:
         """Yield a block's messages as blocks, less those forgotten, excluded or already stored."""
         owners = find_key_owners(self._db, block.keys)
         comparer = self._comparer if self._comparer and self._comparer.is_comparing else None
-        forgotten_before = cutoff.before if cutoff and cutoff.before else 0
+        forgotten_before = cutoff.cutoff_time if cutoff else 0
         has_duplicates = len(set(block.keys)) < len(block.keys)
         may_lose_messages = has_duplicates or block.started < forgotten_before
         if not (may_lose_messages or owners or comparer or self._rules.projects.exclusions):

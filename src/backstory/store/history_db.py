@@ -72,6 +72,11 @@ class Tombstone(NamedTuple):
     before: int | None = None
     created: int = 0
 
+    @property
+    def cutoff_time(self) -> int:
+        """The time before which messages are forgotten: later than any, if `before` is None."""
+        return 2**63 if self.before is None else self.before
+
     def covers(
         self, agent: str, session: str, project: str, checkouts: Mapping[int, tuple[object, str]]
     ) -> bool:
