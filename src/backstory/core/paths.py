@@ -1,4 +1,4 @@
-"""Where Backstory keeps its files.
+"""Where Backstory keeps its files, and how the URIs that editors record become paths.
 
 Only the entry points read the process's environment. All other code is given an `Environment`.
 """
@@ -22,7 +22,6 @@ class Environment(NamedTuple):
 
     @classmethod
     def from_process(cls) -> "Environment":
-        """Return the home folder and variables of the current process."""
         home = os.environ.get("USERPROFILE" if os.name == "nt" else "HOME")
         try:
             return cls(Path(home).absolute() if home else Path.home(), dict(os.environ))
@@ -82,16 +81,6 @@ class Environment(NamedTuple):
         return _locate_xdg_folder(self.home, self.variables.get(xdg_variable, ""), default)
 
 
-@lru_cache(maxsize=16)
-def _locate_xdg_folder(home: Path, xdg_value: str, default: str) -> Path:
-    """Return `backstory` in the folder that an XDG variable names, or else in `home/default`.
-
-    A relative path is ignored, as the XDG specification says.
-    """
-    base = Environment(home, {}).expand_user(xdg_value)
-    return (base if base.is_absolute() else home / default) / "backstory"
-
-
 def uri_to_path(uri: str) -> str:
     """Convert a `file://` or `vscode-remote://` URI to a path. Other text is returned as it is."""
     if not re.match(r"(?:file|vscode-remote)://", uri):
@@ -106,3 +95,13 @@ def uri_to_path(uri: str) -> str:
 def strip_slash_before_drive(path: str) -> str:
     """Turn the `/C:/folder` of a URI into `C:/folder`."""
     return re.sub(r"^/(?=[A-Za-z]:)", "", path)
+
+
+@lru_cache(maxsize=16)
+def _locate_xdg_folder(home: Path, xdg_value: str, default: str) -> Path:
+    """Return `backstory` in the folder that an XDG variable names, or else in `home/default`.
+
+    A relative path is ignored, as the XDG specification says.
+    """
+    base = Environment(home, {}).expand_user(xdg_value)
+    return (base if base.is_absolute() else home / default) / "backstory"

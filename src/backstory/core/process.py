@@ -1,7 +1,6 @@
-"""Run other programs, git and Backstory's own modules, and read their output."""
+"""Find and run other programs, git and Backstory's own modules, and read their output."""
 
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -22,6 +21,24 @@ if sys.platform == "win32":
     _DETACHED = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
 else:
     _NO_WINDOW = _DETACHED = 0
+
+
+def find_program(name: str, environment: Environment) -> str | None:
+    """Find an executable on `PATH`. A `name` with a folder is relative to `config.toml`.
+
+    The current folder is never searched, since it may be somebody else's repository.
+    """
+    import shutil  # A command that only runs git does not pay for the import.
+
+    if Path(name).name != name:
+        path = environment.config_file.parent / environment.expand_user(name)
+        return shutil.which(str(path))
+    search_path = environment.variables.get("PATH") or os.defpath
+    for folder in map(Path, search_path.split(os.pathsep)):
+        program = shutil.which(str(folder / name)) if folder.is_absolute() else None
+        if program:
+            return program
+    return None
 
 
 def start_piped(module: str) -> "subprocess.Popen[bytes]":
@@ -172,19 +189,3 @@ def _kill_group(process: "subprocess.Popen[bytes]") -> None:
         with suppress(OSError):
             os.killpg(process.pid, _SIGKILL)
     process.wait()
-
-
-def find_program(name: str, environment: Environment) -> str | None:
-    """Find an executable on `PATH`, or from the settings' folder if `name` is a path.
-
-    The current folder is never searched, since it may be somebody else's repository.
-    """
-    if Path(name).name != name:
-        path = environment.config_file.parent / environment.expand_user(name)
-        return shutil.which(str(path))
-    search_path = environment.variables.get("PATH") or os.defpath
-    for folder in map(Path, search_path.split(os.pathsep)):
-        program = shutil.which(str(folder / name)) if folder.is_absolute() else None
-        if program:
-            return program
-    return None

@@ -34,12 +34,10 @@ def _is_text(value: object) -> bool:
 
 
 def _is_name(value: object) -> bool:
-    """Return whether a value is a string that is not blank."""
     return isinstance(value, str) and bool(value.strip())
 
 
 def _is_name_list(value: object) -> bool:
-    """Return whether a value is a list of strings, none of them blank."""
     return isinstance(value, list) and all(map(_is_name, value))
 
 
@@ -52,12 +50,10 @@ def _is_command(value: object) -> bool:
 
 
 def _is_url(value: object) -> bool:
-    """Return whether a value is an HTTP or HTTPS URL, or the empty string."""
     return isinstance(value, str) and (not value or value.startswith(("http://", "https://")))
 
 
 def _is_variable_name(value: object) -> bool:
-    """Return whether a value is an upper-case identifier, or the empty string."""
     return isinstance(value, str) and (not value or (value.isidentifier() and value.isupper()))
 
 
@@ -80,18 +76,15 @@ def _is_folder_template(value: object) -> bool:
 
 
 def _int_between(minimum: int, maximum: int) -> Validator:
-    """Make a validator for a whole number in this range, both ends included."""
     expected = f"a whole number from {minimum} to {maximum}"
     return Validator(expected, lambda value: type(value) is int and minimum <= value <= maximum)
 
 
 def _positive_number(expected: str, maximum: float = float("inf")) -> Validator:
-    """Make a validator for a number above 0 and up to `maximum`."""
     return Validator(expected, lambda value: type(value) in (int, float) and 0 < value <= maximum)
 
 
 def _one_of(*choices: str) -> Validator:
-    """Make a validator that accepts only these strings."""
     *others, last = (f'"{choice}"' for choice in choices)
     return Validator(f"{', '.join(others)} or {last}", lambda value: value in choices)
 

@@ -102,7 +102,6 @@ def _read_proc_stat(pid: int) -> list[bytes]:
 
 
 def _ignores_interrupts(stat: list[bytes]) -> bool:
-    """Return whether the fields from `_read_proc_stat` show that SIGINT is ignored."""
     return bool(int(stat[_IGNORED_SIGNALS]) & (1 << (signal.SIGINT - 1)))
 
 

@@ -212,7 +212,7 @@ def load_conversation(history: History, ref: str, turn: int | None) -> ShownConv
 def _read_with_turns(
     history: History, session: int, only_thread: int | None
 ) -> list[tuple[int, Message]]:
-    """Return a session's non-empty messages, each after the number of its turn.
+    """Return a session's non-empty messages, each paired with the number of its turn.
 
     Subagents' messages come last, numbered by the main thread's turn during which they happened.
     """

@@ -183,7 +183,7 @@ def _merge_tombstones(
 def _forget_keys(db: sqlite3.Connection, keys: set[int], tombstone_id: int) -> list[str]:
     """Erase and tombstone the messages with these keys, and return their sessions' refs.
 
-    Here they may belong to a fork, if we never had the session that it copied them from.
+    In our archive the messages may belong to a fork, if we never had the fork's original.
     """
     refs = []
     with transaction(db):
@@ -314,7 +314,7 @@ class _SessionMerger:
             new_messages = [message for message in messages if message.key not in owners]
             self._record_copies(set(owners.values()), subagent)
             if our_starts and len(new_messages) < len(messages):
-                # The copies overlap from here. If ours lacked the start, that is now behind it.
+                # The copies overlap here. If ours lacked the start, our blocks must follow it.
                 if has_grown and block.ended >= next(iter(our_starts.values())):
                     self._move_to_end(thread, list(our_starts))
                 our_starts = {}
@@ -409,7 +409,7 @@ class _SessionMerger:
     def _append_block(self, thread: int, block: PackedBlock, source: int, min_turn: int) -> None:
         """Append a block to a thread, with a turn number of at least `min_turn`.
 
-        So a session whose start was forgotten keeps the numbers of its turns.
+        This lets a session whose start was forgotten keep the numbers of its turns.
         """
         append_block(self._db, block, session=self._row, thread=thread, source=source)
         self._db.execute(

@@ -162,7 +162,7 @@ class History:
         return [agent for (agent,) in self.db.execute("SELECT DISTINCT agent FROM sessions")]
 
     def start_times(self) -> dict[str, int | None]:
-        """Return when each session started, by ref. One with nothing left in it has None."""
+        """Return when each session started, by ref. A session with no messages has None."""
         return dict(self.db.execute("SELECT agent || ':' || native_id, started FROM sessions"))
 
     def resolve_agent(self, name: str) -> str:
@@ -270,7 +270,7 @@ class History:
                 yield from block.messages
 
     def read_messages_after(self, block: HistoryBlock, position: int) -> list[Message]:
-        """Return the messages after a position in a block, and those of the thread's next four."""
+        """Return the messages after `position` in a block, and in its thread's next 4 blocks."""
         messages = block.messages[position + 1 :]
         clauses = "WHERE thread = ? AND blocks.id > ? ORDER BY 1 LIMIT 4"
         for later in self._select_blocks(clauses, block.thread, block.id):
@@ -282,7 +282,6 @@ class History:
         return self._select_blocks("WHERE blocks.id > ? ORDER BY blocks.id", id)
 
     def read_turn(self, thread: int, number: int) -> list[Message]:
-        """Return the messages of one turn of a thread."""
         blocks = self._select_blocks("WHERE thread = ? AND turn = ? ORDER BY 1", thread, number)
         return [message for block in blocks for message in block.messages]
 

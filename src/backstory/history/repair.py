@@ -145,13 +145,11 @@ def damaged_copies_folder(archive: Path) -> Path:
 
 
 def remove_damaged_copies(archive: Path) -> None:
-    """Delete the damaged files that repairs of this archive have kept."""
     if damaged_copies_folder(archive).exists():
         shutil.rmtree(damaged_copies_folder(archive))
 
 
 def _read_columns(db: sqlite3.Connection) -> list[list[object]]:
-    """Return the column definitions of each of the archive's tables."""
     return [db.execute(f"PRAGMA table_info({table})").fetchall() for table in _TABLES]
 
 
@@ -203,7 +201,7 @@ def _read_rows_by_page(copy: Path) -> Iterator[Row]:
 
     SQLite cannot reach what lies below a bad page of a table, but a leaf can be read as a whole
     table by itself. So the file is given one table, and each leaf in turn is put at its root,
-    which is the second page. In an archive that page is a root too, so no long row goes on in it.
+    which is the second page. In an archive that is a root too, and so no long row's overflow page.
     """
     columns = ", ".join(f"c{number} DEFAULT {_ABSENT}" for number in range(_MAX_COLUMNS))
     _replace_first_page(copy, f"CREATE TABLE leaf ({columns})")
@@ -287,7 +285,6 @@ def _allow_only_values(action: int, _table: str | None, function: str | None, *_
 
 
 def _fits_column(value: Value, column_type: type) -> bool:
-    """Return whether a value is NULL or of the column's type."""
     return value is None or isinstance(value, column_type)
 
 

@@ -1,6 +1,7 @@
 """Store transcripts' slices in the archive, dropping what is excluded, forgotten or a copy.
 
-This module also keeps the `places` table: where sessions ran, and the project of each place.
+This module also keeps the `places` table (where sessions ran, and the project of each place), and
+has the functions that add rows, which merging a backup shares.
 """
 
 import json
@@ -237,7 +238,7 @@ class TranscriptWriter:
             tombstone_keys(db, keys, forgets_all.id)
         if forgets_all or self._is_excluded(state, checkout, project):
             self._has_withheld = self._has_skipped_session = True
-            if row and state.parent:  # Its own subagents name it, and not the session at the top.
+            if row and state.parent:  # A nested subagent finds the top session by this thread.
                 self._find_or_add_thread(session, state)
             if self._is_from_start:  # Whatever is stored stays as it is.
                 self._make_provisional_permanent()
@@ -360,7 +361,6 @@ class TranscriptWriter:
             },
         )
         if piece.title and not state.subagent:
-            # A title gives way only to one of at least its own rank.
             rank = TITLE_FROM_PERSON if piece.has_user_title else TITLE_FROM_AGENT
             self._db.execute(
                 "UPDATE sessions SET title = ?1, title_rank = ?2"

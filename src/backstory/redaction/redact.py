@@ -80,7 +80,6 @@ def _find_word_by_word(words: Sequence[bytes], data: bytes) -> Iterator[tuple[in
 
 @cache
 def _compile_rule(number: int) -> re.Pattern[bytes]:
-    """Compile the pattern of `RULES[number]`, the first time that it is needed."""
     return re.compile(RULES[number].pattern.encode())
 
 

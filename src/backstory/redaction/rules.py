@@ -50,12 +50,10 @@ def looks_random(value: bytes) -> bool:
 
 
 def _is_real_value(match: re.Match[bytes]) -> bool:
-    """Return whether the matched secret is anything other than a placeholder."""
     return not is_placeholder(match["secret"])
 
 
 def _is_random_value(match: re.Match[bytes]) -> bool:
-    """Return whether the matched secret looks generated."""
     return looks_random(match["secret"])
 
 

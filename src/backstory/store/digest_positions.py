@@ -76,7 +76,6 @@ class DigestPositions:
         }
 
     def set_position(self, session: str, position: DigestPosition) -> None:
-        """Store a session's position, replacing any earlier one."""
         row = (session, json.dumps(position.folder), *position[1:-1], " ".join(position.days))
         self._db.execute("REPLACE INTO positions VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
@@ -94,7 +93,7 @@ class DigestPositions:
         self._db.execute("REPLACE INTO meta VALUES (?, ?)", (ascii(key), value))
 
     def time_after_import(self, session: str) -> int:
-        """Return the first time in a session that no imported entry covers, or 0 if none does."""
+        """Return the time just after what imported entries cover of a session, or 0 if none."""
         imported_until = self[f"told {session}"]
         return int(imported_until) + 1 if imported_until else 0
 
@@ -205,7 +204,6 @@ def open_digest_positions(state_dir: Path, *, as_copy: bool = False) -> Iterator
 
 
 def _checksum_line(line: str) -> int:
-    """Return the CRC-32 of a line, ignoring trailing white space."""
     return zlib.crc32(line.rstrip().encode(errors="replace"))
 
 

@@ -42,7 +42,6 @@ class FactRows:
         return {source for (source,) in self._db.execute("SELECT DISTINCT source FROM fact_files")}
 
     def list_names(self, source: str) -> list[str]:
-        """Return the names of a folder's indexed files."""
         query = "SELECT name FROM fact_files WHERE source = ?"
         return [name for (name,) in self._db.execute(query, (source,))]
 

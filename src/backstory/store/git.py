@@ -216,7 +216,6 @@ class GitRepository:
         return list(changed)
 
     def require_no_merge(self) -> None:
-        """Raise `StoreError` if a merge or a rebase is under way."""
         markers = ("MERGE_HEAD", "rebase-merge", "rebase-apply")
         if any((self.git_dir / name).exists() for name in markers):
             raise StoreError(f"A merge or a rebase is under way in {self.folder}. Finish it.")

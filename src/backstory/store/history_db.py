@@ -1,6 +1,7 @@
 """`history.db`, the archive of sessions: its tables, its format version, and how it is opened.
 
-The other databases share the functions that open a SQLite file read-only and recognise damage.
+It also has the few queries that are needed without the `history` package, and the functions with
+which any database is opened read-only and its damage is recognised.
 """
 
 import os
@@ -17,6 +18,7 @@ from backstory.core.files import PRIVATE_FILE_MODE, make_private_folder, path_ex
 HOOK_DB_TIMEOUT = 0.3
 HISTORY_FORMAT = 1
 REPAIR_HINT = "`backstory doctor --repair` saves what can be saved."
+# The values of `sessions.title_rank`. A title gives way only to one of at least its own rank.
 TITLE_FROM_PROMPT, TITLE_FROM_AGENT, TITLE_FROM_PERSON, TITLE_WITHHELD = range(4)
 
 _TABLES = """
@@ -197,8 +199,8 @@ def recent_blocks(
 ) -> list[tuple[int, str]]:
     """List the id and the session's ref of each of the last blocks that ended after `since`.
 
-    `except_session` is an agent's own id. This is no method of `History`, so that a hook which
-    finds no block need not import that.
+    `except_session` is an agent's own id. This is not a method of `History`, so that a hook which
+    finds no block need not import that class.
     """
     return db.execute(
         "SELECT latest.id, agent || ':' || native_id FROM"
@@ -227,7 +229,6 @@ def load_tombstones(db: sqlite3.Connection) -> list[Tombstone]:
 
 
 def has_tombstones(db: sqlite3.Connection) -> bool:
-    """Return whether anything has been forgotten."""
     return db.execute("SELECT 1 FROM tombstones").fetchone() is not None
 
 

@@ -77,7 +77,6 @@ def mark_event_seen(environment: Environment, session: str, event_key: str) -> b
 
 
 def is_event_seen(environment: Environment, session: str, event_key: str) -> bool:
-    """Return whether `mark_event_seen` has marked this event of a session."""
     return bool(_read_mtime(_locate_event_marker(environment, session, event_key)))
 
 
@@ -107,7 +106,6 @@ def last_run_at(environment: Environment, runner: str) -> int:
 
 
 def _locate_event_marker(environment: Environment, session: str, event_key: str) -> Path:
-    """Return the path of the file that marks a session's event as seen."""
     name = f"{session_file_name(session)}-{zlib.crc32(ascii(event_key).encode()):x}"
     return environment.state_dir / "heard" / name
 

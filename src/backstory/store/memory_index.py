@@ -135,7 +135,6 @@ def quote_fts_term(term: str) -> str:
 
 
 def build_fts_or_query(terms: Iterable[str]) -> str:
-    """Build an FTS5 query that matches any of these terms."""
     return " OR ".join(map(quote_fts_term, terms))
 
 
@@ -158,7 +157,7 @@ class MemoryIndex:
     def update_source(
         self, source: str, read: Callable[[], SourceContents], *, scrub: bool = True
     ) -> None:
-        """Bring a source's entries up to date with what `read` returns, touching only the changed.
+        """Reindex those of a source's entries that differ from what `read` returns.
 
         `read` is called under the write lock, so an older version never follows a newer.
         """
@@ -203,7 +202,7 @@ class MemoryIndex:
                 self.scrub()
 
     def scrub(self, kinds: Iterable[str] = FTS_TABLES) -> None:
-        """Erase the words of deleted entries from the full-text tables, which would keep them."""
+        """Erase the words of deleted entries, which FTS5 keeps until a table is optimized."""
         for table in map(FTS_TABLES.get, kinds):
             self.db.execute(f"INSERT INTO {table} ({table}) VALUES ('optimize')")
 
@@ -234,7 +233,6 @@ class MemoryIndex:
         return id or 0
 
     def _remove_refs(self, source: str, refs: Iterable[str]) -> None:
-        """Remove a source's entries that have these refs."""
         query = "SELECT id FROM entries WHERE source = ? AND ref = ?"
         for ref in refs:
             for id in self._query_ids(query, source, ref):
@@ -248,13 +246,11 @@ class MemoryIndex:
             self.db.execute(f"DELETE FROM {table} WHERE rowid = ?", (id,))
 
     def load_row(self, id: int) -> IndexRow | None:
-        """Return the entry with this id, or None if there is none."""
         query = f"SELECT {', '.join(IndexRow._fields)} FROM entries WHERE id = ?"
         values = self.db.execute(query, (id,)).fetchone()
         return IndexRow._make(values) if values else None
 
     def has_entries(self) -> bool:
-        """Return whether anything at all is indexed."""
         return self.db.execute("SELECT 1 FROM entries").fetchone() is not None
 
     def has_fact_files(self) -> bool:
@@ -326,7 +322,6 @@ class MemoryIndex:
         return [id for ref in task_refs for id in self._query_ids(query, source, ref)]
 
     def _query_ids(self, query: str, *values: str | int) -> list[int]:
-        """Run a query that selects one column of ids, and return them."""
         return [id for (id,) in self.db.execute(query, values)]
 
     def find_triggered_rows(self, terms: list[str]) -> dict[int, str]:
@@ -427,5 +422,4 @@ def delete_memory_index(cache_dir: Path) -> None:
 
 
 def _connect_in_memory() -> closing[sqlite3.Connection]:
-    """Open an empty SQLite database in memory, for a `with` block that closes it."""
     return closing(sqlite3.connect(":memory:", isolation_level=None))

@@ -102,7 +102,6 @@ class Request(NamedTuple):
         return resolve_speaker(self.environment, self.principal, "+".join(sessions))
 
     def require_owner(self) -> None:
-        """Raise `AccessDenied` unless the speaker is the owner."""
         speaker = self.speaker
         if speaker != OWNER:
             raise AccessDenied(
@@ -111,7 +110,6 @@ class Request(NamedTuple):
             )
 
     def without_warnings(self) -> "Request":
-        """Return a copy of this request that discards warnings."""
         return self._replace(notify=lambda _: None)
 
     def for_maintenance(self) -> "Request":
@@ -235,7 +233,6 @@ def read_speakers(environment: Environment, session: str) -> list[str]:
 
 
 def check_limit(limit: int | None) -> None:
-    """Raise `BadInput` if a limit on the number of results is below 1."""
     if limit is not None and limit < 1:
         raise BadInput("The limit must be at least 1.")
 
@@ -243,7 +240,6 @@ def check_limit(limit: int | None) -> None:
 def to_millisecond_range(
     since: datetime | None, until: datetime | None
 ) -> tuple[int | None, int | None]:
-    """Convert both ends of a period to milliseconds since the epoch. None stays None."""
     return to_milliseconds(since) if since else None, to_milliseconds(until) if until else None
 
 

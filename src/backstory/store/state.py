@@ -1,4 +1,4 @@
-"""Small files in `state/`: JSON tables, the off switch, and the counts of entries' uses.
+"""Small files in `state/`: JSON tables, a pending change, the off switch, and counts of uses.
 
 A table that is missing or damaged reads as empty.
 """
@@ -58,6 +58,11 @@ def write_record_table(path: Path, table: Mapping[str, Any]) -> None:
     write_json_state(path, {key: record._asdict() for key, record in table.items()})
 
 
+def pending_operation_path(environment: Environment) -> Path:
+    """Return the file in which `transaction.recoverable` records a change that is under way."""
+    return environment.state_dir / "relocating.json"
+
+
 def is_switched_on(environment: Environment) -> bool:
     """Return whether the switch that controls all of Backstory's integrations is on."""
     return not path_exists(environment.state_dir / "off")
@@ -115,8 +120,3 @@ class UseCounts:
 def _make_use_key(ref: str) -> bytes:
     """Return how a ref's lines in `state/uses` begin: with its checksum and a space."""
     return b"%08x " % zlib.crc32(ref.encode(errors="replace"))
-
-
-def pending_operation_path(environment: Environment) -> Path:
-    """Return the file in which `recoverable` records a change that is under way."""
-    return environment.state_dir / "relocating.json"

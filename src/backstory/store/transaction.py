@@ -74,12 +74,10 @@ def request_catch_up(environment: Environment) -> None:
 
 
 def is_catch_up_requested(environment: Environment) -> bool:
-    """Return whether the marker file that `request_catch_up` leaves is there."""
     return (environment.state_dir / _CATCH_UP_MARKER).exists()
 
 
 def clear_catch_up_request(environment: Environment) -> None:
-    """Remove the marker file that `request_catch_up` leaves, if it is there."""
     (environment.state_dir / _CATCH_UP_MARKER).unlink(missing_ok=True)
 
 

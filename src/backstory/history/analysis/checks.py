@@ -51,7 +51,7 @@ _JS_FAILS = (
 _JS_PASSES = rf"^\s*Tests?:? +(?:\d+ skipped, )?{_N} passed|^\s*{_N} pass(?:ing|ed)?\b|^[#ℹ] fail 0"
 
 # The usual test, build and lint tools: how each is run, and what it prints when it ends.
-CHECK_TOOLS = (
+_CHECK_TOOLS = (
     CheckTool(
         TEST,
         r"pytest|py\.test",
@@ -170,21 +170,21 @@ _TASK_NAME = (
 )
 _SCRIPT_NAME = r"(?:run[_-])?(?:test|check|lint)[\w-]*\.(?:py|sh|m?js)"
 # A task runner or a script may run any of the tools above.
-TASK_RUNNER = CheckTool(
+_TASK_RUNNER = CheckTool(
     TEST,
     rf"(?!npm ci)(?:npm|pnpm|yarn|bun|make|just|mise|task|rake)"
     rf"(?: (?:run|clean|-j ?\d*|--?[\w=.-]+(?: [\w./@-]+)??))*"
     rf" {_TASK_NAME}|make(?: -j ?\d*)?$"
     rf"|(?:(?:python[\d.]*|node|bash|sh)(?: -\w+)* (?:\S*/)?)?{_SCRIPT_NAME}",
-    "|".join(tool.failure_pattern for tool in CHECK_TOOLS)
+    "|".join(tool.failure_pattern for tool in _CHECK_TOOLS)
     + r"|^npm (?:ERR!|error)|ELIFECYCLE|ERROR task failed",
     "|".join(
-        tool.success_pattern for tool in CHECK_TOOLS if tool.success_pattern and tool.kind != BUILD
+        tool.success_pattern for tool in _CHECK_TOOLS if tool.success_pattern and tool.kind != BUILD
     )
     + r"|built in \d",
     reports_per_package=True,
 )
-_ALL_TOOLS = (*CHECK_TOOLS, TASK_RUNNER)
+_ALL_TOOLS = (*_CHECK_TOOLS, _TASK_RUNNER)
 # Each tool has one group, so the group that matches tells the tool.
 _ANY_TOOL = "(?:" + "|".join(f"({tool.command_pattern})" for tool in _ALL_TOOLS) + ")(?= |$)"
 # Output which shows that a tool, whichever it is, did not get to run.
@@ -236,7 +236,7 @@ def find_checks(message: Message) -> list[CheckResult]:
         step = steps[index]
         outcome = outcomes[index]
         if outcome == UNKNOWN and not tool.success_pattern:
-            # Its silence is lost in a later check's output, but that shows no output was cut off.
+            # This tool passes silently. A later check's pass shows that no output was cut off.
             has_later_pass = any(outcomes[later] == PASSED for later in tools if later > index)
             if has_later_pass and not (step.is_redirected or _may_hide_failure(step, output="")):
                 outcome = PASSED
@@ -281,7 +281,7 @@ def _identify_tool(step: ShellStep) -> tuple[CheckTool, str] | None:
         return _ALL_TOOLS[(match.lastindex or 1) - 1], match[0]
     # A script needs its folder, since `test` alone is the shell's own command.
     script = re.match(r"\S*/(?:test|check|lint|build)(?= |$)", step.text)
-    return (TASK_RUNNER, script[0]) if script else None
+    return (_TASK_RUNNER, script[0]) if script else None
 
 
 def _infer_outcome(message: Message, steps: list[ShellStep], index: int, tool: CheckTool) -> str:

@@ -98,9 +98,7 @@ _READ_ONLY_COMMAND = re.compile(
     r"|remote(?: -v|$)|stash list|config (?:--get|--list|-l)\S*)|gh \w+ (?:view|list|diff|checks)"
     r"|gh api|\})(?: |$)|$"
 )
-TEST_FILTER_OPTION = re.compile(
-    r"-(?:run|skip|k|t|m|-grep|-testNamePattern|-ignore|-deselect)(?:=|$)"
-)
+_TEST_FILTER = re.compile(r"-(?:run|skip|k|t|m|-grep|-testNamePattern|-ignore|-deselect)(?:=|$)")
 
 _SETTINGS_FILE = re.compile(
     r"(?:^|[/\\])(?:\.env[\w.]*|\.\w+rc|requirements[\w-]*\.txt|go\.mod|Makefile|Dockerfile|pom\.xml"
@@ -164,7 +162,7 @@ class FixSteps(NamedTuple):
     failed_command: str
     passing_command: str
     is_command_changed: bool
-    """Whether the passing command had a variable, an option or a folder that the failed lacked."""
+    """Whether the passing command had a variable, option or folder that the failed one lacked."""
     time: int
     has_shell_edits: bool
     """Whether a command changed the files, or went to another version of them."""
@@ -292,8 +290,8 @@ def is_rerun_of(run: CommandRun, earlier: CommandRun) -> bool:
     if not targets:  # A check without targets covers everything.
         return True
     if earlier_targets and targets >= earlier_targets:
-        return not any(map(TEST_FILTER_OPTION.match, targets - earlier_targets))
-    has_dropped_filter = any(map(TEST_FILTER_OPTION.match, earlier_targets - targets))
+        return not any(map(_TEST_FILTER.match, targets - earlier_targets))
+    has_dropped_filter = any(map(_TEST_FILTER.match, earlier_targets - targets))
     return targets <= earlier_targets and has_dropped_filter
 
 
@@ -396,7 +394,7 @@ def _command_name(step: ShellStep) -> str:
 def _find_targets(run: CommandRun) -> set[str]:
     """Return a run's plain arguments and test filters, less those that mean "everything"."""
     words = run.step.program.removeprefix(run.name).split()
-    targets = [word for word in words if not word.startswith("-") or TEST_FILTER_OPTION.match(word)]
+    targets = [word for word in words if not word.startswith("-") or _TEST_FILTER.match(word)]
     return {target.rstrip("/") for target in targets} - {"./...", ".", "tests", "test"}
 
 
@@ -434,7 +432,7 @@ def _take_edits_and_commands(
 
 
 def _may_be_fix(message: Message, run: CommandRun) -> bool:
-    """Return whether a run could fix something: it did not fail, and is no check or routine."""
+    """Return whether a run could be a fix: it worked, and is not a check or a routine step."""
     has_worked = run.outcome == PASSED or not (message.failed or run.outcome == FAILED)
     return has_worked and not run.kind and not _ROUTINE.match(run.step.program)
 

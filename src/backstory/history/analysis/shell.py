@@ -150,7 +150,6 @@ def is_editing_step(step: ShellStep) -> bool:
 
 
 def is_editing_command(command: str) -> bool:
-    """Return whether any step of a command line changes source files."""
     return any(map(is_editing_step, parse_shell_steps(command)))
 
 
