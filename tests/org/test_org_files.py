@@ -447,3 +447,14 @@ def test_a_secret_typed_into_a_step_does_not_become_its_id(shop):
 
     secret = made_up_token()[4:20].lower()
     assert (secret in shown.lower(), shop.text().lower().count(secret)) == (False, 1)
+
+
+def test_a_headline_of_nothing_but_a_tag_stays_a_heading_without_it(shop):
+    shop.tasks.add("First")
+    typed = b"** :urgent:\n:PROPERTIES:\n:WORK_ID: typed123\n:END:\n"
+    shop.file.write_bytes(shop.file.read_bytes().replace(b"* Tasks\n", b"* Tasks\n" + typed))
+
+    shop.run("task", "edit", "typed123", "--remove-tag", "urgent")
+
+    tasks = shop.json("board")["tasks"]
+    assert [(task["title"], task["tags"]) for task in tasks] == [("", []), ("First", [])]

@@ -284,6 +284,8 @@ class Heading:
 
     def _replace_range(self, start: int, end: int, text: str) -> "Heading":
         """Return a new heading with `text` in place of the characters from `start` to `end`."""
+        if start == self.level and not (text or self.text[end:]).startswith(" "):
+            text = " " + text  # Stars make a heading only with a space after them.
         return Heading(self.text[:start] + text + self.text[end:], self.keywords)
 
 
