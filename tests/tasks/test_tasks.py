@@ -310,6 +310,16 @@ def test_done_takes_nothing_from_another_projects_repository(shop):
     )
 
 
+@pytest.mark.parametrize("typed", ["{}", "task:{}", "gone, task:{},"])
+def test_done_names_what_it_frees_in_another_project_however_that_was_typed(shop, typed):
+    schema = shop.tasks.add("Design the schema").id
+    export = shop.session("me", project="ledger").tasks.add("Export", depends_on=[schema]).id
+    ledger = shop.store / "projects/ledger/ledger.org"
+    ledger.write_bytes(ledger.read_bytes().replace(schema.encode(), typed.format(schema).encode()))
+
+    assert shop.json("done", schema)["unblocked"] == [export]
+
+
 def test_the_board_filters_and_is_bounded(shop):
     shop.ingest("\n".join(f"- [ ] Chore {number}" for number in range(120)))
     shop.tasks.add("Urgent", priority="critical", tags=["Billing", "review"], type="ops")

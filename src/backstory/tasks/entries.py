@@ -142,8 +142,7 @@ class OrgTask(StatefulEntry):
         if not self.heading.keyword:  # It may have a keyword that only the user's Emacs knows.
             self.state = BLOCKED
         properties = self.heading.properties
-        refs = properties.get("DEPENDS_ON", "").replace(",", " ").split()
-        self.depends_on = list(dict.fromkeys([ref.removeprefix("task:") for ref in refs]))
+        self.depends_on = split_task_ids(properties.get("DEPENDS_ON", ""))
         self.dependency_key = (id, self.depends_on)
         created = properties.get("CREATED", "")
         self.created_sort_key = created[1:11] + created[-6:]
@@ -282,6 +281,12 @@ def parse_task_type(word: str) -> str:
     """Return the word as one of `TASK_TYPES`, or raise BadInput."""
     name = _normalize_word(word)
     return name if name in TASK_TYPES else _raise_unknown("type", word, TASK_TYPES)
+
+
+def split_task_ids(text: str) -> list[str]:
+    """Return the distinct ids in a property's value, where a person may type commas or `task:`."""
+    refs = text.replace(",", " ").split()
+    return list(dict.fromkeys([ref.removeprefix("task:") for ref in refs]))
 
 
 def make_step_id(title: str, taken: set[str]) -> str:

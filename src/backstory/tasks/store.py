@@ -19,7 +19,7 @@ from backstory.tasks import ids, journal
 from backstory.tasks.board import Board, TaskGraph, board_from_file, load_board
 from backstory.tasks.claims import ClaimTable, ProjectClaims
 from backstory.tasks.edit import BoardEdit, EditStamp
-from backstory.tasks.entries import OrgCapture, OrgTask
+from backstory.tasks.entries import OrgCapture, OrgTask, split_task_ids
 from backstory.tasks.model import Task, make_task_view
 
 _ID_PROPERTY = re.compile(rb":(?i:WORK_ID|DEPENDS_ON)\+?:([^\r\n]*)")
@@ -259,7 +259,7 @@ class TaskStore(RequestContext):
                 content = files.read_org_bytes(self.resolver.board_path(project)) or b""
                 content = content.replace(b"\0", b"")  # This turns UTF-16 ids into ASCII.
                 values = b" ".join(_ID_PROPERTY.findall(content)).decode(errors="replace")
-                self._mentioned_ids[project] = set(values.replace(",", " ").split())
+                self._mentioned_ids[project] = set(split_task_ids(values))
         return self._mentioned_ids[project]
 
     def _reject_journal_entry(self, query: str) -> None:
