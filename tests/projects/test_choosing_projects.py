@@ -223,6 +223,18 @@ def test_orient_persists_only_one_confident_match(adrift, request_, project):
     assert not adrift("other").projects.current().confirmed
 
 
+@pytest.mark.parametrize("word", ["ledger", "bank", "mail", "peer", "queue", "disk"])
+def test_orient_reads_the_longest_name_whole(home, word):
+    for project in (word, f"{word}-to", f"{word}-to-{word}"):
+        Backstory.open(home=home.path, project=project).tasks.add("Rotate certificates")
+    (desk := home.path / "desk").mkdir()
+
+    found = Backstory.open(home=home.path, cwd=desk).projects.orient(f"fix {word}-to-{word}")
+
+    assert word not in [candidate.project for candidate in found.candidates]
+    assert found.candidates[0].project == f"{word}-to-{word}"
+
+
 def test_orient_offers_what_was_used_here_and_overrules_nothing_confirmed(home, adrift):
     adrift("earlier").projects.use("ledger")
     found = adrift().projects.orient("carry on")

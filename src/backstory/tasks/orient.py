@@ -96,6 +96,7 @@ def _remove_longer_names(padded_text: str, spelling: str, names: set[str]) -> st
     longer = [name for name in names if name != spelling and f" {spelling} " in f" {name} "]
     if not longer:
         return padded_text
+    longer.sort(key=len, reverse=True)  # The pattern takes the first alternative that matches.
     return re.sub("|".join(f"(?<= ){name}(?= )" for name in longer), "", padded_text)
 
 
