@@ -109,7 +109,7 @@ class ProjectMatcher:
     def find_tied_projects(self, checkout: Checkout) -> list[str]:
         """Return every project with a network remote that `checkout` matches.
 
-        If there are several, they are really one: it has one's remote, in another's clone.
+        Several are really one project: the checkout has the remote of one, in a clone of another.
         """
         if not _network_remote(checkout) or self.find_by_alias(checkout):
             return []

@@ -130,7 +130,6 @@ class OrgLocations:
 
     @cached_property
     def journal(self) -> Path:
-        """The path of the journal's Org file."""
         if self._settings.work_journal:
             return self._resolve_setting(self._settings.work_journal)
         return (

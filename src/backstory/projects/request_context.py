@@ -264,7 +264,7 @@ def describe_staleness(ctx: RequestContext, cites: str) -> str:
 
 
 def find_excluded_projects(ctx: RequestContext) -> set[str]:
-    """Return the names of the projects with a folder or an Org file that the settings exclude."""
+    """Return the names in `resolver.project_names` that the settings exclude."""
     exclusions = Exclusions(ctx.settings, ctx.environment)
     if not exclusions:
         return set()

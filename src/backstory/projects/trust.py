@@ -259,7 +259,7 @@ def apply_repo_overrides(
 
 
 def content_sha256(content: bytes) -> str:
-    import hashlib  # A search that meets no `.backstory/` does without it, and without redaction.
+    import hashlib  # A search that meets no `.backstory/` need not load it.
 
     return hashlib.sha256(content).hexdigest()
 
@@ -272,6 +272,6 @@ def _hash_file(path: Path, folder: Path) -> str:
 
 def _redact_remote(checkout: Checkout) -> str:
     """Return the checkout's normalized remote, with any secret in it redacted."""
-    from backstory.redaction.redact import redact_secrets
+    from backstory.redaction.redact import redact_secrets  # Only a `.backstory/` needs it.
 
     return redact_secrets(normalize_remote(checkout.remote))

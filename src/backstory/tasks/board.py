@@ -4,7 +4,6 @@ As in Org's agenda, a heading with a state is a task wherever it stands.
 """
 
 import graphlib
-from bisect import bisect_left
 from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cache, cached_property
 from itertools import chain, compress
@@ -269,8 +268,10 @@ class DependencyIndex:
         for position, task in enumerate(tasks):
             for id in task.depends_on:
                 if id not in self.position_by_id:  # A person may have typed only the start of it.
-                    sorted_by_id = sorted_by_id or sorted(tasks, key=_lower_case_id)
-                    self.position_by_id[id] = self._find_by_prefix(id, sorted_by_id)
+                    sorted_by_id = sorted_by_id or sorted(tasks, key=ids.id_sort_key)
+                    match = ids.find_by_id_prefix(id, sorted_by_id)
+                    match_position = self.position_by_id[match.id] if match else _NOT_ON_BOARD
+                    self.position_by_id[id] = match_position
                 dependency = self.position_by_id[id]
                 if dependency == _NOT_ON_BOARD:
                     self.external_ids.setdefault(position, []).append(id)
@@ -295,12 +296,6 @@ class DependencyIndex:
                 bit = 1 << bit_numbers[dependent] if dependent in bit_numbers else 0
                 bitsets[position] |= bitsets[dependent] | bit
         return bitsets
-
-    def _find_by_prefix(self, prefix: str, sorted_by_id: list[OrgTask]) -> int:
-        """Return the position of the only task whose id starts so, or `_NOT_ON_BOARD`."""
-        start = bisect_left(sorted_by_id, prefix.lower(), key=_lower_case_id)
-        matches = ids.match_id_prefix(prefix, sorted_by_id[start : start + 2])
-        return self.position_by_id[matches[0].id] if len(matches) == 1 else _NOT_ON_BOARD
 
     def _sort_topologically(self) -> tuple[list[int], list[int]]:
         """Return the tasks with dependencies first, and apart from them those in or behind a cycle.
@@ -415,7 +410,6 @@ class TaskGraph:
 
     @cached_property
     def _is_open(self) -> list[bool]:
-        """Whether each task is open, by position."""
         return [task.is_open for task in self._tasks]
 
     @cached_property
@@ -482,7 +476,3 @@ def _cut_at_nested_entry(tree: list[Heading]) -> list[Heading]:
         if tree[index].keyword or tree[index].get_property("CAPTURE_ID"):
             return tree[:index]
     return tree
-
-
-def _lower_case_id(task: OrgTask) -> str:
-    return task.id.lower()

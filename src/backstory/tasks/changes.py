@@ -20,7 +20,7 @@ from backstory.org.heading import Heading
 from backstory.projects.git_changes import GitActivity, git_activity_since, head_commit
 from backstory.redaction.user_text import clean_items, clean_title, redact
 from backstory.store.transaction import recoverable
-from backstory.tasks import fields, ids, lifecycle, log, steps
+from backstory.tasks import fields, lifecycle, log, steps
 from backstory.tasks.board import TASKS_SECTION, Board, section_for_capture
 from backstory.tasks.claims import ProjectClaims
 from backstory.tasks.edit import BoardEdit
@@ -182,10 +182,21 @@ def get_git_activity(store: TaskStore, board: Board, task: OrgTask) -> GitActivi
     return git_activity_since(checkout.root, commit="", time=created, was_claimed=False)
 
 
-def run_task_move(store: TaskStore, id: str, source: str, target: str) -> None:
-    """Move a task between projects, leaving a record by which a crashed move is finished later."""
-    with recoverable(store.environment, "move", id, source, target):
-        finish_move(store, id, source, target)
+def move_tasks(store: TaskStore, tasks: list[OrgTask], target: str) -> None:
+    """Move tasks to the project `target`. None moves if another task there has one of the ids."""
+    for task in tasks:
+        existing = store.get_board(target).tasks.get(task.id)
+        if existing is not None and existing.title != task.title:
+            raise BadInput(f"{target} has another task with that id: {format_label(existing)}.")
+    for task in tasks:
+        # This leaves a record by which a crashed move is finished later.
+        with recoverable(store.environment, "move", task.id, task.project, target):
+            finish_move(store, task.id, task.project, target)
+        if task.id in store.get_board(task.project).tasks:
+            raise BadInput(
+                f"{format_label(task)} is in both {task.project} and {target}, and the "
+                "two differ. Both are kept; delete one in an editor."
+            )
 
 
 def finish_move(store: TaskStore, id: str, source: str, target: str) -> None:
@@ -290,18 +301,3 @@ def _list_task_entries(board: Board, id: str) -> list[OrgTask | OrgCapture]:
         if capture.task_id == id and not board.has_nested_entries(capture)
     ]
     return [board.tasks[id], *captures] if id in board.tasks else [*captures]
-
-
-def move_tasks(store: TaskStore, tasks: list[OrgTask], target: str) -> None:
-    """Move tasks to the project `target`. None moves if another task there has one of the ids."""
-    for task in tasks:
-        existing = store.get_board(target).tasks.get(task.id)
-        if existing is not None and existing.title != task.title:
-            raise BadInput(f"{target} has another task with that id: {ids.format_label(existing)}.")
-    for task in tasks:
-        run_task_move(store, task.id, task.project, target)
-        if task.id in store.get_board(task.project).tasks:
-            raise BadInput(
-                f"{ids.format_label(task)} is in both {task.project} and {target}, and the "
-                "two differ. Both are kept; delete one in an editor."
-            )

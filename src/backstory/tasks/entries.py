@@ -104,9 +104,7 @@ class StatefulEntry(OrgEntry):
 
     def __init__(self, id: str, tree: Sequence[Heading]) -> None:
         super().__init__(id, tree)
-        if (
-            not self.heading.keyword
-        ):  # Only its id makes it an entry; it may have `Done` for `DONE`.
+        if not self.heading.keyword:  # It is an entry by its id, and may have `Done` for `DONE`.
             self.heading = _fix_mistyped_keyword(self.heading)
         self.state = keyword_to_state(self.heading.keyword, self.heading.keywords)
         self.is_open = self.state not in FINISHED_STATES
@@ -319,7 +317,6 @@ def _normalize_word(word: str) -> str:
 
 
 def _raise_unknown(noun: str, word: str, choices: tuple[str, ...]) -> NoReturn:
-    """Raise BadInput for a word that is not a valid choice, listing the choices."""
     raise BadInput(f"Unknown {noun} {word!r}. Choose from {', '.join(choices)}.")
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from bisect import bisect_left
 from collections.abc import Container, Iterable, Sequence
 from typing import Protocol, TypeVar
 
@@ -34,7 +35,7 @@ class DerivedIds:
 
     def generate(self, seed: str) -> str:
         """Hash the seed into an id that is not taken yet, and add it to the taken ids."""
-        digest = self._last_digests.get(seed)
+        digest = self._last_digests.get(seed)  # Many entries may share a seed, so resume there.
         if not digest:
             digest = hashlib.sha256(seed.encode(errors="replace")).digest()
         while (id := _encode_id(digest)) in self._taken:
@@ -79,6 +80,17 @@ def match_id_prefix(prefix: str, entries: Sequence[EntryT]) -> list[EntryT]:
     if exact := [entry for entry in matches if entry.id.lower() == prefix]:
         return exact
     return matches if len(prefix) >= _MIN_PREFIX_LENGTH else []
+
+
+def find_by_id_prefix(prefix: str, sorted_entries: Sequence[EntryT]) -> EntryT | None:
+    """Return the only entry with this id or prefix, or None. Sort the entries by `id_sort_key`."""
+    start = bisect_left(sorted_entries, prefix.strip().lower(), key=id_sort_key)
+    matches = match_id_prefix(prefix, sorted_entries[start : start + 2])
+    return matches[0] if len(matches) == 1 else None
+
+
+def id_sort_key(entry: HasIdAndTitle) -> str:
+    return entry.id.lower()
 
 
 def find_entry(query: str, entries: Sequence[EntryT], noun: str, where: str) -> EntryT:

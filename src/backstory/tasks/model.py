@@ -1,6 +1,6 @@
-"""The public records of tasks, steps, captures and events, and how they are built.
+"""The public records of tasks, steps, captures and events, and the names of capture types.
 
-Their text is redacted, since a person may have typed a secret into the file.
+The records' text is redacted, since a person may have typed a secret into the file.
 """
 
 from collections.abc import Iterable
@@ -25,6 +25,16 @@ EVIDENCE_LABELS = {
     "claimed": "said to be verified",
     "unverified": "not verified",
 }
+CAPTURE_TYPES = {
+    "j": "journal",
+    "J": "journal-todo",
+    "i": "inbox",
+    "t": "task",
+    "n": "note",
+    "p": "plan",
+    "d": "decision",
+}
+_TYPE_ALIASES = {"journal-task": "journal-todo", "human-note": "note"}
 _MAX_TURN_DIGITS = 8
 
 
@@ -147,6 +157,27 @@ class Attempt:
     commits: list[str]
     stopped: str
     """The last thing that the agent said."""
+
+
+def parse_capture_type(text: str) -> str:
+    """Return the capture type that a letter, name or plural means, or raise BadInput.
+
+    Letter case matters only for the single letters.
+    """
+    word = text.strip()
+    name = CAPTURE_TYPES.get(word) or CAPTURE_TYPES.get(word.lower())
+    if not name:
+        name = word.lower().replace("_", "-")
+    name = _TYPE_ALIASES.get(name, name.removesuffix("s"))
+    if name not in CAPTURE_TYPES.values():
+        choices = ", ".join(f"{type} ({letter})" for letter, type in CAPTURE_TYPES.items())
+        raise BadInput(f"Unknown capture type {text!r}. Choose from {choices}.")
+    return name
+
+
+def short_task_id(task: Task) -> str:
+    """Return the task's id in the short form that commands take."""
+    return shorten_line(ids.shorten_id(task.id), 40)
 
 
 def task_status(task: OrgTask, graph: TaskGraph) -> str:
@@ -280,36 +311,3 @@ def _read_labelled_fields(task: OrgTask) -> dict[str, Any]:
 
 def _redact_all(texts: Iterable[str]) -> list[str]:
     return [redact(text) for text in texts]
-
-
-def short_task_id(task: Task) -> str:
-    """Return the task's id in the short form that commands take."""
-    return shorten_line(ids.shorten_id(task.id), 40)
-
-
-CAPTURE_TYPES = {
-    "j": "journal",
-    "J": "journal-todo",
-    "i": "inbox",
-    "t": "task",
-    "n": "note",
-    "p": "plan",
-    "d": "decision",
-}
-_TYPE_ALIASES = {"journal-task": "journal-todo", "human-note": "note"}
-
-
-def parse_capture_type(text: str) -> str:
-    """Return the capture type that a letter, name or plural means, or raise BadInput.
-
-    Letter case matters only for the single letters.
-    """
-    word = text.strip()
-    name = CAPTURE_TYPES.get(word) or CAPTURE_TYPES.get(word.lower())
-    if not name:
-        name = word.lower().replace("_", "-")
-    name = _TYPE_ALIASES.get(name, name.removesuffix("s"))
-    if name not in CAPTURE_TYPES.values():
-        choices = ", ".join(f"{type} ({letter})" for letter, type in CAPTURE_TYPES.items())
-        raise BadInput(f"Unknown capture type {text!r}. Choose from {choices}.")
-    return name

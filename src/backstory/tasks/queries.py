@@ -1,9 +1,8 @@
-"""Questions about a board: listing tasks, choosing the next one, and finding problems in the file.
+"""Questions about a board: listing tasks, choosing the next, and finding stalled ones and problems.
 
-Also task suggestions, which are the items that agents left unfinished in their own to-do lists.
+Also the journal's entries, and task suggestions: the items that agents left unfinished in their own
+to-do lists.
 """
-
-from __future__ import annotations
 
 import zlib
 from collections import Counter, deque
@@ -18,8 +17,7 @@ from backstory.core.text import shorten_line
 from backstory.core.time import from_milliseconds
 from backstory.history.access import query_history
 from backstory.history.reader import History
-from backstory.org import files
-from backstory.org.files import OrgFile
+from backstory.org.files import OrgFile, load_org_file
 from backstory.org.heading import Heading, parse_org_time
 from backstory.redaction.redact import redact_secrets
 from backstory.redaction.user_text import redact
@@ -53,6 +51,7 @@ from backstory.tasks.store import TaskStore
 # A listing can be filtered by these as well as by a state. agendum's `review` is a tag here.
 _EXTRA_STATE_FILTERS = ("ready", "waiting", "open", "review")
 _OPEN_STATUSES = TASK_STATUSES[:4]
+MAX_STATUS_TASKS = 10  # In each of the lists that `status` shows.
 
 _MAX_SUGGESTION_SESSIONS = 100
 _MAX_SUGGESTION_LENGTH = 300
@@ -89,6 +88,15 @@ class TaskDetails:
     attempts: list[Attempt] = field(default_factory=list)
     related: dict[str, list[str]] = field(default_factory=dict)
     """Lines from the history, by heading."""
+
+
+@dataclass(frozen=True)
+class StalledTask:
+    """A task that is marked as in progress, though nobody seems to be working on it."""
+
+    task: Task
+    since: datetime | None
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -236,6 +244,68 @@ def explain_no_ready_task(store: TaskStore, graph: TaskGraph) -> str:
     return explanation
 
 
+def find_stalled_tasks(store: TaskStore, graph: TaskGraph, cutoff: datetime) -> list[StalledTask]:
+    """Return tasks in progress with an expired claim, or no claim and no change since `cutoff`."""
+    board = graph.board
+    claims = store.get_claims(board.project)
+    unheld = [
+        task for task in board.tasks.values() if task.state == NEXT and not claims.get_holder(task)
+    ]
+    changed_ids = _find_task_ids_changed_since(board, cutoff) if unheld else set()
+    stalled = []
+    since: datetime | None
+    for task in unheld:
+        if claim := claims.get_claim(task):
+            since = from_milliseconds(claim.renewed)
+            reason = "its claim has lapsed, so `next` offers it"
+        elif task.id in changed_ids or (task.created and task.created > cutoff):
+            continue
+        else:
+            history = log.task_history(board, task.id)
+            since = history[-1].parse_title()[0] if history else task.created
+            reason = "no session holds it; `task start` takes it and `task release` frees it"
+        stalled.append(StalledTask(make_task_view(task, graph, claims), since, reason))
+        if len(stalled) == MAX_STATUS_TASKS:
+            break
+    return stalled
+
+
+def list_dependents(graph: TaskGraph, task: OrgTask) -> list[OrgTask]:
+    """Return the tasks on the same board that depend directly on `task`, each once."""
+    tasks = list(graph.board.tasks.values())
+    index = graph.board.dependency_index
+    positions = index.dependents[index.position_by_id[task.id]]
+    return [tasks[position] for position in dict.fromkeys(positions)]
+
+
+def cluster_tasks(
+    tasks: Sequence[OrgTask], linked_to: Callable[[OrgTask], Iterable[OrgTask]], page_size: int
+) -> Iterator[OrgTask]:
+    """Yield each task once, breadth first along its links, starting afresh on every page."""
+    remaining = set(tasks)
+    count = 0
+    for seed in tasks:
+        queue = deque([seed])
+        while queue:
+            task = queue.popleft()
+            if task in remaining:
+                remaining.remove(task)
+                yield task
+                queue.extend(linked_to(task))
+                count += 1
+                if count % page_size == 0:
+                    break
+
+
+def list_journal_captures(store: TaskStore) -> list[Capture]:
+    """Return every entry of the journal as a `Capture`, whatever its project."""
+    outline = load_org_file(store.resolver.locations.journal).outline
+    return [
+        make_capture_view(entry, journal.entry_project(entry), parse_org_time(time))
+        for entry, time in journal.iter_entries(outline)
+    ]
+
+
 def find_board_problems(graph: TaskGraph) -> Iterator[str]:
     """Yield a message for each kind of problem in a project's file, with how to fix it."""
     board = graph.board
@@ -345,6 +415,17 @@ def _overlaps(paths: Sequence[str], others: set[str]) -> bool:
     return any(path.startswith(other) or other.startswith(path) for path, other in pairs)
 
 
+def _find_task_ids_changed_since(board: Board, moment: datetime) -> set[str]:
+    """Return the ids of the tasks that have a record in the board's Log at or after `moment`."""
+    day = f"{moment:%Y-%m-%d}"
+    records = takewhile(lambda record: record.day >= day, log.iter_newest_first(board))
+    return {
+        record.heading.get_property("WORK_ID")
+        for record in records
+        if record.day > day or (record.parse_title()[0] or moment) >= moment
+    }
+
+
 def _find_secret_line(file: OrgFile) -> int:
     """Return the number of the first line that seems to hold a secret, or 0."""
     outline = file.outline
@@ -364,88 +445,3 @@ def _make_suggestion_id(project: str, title: str) -> str:
     words = " ".join(title.casefold().rstrip(". ").split())
     checksum = zlib.crc32(f"{project} {words}".encode(errors="replace"))
     return f"{checksum:08x}"
-
-
-MAX_STATUS_TASKS = 10
-
-
-@dataclass(frozen=True)
-class StalledTask:
-    """A task that is marked as in progress, though nobody seems to be working on it."""
-
-    task: Task
-    since: datetime | None
-    reason: str
-
-
-def find_stalled_tasks(store: TaskStore, graph: TaskGraph, cutoff: datetime) -> list[StalledTask]:
-    """Return tasks in progress with a lapsed claim, or no claim and no change since `cutoff`."""
-    board = graph.board
-    claims = store.get_claims(board.project)
-    unheld = [
-        task for task in board.tasks.values() if task.state == NEXT and not claims.get_holder(task)
-    ]
-    changed_ids = _find_task_ids_changed_since(board, cutoff) if unheld else set()
-    stalled = []
-    since: datetime | None
-    for task in unheld:
-        if claim := claims.get_claim(task):
-            since = from_milliseconds(claim.renewed)
-            reason = "its claim has lapsed, so `next` offers it"
-        elif task.id in changed_ids or (task.created and task.created > cutoff):
-            continue
-        else:
-            history = log.task_history(board, task.id)
-            since = history[-1].parse_title()[0] if history else task.created
-            reason = "no session holds it; `task start` takes it and `task release` frees it"
-        stalled.append(StalledTask(make_task_view(task, graph, claims), since, reason))
-        if len(stalled) == MAX_STATUS_TASKS:
-            break
-    return stalled
-
-
-def _find_task_ids_changed_since(board: Board, moment: datetime) -> set[str]:
-    """Return the ids of the tasks that have an entry in the board's Log at or after `moment`."""
-    day = f"{moment:%Y-%m-%d}"
-    records = takewhile(lambda record: record.day >= day, log.iter_newest_first(board))
-    return {
-        record.heading.get_property("WORK_ID")
-        for record in records
-        if record.day > day or (record.parse_title()[0] or moment) >= moment
-    }
-
-
-def list_dependents(graph: TaskGraph, task: OrgTask) -> list[OrgTask]:
-    """Return the tasks on the same board that depend directly on `task`, each once."""
-    tasks = list(graph.board.tasks.values())
-    links = graph.board.dependency_index
-    positions = links.dependents[links.position_by_id[task.id]]
-    return [tasks[position] for position in dict.fromkeys(positions)]
-
-
-def cluster_tasks(
-    tasks: Sequence[OrgTask], linked_to: Callable[[OrgTask], Iterable[OrgTask]], page_size: int
-) -> Iterator[OrgTask]:
-    """Yield each task once, breadth first along its links, starting afresh on every page."""
-    remaining = set(tasks)
-    count = 0
-    for seed in tasks:
-        queue = deque([seed])
-        while queue:
-            task = queue.popleft()
-            if task in remaining:
-                remaining.remove(task)
-                yield task
-                queue.extend(linked_to(task))
-                count += 1
-                if count % page_size == 0:
-                    break
-
-
-def list_journal_captures(store: TaskStore) -> list[Capture]:
-    """Return every entry of the journal as a `Capture`, whatever its project."""
-    outline = files.load_org_file(store.resolver.locations.journal).outline
-    return [
-        make_capture_view(entry, journal.entry_project(entry), parse_org_time(time))
-        for entry, time in journal.iter_entries(outline)
-    ]

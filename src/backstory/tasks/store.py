@@ -40,7 +40,6 @@ class TaskStore(RequestContext):
         self._was_active = cache(lambda ref, since: bool(get_last_active_time(self, ref, since)))
 
     def reload_projects(self) -> None:
-        """Forget the cached projects and boards, so that they are read again."""
         super().reload_projects()
         self.loaded_boards.clear()
 

@@ -65,7 +65,7 @@ class TaskMention:
 
     text: str
     must_resolve: bool
-    """Whether it is an error or a warning if the words name no task."""
+    """Whether words that name no task are reported, as an error or a warning, or passed over."""
 
 
 _Remainder = list[TaskMention]
@@ -246,7 +246,7 @@ class PlanTaskDetails:
         return mentions if len(texts) == len(values) else _PROSE
 
     def _store_field(self, name: str, values: list[str], lines: Sequence[str]) -> bool:
-        """Store any field but `after`, and return whether it holds all that its text says."""
+        """Store a field other than `after`, and return whether it holds all that its text says."""
         text = strip_markdown(" ".join(values)).strip("`. ").lower()
         if name == "files":
             paths = [path for value in values for path in _extract_paths(value)]

@@ -6,7 +6,6 @@ only when the plan has changed it, so an edit made on the board since then stays
 
 import re
 import zlib
-from bisect import bisect_left
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +29,7 @@ from backstory.tasks.entries import (
     OrgTask,
 )
 from backstory.tasks.fields import Value
-from backstory.tasks.ids import match_id_prefix, normalize_title
+from backstory.tasks.ids import find_by_id_prefix, id_sort_key, normalize_title
 from backstory.tasks.model import Task, make_task_view
 from backstory.tasks.plans.details import TaskMention
 from backstory.tasks.plans.names import ACTION_VERBS, Plan, PlannedTask, task_section_rank
@@ -197,17 +196,11 @@ def _merge_plan(
 def _make_task_finder(board: Board) -> Callable[[str], str | None]:
     """Return a function that gives the id of the board's task with an id prefix or a title."""
     ids_by_title = {normalize_title(task.title): task_id for task_id, task in board.tasks.items()}
-    sorted_tasks = sorted(board.tasks.values(), key=lambda task: task.id.lower())
+    sorted_tasks = sorted(board.tasks.values(), key=id_sort_key)
 
     def find_task_id(name: str) -> str | None:
-        if len(name) >= _MIN_ID_PREFIX_LENGTH:
-            start = bisect_left(
-                sorted_tasks, name.strip().lower(), key=lambda task: task.id.lower()
-            )
-            matches = match_id_prefix(name, sorted_tasks[start : start + 2])
-            if len(matches) == 1:
-                return matches[0].id
-        return ids_by_title.get(normalize_title(name))
+        task = find_by_id_prefix(name, sorted_tasks) if len(name) >= _MIN_ID_PREFIX_LENGTH else None
+        return task.id if task else ids_by_title.get(normalize_title(name))
 
     return find_task_id
 
@@ -454,7 +447,7 @@ def _get_phase_title(task: OrgTask) -> str:
 
 
 def _make_text_key(snapshot: Mapping[str, str]) -> tuple[str | None, ...] | None:
-    """Return a key that identifies a task by its text or its files, or None if it has too few."""
+    """Return a key made of a task's text, or else of its files and label. None without either."""
     if snapshot.get("notes") or snapshot.get("criteria"):
         return snapshot.get("notes"), snapshot.get("criteria"), snapshot.get("files")
     if "files" in snapshot and "label" in snapshot:

@@ -40,8 +40,6 @@ _BLOCK_KINDS = {"paragraph_open": "text", "table_open": "table"}
 
 
 class MarkdownItem(NamedTuple):
-    """An item of a list."""
-
     text: str
     """The first line, without the bullet."""
     extra_lines: list[str]
@@ -174,9 +172,8 @@ def _is_pseudo_heading(block: MarkdownBlock, within: MarkdownSection) -> bool:
     first = block.lines[0].strip()
     is_short = len(first) < 100 and not first.endswith(".")
     is_step = "step" in first[:8].lower()
-    in_task = (is_step or within.level < _PSEUDO_HEADING_LEVEL) and (
-        "task " in within.title[:8].lower()
-    )
+    would_nest = is_step or within.level < _PSEUDO_HEADING_LEVEL
+    in_task = would_nest and "task " in within.title[:8].lower()
     return block.kind == "text" and is_short and not in_task and bool(_PSEUDO_HEADING.match(first))
 
 

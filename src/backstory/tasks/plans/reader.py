@@ -168,7 +168,7 @@ def _is_convincing(plan: Plan, rule: _Rule) -> bool:
 
 
 def _merge_repeated_tasks(tasks: list[PlannedTask]) -> list[PlannedTask]:
-    """Drop each list item that repeats a section's task, giving that its tick and dependencies."""
+    """Drop each list item that repeats a section's task, which gets its tick and dependencies."""
     from_sections = {}
     for task in tasks:
         if not task.is_list_item:
@@ -452,7 +452,7 @@ def _is_separate_task(
 
 
 def _omit_items(block: MarkdownBlock, lines: set[int]) -> list[MarkdownBlock]:
-    """Return the block without the items that start on `lines`. If it has any, the rest is text."""
+    """Return the block or, if it has items that start on `lines`, its other items as text."""
     if lines.isdisjoint(range(block.line, block.line + len(block.lines))):
         return [block]
     return [MarkdownBlock("text", [item.text]) for item in block.items if item.line not in lines]
