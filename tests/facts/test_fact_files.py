@@ -8,7 +8,7 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from support import as_ordinary_user, made_up_token, posix_only
+from support import as_ordinary_user, linux_only, made_up_token, posix_only
 
 WRITTEN = """\
 ---
@@ -152,6 +152,18 @@ def test_a_change_by_hand_shows_at_once_and_reading_never_writes(shop):
     assert [one for one in shop.home.data.rglob("*") if one.is_file()] == [path]
     path.unlink()
     assert shop.found("grey") == []
+
+
+@pytest.mark.parametrize("name", [b"pet", pytest.param(b"caf\xe9", marks=linux_only)])
+def test_words_taken_out_by_hand_leave_the_index(shop, name):
+    path = shop.fact_file(os.fsdecode(name), "My quokka is grey")
+    assert shop.found("grey") == ["My quokka is grey"]
+    assert b"quokka" in shop.home.stored_bytes()
+
+    path.write_text("My hen is grey")
+
+    assert shop.found("grey") == ["My hen is grey"]
+    assert b"quokka" not in shop.home.stored_bytes()
 
 
 def test_mixed_line_endings_and_a_comment_on_a_block_stay(shop):

@@ -105,13 +105,17 @@ class FactIndex:
         on_disk = folder.file_stamps()
         if indexed == on_disk:
             return 0
-        changed = [
-            name for name in on_disk if indexed.get(replace_surrogates(name)) != on_disk[name]
-        ]
+        changed = []
+        edited = 0
+        for name, stamp in on_disk.items():
+            old_stamp = indexed.get(replace_surrogates(name))
+            if old_stamp != stamp:
+                changed.append(name)
+                # A file whose stamp was only negated is read again, but has not been edited.
+                if old_stamp is not None and old_stamp != -stamp:
+                    edited += 1
         deleted = indexed.keys() - set(map(replace_surrogates, on_disk))
         self.update(folder, [*changed, *deleted])
-        # A file whose stamp was only negated is read again, but has not been edited.
-        edited = sum(name in indexed and indexed[name] != -on_disk[name] for name in changed)
         return edited + len(deleted)
 
     def _add_file(self, source: str, project: str, name: str, parsed: _ParsedFile) -> None:
