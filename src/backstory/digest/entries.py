@@ -63,7 +63,6 @@ class DigestEntry(NamedTuple):
 
     @property
     def agent_and_branch(self) -> list[str]:
-        """The agent, and the branch if there is one."""
         match = _HEADING.match(self.heading)
         return match[3].split(" · ") if match else []
 
@@ -239,7 +238,7 @@ class DigestFolder:
 
 def format_entry_heading(day: str, times: str, agent: str, branch: str, session: str) -> str:
     """Return an entry's heading, such as `## 2026-03-31 09:12 · Codex · main · codex:6e3a`."""
-    branch = shorten_line(branch.replace("·", "."), 80)
+    branch = shorten_line(branch.replace("·", "."), 80)  # "·" separates the heading's parts.
     return " · ".join(filter(None, [f"## {day} {times}", agent, branch, session]))
 
 

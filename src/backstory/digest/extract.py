@@ -343,7 +343,7 @@ def _score_substance(text: str) -> int:
     for word in set(re.findall(r"[^\W\d_]+|#\d+", text.lower())) - _STOP_WORDS:
         if word[0] == "#":  # A ticket's number.
             score += 2
-        elif word[0] > "\u2e7f":  # Chinese or Japanese, where it may be several words.
+        elif word[0] > "\u2e7f":  # Chinese or Japanese: with no spaces, this may be several words.
             score += 1 + len(word) // 3
         else:
             score += 1

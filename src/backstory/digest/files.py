@@ -247,7 +247,7 @@ class DigestEditor(DigestFolder):
     def _drop_rollup_lines(
         self, is_unwanted: Callable[[DigestKey], bool], names: Iterable[str]
     ) -> None:
-        """Remove unwanted entries' roll-up lines from the named pages, and any emptied date."""
+        """Remove unwanted entries' roll-up lines from the named pages, and emptied headings."""
 
         def is_wanted(line: str) -> bool:
             key = parse_rollup_line_key(line)
@@ -289,7 +289,7 @@ def _is_rollup_section(section: DigestSection) -> bool:
 def _parse_start_time(heading: str) -> tuple[str, int]:
     """Return the day and minute at which an entry starts, to order entries by.
 
-    A person's own heading sorts before every entry, so nothing is inserted ahead of it.
+    A person's own heading sorts before every entry, so it never decides where an entry goes.
     """
     key = parse_heading_key(heading)
     if not key:

@@ -1,4 +1,4 @@
-"""Find where each project's digest is kept, and under which settings."""
+"""Find where each project's digest is kept and under which settings, and read it by day."""
 
 import os
 import re
@@ -32,6 +32,7 @@ from backstory.projects.request_context import RequestContext
 from backstory.store.markers import sessions_active_since
 from backstory.store.state import last_switched_on_at
 
+AFTER_ANY_DAY = "~"  # Sorts after every ISO date.
 # A custom folder's `.gitignore` keeps it out of commits, and its first line shows whose it is.
 _GITIGNORE_TITLE = b"# Backstory's digest"
 _GITIGNORE = _GITIGNORE_TITLE + b"\n*\n"
@@ -168,49 +169,10 @@ def get_digest_status(ctx: RequestContext, project: str) -> DigestStatus:
         days = set(map(parse_file_day, folder.file_stamps()))
         days.update(entry.day for entry in folder.read_entries(NOW_FILE))
         days.discard("")
-        unsaved = {
-            entry.session for entry in locator.unsaved_folder(project).read_entries(NOW_FILE)
-        }
+        unsaved_folder = locator.unsaved_folder(project)
+        unsaved = {entry.session for entry in unsaved_folder.read_entries(NOW_FILE)}
         return DigestStatus(str(folder.path), len(days), max(days, default=""), len(unsaved))
     return DigestStatus(str(default_digest_root(ctx.environment) / project))
-
-
-def _folder_name(project: str) -> str:
-    """Return a safe folder name for a project: its slug, or a checksum if the slug is empty."""
-    return slugify_project_name(project) or f"project-{zlib.crc32(ascii(project).encode()):x}"
-
-
-def _has_foreign_files(folder: Path, default_folder: Path) -> bool:
-    """Return whether a custom folder holds files, and lacks the `.gitignore` of a digest."""
-    if not path_exists(folder) or folder == default_folder or not folder.is_dir():
-        return False
-    gitignore = folder / ".gitignore"
-    if gitignore.is_file() and gitignore.read_bytes().startswith(_GITIGNORE_TITLE):
-        return False
-    # An interrupted write of the `.gitignore` may have left a temp file.
-    return any(not path.name.startswith("..gitignore.") for path in folder.iterdir())
-
-
-def _find_repository_problem(root: Path, path: Path) -> str:
-    """Return why the digest may not be at `path` in the checkout at `root`, or "" if it may.
-
-    Files that came with a clone must not pass for the user's own history.
-    """
-    folder = root / path
-    if not (trust.is_safe_relative_path(str(path)) and trust.is_within_repo(folder, root)):
-        return "is not inside the repository"
-    if Path(os.path.realpath(folder)) != folder:
-        return "is reached through a link"
-    if folder == root / trust.IN_REPO_FOLDER:
-        return "is the folder that is committed"
-    if any(map(_OTHER_PROGRAMS_FOLDER.fullmatch, path.parts)):
-        return "belongs to another program"
-    if folder.exists() and git_output(str(folder), "-c", "core.fsmonitor=false", "ls-files") != "":
-        return "has files that git tracks"
-    return "is a repository of its own" if is_checkout(folder) else ""
-
-
-AFTER_ANY_DAY = "~"  # Sorts after every ISO date.
 
 
 def list_days_worked(locator: DigestLocator, location: DigestLocation) -> set[str]:
@@ -266,3 +228,38 @@ def find_last_day_worked(locator: DigestLocator, location: DigestLocation) -> st
     """Return the last day before today that the digest covers, or "" if there is none."""
     today = location.calendar.format_day(locator.ctx.now)
     return max((day for day in list_days_worked(locator, location) if day < today), default="")
+
+
+def _folder_name(project: str) -> str:
+    """Return a safe folder name for a project: its slug, or a checksum if the slug is empty."""
+    return slugify_project_name(project) or f"project-{zlib.crc32(ascii(project).encode()):x}"
+
+
+def _has_foreign_files(folder: Path, default_folder: Path) -> bool:
+    """Return whether a custom folder holds files, and lacks the `.gitignore` of a digest."""
+    if not path_exists(folder) or folder == default_folder or not folder.is_dir():
+        return False
+    gitignore = folder / ".gitignore"
+    if gitignore.is_file() and gitignore.read_bytes().startswith(_GITIGNORE_TITLE):
+        return False
+    # An interrupted write of the `.gitignore` may have left a temp file.
+    return any(not path.name.startswith("..gitignore.") for path in folder.iterdir())
+
+
+def _find_repository_problem(root: Path, path: Path) -> str:
+    """Return why the digest may not be at `path` in the checkout at `root`, or "" if it may.
+
+    Files that came with a clone must not pass for the user's own history.
+    """
+    folder = root / path
+    if not (trust.is_safe_relative_path(str(path)) and trust.is_within_repo(folder, root)):
+        return "is not inside the repository"
+    if Path(os.path.realpath(folder)) != folder:
+        return "is reached through a link"
+    if folder == root / trust.IN_REPO_FOLDER:
+        return "is the folder that is committed"
+    if any(map(_OTHER_PROGRAMS_FOLDER.fullmatch, path.parts)):
+        return "belongs to another program"
+    if folder.exists() and git_output(str(folder), "-c", "core.fsmonitor=false", "ls-files") != "":
+        return "has files that git tracks"
+    return "is a repository of its own" if is_checkout(folder) else ""

@@ -60,7 +60,7 @@ class _SummaryInput(NamedTuple):
     """The text to send to the model, and the state of the archive that it was read from."""
 
     text: str
-    """Empty if the session or its entry is gone."""
+    """Empty if the session or its entry is gone, or summaries are off for the project."""
     until: int
     generation: str
 
@@ -76,7 +76,7 @@ def list_pending_summaries(ctx: RequestContext) -> list[DigestKey]:
 def write_summary(
     request: Request, key: DigestKey
 ) -> tuple[list[tuple[str, DigestEntry]], ModelError | None]:
-    """Have the model summarize one entry. Return what was saved, and the model's failure if any."""
+    """Have the model summarise one entry. Return what was saved, and the model's failure if any."""
     day, ref = key
     source = _load_summary_input(RequestContext(request), key)
     summary = ""
@@ -146,6 +146,19 @@ def build_summary_input(
     start = max(day_start, positions.time_after_import(session.ref), summarized_until + 1)
     messages = history.read_messages(session.row, start, min(day_end - 1, until or day_end))
     return _format_messages(messages, previous_summary)
+
+
+def preview_summary_inputs(
+    locator: DigestLocator, history: History, update: DigestUpdateResult
+) -> list[str]:
+    """Return the text that the model would be sent for each entry that needs a summary."""
+    sessions, _ = history.load_outlines()
+    by_ref = {session.ref: session for session in sessions}
+    with open_digest_positions(locator.ctx.environment.state_dir, as_copy=True) as positions:
+        return [
+            redact(build_summary_input(locator, history, positions, by_ref[ref], day, until=None))
+            for day, ref in update.to_summarize
+        ]
 
 
 def validate_summary(model_input: str, reply: str) -> str:
@@ -232,16 +245,3 @@ def _extract_stems(text: str) -> set[str]:
         if word[-1] > "\u2e7f":  # Chinese and Japanese come after this code point.
             stems.update(word[start : start + 2] for start in range(len(word) - 1))
     return stems
-
-
-def preview_summary_inputs(
-    locator: DigestLocator, history: History, update: DigestUpdateResult
-) -> list[str]:
-    """Return the text that the model would be sent for each entry that needs a summary."""
-    sessions, _ = history.load_outlines()
-    by_ref = {session.ref: session for session in sessions}
-    with open_digest_positions(locator.ctx.environment.state_dir, as_copy=True) as positions:
-        return [
-            redact(build_summary_input(locator, history, positions, by_ref[ref], day, None))
-            for day, ref in update.to_summarize
-        ]

@@ -86,6 +86,7 @@ class DigestOptions(NamedTuple):
     """What `save` or `consolidate` asks for beyond a routine update."""
 
     includes_session: Callable[[str], bool] = lambda _: False
+    """Takes a session's ref, and says whether `save` was asked for that session."""
     force: bool = False
     """Skip the thresholds and the cooldown, for the included sessions."""
     age_all: bool = False
@@ -355,7 +356,7 @@ class DigestUpdater:
         """
         switched_on = last_switched_on_at(self._environment)
         live_since = max(digest_began, switched_on, self._now - _MAX_SUMMARY_AGE_MS)
-        # Not from `seen_sessions`, which misses a session that ended during this update.
+        # Not `_was_seen`, whose cached answer misses a session that ended during this update.
         was_seen = last_turn_at(self._environment, session.id) > switched_on
         for day in days:
             key = (day.day, session.ref)
@@ -510,10 +511,8 @@ def reindex_digests(locator: DigestLocator, index: MemoryIndex) -> None:
     for project in locator.projects:
         location = locator.locate(project)
         if location.settings.features_digest:
-            unsaved_folder = locator.unsaved_folder(project).path
-            digests.append(
-                DigestToIndex(project, location.folder, unsaved_folder, location.calendar)
-            )
+            unsaved = locator.unsaved_folder(project).path
+            digests.append(DigestToIndex(project, location.folder, unsaved, location.calendar))
     refresh_digest_index(index, digests, locator.ctx.environment.cache_dir)
 
 

@@ -54,8 +54,6 @@ from backstory.tasks.store import TaskStore
 SyncedFiles = Callable[[TaskStore], dict[str, bytes]]
 """Reads the files that the last sync had and `memory/` has not, which the next may bring back."""
 
-_MAX_JOURNAL_TEXT_CHARS = 200
-
 
 @dataclass(frozen=True)
 class DerivedItem:
@@ -257,7 +255,8 @@ def run_overdue_purges(task_store: TaskStore, notify: Callable[[str], None]) -> 
 def finish_overdue_purges(task_store: TaskStore) -> None:
     """Erase what is overdue from git, the injection log, other facts' links, files and the index.
 
-    Safe to run again: a file goes after all that is found through it, and the cleanup is repeated.
+    Safe to run again: a file is deleted only after the versions and links that it leads to, and
+    the index is cleaned even if no file is left.
     """
     overdue = find_overdue_purges(task_store)
     environment = task_store.environment
@@ -265,7 +264,7 @@ def finish_overdue_purges(task_store: TaskStore) -> None:
     repository = GitRepository(environment.memory_dir)
     erase_file_versions(repository, set(_iter_purged_versions(repository, overdue)), {}, ())
     InjectionLog(environment).erase(set(overdue.refs))
-    # Links stay to a ref that another folder, such as another clone's, still has a fact for.
+    # If another folder, such as another clone's, still has a fact with the ref, its links stay.
     purged_paths = {folder.path / name for folder, name in overdue.facts}
     refs_to_unlink = set(overdue.refs)
     for folder in folders:
@@ -323,7 +322,7 @@ def _iter_derived_items(
         for entry, day in journal.iter_entries(outline):
             commands = map(entry.heading.get_property, ("AGENT_RESUME", "PI_RESUME"))
             if any(command.rpartition(" ")[2] in sessions for command in commands):
-                text = shorten_line(redact(entry.text or entry.title), _MAX_JOURNAL_TEXT_CHARS)
+                text = shorten_line(redact(entry.text or entry.title), 200)
                 item = DerivedItem(f"capture:{entry.id}", "journal", text, is_automatic=False)
                 yield item, parse_org_time(day)
 
@@ -348,9 +347,8 @@ def _iter_board_items(board: Board, sessions: set[str]) -> Iterator[_DatedItem]:
         if parse_origin_note(task.notes) in sessions:
             yield make_saved_item("task", task.id, task.title), task.created
         if observed_session(task) in sessions:
-            text = task.heading.get_property("OBSERVED") or task.heading.get_property(
-                "NOT_OBSERVED"
-            )
+            heading = task.heading
+            text = heading.get_property("OBSERVED") or heading.get_property("NOT_OBSERVED")
             yield DerivedItem(f"task:{task.id}", "check", redact(text), is_automatic=True), None
 
 

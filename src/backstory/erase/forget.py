@@ -44,7 +44,7 @@ from backstory.store.transaction import open_locked_history
 
 @dataclass(frozen=True)
 class ForgetResult:
-    """What forgetting erased, or would erase after a dry run."""
+    """What forgetting erased, or in a dry run would erase."""
 
     sessions: list[Session]
     """The sessions that lose something. One that spans a `before` date keeps its later part.
@@ -151,8 +151,8 @@ def _require_session_ref(ref: str) -> None:
 def _find_forgotten(history: History, ref: str) -> tuple[str, int] | None:
     """Return the full ref and the tombstone's id, if `ref` names one session already forgotten.
 
-    If `ref` also fits a session that is still in the history, that one is meant, unless `ref` is
-    the whole id of the forgotten session alone.
+    If `ref` also fits a session that is still in the history, that session is meant. The exception
+    is a `ref` that is the forgotten session's whole id, and only the start of the other's.
     """
     agent, id_prefix = history.split_ref(ref)
     matches = find_forgotten_sessions(history.db, agent, id_prefix)
@@ -255,7 +255,7 @@ def _erase_sessions(
         # Plan again, because more may have been indexed before the lock was taken.
         history = History(db, environment, settings)
         tombstone, sessions = _plan_tombstone(request, history, ref, project, before)
-        visitors = _find_visitors(History(db, environment, settings), tombstone)
+        visitors = _find_visitors(history, tombstone)
         tombstone_id = erase_from_history(db, tombstone, sessions)
         try:
             finish_forgetting(db, environment)

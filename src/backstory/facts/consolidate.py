@@ -66,7 +66,7 @@ class DeclinedObservation(NamedTuple):
 
 @dataclass(frozen=True)
 class ConsolidateResult:
-    """What consolidating did, or would do after a dry run."""
+    """What consolidating did, or in a dry run would do."""
 
     dry_run: bool
     promoted: list[Fact] = field(default_factory=list)

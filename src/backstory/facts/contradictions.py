@@ -192,7 +192,7 @@ def _parse_verdicts(pairs: list[_Pair], reply: str) -> dict[int, ContradictionVe
 
 
 def _make_verdict(pair: _Pair, entry: dict[str, Any]) -> ContradictionVerdict:
-    """Turn an entry of the model's reply into a verdict. Without confidence, that is `review`."""
+    """Turn an entry of the model's reply into a verdict. Low confidence leads to `review`."""
     confidence = entry.get("confidence", 0)
     if type(confidence) not in (int, float) or not 0 <= confidence <= 1:
         confidence = 0

@@ -36,7 +36,8 @@ _MAX_PROMPT_CHARS = 1_500
 _MAX_TYPED_CHARS = 20_000  # Of all of a session's prompts together.
 _MIN_UNREAD_CHARS = 30  # Less is not worth a call.
 _MIN_QUOTE_CHARS = 8
-_MAX_OVERTIME_SECONDS = 60  # Of the job's grace period, or the longest timeout would never fit.
+# A model call may run this far past the job's deadline. Otherwise the longest timeout never fits.
+_MAX_OVERTIME_SECONDS = 60
 _READ_UNTIL_FILE = "noticed.json"
 _FAILED_AT_FILE = "not-noticed.json"
 _INSTRUCTIONS = """\
@@ -171,7 +172,6 @@ def _ask_model(
 
 
 def _is_in_history(ctx: RequestContext, session: Session) -> bool:
-    """Return whether the history still has this session."""
     with (
         suppress(BackstoryError),
         closing(open_history_for_reading(ctx.environment.history_file, timeout=10)) as db,
@@ -181,9 +181,10 @@ def _is_in_history(ctx: RequestContext, session: Session) -> bool:
 
 
 def _parse_observations(typed: str, reply: str) -> list[tuple[str, FactInput]]:
-    """Return the valid observations in the model's reply, each after `person` or `project`.
+    """Return the valid observations in the model's reply, as pairs of a subject and a fact.
 
-    Each must quote what was typed, so that neither the model's ideas nor our own notes get in.
+    The subject is `person` or `project`. Each observation must quote what was typed, so that
+    neither the model's ideas nor our own notes get in.
     """
     typed = " ".join(typed.casefold().split())
     observations = []

@@ -210,7 +210,6 @@ def _decode(content: bytes) -> _DecodedFile:
 
 
 def _to_yaml_keys(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Convert all the fields but the body to the values to write in front matter."""
     return {key: _to_yaml_value(value) for key, value in fields.items() if key != "body"}
 
 

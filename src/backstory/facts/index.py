@@ -74,7 +74,7 @@ class FactIndex:
     def find_relevant_facts(
         self, folders: Iterable[FactFolder], tasks: list[str], refs: list[str]
     ) -> list[Fact]:
-        """Return the facts that are pinned, came from these tasks or have these refs, in rank."""
+        """Return the facts that are pinned, came from these tasks or have these refs, ranked."""
         sources = [fact_source_key(folder) for folder in folders]
         records = self._rows.iter_relevant_records(sources, tasks, refs)
         by_ref = {fact.ref: fact for fact in map(deserialize_fact, records)}
@@ -169,7 +169,6 @@ def _parse_file(folder: FactFolder, name: str) -> _ParsedFile | None:
 
 
 def _build_document(source: str, project: str, fact: Fact) -> IndexDocument:
-    """Convert a fact to the document that the memory index searches."""
     row = IndexRow(
         source=source,
         ref=fact.ref,

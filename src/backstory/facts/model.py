@@ -140,7 +140,6 @@ class FactFolder(NamedTuple):
 
     @property
     def all_keys(self) -> tuple[str, ...]:
-        """The current key, then the former ones."""
         return (self.key, *self.former_keys)
 
     @property
@@ -227,7 +226,6 @@ def deserialize_fact(text: str) -> Fact:
 
 
 def make_fact_ref(scope: str, slug: str) -> str:
-    """Return the ref that names a fact everywhere: `fact:SCOPE/SLUG`."""
     return f"fact:{scope}/{slug}"
 
 
@@ -243,7 +241,6 @@ def is_fact_file(name: str) -> bool:
 
 
 def slug_from_filename(name: str) -> str:
-    """Return the name of a fact file without its suffix."""
     return name[: -len(FACT_SUFFIX)]
 
 

@@ -137,7 +137,6 @@ def group_observations(evidence: ObservationStore, folder: FactFolder) -> list[l
 def list_pending_observations(
     evidence: ObservationStore, folder: FactFolder
 ) -> list[PendingObservation]:
-    """Return a summary of each group of a folder's observations."""
     return [_describe_group(group, folder) for group in group_observations(evidence, folder)]
 
 
@@ -178,11 +177,8 @@ class PromotionGate:
                 result.promoted.append(self._promote_group(pending, _filter_agreeing(group)))
             except BadInput as error:
                 result.declined.append((pending, str(error)))
-        evidence.observations[:] = [
-            observation
-            for observation in evidence.observations
-            if observation.id not in handled_ids
-        ]
+        remaining = [seen for seen in evidence.observations if seen.id not in handled_ids]
+        evidence.observations[:] = remaining
         return result
 
     def _promote_group(self, pending: PendingObservation, group: list[Observation]) -> Fact:
@@ -279,7 +275,10 @@ def _filter_agreeing(group: list[Observation]) -> list[Observation]:
 
 
 def _merge_fields(group: list[Observation]) -> dict[str, Any]:
-    """Merge a group's fields, later over earlier. The text is the latest's, less tool-call tags."""
+    """Merge a group's fields, so that a later observation's value wins.
+
+    The description and the body are the latest observation's alone, without tool-call tags.
+    """
     fields: dict[str, Any] = {}
     for observation in group:
         fields |= {key: value for key, value in observation.values.items() if key != "body"}

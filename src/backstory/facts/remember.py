@@ -162,7 +162,7 @@ def create_fact(
     """Stage a new fact. A slug that the caller chose also becomes its name, and so is searched."""
     name = slug if slug_was_given else ""
     defaults = {"name": name, "kind": FACT_KINDS[0], "description": "", "status": ACTIVE}
-    if folder.scope != scopes.SELF:  # Only in the persona is a flag true unless it is written.
+    if folder.scope != scopes.SELF:  # Flags default to false, except in the persona.
         fields = {key: value for key, value in fields.items() if value is not False}
     return writer.create(folder, slug, {**defaults, **fields, "created": writer.now})
 
@@ -356,9 +356,9 @@ def is_commit(writer: FactWriter, revision: str) -> bool:
 
 
 def _already_says(fact: Fact, fields: Mapping[str, Any], now: datetime) -> bool:
-    """Return whether a fact that has not ended has this description, and any given body and start.
+    """Return whether a fact has the description in `fields`, and any body and start given there.
 
-    A fact that has ended keeps its period: to come back to a value starts another fact.
+    An ended or superseded fact never matches, so returning to an old value starts a new fact.
     """
     new_start = fields.get("valid_from")
     return (

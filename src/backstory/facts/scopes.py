@@ -10,7 +10,6 @@ FACTS_SUBFOLDER = "facts"
 
 
 def project_scope(name: str) -> str:
-    """Return the scope of the project with this name."""
     return PROJECTS_PREFIX + name
 
 

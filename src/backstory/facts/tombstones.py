@@ -100,7 +100,6 @@ def build_tombstone_file(
 
 
 def is_purge_path(path: str) -> bool:
-    """Return whether a path in `memory/` is that of a purge record."""
     return path.startswith(f"{PURGES_FOLDER}/")
 
 

@@ -1,7 +1,5 @@
 """Read the history of facts from git: the log, diffs, renames, and when each value held."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -328,6 +326,19 @@ class FactLineage:
         return statements.significant_words(decode_for_display(content))
 
 
+def select_versioned_files(
+    fact_store: FactStore, ref: str | None, scope: str | None
+) -> tuple[list[FactFolder], str]:
+    """Return the folders and the file name that `fact log`, `diff` or `restore` is to work on.
+
+    `ref` may name a deleted fact. Without a ref, the name is "", which means all files.
+    """
+    if ref is None:
+        return fact_store.folders_to_change(scope), ""
+    folder, filename = fact_store.find(ref, scope, FactHistory(fact_store).find_former_file)
+    return [fact_store.check_writable(folder)], filename
+
+
 def build_fact_timeline(
     fact_store: FactStore, folders: Sequence[FactFolder], slug: str, as_of: datetime | None
 ) -> list[FactPeriod]:
@@ -400,7 +411,7 @@ def _iter_periods(fact: Fact, versions: list[FactVersion], now: datetime) -> Ite
 def _list_distinct_values(
     fact: Fact, versions: list[FactVersion], now: datetime
 ) -> list[FactVersion]:
-    """Collapse each run of versions with one value into its last fact, with its first time."""
+    """Return each value that a fact has had, oldest first, with when it was first stated."""
     if not versions and fact.time:
         return [FactVersion(fact.created or fact.time, fact)]
     first, *later = [*versions, FactVersion(now, fact)]
@@ -418,14 +429,3 @@ def _is_same_value(old: Fact, new: Fact) -> bool:
     starts_again = old.valid_to and new.valid_from and old.valid_to <= new.valid_from
     says_the_same = normalize_sentence(old.description) == normalize_sentence(new.description)
     return says_the_same and not starts_again
-
-
-def select_versioned_files(
-    store: FactStore, fact: str | None, scope: str | None
-) -> tuple[list[FactFolder], str]:
-    """Return one fact's folder and file name, even if deleted; or for None, all folders and ""."""
-
-    if fact is None:
-        return store.folders_to_change(scope), ""
-    folder, filename = store.find(fact, scope, FactHistory(store).find_former_file)
-    return [store.check_writable(folder)], filename

@@ -1,6 +1,6 @@
 """The one way that facts change: staged in memory, then written, committed and indexed.
 
-It also commits whatever else has changed in `memory/`.
+This module also commits whatever else has changed in `memory/`.
 """
 
 import os
@@ -328,8 +328,8 @@ def _parse_stored_fact(folder: FactFolder, name: str, content: bytes) -> StoredF
 def _choose_old_version(change: _StagedChange) -> bytes | None:
     """Return the content to commit before a file is overwritten: the old content, as a rule.
 
-    Content with a secret is never committed. If its text is about to be lost, return a redacted
-    copy, which can be.
+    `commit` leaves out content that holds a secret. So if the change replaces the text of such a
+    file, return a redacted copy, and the rest of the text is not lost.
     """
     if not (change.before and fact_secret_warning(Path(), change.before)):
         return change.before

@@ -1,4 +1,7 @@
-"""Catch up: read transcripts into the archive, and update the history index and the digest."""
+"""Catch up: read transcripts into the archive, and update the history index and the digest.
+
+This also finishes an interrupted `forget`, and has the model write the summaries that are due.
+"""
 
 import sqlite3
 import time
@@ -54,7 +57,7 @@ class IndexReport:
     """What one run of indexing read, and what the archive holds after it."""
 
     sessions: int
-    """The total now held."""
+    """How many the archive holds in all."""
     by_agent: dict[str, int]
     files_read: int
     bytes_read: int
@@ -160,7 +163,7 @@ def summarize_pending(
     """Have the model summarise the entries that wait for it. Return each saved, with its project.
 
     A failure of the model ends the run with a warning. `deadline` marks the background job, which
-    leaves the work to any process that is already at it. That process looks again after it has
+    gives up if another process holds the summaries' lock. That process looks again after it has
     released the lock, so nothing is left behind.
     """
     written: list[tuple[str, DigestEntry]] = []

@@ -5,14 +5,12 @@ from contextlib import nullcontext, suppress
 
 from backstory.core.errors import BackstoryError, BadInput, LockBusy, ModelError, StoreError
 from backstory.core.files import path_exists
+from backstory.digest.update import DigestOptions
 from backstory.facts.consolidate import ConsolidateResult, consolidate_facts
 from backstory.facts.index import FactIndex
 from backstory.facts.store import FactStore
 from backstory.facts.writer import FactWriter, commit_memory_changes
-from backstory.jobs.index import (
-    lock_and_update_digests,
-    summarize_pending,
-)
+from backstory.jobs.index import lock_and_update_digests, summarize_pending
 from backstory.projects.request_context import RequestContext
 from backstory.search.refresh import refresh_board_index
 from backstory.search.semantic.models import SemanticModels, is_semantic_enabled
@@ -51,8 +49,6 @@ def consolidate_memory(
                 request.notify(f"Not cleaned: {error}")
     includes_digest = fact_store.is_owner and scope in (None, "all")
     if includes_digest and path_exists(request.environment.history_file):
-        from backstory.digest.update import DigestOptions
-
         if not dry_run:
             summarize_pending(request)
         update = lock_and_update_digests(request, DigestOptions(age_all=True, dry_run=dry_run))
@@ -100,7 +96,6 @@ def _clean_captures(task_store: TaskStore, project: str, *, dry_run: bool) -> li
 
 
 def _commit_or_warn(writer: FactWriter) -> None:
-    """Commit the changes in `memory/`. A failure is only a warning."""
     try:
         commit_memory_changes(writer)
     except StoreError as error:
@@ -119,7 +114,7 @@ def _extract_observations(request: Request, deadline: float | None) -> None:
 
 
 def _commit_and_promote(request: Request) -> None:
-    """Commit `memory/` and promote the observations that qualify, unless its lock stays busy."""
+    """Commit `memory/` and promote the observations that qualify, unless the lock stays busy."""
     with suppress(LockBusy), memory_lock(request, timeout=_LOCK_TIMEOUT_SECONDS):
         writer = FactWriter(FactStore(RequestContext(request)))
         _commit_or_warn(writer)
