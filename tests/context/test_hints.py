@@ -4,6 +4,10 @@ import json
 
 import pytest
 
+from backstory.agents.message import Message
+from backstory.context.handlers import handle_tool_use
+from backstory.context.injections import InjectionLog
+
 from support import made_up_token
 
 ERROR = "RuntimeError: cannot reach the till on port {}"
@@ -43,6 +47,22 @@ def test_a_known_error_gets_its_fix_once_a_session(shop):
     assert failing(shop) == "" and failing(shop, session="old") == ""
     assert failing(shop, session="next") == text
     assert "till start" in shop.run("why")
+
+
+def test_a_fix_that_crosses_a_forget_is_withdrawn(shop, monkeypatch):
+    solved(shop)
+    claim = InjectionLog.claim
+
+    def late_claim(*arguments, **options):
+        shop.home.run("forget", "claude-code:old", "--yes")
+        return claim(*arguments, **options)
+
+    monkeypatch.setattr(InjectionLog, "claim", late_claim)
+    call = Message("command", "pytest", output=f"E   {ERROR.format(9)}\n1 failed", failed=True)
+
+    hint = handle_tool_use(shop.memory.environment, "codex", "now", str(shop.folder), call, [])
+
+    assert hint == "" and b"till start" not in shop.home.stored_bytes()
 
 
 @pytest.mark.parametrize("agent", ["claude-code", "codex"])

@@ -43,6 +43,7 @@ def offer_known_fix(event: Event) -> Iterator[Candidate]:
     if not errors or errors[0].is_code_error:
         return
     queries = build_error_queries(output)
+    may_be_forgotten = event.watch_for_forget()
     if not (fix := _find_best_fix(event, call, queries)):
         return
     session = event.history.load_sessions([fix.block.session])[fix.block.session]
@@ -54,6 +55,7 @@ def offer_known_fix(event: Event) -> Iterator[Candidate]:
         turn=fix.block.turn,
         key=f"{zlib.crc32(signature.encode()):08x}",
         is_repeat_from_any_ref=True,
+        may_be_forgotten=may_be_forgotten,
     )
 
 

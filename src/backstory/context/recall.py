@@ -23,7 +23,7 @@ from backstory.search.gate import (
 )
 from backstory.search.history_index import HistoryFilter, HistoryIndexUnusable, open_history_index
 from backstory.store import log
-from backstory.store.history_db import HOOK_DB_TIMEOUT, get_meta
+from backstory.store.history_db import HOOK_DB_TIMEOUT
 from backstory.store.memory_index import open_memory_index_read_only
 
 _MIN_QUOTATION_BYTES = 60
@@ -41,7 +41,7 @@ def offer_lead(event: Event) -> Iterator[Candidate]:
     if not (topic := extract_topic(event.prompt)):
         raise Declined("the prompt has too few distinctive words")
     history = event.history
-    generation = get_meta(history.db, "generation")
+    may_be_forgotten = event.watch_for_forget()
     try:
         best, threshold = _choose_turn(event, topic)
     except HistoryIndexUnusable as error:  # A prompt never waits for the index.
@@ -64,7 +64,7 @@ def offer_lead(event: Event) -> Iterator[Candidate]:
         threshold=threshold,
         key=f"turn{best.block.turn}-",
         time=event.now,
-        may_be_forgotten=lambda: get_meta(history.db, "generation") != generation,
+        may_be_forgotten=may_be_forgotten,
     )
 
 

@@ -129,6 +129,13 @@ class Event:
 
         return describe_staleness(self.ctx, cites)
 
+    def watch_for_forget(self) -> Callable[[], bool]:
+        """Return a function that tells whether any history has been erased since this call."""
+        from backstory.store.history_db import get_meta
+
+        generation = get_meta(self.history_db, "generation")
+        return lambda: get_meta(self.history_db, "generation") != generation
+
     def close(self) -> None:
         """Close the history, if a source has opened it."""
         if "history_db" in vars(self):
@@ -158,7 +165,10 @@ class Candidate(NamedTuple):
     time: datetime | None = None
     """The time for the record, if that is not now."""
     may_be_forgotten: Callable[[], bool] | None = None
-    """Asked once it is on record, since `forget` may have swept the records just before."""
+    """From `Event.watch_for_forget`, for a text that quotes the history.
+
+    It is asked after the record is written, since `forget` may have swept the records just before.
+    """
 
 
 class Declined(Exception):
