@@ -2,7 +2,9 @@
 
 import html
 import json
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -135,6 +137,24 @@ def test_a_lead_that_crosses_a_forget_is_withdrawn(home, solved, monkeypatch):
 
     assert handle_prompt(home.memory.environment, "codex", "now", "", QUESTION) == ""
     assert b"csv writer" not in home.stored_bytes()
+
+
+def test_facts_are_delivered_even_if_the_archive_is_too_damaged_for_a_lead(home, solved):
+    fact = "The invoice export must keep Turkish customer names"
+    home.run("remember", fact)
+    archive = home.memory.environment.history_file
+    with closing(sqlite3.connect(archive)) as db:
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        (page_size,) = db.execute("PRAGMA page_size").fetchone()
+        (page,) = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'blocks'").fetchone()
+    with archive.open("r+b") as file:
+        file.seek((page - 1) * page_size)
+        file.write(b"junk" * 50)
+
+    text = home.prompt(QUESTION)
+
+    assert fact in text and FIX not in text
+    assert "malformed" in home.run("why").stdout
 
 
 def test_it_is_said_once_a_session_even_by_hooks_that_run_together(home, solved):

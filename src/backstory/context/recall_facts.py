@@ -30,14 +30,13 @@ def offer_facts(event: Event) -> Iterator[Candidate]:
     """
     from backstory.search.gate import restore_spelling
 
-    corrections = []
     with open_memory_index_read_only(event.environment.cache_dir, timeout=HOOK_DB_TIMEOUT) as index:
         if not (index and index.has_fact_files()):
             return
         now = aware_or_now(None)
         for match, fact in islice(_find_facts(index, event, to_milliseconds(now)), _MAX_FACTS):
             if fact.supersedes or (fact.created and fact.updated):
-                corrections.append((match.entry.time, frozenset(match.matched_terms)))
+                event.fact_corrections.append((match.entry.time, frozenset(match.matched_terms)))
             is_checked = fact.cites and event.speaker == OWNER
             staleness = event.describe_staleness(fact.cites) if is_checked else ""
             yield Candidate(
@@ -49,7 +48,6 @@ def offer_facts(event: Event) -> Iterator[Candidate]:
                 replaces_other_keys=True,
                 time=now,
             )
-    event.fact_corrections = corrections
 
 
 def format_fact_for_model(fact: Fact, max_bytes: int, staleness: str = "") -> str:

@@ -280,43 +280,44 @@ class _Runner:
             self._note_declined(source, "the folder is excluded")
         elif event.speaker != OWNER and not source.is_for_guests:
             self._note_declined(source, "no fact of this speaker's matches the prompt")
-        elif source.log_failure_as:
+        elif source.log_failure_as or self._lines:
             import sqlite3
 
             from backstory.store import log
 
+            # The lines so far are on record as offered, so no later event would bring them.
             try:
-                self._lines += self._gather_lines(source)
+                self._add_candidates(source)
             except (sqlite3.Error, OSError, BackstoryError) as error:
-                log.report_error(event.environment.logs_dir, source.log_failure_as, error)
+                where = source.log_failure_as or f"hook {event.agent}"
+                log.report_error(event.environment.logs_dir, where, error)
         else:
-            self._lines += self._gather_lines(source)
+            self._add_candidates(source)
 
-    def _gather_lines(self, source: Source) -> list[str]:
-        """Return a source's heading and the texts of the candidates that are accepted, or []."""
+    def _add_candidates(self, source: Source) -> None:
+        """Add the text of each accepted candidate of a source, under the source's heading."""
         module, _, name = source.function.rpartition(".")
         offer: Callable[[Event], Iterable[Candidate]]
         offer = getattr(import_module(f"{__package__}.{module}"), name)
         heading = [source.heading] if source.heading else []
-        texts: list[str] = []
+        source_room = source.max_bytes - 1  # A text is followed by a newline.
         try:
             for candidate in offer(self._event):
-                framed = wrap_in_frame("\n".join([*self._lines, *heading, *texts, ""]))
-                room = min(
-                    self._max_bytes - _count_bytes(framed),
-                    source.max_bytes - sum(_count_bytes(text) + 1 for text in texts) - 1,
-                )
+                framed = wrap_in_frame("\n".join([*self._lines, *heading, ""]))
+                room = min(self._max_bytes - _count_bytes(framed), source_room)
                 try:
-                    texts.append(self._accept(candidate, room))
+                    text = self._accept(candidate, room)
                 except Declined as reason:
                     self._note_declined(source, str(reason))
                     continue
+                self._lines += [*heading, text]
+                heading = []
+                source_room -= _count_bytes(text) + 1
                 self._candidates_left -= 1
                 if not self._candidates_left:
                     break
         except Declined as reason:
             self._note_declined(source, str(reason))
-        return [*heading, *texts] if texts else []
 
     def _accept(self, candidate: Candidate, room: int) -> str:
         """Record a candidate and return its text. Raise `Declined` for a repeat or lack of room."""
