@@ -281,6 +281,14 @@ def test_how_gives_the_folder_and_prefers_the_very_command(shop):
     assert how("git commit") == ['git commit -m "…"']
 
 
+def test_how_counts_a_run_once_when_it_has_only_some_of_the_words(shop):
+    shop.talk("one").user("Test").command("go test -race detector.go", "ok").answer("It passes.")
+
+    (usage,) = answers(shop).how("race detector")
+
+    assert (usage.passed, usage.failed, usage.unknown) == (1, 0, 0)
+
+
 # resume and handoff
 
 

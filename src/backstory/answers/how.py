@@ -117,10 +117,12 @@ def find_command_usages(
     chore_patterns = (command for name, command in _CHORE_PATTERNS if re.search(name, question))
     chore = next(map(re.compile, chore_patterns), None)
     by_fit: dict[float, dict[str, _Runs]] = defaultdict(lambda: defaultdict(_Runs))
+    seen_calls: set[tuple[int, int]] = set()
     # The index has whole words, and `coverage` should find `-coverprofile`. So if no command has
     # all the words, a second pass with no words reads all recent commands.
     for query_text in [""] if check_kind or chore else [question, ""]:
-        for block, message, run in _find_runs(index, history, query_text, scope, max_commands):
+        found_runs = _find_runs(index, history, query_text, scope, max_commands, seen_calls)
+        for block, message, run in found_runs:
             if fit := _measure_fit(run, words, check_kind, chore):
                 checkout = history.projects.checkouts[block.checkout_id][0]
                 command = _format_command(run, message, checkout.root or checkout.cwd)
@@ -158,13 +160,24 @@ def _rank_commands(by_fit: dict[float, dict[str, _Runs]]) -> list[tuple[str, _Ru
 
 
 def _find_runs(
-    index: HistoryIndex, history: History, text: str, scope: HistoryFilter, limit: int
+    index: HistoryIndex,
+    history: History,
+    text: str,
+    scope: HistoryFilter,
+    limit: int,
+    seen_calls: set[tuple[int, int]],
 ) -> Iterator[tuple[HistoryBlock, Message, CommandRun]]:
-    """Yield each step of the newest `limit` shell calls that have the words of `text`."""
+    """Yield each step of the newest `limit` shell calls that have the words of `text`.
+
+    Calls whose (block id, position) is in `seen_calls` are skipped, and the others are added to it.
+    """
     query = build_all_words_query(index, "cmd", text)
     scope = scope._replace(kinds=("command",))
     for block, positions in find_newest_blocks(index, history, query, scope, limit):
         for position in positions:
+            if (block.id, position) in seen_calls:
+                continue
+            seen_calls.add((block.id, position))
             message = block.messages[position]
             for run in find_runs(message, include_read_only=True):
                 yield block, message, run
