@@ -174,7 +174,7 @@ class FileMatcher:
     def candidate_sessions(
         self, index: HistoryIndex, *, by_mention: bool
     ) -> Iterator[tuple[int, Session]]:
-        """Yield (row, session) for those whose edits or speech have the name, the latest first."""
+        """Yield (row, session) for sessions that may edit or mention the file, latest first."""
         if by_mention:
             query = build_all_words_query(index, "say", self.name)
             scope = HistoryFilter(checkout_ids=self._checkout_ids, kinds=("user", "answer"))

@@ -1,7 +1,5 @@
 """What the sessions that claimed a task did for it, and whether they were seen to check it."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import replace
 from itertools import takewhile
@@ -12,20 +10,16 @@ from backstory.core.errors import BadInput
 from backstory.core.text import format_turn_ref, shorten_line
 from backstory.core.time import from_milliseconds, to_milliseconds
 from backstory.history.access import query_live_session
-from backstory.history.analysis.activity import (
-    CheckVerdict,
-    SessionActivity,
-    find_check_verdict,
-    is_inside_roots,
-)
+from backstory.history.analysis.activity import SessionActivity, find_check_verdict, is_inside_roots
 from backstory.history.analysis.checks import FAILED, PASSED
 from backstory.history.analysis.errors import CommandRun, find_errors, find_runs, has_failed
 from backstory.history.analysis.shell import ProjectRoots, to_absolute_path
 from backstory.history.live import TurnMessage
-from backstory.tasks import ids, lifecycle
+from backstory.tasks import ids
 from backstory.tasks.board import Board
 from backstory.tasks.claims import ClaimPeriod, list_claim_periods
 from backstory.tasks.entries import OrgTask
+from backstory.tasks.lifecycle import Completion
 from backstory.tasks.model import Attempt, AttemptFailure
 from backstory.tasks.store import TaskStore
 
@@ -35,8 +29,8 @@ _MAX_FILES_LISTED = 8
 _FLUSH_SECONDS = 0.3
 
 
-def find_observed_check(store: TaskStore, board: Board, task: OrgTask) -> CheckVerdict:
-    """Return what the transcripts show about whether the work on a task was checked.
+def observe_check(store: TaskStore, board: Board, task: OrgTask) -> Completion:
+    """Return the passing check that the transcripts show for a task, or why they show none.
 
     The caller's work counts from when it last left a task, even if it never claimed this one.
     """
@@ -57,7 +51,22 @@ def find_observed_check(store: TaskStore, board: Board, task: OrgTask) -> CheckV
     messages = sorted(by_key.values(), key=lambda item: item.message.time)
     began = min((period.since for period in periods if period.since != now), default=created)
     roots = ProjectRoots(_find_work_folders(store, board, messages), with_siblings=True)
-    return find_check_verdict(messages, roots, task.heading.get_property("CHECK"), began)
+    verdict = find_check_verdict(messages, roots, task.heading.get_property("CHECK"), began)
+    turn_ref = format_turn_ref(verdict.ref, verdict.turn)
+    return Completion(observed=verdict.command, not_observed=verdict.reason, observed_in=turn_ref)
+
+
+def enforce_required_check(store: TaskStore, task: OrgTask, completion: Completion) -> None:
+    """Raise `BadInput` if `work.require_check` is set and no passing check was observed."""
+    if completion.observed:
+        return
+    settings, _ = store.load_project_settings(task.project)
+    if settings.work_require_check:
+        cause = completion.not_observed or "No agent's transcript was found for it."
+        raise BadInput(
+            f"{ids.format_label(task)} needs a check that passes after the last edit, because "
+            f"work.require_check is set. {cause}"
+        )
 
 
 def find_attempts(store: TaskStore, board: Board, id: str, *, skip_current: bool) -> list[Attempt]:
@@ -177,32 +186,8 @@ def _summarize_attempt(messages: list[TurnMessage], folders: list[str]) -> Attem
 def _describe_failure(message: Message, runs: list[CommandRun]) -> tuple[str, AttemptFailure]:
     """Return the name of the tool that failed in a command, and its step with the first error."""
     failed_run = next((run for run in runs if run.outcome == FAILED), runs[-1])
-    lines = [error.line for error in find_errors(message.output)] or message.output.splitlines()[
-        -1:
-    ]
+    last_lines = message.output.splitlines()[-1:]
+    lines = [error.line for error in find_errors(message.output)] or last_lines
     error_line = shorten_line(lines[0], 200) if lines else ""
     command = shorten_line(failed_run.step.text, 160)
     return failed_run.name, AttemptFailure(command, error_line, is_mended=False)
-
-
-def observe_check(store: TaskStore, board: Board, task: OrgTask) -> lifecycle.Completion:
-    """Look in the transcripts for a check that passed for the task; return it as a `Completion`."""
-
-    check = find_observed_check(store, board, task)
-    ref = format_turn_ref(check.ref, check.turn)
-    return lifecycle.Completion(observed=check.command, not_observed=check.reason, observed_in=ref)
-
-
-def enforce_required_check(
-    store: TaskStore, task: OrgTask, completion: lifecycle.Completion
-) -> None:
-    """Raise `BadInput` if `work.require_check` is set and no passing check was observed."""
-    if completion.observed:
-        return
-    settings, _ = store.load_project_settings(task.project)
-    if settings.work_require_check:
-        cause = completion.not_observed or "No agent's transcript was found for it."
-        raise BadInput(
-            f"{ids.format_label(task)} needs a check that passes after the last edit, because "
-            f"work.require_check is set. {cause}"
-        )

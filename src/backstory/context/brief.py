@@ -106,7 +106,7 @@ class BriefBuilder(NamedTuple):
         return fit_brief(title, sections, self._get_budget(settings))
 
     def build_late(self, index: MemoryIndex, since: int, until: int) -> str:
-        """Return a small brief of the work between two times, which was indexed after the first."""
+        """Return a small brief of the work between two times, which the opening brief missed."""
         ctx = self.ctx
         settings = ctx.settings_or_fallback(ctx.project)
         if not (

@@ -163,7 +163,7 @@ def _build_brief(
     trigger: str,
     transcript: str = "",
 ) -> str:
-    """Return the brief from the index as it is. At a start, record how recent its work was."""
+    """Return the brief from the index as it is. At a start, record what time it covers."""
     import sqlite3
 
     from backstory.context.brief import BRIEF_START, BriefBuilder

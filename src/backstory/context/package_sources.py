@@ -1,4 +1,7 @@
-"""The sources of a work package: our own, those of installed plug-ins, and a program's."""
+"""Gather a task's work package, and the related history that is shown with the task.
+
+The package's sources are Backstory's own, those of installed plug-ins, and a calling program's.
+"""
 
 from __future__ import annotations
 
@@ -83,7 +86,40 @@ _MAX_ITEM_LENGTH = 500
 _VAGUE_WORDS = re.compile(r'(?i)\b(?:build|implement|init|index|set|support|test|write)s?\b|["“”]')
 
 
-def build_task_package(
+def build_assignment(
+    store: TaskStore,
+    board: Board,
+    task_id: str,
+    *,
+    claimed: bool,
+    sources: Mapping[str, GatherItems | None] | None,
+    closing: GatherItems | None,
+) -> Assignment:
+    """Build a task's work package. If `claimed`, the facts and captures in it count as used."""
+    task = store.task_view(board, task_id)
+    package = _build_task_package(store, task, sources or {}, closing)
+    if claimed:
+        refs = re.findall(r"(?m)\b(fact:\S+|capture:\w+)\)$", package.text)
+        record_uses(store.environment.state_dir, dict.fromkeys(refs), to_milliseconds(store.now))
+    return Assignment(
+        task=task,
+        package=package.text,
+        claimed=claimed,
+        complexity=package.complexity,
+        budget=package.budget,
+        skipped=package.skipped,
+    )
+
+
+def add_task_history(store: TaskStore, board: Board, details: TaskDetails) -> TaskDetails:
+    """Return `details` with the earlier attempts at the task and the related history filled in."""
+    attempts = find_attempts(store, board, details.task.id, skip_current=False)
+    sections = _find_related_history(store, details.task, attempts)
+    related = {heading: lines for heading, lines in sections.items() if lines}
+    return replace(details, attempts=attempts, related=related)
+
+
+def _build_task_package(
     store: TaskStore,
     task: Task,
     extra: Mapping[str, GatherItems | None],
@@ -109,7 +145,7 @@ def build_task_package(
     )
 
 
-def find_related_history(
+def _find_related_history(
     store: TaskStore, task: Task, attempts: Sequence[Attempt]
 ) -> dict[str, list[str]]:
     """Return bullets by heading: how tests are run, known fixes, and past changes to its files."""
@@ -147,7 +183,7 @@ def _list_builtin_sources(store: TaskStore, task: Task) -> list[PackageSource]:
     def get_related_history() -> dict[str, list[str]]:
         attempts = get_attempts()
         has_history = path_exists(store.environment.history_file)
-        return find_related_history(store, task, attempts) if has_history else {}
+        return _find_related_history(store, task, attempts) if has_history else {}
 
     def gather_attempts(task: Task) -> Iterable[str]:
         return map(format_attempt, get_attempts())
@@ -420,38 +456,3 @@ def _format_fix(history: History, fix: KnownFix) -> str:
     steps = shorten_line(describe_fix(fix.fix_steps), 350)
     turn_ref = format_turn_ref(ref, fix.block.turn)
     return f"- {shorten_line(fix.error_line, 140)}\n  {steps} ({day}, {turn_ref})"
-
-
-def build_assignment(
-    store: TaskStore,
-    board: Board,
-    task_id: str,
-    *,
-    claimed: bool,
-    sources: Mapping[str, GatherItems | None] | None,
-    closing: GatherItems | None,
-) -> Assignment:
-    """Build a task's work package. If `claimed`, the facts and captures in it count as used."""
-
-    task = store.task_view(board, task_id)
-    package = build_task_package(store, task, sources or {}, closing)
-    if claimed:
-        refs = re.findall(r"(?m)\b(fact:\S+|capture:\w+)\)$", package.text)
-        record_uses(store.environment.state_dir, dict.fromkeys(refs), to_milliseconds(store.now))
-    return Assignment(
-        task=task,
-        package=package.text,
-        claimed=claimed,
-        complexity=package.complexity,
-        budget=package.budget,
-        skipped=package.skipped,
-    )
-
-
-def add_task_history(store: TaskStore, board: Board, details: TaskDetails) -> TaskDetails:
-    """Return `details` with the earlier attempts at the task and the related history filled in."""
-
-    attempts = find_attempts(store, board, details.task.id, skip_current=False)
-    sections = find_related_history(store, details.task, attempts)
-    related = {heading: lines for heading, lines in sections.items() if lines}
-    return replace(details, attempts=attempts, related=related)

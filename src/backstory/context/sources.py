@@ -1,8 +1,9 @@
 """The sources of the text that is added to a prompt or after a tool call, and their runner.
 
 A source is a function from an `Event` to `Candidate`s, and has a line in `SOURCES`. Its module is
-imported only when it applies. The runner keeps guests and excluded folders away from it, fits its
-candidates into the budget, drops repeats, records the rest for `backstory why` and frames them.
+imported only when it applies. Unless that line says otherwise, the runner skips it for guests and
+in excluded folders. The runner fits the candidates into the budget, drops repeats, records the
+rest for `backstory why` and frames them.
 """
 
 import re
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 
 PROMPT = "prompt"
 TOOL_CALL = "tool call"
-NO_COMMAND = Message("command", "")
+_NO_COMMAND = Message("command", "")
 MAX_RECALL_BYTES = 1_500
 _UNLIMITED = sys.maxsize
 # For each kind of event: the most bytes, counting the frame, and the most candidates.
@@ -57,7 +58,7 @@ class Event:
         speaker: str = OWNER,
         now: datetime | None = None,
         prompt: str = "",
-        call: Message = NO_COMMAND,
+        call: Message = _NO_COMMAND,
         paths: Sequence[str] = (),
     ) -> None:
         self.kind = kind
@@ -146,11 +147,11 @@ class Candidate(NamedTuple):
     """One thing that a source would tell the agent. A session gets each ref and key once."""
 
     ref: str
-    """What it quotes, such as a session or a fact. Erasing that erases the record too."""
+    """The session, fact or capture that it quotes. Erasing that erases the record too."""
     text: str | Callable[[int], str]
     """The text, or a function that writes it in so many bytes and returns "" if it cannot."""
     matched: list[str]
-    """The words that brought it up. `why` shows these and the next three."""
+    """The words that brought it up. `why` shows them with the turn, score and threshold."""
     turn: int = 0
     score: float = 1.0
     threshold: float = 1.0
@@ -186,7 +187,7 @@ class Source(NamedTuple):
     max_bytes: int = _UNLIMITED
     """Its share of the event's budget."""
     is_for_guests: bool = False
-    """Whether it also runs for a prompt that is not the owner's, and so keeps a guest's limits."""
+    """Whether it also runs for a guest's prompt. It must then keep to what the guest may see."""
     checks_exclusions: bool = False
     """Whether it keeps out of excluded folders by itself, so that the history is not opened."""
     explains_silence: bool = False

@@ -257,7 +257,7 @@ def _save_capture(memory: Backstory, type: str, fields: Mapping[str, str]) -> Ex
 
 
 def _is_allowed(memory: Backstory, type: str) -> bool:
-    """Return whether this type can be captured now. Only the journal's can while it is off."""
+    """Return whether a type can be captured. While Backstory is off, only the journal's can."""
     return memory.is_on or type.startswith("journal")
 
 

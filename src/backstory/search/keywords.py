@@ -83,9 +83,8 @@ class KeywordSearch:
             weights.setdefault(part, _NAME_PART_WEIGHT)
         self._weights = dict(list(weights.items())[:_MAX_TERMS])
         typed_terms = [term for term in self._weights if term in typed]
-        self._key_terms = [
-            term for term in typed_terms if term not in filler_terms()
-        ] or typed_terms
+        non_fillers = [term for term in typed_terms if term not in filler_terms()]
+        self._key_terms = non_fillers or typed_terms
         self._name_parts = [term for term in self._weights if term not in typed]
         # These two are filled in when `find_matches` starts.
         self._forms: dict[str, tuple[str, float]] = {}

@@ -91,7 +91,7 @@ def _refresh_sources(
         try:
             resolver = store.resolver
             path = resolver.board_path(project) if project else resolver.locations.journal
-            board = store.loaded_boards.get(project)  # Otherwise the file need not be parsed.
+            board = store.loaded_boards.get(project)  # Without one, the file is only hashed.
             checksum = board.file.checksum if board else org_checksum(read_org_bytes(path))
             if indexed_checksums.get(source) != checksum:
                 index.update_source(source, partial(_read_source, project, path))
