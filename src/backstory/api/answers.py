@@ -154,7 +154,7 @@ class AnswersAPI(OwnerAPI):
     def _run_query(
         self, query: Callable[[RequestContext, History, HistoryIndex], T], limit: int, *, empty: T
     ) -> T:
-        """Check `limit`, then run `query` on the history's index. Return `empty` if no history."""
+        """Check `limit`, then run `query` on the history's index. No history gives `empty`."""
         check_limit(limit)
 
         def attempt() -> T:

@@ -15,7 +15,9 @@ from backstory.core.settings import load_settings
 from backstory.core.time import aware_or_now
 from backstory.history.access import (
     HISTORY_WRITE_TIMEOUT,
+    ShownConversation,
     guard_history_access,
+    list_sessions,
     wrap_history_errors,
 )
 from backstory.projects.model import has_memory
@@ -39,7 +41,6 @@ if TYPE_CHECKING:
     from backstory.erase.forget import ForgetResult, TombstoneInfo
     from backstory.facts.consolidate import ConsolidateResult
     from backstory.facts.model import Fact
-    from backstory.history.access import ShownConversation
     from backstory.history.ingest import IndexProgress
     from backstory.history.reader import Session
     from backstory.history.sources import AgentSources
@@ -282,8 +283,6 @@ class Backstory:
         until: datetime | None = None,
     ) -> list[Session]:
         """Return the indexed sessions that match the filters, the latest first."""
-        from backstory.history.access import list_sessions
-
         return list_sessions(self._request, limit, agent, project, since, until)
 
     def sources(self) -> list[AgentSources]:
@@ -349,26 +348,6 @@ class Backstory:
         from backstory.api.status import build_why_report
 
         return build_why_report(self._request, session, limit)
-
-    # For Backstory's own interfaces.
-
-    def start_job_if_due(self) -> None:
-        """Start the background job that catches up on transcripts, unless one has just run."""
-        from backstory.store.transaction import launch_job_if_due
-
-        launch_job_if_due(self.environment)
-
-    def log_failure(self, where: str, error: Exception) -> None:
-        """Write an unexpected error to the log that `why` and `doctor` read."""
-        from backstory.store import log
-
-        log.report_error(self.environment.logs_dir, where, error)
-
-    def is_sync_pending(self) -> bool:
-        """Return whether a sync was interrupted while it was writing its result."""
-        from backstory.sync.apply import is_sync_pending
-
-        return is_sync_pending(self.environment)
 
     # Keeping facts and decisions true.
 
@@ -535,6 +514,26 @@ class Backstory:
         self._request.require_owner()
         installer = Installer(self.environment, scope, self._request.cwd)
         return installer.uninstall(agents, dry_run=dry_run)
+
+    # Only for Backstory's own command line and servers.
+
+    def start_job_if_due(self) -> None:
+        """Start the background job that catches up on transcripts, unless one has just run."""
+        from backstory.store.transaction import launch_job_if_due
+
+        launch_job_if_due(self.environment)
+
+    def log_failure(self, where: str, error: Exception) -> None:
+        """Write an unexpected error to the log that `why` and `doctor` read."""
+        from backstory.store import log
+
+        log.report_error(self.environment.logs_dir, where, error)
+
+    def is_sync_pending(self) -> bool:
+        """Return whether a sync was interrupted while it was writing its result."""
+        from backstory.sync.apply import is_sync_pending
+
+        return is_sync_pending(self.environment)
 
 
 def _finish_pending_operation(request: Request) -> None:

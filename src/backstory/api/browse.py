@@ -52,11 +52,9 @@ class ResultPage(Generic[T]):
 
     @property
     def has_more(self) -> bool:
-        """Whether another page follows."""
         return self.number * self.size < self.total
 
     def with_items(self, items: Sequence[U]) -> "ResultPage[U]":
-        """Return the same page with other items."""
         return ResultPage(items, self.number, self.size, self.total)
 
     def map(self, view: Callable[[T], U]) -> "ResultPage[U]":

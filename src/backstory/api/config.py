@@ -30,7 +30,7 @@ class ConfigSetting(NamedTuple):
 
 
 class ConfigAPI(OwnerAPI):
-    """The settings in the user's `config.toml`, which is at `path`."""
+    """The settings in the user's `config.toml`, which is at `path`, and the choice of a model."""
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)

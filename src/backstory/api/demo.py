@@ -83,7 +83,6 @@ class FakeCodex(_FakeAgent):
         self._write_record(type="session_meta", payload=header)
 
     def write_message(self, role: str, text: str) -> None:
-        """Record a message from the `user` or the `assistant`."""
         kind = "UserMessage" if role == "user" else "AgentMessage"
         self._write_item(type=kind, content=[{"text": text}], phase="final_answer")
 
@@ -93,14 +92,12 @@ class FakeCodex(_FakeAgent):
         self._write_item(type="FileChange", changes={str(self._cwd / name): change})
 
     def write_command(self, command: str, output: str, code: int) -> None:
-        """Record that the agent ran a shell command, with this output and exit code."""
         argv = ["bash", "-lc", command]
         self._write_item(
             type="CommandExecution", command=argv, aggregated_output=output, exit_code=code
         )
 
     def _write_item(self, **item: object) -> None:
-        """Append an `item_completed` event to the transcript."""
         self._write_record(type="event_msg", payload={"type": "item_completed", "item": item})
 
 
@@ -123,7 +120,6 @@ class FakeClaudeCode(_FakeAgent):
         self._write_tool_call("Edit", arguments, "ok", is_error=False)
 
     def write_command(self, command: str, output: str, code: int) -> None:
-        """Record that the agent ran a shell command, with this output and exit code."""
         self._write_tool_call("Bash", {"command": command}, output, is_error=bool(code))
 
     def _write_tool_call(

@@ -38,7 +38,14 @@ from backstory.facts.remember import (
     supersede_fact,
 )
 from backstory.facts.store import FactStore
-from backstory.facts.versions import select_versioned_files
+from backstory.facts.versions import (
+    FactChange,
+    FactHistory,
+    FactPeriod,
+    FactRevision,
+    build_fact_timeline,
+    select_versioned_files,
+)
 from backstory.facts.writer import FactWriter, commit_memory_changes, open_fact_writer
 from backstory.projects.request_context import RequestContext
 from backstory.redaction.user_text import require_text
@@ -50,7 +57,6 @@ if TYPE_CHECKING:
     from backstory.facts.consolidate import ReviewQuestion
     from backstory.facts.contradictions import ContradictionReport
     from backstory.facts.observe import PendingObservation
-    from backstory.facts.versions import FactChange, FactPeriod, FactRevision
 
 
 TimeInput = datetime | date | str | None
@@ -254,8 +260,6 @@ class FactsAPI:
 
         `as_of` keeps only what held at that time.
         """
-        from backstory.facts.versions import build_fact_timeline
-
         store = self._open_store()
         moment = values.parse_fact_time("as_of", as_of)
         if fact is None:
@@ -353,7 +357,7 @@ class FactsAPI:
             _, _, preview = plan_purge(self._open_store(), fact, scope)
             return preview
         purged = purge_fact(self._request, fact, scope)
-        mentions = find_remaining_mentions(self._request, purged.description)
+        mentions = _find_remaining_mentions(self._request, purged.description)
         return purged._replace(still_in=purged.still_in + mentions)
 
     # Versions.
@@ -362,8 +366,6 @@ class FactsAPI:
         self, fact: str | None = None, *, scope: str | None = None, limit: int | None = None
     ) -> builtins.list[FactRevision]:
         """Return the commits that changed one fact, or any fact, the latest first."""
-        from backstory.facts.versions import FactHistory
-
         store = self._open_store()
         return FactHistory(store).log(*select_versioned_files(store, fact, scope), limit)
 
@@ -379,8 +381,6 @@ class FactsAPI:
 
         With neither, it gives what is not committed, or else the last change.
         """
-        from backstory.facts.versions import FactHistory
-
         store = self._open_store()
         return FactHistory(store).diff(*select_versioned_files(store, fact, scope), base, head)
 
@@ -450,7 +450,7 @@ class FactsAPI:
         return FactStore(RequestContext(self._request))
 
 
-def find_remaining_mentions(request: Request, description: str) -> list[str]:
+def _find_remaining_mentions(request: Request, description: str) -> list[str]:
     """Return the refs of sessions, tasks and facts that still have a purged fact's wording."""
     from backstory.api.search import search_all
     from backstory.search.history_index import HistoryFilter

@@ -313,7 +313,6 @@ def _resolve_existing(store: TaskStore, name_or_path: str) -> str:
 
 
 def _describe_choice(store: TaskStore, choice: ProjectChoice) -> CurrentProject:
-    """Turn a choice of project into a `CurrentProject` record."""
     path = store.resolver.board_path(choice.name)
     return CurrentProject(
         project=choice.name,

@@ -40,7 +40,6 @@ def finish_pending_operation(request: Request) -> None:
 
 
 def _finish_purge(store: TaskStore, speaker: str, scope: str, *names: str) -> None:
-    """Finish erasing a fact whose purge was interrupted."""
     from backstory.erase.purge import erase_fact
 
     erase_fact(store, speaker, scope, names)

@@ -22,6 +22,7 @@ from backstory.core.settings import load_settings
 from backstory.core.time import to_milliseconds
 from backstory.history.access import (
     HISTORY_WRITE_TIMEOUT,
+    ShownConversation,
     open_history_as_owner,
     resolve_history_project,
     warn_if_not_indexed,
@@ -36,15 +37,13 @@ from backstory.search.history_index import (
     is_history_index_current,
     open_history_index,
 )
-from backstory.search.model import ROLE_FILTERS, Hit
+from backstory.search.model import ROLE_FILTERS, Hit, SearchRequest
 from backstory.search.semantic import models
 from backstory.store.request import OWNER, Request, check_limit, to_millisecond_range
 
 if TYPE_CHECKING:
-    from backstory.history.access import ShownConversation
     from backstory.history.reader import History
     from backstory.search.memory import MemorySearchResult
-    from backstory.search.model import SearchRequest
     from backstory.search.semantic.vectors import SemanticQuery
     from backstory.store.memory_index import MemoryIndex
 
@@ -180,7 +179,6 @@ def open_fresh_history_index(
 
 
 def _check_choice(name: str, value: str | None, choices: tuple[str, ...]) -> None:
-    """Raise `BadInput` unless `value` is None or one of `choices`."""
     if value is not None and value not in choices:
         raise BadInput(f"Unknown {name} {value!r}. Choose from {', '.join(choices)}.")
 
@@ -248,7 +246,6 @@ def _refresh_memory_index(request: Request) -> None:
 
 
 def _refresh_digest_index(request: Request, index: MemoryIndex) -> None:
-    """Bring the digest's entries in the memory index up to date."""
     from backstory.digest.update import reindex_digests
     from backstory.jobs.index import open_digests
 

@@ -118,7 +118,7 @@ class StalenessAPI(OwnerAPI):
         return [item for item in items if item.change]
 
     def confirm(self, ref: str) -> None:
-        """Record that a fact or a decision still holds for its files as they are now."""
+        """Save the current state of the files that a fact or a decision cites."""
         if ref.strip().startswith("capture:"):
             from backstory.tasks import captures
 

@@ -308,7 +308,7 @@ class TasksAPI(OwnerAPI):
             facts: Sequence[Fact] = ()
             if patterns or learnings:  # Before the board, since saving them again does no harm.
                 view = store.task_view(board, org_task.id)
-                facts = save_task_learnings(store, view, patterns, learnings, topics)
+                facts = _save_task_learnings(store, view, patterns, learnings, topics)
             return replace(_build_finish_result(store, store.save(edit), org_task.id), facts=facts)
 
     def board(
@@ -492,7 +492,7 @@ class PlansAPI(OwnerAPI):
             return _build_step_result(store.task_view(board, org_task.id), org_step)
 
 
-def save_task_learnings(
+def _save_task_learnings(
     ctx: RequestContext,
     task: Task,
     patterns: Sequence[str],

@@ -65,10 +65,7 @@ def fix(options: GlobalOptions, error: tuple[str, ...], limit: int) -> None:
     # A program's output may have any bytes, and none of it is stored.
     text = decode_lossy(sys.stdin.buffer.read()) if error == ("-",) else " ".join(error)
     fixes = open_backstory(options).answers.fix(text, limit=limit)
-    if options.json:
-        print_json({"fixes": fixes})
-    else:
-        click.echo(format_fixes(fixes))
+    print_result(options, {"fixes": fixes}, format_fixes(fixes))
 
 
 @cli_command("how", context_settings={"ignore_unknown_options": True})
@@ -112,7 +109,7 @@ def stats(options: GlobalOptions, **filters: Any) -> None:
     if result.errors:
         rows = [("sessions", "last", "error, which `backstory fix` takes")]
         for error in result.errors:
-            rows.append((f"{error.sessions:,}", style.format_time(error.last)[:10], error.error))
+            rows.append((f"{error.sessions:,}", style.format_date(error.last), error.error))
         blocks.append(style.format_table(rows))
     click.echo("\n\n".join(blocks))
 

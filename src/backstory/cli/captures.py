@@ -183,7 +183,7 @@ def inbox(
         suggestions = memory.tasks.suggestions()
         lines = []
         for suggestion in suggestions[:_DEFAULT_LIMIT]:
-            origin = style.dim(f"{style.format_time(suggestion.time)[:10]} · {suggestion.ref}")
+            origin = style.dim(f"{style.format_date(suggestion.time)} · {suggestion.ref}")
             lines.append(f"  {suggestion.id}  {suggestion.title}  {origin}")
         lines += style.format_overflow_lines(len(suggestions) - _DEFAULT_LIMIT)
         hint = "`backstory inbox --adopt ID` makes a task of one, and `--dismiss ID` drops it."

@@ -12,7 +12,6 @@ from backstory.cli.shared import (
     cli_command,
     open_backstory,
     print_json,
-    print_lines,
     print_result,
 )
 from backstory.core.errors import FAULT, WARNING, BackstoryError
@@ -44,10 +43,9 @@ def config_group(context: click.Context) -> None:
 def show_settings(options: GlobalOptions) -> None:
     """List every setting, and who set it."""
     config = open_backstory(options).config
-    if options.json:
-        print_json({"path": config.path, "settings": config.all()})
-    else:
-        print_lines([f"# {config.path}", *map(_format_setting, config.all())])
+    settings = config.all()
+    text = "\n".join([f"# {config.path}", *map(_format_setting, settings)])
+    print_result(options, {"path": config.path, "settings": settings}, text)
 
 
 @cli_command("get", config_group)

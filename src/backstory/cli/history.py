@@ -1,4 +1,4 @@
-"""Reading history: `search`, `show`, `sessions`, `index`, `sources`, `digest` and `save`."""
+"""History: `search`, `show`, `sessions`, `index`, `sources`, `digest` and `save`."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ from backstory.core.errors import BadInput, LockBusy
 from backstory.core.files import path_exists
 from backstory.core.text import pluralize
 from backstory.core.time import aware_or_now, parse_time
+from backstory.history.access import ShownConversation
 from backstory.render import style
 from backstory.render.history import (
     format_conversation_lines,
@@ -97,7 +98,6 @@ def show(options: GlobalOptions, ref: str, turn: int | None, full: bool) -> None
     backstory show task:k3f9a2c1
     """
     from backstory.facts.model import Fact
-    from backstory.history.access import ShownConversation
 
     memory = open_backstory(options)
     item = memory.show(ref, turn=turn)
@@ -249,17 +249,14 @@ class _ProgressLine:
         self._last_printed = time.monotonic()
 
     def show_indexing(self, progress: IndexProgress) -> None:
-        """Show how many bytes and files of the transcripts have been read."""
         share = min(1, progress.bytes_done / max(1, progress.bytes))
         files = f"{progress.files_done:,} of {pluralize(progress.files, 'file')}"
         self._show(f"Indexing: {share:.0%} of {style.format_size(progress.bytes)}, {files}")
 
     def show_vectors(self, done: int, total: int) -> None:
-        """Show how many vectors for semantic search have been made."""
         self._show(f"Making vectors: {done:,} of {total:,}. Ctrl-C keeps those made.")
 
     def clear(self) -> None:
-        """Erase the progress line from the terminal."""
         if self._is_terminal:
             click.echo(f"\r{' ' * _PROGRESS_WIDTH}\r", nl=False, err=True)
 

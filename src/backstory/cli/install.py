@@ -26,9 +26,7 @@ from backstory.core.settings import load_settings
 from backstory.core.text import pluralize
 from backstory.install.clients import CLIENTS
 from backstory.install.installer import INSTALL_SCOPES, InstallChange
-from backstory.llm.client import (
-    ENGINE_NAMES,
-)
+from backstory.llm.client import ENGINE_NAMES
 from backstory.render import style
 
 if TYPE_CHECKING:

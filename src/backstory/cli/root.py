@@ -76,11 +76,7 @@ class _RootGroup(SuggestingGroup):
         return subcommands or closest_names(word, list(_SUMMARIES))
 
 
-@click.group(
-    "backstory",
-    cls=_RootGroup,
-    params=list(GLOBAL_OPTIONS),
-)
+@click.group("backstory", cls=_RootGroup, params=list(GLOBAL_OPTIONS))
 @click.version_option(package_name="backstory")
 def backstory() -> None:
     """Shared memory and plans for coding agents, built from the history already on your disk."""

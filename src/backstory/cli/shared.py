@@ -40,14 +40,14 @@ class GlobalOptions:
 
 
 class OptionRule(NamedTuple):
-    """How a command departs from acting on `--project` and `--session`."""
+    """Which of `--project` and `--session` a command ignores or refuses."""
 
     ignores: tuple[str, ...] = ()
-    """The options that it accepts and does not use, because that misleads nobody."""
+    """The options that are accepted and not used, because that misleads nobody."""
     refuses: tuple[str, ...] = ()
-    """The options that are a usage error, because it would do more than was asked."""
+    """The options that are a usage error, because the command would do more than was asked."""
     reason: str = ""
-    """Why it refuses them."""
+    """The first sentence of that usage error."""
 
 
 _PROJECT = ("project",)
@@ -223,7 +223,6 @@ def time_option(flag: str, help: str, *, end_of_day: bool = False) -> Callable[[
 
 
 def limit_option(default: int) -> Callable[[F], F]:
-    """Return a `--limit N` option with this default."""
     allowed = click.IntRange(1, 1_000_000)
     help = f"Default {default}."
     return click.option("--limit", type=allowed, default=default, metavar="N", help=help)

@@ -425,10 +425,7 @@ def add_step(options: GlobalOptions, task: str, title: tuple[str, ...], **positi
 
 def print_task_result(options: GlobalOptions, task: Task, text: str, **extra_keys: object) -> None:
     """Print the task and `extra_keys` as JSON if `--json` was given, and otherwise print `text`."""
-    if options.json:
-        print_json({"kind": "task", **to_jsonable(task), **extra_keys})
-    else:
-        click.echo(text)
+    print_result(options, {"kind": "task", **to_jsonable(task), **extra_keys}, text)
 
 
 def print_task_details(options: GlobalOptions, details: TaskDetails) -> None:
@@ -457,7 +454,7 @@ def _print_finish_result(options: GlobalOptions, result: FinishResult, text: str
 
 
 def _print_step_result(options: GlobalOptions, result: StepResult) -> None:
-    """Print all the steps of the task in which one has changed."""
+    """Print all the steps of a task, after a change to one of them."""
     print_task_result(options, result.task, format_task_steps(result.task), step=result.step)
 
 

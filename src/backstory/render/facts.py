@@ -23,8 +23,8 @@ def format_day(moment: datetime | None) -> str:
     """Format a local date, with the time of day unless that is midnight. None gives ""."""
     if not moment:
         return ""
-    local = moment.astimezone()
-    return f"{local:%Y-%m-%d}" if local.time() == time() else style.format_time(moment)
+    is_midnight = moment.astimezone().time() == time()
+    return style.format_date(moment) if is_midnight else style.format_time(moment)
 
 
 def format_fact_row(fact: Fact, *, with_scope: bool = True) -> str:

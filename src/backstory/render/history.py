@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from datetime import date, datetime
+from datetime import date
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -111,7 +111,7 @@ def format_command_usage(usage: CommandUsage) -> str:
     outcomes = {"worked": usage.passed, "failed": usage.failed, "unknown": usage.unknown}
     counts = [pluralize(usage.sessions, "session")]
     counts += [f"{count:,} {outcome}" for outcome, count in outcomes.items() if count]
-    details = f"{', '.join(counts)} · last {_format_date(usage.last)}"
+    details = f"{', '.join(counts)} · last {style.format_date(usage.last)}"
     return f"{usage.command}\n  {style.dim(details)}"
 
 
@@ -156,11 +156,6 @@ def _agent_title(agent: str) -> str:
     return AGENT_TITLES.get(agent, agent)
 
 
-def _format_date(moment: datetime) -> str:
-    """Format a moment's local date, as `2026-03-31`."""
-    return style.format_time(moment)[:10]
-
-
 def _format_message(message: ShownMessage, cwd: str, full: bool) -> str:
     """Format a message: speech in full, and a tool call as a line with any output below it."""
     if message.role in ("user", "assistant", "task"):
@@ -194,7 +189,7 @@ def _format_blame_lines(session: BlameSession, path: str) -> Iterator[str]:
     activity = pluralize(session.edits, "edit") if session.edits else "discussed"
     agent = _agent_title(session.agent)
     yield style.bold(
-        style.join_details(_format_date(session.time), activity, agent, session.branch)
+        style.join_details(style.format_date(session.time), activity, agent, session.branch)
     )
     fields = {
         "Files": ", ".join(session.paths[:_MAX_BLAME_PATHS]) if session.paths != [path] else "",
@@ -214,7 +209,7 @@ def _format_blame_lines(session: BlameSession, path: str) -> Iterator[str]:
 
 def _format_fix_lines(fix: Fix) -> Iterator[str]:
     """Yield one fix: the command that failed, what was edited and run, and what then passed."""
-    details = [_format_date(fix.time), fix.project, _agent_title(fix.agent)]
+    details = [style.format_date(fix.time), fix.project, _agent_title(fix.agent)]
     if fix.times > 1:
         details.append(f"{fix.times} times")
     yield style.bold(" · ".join(details))

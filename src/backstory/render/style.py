@@ -32,6 +32,10 @@ def format_time(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M}"
 
 
+def format_date(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d}"
+
+
 def format_size(size: int) -> str:
     """Format a number of bytes in kB or MB."""
     return f"{size / 1e6:,.1f} MB" if size >= 100_000 else f"{size / 1e3:,.0f} kB"
