@@ -400,3 +400,9 @@ def test_what_a_person_deletes_from_the_file_leaves_the_index_too(shop):
 
     assert shop.memory.search("xylograph") == []
     assert b"ylograph" not in shop.home.stored_bytes()
+
+
+def test_an_empty_type_is_no_filter(shop):
+    shop.run("cap", "note", "Staging is shared")
+
+    assert "Staging is shared" in shop.run("cap", "list", "--type", "")

@@ -89,7 +89,7 @@ class CapturesAPI(OwnerAPI):
         return [
             capture
             for capture in views
-            if (type is None or capture.type == type)
+            if (not type or capture.type == type)
             and capture.archived == archived
             and required_tags <= {tag.casefold() for tag in capture.tags}
         ]
