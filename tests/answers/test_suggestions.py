@@ -5,6 +5,8 @@ from datetime import timedelta
 
 import pytest
 
+from backstory.core.errors import BadInput
+
 from support import FIX, PROBLEM, QUESTION, START, snapshot
 
 
@@ -81,3 +83,9 @@ def test_backtest_sees_only_what_came_before_and_agrees_with_the_hook(home):
     ]
     assert home.json("backtest", "--threshold", "9")["spoke"] == 0
     assert FIX in home.run("backtest").stdout and snapshot(home.data / "state") == before
+
+
+@pytest.mark.parametrize("threshold", [0, -1, float("nan"), float("inf")])
+def test_backtest_refuses_a_threshold_that_is_not_a_number_above_zero(home, threshold):
+    with pytest.raises(BadInput, match="above 0"):
+        home.memory.answers.backtest(threshold=threshold)

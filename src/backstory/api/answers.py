@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
@@ -15,7 +16,7 @@ from backstory.answers.stats import Stats, compute_stats
 from backstory.api.base import OwnerAPI
 from backstory.api.search import open_fresh_history_index, retry_with_index_rebuild
 from backstory.context.handoff import Handoff, LaunchCommand, build_handoff, build_resume_command
-from backstory.core.errors import NoMatch
+from backstory.core.errors import BadInput, NoMatch
 from backstory.core.time import Calendar
 from backstory.history.access import open_history_as_owner, warn_if_not_indexed
 from backstory.history.reader import History
@@ -92,6 +93,8 @@ class AnswersAPI(OwnerAPI):
         """
         from backstory.context.backtest import Backtest, run_backtest
 
+        if threshold is not None and not 0 < threshold < math.inf:
+            raise BadInput("The threshold must be a number above 0.")
         start, end = to_millisecond_range(since, until)
         min_score = threshold or RequestContext(self._request).settings.recall_threshold
 
