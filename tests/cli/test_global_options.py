@@ -145,6 +145,7 @@ def test_another_way_to_type_a_refused_use_is_refused_too(machine, line, use):
     done = machine.run(shlex.split(line))
 
     assert done.returncode == 2 and OPTION_RULES[use].reason in done.stderr
+    assert f"Try 'backstory {line.split()[0]} --help'" in done.stderr
     assert snapshot(machine.root) == before
 
 

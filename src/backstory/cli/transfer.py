@@ -105,8 +105,7 @@ def restore(options: GlobalOptions, file: str, dry_run: bool) -> None:
 
     What was forgotten on either machine is erased here.
     """
-    result = open_backstory(options).exports.restore(file, dry_run=dry_run)
-    print_result(options, result, "\n".join(_format_restore_lines(result)))
+    _print_restore_result(options, open_backstory(options).exports.restore(file, dry_run=dry_run))
 
 
 @cli_command("import", epilog=f"TOOL is one of {_TOOL_NAMES}; or backup, as for `restore`.")
@@ -129,7 +128,8 @@ def import_store(options: GlobalOptions, tool: str | None, path: str | None, dry
     if tool is None or path is None:
         _list_importable_stores(options, memory, tool)
     elif tool.strip().lower() == BACKUP_TOOL:
-        click.get_current_context().invoke(restore, file=path, dry_run=dry_run)
+        refuse_global_options(options, "restore")
+        _print_restore_result(options, memory.exports.restore(path, dry_run=dry_run))
     else:
         if options.project and _would_miss_project(memory, tool, path):
             refuse_global_options(options, "import with no project in the store")
@@ -218,6 +218,10 @@ def _list_importable_stores(options: GlobalOptions, memory: Backstory, tool: str
             "No store was found in the usual places. `backstory import TOOL PATH` reads one from "
             f"anywhere, for {_TOOL_NAMES}."
         )
+
+
+def _print_restore_result(options: GlobalOptions, result: RestoreResult) -> None:
+    print_result(options, result, "\n".join(_format_restore_lines(result)))
 
 
 def _format_restore_lines(result: RestoreResult) -> Iterator[str]:
