@@ -197,6 +197,8 @@ def test_the_journal_is_listed_for_the_named_project_alone(shop):
 
     assert "Worked on ledger" in listed and "Worked on shop" not in listed
     assert shop.json("cap", "list", "--type", "journal")["total"] == 2
+    (entry,) = shop.captures.list(type="journal", project="ledger")
+    assert entry.body == "Worked on ledger"
 
 
 def test_consolidating_one_project_leaves_the_digest_of_another_alone(shop):
@@ -205,6 +207,7 @@ def test_consolidating_one_project_leaves_the_digest_of_another_alone(shop):
     shop.memory.digest.save(force=True)
 
     assert shop.json("consolidate", "--project", "ledger")["aged"] == []
+    assert shop.session("me", project="ledger").consolidate().aged == []
     assert shop.json("consolidate")["aged"] == ["claude-code:a"]
 
 
@@ -222,3 +225,8 @@ def test_review_lists_the_named_projects_conflicts_alone(home, tmp_path):
 
     assert len(here.json("review", "--project", "shop")["conflicts"]) == 1
     assert here.json("review", "--project", "ledger")["conflicts"] == []
+    assert len(here.json("review", "--project", "ledger", "--scope", "all")["conflicts"]) == 1
+    assert here.memory.conflicts(project="ledger") == []
+    (conflict,) = here.memory.conflicts(project="shop")
+    settled = here.json("review", conflict.id, "--keep", "a", "--project", "ledger")["settled"]
+    assert settled["id"] == conflict.id

@@ -386,10 +386,13 @@ class Backstory:
         """Tidy the facts, and turn repeated observations into facts.
 
         Tidying strips stray tool calls, merges duplicates and queues contradictions for review.
-        `min_count` overrides the setting `facts.min_count`.
+        `min_count` overrides the setting `facts.min_count`. The default scope is the project given
+        to `open`, or else `all`, which also ages the digest.
         """
         from backstory.jobs.upkeep import consolidate_memory
 
+        if scope is None and self._request.project:
+            scope = "project"
         with wrap_history_errors(self.environment):
             return consolidate_memory(self._request, scope, min_count, dry_run=dry_run)
 
@@ -412,12 +415,21 @@ class Backstory:
 
         return sync_memory(self._request, remote, approve=approve, dry_run=dry_run, seconds=seconds)
 
-    def conflicts(self) -> list[MergeConflict]:
-        """Return the conflicts for which a merge has kept both values. A guest gets none."""
+    def conflicts(self, *, project: str | None = None) -> list[MergeConflict]:
+        """Return the conflicts for which a merge has kept both values, in `project` or anywhere.
+
+        A guest gets none.
+        """
         from backstory.sync.conflicts import list_sync_conflicts
         from backstory.tasks.store import TaskStore
 
-        return list_sync_conflicts(TaskStore(self._request)) if self.speaker == OWNER else []
+        if self.speaker != OWNER:
+            return []
+        store = TaskStore(self._request)
+        folder = ""
+        if project:
+            folder = f"projects/{store.resolver.require(store.resolver.resolve(project))}/"
+        return [item for item in list_sync_conflicts(store) if item.path.startswith(folder)]
 
     def settle_conflict(self, id: str, keep: str) -> MergeConflict:
         """Resolve a merge conflict. `keep` is `a` for the value in use, or `b` for the other."""

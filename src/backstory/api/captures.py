@@ -68,22 +68,31 @@ class CapturesAPI(OwnerAPI):
             return _save_capture(store, edit, captures.add(edit, type, text, body, tags).id)
 
     def list(
-        self, *, type: str | None = None, tags: Sequence[str] = (), archived: bool = False
+        self,
+        *,
+        type: str | None = None,
+        tags: Sequence[str] = (),
+        archived: bool = False,
+        project: str | None = None,
     ) -> Sequence[Capture]:
         """Return the project's captures that have all of `tags`, in the file's order.
 
-        Journal entries are listed only if `type` asks for them. `archived` lists the archived
-        captures in place of the others.
+        Journal entries are listed only if `type` asks for them: those of every project, unless
+        `project` names one. `archived` lists the archived captures instead.
         """
         store = self._open_store()
         if type:
             type = parse_capture_type(type)
         if type in ("task", "plan"):
             raise BadInput("Tasks and plans are on the board. `backstory board` lists them.")
+        if project:
+            project = store.resolver.require(store.resolver.resolve(project))
         if type in _JOURNAL_TYPES:
             views = list_journal_captures(store)
+            if project:
+                views = [view for view in views if view.project == project]
         else:
-            board = store.get_board(store.project)
+            board = store.get_board(project or store.project)
             views = [make_capture_view(entry, board.project) for entry in board.captures.values()]
         required_tags = {tag.casefold() for tag in clean_items(tags, "tag")}
         return [

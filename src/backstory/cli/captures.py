@@ -104,11 +104,7 @@ def add_capture(options: GlobalOptions, text: tuple[str, ...], **fields: Any) ->
 )
 def list_captures(options: GlobalOptions, limit: int | None, **filters: Any) -> None:
     """List the inbox, the notes and the decisions."""
-    memory = open_backstory(options)
-    captures = memory.captures.list(**filters)
-    if options.project:  # The journal has the entries of every project.
-        project = memory.projects.show().name
-        captures = [capture for capture in captures if capture.project == project]
+    captures = open_backstory(options).captures.list(project=options.project, **filters)
     if limit is None:
         limit = len(captures) if options.json else _DEFAULT_LIMIT
     oldest_first = sorted(

@@ -66,7 +66,8 @@ def review(
         raise click.UsageError("Give both an ID and --keep, or neither.")
     if confirm:
         memory.confirm(confirm)
-    conflicts = memory.conflicts()
+    # An id or a scope takes precedence over --project.
+    conflicts = memory.conflicts(project=None if id or scope else options.project)
     if id is not None and keep is not None:
         if id and any(conflict.id.startswith(id) for conflict in conflicts):
             settled = memory.settle_conflict(id, keep)
@@ -81,9 +82,6 @@ def review(
         return
     questions = memory.facts.review(scope=scope)
     stale = memory.stale(scope=scope)
-    if options.project:
-        folder = f"projects/{memory.projects.current().project}/"
-        conflicts = [conflict for conflict in conflicts if conflict.path.startswith(folder)]
     if options.json:
         print_json({"queue": questions, "stale": stale, "conflicts": conflicts})
         return
@@ -109,15 +107,13 @@ def review(
     "--min-count", type=click.IntRange(1), metavar="N", help="Sessions that make a fact. Default 2."
 )
 @click.option("--dry-run", is_flag=True, help="Only say what would happen.")
-def consolidate(options: GlobalOptions, scope: str | None, **arguments: Any) -> None:
+def consolidate(options: GlobalOptions, **arguments: Any) -> None:
     """Promote evidence, fold duplicates, find contradictions, and age the digest.
 
     \b
     backstory consolidate --dry-run
     """
-    if options.project and scope is None:
-        scope = "project"  # With no scope, the digest of every project would be aged too.
-    result = open_backstory(options).consolidate(scope=scope, **arguments)
+    result = open_backstory(options).consolidate(**arguments)
     print_result(options, result, format_consolidation(result))
 
 
