@@ -126,6 +126,20 @@ def test_codex_gets_the_server_and_a_writable_root(home, original, later):
     assert left.count("#") == (original + later).count("#") and (later or left == original)
 
 
+@pytest.mark.parametrize("more", ["", "[sandbox_workspace_write]\nnetwork_access = true\n"])
+def test_a_codex_config_may_hold_a_value_that_does_not_equal_itself(home, more):
+    original = f"limit = nan\n{more}"
+    path = put(home, ".codex/config.toml", original)
+
+    home.run("install", "codex")
+
+    installed = path.read_text()
+    assert tomllib.loads(installed)["mcp_servers"]["backstory"]["command"] == PROGRAM
+    put(home, ".codex/config.toml", f"{installed}\n\n")
+    home.run("uninstall", "codex")
+    assert path.read_text() == original
+
+
 @pytest.mark.parametrize(
     "broken", ["a = ", "mcp_servers = 1", "sandbox_workspace_write.writable_roots = 1"]
 )

@@ -53,7 +53,7 @@ class CodexConfigPart(NamedTuple):
             text, partial(self._remove_entries, original=original_config)
         )
         has_same_lines = _list_nonblank_lines(edited) == _list_nonblank_lines(original)
-        return original if has_same_lines and parse_toml(edited) == original_config else edited
+        return original if has_same_lines and _parses_to(edited, original_config) else edited
 
     def find_programs(self, text: str) -> list[str]:
         command = get_toml_table(parse_toml(text), _SERVERS, "backstory").get("command")
@@ -157,16 +157,22 @@ def _apply_change(text: str, change: _Change, attempt: str) -> str:
     expected = parse_toml(text)
     change(expected)
     with suppress(ValueError):
-        if parse_toml(attempt) == expected:
+        if _parses_to(attempt, expected):
             return attempt
     with suppress(ValueError, tomlkit.exceptions.TOMLKitError):
         document = tomlkit.parse(text)
         change(document)
         edited = tomlkit.dumps(document)
         comments = set(re.findall(r"(?m)^[ \t]*(#.*)", text))
-        if parse_toml(edited) == expected and all(comment in edited for comment in comments):
+        if _parses_to(edited, expected) and all(comment in edited for comment in comments):
             return edited
     raise ValueError("its layout could not be kept")
+
+
+def _parses_to(text: str, config: dict[str, Any]) -> bool:
+    """Return whether TOML text holds this config. They are compared as JSON, since nan != nan."""
+    serialize = partial(json.dumps, sort_keys=True, default=repr)
+    return serialize(parse_toml(text)) == serialize(config)
 
 
 def _remove_server(text: str, original: dict[str, Any]) -> str:
