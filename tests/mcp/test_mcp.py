@@ -302,6 +302,20 @@ def test_what_agendums_tools_are_told_of_finished_work_is_kept(shop):
     assert clocks.scope == "global" and "ledger" in clocks.body
 
 
+def test_pm_memory_searches_the_project_that_was_last_named(shop):
+    shop.captures.add("decision", "Queue the orders in Redis")
+    with served(shop, "--tools", "agendum") as call:
+        search = partial(call, "pm_memory", action="search", query="queue")
+        assert "in Redis" in search()
+        call("pm_project", action="create", name="api")
+        call("pm_memory", action="append", scope="decisions", content="Queue the jobs in Kafka")
+        call("pm_memory", action="append", scope="learnings", content="A queue needs a limit")
+
+        hits = search()
+
+    assert "in Kafka" in hits and "needs a limit" in hits and "in Redis" not in hits
+
+
 @pytest.mark.slow
 def test_pm_memory_archives_what_it_replaces_and_never_what_it_did_not_show(shop):
     shop.facts.remember("Hats ship on Tuesdays", scope="project", pinned=True)

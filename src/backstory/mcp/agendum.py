@@ -183,11 +183,13 @@ def _pm_memory(
 ) -> str | ReplyText:
     """Read, write, append to or search the facts and decisions that stand for a memory file.
 
-    The tool takes no project, so it uses the one that a call last named, or else the current one.
+    The tool takes no project, so it uses the one that a call last named. If none has been named,
+    a search covers every project, and the other actions use the current one.
     """
-    memory = call.open_project(call.connection.last_project)
+    call.project = call.connection.last_project
     if action == "search":
         return _pm_search(call, query, source_type="memory")
+    memory = call.memory
     if action not in ("read", "write", "append") or scope not in _MEMORY_SCOPES:
         raise BadInput(f"Give read, write or append, and a scope: {', '.join(_MEMORY_SCOPES)}.")
     items = _list_memory_items(memory, scope)
