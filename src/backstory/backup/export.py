@@ -13,7 +13,7 @@ from datetime import datetime
 from importlib.resources import files
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import yaml
 
@@ -21,6 +21,7 @@ from backstory.core.errors import BadInput
 from backstory.core.files import is_reserved_filename, write_atomically
 from backstory.core.paths import Environment
 from backstory.core.text import pluralize, shorten_line
+from backstory.history.access import ShownMessage
 from backstory.history.reader import Session
 from backstory.tasks import log
 from backstory.tasks.board import TaskGraph
@@ -61,31 +62,6 @@ _OPTIONAL_FIELDS = (
 )  # fmt: skip
 
 
-class ExportedMessage(Protocol):
-    """The attributes of a message that an export reads."""
-
-    @property
-    def role(self) -> str: ...
-    @property
-    def text(self) -> str: ...
-    @property
-    def time(self) -> datetime: ...
-    @property
-    def turn(self) -> int: ...
-    @property
-    def tool(self) -> str: ...
-    @property
-    def output(self) -> str: ...
-    @property
-    def replaced(self) -> str: ...
-    @property
-    def exit_code(self) -> int | None: ...
-    @property
-    def failed(self) -> bool: ...
-    @property
-    def subagent(self) -> str: ...
-
-
 class _Part(NamedTuple):
     """A message or tool call, prepared for display."""
 
@@ -117,7 +93,7 @@ class _SingleLineDumper(yaml.SafeDumper):
 
 
 def session_to_markdown(
-    session: Session, messages: Sequence[ExportedMessage], superseded_by: Sequence[str]
+    session: Session, messages: Sequence[ShownMessage], superseded_by: Sequence[str]
 ) -> str:
     """Render a session as Markdown: a title, a list of details, and a section for each turn."""
     details = _list_session_details(session, superseded_by)
@@ -133,7 +109,7 @@ def session_to_markdown(
 
 
 def session_to_html(
-    session: Session, messages: Sequence[ExportedMessage], superseded_by: Sequence[str]
+    session: Session, messages: Sequence[ShownMessage], superseded_by: Sequence[str]
 ) -> str:
     """Render a session as one HTML page, with no script and no outside asset."""
     import jinja2
@@ -248,7 +224,7 @@ def _format_local_time(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M %Z}"
 
 
-def _group_into_turns(messages: Sequence[ExportedMessage], cwd: str) -> Iterator[_Turn]:
+def _group_into_turns(messages: Sequence[ShownMessage], cwd: str) -> Iterator[_Turn]:
     """Group consecutive messages by turn number, and prepare each for display."""
     for number, group in groupby(messages, key=lambda message: message.turn):
         turn_messages = list(group)
@@ -256,7 +232,7 @@ def _group_into_turns(messages: Sequence[ExportedMessage], cwd: str) -> Iterator
         yield _Turn(number, started, [_make_part(message, cwd) for message in turn_messages])
 
 
-def _make_part(message: ExportedMessage, cwd: str) -> _Part:
+def _make_part(message: ShownMessage, cwd: str) -> _Part:
     """Prepare a message for display, with a file's path relative to `cwd` and an edit as a diff."""
     role = message.role
     text = message.text
@@ -363,7 +339,6 @@ def _render_section(title: str, items: Iterable[str]) -> str:
 
 
 def _render_bullet(text: str) -> str:
-    """Escape text and render it as a Markdown list item."""
     return f"- {_escape_text(text, '  ')}"
 
 

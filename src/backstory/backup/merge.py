@@ -281,7 +281,7 @@ def _find_rejection_reason(key: str, value: object) -> str:
 
 
 def _read_session_entries(digest: DigestEditor) -> Iterator[tuple[str, DigestEntry]]:
-    """Yield each session's entry in `now.md` and the day files, after its file's name."""
+    """Yield each session's entry in `now.md` and the day files, as (file name, entry)."""
     for name in sorted(digest.file_stamps()):
         if name == NOW_FILE or parse_file_day(name):
             yield from ((name, entry) for entry in digest.read_entries(name) if entry.session)

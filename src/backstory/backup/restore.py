@@ -300,7 +300,7 @@ def _record_sync_gaps(memory: Path, stored_elsewhere: Sequence[str]) -> None:
 
 
 def _replace_folder(source: Path, target: Path) -> None:
-    """Replace `target` with a copy of `source` by one rename, so a kill leaves all or none."""
+    """Replace `target` with a copy of `source`, renamed into place so it is never half there."""
     temp_folder = target.with_name(f".{target.name}.restoring")
     shutil.rmtree(temp_folder, ignore_errors=True)
     shutil.copytree(source, temp_folder, copy_function=_copy_durably)

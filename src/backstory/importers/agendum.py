@@ -207,7 +207,7 @@ def _parse_task_file(file: Path, text: str, project: SourceProject) -> list[Impo
 def _pop_state_and_fields(
     pop_value: Callable[[str], Any],
 ) -> tuple[str, dict[str, Any], dict[str, str]]:
-    """Take a task's state and fields from its front matter. Also return the unknown values."""
+    """Take a task's state and fields from its front matter. Also return unrecognized values."""
     fields: dict[str, Any] = {
         name: coerce_strings(pop_value(key)) for name, key in _LIST_FIELDS.items()
     }

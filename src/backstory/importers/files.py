@@ -63,7 +63,7 @@ def read_json_lines(path: Path, contents: StoreContents) -> Iterator[dict[str, A
     for number, line in enumerate(lines, 1):
         record = None
         with contents.collect_errors(f"{path}, line {number}"):
-            text = _decode(line, Path("it"))  # The problem names the line, so the cause says "it".
+            text = _decode(line, Path("it"))  # The message calls the line "it", not a file.
             record = parse_json_object(text) if text.strip() else None
         if record is not None:
             yield record

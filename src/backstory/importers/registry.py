@@ -93,7 +93,7 @@ def _resolve_tool_name(tool: str) -> str:
 
 
 def _import_memory(run: ImportRun, task_store: TaskStore, projects: ProjectMapper) -> None:
-    """Import all but the digest and the model costs, which do not need the memory lock."""
+    """Import the items that need the memory lock: all except the digest and the model costs."""
     for setting in run.items_of_type(Setting):
         with run.collect_errors(setting.key):
             _import_setting(run, setting)

@@ -65,7 +65,7 @@ class ImportResult:
     dry_run: bool
     items: list[ImportedItem] = field(default_factory=list)
     known: int = 0
-    """How many were here already, or had been and were removed."""
+    """How many items were here already, or had been and were removed."""
     problems: list[str] = field(default_factory=list)
     """What could not be read or written. It is tried again next time."""
     remarks: list[str] = field(default_factory=list)
@@ -116,15 +116,11 @@ class ImportRun:
         self._stored_hashes = _load_hashes(memory_dir) | _load_hashes(state_dir)
         yield
         if not self.dry_run:
-            new = [
-                entry for entry in self._pending_hashes if entry.value not in self._stored_hashes
-            ]
-            # The local ones go first: without them, the shared ones would pass for another
-            # machine's.
-            _save_hashes(state_dir, self.tool, {entry.value for entry in new if entry.is_local})
-            _save_hashes(
-                memory_dir, self.tool, {entry.value for entry in new if not entry.is_local}
-            )
+            local = {entry.value for entry in self._pending_hashes if entry.is_local}
+            shared = {entry.value for entry in self._pending_hashes if not entry.is_local}
+            # Local hashes go first: without them, the shared ones would pass for another machine's.
+            _save_hashes(state_dir, self.tool, local - self._stored_hashes)
+            _save_hashes(memory_dir, self.tool, shared - self._stored_hashes)
         self._pending_hashes = []
 
     @contextmanager
@@ -161,7 +157,6 @@ class ImportRun:
         return item_hash
 
     def was_imported(self, item: ImportItem) -> bool:
-        """Return whether an earlier import recorded the item."""
         return self.item_hash(item) in self._stored_hashes
 
     def record_if_new(self, item: ImportItem) -> bool:

@@ -117,9 +117,8 @@ class FactImporter:
     def import_facts(self) -> None:
         """Write the new and changed facts, and the leftovers with no project as archived facts."""
         run = self._run
-        pairs: list[tuple[ImportItem, Fact]] = [
-            (fact, fact) for fact in self._facts_by_key.values()
-        ]
+        pairs: list[tuple[ImportItem, Fact]]  # Each item, and the fact that it becomes.
+        pairs = [(fact, fact) for fact in self._facts_by_key.values()]
         for leftover in run.items_of_type(Leftover):
             if not leftover.project:
                 pairs.append((leftover, self._leftover_to_fact(leftover)))

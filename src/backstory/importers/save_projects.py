@@ -170,11 +170,8 @@ class ProjectMapper:
             return known_name
         name = resolver.resolve(validate_project_name(project.name))
         if project.slug:
-            endings = [
-                other
-                for other in resolver.project_names
-                if slug.endswith(f"-{path_to_slug(other)}")
-            ]
+            names = resolver.project_names
+            endings = [other for other in names if slug.endswith(f"-{path_to_slug(other)}")]
             name = max(endings, key=len, default=name)
         if self._slugs_of_missing_folders.setdefault(name, slug) != slug:
             # Two folders of one name are two projects.

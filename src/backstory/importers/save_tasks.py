@@ -171,9 +171,7 @@ class _BoardImporter:
         """Build the Org task for an imported one, with validated and redacted fields."""
         values = dict(item.fields)
         values["title"], values["notes"] = split_title_and_body(values["title"], values["notes"])
-        values["depends_on"] = [
-            dependency for dependency in self._resolve_dependencies(item) if dependency != task_id
-        ]
+        values["depends_on"] = [dep for dep in self._resolve_dependencies(item) if dep != task_id]
         checked = fields.validate_values(values)
         verified = "yes" if item.verified else "no"
         properties = {
@@ -188,9 +186,8 @@ class _BoardImporter:
         heading = heading.with_properties(**properties)
         if outcome := clean_body_text(item.outcome):
             heading = HeadingBody(heading).with_items(OUTCOME_LABEL, [outcome])
-        return fields.set_values(
-            self.edit, entries.OrgTask(task_id, [heading], self._project), checked
-        )
+        task = entries.OrgTask(task_id, [heading], self._project)
+        return fields.set_values(self.edit, task, checked)
 
     def _resolve_dependencies(self, item: Task) -> list[str]:
         """Return the ids here of a task's dependencies, and warn of any that the store lacks."""

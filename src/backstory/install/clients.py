@@ -141,7 +141,6 @@ def resolve_client_name(typed_name: str) -> str:
 
 
 def _build_claude_code_parts(target: InstallTarget) -> list[InstallPart]:
-    """Return Claude Code's hooks, permission for the MCP tools, MCP server and skill."""
     environment = target.environment
     folder = target.scoped_path(claude_code.claude_config_folder(environment), ".claude")
     settings = folder / "settings.json"
@@ -165,7 +164,6 @@ def _build_claude_code_parts(target: InstallTarget) -> list[InstallPart]:
 
 
 def _build_codex_parts(target: InstallTarget) -> list[InstallPart]:
-    """Return Codex's hooks, MCP server with writable roots, and skill."""
     environment = target.environment
     folder = target.scoped_path(codex.codex_config_folder(environment), ".codex")
     entry = target.server_entry | {
@@ -190,7 +188,6 @@ def _get_qwen_folder(environment: Environment) -> Path:
 
 
 def _build_gemini_parts(target: InstallTarget) -> list[InstallPart]:
-    """Return Gemini CLI's hooks, MCP server and skill."""
     folder = target.scoped_path(_get_gemini_folder(target.environment), ".gemini")
     events = ("SessionStart", "BeforeAgent", "AfterTool", "AfterAgent", "SessionEnd")
     hooks = HooksPart(
@@ -203,7 +200,6 @@ def _build_gemini_parts(target: InstallTarget) -> list[InstallPart]:
 
 
 def _build_qwen_parts(target: InstallTarget) -> list[InstallPart]:
-    """Return Qwen Code's hooks, MCP server and skill."""
     matchers = {
         "PostToolUse": "^(run_shell_command|read_file|edit|write_file)$",
         "PostToolUseFailure": "^run_shell_command$",
@@ -233,7 +229,6 @@ def _get_copilot_folder(environment: Environment) -> Path:
 
 
 def _build_copilot_parts(target: InstallTarget) -> list[InstallPart]:
-    """Return Copilot CLI's hooks, MCP server and skill."""
     user_folder = _get_copilot_folder(target.environment)
     folder = target.scoped_path(user_folder, ".github")
     events = (
@@ -320,7 +315,6 @@ def _get_omp_folder(environment: Environment) -> Path:
 
 
 def _build_pi_parts(target: InstallTarget) -> list[InstallPart]:
-    """Return pi's only part, the extension."""
     folder = target.scoped_path(_get_pi_folder(target.environment), ".pi")
     return [_make_pi_extension(target, folder / _PI_EXTENSION_FILE)]
 

@@ -49,9 +49,8 @@ class CodexConfigPart(NamedTuple):
     def remove_from(self, text: str, original: str) -> str:
         """Remove our entries. If only blank lines then differ from `original`, return that."""
         original_config = parse_toml(original)
-        edited = _edit_keeping_line_ends(
-            text, partial(self._remove_entries, original=original_config)
-        )
+        remove = partial(self._remove_entries, original=original_config)
+        edited = _edit_keeping_line_ends(text, remove)
         has_same_lines = _list_nonblank_lines(edited) == _list_nonblank_lines(original)
         return original if has_same_lines and _parses_to(edited, original_config) else edited
 
@@ -208,7 +207,6 @@ def _add_roots(document: Any, roots: list[str]) -> None:
 
 
 def _remove_roots(document: Any, roots: list[str]) -> None:
-    """Remove folders from the sandbox's writable roots."""
     for root in roots:
         document[_SANDBOX][_ROOTS].remove(root)
 

@@ -49,7 +49,6 @@ class _HookNodes(NamedTuple):
         return self.groups.key or ""
 
     def to_installed_hook(self) -> InstalledHook:
-        """Read the hook's settings and position from its nodes."""
         timeout = self.entry.get("timeout")
         matcher = self.group.get("matcher")
         return InstalledHook(
@@ -137,7 +136,6 @@ class ListItemPart(NamedTuple):
         return []
 
     def _find_item(self, text: str) -> JsonNode | None:
-        """Return the node of our string in the list, if it is there."""
         items = list_children(jsonc.parse_jsonc(text), self.keys)
         return next((item for item in items if item.value == self.value), None)
 

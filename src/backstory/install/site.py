@@ -221,8 +221,7 @@ def make_presence_check(
     """Return a test of whether a client's folder exists or its program is on the PATH."""
 
     def is_present(environment: Environment) -> bool:
-        on_path = is_runnable(program, environment)
-        return get_folder(environment).is_dir() or on_path
+        return get_folder(environment).is_dir() or is_runnable(program, environment)
 
     return is_present
 
@@ -250,7 +249,6 @@ def read_config_text(path: Path) -> str:
 
 
 def read_asset(name: str) -> str:
-    """Read a text file from this package's `assets` folder."""
     return files("backstory.install").joinpath("assets", name).read_text("utf-8")
 
 

@@ -85,7 +85,6 @@ def _pm_project(call: McpCall, action: str, name: str = "", description: str = "
 
 
 def _pm_status(call: McpCall) -> str:
-    """Report where the project's work stands."""
     return "\n".join(format_status_lines(call.memory.status()))
 
 
@@ -118,18 +117,15 @@ def _pm_add(
 
 
 def _pm_board(call: McpCall, status: str = "", tag: str = "", type: str | None = None) -> str:
-    """List the project's tasks that pass the filters."""
     listing = call.memory.tasks.board(states=split_names(status), tags=split_names(tag), type=type)
     return "\n".join(format_board_lines(listing, by_level=False))
 
 
 def _pm_ingest(call: McpCall, plan_file: str) -> str:
-    """Turn a Markdown plan into tasks."""
     return handle_ingest(call, plan_file)
 
 
 def _pm_next(call: McpCall) -> ReplyText:
-    """Claim the best ready task, and reply with its work package."""
     return make_package_reply(call.memory.tasks.next(closing=_list_finish_calls))
 
 
@@ -167,7 +163,6 @@ def _pm_done(
 
 
 def _pm_block(call: McpCall, item_id: str, reason: str) -> str:
-    """Mark a task as blocked."""
     memory = call.memory
     task = memory.tasks.block(_resolve_item_id(memory, item_id), reason)
     return format_task_change("Blocked", task)
@@ -261,7 +256,6 @@ def _pm_search(call: McpCall, query: str, source_type: str = "", limit: int = 10
 
 
 def _pm_consolidate(call: McpCall) -> str:
-    """Merge duplicate facts and look for contradictions."""
     return format_consolidation(call.memory.consolidate())
 
 

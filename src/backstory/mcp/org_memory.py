@@ -31,7 +31,6 @@ def _show_current_project(call: McpCall) -> str:
 
 
 def _list_projects(call: McpCall) -> ReplyText:
-    """List every project with its open tasks."""
     return ReplyText(format_projects(call.memory.projects.list(tasks=True)), is_recalled=True)
 
 

@@ -193,7 +193,6 @@ def split_sentences(text: str) -> list[str]:
 
 
 def _find_tool(tools: Sequence[McpTool], name: str) -> McpTool:
-    """Return the tool with this name, or raise `BadInput` that lists the tools."""
     for tool in tools:
         if tool.name == name:
             return tool

@@ -156,7 +156,6 @@ def _unblock_task(call: McpCall, task: str) -> str:
 
 
 def _release_task(call: McpCall, task: str | None = None) -> str:
-    """Give up the claim on a task."""
     return format_task_change("Released", call.memory.tasks.release(task))
 
 

@@ -196,7 +196,6 @@ class WebServer:
         self._server.run([self._socket])
 
     def _request_stop(self, *_: object) -> None:
-        """Handle a signal by telling uvicorn to shut down."""
         self._server.should_exit = True
 
 
@@ -248,5 +247,4 @@ def _matches_secret(candidate: str, secret: str) -> bool:
 
 
 def _forbid(reason: str) -> Response:
-    """Return a plain-text 403 response."""
     return PlainTextResponse(f"{reason}\n", 403)

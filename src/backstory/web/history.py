@@ -21,7 +21,7 @@ _MESSAGES_PER_PAGE = 150
 _DIGEST_ENTRIES_PER_PAGE = 30
 _INJECTIONS_PER_PAGE = 15
 _MAX_HIT_PAGES = 5  # Each page costs more than the last, since the earlier hits are found again.
-_MAX_LOG_ROWS = 15  # of prompts that got nothing, and of failures
+_MAX_LOG_ROWS = 15  # For the list of prompts that got nothing, and for the list of failures.
 
 
 class _NumberedMessage(NamedTuple):

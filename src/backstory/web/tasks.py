@@ -32,7 +32,7 @@ _LAYER_GAP = 44
 _MARGIN = 8
 _ARROWHEAD_LENGTH = 7
 
-_TITLE_COLUMNS = 24  # narrow characters on a line of a box
+_TITLE_COLUMNS = 24  # How many narrow characters fit on one line of a box.
 _LAYOUT_ROUNDS = 4
 
 
@@ -186,9 +186,7 @@ def lay_out_graph(nodes: Sequence[TaskNode]) -> GraphLayout:
         id = node.task.id
         hidden = {*node.task.depends_on, *node.needed_by} - tasks.keys()
         boxes[id] = Box(node.task, hidden_links=len(hidden))
-        dependencies[id] = [
-            other for other in dict.fromkeys(node.task.depends_on) if other in tasks
-        ]
+        dependencies[id] = [dep for dep in dict.fromkeys(node.task.depends_on) if dep in tasks]
         if dependencies[id]:
             linked.update([id, *dependencies[id]])
     depths = _assign_depths(dependencies)
