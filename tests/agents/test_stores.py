@@ -4,7 +4,6 @@ import json
 import os
 import random
 import re
-import shutil
 import sqlite3
 from contextlib import closing
 from datetime import timedelta
@@ -17,6 +16,7 @@ from backstory.agents.registry import AGENT_TITLES
 from support import RECORDED, SEEDS, START, Home, made_up_token
 from support.spoiling import spoiled, spoiled_text
 from support.store_files import SHAPES, STORES, place, sources
+from support.system import remove_tree
 
 every_shape = pytest.mark.parametrize("shape", SHAPES)
 ASKED = ["Why does the cart total skip the first price?", "Merci, now for the café menu"]
@@ -37,7 +37,7 @@ def held(home):
 
 def alone(home):
     """A second home at the same path, so that ids made from paths are the same."""
-    shutil.rmtree(home.path)
+    remove_tree(home.path)
     return Home(home.path)
 
 

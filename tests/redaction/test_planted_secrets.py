@@ -21,6 +21,7 @@ import commands
 from support import RECORDED, SAMPLES, Home, posix_only
 from support.lived_in import LivedIn
 from support.store_files import SHAPES, STORES, place
+from support.system import remove_tree
 
 
 class Secrets:
@@ -201,7 +202,7 @@ def test_in_each_field_that_is_read_from_a_transcript(home, folder):
     assert "text" in fields
 
     for name, words in fields.items():
-        shutil.rmtree(home.path)
+        remove_tree(home.path)
         home, token = Home(home.path), secret(name).encode()
         ends = re.compile(rb"\b(?:%b)\b(?!\\*\":)" % b"|".join(map(re.escape, words)))
 
@@ -224,7 +225,7 @@ def test_in_each_value_of_another_tools_store(home, tool):
     ends = re.compile(r"""(?m)(?<=[^\s:"'-])(?=["'][,}\]\n]|$)""")
 
     for turn in range(stride):
-        shutil.rmtree(home.path)
+        remove_tree(home.path)
         home, numbers = Home(home.path), itertools.count(turn)
         store = shutil.copytree(SAMPLES / tool, home.path / "old store")
         for path in sorted(filter(Path.is_file, store.rglob("*"))):

@@ -36,3 +36,9 @@ def as_ordinary_user():
     if not shutil.which("setpriv"):
         pytest.skip("root ignores file modes, and setpriv is missing")
     return [shutil.which("setpriv"), "--bounding-set=-dac_override,-dac_read_search"]
+
+
+def remove_tree(folder):
+    """Remove a folder in which a thread of tantivy's may still be about to make a lock file."""
+    aside = folder.rename(folder.with_name(f"removed-{os.urandom(4).hex()}"))
+    shutil.rmtree(aside, ignore_errors=True)
