@@ -14,8 +14,13 @@ from typing import Literal, NamedTuple
 from backstory.agents import tools
 from backstory.agents.message import Message
 from backstory.agents.reader import hash64, strip_tags
-from backstory.agents.registry import StoreAgent
-from backstory.agents.store_reader import AgentStore, Conversation, env_paths, parse_local_time
+from backstory.agents.store_reader import (
+    AgentStore,
+    Conversation,
+    StoreAgent,
+    env_paths,
+    parse_local_time,
+)
 from backstory.core.paths import Environment
 
 _LOG_NAME = ".aider.chat.history.md"

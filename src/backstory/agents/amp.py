@@ -4,8 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from backstory.agents import calls, tools
-from backstory.agents.registry import StoreAgent
-from backstory.agents.store_reader import AgentStore, Conversation, env_paths, xdg_data_paths
+from backstory.agents.store_reader import (
+    AgentStore,
+    Conversation,
+    StoreAgent,
+    env_paths,
+    xdg_data_paths,
+)
 from backstory.agents.tools import (
     content_text,
     get_dict,

@@ -13,8 +13,7 @@ from typing import Any
 from backstory.agents import calls, tools
 from backstory.agents.message import Message
 from backstory.agents.reader import outermost_tag_text, strip_tags
-from backstory.agents.registry import StoreAgent
-from backstory.agents.store_reader import AgentStore, Conversation
+from backstory.agents.store_reader import AgentStore, Conversation, StoreAgent
 from backstory.agents.tools import (
     get_dict,
     get_int,

@@ -8,8 +8,14 @@ import msgspec
 
 from backstory.agents import tools
 from backstory.agents.message import Message
-from backstory.agents.reader import LineReader, ReaderState, first_tag_text, strip_tags, text_blocks
-from backstory.agents.registry import LogAgent
+from backstory.agents.reader import (
+    LineReader,
+    LogAgent,
+    ReaderState,
+    first_tag_text,
+    strip_tags,
+    text_blocks,
+)
 from backstory.core.paths import Environment
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")

@@ -18,12 +18,12 @@ from backstory.agents.message import Message, Role
 from backstory.agents.reader import (
     KEY_TEXT_CHARS,
     LineReader,
+    LogAgent,
     ReaderState,
     first_tag_text,
     hash64,
     text_blocks,
 )
-from backstory.agents.registry import LogAgent
 from backstory.agents.tools import get_str, get_value
 from backstory.core.paths import Environment, strip_slash_before_drive
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from backstory.agents import calls
-from backstory.agents.registry import StoreAgent
-from backstory.agents.store_reader import AgentStore, Conversation, env_paths
+from backstory.agents.store_reader import AgentStore, Conversation, StoreAgent, env_paths
 from backstory.agents.tools import content_text, get_dict, get_id, get_list, get_str, get_value
 from backstory.core.paths import Environment
 

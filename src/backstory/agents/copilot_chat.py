@@ -14,8 +14,13 @@ from typing import NamedTuple
 
 from backstory.agents import copilot_cli, tools
 from backstory.agents.message import Message
-from backstory.agents.registry import StoreAgent
-from backstory.agents.store_reader import AgentStore, Conversation, env_paths, vscode_user_paths
+from backstory.agents.store_reader import (
+    AgentStore,
+    Conversation,
+    StoreAgent,
+    env_paths,
+    vscode_user_paths,
+)
 from backstory.agents.tools import (
     get_dict,
     get_id,

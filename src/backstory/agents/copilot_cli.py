@@ -10,8 +10,7 @@ from pathlib import Path
 
 from backstory.agents import calls, tools
 from backstory.agents.message import Message
-from backstory.agents.registry import StoreAgent
-from backstory.agents.store_reader import AgentStore, Conversation, env_paths
+from backstory.agents.store_reader import AgentStore, Conversation, StoreAgent, env_paths
 from backstory.agents.tools import (
     get_dict,
     get_id,

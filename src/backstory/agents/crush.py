@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from backstory.agents import calls
-from backstory.agents.registry import StoreAgent
 from backstory.agents.store_reader import (
     AgentStore,
     Conversation,
     Row,
+    StoreAgent,
     env_paths,
     iter_changed_sessions,
     local_appdata_paths,

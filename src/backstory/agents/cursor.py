@@ -20,11 +20,11 @@ from typing import Any
 from backstory.agents import calls, tools
 from backstory.agents.message import Message
 from backstory.agents.reader import outermost_tag_text, strip_tags
-from backstory.agents.registry import StoreAgent
 from backstory.agents.store_reader import (
     AgentDatabase,
     AgentStore,
     Conversation,
+    StoreAgent,
     app_config_paths,
     env_paths,
     open_agent_database,

@@ -8,8 +8,13 @@ from typing import Any
 
 from backstory.agents import calls
 from backstory.agents.message import Message
-from backstory.agents.registry import StoreAgent
-from backstory.agents.store_reader import AgentStore, Conversation, StreamBuffer, env_paths
+from backstory.agents.store_reader import (
+    AgentStore,
+    Conversation,
+    StoreAgent,
+    StreamBuffer,
+    env_paths,
+)
 from backstory.agents.tools import (
     content_text,
     get_dict,

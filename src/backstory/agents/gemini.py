@@ -14,8 +14,7 @@ from typing import Any
 from backstory.agents import calls, tools
 from backstory.agents.message import Message
 from backstory.agents.reader import strip_tags
-from backstory.agents.registry import StoreAgent
-from backstory.agents.store_reader import AgentStore, Conversation, env_paths
+from backstory.agents.store_reader import AgentStore, Conversation, StoreAgent, env_paths
 from backstory.agents.tools import (
     content_text,
     get_dict,

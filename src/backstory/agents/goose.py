@@ -9,12 +9,12 @@ from pathlib import Path
 from backstory.agents import calls, tools
 from backstory.agents.message import Message
 from backstory.agents.reader import strip_tags
-from backstory.agents.registry import StoreAgent
 from backstory.agents.store_reader import (
     AgentDatabase,
     AgentStore,
     Conversation,
     Row,
+    StoreAgent,
     app_config_paths,
     env_paths,
     iter_changed_sessions,

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from backstory.agents import calls, tools
 from backstory.agents.reader import parse_timestamp, strip_tags
-from backstory.agents.registry import StoreAgent
 from backstory.agents.store_reader import (
     AgentDatabase,
     AgentStore,
     Conversation,
     Row,
+    StoreAgent,
     env_paths,
     iter_changed_sessions,
     local_appdata_paths,

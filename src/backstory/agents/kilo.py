@@ -8,8 +8,7 @@ from pathlib import Path
 
 from backstory.agents import task_folders
 from backstory.agents.opencode import opencode_roots, read_opencode_database
-from backstory.agents.registry import StoreAgent
-from backstory.agents.store_reader import AgentStore, Conversation, open_agent_database
+from backstory.agents.store_reader import AgentStore, Conversation, StoreAgent, open_agent_database
 from backstory.core.paths import Environment
 
 _DATABASE_PATTERN = "kilo*.db"

@@ -11,11 +11,11 @@ from pathlib import Path
 from backstory.agents import calls, tools
 from backstory.agents.message import Message
 from backstory.agents.reader import parse_timestamp
-from backstory.agents.registry import StoreAgent
 from backstory.agents.store_reader import (
     AgentStore,
     Conversation,
     Row,
+    StoreAgent,
     StreamBuffer,
     app_config_paths,
     env_paths,

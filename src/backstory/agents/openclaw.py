@@ -12,11 +12,11 @@ from pathlib import Path
 
 from backstory.agents import calls
 from backstory.agents.reader import MAX_LINE_BYTES, strip_tags, text_blocks
-from backstory.agents.registry import StoreAgent
 from backstory.agents.store_reader import (
     AgentStore,
     Conversation,
     Row,
+    StoreAgent,
     env_paths,
     iter_changed_sessions,
     rows_by_id,

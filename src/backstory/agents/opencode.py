@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from backstory.agents import calls, tools
 from backstory.agents.reader import parse_timestamp, strip_tags
-from backstory.agents.registry import StoreAgent
 from backstory.agents.store_reader import (
     AgentDatabase,
     AgentStore,
     Conversation,
     Row,
+    StoreAgent,
     xdg_data_paths,
 )
 from backstory.agents.tools import (

@@ -7,8 +7,13 @@ from typing import Any
 
 from backstory.agents import tools
 from backstory.agents.message import Message
-from backstory.agents.registry import StoreAgent
-from backstory.agents.store_reader import AgentStore, Conversation, env_paths, xdg_data_paths
+from backstory.agents.store_reader import (
+    AgentStore,
+    Conversation,
+    StoreAgent,
+    env_paths,
+    xdg_data_paths,
+)
 from backstory.agents.tools import get_id, get_int, get_str
 from backstory.core.paths import Environment
 

@@ -11,8 +11,7 @@ import msgspec
 
 from backstory.agents import tools
 from backstory.agents.message import Message
-from backstory.agents.reader import LineReader, ReaderState, strip_tags, text_blocks
-from backstory.agents.registry import LogAgent
+from backstory.agents.reader import LineReader, LogAgent, ReaderState, strip_tags, text_blocks
 from backstory.core.paths import Environment
 
 _EXIT_CODE = re.compile(r"\s*Command exited with code (\d+)\s*$")

@@ -7,15 +7,16 @@ to carry on from that line in another process.
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar, Generic, TypeVar
+from typing import Any, BinaryIO, ClassVar, Generic, NamedTuple, TypeVar
 
 import msgspec
 
 from backstory.agents.message import Message, Role
+from backstory.core.paths import Environment
 from backstory.core.text import replace_surrogates
 from backstory.core.time import to_milliseconds
 
@@ -351,3 +352,19 @@ def first_tag_text(text: str, name: str) -> str:
 def _dump_valid_json(value: object) -> str:
     """Serialise a value as JSON with lone surrogates replaced, since msgspec refuses them."""
     return replace_surrogates(json.dumps(value, ensure_ascii=False))
+
+
+class LogAgent(NamedTuple):
+    """An agent whose logs only grow, and so are read from where the last reading stopped."""
+
+    roots: Callable[[Environment], list[Path]]
+    """Returns the folders that may hold the transcripts, at any depth."""
+    is_transcript: Callable[[str], bool]
+    """Returns whether a file with this name is a transcript."""
+    reader: type[LineReader[Any, Any]]
+    resume_template: str = ""
+    """The command that resumes a session, run in the session's folder. `{}` is the session id."""
+
+    @property
+    def version(self) -> int:
+        return self.reader.version

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from backstory.agents import task_folders
-from backstory.agents.registry import StoreAgent
+from backstory.agents.store_reader import StoreAgent
 from backstory.core.paths import Environment
 
 

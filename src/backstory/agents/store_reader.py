@@ -11,11 +11,11 @@ import re
 import shutil
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from backstory.agents import tools
 from backstory.agents.message import Message
@@ -414,3 +414,22 @@ def _decompress_if_zstd(file: BinaryIO) -> BinaryIO:
 
     raw: Any = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
     return io.BufferedReader(raw)
+
+
+class StoreAgent(NamedTuple):
+    """An agent whose stores (files or databases) are read whole whenever they change."""
+
+    roots: Callable[[Environment], Iterable[Path]]
+    """Returns the places that may hold stores. A root that is a file is a store itself."""
+    patterns: tuple[str, ...]
+    """Globs for the stores under a root, with no `**`."""
+    read: Callable[[AgentStore], Iterable[Conversation]]
+    resume_template: str = ""
+    related_files: Callable[[Path], Iterable[Path]] = lambda _: ()
+    """Returns other paths whose changes count as the store's. A database's WAL always counts."""
+    is_best_copy: Callable[[Path], bool] = lambda _: True
+    """Returns False for a store that is skipped because a better copy of it exists."""
+    has_project_roots: bool = False
+    """Whether every project's folder is a root too."""
+    version: int = 1
+    """Raise this when the reader improves, so that the stores are read again."""

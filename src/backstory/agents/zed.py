@@ -11,11 +11,11 @@ import zstandard
 
 from backstory.agents import calls, tools
 from backstory.agents.message import Message
-from backstory.agents.registry import StoreAgent
 from backstory.agents.store_reader import (
     AgentStore,
     Conversation,
     Row,
+    StoreAgent,
     UnreadableStore,
     env_paths,
     local_appdata_paths,

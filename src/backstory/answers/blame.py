@@ -20,7 +20,7 @@ from backstory.digest.extract import (
     summarize_edit_intent,
 )
 from backstory.history.analysis.activity import SessionCommit, find_commits
-from backstory.history.analysis.shell import (
+from backstory.history.analysis.paths import (
     ProjectRoots,
     compile_path_pattern,
     is_absolute,

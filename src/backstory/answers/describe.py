@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING
 from backstory.agents.message import Message
 from backstory.core.paths import Environment
 from backstory.core.text import shorten_line
-from backstory.history.analysis.errors import FixSteps, mask_config_values
-from backstory.history.analysis.shell import ProjectRoots, to_absolute_path
+from backstory.history.analysis.paths import ProjectRoots, to_absolute_path
 
 if TYPE_CHECKING:
+    from backstory.history.analysis.errors import FixSteps
     from backstory.history.reader import History
 
 
-def describe_fix(fix: FixSteps) -> str:
+def describe_fix(fix: "FixSteps") -> str:
     """Return one sentence with a fix's edits and commands, and the command that then worked."""
+    from backstory.history.analysis.errors import mask_config_values
+
     steps = []
     for edit in fix.edits:
         new_text = shorten_line(mask_config_values(edit.text, edit.output), 100)

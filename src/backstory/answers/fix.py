@@ -11,7 +11,7 @@ from backstory.core.errors import BadInput
 from backstory.core.text import shorten_line
 from backstory.core.time import from_milliseconds
 from backstory.history.analysis.errors import build_error_queries, mask_config_values
-from backstory.history.analysis.shell import ProjectRoots, to_absolute_path
+from backstory.history.analysis.paths import ProjectRoots, to_absolute_path
 from backstory.history.reader import History
 from backstory.projects.request_context import RequestContext
 from backstory.redaction.user_text import redact

@@ -13,7 +13,8 @@ from backstory.core.text import shorten_line
 from backstory.core.time import from_milliseconds
 from backstory.history.analysis.checks import BUILD, FAILED, LINT, PASSED, TEST
 from backstory.history.analysis.errors import CommandRun, find_runs, is_read_only_step
-from backstory.history.analysis.shell import FORMATTER_COMMAND, ProjectRoots, to_absolute_path
+from backstory.history.analysis.paths import ProjectRoots, to_absolute_path
+from backstory.history.analysis.shell import FORMATTER_COMMAND
 from backstory.history.reader import History, HistoryBlock
 from backstory.search.history_index import (
     HistoryFilter,

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from backstory.digest.locations import DigestStatus
     from backstory.facts.consolidate import FactCounts
 
+
 _MAX_RECENT_EVENTS = 5
 _MAX_RECENT_DECISIONS = 3
 

@@ -13,7 +13,7 @@ from backstory.history.access import query_live_session
 from backstory.history.analysis.activity import SessionActivity, find_check_verdict, is_inside_roots
 from backstory.history.analysis.checks import FAILED, PASSED
 from backstory.history.analysis.errors import CommandRun, find_errors, find_runs, has_failed
-from backstory.history.analysis.shell import ProjectRoots, to_absolute_path
+from backstory.history.analysis.paths import ProjectRoots, to_absolute_path
 from backstory.history.live import TurnMessage
 from backstory.tasks import ids
 from backstory.tasks.board import Board

@@ -199,7 +199,7 @@ def _find_note(
 def _find_mentions(index: "MemoryIndex", path: str) -> Iterator[tuple[int, int, "IndexRow"]]:
     """Yield the length of the match, the id and the row for each fact or decision about a file."""
     from backstory.core.terms import split_terms
-    from backstory.history.analysis.shell import compile_path_pattern
+    from backstory.history.analysis.paths import compile_path_pattern
 
     name_terms = split_terms(path.rpartition("/")[2])
     if not name_terms:

@@ -24,7 +24,6 @@ from backstory.search.gate import (
 from backstory.search.history_index import HistoryFilter, HistoryIndexUnusable, open_history_index
 from backstory.store import log
 from backstory.store.history_db import HOOK_DB_TIMEOUT
-from backstory.store.memory_index import open_memory_index_read_only
 
 _MIN_QUOTATION_BYTES = 60
 _MAX_FILES_LISTED = 5
@@ -157,6 +156,7 @@ def _find_newer_decision(event: Event, session: Session, turn: int, answer: Mess
     if not event.has_memory:
         return ""
     from backstory.search.superseded import SupersededLookup
+    from backstory.store.memory_index import open_memory_index_read_only
 
     with (
         suppress(sqlite3.Error),

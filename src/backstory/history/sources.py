@@ -10,8 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from backstory.agents.reader import parse_timestamp
-from backstory.agents.registry import AGENT_TITLES, LogAgent, StoreAgent, load_agent
+from backstory.agents.reader import LogAgent, parse_timestamp
+from backstory.agents.registry import AGENT_TITLES, load_agent
+from backstory.agents.store_reader import StoreAgent
 from backstory.core.files import has_unreadable_parent, is_unreadable
 from backstory.core.paths import Environment
 from backstory.core.settings import Settings

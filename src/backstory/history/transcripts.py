@@ -20,9 +20,9 @@ import msgspec
 import zstandard
 
 from backstory.agents.message import Message
-from backstory.agents.reader import LineReader, ReaderState, iter_log_lines
-from backstory.agents.registry import LogAgent, StoreAgent, load_agent
-from backstory.agents.store_reader import AgentStore, UnreadableStore
+from backstory.agents.reader import LineReader, LogAgent, ReaderState, iter_log_lines
+from backstory.agents.registry import load_agent
+from backstory.agents.store_reader import AgentStore, StoreAgent, UnreadableStore
 from backstory.history.blocks import PackedBlock, pack_blocks
 from backstory.history.clean import clean_label, clean_message
 

@@ -26,16 +26,12 @@ from backstory.history.analysis.checks import (
     infer_exit_code,
 )
 from backstory.history.analysis.errors import CommandRun, find_runs, is_rerun_of
-from backstory.history.analysis.shell import (
-    ProjectRoots,
-    is_editing_command,
-    is_editing_step,
-    parse_shell_steps,
-    to_absolute_path,
-)
+from backstory.history.analysis.paths import ProjectRoots, to_absolute_path
+from backstory.history.analysis.shell import is_editing_command, is_editing_step, parse_shell_steps
 
 if TYPE_CHECKING:
     from backstory.history.live import TurnMessage
+
 
 _SHORT_HASH_CHARS = 8
 _COMMIT_COMMAND = re.compile(
