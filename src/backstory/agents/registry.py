@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 from backstory.core.errors import NotFound
 
-if TYPE_CHECKING:  # Every hook imports this module, and the readers are slow to load.
+if TYPE_CHECKING:
     from backstory.agents.reader import LogAgent
     from backstory.agents.store_reader import StoreAgent
+
 
 # Each agent's name and display title. Its module is the name with underscores, and is imported
 # only when transcripts are read, so a hook can use this table at no cost.

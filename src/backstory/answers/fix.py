@@ -15,7 +15,8 @@ from backstory.history.analysis.paths import ProjectRoots, to_absolute_path
 from backstory.history.reader import History
 from backstory.projects.request_context import RequestContext
 from backstory.redaction.user_text import redact
-from backstory.search.history_index import HistoryFilter, HistoryIndex, KnownFix, find_known_fixes
+from backstory.search.history_index import HistoryFilter, HistoryIndex
+from backstory.search.known_fixes import KnownFix, find_known_fixes
 
 _MAX_FIXES_READ = 30
 

@@ -23,7 +23,7 @@ from backstory.history.analysis.errors import (
 
 if TYPE_CHECKING:
     from backstory.history.reader import Session
-    from backstory.search.history_index import KnownFix
+    from backstory.search.known_fixes import KnownFix
 
 
 _MAX_FAILURES_READ = 40
@@ -67,9 +67,9 @@ def _find_best_fix(event: Event, failure: Message, queries: list[ErrorQuery]) ->
     from backstory.search.history_index import (
         HistoryFilter,
         HistoryIndexUnusable,
-        find_known_fixes,
         open_history_index,
     )
+    from backstory.search.known_fixes import find_known_fixes
 
     history = event.history
     projects = history.projects

@@ -47,13 +47,12 @@ from backstory.search.history_index import (
     HistoryFilter,
     HistoryIndex,
     HistoryIndexUnusable,
-    KnownFix,
     build_all_words_query,
-    find_known_fixes,
     find_newest_blocks,
     open_history_index,
 )
 from backstory.search.keywords import KeywordSearch
+from backstory.search.known_fixes import KnownFix, find_known_fixes
 from backstory.search.refresh import refresh_board_index
 from backstory.store.memory_index import IndexRow, MemoryIndex, query_memory_index
 from backstory.store.state import record_uses

@@ -15,7 +15,7 @@ from backstory.store.memory_index import MemoryIndex, open_memory_index_read_onl
 from backstory.store.request import OWNER
 
 if TYPE_CHECKING:
-    from backstory.search.gate import FactMatch
+    from backstory.search.fact_gate import FactMatch
 
 
 _MAX_FACTS = 4
@@ -77,7 +77,7 @@ def format_fact_for_model(fact: Fact, max_bytes: int, staleness: str = "") -> st
 
 def _find_facts(index: MemoryIndex, event: Event, now: int) -> Iterator[tuple["FactMatch", Fact]]:
     """Yield the valid facts that match the prompt and that the speaker may see, the best first."""
-    from backstory.search.gate import find_matching_facts
+    from backstory.search.fact_gate import find_matching_facts
 
     @cache
     def project_source() -> str:

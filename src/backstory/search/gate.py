@@ -1,15 +1,15 @@
-"""Decide whether a prompt is about an earlier answer or a saved fact. Most prompts are not.
+"""Decide whether a prompt is about an earlier answer. Most prompts are not.
 
 A search's scores are relative, so they cannot say that nothing matched. The scores here are
 absolute. A past turn scores by how much of the prompt's rare vocabulary stands close together in
-that turn's prompt and answer. A fact is only a few words, so it scores by how many it shares.
+that turn's prompt and answer.
 """
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache
 from math import sqrt
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
 
@@ -17,7 +17,6 @@ from backstory.agents.message import Message
 from backstory.core.terms import (
     CHORE_WORDS,
     STOP_WORDS,
-    filler_terms,
     is_unspaced_script,
     map_forms_to_terms,
     split_terms,
@@ -26,10 +25,6 @@ from backstory.history.reader import History, HistoryBlock
 from backstory.search.history_index import ANSWER_KIND, HistoryFilter, HistoryIndex, idf
 from backstory.search.query import parse_query_words
 from backstory.search.snippets import Occurrence, find_densest_span
-
-if TYPE_CHECKING:
-    from backstory.store.memory_index import IndexRow, MemoryIndex
-
 
 # Extracting a prompt's topic.
 MAX_PROMPT_CHARS = 8_000
@@ -75,13 +70,6 @@ _LINK_TARGET = re.compile(r"(?<=\])\([^)\s]*\)")
 # In a history of a few messages every word is "common", and no match could ever pass.
 _MIN_MESSAGE_COUNT = 200
 
-# Matching facts.
-_MAX_FACT_QUERY_TERMS = 64
-_MAX_FACT_CANDIDATES = 100
-_FACT_SPAN_TERMS = 12
-_TRIGGER_BONUS = 2.0
-_RARE_WORDS_THRESHOLD = 2 * 2 / 12  # Two rare words among twelve, or three among twenty-seven.
-
 
 class PromptTopic(NamedTuple):
     """What a prompt is about, once its pastes, chore words and grammar are taken away."""
@@ -100,7 +88,7 @@ class PromptTopic(NamedTuple):
 
     def count_words(self, terms: list[str]) -> float:
         """Count the distinct words in `terms`. A file's name is one, as its parts go together."""
-        return _count_words({self.file_name_terms.get(term, term) for term in terms})
+        return count_words({self.file_name_terms.get(term, term) for term in terms})
 
 
 class RecallCandidate(NamedTuple):
@@ -120,14 +108,6 @@ class RecallChoice(NamedTuple):
 
     candidate: RecallCandidate
     threshold: float
-
-
-class FactMatch(NamedTuple):
-    score: float
-    """1 or more."""
-    row: int
-    entry: "IndexRow"
-    matched_terms: list[str]
 
 
 class RecallGate:
@@ -263,10 +243,10 @@ class RecallGate:
 
 def extract_topic(prompt: str) -> PromptTopic | None:
     """Reduce a prompt to what it is about. Return None if too few words are left to match."""
-    prose = _extract_prose(prompt[:MAX_PROMPT_CHARS])
-    text = _blank_out_words(prose, _chore_terms())
+    prose = extract_prose(prompt[:MAX_PROMPT_CHARS])
+    text = blank_out_words(prose, _chore_terms())
     file_name_terms = _find_terms_only_in(_FILE_NAME, text)
-    word_count = _count_words({file_name_terms.get(term, term) for term in split_terms(text)})
+    word_count = count_words({file_name_terms.get(term, term) for term in split_terms(text)})
     min_words = _choose_min_shared_words(prose.lower(), word_count)
     if word_count < min_words:
         return None
@@ -281,31 +261,6 @@ def extract_topic(prompt: str) -> PromptTopic | None:
     )
 
 
-def find_matching_facts(
-    index: "MemoryIndex", prompt: str, source_prefixes: list[str]
-) -> tuple[list[FactMatch], bool]:
-    """Return the facts that a prompt is about, the best first, and whether there may be more.
-
-    A fact matches by its words or a trigger phrase, if its source starts with one of the prefixes.
-    """
-    scored = list(_score_facts(index, prompt, source_prefixes))
-    may_have_more = False
-    if len(scored) == _MAX_FACT_CANDIDATES:
-        _, _, weakest_terms = scored[-1]
-        may_have_more = len(weakest_terms) >= 2
-    passed = {row: (score, terms) for row, score, terms in scored if score >= 1}
-    for row, trigger in index.find_triggered_rows(split_terms(prompt[:MAX_PROMPT_CHARS])).items():
-        score, terms = passed.get(row, (0, []))
-        passed[row] = (score + _TRIGGER_BONUS, list(dict.fromkeys([*trigger.split(), *terms])))
-    matches = []
-    for row, (score, terms) in passed.items():
-        entry = index.load_row(row)
-        if entry and entry.source.startswith(tuple(source_prefixes)):
-            matches.append(FactMatch(score, row, entry, terms))
-    matches.sort(key=lambda match: (match.score, match.entry.time), reverse=True)
-    return matches, may_have_more
-
-
 def restore_spelling(text: str, terms: list[str]) -> list[str]:
     """Return these terms as `text` spells them, in lower case, since a stem is often not a word."""
     words = (word for word in _WORD.findall(text) if not any(map(is_unspaced_script, word)))
@@ -313,7 +268,7 @@ def restore_spelling(text: str, terms: list[str]) -> list[str]:
     return [spelling.get(term, term) for term in terms]
 
 
-def _count_words(terms: set[str]) -> float:
+def count_words(terms: set[str]) -> float:
     """Count terms as words. The bigrams of an unspaced script overlap, so each counts for less."""
     return sum(0.75 if is_unspaced_script(term[0]) else 1 for term in terms)
 
@@ -344,12 +299,12 @@ def _extract_cause(error: str) -> list[str]:
     terms: list[str] = []
     for part in reversed(_ASIDE.sub(" ", error).split(": ")):
         terms = split_terms(_CLAUSE_END.split(part)[0]) + terms
-        if _count_words(set(terms)) >= _MIN_CAUSE_WORDS:
+        if count_words(set(terms)) >= _MIN_CAUSE_WORDS:
             break
     return terms
 
 
-def _blank_out_words(prose: str, unwanted_terms: frozenset[str]) -> str:
+def blank_out_words(prose: str, unwanted_terms: frozenset[str]) -> str:
     """Replace the unwanted words, and the grammar of other languages, with the stop word "a".
 
     The stand-in keeps the remaining words at their distances from each other.
@@ -365,7 +320,7 @@ def _blank_out_words(prose: str, unwanted_terms: frozenset[str]) -> str:
     return _WORD.sub(replace, prose if prose.isascii() else re.sub(_UNSPACED_GRAMMAR, " a ", prose))
 
 
-def _extract_prose(prompt: str) -> str:
+def extract_prose(prompt: str) -> str:
     """Keep the lines that a person wrote and any pasted errors, without code, logs or folders."""
 
     def keep_errors(code_block: re.Match[str]) -> str:
@@ -423,7 +378,7 @@ def _has_cause_in_order(shared: Sequence[Occurrence], cause: list[str]) -> bool:
 
     Small gaps are allowed, because a topic lacks the error's chore words and numbers.
     """
-    if _count_words(set(cause)) < _MIN_SAME_ERROR_WORDS:
+    if count_words(set(cause)) < _MIN_SAME_ERROR_WORDS:
         return False
     starts = (start for start, word in enumerate(shared) if word.term == cause[0])
     return any(
@@ -436,73 +391,3 @@ def _collect_trigrams(text: str) -> set[tuple[str, ...]]:
     """Return every run of three terms. A paste keeps these, whatever its markup and line breaks."""
     terms = split_terms(text)
     return set(zip(terms, terms[1:], terms[2:], strict=False))
-
-
-def _score_facts(
-    index: "MemoryIndex", prompt: str, source_prefixes: list[str]
-) -> Iterator[tuple[int, float, list[str]]]:
-    """Yield (row, score, shared terms) for the facts with the prompt's words, in BM25 order."""
-    from backstory.store.memory_index import build_fts_or_query
-
-    # Unlike a topic, this keeps the words for routine work, and may be of any length.
-    subject = _blank_out_words(_extract_prose(prompt[:MAX_PROMPT_CHARS]), filler_terms())
-    sequence = split_terms(subject)
-    terms = list(dict.fromkeys(sequence))
-    if not (forms := map_forms_to_terms(terms)):
-        return
-    any_term = build_fts_or_query(list(dict.fromkeys([*terms, *forms]))[:_MAX_FACT_QUERY_TERMS])
-    any_source = " OR ".join(["instr(source, ?) = 1"] * len(source_prefixes))
-    cursor = index.db.execute(
-        "SELECT id, entries.title, fact_words.title, fact_words.text FROM fact_words(?)"
-        f" JOIN entries ON id = fact_words.rowid WHERE {any_source} "
-        "ORDER BY bm25(fact_words, 4, 1) LIMIT ?",
-        (any_term, *source_prefixes, _MAX_FACT_CANDIDATES),
-    )
-    is_rare = cache(partial(_is_rare_in_facts, index))
-    prompt_words = _count_words(set(terms))
-    for row, description, head, body in cursor.fetchall():  # A head is description and labels.
-        in_head = {forms[form] for form in head.split() if form in forms}
-        in_fact = in_head | {forms[form] for form in body.split() if form in forms}
-        occurrences = [
-            Occurrence(position, position + 1, term, 1)
-            for position, term in enumerate(sequence)
-            if term in in_head
-        ]
-        _, span = find_densest_span(occurrences, _FACT_SPAN_TERMS)
-        score = _score_word_overlap(
-            close=_count_words({word.term for word in span}),
-            anywhere=_count_words(in_fact),
-            fact_words=_count_words(set(split_terms(description)) - filler_terms()),
-            prompt_words=prompt_words,
-        )
-        if in_head and len(in_fact) > 1:
-            rare = _count_words(set(filter(is_rare, in_fact)))
-            if rare >= 2:
-                score = max(score, rare * rare / prompt_words / _RARE_WORDS_THRESHOLD)
-        yield row, score, [term for term in terms if term in in_fact]
-
-
-def _is_rare_in_facts(index: "MemoryIndex", term: str) -> bool:
-    """Return whether at most four facts have the term, or at most one in a hundred."""
-    from backstory.store.memory_index import quote_fts_term
-
-    query = (
-        "SELECT 1 FROM fact_words(?) LIMIT 1 OFFSET max(4, (SELECT count(*) FROM fact_files) / 100)"
-    )
-    return not index.db.execute(query, (quote_fts_term(term),)).fetchone()
-
-
-def _score_word_overlap(
-    *, close: float, anywhere: float, fact_words: float, prompt_words: float
-) -> float:
-    """Score a fact by the best of several ratios, each scaled so that 1 is just enough to pass.
-
-    `close` counts the words that the prompt has near each other and the fact has in its
-    description or labels. `anywhere` counts all shared words, those in the fact's body too.
-    """
-    scores = [close * close / (max(fact_words, 2) * prompt_words) / 0.25, close / 4]
-    if close >= 2:
-        scores += [close / max(fact_words, close) / 0.5, close / prompt_words / 0.5]
-    if anywhere >= 3:
-        scores.append(anywhere / prompt_words / 0.6)
-    return max(scores)

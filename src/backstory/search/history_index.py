@@ -12,20 +12,15 @@ from contextlib import contextmanager, suppress
 from itertools import groupby
 from math import log
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tantivy import FieldType, Index, Occur, Query, Schema, SchemaBuilder
 
-from backstory.agents.message import Message
 from backstory.core.errors import StoreError
 from backstory.core.terms import split_terms
 from backstory.history.blocks import MAX_BLOCK_MESSAGES
 from backstory.history.reader import History, HistoryBlock
 from backstory.store.history_db import get_meta
-
-if TYPE_CHECKING:
-    from backstory.history.analysis.errors import ErrorQuery, FixSteps
-
 
 # Raise this when documents or terms change, and the index is rebuilt.
 HISTORY_INDEX_VERSION = 1
@@ -40,7 +35,6 @@ ANSWER_KIND = "answer"
 MESSAGE_KINDS = ("user", "assistant", ANSWER_KIND, "task")
 UNBOUNDED = 2**62  # The end of a range of ids or times that has no upper limit.
 _MAX_REQUIRED_TERMS = 6
-_MAX_FAILURES_READ = 200
 
 
 class HistoryIndexUnusable(StoreError):
@@ -73,16 +67,6 @@ class HistoryFilter(NamedTuple):
         return self._replace(
             since=max(start, self.since or start), until=min(end, self.until or end)
         )
-
-
-class KnownFix(NamedTuple):
-    """A command that failed in an earlier session, and the steps that fixed it."""
-
-    block: HistoryBlock
-    failure: Message
-    error_line: str
-    """The line of the failure's output that has the error."""
-    fix_steps: "FixSteps"
 
 
 class HistoryIndex:
@@ -322,37 +306,6 @@ def find_newest_blocks(
         if block := history.load_block(block_id):
             count = len(block.messages)
             yield block, [match.position for match in matches if match.position < count]
-
-
-def find_known_fixes(
-    index: HistoryIndex,
-    history: History,
-    error_queries: Sequence["ErrorQuery"],
-    scope: HistoryFilter,
-    limit: int = _MAX_FAILURES_READ,
-) -> Iterator[KnownFix]:
-    """Yield the past fixes for the first of `error_queries` that has any, the newest first."""
-    from backstory.history.analysis.errors import find_error_line, find_fix_steps
-
-    scope = scope._replace(kinds=("command",))
-    has_fix = False
-    for signature, other_signatures in error_queries:
-        # A signature has 0 in place of each number and id, so those words are not in the index.
-        words = " ".join(word for word in signature.split() if "0" not in word)
-        query = build_all_words_query(index, "out", words)
-        for block, positions in find_newest_blocks(index, history, query, scope, limit):
-            for position in positions:
-                failure = block.messages[position]
-                if not all(find_error_line(failure.output, other) for other in other_signatures):
-                    continue
-                if not (line := find_error_line(failure.output, signature)):
-                    continue
-                later_messages = history.read_messages_after(block, position)
-                if steps := find_fix_steps(failure, later_messages, signature):
-                    has_fix = True
-                    yield KnownFix(block, failure, line, steps)
-        if has_fix:
-            return
 
 
 @contextmanager

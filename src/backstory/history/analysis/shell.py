@@ -1,7 +1,6 @@
 """Parse a shell command far enough to tell which programs it ran, and whether it edited files.
 
-The command is never run. This module also turns the paths in a transcript into paths within
-a project, whichever worktree or clone they were reached through.
+The command is never run.
 """
 
 import re
