@@ -1,4 +1,8 @@
-"""Erase a fact and every copy that Backstory has made of it."""
+"""Plan and carry out a fact's purge: erase it and every copy that Backstory has made of it.
+
+It goes from its folder, the git history, the evidence, the review queue, the logs, the index and
+other facts' links. A tombstone stays, with a record by which other machines purge it too.
+"""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -39,12 +43,15 @@ from backstory.tasks.store import TaskStore
 
 
 def run_fact_purge(request: Request, scope: str, names: list[str]) -> None:
+    """Erase these fact files of a scope. If this process dies, the next writer finishes it."""
     task_store = TaskStore(request.for_maintenance())
     with recoverable(task_store.environment, "purge", request.speaker, scope, *names):
         erase_fact(task_store, request.speaker, scope, names)
 
 
 class PurgeResult(NamedTuple):
+    """What a fact's purge erases, and where its words may still be found."""
+
     refs: list[str]
     """The fact, then the duplicates that were folded into it, then the names that they had."""
     description: str
@@ -55,7 +62,10 @@ class PurgeResult(NamedTuple):
 
 
 class _Traces:
-    """What git and the folder have of these files. A guest's are looked for in their own scope."""
+    """Every version, description and ref that these fact files have had, in git or on disk.
+
+    For a guest, only the fact's own scope is searched.
+    """
 
     def __init__(self, speaker: FactStore, fact_folder: FactFolder, names: Sequence[str]) -> None:
         repository = GitRepository(speaker.ctx.environment.memory_dir)
@@ -100,6 +110,7 @@ class _Traces:
         }
 
     def touching(self) -> Iterator[GitCommit]:
+        """Yield the commits that add, change or delete one of the versions to be erased."""
         for commit in self.commits:
             sides = ((one.path, id) for one in commit.changes for id in (one.before, one.after))
             if not self.versions.isdisjoint(sides):
@@ -107,6 +118,7 @@ class _Traces:
 
 
 def _read(content: bytes) -> Fact | None:
+    """Parse a fact's file without its scope or slug, or return None if it is invalid."""
     with suppress(BadInput):
         return parse_fact(content, "", "")
     return None
@@ -124,7 +136,11 @@ def purge_fact(request: Request, fact: str, scope: str | None) -> PurgeResult:
 def plan_purge(
     fact_store: FactStore, given: str, scope: str | None
 ) -> tuple[FactFolder, list[str], PurgeResult]:
-    """It may be broken, deleted by hand, or no more than an observation."""
+    """Find the fact to purge, and return its folder, the files to erase and the result to report.
+
+    The fact may be broken, deleted by hand, or no more than an observation. The duplicates that
+    were folded into it are erased with it.
+    """
     require_readable(fact_store.ctx.environment)
     versions, evidence = (
         FactHistory(fact_store),
@@ -179,9 +195,11 @@ def erase_fact(
     *,
     write_tombstone: bool = True,
 ) -> None:
-    """Safe to run again: the files, which lead to their versions, go after those.
+    """Erase these fact files, with their versions in git and every other trace of them.
 
-    The caller holds the lock. What another machine has purged is no news, and has its tombstone.
+    Safe to run again: the files, which lead to their versions, go after those. The caller holds the
+    memory lock. `write_tombstone` is false for what another machine has purged, which has its
+    tombstone already and needs no new record.
     """
     environment, writer = ctx.environment, FactWriter(FactStore(ctx))
     asking = FactStore(RequestContext(ctx.request._replace(principal=speaker)))
@@ -225,7 +243,10 @@ def erase_fact(
 def _bury(
     writer: FactWriter, fact_folder: FactFolder, names: Sequence[str], traces: _Traces
 ) -> dict[str, bytes]:
-    """Write the tombstone, and the record by which other machines purge it too."""
+    """Write the fact's tombstone, and the record by which other machines purge it too.
+
+    Return the content of both files by path.
+    """
     environment = writer.ctx.environment
     slugs, evidence = (
         {ref.rpartition("/")[2] for ref in traces.refs},
@@ -267,7 +288,7 @@ def _bury(
 
 
 def _drop_doubts(writer: FactWriter, fact_folder: FactFolder, traces: _Traces) -> None:
-    """Take what is buried out of the evidence and the queue."""
+    """Remove the purged fact from the review queue, and its observations from the evidence."""
     environment = writer.ctx.environment
     slugs, queue = (
         {ref.rpartition("/")[2] for ref in traces.refs},
@@ -281,6 +302,7 @@ def _drop_doubts(writer: FactWriter, fact_folder: FactFolder, traces: _Traces) -
 
 
 def remove_fact_links(writer: FactWriter, refs: set[str]) -> None:
+    """Remove the links to these refs from all other facts, and commit the change."""
     for fact_folder in writer.fact_store.readable_folders():
         for fact in writer.fact_store.list_facts([fact_folder]):
             if fact.ref not in refs and (links := fact.changes_to_unlink(refs)):
@@ -290,7 +312,7 @@ def remove_fact_links(writer: FactWriter, refs: set[str]) -> None:
 
 
 def _relinked(traces: _Traces) -> Iterator[tuple[tuple[str, str], bytes]]:
-    """The earlier versions of other facts, without their links to the erased ones."""
+    """Yield each version in git of another fact that links to an erased one, with it unlinked."""
     slugs = {ref.rpartition("/")[2].encode(errors="replace") for ref in traces.refs}
     for path, id in traces.of_facts - traces.versions:
         old, scope = traces.contents.get(id, b""), path.rpartition(f"/{scopes.FACTS_SUBFOLDER}/")[0]

@@ -1,4 +1,8 @@
-"""Take versions of files out of every commit, so that no byte of them is left in the repository."""
+"""Rewrite a git history so that no byte of certain versions of files is left in the repository.
+
+Versions can be removed or replaced, and commit messages blanked. A repository in which that would
+lose other work, or leave a copy, is refused.
+"""
 
 import codecs
 import os
@@ -27,6 +31,7 @@ _BLANK_MESSAGE = b"Change facts"
 
 
 def require_erasable(repository: GitRepository) -> None:
+    """Raise `StoreError` if a merge, a rebase, a stash or another worktree prevents a rewrite."""
     if not repository.exists:
         return
     repository.require_no_merge()
@@ -44,9 +49,10 @@ def erase_file_versions(
     replacements: Mapping[FileVersion, bytes],
     commits_to_blank: Collection[str],
 ) -> None:
-    """`swaps` gives new contents for other versions. The `telling` commits lose their messages.
+    """Remove these versions of files from every commit, and prune all that git still has of them.
 
-    Safe to run again.
+    `replacements` gives new contents for other versions. The commits in `commits_to_blank` lose
+    their messages. Safe to run again.
     """
     if not repository.exists:
         return
@@ -78,6 +84,7 @@ def _filtered(
     swaps: Mapping[FileVersion, bytes],
     telling: Collection[str],
 ) -> bytes:
+    """Return a `git fast-export` stream with versions deleted or swapped, and messages blanked."""
     source, commit = BytesIO(stream), ""
     kept: list[bytes] = []
     for line in source:
@@ -100,6 +107,7 @@ def _filtered(
 
 
 def _unquoted(path: bytes) -> str:
+    """Decode a path from a `git fast-export` stream, undoing git's quoting."""
     if path.startswith(b'"'):
         path = codecs.decode(path[1:-1], "unicode_escape").encode("latin-1")
     return os.fsdecode(path)

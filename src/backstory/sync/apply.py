@@ -1,6 +1,8 @@
-"""Make a merge's result the content of `memory/`. The caller holds the memory lock.
+"""Plan the changes that a merge makes here, and apply them to `memory/` and `state/`.
 
-All of it is written down first. If the process dies on the way, the next writer finishes it.
+A plan covers files, purges from other machines, projects' new names and ids, and the next merge
+base. The caller holds the memory lock. The whole plan is saved first, so if the process dies on the
+way, the next writer finishes it.
 """
 
 import os
@@ -42,7 +44,10 @@ _RANDOM_ID = re.compile(r"[0-9a-f]{16}")
 
 
 def replace_project_ids(state: Path, ids: Mapping[str, str]) -> None:
-    """`ids` has what each becomes. The caller holds the memory lock."""
+    """Replace project ids in the files of `state/`, where `ids` maps each old id to its new one.
+
+    The caller holds the memory lock.
+    """
     swaps = {old: new for old, new in ids.items() if all(map(_RANDOM_ID.fullmatch, (old, new)))}
     for path in filter(Path.is_file, (state / name for name in _BY_PROJECT)) if swaps else ():
         text = path.read_bytes().decode(errors="replace")
@@ -51,13 +56,16 @@ def replace_project_ids(state: Path, ids: Mapping[str, str]) -> None:
 
 
 def run_sync_apply(task_store: TaskStore) -> None:
+    """Carry out the saved sync plan, so that the next writer finishes it if this process dies."""
     with recoverable(task_store.environment, "sync"):
         finish_sync_plan(task_store)
 
 
 class SyncPlan(msgspec.Struct):
+    """All that a sync changes on this machine: files, purges, renames and the next merge base."""
+
     changes: dict[str, tuple[bytes | None, bytes | None]]
-    """Each file before and after."""
+    """Each changed file's content before and after, by path. None means no file."""
     facts: dict[str, list[str]]
     """By scope, the names of the files to purge."""
     captures: set[str]
@@ -65,23 +73,28 @@ class SyncPlan(msgspec.Struct):
     """The sessions whose observed checks go."""
     names: dict[str, str]
     ids: dict[str, str]
-    """What the projects' names and ids become."""
+    """The projects' new ids by their old ones, as `names` has their new names."""
     ref: str
     base: dict[str, bytes]
 
 
 def _file(environment: Environment) -> Path:
+    """Return the path at which a sync plan is saved until it has been carried out."""
     return environment.state_dir / "arriving"
 
 
 def is_sync_pending(environment: Environment) -> bool:
+    """Return whether a sync plan has been saved and not yet finished."""
     return _file(environment).exists()
 
 
 def build_sync_plan(
     task_store: TaskStore, before: MemoryFiles, after: MemoryFiles, ref: str, base: MemoryFiles
 ) -> SyncPlan:
-    """`base` is kept under `ref`, less whatever has been purged since it was made."""
+    """Plan the file changes, purges and project renames that turn `before` into `after`.
+
+    `base` is to be saved under `ref`, without whatever has been purged since it was made.
+    """
     old, new = projects.list_project_versions(before), projects.list_project_versions(after)
     pairs = projects.pair_projects(old, new)
     keys = {
@@ -115,7 +128,10 @@ def build_sync_plan(
 def _purged_here(
     task_store: TaskStore, news: list[PurgeRecord], keys: Mapping[str, list[str]]
 ) -> dict[str, list[str]]:
-    """Also those that are only in the history."""
+    """Return, by scope, the names of the local fact files that the purge records in `news` cover.
+
+    Facts that are only in the git history are included.
+    """
     repository = GitRepository(task_store.environment.memory_dir)
     changes = (one for commit in repository.log(["--all"], []) for one in commit.changes)
     versions = {(one.path, one.after) for one in changes if one.after and parse_fact_path(one.path)}
@@ -139,7 +155,10 @@ def _purged_here(
 
 
 def list_erased_refs(task_store: TaskStore, plan: SyncPlan) -> list[str]:
-    """Asked before it is carried out."""
+    """List the redacted refs of the facts, captures and checks that a plan will erase.
+
+    Call it before the plan is carried out, while they can still be found.
+    """
     found = [
         make_fact_ref(scope, slug_from_filename(name))
         for scope, names in plan.facts.items()
@@ -154,6 +173,7 @@ def list_erased_refs(task_store: TaskStore, plan: SyncPlan) -> list[str]:
 
 
 def apply_sync_plan(task_store: TaskStore, plan: SyncPlan) -> None:
+    """Save a plan and carry it out. If it changes files, edits by hand are committed first."""
     if plan.changes:
         commit_memory_changes(FactWriter(FactStore(task_store)))
     remove_temp_files(_file(task_store.environment))
@@ -162,7 +182,7 @@ def apply_sync_plan(task_store: TaskStore, plan: SyncPlan) -> None:
 
 
 def finish_sync_plan(task_store: TaskStore) -> None:
-    """Safe to run again."""
+    """Carry out the saved sync plan, if there is one, and delete it. Safe to run again."""
     path = _file(task_store.environment)
     if path.exists():
         try:
@@ -175,6 +195,7 @@ def finish_sync_plan(task_store: TaskStore) -> None:
 
 
 def _finish(task_store: TaskStore, plan: SyncPlan) -> None:
+    """Run a plan's purges, write and commit its files, update project ids and save its base."""
     environment, repository = (
         task_store.environment,
         GitRepository(task_store.environment.memory_dir),
@@ -210,7 +231,10 @@ def _finish(task_store: TaskStore, plan: SyncPlan) -> None:
 
 
 def _write(folder: Path, path: str, before: bytes | None, after: bytes | None) -> None:
-    """An editor takes no lock, so what it has saved meanwhile is merged in."""
+    """Change one file from `before` to `after`, where None means that there is no file.
+
+    An editor takes no lock, so what it has saved meanwhile is merged in.
+    """
     now = (folder / path).read_bytes() if (folder / path).is_file() else None
     merged = memory.merge_memory_file(path, before, now, after)
     for name, content in merged.items():
@@ -222,7 +246,10 @@ def _write(folder: Path, path: str, before: bytes | None, after: bytes | None) -
 
 
 def _clear_folders(folder: Path, plan: SyncPlan) -> None:
-    """An empty folder would still be a project. What does not travel follows a rename."""
+    """Move renamed projects' leftover files to the new folders, and remove emptied folders.
+
+    Files that are not synced must follow a rename too. An empty folder would still be a project.
+    """
     for old, new in plan.names.items():
         source, target = (folder / "projects" / name for name in (old, new))
         if not (source / "project.toml").exists():
@@ -236,4 +263,5 @@ def _clear_folders(folder: Path, plan: SyncPlan) -> None:
 
 
 def _entries(folder: Path) -> Iterator[Path]:
+    """Yield the files and symbolic links at any depth under a folder."""
     return (one for one in folder.rglob("*") if one.is_symlink() or not one.is_dir())

@@ -1,4 +1,4 @@
-"""What this machine last had in common with each remote, which is the base of the next merge.
+"""Choose, save and delete merge bases: what this machine last had in common with each remote.
 
 A base is a ref in the repository of `memory/`, so a purge erases from it as from any commit. It is
 named after a push, and counts only while the remote descends from that push. So a remote that has
@@ -26,7 +26,10 @@ from backstory.sync.filter import drop_moved_files
 from backstory.sync.merge.values import MemoryFiles
 
 PARTLY_MERGED_REMOTE_ID = f"partly-{MERGED_REMOTE_ID}"
-"""A file that it lacks has stayed here. So it is no state that both sides descend from."""
+"""The remote id for the base of a backup that lacks a file which has stayed here.
+
+Such a base is not a state that both sides descend from.
+"""
 _PUSHES = ".pushes"
 _BACKUPS_AT_MOST = 10
 
@@ -39,21 +42,25 @@ class CommonBase(NamedTuple):
 
 
 class MergeBase(NamedTuple):
+    """The files chosen as the base of a merge, and the backups that the remote does not list."""
+
     files: dict[str, bytes]
     unlisted_backups: Sequence[str] = ()
     """The refs of newer backups, which the other side has not heard of."""
 
 
 def remote_id_for(url: str) -> str:
+    """Return the short hash of a remote's URL that stands for it in the names of base refs."""
     return hashlib.sha256(url.encode(errors="replace")).hexdigest()[:12]
 
 
 def base_ref_name(ref: str) -> str:
+    """Return the last part of a base's ref: the id of the push or backup that it is named after."""
     return ref.rpartition("-")[2]
 
 
 def _latest(repository: GitRepository, pushes: Sequence[str], commits: Sequence[str] = ()) -> str:
-    """For the last of `pushes` that has a base, or is among our own `commits`. Else empty."""
+    """Return the revision for the last of `pushes` that has a base or is in `commits`, or ""."""
     known = {id: id for id in commits} | {
         base_ref_name(ref): ref for ref in list_base_refs(repository)
     }
@@ -61,7 +68,7 @@ def _latest(repository: GitRepository, pushes: Sequence[str], commits: Sequence[
 
 
 def list_backup_refs(repository: GitRepository) -> list[str]:
-    """The refs of those that were made or restored here, the newest first."""
+    """List the base refs of the backups that were made or restored here, the newest first."""
     return [
         ref
         for ref in list_base_refs(repository)
@@ -77,10 +84,11 @@ def choose_base_for_copy(
     repository: GitRepository,
     arrived: MemoryFiles,
 ) -> MergeBase:
-    """`line` has the pushes and the commits of another copy of `memory/`.
+    """Choose the base for merging another copy of `memory/`, such as a backup.
 
-    What it lacks only because that is `stored_elsewhere` there is left out of the base, and so is
-    no deletion.
+    `line` has that copy's pushes and commits. The last one known here is used, unless `shared` is
+    later. A file that `arrived` lacks only because it is stored elsewhere there, in one of the
+    paths in `apart`, is left out of the base, so that it does not count as deleted.
     """
     latest = _latest(repository, line, own_commits)
     if shared and shared.time > _time_of(repository, latest):
@@ -93,6 +101,7 @@ def choose_base_for_copy(
 def choose_base_for_remote(
     pushes: Sequence[str], repository: GitRepository, _: MemoryFiles
 ) -> MergeBase:
+    """Choose the base for a sync: the last of the remote's pushes or backups that is held here."""
     held = list_backup_refs(repository)
     names = {
         base_ref_name(ref) for ref in list_base_refs(repository) if f"{MERGED_REMOTE_ID}-" in ref
@@ -110,31 +119,43 @@ def choose_base_for_remote(
 
 
 def _is_after(repository: GitRepository, backup: str, pushed: str) -> bool:
-    """One that is among our own commits is. Another machine's may have been restored late."""
+    """Return whether the backup's base comes after the base `pushed`.
+
+    A backup that is among our own commits does. Another machine's may have been restored late, so
+    it must list that push.
+    """
     is_ours = repository.descends_from(HEAD, repository.resolve(backup))
     return is_ours or base_ref_name(pushed) in _listed(repository, backup)
 
 
 def save_base(repository: GitRepository, ref: str, files: MemoryFiles, now: datetime) -> None:
+    """Commit exactly these files to a base's ref, removing any others that it had."""
     gone = dict.fromkeys(repository.list_blobs(repository.resolve(ref)))
     repository.commit({**gone, **files}, "Note what was synced", now, ref)
 
 
 def add_push_list(files: MemoryFiles, pushes: Iterable[str]) -> dict[str, bytes]:
-    """A base that also says which pushes and backups it has in it. That file never travels."""
+    """Return a base's files plus `.pushes`, which lists the pushes and backups that it includes.
+
+    That file is never synced.
+    """
     return {**files, _PUSHES: "\n".join(pushes).encode()}
 
 
 def save_head_as_base(repository: GitRepository) -> None:
-    """Name the latest commit after itself, since a purge changes its id and keeps the name."""
+    """Save the latest commit as a backup's base, under a ref named after the commit's id.
+
+    A purge changes the id, but keeps the name.
+    """
     if tip := repository.resolve(HEAD):
         repository.git("update-ref", make_base_ref(MERGED_REMOTE_ID, tip), tip)
 
 
 def find_common_base(ours: GitRepository, theirs: GitRepository) -> CommonBase | None:
-    """The latest base of either that the other is known to have taken in.
+    """Return the latest base of either repository that the other is known to have merged, if any.
 
-    Machines that sync have no commit in common, and nor do those of which one has purged.
+    Commits cannot tell this: machines that sync have none in common, and nor do those of which one
+    has purged.
     """
     found = [
         (_time_of(holder, ref), holder, ref)
@@ -148,34 +169,43 @@ def find_common_base(ours: GitRepository, theirs: GitRepository) -> CommonBase |
 
 
 def list_merged_pushes(repository: GitRepository) -> set[str]:
-    """The names of the pushes and backups that it descends from."""
+    """Return the names of the pushes and backups that the repository descends from."""
     held = list_backup_refs(repository)
     pushed = (_listed(repository, ref) for ref in list_base_refs(repository) if ref not in held)
     return set(map(base_ref_name, held)).union(*pushed)
 
 
 def has_ever_merged(repository: GitRepository) -> bool:
-    """Whether anything has been synced or merged in. Its own backups are among its commits."""
+    """Return whether anything has been synced or merged into the repository.
+
+    Its own backups do not count, since they are among its commits.
+    """
     asked = ("for-each-ref", "--count=1", f"--no-merged={HEAD}", BASE_REF_PREFIX)
     return bool(repository.resolve(HEAD) and repository.git(*asked))
 
 
 def _listed(repository: GitRepository, ref: str) -> set[str]:
+    """Return the names of the pushes and backups in a base's `.pushes` file."""
     text = repository.git("cat-file", "blob", f"{ref}:{_PUSHES}", may_fail=True)
     return set(text.decode(errors="replace").split())
 
 
 def _among(repository: GitRepository, names: set[str]) -> list[str]:
-    """The newest of them, if there is any."""
+    """Return a list of the newest base ref with one of these names, or an empty list.
+
+    The bases of partly merged backups are skipped.
+    """
     whole = (ref for ref in list_base_refs(repository) if PARTLY_MERGED_REMOTE_ID not in ref)
     return [ref for ref in whole if base_ref_name(ref) in names][:1]
 
 
 def _time_of(repository: GitRepository, revision: str) -> int:
+    """Return a revision's commit time in Unix seconds, or -1 if `revision` is empty."""
     return int(repository.git("log", "-1", "--format=%ct", revision, "--")) if revision else -1
 
 
 def delete_base_refs(repository: GitRepository, unwanted: Sequence[str]) -> None:
+    """Delete these merge bases' refs from the repository, in one call to git."""
     if unwanted:
         commands = "".join(f"delete {ref}\n" for ref in unwanted)
         repository.git("update-ref", "--stdin", stdin=commands.encode())

@@ -1,4 +1,8 @@
-"""List and settle the conflicts that merges have noted, wherever their files are kept."""
+"""List and settle the conflicts that merges have noted, and act as git's merge driver.
+
+A conflict is noted in a fact, in an Org heading or as a copy of a file, and is settled wherever
+that file is kept. The merge driver gives a `.backstory/` the same merge when git merges it.
+"""
 
 import hashlib
 import json
@@ -67,37 +71,42 @@ _WHOLE_ENTRY = {
 
 @dataclass(frozen=True)
 class MergeConflict:
+    """Two values for one field or file that a merge could not reconcile, and where they are."""
+
     id: str
-    """The same on every machine."""
+    """A short hash, which is the same on every machine."""
     ref: str
-    """Of the task, the capture or the fact. Empty for anything else."""
+    """The ref of the task, the capture or the fact. Empty for anything else."""
     title: str
     path: str
-    """In `memory/`, or as it would be there."""
+    """The file's path in `memory/`, or the path that it would have there."""
     field: str
     """`deleted` if one side deleted what the other changed, and `place` if both moved it."""
     a: str
-    """What is in use."""
+    """The value in use. `b` is the other side's."""
     b: str
 
     @property
     def about(self) -> str:
+        """What the sides disagree on, to show: the field, or a phrase for a deletion or move."""
         return _WHOLE_ENTRY.get(self.field, self.field)
 
 
 def _conflict(
     ref: str, title: str, path: str, field: str, a: str, b: str, seed: str
 ) -> MergeConflict:
+    """Build a redacted `MergeConflict`, with an id that is the same on every machine."""
     id = hashlib.sha256(ascii((ref or path, field, b, seed)).encode()).hexdigest()[:8]
     return MergeConflict(id, *map(redact, (ref, title, path, field, a, b)))
 
 
 def list_merge_conflicts(files: MemoryFiles) -> list[MergeConflict]:
+    """List the unsettled conflicts that are noted in these files, in order of path."""
     return [one for one, _ in iter_conflict_resolvers(files)]
 
 
 def iter_conflict_resolvers(files: MemoryFiles) -> Iterator[tuple[MergeConflict, ConflictResolver]]:
-    """Each with the way to settle it."""
+    """Yield each conflict that is noted in these files, with the function that settles it."""
     for path, content in sorted(files.items()):
         with suppress(BadInput):
             if memory.CONFLICT_COPY_PATTERN.search(path):
@@ -109,6 +118,7 @@ def iter_conflict_resolvers(files: MemoryFiles) -> Iterator[tuple[MergeConflict,
 
 
 def _of_rival(files: MemoryFiles, rival: str) -> tuple[MergeConflict, ConflictResolver]:
+    """Return the conflict between a file and its `.conflict-` copy `rival`, with its resolver."""
     path, is_deleted = memory.CONFLICT_COPY_PATTERN.sub("", rival), ".conflict-deleted." in rival
     a, b = (decode_for_display(files.get(one, b"")) for one in (path, rival))
     shown = (DELETE_CONFLICT, _KEPT, _DELETED) if is_deleted else ("text", a, b)
@@ -123,6 +133,7 @@ def _of_rival(files: MemoryFiles, rival: str) -> tuple[MergeConflict, ConflictRe
 def _in_fact(
     path: str, content: bytes, scope: str, slug: str
 ) -> Iterator[tuple[MergeConflict, ConflictResolver]]:
+    """Yield each conflict that is noted in a fact's front matter, with its resolver."""
     fact, keys = parse_fact(content, scope, slug), read_raw_keys(content)
     notes = read_fact_conflicts(keys)
 
@@ -143,7 +154,7 @@ def _in_fact(
 
 
 def _above(outline: Outline, at: int) -> list[int]:
-    """The places of a heading's ancestors, the top one first."""
+    """Return the positions of a heading's ancestors, the top one first."""
     found, level = list[int](), outline.headings[at].level
     for one in range(at - 1, -1, -1):
         if outline.headings[one].level < level:
@@ -152,6 +163,7 @@ def _above(outline: Outline, at: int) -> list[int]:
 
 
 def _in_org(files: MemoryFiles, path: str) -> Iterator[tuple[MergeConflict, ConflictResolver]]:
+    """Yield each conflict that is noted on the headings of an Org file, with its resolver."""
     file = parse_org_file(Path(path), files[path])
     outline, ids = file.outline, index_org_file(file, Path(path).stem).ids
     for at, heading in enumerate(outline.headings):
@@ -173,6 +185,7 @@ def _in_org(files: MemoryFiles, path: str) -> Iterator[tuple[MergeConflict, Conf
 
 
 def _place(value: str) -> list[str]:
+    """Parse a move conflict's note into a file path ("" for the same file) and parent titles."""
     with suppress(ValueError, RecursionError):
         if isinstance(place := json.loads(value), list) and place:
             return [*map(str, place)]
@@ -182,6 +195,7 @@ def _place(value: str) -> list[str]:
 def _settled_in_org(
     files: MemoryFiles, path: str, at: int, note: ConflictNote, takes_other: bool
 ) -> dict[str, bytes | None]:
+    """Return the Org files that change when a heading's conflict is settled, by path."""
     file = parse_org_file(Path(path), files[path])
     outline, end = file.outline, file.outline.subtree_end(at)
     heading = outline.headings[at].with_property(note.property_name, "")
@@ -215,7 +229,10 @@ def _settled_in_org(
 
 
 def _recounted(file: files.OrgFile, outline: Outline, places: Container[int | None]) -> Outline:
-    """With the progress of the tasks at these places, whose steps may have changed."""
+    """Return the outline with the progress counts of the tasks at these positions recomputed.
+
+    Their steps may have changed.
+    """
     splices = []
     for task, at in Board("", file._replace(outline=outline)).positions.items():
         if at in places and isinstance(task, OrgTask):
@@ -246,10 +263,12 @@ class _Everywhere:
 
 
 def list_sync_conflicts(task_store: TaskStore) -> list[MergeConflict]:
+    """List the unsettled conflicts in all memory in use, including files outside `memory/`."""
     return list_merge_conflicts(_Everywhere(task_store).files)
 
 
 def resolve_sync_conflict(request: Request, id: str, keep: str) -> MergeConflict:
+    """Settle and return the conflict whose id starts with `id`, keeping value `a` or `b`."""
     request.require_owner()
     with memory_lock(request):
         task_store = TaskStore(request)
@@ -291,7 +310,7 @@ def resolve_sync_conflict(request: Request, id: str, keep: str) -> MergeConflict
 def run_merge_driver(
     request: Request, base: Path, ours: Path, theirs: Path, name: str
 ) -> list[str]:
-    """Leave the result in `ours`, and return what a person should know of it."""
+    """Merge three versions of a file for git into `ours`, and return warnings for the user."""
     project = PurePosixPath(name).stem
     with suppress(BackstoryError):  # The ids of headings without one follow from the name.
         project = RequestContext(request).resolver.current_project.name

@@ -1,4 +1,9 @@
-"""What may leave this machine, and what may come in."""
+"""Decide which files go into a merge, so that no secret travels and no gap counts as a deletion.
+
+This takes the snapshot of local files, redacts or holds back those with secrets, and refuses a
+newer format or clashing paths. It also finds the files that were moved, lost or emptied, so that
+the other side can bring them back, and has the names of a backup's members.
+"""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -28,14 +33,17 @@ from backstory.tasks.store import TaskStore
 
 
 class LocalSnapshot(NamedTuple):
+    """This machine's files for a merge: those on disk, those out of reach, and those to send."""
+
     files: dict[str, bytes]
-    """As they are on disk."""
+    """The files as they are on disk."""
     absent: dict[str, bytes]
-    """As they were last exchanged: those that are kept elsewhere, or cannot be read, just now."""
+    """The files that are kept elsewhere or unreadable just now, as they were last exchanged."""
     outgoing: dict[str, bytes]
 
 
 def read_syncable_files(ctx: RequestContext) -> dict[str, bytes]:
+    """Return the content of each file in `memory/` whose path can be synced, by path."""
     return {
         path: text for path, text in read_memory_files(ctx.environment.memory_dir) if can_sync(path)
     }
@@ -44,7 +52,10 @@ def read_syncable_files(ctx: RequestContext) -> dict[str, bytes]:
 def take_local_snapshot(
     ctx: RequestContext, base: MemoryFiles, notify: Callable[[str], None]
 ) -> LocalSnapshot:
-    """A file that is held back stands as it was in `base`, so that it is not taken for deleted."""
+    """Read `memory/`, and work out the version of each file that may be sent.
+
+    A file that is held back stands as it was in `base`, so that it is not taken for deleted.
+    """
     memory, files = ctx.environment.memory_dir, read_syncable_files(ctx)
     for path, content in files.items():
         if path.endswith(".org") and b"<<<<<<< " in content:
@@ -60,6 +71,7 @@ def take_local_snapshot(
 def _absent(
     ctx: RequestContext, base: MemoryFiles, files: MemoryFiles
 ) -> Iterator[tuple[str, bytes]]:
+    """Yield the path and content of each file of `base` that is missing here but not deleted."""
     # A folder that has lost all its files is still a project, unless that has moved.
     renamed = projects.find_project_renames(base, files)
     bare = (
@@ -88,7 +100,7 @@ def _absent(
 
 
 def list_moved_paths(ctx: RequestContext) -> list[str]:
-    """The files and folders of `memory/` whose contents this machine keeps in another place."""
+    """List the files and folders of `memory/` whose contents this machine keeps elsewhere."""
     resolver, journal = ctx.resolver, "journal.org"
     found = [journal] * (resolver.locations.journal != ctx.environment.memory_dir / journal)
     if resolver.locations.folder:
@@ -100,11 +112,16 @@ def list_moved_paths(ctx: RequestContext) -> list[str]:
 
 
 def is_under_any(path: str, places: Sequence[str]) -> bool:
+    """Return whether a path is one of `places`, or is inside one of them."""
     return f"{path}/".startswith(tuple(f"{one}/" for one in places))
 
 
 def _may_be_there(path: Path) -> bool:
-    """It is unreadable, or behind a link whose target is away. Not so a name in another case."""
+    """Return whether a file that was not read may still exist.
+
+    It may be unreadable, or behind a link whose target is away. A file whose name differs in case
+    does not count.
+    """
     try:
         return path.name in os.listdir(path.parent)  # noqa: PTH208
     except (FileNotFoundError, NotADirectoryError):
@@ -114,7 +131,7 @@ def _may_be_there(path: Path) -> bool:
 
 
 def list_unsynced_projects(ctx: RequestContext) -> list[str]:
-    """The projects whose Org files are outside `memory/`."""
+    """List the names of the projects whose Org files are outside `memory/`, and so not synced."""
     found = []
     for name in ctx.resolver.project_names:
         with suppress(BackstoryError):
@@ -128,7 +145,11 @@ def list_unsynced_projects(ctx: RequestContext) -> list[str]:
 def filter_secret_files(
     files: MemoryFiles, base: MemoryFiles, where: str, notify: Callable[[str], None]
 ) -> dict[str, bytes]:
-    """An Org file is redacted, since it holds so much else. Any other stays as in `base`."""
+    """Return the files without their secrets, and warn of each file that has one.
+
+    An Org file is redacted, since it holds so much else. Any other stays as in `base`, or is left
+    out if `base` lacks it.
+    """
     clean = {}
     for path, content in files.items():
         if not has_secret_in_file(path, content):
@@ -143,11 +164,15 @@ def filter_secret_files(
 
 
 def has_secret_in_file(path: str, content: bytes) -> bool:
+    """Return whether a file's path or its content seems to hold a secret."""
     return redact_secrets(path) != path or bool(fact_secret_warning(Path(path), content))
 
 
 def _redacted(path: str, content: bytes) -> bytes:
-    """A heading at a time, so that a key with no end cannot swallow the entries after it."""
+    """Return an Org file's content with secrets redacted, and any other file's unchanged.
+
+    It goes a heading at a time, so that a key with no end cannot swallow the entries after it.
+    """
     if path.endswith(".org"):
         with suppress(BadInput):
             file = parse_org_file(Path(path), content)
@@ -158,6 +183,7 @@ def _redacted(path: str, content: bytes) -> bytes:
 
 
 def check_remote_format(files: MemoryFiles, source: str) -> None:
+    """Raise `StoreError` if the files' format version is unreadable or too new for this release."""
     try:
         version = projects.parse_toml_bytes(files.get(MEMORY_FORMAT_FILE)).get(
             "format", MEMORY_FORMAT
@@ -174,7 +200,7 @@ def check_remote_format(files: MemoryFiles, source: str) -> None:
 
 
 def check_path_clashes(files: MemoryFiles, memory: Path) -> None:
-    """One name cannot be both a file and a folder."""
+    """Raise `StoreError` if one path would be both a file and a folder, in `files` or on disk."""
     folders = {one.as_posix() for path in files for one in Path(path).parents}
     blocked = [one for one in folders if one in files or (memory / one).is_file()]
     if blocked := blocked + [path for path in files if (memory / path).is_dir()]:
@@ -201,7 +227,7 @@ HISTORY_MEMBER, BUNDLE_MEMBER, SETTINGS_MEMBER, JOURNAL_MEMBER = (
 def drop_moved_files(
     base: MemoryFiles, side: MemoryFiles, places: Sequence[str]
 ) -> dict[str, bytes]:
-    """`base`, less what `side` lacks in these files and folders."""
+    """Return `base` without the files that `side` lacks at or under the paths in `places`."""
     renamed = projects.find_project_renames(base, side)
 
     def is_away(path: str) -> bool:
@@ -214,7 +240,10 @@ def drop_moved_files(
 def drop_lost_files(
     base: MemoryFiles, side: MemoryFiles, notify: Callable[[str], None]
 ) -> dict[str, bytes]:
-    """`base`, less each Org file that `side` has lost whole, and what went from beside it."""
+    """Return `base` without the Org files that `side` has lost whole, and warn of each.
+
+    Whatever else `side` lacks in the folders of those projects is dropped too.
+    """
     renamed, lost = projects.find_project_renames(base, side), dict[str, str]()
     unpurged = apply_purges(base, find_unseen_purges(base, side), lambda _: ())
     for old in _own_org_files(base, renamed):
@@ -228,7 +257,10 @@ def drop_lost_files(
 def restore_emptied_files(
     base: MemoryFiles, side: MemoryFiles, notify: Callable[[str], None]
 ) -> dict[str, bytes]:
-    """`side`, with what `base` has for an emptied fact, and for a lost `project.toml`."""
+    """Return `side` with the content from `base` for each file that was emptied, and warn of it.
+
+    This covers facts, the format file and `project.toml`, which is also restored if it is missing.
+    """
     renamed, whole = projects.find_project_renames(base, side), dict(side)
     for old, content in base.items():
         path, project = projects.path_after_rename(old, renamed), projects.project_name_in_path(old)
@@ -249,10 +281,11 @@ def refill_gaps(
     local: LocalSnapshot,
     apart: Sequence[str],
 ) -> dict[str, bytes]:
-    """`merged`, with no less in a gap that it fills than was last `synced`.
+    """Return `merged`, with the last `synced` version merged into each file that fills a gap.
 
-    A backup or another remote may have an older version. On disk, the next sync would take that
-    for an edit which has undone all that came later.
+    A gap is a file that was moved, lost or emptied here. A backup or another remote may fill it
+    with an older version. On disk, the next sync would take that for an edit which has undone all
+    that came later.
     """
     pairs = projects.pair_projects(
         projects.list_project_versions(synced), projects.list_project_versions(merged)
@@ -282,13 +315,19 @@ def refill_gaps(
 
 
 def _own_org_files(base: MemoryFiles, renamed: dict[str, str]) -> Iterator[str]:
-    """A project whose whole folder is gone has been deleted."""
+    """Yield the paths in `base` of the journal and of the Org file of each project in `renamed`.
+
+    A project whose whole folder is gone has been deleted, and is not in `renamed`.
+    """
     paths = (JOURNAL_MEMBER, *(f"projects/{name}/{name}.org" for name in renamed))
     return (path for path in paths if path in base)
 
 
 def _is_lost(path: str, before: bytes, now: bytes | None) -> bool:
-    """An edit leaves some of the entries, unless it deletes or retitles the only one."""
+    """Return whether an Org file is missing, emptied or started again, rather than edited.
+
+    An edit leaves some of the entries, unless it deletes or retitles the only one.
+    """
     if now is None or (is_blank(now) and not is_blank(before)):
         return True
     with suppress(BadInput):
@@ -303,11 +342,15 @@ def _is_lost(path: str, before: bytes, now: bytes | None) -> bool:
 
 
 def _has_unnamed(entries: set[tuple[str, str]]) -> bool:
+    """Return whether any of these (id, title) entries has no id."""
     return any(not id for id, _ in entries)
 
 
 def _entries(path: str, content: bytes) -> Iterator[tuple[str, str]]:
-    """Ids and titles. One with no id is known by its state, or by having text and no children."""
+    """Yield the id and the title of each entry in an Org file, with "" for a missing id.
+
+    An entry with no id is recognised by its state, or by having text and no children.
+    """
     headings, inside = files.parse_org_file(Path(path), content).outline.headings, 0
     for one, following in zip_longest(headings, headings[1:]):
         inside = inside if one.level > inside else 0
@@ -322,7 +365,10 @@ def _entries(path: str, content: bytes) -> Iterator[tuple[str, str]]:
 
 
 def files_only_in_last_sync(task_store: TaskStore) -> dict[str, bytes]:
-    """The files that the last sync had and `memory/` has not, which the next may bring back."""
+    """Return the files of the last sync that `memory/` now lacks, or has with other content.
+
+    The next sync may bring them back.
+    """
     from backstory.store.git import read_last_synced
 
     if not (synced := read_last_synced(GitRepository(task_store.environment.memory_dir))):

@@ -1,4 +1,7 @@
-"""Talk to another repository, through a scratch one. Nothing that is fetched enters ours unread."""
+"""Check a remote's URL, and fetch from it and push to it through a scratch git repository.
+
+So nothing that is fetched enters the repository of `memory/` unread.
+"""
 
 import os
 import re
@@ -34,14 +37,14 @@ class RemoteUnreachable(StoreError):
 
 
 class InterruptedByPurge(LockBusy):
-    """A purge has come between, and has taken the scratch repository with it."""
+    """A purge ran during a sync and deleted its scratch repository, so the sync must restart."""
 
     def __init__(self) -> None:
         super().__init__("Something was purged here meanwhile. Try again.")
 
 
 def resolve_remote_url(request: Request, given: str | os.PathLike[str]) -> str:
-    """A URL as it is, and a path in full."""
+    """Return a git URL as it is, or a path made absolute. Refuse one that holds a secret."""
     text = os.fspath(given).strip()
     if not text or text.startswith("-") or not text.isprintable():
         raise BadInput("Give the remote as a git URL or a path.")
@@ -55,7 +58,10 @@ def resolve_remote_url(request: Request, given: str | os.PathLike[str]) -> str:
 
 @contextmanager
 def open_remote(environment: Environment, url: str, seconds: float) -> Iterator["Remote"]:
-    """The caller holds the lock for syncing."""
+    """Yield a `Remote` with a new scratch repository, which is deleted afterwards.
+
+    The caller holds the sync lock.
+    """
     folder = environment.sync_temp_dir
     shutil.rmtree(folder, ignore_errors=True)
     try:
@@ -65,6 +71,8 @@ def open_remote(environment: Environment, url: str, seconds: float) -> Iterator[
 
 
 class Remote:
+    """Another git repository of memory, read and pushed to through a local scratch repository."""
+
     def __init__(self, environment: Environment, url: str, folder: Path, seconds: float) -> None:
         self.url = url
         self._seconds = seconds
@@ -79,6 +87,7 @@ class Remote:
 
     @contextmanager
     def _unless_overtaken(self) -> Iterator[None]:
+        """Replace any failure with `InterruptedByPurge` if the scratch repository is gone."""
         try:
             yield
         except (StoreError, OSError, LookupError):
@@ -87,11 +96,15 @@ class Remote:
             raise InterruptedByPurge from None
 
     def _git(self, *arguments: str, may_fail: bool = False) -> bytes:
+        """Run a local git command in the scratch repository, and return its output."""
         with self._unless_overtaken():
             return self._scratch.git(*arguments, may_fail=may_fail)
 
     def _network(self, verb: str, *options: str, refs: str) -> bytes:
-        """With the user's own settings and credentials."""
+        """Run a git command against the remote, with the user's own settings and credentials.
+
+        Return its output, or raise `RemoteUnreachable` if it fails or takes too long.
+        """
         command = ["git", f"--git-dir={self._scratch.git_dir}", "-c", "gc.auto=0"]
         command += ["-c", "maintenance.auto=false", verb, *options, "--", self.url, *refs.split()]
         try:
@@ -115,9 +128,10 @@ class Remote:
         raise RemoteUnreachable(f"Cannot {doing} {self.url}: {cause}. Nothing has changed here.")
 
     def fetch(self, *, full_history: bool = False) -> str:
-        """The tip of our branch there; empty if it has none.
+        """Fetch the remote's `backstory` branch, and return its tip's id, or "" if there is none.
 
-        For a `whole` history, a repository that lacks the branch gives its HEAD.
+        With `full_history`, earlier commits come too, and a repository that lacks the branch gives
+        its HEAD or else `main`.
         """
         wanted = [SYNC_BRANCH, "HEAD", "refs/heads/main"] if full_history else [SYNC_BRANCH]
         options = [
@@ -134,7 +148,11 @@ class Remote:
         return self._git("rev-parse", "--verify", "refs/incoming^{commit}").decode().strip()
 
     def read_files(self, tip: str, notify: Callable[[str], None]) -> dict[str, bytes]:
-        """Links, submodules and whatever has no place in `memory/` are passed over."""
+        """Return the content of each file in a fetched commit, by path.
+
+        Links, submodules, oversized files and whatever has no place in `memory/` are skipped, with
+        a warning.
+        """
         ids, refused = {}, []
         listed = self._git("ls-tree", "-r", "-z", "-l", tip) if tip else b""
         for row in filter(None, listed.decode(errors="surrogateescape").split("\0")):
@@ -151,13 +169,16 @@ class Remote:
             return {path: contents[id] for path, id in ids.items()}
 
     def list_pushes(self, tip: str) -> list[str]:
-        """The oldest first, among the longer names of the backups that they came after."""
+        """List the push ids in a fetched commit's `.pushes` file, the oldest first.
+
+        Among them are the longer names of the backups that the pushes came after.
+        """
         asked = ("cat-file", "blob", f"{tip}:{_PUSHES}")
         text = self._git(*asked, may_fail=True).decode(errors="replace") if tip else ""
         return re.findall(r"(?m)^[0-9a-f]{12,64}$", text)
 
     def list_commits(self, tip: str) -> list[str]:
-        """The oldest first."""
+        """List the ids of the fetched commits up to `tip`, the oldest first."""
         return self._git("rev-list", "--topo-order", "--reverse", tip).decode().split()
 
     def push(
@@ -169,7 +190,10 @@ class Remote:
         *,
         drop_history: bool,
     ) -> None:
-        """Only if the branch is still at `tip`. `afresh` leaves all its earlier commits behind."""
+        """Commit the changes and the list of pushes, and push if the branch is still at `tip`.
+
+        With `drop_history`, the new commit replaces all the branch's earlier commits.
+        """
         signature = f"Backstory <backstory@localhost> {int(now.timestamp())} +0000"
         stream = [
             f"commit {_OUTGOING}\ncommitter {signature}\n".encode(),

@@ -1,4 +1,7 @@
-"""Fetch, merge, push, and only then change anything here.
+"""Sync `memory/` with a git remote, or merge in another repository of memory without pushing.
+
+A sync fetches, merges, pushes, and only then changes anything here. A dry run stops after the
+merge.
 
 The remote's branch is a line of merged states. Our own commits never travel, so nothing in them can
 leak, and a purge can rewrite them freely. The memory lock is not held while git is on the network.
@@ -67,6 +70,8 @@ _TRIES = 5
 
 @dataclass(frozen=True)
 class FileChange:
+    """The path of a file that a sync sends or receives, and how the file changes."""
+
     path: str
     change: str
     """`added`, `modified` or `removed`."""
@@ -74,11 +79,13 @@ class FileChange:
 
 @dataclass(frozen=True)
 class SyncResult:
+    """What a sync sent, received, erased and left in conflict, or in a dry run would have."""
+
     remote: str
     sent: list[FileChange]
     received: list[FileChange]
     conflicts: list[MergeConflict]
-    """All that wait for `review`."""
+    """All the conflicts that wait for `review`, including earlier ones."""
     erased: list[str] = field(default_factory=list)
     """What goes from here because another machine erased it: refs, and `check:` with the id of a
     task that loses what `done` observed."""
@@ -92,16 +99,18 @@ class SyncResult:
 
 @dataclass(frozen=True)
 class _Merge:
+    """A merge that is computed but not yet pushed or applied: both sides, and the result."""
+
     local: LocalSnapshot
     theirs: MemoryFiles
     merged: MemoryFiles
     preview: SyncResult
     backups: Sequence[str] = ()
-    """The names of those that were made or restored here."""
+    """The names of the backups that were made or restored here."""
     refilled: Sequence[str] = ()
-    """The folders whose missing files come back with it."""
+    """The folders whose missing files come back with this merge."""
     news: Sequence[str] = ()
-    """Those of them that a push should add to the remote's list."""
+    """The names of the backups that a push should add to the remote's list of pushes."""
 
 
 def sync_memory(
@@ -112,7 +121,10 @@ def sync_memory(
     dry_run: bool,
     seconds: float,
 ) -> SyncResult:
-    """`approve` is shown what would leave, before the first push to a remote."""
+    """Exchange `memory/` with a git remote, by default the last one used, and report the changes.
+
+    Before the first push to a remote, `approve` is shown what would leave, and may refuse.
+    """
     request.require_owner()
     path = request.environment.state_dir / "sync.json"
     stored = read_json_state(path)
@@ -150,8 +162,8 @@ def merge_from_repository(
     """Merge what is committed in another memory repository, or a bundle of one. Nothing is pushed.
 
     Its earlier commits serve to find the base, and are not kept. `common_base` serves if it is
-    later. `pushes` are those that it is known to have taken in. `stored_elsewhere` is `apart` in a
-    backup's manifest.
+    later. `pushes` are those that it is known to have taken in. `stored_elsewhere` has the paths
+    that it keeps outside `memory/`, which a backup's manifest calls `apart`.
     """
     request.require_owner()
     url, repository = resolve_remote_url(request, git_url_or_path), _repository(request)
@@ -184,11 +196,13 @@ def merge_from_repository(
 
 
 def _repository(request: Request) -> GitRepository:
+    """Return the git repository of `memory/`."""
     return GitRepository(request.environment.memory_dir)
 
 
 @contextmanager
 def _connected(request: Request, url: str, seconds: float) -> Iterator[Remote]:
+    """Take the sync lock, and yield the `Remote` for a URL."""
     require_readable(request.environment)
     with (
         file_lock(request.environment.state_dir / "sync.lock", timeout=seconds),
@@ -204,6 +218,7 @@ def _exchange(
     *,
     dry_run: bool,
 ) -> SyncResult:
+    """Fetch, merge, push and apply the result here, retrying if another machine pushed first."""
     line, tip = bases.remote_id_for(there.url), there.fetch()
     for _ in range(_TRIES):
         pushes = there.list_pushes(tip)
@@ -232,7 +247,10 @@ def _exchange(
 
 
 def _close_gaps(request: Request, merge: _Merge) -> None:
-    """What was missing has come back, unless it is still kept elsewhere."""
+    """Take the folders that this merge has refilled off the record of folders with missing files.
+
+    A folder whose files are still kept elsewhere stays on it.
+    """
     with memory_lock(request):
         resolver = TaskStore(request.for_maintenance()).resolver
         left = set(resolver.gaps.folders()) - set(merge.refilled)
@@ -245,6 +263,7 @@ def _merge(
     tip: str,
     choose_base: Callable[[GitRepository, MemoryFiles], bases.MergeBase],
 ) -> _Merge:
+    """Merge the remote's files at `tip` with the local ones, but write and push nothing."""
     repository, arrived = _repository(request), there.read_files(tip, request.notify)
     check_remote_format(arrived, there.url)
     with memory_lock(request):
@@ -281,7 +300,11 @@ def _merge(
 
 
 def _follows(task_store: TaskStore, local: LocalSnapshot, backup: str) -> bool:
-    """Not so if a file is lost, or held back at another version. It would pass for an edit."""
+    """Return whether the local files descend from this backup.
+
+    They do not if a file is lost, or held back at another version, since the difference would pass
+    for an edit.
+    """
     files = read_base(_repository(task_store.request), backup)
     return (
         take_local_snapshot(task_store, files, lambda _: None).outgoing == local.outgoing
@@ -290,6 +313,7 @@ def _follows(task_store: TaskStore, local: LocalSnapshot, backup: str) -> bool:
 
 
 def _changes(before: MemoryFiles, after: MemoryFiles) -> list[FileChange]:
+    """List the files that are added, modified or removed between two copies, in order of path."""
     return [
         FileChange(p, "removed" if p not in after else "modified" if p in before else "added")
         for p in sorted({*before, *after})
@@ -298,6 +322,7 @@ def _changes(before: MemoryFiles, after: MemoryFiles) -> list[FileChange]:
 
 
 def _push(request: Request, there: Remote, tip: str, merge: _Merge, pushes: list[str]) -> None:
+    """Check the outgoing files for secrets, save a provisional base, and push the merge."""
     changes = {one.path: merge.merged.get(one.path) for one in merge.preview.sent}
     for path, content in changes.items():
         if content and has_secret_in_file(path, content):
@@ -316,6 +341,7 @@ def _push(request: Request, there: Remote, tip: str, merge: _Merge, pushes: list
 
 
 def _rehearse(request: Request, merge: _Merge) -> SyncResult:
+    """Return a dry run's result: the merge's preview, plus the refs that would be erased here."""
     task_store, before = (
         TaskStore(request.for_maintenance()._replace(notify=lambda _: None)),
         merge.local.files,
@@ -326,7 +352,10 @@ def _rehearse(request: Request, merge: _Merge) -> SyncResult:
 
 
 def _arrive(request: Request, merge: _Merge, ref: str, base: MemoryFiles) -> SyncResult:
-    """What was written here meanwhile stays, and leaves with the next sync."""
+    """Apply a merge to `memory/`, save `base` under `ref`, update the indexes, and report.
+
+    What was written here meanwhile stays, and leaves with the next sync.
+    """
     with memory_lock(request):
         task_store = TaskStore(request.for_maintenance()._replace(notify=lambda _: None))
         before = merge.local.absent | read_syncable_files(task_store)
@@ -360,7 +389,10 @@ def _arrive(request: Request, merge: _Merge, ref: str, base: MemoryFiles) -> Syn
 
 
 def _cycles(task_store: TaskStore) -> Iterator[str]:
-    """Each once, though it may run through several projects."""
+    """Yield a description of a dependency cycle for each changed project that has one.
+
+    A cycle is reported once, though it may run through several projects.
+    """
     seen = set()
     for name in task_store.changed_projects:
         with suppress(BackstoryError):

@@ -1,4 +1,9 @@
-"""Merge two copies of `memory/`, given what both came from. The order of the two never matters."""
+"""Merge two copies of `memory/`, or of one file, given the base that both came from.
+
+The order of the two never matters. Purges from either side are applied to the other first. Facts,
+tombstones and Markdown are merged here, Org files in `org` and TOML in `projects`. Where a file has
+no place to note a conflict, the other side's version is kept as a copy beside it.
+"""
 
 import hashlib
 import json
@@ -43,7 +48,7 @@ from backstory.tasks.board import Board
 
 
 def find_unseen_purges(files: MemoryFiles, *others: MemoryFiles) -> list[PurgeRecord]:
-    """The purges that the others know of, and `files` does not."""
+    """Return the purge records that are in any of `others` and not in `files`."""
     found = {p: one[p] for one in others for p in one if is_purge_path(p) and p not in files}
     return parse_purge_records(found.values())
 
@@ -51,7 +56,10 @@ def find_unseen_purges(files: MemoryFiles, *others: MemoryFiles) -> list[PurgeRe
 def apply_purges(
     files: MemoryFiles, news: Collection[PurgeRecord], keys_of: Callable[[str], Collection[str]]
 ) -> dict[str, bytes]:
-    """`keys_of` gives the keys that a scope has had."""
+    """Return the files without the facts, links, captures and checks that these purges erase.
+
+    `keys_of` gives the keys that a scope has had.
+    """
     if not news:
         return dict(files)
     facts = {path: name for path in files if (name := parse_fact_path(path))}
@@ -70,6 +78,7 @@ def apply_purges(
 
 
 def _boards(files: MemoryFiles, news: Collection[PurgeRecord]) -> Iterator[tuple[str, bytes]]:
+    """Yield the path and content of each Org file, without the purged captures and checks."""
     captures = {id for one in news for id in one.captures}
     checks = {id for one in news for id in one.checks}
     for path, content in files.items() if captures or checks else ():
@@ -97,9 +106,10 @@ _COMMENT = re.compile(r"(?m)(?:^|(?<=\s))#.*")
 
 
 def merge_fact_file(base: bytes | None, a: bytes | None, b: bytes | None) -> bytes:
-    """For a file that both have changed. The later value is kept, and the other is noted.
+    """Merge a fact's file that both sides have changed, key by key, and the body by line.
 
-    Raises `BadInput` if a side cannot be read as a fact.
+    In a conflict the later value is kept, and the other is noted. Raises `BadInput` if a side
+    cannot be read as a fact.
     """
     if a is None or b is None:
         kept = a or b or b""
@@ -138,16 +148,19 @@ def merge_fact_file(base: bytes | None, a: bytes | None, b: bytes | None) -> byt
 
 
 def _lateness(content: bytes) -> tuple[float, bytes]:
+    """Return the key that sorts versions of a fact by their time, and then by their content."""
     time = parse_fact(content, "", "").time
     return time.timestamp() if time else 0, content
 
 
 def _items(value: YamlValue) -> list[str]:
+    """Return the items of a YAML list or a comma-separated string, each encoded as JSON."""
     items = [*filter(None, map(str.strip, value.split(",")))] if isinstance(value, str) else value
     return [json.dumps(one) for one in (items if isinstance(items, list) else [items])]
 
 
 def _noting(content: bytes, keys: Mapping[str, Any], other: Mapping[str, Any]) -> bytes:
+    """Return a fact's file with `keys` set, and the values in `other` noted as a conflict."""
     notes = read_fact_conflicts(keys)
     if other.keys() - set(PROVENANCE_KEYS) and other not in notes:
         keys = {**keys, CONFLICTS_KEY: [*notes, dict(other)]}
@@ -155,7 +168,7 @@ def _noting(content: bytes, keys: Mapping[str, Any], other: Mapping[str, Any]) -
 
 
 def _with_comments(result: bytes, base: bytes, other: bytes) -> bytes:
-    """Those that the other side has added to the front matter."""
+    """Return the merged fact with the YAML comments that the other side has added."""
     known = fact_front_matter(result) + str(read_raw_keys(other))
     with suppress(BadInput):
         known += fact_front_matter(base)
@@ -164,11 +177,14 @@ def _with_comments(result: bytes, base: bytes, other: bytes) -> bytes:
 
 
 CONFLICT_COPY_PATTERN = re.compile(r"\.conflict-(?:[0-9a-f]{8}|(?P<deleted>deleted))(?=\.\w+$)")
-"""In the name of the other side's version of a file that has no place to note a conflict."""
+"""Matches the name of a conflict copy: the other version of a file that cannot note a conflict."""
 
 
 def merge_memory(base: MemoryFiles, ours: MemoryFiles, theirs: MemoryFiles) -> dict[str, bytes]:
-    """With an empty `base` nothing counts as deleted."""
+    """Merge two copies of `memory/` against their base, and return the merged files by path.
+
+    With an empty `base` nothing counts as deleted.
+    """
     if not values.has_conflict(base, ours, theirs):
         return dict(values.pick_changed(base, ours, theirs))
     a, b = sorted((ours, theirs), key=lambda side: sorted(side.items()))
@@ -200,7 +216,7 @@ def merge_memory(base: MemoryFiles, ours: MemoryFiles, theirs: MemoryFiles) -> d
 def merge_memory_file(
     path: str, base: bytes | None, ours: bytes | None, theirs: bytes | None, project: str = ""
 ) -> dict[str, bytes]:
-    """The file, unless it is deleted, and any rival version of it."""
+    """Merge one file, and return it and any conflict copy by path, or nothing if it is deleted."""
     if not values.has_conflict(base, ours, theirs):
         return (
             {} if (content := values.pick_changed(base, ours, theirs)) is None else {path: content}
@@ -211,7 +227,10 @@ def merge_memory_file(
 
 
 def _merged_files(sides: list[dict[str, bytes]], titles: list[dict[str, str]]) -> dict[str, bytes]:
-    """`titles` has the name that each side knows each Org file by."""
+    """Merge the files of the base and both sides, whose paths already agree, each by its kind.
+
+    `titles` has the project name that each side knows each Org file by.
+    """
     base, a, b = sides
     result: dict[str, bytes] = {}
     boards: list[dict[str, IndexedOrgFile]] = [{}, {}, {}]
@@ -237,13 +256,14 @@ def _merged_files(sides: list[dict[str, bytes]], titles: list[dict[str, str]]) -
 
 
 def _org(path: str, content: bytes) -> files.OrgFile:
+    """Parse an Org file, raising `BadInput` if it has git's conflict markers."""
     if (file := files.parse_org_file(Path(path), content)).conflict_line:
         raise BadInput("it has a merge conflict")
     return file
 
 
 def _joined(path: str, a: bytes | None, b: bytes | None) -> dict[str, bytes]:
-    """A tombstone never goes, and has the marks of both sides."""
+    """Merge a tombstone or a purge record, which is never deleted and gets both sides' marks."""
     if a and b and a != b:
         with suppress(ValueError, TypeError, LookupError, RecursionError):
             first, second = json.loads(a), json.loads(b)
@@ -253,7 +273,10 @@ def _joined(path: str, a: bytes | None, b: bytes | None) -> dict[str, bytes]:
 
 
 def _merge_markdown(path: Path, base: bytes, a: bytes, b: bytes) -> tuple[bytes, bytes]:
-    """Merge by lines. A side that has changed the file's encoding decides it."""
+    """Merge a Markdown file by line, and return two contents that differ only in a conflict.
+
+    A side that has changed the file's encoding decides it.
+    """
     base_text, base_encoding = decode_with_encoding(base, path)
     a_text, a_encoding = decode_with_encoding(a, path)
     b_text, b_encoding = decode_with_encoding(b, path)
@@ -265,6 +288,7 @@ def _merge_markdown(path: Path, base: bytes, a: bytes, b: bytes) -> tuple[bytes,
 def _changed_by_both(
     path: str, base: bytes | None, a: bytes | None, b: bytes | None
 ) -> dict[str, bytes]:
+    """Merge a file that both sides changed, adding a conflict copy if they cannot be reconciled."""
     with suppress(BadInput, UnicodeError):
         if parse_fact_path(path):
             return {path: merge_fact_file(base, a, b)}

@@ -1,4 +1,9 @@
-"""Merge Org files by id. They are merged together, since an entry may move from one to another."""
+"""Merge Org files: match their headings, merge each one's fields, and rebuild the trees.
+
+Headings are matched by id where they have one. The files are merged together, since an entry may
+move from one to another. Conflicts are noted on the headings, and progress counts are recomputed.
+The functions that get and set a heading's field also serve to settle a conflict.
+"""
 
 import json
 import re
@@ -37,22 +42,29 @@ FILE_NODE, TASK_NODE, CAPTURE_NODE, STEP_NODE = "file", "task", "capture", "step
 
 
 class HeadingNode(NamedTuple):
+    """One heading of a `HeadingForest`, with its kind and its place under its parent."""
+
     kind: str
     parent: NodeKey
     depth: int
     """How many stars it has more than its parent."""
     heading: Heading
-    """With one star, and its last line break."""
+    """The heading, normalised to one star and a final line break."""
 
 
 class IndexedOrgFile(NamedTuple):
+    """A parsed Org file, with the ids of its tasks, captures and steps by position."""
+
     file: OrgFile
     ids: dict[int, tuple[str, str]]
     """The kind and the id of the heading at each place that has them."""
 
 
 def index_org_file(file: OrgFile, project: str) -> IndexedOrgFile:
-    """The ids that follow from titles depend on the name of the `project`."""
+    """Return an Org file with the kind and the id of each of its tasks, captures and steps.
+
+    The ids that follow from titles depend on the name of the `project`.
+    """
     board, ids = Board(project, file), {}
     for entry, at in board.positions.items():
         ids[at] = (TASK_NODE if isinstance(entry, OrgTask) else CAPTURE_NODE, entry.id)
@@ -69,21 +81,28 @@ def index_org_file(file: OrgFile, project: str) -> IndexedOrgFile:
 
 
 def find_duplicate_ids(files: Mapping[str, IndexedOrgFile]) -> set[tuple[str, str]]:
+    """Return the (kind, id) pairs that more than one heading in these files has."""
     counts = Counter(id for one in files.values() for id in one.ids.values())
     return {id for id, count in counts.items() if count > 1}
 
 
 class HeadingForest:
+    """All the headings of one side's Org files, each under a key that outlasts edits and moves."""
+
     def __init__(
         self, files: Mapping[str, IndexedOrgFile], copies: Collection[tuple[str, str]]
     ) -> None:
-        """The ids in `copies` name several headings, so they count only under their parent."""
+        """Read the headings of these files.
+
+        The ids in `copies` name several headings, so they count only under their parent.
+        """
         self.nodes: dict[NodeKey, HeadingNode] = {}
         self.children: dict[NodeKey, list[NodeKey]] = {}
         for path, one in files.items():
             self._read(path, one, copies)
 
     def _read(self, path: str, named: IndexedOrgFile, copies: Collection[tuple[str, str]]) -> None:
+        """Add each heading of one file to `nodes` and `children`, under its key."""
         above: list[tuple[int, NodeKey]] = [(0, (FILE_NODE, path))]
         seen, is_log = Counter[NodeKey](), False
         for at, heading in enumerate(named.file.outline.headings):
@@ -105,13 +124,14 @@ class HeadingForest:
             above.append((heading.level, key))
 
     def descendants(self, key: NodeKey) -> list[NodeKey]:
+        """List the keys of all the headings below this one, level by level."""
         found = list(self.children.get(key, ()))
         for one in found:  # It grows on the way.
             found += self.children.get(one, ())
         return found
 
     def path_to(self, key: NodeKey) -> list[str]:
-        """Its file, and then the titles that lead to it."""
+        """Return the path of a heading's file, followed by the titles down to the heading's own."""
         titles: list[str] = []
         while node := self.nodes.get(key):
             titles, key = [node.heading.title, *titles], node.parent
@@ -123,7 +143,7 @@ class HeadingForest:
 
 NOTES = "notes"
 SECTION = "section"
-"""All that is below a headline, where that cannot be told apart into fields."""
+"""The field that stands for all below a headline, where that cannot be split into fields."""
 _UNIONS = [field.storage for field in FIELDS.values() if field.merge is Merge.UNION]
 _LISTS = (*(storage.key for storage in _UNIONS if storage.kind is Kind.BODY_LIST), OUTCOME_LABEL)
 _SETS = (
@@ -144,7 +164,7 @@ _TOP = re.compile(
 
 
 class _Below(NamedTuple):
-    """These join to what is below the headline."""
+    """The text below a headline, in three parts that join to give it back."""
 
     planning: str
     drawer: str
@@ -152,6 +172,7 @@ class _Below(NamedTuple):
 
 
 def _below(heading: Heading) -> _Below:
+    """Split the text below a headline into its planning line, its property drawer and the rest."""
     section = heading.with_final_newline().section
     top = _TOP.match(section)
     assert top, "every part is optional"
@@ -159,13 +180,13 @@ def _below(heading: Heading) -> _Below:
 
 
 def _is_regular(heading: Heading) -> bool:
-    """Whether its drawer is in its place, with one line for each property and nothing else."""
+    """Return whether a heading's drawer is in its place, with only one line for each property."""
     lines = _below(heading).drawer.strip().split("\n")[1:-1]
     return len(lines) == len(heading.properties)
 
 
 def _body(heading: Heading) -> tuple[str, dict[str, dict[str, str]]]:
-    """The text that is in no labelled list, and the lists' items, all as they are written."""
+    """Split a heading's body into its notes and the items of its labelled lists, all as written."""
     bare = heading.with_section(_below(heading).rest)
     lists = {label: HeadingBody(bare).raw_items(label) for label in _LISTS}
     for label in _LISTS:
@@ -174,6 +195,7 @@ def _body(heading: Heading) -> tuple[str, dict[str, dict[str, str]]]:
 
 
 def _with_body(heading: Heading, notes: str, lists: dict[str, dict[str, str]]) -> Heading:
+    """Return the heading with these notes and labelled lists in place of its body."""
     below = _below(heading)
     parts = [f"{notes}\n"] * bool(notes)
     parts += [f"{label}:\n{''.join(items.values())}" for label, items in lists.items() if items]
@@ -183,12 +205,14 @@ def _with_body(heading: Heading, notes: str, lists: dict[str, dict[str, str]]) -
 
 
 def _fields(heading: Heading) -> dict[str, str]:
+    """Return a heading's state, priority, title, planning times and properties, by name."""
     planned = {name.lower(): time for name, time in _PLAN.findall(_below(heading).planning)}
     line = {"state": heading.keyword, "priority": heading.priority, "title": heading.title}
     return line | planned | {k: v for k, v in heading.properties.items() if k != "TAG_NAMES"}
 
 
 def get_heading_field(heading: Heading, field: str) -> str:
+    """Return the text of one field of a heading, or of its notes or its whole section."""
     if field == SECTION:
         for note in read_conflict_notes(heading):
             heading = heading.with_property(note.property_name, "")
@@ -197,6 +221,7 @@ def get_heading_field(heading: Heading, field: str) -> str:
 
 
 def with_heading_field(heading: Heading, field: str, value: str) -> Heading:
+    """Return the heading with one field, its notes or its whole section set to `value`."""
     if value == get_heading_field(heading, field):
         return heading
     text = re.sub(r"(?m)^(?=\*+ )", ",", value)
@@ -223,7 +248,11 @@ def with_heading_field(heading: Heading, field: str, value: str) -> Heading:
 
 
 def merge_heading(base: Heading | None, a: Heading, b: Heading) -> Heading:
-    """Where both have changed a field, `a` has its way, except that a state goes by progress."""
+    """Merge two versions of a heading field by field, and note each conflict in a property.
+
+    Where both have changed a field, the value of `a` stays in use unless it is empty. Of two
+    states, the one that is further along does.
+    """
     if not values.has_conflict(base and base.text, a.text, b.text):
         return b if base and a.text == base.text else a
     base = base or Heading("* \n", a.keywords)
@@ -253,15 +282,18 @@ def merge_heading(base: Heading | None, a: Heading, b: Heading) -> Heading:
 
 
 def _progress(state: str) -> int:
+    """Return the rank of a task's state, where a lower number is further along."""
     return _FURTHEST_FIRST.index(state if state in _FURTHEST_FIRST else BLOCKED if state else TODO)
 
 
 def _merged_section(base: Heading, a: Heading, b: Heading) -> tuple[Heading, dict[str, str]]:
+    """Merge all the text below a headline by line. Return the heading and any losing text."""
     kept, other = values.merge_lines(*(one.section.removesuffix("\n") for one in (base, a, b)))
     return a.with_section(f"{kept}\n" * bool(kept)), {} if other == kept else {SECTION: other}
 
 
 def _merged_body(base: Heading, a: Heading, b: Heading) -> tuple[Heading, dict[str, str]]:
+    """Merge a heading's notes by line and its lists as sets. Return it and any losing notes."""
     was, first, second = (_below(one) for one in (base, a, b))
     if not values.has_conflict(was.rest, first.rest, second.rest):
         rest = values.pick_changed(was.rest, first.rest, second.rest)
@@ -289,7 +321,10 @@ _CHECKBOX = re.compile(r"(?m)^(?:[-+]|\d+[.)]) \[([ Xx-])\]")
 
 
 def merge_org_files(base: Side, a: Side, b: Side) -> dict[str, bytes]:
-    """By path. A file that one side has deleted is left out, unless the other has work in it."""
+    """Merge both sides' Org files against the base, and return each file's content by path.
+
+    A file that one side has deleted is left out, unless the other has work in it.
+    """
     copies = {id for side in (base, a, b) for id in find_duplicate_ids(side)}
     merge = _Merge(*(HeadingForest(side, copies) for side in (base, a, b)))
     result = {}
@@ -314,6 +349,8 @@ def merge_org_files(base: Side, a: Side, b: Side) -> dict[str, bytes]:
 
 
 class _Merge:
+    """The merged tree of headings: which of them survive, under what parent, and with what text."""
+
     def __init__(self, base: HeadingForest, a: HeadingForest, b: HeadingForest) -> None:
         self._base, self._a, self._b = base, a, b
         self._nodes = {key: self._node(key) for key in a.nodes | b.nodes}
@@ -323,6 +360,7 @@ class _Merge:
             self._children.setdefault(self._nodes[key].parent, set()).add(key)
 
     def _node(self, key: NodeKey) -> HeadingNode:
+        """Merge one heading's text and its place, noting a conflict if both sides moved it."""
         was, a, b = (side.nodes.get(key) for side in (self._base, self._a, self._b))
         if not (a and b):
             return a or self._b.nodes[key]
@@ -335,12 +373,16 @@ class _Merge:
         return HeadingNode(a.kind, parent, depth, heading)
 
     def _noting_place(self, heading: Heading, key: NodeKey) -> Heading:
+        """Return the heading with a move conflict that notes where side `b` has put it."""
         here, there = (side.path_to(side.nodes[key].parent) for side in (self._a, self._b))
         place = ["" if there[0] == here[0] else there[0], *there[1:]]
         return with_conflict_note(heading, MOVE_CONFLICT, json.dumps(place, ensure_ascii=False))
 
     def _untangle(self) -> None:
-        """Each side may have put one of two entries below the other."""
+        """Break each cycle of parents by going back to the places of side `a`, noting a conflict.
+
+        Each side may have put one of two entries below the other.
+        """
         rooted: set[NodeKey] = set()
         for start in self._nodes:
             key, trail = start, list[NodeKey]()
@@ -359,7 +401,10 @@ class _Merge:
             rooted.update(trail)
 
     def _survivors(self) -> set[NodeKey]:
-        """An entry that one side deleted stays whole if the other has worked on any part of it."""
+        """Return the keys of the headings that stay, and note a conflict on disputed deletions.
+
+        An entry that one side deleted stays whole if the other has worked on any part of it.
+        """
         nodes, old = self._nodes, self._base.nodes
         deleted = {k for k in nodes if k in old and not (k in self._a.nodes and k in self._b.nodes)}
         disputed = {
@@ -384,11 +429,16 @@ class _Merge:
         return kept | below
 
     def _rank(self, key: NodeKey) -> str:
-        """Days and the entries of a Log sort by their titles."""
+        """Return the key that orders headings which both sides added at the same place.
+
+        Entries with ids sort by when they were created. Days and the entries of a Log sort by their
+        titles.
+        """
         node = self._nodes[key]
         return node.heading.get_property("CREATED") if node.kind else node.heading.title[:10]
 
     def written(self, parent: NodeKey, level: int) -> Iterator[str]:
+        """Yield the Org text of each merged heading below `parent`, in the order of the file."""
         was, a, b = (side.children.get(parent, []) for side in (self._base, self._a, self._b))
         depth = None
         for key in values.merge_order(was, a, b, self._children.get(parent, ()), self._rank):
@@ -398,6 +448,7 @@ class _Merge:
             yield from self.written(key, level + depth)
 
     def _with_progress(self, key: NodeKey) -> Heading:
+        """Return a merged heading, with its `[1/2]` count recomputed if the merge changed it."""
         node = self._nodes[key]
         heading = node.heading
         has_cookie = bool(PROGRESS_COOKIE.search(heading.text.partition("\n")[0]))
@@ -417,7 +468,7 @@ class _Merge:
 
 
 def _progress_org(heading: Heading, children: list[HeadingNode]) -> tuple[int, int]:
-    """Of its steps, or else of its checkboxes."""
+    """Return the finished and total counts of a heading's steps, or else of its checkboxes."""
     steps = [one.heading for one in children if one.kind == STEP_NODE or one.heading.keyword]
     finished = [not OrgStep("", [one]).is_open for one in steps] or [
         mark in "Xx" for mark in _CHECKBOX.findall(heading.section)

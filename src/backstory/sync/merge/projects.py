@@ -1,4 +1,8 @@
-"""Tell which projects are the same on each side, and give each one name and one id."""
+"""Tell which projects are the same on each side, and give each one name and one id.
+
+This also maps paths across a project's rename, and reads, edits and merges TOML files such as
+`project.toml`.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -17,23 +21,30 @@ from backstory.sync.merge.values import MemoryFiles
 
 
 class ProjectVersion(NamedTuple):
+    """A project as one copy of `memory/` has it: its folder's name and its `project.toml`."""
+
     name: str
     table: dict[str, Any]
 
     @property
     def id(self) -> str:
+        """The id in `project.toml`, or the project's name if there is none."""
         return str(self.table.get("id") or self.name)
 
     @property
     def ids(self) -> set[str]:
+        """The project's present id and all its former ones."""
         return {self.id, *self.get_list("former_ids")}
 
     def get_list(self, key: str) -> list[str]:
+        """Return a key of `project.toml` as a list of strings, even if it has a single value."""
         value = self.table.get(key, [])
         return [str(one) for one in (value if isinstance(value, list) else [value])]
 
 
 class ProjectPairing(NamedTuple):
+    """One project's versions in the base and on both sides, and its name after the merge."""
+
     base: ProjectVersion | None
     a: ProjectVersion | None
     b: ProjectVersion | None
@@ -41,10 +52,12 @@ class ProjectPairing(NamedTuple):
 
     @property
     def ids(self) -> set[str]:
+        """Every id that the project has or had, in the base or on either side."""
         return {id for one in self[:3] if one for id in one.ids}
 
 
 def parse_toml_bytes(content: bytes | None) -> dict[str, Any]:
+    """Parse a TOML file's content, taking None as empty. Raise `BadInput` if it is invalid."""
     try:
         return parse_toml(decode_text(content or b"", Path("it")))
     except ValueError:
@@ -52,12 +65,13 @@ def parse_toml_bytes(content: bytes | None) -> dict[str, Any]:
 
 
 def project_name_in_path(path: str) -> str:
-    """Empty for a file that is in no project's folder."""
+    """Return the name of the project whose folder a path in `memory/` is in, or "" if none."""
     parts = path.split("/")
     return parts[1] if parts[0] == "projects" and len(parts) > 2 else ""
 
 
 def list_project_versions(files: MemoryFiles) -> list[ProjectVersion]:
+    """List the projects that have files here, by name. An invalid `project.toml` reads as empty."""
     found = []
     for name in sorted({*map(project_name_in_path, files)} - {""}):
         found.append(ProjectVersion(name, {}))
@@ -69,11 +83,15 @@ def list_project_versions(files: MemoryFiles) -> list[ProjectVersion]:
 
 
 def _shares(a: ProjectVersion, b: ProjectVersion, key: str) -> bool:
+    """Return whether two projects have a value in common under this key of `project.toml`."""
     return not set(a.get_list(key)).isdisjoint(b.get_list(key))
 
 
 def _may_be_one(a: ProjectVersion, b: ProjectVersion) -> bool:
-    """A fork, or a stranger with the same folder name, is another project."""
+    """Return whether two projects may be the same, by their remotes or else their root commits.
+
+    A fork, or a stranger with the same folder name, is another project.
+    """
     for key in ("remotes", "root_commits"):
         if a.get_list(key) and b.get_list(key):
             return _shares(a, b, key)
@@ -81,10 +99,12 @@ def _may_be_one(a: ProjectVersion, b: ProjectVersion) -> bool:
 
 
 def _is_namesake(a: ProjectVersion, b: ProjectVersion) -> bool:
+    """Return whether two projects have the same name, once the names are normalised."""
     return project_name_key(a.name) == project_name_key(b.name)
 
 
 def _was_named(a: ProjectVersion, b: ProjectVersion) -> bool:
+    """Return whether the name of project `b` is one of the former names of project `a`."""
     return project_name_key(b.name) in map(project_name_key, a.get_list("former_names"))
 
 
@@ -105,7 +125,10 @@ _BY_LIKENESS: tuple[_Test, ...] = (
 def pair_projects(
     left: list[ProjectVersion], right: list[ProjectVersion], tests: tuple[_Test, ...] = _BY_ID
 ) -> dict[str, ProjectVersion]:
-    """By the name on the left. The surer tests choose first."""
+    """Map the name of each project on the left to the project on the right that matches it.
+
+    The tests are tried in order, so the surer ones choose first. No project is paired twice.
+    """
     pairs, free = dict[str, ProjectVersion](), list(right)
     for test in tests:
         for one in left:
@@ -116,7 +139,10 @@ def pair_projects(
 
 
 def find_project_renames(before: MemoryFiles, after: MemoryFiles) -> dict[str, str]:
-    """The name that each project has now, if it is still there."""
+    """Map the name of each project in `before` to its name in `after`, even if that is the same.
+
+    A project that is no longer there is left out.
+    """
     return {
         old: one.name
         for old, one in pair_projects(
@@ -126,6 +152,7 @@ def find_project_renames(before: MemoryFiles, after: MemoryFiles) -> dict[str, s
 
 
 def match_projects(base: MemoryFiles, a: MemoryFiles, b: MemoryFiles) -> list[ProjectPairing]:
+    """Match the projects of both sides with each other and the base, and name each uniquely."""
     old, left, right = (
         list_project_versions(base),
         list_project_versions(a),
@@ -153,12 +180,14 @@ def match_projects(base: MemoryFiles, a: MemoryFiles, b: MemoryFiles) -> list[Pr
 
 
 def _name(base: ProjectVersion | None, a: ProjectVersion | None, b: ProjectVersion | None) -> str:
+    """Choose a merged project's name: that of `b` if only `b` has renamed it, else that of `a`."""
     if not (a and b):
         return next(one.name for one in (a, b) if one)
     return b.name if (base.name == a.name if base else _was_named(b, a)) else a.name
 
 
 def path_after_rename(path: str, renamed: Mapping[str, str]) -> str:
+    """Return a path with its project's folder, and that project's Org file, under the new name."""
     if (old := project_name_in_path(path)) not in renamed:
         return path
     new, rest = renamed[old], path.split("/", 2)[2]
@@ -166,7 +195,7 @@ def path_after_rename(path: str, renamed: Mapping[str, str]) -> str:
 
 
 def add_former_names(match: ProjectPairing, content: bytes) -> bytes:
-    """Its `project.toml`, with the names and the ids that it no longer has."""
+    """Return a merged `project.toml` with the names and ids that the merge dropped listed in it."""
     with suppress(BadInput):
         now, sides = (
             ProjectVersion(match.name, parse_toml_bytes(content)),
@@ -182,7 +211,7 @@ def add_former_names(match: ProjectPairing, content: bytes) -> bytes:
 
 
 def with_toml_values(content: bytes, wanted: Mapping[str, Any]) -> bytes:
-    """None removes a key. Comments stay."""
+    """Return a TOML file's content with these keys set, keeping comments. None removes a key."""
     table = parse_toml_bytes(content)
     if not (changes := {key: one for key, one in wanted.items() if table.get(key) != one}):
         return content
@@ -199,7 +228,10 @@ def with_toml_values(content: bytes, wanted: Mapping[str, Any]) -> bytes:
 
 
 def merge_toml(base: bytes | None, a: bytes, b: bytes) -> tuple[bytes, bytes]:
-    """Two contents, which are the same unless both sides changed one key."""
+    """Merge a TOML file key by key, and return two contents that differ only in a conflict.
+
+    Where both sides changed one key, the first has the value of `a` and the second that of `b`.
+    """
     was, first, second = map(parse_toml_bytes, (base, a, b))
     kept, other = {}, {}
     for key in first | second:
@@ -214,4 +246,5 @@ def merge_toml(base: bytes | None, a: bytes, b: bytes) -> tuple[bytes, bytes]:
 
 
 def _is_texts(value: object) -> bool:
+    """Return whether a value is a list of strings."""
     return isinstance(value, list) and all(isinstance(one, str) for one in value)

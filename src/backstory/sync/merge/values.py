@@ -1,4 +1,4 @@
-"""Three-way merging of one value, of a list, and of lines of text."""
+"""Three-way merging of one value, of a list's members and their order, and of lines of text."""
 
 import heapq
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
@@ -12,16 +12,17 @@ MemoryFiles = Mapping[str, bytes]
 
 
 def has_conflict(base: object, a: object, b: object) -> bool:
+    """Return whether both sides have changed the base's value, and to different values."""
     return base != a != b != base
 
 
 def pick_changed(base: T, a: T, b: T) -> T:
-    """The one that has changed. Where both have, it is `a`."""
+    """Return the side that differs from `base`. Where both do, it is `a`."""
     return b if a == base else a
 
 
 def merge_as_set(base: Collection[H], a: Sequence[H], b: Sequence[H]) -> list[H]:
-    """What either has added, less what either has removed."""
+    """Merge two lists, keeping what either has added and dropping what either has removed."""
     kept = (set(a) & set(b)) | ({*a, *b} - set(base))
     return merge_order(base, a, b, kept)
 
@@ -33,7 +34,10 @@ def merge_order(
     kept: Collection[H],
     rank: Callable[[H], str] = lambda _: "",
 ) -> list[H]:
-    """Each of `kept` stays behind what it followed. `rank` interleaves what both put in one gap."""
+    """Return the items of `kept` in an order in which each stays behind what it followed.
+
+    `rank` interleaves what both sides put in one gap.
+    """
     a, b = ([one for one in dict.fromkeys(side) if one in kept] for side in (a, b))
     shared = set(a) & set(b)
     before = [one for one in dict.fromkeys(base) if one in shared]
@@ -56,9 +60,10 @@ def merge_order(
 
 
 def merge_lines(base: str, a: str, b: str, *, keep_both: bool = False) -> tuple[str, str]:
-    """Two texts, which are the same unless both sides rewrote a line: then each has its side's.
+    """Merge two texts by line, and return two results that differ only in a conflict.
 
-    What both inserted at one place is all kept. With `keep_both`, so is what both rewrote.
+    Where both sides rewrote a line, each result has its own side's. What both inserted at one place
+    is all kept. With `keep_both`, so is what both rewrote.
     """
     if not has_conflict(base, a, b):
         return (pick_changed(base, a, b),) * 2
@@ -83,17 +88,22 @@ def merge_lines(base: str, a: str, b: str, *, keep_both: bool = False) -> tuple[
 
 
 def _places(old: list[str], new: list[str]) -> dict[int, int]:
+    """Map the index of each unchanged line in `old` to its index in `new`."""
     blocks = SequenceMatcher(None, old, new).get_matching_blocks()
     return {i + n: j + n for i, j, size in blocks for n in range(size)}
 
 
 def _interleaved(a: list[str], b: list[str]) -> list[str]:
+    """Combine two lists of lines in order, with the runs that they share only once."""
     spans = SequenceMatcher(None, a, b).get_opcodes()
     return [line for tag, i, j, k, m in spans for line in a[i:j] + b[k:m] * (tag != "equal")]
 
 
 def _side_by_side(was: list[str], grown: list[str], changed: list[str]) -> list[str] | None:
-    """For when one side has only added lines next to those that the other has rewritten."""
+    """Return `changed` plus the lines that `grown` only added before or after `was`, or else None.
+
+    This merges the case where one side has added lines next to those that the other has rewritten.
+    """
     if grown[: len(was)] == was:
         return changed + [line for line in grown[len(was) :] if line not in changed]
     if grown[-len(was) :] == was:
