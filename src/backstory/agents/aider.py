@@ -280,6 +280,7 @@ def _match_path(line: str, paths: list[str]) -> str:
 
 
 def _list_logs_outside_projects(environment: Environment) -> list[Path]:
+    """Return the log that `AIDER_CHAT_HISTORY_FILE` names, and the one in the home folder."""
     return [*env_paths(environment, "AIDER_CHAT_HISTORY_FILE"), environment.home / _LOG_NAME]
 
 

@@ -24,6 +24,7 @@ from backstory.core.paths import Environment
 
 
 def _read_thread(store: AgentStore) -> Iterator[Conversation]:
+    """Yield the one conversation in an Amp thread's JSON file."""
     thread = store.read_json()
     conversation = store.new_conversation(
         get_id(thread, "id") or store.path.stem,
@@ -57,6 +58,7 @@ def _read_result(conversation: Conversation, block: object) -> None:
 
 
 def _list_thread_folders(environment: Environment) -> list[Path]:
+    """Return the folders where Amp may keep threads, under `AMP_DATA_HOME` or XDG's data folder."""
     configured = env_paths(environment, "AMP_DATA_HOME", subpath="threads")
     return [*configured, *xdg_data_paths(environment, "amp/threads")]
 

@@ -36,6 +36,7 @@ _STREAM_LABELS = re.compile(r"(?m)(?:^\t+(?:Output|Stdout|Stderr)|\A\s*(?:Output
 
 
 def _read_session(store: AgentStore) -> Iterator[Conversation]:
+    """Yield the one conversation in a log of steps, pairing tool calls with their results."""
     folder = store.path.parents[2]
     steps = list(store.read_jsonl())
     if store.path.name == _SHORT_LOG:
@@ -62,6 +63,7 @@ def _read_session(store: AgentStore) -> Iterator[Conversation]:
 
 
 def _iter_calls(steps: list[dict[str, Any]]) -> Iterator[Any]:
+    """Yield the raw tool calls of all the steps, in order."""
     for step in steps:
         yield from get_list(step, "tool_calls")
 
@@ -94,6 +96,7 @@ def _decode_argument(value: object) -> object:
 
 
 def _parse_call(name: str, arguments: dict[str, Any]) -> list[Message]:
+    """Convert an Antigravity tool call to a command, file read, edit or other tool message."""
     if name == "run_command":
         renamed = {"command": arguments.get("CommandLine"), "cwd": arguments.get("Cwd")}
         return calls.parse_tool_call(name, renamed)
@@ -180,6 +183,7 @@ def _is_best_copy(path: Path) -> bool:
 
 
 def _list_brain_folders(environment: Environment) -> list[Path]:
+    """Return the folders of conversations for Antigravity's app, CLI and IDE, in `~/.gemini`."""
     products = ("antigravity", "antigravity-cli", "antigravity-ide")
     return [environment.home / ".gemini" / product / "brain" for product in products]
 

@@ -35,6 +35,8 @@ _IGNORED_TYPES = ("api-request", "system", "queue-operation", "progress", "file-
 
 
 class _Block(msgspec.Struct):
+    """One part of a message's content, such as text, a tool call or a tool's result."""
+
     type: str = ""
     text: str = ""
     id: str = ""
@@ -46,12 +48,16 @@ class _Block(msgspec.Struct):
 
 
 class _Message(msgspec.Struct):
+    """The `message` of a user or assistant record: its content, model and reason for stopping."""
+
     content: str | list[_Block] = ""
     model: str | None = None
     stop_reason: str | None = None
 
 
 class _Attachment(msgspec.Struct, rename="camel"):
+    """The `attachment` of a record, with the fields needed to read a queued prompt."""
+
     type: str = ""
     prompt: Any = None
     command_mode: str | None = None
@@ -59,6 +65,8 @@ class _Attachment(msgspec.Struct, rename="camel"):
 
 
 class _Record(msgspec.Struct, rename="camel"):
+    """One line of a Claude Code transcript, with only the fields that Backstory reads."""
+
     type: str = ""
     uuid: str | None = None
     session_id: str | None = None
@@ -78,6 +86,8 @@ class _Record(msgspec.Struct, rename="camel"):
 
 
 class ClaudeCodeReader(LineReader[ReaderState, _Record]):
+    """Turns the lines of a Claude Code transcript into a session's messages and title."""
+
     state_type = ReaderState
     decoder = msgspec.json.Decoder(_Record)
     _message_decoder = msgspec.json.Decoder(_Message)
@@ -215,6 +225,7 @@ def _extract_typed_text(text: str) -> str:
 
 
 def _parse_call(name: str, arguments: object) -> Message:
+    """Convert a Claude Code tool call to a command, file read, edit or other tool message."""
     if name in ("Bash", "PowerShell"):
         return tools.command_message(tools.first_string(arguments, "command"), name)
     if name in ("Read", "NotebookRead"):

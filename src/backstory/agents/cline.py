@@ -157,16 +157,19 @@ def _read_results(conversation: Conversation, block: object) -> None:
 
 
 def _manifest_path(thread_path: Path) -> Path:
+    """Return the path of the session's metadata file, `<folder name>.json`, beside a thread."""
     return thread_path.with_name(f"{thread_path.parent.name}.json")
 
 
 def _related_files(path: Path) -> list[Path]:
+    """Return the files whose changes count as changes to this thread or task log."""
     if path.name.endswith(_THREAD_SUFFIX):
         return [_manifest_path(path)]
     return task_folders.task_related_files(path)
 
 
 def _list_storage_folders(environment: Environment) -> list[Path]:
+    """Return the folders where Cline may keep sessions: its own, and those inside editors."""
     data_folders = [
         *env_paths(environment, "CLINE_DATA_DIR"),
         *env_paths(environment, "CLINE_DIR", subpath="data"),

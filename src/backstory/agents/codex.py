@@ -84,6 +84,8 @@ class _Record(_Payload):
 
 
 class _State(ReaderState):
+    """What the reader must remember about a Codex log to resume where it stopped."""
+
     paginated: bool = False
     own_from_ordinal: int = 0
     """Records before this ordinal are a subagent's copy of its parent's history."""
@@ -97,6 +99,8 @@ class _State(ReaderState):
 
 
 class CodexReader(LineReader[_State, _Record]):
+    """Turns the lines of a Codex rollout log into a session's messages."""
+
     state_type = _State
     decoder = msgspec.json.Decoder(_Record)
 
@@ -333,10 +337,12 @@ def _decode_if_json(value: object) -> object:
 
 
 def _join_texts(content: object) -> str:
+    """Return the text blocks of a message's content, joined by newlines."""
     return "\n".join(text_blocks(content))
 
 
 def _get_exit_code(fields: object) -> int | None:
+    """Return the `exit_code` of a JSON object, or None if it is missing or not an integer."""
     exit_code = get_value(fields, "exit_code")
     return exit_code if isinstance(exit_code, int) else None
 

@@ -17,6 +17,7 @@ _MIN_UNIQUE_ID_LENGTH = 20  # Some providers only number their calls.
 
 
 def _read_session(store: AgentStore) -> Iterator[Conversation]:
+    """Yield the one conversation in a session file, with its start time from the session list."""
     session = store.read_json()
     session_id = get_id(session, "sessionId") or store.path.stem
     title = get_str(session, "title")
@@ -94,6 +95,7 @@ def _read_call(conversation: Conversation, state: object, identity: str) -> None
 
 
 def _list_session_folders(environment: Environment) -> list[Path]:
+    """Return Continue's `sessions` folders, under `CONTINUE_GLOBAL_DIR` and `~/.continue`."""
     configured = env_paths(environment, "CONTINUE_GLOBAL_DIR", subpath="sessions")
     return [*configured, environment.home / ".continue/sessions"]
 

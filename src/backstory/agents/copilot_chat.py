@@ -275,6 +275,7 @@ def _find_cwd(store: AgentStore, document: object) -> str:
 
 
 def _is_event_log(path: Path) -> bool:
+    """Return whether a file is in a `transcripts` folder, and so holds Copilot CLI's events."""
     return path.parent.name == "transcripts"
 
 
@@ -299,6 +300,7 @@ def _is_best_copy(path: Path) -> bool:
 
 
 def _list_user_folders(environment: Environment) -> list[Path]:
+    """Return the `User` folders where VS Code may keep chats, including a portable install's."""
     portable = env_paths(environment, "VSCODE_PORTABLE", subpath="user-data/User")
     return [*portable, *vscode_user_paths(environment, "")]
 

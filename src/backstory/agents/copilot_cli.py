@@ -156,6 +156,7 @@ def _load_workspace(log: Path) -> object:
 
 
 def _list_session_folders(environment: Environment) -> list[Path]:
+    """Return Copilot CLI's `session-state` folders, under `COPILOT_HOME` and `~/.copilot`."""
     homes = [*env_paths(environment, "COPILOT_HOME"), environment.home / ".copilot"]
     return [home / "session-state" for home in homes]
 

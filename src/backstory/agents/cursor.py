@@ -146,6 +146,7 @@ def _key_range(prefix: str) -> tuple[str, str]:
 
 
 def _list_keys(db: AgentDatabase, prefix: str) -> list[str]:
+    """Return the keys with this prefix in Cursor's key-value table."""
     return [row["key"] for row in db.rows(_TABLE, "key", _IN_KEY_RANGE, _key_range(prefix))]
 
 
@@ -360,6 +361,7 @@ def _load_cli_metadata(store: AgentStore, chat_id: str) -> object:
 
 
 def _slugify(path: str) -> str:
+    """Reduce a path to lowercase words and dashes, to compare with Cursor's folder names."""
     return re.sub(r"[^a-z0-9]+", "-", path.lower()).strip("-")
 
 

@@ -128,6 +128,7 @@ def _read_message(
 
 
 def _parse_call(call: dict[str, Any]) -> list[Message]:
+    """Convert a DeepSeek tool call to messages, treating `pwsh` as a shell and `view` as a read."""
     tool = get_str(call, "name")
     arguments = maybe_json(call.get("arguments"))
     if tool == "str_replace_editor" and get_str(arguments, "command") == "view":
@@ -161,6 +162,7 @@ def _is_newest_log(path: Path) -> bool:
 
 
 def _find_roots(environment: Environment) -> list[Path]:
+    """Return DeepSeek Harness's `sessions` folders, under `DSH_HOME` and `~/.dsh`."""
     configured = env_paths(environment, "DSH_HOME", subpath="sessions")
     return [*configured, environment.home / ".dsh/sessions"]
 

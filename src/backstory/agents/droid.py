@@ -18,6 +18,7 @@ _FAILURE = re.compile(r"(?:Error: )?Command failed \(exit code: (-?\d{1,10})\)")
 
 
 def _read_session(store: AgentStore) -> Iterator[Conversation]:
+    """Yield the one conversation in a Droid session's JSONL file."""
     lines = list(store.read_jsonl())
     header = next((line for line in lines if line.get("type") == "session_start"), {})
     conversation = store.new_conversation(
@@ -76,6 +77,7 @@ def _clean_prompt(text: str) -> str:
 
 
 def _parse_call(tool: str, arguments: object) -> list[Message]:
+    """Convert a Droid tool call to messages, reading `MultiEdit`'s `changes` as its edits."""
     changes = get_list(arguments, "changes")
     if tool == "MultiEdit" and changes:
         arguments = get_dict(arguments) | {"edits": changes}
@@ -83,6 +85,7 @@ def _parse_call(tool: str, arguments: object) -> list[Message]:
 
 
 def _find_roots(environment: Environment) -> list[Path]:
+    """Return Droid's `.factory/sessions` folders, under `FACTORY_HOME_OVERRIDE` and home."""
     homes = [*env_paths(environment, "FACTORY_HOME_OVERRIDE"), environment.home]
     return [home / ".factory/sessions" for home in homes]
 

@@ -292,6 +292,7 @@ def _find_folder_by_hash(paths: list[str], folder_hash: str) -> str:
 
 
 def _list_data_folders(environment: Environment) -> list[Path]:
+    """Return the `.gemini/tmp` folders that hold sessions, under `GEMINI_CLI_HOME` and home."""
     homes = [*env_paths(environment, "GEMINI_CLI_HOME"), environment.home]
     return [home / ".gemini/tmp" for home in homes]
 

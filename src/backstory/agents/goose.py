@@ -133,6 +133,7 @@ def _join_text_for(audience: str, blocks: list[object]) -> str:
 
 
 def _parse_call(tool: str, arguments: object) -> list[Message]:
+    """Convert a Goose tool call to messages, turning its editor tools into reads and edits."""
     tool = tool.removeprefix("developer__")
     path = get_str(arguments, "path")
     if not path or tool not in ("text_editor", "edit"):
@@ -160,6 +161,7 @@ def _read_result(conversation: Conversation, call_id: str, result: Row) -> None:
 
 
 def _find_roots(environment: Environment) -> list[Path]:
+    """Return the folders where Goose may keep sessions, on any platform."""
     return [
         *env_paths(environment, "GOOSE_PATH_ROOT", subpath="data/sessions"),
         *xdg_data_paths(environment, "goose/sessions"),

@@ -187,6 +187,7 @@ def _read_call(conversation: Conversation, call: dict[str, Any], identity: str) 
 
 
 def _parse_diff_block(diff: object, tool: str) -> Message:
+    """Convert a tool call's diff block to an edit message with the old and new text."""
     new = get_str(diff, "newText")
     old = get_str(diff, "oldText")
     return Message("edit", get_str(diff, "path"), tool=tool, output=new, replaced=old)
@@ -227,6 +228,7 @@ def _is_best_copy(path: Path) -> bool:
 
 
 def _list_session_folders(environment: Environment) -> list[Path]:
+    """Return Grok Build's `sessions` folders, under `GROK_HOME` and `~/.grok`."""
     configured = env_paths(environment, "GROK_HOME", subpath="sessions")
     return [*configured, environment.home / ".grok/sessions"]
 

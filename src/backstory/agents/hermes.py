@@ -250,6 +250,7 @@ def _read_result(conversation: Conversation, call_id: str, text: str) -> None:
 
 
 def _list_home_folders(environment: Environment) -> list[Path]:
+    """Return the folders where Hermes may keep its data, starting with `HERMES_HOME`."""
     return [
         *env_paths(environment, "HERMES_HOME"),
         environment.home / ".hermes",

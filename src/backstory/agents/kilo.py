@@ -15,12 +15,14 @@ _DATABASE_PATTERN = "kilo*.db"
 
 
 def _read_store(store: AgentStore) -> Iterator[Conversation]:
+    """Return the conversations in an older task folder's log, or in Kilo Code's database."""
     if _is_task_log(store.path):
         return task_folders.read_task_folder(store)
     return read_opencode_database(store)
 
 
 def _is_task_log(path: Path) -> bool:
+    """Return whether a path is a task folder's JSON log rather than the database."""
     return path.suffix == ".json"
 
 

@@ -82,6 +82,7 @@ def _read_store(store: AgentStore) -> Iterator[Conversation]:
 
 
 def _is_kimi_code_log(path: Path) -> bool:
+    """Return whether a log is Kimi Code's, which lies under `agents/`, rather than kimi-cli's."""
     return path.parents[1].name == "agents"
 
 
@@ -244,6 +245,7 @@ class _CliWireReader:
         self._reply.flush()
 
     def _flush_call(self) -> None:
+        """Add the pending tool call, if any, with the arguments streamed so far."""
         if self._call:
             call_id, tool, identity = self._call
             self._call = None
@@ -298,6 +300,7 @@ def _extract_prompt(content: object) -> str:
 
 
 def _parse_call(tool: str, arguments: object) -> list[Message]:
+    """Convert a Kimi tool call to messages, joining `StrReplaceFile`'s edits into one."""
     arguments = maybe_json(arguments)
     path = get_str(arguments, "path")
     if tool != "StrReplaceFile" or not path:
@@ -328,6 +331,7 @@ def _is_best_copy(path: Path) -> bool:
 
 
 def _list_session_folders(environment: Environment) -> list[Path]:
+    """Return the `sessions` folders of Kimi Code and kimi-cli, configured and default."""
     configured = env_paths(environment, "KIMI_CODE_HOME", "KIMI_SHARE_DIR", subpath="sessions")
     home = environment.home
     return [*configured, home / ".kimi-code/sessions", home / ".kimi/sessions"]

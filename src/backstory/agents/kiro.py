@@ -74,6 +74,7 @@ def _header_path(log: Path) -> Path:
 
 
 def _read_cli_log(store: AgentStore, header: object) -> Conversation:
+    """Build a conversation from the Kiro CLI's JSONL log and the session's metadata, `header`."""
     # Ordinary sessions also give "subagent" as their reason, so it takes a parent id as well.
     may_be_subagent = get_str(header, "session_created_reason") in ("", "subagent")
     conversation = store.new_conversation(
@@ -120,6 +121,7 @@ def _read_tool_block(conversation: Conversation, block: object, identity: str) -
 
 
 def _read_ide_log(store: AgentStore, header: object) -> Conversation:
+    """Build a conversation from the Kiro IDE's JSONL log and the session's metadata, `header`."""
     conversation = store.new_conversation(
         get_id(header, "id") or store.path.parent.name,
         cwd=get_str(header, "workspacePaths", 0),

@@ -190,6 +190,7 @@ def _load_message_file(store: AgentStore, path: Path) -> _StoredMessage:
 
 
 def _list_json_files(folder: Path) -> list[Path]:
+    """Return the `.json` files directly in a folder, sorted by name."""
     return sorted(folder.glob("*.json"))
 
 
@@ -199,11 +200,13 @@ def _is_per_project(session_file: Path) -> bool:
 
 
 def _message_folder(session_file: Path) -> Path:
+    """Return the folder that holds a JSON file for each message of a session."""
     base = session_file.parents[1 if _is_per_project(session_file) else 2]
     return base / "message" / session_file.stem
 
 
 def _part_folder(session_file: Path, message_file: Path) -> Path:
+    """Return the folder that holds a JSON file for each part of a message."""
     folder = message_file.parents[2] / "part"
     if _is_per_project(session_file):
         folder /= session_file.stem

@@ -74,6 +74,7 @@ def _parse_call(role: str, record: dict[str, Any]) -> Message:
 
 
 def _list_transcript_folders(environment: Environment) -> list[Path]:
+    """Return the folder in `BACKSTORY_TRANSCRIPTS`, and the default `backstory-transcripts`."""
     configured = env_paths(environment, "BACKSTORY_TRANSCRIPTS")
     return [*configured, *xdg_data_paths(environment, "backstory-transcripts")]
 

@@ -21,6 +21,8 @@ _IGNORED_TYPES = ("custom", "custom_message", "compaction", "branch_summary", "c
 
 
 class _Message(msgspec.Struct, rename="camel"):
+    """The `message` of a record: a prompt, a reply, a tool's result or a shell command."""
+
     role: str = ""
     content: Any = None
     attribution: str | None = None
@@ -35,6 +37,8 @@ class _Message(msgspec.Struct, rename="camel"):
 
 
 class _Record(msgspec.Struct, rename="camel"):
+    """One line of a pi session log, with only the fields that Backstory reads."""
+
     type: str = ""
     id: str | None = None
     timestamp: str | float | None = None
@@ -46,6 +50,8 @@ class _Record(msgspec.Struct, rename="camel"):
 
 
 class PiReader(LineReader[ReaderState, _Record]):
+    """Turns the lines of a pi or omp session log into a session's messages and title."""
+
     # omp keeps its title in a padded first line. Both clients can be sent to one folder, so
     # this reader must accept the files of both.
     mutable_head_bytes = 256
@@ -165,6 +171,7 @@ def _split_diff(diff: str) -> tuple[str, str]:
 
 
 def _parse_call(name: str, arguments: object) -> Message:
+    """Convert a pi or omp tool call to a command, file read, edit or other tool message."""
     path = tools.first_string(arguments, "path")
     if path.startswith("xd://"):  # omp calls a tool by writing to its address.
         tool = path.removeprefix("xd://")

@@ -96,6 +96,7 @@ def _read_result(conversation: Conversation, result: object, shown: object) -> N
 
 
 def _list_data_folders(environment: Environment) -> list[Path]:
+    """Return the folders where Qwen Code may keep its data: those configured, and `~/.qwen`."""
     return [*env_paths(environment, "QWEN_RUNTIME_DIR", "QWEN_HOME"), environment.home / ".qwen"]
 
 

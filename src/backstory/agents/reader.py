@@ -69,6 +69,7 @@ class MessageRecorder(Generic[StateT]):
 
     @property
     def is_settled(self) -> bool:
+        """Whether no tool call awaits its result, and no reply may yet prove to be the answer."""
         return not self._open_calls and self._open_reply is None
 
     def take_messages(self) -> list[Message]:
@@ -367,4 +368,5 @@ class LogAgent(NamedTuple):
 
     @property
     def version(self) -> int:
+        """The version of the agent's reader. When it rises, the transcripts are read again."""
         return self.reader.version

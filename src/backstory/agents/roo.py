@@ -8,6 +8,7 @@ from backstory.core.paths import Environment
 
 
 def _list_storage_folders(environment: Environment) -> list[Path]:
+    """Return the folders where Roo Code may keep tasks, in editors and in `~/.vscode-mock`."""
     editor_roots = task_folders.task_folder_roots(
         environment, "rooveterinaryinc.roo-cline", setting="roo-cline.customStoragePath"
     )

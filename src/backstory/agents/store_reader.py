@@ -130,6 +130,7 @@ class StreamBuffer:
         self.discard()
 
     def discard(self) -> None:
+        """Drop the buffered text without adding it to the conversation."""
         self._pieces = []
 
 
@@ -147,6 +148,7 @@ class AgentDatabase:
         self._columns: dict[str, frozenset[str]] = {}
 
     def columns(self, table: str) -> frozenset[str]:
+        """Return the names of a table's columns, or an empty set if there is no such table."""
         if table not in self._columns:
             names = self._db.execute("SELECT name FROM pragma_table_info(?)", (table,))
             self._columns[table] = frozenset(name for (name,) in names)
@@ -328,6 +330,7 @@ def open_agent_database(
 
 
 def rows_by_id(rows: Iterator[Row], column: str = "id") -> dict[str, Row]:
+    """Return the database rows in a dict, keyed by the id in `column`."""
     return {get_id(row, column): row for row in rows}
 
 

@@ -185,6 +185,7 @@ def _read_result(conversation: Conversation, call_id: str, result: object) -> No
 
 
 def _list_data_folders(environment: Environment) -> list[Path]:
+    """Return the folders where Zed may keep its data, on Linux, Flatpak, Windows and macOS."""
     return [
         *env_paths(environment, "FLATPAK_XDG_DATA_HOME", subpath="zed"),
         *xdg_data_paths(environment, "zed"),

@@ -22,6 +22,7 @@ class Environment(NamedTuple):
 
     @classmethod
     def from_process(cls) -> "Environment":
+        """Build an `Environment` from this process's home folder and environment variables."""
         home = os.environ.get("USERPROFILE" if os.name == "nt" else "HOME")
         try:
             return cls(Path(home).absolute() if home else Path.home(), dict(os.environ))
@@ -39,6 +40,7 @@ class Environment(NamedTuple):
 
     @property
     def config_file(self) -> Path:
+        """The path of the user's settings file, `config.toml`."""
         return self._locate_folder("config", "XDG_CONFIG_HOME", ".config") / "config.toml"
 
     @property
@@ -53,6 +55,7 @@ class Environment(NamedTuple):
 
     @property
     def history_file(self) -> Path:
+        """The path of `history.db`, the SQLite archive of sessions."""
         return self.data_dir / "history.db"
 
     @property
@@ -72,6 +75,7 @@ class Environment(NamedTuple):
 
     @property
     def logs_dir(self) -> Path:
+        """The folder for Backstory's own log files, inside the data folder."""
         return self.data_dir / "logs"
 
     def _locate_folder(self, name: str, xdg_variable: str, default: str) -> Path:

@@ -30,14 +30,17 @@ class Validator(NamedTuple):
 
 
 def _is_text(value: object) -> bool:
+    """Return whether a setting's value is a string, even an empty one."""
     return isinstance(value, str)
 
 
 def _is_name(value: object) -> bool:
+    """Return whether a setting's value is a string that is not blank."""
     return isinstance(value, str) and bool(value.strip())
 
 
 def _is_name_list(value: object) -> bool:
+    """Return whether a setting's value is a list of strings, none of them blank."""
     return isinstance(value, list) and all(map(_is_name, value))
 
 
@@ -50,10 +53,12 @@ def _is_command(value: object) -> bool:
 
 
 def _is_url(value: object) -> bool:
+    """Return whether a setting's value is empty or starts with `http://` or `https://`."""
     return isinstance(value, str) and (not value or value.startswith(("http://", "https://")))
 
 
 def _is_variable_name(value: object) -> bool:
+    """Return whether a setting's value is empty or an uppercase environment variable's name."""
     return isinstance(value, str) and (not value or (value.isidentifier() and value.isupper()))
 
 
@@ -76,15 +81,18 @@ def _is_folder_template(value: object) -> bool:
 
 
 def _int_between(minimum: int, maximum: int) -> Validator:
+    """Return a validator that accepts whole numbers from `minimum` to `maximum`, inclusive."""
     expected = f"a whole number from {minimum} to {maximum}"
     return Validator(expected, lambda value: type(value) is int and minimum <= value <= maximum)
 
 
 def _positive_number(expected: str, maximum: float = float("inf")) -> Validator:
+    """Return a validator that accepts numbers above 0 and up to `maximum`."""
     return Validator(expected, lambda value: type(value) in (int, float) and 0 < value <= maximum)
 
 
 def _one_of(*choices: str) -> Validator:
+    """Return a validator that accepts only these strings, and lists them in its error."""
     *others, last = (f'"{choice}"' for choice in choices)
     return Validator(f"{', '.join(others)} or {last}", lambda value: value in choices)
 

@@ -102,6 +102,7 @@ def _read_proc_stat(pid: int) -> list[bytes]:
 
 
 def _ignores_interrupts(stat: list[bytes]) -> bool:
+    """Return whether a process ignores SIGINT, given the fields of its `/proc/<pid>/stat`."""
     return bool(int(stat[_IGNORED_SIGNALS]) & (1 << (signal.SIGINT - 1)))
 
 

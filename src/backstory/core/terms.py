@@ -186,9 +186,11 @@ def _normalize_scripts(text: str, extras: list[str] | None = None) -> str:
 
 @cache
 def _get_russian_stemmer() -> TextAnalyzer:
+    """Return tantivy's analyzer that stems one Russian word, building it on first use."""
     return TextAnalyzerBuilder(Tokenizer.raw()).filter(Filter.stemmer("russian")).build()
 
 
 @lru_cache(maxsize=65_536)
 def _stem_russian(word: str) -> str:
+    """Return the lowercase stem of a Russian word, spelled the same with or without `ё`."""
     return "".join(_get_russian_stemmer().analyze(word.lower().replace("ё", "е")))

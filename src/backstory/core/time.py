@@ -22,14 +22,17 @@ def aware_or_now(moment: datetime | None) -> datetime:
 
 
 def to_milliseconds(moment: datetime) -> int:
+    """Return the milliseconds since the Unix epoch, taking a naive datetime as local time."""
     return (aware_or_now(moment) - _EPOCH) // _MILLISECOND
 
 
 def from_milliseconds(milliseconds: int) -> datetime:
+    """Return the aware datetime that is this many milliseconds after the Unix epoch."""
     return _EPOCH + milliseconds * _MILLISECOND
 
 
 def start_of_day(moment: datetime) -> datetime:
+    """Return the midnight that begins a moment's day, in the moment's own time zone."""
     return moment.replace(hour=0, minute=0, second=0, microsecond=0)
 
 

@@ -67,6 +67,7 @@ class LiveSession:
 
     @property
     def ref(self) -> str:
+        """The session's reference, `agent:id`, or only the id if the agent is unknown."""
         return f"{self._agent}:{self._id}" if self._agent else self._id
 
     def read_messages(self, since: int = 0, *, with_subagents: bool = True) -> list[TurnMessage]:

@@ -282,6 +282,7 @@ class History:
         return self._select_blocks("WHERE blocks.id > ? ORDER BY blocks.id", id)
 
     def read_turn(self, thread: int, number: int) -> list[Message]:
+        """Return the archived messages of one numbered turn of a thread, in order."""
         blocks = self._select_blocks("WHERE thread = ? AND turn = ? ORDER BY 1", thread, number)
         return [message for block in blocks for message in block.messages]
 

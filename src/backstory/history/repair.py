@@ -145,11 +145,13 @@ def damaged_copies_folder(archive: Path) -> Path:
 
 
 def remove_damaged_copies(archive: Path) -> None:
+    """Delete the folder of damaged files that earlier repairs kept beside the archive."""
     if damaged_copies_folder(archive).exists():
         shutil.rmtree(damaged_copies_folder(archive))
 
 
 def _read_columns(db: sqlite3.Connection) -> list[list[object]]:
+    """Return SQLite's description of the columns of each archive table, to compare schemas."""
     return [db.execute(f"PRAGMA table_info({table})").fetchall() for table in _TABLES]
 
 
@@ -285,6 +287,7 @@ def _allow_only_values(action: int, _table: str | None, function: str | None, *_
 
 
 def _fits_column(value: Value, column_type: type) -> bool:
+    """Return whether a recovered value is NULL or has its column's type."""
     return value is None or isinstance(value, column_type)
 
 

@@ -321,6 +321,7 @@ def _describe_bad_lines(bad_lines: int, first_bad_line: int, lines: int) -> str:
 
 
 def _is_json(line: bytes) -> bool:
+    """Return whether a line is one complete, well-formed JSON value."""
     try:
         msgspec.json.decode(line, type=msgspec.Raw)
     except (ValueError, RecursionError):

@@ -96,6 +96,7 @@ class Heading:
 
     @cached_property
     def utf8(self) -> bytes:
+        """The raw text of the headline and its section, encoded as UTF-8."""
         return self.text.encode()
 
     def with_final_newline(self) -> "Heading":
@@ -139,6 +140,7 @@ class Heading:
         return words[:1] == ["COMMENT"] or ":ARCHIVE:" in self.text[title_end:tags_end]
 
     def with_level(self, level: int) -> "Heading":
+        """Return a copy of the heading whose headline starts with `level` stars."""
         return self._replace_range(0, self.level, "*" * level)
 
     def with_keyword(self, keyword: str) -> "Heading":

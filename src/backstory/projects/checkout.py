@@ -115,6 +115,7 @@ def _read_checkout(cwd: str, root: Path) -> Checkout:
 
 
 def _read_or_empty(path: Path) -> str:
+    """Return a file's text, decoded as file names are, or "" if the path is not a file."""
     return os.fsdecode(path.read_bytes()) if path.is_file() else ""
 
 

@@ -42,6 +42,7 @@ class Citation(NamedTuple):
     project: str
 
     def __str__(self) -> str:
+        """Format the citation as `path#checksum ... at COMMIT in PROJECT`."""
         files = " ".join(f"{path}#{checksum}" for path, checksum in self.files.items())
         return f"{files} at {self.commit} in {self.project}"
 

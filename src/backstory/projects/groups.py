@@ -220,10 +220,12 @@ class Exclusions:
 
     @property
     def has_projects(self) -> bool:
+        """Whether the user has excluded any project by name."""
         return bool(self._projects)
 
     @property
     def has_paths(self) -> bool:
+        """Whether the user has excluded any path or glob pattern."""
         return bool(self._globs)
 
     def excludes_path(self, path: str, cwd: str = "") -> bool:
@@ -303,6 +305,7 @@ class KnownProjects:
         return {name for id, (_, name) in self.checkouts.items() if id not in hidden}
 
     def checkout_ids_for_project(self, project: str) -> list[int]:
+        """Return the archive's ids for all the checkouts that belong to the named project."""
         return [id for id, (_, name) in self.checkouts.items() if name == project]
 
     def checkout_ids_for_folder(self, folder: str) -> list[int]:

@@ -83,6 +83,7 @@ class SyncGaps:
         return folders
 
     def add(self, folders: Iterable[str]) -> None:
+        """Record these folders as waiting for a sync, along with those already recorded."""
         self.replace([*self.folders(), *folders])
 
     def replace(self, folders: Iterable[str]) -> None:
@@ -130,6 +131,7 @@ class OrgLocations:
 
     @cached_property
     def journal(self) -> Path:
+        """The path of the Org journal file, which is `memory/journal.org` unless configured."""
         if self._settings.work_journal:
             return self._resolve_setting(self._settings.work_journal)
         return (
@@ -180,6 +182,7 @@ class OrgLocations:
 
 
 def projects_folder(environment: Environment) -> Path:
+    """Return `memory/projects`, which holds a folder for each project."""
     return environment.memory_dir / "projects"
 
 

@@ -27,6 +27,8 @@ _PROJECT_VARIABLES = ("BACKSTORY_PROJECT", "ORG_AGENT_MEMORY_PROJECT")
 
 
 class _Selection(NamedTuple):
+    """The id of the project that a session selected, and when, in Unix milliseconds."""
+
     project: str
     time: int
 
@@ -58,6 +60,7 @@ class ProjectSelections:
         self._folders_file = folder / "selection-folders.json"
 
     def __bool__(self) -> bool:
+        """Return whether the file of selections exists, without reading it."""
         return self._sessions_file.exists()
 
     def project_for(self, session: str) -> str | None:
@@ -107,6 +110,7 @@ class RequestContext:
 
     @cached_property
     def resolver(self) -> ProjectResolver:
+        """The `ProjectResolver` for this request's folder and settings, built on first use."""
         return ProjectResolver(
             self.environment, self.settings, self.cwd, skip_root_commit=self._skip_root_commit
         )

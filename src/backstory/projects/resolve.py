@@ -75,6 +75,7 @@ class ProjectResolver:
     # Names.
 
     def get_config(self, name: str) -> ProjectConfig | None:
+        """Return the configuration of the project with this name, or None if there is none."""
         return self._configs.get(project_name_key(name))
 
     @cached_property
@@ -85,6 +86,7 @@ class ProjectResolver:
         return sorted(names.values(), key=str.casefold)
 
     def name_for_id(self, id: str) -> str | None:
+        """Return the name of the project whose current id this is, or None."""
         return next((project.name for project in self._configs.values() if project.id == id), None)
 
     def canonical_name(self, name: str) -> str | None:
@@ -298,6 +300,7 @@ class ProjectResolver:
 
     @property
     def gaps(self) -> SyncGaps:
+        """The folders of `memory/` whose files have moved elsewhere, until a sync refills them."""
         return SyncGaps(self.environment.memory_dir, self._configs.values())
 
     def folders_moved_to_repos(self) -> list[str]:

@@ -36,6 +36,7 @@ _MAX_EARLIER_VERSIONS = 20
 
 
 def _allow_any(_repo_value: Any, _user_value: Any) -> bool:
+    """Return True: a repository may give this setting any value, whatever the user's is."""
     return True
 
 
@@ -138,6 +139,7 @@ class TrustStore:
         write_record_table(self._path, self._grants)
 
     def revoke(self, folder: Path) -> None:
+        """Stop trusting a `.backstory/` folder, and save that. Do nothing if it was not trusted."""
         if self._grants.pop(str(folder), None):
             write_record_table(self._path, self._grants)
 
@@ -259,6 +261,7 @@ def apply_repo_overrides(
 
 
 def content_sha256(content: bytes) -> str:
+    """Return the SHA-256 hash of the bytes, in hexadecimal."""
     import hashlib  # A search that meets no `.backstory/` need not load it.
 
     return hashlib.sha256(content).hexdigest()

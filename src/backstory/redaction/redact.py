@@ -80,6 +80,7 @@ def _find_word_by_word(words: Sequence[bytes], data: bytes) -> Iterator[tuple[in
 
 @cache
 def _compile_rule(number: int) -> re.Pattern[bytes]:
+    """Return the pattern of `RULES[number]` as a regex over bytes, compiled on first use."""
     return re.compile(RULES[number].pattern.encode())
 
 

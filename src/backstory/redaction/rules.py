@@ -50,10 +50,12 @@ def looks_random(value: bytes) -> bool:
 
 
 def _is_real_value(match: re.Match[bytes]) -> bool:
+    """Return whether the matched secret is more than a placeholder such as `$TOKEN`."""
     return not is_placeholder(match["secret"])
 
 
 def _is_random_value(match: re.Match[bytes]) -> bool:
+    """Return whether the matched secret looks generated, rather than made of words."""
     return looks_random(match["secret"])
 
 

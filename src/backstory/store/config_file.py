@@ -47,6 +47,7 @@ def set_setting(environment: Environment, key: str, value: Any) -> None:
 
 
 def require_known_setting(environment: Environment, key: str) -> None:
+    """Raise `BadInput`, naming the config file, unless `key` is one of Backstory's settings."""
     if key not in SETTING_VALIDATORS:
         raise BadInput(f"{environment.config_file}: {unknown_setting_message(key)}")
 

@@ -57,6 +57,7 @@ class DigestPositions:
         self._checksums_by_session: dict[str, set[int]] = {}
 
     def commit(self) -> None:
+        """Commit the pending changes to `digest.db`."""
         self._db.commit()
 
     def load_all(self) -> dict[str, DigestPosition]:
@@ -76,6 +77,7 @@ class DigestPositions:
         }
 
     def set_position(self, session: str, position: DigestPosition) -> None:
+        """Store how far a session has been saved to the digest, without committing."""
         row = (session, json.dumps(position.folder), *position[1:-1], " ".join(position.days))
         self._db.execute("REPLACE INTO positions VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
@@ -86,10 +88,12 @@ class DigestPositions:
         self._db.execute("DELETE FROM meta WHERE key = ?", (ascii(f"told {session}"),))
 
     def __getitem__(self, key: str) -> str:
+        """Return the string stored under a key, or "" if there is none."""
         row = self._db.execute("SELECT value FROM meta WHERE key = ?", (ascii(key),)).fetchone()
         return str(row[0]) if row else ""
 
     def __setitem__(self, key: str, value: str) -> None:
+        """Store a string under a key, without committing."""
         self._db.execute("REPLACE INTO meta VALUES (?, ?)", (ascii(key), value))
 
     def time_after_import(self, session: str) -> int:
@@ -204,6 +208,7 @@ def open_digest_positions(state_dir: Path, *, as_copy: bool = False) -> Iterator
 
 
 def _checksum_line(line: str) -> int:
+    """Return the CRC-32 of a line, ignoring trailing whitespace."""
     return zlib.crc32(line.rstrip().encode(errors="replace"))
 
 

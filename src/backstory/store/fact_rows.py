@@ -32,9 +32,11 @@ class FactRows:
         self._db = db
 
     def insert(self, row: FactRow) -> None:
+        """Add the row for one fact file to the index."""
         self._db.execute("INSERT INTO fact_files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def delete(self, source: str, name: str) -> None:
+        """Remove a fact file's row from the index, leaving the file itself alone."""
         self._db.execute("DELETE FROM fact_files WHERE source = ? AND name = ?", (source, name))
 
     def list_sources(self) -> set[str]:
@@ -42,6 +44,7 @@ class FactRows:
         return {source for (source,) in self._db.execute("SELECT DISTINCT source FROM fact_files")}
 
     def list_names(self, source: str) -> list[str]:
+        """Return the names of the fact files that are indexed from one source."""
         query = "SELECT name FROM fact_files WHERE source = ?"
         return [name for (name,) in self._db.execute(query, (source,))]
 

@@ -111,6 +111,7 @@ class GitRepository:
 
     @property
     def exists(self) -> bool:
+        """Whether the folder has a git repository yet, or a `.git` file that points to one."""
         return self.git_dir.is_file() or (self.git_dir / "objects").is_dir()
 
     def resolve(self, revision: str) -> str:
@@ -216,6 +217,7 @@ class GitRepository:
         return list(changed)
 
     def require_no_merge(self) -> None:
+        """Raise `StoreError` if a merge or a rebase is under way in the repository."""
         markers = ("MERGE_HEAD", "rebase-merge", "rebase-apply")
         if any((self.git_dir / name).exists() for name in markers):
             raise StoreError(f"A merge or a rebase is under way in {self.folder}. Finish it.")

@@ -191,6 +191,7 @@ def get_meta(db: sqlite3.Connection, key: str) -> str:
 
 
 def set_meta(db: sqlite3.Connection, key: str, value: str) -> None:
+    """Store a value under a key in the archive's `meta` table, replacing any earlier one."""
     db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, value))
 
 
@@ -229,6 +230,7 @@ def load_tombstones(db: sqlite3.Connection) -> list[Tombstone]:
 
 
 def has_tombstones(db: sqlite3.Connection) -> bool:
+    """Return whether the archive records that any history has been forgotten."""
     return db.execute("SELECT 1 FROM tombstones").fetchone() is not None
 
 

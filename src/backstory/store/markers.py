@@ -77,6 +77,7 @@ def mark_event_seen(environment: Environment, session: str, event_key: str) -> b
 
 
 def is_event_seen(environment: Environment, session: str, event_key: str) -> bool:
+    """Return whether `mark_event_seen` has left a marker for this event of a session."""
     return bool(_read_mtime(_locate_event_marker(environment, session, event_key)))
 
 
@@ -106,6 +107,7 @@ def last_run_at(environment: Environment, runner: str) -> int:
 
 
 def _locate_event_marker(environment: Environment, session: str, event_key: str) -> Path:
+    """Return the path of the marker file that says a session's event has been seen."""
     name = f"{session_file_name(session)}-{zlib.crc32(ascii(event_key).encode()):x}"
     return environment.state_dir / "heard" / name
 

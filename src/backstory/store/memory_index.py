@@ -135,6 +135,7 @@ def quote_fts_term(term: str) -> str:
 
 
 def build_fts_or_query(terms: Iterable[str]) -> str:
+    """Return an FTS5 query that matches any of the terms, each quoted as plain text."""
     return " OR ".join(map(quote_fts_term, terms))
 
 
@@ -233,6 +234,7 @@ class MemoryIndex:
         return id or 0
 
     def _remove_refs(self, source: str, refs: Iterable[str]) -> None:
+        """Remove from the index a source's entries that have any of these refs."""
         query = "SELECT id FROM entries WHERE source = ? AND ref = ?"
         for ref in refs:
             for id in self._query_ids(query, source, ref):
@@ -246,11 +248,13 @@ class MemoryIndex:
             self.db.execute(f"DELETE FROM {table} WHERE rowid = ?", (id,))
 
     def load_row(self, id: int) -> IndexRow | None:
+        """Return the index entry with this row id, or None if there is none."""
         query = f"SELECT {', '.join(IndexRow._fields)} FROM entries WHERE id = ?"
         values = self.db.execute(query, (id,)).fetchone()
         return IndexRow._make(values) if values else None
 
     def has_entries(self) -> bool:
+        """Return whether anything at all has been indexed."""
         return self.db.execute("SELECT 1 FROM entries").fetchone() is not None
 
     def has_fact_files(self) -> bool:
@@ -322,6 +326,7 @@ class MemoryIndex:
         return [id for ref in task_refs for id in self._query_ids(query, source, ref)]
 
     def _query_ids(self, query: str, *values: str | int) -> list[int]:
+        """Run an SQL query that selects one column of row ids, and return them as a list."""
         return [id for (id,) in self.db.execute(query, values)]
 
     def find_triggered_rows(self, terms: list[str]) -> dict[int, str]:
@@ -422,4 +427,5 @@ def delete_memory_index(cache_dir: Path) -> None:
 
 
 def _connect_in_memory() -> closing[sqlite3.Connection]:
+    """Open an in-memory SQLite database in autocommit mode, which a `with` block closes."""
     return closing(sqlite3.connect(":memory:", isolation_level=None))

@@ -102,6 +102,7 @@ class Request(NamedTuple):
         return resolve_speaker(self.environment, self.principal, "+".join(sessions))
 
     def require_owner(self) -> None:
+        """Raise `AccessDenied` unless the person speaking is the owner of this memory."""
         speaker = self.speaker
         if speaker != OWNER:
             raise AccessDenied(
@@ -110,6 +111,7 @@ class Request(NamedTuple):
             )
 
     def without_warnings(self) -> "Request":
+        """Return a copy of the request that drops warnings instead of showing them."""
         return self._replace(notify=lambda _: None)
 
     def for_maintenance(self) -> "Request":
@@ -233,6 +235,7 @@ def read_speakers(environment: Environment, session: str) -> list[str]:
 
 
 def check_limit(limit: int | None) -> None:
+    """Raise `BadInput` if a limit on the number of results is given and is below 1."""
     if limit is not None and limit < 1:
         raise BadInput("The limit must be at least 1.")
 
@@ -240,6 +243,7 @@ def check_limit(limit: int | None) -> None:
 def to_millisecond_range(
     since: datetime | None, until: datetime | None
 ) -> tuple[int | None, int | None]:
+    """Convert both ends of a time range to Unix milliseconds, leaving an open end as None."""
     return to_milliseconds(since) if since else None, to_milliseconds(until) if until else None
 
 
@@ -250,4 +254,5 @@ def _append_speaker(environment: Environment, session: str, speaker: str) -> Non
 
 
 def _locate_speakers_file(environment: Environment, session: str) -> Path:
+    """Return the path of the state file that lists who has spoken in a session."""
     return environment.state_dir / "speakers" / session_file_name(session)

@@ -74,10 +74,12 @@ def request_catch_up(environment: Environment) -> None:
 
 
 def is_catch_up_requested(environment: Environment) -> bool:
+    """Return whether a marker file asks the history's writer to read new transcripts."""
     return (environment.state_dir / _CATCH_UP_MARKER).exists()
 
 
 def clear_catch_up_request(environment: Environment) -> None:
+    """Delete the marker file that asks for new transcripts to be read, if it exists."""
     (environment.state_dir / _CATCH_UP_MARKER).unlink(missing_ok=True)
 
 

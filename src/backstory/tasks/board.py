@@ -410,6 +410,7 @@ class TaskGraph:
 
     @cached_property
     def _is_open(self) -> list[bool]:
+        """Whether each task is still open, as a list in the order of the tasks."""
         return [task.is_open for task in self._tasks]
 
     @cached_property

@@ -80,10 +80,12 @@ class OrgEntry:
 
     @property
     def title(self) -> str:
+        """The title in the entry's own Org headline."""
         return self.heading.title
 
     @property
     def created(self) -> datetime | None:
+        """The time in the entry's `CREATED` property, or None if it has none."""
         return self.heading.get_time("CREATED")
 
     @cached_property
@@ -165,14 +167,17 @@ class OrgTask(StatefulEntry):
 
     @property
     def type(self) -> str:
+        """The task's `TYPE` property in lowercase, or the default type if it has none."""
         return self.heading.get_property("TYPE").lower() or DEFAULT_TASK_TYPE
 
     @property
     def files(self) -> list[str]:
+        """The paths listed in the task's `FILES` property."""
         return self.heading.get_values("FILES")
 
     @cached_property
     def body(self) -> HeadingBody:
+        """The text under the task's headline, split into prose and labelled lists."""
         return HeadingBody(self.heading)
 
     @property
@@ -182,6 +187,7 @@ class OrgTask(StatefulEntry):
 
     @cached_property
     def steps(self) -> list[OrgStep]:
+        """The headings directly below the task that are its steps, in order."""
         return [child for child in self.children if isinstance(child, OrgStep)]
 
     @cached_property
@@ -317,6 +323,7 @@ def _normalize_word(word: str) -> str:
 
 
 def _raise_unknown(noun: str, word: str, choices: tuple[str, ...]) -> NoReturn:
+    """Raise `BadInput` for an unknown state or priority, listing the valid choices."""
     raise BadInput(f"Unknown {noun} {word!r}. Choose from {', '.join(choices)}.")
 
 

@@ -84,6 +84,7 @@ class Field(NamedTuple):
 
     @property
     def is_list(self) -> bool:
+        """Whether the field holds several values, as tags do, rather than one."""
         return self.storage.kind in (Kind.TAGS, Kind.PROPERTY_LIST, Kind.BODY_LIST)
 
 

@@ -17,6 +17,8 @@ _MIN_UUID_LENGTH = 32
 
 
 class HasIdAndTitle(Protocol):
+    """Anything that a person can look up by its id or its title, such as a task."""
+
     @property
     def id(self) -> str: ...
     @property
@@ -90,6 +92,7 @@ def find_by_id_prefix(prefix: str, sorted_entries: Sequence[EntryT]) -> EntryT |
 
 
 def id_sort_key(entry: HasIdAndTitle) -> str:
+    """Return an entry's id in lowercase, so that entries sort by id regardless of case."""
     return entry.id.lower()
 
 

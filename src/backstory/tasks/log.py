@@ -22,6 +22,7 @@ class LogRecord(NamedTuple):
 
     @property
     def heading(self) -> Heading:
+        """The change's own heading, without the headings below it."""
         return self.subtree[0]
 
     def parse_title(self) -> tuple[datetime | None, str, str]:

@@ -310,4 +310,5 @@ def _read_labelled_fields(task: OrgTask) -> dict[str, Any]:
 
 
 def _redact_all(texts: Iterable[str]) -> list[str]:
+    """Return the texts with any credentials in them replaced by `[redacted:KIND]`."""
     return [redact(text) for text in texts]

@@ -40,6 +40,7 @@ class TaskStore(RequestContext):
         self._was_active = cache(lambda ref, since: bool(get_last_active_time(self, ref, since)))
 
     def reload_projects(self) -> None:
+        """Drop the cached projects and boards, so that they are read again when next needed."""
         super().reload_projects()
         self.loaded_boards.clear()
 
@@ -215,6 +216,7 @@ class TaskStore(RequestContext):
 
     @cached_property
     def _claim_table(self) -> ClaimTable:
+        """The record of who has claimed which tasks, kept in `claims.json` in the state folder."""
         return ClaimTable(self.environment.state_dir / "claims.json")
 
     @cached_property

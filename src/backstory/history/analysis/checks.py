@@ -337,4 +337,5 @@ def _may_hide_failure(step: ShellStep, output: str) -> bool:
 
 @cache
 def _compile_multiline(pattern: str) -> re.Pattern[str]:
+    """Compile and cache a regex in which `^` and `$` match on every line."""
     return re.compile(pattern, re.M)

@@ -457,6 +457,7 @@ def _is_command_changed(run: CommandRun, earlier: CommandRun) -> bool:
 
 
 def _has_changed_folder(run: CommandRun, earlier: CommandRun) -> bool:
+    """Return whether a command ran in a known folder that differs from the earlier run's."""
     return bool(run.folder) and run.folder != earlier.folder
 
 

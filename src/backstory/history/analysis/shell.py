@@ -62,10 +62,12 @@ class ShellStep(NamedTuple):
 
     @property
     def is_piped(self) -> bool:
+        """Whether the step's output is piped into another command."""
         return bool(self.pipe_commands)
 
     @property
     def is_redirected(self) -> bool:
+        """Whether the step's output is sent to a file."""
         return bool(self.output_file)
 
 
@@ -117,6 +119,7 @@ def is_editing_step(step: ShellStep) -> bool:
 
 
 def is_editing_command(command: str) -> bool:
+    """Return whether any step of a shell command changes source files."""
     return any(map(is_editing_step, parse_shell_steps(command)))
 
 

@@ -73,6 +73,8 @@ class PlanIngestResult:
 
 
 class _MergeResult(NamedTuple):
+    """What merging a plan into a board did to each task, and what it skipped or warned of."""
+
     changes: dict[str, str]
     """For each of the plan's tasks, by id: `added`, `updated` or `unchanged`."""
     dropped: list[OrgTask]
@@ -274,6 +276,7 @@ def _get_field_values(
 
 
 def _hash_value(value: Value) -> str:
+    """Return the CRC-32 of a field's string or list of strings, as eight hex digits."""
     text = value if isinstance(value, str) else "\0".join(value)
     return f"{zlib.crc32(text.encode()):08x}"
 
@@ -301,6 +304,7 @@ def _read_snapshot(task: OrgTask) -> dict[str, str]:
 
 
 def _with_snapshot(heading: Heading, snapshot: Mapping[str, str]) -> Heading:
+    """Return a copy of a task's heading that records, in `PLAN_SEEN`, what the plan said of it."""
     pairs = [f"{name}={value}" for name, value in snapshot.items()]
     return heading.with_values(_SNAPSHOT_PROPERTY, pairs)
 
@@ -443,6 +447,7 @@ def _strip_phase_label(phase: str) -> str:
 
 
 def _get_phase_title(task: OrgTask) -> str:
+    """Return a task's `PHASE` property without a label such as "Phase 1: "."""
     return _strip_phase_label(task.heading.get_property("PHASE"))
 
 

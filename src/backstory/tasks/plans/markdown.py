@@ -40,6 +40,8 @@ _BLOCK_KINDS = {"paragraph_open": "text", "table_open": "table"}
 
 
 class MarkdownItem(NamedTuple):
+    """One item of a bulleted or numbered list, with the lines below it and its line number."""
+
     text: str
     """The first line, without the bullet."""
     extra_lines: list[str]
@@ -268,6 +270,7 @@ def _split_list(items: list[MarkdownItem], lines: list[str], line: int) -> Itera
 
 
 def _has_checkbox(item: MarkdownItem) -> bool:
+    """Return whether a list item starts with a checkbox, ticked or not."""
     return item.text[:3].lower() in ("[ ]", "[x]")
 
 

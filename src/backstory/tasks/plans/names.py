@@ -44,6 +44,7 @@ _DATE_STAMP = re.compile(r"^\(\d{4}-\d\d-\d\d[^()]{0,12}\) ")
 
 
 def _split_phrases(text: str) -> frozenset[str]:
+    """Split comma-separated text into a set of phrases, stripped of surrounding whitespace."""
     return frozenset(phrase.strip() for phrase in text.split(","))
 
 
@@ -169,6 +170,7 @@ class PlannedTask:
 
     @property
     def title(self) -> str:
+        """The task's title, or its label, such as "Task 3", if the plan gives it no title."""
         return self.name.title or self.name.label
 
     def parent_groups(self) -> Iterator[PlanGroup]:

@@ -89,6 +89,7 @@ class _Candidates(list[PlannedTask]):
 
     @cached_property
     def by_group(self) -> dict[PlanGroup | None, list[PlannedTask]]:
+        """These tasks, keyed by the group of the plan that each is in, or by None for no group."""
         return _group_by_keys(self, lambda task: [task.group])
 
 
@@ -331,6 +332,7 @@ class _DependencyResolver:
         return []
 
     def _raise_unknown_task(self, referrer: PlannedTask, text: str) -> NoReturn:
+        """Raise `BadInput` for a dependency that names no known task, listing the plan's tasks."""
         names = [f"{task.name.label} {task.title!r}".strip() for task in self._plan.tasks]
         raise BadInput(
             f"{_describe_dependency(referrer, text)}, which is neither in the plan "
@@ -356,6 +358,7 @@ def _title_key(title: str) -> str:
 
 
 def _title_words(title: str) -> set[str]:
+    """Return the set of words in a title, normalized for lookup."""
     return set(_title_key(title).split())
 
 
