@@ -96,6 +96,8 @@ class _Turn:
 
 
 class _Edit(NamedTuple):
+    """A message that edited a file, with the file's path, the session's ref and the turn."""
+
     message: Message
     path: str
     ref: str
@@ -169,6 +171,7 @@ class FileMatcher:
         return self._checkout_ids is None or session.project == self._project
 
     def is_mentioned_in(self, text: str) -> bool:
+        """Return whether the text names the path of this file or folder."""
         return self.name in text and self._mention.search(text) is not None
 
     def candidate_sessions(

@@ -86,6 +86,7 @@ class _Runs:
     last_session: int = 0
 
     def add(self, session: int, time: int, outcome: str) -> None:
+        """Count one run, and keep track of the latest run that did not fail."""
         self.sessions.add(session)
         self.outcomes.append(outcome)
         if outcome != FAILED and (time, session) > (self.last_time, self.last_session):

@@ -16,6 +16,8 @@ _MAX_ERRORS_SHOWN = 10
 
 @dataclass(frozen=True)
 class ActivityCount:
+    """The number of sessions and prompts of one day, agent or project."""
+
     name: str
     """The day, the agent or the project."""
     sessions: int

@@ -52,9 +52,11 @@ class ResultPage(Generic[T]):
 
     @property
     def has_more(self) -> bool:
+        """Whether another page follows this one."""
         return self.number * self.size < self.total
 
     def with_items(self, items: Sequence[U]) -> "ResultPage[U]":
+        """Return a page with the same number, size and total, but with other items."""
         return ResultPage(items, self.number, self.size, self.total)
 
     def map(self, view: Callable[[T], U]) -> "ResultPage[U]":
@@ -287,4 +289,5 @@ def _validate_day(day: str) -> str:
 
 
 def _add_days(day: str, days: int) -> str:
+    """Return the ISO date that is `days` days after `day`."""
     return (date.fromisoformat(day) + timedelta(days=days)).isoformat()

@@ -54,6 +54,7 @@ class DemoClock:
     now: datetime
 
     def __call__(self) -> datetime:
+        """Move the clock on by five seconds, and return the new time."""
         self.now += timedelta(seconds=5)
         return self.now
 
@@ -83,6 +84,7 @@ class FakeCodex(_FakeAgent):
         self._write_record(type="session_meta", payload=header)
 
     def write_message(self, role: str, text: str) -> None:
+        """Write a user's prompt or an agent's answer to the transcript."""
         kind = "UserMessage" if role == "user" else "AgentMessage"
         self._write_item(type=kind, content=[{"text": text}], phase="final_answer")
 
@@ -92,12 +94,14 @@ class FakeCodex(_FakeAgent):
         self._write_item(type="FileChange", changes={str(self._cwd / name): change})
 
     def write_command(self, command: str, output: str, code: int) -> None:
+        """Write a shell command, its output and its exit code to the transcript."""
         argv = ["bash", "-lc", command]
         self._write_item(
             type="CommandExecution", command=argv, aggregated_output=output, exit_code=code
         )
 
     def _write_item(self, **item: object) -> None:
+        """Write an `item_completed` event with these fields to the transcript."""
         self._write_record(type="event_msg", payload={"type": "item_completed", "item": item})
 
 
@@ -120,6 +124,7 @@ class FakeClaudeCode(_FakeAgent):
         self._write_tool_call("Edit", arguments, "ok", is_error=False)
 
     def write_command(self, command: str, output: str, code: int) -> None:
+        """Write a Bash call and its output to the transcript, as an error if `code` is not 0."""
         self._write_tool_call("Bash", {"command": command}, output, is_error=bool(code))
 
     def _write_tool_call(

@@ -447,6 +447,7 @@ class FactsAPI:
         return judge_contradictions(store, store.folders_to_change(scope), write=write)
 
     def _open_store(self) -> FactStore:
+        """Return a `FactStore` with a fresh context, for one call."""
         return FactStore(RequestContext(self._request))
 
 

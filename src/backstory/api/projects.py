@@ -313,6 +313,7 @@ def _resolve_existing(store: TaskStore, name_or_path: str) -> str:
 
 
 def _describe_choice(store: TaskStore, choice: ProjectChoice) -> CurrentProject:
+    """Describe the chosen project: how it was chosen, how surely, and where its board is."""
     path = store.resolver.board_path(choice.name)
     return CurrentProject(
         project=choice.name,

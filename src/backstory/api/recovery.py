@@ -40,6 +40,7 @@ def finish_pending_operation(request: Request) -> None:
 
 
 def _finish_purge(store: TaskStore, speaker: str, scope: str, *names: str) -> None:
+    """Finish an interrupted purge by erasing the fact again."""
     from backstory.erase.purge import erase_fact
 
     erase_fact(store, speaker, scope, names)

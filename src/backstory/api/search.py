@@ -179,6 +179,7 @@ def open_fresh_history_index(
 
 
 def _check_choice(name: str, value: str | None, choices: tuple[str, ...]) -> None:
+    """Raise `BadInput` if the option `name` has a value that is not one of `choices`."""
     if value is not None and value not in choices:
         raise BadInput(f"Unknown {name} {value!r}. Choose from {', '.join(choices)}.")
 
@@ -246,6 +247,7 @@ def _refresh_memory_index(request: Request) -> None:
 
 
 def _refresh_digest_index(request: Request, index: MemoryIndex) -> None:
+    """Bring the memory index in step with the projects' digest pages, so a search finds them."""
     from backstory.digest.update import reindex_digests
     from backstory.jobs.index import open_digests
 

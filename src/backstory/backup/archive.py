@@ -108,6 +108,7 @@ def unpack_backup_zip(path: Path, folder: Path) -> BackupManifest:
 
 
 def damaged_backup_error(path: Path, cause: object) -> BadInput:
+    """Build the error which says that a backup is damaged, and that nothing was restored."""
     return BadInput(f"{path} is damaged ({cause}). Nothing was restored.")
 
 
@@ -119,6 +120,7 @@ def is_safe_filename(name: str) -> bool:
 
 
 def copy_mtime(source: str | Path, target: str | Path) -> None:
+    """Set the target's modification and access times to the source's modification time."""
     mtime = Path(source).stat().st_mtime_ns
     os.utime(target, ns=(mtime, mtime))
 
@@ -136,6 +138,7 @@ def _starts_like_backup(file: IO[bytes]) -> bool:
 
 
 def _not_a_backup_error(path: Path) -> BadInput:
+    """Build the error which says that a file is not a backup, and how to make one."""
     return BadInput(f"{path} is not a Backstory backup. `backstory export backup` makes one.")
 
 

@@ -88,6 +88,7 @@ class _SingleLineDumper(yaml.SafeDumper):
     """Keeps each YAML value on one line, so that none can pass for the end of the front matter."""
 
     def choose_scalar_style(self) -> str:
+        """Choose double quotes for a value with line breaks, and PyYAML's own style otherwise."""
         style: str = super().choose_scalar_style()
         return '"' if self.analysis and self.analysis.multiline else style
 
@@ -221,6 +222,7 @@ def _list_session_details(session: Session, superseded_by: Sequence[str]) -> lis
 
 
 def _format_local_time(time: datetime) -> str:
+    """Format a time in the local zone, such as "2026-03-01 14:05 CET"."""
     return f"{time.astimezone():%Y-%m-%d %H:%M %Z}"
 
 
@@ -339,6 +341,7 @@ def _render_section(title: str, items: Iterable[str]) -> str:
 
 
 def _render_bullet(text: str) -> str:
+    """Format text as an escaped Markdown list item, with its later lines indented."""
     return f"- {_escape_text(text, '  ')}"
 
 

@@ -202,4 +202,5 @@ def print_capture(options: GlobalOptions, capture: Capture, stale_warning: str) 
 
 
 def _capture_to_json(capture: Capture, stale_warning: str = "") -> dict[str, Any]:
+    """Return a capture as `--json` prints it: its fields, `kind` and any stale warning."""
     return {"kind": "capture", **to_jsonable(capture), "stale": stale_warning}

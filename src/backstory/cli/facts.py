@@ -58,6 +58,7 @@ def _date_option(flag: str, help: str) -> Callable[[F], F]:
 
 
 def _repeatable_option(*names: str, help: str) -> Callable[[F], F]:
+    """Return a click option that takes text and may be given several times."""
     return click.option(*names, multiple=True, metavar="TEXT", help=f"{help} Repeatable.")
 
 

@@ -249,14 +249,17 @@ class _ProgressLine:
         self._last_printed = time.monotonic()
 
     def show_indexing(self, progress: IndexProgress) -> None:
+        """Show the share of bytes and the number of files that have been indexed."""
         share = min(1, progress.bytes_done / max(1, progress.bytes))
         files = f"{progress.files_done:,} of {pluralize(progress.files, 'file')}"
         self._show(f"Indexing: {share:.0%} of {style.format_size(progress.bytes)}, {files}")
 
     def show_vectors(self, done: int, total: int) -> None:
+        """Show how many of the vectors for semantic search have been made."""
         self._show(f"Making vectors: {done:,} of {total:,}. Ctrl-C keeps those made.")
 
     def clear(self) -> None:
+        """Erase the progress line, if stderr is a terminal."""
         if self._is_terminal:
             click.echo(f"\r{' ' * _PROGRESS_WIDTH}\r", nl=False, err=True)
 
@@ -288,6 +291,7 @@ def _refuse_mistyped_options(query: tuple[str, ...]) -> None:
 
 
 def _print_digest_page(options: GlobalOptions, page: DigestPage) -> None:
+    """Print a digest page as JSON if `--json` was given, and otherwise its entries as text."""
     if options.json:
         print_json(page)
     else:

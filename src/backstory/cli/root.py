@@ -178,4 +178,5 @@ def _print_warnings(options: GlobalOptions, _result: object) -> None:
 
 
 def _print_to_stderr(message: str) -> None:
+    """Print a message to stderr as one shortened line that starts with "backstory:"."""
     click.echo(f"backstory: {shorten_line(message, _MAX_MESSAGE_LENGTH)}", err=True)

@@ -223,6 +223,7 @@ def time_option(flag: str, help: str, *, end_of_day: bool = False) -> Callable[[
 
 
 def limit_option(default: int) -> Callable[[F], F]:
+    """Return the `--limit N` option, which takes a number from 1 to a million."""
     allowed = click.IntRange(1, 1_000_000)
     help = f"Default {default}."
     return click.option("--limit", type=allowed, default=default, metavar="N", help=help)

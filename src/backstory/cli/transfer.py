@@ -221,6 +221,7 @@ def _list_importable_stores(options: GlobalOptions, memory: Backstory, tool: str
 
 
 def _print_restore_result(options: GlobalOptions, result: RestoreResult) -> None:
+    """Print what a restore did or would do, as text or as JSON."""
     print_result(options, result, "\n".join(_format_restore_lines(result)))
 
 

@@ -129,4 +129,5 @@ def _build_example(
 
 
 def _count_tokens(examples: list[BacktestExample]) -> int:
+    """Estimate the tokens in the examples' recalled text, from its length."""
     return sum(len(example.recall) for example in examples) // _CHARS_PER_TOKEN

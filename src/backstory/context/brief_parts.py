@@ -246,6 +246,7 @@ class _BriefDraft:
                     break
 
     def _fits_budget(self) -> bool:
+        """Return whether the rendered brief is within its character budget and the byte limit."""
         text = self.render()
         return len(text) <= self._budget and len(text.encode(errors="replace")) <= _MAX_BRIEF_BYTES
 
@@ -284,6 +285,7 @@ def _load_newest_rows(
 
 
 def _make_task_item(task: IndexRow) -> BriefItem:
+    """Format a task as a bullet of the brief: its shortened title and detail, then its ref."""
     parts = [shorten_line(task.title, 120), shorten_line(task.detail, 200)]
     return BriefItem(f"- {' — '.join(filter(None, parts))} ({task.ref})")
 

@@ -74,6 +74,7 @@ def offer_file_notes(event: Event) -> Iterator[Candidate]:
 
 
 def _find_project_root(event: Event) -> Path:
+    """Return the root of the event's checkout, or its working folder if it is not in one."""
     return Path(inspect_checkout(event.cwd, event.environment.home).root or event.cwd).resolve()
 
 
@@ -100,6 +101,7 @@ def _record_edit(event: Event, file: Path) -> None:
 
 
 def _hash_path(file: Path) -> str:
+    """Return a checksum of the path itself in eight hex digits, for naming marker files."""
     return f"{zlib.crc32(os.fsencode(file)):08x}"
 
 

@@ -208,12 +208,14 @@ def _build_late_brief(environment: Environment, agent: str, session: str, cwd: s
 
 
 def _start_job(environment: Environment) -> None:
+    """Start the background job that catches up on transcripts, without waiting for it."""
     from backstory.store.transaction import launch_job
 
     launch_job(environment)
 
 
 def _log_error(environment: Environment, agent: str, error: Exception) -> None:
+    """Write an error to Backstory's log, as a failure of this agent's hook."""
     from backstory.store import log
 
     log.report_error(environment.logs_dir, f"hook {agent}", error)

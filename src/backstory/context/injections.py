@@ -94,6 +94,7 @@ class InjectionLog:
         (make_private_folder(self._session_folder(session)) / _FORK_MARKER).touch()
 
     def is_fork(self, session: str) -> bool:
+        """Return whether the session was recorded as a fork of another."""
         return (self._session_folder(session) / _FORK_MARKER).exists()
 
     def list_injections(self) -> list[Injection]:
@@ -124,9 +125,11 @@ class InjectionLog:
                     folder.rmdir()
 
     def _session_folder(self, session: str) -> Path:
+        """Return the folder that holds the records of one session's injections."""
         return self._folder / _make_file_name(session)
 
     def _record_path(self, session: str, ref: str, key: str) -> Path:
+        """Return the JSON file that records the injection of this ref and key into a session."""
         return self._session_folder(session) / f"{_make_file_name(key + ref)}.json"
 
     def _read_all(self) -> Iterator[tuple[Path, Injection | None]]:
@@ -139,6 +142,7 @@ class InjectionLog:
 
 
 def _make_file_name(text: str) -> str:
+    """Turn text into a safe file name of at most 120 letters, digits, `_` and `-`."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:120] or "_"
 
 

@@ -223,6 +223,7 @@ def _find_plugins() -> list[EntryPoint]:
 
 
 def _gather_from_plugin(plugin: EntryPoint, task: Task) -> Iterable[str]:
+    """Load a plugin's function, and return the items that it gives for the task's package."""
     gather: GatherItems = plugin.load()
     return gather(task)
 

@@ -193,6 +193,7 @@ def _list_edited_files(turn: Sequence[Message]) -> str:
 
 
 def _make_relative(path: str, cwd: str) -> str:
+    """Return the path relative to `cwd` if it is below it, or else unchanged."""
     return path[len(cwd) + 1 :] if cwd and path.startswith((f"{cwd}/", f"{cwd}\\")) else path
 
 
@@ -231,4 +232,5 @@ def _shorten(text: str, max_chars: int, max_bytes: int) -> str:
 
 
 def _count_bytes(lines: Sequence[str]) -> int:
+    """Return the size in UTF-8 of the lines, joined by newlines."""
     return len("\n".join(lines).encode())

@@ -95,16 +95,19 @@ class Event:
 
     @cached_property
     def ctx(self) -> "RequestContext":
+        """The request context of the event's session and working folder."""
         return make_hook_context(self.environment, f"{self.agent}:{self.session}", self.cwd)
 
     @cached_property
     def history_db(self) -> "sqlite3.Connection":
+        """A connection for reading the history database, with a hook's timeout."""
         from backstory.store.history_db import HOOK_DB_TIMEOUT, open_history_for_reading
 
         return open_history_for_reading(self.environment.history_file, timeout=HOOK_DB_TIMEOUT)
 
     @cached_property
     def history(self) -> "History":
+        """The reader of past sessions."""
         from backstory.history.reader import History
 
         return History(self.history_db, self.environment, self.settings)
@@ -116,10 +119,12 @@ class Event:
 
     @cached_property
     def is_folder_excluded(self) -> bool:
+        """Whether the user has excluded the working folder, by its path or by its project."""
         return self.history.projects.is_folder_excluded(self.cwd)
 
     @cached_property
     def injections(self) -> "InjectionLog":
+        """The record of what has been injected into each session."""
         from backstory.context.injections import InjectionLog
 
         return InjectionLog(self.environment)
@@ -177,6 +182,8 @@ class Declined(Exception):
 
 
 class Source(NamedTuple):
+    """A function that offers text to inject for one kind of event, and the rules for running it."""
+
     event_kind: str
     function: str
     """`module.function` in this package. It yields candidates, the best first."""
@@ -358,11 +365,13 @@ class _Runner:
         return event.injections.was_offered(candidate.ref, sessions, candidate.key)
 
     def _note_declined(self, source: Source, reason: str) -> None:
+        """Keep the reason that a source was declined, if it is one whose silence `why` explains."""
         if source.explains_silence:
             self._silence_reason = reason
 
 
 def _count_bytes(text: str) -> int:
+    """Return the size of the text in UTF-8."""
     return len(text.encode(errors="replace"))
 
 

@@ -64,6 +64,7 @@ class _Section(NamedTuple):
     is_history: bool = False
 
     def render(self) -> str:
+        """Return the heading and the items, each starting a new line."""
         return "\n".join([self.heading, *self.items])
 
     def render_within(self, room: int) -> str:

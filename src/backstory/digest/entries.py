@@ -53,6 +53,7 @@ class DigestEntry(NamedTuple):
 
     @property
     def key(self) -> DigestKey:
+        """The day and the session, which together identify the entry."""
         return self.day, self.session
 
     @property
@@ -63,6 +64,7 @@ class DigestEntry(NamedTuple):
 
     @property
     def agent_and_branch(self) -> list[str]:
+        """The agent and any branch that the heading names, or [] if it is not in our format."""
         match = _HEADING.match(self.heading)
         return match[3].split(" · ") if match else []
 
@@ -272,6 +274,7 @@ def parse_section_day(section: DigestSection) -> str:
 
 
 def day_file_name(day: str) -> str:
+    """Return the file name of one day's digest page."""
     return f"today-{day}.md"
 
 
@@ -289,6 +292,7 @@ def is_iso_date(text: str) -> bool:
 
 
 def subtract_days(day: str, count: int) -> str:
+    """Return the ISO date that is `count` days before `day`."""
     return (date.fromisoformat(day) - timedelta(days=count)).isoformat()
 
 
@@ -304,10 +308,12 @@ def strip_blank_lines(lines: list[str]) -> list[str]:
 
 
 def _page_title(name: str) -> str:
+    """Return the top heading of the page with this file name, such as "# Recent" or its day."""
     return _TITLES.get(name) or f"# {parse_file_day(name)}"
 
 
 def _read_or_empty(path: Path) -> bytes:
+    """Return a file's bytes, or no bytes if it is missing or not a regular file."""
     with suppress(FileNotFoundError, NotADirectoryError):
         return path.read_bytes() if path.is_file() else b""
     return b""

@@ -98,6 +98,7 @@ class SessionDay:
 
     @property
     def prompt_times(self) -> list[int]:
+        """The time of each of the day's prompts."""
         return [turn.time for turn in self._turns[1:]]
 
     @property

@@ -35,6 +35,8 @@ _MAX_ARCHIVE_CHARS = 110
 
 
 class _EntryCopy(NamedTuple):
+    """One place where an entry is written: a page, and the section of it."""
+
     page: DigestFile
     section: DigestSection
 

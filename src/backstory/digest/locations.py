@@ -155,6 +155,7 @@ def unsaved_digest_root(environment: Environment) -> Path:
 
 
 def default_digest_root(environment: Environment) -> Path:
+    """Return the folder that holds each project's digest, unless settings put it elsewhere."""
     return environment.data_dir / "digest"
 
 

@@ -79,6 +79,7 @@ class DigestUpdateResult(NamedTuple):
 
     @classmethod
     def empty(cls) -> "DigestUpdateResult":
+        """Return the result of an update that did nothing."""
         return cls(saved=[], waiting=[], aged_out=[], to_summarize=[])
 
 

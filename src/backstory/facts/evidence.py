@@ -34,6 +34,7 @@ class Observation(NamedTuple):
 
     @property
     def description(self) -> str:
+        """The statement that was observed."""
         return str(self.values["description"])
 
 

@@ -172,6 +172,7 @@ def _ask_model(
 
 
 def _is_in_history(ctx: RequestContext, session: Session) -> bool:
+    """Return whether the history still has the session, or False if it cannot be read."""
     with (
         suppress(BackstoryError),
         closing(open_history_for_reading(ctx.environment.history_file, timeout=10)) as db,

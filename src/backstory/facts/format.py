@@ -210,6 +210,7 @@ def _decode(content: bytes) -> _DecodedFile:
 
 
 def _to_yaml_keys(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert a fact's fields, other than the body, to the keys and values of its front matter."""
     return {key: _to_yaml_value(value) for key, value in fields.items() if key != "body"}
 
 

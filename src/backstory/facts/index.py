@@ -169,6 +169,7 @@ def _parse_file(folder: FactFolder, name: str) -> _ParsedFile | None:
 
 
 def _build_document(source: str, project: str, fact: Fact) -> IndexDocument:
+    """Build the index's document for a fact: its row, entities, title keywords and triggers."""
     row = IndexRow(
         source=source,
         ref=fact.ref,

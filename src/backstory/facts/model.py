@@ -140,6 +140,7 @@ class FactFolder(NamedTuple):
 
     @property
     def all_keys(self) -> tuple[str, ...]:
+        """The folder's present key and its former ones, under any of which a tombstone may be."""
         return (self.key, *self.former_keys)
 
     @property
@@ -226,6 +227,7 @@ def deserialize_fact(text: str) -> Fact:
 
 
 def make_fact_ref(scope: str, slug: str) -> str:
+    """Return the ref that names a fact: `fact:SCOPE/SLUG`."""
     return f"fact:{scope}/{slug}"
 
 
@@ -241,6 +243,7 @@ def is_fact_file(name: str) -> bool:
 
 
 def slug_from_filename(name: str) -> str:
+    """Return the name of a fact's file without its suffix."""
     return name[: -len(FACT_SUFFIX)]
 
 

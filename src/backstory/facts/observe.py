@@ -137,6 +137,7 @@ def group_observations(evidence: ObservationStore, folder: FactFolder) -> list[l
 def list_pending_observations(
     evidence: ObservationStore, folder: FactFolder
 ) -> list[PendingObservation]:
+    """Summarize each group of a folder's observations that has not become a fact yet."""
     return [_describe_group(group, folder) for group in group_observations(evidence, folder)]
 
 

@@ -370,6 +370,7 @@ def _already_says(fact: Fact, fields: Mapping[str, Any], now: datetime) -> bool:
 
 
 def _has_ended(fact: Fact, now: datetime) -> bool:
+    """Return whether the fact has a `valid_to` time that has been reached."""
     return bool(fact.valid_to and fact.valid_to <= now)
 
 

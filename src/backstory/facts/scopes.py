@@ -10,6 +10,7 @@ FACTS_SUBFOLDER = "facts"
 
 
 def project_scope(name: str) -> str:
+    """Return the scope of the facts that belong to the named project."""
     return PROJECTS_PREFIX + name
 
 

@@ -51,6 +51,7 @@ class FactStore:
 
     @property
     def speaker_folder(self) -> FactFolder:
+        """The folder of the speaker's personal facts."""
         return self.folder_for(scopes.speaker_scope(self.speaker))
 
     def relevant_folders(self) -> list[FactFolder]:

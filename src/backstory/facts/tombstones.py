@@ -100,6 +100,7 @@ def build_tombstone_file(
 
 
 def is_purge_path(path: str) -> bool:
+    """Return whether a path relative to `memory/` is in the folder of purge records."""
     return path.startswith(f"{PURGES_FOLDER}/")
 
 

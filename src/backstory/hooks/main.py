@@ -44,6 +44,7 @@ def _handle_event() -> bytes:
 
 
 def _log_failure(cause: BaseException | str) -> None:
+    """Write the reason that the hook failed to Backstory's log, under the agent's name."""
     from backstory.core.paths import Environment
     from backstory.store import log
 
@@ -51,6 +52,7 @@ def _log_failure(cause: BaseException | str) -> None:
 
 
 def _write_all(descriptor: int, data: bytes) -> None:
+    """Write all of `data` to a file descriptor, carrying on after a partial write."""
     while data:
         data = data[os.write(descriptor, data) :]
 

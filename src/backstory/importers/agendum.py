@@ -82,6 +82,8 @@ _FACT_VALUES_BY_MEMORY_FILE: dict[str, dict[str, Any]] = {
 
 
 class _MemoryEntry(NamedTuple):
+    """One entry of an agendum memory file, with its author and time if it gives them."""
+
     text: str
     author: str = ""
     timestamp: str = ""
@@ -102,6 +104,7 @@ def read_agendum_store(path: Path, _: Environment) -> StoreContents:
 
 
 def _contains_any(folder: Path, patterns: Sequence[str]) -> bool:
+    """Return whether any of the glob patterns matches something in the folder."""
     return any(any(folder.glob(pattern)) for pattern in patterns)
 
 
@@ -361,6 +364,7 @@ def _add_memory_facts(memory: dict[str, list[_MemoryEntry]], contents: StoreCont
 
 
 def _list_default_paths(environment: Environment, project_folders: Sequence[Path]) -> list[Path]:
+    """List where a store may be: at $AGENDUM_ROOT, in the home folder or in a project's."""
     parents = (environment.home, *project_folders)
     paths = [parent / name for parent in parents for name in _STORE_FOLDERS]
     configured = environment.path_from_variable("AGENDUM_ROOT")

@@ -153,6 +153,7 @@ def _convert_pending_evidence(
 
 
 def _list_default_paths(environment: Environment, _: Sequence[Path]) -> list[Path]:
+    """List where a store may be: at $AIGG_MEMORY_ROOT if it is set, or else ~/.aigg-memory."""
     return [environment.path_from_variable("AIGG_MEMORY_ROOT") or environment.home / ".aigg-memory"]
 
 

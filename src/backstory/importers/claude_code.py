@@ -156,6 +156,7 @@ def _parse_index(file: Path, text: str, key: str, scope: SourceProject | str) ->
 
 
 def _list_default_paths(environment: Environment, _: Sequence[Path]) -> list[Path]:
+    """List where Claude Code keeps its memory: `projects` in its config folder."""
     return [claude_config_folder(environment) / "projects"]
 
 

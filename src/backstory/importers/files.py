@@ -80,6 +80,7 @@ def glob_files(folder: Path, pattern: str) -> list[Path]:
 
 
 def list_subfolders(parent: Path) -> list[Path]:
+    """Return the folders directly in `parent`, sorted, without hidden ones."""
     return [path for path in glob_files(parent, "*") if path.is_dir()]
 
 
@@ -145,6 +146,7 @@ def coerce_time(value: Any) -> datetime | None:
 
 
 def modified_time(path: Path) -> datetime | None:
+    """Return the time when the file was last modified, or None if it is not a usable time."""
     return coerce_time(path.stat().st_mtime)
 
 

@@ -127,6 +127,7 @@ def _read_journal(
 
 
 def _list_default_paths(environment: Environment, _: Sequence[Path]) -> list[Path]:
+    """List org-agent-memory's configured or default folder, or none if its config is invalid."""
     base = environment.path_from_variable("XDG_DATA_HOME") or environment.home / ".local/share"
     with suppress(BadInput):
         return [OrgLocations(environment, Settings()).folder or base / "org-agent-memory"]

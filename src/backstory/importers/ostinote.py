@@ -363,6 +363,7 @@ def _parse_calls(log: str, slug: str, day: str, calendar: Calendar) -> Iterator[
 
 
 def _list_default_paths(environment: Environment, project_folders: Sequence[Path]) -> list[Path]:
+    """List where a store may be: in the home folder or in a project's."""
     parents = (environment.home, *project_folders)
     return [parent / name for parent in parents for name in _STORE_FOLDERS]
 

@@ -40,6 +40,7 @@ _TOOL_ALIASES = {
 
 
 def is_backup_tool(tool: str) -> bool:
+    """Return whether the name given as a tool is "backup", which means Backstory's own backup."""
     return tool.strip().lower() == BACKUP_TOOL
 
 

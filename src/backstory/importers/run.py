@@ -77,6 +77,8 @@ class ImportResult:
 
 
 class _PendingHash(NamedTuple):
+    """The hash of an imported item, waiting to be stored so that later imports skip the item."""
+
     value: str
     is_local: bool = False
     """Whether it is stored with this machine's state, rather than in the synced memory."""
@@ -103,6 +105,7 @@ class ImportRun:
         self._name_keyed_types = contents.name_keyed_types
 
     def items_of_type(self, item_type: type[T]) -> list[T]:
+        """Return the items of this import that are instances of `item_type`."""
         return [item for item in self.items if isinstance(item, item_type)]
 
     @contextmanager
@@ -157,6 +160,7 @@ class ImportRun:
         return item_hash
 
     def was_imported(self, item: ImportItem) -> bool:
+        """Return whether an earlier import stored this item's hash."""
         return self.item_hash(item) in self._stored_hashes
 
     def record_if_new(self, item: ImportItem) -> bool:

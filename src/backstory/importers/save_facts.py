@@ -180,6 +180,7 @@ class FactImporter:
         return self._files_by_scope[scope]
 
     def _was_purged(self, folder: FactFolder, slug: str, description: str) -> bool:
+        """Return whether the folder has a tombstone of a fact with this slug or description."""
         return self._tombstones.matches(folder.all_keys, description, _valid_slug_or_empty(slug))
 
     def _leftover_to_fact(self, leftover: Leftover) -> Fact:
@@ -319,6 +320,7 @@ def _make_meaning_key(fields: Mapping[str, Any]) -> Hashable:
 
 
 def _valid_slug_or_empty(slug: str) -> str:
+    """Return the validated slug, or "" if it cannot name a fact."""
     with suppress(BadInput):
         return validate_slug(slug)
     return ""

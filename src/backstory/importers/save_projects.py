@@ -287,6 +287,7 @@ def _add_digest_entries(run: ImportRun, updater: DigestUpdater, items: list[Dige
 
 
 def _get_item_project(item: ImportItem) -> SourceProject | None:
+    """Return the project in the other tool's store that an item belongs to, if any."""
     if isinstance(item, Fact) and isinstance(item.scope, SourceProject):
         return item.scope
     return getattr(item, "project", None)

@@ -85,6 +85,7 @@ class _CopilotHooksPart(HooksPart):
     """
 
     def find_hooks(self, text: str) -> list[InstalledHook]:
+        """Return the hooks in the text that run `backstory-hook`."""
         return [InstalledHook(event, node.value) for event, _, node in _find_copilot_hooks(text)]
 
     def add_to(self, text: str) -> str:
@@ -104,6 +105,7 @@ class _CopilotHooksPart(HooksPart):
         return text
 
     def remove_from(self, text: str, original: str) -> str:
+        """Remove our hooks. Return "" if that empties a file which the install created."""
         while hook := next(_find_copilot_hooks(text), None):
             event, entry, _ = hook
             text = remove_json_value(text, ["hooks", event], entry, original)
@@ -117,9 +119,11 @@ class _OpencodeServerPart(McpServerPart):
     """
 
     def add_to(self, text: str) -> str:
+        """Add or update our server, starting a new config if the text is empty."""
         return super().add_to(text or _EMPTY_OPENCODE_CONFIG)
 
     def remove_from(self, text: str, original: str) -> str:
+        """Remove our server. Return "" if that empties a config which the install created."""
         text = super().remove_from(text, original)
         return "" if text == _EMPTY_OPENCODE_CONFIG and not original else text
 
@@ -141,6 +145,7 @@ def resolve_client_name(typed_name: str) -> str:
 
 
 def _build_claude_code_parts(target: InstallTarget) -> list[InstallPart]:
+    """Return what to install in Claude Code: hooks, a tool permission, the server and the skill."""
     environment = target.environment
     folder = target.scoped_path(claude_code.claude_config_folder(environment), ".claude")
     settings = folder / "settings.json"
@@ -164,6 +169,7 @@ def _build_claude_code_parts(target: InstallTarget) -> list[InstallPart]:
 
 
 def _build_codex_parts(target: InstallTarget) -> list[InstallPart]:
+    """Return what to install in Codex: hooks, the server with writable folders, and the skill."""
     environment = target.environment
     folder = target.scoped_path(codex.codex_config_folder(environment), ".codex")
     entry = target.server_entry | {
@@ -180,14 +186,17 @@ def _build_codex_parts(target: InstallTarget) -> list[InstallPart]:
 
 
 def _get_gemini_folder(environment: Environment) -> Path:
+    """Return the user's `.gemini` folder, which is in $GEMINI_CLI_HOME or the home folder."""
     return (environment.path_from_variable("GEMINI_CLI_HOME") or environment.home) / ".gemini"
 
 
 def _get_qwen_folder(environment: Environment) -> Path:
+    """Return Qwen Code's user folder: $QWEN_HOME, or else ~/.qwen."""
     return environment.path_from_variable("QWEN_HOME") or environment.home / ".qwen"
 
 
 def _build_gemini_parts(target: InstallTarget) -> list[InstallPart]:
+    """Return what to install in Gemini CLI: hooks, the MCP server and the skill."""
     folder = target.scoped_path(_get_gemini_folder(target.environment), ".gemini")
     events = ("SessionStart", "BeforeAgent", "AfterTool", "AfterAgent", "SessionEnd")
     hooks = HooksPart(
@@ -200,6 +209,7 @@ def _build_gemini_parts(target: InstallTarget) -> list[InstallPart]:
 
 
 def _build_qwen_parts(target: InstallTarget) -> list[InstallPart]:
+    """Return what to install in Qwen Code: hooks, the MCP server and the skill."""
     matchers = {
         "PostToolUse": "^(run_shell_command|read_file|edit|write_file)$",
         "PostToolUseFailure": "^run_shell_command$",
@@ -225,10 +235,12 @@ def _add_server_and_skill(target: InstallTarget, hooks: HooksPart) -> list[Insta
 
 
 def _get_copilot_folder(environment: Environment) -> Path:
+    """Return Copilot CLI's user folder: $COPILOT_HOME, or else ~/.copilot."""
     return environment.path_from_variable("COPILOT_HOME") or environment.home / ".copilot"
 
 
 def _build_copilot_parts(target: InstallTarget) -> list[InstallPart]:
+    """Return what to install in Copilot CLI: hooks, the MCP server and the skill."""
     user_folder = _get_copilot_folder(target.environment)
     folder = target.scoped_path(user_folder, ".github")
     events = (
@@ -261,6 +273,7 @@ def _find_copilot_hooks(text: str) -> Iterator[tuple[str, JsonNode, JsonNode]]:
 
 
 def _get_opencode_folder(environment: Environment) -> Path:
+    """Return opencode's user folder: $OPENCODE_CONFIG_DIR, or else the one in the XDG config."""
     config_home = environment.path_from_variable("XDG_CONFIG_HOME") or environment.home / ".config"
     return environment.path_from_variable("OPENCODE_CONFIG_DIR") or config_home / "opencode"
 
@@ -296,6 +309,7 @@ def _choose_opencode_config(folders: list[Path]) -> Path:
 
 
 def _get_pi_folder(environment: Environment) -> Path:
+    """Return pi's user folder: $PI_CODING_AGENT_DIR, or else ~/.pi/agent."""
     return environment.path_from_variable("PI_CODING_AGENT_DIR") or environment.home / ".pi/agent"
 
 
@@ -315,6 +329,7 @@ def _get_omp_folder(environment: Environment) -> Path:
 
 
 def _build_pi_parts(target: InstallTarget) -> list[InstallPart]:
+    """Return what to install in pi, which is one extension file."""
     folder = target.scoped_path(_get_pi_folder(target.environment), ".pi")
     return [_make_pi_extension(target, folder / _PI_EXTENSION_FILE)]
 
@@ -359,10 +374,12 @@ def _list_extension_folders(environment: Environment, extension_id: str) -> list
 
 
 def _locate_cursor_settings(environment: Environment) -> _Locations:
+    """Return Cursor's user folder, and the name of its file of MCP servers."""
     return [(environment.home / ".cursor", "mcp.json")]
 
 
 def _locate_windsurf_settings(environment: Environment) -> _Locations:
+    """Return Windsurf's user folder, and the name of its file of MCP servers."""
     return [(environment.home / ".codeium/windsurf", "mcp_config.json")]
 
 
@@ -378,6 +395,7 @@ def _locate_cline_settings(environment: Environment) -> _Locations:
 
 
 def _locate_roo_settings(environment: Environment) -> _Locations:
+    """Return each folder that Roo Code may use, with the path in it of its file of MCP servers."""
     folders = _list_extension_folders(environment, "rooveterinaryinc.roo-cline")
     return [(folder, "settings/mcp_settings.json") for folder in folders]
 

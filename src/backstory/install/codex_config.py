@@ -41,9 +41,11 @@ class CodexConfigPart(NamedTuple):
     label: str = "the MCP server and writable roots"
 
     def is_installed(self, text: str) -> bool:
+        """Return whether the config has a `backstory` server that Backstory would have written."""
         return is_our_server(get_toml_table(parse_toml(text), _SERVERS, "backstory"))
 
     def add_to(self, text: str) -> str:
+        """Add our server and writable folders to the config, keeping its line endings."""
         return _edit_keeping_line_ends(text, self._add_entries)
 
     def remove_from(self, text: str, original: str) -> str:
@@ -55,6 +57,7 @@ class CodexConfigPart(NamedTuple):
         return original if has_same_lines and _parses_to(edited, original_config) else edited
 
     def find_programs(self, text: str) -> list[str]:
+        """Return the command of the `backstory` server, in a list that is empty if it has none."""
         command = get_toml_table(parse_toml(text), _SERVERS, "backstory").get("command")
         return [str(command)] if command else []
 
@@ -207,6 +210,7 @@ def _add_roots(document: Any, roots: list[str]) -> None:
 
 
 def _remove_roots(document: Any, roots: list[str]) -> None:
+    """Remove folders from the sandbox's `writable_roots` in a parsed config."""
     for root in roots:
         document[_SANDBOX][_ROOTS].remove(root)
 
@@ -244,4 +248,5 @@ def _remove_table_lines(text: str, name_pattern: str) -> str:
 
 
 def _list_nonblank_lines(text: str) -> list[str]:
+    """Return the lines that have more than spaces and tabs."""
     return [line for line in text.splitlines() if line.strip(" \t")]

@@ -243,6 +243,7 @@ def _make_refusal(agent: str, path: Path, error: Exception) -> _FilePlan:
 
 
 def _read_if_exists(path: Path) -> bytes | None:
+    """Return a file's bytes, or None if it does not exist."""
     return path.read_bytes() if path.exists() else None
 
 

@@ -46,9 +46,11 @@ class _HookNodes(NamedTuple):
 
     @property
     def event(self) -> str:
+        """The name of the client's event that the hook is listed under."""
         return self.groups.key or ""
 
     def to_installed_hook(self) -> InstalledHook:
+        """Read the hook's event, command, position, timeout and matcher out of its nodes."""
         timeout = self.entry.get("timeout")
         matcher = self.group.get("matcher")
         return InstalledHook(
@@ -77,6 +79,7 @@ class McpServerPart(NamedTuple):
         return find_node(jsonc.parse_jsonc(text), [self.table, "backstory"])
 
     def is_installed(self, text: str) -> bool:
+        """Return whether the text has a `backstory` server that Backstory would have written."""
         node = self.find_entry(text)
         return node is not None and is_our_server(node.value)
 
@@ -99,12 +102,14 @@ class McpServerPart(NamedTuple):
         return text
 
     def remove_from(self, text: str, original: str) -> str:
+        """Return the text without the `backstory` server, unless that entry is the user's own."""
         node = self.find_entry(text)
         if node and is_our_server(node.value):
             return remove_json_value(text, [self.table], node, original)
         return text
 
     def find_programs(self, text: str) -> list[str]:
+        """Return the program of the `backstory` server, in a list that is empty if it has none."""
         node = self.find_entry(text)
         command = node.value.get("command") if node and isinstance(node.value, dict) else None
         if command and isinstance(command, list):
@@ -121,21 +126,26 @@ class ListItemPart(NamedTuple):
     label: str
 
     def is_installed(self, text: str) -> bool:
+        """Return False always, so that this string alone never counts as an installation."""
         return False  # The string does not show who added it.
 
     def add_to(self, text: str) -> str:
+        """Return the text with the string added to the list, unless it is there already."""
         return text if self._find_item(text) else add_json_value(text, self.keys, self.value)
 
     def remove_from(self, text: str, original: str) -> str:
+        """Return the text without the string, unless `original` had it before the install."""
         if self._find_item(original):
             return text
         node = self._find_item(text)
         return remove_json_value(text, self.keys, node, original) if node else text
 
     def find_programs(self, text: str) -> list[str]:
+        """Return an empty list, since this part runs no program."""
         return []
 
     def _find_item(self, text: str) -> JsonNode | None:
+        """Return the JSON node of the string in the list, or None if it is not there."""
         items = list_children(jsonc.parse_jsonc(text), self.keys)
         return next((item for item in items if item.value == self.value), None)
 
@@ -162,6 +172,7 @@ class HooksPart(NamedTuple):
         return [nodes.to_installed_hook() for nodes in _find_our_hooks(jsonc.parse_jsonc(text))]
 
     def is_installed(self, text: str) -> bool:
+        """Return whether the text has any hook that runs `backstory-hook`."""
         return bool(self.find_hooks(text))
 
     def add_to(self, text: str) -> str:
@@ -190,6 +201,7 @@ class HooksPart(NamedTuple):
         return text
 
     def find_programs(self, text: str) -> list[str]:
+        """Return the path of the program that each of our hooks runs."""
         return [parse_hook_program(hook.command) for hook in self.find_hooks(text)]
 
     def _make_group(self, event: str, timeout: int) -> dict[str, object]:

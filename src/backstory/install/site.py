@@ -43,7 +43,8 @@ class InstallPart(Protocol):
     """
 
     @property
-    def path(self) -> Path: ...
+    def path(self) -> Path:
+        """The client's file that this part goes in."""
 
     @property
     def label(self) -> str:
@@ -149,10 +150,12 @@ class OwnFilePart(NamedTuple):
     label: str
 
     def is_installed(self, text: str) -> bool:
+        """Return whether the text ends in our checksum line and has not been edited since."""
         match = _CHECKSUM_LINE.search(text)
         return match is not None and match[1] == _compute_checksum(text[: match.start()])
 
     def add_to(self, text: str) -> str:
+        """Return our content with a checksum line, or the text as it is if it is the user's."""
         if text.strip() and not self.is_installed(text):
             return text
         notice = f"{_NOTICE} [{_compute_checksum(self.content)}]"
@@ -160,9 +163,11 @@ class OwnFilePart(NamedTuple):
         return f"{self.content}{comment}\n"
 
     def remove_from(self, text: str, original: str) -> str:
+        """Return "" if the file is ours and unedited, or else the text as it is."""
         return "" if self.is_installed(text) else text
 
     def find_programs(self, text: str) -> list[str]:
+        """Return the paths of `backstory` and `backstory-hook` that are quoted in the text."""
         return [json.loads(f'"{escaped}"') for escaped in _QUOTED_PROGRAM.findall(text)]
 
 
@@ -180,6 +185,7 @@ class ConfigBackup:
 
     @property
     def exists(self) -> bool:
+        """Whether a backup has been saved and not yet discarded."""
         return path_exists(self._note_file)
 
     def save(self, content: bytes | None) -> None:
@@ -249,6 +255,7 @@ def read_config_text(path: Path) -> str:
 
 
 def read_asset(name: str) -> str:
+    """Return the text of a file in this package's `assets` folder."""
     return files("backstory.install").joinpath("assets", name).read_text("utf-8")
 
 

@@ -185,6 +185,7 @@ def summarize_pending(
 
 
 def _has_passed(deadline: float | None) -> bool:
+    """Return whether a `time.monotonic` deadline has passed. None means no deadline."""
     return deadline is not None and time.monotonic() > deadline
 
 

@@ -96,6 +96,7 @@ def _clean_captures(task_store: TaskStore, project: str, *, dry_run: bool) -> li
 
 
 def _commit_or_warn(writer: FactWriter) -> None:
+    """Commit the uncommitted changes to memory, and notify the user if the store fails to."""
     try:
         commit_memory_changes(writer)
     except StoreError as error:

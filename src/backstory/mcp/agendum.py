@@ -85,6 +85,7 @@ def _pm_project(call: McpCall, action: str, name: str = "", description: str = "
 
 
 def _pm_status(call: McpCall) -> str:
+    """Reply with an overview of the project's work."""
     return "\n".join(format_status_lines(call.memory.status()))
 
 
@@ -117,15 +118,18 @@ def _pm_add(
 
 
 def _pm_board(call: McpCall, status: str = "", tag: str = "", type: str | None = None) -> str:
+    """Reply with the project's tasks, filtered by status, tag and type."""
     listing = call.memory.tasks.board(states=split_names(status), tags=split_names(tag), type=type)
     return "\n".join(format_board_lines(listing, by_level=False))
 
 
 def _pm_ingest(call: McpCall, plan_file: str) -> str:
+    """Turn a Markdown plan file into tasks, and reply with the result."""
     return handle_ingest(call, plan_file)
 
 
 def _pm_next(call: McpCall) -> ReplyText:
+    """Claim the best ready task, and reply with its work package."""
     return make_package_reply(call.memory.tasks.next(closing=_list_finish_calls))
 
 
@@ -163,6 +167,7 @@ def _pm_done(
 
 
 def _pm_block(call: McpCall, item_id: str, reason: str) -> str:
+    """Mark a task as blocked for the given reason, and confirm it."""
     memory = call.memory
     task = memory.tasks.block(_resolve_item_id(memory, item_id), reason)
     return format_task_change("Blocked", task)
@@ -256,6 +261,7 @@ def _pm_search(call: McpCall, query: str, source_type: str = "", limit: int = 10
 
 
 def _pm_consolidate(call: McpCall) -> str:
+    """Tidy the facts and promote repeated observations, and reply with what changed."""
     return format_consolidation(call.memory.consolidate())
 
 

@@ -54,10 +54,12 @@ def _remember(
 
 
 def _pin_fact(call: McpCall, ref: str) -> str:
+    """Mark a fact as pinned, and return the reply that confirms it."""
     return _format_fact_change("Pinned", call.memory.facts.edit(ref, pinned=True))
 
 
 def _unpin_fact(call: McpCall, ref: str) -> str:
+    """Clear a fact's pin, and return the reply that confirms it."""
     return _format_fact_change("Unpinned", call.memory.facts.edit(ref, pinned=False))
 
 

@@ -27,10 +27,12 @@ assert isinstance(WORK_TOOL.handlers, Mapping)
 
 
 def _show_current_project(call: McpCall) -> str:
+    """Reply with the project that the session is working in."""
     return format_current_project(call.memory.projects.current())
 
 
 def _list_projects(call: McpCall) -> ReplyText:
+    """Reply with the projects and their most urgent tasks, marked as recalled text."""
     return ReplyText(format_projects(call.memory.projects.list(tasks=True)), is_recalled=True)
 
 

@@ -129,10 +129,12 @@ class McpTool(NamedTuple):
 
 
 def string_schema(description: str) -> JsonSchema:
+    """Return the JSON schema of a string parameter with this description."""
     return STRING | {"description": description}
 
 
 def enum_schema(*values: str) -> JsonSchema:
+    """Return the JSON schema of a string that must be one of `values`."""
     return STRING | {"enum": list(values)}
 
 
@@ -193,6 +195,7 @@ def split_sentences(text: str) -> list[str]:
 
 
 def _find_tool(tools: Sequence[McpTool], name: str) -> McpTool:
+    """Return the tool with this name, or raise `BadInput` with the names that exist."""
     for tool in tools:
         if tool.name == name:
             return tool
@@ -286,6 +289,7 @@ def _coerce(value: object, json_type: str, *, split_at_commas: bool) -> object:
 
 
 def _is_string_list(value: object) -> TypeGuard[list[str]]:
+    """Return whether the value is a list that holds only strings."""
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 

@@ -123,6 +123,7 @@ def _complete_step(
 
 
 def _add_step(call: McpCall, task: str, text: str) -> str:
+    """Add a step at the end of a task, and reply with the task's steps."""
     return format_task_steps(call.memory.plans.add_step(task, text).task)
 
 
@@ -152,10 +153,12 @@ def _block(call: McpCall, text: str, task: str | None = None, step: str = "") ->
 
 
 def _unblock_task(call: McpCall, task: str) -> str:
+    """Put a blocked task back to TODO, and confirm it."""
     return format_task_change("Unblocked", call.memory.tasks.unblock(task))
 
 
 def _release_task(call: McpCall, task: str | None = None) -> str:
+    """End the claim on a task and put it back to TODO, and confirm it."""
     return format_task_change("Released", call.memory.tasks.release(task))
 
 

@@ -19,6 +19,7 @@ def dim(text: str) -> str:
 
 
 def bold(text: str) -> str:
+    """Wrap text in the terminal's codes for bold."""
     return click.style(text, bold=True)
 
 
@@ -33,6 +34,7 @@ def format_time(moment: datetime) -> str:
 
 
 def format_date(moment: datetime) -> str:
+    """Format a time as its day in the local zone, YYYY-MM-DD."""
     return f"{moment.astimezone():%Y-%m-%d}"
 
 

@@ -41,6 +41,7 @@ _MERMAID_STYLES = {
 
 
 def format_id_and_title(entry: Task | Capture) -> str:
+    """Return a task's or capture's short id and its title, shortened to one line."""
     return f"{shorten_id(entry.id)} {shorten_line(entry.title, 100)}"
 
 

@@ -20,6 +20,8 @@ _RARE_WORDS_THRESHOLD = 2 * 2 / 12  # Two rare words among twelve, or three amon
 
 
 class FactMatch(NamedTuple):
+    """A saved fact that a prompt is about, with its score and the terms that matched."""
+
     score: float
     """1 or more."""
     row: int

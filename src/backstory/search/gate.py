@@ -345,6 +345,7 @@ def extract_prose(prompt: str) -> str:
 
 @cache
 def _chore_terms() -> frozenset[str]:
+    """Return the chore words as search terms."""
     return frozenset(split_terms(" ".join(CHORE_WORDS)))
 
 

@@ -98,6 +98,7 @@ class HistoryIndex:
         return [term for term, _ in self._searcher.terms_with_prefix(field, prefix, limit=limit)]
 
     def term_query(self, field: str, term: str) -> Query:
+        """Build a query for the documents that have `term` in `field`."""
         return Query.term_query(self._schema, field, term, index_option="freq")
 
     def first_char_query(self, field: str, character: str) -> Query:
@@ -176,11 +177,13 @@ class _PastHistoryIndex(HistoryIndex):
         self.document_count = self._count_past_matches(Query.all_query())
 
     def doc_frequency(self, field: str, term: str) -> int:
+        """Return how many past documents have `term` in `field`. The count is cached."""
         if (field, term) not in self._frequencies:
             self._frequencies[field, term] = self._count_past_matches(self.term_query(field, term))
         return self._frequencies[field, term]
 
     def _count_past_matches(self, query: Query) -> int:
+        """Count the documents from before the given time that match the query."""
         result: Any = self._searcher.search(self._apply_filter(query, self._past), 1, count=True)
         return int(result.count)
 
@@ -276,6 +279,7 @@ def idf(frequency: int, documents: int) -> float:
 
 
 def build_or_query(queries: Iterable[Query]) -> Query:
+    """Build a query for the documents that match any of `queries`."""
     return Query.boolean_query([(Occur.Should, query) for query in queries])
 
 

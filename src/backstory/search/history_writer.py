@@ -71,6 +71,7 @@ class HistoryIndexWriter:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
+        """Commit the changes unless the block raised, and release tantivy's writer."""
         if self._writer and error is None:
             with catch_index_damage(self._folder):
                 self._commit()
@@ -105,6 +106,7 @@ class HistoryIndexWriter:
                 building_marker.unlink()
 
     def _can_open_index(self) -> bool:
+        """Return whether the index on disk is usable, even if it is only partly built."""
         try:
             with open_history_index(self._db, self._environment.cache_dir, allow_partial=True):
                 return True
@@ -239,5 +241,6 @@ def _find_compound_names(code: str) -> list[str]:
 
 
 def _write_progress(folder: Path, last_block: int) -> None:
+    """Record in the index's folder the last block of the archive that has been indexed."""
     progress = json.dumps({"last_block": last_block}).encode()
     write_atomically(folder / PROGRESS_FILE, progress, durable=False)

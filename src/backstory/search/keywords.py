@@ -46,6 +46,8 @@ _ENOUGH_WORDS = 3
 
 
 class MemoryMatch(NamedTuple):
+    """A task, capture, fact or digest entry that matches a query, and how well it does."""
+
     row: int
     entry: IndexRow
     score: float

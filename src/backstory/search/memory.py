@@ -57,6 +57,8 @@ class MemoryBoosts(NamedTuple):
 
 
 class MemorySearchResult(NamedTuple):
+    """The hits of a search of memory, with the requested project and the current one."""
+
     hits: "MemoryHits | None"
     """None if the filters rule out everything in memory."""
     project: str | None

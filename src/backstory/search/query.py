@@ -54,6 +54,8 @@ _DATE_PATTERNS = (
 
 
 class QueryTerm(NamedTuple):
+    """One search term of a query, with its weight and the other forms that match it."""
+
     text: str
     weight: float
     forms: dict[str, float]
@@ -133,6 +135,7 @@ class Phrase:
         self._pattern = re.compile(pattern, re.IGNORECASE)
 
     def find(self, text: str) -> re.Match[str] | None:
+        """Return the first occurrence of the phrase in `text`, or None."""
         return self._pattern.search(text)
 
     def build_candidate_query(self, index: HistoryIndex) -> Query:
@@ -218,6 +221,7 @@ def is_only_about_time(question: str) -> bool:
 
 
 def _boost(query: Query, weight: float) -> Query:
+    """Return the query with its scores multiplied by `weight`."""
     return query if weight == 1 else Query.boost_query(query, weight)
 
 

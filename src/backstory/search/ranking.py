@@ -36,6 +36,8 @@ _BM25_B = 0.75
 
 
 class RankedSession(NamedTuple):
+    """A session that matches a search, with its score and its matching documents."""
+
     score: float
     row: int
     session: Session

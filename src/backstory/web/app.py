@@ -77,6 +77,7 @@ _SHUTDOWN_GRACE_SECONDS = 3
 
 
 def _new_secret() -> str:
+    """Return a random, URL-safe token of 32 bytes."""
     return secrets.token_urlsafe(32)
 
 
@@ -103,6 +104,8 @@ class AuthMiddleware:
         self._hosts = (f"127.0.0.1{suffix}", f"localhost{suffix}")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answer the request here or pass it to the app, adding the security headers either way."""
+
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_SECURITY_HEADERS)
@@ -189,6 +192,7 @@ class WebServer:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Restore the earlier signal handlers, and close the listening socket."""
         self._cleanup.close()
 
     def run(self) -> None:
@@ -196,6 +200,7 @@ class WebServer:
         self._server.run([self._socket])
 
     def _request_stop(self, *_: object) -> None:
+        """Tell the server to shut down. The arguments of a signal handler are ignored."""
         self._server.should_exit = True
 
 
@@ -247,4 +252,5 @@ def _matches_secret(candidate: str, secret: str) -> bool:
 
 
 def _forbid(reason: str) -> Response:
+    """Return a 403 response with the reason as plain text."""
     return PlainTextResponse(f"{reason}\n", 403)

@@ -50,10 +50,12 @@ class Box:
 
     @property
     def height(self) -> int:
+        """The height in the drawing, which differs for a task's box and a lane."""
         return _BOX_HEIGHT if self.task else _LANE_HEIGHT
 
     @property
     def middle_y(self) -> float:
+        """The y coordinate halfway down the box."""
         return self.y + self.height / 2
 
     @property

@@ -76,9 +76,11 @@ class CrossEncoder:
         return self._apply_layer_norm(residual + self._apply_linear(inputs, f"{name}.dense"), name)
 
     def _apply_linear(self, inputs: Any, name: str) -> Any:
+        """Multiply the inputs by the named layer's weights, and add its bias."""
         return inputs @ self._weights[f"{name}.weight"].T + self._weights[f"{name}.bias"]
 
     def _apply_layer_norm(self, inputs: Any, name: str) -> Any:
+        """Normalize each vector to mean 0 and variance 1, then apply the layer's scale and bias."""
         centred = inputs - inputs.mean(-1, keepdims=True)
         deviation = numpy.sqrt((centred * centred).mean(-1, keepdims=True) + self._epsilon)
         scale = self._weights[f"{name}.LayerNorm.weight"]

@@ -38,9 +38,11 @@ class Embedder:
         self._model = model
 
     def embed_passage(self, text: str) -> Any:
+        """Return the unit vector of a text that is to be searched."""
         return _to_unit_vector(*self._model.passage_embed([text]))
 
     def embed_query(self, text: str) -> Any:
+        """Return the unit vector of a search query, to compare with those of passages."""
         return _to_unit_vector(*self._model.query_embed(text))
 
 
@@ -172,4 +174,5 @@ def _download_model(repository: str, file_choices: Sequence[list[str]], download
 
 
 def _to_unit_vector(vector: Any) -> Any:
+    """Scale a vector to length 1, as float32. A zero vector stays zero."""
     return (vector / (float(vector @ vector) ** 0.5 or 1)).astype("float32")
