@@ -533,7 +533,8 @@ def test_a_refused_push_changes_nothing_and_a_kill_after_a_push_loses_nothing(pa
 
 
 @posix_only
-def test_an_arrival_that_is_killed_is_finished_by_the_next_writer(pair):
+@pytest.mark.parametrize("writer", ["library", "background job"])
+def test_an_arrival_that_is_killed_is_finished_by_the_next_writer(pair, writer):
     a, b = pair
     a.facts.remember("I am seeing Dr Quillfeather", slug="doctor")
     a.sync()
@@ -546,9 +547,14 @@ def test_an_arrival_that_is_killed_is_finished_by_the_next_writer(pair):
 
     b.home.run("sync", b.remote, code=-9)
     assert not b.board()
-    b.tasks.add("Afterwards")
+    if writer == "library":
+        b.tasks.add("Afterwards")
+    else:
+        b.home.env["PATH"] = a.home.env["PATH"]
+        b.home.hook({"hook_event_name": "Stop", "session_id": "s"})
+        b.home.wait_for_jobs()
 
-    assert set(b.board()) == {"Export", "Afterwards"}
+    assert set(b.board()) == ({"Export", "Afterwards"} if writer == "library" else {"Export"})
     assert b"quillfeather" not in b.home.stored_bytes()
 
 
