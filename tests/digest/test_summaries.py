@@ -5,6 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from backstory import Backstory
+
 from support import BIN, FIX, PROBLEM, made_up_token
 from support.processes import results, start
 
@@ -239,3 +241,17 @@ def test_setup_offers_a_model_and_says_what_would_leave(home, options, answers, 
 
     assert "go to that model's provider" in said
     assert home.memory.config.get("summarizer.engine").value == engine
+
+
+def test_save_leaves_another_projects_waiting_entry_to_the_job(live, model):
+    live.talk("a", minutes=20).turn(PROBLEM, FIX)
+    live.memory.index()  # This queues the entry, and calls no model.
+    ledger = live.home.repository("ledger")
+    other = Backstory.open(home=live.home.path, cwd=ledger, clock=live.clock)
+
+    assert other.digest.save(dry_run=True).extracts == []
+    assert other.digest.save().saved == []
+    assert model.requests == []
+
+    live.memory.digest.save()
+    assert len(model.requests) == 1 and SUMMARY in text_of(live)

@@ -157,7 +157,7 @@ class DigestAPI(OwnerAPI):
             update = lock_and_update_digests(request, options)
             written = [(project, entry) for project, entry in update.saved if entry.session in refs]
             if not dry_run:
-                written += summarize_pending(request)
+                written += summarize_pending(request, sessions=refs)
             # An entry with its summary replaces the same entry without.
             latest = {(entry.day, entry.session): (project, entry) for project, entry in written}
             with open_history(ctx.environment, ctx.settings) as history:

@@ -5,7 +5,7 @@ This also finishes an interrupted `forget`, and has the model write the summarie
 
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
@@ -158,20 +158,21 @@ def lock_and_update_digests(request: Request, options: DigestOptions) -> DigestU
 
 
 def summarize_pending(
-    request: Request, deadline: float | None = None
+    request: Request, deadline: float | None = None, *, sessions: Container[str] | None = None
 ) -> list[tuple[str, DigestEntry]]:
     """Have the model summarise the entries that wait for it. Return each saved, with its project.
 
     A failure of the model ends the run with a warning. `deadline` marks the background job, which
     gives up if another process holds the summaries' lock. That process looks again after it has
-    released the lock, so nothing is left behind.
+    released the lock, so nothing is left behind. With `sessions`, only the entries of those refs
+    are sent, and the rest wait for the next job.
     """
     written: list[tuple[str, DigestEntry]] = []
     lock = request.environment.state_dir / "summaries.lock"
     try:
-        while _pick_next_summary(request, deadline):
+        while _pick_next_summary(request, deadline, sessions):
             with file_lock(lock, timeout=0 if deadline else HISTORY_WRITE_TIMEOUT):
-                while key := _pick_next_summary(request, deadline):
+                while key := _pick_next_summary(request, deadline, sessions):
                     entries, failure = write_summary(request, key)
                     run_pending_catch_ups(request.environment, deadline)
                     if failure:
@@ -246,11 +247,16 @@ def _ingest_batches(
                 break
 
 
-def _pick_next_summary(request: Request, deadline: float | None) -> DigestKey | None:
+def _pick_next_summary(
+    request: Request, deadline: float | None, sessions: Container[str] | None
+) -> DigestKey | None:
     """Return the next entry to summarise; None if the job is out of time or switched off."""
     ctx = RequestContext(request)
     if deadline:
         is_late = time.monotonic() + ctx.settings.summarizer_timeout > deadline + _GRACE_SECONDS
         if is_late or not is_switched_on(ctx.environment):
             return None
-    return next(iter(list_pending_summaries(ctx)), None)
+    for day, session in list_pending_summaries(ctx):
+        if sessions is None or session in sessions:
+            return day, session
+    return None
