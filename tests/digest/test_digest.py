@@ -617,3 +617,18 @@ def test_the_real_sessions_all_have_their_entries(home, shared_data):
     assert {one.session for one in entries} == {one.ref for one in home.memory.sessions()}
     assert max(len(one.text) for one in entries) < 2_000
     assert sum(bool(one.asked and one.outcome) for one in entries) > 0.9 * len(entries)
+
+
+@pytest.mark.parametrize("damage", [b"\n", b"\x00\xd8", b"\xe9"])
+def test_a_page_cut_short_in_utf_16_stops_neither_indexing_nor_forgetting(shop, damage):
+    shop.talk("a", minutes=30).turn(PROBLEM, FIX)
+    shop.memory.index()
+    page = shop.digest / "now.md"
+    page.write_bytes(f"{shop.layer()}\n## My own\nIn my section\n".encode("utf-16") + damage)
+    shop.talk("b", minutes=20).turn("Paint the zebra stripes", "They are painted now.")
+
+    shop.memory.index()
+    shop.memory.forget("claude-code:a")
+
+    text = page.read_text("utf-16")
+    assert "zebra" in text and "In my section" in text and FIX not in text

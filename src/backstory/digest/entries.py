@@ -39,7 +39,6 @@ _HEADING = re.compile(rf"## {_DAY} (?:([^·]*?) · )?(.*) · ([a-z][\w-]*:[^\s·
 # Groups: the day and the session.
 _ROLLUP_LINE = re.compile(rf"\s*[-*+] {_DAY} .*\([^()]{{0,200}}?\b([a-z][\w-]*:[^\s·]+)\)")
 _CLOCK_TIME = re.compile(r"(\d\d?):(\d\d)(?: ([AP])M)?")
-_KEEP_INVALID_BYTES = "surrogateescape"
 
 
 class DigestEntry(NamedTuple):
@@ -132,7 +131,11 @@ class DigestFile:
     def __init__(self, path: Path, title: str) -> None:
         self.path = path
         self._content = _read_or_empty(path)
-        text, self._encoding = decode_with_encoding(self._content, path, _KEEP_INVALID_BYTES)
+        text, self._encoding = decode_with_encoding(self._content, path, "replace")
+        # Invalid bytes never stop the digest. In UTF-8 they can be written back as they were.
+        self._errors = "surrogateescape" if self._encoding.name == "utf-8" else "replace"
+        if "\ufffd" in text:
+            text, _ = decode_with_encoding(self._content, path, self._errors)
         self._newline = detect_newline(text)
         lines = re.split(r"\r\n?|\n", text)
         self._title = ""
@@ -168,7 +171,7 @@ class DigestFile:
         if text == self._saved_text:
             return
         if text or self.path.is_symlink():
-            content = self._encoding.encode(text.replace("\n", self._newline), _KEEP_INVALID_BYTES)
+            content = self._encoding.encode(text.replace("\n", self._newline), self._errors)
             durable = durable or bool(self._content)
             write_atomically(
                 self.path, content, durable=durable, before_replace=self._require_unchanged
