@@ -450,9 +450,9 @@ class Backstory:
 
         With `backup` as the tool, this does what `exports.restore` does.
         """
-        from backstory.importers.registry import is_backup_tool, run_import
+        from backstory.importers.registry import run_import
 
-        if is_backup_tool(tool):
+        if self.names_backup(tool):
             from backstory.api.exports import import_backup
 
             return import_backup(self.exports, path, dry_run=dry_run)
@@ -540,6 +540,18 @@ class Backstory:
         from backstory.store import log
 
         log.report_error(self.environment.logs_dir, where, error)
+
+    def names_backup(self, tool: str) -> bool:
+        """Return whether `import_from` takes this tool's name to mean a backup of Backstory's."""
+        from backstory.importers.registry import is_backup_tool
+
+        return is_backup_tool(tool)
+
+    def would_import_miss_project(self, tool: str, path: str) -> bool:
+        """Return whether a first import of this store would put all of it outside the project."""
+        preview = self.import_from(tool, path, dry_run=True)
+        places = {item.place.removeprefix("projects/") for item in preview.items}
+        return bool(places) and self.projects.current().project not in places and not preview.known
 
     def is_sync_pending(self) -> bool:
         """Return whether a sync was interrupted while it was writing its result."""

@@ -122,16 +122,14 @@ def import_store(options: GlobalOptions, tool: str | None, path: str | None, dry
     \b
     backstory import agendum ~/.agendum --dry-run
     """
-    from backstory.importers.registry import BACKUP_TOOL
-
     memory = open_backstory(options)
     if tool is None or path is None:
         _list_importable_stores(options, memory, tool)
-    elif tool.strip().lower() == BACKUP_TOOL:
+    elif memory.names_backup(tool):
         refuse_global_options(options, "restore")
         _print_restore_result(options, memory.exports.restore(path, dry_run=dry_run))
     else:
-        if options.project and _would_miss_project(memory, tool, path):
+        if options.project and memory.would_import_miss_project(tool, path):
             refuse_global_options(options, "import with no project in the store")
         result = memory.import_from(tool, path, dry_run=dry_run)
         if options.json:
@@ -193,14 +191,6 @@ def merge_driver(options: GlobalOptions, files: tuple[Path, Path, Path], name: s
 def summarize_store(store: ImportResult) -> dict[str, Any]:
     """Return the JSON for another tool's store: its path, and how many items are new or known."""
     return {"tool": store.tool, "path": store.path, "new": len(store.items), "known": store.known}
-
-
-def _would_miss_project(memory: Backstory, tool: str, path: str) -> bool:
-    """Return whether a first import of this store would put all of it outside the project."""
-    preview = memory.import_from(tool, path, dry_run=True)
-    project = memory.projects.current().project
-    places = {item.place.removeprefix("projects/") for item in preview.items}
-    return bool(places) and project not in places and not preview.known
 
 
 def _list_importable_stores(options: GlobalOptions, memory: Backstory, tool: str | None) -> None:
