@@ -99,7 +99,7 @@ def _format_injection(injection: Injection) -> str:
     return (
         f"{heading}\n"
         f"  from {injection.ref}{turn}\n"
-        f"  because it shares these words with the prompt: {', '.join(injection.matched)}\n"
+        f"  because it matched: {', '.join(injection.matched)}\n"
         f"  score {injection.score:.2f}, where {injection.threshold:.2f} is needed\n"
         + textwrap.indent(injection.text, "    ")
     )
