@@ -12,6 +12,7 @@ import os
 import pkgutil
 import runpy
 import select
+import signal
 import socket
 import sys
 import tempfile
@@ -171,36 +172,48 @@ def _become_program(channel, streams, requests):
     _shut_down(_run_python(arguments))
 
 
+def _report_exits(channels):
+    """Write the exit code of each fork that has ended to its channel, and close that."""
+    for pid in list(channels):
+        has_ended, status = os.waitpid(pid, os.WNOHANG)
+        if has_ended:
+            channel = channels.pop(pid)
+            with suppress(ConnectionError):  # Nobody waits for a job.
+                os.write(channel, b"%d\n" % os.waitstatus_to_exitcode(status))
+            os.close(channel)
+
+
 def _serve(incoming, requests):
     """Fork for each request, and report each exit, until stdin is closed."""
-    running = {}  # The process id and the channel of each fork, by its pidfd.
+    channels = {}  # By the process id of each running fork.
+    # SIGCHLD wakes the loop through a pipe, since some builds of Python lack `os.pidfd_open`.
+    exits, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wakeup)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
     while True:
-        for ready in select.select([sys.stdin, incoming, *running], [], [])[0]:
-            if ready is sys.stdin:
-                return
-            if ready is incoming:
-                channel, *streams = socket.recv_fds(incoming, 16, 4)[1]
-                pid = os.fork()
-                if pid == 0:
-                    try:
-                        incoming.close()
-                        for pidfd, (_, other_channel) in running.items():
-                            os.close(pidfd)
-                            os.close(other_channel)
-                        _become_program(channel, streams, requests)
-                    finally:
-                        traceback.print_exc()
-                        os._exit(1)
-                for stream in streams:
-                    os.close(stream)
-                running[os.pidfd_open(pid)] = pid, channel
-            else:
-                pid, channel = running.pop(ready)
-                code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-                with suppress(ConnectionError):  # Nobody waits for a job.
-                    os.write(channel, b"%d\n" % code)
-                os.close(channel)
-                os.close(ready)
+        ready = select.select([sys.stdin, incoming, exits], [], [])[0]
+        if sys.stdin in ready:
+            return
+        if exits in ready:
+            os.read(exits, 4096)
+            _report_exits(channels)
+        if incoming in ready:
+            channel, *streams = socket.recv_fds(incoming, 16, 4)[1]
+            pid = os.fork()
+            if pid == 0:
+                try:
+                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                    signal.set_wakeup_fd(-1)
+                    incoming.close()
+                    for descriptor in (exits, wakeup, *channels.values()):
+                        os.close(descriptor)
+                    _become_program(channel, streams, requests)
+                finally:
+                    traceback.print_exc()
+                    os._exit(1)
+            for stream in streams:
+                os.close(stream)
+            channels[pid] = channel
 
 
 if __name__ == "__main__":
