@@ -14,7 +14,7 @@ from backstory.api.in_repo import (
     revoke_trust,
 )
 from backstory.core.errors import BackstoryError, BadInput, join_names
-from backstory.history.writer import regroup_history
+from backstory.history.checkouts import regroup_history
 from backstory.projects import trust
 from backstory.projects.create import record_checkouts, update_project_config
 from backstory.projects.model import (

@@ -27,9 +27,14 @@ from backstory.digest.entries import (
 )
 from backstory.history.analysis.activity import SessionActivity
 from backstory.history.analysis.checks import FAILED, UNKNOWN
+from backstory.history.analysis.prose import (
+    MAX_SCANNED_CHARS,
+    extract_prose,
+    extract_request,
+    score_substance,
+)
 from backstory.history.reader import Session
 
-_MAX_SCANNED_CHARS = 6_000
 _MAX_REQUEST_CHARS = 130
 _MAX_ANSWER_CHARS = 280
 _MAX_REQUESTS = 3
@@ -38,28 +43,7 @@ _MAX_CHECKS = 3
 _MAX_COMMITS = 4
 _EDIT_SCORE = 3  # An edit counts as this much work, and any other call as 1.
 
-_CODE_BLOCK = re.compile(r"(?s)```.*?(?:```|\Z)")
-_PASTED = re.compile(r"(?s:<([\w-]+)[ >].*?</\1>)|\[(?:Image|Pasted)[^\]]*\]|::[\w-]+\{[^\n]*\}")
-_LINK = re.compile(r"!?\[([^\]\n]*)\]\([^)\n]*\)")
-_TICKET_URL = re.compile(r"https?://\S+/(?:pull|issues|merge_requests)/(\d+)[^\s),]*")
-_LONG_PATH = re.compile(r"(?<![\w:/.])(?:~|[A-Z]:)?(?:[/\\][\w.@-]+){2,}[/\\]([\w.@-]+)")
-_LOG = re.compile(r"(?:\[\S+\] )?[$❯%] |\[\w+:\S+\] |[=|-]{3}|\||\[?\d{2,4}[-/:]\d\d[-/:]\d\d")
 _LIST_MARKER = re.compile(r"^(?:[-*•]|\d+[.)]) +")
-_SPOKEN_WORD = re.compile(r"(?i)\b(?:you|we|i|let's|please|why|how|what|this|it|the)\b")
-_LEAD_IN = re.compile(
-    r"(?i)(?:(?:ok(?:ay)?|yes|yeah|yep|sorry|so|now|and|also|then|maybe|please|hi|hey)[,.!]* +)*"
-    r"(?:(?:can|could|would) you (?:please |also )*|let'?s )?"
-)
-# A prompt made only of these words says what to do next, and not what the work is about.
-_STOP_WORD_TEXT = """
-a about again ahead all also an and another any are as at be both branch but can changes check
-commit commits continue could create do does doing done exit fine first fix for from give go going
-good great have i if in is it its just keep let lets like look looks main make me meaningful merge
-much new next no now of ok okay on one open or other please pr proceed push rebase resume review s
-so sorry sounds start sure t take than thank thanks that the them then there these think this those
-to too try two up update us want was we what with would yeah yep yes you
-"""
-_STOP_WORDS = frozenset(_STOP_WORD_TEXT.split())
 _WAITING = re.compile(r"(?i)\b(?:waiting (?:on|for)|i'll (?:wait|report back)|still running)\b")
 _OFFER = re.compile(r"(?i)(?:want me|would you like|do you want|should i|shall i|let me|if you)\b")
 _FILLER = re.compile(
@@ -211,18 +195,9 @@ def split_session_by_day(
 
 
 def parse_turn(time: int, prompt: str) -> DigestTurn:
-    """Start a turn from a prompt, keeping a short request without pasted text or pleasantries.
-
-    A person often pastes first, and says what they want at the end.
-    """
-    lines = [line.lstrip("#>-* ") if " " in line[:4] else line for line in _extract_prose(prompt)]
-    typed = [number for number, line in enumerate(lines) if _looks_typed(line)]
-    start = typed[0] if typed else 0
-    text = " ".join(lines[start:]) or prompt.replace("```", " ")
-    without_lead_in = _LEAD_IN.sub("", text, count=1)
-    if _score_substance(without_lead_in):
-        text = without_lead_in
-    return DigestTurn(time, shorten_line(text, _MAX_REQUEST_CHARS), is_typed=bool(typed))
+    """Start a turn from a prompt, keeping a short request without pasted text or pleasantries."""
+    text, is_typed = extract_request(prompt)
+    return DigestTurn(time, shorten_line(text, _MAX_REQUEST_CHARS), is_typed=is_typed)
 
 
 def group_into_turns(messages: Iterable[Message]) -> list[DigestTurn]:
@@ -244,7 +219,7 @@ def add_message_to_turns(turns: list[DigestTurn], message: Message) -> None:
     if message.role == "user":
         turns.append(parse_turn(message.time, message.text))
     elif message.final and not (turn.answer and is_waiting_notice(message.text)):
-        turn.answer = message.text[:_MAX_SCANNED_CHARS]
+        turn.answer = message.text[:MAX_SCANNED_CHARS]
         turn.answered_at = message.time
     elif message.role != "assistant":
         turn.work_score += _EDIT_SCORE if message.role == "edit" else 1
@@ -253,10 +228,10 @@ def add_message_to_turns(turns: list[DigestTurn], message: Message) -> None:
 def find_original_request(turns: Sequence[DigestTurn]) -> str:
     """Return the last turn's request. A mere go-ahead comes with the request that it follows."""
     last = turns[-1].request
-    if _score_substance(last) >= 4:
+    if score_substance(last) >= 4:
         return last
     for turn in reversed(turns[:-1]):
-        if _score_substance(turn.request) >= 3:
+        if score_substance(turn.request) >= 3:
             return f"{turn.request} Then: {last}"
     return last
 
@@ -267,9 +242,9 @@ def summarize_answer_for_file(answer: str, file_name: str, *, is_changed: bool) 
     If the file `is_changed`, a shortened opening comes before that line.
     """
     opening = _extract_opening(answer) if answer else ""
-    lines = (_LIST_MARKER.sub("", line) for line in _extract_prose(answer) if file_name in line)
+    lines = (_LIST_MARKER.sub("", line) for line in extract_prose(answer) if file_name in line)
     mention = next(
-        (line for line in lines if _score_substance(line.replace(file_name, "")) >= 6), ""
+        (line for line in lines if score_substance(line.replace(file_name, "")) >= 6), ""
     )
     if not mention or file_name in opening:
         return opening
@@ -282,11 +257,11 @@ def summarize_edit_intent(narration: Sequence[str]) -> str:
 
     The last message is often only "Now the tests:"; then the one before it is included.
     """
-    messages = [" ".join(_extract_prose(text)) for text in narration[-2:]]
-    if messages and _score_substance(messages[-1]) >= 10:
+    messages = [" ".join(extract_prose(text)) for text in narration[-2:]]
+    if messages and score_substance(messages[-1]) >= 10:
         messages = messages[-1:]
     intent = " ".join(shorten_line(text, _MAX_ANSWER_CHARS) for text in messages)
-    return intent.rstrip(":") if _score_substance(intent) >= 4 else ""
+    return intent.rstrip(":") if score_substance(intent) >= 4 else ""
 
 
 def pick_main_requests(turns: Sequence[DigestTurn]) -> list[str]:
@@ -295,7 +270,7 @@ def pick_main_requests(turns: Sequence[DigestTurn]) -> list[str]:
     Of two requests that led to equal work, the later wins.
     """
     asked = [turn for turn in turns if turn.request]
-    substantial = [turn for turn in asked if _score_substance(turn.request) >= 2]
+    substantial = [turn for turn in asked if score_substance(turn.request) >= 2]
     candidates = [turn for turn in substantial if turn.is_typed] or substantial or asked[:1]
     busiest = sorted(reversed(candidates[1:]), key=lambda turn: -turn.work_score)  # noqa: C414
     chosen = [*candidates[:1], *busiest[: _MAX_REQUESTS - 1]]
@@ -328,45 +303,13 @@ def is_waiting_notice(answer: str) -> bool:
     return len(answer) < 400 and _WAITING.search(answer) is not None
 
 
-def _extract_prose(text: str) -> list[str]:
-    """Return the lines of `text` without code, pastes, logs or markup. Links and paths are cut."""
-    text = _CODE_BLOCK.sub("\n", text[:_MAX_SCANNED_CHARS])
-    text = _PASTED.sub(" ", text)
-    text = _LINK.sub(r"\1", text)
-    text = _TICKET_URL.sub(r"#\1", text)
-    text = _LONG_PATH.sub(r"\1", text).replace("**", "")
-    return [line for line in map(str.strip, text.splitlines()) if line and not _LOG.match(line)]
-
-
-def _score_substance(text: str) -> int:
-    """Score how much `text` says: about a point for each distinct word that is no stop word."""
-    score = 0
-    for word in set(re.findall(r"[^\W\d_]+|#\d+", text.lower())) - _STOP_WORDS:
-        if word[0] == "#":  # A ticket's number.
-            score += 2
-        elif word[0] > "\u2e7f":  # Chinese or Japanese: with no spaces, this may be several words.
-            score += 1 + len(word) // 3
-        else:
-            score += 1
-    return score
-
-
-def _looks_typed(line: str) -> bool:
-    """Return whether a line reads like a person's own words, rather than pasted code or output."""
-    words = line.split()
-    plain_words = sum(word.strip(".,:;?!()\"'`").replace("'", "").isalpha() for word in words)
-    return plain_words >= 0.6 * len(words) or len(_SPOKEN_WORD.findall(line)) >= 2
-
-
 def _has_informative_answer(turn: DigestTurn) -> bool:
     """Return whether an answer says more than that a chore is done or that the agent waits."""
     opening = _extract_opening(turn.answer)
     is_chore = (
-        _score_substance(turn.request) < 2
-        and _CHORE_DONE.match(turn.answer)
-        and turn.work_score < 5
+        score_substance(turn.request) < 2 and _CHORE_DONE.match(turn.answer) and turn.work_score < 5
     )
-    return _score_substance(opening) >= 4 and not (is_chore or is_waiting_notice(opening))
+    return score_substance(opening) >= 4 and not (is_chore or is_waiting_notice(opening))
 
 
 def _extract_opening(answer: str) -> str:
@@ -375,7 +318,7 @@ def _extract_opening(answer: str) -> str:
     Headings and filler are skipped, and an offer to do more ends it.
     """
     opening = ""
-    for line in _extract_prose(answer):
+    for line in extract_prose(answer):
         if re.match(r"#+ ", line):
             continue
         for sentence in re.split(r"(?<=[.!?。]) +(?=[^a-z])", _LIST_MARKER.sub("", line)):

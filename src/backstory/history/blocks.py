@@ -13,8 +13,7 @@ from functools import cache
 from typing import NamedTuple
 
 from backstory.agents.message import SPEECH_ROLES, Message
-from backstory.core.text import shorten_line
-from backstory.store.history_db import TITLE_FROM_PROMPT, TITLE_WITHHELD
+from backstory.store.history_db import TITLE_WITHHELD
 
 MAX_BLOCK_MESSAGES = 256
 MAX_INDEXED_CALL_CHARS = 2_000
@@ -175,37 +174,3 @@ def strip_cursor_branches(db: sqlite3.Connection, condition: str, value: int | s
     """
     stripped = "CAST(json_remove(CAST(state AS TEXT), '$.branch') AS BLOB)"
     db.execute(f"UPDATE sources SET state = {stripped}, withheld = 1 WHERE {condition}", (value,))
-
-
-def update_session_totals(db: sqlite3.Connection, session: int) -> None:
-    """Recompute a session's times, counts and fallback title from its blocks.
-
-    A session with no blocks gets a NULL `started`.
-    """
-    blocks = "FROM blocks JOIN threads ON threads.id = thread WHERE session = :id"
-    db.execute(
-        "UPDATE sessions SET (started, ended, prompts, length) = (SELECT min(started), max(ended),"
-        f" ifnull(sum(opens_turn), 0), ifnull(sum(length), 0) {blocks}) WHERE id = :id",
-        {"id": session},
-    )
-    db.execute("UPDATE sessions SET branch = '' WHERE id = ? AND started IS NULL", (session,))
-    (rank,) = db.execute("SELECT title_rank FROM sessions WHERE id = ?", (session,)).fetchone()
-    if rank in (TITLE_FROM_PROMPT, TITLE_WITHHELD):
-        first_blocks = db.execute(
-            f"SELECT body FROM blocks WHERE id IN (SELECT blocks.id {blocks}"
-            " ORDER BY NOT opens_turn, blocks.id LIMIT 3) ORDER BY NOT opens_turn, id",
-            {"id": session},
-        ).fetchall()
-        title = _choose_title(unpack_block(body)[0] for (body,) in first_blocks)
-        db.execute("UPDATE sessions SET title = ? WHERE id = ?", (title, session))
-
-
-def _choose_title(messages: Iterable[Message]) -> str:
-    """Return the first prompt that says more than "hi" or "continue", or else the first text."""
-    fallback = ""
-    for message in messages:
-        title = shorten_line(message.text, MAX_TITLE_CHARS)
-        if message.role == "user" and len(title) > len("please continue"):
-            return title
-        fallback = fallback or title
-    return fallback

@@ -13,11 +13,11 @@ from backstory.history.blocks import (
     strip_cursor_branches,
     tombstone_keys,
     unpack_block,
-    update_session_totals,
     withhold_title,
 )
 from backstory.history.ingest import mark_withheld_for_reread
 from backstory.history.reader import Session
+from backstory.history.totals import update_session_totals
 from backstory.projects.groups import load_checkouts
 from backstory.store.history_db import (
     TITLE_FROM_PROMPT,

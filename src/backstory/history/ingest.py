@@ -11,9 +11,10 @@ from typing import NamedTuple
 from backstory.core.paths import Environment
 from backstory.core.settings import Settings
 from backstory.history import sources
+from backstory.history.checkouts import CheckoutTable
 from backstory.history.transcripts import TranscriptProblem
 from backstory.history.workers import read_transcripts
-from backstory.history.writer import CheckoutTable, IngestRules, TranscriptWriter
+from backstory.history.writer import IngestRules, TranscriptWriter
 from backstory.projects.groups import KnownProjects
 from backstory.store.history_db import get_meta, load_tombstones, set_meta, transaction
 

@@ -27,16 +27,15 @@ from backstory.history.blocks import (
     tombstone_keys,
     truncate_block,
     unpack_block,
-    update_session_totals,
     withhold_title,
 )
+from backstory.history.checkouts import CheckoutTable, insert_checkout
 from backstory.history.forget import erase_from_history, find_covered_sessions, record_erasure
 from backstory.history.reader import History
+from backstory.history.totals import update_session_totals
 from backstory.history.writer import (
-    CheckoutTable,
     find_or_add_source,
     find_or_add_thread,
-    insert_checkout,
     insert_session,
     is_tombstoned,
     set_fork_origin,

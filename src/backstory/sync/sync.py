@@ -17,7 +17,7 @@ from backstory.core.errors import AccessDenied, BackstoryError, BadInput, LockBu
 from backstory.core.files import require_readable
 from backstory.erase.derived import find_overdue_purges, run_overdue_purges
 from backstory.erase.rewrite import require_erasable
-from backstory.history.writer import regroup_history
+from backstory.history.checkouts import regroup_history
 from backstory.projects.model import MEMORY_FORMAT_FILE, PROJECT_FILE
 from backstory.redaction.user_text import redact
 from backstory.search.refresh import try_refresh_memory_index

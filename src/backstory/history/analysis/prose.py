@@ -1,0 +1,75 @@
+"""Pick out the prose of a prompt or an answer, and judge how much it says.
+
+The word lists are English. Text in another language counts as saying more, never less.
+"""
+
+import re
+
+MAX_SCANNED_CHARS = 6_000
+
+_CODE_BLOCK = re.compile(r"(?s)```.*?(?:```|\Z)")
+_PASTED = re.compile(r"(?s:<([\w-]+)[ >].*?</\1>)|\[(?:Image|Pasted)[^\]]*\]|::[\w-]+\{[^\n]*\}")
+_LINK = re.compile(r"!?\[([^\]\n]*)\]\([^)\n]*\)")
+_TICKET_URL = re.compile(r"https?://\S+/(?:pull|issues|merge_requests)/(\d+)[^\s),]*")
+_LONG_PATH = re.compile(r"(?<![\w:/.])(?:~|[A-Z]:)?(?:[/\\][\w.@-]+){2,}[/\\]([\w.@-]+)")
+_LOG = re.compile(r"(?:\[\S+\] )?[$❯%] |\[\w+:\S+\] |[=|-]{3}|\||\[?\d{2,4}[-/:]\d\d[-/:]\d\d")
+_SPOKEN_WORD = re.compile(r"(?i)\b(?:you|we|i|let's|please|why|how|what|this|it|the)\b")
+_LEAD_IN = re.compile(
+    r"(?i)(?:(?:ok(?:ay)?|yes|yeah|yep|sorry|so|now|and|also|then|maybe|please|hi|hey)[,.!]* +)*"
+    r"(?:(?:can|could|would) you (?:please |also )*|let'?s )?"
+)
+# A prompt made only of these words says what to do next, and not what the work is about.
+_STOP_WORD_TEXT = """
+a about again ahead all also an and another any are as at be both branch but can changes check
+commit commits continue could create do does doing done exit fine first fix for from give go going
+good great have i if in is it its just keep let lets like look looks main make me meaningful merge
+much new next no now of ok okay on one open or other please pr proceed push rebase resume review s
+so sorry sounds start sure t take than thank thanks that the them then there these think this those
+to too try two up update us want was we what with would yeah yep yes you
+"""
+_STOP_WORDS = frozenset(_STOP_WORD_TEXT.split())
+
+
+def extract_request(prompt: str) -> tuple[str, bool]:
+    """Return a prompt without pasted text or pleasantries, and whether any of it seems typed.
+
+    A person often pastes first, and says what they want at the end.
+    """
+    lines = [line.lstrip("#>-* ") if " " in line[:4] else line for line in extract_prose(prompt)]
+    typed = [number for number, line in enumerate(lines) if _looks_typed(line)]
+    start = typed[0] if typed else 0
+    text = " ".join(lines[start:]) or prompt.replace("```", " ")
+    without_lead_in = _LEAD_IN.sub("", text, count=1)
+    if score_substance(without_lead_in):
+        text = without_lead_in
+    return text, bool(typed)
+
+
+def extract_prose(text: str) -> list[str]:
+    """Return the lines of `text` without code, pastes, logs or markup. Links and paths are cut."""
+    text = _CODE_BLOCK.sub("\n", text[:MAX_SCANNED_CHARS])
+    text = _PASTED.sub(" ", text)
+    text = _LINK.sub(r"\1", text)
+    text = _TICKET_URL.sub(r"#\1", text)
+    text = _LONG_PATH.sub(r"\1", text).replace("**", "")
+    return [line for line in map(str.strip, text.splitlines()) if line and not _LOG.match(line)]
+
+
+def score_substance(text: str) -> int:
+    """Score how much `text` says: about a point for each distinct word that is no stop word."""
+    score = 0
+    for word in set(re.findall(r"[^\W\d_]+|#\d+", text.lower())) - _STOP_WORDS:
+        if word[0] == "#":  # A ticket's number.
+            score += 2
+        elif word[0] > "\u2e7f":  # Chinese or Japanese: with no spaces, this may be several words.
+            score += 1 + len(word) // 3
+        else:
+            score += 1
+    return score
+
+
+def _looks_typed(line: str) -> bool:
+    """Return whether a line reads like a person's own words, rather than pasted code or output."""
+    words = line.split()
+    plain_words = sum(word.strip(".,:;?!()\"'`").replace("'", "").isalpha() for word in words)
+    return plain_words >= 0.6 * len(words) or len(_SPOKEN_WORD.findall(line)) >= 2
