@@ -81,6 +81,8 @@ def test_a_hit_has_what_the_contract_names_and_leads_to_its_turn(home):
         "score": None,
         "superseded_by": "",
         "stale": "",
+        "session_title": PROBLEM,
+        "origin": "typed",
     }
     assert f"{hit['ref']} --turn 2" in home.run("search", "turkish").stdout
     shown = home.json("show", hit["ref"], "--turn", 2)["messages"]

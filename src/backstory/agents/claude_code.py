@@ -7,31 +7,32 @@ from typing import Any
 import msgspec
 
 from backstory.agents import tools
-from backstory.agents.message import Message
+from backstory.agents.claude_queue import PromptQueue
+from backstory.agents.message import CLIENT, MID_TURN, PLAN, PROGRAM, Message
+from backstory.agents.prompts import ATTENDED, HEADLESS, parse_prompt
 from backstory.agents.reader import (
+    KEY_TEXT_CHARS,
     LineReader,
     LogAgent,
     ReaderState,
     first_tag_text,
+    hash64,
     strip_tags,
     text_blocks,
 )
+from backstory.agents.responses import parse_answers, parse_refusal
 from backstory.core.paths import Environment
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-# The elements and the openings that mark text as written by the client, not typed by a person.
+# The elements that hold text of the client's own.
 _CLIENT_TAGS = (
     r"system-reminder|local-command-\w+|task-notification|ide_\w+|user-prompt-submit-hook"
     r"|session-start-hook|teammate-message"
 )
-_CLIENT_PREFIXES = (
-    "This session is being continued",
-    "Stop hook feedback:",
-    "Caveat: The messages",
-)
+_SDK_ENTRYPOINTS = ("sdk-ts", "sdk-py")
 _EXIT_CODE = re.compile(r"(?:Error: )?Exit code (\d+)\n?")
 # Prefixes of the record types that repeat the conversation or hold only the client's own state.
-_IGNORED_TYPES = ("api-request", "system", "queue-operation", "progress", "file-history", "summary")
+_IGNORED_TYPES = ("api-request", "system", "progress", "file-history", "summary")
 
 
 class _Block(msgspec.Struct):
@@ -78,20 +79,61 @@ class _Record(msgspec.Struct, rename="camel"):
     is_meta: bool | None = None
     is_compact_summary: bool | None = None
     origin: Any = None
+    entrypoint: Any = None
+    prompt_source: Any = None
+    operation: Any = None
+    reason: Any = None
     ai_title: str | None = None
     custom_title: str | None = None
     # Decoded only for the types that we read, since others give these names other shapes.
     message: msgspec.Raw = msgspec.Raw(b"null")
     attachment: msgspec.Raw = msgspec.Raw(b"{}")
+    content: msgspec.Raw = msgspec.Raw(b"null")
+    plan_content: msgspec.Raw = msgspec.Raw(b"null")
 
 
-class ClaudeCodeReader(LineReader[ReaderState, _Record]):
+class _State(ReaderState):
+    """What the reader must remember about a Claude Code transcript to resume where it stopped."""
+
+    has_calls: bool = False
+
+
+class ClaudeCodeReader(LineReader[_State, _Record]):
     """Turns the lines of a Claude Code transcript into a session's messages and title."""
 
-    state_type = ReaderState
+    version = 2
+    state_type = _State
     decoder = msgspec.json.Decoder(_Record)
     _message_decoder = msgspec.json.Decoder(_Message)
     _attachment_decoder = msgspec.json.Decoder(_Attachment)
+    _any_decoder = msgspec.json.Decoder()
+
+    def __init__(self, agent: str, path: Path, saved_state: bytes | None, modified: int) -> None:
+        super().__init__(agent, path, saved_state, modified)
+        self._queue = PromptQueue()
+        # The index of each prompt that this turn took from the queue, and may yet log again.
+        self._taken_prompts: dict[str, int] = {}
+        # Chat programs and summarisers both use the SDK. Only the first have the agent use tools.
+        self._first_sdk_prompt: int | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether nothing is open, no prompt is queued, and the origin of each is known."""
+        is_waiting = self._queue.waiting or self._taken_prompts
+        return super().is_settled and not is_waiting and self._first_sdk_prompt is None
+
+    def settle(self) -> None:
+        """Also drop the queue, and take an SDK's session without tool calls for a program's."""
+        super().settle()
+        self._queue.waiting.clear()
+        self._taken_prompts.clear()
+        if self._first_sdk_prompt is not None:
+            for index in range(self._first_sdk_prompt, len(self._messages)):
+                message = self._messages[index]
+                role = "task" if message.role == "user" else message.role
+                self._messages[index] = message._replace(role=role, origin=PROGRAM)
+            self._first_sdk_prompt = None
+            self.state.is_program_turn = True
 
     def read(self, record: _Record) -> None:
         """Read a user or assistant message, a queued prompt or a title."""
@@ -107,6 +149,8 @@ class ClaudeCodeReader(LineReader[ReaderState, _Record]):
         elif record.type == "attachment":
             if b'"queued_command"' in bytes(record.attachment):
                 self._read_queued_prompt(record)
+        elif record.type == "queue-operation":
+            self._read_queue_operation(record)
         elif record.type in ("ai-title", "custom-title"):
             title = record.custom_title or record.ai_title
             self.set_title(title, by_user=bool(record.custom_title))
@@ -141,7 +185,8 @@ class ClaudeCodeReader(LineReader[ReaderState, _Record]):
             self._read_result(block)
         if record.is_meta or record.is_compact_summary:
             return
-        text = "\n".join(block.text for block in blocks if block.type == "text")
+        texts = [block.text for block in blocks if block.type == "text"]
+        text = "\n".join(text for text in texts if not text.startswith("<task-notification>"))
         if text.startswith("<bash-input>"):
             call = tools.command_message(first_tag_text(text, "bash-input"), "user")
             self.end_turn()
@@ -150,24 +195,75 @@ class ClaudeCodeReader(LineReader[ReaderState, _Record]):
             streams = (first_tag_text(text, name) for name in ("bash-stdout", "bash-stderr"))
             self.add_result("user", "\n".join(streams).strip())
         elif text.startswith("[Request interrupted"):
-            self.end_turn(answered=False)
-        elif text:
-            subagent = self._get_subagent(record)
-            if not (subagent or results):
-                self.end_turn()
-            if _is_from_person(record.origin):
-                prompt = _extract_typed_text(text)
+            if record.is_sidechain:
+                self.end_turn(answered=False)
+            else:
+                self.add_interruption(self._make_identity(record))
+        elif subagent := self._get_subagent(record):
+            prompt = _extract_typed_text(text)
+            if _is_from_person(record.origin) and parse_prompt(prompt).text:
                 self.add_text("user", prompt, self._make_identity(record), subagent=subagent)
+        elif texts:
+            if not results:
+                self.end_turn()
+                self._taken_prompts.clear()
+            self._queue.discard(text)
+            if _is_from_person(record.origin):
+                self._read_prompt(record, _extract_typed_text(text))
+
+    def _read_prompt(self, record: _Record, text: str) -> None:
+        """Add a prompt of the main thread, with what the record says about who wrote it."""
+        state = self.state
+        entrypoint = str(record.entrypoint or "")
+        if record.prompt_source == "typed" or record.origin:
+            state.attendance = ATTENDED
+        elif entrypoint:
+            state.attendance = HEADLESS if entrypoint.startswith("sdk") else ATTENDED
+        origin = ""
+        if bytes(record.plan_content) != b"null":
+            origin = PLAN
+        elif record.prompt_source == "system":
+            origin = CLIENT
+        index = len(self._messages)
+        self.add_prompt(text, self._make_identity(record), origin=origin)
+        is_from_sdk = entrypoint in _SDK_ENTRYPOINTS and state.attendance == HEADLESS
+        if is_from_sdk and not state.has_calls and self._first_sdk_prompt is None:
+            # A launcher that wraps a prompt tells that the words inside are a person's.
+            is_bare = len(self._messages) > index and not self._messages[index].output
+            self._first_sdk_prompt = index if is_bare else None
+
+    def _read_queue_operation(self, record: _Record) -> None:
+        """Follow the queue of prompts, and add those that the running turn takes in."""
+        text = "\n".join(text_blocks(self.decode_part(self._any_decoder, record.content)))
+        for prompt in self._queue.apply(str(record.operation), text, str(record.reason or "")):
+            self._update_context(record)
+            index = len(self._messages)
+            identity = f"queued/{record.timestamp}"
+            self.add_prompt(_extract_typed_text(prompt), identity, occasion=MID_TURN)
+            if len(self._messages) > index:
+                self._taken_prompts[prompt] = index
 
     def _read_queued_prompt(self, record: _Record) -> None:
-        """Add a prompt that was typed while the agent was working."""
+        """Add a prompt that was typed while the agent was working, unless the queue gave it."""
         attachment = self.decode_part(self._attachment_decoder, record.attachment)
-        is_prompt = attachment.command_mode is None or attachment.command_mode == "prompt"
-        if is_prompt and _is_from_person(attachment.origin):
+        logged = "\n".join(text_blocks(attachment.prompt)).strip()
+        text = _extract_typed_text(logged)
+        identity = self._make_identity(record)
+        is_prompt = attachment.command_mode in (None, "prompt")
+        is_typed = is_prompt and _is_from_person(attachment.origin)
+        self._queue.discard(logged)
+        if (index := self._taken_prompts.pop(logged, None)) is not None:
+            # A fork copies the attachment and not the queue, so this key is the one to keep.
+            message = self._messages[index]._replace(key=hash64(identity, text[:KEY_TEXT_CHARS]))
+            self._messages[index] = (
+                message if is_typed else message._replace(role="task", origin=CLIENT)
+            )
+        elif is_typed and not logged.startswith("<task-notification>"):
             self._update_context(record)
-            prompt = _extract_typed_text("\n".join(text_blocks(attachment.prompt)))
-            subagent = self._get_subagent(record)
-            self.add_text("user", prompt, self._make_identity(record), subagent=subagent)
+            if subagent := self._get_subagent(record):
+                self.add_text("user", text, identity, subagent=subagent)
+            else:
+                self.add_prompt(text, identity, occasion=MID_TURN)
 
     def _read_assistant(
         self, record: _Record, blocks: list[_Block], stop_reason: str | None
@@ -180,26 +276,34 @@ class ClaudeCodeReader(LineReader[ReaderState, _Record]):
                 final = None if stop_reason is None else stop_reason != "tool_use"
                 self.add_text("assistant", block.text, identity, final=final, subagent=subagent)
             elif block.type == "tool_use":
+                self.state.has_calls = True
+                self._first_sdk_prompt = None
                 call = _parse_call(block.name, block.input)._replace(subagent=subagent)
                 self.add_call(block.id, [call], identity)
                 if isinstance(block.input, dict) and block.input.get("run_in_background"):
                     self.add_result(block.id, "")  # Its result never says how the command ended.
 
     def _read_result(self, block: _Block) -> None:
-        """Close the call that a `tool_result` block answers, with its output and exit code."""
-        call = self.pending_call(block.tool_use_id)
+        """Close the call that a `tool_result` block answers: with its output, or their words."""
+        call_id = block.tool_use_id
+        call = self.pending_call(call_id)
         failed = bool(block.is_error)
         exit_code = None if failed else 0
         output = ""
-        if call and call.role in ("command", "tool"):
+        if failed or (call and call.role in ("command", "tool")):
             output = strip_tags("\n".join(text_blocks(block.content)), "system-reminder")
+        if failed and (words := parse_refusal(output)) is not None:
+            self.add_refusal(call_id, words)
+        elif call and (answers := parse_answers(call, output)):
+            self.add_answers(call_id, answers)
+        else:
             exit_line = _EXIT_CODE.match(output) if failed else None
             if exit_line:
                 exit_code = int(exit_line[1])
                 output = output[exit_line.end() :]
             elif output.startswith("[Subagent hand-back]"):
                 output = output.partition("\n")[2]
-        self.add_result(block.tool_use_id, output, exit_code=exit_code, failed=failed)
+            self.add_result(call_id, output, exit_code=exit_code, failed=failed)
 
 
 def claude_config_folder(environment: Environment) -> Path:
@@ -221,7 +325,7 @@ def _extract_typed_text(text: str) -> str:
     if text.startswith(("<command-name>", "<command-message>")):
         arguments = first_tag_text(text, "command-args")
         return f"{first_tag_text(text, 'command-name')} {arguments}" if arguments else ""
-    return "" if text.startswith(_CLIENT_PREFIXES) else text
+    return text
 
 
 def _parse_call(name: str, arguments: object) -> Message:

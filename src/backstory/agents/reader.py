@@ -15,7 +15,17 @@ from typing import Any, BinaryIO, ClassVar, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from backstory.agents.message import Message, Role
+from backstory.agents.message import (
+    CLIENT,
+    INTERRUPTION,
+    PROGRAM,
+    REFUSAL,
+    TYPED,
+    Message,
+    Role,
+)
+from backstory.agents.prompts import Prompt, has_private_text, parse_prompt, strip_private
+from backstory.agents.responses import make_answer_messages, make_refusal_messages
 from backstory.core.paths import Environment
 from backstory.core.text import replace_surrogates
 from backstory.core.time import to_milliseconds
@@ -48,6 +58,10 @@ class ReaderState(msgspec.Struct, omit_defaults=True):
     has_entries: bool = False
     strange_lines: int = 0
     """How many records of an unknown type looked like conversation since the last message."""
+    attendance: str = ""
+    """`ATTENDED` or `HEADLESS`, if the transcript says how the client was run."""
+    is_program_turn: bool = False
+    has_private_text: bool = False
 
 
 StateT = TypeVar("StateT", bound=ReaderState)
@@ -75,9 +89,13 @@ class MessageRecorder(Generic[StateT]):
     def take_messages(self) -> list[Message]:
         """Remove and return the messages read so far, closing any that are open."""
         if not self.is_settled:
-            self.end_turn()
+            self.settle()
         messages, self._messages = self._messages, []
         return messages
+
+    def settle(self) -> None:
+        """Stop waiting for whatever is open, since no more lines will be read first."""
+        self.end_turn()
 
     def set_context(
         self, timestamp: object, cwd: str | None = None, branch: str | None = None
@@ -114,12 +132,58 @@ class MessageRecorder(Generic[StateT]):
             if role == "user":
                 role = "task"
         elif role == "user":
-            self._close_reply(final=True)
+            self.add_prompt(text, identity)
+            return
         elif role == "assistant":
             self._close_reply(final=False)
         if final is None:
             self._open_reply = len(self._messages)
         self._append(Message(role, text, final=bool(final), subagent=subagent), identity)
+
+    def add_prompt(
+        self, text: str, identity: str = "", *, origin: str = "", occasion: str = ""
+    ) -> None:
+        """Add a text in the user's role of the main thread, as whatever it turns out to be.
+
+        Give an `origin` if the transcript's structure tells it. Otherwise the text decides.
+        """
+        state = self.state
+        text = text.strip()
+        if has_private_text(text) and not state.has_private_text:
+            state.has_private_text = True
+            self.title = self.title if self.has_user_title else ""
+        prompt = parse_prompt(text, state.cwd, state.attendance)
+        if not prompt.text:
+            return
+        prompt = prompt._replace(origin=origin or prompt.origin)
+        self._close_reply(final=True)
+        state.is_program_turn = prompt.origin == PROGRAM
+        # Keyed by the text as it was logged, so that better rules leave the key as it is.
+        key = self._make_key(Message("user", text), identity)
+        message, *feedback = make_prompt_messages(prompt, occasion)
+        self._append_with_key(message, key)
+        self._append_responses(key, feedback)
+
+    def add_refusal(self, call_id: str, words: str = "") -> None:
+        """Close an open call as one that the person refused, and add what they typed about it."""
+        indexes = self._open_calls.pop(call_id, range(0))
+        for index in indexes:
+            self._messages[index] = self._messages[index]._replace(failed=True, occasion=REFUSAL)
+        key = self._messages[indexes[-1]].key if indexes else hash64(call_id)
+        self._append_responses(key, make_refusal_messages(words))
+
+    def add_answers(self, call_id: str, pairs: Iterable[tuple[str, str]]) -> None:
+        """Close an open call that asked the person, and add each question with their answer."""
+        call = self.pending_call(call_id)
+        self.add_result(call_id, "")
+        self._append_responses(call.key if call else hash64(call_id), make_answer_messages(pairs))
+
+    def add_interruption(self, identity: str = "") -> None:
+        """End the turn with no answer, and note that the person stopped it."""
+        self.end_turn(answered=False)
+        if self.state.has_entries and not self.state.subagent:
+            notice = Message("notice", "Interrupted.", origin=CLIENT, occasion=INTERRUPTION)
+            self._append(notice, identity)
 
     def add_call(
         self, call_id: str | None, messages: Sequence[Message], identity: str = ""
@@ -165,9 +229,12 @@ class MessageRecorder(Generic[StateT]):
         self._open_calls.clear()
 
     def set_title(self, title: str | None, *, by_user: bool = False) -> None:
-        """Set the session's title. A generated title never replaces one that a person chose."""
-        if title and (by_user or not self.has_user_title):
-            self.title = title
+        """Set the session's title. A generated title never replaces one that a person chose.
+
+        Nor is it taken after `<private>` text, which it may sum up.
+        """
+        if title and (by_user or not (self.has_user_title or self.state.has_private_text)):
+            self.title = strip_private(title)
             self.has_user_title = by_user
 
     def _close_reply(self, *, final: bool) -> None:
@@ -178,12 +245,23 @@ class MessageRecorder(Generic[StateT]):
             self._open_reply = None
 
     def _append(self, message: Message, identity: str) -> None:
-        """Store a message, filling in its key and the current time, folder, branch and subagent."""
+        """Store a message under the key that its identity and its text give."""
+        self._append_with_key(message, self._make_key(message, identity))
+
+    def _append_responses(self, key: int, responses: Sequence[Message]) -> None:
+        """Store what the person said in response to the message that has this key."""
+        for number, message in enumerate(responses):
+            self.state.is_program_turn = False
+            self._append_with_key(message, make_response_key(key, number))
+
+    def _append_with_key(self, message: Message, key: int) -> None:
+        """Store a message, filling in the current time, folder, branch and subagent."""
         state = self.state
         state.has_entries = True
         state.strange_lines = 0
+        if state.is_program_turn:
+            message = message._replace(origin=PROGRAM)
         time = state.time or self._default_time
-        key = self._make_key(message, identity)
         cwd = message.cwd or state.cwd
         subagent = message.subagent or state.subagent
         self._messages.append(message.with_context(time, key, cwd, state.branch, subagent))
@@ -231,7 +309,7 @@ class LineReader(MessageRecorder[StateT], Generic[StateT, RecordT]):
         except (ValueError, RecursionError):
             is_valid = False
         if len(self._messages) > _MAX_UNSETTLED_MESSAGES:
-            self.end_turn()
+            self.settle()
         return is_valid
 
     def decode_part(self, decoder: "msgspec.json.Decoder[PartT]", part: msgspec.Raw) -> PartT:
@@ -286,6 +364,19 @@ def hash64(*parts: str) -> int:
     """Return a 64-bit hash of the parts that fits a SQLite integer."""
     data = "\0".join(parts).encode(errors="replace")
     return int.from_bytes(blake2b(data, digest_size=8).digest(), signed=True)
+
+
+def make_response_key(key: int, number: int) -> int:
+    """Return the key of the person's nth response to the call or the plan that has this key."""
+    return hash64(str(key), "response", str(number))
+
+
+def make_prompt_messages(prompt: Prompt, occasion: str = "") -> list[Message]:
+    """Return the message for a prompt, and one for what the person said of a plan, if anything."""
+    if prompt.origin == TYPED:
+        return [Message("user", prompt.text, output=prompt.attached, occasion=occasion)]
+    task = Message("task", prompt.text, output=prompt.attached, origin=prompt.origin)
+    return [task, *make_answer_messages([("Any feedback on this plan?", prompt.feedback)])]
 
 
 def parse_timestamp(value: object) -> int:

@@ -180,7 +180,7 @@ class FileMatcher:
         """Yield (row, session) for sessions that may edit or mention the file, latest first."""
         if by_mention:
             query = build_all_words_query(index, "say", self.name)
-            scope = HistoryFilter(checkout_ids=self._checkout_ids, kinds=("user", "answer"))
+            scope = HistoryFilter(checkout_ids=self._checkout_ids, kinds=("user", "task", "answer"))
         else:
             query = build_all_words_query(index, "cmd", self.name)
             # A session that began elsewhere may have edited the file too, by its whole path.
@@ -285,11 +285,11 @@ def _read_session(
             if matcher.edited_path(message, in_project=in_project):
                 edits.append(message)
             commits += [(message.time, commit) for commit in find_commits(message)]
-            if message.role == "user":
-                turns.append(_Turn(block.turn, parse_turn(message.time, message.text)))
+            if message.opens_turn:
+                turns.append(_Turn(block.turn, parse_turn(message)))
             elif message.role == "assistant" and not message.subagent:
                 turns[-1].replies.append(message)
-            if message.role == "user" or message.final:
+            if message.opens_turn or message.final:
                 if matcher.is_mentioned_in(message.text):
                     turns[-1].mention_weight += 2 if message.role == "user" else 1
                 turns[-1].branch = message.branch

@@ -134,7 +134,9 @@ class BrowseAPI(OwnerAPI):
         with open_history_as_owner(self._request) as history:
             agent = history.resolve_agent(agent) if agent else None
             project = self._get_project_filter()
-            rows = history.list_session_rows(agent=agent, project=project, since=start, until=end)
+            rows = history.list_session_rows(
+                agent=agent, project=project, since=start, until=end, with_programs=True
+            )
             page = paginate(rows, number, size)
             return page.with_items(list(history.load_sessions(page.items).values()))
 

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import yaml
 
+from backstory.agents.message import SPEECH_ROLES
 from backstory.core.errors import BadInput
 from backstory.core.files import is_reserved_filename, write_atomically
 from backstory.core.paths import Environment
@@ -42,7 +43,6 @@ from backstory.tasks.model import (
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~#$]|(?<![^\W_])_|_(?![^\W_])")
 _OPENS_BLOCK = re.compile(r"^(\d+(?=[.)])|(?=[-+=:]))")
 
-_SPEAKER_LABELS = {"user": "You", "assistant": "Agent", "task": "Task"}
 _TOOL_LABELS = {"command": "Ran", "read": "Read", "edit": "Edited"}
 _FILE_ROLES = ("read", "edit")
 _MAX_SUMMARY_LENGTH = 140
@@ -238,18 +238,18 @@ def _make_part(message: ShownMessage, cwd: str) -> _Part:
     """Prepare a message for display, with a file's path relative to `cwd` and an edit as a diff."""
     role = message.role
     text = message.text
-    if role in _SPEAKER_LABELS:
-        return _Part(role, _SPEAKER_LABELS[role], message.subagent, text)
+    if role in SPEECH_ROLES or role == "notice":
+        label = "You" if role == "notice" else message.speaker_label()
+        return _Part("user" if role == "notice" else role, label, message.subagent, text)
     if cwd and role in _FILE_ROLES:
         text = text.removeprefix(f"{cwd}/")
-    failure = f"exit {message.exit_code}" if message.exit_code else "failed"
     return _Part(
         role=role,
         label=_TOOL_LABELS.get(role) or message.tool or "Tool",
         subagent=message.subagent,
         text=text,
         summary=shorten_line(text, _MAX_SUMMARY_LENGTH),
-        failure=failure if message.failed else "",
+        failure=message.failure_label(),
         output="" if role == "edit" else message.output.rstrip(),
         diff=list(_diff_lines(message.replaced, message.output)) if role == "edit" else (),
     )

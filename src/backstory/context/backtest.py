@@ -108,7 +108,8 @@ def _read_latest_prompts(
     for row in rows:
         session = history.load_sessions([row])[row]
         messages = history.read_messages(row, since, until)
-        for prompt in reversed([message for message in messages if message.role == "user"]):
+        typed = [message for message in messages if message.role == "user" and message.opens_turn]
+        for prompt in reversed(typed):
             yield session, prompt
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from backstory.agents.message import Message
+from backstory.agents.message import TYPED, Message
 from backstory.core.errors import BackstoryError, BadInput
 from backstory.core.paths import Environment
 from backstory.core.settings import load_settings
@@ -28,12 +28,22 @@ def handle_prompt(
     text: str,
     now: datetime | None = None,
 ) -> str:
-    """Return what is recalled for a prompt, or "". This never waits for the index."""
+    """Return what is recalled for a prompt, or "". This never waits for the index.
+
+    Only what a person typed is looked up, without any wrapper or `<private>` part.
+    """
+    from backstory.agents.prompts import parse_prompt
     from backstory.context.sources import PROMPT, Event, run_sources
 
     if not session:
         raise BadInput("The event names no session, so a recall could not be kept from repeating.")
     speaker = record_speaker(environment, session)
+    prompt = parse_prompt(strip_frames(replace_surrogates(text)), cwd)
+    if prompt.origin != TYPED:
+        from backstory.context.injections import InjectionLog
+
+        InjectionLog(environment).record_silence(agent, session, "nobody typed the prompt")
+        return _build_late_brief(environment, agent, session, cwd)
     event = Event(
         PROMPT,
         environment,
@@ -43,7 +53,7 @@ def handle_prompt(
         cwd=cwd,
         speaker=speaker,
         now=now,
-        prompt=strip_frames(replace_surrogates(text)),
+        prompt=prompt.text,
     )
     return run_sources(event) or _build_late_brief(environment, agent, session, cwd)
 

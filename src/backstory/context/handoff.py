@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from backstory.agents.message import Message
+from backstory.agents.message import PLAN, Message
 from backstory.agents.registry import AGENT_TITLES, load_agent
 from backstory.context.brief import build_carry_over_sections
 from backstory.context.brief_parts import BriefItem, BriefSection, fit_brief
@@ -118,7 +118,7 @@ def _build_sections(
         activity.add(message)
     prompts = [message.text for message in messages if message.role == "user"]
     answers = [reply.text for reply in messages if reply.role == "assistant" and not reply.subagent]
-    goals = _pick_goals(messages, prompts)
+    goals = _pick_goals(messages)
 
     last_state = []
     if prompts and prompts[-1] not in goals:
@@ -150,12 +150,14 @@ def _build_sections(
     ]
 
 
-def _pick_goals(messages: list[Message], prompts: list[str]) -> list[str]:
+def _pick_goals(messages: list[Message]) -> list[str]:
     """Return the first prompt, and the full text of those that the digest takes as main ones."""
-    full_texts = {parse_turn(0, prompt).request: prompt for prompt in prompts}
+    openings = [message for message in messages if message.opens_turn]
+    prompts = [prompt for prompt in openings if prompt.role == "user" or prompt.origin == PLAN]
+    full_texts = {parse_turn(prompt).request: prompt.text for prompt in prompts}
     requests = pick_main_requests(group_into_turns(messages))
     main_prompts = [full_texts.get(request, request) for request in requests]
-    return list(dict.fromkeys(prompts[:1] + main_prompts))
+    return list(dict.fromkeys([prompt.text for prompt in prompts[:1]] + main_prompts))
 
 
 def _find_last_branch(messages: list[Message]) -> str:

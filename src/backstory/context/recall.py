@@ -93,13 +93,17 @@ def format_recalled_turn(
     For a live `event`, it also says what has changed since. A replay passes `until` instead, and
     sees no later turn from that time on.
     """
+    from backstory.history.titles import find_plan_heading
+
     number, answer = match.block.turn, match.answer
     day = from_milliseconds(answer.time).astimezone().date()
     agent = AGENT_TITLES.get(session.agent, session.agent)
     branch = f", branch {answer.branch}" if answer.branch else ""
     head = [_shorten(f"{day}, {agent}, project {session.project}{branch}", 140, 200)]
     if match.prompt:
-        head.append(f"Asked: {_shorten(match.prompt.text, 220, 260)}")
+        heading = find_plan_heading(match.prompt)
+        label = "Asked" if match.prompt.role == "user" else "Plan" if heading else "Sent"
+        head.append(f"{label}: {_shorten(heading or match.prompt.text, 220, 260)}")
     turn = history.read_turn(match.block.thread, number)
     next_turn = history.read_turn(match.block.thread, number + 1)
     visible = [message for message in next_turn if not until or message.time < until]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from backstory.agents.message import Message
+from backstory.agents.message import PROGRAM, Message
 from backstory.agents.registry import AGENT_TITLES
 from backstory.core.text import shorten_line
 from backstory.core.time import Calendar
@@ -28,28 +28,25 @@ from backstory.digest.entries import (
 from backstory.history.analysis.activity import SessionActivity
 from backstory.history.analysis.checks import FAILED, UNKNOWN
 from backstory.history.analysis.prose import (
+    LIST_MARKER,
+    MAX_ANSWER_CHARS,
     MAX_SCANNED_CHARS,
+    extract_opening,
     extract_prose,
     extract_request,
     score_substance,
 )
 from backstory.history.reader import Session
+from backstory.history.titles import find_plan_heading
 
 _MAX_REQUEST_CHARS = 130
-_MAX_ANSWER_CHARS = 280
 _MAX_REQUESTS = 3
 _MAX_FILES = 4
 _MAX_CHECKS = 3
 _MAX_COMMITS = 4
 _EDIT_SCORE = 3  # An edit counts as this much work, and any other call as 1.
 
-_LIST_MARKER = re.compile(r"^(?:[-*•]|\d+[.)]) +")
 _WAITING = re.compile(r"(?i)\b(?:waiting (?:on|for)|i'll (?:wait|report back)|still running)\b")
-_OFFER = re.compile(r"(?i)(?:want me|would you like|do you want|should i|shall i|let me|if you)\b")
-_FILLER = re.compile(
-    r"(?i)(?:(?:all|done|okay|ok|great|perfect|pushed|committed|fixed|and|as|in|to|`[0-9a-f]+`"
-    r"|[\s,()—–-])+[.!:]|here(?:'s| is| are) [^.:]{0,50}[.:]|(?:\S+ ){0,2}\S+:)$"
-)
 _CHORE_DONE = re.compile(r"(?i)\W*(?:committed|pushed|opened|created|rebased|amended|PR\b)")
 
 
@@ -59,7 +56,7 @@ class DigestTurn:
 
     time: int = 0
     request: str = ""
-    """Empty for a turn that began the day before."""
+    """Empty for a turn that began the day before, or that a client began."""
     is_typed: bool = True
     """False if all of the prompt seems pasted."""
     answer: str = ""
@@ -110,11 +107,13 @@ class SessionDay:
         agent = AGENT_TITLES.get(session.agent, session.agent)
         heading = format_entry_heading(self.day, times, agent, self._branch, session.ref)
         after = summarized_until if summary else 0
+        topic = self._format_topic()
         requests = pick_main_requests([turn for turn in self._turns if turn.time > after])
+        requests = [request for request in requests if request != f"Plan: {topic}"]
         answered = [turn for turn in self._turns if turn.answer] or [self._last_narration]
         conclusions = pick_conclusions([turn for turn in answered if turn.answered_at > after])
         fields = [
-            (TOPIC, self._format_topic()),
+            (TOPIC, topic),
             (SUMMARY, summary),
             (ASKED, ITEM_SEPARATOR.join(text.replace(ITEM_SEPARATOR, " ") for text in requests)),
             (CHANGED, self._format_changed_files()),
@@ -186,7 +185,7 @@ def split_session_by_day(
     """Group a session's messages by the day of each, oldest first. Empty days are left out."""
     days: dict[str, SessionDay] = {}
     for message in messages:
-        if not message.is_own_call:
+        if not (message.is_own_call or message.origin == PROGRAM):
             day = calendar.format_day(message.time)
             if day not in days:
                 days[day] = SessionDay(session, day, calendar)
@@ -194,10 +193,16 @@ def split_session_by_day(
     return {day: days[day] for day in sorted(days) if not days[day].is_empty}
 
 
-def parse_turn(time: int, prompt: str) -> DigestTurn:
-    """Start a turn from a prompt, keeping a short request without pasted text or pleasantries."""
-    text, is_typed = extract_request(prompt)
-    return DigestTurn(time, shorten_line(text, _MAX_REQUEST_CHARS), is_typed=is_typed)
+def parse_turn(prompt: Message) -> DigestTurn:
+    """Start a turn from a prompt, keeping a short request without pasted text or pleasantries.
+
+    A plan is known by its heading. What a client or a program sent is nobody's request.
+    """
+    if prompt.role != "user":
+        heading = find_plan_heading(prompt)
+        return DigestTurn(prompt.time, f"Plan: {heading}" if heading else "")
+    text, is_typed = extract_request(prompt.text)
+    return DigestTurn(prompt.time, shorten_line(text, _MAX_REQUEST_CHARS), is_typed=is_typed)
 
 
 def group_into_turns(messages: Iterable[Message]) -> list[DigestTurn]:
@@ -216,12 +221,12 @@ def add_message_to_turns(turns: list[DigestTurn], message: Message) -> None:
     if message.subagent:
         return
     turn = turns[-1]
-    if message.role == "user":
-        turns.append(parse_turn(message.time, message.text))
+    if message.opens_turn:
+        turns.append(parse_turn(message))
     elif message.final and not (turn.answer and is_waiting_notice(message.text)):
         turn.answer = message.text[:MAX_SCANNED_CHARS]
         turn.answered_at = message.time
-    elif message.role != "assistant":
+    elif message.role not in ("assistant", "user", "notice"):
         turn.work_score += _EDIT_SCORE if message.role == "edit" else 1
 
 
@@ -241,14 +246,14 @@ def summarize_answer_for_file(answer: str, file_name: str, *, is_changed: bool) 
 
     If the file `is_changed`, a shortened opening comes before that line.
     """
-    opening = _extract_opening(answer) if answer else ""
-    lines = (_LIST_MARKER.sub("", line) for line in extract_prose(answer) if file_name in line)
+    opening = extract_opening(answer) if answer else ""
+    lines = (LIST_MARKER.sub("", line) for line in extract_prose(answer) if file_name in line)
     mention = next(
         (line for line in lines if score_substance(line.replace(file_name, "")) >= 6), ""
     )
     if not mention or file_name in opening:
         return opening
-    mention = shorten_line(mention, _MAX_ANSWER_CHARS)
+    mention = shorten_line(mention, MAX_ANSWER_CHARS)
     return f"{shorten_line(opening, _MAX_REQUEST_CHARS)} […] {mention}" if is_changed else mention
 
 
@@ -260,7 +265,7 @@ def summarize_edit_intent(narration: Sequence[str]) -> str:
     messages = [" ".join(extract_prose(text)) for text in narration[-2:]]
     if messages and score_substance(messages[-1]) >= 10:
         messages = messages[-1:]
-    intent = " ".join(shorten_line(text, _MAX_ANSWER_CHARS) for text in messages)
+    intent = " ".join(shorten_line(text, MAX_ANSWER_CHARS) for text in messages)
     return intent.rstrip(":") if score_substance(intent) >= 4 else ""
 
 
@@ -287,12 +292,12 @@ def pick_conclusions(turns: Sequence[DigestTurn]) -> list[str]:
         return []
     last = next(filter(_has_informative_answer, reversed(answered)), None)
     if not last:
-        return [_extract_opening(answered[-1].answer)]
+        return [extract_opening(answered[-1].answer)]
     min_score = 2 * last.work_score + 5
     larger = [turn for turn in answered if turn.time < last.time and turn.work_score >= min_score]
     larger.sort(key=lambda turn: -turn.work_score)
     main = next(filter(_has_informative_answer, larger), None)
-    return [_extract_opening(turn.answer) for turn in (main, last) if turn]
+    return [extract_opening(turn.answer) for turn in (main, last) if turn]
 
 
 def is_waiting_notice(answer: str) -> bool:
@@ -305,31 +310,8 @@ def is_waiting_notice(answer: str) -> bool:
 
 def _has_informative_answer(turn: DigestTurn) -> bool:
     """Return whether an answer says more than that a chore is done or that the agent waits."""
-    opening = _extract_opening(turn.answer)
+    opening = extract_opening(turn.answer)
     is_chore = (
         score_substance(turn.request) < 2 and _CHORE_DONE.match(turn.answer) and turn.work_score < 5
     )
     return score_substance(opening) >= 4 and not (is_chore or is_waiting_notice(opening))
-
-
-def _extract_opening(answer: str) -> str:
-    """Return the start of an answer, where agents put the result, in whole sentences if they fit.
-
-    Headings and filler are skipped, and an offer to do more ends it.
-    """
-    opening = ""
-    for line in extract_prose(answer):
-        if re.match(r"#+ ", line):
-            continue
-        for sentence in re.split(r"(?<=[.!?。]) +(?=[^a-z])", _LIST_MARKER.sub("", line)):
-            if opening and _OFFER.match(sentence):
-                return opening.rstrip(":;")
-            if len(sentence) < 80 and _FILLER.match(sentence):
-                continue
-            separator = "; " if opening and opening[-1] not in ".!?:;。" else " "
-            longer = f"{opening}{separator}{sentence}".strip()
-            if len(longer) > _MAX_ANSWER_CHARS:
-                is_enough = len(opening) > _MAX_ANSWER_CHARS // 2 and not opening.endswith(":")
-                return opening if is_enough else shorten_line(longer, _MAX_ANSWER_CHARS)
-            opening = longer
-    return opening.rstrip(":;") or shorten_line(answer.replace("```", " "), _MAX_ANSWER_CHARS)

@@ -9,7 +9,7 @@ from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
-from backstory.agents.message import Message
+from backstory.agents.message import AGENT, CLIENT, PLAN, PROGRAM, TYPED, Message
 from backstory.core.errors import ModelError
 from backstory.core.text import shorten_line, strip_frames, truncate_middle
 from backstory.core.time import to_milliseconds
@@ -40,6 +40,7 @@ steps, and whatever the record does not show.
 Reply with JSON alone: {"summary": ""}"""
 
 _MAX_INPUT_CHARS = 24_000
+_SPEAKERS = {TYPED: "Person", AGENT: "Agent", PLAN: "Plan", CLIENT: "Client"}
 _MAX_MESSAGE_CHARS = 1_500
 _MAX_SUMMARY_CHARS = 900
 _GIVE_UP_AFTER = timedelta(days=7)
@@ -202,13 +203,13 @@ def _format_messages(messages: Iterable[Message], previous_summary: str) -> str:
     """Format prompts, answers, commands and edited paths for the model; no output or file text."""
     lines = [f"Entry so far: {previous_summary}"] if previous_summary else []
     for message in messages:
-        if message.is_own_call or message.subagent:
+        if message.is_own_call or message.subagent or message.origin == PROGRAM:
             continue
-        if message.role == "user" or message.final:
-            speaker = "Person" if message.role == "user" else "Agent"
+        if message.role == "user" or message.opens_turn or message.final:
+            speaker = _SPEAKERS[message.resolve_origin()]
             lines.append(f"{speaker}: {truncate_middle(message.text, _MAX_MESSAGE_CHARS)}")
         elif message.role == "command":
-            outcome = "Failed" if message.failed else "Ran"
+            outcome = "Refused" if message.is_refused else "Failed" if message.failed else "Ran"
             lines.append(f"{outcome}: {shorten_line(message.text, 100)}")
         elif message.role == "edit":
             line = f"Edited: {shorten_line(message.text, 200)}"

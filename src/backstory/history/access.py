@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, TypeVar
 
-from backstory.agents.message import Message
+from backstory.agents.message import ANSWER, CLIENT, MID_TURN, PLAN, PROGRAM, REFUSAL, Message
 from backstory.core.errors import BackstoryError, NotFound, StoreError
 from backstory.core.files import path_exists
 from backstory.core.paths import Environment
@@ -35,6 +35,8 @@ HISTORY_WRITE_TIMEOUT = 480
 """In seconds. Longer than a background job can hold the lock."""
 _OPTIONAL_READ_TIMEOUT = 2
 _CLOCK_SLACK_MS = 60_000
+_OCCASION_LABELS = {MID_TURN: "You, mid-turn", REFUSAL: "You, refusing", ANSWER: "You, answering"}
+_PROMPT_LABELS = {PLAN: "Plan", CLIENT: "Client", PROGRAM: "Another program"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,8 @@ class ShownMessage:
     """A message as `show` presents it, with the number of its turn."""
 
     role: str
-    """`user` (typed by a person), `assistant`, `task`, `command`, `read`, `edit` or `tool`."""
+    """`user` (typed by a person), `task` (any other prompt), `assistant`, `command`, `read`,
+    `edit`, `tool` or `notice`."""
     text: str
     time: datetime
     turn: int
@@ -54,6 +57,24 @@ class ShownMessage:
     failed: bool
     branch: str
     subagent: str
+    origin: str
+    """`typed`, `agent`, `plan`, `client` or `program`."""
+    occasion: str
+    """`mid-turn`, `refusal`, `answer` or `interruption`, or else empty."""
+
+    def speaker_label(self) -> str:
+        """Return who said this, and on what occasion, as a heading for it."""
+        if self.role == "user":
+            return _OCCASION_LABELS.get(self.occasion, "You")
+        return "Agent" if self.role == "assistant" else _PROMPT_LABELS.get(self.origin, "Task")
+
+    def failure_label(self) -> str:
+        """Return how a call failed, in a word or two, or "" if it did not."""
+        if self.occasion == REFUSAL:
+            return "refused by you"
+        if not self.failed:
+            return ""
+        return f"exit {self.exit_code}" if self.exit_code else "failed"
 
 
 @dataclass(frozen=True)
@@ -176,6 +197,7 @@ def list_sessions(
             project=resolve_history_project(request, history, project) if project else None,
             since=start,
             until=end,
+            with_programs=True,
         )
         return list(history.load_sessions(rows[:limit]).values())
 
@@ -199,6 +221,8 @@ def load_conversation(history: History, ref: str, turn: int | None) -> ShownConv
             failed=message.failed,
             branch=message.branch,
             subagent=message.subagent,
+            origin=message.resolve_origin(),
+            occasion=message.occasion,
         )
         for number, message in numbered
         if turn is None or number == turn
@@ -228,7 +252,7 @@ def _read_with_turns(
                 delegated.append(message)
             else:
                 numbered.append((block.turn, message))
-    prompts = [(message.time, turn) for turn, message in numbered if message.role == "user"]
+    prompts = [(message.time, turn) for turn, message in numbered if message.opens_turn]
     for message in delegated:
         current_turn = max((turn for time, turn in prompts if time <= message.time), default=0)
         numbered.append((current_turn, message))

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from backstory.agents.message import SPEECH_ROLES, Message
-from backstory.store.history_db import TITLE_WITHHELD
+from backstory.agents.message import PROGRAM, SPEECH_ROLES, Message
+from backstory.store.history_db import HANDED_TURN, PROGRAM_TURN, TITLE_WITHHELD, TYPED_TURN
 
 MAX_BLOCK_MESSAGES = 256
 MAX_INDEXED_CALL_CHARS = 2_000
@@ -32,7 +32,8 @@ class PackedBlock(NamedTuple):
 
     body: bytes
     keys: list[int]
-    opens_turn: bool
+    opens_turn: int
+    """0 if the block continues a turn, and else `TYPED_TURN`, `HANDED_TURN` or `PROGRAM_TURN`."""
     provisional: bool
     """Read past the source's cursor, and so replaced when the source grows."""
     started: int
@@ -59,7 +60,7 @@ def pack_blocks(messages: Sequence[Message], *, provisional: bool = False) -> It
     start = size = 0
     for end, message in enumerate(messages):
         is_full = size > _TARGET_BLOCK_CHARS or end - start == MAX_BLOCK_MESSAGES
-        if end > start and (is_full or message.role == "user"):
+        if end > start and (is_full or message.opens_turn):
             yield pack_block(messages[start:end], provisional=provisional)
             start, size = end, 0
         size += len(message.text) + len(message.output) + len(message.replaced)
@@ -82,7 +83,7 @@ def pack_block(messages: Sequence[Message], *, provisional: bool = False) -> Pac
     return PackedBlock(
         body=_get_codecs().compressor.compress(msgspec.json.encode(messages)),
         keys=[message.key for message in messages],
-        opens_turn=messages[0].role == "user",
+        opens_turn=_classify_opening(messages[0]),
         provisional=provisional,
         started=min(times),
         ended=max(times),
@@ -116,7 +117,7 @@ def append_block(
     last = db.execute(
         "SELECT turn FROM blocks WHERE thread = ? ORDER BY id DESC LIMIT 1", (thread,)
     ).fetchone()
-    turn = (last[0] if last else 0) + block.opens_turn
+    turn = (last[0] if last else 0) + bool(block.opens_turn)
     db.execute(
         "INSERT INTO blocks VALUES (NULL, :thread, :source, :turn, :opens_turn, :provisional,"
         " :started, :ended, :length, :body)",
@@ -174,3 +175,12 @@ def strip_cursor_branches(db: sqlite3.Connection, condition: str, value: int | s
     """
     stripped = "CAST(json_remove(CAST(state AS TEXT), '$.branch') AS BLOB)"
     db.execute(f"UPDATE sources SET state = {stripped}, withheld = 1 WHERE {condition}", (value,))
+
+
+def _classify_opening(message: Message) -> int:
+    """Return the value of `opens_turn` for a block that starts with this message."""
+    if not message.opens_turn:
+        return 0
+    if message.role == "user":
+        return TYPED_TURN
+    return PROGRAM_TURN if message.origin == PROGRAM else HANDED_TURN

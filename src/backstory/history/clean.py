@@ -13,7 +13,7 @@ from backstory.core.text import (
 from backstory.redaction.redact import redact_secrets
 
 # Raise it when cleaning or redaction improves, and every transcript is read again.
-CLEANING_VERSION = 1
+CLEANING_VERSION = 2
 
 _MAX_SPEECH_CHARS = 200_000
 _MAX_CALL_CHARS = 16_000
@@ -53,7 +53,8 @@ def clean_message(message: Message) -> Message | None:
     # Every message that is read comes here, and keywords would be slower.
     return Message(
         message.role, text, message.time, message.key, message.final, tool, output, replaced,
-        message.exit_code, message.failed, is_own_call, cwd, branch, subagent,
+        message.exit_code, message.failed, is_own_call, cwd, branch, subagent, message.origin,
+        message.occasion,
     )  # fmt: skip
 
 

@@ -91,7 +91,7 @@ class LiveSession:
         turn = max(0, first_turn - 1)
         start = 0
         for message in sorted(by_key.values(), key=lambda message: message.time):
-            if message.role == "user":
+            if message.opens_turn:
                 turn += 1
                 if message.time <= since:
                     start = len(messages)

@@ -402,7 +402,7 @@ class _SessionMerger:
         query = "SELECT id, opens_turn FROM blocks WHERE thread = ? ORDER BY id"
         turn = 0
         for block_id, opens_turn in self._db.execute(query, (thread,)).fetchall():
-            turn += opens_turn
+            turn += bool(opens_turn)
             self._db.execute("UPDATE blocks SET turn = ? WHERE id = ?", (turn, block_id))
 
     def _append_block(self, thread: int, block: PackedBlock, source: int, min_turn: int) -> None:

@@ -16,7 +16,12 @@ from backstory.core.text import replace_surrogates
 from backstory.core.time import from_milliseconds
 from backstory.history.blocks import unpack_block
 from backstory.projects.groups import KnownProjects
-from backstory.store.history_db import TITLE_FROM_AGENT, TITLE_FROM_PERSON
+from backstory.store.history_db import (
+    PROGRAM_TURN,
+    TITLE_FROM_AGENT,
+    TITLE_FROM_PERSON,
+    TYPED_TURN,
+)
 
 # Replaces an excluded message, since the history index refers to messages by their position.
 _BLANK_MESSAGE = Message("tool", "", is_own_call=True)
@@ -24,6 +29,11 @@ _MAX_CACHED_BLOCKS = 64
 _SELECT_BLOCKS = (
     "SELECT blocks.id, session, thread, turn, place, agent, body FROM blocks"
     " JOIN threads ON threads.id = thread JOIN sessions ON sessions.id = session"
+)
+# Whether nothing but another program's prompts opened a session's turns.
+_IS_PROGRAM_SESSION = (
+    "(prompts = 0 AND (SELECT ifnull(min(opens_turn), 0) FROM blocks JOIN threads"
+    f" ON threads.id = thread WHERE session = sessions.id AND opens_turn) = {PROGRAM_TURN})"
 )
 
 
@@ -39,6 +49,7 @@ class Session(NamedTuple):
     started: datetime
     ended: datetime
     prompts: int
+    """How many prompts a person typed."""
     branch: str
     cwd: str
     forked_from: str
@@ -89,14 +100,18 @@ class History:
         project: str | None = None,
         since: int | None = None,
         until: int | None = None,
+        with_programs: bool = False,
     ) -> list[int]:
-        """Return the rows of the visible sessions that meet these conditions, the latest first."""
+        """Return the rows of the visible sessions that meet these conditions, the latest first.
+
+        The sessions that another program ran for itself are left out, unless `with_programs`.
+        """
         rows = self.db.execute(
             "SELECT sessions.id FROM sessions JOIN places ON places.id = place"
             " WHERE agent = ifnull(?, agent) AND project = ifnull(?, project)"
             " AND ended >= ifnull(?, ended) AND started < ifnull(?, started + 1)"
-            " ORDER BY ended DESC, native_id",
-            (agent, project, since, until),
+            f" AND (? OR NOT {_IS_PROGRAM_SESSION}) ORDER BY ended DESC, native_id",
+            (agent, project, since, until, with_programs),
         )
         return [row for (row,) in rows if row not in self._hidden_rows]
 
@@ -229,10 +244,10 @@ class History:
     ) -> list[tuple[int, int, int]]:
         """List these sessions' blocks that started from `since` and before `until`.
 
-        Each is given as its session, its start time, and 1 if it opens with a prompt, else 0.
+        Each is given as its session, its start time, and 1 if it opens with a typed prompt.
         """
         return self.db.execute(
-            "SELECT session, blocks.started, opens_turn"
+            f"SELECT session, blocks.started, opens_turn = {TYPED_TURN}"
             " FROM blocks JOIN threads ON threads.id = thread"
             " WHERE session IN (SELECT value FROM json_each(?)) AND blocks.started >= ?"
             " AND blocks.started < ifnull(?, blocks.started + 1)",
@@ -295,6 +310,12 @@ class History:
             return None
         return next((message for message in reversed(last_block.messages) if message.final), None)
 
+    def read_prompts_back_from(self, block: HistoryBlock, limit: int) -> list[tuple[int, Message]]:
+        """Return the number and the prompt of this block's turn, and of the turns before it."""
+        clauses = "WHERE thread = ? AND blocks.id <= ? AND opens_turn ORDER BY 1 DESC LIMIT ?"
+        blocks = self._select_blocks(clauses, block.thread, block.id, limit)
+        return [(block.turn, block.messages[0]) for block in blocks]
+
     def find_preceding_message(self, block: HistoryBlock, position: int) -> Message | None:
         """Return what a message responds to: a final answer's prompt, or else the last speech."""
         is_answer = block.messages[position].final
@@ -303,7 +324,7 @@ class History:
         earlier = block.messages[:position]
         while True:
             for message in reversed(earlier):
-                if message.role == "user" or (message.role in SPEECH_ROLES and not is_answer):
+                if message.opens_turn or (message.role in SPEECH_ROLES and not is_answer):
                     return message
             (previous_id,) = self.db.execute(query, (block.thread, block.id)).fetchone()
             previous = self.load_block(previous_id) if previous_id else None

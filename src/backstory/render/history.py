@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from backstory.agents.message import SPEECH_ROLES
 from backstory.agents.registry import AGENT_TITLES
 from backstory.core.text import format_turn_ref, pluralize, shorten_line, truncate_middle
 from backstory.render import style
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 
 _ROLE_LABELS = {"user": "you", "assistant": "agent", "command": "ran", "edit": "edited"}
+_ORIGIN_LABELS = {"plan": "plan", "client": "client", "program": "another program"}
 _MAX_BLAME_PATHS = 8
 _MAX_FIX_EDITS = 4
 _MAX_DIFF_LINES = 6
@@ -47,7 +49,9 @@ def format_hit(number: int, hit: Hit) -> str:
     heading = f"{number:>2}. {style.bold(hit.title)}\n" + style.dim(f"    {details}")
     if hit.kind == "fact" and hit.snippet == hit.title:
         return heading
-    label = _ROLE_LABELS.get(hit.role, hit.role)
+    if hit.session_title not in ("", hit.title):
+        heading += style.dim(f"\n    in: {hit.session_title}")
+    label = _ORIGIN_LABELS.get(hit.origin) or _ROLE_LABELS.get(hit.role, hit.role)
     if hit.kind in ("task", "fact", "digest"):
         label = f"{hit.kind}, {hit.role}"
     elif hit.turn is None and hit.role == "assistant":
@@ -158,15 +162,17 @@ def _agent_title(agent: str) -> str:
 
 def _format_message(message: ShownMessage, cwd: str, full: bool) -> str:
     """Format a message: speech in full, and a tool call as a line with any output below it."""
-    if message.role in ("user", "assistant", "task"):
-        label = _ROLE_LABELS.get(message.role, message.role)
-        return f"{click.style(label + ':', bold=True, fg='cyan')} {message.text}"
+    if message.role == "notice":
+        return click.style("  [interrupted by you]", fg="red")
+    if message.role in SPEECH_ROLES:
+        label = click.style(f"{message.speaker_label().lower()}:", bold=True, fg="cyan")
+        attached = textwrap.indent(message.output, "      ") if full else ""
+        return f"{label} {message.text}" + (f"\n{style.dim(attached)}" if attached else "")
     verb = {"command": "$", "tool": message.tool}.get(message.role, message.role)
     text = message.text if message.role == "command" else message.text.removeprefix(f"{cwd}/")
     line = f"  {verb} {text if full else shorten_line(text, 160)}"
     if message.failed:
-        status = f"exit {message.exit_code}" if message.exit_code else "failed"
-        line += click.style(f"  [{status}]", fg="red")
+        line += click.style(f"  [{message.failure_label()}]", fg="red")
     output = _format_call_output(message, full)
     return f"{line}\n{style.dim(textwrap.indent(output, '      '))}" if output else line
 

@@ -23,7 +23,7 @@ from backstory.history.reader import History, HistoryBlock
 from backstory.store.history_db import get_meta
 
 # Raise this when documents or terms change, and the index is rebuilt.
-HISTORY_INDEX_VERSION = 1
+HISTORY_INDEX_VERSION = 2
 ANALYZER_NAME = "terms"
 INDEX_FOLDER_PREFIX = "postings-"
 VECTORS_FILE_PREFIX = "vectors-"

@@ -9,7 +9,7 @@ from types import TracebackType
 
 from tantivy import Document, FieldType, Index, IndexWriter, Query
 
-from backstory.agents.message import SPEECH_ROLES, Message
+from backstory.agents.message import PROGRAM, SPEECH_ROLES, Message
 from backstory.core.files import PRIVATE_FILE_MODE, make_private_folder, write_atomically
 from backstory.core.paths import Environment
 from backstory.core.settings import Settings
@@ -90,7 +90,7 @@ class HistoryIndexWriter:
             for block in history.read_blocks_after(self._last_block):
                 writer = self._open_writer()
                 for position, message in enumerate(block.messages):
-                    if message.is_own_call:
+                    if message.is_own_call or message.role == "notice":
                         continue
                     is_speech = message.role in SPEECH_ROLES
                     context = contexts.advance(block, position) if is_speech else ""
@@ -167,7 +167,7 @@ class _ContextTracker:
         remembered = self._prompt if message.final else self._previous
         preceding = remembered or self._history.find_preceding_message(block, position)
         self._previous = message
-        if message.role == "user":
+        if message.opens_turn:
             self._prompt = message
         return preceding.text[:_MAX_CONTEXT_CHARS] if preceding else ""
 
@@ -192,9 +192,17 @@ def _build_document(block: HistoryBlock, position: int, context: str) -> Documen
     document.add_integer("sess", block.session)
     document.add_integer("place", block.checkout_id)
     document.add_text("agent", block.agent)
+    if message.origin == PROGRAM:  # Found like a tool's output, and so never recalled.
+        document.add_text("kind", "tool")
+        document.add_text(
+            "out", prepare_for_index(_trim_output(f"{message.text} {message.output}"))
+        )
+        return document
     document.add_text("kind", ANSWER_KIND if message.final else message.role)
     if message.role in SPEECH_ROLES:
         document.add_text("say", prepare_for_index(f"{context}\n{message.text}"))
+        if message.output:
+            document.add_text("out", prepare_for_index(_trim_output(message.output)))
         return document
     document.add_text("cmd", prepare_for_index(message.text[:MAX_INDEXED_CALL_CHARS]))
     output = _trim_output(message.output)

@@ -41,6 +41,10 @@ class Hit:
     """For a session: the decision or the fact that has since replaced what it concluded."""
     stale: str = ""
     """For a fact or a decision: which of the files that it names have changed since."""
+    session_title: str = ""
+    """For a session: its own title. `title` is that of the turn that matched."""
+    origin: str = ""
+    """For a session: whose words the passage is."""
 
 
 class SearchRequest(NamedTuple):

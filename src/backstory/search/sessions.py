@@ -13,6 +13,7 @@ from backstory.agents.message import SPEECH_ROLES, Message
 from backstory.core.text import replace_surrogates, shorten_line
 from backstory.core.time import from_milliseconds
 from backstory.history.reader import History, HistoryBlock
+from backstory.history.titles import describe_prompt
 from backstory.search.history_index import ANSWER_KIND, HistoryFilter, HistoryIndex, HistoryMatch
 from backstory.search.model import SNIPPET_WIDTH, Hit
 from backstory.search.query import (
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
 
 _PASSAGES_COMPARED = 3
+_MAX_TURNS_BACK = 4
 _MAX_FALLBACK_DOCUMENTS = 200
 _MAX_PHRASE_DOCUMENTS = 50_000
 _CONCLUSION_WIDTH = 200
@@ -121,7 +123,9 @@ class SessionSearch:
                     agent=session.agent,
                     project=session.project,
                     time=from_milliseconds(message.time),
-                    title=session.title,
+                    title=self._describe_turn(passage.block) or session.title,
+                    session_title=session.title,
+                    origin=message.resolve_origin(),
                     snippet=passage.snippet.text,
                     highlights=passage.snippet.highlights,
                     conclusion=self._read_conclusion(passage),
@@ -129,6 +133,16 @@ class SessionSearch:
                     turn=None if message.subagent else passage.block.turn,
                     score=round(ranked.score, 4),
                 )
+
+    def _describe_turn(self, block: HistoryBlock) -> str:
+        """Return what a block's turn was about, or "" if the session's title says that.
+
+        A prompt such as "yes, do it" goes on with the subject of an earlier turn.
+        """
+        for turn, prompt in self._history.read_prompts_back_from(block, _MAX_TURNS_BACK):
+            if turn > 1 and (heading := describe_prompt(prompt)):
+                return heading
+        return ""
 
     def _read_conclusion(self, passage: _Passage) -> str:
         """Return the start of the answer to the passage's turn, unless the passage is from it."""
@@ -154,7 +168,11 @@ class SessionSearch:
                 remaining.discard(ranked.row)
                 yield ranked
         if remaining:
-            rows = [row for row in self._history.list_session_rows() if row in remaining]
+            rows = [
+                row
+                for row in self._history.list_session_rows(with_programs=True)
+                if row in remaining
+            ]
             for row, session in self._history.load_sessions(rows).items():
                 yield RankedSession(score=0.0, row=row, session=session, matches=[])
 
@@ -175,14 +193,14 @@ class SessionSearch:
             passages = [self._find_phrase_passage(phrase, scope) for phrase in self._phrases]
             return passages[0] if all(passages) else None
         if self._listed_period:
-            shown_scope = scope._replace(kinds=scope.kinds or ("user",))
+            shown_scope = scope._replace(kinds=scope.kinds or ("user", "task"))
             matches = index.search_best(Query.all_query(), shown_scope, 1)
             return self._pick_best_passage(self._load_messages(matches, scope))
         matches = ranked.matches[:_PASSAGES_COMPARED]
         if not matches[0].score:  # The session was found by meaning alone.
             return self._pick_best_passage(self._load_messages(matches, scope))
         if not scope.kinds:
-            speech_scope = scope._replace(kinds=("user", ANSWER_KIND))
+            speech_scope = scope._replace(kinds=("user", "task", ANSWER_KIND))
             matches += index.search_best(query, speech_scope, _PASSAGES_COMPARED)
         best = self._pick_best_passage(self._load_messages(matches, scope))
         if best and best.score:
@@ -226,7 +244,7 @@ class SessionSearch:
                 preceding = self._history.find_preceding_message(block, match.position)
                 if preceding and preceding.time >= (scope.since or 0):
                     # A prompt follows the answer of the turn before its own.
-                    turn = block.turn - 1 if message.role == "user" else block.turn
+                    turn = block.turn - 1 if message.opens_turn else block.turn
                     yield block._replace(turn=turn), preceding
 
     def _pick_best_passage(
@@ -254,7 +272,7 @@ class SessionSearch:
         label = shorten_line(subject, SNIPPET_WIDTH // 4)
         for part, prefix, readability in (
             (subject, "", _SPEECH_READABILITY.get(role, _CALL_READABILITY)),
-            (message.output, f"{label} → ", _OUTPUT_READABILITY),
+            (message.output, "" if is_speech else f"{label} → ", _OUTPUT_READABILITY),
             (message.replaced, f"{label}, removed: ", _OUTPUT_READABILITY),
         ):
             if not (text := flatten_text(part, strip_markup=is_speech and phrase is None)):

@@ -16,10 +16,13 @@ from backstory.core.files import PRIVATE_FILE_MODE, make_private_folder, path_ex
 
 # In seconds. Readers of a write-ahead log only wait while a crashed writer's log is recovered.
 HOOK_DB_TIMEOUT = 0.3
-HISTORY_FORMAT = 1
+# Format 2 gives messages an origin and an occasion. The tables of format 1 are read as they are.
+HISTORY_FORMAT = 2
 REPAIR_HINT = "`backstory doctor --repair` saves what can be saved."
 # The values of `sessions.title_rank`. A title gives way only to one of at least its own rank.
 TITLE_FROM_PROMPT, TITLE_FROM_AGENT, TITLE_FROM_PERSON, TITLE_WITHHELD = range(4)
+# The values of `blocks.opens_turn`: the prompt was typed; is a plan or a client's; is a program's.
+TYPED_TURN, HANDED_TURN, PROGRAM_TURN = 1, 2, 3
 
 _TABLES = """
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -117,13 +120,15 @@ def open_history_for_writing(path: Path) -> sqlite3.Connection:
     _require_not_empty(path)
     db = sqlite3.connect(path, isolation_level=None, timeout=30)
     with _report_damage(path), _close_on_error(db):
-        is_new = _read_supported_format(db, path) == 0
+        version = _read_supported_format(db, path)
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA secure_delete = ON")
         db.execute("PRAGMA cache_size = -12000")  # In kB. Keys go into `seen` in random order.
-        if is_new:
+        if version == 0:
             with transaction(db):
                 _create_tables(db)
+        elif version < HISTORY_FORMAT:
+            db.execute(f"PRAGMA user_version = {HISTORY_FORMAT}")
     return db
 
 

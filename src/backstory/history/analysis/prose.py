@@ -5,7 +5,10 @@ The word lists are English. Text in another language counts as saying more, neve
 
 import re
 
+from backstory.core.text import shorten_line
+
 MAX_SCANNED_CHARS = 6_000
+MAX_ANSWER_CHARS = 280
 
 _CODE_BLOCK = re.compile(r"(?s)```.*?(?:```|\Z)")
 _PASTED = re.compile(r"(?s:<([\w-]+)[ >].*?</\1>)|\[(?:Image|Pasted)[^\]]*\]|::[\w-]+\{[^\n]*\}")
@@ -13,6 +16,12 @@ _LINK = re.compile(r"!?\[([^\]\n]*)\]\([^)\n]*\)")
 _TICKET_URL = re.compile(r"https?://\S+/(?:pull|issues|merge_requests)/(\d+)[^\s),]*")
 _LONG_PATH = re.compile(r"(?<![\w:/.])(?:~|[A-Z]:)?(?:[/\\][\w.@-]+){2,}[/\\]([\w.@-]+)")
 _LOG = re.compile(r"(?:\[\S+\] )?[$❯%] |\[\w+:\S+\] |[=|-]{3}|\||\[?\d{2,4}[-/:]\d\d[-/:]\d\d")
+LIST_MARKER = re.compile(r"^(?:[-*•]|\d+[.)]) +")
+_OFFER = re.compile(r"(?i)(?:want me|would you like|do you want|should i|shall i|let me|if you)\b")
+_FILLER = re.compile(
+    r"(?i)(?:(?:all|done|okay|ok|great|perfect|pushed|committed|fixed|and|as|in|to|`[0-9a-f]+`"
+    r"|[\s,()—–-])+[.!:]|here(?:'s| is| are) [^.:]{0,50}[.:]|(?:\S+ ){0,2}\S+:)$"
+)
 _SPOKEN_WORD = re.compile(r"(?i)\b(?:you|we|i|let's|please|why|how|what|this|it|the)\b")
 _LEAD_IN = re.compile(
     r"(?i)(?:(?:ok(?:ay)?|yes|yeah|yep|sorry|so|now|and|also|then|maybe|please|hi|hey)[,.!]* +)*"
@@ -53,6 +62,29 @@ def extract_prose(text: str) -> list[str]:
     text = _TICKET_URL.sub(r"#\1", text)
     text = _LONG_PATH.sub(r"\1", text).replace("**", "")
     return [line for line in map(str.strip, text.splitlines()) if line and not _LOG.match(line)]
+
+
+def extract_opening(answer: str) -> str:
+    """Return the start of an answer, where agents put the result, in whole sentences if they fit.
+
+    Headings and filler are skipped, and an offer to do more ends it.
+    """
+    opening = ""
+    for line in extract_prose(answer):
+        if re.match(r"#+ ", line):
+            continue
+        for sentence in re.split(r"(?<=[.!?。]) +(?=[^a-z])", LIST_MARKER.sub("", line)):
+            if opening and _OFFER.match(sentence):
+                return opening.rstrip(":;")
+            if len(sentence) < 80 and _FILLER.match(sentence):
+                continue
+            separator = "; " if opening and opening[-1] not in ".!?:;。" else " "
+            longer = f"{opening}{separator}{sentence}".strip()
+            if len(longer) > MAX_ANSWER_CHARS:
+                is_enough = len(opening) > MAX_ANSWER_CHARS // 2 and not opening.endswith(":")
+                return opening if is_enough else shorten_line(longer, MAX_ANSWER_CHARS)
+            opening = longer
+    return opening.rstrip(":;") or shorten_line(answer.replace("```", " "), MAX_ANSWER_CHARS)
 
 
 def score_substance(text: str) -> int:

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tantivy import Query
 
+from backstory.agents.message import PROGRAM
 from backstory.core.errors import LockBusy
 from backstory.core.files import PRIVATE_FILE_MODE, make_private_folder
 from backstory.core.settings import Settings, load_settings
@@ -143,8 +144,8 @@ class HistoryVectors:
         """
         messages = block.messages if block else []
         answers = [position for position, message in enumerate(messages) if message.final]
-        prompts = [position for position, message in enumerate(messages) if message.role == "user"]
-        if not block or not (answers or prompts):
+        prompts = [position for position, message in enumerate(messages) if message.opens_turn]
+        if not block or not (answers or prompts) or messages[0].origin == PROGRAM:
             return None, None, None, None
         position = max(answers or prompts)
         vector = embedder.embed_passage(_build_passage(self._history, block, position))
