@@ -37,6 +37,7 @@ TOUR = [
     ("fix", shlex.quote(ERROR)),
     ("how", "test"),
     ("stats", ""),
+    ("lessons", "--all"),
     ("resume", CODEX),
     ("handoff", f"{CLAUDE} --to codex"),
     ("restore-edit", "webhook.py"),

@@ -12,7 +12,7 @@ import pytest
 from support import ROOT
 
 SOURCE = ROOT / "src/backstory"
-SQL_PACKAGES = {"agents", "history", "search", "store"}
+SQL_PACKAGES = {"agents", "history", "lessons", "search", "store"}
 SQL = re.compile(
     r"\b(SELECT\b.*\bFROM|SELECT \w+\(|(INSERT|REPLACE)( OR \w+)? INTO|UPDATE \S+ SET|DELETE FROM"
     r"|CREATE (\w+ )?(TABLE|INDEX)|PRAGMA \w+|WHERE \S+ (=|IN\b))",

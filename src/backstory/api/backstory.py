@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from backstory.api.doctor import DoctorReport
     from backstory.api.exports import ExportsAPI
     from backstory.api.facts import FactsAPI
+    from backstory.api.lessons import LessonsAPI
     from backstory.api.projects import ProjectsAPI
     from backstory.api.show import StaleItem
     from backstory.api.status import DayCosts, Status, WhyReport
@@ -171,6 +172,13 @@ class Backstory:
         from backstory.api.exports import ExportsAPI
 
         return ExportsAPI(self._request)
+
+    @property
+    def lessons(self) -> LessonsAPI:
+        """The mistakes and the rules that have been learned from the history."""
+        from backstory.api.lessons import LessonsAPI
+
+        return LessonsAPI(self._request)
 
     @property
     def facts(self) -> FactsAPI:

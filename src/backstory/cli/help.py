@@ -81,6 +81,7 @@ SECTIONS = {
     },
     "What agents are told": {
         "brief": Entry("brief.brief", "Print what a new conversation is told"),
+        "lessons": Entry("lessons.lessons", "See and settle what has been learned"),
         "why": Entry("brief.why", "See what was added to prompts, and why"),
         "backtest": Entry("brief.backtest", "Try recall on your past prompts"),
         "off": Entry("config.off", "Switch every integration off"),

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from backstory.agents.message import Message
 from backstory.context import brief_parts
+from backstory.context.brief_lessons import build_lessons_section, choose_brief_lessons
 from backstory.context.brief_parts import BriefItem, BriefSection, fit_brief
 from backstory.core.errors import BackstoryError, BadInput
 from backstory.core.files import decode_text, write_atomically
@@ -27,6 +28,7 @@ from backstory.facts import scopes
 from backstory.facts.index import fact_source_key
 from backstory.facts.model import FactFolder
 from backstory.facts.store import FactStore
+from backstory.lessons.lookup import find_lessons
 from backstory.projects import trust
 from backstory.projects.checkout import Checkout
 from backstory.projects.request_context import RequestContext, describe_staleness
@@ -81,7 +83,9 @@ class BriefBuilder(NamedTuple):
             fact_store.speaker_folder,
             fact_store.folder_for(scopes.GLOBAL),
         ]
-        sections = self._build_identity_sections(project)
+        names = self._list_history_names(project)
+        lessons = choose_brief_lessons(find_lessons(ctx.environment, ctx.settings, names))
+        sections = [build_lessons_section(lessons), *self._build_identity_sections(project)]
         sections += self._build_fact_sections(index, fact_store, fact_folders)
         if index:
             claimed_ids = self._list_claimed_task_ids(project)
@@ -93,7 +97,6 @@ class BriefBuilder(NamedTuple):
         else:
             sections += self._build_compaction_sections()
         if index and has_applied_exclusions(ctx.environment.cache_dir, ctx.settings):
-            names = self._list_history_names(project)
             own_session = "" if self.trigger == BRIEF_START else ctx.caller.ref
             is_small = self.trigger == BRIEF_SUBAGENT
             sections.append(

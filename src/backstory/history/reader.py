@@ -155,6 +155,14 @@ class History:
             (hidden if outline.row in self._hidden_rows else visible).append(outline)
         return visible, hidden
 
+    def find_last_block_ids(self) -> dict[int, int]:
+        """Return the id of each session's newest block, which changes when it gains a message."""
+        query = (
+            "SELECT session, max((SELECT max(id) FROM blocks WHERE thread = threads.id))"
+            " FROM threads GROUP BY session"
+        )
+        return dict(self.db.execute(query))
+
     def load_session_lengths(self, rows: Iterable[int]) -> tuple[dict[int, int], float]:
         """Return the length of each of these sessions, and the mean length of all sessions."""
         query = "SELECT id, length FROM sessions WHERE id IN (SELECT value FROM json_each(?))"

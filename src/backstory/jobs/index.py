@@ -32,6 +32,8 @@ from backstory.history.reader import History
 from backstory.history.repair import remove_damaged_copies
 from backstory.history.sources import AgentSources, summarize_sources
 from backstory.history.transcripts import TranscriptProblem
+from backstory.lessons.learn import update_lessons
+from backstory.lessons.store import erase_lesson_cache
 from backstory.projects.request_context import RequestContext
 from backstory.search.history_index import HistoryIndexUnusable
 from backstory.search.history_writer import HistoryIndexWriter, remove_stale_indexes
@@ -81,6 +83,7 @@ def finish_forgetting(db: sqlite3.Connection, environment: Environment) -> None:
         remove_damaged_copies(environment.history_file)
         InjectionLog(environment).erase(set(refs))
         erase_from_digests(environment, refs)
+        erase_lesson_cache(environment)
         log.erase(environment.logs_dir)  # An error's message may quote anything.
         scrub_history(db)
 
@@ -217,6 +220,7 @@ def _index_once(
             with suppress(OSError):
                 for folder in (root, *root.glob("*/")):
                     remove_temp_files(folder, older_than=_MAX_TEMP_FILE_SECONDS)
+        update_lessons(db, environment, settings, deadline)
         if request:
             update_digests(db, request, deadline=deadline)
         by_agent = History(db, environment, Settings()).count_by_agent()

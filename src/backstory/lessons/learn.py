@@ -1,0 +1,104 @@
+"""Keep the lessons in step with the archive. The caller holds the history's lock.
+
+Each kind of lesson has a learner: a module with two functions. `observe` takes a few notes on one
+session, and runs again only when that session changes. `derive` turns the notes on a project's
+sessions into its lessons, and runs again only when those notes change.
+"""
+
+import sqlite3
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from backstory.agents.message import PROGRAM
+from backstory.core.paths import Environment
+from backstory.core.settings import Settings
+from backstory.core.time import to_milliseconds
+from backstory.history.reader import History, Session
+from backstory.lessons.mistakes import learner as mistakes
+from backstory.lessons.model import MISTAKE, RULE, Lesson, ObservedSession, SessionMessage
+from backstory.lessons.rules import learner as rules
+from backstory.lessons.store import LessonCache, erase_lesson_cache, open_cache_for_writing
+from backstory.store.history_db import get_meta, is_corruption_error, transaction
+
+# Lessons come from this many of a project's latest sessions that gave a learner anything to note.
+MAX_SESSIONS = 500
+_SESSIONS_PER_COMMIT = 50
+
+
+class Learner(Protocol):
+    """A module that learns one kind of lesson."""
+
+    def observe(self, session: Session, messages: Sequence[SessionMessage]) -> Any:
+        """Return notes on a session that JSON can hold, or an empty value if there are none."""
+
+    def derive(self, sessions: Sequence[ObservedSession]) -> list[Lesson]:
+        """Return the lessons of one project, whose sessions come oldest first."""
+
+
+LEARNERS: Mapping[str, Learner] = {MISTAKE: mistakes, RULE: rules}
+
+
+def update_lessons(
+    db: sqlite3.Connection,
+    environment: Environment,
+    settings: Settings,
+    deadline: float | None = None,
+) -> None:
+    """Learn from the sessions that have changed, until `deadline` on the monotonic clock."""
+    history = History(db, environment, settings)
+    generation = get_meta(db, "generation")
+    try:
+        with open_cache_for_writing(environment, settings, generation) as cache:
+            _update_cache(history, cache, deadline)
+    except sqlite3.DatabaseError as error:
+        if not is_corruption_error(error):
+            raise
+        erase_lesson_cache(environment)
+        with open_cache_for_writing(environment, settings, generation) as cache:
+            _update_cache(history, cache, deadline)
+
+
+def read_session_messages(history: History, row: int) -> list[SessionMessage]:
+    """Return what learners may read of a session: the main thread first, and no program's turns."""
+    return [
+        SessionMessage(block.thread, block.turn, message)
+        for block in history.read_blocks(row)
+        for message in block.messages
+        if not (message.is_own_call or message.origin == PROGRAM)
+    ]
+
+
+def _update_cache(history: History, cache: LessonCache, deadline: float | None) -> None:
+    """Take notes on the changed sessions, the latest first, and derive what those notes change."""
+    outlines, _ = history.load_outlines()
+    last_blocks = history.find_last_block_ids()
+    known = cache.load_stamps()
+    changed = []
+    for outline in outlines:
+        stamp = f"{last_blocks.get(outline.row)} {outline.length}"
+        if known.pop(outline.ref, None) != (outline.project, stamp):
+            changed.append((outline.row, stamp))
+    if known:
+        with transaction(cache.db):
+            for ref, (project, _) in known.items():
+                cache.remove_session(ref, project)
+    for start in range(0, len(changed), _SESSIONS_PER_COMMIT):
+        if deadline and time.monotonic() > deadline:
+            break
+        stamps = dict(changed[start : start + _SESSIONS_PER_COMMIT])
+        with transaction(cache.db):
+            for row, session in history.load_sessions(stamps).items():
+                cache.save_session(_observe(history, row, session), session.project, stamps[row])
+    for project, kind in cache.list_due():
+        lessons = LEARNERS[kind].derive(cache.load_notes(project, kind, MAX_SESSIONS))
+        with transaction(cache.db):
+            cache.replace_lessons(project, kind, lessons)
+
+
+def _observe(history: History, row: int, session: Session) -> ObservedSession:
+    """Return every learner's notes on a session, by kind."""
+    messages = read_session_messages(history, row)
+    notes = {kind: learner.observe(session, messages) for kind, learner in LEARNERS.items()}
+    started, ended = to_milliseconds(session.started), to_milliseconds(session.ended)
+    return ObservedSession(session.ref, started, ended, notes)

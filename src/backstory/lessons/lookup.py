@@ -1,0 +1,43 @@
+"""Which lessons hold in a project: its own, and what other projects have shown of the machine.
+
+Hooks use this, so it only reads.
+"""
+
+from collections.abc import Sequence
+
+from backstory.core.paths import Environment
+from backstory.core.settings import Settings
+from backstory.lessons.model import ACTIVE, CANDIDATE, DISMISSED, RETIRED, Lesson
+from backstory.lessons.store import read_cached_lessons
+
+EVERY_STATUS = (ACTIVE, CANDIDATE, RETIRED, DISMISSED)
+
+
+def find_lessons(
+    environment: Environment,
+    settings: Settings,
+    project_names: Sequence[str],
+    statuses: Sequence[str] = (ACTIVE,),
+) -> list[Lesson]:
+    """Return the lessons with these statuses, the weightiest first, of a project by its names."""
+    by_ref: dict[str, list[Lesson]] = {}
+    for lesson in read_cached_lessons(environment, settings, project_names, statuses):
+        by_ref.setdefault(lesson.ref, []).append(lesson)
+    lessons = (_combine(versions, project_names) for versions in by_ref.values())
+    wanted = [lesson for lesson in lessons if lesson.status in statuses]
+    return sorted(wanted, key=lambda lesson: (-lesson.weight, -lesson.sessions, lesson.key))
+
+
+def _combine(versions: Sequence[Lesson], project_names: Sequence[str]) -> Lesson:
+    """Make one lesson of those that several projects have about the machine.
+
+    The latest decides whether it holds. No text or evidence of another project comes along.
+    """
+    own = next((lesson for lesson in versions if lesson.project in project_names), None)
+    if own and len(versions) == 1:
+        return own
+    latest = max(versions, key=lambda lesson: max(item.time for item in lesson.evidence))
+    sessions = sum(lesson.sessions for lesson in versions)
+    weight = max(lesson.weight for lesson in versions) or float(sessions > 1)
+    lesson = own or latest._replace(text=latest.machine_text, evidence=[], project="")
+    return lesson._replace(status=latest.status, sessions=sessions, weight=weight)

@@ -1,0 +1,1 @@
+"""Learn from a command that failed, and from what put it right."""
