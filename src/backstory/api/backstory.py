@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from backstory.api.doctor import DoctorReport
     from backstory.api.exports import ExportsAPI
     from backstory.api.facts import FactsAPI
-    from backstory.api.lessons import LessonsAPI
+    from backstory.api.lessons import LessonsAPI, ShownLesson
     from backstory.api.projects import ProjectsAPI
     from backstory.api.show import StaleItem
     from backstory.api.status import DayCosts, Status, WhyReport
@@ -272,8 +272,8 @@ class Backstory:
 
     def show(
         self, ref: str, *, turn: int | None = None
-    ) -> ShownConversation | TaskDetails | Capture | Fact | DigestPage:
-        """Return the session, task, capture, fact or digest page that `ref` names.
+    ) -> ShownConversation | TaskDetails | Capture | Fact | DigestPage | ShownLesson:
+        """Return the session, task, capture, fact, lesson or digest page that `ref` names.
 
         The start of an id is enough. `turn` selects one turn of a session.
         """

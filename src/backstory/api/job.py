@@ -46,8 +46,9 @@ def _run_job() -> None:
 
 
 def _maintain_memory(environment: Environment, deadline: float) -> None:
-    """Run the upkeep of tasks and facts, then write pending digest summaries even if it failed."""
+    """Run the upkeep of tasks and facts, then give the model its work. Summaries come anyhow."""
     from backstory.jobs.index import make_background_request, summarize_pending
+    from backstory.jobs.lessons import review_lessons
     from backstory.projects.model import has_memory
 
     request = make_background_request(environment)
@@ -59,6 +60,7 @@ def _maintain_memory(environment: Environment, deadline: float) -> None:
             run_memory_maintenance(request._replace(recover=finish_pending_operation), deadline)
     finally:
         summarize_pending(request, deadline)
+    review_lessons(request, deadline)
 
 
 def _update_embeddings(environment: Environment, deadline: float) -> None:

@@ -22,6 +22,7 @@ from backstory.store.request import OWNER, Request
 # The task and fact stores are imported where they are used: showing a session needs neither.
 if TYPE_CHECKING:
     from backstory.api.digest import DigestPage
+    from backstory.api.lessons import ShownLesson
     from backstory.facts.model import Fact
     from backstory.tasks.model import Capture
     from backstory.tasks.queries import TaskDetails
@@ -38,15 +39,19 @@ class StaleItem:
 
 def show_ref(
     request: Request, ref: str, turn: int | None
-) -> ShownConversation | TaskDetails | Capture | Fact | DigestPage:
+) -> ShownConversation | TaskDetails | Capture | Fact | DigestPage | ShownLesson:
     """Load whatever `ref` names. With no prefix, try facts, sessions, tasks, then captures."""
     kind = ref.strip().partition(":")[0]
-    if turn is not None and kind in ("task", "capture", "fact", "digest"):
+    if turn is not None and kind in ("task", "capture", "fact", "digest", "lesson"):
         raise BadInput("Only a session has turns.")
     if kind == "digest":
         from backstory.api.digest import DigestAPI
 
         return DigestAPI(request).get(ref)
+    if kind == "lesson":
+        from backstory.api.lessons import LessonsAPI
+
+        return LessonsAPI(request).get(ref)
     if kind == "task":
         from backstory.api.tasks import TasksAPI
 

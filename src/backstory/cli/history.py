@@ -41,6 +41,7 @@ from backstory.store.request import OWNER
 if TYPE_CHECKING:
     from backstory.api.backstory import Backstory
     from backstory.api.digest import DigestPage
+    from backstory.api.lessons import ShownLesson
     from backstory.history.ingest import IndexProgress
     from backstory.jobs.index import IndexReport
     from backstory.tasks.queries import TaskDetails
@@ -89,7 +90,7 @@ def search(
 @click.option("--turn", type=click.IntRange(0), metavar="N", help="Only this turn.")
 @click.option("--full", is_flag=True, help="Also every command's output and every edit's text.")
 def show(options: GlobalOptions, ref: str, turn: int | None, full: bool) -> None:
-    """Read a session, a task, a capture, a fact or a day of the digest.
+    """Read a session, a task, a capture, a fact, a lesson or a day of the digest.
 
     Any unique start of its ref or id will do.
 
@@ -111,6 +112,10 @@ def show(options: GlobalOptions, ref: str, turn: int | None, full: bool) -> None
         from backstory.cli.facts import print_fact
 
         print_fact(options, item, stale_warning=memory.change_since(item))
+    elif ref.strip().startswith("lesson:"):
+        from backstory.cli.lessons import print_lesson
+
+        print_lesson(options, cast("ShownLesson", item))
     elif ref.strip().startswith("digest:"):
         _print_digest_page(options, cast("DigestPage", item))
     else:

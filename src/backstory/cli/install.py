@@ -66,6 +66,7 @@ def setup(options: GlobalOptions, yes: bool, summarizer: str | None, dry_run: bo
     """Find your agents, wire them up, and build the index and the digest."""
     from backstory.cli.history import index_with_progress
     from backstory.render.history import format_index_report
+    from backstory.render.lessons import format_top_lessons
 
     memory = Backstory.open(notify=options.warnings.append)
     settings = load_settings(memory.environment.config_file)
@@ -96,13 +97,17 @@ def setup(options: GlobalOptions, yes: bool, summarizer: str | None, dry_run: bo
     offered += _offer_imports(options, memory, project_stores, may_ask=not yes)
     if summarizer:
         memory.config.set("summarizer.engine", summarizer)
+    lessons = memory.lessons.list_top()
     if options.json:
-        print_json({"changes": changes, "dry_run": False, "stores": offered, **to_jsonable(report)})
+        found = {"stores": offered, "lessons": lessons}
+        print_json({"changes": changes, "dry_run": False, **found, **to_jsonable(report)})
     else:
         click.echo()
         _print_changes(options, memory, changes, dry_run=False)
         click.echo(format_index_report(report, memory.environment.home))
         click.echo("Try `backstory digest --all-projects`, or `backstory search` with some words.")
+        if lessons:
+            print_lines(format_top_lessons(lessons))
     _fail_if_refused(changes)
 
 

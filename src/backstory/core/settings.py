@@ -119,6 +119,7 @@ class Settings(NamedTuple):
     features_digest: Annotated[bool, _BOOLEAN] = True
     features_brief: Annotated[bool, _BOOLEAN] = True
     features_hints: Annotated[bool, _BOOLEAN] = True
+    features_lessons: Annotated[bool, _BOOLEAN] = True
     features_summaries: Annotated[bool, _BOOLEAN] = True
     features_hourly_compression: Annotated[bool, _BOOLEAN] = True
     features_recovery: Annotated[bool, _BOOLEAN] = True
@@ -144,6 +145,7 @@ class Settings(NamedTuple):
     work_stalled_days: Annotated[int, _int_between(1, 365)] = 3
     facts_min_count: Annotated[int, _int_between(1, 100)] = 2
     facts_from_sessions: Annotated[bool, _BOOLEAN] = False
+    lessons_review: Annotated[bool, _BOOLEAN] = True
     semantic_enabled: Annotated[bool, _BOOLEAN] = True
     semantic_model: Annotated[str, Validator("a model's name or folder", _is_name)] = (
         "Xenova/all-MiniLM-L6-v2"

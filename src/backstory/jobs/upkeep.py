@@ -11,6 +11,7 @@ from backstory.facts.index import FactIndex
 from backstory.facts.store import FactStore
 from backstory.facts.writer import FactWriter, commit_memory_changes
 from backstory.jobs.index import lock_and_update_digests, summarize_pending
+from backstory.jobs.lessons import review_lessons
 from backstory.projects.request_context import RequestContext
 from backstory.search.refresh import refresh_board_index
 from backstory.search.semantic.models import SemanticModels, is_semantic_enabled
@@ -51,6 +52,7 @@ def consolidate_memory(
     if includes_digest and path_exists(request.environment.history_file):
         if not dry_run:
             summarize_pending(request)
+            review_lessons(request)
         update = lock_and_update_digests(request, DigestOptions(age_all=True, dry_run=dry_run))
         result.aged.extend(entry.session for entry in update.aged_out)
     return result

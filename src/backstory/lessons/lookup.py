@@ -4,11 +4,16 @@ Hooks use this, so it only reads.
 """
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
+from backstory.core.files import path_exists
 from backstory.core.paths import Environment
 from backstory.core.settings import Settings
 from backstory.lessons.model import ACTIVE, CANDIDATE, DISMISSED, RETIRED, Lesson
 from backstory.lessons.store import read_cached_lessons
+
+if TYPE_CHECKING:
+    from backstory.facts.model import Fact
 
 EVERY_STATUS = (ACTIVE, CANDIDATE, RETIRED, DISMISSED)
 
@@ -20,12 +25,33 @@ def find_lessons(
     statuses: Sequence[str] = (ACTIVE,),
 ) -> list[Lesson]:
     """Return the lessons with these statuses, the weightiest first, of a project by its names."""
+    if not settings.features_lessons:
+        return []
+    facts = _load_settled_facts(environment, settings, project_names)
+    if facts is None:  # A dismissed lesson must not come back while an index is rebuilt.
+        return []
     by_ref: dict[str, list[Lesson]] = {}
-    for lesson in read_cached_lessons(environment, settings, project_names, statuses):
+    needed = EVERY_STATUS if facts else statuses
+    for lesson in read_cached_lessons(environment, settings, project_names, needed):
         by_ref.setdefault(lesson.ref, []).append(lesson)
-    lessons = (_combine(versions, project_names) for versions in by_ref.values())
+    lessons = [_combine(versions, project_names) for versions in by_ref.values()]
+    if facts:
+        from backstory.lessons.settled import apply_settled_facts
+
+        lessons = apply_settled_facts(lessons, facts)
     wanted = [lesson for lesson in lessons if lesson.status in statuses]
     return sorted(wanted, key=lambda lesson: (-lesson.weight, -lesson.sessions, lesson.key))
+
+
+def _load_settled_facts(
+    environment: Environment, settings: Settings, project_names: Sequence[str]
+) -> "dict[str, Fact] | None":
+    """Return the facts that settle lessons, importing nothing for a store that has no facts."""
+    if not path_exists(environment.memory_dir):
+        return {}
+    from backstory.lessons.settled import load_settled_facts
+
+    return load_settled_facts(environment, settings, project_names)
 
 
 def _combine(versions: Sequence[Lesson], project_names: Sequence[str]) -> Lesson:

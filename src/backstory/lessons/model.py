@@ -18,6 +18,11 @@ RETIRED = "retired"
 DISMISSED = "dismissed"
 
 LESSON_REF_PREFIX = "lesson:"
+LESSON_SLUG_PREFIX = "lesson_"
+"""Starts the slug of the fact that confirms or dismisses a lesson."""
+# The lines around the confirmed lessons in AGENTS.md.
+BLOCK_START = "<!-- backstory:lessons -->"
+BLOCK_END = "<!-- /backstory:lessons -->"
 
 
 class Evidence(NamedTuple):
@@ -30,6 +35,15 @@ class Evidence(NamedTuple):
     """Milliseconds since the epoch."""
     quote: str
     """The person's words, or the command that failed and the one that worked."""
+
+
+class Suggestion(NamedTuple):
+    """What a model made of a candidate."""
+
+    wording: str
+    """Empty if it takes the candidate for no rule."""
+    sessions: int
+    """How many sessions the candidate had then. It is asked again when that has doubled."""
 
 
 class Lesson(NamedTuple):
@@ -51,15 +65,22 @@ class Lesson(NamedTuple):
     """For what is true of the machine: the line for other projects, with no text of this one."""
     detail: Mapping[str, Any] = {}
     """JSON by which its learner tells when it applies, such as an error's signature."""
+    # A learner sets none of the fields below.
     project: str = ""
-    """Set by the store."""
+    """The project that it was learned in. Empty for what another project showed of the machine."""
+    suggestion: Suggestion | None = None
+    fact: str = ""
+    """The ref of the fact that confirms it."""
+    derived_status: str = ""
+    """For a confirmed lesson: the status that history alone gives it."""
+    fixed_ref: str = ""
+    """The ref of a confirmed lesson whose key is unknown, since this history does not have it."""
 
     @property
     def ref(self) -> str:
-        """Its name in commands. What is true of the machine has one name in every project."""
-        scope = "" if self.machine_text else self.project
-        name = "\0".join((scope, self.kind, self.key)).encode(errors="replace")
-        return f"{LESSON_REF_PREFIX}{zlib.crc32(name):08x}"
+        """Its name within a project, which is the same on every machine."""
+        name = f"{self.kind} {self.key}".encode(errors="replace")
+        return self.fixed_ref or f"{LESSON_REF_PREFIX}{zlib.crc32(name):08x}"
 
 
 class SessionMessage(NamedTuple):

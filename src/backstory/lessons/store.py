@@ -1,20 +1,23 @@
 """The cache of lessons, and of the notes on each session that they are derived from.
 
-It has one writer, who holds the history's lock. Deleting it loses nothing.
+Lessons are written under the history's lock. Deleting the cache loses nothing.
 """
 
 import json
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from backstory.core.files import PRIVATE_FILE_MODE, make_private_folder, path_exists
 from backstory.core.paths import Environment
 from backstory.core.settings import Settings
-from backstory.lessons.model import Evidence, Lesson, ObservedSession
+from backstory.lessons.model import CANDIDATE, Evidence, Lesson, ObservedSession, Suggestion
 from backstory.store.history_db import HOOK_DB_TIMEOUT, connect_read_only, get_meta, set_meta
+
+T = TypeVar("T")
 
 # Raise it when the tables or a learner change, and everything is learned again.
 LESSONS_VERSION = 1
@@ -33,6 +36,9 @@ CREATE TABLE IF NOT EXISTS lessons (
     lesson TEXT NOT NULL);
 CREATE INDEX IF NOT EXISTS in_project ON lessons (project, status);
 CREATE INDEX IF NOT EXISTS on_machine ON lessons (status) WHERE of_machine;
+CREATE TABLE IF NOT EXISTS suggestions (
+    project TEXT NOT NULL, key TEXT NOT NULL, wording TEXT NOT NULL, sessions INTEGER NOT NULL,
+    PRIMARY KEY (project, key));
 """
 
 
@@ -107,7 +113,20 @@ class LessonCache:
             " UNION ALL SELECT project, lesson FROM lessons WHERE of_machine",
             (json.dumps(projects), json.dumps(statuses)),
         )
-        return [_parse_lesson(project, json.loads(fields)) for project, fields in rows]
+        lessons = [_parse_lesson(project, json.loads(fields)) for project, fields in rows]
+        return [
+            self._add_suggestion(lesson) if lesson.status == CANDIDATE else lesson
+            for lesson in lessons
+        ]
+
+    def _add_suggestion(self, lesson: Lesson) -> Lesson:
+        """Return a candidate with what a model made of it, unless its evidence has doubled."""
+        row = self.db.execute(
+            "SELECT wording, sessions FROM suggestions"
+            " WHERE project = ? AND key = ? AND 2 * sessions > ?",
+            (lesson.project, lesson.key, lesson.sessions),
+        ).fetchone()
+        return lesson._replace(suggestion=Suggestion._make(row)) if row else lesson
 
     def _mark_due(self, projects: Iterable[str], kind: str) -> None:
         """Record that these projects' lessons of one kind must be derived again."""
@@ -140,23 +159,61 @@ def open_cache_for_writing(
 def read_cached_lessons(
     environment: Environment, settings: Settings, projects: Sequence[str], statuses: Sequence[str]
 ) -> list[Lesson]:
-    """Return what `LessonCache.load_lessons` does, or nothing if the cache cannot be trusted.
+    """Return what `LessonCache.load_lessons` does, or nothing if the cache is not usable."""
+    return _query(environment, settings, lambda cache: cache.load_lessons(projects, statuses)) or []
 
-    That is so if it is missing or damaged, or was built under other exclusions.
-    """
-    path = _cache_file(environment)
-    if not path_exists(path):
-        return []
-    with suppress(sqlite3.Error), closing(connect_read_only(path, timeout=HOOK_DB_TIMEOUT)) as db:
-        if get_meta(db, "excluded") == _describe_exclusions(settings):
-            return LessonCache(db).load_lessons(projects, statuses)
-    return []
+
+def list_cached_projects(environment: Environment, settings: Settings) -> list[str]:
+    """Return the projects that have lessons, the one with the latest session first."""
+    query = (
+        "SELECT project FROM sessions WHERE project IN (SELECT project FROM lessons)"
+        " GROUP BY project ORDER BY max(ended) DESC"
+    )
+    rows = _query(environment, settings, lambda cache: cache.db.execute(query).fetchall())
+    return [project for (project,) in rows or ()]
+
+
+def is_cache_usable(environment: Environment, settings: Settings) -> bool:
+    """Return whether the cache exists, is sound, and was built under the present exclusions."""
+    check = "PRAGMA quick_check(lessons)"
+    return _query(environment, settings, lambda cache: cache.db.execute(check).fetchone()) == (
+        "ok",
+    )
+
+
+def save_suggestions(
+    environment: Environment, project: str, suggestions: Mapping[str, Suggestion], generation: str
+) -> None:
+    """Store a model's suggestions by key, unless history has been erased since `generation`."""
+    uri = f"{_cache_file(environment).as_uri()}?mode=rw"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True, timeout=30)) as db, db:
+        if get_meta(db, "generation") == generation:
+            rows = [(project, key, *suggestion) for key, suggestion in suggestions.items()]
+            db.executemany("INSERT OR REPLACE INTO suggestions VALUES (?, ?, ?, ?)", rows)
+
+
+def read_generation(environment: Environment, settings: Settings) -> str:
+    """Return the generation of the archive that the cache was built from, or ""."""
+    return _query(environment, settings, lambda cache: get_meta(cache.db, "generation")) or ""
 
 
 def erase_lesson_cache(environment: Environment) -> None:
     """Delete the cache, with those of earlier versions."""
     for file in environment.cache_dir.glob(f"{_FILE_PREFIX}*"):
         file.unlink(missing_ok=True)
+
+
+def _query(
+    environment: Environment, settings: Settings, query: Callable[[LessonCache], T]
+) -> T | None:
+    """Run a query. Return None if the cache is missing or damaged, or has other exclusions."""
+    path = _cache_file(environment)
+    if not path_exists(path):
+        return None
+    with suppress(sqlite3.Error), closing(connect_read_only(path, timeout=HOOK_DB_TIMEOUT)) as db:
+        if get_meta(db, "excluded") == _describe_exclusions(settings):
+            return query(LessonCache(db))
+    return None
 
 
 def _cache_file(environment: Environment) -> Path:

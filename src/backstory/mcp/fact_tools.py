@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from backstory.core.errors import BadInput
 from backstory.facts.model import Fact
 from backstory.facts.remember import RememberResult
+from backstory.lessons.model import LESSON_REF_PREFIX
 from backstory.mcp.toolset import (
     BOOLEAN,
     STRING,
@@ -72,8 +73,16 @@ def _supersede(call: McpCall, ref: str, text: str) -> str:
     return f"The old decision is archived. This one holds: {format_id_and_title(new)} ({new.ref})"
 
 
+def _confirm_lesson(call: McpCall, ref: str, text: str | None = None) -> str:
+    """Keep a lesson as a fact, in the words of `text` if there are any."""
+    lesson = call.memory.lessons.confirm(ref, text or None)
+    return f"Confirmed, as {lesson.fact}:\n{lesson.text}"
+
+
 def _archive(call: McpCall, ref: str, text: str = "") -> str:
-    """Archive a fact or a capture, and say how to restore it. Only a fact takes a reason."""
+    """Archive a fact or a capture, or dismiss a lesson. Only a fact takes a reason."""
+    if ref.strip().startswith(LESSON_REF_PREFIX):
+        return f"Dismissed for good: {call.memory.lessons.dismiss(ref).text}"
     if call.memory.names_fact(ref):
         fact = call.memory.facts.archive(ref, reason=text)
         quoted_ref = shlex.quote(fact.ref)  # A file that was made by hand may have any name.
@@ -104,7 +113,8 @@ FACT_TOOL = McpTool(
     "fact",
     "Keep what stays true. remember (default): one sentence in text; the same slug updates it; pin "
     "puts it in every new conversation. supersede(ref, text) replaces a fact or a decision; "
-    "archive(ref) forgets one. Never store secrets.",
+    "archive(ref) forgets one, or a lesson. confirm(ref, text) keeps a lesson that the user "
+    "approves. Never store secrets.",
     parameters={
         "text": STRING,
         "ref": STRING,
@@ -120,5 +130,6 @@ FACT_TOOL = McpTool(
         "unpin": _unpin_fact,
         "supersede": _supersede,
         "archive": _archive,
+        "confirm": _confirm_lesson,
     },
 )

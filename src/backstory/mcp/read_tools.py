@@ -4,10 +4,12 @@ from collections.abc import Callable
 
 from backstory.api.backstory import Backstory
 from backstory.api.digest import DigestPage
+from backstory.api.lessons import ShownLesson
 from backstory.api.search import SEARCH_KINDS
 from backstory.core.errors import BadInput
 from backstory.facts.model import Fact
 from backstory.history.access import ShownConversation
+from backstory.lessons.model import CANDIDATE
 from backstory.mcp.toolset import BOOLEAN, INTEGER, STRING, McpCall, McpTool, ReplyText, enum_schema
 from backstory.render import style
 from backstory.render.facts import format_fact_lines, format_fact_row
@@ -19,6 +21,7 @@ from backstory.render.history import (
     format_fixes,
     format_hits,
 )
+from backstory.render.lessons import format_lesson_lines, format_lesson_list
 from backstory.render.status import format_projects, format_status_lines
 from backstory.render.tasks import (
     format_board_lines,
@@ -71,6 +74,12 @@ def _format_profile(memory: Backstory) -> str:
     return "\n".join(lines)
 
 
+def _format_candidates(memory: Backstory) -> str:
+    """List the lessons that wait for the person's approval, each with a few quotes."""
+    waiting = [lesson for lesson in memory.lessons.list(all=True) if lesson.status == CANDIDATE]
+    return "\n".join(format_lesson_list(waiting, max_evidence=3))
+
+
 # The words that `show` takes in place of a ref.
 _VIEWS: dict[str, Callable[[Backstory], str]] = {
     "status": lambda memory: "\n".join(format_status_lines(memory.status())),
@@ -79,6 +88,8 @@ _VIEWS: dict[str, Callable[[Backstory], str]] = {
     "profile": _format_profile,
     "facts": lambda memory: "\n".join(map(format_fact_row, memory.facts.list())),
     "captures": lambda memory: "\n".join(map(format_capture_row, memory.captures.list())),
+    "lessons": lambda memory: "\n".join(format_lesson_list(memory.lessons.list())),
+    "candidates": _format_candidates,
     "projects": lambda memory: format_projects(memory.projects.list()),
 }
 
@@ -97,6 +108,8 @@ def _show(
         lines = format_conversation_lines(item, full)
     elif isinstance(item, DigestPage):
         lines = format_digest_lines(item.entries)
+    elif isinstance(item, ShownLesson):
+        lines = format_lesson_lines(item)
     elif isinstance(item, Fact):
         lines = format_fact_lines(item, call.memory.change_since(item))
     elif isinstance(item, Capture):

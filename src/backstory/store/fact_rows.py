@@ -63,6 +63,15 @@ class FactRows:
         query = "SELECT source, name, stamp, record FROM fact_files WHERE entry = ?"
         return self._db.execute(query, (entry,))
 
+    def find_named(self, scope: str, prefix: str) -> list[tuple[str, str, int, str]]:
+        """Return the source, name, stamp and record of a scope's facts whose names start so."""
+        return self._db.execute(
+            "SELECT source, name, stamp, record FROM fact_files"
+            " WHERE source > ?1 || char(10) AND source < ?1 || char(11)"
+            " AND name >= ?2 AND name < ?2 || char(127) AND record != ''",
+            (scope, prefix),
+        ).fetchall()
+
     def iter_records(self, source: str) -> Iterator[str]:
         """Yield a folder's serialized facts, in the order of their file names."""
         query = "SELECT record FROM fact_files WHERE source = ? AND record != '' ORDER BY name"
