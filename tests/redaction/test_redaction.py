@@ -128,6 +128,28 @@ SAMPLES = {
             "http://localhost:3000?email=a@b.com",
         ],
     ),
+    "url-key": (
+        [
+            ("https://eth.example.com/v2/{}", noise(32)),
+            ("https://rpc.example.com/eth/{}", noise(64, HEX)),
+        ],
+        [
+            f"https://example.com/a/b/commit/{noise(40, HEX)}",
+            f"https://example.com/v1/users/{noise(32)}",
+        ],
+    ),
+    "login": (
+        [('get(url, auth=("admin", "{}"))', "tunafish"), ("log in as ana / {}", "hunter2!")],
+        ['login("ana2024", password)', 'connect("db1.example.com", "shop2024")'],
+    ),
+    "wrapped": (
+        [("my token:\n{}", noise(32)), ("https://x/?api_key=7\n {}", noise(31, HEX))],
+        ["class Token:\n    pass", f"TOKEN=abc\n{noise(40, HEX)}", "Password:\n:PROPERTIES:"],
+    ),
+    "table": (
+        [("| password | {} |", "hunter2!"), ("user | password\n---+---\nana | {}", "hunter2!")],
+        ["| password | hashed |", r"grep -E '(password|credential)\s*[:=]\w{8}' | head -20"],
+    ),
     "url-signature": (
         [("https://x/b?X-Amz-Signature={}&a=1", noise(64, HEX))],
         ["sig=inspect.signature(function_name)"],
@@ -197,6 +219,10 @@ SAMPLES = {
             ("DB_PASSWORD_PROD={}", "Tr0ub4dor"),
             ("https://x/maps?key={}&q=1", noise(32, HEX)),
             ("client-key-data: {}", noise(80)),
+            *(("Password: {}", value) for value in ("postgres", "Vault2024", "sha256rocks")),
+            *(("secret: {}", value) for value in ("dev-aws-2024", "my-jwt-secret-1")),
+            ("SESSION_KEY={}", "keyboard_cat"),
+            ("${{DB_PASSWORD:-{}}}", "hunter2"),
         ],
         [
             "password = request.form['password']",
@@ -234,6 +260,10 @@ SAMPLES = {
             "Config(SECRET_KEY=os.environ[NAME], API_KEY=settings.API_KEY)",
             "arn:aws:secretsmanager:eu-west-1:123456789012:secret:shop/db-2a",
             "signingkey = $KEYDIR/id.pub",
+            "const token = argv[i]!",
+            "match(/^API_KEY=(.+)$/m)",
+            "API key auth = **pay-per-token** at cost",
+            "CODEX_API_KEY=sk-... GITHUB_TOKEN=ghp_xxx API_TOKEN=oauth-token-here",
         ],
     ),
     "argument": (
@@ -320,10 +350,21 @@ def test_without_the_automaton_the_result_is_the_same(monkeypatch):
 
 
 def test_generated_values_are_caught_whatever_their_luck():
+    assert "[redacted" in redact_secrets("app --api-key Rwtfo" + "MqRuacbPZIVIjowJYZyYtKQRSRp")
     for _ in range(500):
         for template in ("token: {}", "Bearer {}", "sk-{}", "app --api-key {}", "MAPS_KEY={}"):
             secret = noise(32)
             assert secret not in redact_secrets(template.format(secret))
+
+
+@pytest.mark.parametrize("piece", ["mysql-", "authorization:", f"{BEGIN}\na: "])
+@pytest.mark.slow
+def test_a_secret_is_found_after_a_long_repetition(piece):
+    secret = noise(32)
+
+    redacted = redact_secrets(f"{piece * 40_000}(\n\nAPI_KEY={secret}")
+
+    assert redacted.endswith("API_KEY=[redacted:assignment]")
 
 
 @settings(derandomize=True, database=None)

@@ -10,10 +10,11 @@ from backstory.core.text import (
     strip_frames,
     truncate_middle,
 )
+from backstory.redaction import RULES_VERSION
 from backstory.redaction.redact import redact_secrets
 
-# Raise it when cleaning or redaction improves, and every transcript is read again.
-CLEANING_VERSION = 2
+# Raise the number when cleaning improves, and every transcript is read again.
+CLEANING_VERSION = 1 + RULES_VERSION
 
 _MAX_SPEECH_CHARS = 200_000
 _MAX_CALL_CHARS = 16_000

@@ -1,8 +1,11 @@
 """Rules for credentials that are known by their shape, or by the protocol that carries them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
+
+from backstory.redaction.values import is_placeholder, looks_like_key, looks_random
+from backstory.redaction.vocabulary import is_terminology
 
 # Not in the middle of a word, though an escaped newline or a %-escape may come first.
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
@@ -10,14 +13,6 @@ _B62 = "[A-Za-z0-9]"
 _URL64 = "[A-Za-z0-9_-]"
 _QUOTE = r"""(?:\\?["'`])?"""
 _BREAK = r"(?:\s|\\[nr])"
-_ARGUMENT = r"""["']?(?P<secret>(?<=")[^"\n]+|(?<=')[^'\n]+|[^\s"'`;|&-][^\s"'`;|&]*)"""
-_SAME_COMMAND = r"(?:[^\n;|&]|\\\n){0,400}?"
-_PLACEHOLDER = re.compile(
-    rb"""(?x) \$\{.* | \$\(.* | \$[A-Z_][A-Z0-9_]* | \$[a-z_][A-Za-z_]* | \$\d | \$env:.*
-    | \{\{.* | \{[\w.\[\]'"()]*\} | \#\{.* | %[sqvd] | %\w+% | %\(\w+\)s | <[\w .-]+> | `.*
-    | \[redacted.* | [*xX.]+ | \xe2\x80\xa6 | (?i:redacted|your[-_ ].*)"""
-)
-_MIN_MEAN_WORD_CHARS = 3.2  # Random text changes between digits and letter cases more often.
 
 
 class RedactionRule(NamedTuple):
@@ -33,23 +28,11 @@ class RedactionRule(NamedTuple):
     confirm: Callable[[re.Match[bytes]], bool] | None = None
     lookbehind: str = ""
     """For a secret that stands before its trigger: a pattern that ends where `pattern` starts."""
+    locate: Callable[[re.Match[bytes]], Iterable[tuple[int, int]]] | None = None
+    """For a match that can hold several secrets: yields the start and the end of each."""
 
 
-def is_placeholder(value: bytes) -> bool:
-    """Return whether a value only stands in for a secret, as `$TOKEN`, `<key>` and `****` do."""
-    return _PLACEHOLDER.fullmatch(value) is not None
-
-
-def looks_random(value: bytes) -> bool:
-    """Return whether a value looks generated, unlike words joined by dashes, `_` or capitals."""
-    for run in re.findall(rb"[A-Za-z0-9]{8,}", value):
-        words = re.findall(rb"[0-9]+|[A-Z]?[a-z]+|[A-Z]+", run)
-        if len(words) * _MIN_MEAN_WORD_CHARS > len(run) or (len(run) >= 32 and not run.isalpha()):
-            return True
-    return re.search(rb"[0-9a-f]{8}-[0-9a-f]{4}-|[A-Z0-9]{20}|[a-z0-9]{20}", value) is not None
-
-
-def _is_real_value(match: re.Match[bytes]) -> bool:
+def is_real_value(match: re.Match[bytes]) -> bool:
     """Return whether the matched secret is more than a placeholder such as `$TOKEN`."""
     return not is_placeholder(match["secret"])
 
@@ -63,12 +46,26 @@ def _is_authorization_token(match: re.Match[bytes]) -> bool:
     """Return whether the value after `Authorization:` is a token, and not prose or code."""
     value = match["secret"]
     is_name = re.fullmatch(rb"[A-Za-z_.]+", value) is not None
-    return not is_placeholder(value) and (not is_name or looks_random(value))
+    if match["call"] or is_placeholder(value) or is_terminology(value):
+        return False
+    return not is_name or looks_random(value)
 
 
-def _is_password_option(match: re.Match[bytes]) -> bool:
-    """Return whether the value after `-p` is a password, and not a port or a placeholder."""
-    return _is_real_value(match) and not re.fullmatch(rb"\d{1,5}|[\d.]+(:\d+)+", match["secret"])
+def _is_key_in_url(match: re.Match[bytes]) -> bool:
+    """Return whether a generated part of a URL's path is a key, and not a commit's or a page's id.
+
+    An id follows the name of its collection. A key follows the API's version or a word for a key,
+    or is on a host that only programs call.
+    """
+    value = match["secret"]
+    if not looks_like_key(value) or re.search(rb"[a-z]{4}[_-]|^[\da-f]{8}-", value[:-20]):
+        return False
+    if re.search(rb"/(?:v\d+|(?:api_?)?key|token|secret|(?:web)?hooks?|rpc|ws)/$", match["path"]):
+        return True
+    is_endpoint = re.search(rb"rpc|node|hook|mainnet|testnet", match["host"]) is not None
+    if is_endpoint:
+        return match["path"].count(b"/") <= 2
+    return match["host"].startswith(b"api.") and match["path"] == b"/"
 
 
 def _key_rule(name: str, prefixes: str, rest: str, *, random: bool = False) -> RedactionRule:
@@ -89,8 +86,8 @@ SHAPE_RULES = (
         r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:"
         r"(?s:(?!-----BEGIN).){20,16000}?-----END [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
         # Cut short, as by `head`: take every line that still looks like part of a key.
-        rf"|(?:{_BREAK}+[\w-]+: [^\n\\]*)*"
-        r"(?:[^A-Za-z]{0,16}?(?:\\[nr])*[A-Za-z0-9+/=]{16,})+)",
+        rf"|(?:{_BREAK}++(?!-)[\w-]+: [^\n\\]{{0,200}}+){{0,8}}"
+        r"(?:[^A-Za-z]{0,16}?(?:\\[nr])*+[A-Za-z0-9+/=]{16,})+)",
     ),
     RedactionRule(
         "putty-key",
@@ -131,7 +128,7 @@ SHAPE_RULES = (
         "authorization",
         rf"(?i)authorization{_QUOTE}\]?[ \t]*[:=,][ \t]*{_QUOTE}"
         r"(?>[a-z-]{3,12}[ \t]+(?=\S)|)"
-        r"(?P<secret>[\w.~+/=:|-]{6,}+)(?![(\[])",
+        r"(?P<secret>[\w.~+/=:|-]{6,}+)(?P<call>[(\[])?",
         _is_authorization_token,
     ),
     RedactionRule(
@@ -146,7 +143,7 @@ SHAPE_RULES = (
         "url-password",
         "://",
         r"""://[^\s/:"'\[]{0,128}:(?!\d+[?#])(?P<secret>[^\s/"]{1,512}|(?!\d+/)[^\s@"]{1,128})@[\w\[$-]""",
-        _is_real_value,
+        is_real_value,
     ),
     RedactionRule("url-password", "://", r"://(?P<secret>[\w-]{20,512}):?@", _is_random_value),
     # Go's MySQL driver has no scheme, so the password is looked for behind the trigger.
@@ -154,8 +151,15 @@ SHAPE_RULES = (
         "url-password",
         "@tcp(|@unix(",
         r"@(?:tcp|unix)\(",
-        _is_real_value,
+        is_real_value,
         lookbehind=r"(?<!\[redacted):(?P<secret>[^\s:\"']{3,128})\Z",
+    ),
+    RedactionRule(
+        "url-key",
+        "://",
+        r"://(?P<host>[\w.:-]{1,100}+)(?P<path>/(?:[\w.-]{1,23}+/){0,5})"
+        r"(?P<secret>[\w-]{24,200}+)(?!\.\w)",
+        _is_key_in_url,
     ),
     RedactionRule(
         "url-signature",
@@ -163,39 +167,10 @@ SHAPE_RULES = (
         r"(?i)(?<=[?&-])sig(?:nature)?=(?P<secret>[\w%+/=-]{24,})",
     ),
     RedactionRule(
-        "command-password",
-        "curl ",
-        rf"""curl{_SAME_COMMAND}\s(?:-[a-zA-Z]{{0,4}}u|--user|--proxy-user)[ =]?["']?[^\s:"']*:"""
-        r"""(?P<secret>[^\s"']+)""",
-        _is_real_value,
-    ),
-    RedactionRule(
-        "command-password",
-        "mysql|mariadb",
-        rf"(?:mysql|mariadb)[\w-]*(?= )(?! -(?:name|type)){_SAME_COMMAND}\s-p{_ARGUMENT}",
-        _is_real_value,
-    ),
-    RedactionRule(
-        "command-password",
-        "sshpass|docker login|podman login|az login|registry login|mongo",
-        rf"(?:sshpass|\w+ login|mongo(?:sh|dump|restore)?)(?= ){_SAME_COMMAND}"
-        rf"(?<=\s)-p ?{_ARGUMENT}",
-        _is_password_option,
-    ),
-    RedactionRule(
-        "command-password",
-        "redis-cli",
-        rf"redis-cli{_SAME_COMMAND}\s-a {_ARGUMENT}",
-        _is_real_value,
-    ),
-    RedactionRule(
-        "command-password", "sqlcmd", rf"sqlcmd{_SAME_COMMAND}\s-P ?{_ARGUMENT}", _is_real_value
-    ),
-    RedactionRule(
         "sql-password",
         "identified by '|password '",
         r"(?:(?i:identified by|(?<=with )password|(?<=encrypted )password|(?<=login )password)"
         r"|PASSWORD) '(?P<secret>[^'\n]{1,200})'",
-        _is_real_value,
+        is_real_value,
     ),
 )
