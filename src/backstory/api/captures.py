@@ -9,6 +9,7 @@ from backstory.core.text import shorten_line
 from backstory.org import files
 from backstory.redaction.user_text import clean_items, redact, require_text, split_title_and_body
 from backstory.search.refresh import JOURNAL_SOURCE
+from backstory.store.screening import screens_arguments
 from backstory.store.state import is_switched_on
 from backstory.tasks import captures, entries, ids, journal
 from backstory.tasks.edit import BoardEdit
@@ -27,6 +28,7 @@ class CapturesAPI(OwnerAPI):
     A capture is named as a task is: by its id or its title, or a unique start of either.
     """
 
+    @screens_arguments
     def add(
         self,
         type: str,
@@ -128,6 +130,7 @@ class CapturesAPI(OwnerAPI):
             self._request.notify(f"{successor}, which superseded it, also still holds.")
         return restored
 
+    @screens_arguments
     def supersede(
         self,
         decision: str,

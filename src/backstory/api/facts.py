@@ -50,6 +50,7 @@ from backstory.facts.writer import FactWriter, commit_memory_changes, open_fact_
 from backstory.projects.request_context import RequestContext
 from backstory.redaction.user_text import require_text
 from backstory.store.request import Request
+from backstory.store.screening import screens_arguments
 from backstory.store.state import record_uses
 
 if TYPE_CHECKING:
@@ -105,6 +106,7 @@ class FactsAPI:
 
     # Saving.
 
+    @screens_arguments
     def remember(
         self,
         text: str | None = None,
@@ -151,6 +153,7 @@ class FactsAPI:
             writer.save("Remember a fact" if change == "added" else "Update a fact")
         return RememberResult(stored.fact, change)
 
+    @screens_arguments
     def observe(
         self,
         text: str | None = None,
@@ -269,6 +272,7 @@ class FactsAPI:
 
     # Changing.
 
+    @screens_arguments
     def edit(
         self,
         fact: str,
@@ -311,6 +315,7 @@ class FactsAPI:
             writer.save("Edit a fact")
         return stored.fact
 
+    @screens_arguments
     def supersede(
         self,
         fact: str,

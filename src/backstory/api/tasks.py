@@ -14,6 +14,7 @@ from backstory.core.errors import BackstoryError, BadInput, NotFound
 from backstory.projects.git_changes import GitActivity
 from backstory.projects.request_context import RequestContext
 from backstory.redaction.user_text import clean_items, clean_title, redact, strip_tool_call_tags
+from backstory.store.screening import screen_input, screens_arguments
 from backstory.tasks import fields, ids, lifecycle, steps
 from backstory.tasks.board import Board, TaskGraph
 from backstory.tasks.changes import (
@@ -91,6 +92,7 @@ class TasksAPI(OwnerAPI):
     Where `task` may be None, that means the task that this session has claimed.
     """
 
+    @screens_arguments
     def add(
         self,
         title: str,
@@ -121,6 +123,7 @@ class TasksAPI(OwnerAPI):
         with self._lock_store() as store:
             return add_task(store, title, values, steps)
 
+    @screens_arguments
     def edit(
         self,
         task: str,
@@ -177,6 +180,7 @@ class TasksAPI(OwnerAPI):
         tasks = store.get_board(store.project).tasks
         return {id: task.heading.get_property(FORMER_ID_PROPERTY) for id, task in tasks.items()}
 
+    @screens_arguments
     def block(self, task: str | None, reason: str) -> Task:
         """Mark a task as blocked until `unblock`, whatever becomes of its dependencies."""
         return self._apply_change(task, lambda edit, task, _: lifecycle.block(edit, task, reason))
@@ -189,10 +193,12 @@ class TasksAPI(OwnerAPI):
         """End the claim on a task, whoever has it, and make the task TODO again."""
         return self._apply_change(task, lambda edit, task, _: lifecycle.release(edit, task))
 
+    @screens_arguments
     def reopen(self, task: str, reason: str = "") -> Task:
         """Make a completed or cancelled task TODO again."""
         return self._apply_change(task, lambda edit, task, _: lifecycle.reopen(edit, task, reason))
 
+    @screens_arguments
     def cancel(self, task: str, reason: str = "") -> FinishResult:
         """Cancel a task. It then no longer holds up the tasks that depend on it."""
         with self._lock_store() as store:
@@ -252,6 +258,7 @@ class TasksAPI(OwnerAPI):
             store, board, org_task.id, claimed=True, sources=sources, closing=closing
         )
 
+    @screens_arguments
     def done(
         self,
         task: str | None = None,
@@ -371,11 +378,13 @@ class TasksAPI(OwnerAPI):
 
         store = self._open_store()
         path = store.cwd / store.environment.expand_user(os.fspath(plan))
-        parsed_plan = read_plan_file(path)
-        if dry_run:
-            return ingest_plan(store, parsed_plan, path, dry_run=True, prune=prune)
-        with self._lock_store() as store:
-            return ingest_plan(store, parsed_plan, path, dry_run=False, prune=prune)
+        with screen_input(self._request) as screening:
+            screening.is_dry_run = dry_run
+            parsed_plan = read_plan_file(path)
+            if dry_run:
+                return ingest_plan(store, parsed_plan, path, dry_run=True, prune=prune)
+            with self._lock_store() as store:
+                return ingest_plan(store, parsed_plan, path, dry_run=False, prune=prune)
 
     def _apply_change(self, task: str | None, change: TaskChange) -> Task:
         """Apply `change` to the named task under the lock, and return the saved task."""
@@ -392,6 +401,7 @@ class PlansAPI(OwnerAPI):
     A step is named by its id, title or number, or as `next`: the first that is not finished.
     """
 
+    @screens_arguments
     def plan(
         self,
         title: str,
@@ -429,6 +439,7 @@ class PlansAPI(OwnerAPI):
             steps.revise(edit, fields.edit(edit, task, values), titles)
             return store.task_view(store.save(edit), task.id)
 
+    @screens_arguments
     def add_step(
         self, task: str, title: str, *, after: str | None = None, before: str | None = None
     ) -> StepResult:
@@ -443,6 +454,7 @@ class PlansAPI(OwnerAPI):
         """Start a step and its task, claiming the task unless another session holds it."""
         return self._apply_change(task, step, steps.start, claim_task=True)
 
+    @screens_arguments
     def complete_step(
         self, task: str | None = None, step: str = "next", *, verification: str = ""
     ) -> StepResult:
@@ -450,12 +462,14 @@ class PlansAPI(OwnerAPI):
         complete = partial(steps.complete, verification=verification)
         return self._apply_change(task, step, complete, claim_task=True)
 
+    @screens_arguments
     def block_step(self, task: str, step: str, reason: str) -> StepResult:
         """Mark a step as blocked, which also blocks the task while that step is due."""
         return self._apply_change(
             task, step, lambda edit, task, step, _: steps.block(edit, task, step, reason)
         )
 
+    @screens_arguments
     def cancel_step(self, task: str, step: str, reason: str = "") -> StepResult:
         """Cancel a step. It counts as finished, so the steps after it can start."""
         return self._apply_change(

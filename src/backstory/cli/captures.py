@@ -9,6 +9,7 @@ from backstory.cli.help import SuggestingGroup
 from backstory.cli.shared import (
     GLOBAL_OPTIONS,
     GlobalOptions,
+    as_typed_option,
     cli_command,
     open_backstory,
     print_json,
@@ -80,6 +81,7 @@ capture_group.hidden = True
 @click.option("--step", "steps", multiple=True, metavar="TEXT", help="A plan's step, in order.")
 @click.option("--author", metavar="NAME", help="By default the calling agent, or `human`.")
 @click.option("-l", "--literal", is_flag=True, expose_value=False, hidden=True)
+@as_typed_option
 def add_capture(options: GlobalOptions, text: tuple[str, ...], **fields: Any) -> None:
     """Add a capture of this type. With `-` for TEXT, it is read from standard input."""
     content = read_file_or_stdin("-") if text == ("-",) else " ".join(text)
@@ -144,6 +146,7 @@ def restore_capture(options: GlobalOptions, capture: str) -> None:
 @click.option("--by", metavar="DECISION", help="One that exists, in place of TEXT.")
 @click.option("--body", default="", metavar="TEXT", help="More text, below the title.")
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help="By default, the old one's.")
+@as_typed_option
 def supersede_decision(
     options: GlobalOptions, decision: str, text: tuple[str, ...], **fields: Any
 ) -> None:

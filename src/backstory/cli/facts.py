@@ -13,6 +13,7 @@ from backstory.api.facts import FACT_STATUS_FILTERS
 from backstory.cli.shared import (
     F,
     GlobalOptions,
+    as_typed_option,
     cli_command,
     combine_options,
     limit_option,
@@ -100,6 +101,7 @@ _new_fact_options = combine_options(
 @_date_option("--valid-from", "When it became true.")
 @_date_option("--valid-to", "When it stops being true.")
 @click.option("--supersedes", multiple=True, metavar="FACT", help="A fact that it replaces.")
+@as_typed_option
 def remember(
     options: GlobalOptions, words: tuple[str, ...], from_json: str | None, **fields: Any
 ) -> None:
@@ -124,6 +126,7 @@ def remember(
     metavar="N",
     help="Promote it now if N sessions have seen it.",
 )
+@as_typed_option
 def observe(
     options: GlobalOptions, words: tuple[str, ...], from_json: str | None, **fields: Any
 ) -> None:
@@ -234,6 +237,7 @@ def show_fact(options: GlobalOptions, fact: str, scope: str | None) -> None:
 @_repeatable_option("--remove-trigger", "remove_triggers", help="Take a trigger away.")
 @_repeatable_option("--remove-tag", "remove_tags", help="Take a tag away.")
 @_repeatable_option("--remove-topic", "remove_topics", help="Take a topic away.")
+@as_typed_option
 def edit_fact(
     options: GlobalOptions, fact: str, scope: str | None, keep_body: bool, **changes: Any
 ) -> None:
@@ -259,6 +263,7 @@ def edit_fact(
 @scope_option
 @_date_option("--at", "When the change came. Default: now.")
 @click.option("--reason", default="", metavar="TEXT", help="Why the old one no longer holds.")
+@as_typed_option
 def supersede_fact(
     options: GlobalOptions, fact: str, words: tuple[str, ...], **arguments: Any
 ) -> None:

@@ -35,6 +35,8 @@ class GlobalOptions:
     project: str | None = None
     session: str | None = None
     json: bool = False
+    as_typed: bool = False
+    """Only the commands that save text have this option."""
     warnings: list[str] = field(default_factory=list)
     """Printed after a success. A failure prints its cause alone."""
 
@@ -136,6 +138,15 @@ GLOBAL_OPTIONS = (
 )
 
 
+as_typed_option = click.option(
+    "--as-typed",
+    is_flag=True,
+    expose_value=False,
+    callback=_store_global_option,
+    help="Keep what looks like a secret, instead of redacting it.",
+)
+
+
 def make_group(name: str, help: str) -> click.Group:
     """Return a command group that takes the global options."""
     return SuggestingGroup(name, help=help, params=list(GLOBAL_OPTIONS))
@@ -189,12 +200,13 @@ def open_backstory(options: GlobalOptions, project: str | None = None) -> "Backs
 
         return terminal_session_id()
 
-    return Backstory.open(
+    memory = Backstory.open(
         project=project or options.project,
         session=options.session,
         notify=options.warnings.append,
         anonymous=get_terminal_session,
     )
+    return memory.as_typed() if options.as_typed else memory
 
 
 def combine_options(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:

@@ -14,6 +14,7 @@ from backstory.cli.shared import (
     OPTION_RULES,
     F,
     GlobalOptions,
+    as_typed_option,
     cli_command,
     combine_options,
     make_group,
@@ -149,6 +150,7 @@ def board(
 @click.argument("title", nargs=-1, required=True)
 @_field_options
 @click.option("--step", "steps", multiple=True, metavar="TEXT", help="A step, in order.")
+@as_typed_option
 def add(options: GlobalOptions, title: tuple[str, ...], notes: str | None, **fields: Any) -> None:
     """Add a task.
 
@@ -200,6 +202,7 @@ def next_task(options: GlobalOptions, name: str | None, peek: bool) -> None:
 @click.option("--commit", "commits", multiple=True, metavar="ID", help="A commit that was made.")
 @click.option("--no-git", is_flag=True, help="Take no files or commits from git.")
 @click.option("--force", is_flag=True, help="Even with open steps or dependencies.")
+@as_typed_option
 def done(options: GlobalOptions, task: str | None, no_git: bool, **outcome: Any) -> None:
     """Finish a task, and see what that unblocks.
 
@@ -217,6 +220,7 @@ def done(options: GlobalOptions, task: str | None, no_git: bool, **outcome: Any)
 @click.argument("task")
 @click.argument("words", metavar="REASON", nargs=-1)
 @_reason_option
+@as_typed_option
 def block(options: GlobalOptions, task: str, words: tuple[str, ...], reason: str) -> None:
     """Say why a task cannot go on. It stays blocked until `task unblock`.
 
@@ -248,6 +252,7 @@ def show_task(options: GlobalOptions, task: str) -> None:
 @_field_options
 @combine_options(*(_remove_option(field) for field in _OPTION_FIELDS if field.is_list))
 @click.option("--clear", multiple=True, type=click.Choice(LISTS), help="Empty this list first.")
+@as_typed_option
 def edit_task(options: GlobalOptions, task: str, reason: str, **changes: Any) -> None:
     """Change a task. What you give for a list is added to it.
 
@@ -289,6 +294,7 @@ def unblock_task(options: GlobalOptions, task: str) -> None:
 @cli_command("cancel", task_group)
 @click.argument("task")
 @_reason_option
+@as_typed_option
 def cancel_task(options: GlobalOptions, task: str, reason: str) -> None:
     """Drop a task. Those that depend on it stop waiting for it."""
     result = open_backstory(options).tasks.cancel(task, reason)
@@ -298,6 +304,7 @@ def cancel_task(options: GlobalOptions, task: str, reason: str) -> None:
 @cli_command("reopen", task_group)
 @click.argument("task")
 @_reason_option
+@as_typed_option
 def reopen_task(options: GlobalOptions, task: str, reason: str) -> None:
     """Make a finished task TODO again."""
     reopened = open_backstory(options).tasks.reopen(task, reason)
@@ -308,6 +315,7 @@ def reopen_task(options: GlobalOptions, task: str, reason: str) -> None:
 @click.argument("plan", metavar="PLAN.md")
 @click.option("--dry-run", "--preview", is_flag=True, help="Show the result, and write nothing.")
 @click.option("--prune", is_flag=True, help="Cancel open tasks that are no longer in the plan.")
+@as_typed_option
 def ingest(options: GlobalOptions, plan: str, dry_run: bool, prune: bool) -> None:
     """Turn a Markdown plan into tasks. Run it again when the plan changes.
 
@@ -331,6 +339,7 @@ def ingest(options: GlobalOptions, plan: str, dry_run: bool, prune: bool) -> Non
 @click.option("--body", "--notes", default="", metavar="TEXT", help="What it is about.")
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help="Repeatable.")
 @_field_option(FIELDS["priority"])
+@as_typed_option
 def plan(
     options: GlobalOptions, title: tuple[str, ...], steps: tuple[str, ...], body: str, **fields: Any
 ) -> None:
@@ -375,6 +384,7 @@ def start_step(options: GlobalOptions, task: str | None, step: str) -> None:
 @click.argument("task", required=False)
 @click.argument("step", default="next")
 @click.option("--verification", default="", metavar="TEXT", help="How it was checked.")
+@as_typed_option
 def complete_step(options: GlobalOptions, task: str | None, step: str, verification: str) -> None:
     """Finish a step."""
     task = None if task == "next" else task  # As in `step start`.
@@ -387,6 +397,7 @@ def complete_step(options: GlobalOptions, task: str | None, step: str, verificat
 @click.argument("step")
 @click.argument("words", metavar="REASON", nargs=-1)
 @_reason_option
+@as_typed_option
 def block_step(
     options: GlobalOptions, task: str, step: str, words: tuple[str, ...], reason: str
 ) -> None:
@@ -399,6 +410,7 @@ def block_step(
 @click.argument("task")
 @click.argument("step")
 @_reason_option
+@as_typed_option
 def cancel_step(options: GlobalOptions, task: str, step: str, reason: str) -> None:
     """Drop a step. It then counts as finished, as it does in Org."""
     _print_step_result(options, open_backstory(options).plans.cancel_step(task, step, reason))
@@ -417,6 +429,7 @@ def reopen_step(options: GlobalOptions, task: str, step: str) -> None:
 @click.argument("title", nargs=-1, required=True)
 @click.option("--after", metavar="STEP", help="Put it straight after this one.")
 @click.option("--before", metavar="STEP", help="Put it straight before this one.")
+@as_typed_option
 def add_step(options: GlobalOptions, task: str, title: tuple[str, ...], **position: Any) -> None:
     """Add a step, at the end unless you say where."""
     result = open_backstory(options).plans.add_step(task, " ".join(title), **position)

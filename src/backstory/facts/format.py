@@ -26,8 +26,7 @@ from backstory.facts.model import (
     slug_from_filename,
 )
 from backstory.projects import trust
-from backstory.redaction.redact import redact_secrets
-from backstory.redaction.user_text import redact
+from backstory.redaction.user_text import redact, redact_unless_kept
 
 MAX_FACT_BYTES = 1_000_000
 # Where two machines gave a key different values, the file has one value and notes the other under
@@ -183,7 +182,7 @@ def fact_secret_warning(path: Path, content: bytes) -> str:
     """Return a warning if the file's name or content seems to hold a secret, or else ""."""
     # The name is line 0. Dropping NUL bytes uncovers a secret in UTF-16.
     text = path.name + "\n" + content.replace(b"\0", b"").decode(errors="replace")
-    redacted = redact_secrets(text)
+    redacted = redact_unless_kept(text)
     if redacted == text:
         return ""
     pairs = zip(text.split("\n"), redacted.split("\n"), strict=False)

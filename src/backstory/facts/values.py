@@ -16,6 +16,7 @@ from backstory.core.files import is_reserved_filename
 from backstory.core.text import shorten_line
 from backstory.core.time import aware_or_now
 from backstory.facts.model import FACT_KINDS, FACT_LIST_FIELDS, FACT_STATUSES, FACT_TIME_FIELDS
+from backstory.redaction.redact import redact_secrets
 from backstory.redaction.user_text import clean_body_text, redact, require_text
 
 MAX_DESCRIPTION_CHARS = 300
@@ -119,7 +120,7 @@ def split_description(text: str, body: str) -> tuple[str, str]:
     body = clean_body_text(body)
     first_line, *other_lines = text.split("\n")
     if len(first_line) > MAX_DESCRIPTION_CHARS:
-        return shorten_line(first_line, MAX_DESCRIPTION_CHARS), f"{text}\n\n{body}".rstrip()
+        return redact(shorten_line(first_line, MAX_DESCRIPTION_CHARS)), f"{text}\n\n{body}".rstrip()
     if not other_lines:
         return text, body
     return first_line.lstrip("# "), f"{text}\n\n{body}".rstrip()
@@ -180,6 +181,7 @@ def validate_slug(text: str) -> str:
 
 def make_fact_slug(description: str) -> str:
     """Make a slug of a description's first main words, without numbers, which change most often."""
+    description = redact_secrets(description)  # Even what is kept as typed is no file's name.
     text = re.sub(r"\[redacted:[\w-]+\]|['’]", "", unicodedata.normalize("NFC", description))
     words = [word for word in re.findall(r"[^\W_]+", text.lower()) if not word.isdigit()]
     main_words = [word for word in words if word not in _SLUG_STOP_WORDS.split()]

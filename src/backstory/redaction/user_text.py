@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from backstory.core.errors import BadInput
 from backstory.core.text import pluralize, replace_surrogates, shorten_line, strip_control_chars
-from backstory.redaction.redact import redact_secrets
+from backstory.redaction.as_typed import is_kept
+from backstory.redaction.redact import find_secrets, redact_secrets
 
 MAX_TITLE_CHARS = 2_000
 _MAX_TEXT_CHARS = 1_000_000
@@ -24,14 +25,32 @@ _CODE_OR_TAG = (
 
 
 def redact(text: str) -> str:
-    """Replace credentials, remove terminal control codes, and turn line endings into LF."""
-    if not text:
-        return text
+    """Replace credentials, remove terminal control codes, and turn line endings into LF.
+
+    A value that the owner has had stored as typed stays.
+    """
+    return redact_unless_kept(_tidy(text)) if text else text
+
+
+def redact_unless_kept(text: str) -> str:
+    """Replace each credential but those that are kept as typed, and change nothing else."""
+    return redact_secrets(text, keep=is_kept)
+
+
+def find_redacted_values(text: str) -> list[bytes]:
+    """Return the values that `redact` replaces in a text."""
+    data = _tidy(text).encode(errors="replace")
+    values = (data[secret.start : secret.end] for secret in find_secrets(data))
+    return [value for value in values if not is_kept(value)]
+
+
+def _tidy(text: str) -> str:
+    """Remove terminal control codes, and turn line endings into LF."""
     if not text.isascii():  # Under the C locale, the UTF-8 of an argument arrives undecoded.
         with suppress(UnicodeError):
             text = text.encode(errors="surrogateescape").decode()
     text = replace_surrogates(text).replace("\r\n", "\n").replace("\r", "\n")
-    return redact_secrets(strip_control_chars(text))
+    return strip_control_chars(text)
 
 
 def clean_body_text(text: str) -> str:
@@ -70,7 +89,7 @@ def split_title_and_body(text: str, body: str) -> tuple[str, str]:
     body = clean_body_text(body)
     if len(text) <= MAX_TITLE_CHARS:
         return text, body
-    return shorten_line(text, _SHORTENED_TITLE_CHARS), f"{text}\n\n{body}".rstrip()
+    return redact(shorten_line(text, _SHORTENED_TITLE_CHARS)), f"{text}\n\n{body}".rstrip()
 
 
 def clean_items(texts: Iterable[str], label: str) -> list[str]:

@@ -92,6 +92,8 @@ class Request(NamedTuple):
     """The speaker's id, if it was given explicitly."""
     recover: Callable[["Request"], None] = _refuse_recovery
     """Finishes what a killed writer left half done. Only requests that write need one."""
+    as_typed: bool = False
+    """Whether the owner overrules redaction for the tasks, captures and facts that this saves."""
 
     @property
     def speaker(self) -> str:

@@ -22,8 +22,8 @@ from backstory.org import files
 from backstory.org.files import Outline, check_org_writable, parse_org_file
 from backstory.projects.model import MEMORY_FORMAT, MEMORY_FORMAT_FILE, PROJECT_FILE
 from backstory.projects.request_context import RequestContext
-from backstory.redaction.redact import redact_secrets
-from backstory.redaction.user_text import redact
+from backstory.redaction.as_typed import with_records
+from backstory.redaction.user_text import redact, redact_unless_kept
 from backstory.store.git import GitRepository, can_sync
 from backstory.sync.merge import memory, projects
 from backstory.sync.merge.memory import apply_purges, find_unseen_purges
@@ -148,24 +148,27 @@ def filter_secret_files(
     """Return the files without their secrets, and warn of each file that has one.
 
     An Org file is redacted, since it holds so much else. Any other stays as in `base`, or is left
-    out if `base` lacks it.
+    out if `base` lacks it. What the files' own records keep as typed is no secret.
     """
     clean = {}
-    for path, content in files.items():
-        if not has_secret_in_file(path, content):
-            clean[path] = content
-        elif not has_secret_in_file(path, redacted := _redacted(path, content)):
-            notify(redact(f"{where}/{path} seems to hold a secret, so a redacted copy is synced."))
-            clean[path] = redacted
-        else:
-            notify(redact(f"{where}/{path} seems to hold a secret, and is not synced."))
-            clean |= {path: base[path]} if path in base else {}
+    with with_records(files):
+        for path, content in files.items():
+            if not has_secret_in_file(path, content):
+                clean[path] = content
+            elif not has_secret_in_file(path, redacted := _redacted(path, content)):
+                notify(
+                    redact(f"{where}/{path} seems to hold a secret, so a redacted copy is synced.")
+                )
+                clean[path] = redacted
+            else:
+                notify(redact(f"{where}/{path} seems to hold a secret, and is not synced."))
+                clean |= {path: base[path]} if path in base else {}
     return clean
 
 
 def has_secret_in_file(path: str, content: bytes) -> bool:
     """Return whether a file's path or its content seems to hold a secret."""
-    return redact_secrets(path) != path or bool(fact_secret_warning(Path(path), content))
+    return redact_unless_kept(path) != path or bool(fact_secret_warning(Path(path), content))
 
 
 def _redacted(path: str, content: bytes) -> bytes:
@@ -177,7 +180,9 @@ def _redacted(path: str, content: bytes) -> bytes:
         with suppress(BadInput):
             file = parse_org_file(Path(path), content)
             parts = [file.outline.preamble, *(one.text for one in file.outline.headings)]
-            text = "".join(redact_secrets(one.rstrip()) + one[len(one.rstrip()) :] for one in parts)
+            text = "".join(
+                redact_unless_kept(one.rstrip()) + one[len(one.rstrip()) :] for one in parts
+            )
             return files.encode_org_file(file, Outline.parse(text))
     return content
 

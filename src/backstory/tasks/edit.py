@@ -118,8 +118,9 @@ class BoardEdit:
             event in CREATION_EVENTS and bool(stamp.session) and not self._log_records
         )
         titles = [entry.title, step.title] if step else [entry.title]
+        # A value that is kept as typed is another one once it is cut, so the cut is redacted too.
         subject = " / ".join(
-            shorten_line(redact(text), _MAX_LOGGED_TITLE_LENGTH) for text in titles
+            redact(shorten_line(redact(text), _MAX_LOGGED_TITLE_LENGTH)) for text in titles
         )
         heading = self.new_heading(3, f"{stamp.time:%H:%M} {event} — {subject}").with_properties(
             WORK_ID=entry.task_id if isinstance(entry, OrgCapture) else entry.id,

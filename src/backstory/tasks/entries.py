@@ -16,7 +16,7 @@ from typing import NamedTuple, NoReturn
 
 from backstory.core.errors import BadInput
 from backstory.org.heading import Heading, HeadingBody, read_prose
-from backstory.redaction.user_text import redact
+from backstory.redaction.redact import redact_secrets
 from backstory.tasks.ids import normalize_title
 
 TASK_STATES = ("TODO", "NEXT", "BLOCKED", "DONE", "CANCELLED")
@@ -344,7 +344,7 @@ def _fix_mistyped_keyword(heading: Heading) -> Heading:
 
 def _slugify(title: str) -> str:
     """Turn a step's title into a short redacted slug, such as `write-the-exporter`."""
-    slug = re.sub(r"[\W_]+", "-", normalize_title(redact(title)))
+    slug = re.sub(r"[\W_]+", "-", normalize_title(redact_secrets(title)))
     return slug[:_MAX_STEP_ID_LENGTH].strip("-") or "step"
 
 

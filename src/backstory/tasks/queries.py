@@ -19,8 +19,7 @@ from backstory.history.access import query_history
 from backstory.history.reader import History
 from backstory.org.files import OrgFile, load_org_file
 from backstory.org.heading import Heading, parse_org_time
-from backstory.redaction.redact import redact_secrets
-from backstory.redaction.user_text import redact
+from backstory.redaction.user_text import redact, redact_unless_kept
 from backstory.store.request import check_limit
 from backstory.store.state import read_json_state, write_json_state
 from backstory.tasks import journal, log
@@ -432,11 +431,11 @@ def _find_secret_line(file: OrgFile) -> int:
     already_scanned = _secret_free_headings.get(file.path, set())
     new_texts = [heading.text for heading in outline.headings if heading not in already_scanned]
     text = outline.preamble + "".join(new_texts)
-    if redact_secrets(text) == text:
+    if redact_unless_kept(text) == text:
         _secret_free_headings[file.path] = set(outline.headings)
         return 0
     text = outline.to_bytes().decode()
-    pairs = zip(text.split("\n"), redact_secrets(text).split("\n"), strict=False)
+    pairs = zip(text.split("\n"), redact_unless_kept(text).split("\n"), strict=False)
     return next((number for number, (old, new) in enumerate(pairs, 1) if old != new), 0)
 
 

@@ -16,6 +16,7 @@ from backstory.core.files import decode_text
 from backstory.core.text import shorten_line
 from backstory.org.heading import Heading
 from backstory.redaction.user_text import redact
+from backstory.store.screening import screen_text
 from backstory.tasks import fields, lifecycle
 from backstory.tasks.board import Board
 from backstory.tasks.changes import to_repo_relative
@@ -97,7 +98,7 @@ def read_plan_file(path: Path) -> Plan:
     text = decode_text(content, path)
     if "\0" in text:
         raise BadInput(f"{path} has NUL bytes, so it is not Markdown. Save it as UTF-8.")
-    text = redact(text).replace("\xa0", " ")
+    text = screen_text(text).replace("\xa0", " ")
     for number, line in enumerate(text.split("\n"), 1):
         if len(line) > _MAX_LINE_LENGTH:
             raise BadInput(f"{path}: line {number} has over {_MAX_LINE_LENGTH:,} characters.")
