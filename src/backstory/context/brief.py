@@ -32,6 +32,7 @@ from backstory.lessons.lookup import find_lessons
 from backstory.projects import trust
 from backstory.projects.checkout import Checkout
 from backstory.projects.request_context import RequestContext, describe_staleness
+from backstory.redaction import RULES_VERSION
 from backstory.store import log
 from backstory.store.history_db import HOOK_DB_TIMEOUT, open_history_for_reading
 from backstory.store.memory_index import MemoryIndex
@@ -301,7 +302,7 @@ def _read_redacted(path: Path, cache_file: Path) -> str:
     """Return a file's text without secrets. Redaction is slow to load, so the result is cached."""
     content = path.read_bytes()
     # The cached copy begins and ends with this, so a stale or a cut copy is not used.
-    checksum = b"%x %d\n" % (zlib.crc32(content), len(content))
+    checksum = b"%x %d %d\n" % (zlib.crc32(content), len(content), RULES_VERSION)
     with suppress(OSError, ValueError):
         cached = cache_file.read_bytes()
         if cached.startswith(checksum) and cached.endswith(checksum):

@@ -17,7 +17,7 @@ from backstory.store.history_db import connect_read_only
 T = TypeVar("T")
 
 # Raise it when the tables, the terms or what is indexed change.
-_VERSION = 4
+_VERSION = 5
 _FILE_NAME = f"knowledge-{_VERSION}.db"
 _TIMEOUT_SECONDS = 10
 # The type of a digest entry that only repeats its session, and is searched only when asked for.
