@@ -111,6 +111,10 @@ class Backstory:
         )
         return cls(request)
 
+    def as_typed(self) -> Backstory:
+        """Return a copy that saves tasks, captures and facts unredacted. Only the owner may."""
+        return Backstory(self._request._replace(as_typed=True))
+
     def __enter__(self) -> Backstory:
         return self
 
@@ -459,13 +463,16 @@ class Backstory:
         With `backup` as the tool, this does what `exports.restore` does.
         """
         from backstory.importers.registry import run_import
+        from backstory.store.screening import screen_input
 
         if self.names_backup(tool):
             from backstory.api.exports import import_backup
 
             return import_backup(self.exports, path, dry_run=dry_run)
-        with guard_history_access(self._request):
-            return run_import(self._request, tool, os.fspath(path), dry_run=dry_run)
+        with guard_history_access(self._request), screen_input(self._request) as screening:
+            result = run_import(self._request, tool, os.fspath(path), dry_run=dry_run)
+            screening.is_saved, screening.is_dry_run = result.has_news, dry_run
+        return result
 
     def importable(self, tool: str | None = None) -> list[ImportResult]:
         """Look for other tools' stores in their usual places, and preview the import of each."""

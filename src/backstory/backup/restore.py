@@ -59,6 +59,7 @@ from backstory.projects.model import (
     read_project_configs,
 )
 from backstory.projects.request_context import RequestContext
+from backstory.redaction.as_typed import with_records
 from backstory.redaction.user_text import redact
 from backstory.store.config_file import set_setting
 from backstory.store.digest_positions import open_digest_positions
@@ -210,10 +211,11 @@ def _commit_unpacked_files(
     ignored = repository.ignored_files()
     deleted = filter(is_committable, committed.keys() - files.keys())
     changes: dict[str, bytes | None] = dict.fromkeys(deleted)
-    for name in filter(is_committable, files.keys() - ignored):
-        content = files[name].read_bytes()
-        if with_secrets or not fact_secret_warning(files[name], content):
-            changes[name] = content
+    with with_records(files):
+        for name in filter(is_committable, files.keys() - ignored):
+            content = files[name].read_bytes()
+            if with_secrets or not fact_secret_warning(files[name], content):
+                changes[name] = content
     created = from_milliseconds(manifest.created)
     repository.commit(dict(sorted(changes.items())), "Take in a backup", created)
 

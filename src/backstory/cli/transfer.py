@@ -10,6 +10,7 @@ import click
 
 from backstory.cli.shared import (
     GlobalOptions,
+    as_typed_option,
     ask_yes_no,
     cli_command,
     make_group,
@@ -114,6 +115,7 @@ def restore(options: GlobalOptions, file: str, dry_run: bool) -> None:
 @click.option(
     "--dry-run", "--preview", is_flag=True, help="Say what would come, and write nothing."
 )
+@as_typed_option
 def import_store(options: GlobalOptions, tool: str | None, path: str | None, dry_run: bool) -> None:
     """Bring in another tool's memory. With no PATH, list the stores that are found.
 

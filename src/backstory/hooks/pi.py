@@ -31,6 +31,7 @@ _MAX_STEPS_SHOWN = 3
 _MAX_CONVERSATION_CHARS = 20_000
 _BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
 _LITERAL_FLAG = re.compile(r"\s*(?:-l|--literal)(?:\s+|$)")
+_AS_TYPED_FLAG = re.compile(r"--as-typed\s+")
 
 
 class FormField(NamedTuple):
@@ -197,6 +198,8 @@ def _begin_capture(
     if type:
         _require_allowed(memory, type)
     if type and is_literal and text:
+        if as_typed := _AS_TYPED_FLAG.match(text):
+            memory, text = memory.as_typed(), text[as_typed.end() :]
         return _save_capture(memory, type, _parse_form_text(CAPTURE_FORMS[type], text))
     if not has_ui:
         raise BadInput(

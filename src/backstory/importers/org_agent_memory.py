@@ -24,7 +24,7 @@ from backstory.org import files
 from backstory.org.files import Outline
 from backstory.org.heading import Heading
 from backstory.projects.model import OrgLocations
-from backstory.redaction.user_text import redact
+from backstory.store.screening import screen_text
 from backstory.tasks import entries, journal, log
 from backstory.tasks.board import LOG_SECTION, Board
 
@@ -43,7 +43,7 @@ def read_org_memory_store(path: Path, environment: Environment) -> StoreContents
             top_files.append(journal_file)
     for file in (*top_files, *nested_files):
         with contents.collect_errors(file):
-            parsed = files.parse_org_file(file, redact(read_store_file(file)).encode())
+            parsed = files.parse_org_file(file, screen_text(read_store_file(file)).encode())
             if parsed.conflict_line:
                 raise BadInput(f"it has a merge conflict at line {parsed.conflict_line}")
             board = Board(file.stem, parsed)

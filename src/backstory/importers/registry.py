@@ -9,7 +9,7 @@ from backstory.core.errors import BackstoryError, BadInput, NotFound
 from backstory.core.settings import flatten_toml, read_toml
 from backstory.importers import agendum, aigg_memory, claude_code, deja, org_agent_memory, ostinote
 from backstory.importers.records import Description, Identity, Setting
-from backstory.importers.run import ImportResult, ImportRun
+from backstory.importers.run import ImportResult, ImportRun, item_content
 from backstory.importers.save_facts import FactImporter
 from backstory.importers.save_projects import ProjectMapper, import_digests, import_model_costs
 from backstory.importers.save_tasks import import_boards, import_journal
@@ -17,6 +17,7 @@ from backstory.redaction.user_text import redact
 from backstory.search.refresh import index_changed_boards
 from backstory.store.config_file import set_setting
 from backstory.store.request import Request
+from backstory.store.screening import screen_text
 from backstory.store.transaction import memory_lock
 from backstory.tasks.store import TaskStore
 
@@ -55,6 +56,8 @@ def run_import(request: Request, tool: str, store_path: str, *, dry_run: bool) -
     if not contents.items:
         advice = contents.problems[0] if contents.problems else f"Give {IMPORTERS[tool].path_hint}."
         raise BadInput(redact(f"Nothing of {tool}'s could be read in {path}. {advice}"))
+    for item in contents.items:
+        screen_text(item_content(item))
     run = ImportRun(request, tool, contents, dry_run=dry_run)
     with nullcontext() if dry_run else memory_lock(request), run.record_hashes():
         task_store = TaskStore(request)  # A new one, which has read nothing from before the lock.

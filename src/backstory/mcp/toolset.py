@@ -155,7 +155,7 @@ def call_tool(
             for warning in dict.fromkeys(call.warnings)
         ]
         text = text._replace(body=redact(click.unstyle(text.body)))
-        return McpReply(_fit_reply(text, notes[:_MAX_NOTES]))
+        return McpReply(_fit_reply(text, notes[-_MAX_NOTES:]))  # The last is of redaction.
     except (BackstoryError, OSError) as error:
         return McpReply(shorten_line(redact(str(error)), _MAX_ERROR_CHARS), is_error=True)
     except Exception as error:

@@ -13,6 +13,7 @@ from backstory.projects.groups import Exclusions
 from backstory.projects.model import ProjectConfig, reject_secret_name
 from backstory.projects.resolve import ProjectResolver
 from backstory.projects.trust import apply_repo_overrides, require_within_repo
+from backstory.redaction.as_typed import use_records_of
 from backstory.store.request import Caller, Request, identify_caller
 from backstory.store.state import (
     read_json_state,
@@ -107,6 +108,7 @@ class RequestContext:
         self.selections = ProjectSelections(self.environment)
         self.now = aware_or_now(request.clock())
         self._skip_root_commit = skip_root_commit
+        use_records_of(self.environment.memory_dir)
 
     @cached_property
     def resolver(self) -> ProjectResolver:

@@ -19,6 +19,7 @@ from backstory.erase.derived import find_overdue_purges, run_overdue_purges
 from backstory.erase.rewrite import require_erasable
 from backstory.history.checkouts import regroup_history
 from backstory.projects.model import MEMORY_FORMAT_FILE, PROJECT_FILE
+from backstory.redaction.as_typed import with_records
 from backstory.redaction.user_text import redact
 from backstory.search.refresh import try_refresh_memory_index
 from backstory.store.git import (
@@ -324,11 +325,12 @@ def _changes(before: MemoryFiles, after: MemoryFiles) -> list[FileChange]:
 def _push(request: Request, there: Remote, tip: str, merge: _Merge, pushes: list[str]) -> None:
     """Check the outgoing files for secrets, save a provisional base, and push the merge."""
     changes = {one.path: merge.merged.get(one.path) for one in merge.preview.sent}
-    for path, content in changes.items():
-        if content and has_secret_in_file(path, content):
-            raise StoreError(
-                redact(f"Once merged, {path} seems to hold a secret. Nothing changed.")
-            )
+    with with_records(merge.merged):
+        for path, content in changes.items():
+            if content and has_secret_in_file(path, content):
+                raise StoreError(
+                    redact(f"Once merged, {path} seems to hold a secret. Nothing changed.")
+                )
     with memory_lock(request):
         task_store = TaskStore(request.for_maintenance())
         if find_unseen_purges(merge.local.files, read_syncable_files(task_store)):

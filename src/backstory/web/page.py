@@ -93,9 +93,10 @@ class PageRequest:
 
     def open_backstory(self, project: str = "") -> Backstory:
         """Open Backstory as the page's session. Its warnings become this request's notices."""
-        return Backstory.open(
+        memory = Backstory.open(
             project=project or None, session=self.site.session, notify=self.notices.append
         )
+        return memory.as_typed() if self.form_value("as_typed") else memory
 
     def url(self, **changes: object) -> str:
         """Return this page's URL with some query parameters changed. An empty value removes one."""
