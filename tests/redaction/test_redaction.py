@@ -298,6 +298,7 @@ SAMPLES = {
             ("my password is {}.", "hunter2!"),
             ("machine x login me password {}", "s3cretpw9"),
             ("aws configure set aws_secret_access_key {}", noise(40)),
+            ("here is my key {}", "aZ3kP9qL2mX8" + "vB4nR7tY1wC6"),
             ("the API key is {}", noise(32, HEX)),
         ],
         [

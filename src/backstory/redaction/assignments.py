@@ -15,6 +15,7 @@ from backstory.redaction.values import (
     is_generated,
     is_mixed,
     is_placeholder,
+    looks_like_key,
     looks_like_password,
     looks_random,
 )
@@ -64,7 +65,8 @@ def _is_about_secret(name: SecretName, match: re.Match[bytes]) -> bool:
     if name.text == b"Auth" and is_words(value):  # It is followed by a method, as a rule.
         return True
     is_word = re.fullmatch(rb"[A-Za-z][a-z]+", name.text) is not None
-    is_label = is_word and not (name.is_password or match.groupdict().get("quote"))
+    is_code = match.groupdict().get("quote") or match.string.startswith(b"=", name.end)
+    is_label = is_word and not (name.is_password or is_code)
     is_self_declared = (
         re.search(rb"(?i)(?:secret|pass|key|token)(?!s)", value) and b"/" not in value
     )
@@ -159,7 +161,9 @@ def _is_flag_secret(name: SecretName, match: re.Match[bytes]) -> bool:
 def _is_stated_secret(name: SecretName, match: re.Match[bytes]) -> bool:
     """Return whether the word after a name in prose, as in "my password is ...", is a secret."""
     value = match["secret"]
-    if name.is_ambiguous or not (is_mixed(value) or is_generated(value)):
+    if name.is_ambiguous:  # "My key ...", where a hash or an id is as likely.
+        return name.text == b"key" and looks_like_key(value) and not value.islower()
+    if not (is_mixed(value) or is_generated(value)):
         return False
     if EXPRESSION.fullmatch(value) or PATH.fullmatch(value) or _is_about_secret(name, match):
         return False

@@ -26,8 +26,8 @@ _FOREIGN = b"|".join(_FOREIGN_WORDS).decode()
 NAME_TRIGGERS = f"pass|pw|psk|secret|token|key|credential|auth|_pat|{_FOREIGN}"
 # Matches from a trigger to the end of the name. `read_name` reads what stands before it.
 _NAME_END = re.compile(
-    r"(?i)(?P<word>password|passwd|passphrase|passcode|pass|pwd|pw|psk|secret|token|key(?:_base)?"
-    rf"|credentials?|auth|_pat|{_FOREIGN})(?:_?\d)?"
+    rf"(?i)(?P<word>key(?:_base)?|token|auth|secret|credentials?|_pat|password|passwd|passphrase"
+    rf"|passcode|pass|pwd|pw|psk|{_FOREIGN})(?:_?\d)?"
     r"(?P<suffix>s|(?:[_-][a-z0-9]{1,12}){1,2})?(?!\w)".encode()
 )
 
@@ -111,7 +111,7 @@ def read_name(data: bytes, start: int) -> SecretName | None:
         is_password = is_password and (text.isupper() or prefix[:1] == b"-" or word == b"psk")
     elif lower_word == b"key":
         word_before = (preceding[:-1] if preceding[-1:] in b"_.- " else preceding).lower()
-        if not prefix and _KEY_IN_PROSE.search(preceding[-30:]):
+        if preceding.endswith(b" ") and _KEY_IN_PROSE.search(preceding[-25:]):
             is_ambiguous = is_ambiguous or not word_before.endswith(_STRONG_KEY_WORDS)
         elif not word_before.endswith(_KEY_WORDS):
             is_in_environment = text.isupper() and prefix.endswith(b"_")

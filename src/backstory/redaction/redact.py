@@ -5,6 +5,7 @@ expression run. Redacting twice gives the same text as redacting once.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
@@ -49,11 +50,13 @@ def redact_secrets(text: str, keep: Callable[[bytes], bool] | None = None) -> st
 def find_secrets(data: bytes) -> list[Secret]:
     """Return the credentials in a text's UTF-8, in order, with those that overlap made one."""
     find_triggers, rules_by_trigger = _index_triggers()
+    if not (triggers := find_triggers(data.lower())):
+        return []
     secrets: list[Secret] = []
     # For each trigger, an offset by rule. Looking again inside a long value would be quadratic.
-    checked: dict[int, dict[int, int]] = {}
-    for trigger, start, _ in find_triggers(data.lower()):
-        checked_until = checked.setdefault(trigger, {})
+    checked: dict[int, dict[int, int]] = defaultdict(dict)
+    for trigger, start, _ in triggers:
+        checked_until = checked[trigger]
         for number in rules_by_trigger[trigger]:
             if number == _NAME:
                 secrets += _apply_named_rules(data, start, checked_until)

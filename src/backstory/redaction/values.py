@@ -11,7 +11,6 @@ _PLACEHOLDER = re.compile(
     | <[A-Za-z_-]+ | [a-z_-]{1,12}[_-](?:[xX]{3,}|\.{3}|\xe2\x80\xa6)
     | [a-z_-]*(?:key|token|secret|password)[_-]here | \((?:\.|\\[Sw])[*+]\??\).*"""
 )
-_MIN_VOWEL_SHARE = 0.24
 _MIN_MEAN_WORD_CHARS = 3.2  # Random text changes between digits and letter cases more often.
 
 # Values that are code or configuration, and no secret.
@@ -52,7 +51,8 @@ def looks_random(value: bytes) -> bool:
         words = re.findall(rb"[0-9]+|[A-Z]?[a-z]+|[A-Z]+", run)
         if len(words) * _MIN_MEAN_WORD_CHARS > len(run) or (len(run) >= 32 and not run.isalpha()):
             return True
-        if len(run) >= 28 and len(re.findall(rb"(?i)[aeiou]", run)) < len(run) * _MIN_VOWEL_SHARE:
+        # About half of random letters are capitals, and far fewer of a name's.
+        if len(run) >= 28 and 0.25 <= len(re.findall(rb"[A-Z]", run)) / len(run) <= 0.75:
             return True
     return re.search(rb"[0-9a-f]{8}-[0-9a-f]{4}-|[A-Z0-9]{20}|[a-z0-9]{20}", value) is not None
 
