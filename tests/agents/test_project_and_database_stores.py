@@ -527,5 +527,5 @@ def test_droid_drops_its_own_words_but_not_a_prompt_that_looks_like_them(home):
     )
 
     assert {id: spoken(one) for id, one in read(home).items()} == {
-        "d2": [("user", "Contents of the log:\nx")]
+        "d2": [("user", "Contents of the log:\nx"), ("notice", "Interrupted.")]
     }

@@ -12,6 +12,7 @@ START = datetime(2025, 3, 10, 9, tzinfo=UTC)
 PROBLEM = "The invoice export crashes with a unicode error on Turkish customer names"
 FIX = "The CSV writer used the locale's encoding. It now opens the file as utf-8-sig."
 QUESTION = "Why did the invoice export crash on Turkish customer names?"
+REFUSED = "The user doesn't want to proceed with this tool use. The tool use was rejected."
 
 
 def made_up_token():
@@ -61,9 +62,17 @@ class Claude(Transcript):
         block = {"type": "tool_use", "id": self.last_call, "name": name, "input": arguments}
         return self.message("assistant", [block], "tool_use")
 
-    def result(self, content, failed=False):
+    def result(self, content, failed=False, **extra):
         block = {"type": "tool_result", "tool_use_id": self.last_call, "content": content}
-        return self.message("user", [block | {"is_error": failed}])
+        return self.message("user", [block | {"is_error": failed}], **extra)
+
+    def refuse(self, words="", **extra):
+        said = f"To tell you how to proceed, the user said:\n{words}" if words else "STOP."
+        return self.result(f"{REFUSED} {said}", failed=True, **extra)
+
+    def queue(self, operation, content=None, **extra):
+        text = {"content": content} if content else {}
+        return self.write(type="queue-operation", operation=operation, **text, **extra)
 
     def command(self, text, output="", code=0):
         output = f"Exit code {code}\n{output}" if code else output

@@ -46,6 +46,9 @@ def _read_thread(store: AgentStore) -> Iterator[Conversation]:
 def _read_result(conversation: Conversation, block: object) -> None:
     """Close the call that a `tool_result` block answers, with the outcome in its `run` field."""
     run = get_dict(block, "run")
+    if run.get("status") == "rejected-by-user":
+        conversation.add_refusal(get_id(block, "toolUseID"))
+        return
     result = run.get("result")
     output = tools.first_string(result, "output", "content", "diff") or content_text(result)
     calls.finish_tool_call(

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from backstory.agents import tools
+from backstory.agents import claude_responses, tools
 from backstory.agents.claude_queue import PromptQueue
-from backstory.agents.message import CLIENT, MID_TURN, PLAN, PROGRAM, Message
+from backstory.agents.message import CLIENT, MID_TURN, PLAN, Message
 from backstory.agents.prompts import ATTENDED, HEADLESS, parse_prompt
 from backstory.agents.reader import (
     KEY_TEXT_CHARS,
@@ -20,7 +20,6 @@ from backstory.agents.reader import (
     strip_tags,
     text_blocks,
 )
-from backstory.agents.responses import parse_answers, parse_refusal
 from backstory.core.paths import Environment
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -29,7 +28,6 @@ _CLIENT_TAGS = (
     r"system-reminder|local-command-\w+|task-notification|ide_\w+|user-prompt-submit-hook"
     r"|session-start-hook|teammate-message"
 )
-_SDK_ENTRYPOINTS = ("sdk-ts", "sdk-py")
 _EXIT_CODE = re.compile(r"(?:Error: )?Exit code (\d+)\n?")
 # Prefixes of the record types that repeat the conversation or hold only the client's own state.
 _IGNORED_TYPES = ("api-request", "system", "progress", "file-history", "summary")
@@ -62,6 +60,7 @@ class _Attachment(msgspec.Struct, rename="camel"):
     type: str = ""
     prompt: Any = None
     command_mode: str | None = None
+    is_meta: bool | None = None
     origin: Any = None
 
 
@@ -83,6 +82,7 @@ class _Record(msgspec.Struct, rename="camel"):
     prompt_source: Any = None
     operation: Any = None
     reason: Any = None
+    tool_denial_kind: Any = None
     ai_title: str | None = None
     custom_title: str | None = None
     # Decoded only for the types that we read, since others give these names other shapes.
@@ -90,19 +90,14 @@ class _Record(msgspec.Struct, rename="camel"):
     attachment: msgspec.Raw = msgspec.Raw(b"{}")
     content: msgspec.Raw = msgspec.Raw(b"null")
     plan_content: msgspec.Raw = msgspec.Raw(b"null")
+    tool_use_result: msgspec.Raw = msgspec.Raw(b"null")
 
 
-class _State(ReaderState):
-    """What the reader must remember about a Claude Code transcript to resume where it stopped."""
-
-    has_calls: bool = False
-
-
-class ClaudeCodeReader(LineReader[_State, _Record]):
+class ClaudeCodeReader(LineReader[ReaderState, _Record]):
     """Turns the lines of a Claude Code transcript into a session's messages and title."""
 
-    version = 2
-    state_type = _State
+    version = 3
+    state_type = ReaderState
     decoder = msgspec.json.Decoder(_Record)
     _message_decoder = msgspec.json.Decoder(_Message)
     _attachment_decoder = msgspec.json.Decoder(_Attachment)
@@ -111,29 +106,19 @@ class ClaudeCodeReader(LineReader[_State, _Record]):
     def __init__(self, agent: str, path: Path, saved_state: bytes | None, modified: int) -> None:
         super().__init__(agent, path, saved_state, modified)
         self._queue = PromptQueue()
-        # The index of each prompt that this turn took from the queue, and may yet log again.
-        self._taken_prompts: dict[str, int] = {}
-        # Chat programs and summarisers both use the SDK. Only the first have the agent use tools.
-        self._first_sdk_prompt: int | None = None
+        # Each prompt that the turn has just taken from the queue, and may log again, by its index.
+        self._taken_prompts: dict[int, str] = {}
 
     @property
     def is_settled(self) -> bool:
-        """Whether nothing is open, no prompt is queued, and the origin of each is known."""
-        is_waiting = self._queue.waiting or self._taken_prompts
-        return super().is_settled and not is_waiting and self._first_sdk_prompt is None
+        """Whether nothing is open, and no prompt is queued or has only just left the queue."""
+        return super().is_settled and not (self._queue.waiting or self._taken_prompts)
 
     def settle(self) -> None:
-        """Also drop the queue, and take an SDK's session without tool calls for a program's."""
+        """Also drop the queue."""
         super().settle()
         self._queue.waiting.clear()
         self._taken_prompts.clear()
-        if self._first_sdk_prompt is not None:
-            for index in range(self._first_sdk_prompt, len(self._messages)):
-                message = self._messages[index]
-                role = "task" if message.role == "user" else message.role
-                self._messages[index] = message._replace(role=role, origin=PROGRAM)
-            self._first_sdk_prompt = None
-            self.state.is_program_turn = True
 
     def read(self, record: _Record) -> None:
         """Read a user or assistant message, a queued prompt or a title."""
@@ -182,7 +167,7 @@ class ClaudeCodeReader(LineReader[_State, _Record]):
         """Read a user-role record: tool results, a prompt, a `!` command or an interruption."""
         results = [block for block in blocks if block.type == "tool_result"]
         for block in results:
-            self._read_result(block)
+            self._read_result(record, block)
         if record.is_meta or record.is_compact_summary:
             return
         texts = [block.text for block in blocks if block.type == "text"]
@@ -207,11 +192,11 @@ class ClaudeCodeReader(LineReader[_State, _Record]):
             if not results:
                 self.end_turn()
                 self._taken_prompts.clear()
-            self._queue.discard(text)
             if _is_from_person(record.origin):
-                self._read_prompt(record, _extract_typed_text(text))
+                # Text beside a result is what the person typed as they allowed the call.
+                self._read_prompt(record, _extract_typed_text(text), MID_TURN if results else "")
 
-    def _read_prompt(self, record: _Record, text: str) -> None:
+    def _read_prompt(self, record: _Record, text: str, occasion: str) -> None:
         """Add a prompt of the main thread, with what the record says about who wrote it."""
         state = self.state
         entrypoint = str(record.entrypoint or "")
@@ -224,13 +209,7 @@ class ClaudeCodeReader(LineReader[_State, _Record]):
             origin = PLAN
         elif record.prompt_source == "system":
             origin = CLIENT
-        index = len(self._messages)
-        self.add_prompt(text, self._make_identity(record), origin=origin)
-        is_from_sdk = entrypoint in _SDK_ENTRYPOINTS and state.attendance == HEADLESS
-        if is_from_sdk and not state.has_calls and self._first_sdk_prompt is None:
-            # A launcher that wraps a prompt tells that the words inside are a person's.
-            is_bare = len(self._messages) > index and not self._messages[index].output
-            self._first_sdk_prompt = index if is_bare else None
+        self.add_prompt(text, self._make_identity(record), origin=origin, occasion=occasion)
 
     def _read_queue_operation(self, record: _Record) -> None:
         """Follow the queue of prompts, and add those that the running turn takes in."""
@@ -241,7 +220,7 @@ class ClaudeCodeReader(LineReader[_State, _Record]):
             identity = f"queued/{record.timestamp}"
             self.add_prompt(_extract_typed_text(prompt), identity, occasion=MID_TURN)
             if len(self._messages) > index:
-                self._taken_prompts[prompt] = index
+                self._taken_prompts[index] = prompt
 
     def _read_queued_prompt(self, record: _Record) -> None:
         """Add a prompt that was typed while the agent was working, unless the queue gave it."""
@@ -249,16 +228,19 @@ class ClaudeCodeReader(LineReader[_State, _Record]):
         logged = "\n".join(text_blocks(attachment.prompt)).strip()
         text = _extract_typed_text(logged)
         identity = self._make_identity(record)
-        is_prompt = attachment.command_mode in (None, "prompt")
+        is_prompt = attachment.command_mode in (None, "prompt") and not attachment.is_meta
         is_typed = is_prompt and _is_from_person(attachment.origin)
-        self._queue.discard(logged)
-        if (index := self._taken_prompts.pop(logged, None)) is not None:
+        taken = (index for index, prompt in self._taken_prompts.items() if prompt == logged)
+        if (index := next(taken, None)) is not None:
+            del self._taken_prompts[index]
             # A fork copies the attachment and not the queue, so this key is the one to keep.
             message = self._messages[index]._replace(key=hash64(identity, text[:KEY_TEXT_CHARS]))
             self._messages[index] = (
                 message if is_typed else message._replace(role="task", origin=CLIENT)
             )
-        elif is_typed and not logged.startswith("<task-notification>"):
+            return
+        self._queue.discard(logged)
+        if is_typed and not logged.startswith("<task-notification>"):
             self._update_context(record)
             if subagent := self._get_subagent(record):
                 self.add_text("user", text, identity, subagent=subagent)
@@ -270,20 +252,23 @@ class ClaudeCodeReader(LineReader[_State, _Record]):
     ) -> None:
         """Add the replies and the tool calls of an assistant record."""
         subagent = self._get_subagent(record)
+        # Attachments come before the next reply. The queue's lines may be written ahead of both.
+        if self._taken_prompts and self._messages[max(self._taken_prompts)].time < self.state.time:
+            self._taken_prompts.clear()
         for number, block in enumerate(blocks):
             identity = self._make_identity(record, number)
             if block.type == "text":
                 final = None if stop_reason is None else stop_reason != "tool_use"
                 self.add_text("assistant", block.text, identity, final=final, subagent=subagent)
             elif block.type == "tool_use":
-                self.state.has_calls = True
-                self._first_sdk_prompt = None
                 call = _parse_call(block.name, block.input)._replace(subagent=subagent)
                 self.add_call(block.id, [call], identity)
+                if block.name == claude_responses.QUESTION_TOOL:
+                    self.expect_answers(block.id, block.input)
                 if isinstance(block.input, dict) and block.input.get("run_in_background"):
                     self.add_result(block.id, "")  # Its result never says how the command ended.
 
-    def _read_result(self, block: _Block) -> None:
+    def _read_result(self, record: _Record, block: _Block) -> None:
         """Close the call that a `tool_result` block answers: with its output, or their words."""
         call_id = block.tool_use_id
         call = self.pending_call(call_id)
@@ -292,18 +277,39 @@ class ClaudeCodeReader(LineReader[_State, _Record]):
         output = ""
         if failed or (call and call.role in ("command", "tool")):
             output = strip_tags("\n".join(text_blocks(block.content)), "system-reminder")
-        if failed and (words := parse_refusal(output)) is not None:
-            self.add_refusal(call_id, words)
-        elif call and (answers := parse_answers(call, output)):
+        if self._read_response(record, block, output):
+            return
+        exit_line = _EXIT_CODE.match(output) if failed else None
+        if exit_line:
+            exit_code = int(exit_line[1])
+            output = output[exit_line.end() :]
+        elif output.startswith("[Subagent hand-back]"):
+            output = output.partition("\n")[2]
+        self.add_result(call_id, output, exit_code=exit_code, failed=failed)
+
+    def _read_response(self, record: _Record, block: _Block, output: str) -> bool:
+        """Add the person's refusal or answers if a result holds any, and return whether it does."""
+        call_id = block.tool_use_id
+        questions = self.take_questions(call_id)
+        answers = None
+        if block.is_error:
+            form = claude_responses.REFUSAL_FORM
+            is_rejected = bytes(record.tool_use_result) == b'"User rejected tool use"'
+            if is_rejected or record.tool_denial_kind == "user-rejected":  # No tool writes these.
+                form = form._replace(own_tools=".*")
+            words = form.parse(self.pending_call(call_id), output)
+            if words is None:
+                return False
+            answers = claude_responses.parse_answers_so_far(questions, words)
+            if not answers:
+                self.add_refusal(call_id, words if answers is None else "")
+                return True
+        elif questions:
+            result = self.decode_part(self._any_decoder, record.tool_use_result)
+            answers = claude_responses.parse_answers(result)
+        if answers:
             self.add_answers(call_id, answers)
-        else:
-            exit_line = _EXIT_CODE.match(output) if failed else None
-            if exit_line:
-                exit_code = int(exit_line[1])
-                output = output[exit_line.end() :]
-            elif output.startswith("[Subagent hand-back]"):
-                output = output.partition("\n")[2]
-            self.add_result(call_id, output, exit_code=exit_code, failed=failed)
+        return bool(answers)
 
 
 def claude_config_folder(environment: Environment) -> Path:

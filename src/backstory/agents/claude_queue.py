@@ -6,37 +6,42 @@ takes in is only removed from the queue, and newer versions then log it as an at
 
 from backstory.agents.prompts import parse_prompt
 
-# The client runs these itself, between turns.
-_COMMAND_MARKS = ("/", "!")
-
 
 class PromptQueue:
     """The prompts that are queued and have not yet reached the agent."""
 
     def __init__(self) -> None:
         self.waiting: list[str] = []
+        """In order. A prompt with an image is logged without its text, and is "" here."""
 
     def apply(self, operation: str, text: str, reason: str) -> list[str]:
         """Apply a `queue-operation` record, and return the prompts that the turn took in.
 
-        Older versions do not say which prompt left the queue. A turn takes all that wait.
+        Older versions do not say which prompt left the queue. A turn takes all but the commands.
         """
         text = text.strip()
         if operation == "enqueue":
-            is_command = text.startswith(_COMMAND_MARKS) and "/" not in text.split()[0][1:]
-            if not is_command and parse_prompt(text).text:
+            if not text or parse_prompt(text).text:  # The client's notices wait behind all others.
                 self.waiting.append(text)
             return []
         if text:
             leaving = [text] if text in self.waiting else []
+        elif operation == "dequeue":
+            leaving = self.waiting[:1]
         else:
-            leaving = self.waiting[:1] if operation == "dequeue" else self.waiting[:]
+            leaving = [prompt for prompt in self.waiting if not _is_command(prompt)]
         for prompt in leaving:
             self.waiting.remove(prompt)
-        was_taken_in = operation == "remove" and (not reason or "absorbed" in reason)
-        return leaving if was_taken_in else []
+        if operation != "remove" or (reason and "absorbed" not in reason):
+            return []
+        return [prompt for prompt in leaving if prompt and not _is_command(prompt)]
 
     def discard(self, text: str) -> None:
         """Forget a waiting prompt that has been logged in another way."""
         if text.strip() in self.waiting:
             self.waiting.remove(text.strip())
+
+
+def _is_command(text: str) -> bool:
+    """Return whether the client runs this itself, between turns. A path is no command."""
+    return text.startswith(("/", "!")) and "/" not in text.split(maxsplit=1)[0][1:]

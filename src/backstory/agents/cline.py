@@ -109,6 +109,8 @@ def _read_call(conversation: Conversation, block: object, identity: str) -> None
         parts = [[Message("read", path, tool=tool)] if path else [] for path in paths]
     else:
         parts = [calls.parse_tool_call(tool, arguments)]
+        if tool == "ask_question":
+            conversation.expect_answers(call_id, arguments)
     for number, messages in enumerate(parts):
         conversation.add_call(f"{call_id}#{number}", messages, identity)
 
@@ -136,6 +138,10 @@ def _read_results(conversation: Conversation, block: object) -> None:
     """
     call_id = get_id(block, "tool_use_id")
     content = get_value(block, "content")
+    question = get_str(conversation.take_questions(call_id), "question")
+    if question and get_value(block, "is_error") is not True:
+        conversation.add_answers(f"{call_id}#0", [(question, content_text(content))])
+        return
     decoded = maybe_json(content_text(content) or content)
     results = [item for item in get_list(decoded) or [decoded] if "success" in get_dict(item)]
     number = 0

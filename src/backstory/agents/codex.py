@@ -13,8 +13,10 @@ from urllib.parse import unquote
 
 import msgspec
 
-from backstory.agents import tools
-from backstory.agents.message import Message, Role
+from backstory.agents import codex_responses, tools
+from backstory.agents.codex_titles import THREAD_ID, find_thread_name
+from backstory.agents.message import CLIENT, MID_TURN, Message, Role
+from backstory.agents.prompts import ATTENDED, HEADLESS
 from backstory.agents.reader import (
     KEY_TEXT_CHARS,
     LineReader,
@@ -35,7 +37,9 @@ _RESULT_HEADER = re.compile(
 )
 _SHELL_TOOLS = ("shell", "shell_command", "exec_command", "container.exec", "local_shell")
 _IGNORED_TYPES = ("compacted", "world_state", "token_usage_record", "reasoning", "agent_reasoning")
-_ID_IN_NAME = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# By the header's `source`. Editors and launchers all give `vscode`, which therefore tells nothing.
+_ATTENDANCE = {"cli": ATTENDED, "exec": HEADLESS, "mcp": HEADLESS}
+_ACCEPT_PLAN_BUTTON = "Implement the plan."
 # A block or a message that matches one of these was written by the client, not typed by a person.
 _CLIENT_BLOCK = re.compile(
     r"(?s)\s*(?:# AGENTS\.md instructions|</?image\b[^>]*>\s*$|<([\w-]+)[ >].*</\1>\s*$)"
@@ -58,6 +62,7 @@ class _Payload(msgspec.Struct):
     parent_thread_id: str | None = None
     subagent_history_start_ordinal: int | None = None
     turn_id: str | None = None
+    reason: Any = None
     thread_name: str | None = None
     item: dict[str, Any] | None = None
     role: Any = None
@@ -96,11 +101,15 @@ class _State(ReaderState):
     has_user_events: bool = False
     twin: int = 0
     """The hash that the second copy of the last message will have."""
+    is_turn_open: bool = False
+    """Whether a turn has started and not ended. The oldest logs do not say."""
+    has_turn_prompt: bool = False
 
 
 class CodexReader(LineReader[_State, _Record]):
     """Turns the lines of a Codex rollout log into a session's messages."""
 
+    version = 2
     state_type = _State
     decoder = msgspec.json.Decoder(_Record)
 
@@ -108,6 +117,8 @@ class CodexReader(LineReader[_State, _Record]):
         super().__init__(agent, path, saved_state, modified)
         self._running: dict[str, str] = {}  # A slow command's process -> the call that began it.
         self._polls: dict[str, str] = {}  # A `write_stdin` call -> the process that it polls.
+        self._latest_name = find_thread_name(str(path))
+        self.set_title(self._latest_name)
 
     def read(self, record: _Record) -> None:
         """Read a header, a turn's context, an event or a model item."""
@@ -117,7 +128,7 @@ class CodexReader(LineReader[_State, _Record]):
             self._read_header(payload, record.timestamp)
             return
         if not state.session:
-            match = _ID_IN_NAME.search(self.path.name)
+            match = THREAD_ID.search(self.path.name)
             state.session = state.lineage = match[0] if match else self.path.name.split(".")[0]
         if (record.ordinal or 0) < state.own_from_ordinal:
             return
@@ -147,6 +158,7 @@ class CodexReader(LineReader[_State, _Record]):
         state.session = thread
         state.lineage = header.forked_from_id or thread
         state.paginated = header.history_mode == "paginated"
+        state.attendance = _ATTENDANCE.get(get_str(header.source), "")
         state.own_from_ordinal = header.subagent_history_start_ordinal or 0
         state.remote = get_str(header.git, "repository_url")
         subagent_source = get_value(header.source, "subagent")
@@ -164,18 +176,29 @@ class CodexReader(LineReader[_State, _Record]):
         self.state.chain = hash64(str(self.state.chain), content)
         return f"{self.state.lineage}/{self.state.chain}"
 
+    def _make_side_identity(self, name: str) -> str:
+        """Return an identity that leaves the hash of the turn, and so all later keys, as it is.
+
+        Tombstones hold those keys. Use this for a kind of message that was not read before.
+        """
+        return f"{self.state.lineage}/{self.state.chain}/{name}"
+
     def _read_event(self, event: _Payload) -> None:
         """Read an `event_msg`: a turn's start or end, a title, a message or a finished item."""
         if event.type == "item_completed" and self.state.paginated:
             self._read_finished_item(event.item or {})
         elif event.type == "task_started":
             self.end_turn()
+            self.state.is_turn_open, self.state.has_turn_prompt = True, False
             if event.turn_id:
                 self.state.chain = hash64(event.turn_id)
         elif event.type in ("task_complete", "turn_aborted"):
             self.end_turn(answered=event.type == "task_complete")
+            self.state.is_turn_open = False
+            if event.reason == "interrupted":
+                self.add_interruption(self._make_side_identity("interruption"))
         elif event.type == "thread_name_updated":
-            self.set_title(event.thread_name)
+            self.set_title(self._latest_name or event.thread_name)
         elif self.state.paginated:
             return
         elif event.type == "user_message" and isinstance(event.message, str):
@@ -191,10 +214,24 @@ class CodexReader(LineReader[_State, _Record]):
         """Add a prompt or a reply. A reply's `phase`, if any, says whether it ends the turn."""
         if not text.strip():
             return
+        identity = self._next_identity(text[:KEY_TEXT_CHARS])
         if role == "user":
+            self._add_prompt(text, identity)
+        else:
+            self.add_text(role, text, identity, final=(phase == "final_answer") if phase else None)
+
+    def _add_prompt(self, text: str, identity: str) -> None:
+        """Add a prompt that starts a turn, steers the running one, or answers questions."""
+        state = self.state
+        is_steering = state.is_turn_open and state.has_turn_prompt
+        state.has_turn_prompt = True
+        if answers := codex_responses.parse_reply(text):
+            self.add_answering_prompt(text, answers, identity)
+        elif is_steering:
+            self.add_prompt(text, identity, occasion=MID_TURN)
+        else:
             self.end_turn()
-        final = (phase == "final_answer") if phase or role == "user" else None
-        self.add_text(role, text, self._next_identity(text[:KEY_TEXT_CHARS]), final=final)
+            self.add_prompt(text, identity, origin=CLIENT if text == _ACCEPT_PLAN_BUTTON else "")
 
     def _add_speech_once(self, role: Role, text: str, channel: str, phase: object = None) -> None:
         """Add a prompt or a reply, unless the other `channel` ("event" or "item") just gave it."""
@@ -215,15 +252,21 @@ class CodexReader(LineReader[_State, _Record]):
         *,
         exit_code: int | None = None,
         failed: bool = False,
+        denial: str = "",
     ) -> None:
-        """Add a call together with its result."""
+        """Add a call together with its result. `denial` says why it was not allowed to run."""
         self.add_call("", messages, self._next_identity("call"))
-        self.add_result("", output, exit_code=exit_code, failed=failed)
+        if not self.add_if_refusal("", denial, codex_responses.REFUSAL_FORM):
+            self.add_result("", output, exit_code=exit_code, failed=failed)
 
     def _read_finished_item(self, item: dict[str, Any]) -> None:
         """Add a prompt, a reply or a finished call, as the newest generation logs them."""
         kind = item.get("type")
         failed = item.get("status") in ("failed", "declined")
+        is_declined = item.get("status") == "declined"  # By the person, or by a rule.
+        denial = (
+            (get_str(item, "aggregated_output") or get_str(item, "stderr")) if is_declined else ""
+        )
         if kind == "UserMessage":
             self._add_speech("user", _extract_typed_text(_join_texts(item.get("content"))))
         elif kind == "AgentMessage":
@@ -235,10 +278,12 @@ class CodexReader(LineReader[_State, _Record]):
             command = _unwrap_command(item.get("command"))
             call = tools.command_message(command, tool, _parse_cwd(item.get("cwd")))
             output = get_str(item, "aggregated_output")
-            self._add_finished_call([call], output, exit_code=_get_exit_code(item), failed=failed)
+            self._add_finished_call(
+                [call], output, exit_code=_get_exit_code(item), failed=failed, denial=denial
+            )
         elif kind == "FileChange" and isinstance(item.get("changes"), dict):
             edits = [_parse_file_change(path, change) for path, change in item["changes"].items()]
-            self._add_finished_call(edits, failed=failed)
+            self._add_finished_call(edits, failed=failed, denial=denial)
         elif kind == "McpToolCall":
             name = f"mcp__{item.get('server')}__{item.get('tool')}"
             call = tools.tool_message(item.get("arguments"), name)
@@ -255,6 +300,13 @@ class CodexReader(LineReader[_State, _Record]):
         if item.type == "function_call" and item.name in ("spawn_agent", "update_plan"):
             call = tools.tool_message(_decode_if_json(item.arguments), item.name)
             self.add_call(None, [call], self._next_identity(item.call_id or ""))
+        elif item.type == "function_call" and item.name == codex_responses.QUESTION_TOOL:
+            call_id, arguments = item.call_id or "", _decode_if_json(item.arguments)
+            call = tools.tool_message(arguments, item.name)
+            self.add_call(call_id, [call], self._make_side_identity(call_id))
+            self.expect_answers(call_id, arguments)
+        elif item.type == "function_call_output" and self.pending_call(item.call_id or ""):
+            self._read_result(item.call_id or "", item.output)
         elif item.type == "message" and item.role == "assistant":
             self.count_unknown()  # The reply's finished item resets the count, if it comes.
 
@@ -300,6 +352,8 @@ class CodexReader(LineReader[_State, _Record]):
             full_name = "__".join(filter(None, (item.namespace, name)))
             messages = [tools.tool_message(arguments, full_name)]
         self.add_call(call_id, messages, self._next_identity(call_id))
+        if name == codex_responses.QUESTION_TOOL:
+            self.expect_answers(call_id, arguments)
 
     def _read_result(self, call_id: str, result: object) -> None:
         """Close a call with its result, or gather its output while its process is still running.
@@ -315,12 +369,17 @@ class CodexReader(LineReader[_State, _Record]):
             return
         if polled_process:
             output = call.output + output
-        if running_process:
+        has_run = exit_code is not None or running_process or polled_process
+        if not has_run and self.add_if_refusal(call_id, output, codex_responses.REFUSAL_FORM):
+            return
+        if answers := codex_responses.parse_answers(self.take_questions(call_id), output):
+            self.add_answers(call_id, answers)
+        elif running_process:
             self._running[running_process] = call_id
             self.update_call(call_id, output=output)
         else:
-            refused = call.role == "edit" and exit_code is None and "Success" not in output[:200]
-            self.add_result(call_id, output, exit_code=exit_code, failed=refused)
+            failed = call.role == "edit" and exit_code is None and "Success" not in output[:200]
+            self.add_result(call_id, output, exit_code=exit_code, failed=failed)
 
 
 def codex_config_folder(environment: Environment) -> Path:
@@ -426,4 +485,5 @@ AGENT = LogAgent(
     is_transcript=lambda name: name.endswith((".jsonl", ".jsonl.zst")),
     reader=CodexReader,
     resume_template="codex resume {}",
+    find_title=find_thread_name,
 )

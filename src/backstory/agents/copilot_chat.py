@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from backstory.agents import copilot_cli, tools
 from backstory.agents.message import Message
+from backstory.agents.responses import join_answer
 from backstory.agents.store_reader import (
     AgentStore,
     Conversation,
@@ -103,11 +104,28 @@ def _read_request(conversation: Conversation, request: object) -> None:
             conversation.add_assistant(reply, identity)
             _read_invocation(conversation, item, model_calls, identity)
             reply = ""
+        elif kind == "questionCarousel" and not get_value(item, "autoReply"):
+            _read_answers(conversation, item, identity)
         elif text := _get_item_text(item, kind):
             reply += re.sub(r"\A\s*`{3,}", "", text) if is_fence_open else text
             is_fence_open = False
     conversation.add_assistant(reply, identity)
-    conversation.end_turn(answered=get_value(request, "isCanceled") is not True)
+    if get_value(request, "isCanceled") is True:
+        conversation.add_interruption(identity)
+    else:
+        conversation.end_turn()
+
+
+def _read_answers(conversation: Conversation, carousel: object, identity: str) -> None:
+    """Add what the person chose or typed for each question that a response showed."""
+    answers = []
+    for question in get_list(carousel, "questions"):
+        given = get_value(carousel, "data", get_str(question, "id"))
+        choices = [given, get_value(given, "selectedValue"), *get_list(given, "selectedValues")]
+        text = get_str(question, "message") or get_str(question, "message", "value")
+        answer = join_answer(choices, get_value(given, "freeformValue"))
+        answers.append((text or get_str(question, "title"), answer))
+    conversation.add_answering_prompt(f"answers/{get_id(carousel, 'resolveId')}", answers, identity)
 
 
 def _get_item_text(item: object, kind: str) -> str:
@@ -187,11 +205,14 @@ def _read_invocation(
     is_refused = confirmed is False or get_int(confirmed, "type") in (_DENIED, _SKIPPED)
     message = message._replace(subagent=get_id(item, "subAgentInvocationId"))
     conversation.add_call("call", [message], identity)
+    if is_refused:
+        conversation.add_refusal("call")
+        return
     conversation.add_result(
         "call",
         output,
         exit_code=get_int(data, "terminalCommandState", "exitCode"),
-        failed=is_refused or details.get("isError") is True,
+        failed=details.get("isError") is True,
     )
 
 

@@ -9,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from backstory.agents import calls, tools
-from backstory.agents.message import Message
+from backstory.agents.message import MID_TURN, Message
+from backstory.agents.responses import RefusalForm
 from backstory.agents.store_reader import AgentStore, Conversation, StoreAgent, env_paths
 from backstory.agents.tools import (
     get_dict,
@@ -28,6 +29,13 @@ _KNOWN_FAMILY = re.compile(
 )
 _HOOK_TEXT = re.compile(r'(?:\n\nTool "[^"\n]*" \w+\. )?Additional guidance from \w+ hooks:')
 _EXIT_CODE = re.compile(r"\s*<(?:exited|shellId: \S+ completed) with exit code (-?\d{1,10})>\s*\Z")
+_REFUSAL_FORM = RefusalForm(
+    r"The user rejected this tool call\.|Permission denied by user\Z",
+    "User feedback:",
+    own_tools=".*",
+)
+_REFUSAL_CODES = ("rejected", "denied")  # A tool that fails by itself has another code.
+_ANSWER_LABEL = re.compile(r"User (?:selected|responded): ")
 _FOOTER_CHARS = 200  # How far from the end of the output the exit code is looked for.
 
 
@@ -91,12 +99,20 @@ def _read_event(conversation: Conversation, kind: str, data: object, identity: s
         is_typed = is_from_user and not get_value(data, "isAutopilotContinuation")
         if is_typed or conversation.state.subagent:
             # Not `add_user`: a prompt may steer a call that is running, which must stay open.
-            conversation.add_text("user", calls.strip_reminders(get_str(data, "content")), identity)
+            text = calls.strip_reminders(get_str(data, "content"))
+            occasion = MID_TURN if get_str(data, "delivery") == "steering" else ""
+            conversation.add_prompt(text, identity, occasion=occasion)
+    elif kind == "abort":
+        if get_str(data, "reason").startswith(("user", "remote")):
+            conversation.add_interruption(identity)
     elif kind == "assistant.message":
         conversation.add_assistant(get_str(data, "content"), identity)
         for request in get_list(data, "toolRequests"):
             messages = parse_copilot_call(get_str(request, "name"), get_value(request, "arguments"))
             conversation.add_call(_get_call_id(request), messages, identity)
+            if get_str(request, "name") == "ask_user":
+                arguments = maybe_json(get_value(request, "arguments"))
+                conversation.expect_answers(_get_call_id(request), arguments)
     elif kind in ("tool.execution_start", "tool.user_requested"):
         if not conversation.pending_call(_get_call_id(data)):
             messages = parse_copilot_call(get_str(data, "toolName"), get_value(data, "arguments"))
@@ -125,13 +141,22 @@ def _read_result(conversation: Conversation, data: object) -> None:
     """Close a call with its exit code and its output, less the text that hooks appended."""
     output = tools.first_string(get_value(data, "result"), "detailedContent", "content")
     output = _HOOK_TEXT.split(output or get_str(data, "error", "message"))[0]
+    call_id = _get_call_id(data)
+    is_denied = get_str(data, "error", "code") in _REFUSAL_CODES
+    if is_denied and conversation.add_if_refusal(call_id, output, _REFUSAL_FORM):
+        return
+    arguments = conversation.take_questions(call_id)
+    if arguments and (label := _ANSWER_LABEL.match(output)):
+        question = tools.first_string(arguments, "question", "message")
+        conversation.add_answers(call_id, [(question, output[label.end() :])])
+        return
     exit_code = get_int(data, "shellExecution", "exitCode")
     if footer := _EXIT_CODE.search(output, max(0, len(output) - _FOOTER_CHARS)):
         output = output[: footer.start()]
         if exit_code is None:
             exit_code = int(footer[1])
     failed = get_value(data, "success") is False
-    conversation.add_result(_get_call_id(data), output, exit_code=exit_code, failed=failed)
+    conversation.add_result(call_id, output, exit_code=exit_code, failed=failed)
 
 
 def _get_call_id(data: object) -> str:

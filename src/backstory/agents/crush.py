@@ -90,7 +90,9 @@ def _read_message(store: AgentStore, conversation: Conversation, row: Row) -> No
             output = get_str(data, "output")
             conversation.add_user_command(command, output, exit_code=get_int(data, "exit_code"))
         elif kind == "finish":
-            if data.get("reason") in ("canceled", "error") and "text" in kinds:
+            if data.get("reason") == "canceled":
+                conversation.add_interruption()
+            elif data.get("reason") == "error" and "text" in kinds:
                 # An empty call keeps a reply that was cut short from counting as the answer.
                 conversation.add_call(None, [])
         elif kind not in ("text", "reasoning", "tool_call", "binary", "image_url"):

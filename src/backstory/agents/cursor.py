@@ -277,8 +277,10 @@ def _read_call(conversation: Conversation, call: dict[str, Any]) -> None:
     if exit_code is None:
         exit_code = get_int(result, "exitCode")
     statuses = (get_str(call, "status"), get_str(call, "additionalData", "status"))
-    is_rejected = get_value(result, "rejected") is True or call.get("userDecision") == "rejected"
-    failed = is_rejected or "error" in statuses or "cancelled" in statuses
+    if get_value(result, "rejected") is True or call.get("userDecision") == "rejected":
+        conversation.add_refusal("")
+        return
+    failed = "error" in statuses or "cancelled" in statuses
     conversation.add_result("", output or error, exit_code=exit_code, failed=failed)
 
 

@@ -68,6 +68,9 @@ def _read_message(conversation: Conversation, message: dict[str, object], identi
     calls.read_anthropic_message(
         conversation, role, blocks, identity, clean_prompt=_clean_prompt, parse_call=_parse_call
     )
+    texts = (get_str(block, "text").strip() for block in content_blocks(message.get("content")))
+    if role == "user" and any(map(_INTERRUPTION.fullmatch, texts)):
+        conversation.add_interruption(identity)
 
 
 def _clean_prompt(text: str) -> str:

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from backstory.agents import calls, tools
-from backstory.agents.message import Message
-from backstory.agents.reader import strip_tags
+from backstory.agents.message import MID_TURN, Message
+from backstory.agents.reader import outermost_tag_text, strip_tags
+from backstory.agents.responses import Answers, RefusalForm
 from backstory.agents.store_reader import AgentStore, Conversation, StoreAgent, env_paths
 from backstory.agents.tools import (
     content_text,
@@ -24,6 +25,7 @@ from backstory.agents.tools import (
     get_str,
     get_value,
     is_absolute_path,
+    maybe_json,
 )
 from backstory.core.errors import BadInput
 from backstory.core.files import decode_text
@@ -47,6 +49,15 @@ _USER_COMMAND = re.compile(
 )
 _FOOTER_LINE = re.compile(r"(Error|Exit Code|Signal|Background PIDs|Process Group PGID): (.*)")
 _NOTICE_TYPES = ("info", "error", "warning")
+_STEERING_PREFIXES = ("User steering update:\n<user_input>", "User hints:\n<user_input>")
+# Only for a call whose status is `cancelled`, which no tool can bring about.
+_REFUSAL_FORM = RefusalForm(
+    r"\[Operation Cancelled\] Reason: User (?:denied execution|did not allow tool call)",
+    own_tools=".*",
+)
+_PLAN_REFUSAL_FORM = RefusalForm(
+    r"Plan rejected\.", "User feedback:", "The plan is stored at:", own_tools="exit_plan_mode"
+)
 _CANNED_REPLIES = ("Got it. Thanks for the additional context!", "Got it. Thanks for the context!")
 _MAX_PATH_CHARS = 1000  # Bounds the hashing of a path's ancestors.
 
@@ -116,15 +127,20 @@ def read_gemini_session(store: AgentStore) -> Iterator[Conversation]:
     yield conversation
 
 
-def read_gemini_prompt(conversation: Conversation, content: object, identity: str) -> None:
+def read_gemini_prompt(
+    conversation: Conversation, content: object, identity: str, occasion: str = ""
+) -> None:
     """Add a prompt, or a shell command that the person ran. The client's own text is skipped."""
     text = _strip_context(content)
     if match := _USER_COMMAND.fullmatch(text):
         command, output = match.groups()
         conversation.add_user_command(command, output, identity)
+    elif text.startswith(_STEERING_PREFIXES):
+        words = outermost_tag_text(text, "user_input") or ""
+        conversation.add_prompt(text, identity, occasion=MID_TURN, words=words)
     elif not (_is_summary(text) or text.startswith(_CLIENT_PREFIXES)):
         # Not `add_user`: a prompt may come while a call is running, which must stay open.
-        conversation.add_text("user", text, identity)
+        conversation.add_prompt(text, identity, occasion=occasion)
 
 
 def parse_gemini_call(name: str, arguments: object, cwd: str) -> list[Message]:
@@ -148,6 +164,11 @@ def read_gemini_result(
     display_text = get_str(display)
     exit_code = None
     call = conversation.pending_call(call_id)
+    if status == "cancelled" and conversation.add_if_refusal(call_id, output, _REFUSAL_FORM):
+        return
+    is_plan = call and call.tool == "exit_plan_mode"
+    if is_plan and conversation.add_if_refusal(call_id, output, _PLAN_REFUSAL_FORM):
+        return
     if call and call.role == "command":
         if get_str(display, "type") == "shell_result":
             output = get_str(display, "output")
@@ -216,6 +237,8 @@ def _read_message(conversation: Conversation, message: object) -> None:
             conversation.add_assistant(text, identity)
         for call in get_list(message, "toolCalls"):
             _read_call(conversation, call, identity)
+    elif kind == "info" and _get_text(message) == "Request cancelled.":
+        conversation.add_interruption(identity)
     elif kind not in _NOTICE_TYPES:
         conversation.count_unknown(message)
 
@@ -234,6 +257,9 @@ def _read_call(conversation: Conversation, call: object, identity: str) -> None:
         name = f"mcp_{server}_{tool}"
     messages = parse_gemini_call(name, arguments, conversation.state.cwd)
     conversation.add_call("call", messages, identity)
+    if name == "ask_user" and (answers := _parse_answers(arguments, _find_response(call))):
+        conversation.add_answers("call", answers)
+        return
     read_gemini_result(
         conversation,
         call_id="call",
@@ -241,6 +267,16 @@ def _read_call(conversation: Conversation, call: object, identity: str) -> None:
         display=get_value(call, "resultDisplay"),
         status=get_str(call, "status"),
     )
+
+
+def _parse_answers(arguments: object, response: object) -> Answers:
+    """Return the answers to `ask_user`, which its result gives by the questions' numbers."""
+    answers = get_dict(maybe_json(get_str(response, "output")), "answers")
+    return [
+        (get_str(question, "question"), get_str(answers, str(number)))
+        for number, question in enumerate(get_list(arguments, "questions"))
+        if str(number) in answers
+    ]
 
 
 def _find_response(call: object) -> object:

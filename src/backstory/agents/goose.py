@@ -37,6 +37,8 @@ _SESSION_COLUMNS = (
     " updated_at"
 )
 
+_REFUSAL = "The user has declined to run this tool. DO NOT attempt to call this tool again."
+
 
 def _read_store(store: AgentStore) -> Iterator[Conversation]:
     """Yield the conversation of a JSONL file, or the changed sessions of the database."""
@@ -151,7 +153,13 @@ def _parse_call(tool: str, arguments: object) -> list[Message]:
 def _read_result(conversation: Conversation, call_id: str, result: Row) -> None:
     """Close a call with its result. Older builds do not record how a command ended."""
     value = result.get("value", result)
-    output = _join_text_for("assistant", get_list(value, "content") or get_list(value))
+    blocks = get_list(value, "content") or get_list(value)
+    output = _join_text_for("assistant", blocks)
+    # What a command printed comes with annotations or with structured content.
+    has_run = get_value(value, "structuredContent") or get_value(blocks, 0, "annotations")
+    if output.startswith(_REFUSAL) and not has_run:
+        conversation.add_refusal(call_id)
+        return
     error = get_str(result, "error") or get_str(result, "error", "message")
     failed = result.get("status") == "error" or get_value(value, "isError") is True
     exit_code = get_int(value, "structuredContent", "exit_code")

@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from backstory.agents import calls, tools
-from backstory.agents.message import Message
+from backstory.agents.message import MID_TURN, Message
 from backstory.agents.reader import first_tag_text
+from backstory.agents.responses import RefusalForm
 from backstory.agents.store_reader import (
     AgentStore,
     Conversation,
@@ -37,6 +38,9 @@ from backstory.core.paths import Environment
 _CLIENT_NOTE = re.compile(r"(?s)\s*<(system|notification|git-context)\b[^>]*>.*?</\1>")
 _SUMMARY_PREFIX = "<system>Previous context has been compacted"
 _EXIT_CODE = re.compile(r"Command failed with exit code: (-?\d{1,10})")
+_CLI_REFUSAL_FORM = RefusalForm(
+    r"The tool call is rejected by the user\.", "User feedback:", own_tools="ExitPlanMode"
+)
 _IGNORED_TYPES = re.compile(
     r"(?:config|tools|mcp|llm|usage|permission|turn|goal|task|plan_mode|\w+_compaction)\..*"
     r"|context\.(?:undo|clear|apply_compaction)"
@@ -63,16 +67,24 @@ def _read_store(store: AgentStore) -> Iterator[Conversation]:
     if agent == "main":
         conversation.state.forked_from = get_id(state, "forkedFrom") or imported_from
     reply = StreamBuffer(conversation)
+    refusals: dict[str, str] = {}  # By call id, what the person typed. The call may come later.
     for line in store.read_jsonl():
         kind = get_str(line, "type")
         time = get_id(line, "time")
         if kind == "context.append_loop_event":
-            _read_loop_event(conversation, reply, get_dict(line, "event"), time)
+            event = get_dict(line, "event")
+            call_id = get_id(event, "toolCallId")
+            if event.get("type") == "tool.result" and call_id in refusals:
+                conversation.add_refusal(call_id, refusals.pop(call_id))
+            _read_loop_event(conversation, reply, event, time)
         elif kind == "context.append_message":
             reply.flush()
             conversation.set_context(time)
             if time or not imported_from:  # Only imported messages have no time.
                 _read_appended_message(conversation, get_dict(line, "message"), identity=time)
+        elif kind == "permission.record_approval_result":
+            if get_str(line, "result", "decision") == "rejected":
+                refusals[get_id(line, "toolCallId")] = get_str(line, "result", "feedback")
         elif not _IGNORED_TYPES.fullmatch(kind):
             conversation.count_unknown(line)
     reply.flush()
@@ -237,7 +249,9 @@ class _CliWireReader:
             elif kind == "ToolResult":
                 self._read_result(get_id(payload, "tool_call_id"), payload.get("return_value"))
             else:
-                self.conversation.add_user(_extract_prompt(payload.get("user_input")), identity)
+                prompt = _extract_prompt(payload.get("user_input"))
+                occasion = MID_TURN if kind == "SteerInput" else ""
+                self.conversation.add_user(prompt, identity, occasion=occasion)
 
     def flush(self) -> None:
         """Add the buffered tool call and reply to the conversation."""
@@ -256,7 +270,10 @@ class _CliWireReader:
         output = content_text(get_value(result, "output"))
         failed = get_value(result, "is_error") is True
         if failed:
-            output += "\n" + get_str(result, "message")
+            error = get_str(result, "message")  # The client's own, never a command's output.
+            if self.conversation.add_if_refusal(call_id, error, _CLI_REFUSAL_FORM):
+                return
+            output += f"\n{error}"
         _add_result(self.conversation, call_id, output, failed=failed)
 
 
@@ -312,7 +329,12 @@ def _parse_call(tool: str, arguments: object) -> list[Message]:
 
 
 def _add_result(conversation: Conversation, call_id: str, output: str, *, failed: bool) -> None:
-    """Close a call with its output, and with the exit code that the output reports or implies."""
+    """Close a call with the person's answers, or with its output and the exit code it implies."""
+    call = conversation.pending_call(call_id)
+    is_question = call and call.tool == "AskUserQuestion"
+    if is_question and (answers := get_dict(maybe_json(output), "answers")):
+        conversation.add_answers(call_id, [(text, get_str(answers, text)) for text in answers])
+        return
     if failed:
         codes = _EXIT_CODE.findall(output)
         exit_code = int(codes[-1]) if codes else None

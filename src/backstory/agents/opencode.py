@@ -11,7 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backstory.agents import calls, tools
+from backstory.agents.message import MID_TURN
+from backstory.agents.prompts import HEADLESS
 from backstory.agents.reader import parse_timestamp, strip_tags
+from backstory.agents.responses import RefusalForm, join_answer
 from backstory.agents.store_reader import (
     AgentDatabase,
     AgentStore,
@@ -36,6 +39,13 @@ _SESSION_TABLES = ("session", "session_v2")
 _IGNORED_KINDS = ("synthetic", "system", "skill", "compaction", "agent-switched", "model-switched")
 _USER_COMMAND_NOTE = "The following tool was executed by the user"
 _DEFAULT_TITLE = re.compile(r"(?:New|Child) session - \d{4}-\d\d-\d\dT")
+_SESSION_COLUMNS = "id parent_id directory title time_created time_updated permission"
+_REFUSAL_FORM = RefusalForm(
+    "(?:Error: )?The user (?:rejected permission to use this specific tool call"
+    "|dismissed this question)",
+    words_mark="with the following feedback:",
+    own_tools=r"[a-z]+|plan_(?:enter|exit)",  # An MCP tool is named `server_tool`.
+)
 _QUOTED = re.compile(r'"((?:\\"|[^"])*)"')
 
 
@@ -65,7 +75,7 @@ def read_opencode_database(store: AgentStore) -> Iterator[Conversation]:
         sessions = {
             get_id(row, "id"): row
             for table in _SESSION_TABLES
-            for row in db.rows(table, "id parent_id directory title time_created time_updated")
+            for row in db.rows(table, _SESSION_COLUMNS)
         }
         versions = _load_versions(db)
         for row in sorted(sessions.values(), key=lambda row: parse_timestamp(row["time_created"])):
@@ -80,8 +90,16 @@ def read_opencode_database(store: AgentStore) -> Iterator[Conversation]:
                 title=_get_title(row),
                 parent=parent if parent in sessions else "",  # An import may lack its parent.
             )
+            if _forbids_questions(maybe_json(row["permission"])):
+                conversation.state.attendance = HEADLESS
             _read_messages(conversation, _load_messages(db, session_id))
             yield conversation
+
+
+def _forbids_questions(rules: object) -> bool:
+    """Return whether a session's rules keep the agent from asking, as `opencode run` sets them."""
+    actions = ((get_str(rule, "permission"), get_str(rule, "action")) for rule in get_list(rules))
+    return ("question", "deny") in actions
 
 
 def _load_versions(db: AgentDatabase) -> dict[object, list[object]]:
@@ -233,6 +251,7 @@ def _get_title(session: object) -> str:
 def _read_messages(conversation: Conversation, messages: Iterable[_StoredMessage]) -> None:
     """Add a session's stored messages to the conversation, without its summaries."""
     by_user = False  # Whether the user ran this turn's commands.
+    busy_until = 0  # When the latest reply was complete.
     for kind, time, data, parts in messages:
         # A fork's copies have new ids and their old times. Subagents may start at the same time.
         identity = str(time) if time and not conversation.state.subagent else ""
@@ -240,7 +259,8 @@ def _read_messages(conversation: Conversation, messages: Iterable[_StoredMessage
         if kind == "user":
             by_user = any(get_str(part, "text") == _USER_COMMAND_NOTE for part in parts)
             conversation.end_turn()
-            conversation.add_user("\n".join(filter(None, map(_extract_prompt, parts))), identity)
+            prompt = "\n".join(filter(None, map(_extract_prompt, parts)))
+            conversation.add_user(prompt, identity, occasion=MID_TURN if time < busy_until else "")
         elif kind == "assistant":
             if get_value(data, "summary") is True:
                 continue
@@ -249,6 +269,9 @@ def _read_messages(conversation: Conversation, messages: Iterable[_StoredMessage
                     _read_call(conversation, part, identity, by_user=by_user)
                 else:
                     conversation.add_assistant(_part_text(part), identity)
+            busy_until = parse_timestamp(get_value(data, "time", "completed"))
+            if get_str(data, "error", "name") == "MessageAbortedError":
+                conversation.add_interruption(identity)
         elif kind == "shell":
             command = get_str(data, "command")
             output = get_str(data, "output", "output") or get_str(data, "output")
@@ -286,9 +309,17 @@ def _read_call(conversation: Conversation, part: object, identity: str, *, by_us
         if by_user:
             messages = [messages[0]._replace(tool="user")]
     conversation.add_call("call", messages, identity)
-    output = output or get_str(state, "error") or get_str(state, "error", "message")
+    error = get_str(state, "error") or get_str(state, "error", "message")
+    if conversation.add_if_refusal("call", error, _REFUSAL_FORM):
+        return
+    if messages[0].tool == "question" and (choices := get_list(details, "answers")):
+        questions = (get_str(item, "question") for item in get_list(state, "input", "questions"))
+        answers = (join_answer(get_list(choice)) for choice in choices)
+        conversation.add_answers("call", list(zip(questions, answers, strict=False)))
+        return
     failed = state.get("status") == "error"
-    conversation.add_result("call", output, exit_code=get_int(details, "exit"), failed=failed)
+    exit_code = get_int(details, "exit")
+    conversation.add_result("call", output or error, exit_code=exit_code, failed=failed)
 
 
 AGENT = StoreAgent(

@@ -10,14 +10,25 @@ from typing import Any
 import msgspec
 
 from backstory.agents import tools
-from backstory.agents.message import Message
-from backstory.agents.reader import LineReader, LogAgent, ReaderState, strip_tags, text_blocks
+from backstory.agents.message import MID_TURN, Message
+from backstory.agents.reader import (
+    LineReader,
+    LogAgent,
+    ReaderState,
+    parse_timestamp,
+    strip_tags,
+    text_blocks,
+)
+from backstory.agents.responses import Answers, RefusalForm, join_answer
+from backstory.agents.tools import get_list, get_str, get_value
 from backstory.core.paths import Environment
 
 _EXIT_CODE = re.compile(r"\s*Command exited with code (\d+)\s*$")
 _WALL_TIME = re.compile(r"\n+Wall time: [\d.]+ seconds\s*$")
 _FOOTER_CHARS = 60  # How far from the end of an output the exit code and wall time may be.
 _IGNORED_TYPES = ("custom", "custom_message", "compaction", "branch_summary", "context_edit")
+_REFUSAL_FORM = RefusalForm(r"Tool call denied by user: \S+\Z", own_tools=".*")
+_SILENT_ABORT = "__omp.silent_abort__"  # omp stopped the reply for reasons of its own.
 
 
 class _Message(msgspec.Struct, rename="camel"):
@@ -27,7 +38,10 @@ class _Message(msgspec.Struct, rename="camel"):
     content: Any = None
     attribution: str | None = None
     synthetic: bool | None = None
+    timestamp: Any = None
+    steering: bool | None = None
     stop_reason: str | None = None
+    error_message: str | None = None
     tool_call_id: str = ""
     is_error: bool | None = None
     details: Any = None
@@ -55,6 +69,7 @@ class PiReader(LineReader[ReaderState, _Record]):
     # omp keeps its title in a padded first line. Both clients can be sent to one folder, so
     # this reader must accept the files of both.
     mutable_head_bytes = 256
+    version = 2
     state_type = ReaderState
     decoder = msgspec.json.Decoder(_Record)
 
@@ -64,8 +79,14 @@ class PiReader(LineReader[ReaderState, _Record]):
             self._read_header(record)
         elif record.type == "message" and record.message:
             self.state.session = self.state.session or _extract_session_id(self.path.name)
+            message = record.message
+            # A prompt keeps the time at which it was typed, and is logged when it is delivered.
+            is_late = (
+                self.state.has_entries and 0 < parse_timestamp(message.timestamp) < self.state.time
+            )
             self.set_context(record.timestamp)
-            self._read_message(record.message, f"{record.id}/{record.timestamp}")
+            identity = f"{record.id}/{record.timestamp}"
+            self._read_message(message, identity, was_queued=is_late or bool(message.steering))
         elif record.type in ("title", "title_change"):
             self.state.agent = "omp"
             self.set_title(record.title)
@@ -97,13 +118,17 @@ class PiReader(LineReader[ReaderState, _Record]):
                 return _extract_session_id(folder.name)
         return _extract_session_id(self.path.parent.name)
 
-    def _read_message(self, message: _Message, identity: str) -> None:
+    def _read_message(self, message: _Message, identity: str, *, was_queued: bool) -> None:
         """Add a prompt, a reply, a tool result or a command that the person ran."""
         if message.role == "user":
             self.end_turn()
             text = strip_tags("\n".join(text_blocks(message.content)), "skill|system-reminder")
-            if not message.synthetic:
-                self.add_text("task" if message.attribution == "agent" else "user", text, identity)
+            if message.synthetic:
+                return
+            if message.attribution == "agent":
+                self.add_text("task", text, identity)
+            else:
+                self.add_prompt(text, identity, occasion=MID_TURN if was_queued else "")
         elif message.role == "assistant":
             self._read_assistant(message, identity)
         elif message.role == "toolResult":
@@ -125,6 +150,8 @@ class PiReader(LineReader[ReaderState, _Record]):
                 self.add_text("assistant", call.text.removeprefix("data: "), f"{identity}/{number}")
             else:
                 self.add_call(tools.first_string(block, "id"), [call], f"{identity}/{number}")
+        if message.stop_reason == "aborted" and message.error_message != _SILENT_ABORT:
+            self.add_interruption(identity)
 
     def _read_result(self, message: _Message) -> None:
         """Close the call that a tool result answers, with its output and exit code."""
@@ -136,6 +163,11 @@ class PiReader(LineReader[ReaderState, _Record]):
         exit_code = None if failed else 0
         texts = list(text_blocks(message.content))
         output = "\n".join(texts)
+        if failed and self.add_if_refusal(call_id, output, _REFUSAL_FORM):
+            return
+        if call.tool == "ask" and (answers := _parse_answers(message.details)):
+            self.add_answers(call_id, answers)
+            return
         if call.role == "command":
             output = texts[0] if texts else ""  # Extensions add their text as further blocks.
             exit_line = _search_footer(_EXIT_CODE, output) if failed else None
@@ -156,6 +188,17 @@ def _extract_session_id(path_or_id: str) -> str:
     name = PurePosixPath(path_or_id.replace("\\", "/")).name
     # Remove only a time: a secret that is cut at its underscore would no longer be recognised.
     return re.sub(r"^\d[\dTZ:.-]*_", "", name.removesuffix(".jsonl"))
+
+
+def _parse_answers(details: object) -> Answers:
+    """Return the answers to omp's `ask`, less those that it chose itself when time ran out."""
+    answers = []
+    for result in get_list(details, "results") or [details]:
+        if get_str(result, "question") and not get_value(result, "timedOut"):
+            typed = (get_value(result, "customInput"), get_value(result, "note"))
+            answer = join_answer(get_list(result, "selectedOptions"), *typed)
+            answers.append((get_str(result, "question"), answer))
+    return answers
 
 
 def _search_footer(pattern: re.Pattern[str], output: str) -> re.Match[str] | None:

@@ -8,29 +8,30 @@ import re
 from typing import NamedTuple
 
 from backstory.agents.message import CLIENT, PLAN, PROGRAM, TYPED
+from backstory.agents.private import strip_private
+from backstory.agents.wrappers import OPENING_TAG, unwrap_prompt
 
 ATTENDED = "attended"
 """The transcript says that a person sat at the client."""
 HEADLESS = "headless"
 """The transcript says that the client was run by a command or through its SDK."""
 
-_MAX_WRAPPERS = 50
 _MAX_SCANNED_CHARS = 4_000
-
-_PRIVATE = r"(?is)(?<!`)<private>(?:.*?</private>|.*)|<private>(?!`).*?(?:</private>|\Z)"
 
 # What a client tells the agent between two prompts. It starts no turn, and is not kept.
 _NOTICE = (
-    r"<[\w-]*notification>|\{\"task_id\":|Tool loaded\.\Z|Continue from where you left off\.\Z"
+    r"<(?:task|bash|agent|subagent)[_-]notification>|\{\"task_id\":[^\n]*\}\Z"
+    r"|Tool loaded\.\Z|Continue from where you left off\.\Z"
     r"|(?:Full transcript available at|Read the output file to retrieve the result): \S+\Z"
     r"|This session is being continued from|Stop hook feedback:|\[Request interrupted by user"
     r"|Base directory for this skill:|Caveat: The messages below"
 )
 
 _PLAN_LEAD_IN = (
-    r"(?i)(?:(?:please )?(?:implement|execute) (?:the following|this)(?: approved)? plan:"
-    r"|A previous agent produced the plan below[^\n]*)\s*\n(?=\s*#)"
+    r"(?i:(?:please )?(?:implement|execute) (?:the following|this)(?: approved)? plan:)\s*+(?=#)"
+    r"|A previous agent produced the plan below[^#]{0,300}?\n\s*\n"
 )
+_CLAUDE_PLAN_LEAD_IN = "Implement the following plan:"
 _PLAN_FOOTER = "If you need specific details from before exiting plan mode"
 _PLAN_FEEDBACK = "\nUser feedback on this plan:"
 
@@ -43,30 +44,13 @@ _CONDUCTOR_BUTTON = (
     r"|Resolve any existing merge conflicts with the remote branch[^\n]*)\Z"
 )
 
-_OPENING_TAG = r"<([A-Za-z][\w:.-]{0,60})(?: [^<>\n]{0,500})?>"
-_CLOSING_TAG = r"</([A-Za-z][\w:.-]{0,60})>\Z"
-_TYPED_TAG = r"(?i)(?:user|human)[_-]?(?:query|request|message|input|prompt)"
-_MACHINE_TAG = (
-    r"(?i)system|reminder|notice|notification|preamble|metadata|environment|workspace|launcher"
-    r"|attachment|^ide[_-]|[_-](?:context|instructions?|info|state|hook|rules|memory)$"
-)
-# People put tags around what they paste, and name them for it.
-_PASTE_TAG = (
-    r"(?i)log|err|out|trace|code|example|diff|data|snippet|spec|test|bug|issue|ticket|review"
-    r"|comment|paste|quote|text|doc|result|response|request|question|task|plan|feedback"
-)
-_ADDRESSES_AGENT = r"(?i)\b(?:the user\b|you are (?:an?|working|running|in)\b)"
-_REQUEST_HEADING = (
-    r"(?im)^(?:#+ (?:my|user(?:'s)?) (?:request|message|prompt|query)(?: for \w+)?:?[ \t]*$"
-    r"|(?:the )?user(?:'s)? (?:request|prompt|query):)"
-)
-_BRACKETED_NOTE = r"(?i)(?:\[(?:system|context|note from|launcher)\b[^\]\n]*\][ \t]*\n\s*)+"
-
 _SPEAKER_LABEL = r"(?im)^\W{0,3}(user|human|assistant|agent|claude|ai)\W{0,3}[:>\]]"
 _ASKS_FOR_SUMMARY = r"(?i)\bsummar|\bsum up\b|\btitle\b|\bextract\b|\bclassif"
 _SETS_UP_A_MODEL = (
     r"(?i)\Ayou are (?:an?|the) |\b(?:respond|reply|answer|output|return) (?:with )?only\b"
     r"(?: with| in)?(?: valid| a| the)* (?:json|title|summary)"
+    r"|\b(?:summar\w+|sum up|title|branch name|commit message)\b[^\n]{0,80}"
+    r"\b(?:conversation|transcript|session|chat|below|following)\b[^\n]{0,300}\n"
 )
 
 
@@ -90,7 +74,7 @@ def parse_prompt(text: str, cwd: str = "", attendance: str = "") -> Prompt:
     text = strip_private(text).strip()
     if re.match(_NOTICE, text):
         return Prompt(CLIENT, "")
-    text, attached = _unwrap(text)
+    text, attached = unwrap_prompt(text)
     if not text:
         return Prompt(CLIENT, _describe_attachments(attached), attached)
     if "plan" in text[:100].lower() and (lead_in := re.match(_PLAN_LEAD_IN, text)):
@@ -98,89 +82,21 @@ def parse_prompt(text: str, cwd: str = "", attendance: str = "") -> Prompt:
     is_in_conductor = _CONDUCTOR_FOLDER in cwd or "inside Conductor" in attached
     if re.match(_LAUNCHER_PROMPT, text) or (is_in_conductor and re.match(_CONDUCTOR_BUTTON, text)):
         return Prompt(CLIENT, text, attached)
-    if attendance != ATTENDED and _is_from_program(text, is_headless=attendance == HEADLESS):
+    # A launcher that wraps a prompt tells that the words inside are a person's.
+    is_headless = attendance == HEADLESS and not attached
+    if attendance != ATTENDED and _is_from_program(text, is_headless=is_headless):
         return Prompt(PROGRAM, text, attached)
     return Prompt(TYPED, text, attached)
 
 
 def parse_plan(text: str) -> Prompt:
-    """Return a plan that a client handed over, without the client's closing note."""
-    plan, _, feedback = text.partition(_PLAN_FEEDBACK)
-    return Prompt(PLAN, plan.partition(_PLAN_FOOTER)[0].strip(), feedback=feedback.strip())
-
-
-def has_private_text(text: str) -> bool:
-    """Return whether a text has a `<private>` tag."""
-    return "<" in text and "<private>" in text.lower()
-
-
-def strip_private(text: str) -> str:
-    """Remove what stands between `<private>` tags, or after one that is never closed."""
-    return re.sub(_PRIVATE, "[private]", text) if has_private_text(text) else text
-
-
-def _unwrap(text: str) -> tuple[str, str]:
-    """Split a prompt into the words in its middle, and the wrappers before and after them."""
-    before: list[str] = []
-    after: list[str] = []
-    for _ in range(_MAX_WRAPPERS):
-        if opening := _find_leading_wrapper(text):
-            before.append(text[:opening])
-            text = text[opening:].lstrip()
-        elif (closing := _find_trailing_wrapper(text)) is not None:
-            after.insert(0, text[closing:])
-            text = text[:closing].rstrip()
-        else:
-            break
-    tag = re.match(_OPENING_TAG, text) if text.startswith("<") else None
-    if tag and re.fullmatch(_TYPED_TAG, tag[1]) and text.endswith(f"</{tag[1]}>"):
-        text = text[tag.end() : text.rindex("</")].strip()
-    elif "\n" in text and (heading := re.search(_REQUEST_HEADING, text)):
-        preamble, request = text[: heading.start()].strip(), text[heading.end() :].strip()
-        is_preamble = preamble[:1] in "#<" or re.search(_ADDRESSES_AGENT, preamble)
-        if request and is_preamble:
-            before.append(preamble)
-            text = request
-    return text, "\n".join([*before, *after]).strip()
-
-
-def _find_leading_wrapper(text: str) -> int:
-    """Return where the wrapper that opens a text ends, or 0 if none opens it."""
-    if text.startswith("[") and (note := re.match(_BRACKETED_NOTE, text)):
-        return note.end()
-    if not (text.startswith("<") and (tag := re.match(_OPENING_TAG, text))):
-        return 0
-    closing = f"</{tag[1]}>"
-    end = text.find(closing)
-    if end < 0 or not _is_wrapper(tag[1], text[tag.end() : end]):
-        return 0
-    return end + len(closing)
-
-
-def _find_trailing_wrapper(text: str) -> int | None:
-    """Return where the wrapper that closes a text starts, if one does, on a line of its own."""
-    if not (text.endswith(">") and (closing := re.search(_CLOSING_TAG, text[-70:]))):
-        return None
-    name = closing[1]
-    start = max(text.rfind(f"\n<{name}>"), text.rfind(f"\n<{name} "))
-    if start < 0:
-        return None
-    content = text[text.index(">", start) + 1 : -len(closing[0])]
-    return start if _is_wrapper(name, content) else None
-
-
-def _is_wrapper(name: str, content: str) -> bool:
-    """Return whether an element was added by a program, and not typed or pasted by the person."""
-    if re.fullmatch(_TYPED_TAG, name):
-        return False
-    if re.search(_MACHINE_TAG, name):
-        return True
-    content = content.strip()[:_MAX_SCANNED_CHARS]
-    if re.search(_PASTE_TAG, name) and name.lower() != "context":
-        return False
-    is_compound = "-" in name or "_" in name
-    is_prose = " " in content and "</" not in content  # Pasted markup has elements inside.
-    return is_prose and (is_compound or re.search(_ADDRESSES_AGENT, content) is not None)
+    """Return a plan that a client handed over, without the client's words before and after it."""
+    text = text.removeprefix(_CLAUDE_PLAN_LEAD_IN)
+    plan, footer, notes = text.rpartition(_PLAN_FOOTER)
+    if not footer:
+        return Prompt(PLAN, text.strip())
+    # An agent wrote the plan, so only what follows the footer can be the person's.
+    return Prompt(PLAN, plan.strip(), feedback=notes.partition(_PLAN_FEEDBACK)[2].strip())
 
 
 def _describe_attachments(wrappers: str) -> str:
@@ -188,7 +104,7 @@ def _describe_attachments(wrappers: str) -> str:
     paths = re.findall(r"(?m)^[-*] +((?:/|[A-Z]:\\)[^\n]+)$", wrappers)
     if paths:
         return "Attached: " + ", ".join(re.split(r"[/\\]", path)[-1].strip() for path in paths)
-    tag = re.match(_OPENING_TAG, wrappers)
+    tag = re.match(OPENING_TAG, wrappers)
     return f"Sent by the client: {tag[1]}" if tag else ""
 
 

@@ -1,10 +1,13 @@
 """Read Qwen Code's JSON Lines sessions, and the Gemini CLI documents of its first releases."""
 
+import re
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
 from backstory.agents import gemini
+from backstory.agents.message import MID_TURN
+from backstory.agents.responses import Answers
 from backstory.agents.store_reader import AgentStore, Conversation, StoreAgent, env_paths
 from backstory.agents.tools import content_text, get_dict, get_id, get_list, get_str, get_value
 from backstory.core.paths import Environment
@@ -55,7 +58,7 @@ def _read_record(conversation: Conversation, record: object) -> None:
         is_typed = get_str(record, "provenance") in ("", "real_user")
         if is_typed and subtype in ("", "mid_turn_user_message"):
             prompt = get_str(record, "systemPayload", "displayText") or parts
-            gemini.read_gemini_prompt(conversation, prompt, identity)
+            gemini.read_gemini_prompt(conversation, prompt, identity, MID_TURN if subtype else "")
         elif subtype in ("cron", "notification"):
             conversation.end_turn()
     elif kind == "assistant":
@@ -82,17 +85,37 @@ def _read_call(conversation: Conversation, call: object, identity: str) -> None:
     # The result of a search for tools is only their definitions, so it is not kept.
     call_id = None if name == "tool_search" else get_id(call, "id")
     conversation.add_call(call_id, messages, identity)
+    if name == "ask_user_question":
+        conversation.expect_answers(get_id(call, "id"), arguments)
 
 
 def _read_result(conversation: Conversation, result: object, shown: object) -> None:
     """Close a call with its `functionResponse`, and the `toolCallResult` that the person saw."""
+    call_id = get_id(result, "id") or get_id(shown, "callId")
+    response = get_value(result, "response")
+    if answers := _parse_answers(conversation.take_questions(call_id), get_str(response, "output")):
+        conversation.add_answers(call_id, answers)
+        return
+    status = get_str(shown, "status")
+    if status != "cancelled" and get_value(response, "error"):
+        status = "error"
     gemini.read_gemini_result(
-        conversation,
-        call_id=get_id(result, "id") or get_id(shown, "callId"),
-        response=get_value(result, "response"),
-        display=get_value(shown, "resultDisplay"),
-        status="error" if get_value(result, "response", "error") else get_str(shown, "status"),
+        conversation, call_id, response, get_value(shown, "resultDisplay"), status
     )
+
+
+def _parse_answers(arguments: object, output: str) -> Answers:
+    """Return the answers to `ask_user_question`, which its result lists as `**header**: answer`."""
+    questions = {
+        get_str(item, "header") or f"Question {number}": get_str(item, "question")
+        for number, item in enumerate(get_list(arguments, "questions"), 1)
+    }
+    if not (questions and output.startswith("User has provided the following answers:")):
+        return []
+    _, *parts = re.split(rf"\n\*\*({'|'.join(map(re.escape, questions))})\*\*: ", output)
+    return [
+        (questions[header], answer) for header, answer in zip(parts[::2], parts[1::2], strict=True)
+    ]
 
 
 def _list_data_folders(environment: Environment) -> list[Path]:

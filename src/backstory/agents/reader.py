@@ -18,14 +18,22 @@ import msgspec
 from backstory.agents.message import (
     CLIENT,
     INTERRUPTION,
+    PLAN,
     PROGRAM,
     REFUSAL,
     TYPED,
     Message,
     Role,
 )
-from backstory.agents.prompts import Prompt, has_private_text, parse_prompt, strip_private
-from backstory.agents.responses import make_answer_messages, make_refusal_messages
+from backstory.agents.private import PrivateParts, strip_private
+from backstory.agents.prompts import ATTENDED, HEADLESS, Prompt, parse_plan, parse_prompt
+from backstory.agents.responses import (
+    Answers,
+    RefusalForm,
+    make_answer_messages,
+    make_refusal_messages,
+)
+from backstory.agents.wrappers import OPENING_TAG
 from backstory.core.paths import Environment
 from backstory.core.text import replace_surrogates
 from backstory.core.time import to_milliseconds
@@ -35,6 +43,8 @@ MAX_LINE_BYTES = 64_000_000
 KEY_TEXT_CHARS = 200
 # A call with no result this many messages later is taken as abandoned, which bounds memory.
 _MAX_UNSETTLED_MESSAGES = 400
+# A program that wants JSON has the agent give it through this tool.
+_OUTPUT_TOOL = "StructuredOutput"
 _MAX_TIME = to_milliseconds(datetime(9000, 1, 1, tzinfo=UTC))
 _EPOCH_TIME = re.compile(r"[0-9]{9,19}(?:\.[0-9]+)?")
 _CONVERSATION_FIELD = re.compile(rb'"(?:role|content|text|message)"\s*:')
@@ -61,7 +71,8 @@ class ReaderState(msgspec.Struct, omit_defaults=True):
     attendance: str = ""
     """`ATTENDED` or `HEADLESS`, if the transcript says how the client was run."""
     is_program_turn: bool = False
-    has_private_text: bool = False
+    private_parts: int = 0
+    """How many `<private>` parts the person has typed."""
 
 
 StateT = TypeVar("StateT", bound=ReaderState)
@@ -80,18 +91,24 @@ class MessageRecorder(Generic[StateT]):
         self._messages: list[Message] = []
         self._open_calls: dict[str, range] = {}  # Call id -> indexes of the call's messages.
         self._open_reply: int | None = None  # The index of a reply that may be the final answer.
+        self._questions: dict[str, object] = {}  # Call id -> arguments of an open call that asks.
+        # The index of a prompt that reads like a program's, until the turn shows whether it is.
+        self._doubtful_prompt: int | None = None
+        self._private = PrivateParts()
 
     @property
     def is_settled(self) -> bool:
-        """Whether no tool call awaits its result, and no reply may yet prove to be the answer."""
-        return not self._open_calls and self._open_reply is None
+        """Whether no call awaits its result, and no reply or prompt is yet to be judged."""
+        return not self._open_calls and self._open_reply is None and self._doubtful_prompt is None
 
     def take_messages(self) -> list[Message]:
         """Remove and return the messages read so far, closing any that are open."""
         if not self.is_settled:
             self.settle()
         messages, self._messages = self._messages, []
-        return messages
+        return (
+            list(map(self._private.hide_in_message, messages)) if self._private.parts else messages
+        )
 
     def settle(self) -> None:
         """Stop waiting for whatever is open, since no more lines will be read first."""
@@ -109,7 +126,7 @@ class MessageRecorder(Generic[StateT]):
             state.cwd = cwd
             state.first_cwd = state.first_cwd or cwd
         if branch:
-            state.branch = branch
+            state.branch = self._private.hide(branch) if state.private_parts else branch
 
     def add_text(
         self,
@@ -138,26 +155,46 @@ class MessageRecorder(Generic[StateT]):
             self._close_reply(final=False)
         if final is None:
             self._open_reply = len(self._messages)
-        self._append(Message(role, text, final=bool(final), subagent=subagent), identity)
+        message = Message(role, text, final=bool(final), subagent=subagent)
+        key = self._make_key(message, identity)
+        if role == "task":
+            self.note_private(text)
+            origin = "" if subagent or self.state.subagent else CLIENT
+            message = message._replace(text=strip_private(text), origin=origin)
+        self._append_with_key(message, key)
 
     def add_prompt(
-        self, text: str, identity: str = "", *, origin: str = "", occasion: str = ""
+        self,
+        text: str,
+        identity: str = "",
+        *,
+        origin: str = "",
+        occasion: str = "",
+        words: str = "",
     ) -> None:
-        """Add a text in the user's role of the main thread, as whatever it turns out to be.
+        """Add a text in the user's role, as whatever it turns out to be.
 
-        Give an `origin` if the transcript's structure tells it. Otherwise the text decides.
+        Give an `origin` if the transcript's structure tells it. Otherwise the text decides. Give
+        the person's `words` if they are only a part of the text.
         """
         state = self.state
+        if state.subagent:
+            self.add_text("user", text, identity)
+            return
         text = text.strip()
-        if has_private_text(text) and not state.has_private_text:
-            state.has_private_text = True
-            self.title = self.title if self.has_user_title else ""
-        prompt = parse_prompt(text, state.cwd, state.attendance)
+        self.note_private(text)
+        attendance = ATTENDED if occasion else state.attendance
+        prompt = parse_prompt(words or text, state.cwd, attendance)
         if not prompt.text:
             return
+        if origin == PLAN and prompt.origin != PLAN:
+            prompt = parse_plan(prompt.text)._replace(attached=prompt.attached)
+        if state.is_program_turn and attendance == HEADLESS and prompt.origin == TYPED:
+            prompt = prompt._replace(origin=PROGRAM)  # The same program goes on.
         prompt = prompt._replace(origin=origin or prompt.origin)
         self._close_reply(final=True)
         state.is_program_turn = prompt.origin == PROGRAM
+        self._doubtful_prompt = len(self._messages) if state.is_program_turn else None
         # Keyed by the text as it was logged, so that better rules leave the key as it is.
         key = self._make_key(Message("user", text), identity)
         message, *feedback = make_prompt_messages(prompt, occasion)
@@ -166,17 +203,48 @@ class MessageRecorder(Generic[StateT]):
 
     def add_refusal(self, call_id: str, words: str = "") -> None:
         """Close an open call as one that the person refused, and add what they typed about it."""
-        indexes = self._open_calls.pop(call_id, range(0))
-        for index in indexes:
+        call = self.pending_call(call_id)
+        for index in self._open_calls.pop(call_id, range(0)):
             self._messages[index] = self._messages[index]._replace(failed=True, occasion=REFUSAL)
-        key = self._messages[indexes[-1]].key if indexes else hash64(call_id)
-        self._append_responses(key, make_refusal_messages(words))
+        self.note_private(words)
+        self._append_call_responses(call, call_id, make_refusal_messages(words))
 
-    def add_answers(self, call_id: str, pairs: Iterable[tuple[str, str]]) -> None:
+    def add_if_refusal(self, call_id: str, error: str, form: RefusalForm) -> bool:
+        """Close an open call as refused if its error says so, and return whether it does."""
+        words = form.parse(self.pending_call(call_id), error)
+        if words is not None:
+            self.add_refusal(call_id, words)
+        return words is not None
+
+    def expect_answers(self, call_id: str, arguments: object) -> None:
+        """Keep the arguments of a call that asks the person, for `take_questions`."""
+        self._questions[call_id] = arguments
+
+    def take_questions(self, call_id: str) -> object:
+        """Return the arguments of the open call with this id if it asks the person, or None."""
+        return self._questions.pop(call_id, None)
+
+    def add_answers(self, call_id: str, answers: Answers) -> None:
         """Close an open call that asked the person, and add each question with their answer."""
         call = self.pending_call(call_id)
         self.add_result(call_id, "")
-        self._append_responses(call.key if call else hash64(call_id), make_answer_messages(pairs))
+        self._append_call_responses(call, call_id, self._make_answers(answers))
+
+    def add_answering_prompt(self, text: str, answers: Answers, identity: str = "") -> None:
+        """Add the answers that a client logged as a prompt with this text."""
+        self._close_reply(final=False)
+        key = self._make_key(Message("user", text.strip()), identity)
+        if messages := self._make_answers(answers):
+            self._append_with_key(messages[0], key)
+            self._append_responses(key, messages[1:])
+
+    def note_private(self, text: str) -> None:
+        """Hide the private parts of what a person typed from all that follows, and the title."""
+        self._private.collect(text)
+        if len(self._private.parts) > self.state.private_parts:
+            self.state.private_parts = len(self._private.parts)
+            self.title = self._private.hide(self.title) if self.has_user_title else ""
+            self.state.branch = self._private.hide(self.state.branch)
 
     def add_interruption(self, identity: str = "") -> None:
         """End the turn with no answer, and note that the person stopped it."""
@@ -190,8 +258,12 @@ class MessageRecorder(Generic[StateT]):
     ) -> None:
         """Add a tool call's messages. They stay open for `add_result`, unless `call_id` is None."""
         self._close_reply(final=False)
+        if self._doubtful_prompt is not None and messages and messages[0].tool != _OUTPUT_TOOL:
+            self._give_turn_to_person(self._doubtful_prompt)
         start = len(self._messages)
         for number, message in enumerate(messages):
+            if message.tool == "user":
+                self.note_private(message.text)
             self._append(message, f"{identity}/{number}" if identity else "")
         if call_id is not None and messages:
             self._open_calls[call_id] = range(start, len(self._messages))
@@ -217,6 +289,8 @@ class MessageRecorder(Generic[StateT]):
             if message.role == "command":
                 message = message._replace(output=output, exit_code=exit_code, failed=failed)
             elif message.role == "tool":
+                if "</private>" in output:  # Perhaps the person's, in a form that is not known.
+                    output = strip_private(output)
                 message = message._replace(output=output, failed=failed)
             # If the call ends in a command, the failure may be the command's and not the edit's.
             elif failed and self._messages[indexes[-1]].role != "command":
@@ -227,15 +301,33 @@ class MessageRecorder(Generic[StateT]):
         """Stop waiting for results, and mark an open reply as the final answer if `answered`."""
         self._close_reply(final=answered)
         self._open_calls.clear()
+        self._questions.clear()
+        self._doubtful_prompt = None
 
     def set_title(self, title: str | None, *, by_user: bool = False) -> None:
         """Set the session's title. A generated title never replaces one that a person chose.
 
-        Nor is it taken after `<private>` text, which it may sum up.
+        Nor is it taken after `<private>` text, which it may sum up, or if it is a wrapper's start.
         """
-        if title and (by_user or not (self.has_user_title or self.state.has_private_text)):
-            self.title = strip_private(title)
+        if not title:
+            return
+        is_unfit = self.has_user_title or self.state.private_parts or _is_wrapper_start(title)
+        if by_user or not is_unfit:
+            self.title = self._private.hide(strip_private(title))
             self.has_user_title = by_user
+
+    def _give_turn_to_person(self, start: int) -> None:
+        """Undo the guess that a program wrote a prompt. Those want an answer, and no work done."""
+        self._messages[start:] = [message._replace(origin="") for message in self._messages[start:]]
+        self._messages[start] = self._messages[start]._replace(role="user")
+        self._doubtful_prompt = None
+        self.state.is_program_turn = False
+
+    def _make_answers(self, answers: Answers) -> list[Message]:
+        """Return the messages for a person's answers, noting their private parts."""
+        for _, answer in answers:
+            self.note_private(answer)
+        return make_answer_messages(answers)
 
     def _close_reply(self, *, final: bool) -> None:
         """Record whether the open reply, if there is one, was the turn's final answer."""
@@ -247,6 +339,14 @@ class MessageRecorder(Generic[StateT]):
     def _append(self, message: Message, identity: str) -> None:
         """Store a message under the key that its identity and its text give."""
         self._append_with_key(message, self._make_key(message, identity))
+
+    def _append_call_responses(
+        self, call: Message | None, call_id: str, responses: Sequence[Message]
+    ) -> None:
+        """Store what the person said in response to a call, in the thread of that call."""
+        if call:
+            responses = [message._replace(subagent=call.subagent) for message in responses]
+        self._append_responses(call.key if call else hash64(call_id), responses)
 
     def _append_responses(self, key: int, responses: Sequence[Message]) -> None:
         """Store what the person said in response to the message that has this key."""
@@ -290,6 +390,8 @@ class LineReader(MessageRecorder[StateT], Generic[StateT, RecordT]):
         super().__init__(state, modified)
         self.path = path
         self._current_line = b""
+        if state.private_parts:
+            self._recall_private_parts()
 
     def read(self, record: RecordT) -> None:
         """Add the messages and the session details that one decoded record holds."""
@@ -327,6 +429,20 @@ class LineReader(MessageRecorder[StateT], Generic[StateT, RecordT]):
         """
         if _CONVERSATION_FIELD.search(self._current_line):
             self.state.strange_lines += 1
+
+    def _recall_private_parts(self) -> None:
+        """Find the private parts in the lines read so far, which the saved state may not hold."""
+        state = msgspec.structs.replace(self.state, private_parts=0)
+        reader = type(self)(state.agent, self.path, msgspec.json.encode(state), 0)
+        with self.path.open("rb") as file:
+            for line, _, _ in iter_log_lines(file):
+                if line:
+                    reader.feed(line)
+                if reader.state.private_parts >= self.state.private_parts:
+                    break
+                if reader.is_settled:
+                    reader._messages.clear()
+        self._private = reader._private
 
     def _decode_leniently(self, line: bytes) -> tuple[list[RecordT], bool]:
         """Return the records of a line that strict decoding refused, and whether none was lost.
@@ -441,6 +557,12 @@ def first_tag_text(text: str, name: str) -> str:
     return text.partition(f"<{name}>")[2].partition(f"</{name}>")[0].strip()
 
 
+def _is_wrapper_start(title: str) -> bool:
+    """Return whether a title is only the start of a prompt that opens with a client's element."""
+    tag = re.match(OPENING_TAG, title)
+    return tag is not None and re.search(r"[_-]", tag[1]) is not None
+
+
 def _dump_valid_json(value: object) -> str:
     """Serialise a value as JSON with lone surrogates replaced, since msgspec refuses them."""
     return replace_surrogates(json.dumps(value, ensure_ascii=False))
@@ -456,6 +578,8 @@ class LogAgent(NamedTuple):
     reader: type[LineReader[Any, Any]]
     resume_template: str = ""
     """The command that resumes a session, run in the session's folder. `{}` is the session id."""
+    find_title: Callable[[str], str] = lambda _: ""
+    """Returns the title that the client keeps outside the transcript with this path."""
 
     @property
     def version(self) -> int:

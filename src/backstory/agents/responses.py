@@ -2,55 +2,48 @@
 
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from backstory.agents.message import ANSWER, ANSWER_MARK, REFUSAL, Message
-from backstory.agents.prompts import strip_private
+from backstory.agents.private import strip_private
+from backstory.agents.tools import get_str
 
-QUESTION_TOOL = "AskUserQuestion"
-
-_REFUSAL_OPENING = re.compile(
-    r"(?:Error: )?The user doesn't want to (?:proceed with this tool use|take this action)"
-)
-_REFUSAL_WORDS = re.compile(r"(?s)the user said:\s*(.*?)(?:\n\nNote: The user's next message.*)?\Z")
-_ANSWERS_OPENING = re.compile(
-    r'(?:User has answered your questions|Your questions have been answered): "'
-)
-_ANSWERS_CLOSING = ". You can now continue with "
-_ANSWER_END = re.compile(r'"(?: selected preview:| user notes: |\Z)')
+Answers = list[tuple[str, str]]
+"""Questions, each with what the person chose or typed."""
 
 
-def parse_refusal(output: str) -> str | None:
-    """Return the person's words from a result in Claude Code's form, "" if they typed none.
+class RefusalForm(NamedTuple):
+    """How a client words the error of a call that the person refused."""
 
-    Return None if the result is no refusal.
-    """
-    if not _REFUSAL_OPENING.match(output):
-        return None
-    words = _REFUSAL_WORDS.search(output)
-    return words[1].strip() if words else ""
+    opening: str
+    """A pattern for the start of the error."""
+    words_mark: str = ""
+    """What comes before the person's words, if the client lets them type any."""
+    closing: str = ""
+    """The start of what the client adds after their words."""
+    own_tools: str = ""
+    """A pattern for the client's own tools, other than those that run, read or edit."""
+
+    def parse(self, call: Message | None, error: str) -> str | None:
+        """Return the person's words from a call's error, "" if none, or None if it is no refusal.
+
+        The error of a tool that is not the client's own is a program's text, and may say anything.
+        """
+        if not call or (call.role == "tool" and not re.fullmatch(self.own_tools, call.tool)):
+            return None
+        return self.find_words(error) if re.match(self.opening, error) else None
+
+    def find_words(self, error: str) -> str:
+        """Return the person's words from an error that is known to be a refusal."""
+        words = error.partition(self.words_mark)[2] if self.words_mark else ""
+        return (words.rsplit(self.closing, 1)[0] if self.closing else words).strip()
 
 
-def parse_answers(call: Message, output: str) -> list[tuple[str, str]]:
-    """Return each question and its answer, from a result that reads `"Q"="A", "Q"="A"`.
-
-    Nothing in it is escaped, so the call's arguments tell where the next question starts.
-    """
-    opening = _ANSWERS_OPENING.match(output) if call.tool == QUESTION_TOOL else None
-    if not opening:
-        return []
-    body = output[opening.end() :].rsplit(_ANSWERS_CLOSING, 1)[0]
-    question, *pieces = body.split('"="')
-    pairs = []
-    for number, piece in enumerate(pieces, 1):
-        answer, next_question = piece, ""
-        if number < len(pieces):
-            starts = [match.start() for match in re.finditer(', "', piece)] or [len(piece)]
-            asked = (start for start in starts if f"question: {piece[start + 3 :]}" in call.text)
-            start = next(asked, starts[-1])
-            answer, next_question = piece[:start], piece[start + 3 :]
-        pairs.append((question, _join_choice_and_notes(answer)))
-        question = next_question
-    return pairs
+def join_answer(choices: Iterable[object], *notes: object) -> str:
+    """Return the options that a person chose, then what they typed. Only strings are used."""
+    chosen = ", ".join(filter(None, map(get_str, choices)))
+    lines = (line.strip() for line in (chosen, *map(get_str, notes)))
+    return "\n".join(dict.fromkeys(filter(None, lines)))
 
 
 def make_refusal_messages(words: str) -> list[Message]:
@@ -59,7 +52,7 @@ def make_refusal_messages(words: str) -> list[Message]:
     return [Message("user", text, occasion=REFUSAL)] if text else []
 
 
-def make_answer_messages(pairs: Iterable[tuple[str, str]]) -> list[Message]:
+def make_answer_messages(answers: Answers) -> list[Message]:
     """Return a message for each question that was answered, with the question and the answer."""
     return [
         Message(
@@ -67,13 +60,6 @@ def make_answer_messages(pairs: Iterable[tuple[str, str]]) -> list[Message]:
             f"{question.strip()}{ANSWER_MARK}{strip_private(answer).strip()}",
             occasion=ANSWER,
         )
-        for question, answer in pairs
+        for question, answer in answers
         if answer.strip()
     ]
-
-
-def _join_choice_and_notes(answer: str) -> str:
-    """Return a choice without its closing quote and preview, with any notes that add to it."""
-    choice = _ANSWER_END.split(answer, maxsplit=1)[0]
-    notes = answer[len(choice) :].partition(" user notes: ")[2].strip()
-    return f"{choice}\n{notes}" if notes and notes != choice.strip() else choice

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from backstory.agents import tools
-from backstory.agents.message import Message
+from backstory.agents.message import MID_TURN, Message
 from backstory.agents.reader import (
     KEY_TEXT_CHARS,
     MessageRecorder,
@@ -57,11 +57,15 @@ class Conversation(MessageRecorder[ReaderState]):
         super().__init__(state, modified)
         self._occurrences: Counter[tuple[str, str]] = Counter()
 
-    def add_user(self, text: str, identity: str = "") -> None:
-        """End the previous turn and add a person's prompt (in a subagent's thread, its task)."""
+    def add_user(self, text: str, identity: str = "", *, occasion: str = "") -> None:
+        """Add a person's prompt (in a subagent's thread, its task), ending the previous turn.
+
+        After a prompt typed mid-turn, the calls that are running stay open.
+        """
         if text.strip():
-            self.end_turn()
-            self.add_text("user", text, identity)
+            if occasion != MID_TURN:
+                self.end_turn()
+            self.add_prompt(text, identity, occasion=occasion)
 
     def add_assistant(self, text: str, identity: str = "") -> None:
         """Add a reply, which is the turn's final answer unless a call or another reply follows."""
@@ -434,5 +438,8 @@ class StoreAgent(NamedTuple):
     """Returns False for a store that is skipped because a better copy of it exists."""
     has_project_roots: bool = False
     """Whether every project's folder is a root too."""
-    version: int = 1
-    """Raise this when the reader improves, so that the stores are read again."""
+    version: int = 2
+    """Raise this when the reader improves, so that the stores are read again.
+
+    Raise the default when what all readers share improves.
+    """

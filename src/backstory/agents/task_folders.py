@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from backstory.agents import calls, tools
-from backstory.agents.message import Message
+from backstory.agents.message import ANSWER, MID_TURN, REFUSAL, Message
 from backstory.agents.reader import outermost_tag_text, strip_tags
 from backstory.agents.store_reader import AgentStore, Conversation, vscode_user_paths
 from backstory.agents.tools import (
@@ -83,6 +83,8 @@ _ATTACHMENT_TAGS = (
 )
 _PROMPT_TAGS = "task|feedback|answer|user_message"
 _FEEDBACK = re.compile(r"(?m)^The user [^\n]*:\s*(?=<(?:feedback|user_message)>)")
+_REFUSAL = re.compile(r'The user denied this operation|\{"status": ?"denied"')
+_STOPPED_BY_USER = "[Response interrupted by user]"
 _APPROVAL = re.compile(
     r"(?s)The user (?:approved|provided)(?>[^\n]*?:\s*<feedback>).*</feedback>\s*"
 )
@@ -141,8 +143,10 @@ def read_task_folder(store: AgentStore) -> Iterator[Conversation]:
     if any(get_str(row, "type") in ("say", "ask") for row in rows):
         _read_display_log(conversation, rows)
     else:
-        reader = _ApiLogReader(conversation)
-        times = {} if all(get_value(row, "ts") for row in rows) else _load_message_times(store)
+        shown = get_list(store.read_other_json(store.path.with_name(_DISPLAY_LOG)))
+        typed = [get_str(row, "text") for row in shown if get_str(row, "say") == "user_feedback"]
+        reader = _ApiLogReader(conversation, typed)
+        times = _find_message_times(shown)
         for number, row in enumerate(rows):
             conversation.set_context(get_value(row, "ts") or times.get(number))
             reader.read(row)
@@ -167,10 +171,10 @@ def _look_up_cwd(store: AgentStore, task_id: str) -> str:
     return ""
 
 
-def _load_message_times(store: AgentStore) -> dict[int, object]:
+def _find_message_times(shown: list[Any]) -> dict[int, object]:
     """Return the times of the API log's messages by index, taken from the display log."""
     times = {}
-    for row in get_list(store.read_other_json(store.path.with_name(_DISPLAY_LOG))):
+    for row in shown:
         # A row names the last message that the API log had then, and so dates the next.
         last_index = get_int(row, "conversationHistoryIndex")
         if last_index is not None:
@@ -180,12 +184,16 @@ def _load_message_times(store: AgentStore) -> dict[int, object]:
 
 def _read_display_log(conversation: Conversation, rows: list[Any]) -> None:
     """Add the rows that the editor showed to the conversation. They have no exit codes."""
+    question = ""  # What the row before asked.
     for number, row in enumerate(rows):
         kind = get_str(row, get_str(row, "type"))  # "type" names a field: "say" or "ask".
         text = get_str(row, "text")
         conversation.set_context(get_value(row, "ts"))
         if kind in ("task", "user_feedback") or (kind == "text" and number == 0):
-            conversation.add_user(text)
+            if question:
+                conversation.add_answering_prompt(text, [(question, text)])
+            else:
+                conversation.add_user(text)
         elif kind in _REPLY_KINDS:
             text = tools.first_string(maybe_json(text), "question", "response") or text
             conversation.add_assistant(strip_tags(text, "thinking").removesuffix("HAS_CHANGES"))
@@ -200,6 +208,7 @@ def _read_display_log(conversation: Conversation, rows: list[Any]) -> None:
             conversation.add_call(None, _parse_displayed_call(get_dict(maybe_json(text))))
         elif not kind:
             conversation.count_unknown(row)
+        question = text if kind == "followup" else ""
 
 
 def _parse_displayed_call(call: dict[str, Any]) -> list[Message]:
@@ -229,10 +238,13 @@ class _ApiLogReader:
     The user's own text is in tags, and often inside a tool's result.
     """
 
-    def __init__(self, conversation: Conversation) -> None:
+    def __init__(self, conversation: Conversation, shown_feedback: list[str]) -> None:
         self._conversation = conversation
+        self._shown_feedback = set(map(_keep_letters, shown_feedback))
         self._pending_tools: dict[str, str] = {}  # Call id -> tool, until the result comes.
         self._call_count = 0
+        self._question = ""  # What the last reply asked.
+        self._occasion = ""  # How the person spoke in the request that is being read.
 
     def read(self, message: object) -> None:
         """Add the log's next message, unless it is a summary or a truncation marker."""
@@ -250,6 +262,7 @@ class _ApiLogReader:
     def _read_reply(self, blocks: list[object]) -> None:
         """Add an assistant message's text and its tool calls, whether JSON or XML."""
         self._pending_tools.clear()
+        self._question = ""
         for block in blocks:
             kind = get_str(block, "type")
             if kind == "tool_use":
@@ -261,6 +274,8 @@ class _ApiLogReader:
                         self._conversation.add_assistant(part)
                     else:
                         self._add_call(*part)
+                if get_str(block, "text").rstrip().endswith(_STOPPED_BY_USER):
+                    self._conversation.add_interruption()
 
     def _add_call(self, tool: str, arguments: object, call_id: str = "") -> None:
         """Add a tool call and await its result. A call that addresses the user becomes a reply."""
@@ -269,12 +284,14 @@ class _ApiLogReader:
         self._pending_tools[call_id] = tool
         if tool in _REPLY_TOOLS:
             self._conversation.add_assistant(get_str(arguments, _REPLY_TOOLS[tool]))
+            self._question = get_str(arguments, "question")
         elif messages := _parse_call(tool, arguments):
             self._conversation.add_call(call_id, messages)
 
     def _read_request(self, blocks: list[object]) -> None:
         """Add the tool results of a user-role message, then the text that the user typed in it."""
         prompts: list[str] = []
+        self._occasion = ""
         announced_id: str | None = None  # The call whose result is the next block.
         for block in blocks:
             text = get_str(block, "text")
@@ -298,14 +315,30 @@ class _ApiLogReader:
                     announced_id = call_id
             else:
                 prompts.append(_extract_prompt(text))
-        self._conversation.add_user("\n".join(filter(None, prompts)))
+        typed = "\n".join(filter(None, prompts))
+        if self._occasion == ANSWER:
+            self._conversation.add_answering_prompt(typed, [(self._question, typed)])
+        else:
+            self._conversation.add_user(typed, occasion=self._occasion)
 
     def _add_result(self, call_id: str, text: str, *, failed: bool = False) -> str:
         """Close a call with its result, and return any feedback that the user typed in it."""
-        if _APPROVAL.fullmatch(text) and self._conversation.pending_call(call_id):
+        call = self._conversation.pending_call(call_id)
+        if _APPROVAL.fullmatch(text) and call and self._is_typed(call, _extract_prompt(text)):
+            self._occasion = self._occasion or MID_TURN
             return _extract_prompt(text)  # The result itself follows, under the same header.
         tool = self._pending_tools.pop(call_id, "")
         feedback = _extract_feedback(tool, text)
+        if call and not self._is_typed(call, feedback):
+            feedback = ""
+        elif call and _REFUSAL.match(text):
+            self._conversation.add_refusal(call_id)
+            self._occasion = REFUSAL
+            return feedback
+        if feedback and tool == "ask_followup_question" and self._question:
+            self._occasion = ANSWER
+        elif feedback and call:
+            self._occasion = self._occasion or MID_TURN
         failed = failed or _FAILURE.match(text) is not None
         exit_code = None
         if tool == "execute_command" and text.startswith("Command "):
@@ -319,6 +352,20 @@ class _ApiLogReader:
         self._conversation.add_result(call_id, output, exit_code=exit_code, failed=failed)
         return feedback
 
+    def _is_typed(self, call: Message, feedback: str) -> bool:
+        """Return whether feedback in a call's result is the person's, and not a file's or a tool's.
+
+        The client words the result of a command or an edit. For others the display log must agree.
+        """
+        if call.role in ("command", "edit") or not feedback:
+            return True
+        return _keep_letters(feedback) in self._shown_feedback
+
+
+def _keep_letters(text: str) -> str:
+    """Return a text's letters and digits. The two logs punctuate a mentioned file differently."""
+    return re.sub(r"[\W_]+", "", text)
+
 
 def _extract_feedback(tool: str, result: str) -> str:
     """Return the text that the user typed inside a tool's result, or "".
@@ -329,7 +376,12 @@ def _extract_feedback(tool: str, result: str) -> str:
         return _extract_prompt(result)
     if result.startswith('{"status"'):
         return get_str(maybe_json(result.partition("\n")[0]), "feedback")
-    intro = _FEEDBACK.search(result) if tool == "execute_command" else _FEEDBACK.match(result)
+    intro = _FEEDBACK.match(result)
+    # Without feedback, the client ends the report of a running command with a line of its own.
+    is_running = tool == "execute_command" and result.startswith("Command is still running")
+    report = strip_tags(result, _ATTACHMENT_TAGS).rstrip() if is_running else ""
+    if report.endswith(("</feedback>", "</user_message>")):
+        intro = [None, *_FEEDBACK.finditer(result)][-1]
     return _extract_prompt(result[intro.end() :]) if intro else ""
 
 

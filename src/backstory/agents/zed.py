@@ -37,6 +37,7 @@ _EXIT_CODE = re.compile(r'(?s)Command ".*?" failed with exit code (-?\d{1,10})\.
 _STOPPED = re.compile(
     r'(?s)Command (?:".*?" timed out|terminated unexpectedly|failed or was)|The user stopped'
 )
+_REFUSAL = "Permission to run tool denied by user"
 _FENCED_OUTPUT = re.compile(r"(?ms)^```\n(.*?)\n?```\s*\Z")
 
 
@@ -166,6 +167,9 @@ def _read_result(conversation: Conversation, call_id: str, result: object) -> No
     parts = get_list(content) or [content]
     text = "\n".join(get_str(part) or get_str(part, "Text") for part in parts)
     failed = get_value(result, "is_error") is True
+    if failed and text == _REFUSAL:
+        conversation.add_refusal(call_id)
+        return
     exit_code = None
     diff = get_str(result, "output", "diff")
     if call.role == "edit" and diff:
