@@ -37,6 +37,7 @@ from backstory.projects.groups import (
 from backstory.store.history_db import (
     TITLE_FROM_AGENT,
     TITLE_FROM_PERSON,
+    TITLE_FROM_PROMPT,
     Tombstone,
 )
 
@@ -262,6 +263,11 @@ class TranscriptWriter:
                 "id": session,
             },
         )
+        if state.private_parts and not state.subagent:  # The agent's title may sum them up.
+            self._db.execute(
+                "UPDATE sessions SET title_rank = ? WHERE id = ? AND title_rank = ?",
+                (TITLE_FROM_PROMPT, session, TITLE_FROM_AGENT),
+            )
         if piece.title and not state.subagent:
             rank = TITLE_FROM_PERSON if piece.has_user_title else TITLE_FROM_AGENT
             self._db.execute(
