@@ -21,8 +21,8 @@ from backstory.history.sources import (
     TranscriptFile,
     find_pending_reads,
     load_transcript_roots,
+    log_stamp,
     scan_transcripts,
-    transcript_stamp,
 )
 from backstory.history.transcripts import TranscriptSlice, read_slices
 from backstory.store.history_db import load_tombstones
@@ -205,7 +205,9 @@ def read_unarchived_messages(
         return
     status = transcript.stat()
     path = os.fsencode(transcript.resolve())
-    file = TranscriptFile(agent, path, status.st_size, transcript_stamp(status))
+    file = TranscriptFile(
+        agent, path, status.st_size, log_stamp(load_agent(agent), os.fsdecode(path), status)
+    )
     for pending in find_pending_reads(db, [file]):
         if pending.unread_bytes <= _MAX_UNARCHIVED_BYTES:
             for piece in read_slices(pending.job):

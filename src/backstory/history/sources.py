@@ -130,7 +130,7 @@ def scan_transcripts(
                     reason = describe_file_problem("listed", status.strerror)
                     problems.append(TranscriptProblem(name, replace_surrogates(path), reason))
                 else:
-                    stamp = transcript_stamp(status)
+                    stamp = log_stamp(agent, path, status)
                     file = TranscriptFile(name, os.fsencode(path), status.st_size, stamp)
                     files[file.path] = file
         elif has_unreadable_parent(root) or is_unreadable(root):
@@ -145,6 +145,13 @@ def scan_transcripts(
 def transcript_stamp(status: os.stat_result) -> str:
     """Return a string that changes whenever the file does."""
     return f"{status.st_size}:{status.st_ino}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def log_stamp(agent: LogAgent | StoreAgent, path: str, status: os.stat_result) -> str:
+    """Return a log's stamp, which also changes with any title that its client keeps elsewhere."""
+    title = agent.find_title(path) if isinstance(agent, LogAgent) else ""
+    suffix = f":{zlib.crc32(title.encode(errors='replace'))}" if title else ""
+    return transcript_stamp(status) + suffix
 
 
 def find_pending_reads(db: sqlite3.Connection, files: list[TranscriptFile]) -> list[PendingRead]:
