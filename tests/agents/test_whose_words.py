@@ -157,7 +157,7 @@ def test_answers_are_stored_with_their_questions_and_shown(home):
         ("answer", "Colour?\n→ Teal"),
     ]
     shown = home.run("show", session.id).stdout
-    assert "You, answering" in shown and "→ SQLite" in shown and "1 prompt\n" in shown
+    assert "you, answering" in shown and "→ SQLite" in shown and "1 prompt\n" in shown
 
 
 @pytest.mark.parametrize("plan", [PLAN, "Split the ledger by month, in two steps."])
@@ -210,7 +210,7 @@ def test_no_known_kind_of_a_clients_text_counts_as_typed(home):
     home.memory.index()
 
     assert home.said(session.id, "user") == [REQUEST, "Create a PR"]
-    assert home.json("sessions")[0]["prompts"] == home.json("stats")["prompts"] == 2
+    assert home.json("sessions")["sessions"][0]["prompts"] == home.json("stats")["prompts"] == 2
 
 
 WRAPPED = [
@@ -332,7 +332,7 @@ def test_a_digest_quotes_the_person_and_not_the_launcher(home):
     session.answer("The field is optional.").turn(f"{CONDUCTOR}\nCreate a PR", "Opened.")
     home.memory.index()
 
-    digest = home.run("digest", session.id).stdout
+    digest = home.run("digest", "--since", "2025-03-10", "--all-projects").stdout
 
     assert REQUEST in digest and "Conductor" not in digest and "Create a PR" not in digest
 

@@ -152,7 +152,8 @@ def test_pi_and_omp(home, folder):
         *call("ask", "", details={"results": [answer, answer | {"timedOut": True}]}),
         {"role": "assistant", "stopReason": "aborted", "errorMessage": "__omp.silent_abort__"},
         {"role": "assistant", "stopReason": "aborted"},
-        {"role": "user", "content": REQUEST, "timestamp": moment(60)},
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": REQUEST, "timestamp": moment(11) + 500},
     ]
     records = (
         {"type": "message", "id": str(number), "timestamp": moment(number), "message": message}
@@ -447,6 +448,29 @@ def test_goose(home):
     )
 
     assert heard(home) == [TYPED, REFUSED]
+
+
+def test_grok(home):
+    updates = [
+        {"sessionUpdate": "user_message_chunk", "content": text(REQUEST)},
+        {"sessionUpdate": "turn_completed", "stop_reason": "cancelled"},
+    ]
+    lines = ({"params": {"update": update}} for update in updates)
+    write(home, ".grok/sessions/%2Fshop/s/updates.jsonl", *lines)
+
+    assert heard(home) == [TYPED, STOPPED]
+
+
+def test_hermes(home):
+    def call(name):
+        yield {"role": "assistant", "tool_calls": [{"id": name, "function": {"name": name}}]}
+        result = {"question": "Which store?", "user_response": "SQLite"}
+        yield {"role": "tool", "tool_call_id": name, "content": json.dumps(result)}
+
+    prompt = {"role": "user", "content": REQUEST}
+    write(home, ".hermes/sessions/s.jsonl", prompt, *call("clarify"), *call("web_extract"))
+
+    assert heard(home) == [TYPED, ANSWERED]
 
 
 def write_rows(home, name, table, columns, *rows):

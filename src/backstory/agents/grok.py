@@ -127,7 +127,10 @@ def _read_updates(conversation: Conversation, store: AgentStore) -> None:
             _read_call(conversation, update, identity)
         elif kind in ("turn_completed", "rewind_marker"):
             stream.flush()
-            conversation.end_turn(answered=update.get("stop_reason") != "cancelled")
+            if update.get("stop_reason") == "cancelled":
+                conversation.add_interruption(identity)
+            else:
+                conversation.end_turn()
         elif not (_IGNORED_UPDATES.fullmatch(kind) or get_str(line, "method").startswith("_x.ai/")):
             conversation.count_unknown(line)
     stream.flush()

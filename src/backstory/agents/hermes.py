@@ -12,6 +12,7 @@ from pathlib import Path
 
 from backstory.agents import calls, tools
 from backstory.agents.reader import parse_timestamp, strip_tags
+from backstory.agents.responses import join_answer
 from backstory.agents.store_reader import (
     AgentDatabase,
     AgentStore,
@@ -240,6 +241,10 @@ def _read_result(conversation: Conversation, call_id: str, text: str) -> None:
     error = get_str(result, "error")
     failed = bool(error or exit_code) or result.get("success") is False
     call = conversation.pending_call(call_id)
+    if call and call.tool == "clarify" and (response := result.get("user_response")):
+        answer = join_answer(get_list(response) or [response])
+        conversation.add_answers(call_id, [(get_str(result, "question"), answer)])
+        return
     if call and call.role == "command":
         output = "\n".join(filter(None, (get_str(result, "output"), error)))
     else:

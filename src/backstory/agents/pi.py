@@ -80,6 +80,8 @@ class PiReader(LineReader[ReaderState, _Record]):
         elif record.type == "message" and record.message:
             self.state.session = self.state.session or _extract_session_id(self.path.name)
             message = record.message
+            if message.role == "system":  # It is logged just before a prompt that is older.
+                return
             # A prompt keeps the time at which it was typed, and is logged when it is delivered.
             is_late = (
                 self.state.has_entries and 0 < parse_timestamp(message.timestamp) < self.state.time
