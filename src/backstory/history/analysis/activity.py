@@ -35,7 +35,16 @@ if TYPE_CHECKING:
 
 _SHORT_HASH_CHARS = 8
 _COMMIT_COMMAND = re.compile(
+    r"(?:(?!echo |printf |man |grep |rg )[\w.-]+ )?"  # A program that wraps git.
     r"git(?: -[Cc] \S+| --[\w-]+(?:=\S+)?)* (?:commit|revert|cherry-pick)\b(?!-)(?!.* --dry-run)"
+)
+# After one of these, earlier edits may no longer lie uncommitted in the working tree.
+_SAVING_COMMAND = re.compile(
+    r"\b(?:git|jj|hg|gt)\b[^\n;&|]* (?:commit|restore|reset --hard|checkout --)"
+    r"|\bgit stash(?!(?s:.*)pop)"
+)
+_BRANCH_IN_GIT_OUTPUT = re.compile(
+    r"(?m)^Switched to (?:a new )?branch '(\S+)'|^\[(\S+) [0-9a-f]{7,}\] "
 )
 _COMMIT_SUMMARY_LINE = re.compile(r"(?m)^\[[^\]\n]+ ([0-9a-f]{7,40})\] (.+)")
 _COMMIT_MESSAGE = re.compile(
@@ -113,6 +122,11 @@ class SessionActivity:
         self.edit_counts: Counter[str] = Counter()
         self.last_edit_times: dict[str, int] = {}
         self.pull_requests: list[str] = []
+        self.last_saved_at = 0
+        """When a command last committed edits, or put them away."""
+        self.branch = ""
+        """The branch that the main thread ended on, if its messages came in order."""
+        self._recorded_branch = ""
         self._checks: list[tuple[int, CheckResult]] = []
         self._commits: list[tuple[int, SessionCommit]] = []
 
@@ -124,8 +138,44 @@ class SessionActivity:
                 self.last_edit_times[path] = max(message.time, self.last_edit_times.get(path, 0))
         elif message.role == "command":
             self._checks += [(message.time, check) for check in find_checks(message)]
-            self._commits += [(message.time, commit) for commit in find_commits(message)]
+            commits = find_commits(message)
+            self._commits += [(message.time, commit) for commit in commits]
             self.pull_requests += _find_pull_requests(message)
+            if commits or (not message.failed and _SAVING_COMMAND.search(message.text[:2_000])):
+                self.last_saved_at = max(self.last_saved_at, message.time)
+        if not message.subagent:
+            self._follow_branch(message)
+
+    @property
+    def uncommitted_files(self) -> list[str]:
+        """The project's files that were edited after the last commit, the latest first."""
+        times = self.last_edit_times
+        paths = (path for path in times if times[path] > self.last_saved_at and path[0] != "…")
+        return sorted(paths, key=lambda path: -times[path])
+
+    @property
+    def is_all_committed(self) -> bool:
+        """Whether there was a commit, and no edit after it."""
+        return bool(self._commits) and not self.uncommitted_files
+
+    @property
+    def failing_checks(self) -> list[CheckResult]:
+        """The checks that failed when they last ran, and that nothing after has made moot.
+
+        A commit does that, and so does a pass of the same kind after an edit or by a like command.
+        """
+        failing: dict[str, tuple[int, CheckResult]] = {}
+        for time, check in sorted(self._checks, key=itemgetter(0)):
+            failing.pop(check.tool, None)
+            for tool, (failed_at, failure) in list(failing.items()):
+                is_alike = bool(set(tool.split()) & set(check.tool.split()))
+                if (check.outcome, check.kind) == (PASSED, failure.kind) and (
+                    is_alike or any(edited > failed_at for edited in self.last_edit_times.values())
+                ):
+                    del failing[tool]
+            if check.outcome == FAILED and time > self.last_saved_at:
+                failing[check.tool] = (time, check)
+        return [check for _, check in failing.values()]
 
     @property
     def checks(self) -> list[CheckResult]:
@@ -153,6 +203,15 @@ class SessionActivity:
             if commit not in commits:
                 commits.append(commit)
         return commits
+
+    def _follow_branch(self, message: Message) -> None:
+        """Note a change of branch. Some agents record only the first, but git names the others."""
+        is_git = message.role == "command" and "git" in message.text
+        if matches := _BRANCH_IN_GIT_OUTPUT.findall(message.output) if is_git else []:
+            self.branch = "".join(matches[-1])
+        elif message.branch and message.branch != self._recorded_branch:
+            self.branch = message.branch
+        self._recorded_branch = message.branch or self._recorded_branch
 
 
 def find_commits(message: Message) -> list[SessionCommit]:
@@ -183,6 +242,11 @@ def find_commits(message: Message) -> list[SessionCommit]:
             id = log_line[1][:_SHORT_HASH_CHARS] if log_line else ""
             commits.append(SessionCommit(id, subject, amends=" --amend" in program))
     return commits
+
+
+def is_todo_call(message: Message) -> bool:
+    """Return whether a message is a call that changes an agent's own list of things to do."""
+    return message.tool in ("TaskCreate", "TaskUpdate") or bool(_TODO_TOOL.fullmatch(message.tool))
 
 
 def find_todos(messages: Iterable[Message]) -> list[Todo]:
