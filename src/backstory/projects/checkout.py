@@ -8,6 +8,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+_REFLOG_TAIL_BYTES = 8_192
+
 
 class Checkout(NamedTuple):
     """A folder in which a session ran, and its repository. Unknown fields are empty."""
@@ -53,6 +55,19 @@ def current_branch(checkout: Checkout) -> str:
         return ""
     head = _read_or_empty(_find_worktree_git_dir(Path(checkout.root)) / "HEAD").strip()
     return head.removeprefix("ref: refs/heads/") if head.startswith("ref: ") else ""
+
+
+def find_last_commit_time(checkout: Checkout, branch: str) -> int:
+    """Return when a commit was last made on a branch in this clone, in milliseconds, or 0."""
+    if not checkout.git_dir:
+        return 0
+    try:
+        with Path(checkout.git_dir, "logs/refs/heads", branch).open("rb") as reflog:
+            reflog.seek(max(0, reflog.seek(0, os.SEEK_END) - _REFLOG_TAIL_BYTES))
+            times = re.findall(rb"> (\d+) [-+]\d{4}\tcommit", reflog.read())
+    except (OSError, ValueError):
+        return 0
+    return int(times[-1]) * 1000 if times else 0
 
 
 def clone_fingerprint(checkout: Checkout) -> str:

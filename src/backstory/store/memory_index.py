@@ -85,7 +85,7 @@ class IndexRow(NamedTuple):
     starts: int | None = None
     ends: int | None = None
     detail: str = ""
-    """A task's step or blocker, a capture's task, a fact's triggers, or a digest entry's layout."""
+    """A task's step or blocker, a capture's task, a fact's triggers or a digest entry's outline."""
     cites: str = ""
     overrules: str = ""
     """For a decision, JSON: the session, the turn and the title of each that it superseded."""
@@ -274,18 +274,17 @@ class MemoryIndex:
         return self.db.execute("SELECT 1 FROM digest_words").fetchone() is not None
 
     def latest_digest_rows(
-        self, projects: list[str], before_day: str, preferred_source: str, limit: int
-    ) -> Iterable[tuple[str, str, str, int]]:
-        """Return the ref, text, detail and time of these projects' digest entries, newest first.
+        self, projects: list[str], preferred_source: str, limit: int
+    ) -> Iterable[tuple[str, str]]:
+        """Return the ref and the detail of these projects' digest entries, newest first.
 
         Among entries of the same time, a source that ends in `preferred_source` comes first.
         """
         return self.db.execute(
-            "SELECT ref, text, detail, time FROM entries INDEXED BY digests"
+            "SELECT ref, detail FROM entries INDEXED BY digests"
             " WHERE ref GLOB 'digest:*' AND project IN (SELECT value FROM json_each(?))"
-            " AND json_extract(detail, '$[0]') < ?"
             " ORDER BY time DESC, source LIKE '%' || ? DESC, id DESC LIMIT ?",
-            (json.dumps(projects), before_day, preferred_source, limit),
+            (json.dumps(projects), preferred_source, limit),
         )
 
     def citations(self) -> dict[str, str]:
