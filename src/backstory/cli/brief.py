@@ -95,6 +95,8 @@ def _format_injection(injection: Injection) -> str:
     """Describe when text was added to a prompt, from where and why, followed by that text."""
     when = style.format_time(injection.time)
     heading = style.bold(f"{when}  injected into {injection.agent}:{injection.session}")
+    if not injection.ref:
+        return f"{heading}\n  the {injection.kind}\n{textwrap.indent(injection.text, '    ')}"
     turn = "" if injection.ref.startswith("fact:") else f", turn {injection.turn}"
     return (
         f"{heading}\n"

@@ -185,10 +185,10 @@ def _build_brief(
     builder = BriefBuilder(ctx, trigger, Path(transcript) if transcript else None)
     try:
         with open_memory_index_read_only(environment.cache_dir, timeout=HOOK_DB_TIMEOUT) as index:
-            text = builder.build(index)
+            text = builder.send(index)
             covered_until = builder.newest_indexed_time(index)
     except sqlite3.Error:  # The job rebuilds the index.
-        text = builder.build(None)
+        text = builder.send(None)
         covered_until = 0
     if trigger == BRIEF_START:
         markers.record_brief(environment, ctx.caller.session, covered_until)
@@ -213,7 +213,7 @@ def _build_late_brief(environment: Environment, agent: str, session: str, cwd: s
             from backstory.context.sources import make_hook_context
 
             ctx = make_hook_context(environment, f"{agent}:{session}", cwd)
-            return BriefBuilder(ctx, BRIEF_START).build_late(index, *gap)
+            return BriefBuilder(ctx, BRIEF_START).send_late(index, *gap)
     return ""
 
 

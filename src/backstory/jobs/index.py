@@ -81,9 +81,9 @@ def finish_forgetting(db: sqlite3.Connection, environment: Environment) -> None:
     if refs := list_pending_scrubs(db):
         remove_stale_indexes(db, environment)
         remove_damaged_copies(environment.history_file)
-        InjectionLog(environment).erase(set(refs))
         erase_from_digests(environment, refs)
         erase_lesson_cache(environment)
+        InjectionLog(environment).erase(set(refs))  # Once no new brief can quote them.
         log.erase(environment.logs_dir)  # An error's message may quote anything.
         scrub_history(db)
 
@@ -215,6 +215,7 @@ def _index_once(
         if not _has_passed(deadline):
             record_run(environment, INDEX_MARKER)
         InjectionLog(environment).prune()
+        InjectionLog(environment).apply_exclusions(settings)
         prune_speakers(environment)
         for root in (environment.state_dir, environment.cache_dir):
             with suppress(OSError):
