@@ -1,8 +1,17 @@
 """What a conversation is told at its start, after compaction, and as a subagent."""
 
+import re
 from datetime import UTC, datetime
 
 import pytest
+
+from backstory.context.handlers import handle_subagent_start
+from backstory.context.injections import InjectionLog
+from backstory.core.settings import Settings, load_settings
+from backstory.history.access import open_history
+from backstory.lessons.model import ACTIVE, MISTAKE, Evidence, Lesson
+from backstory.lessons.store import open_cache_for_writing
+from backstory.store.history_db import get_meta
 
 from support import FIX, PROBLEM, as_ordinary_user, made_up_token, posix_only
 
@@ -27,6 +36,30 @@ def busy(shop):
     return shop
 
 
+@pytest.fixture
+def teach(shop):
+    """Return a function that gives the project lessons, learned in the session `codex:old`."""
+
+    def teach(count):
+        evidence = [Evidence("codex:old", 1, 1, "make test")]
+        texts = [
+            f"`make test{number}` fails here (no rule); run `just test`" for number in range(count)
+        ]
+        lessons = [
+            Lesson(MISTAKE, text, ACTIVE, text, evidence, 2, 1.0, project="shop") for text in texts
+        ]
+        environment = shop.memory.environment
+        with open_history(environment, Settings()) as history:
+            generation = get_meta(history.db, "generation")
+        with open_cache_for_writing(
+            environment, load_settings(environment.config_file), generation
+        ) as cache:
+            cache.replace_lessons("shop", MISTAKE, lessons)
+        return lessons
+
+    return teach
+
+
 def started(shop, session="new", source="startup", **more):
     return shop.home.event("SessionStart", session, shop.folder, source=source, **more)
 
@@ -42,10 +75,10 @@ def test_the_brief_has_every_part_in_order(busy):
         "Pinned in owner",
         "Pinned in global",
         "This session's task\n- Export invoices — step 2 of 2: Write (task:",
+        f"main: {PROBLEM} (codex:old)",
+        FIX,
         "Go live — No key yet",
         "Money is integer cents",
-        "Codex · main · codex:old",
-        FIX,
     ]
     places = [text.index(one) for one in wanted]
     assert places == sorted(places)
@@ -83,7 +116,7 @@ def test_a_session_that_is_not_saved_yet_is_known_to_the_next(shop):
 
 @pytest.mark.parametrize("budget", [None, 1_000, 9_500])
 @pytest.mark.slow
-def test_among_thousands_it_fits_and_keeps_the_task_and_the_last_day_worked(busy, budget):
+def test_among_thousands_it_fits_and_keeps_the_task_and_the_latest_work(busy, budget):
     busy.home.configure(f"brief.characters = {budget}" if budget else "")
     for number in range(1_000):
         busy.fact_file(f"n{number}", f"---\npinned: true\n---\n規則 {number} " + "長" * 60)
@@ -98,8 +131,8 @@ def test_among_thousands_it_fits_and_keeps_the_task_and_the_last_day_worked(busy
     text = started(busy, "mine")
 
     assert len(text) <= (budget or 4_000) and len(text.encode()) < 10_000
-    assert "codex:old" in text and "Export invoices" in text
-    assert "more than fits here" in text and "`backstory digest" in text
+    assert "Today's task" in text and "Export invoices" in text
+    assert "more than fits here" in text and "`backstory fact list" in text
     rules = [line for line in text.splitlines() if line.startswith("- 規則")]
     assert (rules or budget == 1_000) and all(line.endswith(")") for line in rules)
     assert budget == 1_000 or ("Pinned in project" in text and "So it is" in text)
@@ -133,14 +166,87 @@ def test_a_source_of_a_package_that_fails_without_a_word_is_named_with_its_error
     assert shop.tasks.next(sources={"Tracker": tracker}).skipped == ["Tracker (TimeoutError)"]
 
 
-def test_the_main_work_of_the_last_day_is_kept_among_many_of_today(shop):
-    shop.talk("main", days=1, hours=2).user(PROBLEM).command("pytest").answer(FIX)
-    shop.talk("aside", days=1).turn("Which git command lists tags?")
+def test_forty_finished_sessions_take_four_lines(shop):
     for number in range(40):
-        shop.talk(f"s{number}", minutes=20).turn(f"Task {number} about hats", FIX)
+        shop.talk(f"s{number}", minutes=60 - number).turn(f"Task {number} about hats", FIX)
     shop.memory.index()
 
-    assert all(one in shop.memory.brief() for one in ("claude-code:main", "claude-code:aside"))
+    text = shop.memory.brief()
+
+    assert re.findall(r"Task (\d+)", text) == ["39", "38", "37", "36"] and text.count(FIX) == 1
+
+
+@pytest.mark.slow
+def test_lessons_come_first_whole_and_within_their_limit(busy, teach):
+    lessons = teach(60)
+
+    text = started(busy, "mine")
+
+    section = text.split("\n\n")[1]
+    told = {lesson.ref for lesson in lessons if f"- {lesson.text}\n" in text}
+    assert section.startswith("# Lessons\n") and 1_100 < len(section) <= 1_200
+    assert len(told) == section.count("\n")
+    records = InjectionLog(busy.memory.environment)
+    assert records.list_briefed_lessons(["mine"]) == told
+    assert records.list_briefed_lessons(["other"]) == set()
+    small = busy.home.event("SubagentStart", "mine", busy.folder)
+    assert lessons[0].text in small and "Export invoices" in small and len(small) <= 1_200
+    assert records.list_briefed_lessons(["mine"]) == told
+
+
+@pytest.mark.slow
+def test_why_shows_the_briefs_that_hooks_sent(busy):
+    busy.run("brief")
+    text = started(busy)
+    busy.home.event("SubagentStart", "new", busy.folder)
+
+    records = busy.json("why")["injections"]
+
+    assert [record["kind"] for record in records] == ["subagent brief", "start brief"]
+    assert records[1]["text"] == text and "codex:old" in records[1]["quoted"]
+    assert "the start brief" in busy.run("why") and FIX in busy.run("why")
+
+
+@pytest.mark.parametrize("erasure", ["forget", "purge", "project", "path", "lesson"])
+@pytest.mark.slow
+def test_the_record_of_a_brief_goes_with_what_it_quotes(busy, teach, erasure):
+    busy.facts.remember("Quokkas guard the till", slug="till", pinned=True)
+    if erasure == "lesson":
+        teach(1)
+    busy.home.event("SubagentStart" if erasure == "lesson" else "SessionStart", "new", busy.folder)
+    records = busy.home.data / "state/injections"
+    busy.talk("unrelated", days=30).turn("Paint the zebra")
+    if erasure != "lesson":
+        busy.memory.index()
+        busy.memory.forget("claude-code:unrelated")
+    assert len(list(records.glob("*/*.json"))) == 1
+
+    if erasure in ("forget", "lesson"):
+        busy.memory.forget("codex:old")
+    elif erasure == "purge":
+        busy.facts.purge("till")
+    else:
+        busy.home.configure(
+            f'exclude.{erasure}s = ["{"shop" if erasure == "project" else "*.env"}"]'
+        )
+        busy.memory.index()
+
+    assert list(records.glob("*/*.json")) == []
+
+
+@pytest.mark.slow
+def test_a_brief_that_was_built_during_a_forget_leaves_no_record(busy, monkeypatch):
+    record = InjectionLog.record_brief
+
+    def late_record(*arguments):
+        busy.memory.forget("codex:old")
+        record(*arguments)
+
+    monkeypatch.setattr(InjectionLog, "record_brief", late_record)
+    environment = busy.memory.environment
+
+    assert handle_subagent_start(environment, "codex", "new", str(busy.folder))
+    assert busy.memory.why().injections == []
 
 
 def test_work_that_no_hook_had_seen_comes_with_the_first_prompt(shop):
@@ -171,7 +277,7 @@ def test_a_subagent_gets_less(busy):
     text = busy.home.event("SubagentStart", "mine", busy.folder, agent_id="x")
 
     assert len(text) <= 1_200 and "Export invoices" in text and "We sell hats" in text
-    assert "- Outcome:" not in text
+    assert not any(words in text for words in (PROBLEM, FIX, "Go live", "codex:old"))
     assert busy.run("brief", "--subagent", "--session", "mine") == f"{text}\n"
     busy.home.configure("brief.subagent_characters = 0")
     assert busy.home.event("SubagentStart", "mine", busy.folder) == ""

@@ -615,7 +615,7 @@ def test_the_real_sessions_all_have_their_entries(home, shared_data):
     entries = home.memory.digest.read(since="2026-01-01", all_projects=True).entries
 
     assert {one.session for one in entries} == {one.ref for one in home.memory.sessions()}
-    assert max(len(one.text) for one in entries) < 2_000
+    assert max(len(one.text) for one in entries) < 2_500
     assert sum(bool(one.asked and one.outcome) for one in entries) > 0.9 * len(entries)
 
 

@@ -10,11 +10,13 @@ from backstory.digest.entries import (
     ASKED,
     CHANGED,
     CHECKS,
+    CHOSE,
     COMMITS,
-    ITEM_SEPARATOR,
     LAST,
+    LAST_WORD,
     OUTCOME,
     SUMMARY,
+    UNFINISHED,
     DigestEntry,
     is_iso_date,
 )
@@ -67,6 +69,11 @@ class ShownDigestEntry:
     outcome: str
     last: str
     """The closing answer, if the outcome is an earlier one."""
+    chose: list[str]
+    """The choices that the person made, in answers and corrections."""
+    unfinished: list[str]
+    last_word: str
+    """What the person typed last, if anything is unfinished."""
     notes: list[str]
     text: str
     """The whole entry, as it is in the file."""
@@ -192,9 +199,6 @@ def to_shown_entry(
     lines = redact("\n".join(entry.lines)).split("\n")
     entry = entry._replace(heading=redact(entry.heading), lines=tuple(lines))
 
-    def get_items(label: str) -> list[str]:
-        return [item for item in entry.get_field(label).split(ITEM_SEPARATOR) if item]
-
     name = entry.session or filename.removesuffix(".md")
     return ShownDigestEntry(
         ref=make_digest_ref(location.project, entry.day, name),
@@ -207,12 +211,15 @@ def to_shown_entry(
         ended=from_milliseconds(entry.end_time(location.calendar)) if entry.session else None,
         title=entry.headline,
         summary=entry.get_field(SUMMARY),
-        asked=get_items(ASKED),
+        asked=entry.get_items(ASKED),
         changed=entry.get_field(CHANGED),
         checks=entry.get_field(CHECKS),
-        commits=get_items(COMMITS),
+        commits=entry.get_items(COMMITS),
         outcome=entry.get_field(OUTCOME),
         last=entry.get_field(LAST),
+        chose=entry.get_items(CHOSE),
+        unfinished=entry.get_items(UNFINISHED),
+        last_word=entry.get_field(LAST_WORD),
         notes=entry.notes,
         text="\n".join([entry.heading, *entry.lines]),
     )
@@ -236,7 +243,7 @@ def build_fresh_brief(request: Request, trigger: str) -> str:
             refresh_board_index(TaskStore(request), index, ctx.project)
             with open_digests(request) as (locator, _):
                 reindex_digests(locator, index)
-        return BriefBuilder(ctx, trigger).build(index)
+        return BriefBuilder(ctx, trigger).build(index).text
 
     return query_memory_index(ctx.environment.cache_dir, refresh_and_build)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice
@@ -192,6 +193,8 @@ def build_why_report(request: Request, session: str | None, limit: int) -> WhyRe
     check_limit(limit)
     id_prefix = (session or "").rpartition(":")[2]
     records = InjectionLog(request.environment)
+    with suppress(BackstoryError, OSError):  # This report is also how broken settings are found.
+        records.apply_exclusions(RequestContext(request).settings)
     injections = [item for item in records.list_injections() if item.session.startswith(id_prefix)]
     silences = [item for item in records.list_silences() if item.session.startswith(id_prefix)]
     errors = read_errors(request.environment.logs_dir)

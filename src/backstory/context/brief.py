@@ -8,7 +8,7 @@ import re
 import shlex
 import sqlite3
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from itertools import chain, filterfalse
 from pathlib import Path
@@ -17,13 +17,16 @@ from typing import NamedTuple
 from backstory.agents.message import Message
 from backstory.context import brief_parts
 from backstory.context.brief_lessons import build_lessons_section, choose_brief_lessons
-from backstory.context.brief_parts import BriefItem, BriefSection, fit_brief
+from backstory.context.brief_parts import Brief, BriefItem, BriefSection, fit_brief, shorten_ref
+from backstory.context.brief_work import RecentWork
+from backstory.context.injections import Injection, InjectionLog
 from backstory.core.errors import BackstoryError, BadInput
 from backstory.core.files import decode_text, write_atomically
 from backstory.core.settings import Settings
 from backstory.core.text import replace_surrogates
 from backstory.core.time import Calendar
 from backstory.digest.index import has_applied_exclusions, load_latest_digest_entries
+from backstory.digest.model import EntryOutline
 from backstory.facts import scopes
 from backstory.facts.index import fact_source_key
 from backstory.facts.model import FactFolder
@@ -42,6 +45,13 @@ BRIEF_START = "start"
 BRIEF_COMPACTION = "compaction"
 BRIEF_SUBAGENT = "subagent"
 
+_WHEN_TO_SEARCH = (
+    "If the person points at earlier work, or a problem may have come up before, search first: "
+    "`backstory search WORDS`, then `backstory show ID`."
+)
+# These begin a context, so what earlier briefs said is gone.
+_WHOLE_BRIEFS = (f"{BRIEF_START} brief", f"{BRIEF_COMPACTION} brief")
+_MAX_DIGEST_ENTRIES = 80
 _MAX_LATE_BRIEF_CHARS = 1_400
 _MAX_IDENTITY_CHARS = 40_000
 _MAX_COMMANDS = 8
@@ -64,8 +74,16 @@ class BriefBuilder(NamedTuple):
     """`BRIEF_START`, `BRIEF_COMPACTION` or `BRIEF_SUBAGENT`."""
     transcript: Path | None = None
 
-    def build(self, index: MemoryIndex | None) -> str:
-        """Return the framed brief, or "". A guest gets only the persona and their own facts."""
+    def send(self, index: MemoryIndex | None) -> str:
+        """Return the brief for a hook to send, and record it for `why`."""
+        return self._record(f"{self.trigger} brief", lambda: self.build(index))
+
+    def send_late(self, index: MemoryIndex, since: int, until: int) -> str:
+        """Return and record a small brief of the work between two times, which the first missed."""
+        return self._record("late brief", lambda: self._build_late(index, since, until))
+
+    def build(self, index: MemoryIndex | None) -> Brief:
+        """Return the brief. A guest gets only the persona and their own facts."""
         ctx = self.ctx
         fact_store = FactStore(ctx)
         if not fact_store.is_owner:
@@ -75,10 +93,11 @@ class BriefBuilder(NamedTuple):
         project = ctx.project
         settings = ctx.settings_or_fallback(project)
         if self._is_project_excluded() or not settings.features_brief:
-            return ""
+            return Brief()
         calendar = Calendar(settings)
-        today = calendar.format_day(ctx.now)
         name = replace_surrogates(project)
+        guess = "" if ctx.project_choice.is_confirmed else " (guessed from the folder)"
+        title = f"Project {name}{guess}. Today is {calendar.format_day(ctx.now)}."
         fact_folders = [
             fact_store.folder_for(scopes.project_scope(project)),
             fact_store.speaker_folder,
@@ -88,48 +107,80 @@ class BriefBuilder(NamedTuple):
         lessons = choose_brief_lessons(find_lessons(ctx.environment, ctx.settings, names))
         sections = [build_lessons_section(lessons), *self._build_identity_sections(project)]
         sections += self._build_fact_sections(index, fact_store, fact_folders)
-        if index:
-            claimed_ids = self._list_claimed_task_ids(project)
-            active, blocked = brief_parts.build_task_sections(index, name, claimed_ids)
-            sections += [active, *self._build_compaction_sections(), blocked]
-            sections.append(
-                brief_parts.build_decisions_section(index, name, calendar, self._describe_staleness)
-            )
-        else:
+        if not index:
             sections += self._build_compaction_sections()
-        if index and has_applied_exclusions(ctx.environment.cache_dir, ctx.settings):
-            own_session = "" if self.trigger == BRIEF_START else ctx.caller.ref
-            is_small = self.trigger == BRIEF_SUBAGENT
-            sections.append(
-                brief_parts.build_digest_section(
-                    index, names, today, own_session, is_small=is_small
-                )
-            )
-        guess = "" if ctx.project_choice.is_confirmed else " (guessed from the folder)"
-        title = f"Project {name}{guess}. Today is {today}."
+            return fit_brief(title, sections, self._get_budget(settings))
+        tasks = brief_parts.build_own_task_section(
+            index, name, self._list_claimed_task_ids(project)
+        )
+        if self.trigger == BRIEF_SUBAGENT:
+            return fit_brief(title, [*sections, tasks], self._get_budget(settings))
+        if not tasks.items:
+            heading = "# In progress, and not claimed by this session"
+            tasks = brief_parts.build_state_section(index, name, "NEXT", heading)
+        entries = self._load_entries(index, with_own=self.trigger == BRIEF_START)
+        work = RecentWork(entries, ctx.resolver.current_checkout, calendar)
+        sections += [
+            tasks,
+            *self._build_compaction_sections(),
+            work.build_standing_section("# Where work stands"),
+            brief_parts.build_state_section(index, name, "BLOCKED", "# Blocked"),
+            brief_parts.build_decisions_section(
+                index, name, calendar, self._describe_staleness, work.list_choices()
+            ),
+            work.build_other_work_section(),
+        ]
+        if entries:
+            title += f"\n{_WHEN_TO_SEARCH}"
         return fit_brief(title, sections, self._get_budget(settings))
-
-    def build_late(self, index: MemoryIndex, since: int, until: int) -> str:
-        """Return a small brief of the work between two times, which the opening brief missed."""
-        ctx = self.ctx
-        settings = ctx.settings_or_fallback(ctx.project)
-        if not (
-            settings.features_brief
-            and has_applied_exclusions(ctx.environment.cache_dir, ctx.settings)
-            and FactStore(ctx).is_owner
-            and not self._is_project_excluded()
-        ):
-            return ""
-        names = self._list_history_names(ctx.project)
-        section = brief_parts.build_missed_work_section(index, names, ctx.caller.ref, since, until)
-        budget = min(settings.brief_characters, _MAX_LATE_BRIEF_CHARS)
-        return fit_brief(f"Project {ctx.project}.", [section], budget)
 
     def newest_indexed_time(self, index: MemoryIndex | None) -> int:
         """Return the time of the project's newest digest entry in the index, or 0."""
         names = self._list_history_names(self.ctx.project)
         entries = load_latest_digest_entries(index, names, 1) if index else []
         return max((entry.time for entry in entries), default=0)
+
+    def _build_late(self, index: MemoryIndex, since: int, until: int) -> Brief:
+        """Return a small brief of other sessions' work between two times."""
+        ctx = self.ctx
+        settings = ctx.settings_or_fallback(ctx.project)
+        if not (settings.features_brief and FactStore(ctx).is_owner) or self._is_project_excluded():
+            return Brief()
+        entries = self._load_entries(index, with_own=False)
+        missed = [entry for entry in entries if entry.session and since < entry.time <= until]
+        work = RecentWork(missed, ctx.resolver.current_checkout, Calendar(settings))
+        sections = [
+            work.build_standing_section("# Recent work that was not yet known at the start"),
+            work.build_other_work_section(),
+        ]
+        budget = min(settings.brief_characters, _MAX_LATE_BRIEF_CHARS)
+        return fit_brief(f"Project {ctx.project}.", sections, budget)
+
+    def _record(self, kind: str, build: Callable[[], Brief]) -> str:
+        """Build a brief, record it and return its text. Failing to record it does not stop it."""
+        ctx = self.ctx
+        records = InjectionLog(ctx.environment)
+        erasure = records.stamp_last_erasure()
+        brief = build()
+        if not ctx.caller.id:
+            return brief.text
+        with suppress(OSError):
+            if kind in _WHOLE_BRIEFS:
+                records.record_briefed(ctx.caller.id, brief.refs)
+            if brief.text:
+                record = Injection.of_brief(ctx.now, ctx.caller.agent, ctx.caller.id, kind, *brief)
+                records.record_brief(record, erasure)
+        return brief.text
+
+    def _load_entries(self, index: MemoryIndex, *, with_own: bool) -> list[EntryOutline]:
+        """Return the project's newest digest entries; none while they may have what is excluded."""
+        ctx = self.ctx
+        if not has_applied_exclusions(ctx.environment.cache_dir, ctx.settings):
+            return []
+        names = self._list_history_names(ctx.project)
+        entries = load_latest_digest_entries(index, names, _MAX_DIGEST_ENTRIES)
+        own = None if with_own else ctx.caller.ref or None
+        return [entry for entry in entries if entry.session != own]
 
     def _get_budget(self, settings: Settings) -> int:
         """Return how many characters this brief may have, which is 0 if briefs are off."""
@@ -262,7 +313,7 @@ def build_carry_over_sections(
 
     def make_section(heading: str, lines: list[str], limit: int, share: float) -> BriefSection:
         items = [BriefItem(f"- {line}") for line in lines[:limit]]
-        show_command = f"`backstory show {shlex.quote(ref)}`"
+        show_command = f"`backstory show {shlex.quote(shorten_ref(ref))}`"
         return BriefSection(heading, items, share, show_command, omitted_count=len(lines[limit:]))
 
     commands_heading = f"# Commands that worked in {session_label} session"

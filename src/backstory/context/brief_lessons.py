@@ -8,8 +8,6 @@ from backstory.lessons.model import MISTAKE, RULE, Lesson
 
 MAX_LESSON_CHARS = 1_200
 _HEADING = "# Lessons"
-# Of the limit, this much is left for the heading and for the line that counts the rest.
-_RESERVED_CHARS = 60
 
 
 def choose_brief_lessons(lessons: Sequence[Lesson]) -> list[Lesson]:
@@ -19,7 +17,7 @@ def choose_brief_lessons(lessons: Sequence[Lesson]) -> list[Lesson]:
         for kind in (MISTAKE, RULE)
     ]
     chosen = []
-    room = MAX_LESSON_CHARS - _RESERVED_CHARS
+    room = MAX_LESSON_CHARS - len(f"{_HEADING}\n")
     for lesson in chain(*zip_longest(*by_kind)):
         if lesson and len(f"- {lesson.text}\n") <= room:
             chosen.append(lesson)
@@ -28,6 +26,8 @@ def choose_brief_lessons(lessons: Sequence[Lesson]) -> list[Lesson]:
 
 
 def build_lessons_section(lessons: Sequence[Lesson]) -> BriefSection:
-    """Return the section of these lessons. Each goes in whole, before anything else."""
-    items = [BriefItem(f"- {lesson.text}", is_essential=True) for lesson in lessons]
+    """Return the section of these lessons. Only the session's task goes in before them."""
+    items = [
+        BriefItem(f"- {lesson.text}", is_essential=True, refs=(lesson.ref,)) for lesson in lessons
+    ]
     return BriefSection(_HEADING, items, 0.3, "`backstory lessons`")

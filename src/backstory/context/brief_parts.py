@@ -11,20 +11,17 @@ from typing import NamedTuple
 
 from backstory.core.text import shorten_line, wrap_in_frame
 from backstory.core.time import Calendar, to_milliseconds
-from backstory.digest.index import IndexedDigestEntry, load_latest_digest_entries
 from backstory.store.memory_index import IndexRow, MemoryIndex
 
 # Past 10,000, Claude Code swaps a hook's text for a preview, and Codex cuts out its middle.
 _MAX_BRIEF_BYTES = 9_800
 _MAX_IDENTITY_PARAGRAPHS = 60
 _MAX_PINNED_FACTS = 40  # Of each scope.
-_MAX_FACT_BYTES = 1_500
 _MAX_TASKS = 5
 _MAX_DECISIONS = 5
-_MAX_DIGEST_ENTRIES_READ = 80
-_MAX_OLDER_DIGEST_ENTRIES = 5
-_MAX_NOTE_LINES = 10
-_DIGEST_COMMAND = "`backstory digest --since 2w`"
+_MAX_TASK_TITLE_CHARS = 200
+_UUID_CHARS = 36
+DIGEST_COMMAND = "`backstory digest --since 2w`"
 _STATUS_COMMAND = "`backstory status`"
 
 
@@ -38,6 +35,8 @@ class BriefItem(NamedTuple):
     """Whether it goes in before all else."""
     rank: int = 0
     """Lower goes in first, whatever the order in which they are shown."""
+    refs: Sequence[str] = ()
+    """What it quotes."""
 
 
 class BriefSection(NamedTuple):
@@ -56,21 +55,30 @@ class BriefSection(NamedTuple):
     """Whether an item makes no sense without those before it."""
 
 
-def fit_brief(title: str, sections: Sequence[BriefSection], budget: int) -> str:
-    """Return as much of the sections as fits in `budget` characters, framed; "" if all are empty.
+class Brief(NamedTuple):
+    """A framed brief, which is empty if there is nothing to tell."""
 
-    The sections come in order of priority.
-    """
+    text: str = ""
+    refs: Sequence[str] = ()
+    """The sessions, lessons, facts, tasks and captures that it quotes."""
+
+
+def fit_brief(title: str, sections: Sequence[BriefSection], budget: int) -> Brief:
+    """Return as much of the sections as fits in `budget` characters, in order of priority."""
     draft = _BriefDraft(title, sections, budget)
     if not any(section.items for section in sections) or len(draft.render()) > budget:
-        return ""
-    for number, section in enumerate(sections):
-        for position, item in enumerate(section.items):
-            if item.is_essential:
-                draft.try_item(number, position, item.text, within_share=False)
+        return Brief()
+    essentials = [
+        (item.rank, number, position, item.text)
+        for number, section in enumerate(sections)
+        for position, item in enumerate(section.items)
+        if item.is_essential
+    ]
+    for _, number, position, text in sorted(essentials):
+        draft.try_item(number, position, text, within_share=False)
     draft.fill(within_share=True)
     draft.fill(within_share=False)
-    return draft.render()
+    return Brief(draft.render(), draft.list_refs())
 
 
 def build_identity_section(text: str, path: str) -> BriefSection:
@@ -111,89 +119,50 @@ def build_pinned_section(
     )
 
 
-def build_task_sections(
+def build_own_task_section(
     index: MemoryIndex, project: str, claimed_ids: Collection[str]
-) -> list[BriefSection]:
-    """Return two sections: the session's tasks, or else others' in progress; and blocked tasks."""
+) -> BriefSection:
+    """Return the section of the tasks that this session has claimed."""
     row_ids = index.started_task_ids(project, [f"task:{id}" for id in claimed_ids])
-    if items := [_make_task_item(row) for row in map(index.load_row, row_ids) if row]:
-        items[0] = items[0]._replace(is_essential=True)
-        active = BriefSection("# This session's task", items, 0.15, _STATUS_COMMAND)
-    else:
-        heading = "# In progress, and not claimed by this session"
-        active = _build_state_section(index, project, "NEXT", heading)
-    return [active, _build_state_section(index, project, "BLOCKED", "# Blocked")]
+    items = [_make_task_item(row) for row in map(index.load_row, row_ids) if row]
+    if items:
+        items[0] = items[0]._replace(is_essential=True, rank=-1)
+    return BriefSection("# This session's task", items, 0.15, _STATUS_COMMAND)
+
+
+def build_state_section(index: MemoryIndex, project: str, state: str, heading: str) -> BriefSection:
+    """Return a section of the project's newest tasks in one state."""
+    tasks, omitted = _load_newest_rows(index, project, state, _MAX_TASKS)
+    items = [_make_task_item(task) for task in tasks]
+    return BriefSection(heading, items, 0.1, _STATUS_COMMAND, omitted_count=omitted)
 
 
 def build_decisions_section(
-    index: MemoryIndex, project: str, calendar: Calendar, describe_staleness: Callable[[str], str]
+    index: MemoryIndex,
+    project: str,
+    calendar: Calendar,
+    describe_staleness: Callable[[str], str],
+    choices: Sequence[BriefItem],
 ) -> BriefSection:
-    """Return the section of the project's latest decisions."""
+    """Return the section of the project's latest captured decisions, and then these `choices`."""
     decisions, omitted = _load_newest_rows(index, project, "decision", _MAX_DECISIONS)
     items = []
     for decision in decisions:
         staleness = describe_staleness(decision.cites) if decision.cites else ""
-        notes = ", ".join(
-            filter(None, [calendar.format_day(decision.time), staleness, decision.ref])
-        )
-        items.append(BriefItem(f"- {shorten_line(decision.title, 200)} ({notes})"))
-    return BriefSection(
-        "# Recent decisions", items, 0.12, "`backstory cap list`", omitted_count=omitted
-    )
+        notes = [calendar.format_day(decision.time), staleness, shorten_ref(decision.ref)]
+        text = f"- {' '.join(decision.title.split())} ({', '.join(filter(None, notes))})"
+        items.append(BriefItem(text, refs=(decision.ref,)))
+    command = "`backstory cap list`" if items else DIGEST_COMMAND
+    return BriefSection("# Recent decisions", [*items, *choices], 0.2, command, omitted)
 
 
-def build_digest_section(
-    index: MemoryIndex, projects: Sequence[str], today: str, own_session: str, *, is_small: bool
-) -> BriefSection:
-    """Return the recent work: today and the last day worked in full, then a few older lines.
-
-    Today's entries of `own_session` are left out, since it was there. If the section `is_small`,
-    it has one line for each entry, and no older ones.
-    """
-    entries = load_latest_digest_entries(index, projects, _MAX_DIGEST_ENTRIES_READ)
-    if entries and all(entry.day >= today or not entry.session for entry in entries):
-        entries += load_latest_digest_entries(
-            index, projects, _MAX_OLDER_DIGEST_ENTRIES, before=today
-        )
-    if own_session:
-        entries = [entry for entry in entries if entry.session != own_session or entry.day < today]
-    last_day = next((entry.day for entry in entries if entry.session and entry.day < today), "")
-    last_day_entries = [entry for entry in entries if entry.session and entry.day == last_day]
-    last_day_entries.sort(key=_measure_entry, reverse=True)
-    # The two days take turns for room: today's newest entries, and the last day's longest.
-    ranks = {entry: rank for rank, entry in enumerate(entries)}
-    ranks |= {entry: rank for rank, entry in enumerate(last_day_entries)}
-
-    items: list[BriefItem] = []
-    older_left = 0 if is_small else _MAX_OLDER_DIGEST_ENTRIES
-    for entry in entries:
-        is_recent = not entry.day or entry.day >= last_day
-        if not is_recent:
-            if not older_left:
-                break
-            older_left -= 1
-        if entry.session:
-            full_text = f"{entry.full_text}\n" if is_recent and not is_small else ""
-            is_essential = entry in last_day_entries[:1]
-            items.append(BriefItem(entry.line, full_text, is_essential, ranks[entry]))
-        else:
-            items += _make_note_items(entry)
-    names = dict.fromkeys(projects)
-    where = f" in {' and '.join(names)}" if len(names) > 1 else ""
-    return BriefSection(f"# Recent work{where}, the newest first", items, 0.4, _DIGEST_COMMAND)
-
-
-def build_missed_work_section(
-    index: MemoryIndex, projects: Sequence[str], own_session: str, since: int, until: int
-) -> BriefSection:
-    """Return the section of other sessions' digest entries between two times."""
-    items = [
-        BriefItem(entry.line, f"{entry.full_text}\n")
-        for entry in load_latest_digest_entries(index, projects, _MAX_DIGEST_ENTRIES_READ)
-        if entry.session and entry.session != own_session and since < entry.time <= until
-    ]
-    heading = "# Recent work that was not yet known at the start"
-    return BriefSection(heading, items, 1, _DIGEST_COMMAND)
+def shorten_ref(ref: str) -> str:
+    """Cut the UUID in a ref to a start that `show` accepts. Any other id stays whole."""
+    kind, _, id = ref.partition(":")
+    if len(id) != _UUID_CHARS or id.count("-") != 4:
+        return ref
+    # Version 7 begins with the time, so its first eight characters are the same for a minute.
+    return f"{kind}:{id[: 13 if id[14] == '7' else 8]}"
 
 
 class _BriefDraft:
@@ -219,6 +188,15 @@ class _BriefDraft:
         if commands:
             blocks.append(f"There is more than fits here: {'; '.join(dict.fromkeys(commands))}")
         return wrap_in_frame("\n\n".join(blocks))
+
+    def list_refs(self) -> list[str]:
+        """Return the refs of what the chosen items quote."""
+        items = (
+            section.items[position]
+            for section, chosen in zip(self._sections, self._chosen, strict=True)
+            for position in sorted(chosen)
+        )
+        return list(dict.fromkeys(ref for item in items for ref in item.refs))
 
     def try_item(self, number: int, position: int, text: str, *, within_share: bool) -> bool:
         """Put `text` at a position in section `number` if it fits, and return whether it did."""
@@ -261,19 +239,12 @@ def _load_fact_item(
     if not (fact := FactIndex(index).load_if_unchanged(row_id)):
         return None
     staleness = describe_staleness(fact.cites) if fact.cites else ""
-    return BriefItem(
-        format_fact_for_model(fact._replace(body=""), _MAX_FACT_BYTES, staleness),
-        format_fact_for_model(fact, _MAX_FACT_BYTES, staleness),
-    )
-
-
-def _build_state_section(
-    index: MemoryIndex, project: str, state: str, heading: str
-) -> BriefSection:
-    """Return a section of the project's newest tasks in one state."""
-    tasks, omitted = _load_newest_rows(index, project, state, _MAX_TASKS)
-    items = [_make_task_item(task) for task in tasks]
-    return BriefSection(heading, items, 0.1, _STATUS_COMMAND, omitted_count=omitted)
+    # A text that is cut at this size fits in no brief, so none goes in cut.
+    full_text = format_fact_for_model(fact, 2 * _MAX_BRIEF_BYTES, staleness)
+    if fact.description.endswith("…"):  # It is only the start of the body.
+        return BriefItem(full_text, refs=(fact.ref,))
+    text = format_fact_for_model(fact._replace(body=""), 2 * _MAX_BRIEF_BYTES, staleness)
+    return BriefItem(text, full_text, refs=(fact.ref,))
 
 
 def _load_newest_rows(
@@ -285,18 +256,9 @@ def _load_newest_rows(
 
 
 def _make_task_item(task: IndexRow) -> BriefItem:
-    """Format a task as a bullet of the brief: its shortened title and detail, then its ref."""
-    parts = [shorten_line(task.title, 120), shorten_line(task.detail, 200)]
-    return BriefItem(f"- {' — '.join(filter(None, parts))} ({task.ref})")
-
-
-def _make_note_items(notes: IndexedDigestEntry) -> list[BriefItem]:
-    """Return an item for each of the last lines of the digest's notes for a day."""
-    label = f"{notes.day} Note" if notes.day else "Note"
-    lines = notes.full_text.split("\n")[-_MAX_NOTE_LINES:]
-    return [BriefItem(f"- {label}: {shorten_line(line.lstrip('-* '), 300)}") for line in lines]
-
-
-def _measure_entry(entry: IndexedDigestEntry) -> tuple[int, int]:
-    """Return a digest entry's length in lines and in characters, as a sign of how much was done."""
-    return entry.full_text.count("\n"), len(entry.full_text)
+    """Format a task as a bullet of the brief, with its step or its blocker in the longer form."""
+    title, detail = (" ".join(text.split()) for text in (task.title, task.detail))
+    ref = shorten_ref(task.ref)
+    text = f"- {shorten_line(title, _MAX_TASK_TITLE_CHARS)} ({ref})"
+    full_text = f"- {' — '.join(filter(None, [title, detail]))} ({ref})"
+    return BriefItem(text, full_text, refs=(task.ref,))

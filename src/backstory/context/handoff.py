@@ -14,9 +14,11 @@ from backstory.context.brief_parts import BriefItem, BriefSection, fit_brief
 from backstory.core.errors import BackstoryError, NotFound
 from backstory.core.text import shorten_line
 from backstory.digest.extract import group_into_turns, parse_turn, pick_main_requests
+from backstory.digest.quotes import quote_whole
 from backstory.history.analysis.activity import SessionActivity, find_todos
 from backstory.history.analysis.checks import FAILED, find_checks
 from backstory.history.analysis.errors import find_errors
+from backstory.history.analysis.verdicts import find_verdicts
 from backstory.history.reader import History, Session
 from backstory.redaction.user_text import redact
 from backstory.store.request import Request
@@ -36,9 +38,6 @@ START_COMMANDS = {
 _MAX_HANDOFF_CHARS = 6_000
 _MAX_SECTION_ITEMS = 12
 _MAX_DECISIONS = 5  # From the board, and as many from the prompts.
-_BRANCH_IN_GIT_OUTPUT = re.compile(
-    r"(?m)^Switched to (?:a new )?branch '(\S+)'|^\[(\S+) [0-9a-f]{7,}\] "
-)
 _DECISION_WORDS = re.compile(
     r"(?i)\b(?:let'?s (?:go with|use|keep|not|stick)|instead of|rather than|don't|do not|never"
     r"|always|(?:i|we)(?:'d| would)? (?:prefer|decided|go with))\b"
@@ -86,13 +85,16 @@ def build_handoff(
 ) -> Handoff:
     """Sum up a session as a first prompt, with the command that starts `to_agent` on it."""
     messages = [message for message in history.read_messages(row) if not message.is_own_call]
-    sections = _build_sections(request, session, messages)
+    activity = SessionActivity(session.cwd)
+    for message in messages:
+        activity.add(message)
+    sections = _build_sections(request, session, messages, activity)
     agent = AGENT_TITLES.get(session.agent, session.agent)
-    branch = _find_last_branch(messages) or session.branch
+    branch = activity.branch or session.branch
     on_branch = f", on the branch {branch}" if branch else ""
     ended = f"{session.ended.astimezone():%Y-%m-%d %H:%M}"
     title = f"Handed over from {agent}: {session.ref}, in {session.project}{on_branch}, {ended}."
-    text = fit_brief(title, sections, _MAX_HANDOFF_CHARS)
+    text = fit_brief(title, sections, _MAX_HANDOFF_CHARS).text
     text += "\nCarry on with this work. Check the state of the files first."
     start = None
     if to_agent in START_COMMANDS:
@@ -110,21 +112,18 @@ def _build_launch_command(session: Session, agent: str, arguments: list[str]) ->
 
 
 def _build_sections(
-    request: Request, session: Session, messages: list[Message]
+    request: Request, session: Session, messages: list[Message], activity: SessionActivity
 ) -> list[BriefSection]:
     """Return the sections of a handoff, the most important first."""
-    activity = SessionActivity(session.cwd)
-    for message in messages:
-        activity.add(message)
     prompts = [message.text for message in messages if message.role == "user"]
-    answers = [reply.text for reply in messages if reply.role == "assistant" and not reply.subagent]
+    answers = [reply for reply in messages if reply.role == "assistant" and not reply.subagent]
     goals = _pick_goals(messages)
 
     last_state = []
     if prompts and prompts[-1] not in goals:
         last_state.append(f"Last asked: {shorten_line(prompts[-1], 400)}")
-    if answers:
-        last_state.append(f"Last said: {shorten_line(answers[-1], 900)}")
+    if answers and all(verdict.time < answers[-1].time for verdict in find_verdicts(messages)):
+        last_state.append(f"Last said: {shorten_line(answers[-1].text, 900)}")
     last_state += _describe_failing_checks(messages, activity)
     steps, decisions = _read_steps_and_decisions(request, session)
     steps += [
@@ -160,26 +159,6 @@ def _pick_goals(messages: list[Message]) -> list[str]:
     return list(dict.fromkeys([prompt.text for prompt in prompts[:1]] + main_prompts))
 
 
-def _find_last_branch(messages: list[Message]) -> str:
-    """Return the git branch that a session ended on, or "".
-
-    Some agents record the branch only at their start, and git names it whenever it matters.
-    """
-    branch = last_recorded = ""
-    for message in messages:
-        if message.subagent:
-            continue
-        is_git = message.role == "command" and "git" in message.text
-        matches = _BRANCH_IN_GIT_OUTPUT.findall(message.output) if is_git else []
-        if matches:
-            switched_to, committed_on = matches[-1]
-            branch = switched_to or committed_on
-        elif message.branch != last_recorded:
-            branch = message.branch
-        last_recorded = message.branch
-    return branch
-
-
 def _describe_failing_checks(messages: list[Message], activity: SessionActivity) -> Iterator[str]:
     """Yield a line for each check whose last run failed, with its first error."""
     for check in activity.last_checks:
@@ -196,7 +175,7 @@ def _quote_decisions(prompts: list[str]) -> list[str]:
     for prompt in reversed(prompts):
         is_own_words = len(prompt) < 500  # A long prompt is mostly pasted.
         if is_own_words and not prompt.rstrip().endswith("?") and _DECISION_WORDS.search(prompt):
-            quotations.append(f'The user said: "{shorten_line(prompt, 250)}"')
+            quotations.append(f'The user said: "{quote_whole(prompt, 500)}"')
     return quotations[:_MAX_DECISIONS]
 
 

@@ -2,24 +2,32 @@
 
 Each injection is a file in its session's folder, named after its key and the ref that it quotes.
 Creating the file is the claim, so nothing is offered twice, even when two hooks run at once.
+A brief is recorded beside them, and claims nothing.
 """
 
 import json
 import re
 import time
-from collections.abc import Collection, Iterable, Iterator
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from backstory.core.files import make_private_folder, private_opener
+from backstory.core.files import make_private_folder, private_opener, write_atomically
 from backstory.core.paths import Environment
+from backstory.core.settings import Settings
 from backstory.core.text import wrap_in_frame
 from backstory.store import log
 
 _SILENCES_LOG = "silences"
 _FORK_MARKER = "forked"
+_BRIEFED_LESSONS_FILE = "lessons"
+_MATCH = "match"
+_LESSON_PREFIX = "lesson:"
+# What a person saved. All else that a record can quote is derived from the history.
+_SAVED_REFS = ("fact:", "capture:", "task:")
 _MAX_AGE_SECONDS = 90 * 24 * 3600
 
 
@@ -36,6 +44,17 @@ class Injection(NamedTuple):
     threshold: float
     matched: list[str]
     text: str
+    kind: str = _MATCH
+    """`match` for a lead, a fact or a hint. A brief's names its occasion, as in `start brief`."""
+    quoted: Sequence[str] = ()
+    """The refs of all that a brief quotes. Its `ref` is empty."""
+
+    @classmethod
+    def of_brief(
+        cls, time: datetime, agent: str, session: str, kind: str, text: str, quoted: Sequence[str]
+    ) -> "Injection":
+        """Return the record of a brief, which is sent without matching anything."""
+        return cls(time, agent, session, "", 0, 0.0, 0.0, [], text, kind, quoted)
 
 
 class Silence(NamedTuple):
@@ -52,6 +71,8 @@ class InjectionLog:
 
     def __init__(self, environment: Environment) -> None:
         self._folder = environment.state_dir / "injections"
+        self._erasure_marker = environment.state_dir / "injections-erased"
+        self._exclusions_file = environment.state_dir / "injections-excluded"
         self._logs_dir = environment.logs_dir
 
     def was_offered(self, ref: str, sessions: Collection[str], key: str = "") -> bool:
@@ -80,6 +101,41 @@ class InjectionLog:
             _allow_again(other for other in same_ref if other != path)
         return True
 
+    def record_brief(self, brief: Injection, erasure: int) -> None:
+        """Record a brief, unless something was erased while it was being built.
+
+        `erasure` is what `stamp_last_erasure` returned before that began.
+        """
+        path = self._session_folder(brief.session) / f"brief-{time.time_ns()}.json"
+        make_private_folder(path.parent)
+        with open(path, "w", encoding="utf-8", opener=private_opener) as file:
+            file.write(json.dumps(brief._asdict() | {"time": brief.time.isoformat()}))
+        if self.stamp_last_erasure() != erasure:
+            path.unlink(missing_ok=True)
+
+    def record_briefed(self, session: str, refs: Iterable[str]) -> None:
+        """Note the lessons among the refs of a brief, in place of those of the session's last."""
+        path = self._session_folder(session) / _BRIEFED_LESSONS_FILE
+        if lessons := [ref for ref in refs if ref.startswith(_LESSON_PREFIX)]:
+            write_atomically(path, "\n".join(lessons).encode(), durable=False)
+        else:
+            path.unlink(missing_ok=True)
+
+    def list_briefed_lessons(self, sessions: Iterable[str]) -> set[str]:
+        """Return the `Lesson.ref` of each lesson in these sessions' briefs."""
+        refs = set()
+        for session in sessions:
+            with suppress(OSError, ValueError):
+                path = self._session_folder(session) / _BRIEFED_LESSONS_FILE
+                refs.update(path.read_text("utf-8").split())
+        return refs
+
+    def stamp_last_erasure(self) -> int:
+        """Return a number that changes whenever `erase` begins."""
+        with suppress(OSError):
+            return self._erasure_marker.stat().st_mtime_ns
+        return 0
+
     def offer_facts_again(self, session: str) -> None:
         """Let facts be offered again to a session that has lost what it was told."""
         _allow_again(self._session_folder(session).glob("????????fact_*.json"))
@@ -106,14 +162,41 @@ class InjectionLog:
         return [Silence(**record) for record in reversed(log.read(self._logs_dir, _SILENCES_LOG))]
 
     def erase(self, refs: Collection[str]) -> None:
-        """Delete the records that quote these refs or were made for them, and damaged records."""
+        """Delete the records that quote these refs or were made for them, and damaged records.
+
+        Any record of a lesson goes too, since a lesson does not name all that it came from.
+        """
+        if not refs:
+            return
+        write_atomically(self._erasure_marker, b"", durable=False)
         for path, injection in self._read_all():
-            if (
-                not injection
-                or injection.ref in refs
-                or f"{injection.agent}:{injection.session}" in refs
+            if not injection or any(
+                ref in refs or ref.startswith(_LESSON_PREFIX)
+                for ref in (
+                    injection.ref,
+                    *injection.quoted,
+                    f"{injection.agent}:{injection.session}",
+                )
             ):
                 path.unlink(missing_ok=True)
+
+    def apply_exclusions(self, settings: Settings) -> None:
+        """Delete the briefs and all that quotes the history, if the exclusions have changed.
+
+        An excluded path hides single messages, so a record's refs cannot tell whether it has one.
+        """
+        excluded = (settings.exclude_projects, settings.exclude_paths)
+        if not any(excluded):
+            self._exclusions_file.unlink(missing_ok=True)
+            return
+        checksum = b"%x" % zlib.crc32(ascii(excluded).encode())
+        with suppress(FileNotFoundError):
+            if self._exclusions_file.read_bytes() == checksum:
+                return
+        for path, injection in self._read_all():
+            if not (injection and injection.ref.startswith(_SAVED_REFS)):
+                path.unlink(missing_ok=True)
+        write_atomically(self._exclusions_file, checksum, durable=False)
 
     def prune(self) -> None:
         """Delete the records of sessions that have been given nothing for 90 days."""

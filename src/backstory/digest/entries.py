@@ -25,9 +25,27 @@ from backstory.store.digest_positions import DigestKey
 
 TOPIC, SUMMARY, ASKED = "Topic", "Summary", "Asked"
 CHANGED, CHECKS, COMMITS, OUTCOME, LAST = "Changed", "Checks", "Commits", "Outcome", "Last"
-_LABELS = (TOPIC, SUMMARY, ASKED, CHANGED, CHECKS, COMMITS, OUTCOME, LAST)
+DISPUTED, CHOSE, UNFINISHED, LAST_WORD = "Disputed", "Chose", "Unfinished", "Last word"
+_LABELS = (
+    TOPIC,
+    SUMMARY,
+    ASKED,
+    CHANGED,
+    CHECKS,
+    COMMITS,
+    OUTCOME,
+    LAST,
+    DISPUTED,
+    CHOSE,
+    UNFINISHED,
+    LAST_WORD,
+)
 ITEM_SEPARATOR = " | "
 """Separates the items of one labelled line."""
+# The words that the items of `UNFINISHED` begin with.
+INTERRUPTED, UNANSWERED = "the last turn was interrupted", "the last turn has not ended"
+QUESTION, PLAN_NOT_BEGUN, TO_DO = "the agent asked", "plan not begun", "to do"
+FAILING, NOT_COMMITTED = "failed when last run", "not committed"
 
 NOW_FILE, RECENT_FILE, ARCHIVE_FILE = "now.md", "recent.md", "archive.md"
 NOTES_HEADING = "## Notes"
@@ -70,13 +88,7 @@ class DigestEntry(NamedTuple):
     @property
     def minutes_of_day(self) -> list[int]:
         """The times in the heading, in minutes after midnight. `[0]` if it has none."""
-        minutes = []
-        for digits, minute, am_or_pm in _CLOCK_TIME.findall(self.time_range):
-            hour = int(digits) % 12 if am_or_pm else int(digits)
-            if am_or_pm == "P":
-                hour += 12
-            minutes.append((hour * 60 + int(minute)) % (24 * 60))
-        return minutes or [0]
+        return parse_clock_times(self.time_range) or [0]
 
     @property
     def notes(self) -> list[str]:
@@ -101,6 +113,10 @@ class DigestEntry(NamedTuple):
             if parse_line_label(line) == label:
                 return line.partition(": ")[2].strip()
         return ""
+
+    def get_items(self, label: str) -> list[str]:
+        """Return the items of the first line with this label."""
+        return [item for item in self.get_field(label).split(ITEM_SEPARATOR) if item]
 
     def format_one_line(self, max_chars: int) -> str:
         """Format the entry as a roll-up line. `max_chars` limits the result after the headline."""
@@ -250,6 +266,24 @@ def format_entry_heading(day: str, times: str, agent: str, branch: str, session:
 def format_labelled_lines(fields: Iterable[tuple[str, str]]) -> tuple[str, ...]:
     """Format each non-blank field as `- Label: text`, on one line so that it starts no heading."""
     return tuple(f"- {label}: {' '.join(text.split())}" for label, text in fields if text.strip())
+
+
+def join_items(items: Iterable[str]) -> str:
+    """Join the items of a labelled line, so that `DigestEntry.get_items` gives as many back."""
+    return ITEM_SEPARATOR.join(
+        " ".join(item.split()).replace(ITEM_SEPARATOR, " ¦ ") for item in items
+    )
+
+
+def parse_clock_times(text: str) -> list[int]:
+    """Return the times of day in a text, in minutes after midnight."""
+    minutes = []
+    for digits, minute, am_or_pm in _CLOCK_TIME.findall(text):
+        hour = int(digits) % 12 if am_or_pm else int(digits)
+        if am_or_pm == "P":
+            hour += 12
+        minutes.append((hour * 60 + int(minute)) % (24 * 60))
+    return minutes
 
 
 def parse_line_label(line: str) -> str:

@@ -6,27 +6,37 @@ The rules pick out what was asked and how it ended. Their word lists are English
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
-from backstory.agents.message import PROGRAM, Message
+from backstory.agents.message import ANSWER, PROGRAM, Message
 from backstory.agents.registry import AGENT_TITLES
 from backstory.core.text import shorten_line
 from backstory.core.time import Calendar
+from backstory.digest.choices import pick_choices
 from backstory.digest.entries import (
     ASKED,
     CHANGED,
     CHECKS,
+    CHOSE,
     COMMITS,
+    DISPUTED,
     ITEM_SEPARATOR,
     LAST,
+    LAST_WORD,
     OUTCOME,
     SUMMARY,
     TOPIC,
+    UNFINISHED,
     DigestEntry,
     format_entry_heading,
     format_labelled_lines,
+    join_items,
 )
+from backstory.digest.quotes import quote_sentences
+from backstory.digest.unfinished import SessionEnding
 from backstory.history.analysis.activity import SessionActivity
 from backstory.history.analysis.checks import FAILED, UNKNOWN
+from backstory.history.analysis.objections import disputes_earlier_work
 from backstory.history.analysis.prose import (
     LIST_MARKER,
     MAX_ANSWER_CHARS,
@@ -36,10 +46,12 @@ from backstory.history.analysis.prose import (
     extract_request,
     score_substance,
 )
+from backstory.history.analysis.verdicts import VerdictFinder
 from backstory.history.reader import Session
 from backstory.history.titles import find_plan_heading
 
-_MAX_REQUEST_CHARS = 130
+_MAX_REQUEST_CHARS = 240
+_MAX_OPENING_CHARS = 130
 _MAX_REQUESTS = 3
 _MAX_FILES = 4
 _MAX_CHECKS = 3
@@ -75,7 +87,11 @@ class SessionDay:
         self._calendar = calendar
         self._turns = [DigestTurn()]
         self._last_narration = DigestTurn()  # Stands in on a day that has no final answer.
-        self._branch = ""
+        self._ending = SessionEnding(self.activity)
+        self._verdicts = VerdictFinder()
+        self._answers: list[Message] = []
+        self._disputes = False  # Whether the first prompt says that earlier work has failed.
+        self._disputed_turns = range(0)  # Those that the next day's first prompt says so of.
 
     @property
     def prompt_times(self) -> list[int]:
@@ -92,11 +108,23 @@ class SessionDay:
         """Take in one message. Those of the main thread must come first, and in order."""
         self.times.append(message.time)
         self.activity.add(message)
+        self._ending.add(message)
+        self._verdicts.add(message)
         add_message_to_turns(self._turns, message)
-        if not message.subagent:
-            self._branch = message.branch or self._branch
-            if message.role == "assistant" and not message.final:
-                self._last_narration = DigestTurn(answer=message.text, answered_at=message.time)
+        if message.subagent:
+            return
+        if message.role == "assistant" and not message.final:
+            self._last_narration = DigestTurn(answer=message.text, answered_at=message.time)
+        elif message.occasion == ANSWER:
+            self._answers.append(message)
+        elif message.role == "user" and len(self._turns) == 2:
+            self._disputes = disputes_earlier_work(message.text)
+
+    def note_next_day(self, next_day: "SessionDay") -> None:
+        """Take note of how the session went on after this day."""
+        self._ending.note_resumed()
+        if next_day._disputes:
+            self._disputed_turns = self._verdicts.find_latest_work()
 
     def build_entry(self, summary: str = "", summarized_until: int = 0) -> DigestEntry:
         """Build the day's entry. A model's `summary` replaces the talk up to `summarized_until`."""
@@ -105,21 +133,30 @@ class SessionDay:
         end = self._calendar.format_time(max(self.times))
         times = start if start == end else f"{start}–{end}"
         agent = AGENT_TITLES.get(session.agent, session.agent)
-        heading = format_entry_heading(self.day, times, agent, self._branch, session.ref)
+        branch = self.activity.branch
+        heading = format_entry_heading(self.day, times, agent, branch, session.ref)
         after = summarized_until if summary else 0
         topic = self._format_topic()
+        overruled = {*self._disputed_turns, *self._verdicts.overruled_turns}
         requests = pick_main_requests([turn for turn in self._turns if turn.time > after])
         requests = [request for request in requests if request != f"Plan: {topic}"]
-        answered = [turn for turn in self._turns if turn.answer] or [self._last_narration]
-        conclusions = pick_conclusions([turn for turn in answered if turn.answered_at > after])
+        standing = [turn for number, turn in enumerate(self._turns) if number not in overruled]
+        if not (overruled or any(turn.answer for turn in standing)):
+            standing = [self._last_narration]
+        conclusions = pick_conclusions([turn for turn in standing if turn.answered_at > after])
+        unfinished = self._ending.list_unfinished(self._calendar, is_in_git=bool(branch))
         fields = [
             (TOPIC, topic),
             (SUMMARY, summary),
-            (ASKED, ITEM_SEPARATOR.join(text.replace(ITEM_SEPARATOR, " ") for text in requests)),
+            (DISPUTED, "the result of earlier work" if self._disputes else ""),
+            (ASKED, join_items(requests)),
+            (CHOSE, join_items(pick_choices(self._answers, self._verdicts.verdicts))),
             (CHANGED, self._format_changed_files()),
             (CHECKS, self._format_checks()),
             (COMMITS, self._format_commits()),
             *zip((OUTCOME, LAST), conclusions, strict=False),
+            (UNFINISHED, join_items(unfinished)),
+            (LAST_WORD, self._ending.last_word if unfinished else ""),
         ]
         return DigestEntry(self.day, session.ref, heading, format_labelled_lines(fields))
 
@@ -190,7 +227,10 @@ def split_session_by_day(
             if day not in days:
                 days[day] = SessionDay(session, day, calendar)
             days[day].add(message)
-    return {day: days[day] for day in sorted(days) if not days[day].is_empty}
+    days = {day: days[day] for day in sorted(days) if not days[day].is_empty}
+    for earlier, later in pairwise(days.values()):
+        earlier.note_next_day(later)
+    return days
 
 
 def parse_turn(prompt: Message) -> DigestTurn:
@@ -202,7 +242,9 @@ def parse_turn(prompt: Message) -> DigestTurn:
         heading = find_plan_heading(prompt)
         return DigestTurn(prompt.time, f"Plan: {heading}" if heading else "")
     text, is_typed = extract_request(prompt.text)
-    return DigestTurn(prompt.time, shorten_line(text, _MAX_REQUEST_CHARS), is_typed=is_typed)
+    is_command = re.match(r"/[\w:-]+ ", prompt.text) is not None
+    request = quote_sentences(text, _MAX_REQUEST_CHARS) or shorten_line(text, _MAX_REQUEST_CHARS)
+    return DigestTurn(prompt.time, request, is_typed=is_typed or is_command)
 
 
 def group_into_turns(messages: Iterable[Message]) -> list[DigestTurn]:
@@ -254,7 +296,7 @@ def summarize_answer_for_file(answer: str, file_name: str, *, is_changed: bool) 
     if not mention or file_name in opening:
         return opening
     mention = shorten_line(mention, MAX_ANSWER_CHARS)
-    return f"{shorten_line(opening, _MAX_REQUEST_CHARS)} […] {mention}" if is_changed else mention
+    return f"{shorten_line(opening, _MAX_OPENING_CHARS)} […] {mention}" if is_changed else mention
 
 
 def summarize_edit_intent(narration: Sequence[str]) -> str:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from backstory.core.files import PRIVATE_FILE_MODE, write_atomically
 from backstory.core.settings import Settings
 from backstory.core.text import replace_surrogates
+from backstory.digest.model import EntryOutline
 from backstory.store.memory_index import (
     DIGEST_SOURCE_PREFIX,
     EXTRACTED_TYPE,
@@ -28,7 +29,6 @@ NOTES_TYPE, SUMMARY_TYPE = "notes", "summary"
 _UNSAVED_PAGE = "drafts"  # Stands for the file name in the source of unsaved entries.
 _AUTHORED_TEXT_MARKER = "digest-says-more"
 _EXCLUSIONS_FILE = "digest-exclusions"
-_MAX_LINE_CHARS = 120
 
 
 class DigestToIndex(NamedTuple):
@@ -38,17 +38,6 @@ class DigestToIndex(NamedTuple):
     folder: Path
     unsaved_folder: Path
     calendar: "Calendar"
-
-
-class IndexedDigestEntry(NamedTuple):
-    """A redacted entry from the index, both as one line and in full."""
-
-    day: str
-    session: str
-    """Empty for notes."""
-    line: str
-    full_text: str
-    time: int
 
 
 def refresh_digest_index(index: MemoryIndex, digests: Sequence[DigestToIndex], cache: Path) -> None:
@@ -98,18 +87,13 @@ def is_unsaved_digest_row(row: IndexRow) -> bool:
 
 
 def load_latest_digest_entries(
-    index: MemoryIndex, projects: Iterable[str], limit: int, *, before: str = "~"
-) -> list[IndexedDigestEntry]:
-    """Return the projects' newest entries, newest first. An unsaved one replaces its saved one.
-
-    `before` is a day; the default sorts after every day.
-    """
+    index: MemoryIndex, projects: Iterable[str], limit: int
+) -> list[EntryOutline]:
+    """Return the projects' newest entries, newest first. An unsaved one replaces its saved one."""
     names = [replace_surrogates(project) for project in projects]
-    entries: dict[str, IndexedDigestEntry] = {}
-    for ref, text, detail, time in index.latest_digest_rows(names, before, _UNSAVED_PAGE, limit):
-        day, session, line, heading = json.loads(detail)
-        full_text = f"{heading}\n{text}" if session else text
-        entries.setdefault(ref, IndexedDigestEntry(day, session, line, full_text, time))
+    entries: dict[str, EntryOutline] = {}
+    for ref, detail in index.latest_digest_rows(names, _UNSAVED_PAGE, limit):
+        entries.setdefault(ref, EntryOutline(*json.loads(detail)))
     return list(entries.values())
 
 
@@ -142,6 +126,7 @@ def _checksum_exclusions(settings: Settings) -> bytes:
 def _read_page(digest: DigestToIndex, path: Path, source: str, stamp: str) -> SourceContents:
     """Read a page for the index: a checksum of each entry, and a way to build its document."""
     from backstory.digest.entries import SUMMARY, DigestEntry, DigestFolder
+    from backstory.digest.outline import outline_entry
     from backstory.redaction.user_text import redact
 
     entries: dict[str, DigestEntry] = {}
@@ -158,7 +143,7 @@ def _read_page(digest: DigestToIndex, path: Path, source: str, stamp: str) -> So
         else:
             row_type = SUMMARY_TYPE if entry.get_field(SUMMARY) else EXTRACTED_TYPE
         time = entry.end_time(digest.calendar) if entry.day else int(path.stat().st_mtime * 1000)
-        detail = [entry.day, entry.session, entry.format_one_line(_MAX_LINE_CHARS), entry.heading]
+        detail = outline_entry(entry, digest.calendar)._replace(time=time)
         row = IndexRow(
             source=source,
             ref=ref,
