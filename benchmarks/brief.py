@@ -106,7 +106,9 @@ def main() -> None:
         for _ in range(ROUNDS):  # In turn, so that drift hits all alike.
             for name, cost in {
                 "python -c pass": run([sys.executable, "-c", "pass"], home),
-                "session start": hook("SessionStart", "startup", "Blocked", "decisions", ref),
+                "session start": hook(
+                    "SessionStart", "startup", "Blocked", "decisions", "Where work stands"
+                ),
                 "subagent start": hook("SubagentStart", ""),
                 "after compaction": hook("SessionStart", "compact"),
                 "after a command": tool("Bash", command="ls"),

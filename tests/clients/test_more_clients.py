@@ -183,7 +183,7 @@ def test_copilot_runs_claudes_project_hooks(home, agent, cart, known, converse, 
         home.run("install", agent, "--scope", scope, cwd=cart)
 
     assert counts(converse(QUESTION)) == (1, 1)
-    assert [one.agent for one in home.memory.why().injections] == [agent]
+    assert [one.agent for one in home.memory.why().injections if one.ref] == [agent]
 
 
 @only("qwen")

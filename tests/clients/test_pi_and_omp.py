@@ -246,7 +246,7 @@ def test_an_omp_subagent_gets_a_brief_and_its_task_is_no_prompt(shop):
 
     (own,) = [line for line in sent if json.loads(line)["reply"] == 3]
     assert own.count(PINNED) == 1 and "Added in ledger" in own
-    assert shop.memory.why().injections == []
+    assert [record for record in shop.memory.why().injections if record.ref] == []
 
 
 def test_the_repository_is_a_package_and_acts_once_beside_the_installed_file(shop, host):

@@ -268,7 +268,7 @@ def test_ostinotes_layers_are_the_digest_and_no_brief_has_a_day_twice(home):
     assert home.run("show", mover.digest()[0].ref).stdout.count("GET /exports") == 1
     brief = mover.ledger.brief()
     assert (mover.store / LEDGER / "identity.md").read_text() in brief
-    assert [brief.count(one) for one in ("400k lines", "nvoice schema", "Repo set up")] == [1, 1, 1]
+    assert [brief.count(one) for one in ("400k lines", "GET /exports")] == [1, 1]
     for words in ('"400k lines fit"', '"400k lines in"', '"Invoice schema designed"'):
         assert len(mover.memory.search(words)) == 1
     (cost,) = mover.memory.costs()
