@@ -138,7 +138,11 @@ def test_a_released_store_reads_as_it_did(home, recorded):
     sample_store.opened(home.path).index()
 
     del recorded["injections"]  # They are kept for some days only.
-    assert as_far_as(recorded, sample_store.contents(home.path)) == recorded
+    contents = sample_store.contents(home.path)
+    # The store has moved, so its entries were extracted again, and may have gained lines.
+    for old, new in zip(recorded["digest"], contents["digest"], strict=True):
+        assert set(old.pop("text").splitlines()) <= set(new["text"].splitlines())
+    assert as_far_as(recorded, contents) == recorded
     findings = home.memory.doctor().findings
     assert [one for one in findings if one.level == FAULT] == []
     assert {"store", "index", "digest"} <= {one.area for one in findings if one.level == OK}
