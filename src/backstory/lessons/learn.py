@@ -20,6 +20,7 @@ from backstory.lessons.model import MISTAKE, RULE, Lesson, ObservedSession, Sess
 from backstory.lessons.rules import learner as rules
 from backstory.lessons.store import LessonCache, erase_lesson_cache, open_cache_for_writing
 from backstory.store.history_db import get_meta, is_corruption_error, transaction
+from backstory.store.request import OWNER, read_speakers
 
 # Lessons come from this many of a project's latest sessions that gave a learner anything to note.
 MAX_SESSIONS = 500
@@ -50,13 +51,13 @@ def update_lessons(
     generation = get_meta(db, "generation")
     try:
         with open_cache_for_writing(environment, settings, generation) as cache:
-            _update_cache(history, cache, deadline)
+            _update_cache(history, environment, cache, deadline)
     except sqlite3.DatabaseError as error:
         if not is_corruption_error(error):
             raise
         erase_lesson_cache(environment)
         with open_cache_for_writing(environment, settings, generation) as cache:
-            _update_cache(history, cache, deadline)
+            _update_cache(history, environment, cache, deadline)
 
 
 def read_session_messages(history: History, row: int) -> list[SessionMessage]:
@@ -69,7 +70,9 @@ def read_session_messages(history: History, row: int) -> list[SessionMessage]:
     ]
 
 
-def _update_cache(history: History, cache: LessonCache, deadline: float | None) -> None:
+def _update_cache(
+    history: History, environment: Environment, cache: LessonCache, deadline: float | None
+) -> None:
     """Take notes on the changed sessions, the latest first, and derive what those notes change."""
     outlines, _ = history.load_outlines()
     last_blocks = history.find_last_block_ids()
@@ -89,16 +92,30 @@ def _update_cache(history: History, cache: LessonCache, deadline: float | None) 
         stamps = dict(changed[start : start + _SESSIONS_PER_COMMIT])
         with transaction(cache.db):
             for row, session in history.load_sessions(stamps).items():
-                cache.save_session(_observe(history, row, session), session.project, stamps[row])
+                observed = _observe(history, environment, row, session)
+                cache.save_session(observed, session.project, stamps[row])
     for project, kind in cache.list_due():
         lessons = LEARNERS[kind].derive(cache.load_notes(project, kind, MAX_SESSIONS))
         with transaction(cache.db):
             cache.replace_lessons(project, kind, lessons)
 
 
-def _observe(history: History, row: int, session: Session) -> ObservedSession:
+def _observe(
+    history: History, environment: Environment, row: int, session: Session
+) -> ObservedSession:
     """Return every learner's notes on a session, by kind."""
     messages = read_session_messages(history, row)
+    if _has_guest(environment, session):
+        messages = [entry for entry in messages if entry.message.role != "user"]
     notes = {kind: learner.observe(session, messages) for kind, learner in LEARNERS.items()}
     started, ended = to_milliseconds(session.started), to_milliseconds(session.ended)
     return ObservedSession(session.ref, started, ended, notes)
+
+
+def _has_guest(environment: Environment, session: Session) -> bool:
+    """Return whether anyone but the owner spoke in a session, or in the one that it copies.
+
+    The record does not say who typed which prompt, so then none counts as the owner's.
+    """
+    ids = [session.id, session.forked_from] if session.forked_from else [session.id]
+    return any(speaker != OWNER for id in ids for speaker in read_speakers(environment, id))

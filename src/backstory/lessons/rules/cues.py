@@ -1,0 +1,186 @@
+"""Judge by its wording whether a sentence states a rule.
+
+A rule says how to work, and names a class of things. Steering names one thing or one moment, and a
+specification says what the product does. No pattern is compiled before it is needed.
+"""
+
+import re
+
+from backstory.lessons.rules import languages
+from backstory.lessons.rules.sentences import mask_quotes
+from backstory.lessons.rules.words import REASON, extract_terms, is_english, is_negative
+
+# How firmly a sentence is put.
+NO_RULE = 0
+WISH = 1
+"""It may be meant for later too."""
+CORRECTION = 2
+"""It is a rule if it is said in another session as well."""
+STANDING = 3
+
+INSTRUCTION_FILE = r"\b(?:claude|agents|gemini|qwen)[. ]?md\b|\bcursor ?rules\b|\byour memory\b"
+_CLAUSE_START = r"(?:^|[,;:(—–] ?|\s-\s|\b(?:but|so|please|pls|just|also|and|no|ok|okay|oh) )"
+_WORK_VERB = (
+    r"(?:use|run|write|add|update|commit|push|test|check|ask|keep|put|create|follow|edit|touch|bump"
+    r"|make sure|ensure|prefer|name|format|lint|document|mention|tell|rebase|squash|include|change)"
+)
+_WORK_NOUN = (
+    r"\b(?:prs?|pull requests?|commit\w*|branch(?:es)?|tests?|migrations?|releases?|comments"
+    r"|docstrings?|docs|documentation|changelog|functions|imports|dependenc\w+|variables|code)\b"
+)
+_OBLIGATION = r"\b(?:should(?:n'?t)?|must|needs? to|ha(?:ve|s) to|we want|make sure|ensure)\b"
+_DIRECTIVE = rf"{_OBLIGATION}|{_CLAUSE_START}(?:{_WORK_VERB}|don'?t|do not|always|never)\b"
+_FROM_NOW_ON = (
+    r"\b(?:from now on|from here on|going forward|moving forward|henceforth|as a (?:general )?rule"
+    r"|(?:in|for) (?:all )?future (?:sessions|work|prs|commits|reference))\b"
+    r"|^(?:new |general |house )?rules?:"
+)
+# What follows is an imperative, unless it is inflected or is no verb at all.
+_VERB = (
+    r"(?!\w*(?:[^e]ed|[^sua]s|\w{3}ing)\b|(?:mind|the|an?|same|been|seen|had|was|got|saw|did|done"
+    r"|heard|thought|knew|said|told|meant|made|ran|went|gonna|on|in|at|true|false|null|empty)\b)\w"
+)
+_ALWAYS = (
+    r"(?:^|[,;:(—–] ?|\s-\s|\b(?:so|please|pls|just|also|no|ok|okay|oh|(?:can|could) you) "
+    r"|\b(?:you|we) (?:should|must|need to|have to) |\b(?:remember|sure|want you|like you) to "
+    r"|\bsure (?:you|we) )"
+    rf"(?:always|never(?: ever)?|(?:don'?t|do not) ever),? {_VERB}"
+    # After these, any other verb is as likely to tell what happens.
+    rf"|\b(?:and|but|we|let'?s) (?:always|never) {_WORK_VERB}\b|, (?:ever|always)\W*$"
+)
+_PROJECT = r"(?:this|our) (?:repo\w*|project|codebase|team)"
+_PARTICULAR = r"(?:the|an?|to|it|that|option)\b"
+_CONVENTION = (
+    r"\bwe only (?:use|do|write|support|release|ship|allow)\b"
+    rf"|\b(?:we (?:don'?t|do not) (?:use|allow)|{_PROJECT} uses) (?!{_PARTICULAR})"
+    rf"|\bwe use (?!{_PARTICULAR}).*\b(?:not|here|instead of|everywhere|in {_PROJECT})\b"
+    rf"|\bin {_PROJECT},? (?:we |use|always|never|don'?t|do not)"
+    r"|\bour (?:convention|policy|rule) is\b|\bi (?:always|never) want (?:you|to see)\b"
+    rf"|\bi (?:always |generally )?prefer (?!{_PARTICULAR}).* (?:over|rather than) "
+    rf"|^(?:every|each|all new) (?:new )?{_WORK_NOUN} (?:must|should|needs?)\b"
+)
+_REMINDER = r"\b(?:keep in mind|bear in mind|remember(?: that|:|,)|for the record)"
+_SUBJECT_ALWAYS = r"\b(?:should|must) (?:always|never)\b"
+_WHENEVER = r"(?:whenever|(?:every|each|any) ?time) (?!you(?:'re| are| can| want| have| get)\b)"
+_OCCASION = (
+    rf"\b(?:{_WHENEVER}(?:we|you) "
+    r"|(?:when|before|after) (?:you |we )?(?:creat|add|open|mak|writ|chang|edit|touch)\w* "
+    r"(?:an?|any|new) "
+    r"|(?:before|after|with|for) (?:every|each) (?:commit|pr|push|change|release)\b)"
+)
+_SAID_BEFORE = (
+    r"\b(?:i (?:already |just )?(?:told you|keep telling)|how many times|you keep \w+ing"
+    r"|next time|in (?:the )?future|(?:stop|quit) \w+ing)\b"
+)
+_CORRECTION = (
+    rf"{_CLAUSE_START}(?:we |you )?(?:don'?t|do not|no need|no more|avoid|shouldn'?t|should not)\b"
+    r"(?! (?:know|see|get|understand|worry|have|think|forget))|^no \w+s\b"
+    r"|\buse\b.*\b(?:instead|not|rather than)\b|\bi (?:don'?t|do not) (?:want|like)\b"
+    r"|\bno reason to\b|\bi (?:prefer|hate)\b"
+)
+_WISH = rf"{_OBLIGATION}|\b(?:always|never|whenever)\b|{_CLAUSE_START}use\b"
+# Without these, what is refused is a class: "don't edit generated files".
+_ONE_THING_OR_STEP = (
+    r"\b(?:the|an?|it|that|here|there|i|my|me|no need|run|(?:re)?(?:start|build)|install)\b|\d"
+)
+_CHANGE_OF_MIND = (
+    r"\b(?:any ?more|no longer|instead|(?:switch\w*|mov(?:ed|ing)|back) to|changed my mind"
+    r"|(?:fine|ok|okay|allowed) (?:to .* )?now)\b|^actually\b|\bstop \w+ing (?!the\b)"
+)
+_FOR_NOW = (
+    r"\b(?:yet|for now|right now|this time|just once|today|tonight|at the moment|for the moment"
+    r"|temporar\w+|(?:for|in|during) this (?:one|pr|task|session|change|case|commit|branch|step))\b"
+)
+_POINTER = r"\b(?:(?:this|these|those)(?! (?:repo|project|codebase|team))|above|below|option \w)\b"
+_PRONOUN = r"\b(?:it|them|(?<!remember )(?<!mind )(?<!sure )that)\b"
+_HEDGE = r"\b(?:might|maybe|perhaps|probably|possibly|potentially|i wonder|not sure)\b"
+_PRODUCT = (
+    r"\b(?:show|display|render|visible|hid(?:e|den)|buttons?|modal|screen|sidebar|header|click"
+    r"|returns?|redirect|retry|default to|fall ?back|appear)(?:s|n|ed|ing)?\b"
+)
+_COMPLAINT = r"\b(?:fail|crash|hang|break|broke)\w*|\b(?:get|got|see) (?:an? |the same )?error"
+_POLITE_REQUEST = r"\W*(?:\w+,? ){0,4}(?:can|could|would|will) you\b"
+
+
+def rate_sentence(sentence: str, *, is_interjection: bool = False) -> int:
+    """Return how firmly a sentence states a rule, from `NO_RULE` to `STANDING`.
+
+    An interjection was typed while refusing a call, or in the middle of a turn.
+    """
+    text = mask_quotes(sentence).lower()
+    if is_for_now(text):
+        return NO_RULE
+    if text.endswith(("?", "？")) and not re.match(_POLITE_REQUEST, text):
+        return WISH if re.search(INSTRUCTION_FILE, text) else NO_RULE
+    rating = _rate_english(text, is_interjection) or _rate_other_language(text)
+    if not rating:
+        return NO_RULE
+    text = re.sub(REASON, "", text)
+    is_about_product = re.search(_PRODUCT, text) and not re.search(r"\b(?:your?|me)\b", text)
+    if is_about_product or re.search(_HEDGE, text):
+        return WISH if rating > WISH else NO_RULE
+    return WISH if _points_at_something(sentence, text) else rating
+
+
+def is_for_now(text: str) -> bool:
+    """Return whether a text in lower case limits itself to the moment."""
+    return bool(re.search(_FOR_NOW, text) or re.search(languages.FOR_NOW, text))
+
+
+def is_change_of_mind(sentence: str) -> bool:
+    """Return whether a sentence says that something is now different, and is sure of it."""
+    text = mask_quotes(sentence).lower()
+    is_unsure = text.endswith("?") or is_for_now(text) or re.search(f"{_HEDGE}|{_POINTER}", text)
+    return bool(re.search(_CHANGE_OF_MIND, text)) and not is_unsure
+
+
+def is_said_again(sentence: str) -> bool:
+    """Return whether a sentence corrects a habit of the agent's, as "I told you" does."""
+    return bool(re.search(_SAID_BEFORE, mask_quotes(sentence).lower()))
+
+
+def _rate_english(text: str, is_interjection: bool) -> int:
+    """Return the rating that the English cues give to a masked sentence in lower case."""
+    if re.search(f"{_FROM_NOW_ON}|{_ALWAYS}|{_CONVENTION}", text):
+        return STANDING
+    if re.search(rf"{_WHENEVER}you [^,]+, (?!i |it |you ){_VERB}", text):
+        return WISH if re.search(_COMPLAINT, text) else STANDING
+    rest, reminders = re.subn(_REMINDER, ",", text)
+    if re.search(_DIRECTIVE, rest) and not re.search(_COMPLAINT, text):
+        if reminders and not re.search(r"\b(?:i|first|soon|already|still)\b", text):
+            return STANDING
+        if re.search(r"^(?:\w+,? )?(?:in (?:the )?future|next time)\b", text):
+            return STANDING
+        if re.search(f"{_OCCASION}|{_SUBJECT_ALWAYS}", text):
+            return STANDING if re.search(_WORK_NOUN, text) else CORRECTION
+    if re.search(f"{_CORRECTION}|{_SAID_BEFORE}", text):
+        names_class = not re.search(_ONE_THING_OR_STEP, text)
+        return STANDING if is_interjection and names_class and _has_object(text) else CORRECTION
+    return WISH if re.search(f"{_WISH}|{INSTRUCTION_FILE}|{_REMINDER}", text) else NO_RULE
+
+
+def _rate_other_language(text: str) -> int:
+    """Return the rating of "always", "never" or "from now on" in another language."""
+    if is_english(text) or re.search(languages.COMPLAINT, text):
+        return NO_RULE
+    if re.search(rf"\b(?:{languages.FROM_NOW_ON})\b", text):
+        return STANDING
+    if not text.isascii() and re.search(languages.UNSPACED_RULE, text):
+        return STANDING
+    if cue := re.search(rf"\b(?:{languages.ALWAYS_OR_NEVER})\b", text):
+        opening = re.split(r"[,;:] ", text[: cue.start()])[-1]
+        is_command = len(opening.split()) <= 3 and not re.match(languages.SUBJECT, opening)
+        return STANDING if is_command else CORRECTION
+    return NO_RULE
+
+
+def _has_object(text: str) -> bool:
+    """Return whether a correction says more than a verb, as "don't commit" does not."""
+    return len(extract_terms(text)) > 1 or (is_negative(text) and bool(re.search(r"\buse ", text)))
+
+
+def _points_at_something(sentence: str, masked: str) -> bool:
+    """Return whether a sentence is about something that only its conversation names."""
+    pronoun = re.search(_PRONOUN, masked)
+    is_dangling = pronoun and len(extract_terms(sentence[: pronoun.start()])) < 2
+    return bool(is_dangling or re.search(_POINTER, masked))

@@ -1,0 +1,125 @@
+"""Turn statements into rules: join those that say the same, and retire what is reversed."""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import chain
+
+from backstory.lessons.model import ACTIVE, CANDIDATE, RETIRED, Evidence
+from backstory.lessons.rules import cues
+from backstory.lessons.rules.rule import SAID, STATED, Rule
+from backstory.lessons.rules.statements import Statement
+from backstory.lessons.rules.term_index import TermIndex
+from backstory.lessons.rules.words import (
+    UNWANTED,
+    extract_terms,
+    flip,
+    measure_overlap,
+    select_subjects,
+    select_telling,
+)
+
+_SAME_OVERLAP = 0.6
+# Two standing rules stay apart unless they are closer, since joining them drops one's words.
+_SAME_STANDING_OVERLAP = 0.75
+_MAX_RULES_COMPARED = 30
+# A project has one of each, so to choose one is to drop the others.
+_RIVALS = ({"npm", "pnpm", "yarn", "bun"}, {"pip", "uv", "poetri", "pipenv"}, {"tab", "space"})
+_PURPOSE = r"(?i)\buse (.+?) (?:for|as) ([^,;]+)"
+_SCOPE = (
+    r"(?i)\b(?:when(?:ever)?|while) (?:you |we )?(?:are )?(?:edit|touch|chang|work|modif|add|writ)"
+    r"\w* ([^,]+),|^(?:in|for|under|inside) (?!this |our |(?:the )?future)([^,]+),"
+    r"|(\S+/\S*|\S+ (?:module|package|folder|directory|service|files?)\b|\S+\.[a-z]{1,4}\b)"
+    r"|\b(?:touch|edit|modify|change) ([^,;]+)"
+)
+
+
+def derive_stated_rules(statements: Iterable[tuple[str, Statement]]) -> list[Rule]:
+    """Return the rules in the statements, which come with their sessions, the oldest first."""
+    rules: TermIndex[Rule] = TermIndex()
+    in_force: TermIndex[Rule] = TermIndex()
+    for session, statement in statements:
+        occasion = Evidence(session, statement.turn, statement.time, statement.quote)
+        terms = list(chain.from_iterable(statement.stances))
+        rating = statement.rating
+        if rating == cues.STANDING or statement.is_change_of_mind:
+            for old in in_force.find_neighbours(_list_keys(terms), _MAX_RULES_COMPARED):
+                if old.status == ACTIVE and reverses(statement, old):
+                    old.status = RETIRED
+                    rating = cues.STANDING
+        if not rating:
+            continue
+        neighbours = rules.find_neighbours(terms)
+        rule = next((rule for rule in neighbours if _is_same(statement, terms, rule)), None)
+        if rule is None:
+            key = f"stated {statement.time} {' '.join(terms)}"
+            rule = Rule(key, SAID, CANDIDATE, occasion, statement.stances)
+            rules.add(rule, terms)
+        rule.occasions.append(occasion)
+        if rating > rule.rating:
+            rule.quoted, rule.stances, rule.rating = occasion, statement.stances, rating
+        if rule.status == CANDIDATE and _is_established(rule):
+            rule.status, rule.manner = ACTIVE, STATED
+            in_force.add(rule, _list_keys(rule.terms))
+    for rule in in_force.items:
+        rule.scope = _find_scope(rule.quoted.quote)
+    return rules.items
+
+
+def reverses(statement: Statement, rule: Rule) -> bool:
+    """Return whether a statement says the opposite of a rule, or puts something in its place."""
+    for new in statement.stances:
+        for old in rule.stances:
+            if _covers(flip(new), old) or _are_rivals(new, old):
+                return True
+    new_use, old_use = (re.search(_PURPOSE, text) for text in (statement.quote, rule.quoted.quote))
+    if not (new_use and old_use) or UNWANTED in (statement.stances[0][0][0], rule.terms[0][0]):
+        return False
+    purpose = extract_terms(new_use[2])
+    is_same_tool = set(extract_terms(new_use[1])) & set(extract_terms(old_use[1]))
+    return (
+        bool(select_telling(purpose)) and purpose == extract_terms(old_use[2]) and not is_same_tool
+    )
+
+
+def _covers(new: Sequence[str], old: Sequence[str]) -> bool:
+    """Return whether a clause is about all that an older one is. A narrower one is an exception."""
+    if measure_overlap(new, old) >= _SAME_STANDING_OVERLAP:
+        return True
+    subject = select_subjects(old)[:1]
+    return set(new) <= set(old) and bool(subject) and subject[0] in select_subjects(new)
+
+
+def _are_rivals(new: Sequence[str], old: Sequence[str]) -> bool:
+    """Return whether two clauses differ only in which of some exclusive tools they choose."""
+    differing = set(new) ^ set(old)
+    return (
+        len(new) == len(old) and len(differing) == 2 and any(differing <= kind for kind in _RIVALS)
+    )
+
+
+def _list_keys(terms: Iterable[str]) -> list[str]:
+    """Return the terms without their marks, and with their rivals."""
+    bare = [term.lstrip(UNWANTED) for term in terms]
+    return bare + [min(kind) for kind in _RIVALS if not kind.isdisjoint(bare)]
+
+
+def _is_same(statement: Statement, terms: list[str], rule: Rule) -> bool:
+    """Return whether a statement says a rule again. A retired rule that returns is a new one."""
+    are_both_standing = statement.rating == rule.rating == cues.STANDING
+    threshold = _SAME_STANDING_OVERLAP if are_both_standing else _SAME_OVERLAP
+    return rule.status != RETIRED and (
+        measure_overlap(terms, rule.terms) >= threshold or terms in rule.stances
+    )
+
+
+def _is_established(rule: Rule) -> bool:
+    """Return whether a rule was stated as standing, or is a correction that had to be repeated."""
+    if rule.rating == cues.CORRECTION:
+        return rule.sessions >= (2 if len(rule.terms) > 1 or select_subjects(rule.terms) else 3)
+    return rule.rating == cues.STANDING
+
+
+def _find_scope(quote: str) -> list[str]:
+    """Return the terms of the files or the work that a rule limits itself to, if it does."""
+    match = re.search(_SCOPE, quote)
+    return select_telling(extract_terms(match[match.lastindex or 0])) if match else []
