@@ -102,6 +102,8 @@ def test_a_standing_rule_is_active_at_once_and_quoted_whole(rule):
         "Always show the total in the header",
         "The invoice should always have a number",
         "Never do that again",
+        "Put the notes in a file for future reference",
+        "$ till check\nNever run two tills at once.\nexit status 1",
         "We always get timeouts on CI",
         "The promises hang and never resolve",
         "Keep in mind the server is already running",
@@ -208,6 +210,13 @@ def test_a_rule_that_is_dictated_for_an_instruction_file_is_quoted_alone():
     assert quotes(lessons) == ["we must never mock the database"]
 
 
+def test_a_rule_that_is_typed_before_or_after_a_paste_is_found():
+    log = "$ npm install\n" + "fetched one more of the packages\n" * 400
+    rule = "From now on use pnpm"
+
+    assert quotes(learn(f"{log}\n{rule}")) == quotes(learn(f"{rule}\n{log}")) == [rule]
+
+
 def test_a_long_sentence_is_cut_at_a_clause_and_is_doubtful_without_its_condition():
     story = "we spent most of the afternoon " + "chasing one rounding slip after another " * 4
     rule = "always store money as integer cents"
@@ -229,6 +238,7 @@ def test_a_long_sentence_is_cut_at_a_clause_and_is_doubtful_without_its_conditio
             "update the changelog",
         ),
         (["Run the tests", "can you run the tests please?", "run tests"], "run tests"),
+        (["make a new branch", "ok, create a branch, then go", "make a branch"], "make a branch"),
         (["use pnpm", "Use pnpm.", "please use pnpm"], "use pnpm"),
         (["Aktualisiere das Changelog"] * 3, "Aktualisiere das Changelog"),
         (["Päivitä muutosloki"] * 3, "Päivitä muutosloki"),
@@ -259,6 +269,11 @@ def test_a_request_in_three_sessions_is_a_habit(prompts, quote):
         "/review the plan carefully",
         "what does the parser do?",
         "mach weiter",
+        "can you take a look at it",
+        "why?\n❯ till sync\nCounting orders\nrun till repair\nexit status 1",
+        "Pulling layers, done.\nWaiting for lock\nexit status 2",
+        "12 problems found\n\nRun `till audit` for details.",
+        "see src/till/sync.py, src/till/main.py",
         "提交代码",
     ],
 )

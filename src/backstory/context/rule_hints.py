@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 
 from backstory.context.sources import Candidate, Event
-from backstory.lessons.lookup import find_lessons
 from backstory.lessons.model import LESSON_REF_PREFIX, Lesson
 from backstory.lessons.rules.relevance import match_path, match_prompt
+from backstory.lessons.rules.scopes import may_name_path
 
 _MAX_FILES_CHECKED = 5
 
@@ -20,10 +20,11 @@ def offer_rules_for_prompt(event: Event) -> Iterator[Candidate]:
 
 def offer_rules_for_files(event: Event) -> Iterator[Candidate]:
     """Yield the rules that name a file which the call read or edited."""
+    if not may_name_path(event.environment, event.paths) or event.is_folder_excluded:
+        return
     from backstory.projects.checkout import inspect_checkout
 
-    if not (lessons := _load_lessons(event)):
-        return
+    lessons = _load_lessons(event)
     root = Path(inspect_checkout(event.cwd, event.environment.home).root or event.cwd).resolve()
     for name in event.paths[:_MAX_FILES_CHECKED]:
         file = Path(event.cwd, name).resolve()
@@ -34,6 +35,8 @@ def offer_rules_for_files(event: Event) -> Iterator[Candidate]:
 
 def _load_lessons(event: Event) -> list[Lesson]:
     """Return the active lessons of the project that the working folder is in."""
+    from backstory.lessons.lookup import find_lessons
+
     project = event.history.projects.find_by_folder(event.cwd)
     return find_lessons(event.environment, event.settings, [project]) if project else []
 

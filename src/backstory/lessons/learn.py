@@ -18,6 +18,7 @@ from backstory.history.reader import History, Session
 from backstory.lessons.mistakes import learner as mistakes
 from backstory.lessons.model import MISTAKE, RULE, Lesson, ObservedSession, SessionMessage
 from backstory.lessons.rules import learner as rules
+from backstory.lessons.rules.scopes import save_scopes
 from backstory.lessons.store import LessonCache, erase_lesson_cache, open_cache_for_writing
 from backstory.store.history_db import get_meta, is_corruption_error, transaction
 from backstory.store.request import OWNER, read_speakers
@@ -96,6 +97,8 @@ def _update_cache(
                 cache.save_session(observed, session.project, stamps[row])
     for project, kind in cache.list_due():
         lessons = LEARNERS[kind].derive(cache.load_notes(project, kind, MAX_SESSIONS))
+        if kind == RULE:
+            save_scopes(environment, project, lessons)
         with transaction(cache.db):
             cache.replace_lessons(project, kind, lessons)
 

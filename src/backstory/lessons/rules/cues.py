@@ -32,7 +32,7 @@ _OBLIGATION = r"\b(?:should(?:n'?t)?|must|needs? to|ha(?:ve|s) to|we want|make s
 _DIRECTIVE = rf"{_OBLIGATION}|{_CLAUSE_START}(?:{_WORK_VERB}|don'?t|do not|always|never)\b"
 _FROM_NOW_ON = (
     r"\b(?:from now on|from here on|going forward|moving forward|henceforth|as a (?:general )?rule"
-    r"|(?:in|for) (?:all )?future (?:sessions|work|prs|commits|reference))\b"
+    r"|(?:in|for) (?:all )?future (?:sessions|work|prs|commits))\b"
     r"|^(?:new |general |house )?rules?:"
 )
 # What follows is an imperative, unless it is inflected or is no verb at all.
@@ -51,7 +51,7 @@ _ALWAYS = (
 _PROJECT = r"(?:this|our) (?:repo\w*|project|codebase|team)"
 _PARTICULAR = r"(?:the|an?|to|it|that|option)\b"
 _CONVENTION = (
-    r"\bwe only (?:use|do|write|support|release|ship|allow)\b"
+    r"(?<!can )(?<!should )\bwe only (?:use|do|write|support|release|ship|allow)\b"
     rf"|\b(?:we (?:don'?t|do not) (?:use|allow)|{_PROJECT} uses) (?!{_PARTICULAR})"
     rf"|\bwe use (?!{_PARTICULAR}).*\b(?:not|here|instead of|everywhere|in {_PROJECT})\b"
     rf"|\bin {_PROJECT},? (?:we |use|always|never|don'?t|do not)"
@@ -70,7 +70,7 @@ _OCCASION = (
 )
 _SAID_BEFORE = (
     r"\b(?:i (?:already |just )?(?:told you|keep telling)|how many times|you keep \w+ing"
-    r"|next time|in (?:the )?future|(?:stop|quit) \w+ing)\b"
+    r"|you in (?:the )?future|(?:stop|quit) \w+ing)\b"
 )
 _CORRECTION = (
     rf"{_CLAUSE_START}(?:we |you )?(?:don'?t|do not|no need|no more|avoid|shouldn'?t|should not)\b"
@@ -89,8 +89,9 @@ _CHANGE_OF_MIND = (
 )
 _FOR_NOW = (
     r"\b(?:yet|for now|right now|this time|just once|today|tonight|at the moment|for the moment"
-    r"|temporar\w+|(?:for|in|during) this (?:one|pr|task|session|change|case|commit|branch|step))\b"
+    r"|temporar\w+)\b"
 )
+_FOR_THIS = r"\b(?:for|in|during) this (?:one|pr|task|session|change|case|commit|branch|step)\b"
 _POINTER = r"\b(?:(?:this|these|those)(?! (?:repo|project|codebase|team))|above|below|option \w)\b"
 _PRONOUN = r"\b(?:it|them|(?<!remember )(?<!mind )(?<!sure )that)\b"
 _HEDGE = r"\b(?:might|maybe|perhaps|probably|possibly|potentially|i wonder|not sure)\b"
@@ -108,7 +109,7 @@ def rate_sentence(sentence: str, *, is_interjection: bool = False) -> int:
     An interjection was typed while refusing a call, or in the middle of a turn.
     """
     text = mask_quotes(sentence).lower()
-    if is_for_now(text):
+    if is_for_now(text) or re.search(_FOR_THIS, text):
         return NO_RULE
     if text.endswith(("?", "？")) and not re.match(_POLITE_REQUEST, text):
         return WISH if re.search(INSTRUCTION_FILE, text) else NO_RULE

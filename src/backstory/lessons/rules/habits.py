@@ -65,15 +65,16 @@ def _make_asked_rule(pair: tuple[str, str], group: Sequence[_Asked]) -> Rule:
     """Return the rule for requests with one verb and object, quoting the most typical of them."""
     uses = {(session, term) for session, request in group for term in request.terms}
     counts = Counter(term for _, term in uses)
+    usual = max(MIN_SESSIONS, counts[pair[0]] / 2)
 
     def measure_typicality(request: Request) -> float:
-        return sum(counts[term] >= MIN_SESSIONS for term in request.terms) / len(request.terms)
+        return sum(counts[term] >= usual for term in request.terms) / len(request.terms)
 
     session, best = max(
         group,
         key=lambda asked: (
             measure_typicality(asked[1]),
-            -len(asked[1].terms),
+            len(asked[1].terms),
             -len(asked[1].quote),
         ),
     )

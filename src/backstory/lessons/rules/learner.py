@@ -24,6 +24,8 @@ from backstory.lessons.rules.term_index import TermIndex
 from backstory.lessons.rules.words import UNWANTED, select_subjects
 
 MAX_BRIEF_RULES = 6
+# Hooks read all active rules, so there is a limit. The rest become candidates.
+MAX_ACTIVE = 100
 MAX_CANDIDATES = 50
 _DAY_MS = 24 * 3600 * 1000
 # A request made on one day only was that day's job, once this many sessions have done without it.
@@ -47,6 +49,9 @@ def derive(sessions: Sequence[ObservedSession]) -> list[Lesson]:
     rules = _drop_repeats(derive_stated_rules(statements), habits)
 
     active = sorted((rule for rule in rules if rule.status == ACTIVE), key=_rank, reverse=True)
+    for rule in active[MAX_ACTIVE:]:
+        rule.status = CANDIDATE
+    del active[MAX_ACTIVE:]
     general = [rule for rule in active if _always_applies(rule)][:MAX_BRIEF_RULES]
     weights = {rule.key: float(MAX_BRIEF_RULES - place) for place, rule in enumerate(general)}
     candidates = [

@@ -1,7 +1,6 @@
 """Take notes on what the person typed in one session: statements, requests and choices."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 from backstory.agents.message import ANSWER, ANSWER_MARK, MID_TURN, REFUSAL
@@ -52,8 +51,7 @@ def take_notes(messages: Sequence[SessionMessage]) -> Notes:
         is_interjection = message.occasion in (REFUSAL, MID_TURN)
         lines = find_typed_lines(text)
         notes.statements.extend(find_statements(lines, turn, message.time, is_interjection))
-        for sentence in chain.from_iterable(map(split_sentences, lines)):
-            notes.requests.extend(find_requests(sentence, turn, message.time))
+        notes.requests.extend(find_requests(lines, turn, message.time, prompt=text))
     return notes
 
 

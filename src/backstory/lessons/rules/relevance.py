@@ -6,6 +6,7 @@ Each function returns the rules that match, the closest first, with the terms th
 from collections.abc import Iterable, Sequence
 
 from backstory.lessons.model import RULE, Lesson
+from backstory.lessons.rules.scopes import may_have_term
 
 # More than this is mostly pasted, and shares a word with any rule.
 _MAX_PROMPT_CHARS = 1_500
@@ -41,13 +42,8 @@ def _names_scope(lesson: Lesson, shared: Iterable[str]) -> bool:
 def _find_shared_terms(lessons: Sequence[Lesson], text: str) -> list[tuple[Lesson, list[str]]]:
     """Return each rule that has a subject in the text, with those subjects."""
     lowered = text.lower()
-    # A stem is the start of its word, but for its last letter. This spares loading the stemmer.
-    rules = [
-        lesson
-        for lesson in lessons
-        if lesson.kind == RULE
-        and any(term[:-1] in lowered or not text.isascii() for term in lesson.detail["subjects"])
-    ]
+    rules = [lesson for lesson in lessons if lesson.kind == RULE]
+    rules = [rule for rule in rules if may_have_term(lowered, rule.detail["subjects"])]
     if not rules:
         return []
     from backstory.core.terms import prepare_for_index, split_terms

@@ -1,14 +1,16 @@
-"""Find the short clauses of a sentence that ask for something."""
+"""Find the short clauses of a prompt that ask for something."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from backstory.lessons.rules import cues, languages
 from backstory.lessons.rules.safety import is_unsafe
-from backstory.lessons.rules.sentences import mask_quotes
+from backstory.lessons.rules.sentences import mask_quotes, split_sentences
 from backstory.lessons.rules.words import (
     extract_terms,
+    is_english,
     is_negative,
     select_subjects,
 )
@@ -17,24 +19,37 @@ _MAX_REQUEST_CHARS = 100
 _MAX_REQUEST_TERMS = 10
 
 _REQUEST_BREAK = (
-    rf"(?i)[,;:()，、；+&]|\s-\s|\b(?:and|then|but|{languages.AND})(?= )|然后|并且?"
+    rf"(?i)[,;()，、；+&]|: |\.\.|\s-\s|\b(?:and|then|but|{languages.AND})(?= )|然后|并且?"
     r"|(?<= )(?=please |feel free to |make sure )"
 )
-_LEAD_IN = (
-    r"(?i)(?:\W*\b(?:ok(?:ay)?|yes|y|yeah|great|nice|good|now|also|so|please|pls|just|first|finally"
-    r"|afterwards|actually|(?:can|could|would|will|did) (?:you|we)|let'?s|feel free to|remember to"
-    r"|(?:make sure|ensure)(?: to| you)|(?:don'?t|do not) forget to|you forgot to"
-    r"|(?:i want|i need|i'd like) you to|you (?:need to|should|must))\b)*[\s.!]*"
+_FILLER = r"ok(?:ay)?|yes|y|yeah|great|nice|good|now|also|so|just|first|finally|afterwards|actually"
+_ASKING = (
+    r"please|pls|(?:can|could|would|will|did) (?:you|we)|let'?s|you (?:need to|should|must)"
+    r"|(?:feel free|remember|you forgot|(?:don'?t|do not) forget) to"
+    r"|(?:make sure|ensure)(?: to| you)|(?:i want|i need|i'd like) you to"
 )
-# A clause that opens like this, or has such a verb, tells or asks something and requests nothing.
+_LEAD_IN = rf"(?i)(?:\W*\b(?:{_FILLER}|(?P<asking>{_ASKING}))\b)*[\s.!]*"
+# Programs repeat themselves more than people do, so a clause must show that it is a request.
+_VERB = (
+    r"(?i)(?:add|amend|annotate|answer|ask|attach|benchmark|build|bump|check|clean|close|comment"
+    r"|commit|create|delete|deploy|describe|do|document|draft|ensure|execute|format|generate|give"
+    r"|include|keep|leave|link|lint|list|make|mark|mention|move|open|perform|publish|push|put"
+    r"|re(?:base|build|cord|fresh|generate|lease|move|ply|run|start|view)|run|save|send|show|sign"
+    r"|simplify|sort|split|squash|summari[sz]e|sync|tag|test|translate|typecheck|update|use"
+    r"|validate|verify|write) "
+)
+# With no verb that we know, it must be all that a short prompt says, in plain words.
+_PLAIN_WORDS = r"[^\W\d_]+(?:[ '-][^\W_]+)*"
 _NO_REQUEST = (
     r"(?i)(?:i|you|we|it|he|she|they|the|an?|this|that|these|those|there|here|my|our|if|when|once"
     r"|what|why|how|where|which|who|in|on|at|for|with|from|to|as|of|by|or|like|because|since|before"
-    r"|after|still|all|some|e\.g|i\.e|looks?|seems?|sounds?|thanks?|works|same|maybe|does|let me)\b"
-    r"|(?:\S+ ){0,4}(?:is|are|was|were|has|should|fail(?:s|ed|ing)|isn'?t|doesn'?t)\b|\w+ed\b|[@\d]"
+    r"|after|still|all|some|looks?|seems?|sounds?|thanks?|works|same|maybe|does|let me|\w+ed"
+    r"|\w{3,}ing|do (?:you|we|i)|(?:\S+ ){0,4}(?:is|are|was|were|has|should|fails?|failed|failing)"
     # These name the task itself, or answer a fault. Nobody wants them done unasked.
-    r"|(?:fix|implement|address|investigate|debug|explain|continue|resolve|try|retry|read|look)\b"
+    r"|fix|implement|address|investigate|debug|explain|continue|resolve|try|retry|read|help|start"
+    r"|(?:take a |have a )?look)\b"
 )
+_MAX_SHORT_PROMPT_CHARS = 200
 
 
 class Request(NamedTuple):
@@ -47,25 +62,48 @@ class Request(NamedTuple):
     """The first is its verb, in most languages."""
 
 
-def find_requests(sentence: str, turn: int, time: int) -> Iterator[Request]:
-    """Yield the short clauses of a sentence that ask for more than a chore."""
+def find_requests(lines: Sequence[str], turn: int, time: int, *, prompt: str) -> Iterator[Request]:
+    """Yield the short clauses of a prompt's typed lines that ask for more than a chore."""
+    is_short = len(prompt) <= _MAX_SHORT_PROMPT_CHARS and not re.search(r"[\n:]", prompt.strip())
+    for sentence in chain.from_iterable(map(split_sentences, lines)):
+        for clause, is_asked in _split_clauses(sentence):
+            is_request = (
+                is_asked
+                or re.match(_VERB, clause)
+                or (is_short and re.fullmatch(_PLAIN_WORDS, clause))
+            )
+            if not is_request or re.match(_NO_REQUEST, clause) or is_negative(clause):
+                continue
+            terms = extract_terms(clause)
+            if _is_small_job(clause, terms) and not _is_ruled_out(sentence):
+                yield Request(turn, time, clause, terms)
+
+
+def _split_clauses(sentence: str) -> Iterator[tuple[str, bool]]:
+    """Yield each short clause without its lead-in, and whether that was such as "can you"."""
     masked = mask_quotes(sentence)
     if sentence.endswith(("?", "？")) and not re.search(r"(?i)\b(?:can|could|did) you\b", masked):
-        return
-    if cues.is_for_now(masked.lower()):
         return
     breaks = list(re.finditer(_REQUEST_BREAK, masked))
     starts = [0, *(match.end() for match in breaks)]
     ends = [*(match.start() for match in breaks), len(sentence)]
     for start, end in zip(starts, ends, strict=True):
-        lead_in = re.match(_LEAD_IN, masked[start:end])
-        clause = sentence[start + (lead_in.end() if lead_in else 0) : end].strip(" .!?。！")
-        if not 0 < len(clause) <= _MAX_REQUEST_CHARS or re.match(_NO_REQUEST, clause):
-            continue
-        terms = extract_terms(clause)
-        # "Use" is no term, so "use pnpm" has only one.
-        min_terms = 1 if clause.lower().startswith("use ") else 2
-        is_small = min_terms <= len(terms) <= _MAX_REQUEST_TERMS and select_subjects(terms)
-        is_complaint = is_negative(clause) or re.search(languages.COMPLAINT, clause.lower())
-        if is_small and not (is_complaint or is_unsafe(sentence)):
-            yield Request(turn, time, clause, terms)
+        if lead_in := re.match(_LEAD_IN, masked[start:end]):
+            clause = sentence[start + lead_in.end() : end].strip(" .!?。！")
+            if len(clause) <= _MAX_REQUEST_CHARS:
+                yield clause, bool(lead_in["asking"])
+
+
+def _is_small_job(clause: str, terms: Sequence[str]) -> bool:
+    """Return whether a clause has a verb and an object, little else, and is no bare chore."""
+    min_terms = 1 if clause.lower().startswith("use ") else 2  # "Use" is no term.
+    # Agents commit and push when they are told to, but need to know where to start their work.
+    has_subject = select_subjects(terms) or terms[:2] == ["write", "branch"]
+    return bool(has_subject) and min_terms <= len(terms) <= _MAX_REQUEST_TERMS
+
+
+def _is_ruled_out(sentence: str) -> bool:
+    """Return whether a sentence is for the moment, is unsafe, or is a complaint in any language."""
+    text = sentence.lower()
+    is_complaint = not is_english(text) and re.search(languages.COMPLAINT, text)
+    return bool(is_complaint) or cues.is_for_now(text) or is_unsafe(sentence)

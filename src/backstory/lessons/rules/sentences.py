@@ -6,42 +6,55 @@ from collections.abc import Iterator
 from backstory.core.text import truncate_middle
 from backstory.history.analysis.prose import LIST_MARKER, MAX_SCANNED_CHARS, extract_prose
 
-# With more prose than this, or with headings, a prompt is a document that somebody pasted.
-_MAX_TYPED_CHARS = 2_000
+# With more prose than this, a prompt is a document that somebody pasted. Markup halves it.
+_MAX_TYPED_CHARS = 1_600
+# In such a document, a first or last line that is longer than this is part of it.
+_MAX_REMARK_CHARS = 300
 _PARAGRAPH_BREAK = "¶"
+_PASTE = "§"
 _INDENTED = r"(?m)^(?: {4}|\t)(?![ \t]*[-*•] ).*"
-# A quotation, a comment, a diff, a slash command, a line with a program's label, or code.
-_NOT_TYPED = (
-    r"(?i)[>/#+{}<\[⎿│➜]|\W*(?:npm )?(?:warn\w*|err(?:or)?|hint|help|info|debug|fatal|remote|tip"
-    r"|notice|todo|assistant|claude|codex|\w+(?:error|warning|exception))(?::|!|\]| {2})"
-    r"|(?-i:(?:npm )?(?:WARN|ERR|INFO|DEBUG)\w* )|\S+:\d+[: ]|.*(?:[{}]|\);| // .*)$"
+# A heading, a shell's prompt, a line of a log, of a trace or of code. Each begins a paste.
+_MACHINE_LINE = (
+    r"(?im)^ *(?:(?:#+|[$❯%➜]|\S+@\S+[$#]|PS \S+>) |[{}⎿│|]|//|[=-]{3}|\[(?!image|pasted|private)"
+    r"|\d{2,4}[-/:]\d\d[-/:]\d\d|\w+=\S+ \w+=|\S+:\d+[: ]|traceback |at \S+ \("
+    r"|(?:npm )?(?:warn\w*|err(?:or)?|hint|help|info|debug|fatal|remote|notice|assistant|claude"
+    r"|codex|high|medium|low|\w+(?:error|warning|exception))[:!\]]"
+    r"|(?-i:(?:npm )?(?:WARN|ERR|INFO|DEBUG|FAIL)\w* )"
+    r"|.*(?:[{}]|\);|\d%.*| for (?:more )?(?:details|information)\.?)$).*"
 )
 _ANNOUNCES_PASTE = (
     r"(?i)\b(?:errors?|logs?|output|warnings?|message|says?|said|wrote|writes|reads|prints?|got"
     r"|getting|this|here(?:'s| is| are)|translate|summari[sz]e|proofread|review(?:er)?|readme)\b"
-    r"[^:.]{0,60}:\\?$"
+    r"[^:.]{0,60}:$"
 )
+_SPOKEN = r"(?i)\b(?:i|we|let'?s|please|(?:can|could) you|from now on)\b"
 _QUOTED = r"`[^`]*`|\"[^\"]*\"|“[^”]*”|„[^“”]*[“”]|«[^»]*»|「[^」]*」|(?<!\w)'[^']*'(?!\w)"
 _SENTENCE = r"(?:\b(?:e\.g|i\.e|etc|vs)\.|[^.!?。！？]|[.!?]++(?=[^\s\\]))+[.!?。！？]*"
 
 
 def find_typed_lines(prompt: str) -> list[str]:
-    """Return the lines of a prompt that the person seems to have written."""
+    """Return the lines of a prompt that the person seems to have written.
+
+    A paste has no marked end, so after one only a last line that stands apart counts.
+    """
     text = "\n".join(prompt.replace("’", "'").split("```")[::2])
-    text = re.sub(_INDENTED, "", truncate_middle(text.strip(), MAX_SCANNED_CHARS - 200))
-    lines = extract_prose(re.sub(r"\n\s*\n", f"\n{_PARAGRAPH_BREAK}\n", text))
-    is_long = sum(map(len, lines)) > _MAX_TYPED_CHARS
+    text = re.sub(_INDENTED, "", truncate_middle(text.strip(), MAX_SCANNED_CHARS // 2))
+    is_document = len(text) > _MAX_TYPED_CHARS / (2 if text.count("**") > 2 else 1)
+    text = re.sub(r"\n\s*\n", f"\n{_PARAGRAPH_BREAK}\n", re.sub(_MACHINE_LINE, _PASTE, text))
+    lines = [line.rstrip("\\ ") for line in extract_prose(text)]
     for number, line in enumerate(lines):
-        if re.match(r"#+ ", line):
-            lines = lines[:number]
+        if (
+            is_document
+            or line == _PASTE
+            or (line.endswith(":") and re.search(_ANNOUNCES_PASTE, line))
+        ):
+            lines = lines[: number + 1] + _find_closing_remark(lines[number + 1 :])
             break
-        if line.endswith((":", ":\\")) and re.search(_ANNOUNCES_PASTE, line):
-            lines = lines[: number + 1] + _find_words_after_paste(lines[number + 1 :])
-            break
-    else:
-        lines = [lines[0], lines[-1]] if is_long and len(lines) > 1 else lines
-    lines = [line.rstrip("\\ ") for line in lines if line != _PARAGRAPH_BREAK]
-    return [line for line in lines if line and not re.match(_NOT_TYPED, LIST_MARKER.sub("", line))]
+    # A quotation or a slash command is one line.
+    typed = (
+        line for line in lines if not line.startswith((_PARAGRAPH_BREAK, _PASTE, ">", "/", "<"))
+    )
+    return [line for line in typed if line and not (is_document and len(line) > _MAX_REMARK_CHARS)]
 
 
 def split_sentences(line: str) -> Iterator[str]:
@@ -57,7 +70,8 @@ def mask_quotes(text: str) -> str:
     return re.sub(_QUOTED, lambda match: "_" * len(match[0]), text)
 
 
-def _find_words_after_paste(lines: list[str]) -> list[str]:
-    """Return the last of the lines that follow "it says:", if it stands apart from the paste."""
-    is_apart = len(lines) > 2 and lines[-2] == _PARAGRAPH_BREAK
-    return lines[-1:] if is_apart else []
+def _find_closing_remark(paste: list[str]) -> list[str]:
+    """Return the last line of what follows the start of a paste, if it is apart and is spoken."""
+    is_apart = len(paste) > 1 and paste[-2] == _PARAGRAPH_BREAK
+    is_spoken = is_apart and (paste[-1][0].islower() or re.search(_SPOKEN, paste[-1]))
+    return paste[-1:] if is_spoken else []

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import chain
 
 from backstory.lessons.model import ACTIVE, CANDIDATE, RETIRED, Evidence
@@ -13,6 +14,7 @@ from backstory.lessons.rules.words import (
     UNWANTED,
     extract_terms,
     flip,
+    is_negative,
     measure_overlap,
     select_subjects,
     select_telling,
@@ -21,7 +23,7 @@ from backstory.lessons.rules.words import (
 _SAME_OVERLAP = 0.6
 # Two standing rules stay apart unless they are closer, since joining them drops one's words.
 _SAME_STANDING_OVERLAP = 0.75
-_MAX_RULES_COMPARED = 30
+_MAX_RULES_COMPARED = 12
 # A project has one of each, so to choose one is to drop the others.
 _RIVALS = ({"npm", "pnpm", "yarn", "bun"}, {"pip", "uv", "poetri", "pipenv"}, {"tab", "space"})
 _PURPOSE = r"(?i)\buse (.+?) (?:for|as) ([^,;]+)"
@@ -68,33 +70,35 @@ def derive_stated_rules(statements: Iterable[tuple[str, Statement]]) -> list[Rul
 def reverses(statement: Statement, rule: Rule) -> bool:
     """Return whether a statement says the opposite of a rule, or puts something in its place."""
     for new in statement.stances:
-        for old in rule.stances:
-            if _covers(flip(new), old) or _are_rivals(new, old):
-                return True
-    new_use, old_use = (re.search(_PURPOSE, text) for text in (statement.quote, rule.quoted.quote))
-    if not (new_use and old_use) or UNWANTED in (statement.stances[0][0][0], rule.terms[0][0]):
-        return False
-    purpose = extract_terms(new_use[2])
-    is_same_tool = set(extract_terms(new_use[1])) & set(extract_terms(old_use[1]))
-    return (
-        bool(select_telling(purpose)) and purpose == extract_terms(old_use[2]) and not is_same_tool
-    )
+        opposite = flip(new)
+        if any(_covers(opposite, old) or _are_rivals(new, old) for old in rule.stances):
+            return True
+    new_tool, new_purpose = _parse_purpose(statement.quote)
+    old_tool, old_purpose = _parse_purpose(rule.quoted.quote)
+    return bool(new_purpose) and new_purpose == old_purpose and new_tool.isdisjoint(old_tool)
 
 
 def _covers(new: Sequence[str], old: Sequence[str]) -> bool:
     """Return whether a clause is about all that an older one is. A narrower one is an exception."""
-    if measure_overlap(new, old) >= _SAME_STANDING_OVERLAP:
-        return True
-    subject = select_subjects(old)[:1]
-    return set(new) <= set(old) and bool(subject) and subject[0] in select_subjects(new)
+    if not set(new) <= set(old):
+        return measure_overlap(new, old) >= _SAME_STANDING_OVERLAP
+    return set(select_subjects(old)[:1] or old) <= {*new, *select_subjects(new)}
 
 
 def _are_rivals(new: Sequence[str], old: Sequence[str]) -> bool:
     """Return whether two clauses differ only in which of some exclusive tools they choose."""
     differing = set(new) ^ set(old)
-    return (
-        len(new) == len(old) and len(differing) == 2 and any(differing <= kind for kind in _RIVALS)
-    )
+    is_swap = len(new) == len(old) and len(differing) == 2
+    return is_swap and any(differing <= kind for kind in _RIVALS)
+
+
+@lru_cache(maxsize=4_096)
+def _parse_purpose(quote: str) -> tuple[frozenset[str], list[str]]:
+    """Return the terms of X and the telling ones of Y in "use X for Y", or else none."""
+    match = re.search(_PURPOSE, quote)
+    if not match or is_negative(quote[: match.start()]):
+        return frozenset(), []
+    return frozenset(extract_terms(match[1])), select_telling(extract_terms(match[2]))
 
 
 def _list_keys(terms: Iterable[str]) -> list[str]:

@@ -14,7 +14,7 @@ UNWANTED = "-"
 
 # Verbs that ask for the same thing. Each counts as the first of its line.
 _SYNONYMS = """
-write add create update generate regenerate refresh include put
+write add create update refresh include put
 run rerun perform execute
 edit touch change modify alter
 delete remove drop
@@ -31,12 +31,13 @@ thanks thing think time told use using want way well whenever yeah yes yet
 # All-purpose verbs, and the steps of every day's work.
 # A request made only of these is no habit.
 _CHORES = """
-add branch change check commit conflict continue create current delete done draft edit fix git
-github look main master merge open origin pr proceed pull push rebase remote remove request retry
-review run see start try update work write
+branch check commit conflict continue current delete done draft edit fix git github give look main
+master merge open origin pr proceed pull push rebase remote request retry review run see start take
+try work write
 """
 # Too common in any project to tell what a prompt or a file is about.
 _GENERIC = "code directory file folder module package src"
+_ROUTINE = f"{_CHORES} {_GENERIC}"
 _COMMON = "app doc error function index lib message name test type"
 _ENGLISH = r"(?i)\b(?:the|and|to|with|it|you|this|please|always|never|not)\b"
 _NEGATION = (
@@ -54,12 +55,11 @@ _BARE_NOT = r"(?i)(?<=\w)(?<!\bdo)(?<!\bshould)(?<!\bmust)(?<!\bis)(?<!\bare)(?<
 
 def extract_terms(text: str) -> list[str]:
     """Return the distinct terms that say what a text is about, in order."""
+    text = re.sub(r"(?i)\bmake (?=an? )", "create ", text)
     if not is_english(text):
         text = _drop_foreign_grammar(text)
     empty = _to_terms(_EMPTY)
-    terms = [term for term in split_terms(text) if term not in empty]
-    if terms:  # The verb comes first. Later, "generated" or "a change" is no verb.
-        terms[0] = _map_synonyms().get(terms[0], terms[0])
+    terms = (_map_synonyms().get(term, term) for term in split_terms(text) if term not in empty)
     return list(dict.fromkeys(terms))
 
 
@@ -93,7 +93,7 @@ def flip(terms: Iterable[str]) -> list[str]:
 
 def select_subjects(terms: Iterable[str]) -> list[str]:
     """Return, without their marks, the terms that are neither chores nor all-purpose verbs."""
-    routine = _to_terms(f"{_CHORES} {_GENERIC}")
+    routine = _to_terms(_ROUTINE)
     bare = (term.lstrip(UNWANTED) for term in terms)
     return [term for term in dict.fromkeys(bare) if term not in routine]
 
