@@ -82,6 +82,11 @@ class Event:
         return path_exists(self.environment.memory_dir)
 
     @property
+    def has_history(self) -> bool:
+        """Whether anything was ever indexed."""
+        return path_exists(self.environment.history_file)
+
+    @property
     def may_have_failed(self) -> bool:
         """Whether the call is a command that failed, or that printed a word such as "error"."""
         call = self.call
@@ -214,6 +219,14 @@ SOURCES = (
         is_for_guests=True,
         log_failure_as="recalling facts",
     ),
+    Source(
+        PROMPT,
+        "rule_hints.offer_rules_for_prompt",
+        lambda event: event.has_history,
+        max_bytes=500,
+        log_failure_as="recalling rules",
+    ),
+    Source(PROMPT, "save_reminder.offer_save_reminder"),
     Source(PROMPT, "recall.offer_lead", explains_silence=True),
     # First of the tool calls' sources, because it must see every edit.
     Source(
@@ -232,6 +245,12 @@ SOURCES = (
         TOOL_CALL,
         "file_hints.offer_file_notes",
         lambda event: event.has_memory and event.paths,
+        checks_exclusions=True,
+    ),
+    Source(
+        TOOL_CALL,
+        "rule_hints.offer_rules_for_files",
+        lambda event: event.has_history and event.paths,
         checks_exclusions=True,
     ),
 )
