@@ -32,6 +32,8 @@ from backstory.facts.index import fact_source_key
 from backstory.facts.model import FactFolder
 from backstory.facts.store import FactStore
 from backstory.lessons.lookup import find_lessons
+from backstory.lessons.rules.briefed import mark_briefed_rules
+from backstory.lessons.rules.loaded import drop_loaded_rules
 from backstory.projects import trust
 from backstory.projects.checkout import Checkout
 from backstory.projects.request_context import RequestContext, describe_staleness
@@ -104,7 +106,9 @@ class BriefBuilder(NamedTuple):
             fact_store.folder_for(scopes.GLOBAL),
         ]
         names = self._list_history_names(project)
-        lessons = choose_brief_lessons(find_lessons(ctx.environment, ctx.settings, names))
+        lessons = find_lessons(ctx.environment, ctx.settings, names)
+        lessons = drop_loaded_rules(lessons, ctx.caller.agent, str(ctx.cwd), ctx.environment.home)
+        lessons = choose_brief_lessons(lessons)
         sections = [build_lessons_section(lessons), *self._build_identity_sections(project)]
         sections += self._build_fact_sections(index, fact_store, fact_folders)
         if not index:
