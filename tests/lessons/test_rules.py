@@ -138,6 +138,13 @@ def test_a_rule_is_left_out_only_for_the_client_that_loads_it(shop, files, left_
     assert {agent for agent in agents if lines(shop)[0] not in briefs[agent]} == left_out_for
 
 
+def test_a_rule_of_which_the_file_has_only_a_part_is_still_told(shop):
+    teach(shop, "Always run the linter, never push")
+    (shop.folder / "CLAUDE.md").write_text("Run the linter.")
+
+    assert "never push" in shop.prompt("Is the linter clean")
+
+
 def test_a_hint_leaves_out_a_loaded_rule_too(shop):
     teach(shop, MIGRATIONS)
     (shop.folder / "CLAUDE.md").write_text("Add a down step when you edit migrations.")

@@ -109,12 +109,10 @@ def rate_sentence(sentence: str, *, is_interjection: bool = False) -> int:
     An interjection was typed while refusing a call, or in the middle of a turn.
     """
     text = mask_quotes(sentence).lower()
-    if is_for_now(text) or re.search(_FOR_THIS, text):
-        return NO_RULE
     if text.endswith(("?", "？")) and not re.match(_POLITE_REQUEST, text):
         return WISH if re.search(INSTRUCTION_FILE, text) else NO_RULE
     rating = _rate_english(text, is_interjection) or _rate_other_language(text)
-    if not rating:
+    if not rating or is_for_now(text) or re.search(_FOR_THIS, text):
         return NO_RULE
     text = re.sub(REASON, "", text)
     is_about_product = re.search(_PRODUCT, text) and not re.search(r"\b(?:your?|me)\b", text)
@@ -131,8 +129,9 @@ def is_for_now(text: str) -> bool:
 def is_change_of_mind(sentence: str) -> bool:
     """Return whether a sentence says that something is now different, and is sure of it."""
     text = mask_quotes(sentence).lower()
-    is_unsure = text.endswith("?") or is_for_now(text) or re.search(f"{_HEDGE}|{_POINTER}", text)
-    return bool(re.search(_CHANGE_OF_MIND, text)) and not is_unsure
+    if text.endswith("?") or not re.search(_CHANGE_OF_MIND, text):
+        return False
+    return not (is_for_now(text) or re.search(f"{_HEDGE}|{_POINTER}", text))
 
 
 def is_said_again(sentence: str) -> bool:

@@ -44,7 +44,8 @@ def _is_stated(lesson: Lesson, passages: Sequence[str]) -> bool:
     """Return whether one passage has most of a rule's terms, and for or against as the rule is."""
     stances = lesson.detail["stances"]
     # "Use pnpm" says all that "use pnpm, never npm" does.
-    needed = {*stances[0], *chain.from_iterable(terms for terms in stances if len(terms) > 1)}
+    is_choice = [(len(terms), terms[0][0] == "-") for terms in stances] == [(1, False), (1, True)]
+    needed = set(stances[0] if is_choice else chain.from_iterable(stances))
     stems = [term.lstrip("-")[:-1] for term in needed]
     # A verb may be a synonym, so one stem may be missing here. Only these passages are parsed.
     min_stems = max(1, _MIN_SHARE_OF_TERMS * len(stems) - 1)

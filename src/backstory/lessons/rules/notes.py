@@ -10,9 +10,7 @@ from backstory.lessons.rules.requests import Request, find_requests
 from backstory.lessons.rules.safety import is_unsafe
 from backstory.lessons.rules.sentences import find_typed_lines, split_sentences
 from backstory.lessons.rules.statements import MAX_QUOTE_CHARS, Statement, find_statements
-from backstory.lessons.rules.words import (
-    extract_terms,
-)
+from backstory.lessons.rules.words import extract_terms
 
 
 class Choice(NamedTuple):

@@ -29,7 +29,7 @@ _ANNOUNCES_PASTE = (
 )
 _SPOKEN = r"(?i)\b(?:i|we|let'?s|please|(?:can|could) you|from now on)\b"
 _QUOTED = r"`[^`]*`|\"[^\"]*\"|“[^”]*”|„[^“”]*[“”]|«[^»]*»|「[^」]*」|(?<!\w)'[^']*'(?!\w)"
-_SENTENCE = r"(?:\b(?:e\.g|i\.e|etc|vs)\.|[^.!?。！？]|[.!?]++(?=[^\s\\]))+[.!?。！？]*"
+_SENTENCE = r"(?:[^.!?。！？]++|(?<=e\.g|i\.e|etc| vs)\.|[.!?]++(?=[^\s\\]))+[.!?。！？]*"
 
 
 def find_typed_lines(prompt: str) -> list[str]:
