@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from backstory.agents.message import Message
 from backstory.context import brief_parts
-from backstory.context.brief_lessons import build_lessons_section, choose_brief_lessons
+from backstory.context.brief_lessons import build_lessons_section
 from backstory.context.brief_parts import Brief, BriefItem, BriefSection, fit_brief, shorten_ref
 from backstory.context.brief_work import RecentWork
 from backstory.context.injections import Injection, InjectionLog
@@ -31,9 +31,6 @@ from backstory.facts import scopes
 from backstory.facts.index import fact_source_key
 from backstory.facts.model import FactFolder
 from backstory.facts.store import FactStore
-from backstory.lessons.lookup import find_lessons
-from backstory.lessons.rules.briefed import mark_briefed_rules
-from backstory.lessons.rules.loaded import drop_loaded_rules
 from backstory.projects import trust
 from backstory.projects.checkout import Checkout
 from backstory.projects.request_context import RequestContext, describe_staleness
@@ -105,12 +102,11 @@ class BriefBuilder(NamedTuple):
             fact_store.speaker_folder,
             fact_store.folder_for(scopes.GLOBAL),
         ]
-        names = self._list_history_names(project)
-        lessons = find_lessons(ctx.environment, ctx.settings, names)
-        lessons = drop_loaded_rules(lessons, ctx.caller.agent, str(ctx.cwd), ctx.environment.home)
-        lessons = choose_brief_lessons(lessons)
-        sections = [build_lessons_section(lessons), *self._build_identity_sections(project)]
-        sections += self._build_fact_sections(index, fact_store, fact_folders)
+        lessons, told_facts = build_lessons_section(ctx, self._list_history_names(project))
+        sections = [lessons, *self._build_identity_sections(project)]
+        for section in self._build_fact_sections(index, fact_store, fact_folders):
+            items = [item for item in section.items if told_facts.isdisjoint(item.refs)]
+            sections.append(section._replace(items=items))
         if not index:
             sections += self._build_compaction_sections()
             return fit_brief(title, sections, self._get_budget(settings))

@@ -45,23 +45,23 @@ def _offer(
     event: Event, matches: Sequence[tuple[Lesson, list[str]]], text: str
 ) -> Iterator[Candidate]:
     """Yield the matching rules, but for those that the session has said, been told or loaded."""
-    from backstory.lessons.rules.briefed import was_briefed
     from backstory.lessons.rules.loaded import drop_loaded_rules
     from backstory.search.gate import restore_spelling
 
     own_refs = {f"{event.agent}:{session}" for session in event.fork_chain}
+    briefed = event.injections.list_briefed_lessons(event.fork_chain)
     for lesson, terms in matches:
         key = f"rule{lesson.ref.removeprefix(LESSON_REF_PREFIX)}-"
         if (
             any(occasion.session in own_refs for occasion in lesson.evidence)
-            or was_briefed(event.environment, event.fork_chain, lesson)
+            or lesson.ref in briefed
             or event.injections.was_key_offered(key, event.fork_chain)
             or not drop_loaded_rules([lesson], event.agent, event.cwd, event.environment.home)
         ):
             continue
         quoted = next(item for item in lesson.evidence if item.session == lesson.detail["quoted"])
         yield Candidate(
-            quoted.session,
+            lesson.fact or quoted.session,
             lesson.text,
             matched=restore_spelling(text, terms),
             turn=quoted.turn,

@@ -354,6 +354,8 @@ class _Runner:
         if self._is_repeat(candidate):
             raise Declined(f"the best match, {candidate.ref}, was offered earlier in this session")
         text = candidate.text if isinstance(candidate.text, str) else candidate.text(room)
+        if text and any(text in line for line in self._lines):
+            raise Declined("a fact has just said the same")
         if not text or _count_bytes(text) > room:
             raise Declined("the facts left no room")
         injection = Injection(

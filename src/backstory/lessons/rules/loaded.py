@@ -14,7 +14,7 @@ _MAX_LINES_COMPARED = 20
 
 def drop_loaded_rules(lessons: Sequence[Lesson], agent: str, cwd: str, home: Path) -> list[Lesson]:
     """Return the lessons without the rules that this client's instruction files already state."""
-    if not any(lesson.kind == RULE for lesson in lessons):
+    if not any(lesson.kind == RULE or lesson.fact for lesson in lessons):
         return list(lessons)
     from backstory.lessons.rules.instruction_files import read_loaded_instructions
 
@@ -22,9 +22,14 @@ def drop_loaded_rules(lessons: Sequence[Lesson], agent: str, cwd: str, home: Pat
     root = Path(inspect_checkout(cwd, home).root or folder)
     text = "\n".join(read_loaded_instructions(agent, root, folder))
     passages = _split_passages(text.lower())
-    return [
-        lesson for lesson in lessons if not (lesson.kind == RULE and _is_stated(lesson, passages))
-    ]
+    unescaped = text.replace("\\", "")
+
+    def is_loaded(lesson: Lesson) -> bool:
+        if lesson.fact:  # The person's own wording, which `lessons export` writes as it is.
+            return lesson.text.replace("\\", "") in unescaped
+        return lesson.kind == RULE and _is_stated(lesson, passages)
+
+    return [lesson for lesson in lessons if not is_loaded(lesson)]
 
 
 def _split_passages(text: str) -> list[str]:

@@ -42,7 +42,7 @@ def _names_scope(lesson: Lesson, shared: Iterable[str]) -> bool:
 def _find_shared_terms(lessons: Sequence[Lesson], text: str) -> list[tuple[Lesson, list[str]]]:
     """Return each rule that has a subject in the text, with those subjects."""
     lowered = text.lower()
-    rules = [lesson for lesson in lessons if lesson.kind == RULE]
+    rules = [lesson for lesson in lessons if lesson.kind == RULE and lesson.detail]
     rules = [rule for rule in rules if may_have_term(lowered, rule.detail["subjects"])]
     if not rules:
         return []
