@@ -63,3 +63,9 @@ def make_answer_messages(answers: Answers) -> list[Message]:
         for question, answer in answers
         if answer.strip()
     ]
+
+
+def is_question_call(message: Message) -> bool:
+    """Return whether a message is a call that asks the person, by what agents name such a tool."""
+    name = message.tool.lower()
+    return "question" in name or name.endswith(("ask_user", "user_input")) or name == "ask"

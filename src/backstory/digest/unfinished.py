@@ -3,7 +3,7 @@
 import re
 
 from backstory.agents.message import ANSWER, CLIENT, INTERRUPTION, PLAN, Message
-from backstory.agents.responses import QUESTION_TOOL
+from backstory.agents.responses import is_question_call
 from backstory.core.text import shorten_line
 from backstory.core.time import Calendar
 from backstory.digest.entries import (
@@ -110,7 +110,7 @@ class SessionEnding:
             self._last_step_time = step.time
         if self._has_just_proposed:
             self._plan, self._plan_time = find_plan_heading(step) or "untitled", step.time
-        elif step.tool == QUESTION_TOOL and (asked := re.search(r"(?m)question: (.+)", step.text)):
+        elif is_question_call(step) and (asked := re.search(r"(?m)question: (.+)", step.text)):
             self._question = quote_whole(asked[1], _MAX_QUESTION_CHARS)
         elif is_todo_call(step):
             self._todo_calls.append(step)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from backstory.agents.message import ANSWER, ANSWER_MARK, MID_TURN, REFUSAL
-from backstory.agents.responses import QUESTION_TOOL
+from backstory.agents.responses import is_question_call
 from backstory.lessons.model import SessionMessage
 from backstory.lessons.rules.requests import Request, find_requests
 from backstory.lessons.rules.safety import is_unsafe
@@ -36,7 +36,7 @@ def take_notes(messages: Sequence[SessionMessage]) -> Notes:
     notes = Notes([], [], [])
     offered = ""
     for _, turn, message in messages:
-        if message.tool == QUESTION_TOOL:
+        if is_question_call(message):
             offered = message.text
         if message.role != "user" or message.subagent:
             continue
