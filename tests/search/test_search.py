@@ -83,6 +83,7 @@ def test_a_hit_has_what_the_contract_names_and_leads_to_its_turn(home):
         "stale": "",
         "session_title": PROBLEM,
         "origin": "typed",
+        "spellings": {},
     }
     assert f"{hit['ref']} --turn 2" in home.run("search", "turkish").stdout
     shown = home.json("show", hit["ref"], "--turn", 2)["messages"]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -19,17 +19,18 @@ from backstory.agents.registry import AGENT_TITLES
 from backstory.core.errors import BadInput, LockBusy, StoreError
 from backstory.core.files import path_exists
 from backstory.core.settings import load_settings
+from backstory.core.text import replace_surrogates
 from backstory.core.time import to_milliseconds
 from backstory.history.access import (
     HISTORY_WRITE_TIMEOUT,
     ShownConversation,
     open_history_as_owner,
     resolve_history_project,
-    warn_if_not_indexed,
     wrap_history_errors,
 )
 from backstory.projects.model import has_memory
 from backstory.projects.request_context import RequestContext, describe_staleness
+from backstory.search import spelling
 from backstory.search.history_index import (
     HistoryFilter,
     HistoryIndex,
@@ -38,8 +39,17 @@ from backstory.search.history_index import (
     open_history_index,
 )
 from backstory.search.model import ROLE_FILTERS, Hit, SearchRequest
+from backstory.search.open_turns import find_open_turns
+from backstory.search.periods import parse_question
+from backstory.search.query import MAX_QUERY_CHARS
 from backstory.search.semantic import models
-from backstory.store.request import OWNER, Request, check_limit, to_millisecond_range
+from backstory.store.request import (
+    OWNER,
+    Request,
+    check_limit,
+    identify_caller,
+    to_millisecond_range,
+)
 
 if TYPE_CHECKING:
     from backstory.history.reader import History
@@ -74,39 +84,24 @@ def build_search_scope(
 
 
 def search_all(request: Request, search: SearchRequest) -> list[Hit]:
-    """Search the sessions and the memory (tasks, captures, facts, digest), and merge the hits."""
+    """Search the sessions and the memory (tasks, captures, facts, digest), and merge the hits.
+
+    If a word has no hits and a near spelling has, the search is made again with that.
+    """
     _check_choice("kind", search.kind, SEARCH_KINDS)
     check_limit(search.limit)
     with wrap_history_errors(request.environment):
         load_settings(request.environment.config_file)  # Invalid settings must stop the search.
-        is_owner = request.speaker == OWNER
-        wants_sessions = is_owner and search.kind in (None, "session")
-        memory = None
-        try:
-            if not is_owner or has_memory(request) or _should_search_digest(request, search):
-                from backstory.search.memory import search_memory
-
-                memory = search_memory(request, search, partial(_refresh_digest_index, request))
-        except (BadInput, StoreError) as error:
-            if not wants_sessions:
-                raise
-            request.notify(f"Tasks, captures and facts were not searched: {error}")
-
-        def attempt() -> list[Hit]:
-            hits = []
-            if wants_sessions or not memory:
-                with open_history_as_owner(request) as history:
-                    hits = _search_sessions(request, search, history, memory)
-                    if memory and search.kind is None:
-                        warn_if_not_indexed(request, history)
-            if memory and memory.hits:
-                hits = memory.hits.merge_with_sessions(hits)
-            hits = hits[: search.limit]
-            if memory and is_owner:
-                return annotate_hits(request, hits, index_is_fresh=memory.hits is not None)
-            return hits
-
-        return retry_with_index_rebuild(request, attempt)
+        search = search._replace(text=replace_surrogates(search.text[:MAX_QUERY_CHARS]))
+        if _wants_sessions(request, search):
+            search = _leave_out_own_question(request, search)
+        hits, memory = _search_as_typed(request, search)
+        find = partial(_find_spellings, request, search, hits, memory)
+        if spellings := retry_with_index_rebuild(request, find):
+            respelled = search._replace(text=spelling.respell(search.text, spellings))
+            if new_hits := _search_as_typed(request, respelled)[0]:
+                return [replace(hit, spellings=spellings) for hit in new_hits]
+        return hits
 
 
 def annotate_hits(request: Request, hits: list[Hit], *, index_is_fresh: bool) -> list[Hit]:
@@ -189,22 +184,99 @@ def _should_search_digest(request: Request, search: SearchRequest) -> bool:
     return search.kind == "digest" or (request.environment.cache_dir / "digest-says-more").exists()
 
 
-def _search_sessions(
-    request: Request, search: SearchRequest, history: History, memory: MemorySearchResult | None
-) -> list[Hit]:
-    """Return the best session hits. If the memory was searched, reuse the projects it resolved."""
-    from backstory.search.sessions import SessionSearch
+def _wants_sessions(request: Request, search: SearchRequest) -> bool:
+    """Return whether the search takes in sessions, and the speaker may see them."""
+    return request.speaker == OWNER and search.kind in (None, "session")
 
+
+def _leave_out_own_question(request: Request, search: SearchRequest) -> SearchRequest:
+    """Return the search without what was said in the turn from which it is being made."""
+    caller = identify_caller(request.session, request.environment.variables)
+    with open_history_as_owner(request) as history:
+        open_turns = find_open_turns(history, caller, search.text)
+    return search._replace(scope=search.scope._replace(open_turns=tuple(open_turns.items())))
+
+
+def _search_as_typed(
+    request: Request, search: SearchRequest
+) -> tuple[list[Hit], MemorySearchResult | None]:
+    """Return the merged hits, and the result of searching the memory if that was done."""
+    is_owner = request.speaker == OWNER
+    wants_sessions = _wants_sessions(request, search)
+    memory = None
+    try:
+        if not is_owner or has_memory(request) or _should_search_digest(request, search):
+            from backstory.search.memory import search_memory
+
+            memory = search_memory(request, search, partial(_refresh_digest_index, request))
+    except (BadInput, StoreError) as error:
+        if not wants_sessions:
+            raise
+        request.notify(f"Tasks, captures and facts were not searched: {error}")
+    # "Where did I stop" is not about a task that has the word "stop".
+    wants_ending = wants_sessions and parse_question(search.text, search.now).wants_ending
+
+    def attempt() -> list[Hit]:
+        hits = []
+        if wants_sessions or not memory:
+            with open_history_as_owner(request) as history:
+                hits = _search_sessions(request, search, history, memory)
+        if memory and memory.hits and not wants_ending:
+            hits = memory.hits.merge_with_sessions(hits)
+        hits = hits[: search.limit]
+        if memory and is_owner:
+            return annotate_hits(request, hits, index_is_fresh=memory.hits is not None)
+        return hits
+
+    return retry_with_index_rebuild(request, attempt), memory
+
+
+def _find_spellings(
+    request: Request, search: SearchRequest, hits: list[Hit], memory: MemorySearchResult | None
+) -> dict[str, str]:
+    """Map each word of the query that has no hits to a near spelling that has."""
+    subject = parse_question(search.text, search.now).subject
+    if not (words := spelling.list_doubtful_words(subject, hits)):
+        return {}
+    vocabularies = [memory.vocabulary] if memory and memory.vocabulary else []
+    with ExitStack() as stack:
+        if _wants_sessions(request, search):
+            history = stack.enter_context(open_history_as_owner(request))
+            if scope := _resolve_session_scope(request, search, history, memory):
+                cache = request.environment.cache_dir
+                index = stack.enter_context(open_history_index(history.db, cache))
+                vocabularies.append(spelling.open_history_vocabulary(index, history, scope))
+        return spelling.find_spellings(words, vocabularies)
+
+
+def _resolve_session_scope(
+    request: Request, search: SearchRequest, history: History, memory: MemorySearchResult | None
+) -> HistoryFilter | None:
+    """Return the search's filter with its project's checkouts, or None if no session can match.
+
+    If the memory was searched, the project that it resolved is reused.
+    """
     projects = history.projects
     project = memory.project if memory else None
     if not memory and search.project:
         project = resolve_history_project(request, history, search.project)
     checkout_ids = projects.checkout_ids_for_project(project) if project else None
     if search.kind not in (None, "session") or not projects.checkouts or checkout_ids == []:
+        return None
+    return search.scope._replace(checkout_ids=checkout_ids)
+
+
+def _search_sessions(
+    request: Request, search: SearchRequest, history: History, memory: MemorySearchResult | None
+) -> list[Hit]:
+    """Return the best session hits, favouring those of the current project."""
+    from backstory.search.sessions import SessionSearch
+
+    if not (scope := _resolve_session_scope(request, search, history, memory)):
         return []
     current_project = memory.current_project if memory else None
     if not memory and request.cwd:
-        current_project = projects.find_by_folder(str(request.cwd))
+        current_project = history.projects.find_by_folder(str(request.cwd))
     with open_fresh_history_index(request, history) as index:
         session_search = SessionSearch(
             index,
@@ -214,8 +286,7 @@ def _search_sessions(
             project=current_project,
             make_semantic_query=partial(_make_semantic_query, request, history),
         )
-        hits = session_search.find_hits(search.scope._replace(checkout_ids=checkout_ids))
-        return list(islice(hits, search.limit))
+        return list(islice(session_search.find_hits(scope), search.limit))
 
 
 def _make_semantic_query(request: Request, history: History, text: str) -> SemanticQuery | None:

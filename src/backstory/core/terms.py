@@ -1,7 +1,8 @@
 """Split text into search terms, in the same way for documents and for queries.
 
 tantivy's analyzer does the bulk. What it cannot do is done first, in Python: bigrams for scripts
-without spaces, Russian stems, Greek accents, and the parts of camelCase names.
+without spaces, Russian stems, accents and vowel marks, names such as C++, and the parts of
+camelCase names.
 """
 
 import re
@@ -58,8 +59,30 @@ _UNSPACED = (
     "\u0e01-\u0eff\u1000-\u109f\u1780-\u17d3\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff"
     "\uac00-\ud7a3\U00020000-\U0003134f"
 )
-# A run of an unspaced script, of Cyrillic or of Greek.
-_SCRIPT_RUN = f"(?P<unspaced>[{_UNSPACED}]+)|(?P<cyrillic>[\u0400-\u0481]+)|[\u0386-\u03ce]+"
+# The vowel marks and accents of Hebrew and Arabic, and the stroke that stretches an Arabic word.
+OPTIONAL_MARKS = (
+    "\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7"
+    "\u0610-\u061a\u0640\u064b-\u065f\u0670\u06d6-\u06dc\u06df-\u06e8\u06ea-\u06ed"
+)
+# Arabic's alef, bare and then with the marks that Unicode makes part of the letter.
+ALEFS = "\u0627\u0622\u0623\u0625\u0671"
+# The letters and signs of the scripts from Devanagari to Sinhala, without their full stops.
+INDIC = "\u0900-\u0963\u0971-\u0df3"
+_JOINERS = "\u200c\u200d"
+# tantivy ends a word at a virama, the sign that cancels a vowel, so a letter stands in for it.
+_VIRAMA_STAND_IN = "\u02cc"
+_VIRAMA_CLASS = 9  # Unicode's combining classes.
+_NUKTA_CLASS = 7
+# A run of a script that tantivy cannot take as it is. The last alternative is Greek.
+_SCRIPT_RUN = (
+    f"(?P<unspaced>[{_UNSPACED}]+)|(?P<cyrillic>[\u0400-\u0481]+)|(?P<semitic>[\u0591-\u06ed]+)"
+    f"|(?P<indic>[{INDIC}][{INDIC}{_JOINERS}]*)|[\u0386-\u03ce]+"
+)
+# The signs that belong to the names C++, C#, F# and .NET. Each pattern starts at the sign and
+# looks behind, so that it is found quickly. `example.net` and `main.c#L4` have no such name.
+_PLUS_PLUS = r"\+\+(?<=(?<![A-Za-z0-9])[Cc]..)"
+_SHARP = r"#(?<=(?<![A-Za-z0-9.])[CcFf].)(?![A-Za-z])"
+_DOT_NET = r"\.(?ai:net(?![a-z])(?:(?<![\w.)\]}]....)|(?<=\b(?:asp|ado)....)|(?<=\bvb....)))"
 # A camelCase name from its second part on, as `Response` in `parseResponse`.
 # Starting at the capital and looking behind is three times as fast as the obvious pattern.
 _CAMEL_TAIL = re.compile(r"([A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]{2}))[A-Za-z0-9]*)")
@@ -68,6 +91,8 @@ _CAMEL_PART = re.compile(r"[A-Z]+s?(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*")
 _MIN_MEAN_PART_CHARS = 2.4
 _ALPHANUMERIC = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 _ASCII_BYTES = bytes(range(128))
+_SIGNS = bytes(byte for byte in _ASCII_BYTES if not chr(byte).isalnum())
+_SIGNS_TO_SPACES = bytes.maketrans(_SIGNS, b" " * len(_SIGNS))
 
 
 @cache
@@ -86,12 +111,12 @@ def get_analyzer() -> TextAnalyzer:
 
 def split_terms(text: str) -> list[str]:
     """Return a text's search terms in order, without the extras that `prepare_for_index` adds."""
-    return get_analyzer().analyze(_normalize_scripts(text))
+    return get_analyzer().analyze(_normalize(text))
 
 
 def split_positioned_terms(text: str) -> list[tuple[int, str]]:
     """Return each search term of a text with its position. Stop words leave gaps."""
-    tokens = get_analyzer().pre_tokenize(_normalize_scripts(text)).tokens
+    tokens = get_analyzer().pre_tokenize(_normalize(text)).tokens
     return [(token.position, token.text) for token in tokens]
 
 
@@ -101,8 +126,29 @@ def prepare_for_index(text: str) -> str:
     The extras go at the end, where they break up no phrase.
     """
     extras = split_camel_case(text)
-    normalized = _normalize_scripts(text, extras)
+    normalized = _normalize(text, extras)
     return f"{normalized} . {' '.join(extras)}" if extras else normalized
+
+
+def prepare_distinct_words(text: str) -> str:
+    """Do what `prepare_for_index` does for each distinct word of a text, in no order.
+
+    Code and logs repeat themselves, so this leaves the analyzer about a third as much to do.
+    """
+    spaced = _spell_out_names(text).encode(errors="replace").translate(_SIGNS_TO_SPACES)
+    return prepare_for_index(b" ".join(set(spaced.split())).decode())
+
+
+@cache
+def get_word_pattern() -> re.Pattern[str]:
+    """Return the pattern of a word as it is written, with the marks and signs that belong to it."""
+    marks = f"[{OPTIONAL_MARKS}{INDIC}]|(?<=[{INDIC}])[{_JOINERS}]"
+    return re.compile(rf"(?:[^\W_]+|{marks})++(?:{_PLUS_PLUS}|{_SHARP})?|{_DOT_NET}")
+
+
+def drop_optional_marks(text: str) -> str:
+    """Return a text with its Hebrew and Arabic as they are usually typed, without marks."""
+    return re.sub(f"[{ALEFS}]", ALEFS[0], re.sub(f"[{OPTIONAL_MARKS}]", "", text))
 
 
 def split_camel_case(text: str) -> list[str]:
@@ -153,8 +199,25 @@ def _build_irregular_table() -> dict[str, list[str]]:
     return {term: forms for forms in map(split_terms, IRREGULAR_FORMS) for term in forms}
 
 
-def _normalize_scripts(text: str, extras: list[str] | None = None) -> str:
-    """Stem Russian, drop Greek accents, and split unspaced scripts into bigrams.
+def _normalize(text: str, extras: list[str] | None = None) -> str:
+    """Rewrite whatever the analyzer would split or match wrongly."""
+    return _spell_out_names(_normalize_scripts(text, extras))
+
+
+def _spell_out_names(text: str) -> str:
+    """Turn C++, C#, F# and .NET into `Cplusplus`, `Csharp`, `Fsharp` and `dotnet`."""
+    # Most prompts have none of the signs, and then a hook compiles no pattern.
+    if "++" in text:
+        text = re.sub(_PLUS_PLUS, "plusplus ", text)
+    if "#" in text:
+        text = re.sub(_SHARP, "sharp ", text)
+    if ".N" in text or ".net" in text:
+        text = re.sub(_DOT_NET, " dotnet ", text)
+    return text
+
+
+def _normalize_scripts(text: str, extras: list[str] | None) -> str:
+    """Stem Russian, drop accents and marks, join Indic words, and split others into bigrams.
 
     The last character of each unspaced run is appended to `extras`, if given, since every other
     character can be found by the bigram that it starts.
@@ -166,6 +229,10 @@ def _normalize_scripts(text: str, extras: list[str] | None = None) -> str:
         run = match[0]
         if match.lastgroup == "cyrillic":
             return _stem_russian(run)
+        if match.lastgroup == "semitic":
+            return drop_optional_marks(run)
+        if match.lastgroup == "indic":
+            return _join_indic_word(run)
         if match.lastgroup == "unspaced":
             if extras is not None:
                 extras.append(run[-1])
@@ -182,6 +249,21 @@ def _normalize_scripts(text: str, extras: list[str] | None = None) -> str:
     if any(character >= "\u0386" and character.isalpha() for character in non_ascii):
         return re.sub(_SCRIPT_RUN, normalize_run, text)
     return text
+
+
+@lru_cache(maxsize=65_536)
+def _join_indic_word(word: str) -> str:
+    """Return an Indic word in a form that the analyzer keeps as one term.
+
+    Joiners and the dot under a letter (nukta) are dropped, since people often leave them out.
+    """
+    letters = [
+        _VIRAMA_STAND_IN if unicodedata.combining(sign) == _VIRAMA_CLASS else sign
+        for sign in unicodedata.normalize("NFD", word)
+        if sign not in _JOINERS and unicodedata.combining(sign) != _NUKTA_CLASS
+    ]
+    # Each takes three bytes, and the analyzer would drop a longer word whole.
+    return "".join(letters[: _MAX_TERM_BYTES // 3])
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The `search` and `show` tools, which change nothing."""
+"""The `search` and `show` tools, which first read what is new in the transcripts."""
 
 from collections.abc import Callable
 
@@ -40,24 +40,27 @@ def handle_search(
     """Search sessions, tasks, captures and facts, then start the background job if it is due."""
     memory = call.memory
     hits = memory.search(query, kind=kind, project=call.project, limit=min(limit or 5, _MAX_HITS))
-    memory.start_job_if_due()  # Nothing else updates the index for a hookless client.
+    memory.start_job_if_due()  # For a hookless client, nothing else does the rest of the work.
     return ReplyText(format_hits(hits), is_recalled=bool(hits), page=page)
 
 
 def _blame(call: McpCall, query: str, limit: int = 3, page: int = 1) -> ReplyText:
     """List the sessions that changed or discussed the file whose path is `query`."""
+    call.memory.read_new_history()
     blame = call.memory.answers.blame(query, limit=limit or 3)
     return ReplyText(format_blame(blame), is_recalled=True, page=page)
 
 
 def _find_fixes(call: McpCall, query: str, limit: int = 2, page: int = 1) -> ReplyText:
     """List how the error in `query` was fixed before."""
+    call.memory.read_new_history()
     fixes = call.memory.answers.fix(query, limit=limit or 2)
     return ReplyText(format_fixes(fixes), is_recalled=True, page=page)
 
 
 def _find_commands(call: McpCall, query: str, limit: int = 5, page: int = 1) -> ReplyText:
     """List the commands matching `query` that have worked in this project."""
+    call.memory.read_new_history()
     usages = call.memory.answers.how(query, limit=limit or 5)
     text = "\n".join(map(format_command_usage, usages))
     text = text or "No command with those words has worked here."
@@ -103,6 +106,8 @@ def _show(
     ref, _, turn_text = ref.partition(" --turn ")  # A search hit prints its ref in this form.
     if turn_text and not turn_text.strip().isdecimal():
         raise BadInput("A turn is a number.")
+    if not ref.strip().startswith(("task:", "capture:", "fact:", "digest:")):
+        call.memory.read_new_history()
     item = call.memory.show(ref, turn=int(turn_text) if turn_text else turn or None)
     if isinstance(item, ShownConversation):
         lines = format_conversation_lines(item, full)

@@ -3,6 +3,8 @@
 There is one small document for each message and each tool call, and none is ever rewritten. A
 document's id encodes its block and its position there, so all text stays in the archive. Its
 words are in three fields: `say` for speech, `cmd` for a tool call and `out` for the call's output.
+Those have only the ends of a long call or output. A fourth, `rest`, has each other word once,
+without its position.
 """
 
 import json
@@ -31,6 +33,7 @@ PROGRESS_FILE = "progress"
 DAMAGE_MARKER_FILE = "damaged"
 BUILDING_MARKER_FILE = "building"
 
+REST_FIELD = "rest"
 ANSWER_KIND = "answer"
 MESSAGE_KINDS = ("user", "assistant", ANSWER_KIND, "task")
 UNBOUNDED = 2**62  # The end of a range of ids or times that has no upper limit.
@@ -61,6 +64,8 @@ class HistoryFilter(NamedTuple):
     kinds: tuple[str, ...] | None = None
     since: int | None = None
     until: int | None = None
+    open_turns: tuple[tuple[int, int], ...] = ()
+    """Sessions, each with the time from which what was said in it is left out."""
 
     def limit_to_period(self, start: int, end: int) -> "HistoryFilter":
         """Return a copy whose period is the overlap of its own with `start` to `end`."""
@@ -165,6 +170,9 @@ class HistoryIndex:
             clauses.append((Occur.MustNot, any_of("place", scope.excluded_checkout_ids)))
         if scope.excluded_sessions:
             clauses.append((Occur.MustNot, any_of("sess", scope.excluded_sessions)))
+        for session, start in scope.open_turns:
+            turn = HistoryFilter(sessions=[session], kinds=MESSAGE_KINDS, since=start)
+            clauses.append((Occur.MustNot, self._apply_filter(Query.all_query(), turn)))
         return Query.boolean_query([(Occur.Must, query), *clauses]) if clauses else query
 
 
@@ -193,6 +201,7 @@ def build_index_schema() -> Schema:
     builder = SchemaBuilder()
     for name in ("say", "cmd", "out"):
         builder.add_text_field(name, tokenizer_name=ANALYZER_NAME)
+    builder.add_text_field(REST_FIELD, tokenizer_name=ANALYZER_NAME, index_option="basic")
     for name in ("kind", "agent"):
         builder.add_text_field(name, tokenizer_name="raw", index_option="basic")
     builder.add_integer_field("id", fast=True)
@@ -283,6 +292,11 @@ def build_or_query(queries: Iterable[Query]) -> Query:
     return Query.boolean_query([(Occur.Should, query) for query in queries])
 
 
+def build_and_query(queries: Iterable[Query]) -> Query:
+    """Build a query for the documents that match all of `queries`."""
+    return Query.boolean_query([(Occur.Must, query) for query in queries])
+
+
 def build_all_words_query(
     index: HistoryIndex, field: str, text: str, *, max_terms: int = _MAX_REQUIRED_TERMS
 ) -> Query:
@@ -293,8 +307,8 @@ def build_all_words_query(
     terms = sorted(
         set(split_terms(text)), key=lambda term: (index.doc_frequency(field, term), term)
     )
-    clauses = [(Occur.Must, index.term_query(field, term)) for term in terms[:max_terms]]
-    return Query.boolean_query(clauses) if clauses else Query.all_query()
+    clauses = [index.term_query(field, term) for term in terms[:max_terms]]
+    return build_and_query(clauses) if clauses else Query.all_query()
 
 
 def find_newest_blocks(

@@ -13,7 +13,7 @@ from backstory.agents.message import PROGRAM, SPEECH_ROLES, Message
 from backstory.core.files import PRIVATE_FILE_MODE, make_private_folder, write_atomically
 from backstory.core.paths import Environment
 from backstory.core.settings import Settings
-from backstory.core.terms import get_analyzer, prepare_for_index
+from backstory.core.terms import get_analyzer, prepare_distinct_words, prepare_for_index
 from backstory.history.blocks import MAX_INDEXED_CALL_CHARS
 from backstory.history.reader import History, HistoryBlock
 from backstory.search.history_index import (
@@ -22,6 +22,7 @@ from backstory.search.history_index import (
     BUILDING_MARKER_FILE,
     INDEX_FOLDER_PREFIX,
     PROGRESS_FILE,
+    REST_FIELD,
     UNBOUNDED,
     VECTORS_FILE_PREFIX,
     HistoryIndexUnusable,
@@ -37,6 +38,7 @@ from backstory.search.history_index import (
 _HEAP_BYTES = 48_000_000
 _BLOCKS_PER_COMMIT = 4_000
 _OUTPUT_END_CHARS = 500
+_MAX_WHOLE_OUTPUT_CHARS = 2 * _OUTPUT_END_CHARS + 100
 _MAX_ERROR_CHARS = 1_000
 # A long paste before a message would drown the message's own words.
 _MAX_CONTEXT_CHARS = 4_000
@@ -194,19 +196,21 @@ def _build_document(block: HistoryBlock, position: int, context: str) -> Documen
     document.add_text("agent", block.agent)
     if message.origin == PROGRAM:  # Found like a tool's output, and so never recalled.
         document.add_text("kind", "tool")
-        document.add_text(
-            "out", prepare_for_index(_trim_output(f"{message.text} {message.output}"))
-        )
+        whole = f"{message.text} {message.output}"
+        document.add_text("out", prepare_for_index(_trim_output(whole)))
+        _add_rest(document, _cut_middle(whole))
         return document
     document.add_text("kind", ANSWER_KIND if message.final else message.role)
     if message.role in SPEECH_ROLES:
         document.add_text("say", prepare_for_index(f"{context}\n{message.text}"))
         if message.output:
             document.add_text("out", prepare_for_index(_trim_output(message.output)))
+            _add_rest(document, _cut_middle(message.output))
         return document
     document.add_text("cmd", prepare_for_index(message.text[:MAX_INDEXED_CALL_CHARS]))
+    _add_rest(document, _cut_call_tail(message.text), _cut_middle(message.output), message.replaced)
     output = _trim_output(message.output)
-    if message.role == "edit":  # Add the names in the code that is otherwise not indexed.
+    if message.role == "edit":  # The names in its code count for more than its other words.
         was_trimmed = output is not message.output
         code = f"{message.replaced} {message.output}" if was_trimmed else message.replaced
         output += " . " + " ".join(_find_compound_names(code))
@@ -215,9 +219,31 @@ def _build_document(block: HistoryBlock, position: int, context: str) -> Documen
     return document
 
 
+def _add_rest(document: Document, *texts: str) -> None:
+    """Add to a document the words of the texts that its other fields leave out."""
+    if any(texts):
+        document.add_text(REST_FIELD, prepare_distinct_words(" ".join(texts)))
+
+
+def _cut_call_tail(call: str) -> str:
+    """Return the part of a long call that `cmd` lacks, from the start of a word."""
+    if len(call) <= MAX_INDEXED_CALL_CHARS:
+        return ""
+    return call[call.rfind(" ", 0, MAX_INDEXED_CALL_CHARS) + 1 :]
+
+
+def _cut_middle(output: str) -> str:
+    """Return what lies between the ends that `_trim_output` keeps, in whole words."""
+    if len(output) <= _MAX_WHOLE_OUTPUT_CHARS:
+        return ""
+    start = output.rfind(" ", 0, _OUTPUT_END_CHARS) + 1
+    end = output.find(" ", len(output) - _OUTPUT_END_CHARS)
+    return output[start:end] if end >= 0 else output[start:]
+
+
 def _trim_output(output: str) -> str:
     """Cut a long output down to its two ends and the lines between them that report errors."""
-    if len(output) <= 2 * _OUTPUT_END_CHARS + 100:
+    if len(output) <= _MAX_WHOLE_OUTPUT_CHARS:
         return output
     # Cut at a space, if there is one nearby.
     head_end = max(output.find(" ", _OUTPUT_END_CHARS, _OUTPUT_END_CHARS + 50), _OUTPUT_END_CHARS)

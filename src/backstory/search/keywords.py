@@ -26,7 +26,6 @@ from backstory.store.memory_index import (
     IndexRow,
     MemoryIndex,
     build_fts_or_query,
-    fts_tables_for,
     quote_fts_term,
 )
 
@@ -172,18 +171,22 @@ class KeywordSearch:
         for term, weight in self._weights.items():
             forms = [term, *irregular_forms(term)]
             expression = build_fts_or_query(forms)
-            credits = dict.fromkeys(self._match_rows("title text", expression), 1.0)
+            credits = dict.fromkeys(
+                self._index.match_rows(self._kind, "title text", expression), 1.0
+            )
             is_long_word = len(term) >= MIN_PREFIX_CHARS and not term.isdigit()
             if self._match_prefixes and (is_long_word or is_unspaced_script(term[0])):
                 expression += f" OR {quote_fts_term(term)}*"
-                prefix_rows = self._match_rows("title text", expression)
+                prefix_rows = self._index.match_rows(self._kind, "title text", expression)
                 credits = dict.fromkeys(prefix_rows, _PREFIX_CREDIT) | credits
             rarity = weight * idf(len(credits), entry_count)
             total += rarity
             self._forms |= dict.fromkeys(forms, (term, rarity))
             for row, credit in credits.items():
                 weights[row] = weights.get(row, 0) + credit * rarity
-            title_rows = set(self._match_rows("title", expression) if credits else ())
+            title_rows = set(
+                self._index.match_rows(self._kind, "title", expression) if credits else ()
+            )
             for row in title_rows:
                 title_weights[row] = title_weights.get(row, 0) + credits.get(row, 0) * rarity
             coverage.credits_by_term[term] = credits
@@ -192,13 +195,6 @@ class KeywordSearch:
             weights.update((row, 1) for (row,) in self._index.db.execute("SELECT id FROM entries"))
         self._total_weight = total or 1.0
         return coverage
-
-    def _match_rows(self, columns: str, expression: str) -> list[int]:
-        """Return the rows that match an FTS5 expression in any of the space-separated columns."""
-        tables = fts_tables_for(self._kind)
-        query = " UNION ALL ".join(f"SELECT rowid FROM {table}(?1)" for table in tables)
-        cursor = self._index.db.execute(query, (f"{{{columns}}}: ({expression})",))
-        return [row for (row,) in cursor]
 
     def _find_facts_by_slug(self) -> set[int]:
         """Return the rows of the facts whose slug is the whole query.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from math import log
+from pathlib import Path
 from typing import NamedTuple
 
 from backstory.core.time import from_milliseconds, to_milliseconds
@@ -19,7 +20,14 @@ from backstory.search.keywords import KeywordSearch, MemoryMatch
 from backstory.search.model import SNIPPET_WIDTH, Hit, SearchRequest
 from backstory.search.semantic.models import SemanticModels, is_semantic_enabled
 from backstory.search.snippets import Snippet, flatten_text, make_snippet
-from backstory.store.memory_index import EXTRACTED_TYPE, IndexRow, MemoryIndex, query_memory_index
+from backstory.search.spelling import Vocabulary
+from backstory.store.memory_index import (
+    EXTRACTED_TYPE,
+    IndexRow,
+    MemoryIndex,
+    build_fts_or_query,
+    query_memory_index,
+)
 from backstory.store.request import Request
 from backstory.store.state import DAY_MILLISECONDS, UseCounts
 
@@ -44,6 +52,7 @@ _CROWDING_FACTOR = 0.93
 _MAX_LIFTED = 3
 _MIN_LIFT_SHARE = 0.75
 _MAX_EMBEDDING_SECONDS = 3
+_MAX_SPELLING_TEXTS = 100
 
 NearestSearch = Callable[[MemoryIndex, str], Iterable[tuple[int, float]]]
 
@@ -64,6 +73,7 @@ class MemorySearchResult(NamedTuple):
     project: str | None
     """The project that was asked for, by its present name."""
     current_project: str
+    vocabulary: Vocabulary | None = None
 
 
 class _EntryFilter(NamedTuple):
@@ -306,7 +316,35 @@ def search_memory(
         return MemoryHits(index, keywords, keep, boosts, limit=search.limit, nearest=nearest)
 
     hits = query_memory_index(cache_dir, refresh_and_search)
-    return MemorySearchResult(hits, project, current_project)
+    vocabulary = _open_vocabulary(cache_dir, kind, keep)
+    return MemorySearchResult(hits, project, current_project, vocabulary)
+
+
+def _open_vocabulary(
+    cache_dir: Path, kind: str | None, keep: Callable[[IndexRow], bool]
+) -> Vocabulary:
+    """Return the words of the entries of this kind that `keep` accepts."""
+
+    def has_word(word: str) -> bool:
+        def look_up(index: MemoryIndex) -> bool:
+            matches = KeywordSearch(index, word, kind=kind).find_matches(
+                keep, drop_weak_facts=False
+            )
+            return next(matches, None) is not None
+
+        return query_memory_index(cache_dir, look_up)
+
+    def read_texts(terms: Sequence[str]) -> list[str]:
+        def look_up(index: MemoryIndex) -> list[str]:
+            rows = index.match_rows(kind, "title text", build_fts_or_query(terms))
+            entries = (entry for entry in map(index.load_row, rows) if entry and keep(entry))
+            return [
+                f"{entry.title}\n{entry.text}" for entry in islice(entries, _MAX_SPELLING_TEXTS)
+            ]
+
+        return query_memory_index(cache_dir, look_up)
+
+    return Vocabulary(has_word, read_texts)
 
 
 def _find_neighbours(index: MemoryIndex, seeds: Sequence[MemoryMatch]) -> list[tuple[int, float]]:

@@ -1,6 +1,6 @@
 """The result of a search, which has one shape for every kind of content."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
@@ -45,6 +45,8 @@ class Hit:
     """For a session: its own title. `title` is that of the turn that matched."""
     origin: str = ""
     """For a session: whose words the passage is."""
+    spellings: dict[str, str] = field(default_factory=dict, hash=False)
+    """Each word of the query that had no hits, with the near spelling that was searched for."""
 
 
 class SearchRequest(NamedTuple):

@@ -1,26 +1,41 @@
-"""Parse a typed query into its words, its quoted phrases and the period that it names."""
+"""Parse a typed query into its words and its quoted phrases, and build index queries of them."""
 
 import re
 import unicodedata
-from datetime import date, datetime, time, timedelta
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
 from tantivy import Query
 
 from backstory.core.terms import (
+    ALEFS,
+    INDIC,
+    OPTIONAL_MARKS,
+    drop_optional_marks,
     irregular_forms,
     is_unspaced_script,
     split_camel_case,
     split_positioned_terms,
     split_terms,
 )
-from backstory.core.time import to_milliseconds
-from backstory.search.history_index import HistoryIndex, build_or_query, idf
+from backstory.search.history_index import (
+    REST_FIELD,
+    HistoryIndex,
+    build_and_query,
+    build_or_query,
+    idf,
+)
 
 FIELD_WEIGHTS = {"say": 1.0, "cmd": 1.0, "out": 0.3}
+ALL_FIELDS = (*FIELD_WEIGHTS, REST_FIELD)
 MIN_PREFIX_CHARS = 4
 MAX_QUERY_CHARS = 20_000
+# A long file or log has most common words somewhere, so a word there counts for little, unless
+# no other field has it.
+_REST_WEIGHT = 0.05
+_ONLY_IN_REST_WEIGHT = 0.6
+_ALL_IN_REST_WEIGHT = 0.3
 _PAIR_WEIGHT = 0.3
 _NAME_PART_WEIGHT = 0.3
 _COMPLETION_WEIGHT = 0.5
@@ -29,28 +44,9 @@ _MAX_COMPLETIONS = 6
 _MAX_TERMS = 16
 _MAX_DOTTED_NUMBERS = 4
 _DOTTED_NUMBER = re.compile(r"\bv?[0-9]{1,8}(?:[.-][0-9]{1,8}){1,5}\b")
-_QUOTED = re.compile(r'["“]([^"“”]*)["”]')
+QUOTED = re.compile(r'["“]([^"“”]*)["”]')
 # `authenti` is longer than the stem of the word it starts. These endings lead back to the stem.
 _ENDINGS = ("n", "on", "ion", "tion", "ation", "cation", "g", "ng", "t", "nt", "y", "ty", "e", "ce")
-
-# A longer text is probably a pasted log, whose dates say nothing about when the session was.
-_MAX_DATED_QUESTION_CHARS = 400
-_MONTHS = "january february march april may june july august september october november december"
-_WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
-_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
-_TIME_WORDS = (
-    "last past ago day week weekend month yesterday today night morning earlier early late mid"
-    " since couple few"
-)
-_MONTH = f"(?P<month>{_MONTHS.replace(' ', '|')})"
-_DAY = r"(?P<day>[0-3]?\d)(?:st|nd|rd|th)?"
-_YEAR = r"(?:,? (?P<year>(?:19|20)\d\d))?"
-_DATE_PATTERNS = (
-    rf"\b{_DAY}(?: of)? {_MONTH}{_YEAR}\b",
-    rf"\b{_MONTH} {_DAY}{_YEAR}\b",
-    rf"\b{_MONTH},? (?P<year>(?:19|20)\d\d)\b",
-    rf"\b(?:in|of|during|last|since|early|late|mid)[ -]{_MONTH}\b",
-)
 
 
 class QueryTerm(NamedTuple):
@@ -100,37 +96,43 @@ class QueryWords(NamedTuple):
                 ]
         return build_or_query(clauses)
 
+    def build_rest_query(self, index: HistoryIndex) -> Query:
+        """Build a query for the terms in the middle of long calls and output, scored by rarity.
 
-class DateRange(NamedTuple):
-    """The days from `first` to `last`, both included."""
-
-    first: date
-    last: date
-
-    def widen(self, days_before: int, days_after: int) -> "DateRange":
-        """Move the first day back and the last day forward. A negative number does the reverse."""
-        return DateRange(self.first - timedelta(days_before), self.last + timedelta(days_after))
-
-    def to_millisecond_range(self, now: datetime) -> tuple[int, int]:
-        """Return the midnights at which the range starts and ends, in the time zone of `now`."""
-        start = datetime.combine(self.first, time(), now.tzinfo)
-        end = datetime.combine(self.last + timedelta(1), time(), now.tzinfo)
-        return to_milliseconds(start), to_milliseconds(end)
+        A document that has all of them there scores more.
+        """
+        queries, clauses = [], []
+        total_rarity = 0.0
+        for term in self.terms:
+            if not (forms := _build_form_queries(index, REST_FIELD, term)):
+                continue
+            elsewhere = _count_documents(index, term, FIELD_WEIGHTS)
+            frequency = elsewhere + _count_documents(index, term, [REST_FIELD])
+            rarity = term.weight * idf(frequency, index.document_count)
+            weight = _REST_WEIGHT if elsewhere else _ONLY_IN_REST_WEIGHT
+            queries.append(build_or_query(forms))
+            clauses.append(Query.const_score_query(queries[-1], weight * rarity))
+            total_rarity += rarity
+        if len(queries) == len(self.terms) > 1:
+            score = _ALL_IN_REST_WEIGHT * total_rarity
+            clauses.append(Query.const_score_query(build_and_query(queries), score))
+        return build_or_query(clauses)
 
 
 class Phrase:
-    """Words that must occur as written, apart from letter case and white space."""
+    """Words that must occur as written, apart from case, white space and optional marks."""
 
     def __init__(self, text: str) -> None:
         self._text = text
         words = unicodedata.normalize("NFC", text).split()
-        pattern = r"\s+".join(map(re.escape, words))
-        letter = "[A-Za-z0-9À-ɏΆ-ӿ]"
+        pattern = r"\s+".join(map(_build_word_pattern, words))
+        letter = f"[A-Za-z0-9À-ɏΆ-ӿ{INDIC}]"
         first_char, last_char = words[0][0], words[-1][-1]
         # In a script with spaces, the phrase may not start or end inside a word.
         if first_char.isalnum() and not is_unspaced_script(first_char):
             pattern = f"(?<!{letter}){pattern}"
-        if last_char.isalnum() and not is_unspaced_script(last_char):
+        is_letter = last_char.isalnum() or unicodedata.category(last_char).startswith("M")
+        if is_letter and not is_unspaced_script(last_char):
             pattern = f"{pattern}(?!{letter})"
         self._pattern = re.compile(pattern, re.IGNORECASE)
 
@@ -143,10 +145,18 @@ class Phrase:
         terms = split_positioned_terms(self._text)
         # A lone character of an unspaced script may be half of a bigram in the document.
         if lone := [term for _, term in terms if len(term) == 1 and is_unspaced_script(term)]:
-            return build_or_query(index.first_char_query(field, lone[0]) for field in FIELD_WEIGHTS)
+            return build_or_query(index.first_char_query(field, lone[0]) for field in ALL_FIELDS)
         if not terms:
             return Query.all_query()
-        return build_or_query(index.phrase_query(field, terms) for field in FIELD_WEIGHTS)
+        in_order = [index.phrase_query(field, terms) for field in FIELD_WEIGHTS]
+        # `rest` has no positions, and a phrase may begin or end in another field.
+        distinct = {term for _, term in terms}
+        any_in_rest = build_or_query(index.term_query(REST_FIELD, term) for term in distinct)
+        each_anywhere = [
+            build_or_query(index.term_query(field, term) for field in ("cmd", "out", REST_FIELD))
+            for term in distinct
+        ]
+        return build_or_query([*in_order, build_and_query([any_in_rest, *each_anywhere])])
 
 
 def parse_query_words(text: str, index: HistoryIndex, *, expand: bool) -> QueryWords:
@@ -163,7 +173,8 @@ def parse_query_words(text: str, index: HistoryIndex, *, expand: bool) -> QueryW
             weights.setdefault(part, _NAME_PART_WEIGHT)
 
     def frequency(term: QueryTerm) -> int:
-        return sum(index.doc_frequency(field, form) for field in fields for form in term.forms)
+        count = _count_documents(index, term, fields)
+        return count or (_count_documents(index, term, [REST_FIELD]) if expand else 0)
 
     terms = []
     for word, weight in weights.items():
@@ -191,33 +202,27 @@ def parse_query_words(text: str, index: HistoryIndex, *, expand: bool) -> QueryW
 
 def parse_phrases(text: str) -> list[Phrase]:
     """Return the quoted parts of a query. A query of only stop words or signs is one phrase."""
-    quoted = [phrase for phrase in _QUOTED.findall(text) if phrase.strip()]
+    quoted = [phrase for phrase in QUOTED.findall(text) if phrase.strip()]
     if not quoted and not split_terms(text) and text.strip(' \t\n"“”').strip():
         quoted = [text]
     return [Phrase(phrase) for phrase in quoted]
 
 
-def parse_period(question: str, now: datetime) -> DateRange | None:
-    """Return the days that a question names outside quotes, as in "yesterday" or "in March"."""
-    if len(question) > _MAX_DATED_QUESTION_CHARS:
-        return None
-    text = re.sub(r'"[^"]*"|`[^`]*`', " ", question.lower())
-    try:
-        return _parse_calendar_period(text, now.date()) or _parse_relative_period(text, now.date())
-    except (ValueError, OverflowError):  # The 31st of February.
-        return None
+def _build_word_pattern(word: str) -> str:
+    """Return a pattern for a word as it is written, with or without Hebrew and Arabic marks."""
+    if word.isascii():
+        return re.escape(word)
+    pattern = ""
+    for letter in drop_optional_marks(word) or word:
+        pattern += f"[{ALEFS}]" if letter in ALEFS else re.escape(letter)
+        if unicodedata.bidirectional(letter) in ("R", "AL"):  # A letter that runs right to left.
+            pattern += f"[{OPTIONAL_MARKS}]*"
+    return pattern
 
 
-def is_only_about_time(question: str) -> bool:
-    """Return whether all of a question's words are about time, or about work in general."""
-    words = " ".join([_MONTHS, _NUMBER_WORDS, *_WEEKDAYS, _TIME_WORDS])
-    if re.match(r"(?i)\s*(?:what|which|list|show)\b", question):
-        words += " work happen session list show"
-    allowed = set(split_terms(words))
-    return all(
-        term in allowed or re.fullmatch(r"\d+(st|nd|rd|th)?", term)
-        for term in split_terms(question)
-    )
+def _count_documents(index: HistoryIndex, term: QueryTerm, fields: Iterable[str]) -> int:
+    """Add up how many documents have each form of `term` in each of `fields`."""
+    return sum(index.doc_frequency(field, form) for field in fields for form in term.forms)
 
 
 def _boost(query: Query, weight: float) -> Query:
@@ -246,59 +251,10 @@ def _find_completions(index: HistoryIndex, word: str, *, is_indexed: bool) -> li
     else:
         return []
     completions: dict[str, None] = {}
-    for field in FIELD_WEIGHTS:
+    for field in ALL_FIELDS:
         if len(completions) < limit:
             completions |= dict.fromkeys(index.complete_prefix(field, word, limit))
     if not is_indexed and not completions and word.isalpha():
         stems = split_terms(" ".join(word + ending for ending in _ENDINGS))
         return [stem for stem in stems if len(stem) < len(word)]
     return list(completions)[:limit]
-
-
-def _parse_calendar_period(text: str, today: date) -> DateRange | None:
-    """Parse a named day, month or year. A date without a year is the latest that has begun."""
-    if match := re.search(r"\b(?:on|from) (20\d\d-\d\d-\d\d)(?![\w:]| \d)", text):
-        return DateRange(date.fromisoformat(match[1]), date.fromisoformat(match[1]))
-    months = _MONTHS.split()
-    if any(month in text for month in months):
-        for pattern in _DATE_PATTERNS:
-            if match := re.search(pattern, text):
-                parts = match.groupdict()
-                month = months.index(parts["month"]) + 1
-                day = int(parts.get("day") or 1)
-                is_ahead = (month, day) > (today.month, today.day)
-                year = int(parts.get("year") or (today.year - 1 if is_ahead else today.year))
-                first = date(year, month, day)
-                next_month = date(year + month // 12, month % 12 + 1, 1)
-                return DateRange(first, first if "day" in parts else next_month - timedelta(1))
-    if match := re.search(r"\b(?:in|during) (20\d\d)\b", text):
-        return DateRange(date(int(match[1]), 1, 1), date(int(match[1]), 12, 31))
-    return None
-
-
-def _parse_relative_period(text: str, today: date) -> DateRange | None:
-    """Parse a period that is counted from today, such as "last Tuesday" or "3 weeks ago"."""
-    only_today = DateRange(today, today)
-    if match := re.search(r"\b(\w+|couple of) (day|week|month)s? ago\b", text):
-        amount, unit = match.groups()
-        amounts = {"a": 1, "couple of": 2, "couple": 2, "few": 3}
-        amounts |= {word: number for number, word in enumerate(_NUMBER_WORDS.split())}
-        count = int(amount) if amount.isdecimal() else amounts.get(amount)
-        if count is None:
-            return None
-        unit_days, slack_days = {"day": (1, 1), "week": (7, 3), "month": (30, 7)}[unit]
-        return only_today.widen(count * unit_days + slack_days, slack_days - count * unit_days)
-    if re.search(r"\byesterday\b|\blast night\b", text):
-        return only_today.widen(1, -1)
-    # "It is slow today" describes the present; "what did I do today" asks about a period.
-    asks_about_today = re.search(r"\btoday\b", text) and is_only_about_time(text)
-    if asks_about_today or re.search(r"\bearlier today\b|\bthis morning\b", text):
-        return only_today
-    if match := re.search(r"\bthis (week|month)\b", text):
-        return only_today.widen(today.weekday() if match[1] == "week" else today.day - 1, 0)
-    if match := re.search(rf"\b(?:last|on|past) ({'|'.join(_WEEKDAYS)})\b", text):
-        days_ago = (today.weekday() - _WEEKDAYS.index(match[1])) % 7 or 7
-        return only_today.widen(days_ago, -days_ago)
-    if match := re.search(r"\b(?:last|past) (week|month)(?:end)?\b", text):
-        return only_today.widen(14 if match[1] == "week" else 60, 0)
-    return None

@@ -16,7 +16,8 @@ from backstory.search.history_index import (
     build_or_query,
     idf,
 )
-from backstory.search.query import FIELD_WEIGHTS, DateRange, QueryWords
+from backstory.search.periods import DateRange
+from backstory.search.query import FIELD_WEIGHTS, QueryWords
 
 _BEST_DOCUMENT_WEIGHT = 0.65
 _WHOLE_SESSION_WEIGHT = 0.25
@@ -63,7 +64,9 @@ class SessionRanker:
         self._history = history
         self._words = words
         self._current_project = boosts.project
-        self.query: Query = words.build_query(index, FIELD_WEIGHTS)
+        self.query: Query = build_or_query(
+            [words.build_query(index, FIELD_WEIGHTS), words.build_rest_query(index)]
+        )
         self._period_bonuses: list[tuple[float, int, int]] = []
         if period := boosts.period:
             near = period.widen(_NEAR_DAYS_BEFORE, _NEAR_DAYS_AFTER)

@@ -10,20 +10,21 @@ from typing import TYPE_CHECKING
 from tantivy import Query
 
 from backstory.agents.message import SPEECH_ROLES, Message
-from backstory.core.text import replace_surrogates, shorten_line
+from backstory.core.text import shorten_line
 from backstory.core.time import from_milliseconds
 from backstory.history.reader import History, HistoryBlock
 from backstory.history.titles import describe_prompt
-from backstory.search.history_index import ANSWER_KIND, HistoryFilter, HistoryIndex, HistoryMatch
-from backstory.search.model import SNIPPET_WIDTH, Hit
-from backstory.search.query import (
-    MAX_QUERY_CHARS,
-    Phrase,
-    is_only_about_time,
-    parse_period,
-    parse_phrases,
-    parse_query_words,
+from backstory.search.history_index import (
+    ANSWER_KIND,
+    MESSAGE_KINDS,
+    UNBOUNDED,
+    HistoryFilter,
+    HistoryIndex,
+    HistoryMatch,
 )
+from backstory.search.model import SNIPPET_WIDTH, Hit
+from backstory.search.periods import parse_question
+from backstory.search.query import Phrase, parse_phrases, parse_query_words
 from backstory.search.ranking import RankedSession, SessionBoosts, SessionRanker
 from backstory.search.snippets import (
     PHRASE_WEIGHT,
@@ -79,7 +80,8 @@ class SessionSearch:
 
         `make_semantic_query` loads a model, so it is called only where meaning can help.
         """
-        text = replace_surrogates(text[:MAX_QUERY_CHARS])
+        question = parse_question(text, now)
+        text, period, self._wants_ending = question
         self._index = index
         self._history = history
         self._make_semantic_query = (
@@ -87,11 +89,10 @@ class SessionSearch:
         )
         self._phrases = parse_phrases(text)
         self._words = parse_query_words(text, index, expand=True)
-        period = parse_period(text, now)
         # "What did I do yesterday?" has no words to look for, so it lists that period's sessions.
         self._listed_period: tuple[int, int] | None = None
-        if period and not self._phrases and is_only_about_time(text):
-            self._listed_period = period.to_millisecond_range(now)
+        if question.wants_list:
+            self._listed_period = period.to_millisecond_range(now) if period else (0, UNBOUNDED)
         boosts = SessionBoosts(now, period, project)
         self._ranker = SessionRanker(index, history, self._words, boosts)
         rarities = self._words.idf_weights(index)
@@ -157,13 +158,13 @@ class SessionSearch:
         """
         remaining = set(scope.sessions or ())
         semantic_query = None
-        if self._make_semantic_query and not (self._phrases or self._listed_period or scope.kinds):
+        if self._make_semantic_query and not (self._phrases or scope.kinds):
             semantic_query = self._make_semantic_query()
         if semantic_query:
             yield from semantic_query.rank_sessions(
                 self._ranker, self._index, scope, self._read_for_reranker
             )
-        elif self._words.terms and not self._listed_period:
+        elif self._words.terms:
             for ranked in chain.from_iterable(self._ranker.rank_pages(scope)):
                 remaining.discard(ranked.row)
                 yield ranked
@@ -192,6 +193,8 @@ class SessionSearch:
         if self._phrases:
             passages = [self._find_phrase_passage(phrase, scope) for phrase in self._phrases]
             return passages[0] if all(passages) else None
+        if self._wants_ending:
+            return self._find_last_passage(scope._replace(kinds=scope.kinds or MESSAGE_KINDS))
         if self._listed_period:
             shown_scope = scope._replace(kinds=scope.kinds or ("user", "task"))
             matches = index.search_best(Query.all_query(), shown_scope, 1)
@@ -213,6 +216,14 @@ class SessionSearch:
                 return passage
         is_filtered = scope.kinds or scope.since or scope.until
         return None if is_filtered else best
+
+    def _find_last_passage(self, scope: HistoryFilter) -> _Passage | None:
+        """Return the last thing in `scope` that was said in a session's main thread."""
+        matches = self._index.search_newest(Query.all_query(), scope, _MAX_FALLBACK_DOCUMENTS)
+        matches.sort(reverse=True)  # Messages of the same time are in their order in the archive.
+        messages = self._load_messages(matches, scope)
+        main_thread = ((block, message) for block, message in messages if not message.subagent)
+        return self._pick_best_passage(islice(main_thread, 1))
 
     def _find_phrase_passage(self, phrase: Phrase, scope: HistoryFilter) -> _Passage | None:
         """Return the best passage among the earliest few messages that really have the phrase."""

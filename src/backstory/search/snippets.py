@@ -8,10 +8,14 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from backstory.core.terms import is_unspaced_script, prepare_for_index, split_terms
+from backstory.core.terms import (
+    get_word_pattern,
+    is_unspaced_script,
+    prepare_for_index,
+    split_terms,
+)
 
 PHRASE_WEIGHT = 1000.0  # Outweighs all single words, so that a snippet shows a quoted phrase.
-_WORD = re.compile(r"[^\W_]+")
 # Markdown that only gets in the way on one line: link targets, bold, headings, fences, rules.
 _MARKUP = re.compile(
     r"(?m)\[([^\]\n]{1,200})\]\((?:/|file:|https?:)(?:(?!\]\()[^)\s])*\)"
@@ -48,14 +52,15 @@ def find_occurrences(text: str, forms: Mapping[str, tuple[str, float]]) -> list[
 
     `forms` maps each form to look for to the query term that it counts as, and that term's weight.
     """
+    word_pattern = get_word_pattern()
     occurrences = []
     # Most words do not match, so check each distinct word only once.
     unmatched_words = {
         word
-        for word in set(_WORD.findall(text))
+        for word in set(word_pattern.findall(text))
         if word.isascii() and forms.keys().isdisjoint(_split_word(word))
     }
-    for match in _WORD.finditer(text):
+    for match in word_pattern.finditer(text):
         word = match[0]
         if word in unmatched_words:
             continue

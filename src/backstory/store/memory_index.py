@@ -292,6 +292,12 @@ class MemoryIndex:
         query = "SELECT ref, cites FROM entries INDEXED BY citing WHERE cites != ''"
         return dict(self.db.execute(query))
 
+    def match_rows(self, kind: str | None, columns: str, expression: str) -> list[int]:
+        """List the entries that match an FTS5 expression in any of the space-separated columns."""
+        tables = fts_tables_for(kind)
+        query = " UNION ALL ".join(f"SELECT rowid FROM {table}(?1)" for table in tables)
+        return self._query_ids(query, f"{{{columns}}}: ({expression})")
+
     def ids_with_terms(self, kind: str, terms: Iterable[str], limit: int) -> list[int]:
         """List the entries of this kind that have all these terms, the last indexed first."""
         query = f"SELECT rowid FROM {FTS_TABLES[kind]}(?) ORDER BY rowid DESC LIMIT {limit:d}"
