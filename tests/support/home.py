@@ -136,7 +136,7 @@ class Home:
                     chunks.append(unpacker.decompress(zstandard.FRAME_HEADER + rest))
         for folder in self.cache.glob("postings-*"):  # Terms are packed, so they are asked for.
             searcher = tantivy.Index.open(str(folder)).searcher()
-            for field in ("say", "cmd", "out"):
+            for field in ("say", "cmd", "out", "rest"):
                 chunks += [term.encode() for term, _ in searcher.terms_with_prefix(field, "")]
         for repository in self.data.glob("memory/.git"):
             every = ["git", f"--git-dir={repository}", "cat-file", "--batch-all-objects", "--batch"]

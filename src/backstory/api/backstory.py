@@ -264,11 +264,14 @@ class Backstory:
         """Search sessions, the digest, tasks, captures and facts, and return the best hits first.
 
         `kind` keeps one of `session`, `digest`, `task`, `capture` and `fact`. Phrases in the query
-        such as "last week" are relative to `now`.
+        such as "last week" are relative to `now`. What is new in the transcripts is read first,
+        for about a second; `notify` is told if there is more.
         """
         from backstory.api.search import build_search_scope, search_all
         from backstory.search.model import SearchRequest
 
+        if kind in (None, "session"):
+            self.read_new_history()
         scope = build_search_scope(self._request, agent=agent, role=role, since=since, until=until)
         now = aware_or_now(now or self._request.clock())
         search = SearchRequest(query, kind=kind, project=project, scope=scope, limit=limit, now=now)
@@ -543,6 +546,12 @@ class Backstory:
         return installer.uninstall(agents, dry_run=dry_run)
 
     # Only for Backstory's own command line and servers.
+
+    def read_new_history(self) -> None:
+        """Read what is new in the transcripts for about a second, and warn if there is more."""
+        from backstory.api.catch_up import read_new_history
+
+        read_new_history(self._request)
 
     def start_job_if_due(self) -> None:
         """Start the background job that catches up on transcripts, unless one has just run."""

@@ -38,8 +38,14 @@ _MAX_PROBLEMS = 10
 
 def format_hits(hits: Sequence[Hit]) -> str:
     """Format search hits as a numbered list, or say that nothing matches."""
-    blocks = (format_hit(number, hit) for number, hit in enumerate(hits, 1))
-    return "\n\n".join(blocks) or "Nothing matches."
+    if not hits:
+        return "Nothing matches."
+    notes = [
+        f'Nothing has "{typed}", so "{spelling}" was searched for.'
+        for typed, spelling in hits[0].spellings.items()
+    ]
+    blocks = [format_hit(number, hit) for number, hit in enumerate(hits, 1)]
+    return "\n\n".join(["\n".join(notes), *blocks] if notes else blocks)
 
 
 def format_hit(number: int, hit: Hit) -> str:
