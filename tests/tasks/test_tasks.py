@@ -397,3 +397,17 @@ def test_a_repeating_task_is_not_ended_by_accident(shop):
     shop.write("* TODO Weekly report\nSCHEDULED: <2026-12-25 Fri +1w>\n")
 
     assert "repeats" in shop.fails("done", "Weekly")
+
+
+def test_block_takes_the_task_that_the_session_holds(shop):
+    held, other = shop.tasks.add("Ship export"), shop.tasks.add("Ship import")
+    assert "this session holds none" in shop.fails("--session", "me", "block", "No access yet")
+
+    for arguments in (["No access yet"], ["--reason", "No access yet"]):
+        shop.tasks.start(held.id)
+        shop.run("--session", "me", "block", "Ship import", code=2)
+        shop.run("--session", "me", "block", *arguments)
+
+        assert shop.task(held.id).blocked_reason == "No access yet"
+        assert shop.task(other.id).state == "TODO"
+        shop.tasks.unblock(held.id)

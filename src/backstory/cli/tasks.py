@@ -25,6 +25,7 @@ from backstory.cli.shared import (
     refuse_global_options,
     to_jsonable,
 )
+from backstory.core.errors import NoMatch
 from backstory.render import style
 from backstory.render.tasks import (
     format_board_lines,
@@ -217,17 +218,26 @@ def done(options: GlobalOptions, task: str | None, no_git: bool, **outcome: Any)
 
 
 @cli_command("block")
-@click.argument("task")
+@click.argument("task", required=False)
 @click.argument("words", metavar="REASON", nargs=-1)
 @_reason_option
 @as_typed_option
-def block(options: GlobalOptions, task: str, words: tuple[str, ...], reason: str) -> None:
+def block(options: GlobalOptions, task: str | None, words: tuple[str, ...], reason: str) -> None:
     """Say why a task cannot go on. It stays blocked until `task unblock`.
+
+    Without TASK, it is the one that this session holds. Give the reason in quotes then.
 
     \b
     backstory block k3f9 "Waiting for sandbox access"
     """
-    blocked = open_backstory(options).tasks.block(task, _require_reason(words, reason))
+    memory = open_backstory(options)
+    # A lone argument is the reason, unless it names a task or is one word, like a mistyped id.
+    if task and len(task.split()) > 1 and not (words or reason):
+        try:
+            memory.tasks.get(task)
+        except NoMatch:
+            reason, task = task, None
+    blocked = memory.tasks.block(task, _require_reason(words, reason))
     print_task_result(options, blocked, f"Blocked:\n{format_task_row(blocked)}")
 
 
