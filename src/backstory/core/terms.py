@@ -130,20 +130,20 @@ def prepare_for_index(text: str) -> str:
     return f"{normalized} . {' '.join(extras)}" if extras else normalized
 
 
-def prepare_distinct_words(text: str) -> str:
-    """Do what `prepare_for_index` does for each distinct word of a text, in no order.
+def join_distinct_terms(text: str) -> str:
+    """Return the terms under which a text's distinct words are indexed, in no order, with spaces.
 
-    Code and logs repeat themselves, so this leaves the analyzer about a third as much to do.
+    Code and logs repeat their words, so this costs a fraction of analyzing the whole text.
     """
     spaced = _spell_out_names(text).encode(errors="replace").translate(_SIGNS_TO_SPACES)
-    return prepare_for_index(b" ".join(set(spaced.split())).decode())
+    return " ".join(map(_join_word_terms, set(spaced.decode().split())))
 
 
 @cache
 def get_word_pattern() -> re.Pattern[str]:
     """Return the pattern of a word as it is written, with the marks and signs that belong to it."""
     marks = f"[{OPTIONAL_MARKS}{INDIC}]|(?<=[{INDIC}])[{_JOINERS}]"
-    return re.compile(rf"(?:[^\W_]+|{marks})++(?:{_PLUS_PLUS}|{_SHARP})?|{_DOT_NET}")
+    return re.compile(rf"(?:[^\W_]+|{marks})+(?:{_PLUS_PLUS}|{_SHARP})?|{_DOT_NET}")
 
 
 def drop_optional_marks(text: str) -> str:
@@ -184,6 +184,13 @@ def filler_terms() -> frozenset[str]:
     return frozenset(split_terms(" ".join(FILLER_WORDS)))
 
 
+@lru_cache(maxsize=32_768)
+def _join_word_terms(word: str) -> str:
+    """Return the terms under which one word is indexed, with spaces between them."""
+    is_plain = word.isascii() and (word[1:].islower() or word.isdigit())
+    return " ".join(get_analyzer().analyze(word if is_plain else prepare_for_index(word)))
+
+
 @lru_cache(maxsize=65_536)
 def _split_name(name: str) -> tuple[str, ...]:
     """Return the parts of one camelCase name, or nothing if it is too long or looks encoded."""
@@ -211,7 +218,7 @@ def _spell_out_names(text: str) -> str:
         text = re.sub(_PLUS_PLUS, "plusplus ", text)
     if "#" in text:
         text = re.sub(_SHARP, "sharp ", text)
-    if ".N" in text or ".net" in text:
+    if ".NET" in text or ".Net" in text or ".net" in text:
         text = re.sub(_DOT_NET, " dotnet ", text)
     return text
 

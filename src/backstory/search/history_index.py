@@ -201,7 +201,7 @@ def build_index_schema() -> Schema:
     builder = SchemaBuilder()
     for name in ("say", "cmd", "out"):
         builder.add_text_field(name, tokenizer_name=ANALYZER_NAME)
-    builder.add_text_field(REST_FIELD, tokenizer_name=ANALYZER_NAME, index_option="basic")
+    builder.add_text_field(REST_FIELD, tokenizer_name="whitespace", index_option="basic")
     for name in ("kind", "agent"):
         builder.add_text_field(name, tokenizer_name="raw", index_option="basic")
     builder.add_integer_field("id", fast=True)

@@ -13,7 +13,7 @@ from backstory.agents.message import PROGRAM, SPEECH_ROLES, Message
 from backstory.core.files import PRIVATE_FILE_MODE, make_private_folder, write_atomically
 from backstory.core.paths import Environment
 from backstory.core.settings import Settings
-from backstory.core.terms import get_analyzer, prepare_distinct_words, prepare_for_index
+from backstory.core.terms import get_analyzer, join_distinct_terms, prepare_for_index
 from backstory.history.blocks import MAX_INDEXED_CALL_CHARS
 from backstory.history.reader import History, HistoryBlock
 from backstory.search.history_index import (
@@ -222,7 +222,7 @@ def _build_document(block: HistoryBlock, position: int, context: str) -> Documen
 def _add_rest(document: Document, *texts: str) -> None:
     """Add to a document the words of the texts that its other fields leave out."""
     if any(texts):
-        document.add_text(REST_FIELD, prepare_distinct_words(" ".join(texts)))
+        document.add_text(REST_FIELD, join_distinct_terms(" ".join(texts)))
 
 
 def _cut_call_tail(call: str) -> str:
@@ -270,7 +270,8 @@ def _trim_output(output: str) -> str:
 
 def _find_compound_names(code: str) -> list[str]:
     """Return the distinct snake_case and camelCase identifiers in `code`."""
-    words = dict.fromkeys(_IDENTIFIER.findall(code))
+    # Splitting at spaces first spares the pattern the many pieces that repeat.
+    words = dict.fromkeys(_IDENTIFIER.findall(" ".join(dict.fromkeys(code.split()))))
     return [word for word in words if "_" in word or not (word[1:].islower() or word.isupper())]
 
 

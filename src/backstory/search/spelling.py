@@ -5,7 +5,6 @@ from text that has been read back, and that this search could show.
 """
 
 import re
-import string
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -118,7 +117,7 @@ def _list_variants(word: str) -> list[str]:
 def _list_alphabet(letter: str) -> str:
     """Return the lower-case letters of a letter's script; for Latin, those without accents."""
     if unicodedata.name(letter, "").startswith("LATIN"):
-        return string.ascii_lowercase
+        return "abcdefghijklmnopqrstuvwxyz"
     first = ord(letter) - ord(letter) % _UNICODE_BLOCK_SIZE
     block = map(chr, range(first, first + _UNICODE_BLOCK_SIZE))
     return "".join(other for other in block if other.isalpha() and not other.isupper())
