@@ -154,11 +154,12 @@ def drop_optional_marks(text: str) -> str:
 def split_camel_case(text: str) -> list[str]:
     """Return the parts of a text's camelCase names: `parse` and `HTTP` for `parseHTTP`."""
     pieces = _CAMEL_TAIL.split(text)  # The text before each tail, then the tail.
-    names = []
-    for before, tail in zip(pieces[::2], pieces[1::2], strict=False):
-        nearby = before[-_MAX_TERM_BYTES:]
-        head = nearby[len(nearby.rstrip(_ALPHANUMERIC)) :]
-        names.append(head + tail)
+    if len(pieces) == 1:
+        return []
+    names = [
+        before[len(before.rstrip(_ALPHANUMERIC)) :] + tail
+        for before, tail in zip(pieces[::2], pieces[1::2], strict=False)
+    ]
     return list(chain.from_iterable(map(_split_name, dict.fromkeys(names))))
 
 
@@ -184,7 +185,7 @@ def filler_terms() -> frozenset[str]:
     return frozenset(split_terms(" ".join(FILLER_WORDS)))
 
 
-@lru_cache(maxsize=32_768)
+@lru_cache(maxsize=65_536)
 def _join_word_terms(word: str) -> str:
     """Return the terms under which one word is indexed, with spaces between them."""
     is_plain = word.isascii() and (word[1:].islower() or word.isdigit())

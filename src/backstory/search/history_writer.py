@@ -1,7 +1,6 @@
 """Keep the history index in step with the archive. The caller holds the history's write lock."""
 
 import json
-import re
 import shutil
 import sqlite3
 from pathlib import Path
@@ -42,7 +41,6 @@ _MAX_WHOLE_OUTPUT_CHARS = 2 * _OUTPUT_END_CHARS + 100
 _MAX_ERROR_CHARS = 1_000
 # A long paste before a message would drown the message's own words.
 _MAX_CONTEXT_CHARS = 4_000
-_IDENTIFIER = re.compile(r"[A-Za-z]\w{3,}", re.ASCII)
 _ERROR_WORDS = ("error", "fail", "panic", "fatal", "exception")
 
 
@@ -209,13 +207,8 @@ def _build_document(block: HistoryBlock, position: int, context: str) -> Documen
         return document
     document.add_text("cmd", prepare_for_index(message.text[:MAX_INDEXED_CALL_CHARS]))
     _add_rest(document, _cut_call_tail(message.text), _cut_middle(message.output), message.replaced)
-    output = _trim_output(message.output)
-    if message.role == "edit":  # The names in its code count for more than its other words.
-        was_trimmed = output is not message.output
-        code = f"{message.replaced} {message.output}" if was_trimmed else message.replaced
-        output += " . " + " ".join(_find_compound_names(code))
-    if output:
-        document.add_text("out", prepare_for_index(output))
+    if message.output:
+        document.add_text("out", prepare_for_index(_trim_output(message.output)))
     return document
 
 
@@ -253,10 +246,11 @@ def _trim_output(output: str) -> str:
     error_chars = 0
     cursor = head_end
     lowered = output.lower()
+    error_words = [word for word in _ERROR_WORDS if word in lowered]
     # Lowering lengthens a few characters, and then its offsets do not fit the original.
-    while error_chars < _MAX_ERROR_CHARS and len(lowered) == len(output):
+    while error_words and error_chars < _MAX_ERROR_CHARS and len(lowered) == len(output):
         # A search for each word is five times as fast as a pattern of them all.
-        offsets = [lowered.find(word, cursor, tail_start) for word in _ERROR_WORDS]
+        offsets = [lowered.find(word, cursor, tail_start) for word in error_words]
         if max(offsets) < 0:
             break
         word_start = min(offset for offset in offsets if offset >= 0)
@@ -266,13 +260,6 @@ def _trim_output(output: str) -> str:
         error_lines.append(output[start:cursor])
         error_chars += cursor - start
     return "\n".join([output[:head_end], *error_lines, output[tail_start:]])
-
-
-def _find_compound_names(code: str) -> list[str]:
-    """Return the distinct snake_case and camelCase identifiers in `code`."""
-    # Splitting at spaces first spares the pattern the many pieces that repeat.
-    words = dict.fromkeys(_IDENTIFIER.findall(" ".join(dict.fromkeys(code.split()))))
-    return [word for word in words if "_" in word or not (word[1:].islower() or word.isupper())]
 
 
 def _write_progress(folder: Path, last_block: int) -> None:
