@@ -47,6 +47,8 @@ def choose_title(messages: Iterable[Message]) -> str:
             request = request or describe_prompt(message)
             if turns == 1 and request and not request.endswith("…"):
                 return request
+            if turns == 1:  # A terse one, such as "fix the login redirect", yields to a commit.
+                request = request or describe_prompt(message, _MIN_SUBSTANCE - 1)
         elif message.final and not answer:
             answer = _describe_answer(message)
         if message.origin == PROGRAM:
@@ -63,13 +65,13 @@ def choose_title(messages: Iterable[Message]) -> str:
     )
 
 
-def describe_prompt(prompt: Message) -> str:
+def describe_prompt(prompt: Message, min_substance: int = _MIN_SUBSTANCE) -> str:
     """Return a line that says what a prompt asks for, or "" if its words do not tell."""
     if prompt.role != "user":
         return find_plan_heading(prompt)
     request, is_typed = extract_request(prompt.text)
     request = _FOLDERS.sub("", request)
-    if score_substance(_URL.sub("", request)) < _MIN_SUBSTANCE:
+    if score_substance(_URL.sub("", request)) < min_substance:
         return ""
     is_one_line = len(prompt.text) <= MAX_TITLE_CHARS and "\n" not in prompt.text
     return shorten_line(prompt.text if is_one_line and is_typed else request, MAX_TITLE_CHARS)
