@@ -13,6 +13,7 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
+from backstory.api.project_doubts import list_project_doubts
 from backstory.api.status import build_status
 from backstory.core.errors import FAULT, OK, WARNING, BackstoryError, Finding, ModelError
 from backstory.core.files import find_unreadable_folders, make_private_folder
@@ -102,10 +103,11 @@ def run_doctor(request: Request, *, live: bool, repair: bool) -> DoctorReport:
         if repair:
             findings += repair_store(request)
         checks |= {"index": _check_index, "memory": _check_memory, "digest": _check_digest}
+        checks["projects"] = _check_projects
         checks["summarizer"] = partial(_check_summarizer, live=live)
     checks |= {"clients": _check_clients, "hooks": _check_hook_failures}
     for area, check in checks.items():
-        needs_archive = area in ("index", "digest")
+        needs_archive = area in ("index", "digest", "projects")
         if needs_archive and any(finding.remedy == REPAIR_HINT for finding in findings):
             continue
         try:
@@ -316,6 +318,21 @@ def _check_digest(request: Request) -> Iterator[Finding]:
         yield Finding("digest", OK, f"This project's is in {current_folder}.")
     else:
         yield Finding("digest", OK, "It is switched off.")
+
+
+def _check_projects(request: Request) -> Iterator[Finding]:
+    """Report the projects that may be one or may be two, those of the current folder first."""
+    ctx = RequestContext(request)
+    with open_history(ctx.environment, ctx.settings) as history:
+        doubts = list_project_doubts(ctx, history)
+    doubts.sort(key=lambda doubt: ctx.resolver.current_project.name not in doubt.message)
+    for doubt in doubts[:_MAX_LISTED]:
+        yield Finding("projects", WARNING, doubt.message, doubt.remedy)
+    if unlisted := len(doubts[_MAX_LISTED:]):
+        message = f"There is doubt about {pluralize(unlisted, 'other project')}."
+        yield Finding("projects", WARNING, message, "See `backstory projects`.")
+    if not doubts:
+        yield Finding("projects", OK, "None seems to be part of another, or to be two.")
 
 
 def _check_summarizer(request: Request, *, live: bool) -> Iterator[Finding]:

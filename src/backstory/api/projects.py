@@ -1,9 +1,12 @@
 """`Backstory.projects`: choose a project for the session; create, rename and trust projects."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from backstory.api.base import OwnerAPI
 from backstory.api.in_repo import (
@@ -14,11 +17,14 @@ from backstory.api.in_repo import (
     revoke_trust,
 )
 from backstory.core.errors import BackstoryError, BadInput, join_names
+from backstory.history.access import query_history
 from backstory.history.checkouts import regroup_history
+from backstory.history.reader import History
 from backstory.projects import trust
 from backstory.projects.create import record_checkouts, update_project_config
 from backstory.projects.model import (
     PROJECT_FILE,
+    format_folder_alias,
     is_path_like,
     project_name_key,
     reject_secret_name,
@@ -39,6 +45,10 @@ from backstory.tasks.orient import (
 )
 from backstory.tasks.queries import count_by_status, most_urgent_tasks
 from backstory.tasks.store import TaskStore
+
+if TYPE_CHECKING:
+    from backstory.api.project_doubts import ProjectDoubt
+    from backstory.api.refile import RefileResult
 
 _MAX_LISTED_TASKS = 20
 _MAX_CANDIDATES = 5
@@ -85,6 +95,10 @@ class ProjectSummary:
     """The most urgent open tasks, if they were asked for."""
     problem: str
     """Why the project cannot be read. Empty if it can."""
+    sessions: int = 0
+    """How many sessions it has. Only `list` counts them."""
+    doubts: Sequence["ProjectDoubt"] = ()
+    """Why it may be part of another project, or be two. Only `list` looks for them."""
 
 
 @dataclass(frozen=True)
@@ -148,10 +162,41 @@ class ProjectsAPI(OwnerAPI):
             return CorrectProjectResult(current, moved)
 
     def list(self, *, tasks: bool = False) -> Sequence[ProjectSummary]:
-        """Return a summary of each project. `tasks` adds its most urgent open tasks."""
+        """Return a summary of each project with files or sessions. `tasks` adds its open tasks."""
+        from backstory.api.project_doubts import list_project_doubts
+
         store = self._open_store()
-        names = store.resolver.project_names
-        return [describe_project(store, name, with_tasks=tasks) for name in names]
+        sessions: Counter[str] = query_history(store, _count_sessions, Counter())
+        doubts: list[ProjectDoubt] = query_history(store, partial(list_project_doubts, store), [])
+        names = {*store.resolver.project_names, *sessions, *(doubt.project for doubt in doubts)}
+        return [
+            replace(
+                describe_project(store, name, with_tasks=tasks),
+                sessions=sessions[name],
+                doubts=[doubt for doubt in doubts if doubt.project == name],
+            )
+            for name in sorted(names, key=str.casefold)
+        ]
+
+    def join(self, name: str, into: str) -> "RefileResult":
+        """Make one project part of another, with its folders, history, tasks and facts."""
+        from backstory.api.refile import join_projects
+
+        return join_projects(self._request, name, into)
+
+    def split(
+        self, folder: str = ".", *, name: str | None = None, move: Sequence[str] = ()
+    ) -> "RefileResult":
+        """Make a checkout a project of its own, with its sessions and what `move` names."""
+        from backstory.api.refile import split_project
+
+        return split_project(self._request, folder, name, move)
+
+    def move(self, name: str, refs: Sequence[str]) -> "RefileResult":
+        """Move tasks, captures, facts and sessions to a project."""
+        from backstory.api.refile import move_to_project
+
+        return move_to_project(self._request, name, refs)
 
     def show(self, name: str | None = None) -> ProjectSummary:
         """Return a summary of one project, by default the current, with its most urgent tasks."""
@@ -307,6 +352,12 @@ def finish_rename(_: TaskStore, *paths: str) -> None:
             old.rename(new)
 
 
+def _count_sessions(history: History) -> Counter[str]:
+    """Return how many sessions each project has, less those that are hidden."""
+    outlines, _ = history.load_outlines()
+    return Counter(outline.project for outline in outlines)
+
+
 def _resolve_existing(store: TaskStore, name_or_path: str) -> str:
     """Return the name of the project that is meant, or raise `NotFound` if it does not exist."""
     return store.resolver.require(store.resolver.resolve(name_or_path))
@@ -379,12 +430,7 @@ def _normalize_alias(store: TaskStore, alias: str) -> str:
     alias = require_text(alias, "alias")
     folder = (store.cwd / store.environment.expand_user(alias)).resolve()
     is_folder = is_path_like(alias) and (folder.is_dir() or alias[0] in "./~")
-    if not is_folder:
-        return alias
-    home = store.environment.home.resolve()
-    if folder.is_relative_to(home):
-        return f"~/{folder.relative_to(home).as_posix()}"
-    return str(folder)
+    return format_folder_alias(folder, store.environment) if is_folder else alias
 
 
 def _require_unused_alias(store: TaskStore, alias: str, name: str) -> None:

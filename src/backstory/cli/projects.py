@@ -3,6 +3,7 @@
 `current-project`, `use`, `orient`, `correct-project`, `projects`, `project` and `trust`.
 """
 
+from collections import Counter
 from typing import TYPE_CHECKING
 
 import click
@@ -17,6 +18,7 @@ from backstory.cli.shared import (
     print_result,
     to_jsonable,
 )
+from backstory.core.text import pluralize
 from backstory.render.status import (
     format_orientation,
     format_project_and_file,
@@ -28,6 +30,7 @@ from backstory.render.tasks import format_section_lines
 
 if TYPE_CHECKING:
     from backstory.api.projects import ProjectSummary
+    from backstory.api.refile import RefileResult
 
 
 _MAX_INLINE_DESCRIPTION = 60  # A project's heading shows only this many characters of it.
@@ -87,13 +90,13 @@ def correct_project(options: GlobalOptions, name: str, move: tuple[str, ...]) ->
 @cli_command("projects")
 @click.option("--tasks", is_flag=True, help="With each one's open tasks.")
 def projects(options: GlobalOptions, tasks: bool) -> None:
-    """List the projects."""
+    """List the projects, and say where two may be one."""
     summaries = open_backstory(options).projects.list(tasks=tasks)
     print_result(options, {"projects": summaries}, format_projects(summaries))
 
 
 project_group = make_group(
-    "project", "Create, show, rename or delete a project, or give it an alias."
+    "project", "Create, show, rename, join, split or delete a project, or give it an alias."
 )
 project_group.add_command(projects, "list")
 
@@ -143,6 +146,33 @@ def alias_project(options: GlobalOptions, name: str, alias: str, remove: bool) -
     _print_project(options, open_backstory(options).projects.alias(name, alias, remove=remove))
 
 
+@cli_command("join", project_group)
+@click.argument("name")
+@click.argument("into")
+def join_project(options: GlobalOptions, name: str, into: str) -> None:
+    """Make one project part of another, with its history, tasks and facts."""
+    _print_refiled(options, open_backstory(options).projects.join(name, into))
+
+
+@cli_command("split", project_group)
+@click.argument("folder", default=".")
+@click.option("--name", metavar="NAME", help="The project that it becomes.")
+@click.option("--move", multiple=True, metavar="REF", help="Bring this along. Repeatable.")
+def split_project(
+    options: GlobalOptions, folder: str, name: str | None, move: tuple[str, ...]
+) -> None:
+    """Make a checkout a project of its own, with the sessions that ran in it."""
+    _print_refiled(options, open_backstory(options).projects.split(folder, name=name, move=move))
+
+
+@cli_command("move", project_group)
+@click.argument("name")
+@click.argument("refs", nargs=-1, required=True)
+def move_to_project(options: GlobalOptions, name: str, refs: tuple[str, ...]) -> None:
+    """Move tasks, captures, facts and sessions to the project NAME."""
+    _print_refiled(options, open_backstory(options).projects.move(name, refs))
+
+
 @cli_command("trust")
 @click.option("--revoke", is_flag=True, help="Stop using it.")
 def trust(options: GlobalOptions, revoke: bool) -> None:
@@ -153,6 +183,15 @@ def trust(options: GlobalOptions, revoke: bool) -> None:
     result = open_backstory(options).projects.trust(revoke=revoke)
     outcome = "is no longer used" if revoke else f"now holds the project {result.project}"
     print_result(options, result, "\n".join([f"{result.folder} {outcome}.", *result.remarks]))
+
+
+def _print_refiled(options: GlobalOptions, result: "RefileResult") -> None:
+    """Print how many things of each kind a project has gained."""
+    kinds = (ref.partition(":")[0] for ref in result.moved)
+    counts = Counter(kind if kind in ("task", "capture", "fact") else "session" for kind in kinds)
+    gained = ", ".join(pluralize(count, kind) for kind, count in counts.items())
+    heading = f"Moved {gained} to {result.project}." if gained else f"It is in {result.project}."
+    print_result(options, result, "\n".join([heading, *result.remarks]))
 
 
 def _print_project(options: GlobalOptions, project: "ProjectSummary") -> None:

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 import zlib
+from collections.abc import Mapping
 from contextlib import suppress
 
 from backstory.core.errors import BackstoryError
@@ -16,12 +17,15 @@ from backstory.projects.checkout import (
     normalize_remote,
 )
 from backstory.projects.groups import (
-    ProjectMatcher,
+    Joins,
+    add_stored_checkouts,
     build_project_matcher,
     load_checkouts,
+    load_joins,
     load_names_for_regroup,
     regroup_checkouts,
 )
+from backstory.projects.matcher import ProjectMatcher
 from backstory.projects.model import build_alias_table, load_project_configs
 from backstory.projects.request_context import RequestContext
 from backstory.store.history_db import (
@@ -50,13 +54,12 @@ class CheckoutTable:
         self.by_id = load_checkouts(self._db)
         self._ids = {checkout: id for id, (checkout, _) in self.by_id.items()}
         self._matcher = self._build_matcher()
-        for checkout, project in self.by_id.values():
-            self._matcher.add(checkout, project)
+        add_stored_checkouts(self._matcher, self.by_id, load_joins(self._db))
         # Finding a root commit walks the whole git history, so it is done once for a clone.
         self._root_commits = {
             (checkout.git_dir, checkout.remote): checkout.root_commit
             for checkout in self._ids
-            if checkout.remote and checkout.root_commit
+            if checkout.remote and checkout.root_commit and not checkout.moved_to
         }
 
     def find_or_add(self, cwd: str, remote: str) -> int:
@@ -77,8 +80,9 @@ class CheckoutTable:
         grouped_by = f"share_worktrees={self._share_worktrees} declared={checksum}"
         if get_meta(self._db, "grouped") == grouped_by:
             return
-        names = regroup_checkouts(load_names_for_regroup(self._db), self._build_matcher())
-        rows = [(names[checkout], id) for id, (checkout, _) in self.by_id.items()]
+        checkouts, joins = load_names_for_regroup(self._db), load_joins(self._db)
+        names = regroup_checkouts(checkouts, self._build_matcher(), joins)
+        rows = [(name, id) for id, name in names.items()]
         self._db.executemany("UPDATE places SET project = ? WHERE id = ?", rows)
         set_meta(self._db, "grouped", grouped_by)
         # The prompt hook finds the aliases here, and so reads no TOML.
@@ -132,3 +136,21 @@ def insert_checkout(db: sqlite3.Connection, checkout: Checkout, project: str) ->
     )
     set_meta(db, "grouped", "")
     return cursor.lastrowid or 0
+
+
+def save_joins(db: sqlite3.Connection, joins: Joins) -> None:
+    """Store what the evidence has settled, marking the projects as due for regrouping."""
+    set_meta(db, "joins", json.dumps(joins._asdict()))
+    set_meta(db, "grouped", "")
+
+
+def copy_links(db: sqlite3.Connection, other: sqlite3.Connection, ids: Mapping[int, int]) -> None:
+    """Link the checkouts that another archive has linked. `ids` gives our id for each of its ids.
+
+    The evidence for a link may be gone there, and a tombstone must cover the same project here.
+    """
+    joins = load_joins(db)
+    links = {(first, second) for first, second in joins.links}
+    theirs = {(ids[first], ids[second]) for first, second in load_joins(other).links}
+    if theirs - links:
+        save_joins(db, joins._replace(links=sorted(links | theirs)))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _REFLOG_TAIL_BYTES = 8_192
+_MOVED_PREFIX = "moved:"
 
 
 class Checkout(NamedTuple):
@@ -23,6 +24,19 @@ class Checkout(NamedTuple):
     root_commit: str = ""
     linked: bool = False
     """Whether the checkout is a worktree other than the clone's main one."""
+
+    @property
+    def moved_to(self) -> str:
+        """The id of the project that the user moved this place's sessions to, or else ""."""
+        is_moved = self.root_commit.startswith(_MOVED_PREFIX)
+        return self.root_commit.removeprefix(_MOVED_PREFIX) if is_moved else ""
+
+    def move_to(self, project_id: str) -> "Checkout":
+        """Return the place for sessions that ran here, but that the user put in another project.
+
+        The project's id stands in for the root commit, as what says which repository this is.
+        """
+        return self._replace(root_commit=_MOVED_PREFIX + project_id)
 
 
 def inspect_checkout(cwd: str, home: Path) -> Checkout:
@@ -108,6 +122,34 @@ def normalize_remote(url: str) -> str:
 def is_local_remote(remote: str) -> bool:
     """Return whether a normalized remote is a path on disk rather than a network address."""
     return re.match(r"[/~.]|[A-Za-z]:/", remote) is not None
+
+
+def network_remote(checkout: Checkout) -> str:
+    """Return the checkout's remote as `host/owner/name`, or "" if it has none or a local one."""
+    remote = normalize_remote(checkout.remote)
+    return "" if is_local_remote(remote) else remote
+
+
+def repository_path(remote: str) -> str:
+    """Return a normalized remote without its host, which an SSH alias or a mirror changes."""
+    return remote if is_local_remote(remote) else remote.partition("/")[2]
+
+
+def repository_name(remote: str) -> str:
+    """Return the last part of a normalized remote."""
+    return remote.rpartition("/")[2]
+
+
+def looks_renamed(old: str, new: str) -> bool:
+    """Return whether two normalized remotes have one owner or one name, as after a rename."""
+    if repository_name(old) == repository_name(new):
+        return True
+    return not is_local_remote(old) and old.rpartition("/")[0] == new.rpartition("/")[0]
+
+
+def use_forward_slashes(path: str) -> str:
+    """Return `path` with `/` as its separator, and with none at the end."""
+    return path.replace("\\", "/").rstrip("/")
 
 
 def _find_worktree_git_dir(root: Path) -> Path:

@@ -21,7 +21,13 @@ from backstory.core.files import (
 from backstory.core.paths import Environment
 from backstory.core.process import git_output
 from backstory.core.settings import parse_toml, read_toml
-from backstory.projects.checkout import Checkout, is_local_remote, normalize_remote
+from backstory.projects.checkout import (
+    Checkout,
+    clone_fingerprint,
+    is_local_remote,
+    looks_renamed,
+    normalize_remote,
+)
 from backstory.projects.model import (
     MEMORY_FORMAT,
     MEMORY_FORMAT_FILE,
@@ -139,7 +145,14 @@ def record_checkouts(
     if clone:
         clones[clone] = None
     for checkout in checkouts:
+        if checkout.moved_to:
+            continue
         remote = redact_secrets(normalize_remote(checkout.remote))  # The URL may hold a password.
+        if remote and remote not in remotes and checkout.git_dir:
+            # A starter's remote must not bring its clones on other machines to this project.
+            for seen in known:
+                if seen.git_dir == checkout.git_dir and not looks_renamed(seen.remote, remote):
+                    remotes.pop(seen.remote, None)
         checkout = checkout._replace(cwd=checkout.root or checkout.cwd, remote=remote)
         if all(checkout != other._replace(root_commit=checkout.root_commit) for other in known):
             known[checkout] = None
@@ -155,10 +168,35 @@ def record_checkouts(
         )
     if (tuple(known), tuple(clones)) == (project.checkouts, project.clone_fingerprints):
         return config_changed
-    state = {"places": [checkout._asdict() for checkout in known], "clones": list(clones)}
+    _save_checkouts(environment, project, known, clones)
+    return True
+
+
+def remove_checkouts(
+    environment: Environment, project: ProjectConfig, leaving: Collection[Checkout]
+) -> None:
+    """Take these checkouts from a project, with the remotes that none of its others has had."""
+    folders = {checkout.root or checkout.cwd for checkout in leaving}
+    staying = [checkout for checkout in project.checkouts if checkout.cwd not in folders]
+    gone = {normalize_remote(checkout.remote) for checkout in leaving}
+    gone -= {checkout.remote for checkout in staying}
+    remotes = [remote for remote in project.remotes if normalize_remote(remote) not in gone]
+    if len(remotes) < len(project.remotes):
+        update_project_config(environment, project, remotes=remotes)
+    clones = set(project.clone_fingerprints) - set(map(clone_fingerprint, leaving))
+    _save_checkouts(environment, project, staying, sorted(clones))
+
+
+def _save_checkouts(
+    environment: Environment,
+    project: ProjectConfig,
+    checkouts: Iterable[Checkout],
+    clones: Iterable[str],
+) -> None:
+    """Replace the project's checkouts and clone fingerprints in `state/`."""
+    state = {"places": [checkout._asdict() for checkout in checkouts], "clones": list(clones)}
     path = checkouts_file(environment)
     write_json_state(path, read_json_state(path) | {project.id: state})
-    return True
 
 
 def write_gitattributes(folder: Path) -> None:

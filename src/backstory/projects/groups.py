@@ -1,17 +1,15 @@
-"""Group checkouts into projects, and tell which projects and paths the user has excluded.
-
-A checkout is matched by alias, then remote, shared git folder, root commit, and last by folder.
-"""
+"""Group checkouts into projects, and tell which projects and paths the user has excluded."""
 
 import json
 import os
 import posixpath
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase, translate
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from backstory.agents.message import Message
 from backstory.core.paths import Environment
@@ -19,180 +17,25 @@ from backstory.core.settings import Settings
 from backstory.projects.checkout import (
     Checkout,
     inspect_checkout,
-    is_local_remote,
+    looks_renamed,
+    network_remote,
     normalize_remote,
 )
-from backstory.projects.model import ProjectConfig, build_alias_table, slugify_project_name
+from backstory.projects.matcher import NO_PROJECT, Project, ProjectMatcher
+from backstory.projects.model import ProjectConfig, build_alias_table
 from backstory.store.history_db import get_meta, load_tombstones, read_checkout_rows
 
-NO_PROJECT = "unknown"
 # What may be a path in a call: a word, a quoted string, or the value of a tool's argument.
 _POSSIBLE_PATHS = (r"""[^\s"'`=,;|&<>()]+""", r"""["']([^"'\n]+)["']""", r": (.+)")
 
 
-class _Project:
-    """A project's name, with the network remotes and root commits of its checkouts."""
+class Joins(NamedTuple):
+    """What the sessions' evidence has settled about the archive's checkouts, which go by id."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.remotes: set[str] = set()
-        self.root_commits: set[str] = set()
-
-    def contradicts(self, checkout: Checkout, clue_kind: str) -> bool:
-        """Return whether `checkout` is another repository, though it shares a clue with this one.
-
-        A clue can mislead: a fork has the original's root commit, and folders are reused.
-        """
-        commit = checkout.root_commit
-        if commit and self.root_commits and commit not in self.root_commits:
-            return True
-        remote = _network_remote(checkout)
-        if not remote or not self.remotes or clue_kind == "git":  # A clone can change its remote.
-            return False
-        host, _, path = remote.partition("/")
-        known = [other.partition("/") for other in self.remotes]
-        if clue_kind == "commit":  # Allow the same owner and name, by an SSH alias or on a mirror.
-            return all(path != known_path for _, _, known_path in known)
-        # With the same folder, host and name, the repository has only changed its owner.
-        name = path.rpartition("/")[2]
-        return all(
-            (host, name) != (known_host, known_path.rpartition("/")[2])
-            for known_host, _, known_path in known
-        )
-
-
-class ProjectMatcher:
-    """Matches checkouts to projects. Add checkouts in any order, then ask about any other.
-
-    A clue is something that two checkouts can share, as a kind and a value. An alias is a folder,
-    a remote or a name that the user has tied to a project.
-    """
-
-    def __init__(self, *, share_worktrees: bool, aliases: Mapping[str, str] | None = None) -> None:
-        self._share_worktrees = share_worktrees
-        self._aliases = {
-            normalize_remote(alias).casefold(): name for alias, name in (aliases or {}).items()
-        }
-        self._by_name: dict[str, _Project] = {}
-        self._by_clue: dict[tuple[str, str], list[_Project]] = {}
-
-    @property
-    def names(self) -> list[str]:
-        """The names of the projects, oldest first."""
-        return [project.name for project in self._by_name.values()]
-
-    def find(self, checkout: Checkout) -> str | None:
-        """Return the name of the known project that `checkout` belongs to, if any."""
-        if name := self.find_by_alias(checkout):
-            return name
-        return next((project.name for project in self._find_matches(checkout)), None)
-
-    def find_by_alias(self, checkout: Checkout) -> str | None:
-        """Return the project that has the checkout's folder, remote or default name as an alias."""
-        if not self._aliases:
-            return None
-        is_local = os.path.isabs(checkout.cwd)  # noqa: PTH117 (it may be another system's path)
-        folder = _use_forward_slashes(os.path.realpath(checkout.cwd) if is_local else checkout.cwd)
-        candidates = []
-        while folder:  # The nearest folder wins, so one part of a repository can be a project.
-            candidates.append(folder)
-            folder = folder.rpartition("/")[0]
-        for candidate in (*candidates, _network_remote(checkout), self.default_name(checkout)):
-            if name := self._aliases.get(candidate.casefold()):
-                return name
-        return None
-
-    def default_name(self, checkout: Checkout) -> str:
-        """Return the name that a new project for `checkout` gets, unless that name is taken."""
-        return next(self._suggest_names(checkout))
-
-    def find_tied_projects(self, checkout: Checkout) -> list[str]:
-        """Return every project with a network remote that `checkout` matches.
-
-        Several are really one project: the checkout has the remote of one, in a clone of another.
-        """
-        if not _network_remote(checkout) or self.find_by_alias(checkout):
-            return []
-        names = (project.name for project in self._find_matches(checkout) if project.remotes)
-        return list(dict.fromkeys(names))
-
-    def add(self, checkout: Checkout, name: str) -> None:
-        """Record that `checkout` belongs to the project `name`, which may be new."""
-        if checkout.cwd and self.find_by_alias(checkout):
-            return  # An aliased folder says nothing about the rest of its repository.
-        project = self._by_name.setdefault(name.casefold(), _Project(name))
-        if remote := _network_remote(checkout):
-            project.remotes.add(remote)
-        if checkout.root_commit:
-            project.root_commits.add(checkout.root_commit)
-        for clue in self._list_clues(checkout, for_lookup=False):
-            projects = self._by_clue.setdefault(clue, [])
-            if project not in projects:
-                projects.append(project)
-
-    def assign(self, checkout: Checkout, *, preferred_name: str = "") -> str:
-        """Add `checkout` to the project that it belongs to, or to a new one. Return the name."""
-        name = self.find(checkout) or next(
-            name
-            for name in self._suggest_names(checkout, preferred_name)
-            if name.casefold() not in self._by_name
-        )
-        self.add(checkout, name)
-        return name
-
-    def _find_matches(self, checkout: Checkout) -> Iterator[_Project]:
-        """Yield the projects that share a believable clue with `checkout`, best match first."""
-        for kind, value in self._list_clues(checkout, for_lookup=True):
-            for project in self._by_clue.get((kind, value), ()):
-                if kind == "remote" or not project.contradicts(checkout, kind):
-                    yield project
-
-    def _is_separate_worktree(self, checkout: Checkout) -> bool:
-        """Return whether `checkout` is a linked worktree that counts as a project of its own."""
-        return checkout.linked and not self._share_worktrees
-
-    def _list_clues(self, checkout: Checkout, *, for_lookup: bool) -> Iterator[tuple[str, str]]:
-        """Yield the clues to look `checkout` up by, or else to file it under, strongest first."""
-        if not self._is_separate_worktree(checkout):
-            remote = normalize_remote(checkout.remote)
-            if remote:
-                yield "remote", remote
-            if checkout.git_dir:
-                yield "git", _use_forward_slashes(checkout.git_dir)
-            if is_local_remote(remote):  # A clone of another checkout on this machine.
-                yield "git", f"{remote}/.git"
-            if checkout.root_commit:
-                yield "commit", checkout.root_commit
-        folder = _use_forward_slashes(checkout.root or checkout.cwd)
-        if not folder and (checkout.remote or checkout.root_commit):
-            return
-        yield "folder", folder
-        if not for_lookup:
-            if checkout.root or checkout.remote:
-                yield "checkout", folder
-        elif not checkout.root:  # The folder may be gone, and have been inside a known checkout.
-            while folder := folder.rpartition("/")[0]:
-                yield "checkout", folder
-
-    def _suggest_names(self, checkout: Checkout, preferred: str = "") -> Iterator[str]:
-        """Yield names for a new project, best first: `preferred`, `api`, `api-billing`, `api-2`."""
-        if preferred:
-            yield preferred
-        if self._is_separate_worktree(checkout):
-            path = checkout.root
-        elif checkout.remote:
-            path = normalize_remote(checkout.remote)
-        elif checkout.linked:
-            path = _use_forward_slashes(checkout.git_dir).removesuffix(".git")
-        else:
-            path = checkout.root or checkout.cwd
-        parts = map(slugify_project_name, _use_forward_slashes(path).split("/"))
-        *parents, name = [part for part in parts if part] or [NO_PROJECT]
-        yield name
-        if parents:
-            yield f"{name}-{parents[-1]}"
-        for number in range(2, len(self._by_name) + 3):
-            yield f"{name}-{number}"
+    links: Sequence[Sequence[int]] = ()
+    """Pairs of checkouts in one project: its best known one, and another."""
+    remotes: Sequence[tuple[int, str]] = ()
+    """Checkouts, each with a remote that its sessions have shown to be theirs."""
 
 
 class Exclusions:
@@ -293,11 +136,22 @@ class KnownProjects:
         if not (self.exclusions or forgotten_ids):
             return []
         forgotten = {name for _, name in (self.checkouts[id] for id in forgotten_ids)}
-        return [
+        is_excluded = self.exclusions.excludes_checkout
+        hidden = {
             id
             for id, (checkout, name) in self.checkouts.items()
-            if name in forgotten or self.exclusions.excludes_checkout(name, checkout)
-        ]
+            if name in forgotten or is_excluded(name, checkout)
+        }
+        # A folder that is gone is excluded with the repository that it was found to be of.
+        joins = load_joins(self._db)
+        hubs = {id for id, remote in joins.remotes if is_excluded("", Checkout("", remote))}
+        hubs |= {id for id in hidden if self.checkouts[id][0].root}
+        linked = set()
+        for hub, id in joins.links:
+            checkout, name = self.checkouts[id]
+            if hub in hubs and name == self.checkouts[hub][1] and not checkout.root:
+                linked.add(id)
+        return sorted(hidden | hubs | linked)
 
     def visible_names(self) -> set[str]:
         """Return the names of the projects that have a checkout which is not hidden."""
@@ -351,8 +205,7 @@ class KnownProjects:
         """A matcher that knows every checkout in the archive."""
         aliases = load_aliases(self._db)
         matcher = ProjectMatcher(share_worktrees=self._settings.share_worktrees, aliases=aliases)
-        for checkout, name in self.checkouts.values():
-            matcher.add(checkout, name)
+        add_stored_checkouts(matcher, self.checkouts, load_joins(self._db))
         return matcher
 
     def _is_in_excluded_repository(self, folder: str) -> bool:
@@ -374,37 +227,98 @@ def build_project_matcher(
     A project that has been seen nowhere yet is left out, so that a folder of its name can take it.
     """
     aliases = build_alias_table(configs, environment)
-    matcher = ProjectMatcher(share_worktrees=share_worktrees, aliases=aliases)
+    names_by_id = {
+        id: project.name for project in configs for id in (*project.former_ids, project.id)
+    }
+    matcher = ProjectMatcher(
+        share_worktrees=share_worktrees, aliases=aliases, names_by_id=names_by_id
+    )
     for project in configs:
         for checkout in project.list_clues():
             matcher.add(checkout, project.name)
     return matcher
 
 
+def add_stored_checkouts(
+    matcher: ProjectMatcher, checkouts: Mapping[int, tuple[Checkout, str]], joins: Joins
+) -> None:
+    """Tell a matcher the archive's checkouts with their names, and their sessions' remotes."""
+    for checkout, name in checkouts.values():
+        matcher.add(checkout, name)
+    for id, remote in joins.remotes:
+        if id in checkouts:
+            matcher.add(Checkout(cwd="", remote=remote), checkouts[id][1])
+
+
 def regroup_checkouts(
-    named_checkouts: Iterable[tuple[Checkout, str]], matcher: ProjectMatcher
-) -> dict[Checkout, str]:
+    checkouts: Mapping[int, tuple[Checkout, str]], matcher: ProjectMatcher, joins: Joins
+) -> dict[int, str]:
     """Assign all checkouts afresh, to the matcher's projects or new ones. Return each one's name.
 
     Projects keep their names where they can. Projects that turn out to be one take the oldest name.
     """
 
-    def best_known_first(pair: tuple[Checkout, str]) -> tuple[bool, ...]:
-        checkout, name = pair
-        return checkout.linked, not _network_remote(checkout), not checkout.git_dir, not name
+    def best_known_first(id: int) -> tuple[bool, ...]:
+        checkout, name = checkouts[id]
+        return checkout.linked, not network_remote(checkout), not checkout.git_dir, not name
 
-    names = {
-        checkout: matcher.assign(checkout, preferred_name=name)
-        for checkout, name in sorted(named_checkouts, key=best_known_first)
-    }
-    oldest_first = list(dict.fromkeys([*matcher.names, *names.values()]))
-    merged_into = {name: name for name in oldest_first}
-    for checkout in names:
-        tied = {merged_into[name] for name in matcher.find_tied_projects(checkout)}
-        if len(tied) > 1:
-            oldest = min(tied, key=oldest_first.index)
-            merged_into |= {name: oldest for name, target in merged_into.items() if target in tied}
-    return {checkout: merged_into[name] for checkout, name in names.items()}
+    names: dict[int, str] = {}
+    projects: dict[int, Project] = {}
+
+    for id in sorted(checkouts, key=best_known_first):
+        checkout, stored_name = checkouts[id]
+        if (name := matcher.find_by_alias(checkout)) or checkout.moved_to:
+            names[id] = name or stored_name or NO_PROJECT
+            continue
+        project = next(matcher.find_matches(checkout, stored_name), None) or matcher.start_project()
+        matcher.add_to(project, checkout)
+        if stored_name:
+            project.stored_names[stored_name] = None
+        projects[id] = project
+    for id, project in projects.items():
+        while renamed := _find_before_rename(matcher, *checkouts[id], project.current):
+            matcher.merge(renamed, project.current)
+    if matcher.share_worktrees:
+        _apply_joins(matcher, projects, joins)
+    matcher.name_projects()
+    return names | {id: project.current.name for id, project in projects.items()}
+
+
+def _apply_joins(matcher: ProjectMatcher, projects: Mapping[int, Project], joins: Joins) -> None:
+    """Merge the projects that evidence has joined. `projects` has each checkout's, by its id.
+
+    Two that have names already have files in `memory/`, and only the user can join those.
+    """
+    for link in joins.links:
+        pair = [projects[id].current for id in link if id in projects]
+        if len(pair) == 2 and not all(project.name for project in pair):
+            matcher.merge(*pair)
+    for id, remote in joins.remotes:
+        if id in projects:
+            project, clue = projects[id].current, Checkout(cwd="", remote=remote)
+            owner = next(matcher.find_matches(clue), None)
+            if not owner:
+                matcher.add_to(project, clue)
+            elif not (owner.name and project.name):
+                matcher.merge(owner, project)
+
+
+def _find_before_rename(
+    matcher: ProjectMatcher, checkout: Checkout, stored_name: str, project: Project
+) -> Project | None:
+    """Return another project that `checkout` was in until its remote was renamed, if there is one.
+
+    A new clone of a renamed repository is a project of its own, until an old one gets its remote.
+    """
+    remote = network_remote(checkout)
+    for other in matcher.find_matches(checkout, stored_name) if remote else ():
+        if other is project or remote in other.remotes or (other.name and project.name):
+            continue
+        if any(looks_renamed(former, remote) for former in other.remotes) and (
+            stored_name in other.stored_names or project.has_gained(checkout)
+        ):
+            return other
+    return None
 
 
 def load_checkouts(db: sqlite3.Connection) -> dict[int, tuple[Checkout, str]]:
@@ -418,27 +332,21 @@ def load_aliases(db: sqlite3.Connection) -> dict[str, str]:
     return aliases
 
 
-def load_names_for_regroup(db: sqlite3.Connection) -> list[tuple[Checkout, str]]:
+def load_joins(db: sqlite3.Connection) -> Joins:
+    """Return what the sessions' evidence has settled."""
+    return Joins(**json.loads(get_meta(db, "joins") or "{}"))
+
+
+def load_names_for_regroup(db: sqlite3.Connection) -> dict[int, tuple[Checkout, str]]:
     """Return each checkout in the archive with the project name that regrouping should prefer.
 
     A name that came from an alias is left empty, so that it goes when the alias does.
     """
     matcher = ProjectMatcher(share_worktrees=True, aliases=load_aliases(db))
-    return [
-        (checkout, "" if matcher.find_by_alias(checkout) else name)
-        for checkout, name in load_checkouts(db).values()
-    ]
-
-
-def _network_remote(checkout: Checkout) -> str:
-    """Return the checkout's remote as `host/owner/name`, or "" if it has none or a local one."""
-    remote = normalize_remote(checkout.remote)
-    return "" if is_local_remote(remote) else remote
-
-
-def _use_forward_slashes(path: str) -> str:
-    """Return `path` with `/` as its separator, and with none at the end."""
-    return path.replace("\\", "/").rstrip("/")
+    return {
+        id: (checkout, "" if matcher.find_by_alias(checkout) else name)
+        for id, (checkout, name) in load_checkouts(db).items()
+    }
 
 
 def _normalize_path(path: str) -> str:

@@ -246,6 +246,14 @@ def build_alias_table(configs: list[ProjectConfig], environment: Environment) ->
     return table
 
 
+def format_folder_alias(folder: Path, environment: Environment) -> str:
+    """Write an absolute folder as an alias: from `~` if it is under home."""
+    home = environment.home.resolve()
+    if folder.is_relative_to(home):
+        return f"~/{folder.relative_to(home).as_posix()}"
+    return str(folder)
+
+
 def slugify_project_name(text: str) -> str:
     """Make `text` fit to name a project's folder and file, with dashes for other characters."""
     return re.sub(r"[^\w.-]+", "-", text).strip("-.")

@@ -19,12 +19,14 @@ from backstory.projects.checkout import (
     normalize_remote,
 )
 from backstory.projects.groups import (
+    Joins,
     KnownProjects,
-    ProjectMatcher,
     build_project_matcher,
+    load_joins,
     load_names_for_regroup,
     regroup_checkouts,
 )
+from backstory.projects.matcher import ProjectMatcher
 from backstory.projects.model import (
     PROJECT_FILE,
     OrgLocations,
@@ -177,6 +179,8 @@ class ProjectResolver:
         matcher = self._build_matcher()
         if name := matcher.find_by_alias(checkout):
             return ResolvedProject(name, checkout, is_aliased=True)
+        if matcher.has_new_remote(checkout):  # Whether the project follows depends on all clones.
+            matcher, _ = self._history_grouping
         name = matcher.find(checkout)
         if not (name and self._is_certain_match(name, checkout)):
             root_commit = "" if self._skip_root_commit else find_root_commit(checkout)
@@ -187,6 +191,11 @@ class ProjectResolver:
                 name = history_matcher.assign(checkout)
         name = self._find_existing_spelling(name) or name
         return ResolvedProject(name, checkout, is_aliased=False)
+
+    def match_alias(self, checkout: Checkout) -> str | None:
+        """Return the project that the user has tied `checkout` to, if any."""
+        matcher, _ = self._history_grouping
+        return matcher.find_by_alias(checkout)
 
     def is_current(self, name: str) -> bool:
         """Return whether the current folder belongs to the project `name`."""
@@ -230,14 +239,15 @@ class ProjectResolver:
 
         History names projects too, and a folder must have the same name there and in `memory/`.
         """
-        named_checkouts = []
+        checkouts, joins = {}, Joins()
         with (
             suppress(StoreError, sqlite3.Error, OSError),
             closing(open_history_for_reading(self.environment.history_file, timeout=2)) as db,
         ):
-            named_checkouts = load_names_for_regroup(db)
+            checkouts, joins = load_names_for_regroup(db), load_joins(db)
         matcher = self._build_matcher()
-        return matcher, regroup_checkouts(named_checkouts, matcher)
+        names = regroup_checkouts(checkouts, matcher, joins)
+        return matcher, {checkouts[id][0]: name for id, name in names.items()}
 
     def _is_certain_match(self, name: str, checkout: Checkout) -> bool:
         """Return whether `checkout` is surely this project's, by its remote or its clone.
@@ -245,7 +255,9 @@ class ProjectResolver:
         The root commit is then not needed. That saves a walk through the whole history, and lets a
         young repository keep its tasks when its first commit is amended.
         """
-        project = self._configs[project_name_key(name)]
+        project = self.get_config(name)
+        if not project:
+            return False
         remote = normalize_remote(checkout.remote)
         if remote in map(normalize_remote, project.remotes):
             return True

@@ -234,6 +234,12 @@ def load_tombstones(db: sqlite3.Connection) -> list[Tombstone]:
     return [Tombstone(*row) for row in db.execute("SELECT * FROM tombstones ORDER BY id")]
 
 
+def insert_tombstone(db: sqlite3.Connection, tombstone: Tombstone) -> int:
+    """Store a tombstone under a new id, and return that id."""
+    query = "INSERT INTO tombstones VALUES (NULL, ?, ?, ?, ?, ?)"
+    return db.execute(query, tombstone[1:]).lastrowid or 0
+
+
 def has_tombstones(db: sqlite3.Connection) -> bool:
     """Return whether the archive records that any history has been forgotten."""
     return db.execute("SELECT 1 FROM tombstones").fetchone() is not None
