@@ -23,6 +23,7 @@ from backstory.backup.merge import (
 )
 from backstory.core.errors import BadInput, StoreError, join_names
 from backstory.core.files import make_private_folder, require_readable, write_atomically
+from backstory.core.settings import load_settings
 from backstory.core.text import pluralize
 from backstory.core.time import from_milliseconds
 from backstory.digest.locations import DigestLocator
@@ -37,6 +38,7 @@ from backstory.facts import scopes
 from backstory.facts.format import fact_secret_warning
 from backstory.facts.tombstones import load_purge_records
 from backstory.history.access import HISTORY_WRITE_TIMEOUT
+from backstory.history.joins import update_joins
 from backstory.history.merge import (
     HistoryMergeResult,
     PendingErasure,
@@ -47,6 +49,7 @@ from backstory.history.merge import (
 from backstory.history.reader import History
 from backstory.jobs import upkeep
 from backstory.jobs.index import finish_forgetting, refresh_history_index, run_pending_catch_ups
+from backstory.lessons.learn import update_lessons
 from backstory.projects.model import (
     MEMORY_FORMAT,
     MEMORY_FORMAT_FILE,
@@ -428,6 +431,9 @@ def _restore_history(
         save_pending_settings(environment, manifest, keys=[])
         try:
             finish_forgetting(db, environment)
+            settings = load_settings(environment.config_file)
+            update_joins(db, environment, settings, request.cwd)
+            update_lessons(db, environment, settings)
             _restore_digests(request, db, workspace, manifest, set(result.kept_out))
         finally:
             refresh_history_index(db, environment)

@@ -68,7 +68,7 @@ SECTIONS = {
     },
     "Projects": {
         "projects": Entry("projects.projects", "List the projects"),
-        "project": Entry("projects.project_group", "Create, show, rename or delete a project"),
+        "project": Entry("projects.project_group", "Create, rename, join or split a project"),
         "current-project": Entry(
             "projects.current_project", "Which project commands go to, and why"
         ),
@@ -162,9 +162,12 @@ EXAMPLES = {
     "project alias": ["ledger ~/code/ledger-fork"],
     "project create": ['ledger --description "Invoices and payouts"'],
     "project delete": ["ledger"],
+    "project join": ["ledger shop"],
     "project list": ["--tasks"],
+    "project move": ["ledger k3f9"],
     "project rename": ["shop store"],
     "project show": ["ledger"],
+    "project split": ["--name store"],
     "current-project": ["--json"],
     "trust": ["", "--revoke"],
     "off": [""],

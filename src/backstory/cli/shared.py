@@ -70,6 +70,7 @@ OPTION_RULES = {
     "use": OptionRule(ignores=_PROJECT),
     "project alias": OptionRule(ignores=_PROJECT),
     "project delete": OptionRule(ignores=_PROJECT),
+    "project join": OptionRule(ignores=_PROJECT),
     "project rename": OptionRule(ignores=_PROJECT),
     "merge-driver": OptionRule(ignores=_BOTH),
     "install": OptionRule(ignores=_SESSION),
@@ -84,6 +85,7 @@ OPTION_RULES = {
         refuses=_PROJECT,
         reason="`setup` installs for all projects, and indexes them all.",
     ),
+    "project split": OptionRule(refuses=_PROJECT, reason="Name the checkout by its folder."),
     "on": OptionRule(refuses=_BOTH, reason="The switch is for all projects and sessions."),
     "off": OptionRule(refuses=_BOTH, reason="The switch is for all projects and sessions."),
     "config set": OptionRule(

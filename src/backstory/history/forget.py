@@ -24,6 +24,7 @@ from backstory.store.history_db import (
     TITLE_WITHHELD,
     Tombstone,
     get_meta,
+    insert_tombstone,
     load_tombstones,
     set_meta,
     start_generation,
@@ -101,9 +102,7 @@ def erase_from_history(
     Until `scrub_history` has run, the erased bytes may linger in the file.
     """
     with transaction(db):
-        query = "INSERT INTO tombstones VALUES (NULL, ?, ?, ?, ?, ?)"
-        tombstone_id = db.execute(query, tombstone[1:]).lastrowid
-        assert tombstone_id
+        tombstone_id = insert_tombstone(db, tombstone)
         for row in sessions:
             keys = _erase_messages(db, row, tombstone.before)
             delete_seen_keys(db, keys)

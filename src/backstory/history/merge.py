@@ -29,7 +29,7 @@ from backstory.history.blocks import (
     unpack_block,
     withhold_title,
 )
-from backstory.history.checkouts import CheckoutTable, insert_checkout
+from backstory.history.checkouts import CheckoutTable, copy_links, insert_checkout
 from backstory.history.forget import erase_from_history, find_covered_sessions, record_erasure
 from backstory.history.reader import History
 from backstory.history.totals import update_session_totals
@@ -97,6 +97,7 @@ def merge_history(
     """Copy the checkouts, tombstones and sessions of the archive `other` into `db`."""
     with transaction(db):
         checkout_ids = _merge_checkouts(db, other)
+        copy_links(db, other, checkout_ids)
         CheckoutTable(db, environment, share_worktrees=settings.share_worktrees).regroup()
     result = HistoryMergeResult()
     result.tombstones, result.erased = _merge_tombstones(db, other, checkout_ids, environment)

@@ -28,6 +28,7 @@ from backstory.digest.update import (
 from backstory.history.access import HISTORY_WRITE_TIMEOUT, open_history, open_history_as_owner
 from backstory.history.forget import list_pending_scrubs, scrub_history
 from backstory.history.ingest import HistoryIngest, IndexProgress
+from backstory.history.joins import erase_evidence, update_joins
 from backstory.history.reader import History
 from backstory.history.repair import remove_damaged_copies
 from backstory.history.sources import AgentSources, summarize_sources
@@ -84,6 +85,7 @@ def finish_forgetting(db: sqlite3.Connection, environment: Environment) -> None:
         erase_from_digests(environment, refs)
         erase_lesson_cache(environment)
         InjectionLog(environment).erase(set(refs))  # Once no new brief can quote them.
+        erase_evidence(db, environment)
         log.erase(environment.logs_dir)  # An error's message may quote anything.
         scrub_history(db)
 
@@ -221,6 +223,7 @@ def _index_once(
             with suppress(OSError):
                 for folder in (root, *root.glob("*/")):
                     remove_temp_files(folder, older_than=_MAX_TEMP_FILE_SECONDS)
+        update_joins(db, environment, settings, cwd, deadline)
         update_lessons(db, environment, settings, deadline)
         if request:
             update_digests(db, request, deadline=deadline)

@@ -84,7 +84,10 @@ def format_project_lines(project: ProjectSummary) -> Iterator[str]:
     """Yield a project's name and task counts, then any open tasks that the summary holds."""
     title = format_project_title(project.name, project.confirmed)
     state = project.problem or _format_task_counts(project.counts)
+    if project.sessions:
+        state += f", {pluralize(project.sessions, 'session')}"
     yield f"{title}: {state}  {style.dim(shorten_line(project.description, 60))}".rstrip()
+    yield from (f"  ! {doubt.message} {doubt.remedy}" for doubt in project.doubts)
     yield from (format_task_row(task, with_state=True) for task in project.tasks)
     finished = sum(project.counts.get(status, 0) for status in ("done", "cancelled"))
     omitted = sum(project.counts.values()) - finished - len(project.tasks)
@@ -96,8 +99,8 @@ def format_projects(projects: Sequence[ProjectSummary]) -> str:
     """List the projects with their task counts, or say how to start one."""
     lines = [line for project in projects for line in format_project_lines(project)]
     return "\n".join(lines) or (
-        "No project has tasks, captures or facts yet. `backstory add` starts one, and "
-        "`backstory stats` lists those that have sessions."
+        "There are no projects yet. `backstory add` starts one, and `backstory index` finds "
+        "those of your agents' sessions."
     )
 
 
