@@ -46,7 +46,7 @@ _C_ERROR = r"^\S+:\d+:(?:\d+:)? (?:fatal )?error\b|undefined reference to|^ninja
 _TYPESCRIPT_ERROR = r"\berror TS\d+"
 _JS_FAILS = (
     rf"^\s*FAIL |^\s*(?:Tests?|Test (?:Suites|Files)):? +{_N} failed|^\s*{_N} fail(?:ing|ed)$"
-    rf"|^not ok \d|^[#ℹ] fail {_N}|^\s*{_N} fail$"
+    rf"|^not ok \d|^[#ℹ] fail {_N}|^\s*{_N} (?:fail|errors?)$"
 )
 _JS_PASSES = rf"^\s*Tests?:? +(?:\d+ skipped, )?{_N} passed|^\s*{_N} pass(?:ing|ed)?\b|^[#ℹ] fail 0"
 
@@ -244,6 +244,13 @@ def find_checks(message: Message) -> list[CheckResult]:
             failed_index = index
         checks.append(CheckResult(name, step.text, outcome, tool.kind))
     return checks
+
+
+def is_passing_test(message: Message) -> bool:
+    """Return whether a command ran tests and all its checks passed, whatever errors it printed."""
+    checks = [] if message.failed else find_checks(message)
+    has_test = any(check.kind == TEST for check in checks)
+    return has_test and all(check.outcome == PASSED for check in checks)
 
 
 def infer_exit_code(message: Message, steps: list[ShellStep], index: int) -> int | None:

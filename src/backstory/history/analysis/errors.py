@@ -49,6 +49,8 @@ _ERROR_LABEL = re.compile(
     r"|Error response from daemon: |! \[(?:remote )?rejected\]|Exception: "
     r"|.*: (?:command )?not found$"
 )
+# A test's name may well be worded like an error.
+PASSING_TEST_LINE = re.compile(r"\(pass\)|[✓✔]|--- PASS\b|\bPASSED\b|\.\.\. ok$")
 _LINT_CODE = re.compile(r"[A-Z]{1,4}\d{3,4} ")
 _FAILURE_WORDING = re.compile(
     r"(?i)not found|no such file|permission denied|not permitted|refused|already (?:in use|exists)"
@@ -62,6 +64,7 @@ _GENERIC_FAILURE = re.compile(
     r"(?:failed|exit(?:ed)?|status|code|with|\W|\d)*$|in \S+$|code \w+$|warning|note"
     r"|.*(?:could not compile|aborting due to|failed to push some refs|test failed, to rerun"
     r"|a complete log of this run|(?:setup|build) failed\]|ld returned \d|suite failed to run"
+    r'|"[\w:.-]+" exited with code'
     r"|linker command failed|could not determine the dependencies|error while importing)"
 )
 _CODE_ERROR = re.compile(
@@ -189,6 +192,11 @@ def error_signature(line: str) -> str:
     text = _FOLDERS.sub(" ", _URL.sub(" ", text))
     text = _NUMBERS.sub(lambda match: match["status"] or "0", _IDS.sub("0", text))
     return " ".join(re.findall(r"\w+", text.lower()))
+
+
+def list_indexed_words(signature: str) -> str:
+    """Return the words of a signature that an index has: not the 0 for each number and id."""
+    return " ".join(word for word in signature.split() if "0" not in word)
 
 
 def find_errors(output: str) -> list[ErrorLine]:
@@ -364,7 +372,7 @@ def _parse_error_line(raw_line: str, next_line: str) -> tuple[int, ErrorLine] | 
         rank = _RANK_WORDING
     else:
         return None
-    if _GENERIC_FAILURE.match(text):
+    if _GENERIC_FAILURE.match(text) or PASSING_TEST_LINE.search(line):
         return None
     signature = error_signature(line)
     if len(_signature_words(signature)) < 2:

@@ -102,6 +102,11 @@ def parse_shell_steps(command: str) -> list[ShellStep]:
     return steps
 
 
+def split_words(command: str) -> list[str]:
+    """Return the words of one simple command, each with its quotes."""
+    return [word for word, _ in _TOKEN.findall(command) if word]
+
+
 def is_exit_code_visible(command: str, step: ShellStep) -> bool:
     """Return whether the shell sees a step's exit code, which a pipe hides without `pipefail`."""
     return not step.is_piped or "pipefail" in command
