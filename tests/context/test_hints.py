@@ -78,6 +78,52 @@ def test_a_failure_behind_a_pipe_gets_it_too(shop, agent):
     assert "till start" in ran("pytest 2>&1 | tail")
 
 
+CAT = "cat: illegal option -- A\nusage: cat [-belnstuv] [file ...]"
+
+
+def piped(shop, **more):
+    command = {"command": "sed -n 4p b.py | cat -A | head"}
+    return after(shop, "Bash", command, tool_response={"stdout": CAT}, **more)
+
+
+@pytest.mark.parametrize("project", ["shop", "blog"])
+def test_a_lesson_is_the_hint_until_its_session_is_forgotten(shop, project):
+    folder = shop.folder if project == "shop" else shop.home.repository(project)
+    talk = shop.home.claude("old", cwd=folder).user("Look")
+    talk.command("cat -A a.py", CAT, 1).command("cat -v a.py", "^Ipass").answer("Tabs.")
+    shop.run("index")
+    (lesson,) = shop.memory.lessons.list()
+
+    assert f"\n{lesson.text}\n" in piped(shop) and piped(shop) == ""
+    assert lesson.text in shop.run("why")
+
+    shop.home.run("forget", "claude-code:old", "--yes")
+
+    assert (
+        piped(shop, session="next") == "" and b"unsupported option" not in shop.home.stored_bytes()
+    )
+
+
+@pytest.mark.parametrize(
+    ("output", "fix", "is_told"),
+    [
+        ("", "pip install tillkit", True),
+        ("To go on, run pip install tillkit", "pip install tillkit", False),
+        ("", "rm till.lock", False),
+        ("", "till start --insecure", False),
+        ("", "till reset", False),
+    ],
+)
+@pytest.mark.slow
+def test_a_fix_without_a_lesson_is_told_only_if_it_is_safe(shop, output, fix, is_told):
+    talk = shop.talk("old").user("Test")
+    talk.command("pytest", f"{output}\nE   {ERROR.format(1)}\n1 failed", 1)
+    talk.command(fix).command("pytest", "4 passed").answer("It passes.")
+    shop.run("index")
+
+    assert (fix in failing(shop)) == is_told
+
+
 def test_a_setting_is_told_and_an_old_edit_of_code_is_not(shop):
     solved(shop, edit="till.py")
     assert failing(shop) == ""

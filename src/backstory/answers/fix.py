@@ -1,24 +1,42 @@
 """`fix`: what made an error go away."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
 
 from backstory.agents.message import Message
 from backstory.answers.describe import describe_file_changes
-from backstory.core.errors import BadInput
+from backstory.core.errors import BadInput, NoMatch
 from backstory.core.text import shorten_line
 from backstory.core.time import from_milliseconds
-from backstory.history.analysis.errors import build_error_queries, mask_config_values
+from backstory.history.analysis.errors import (
+    ErrorQuery,
+    build_error_queries,
+    find_error_line,
+    list_indexed_words,
+    mask_config_values,
+)
 from backstory.history.analysis.paths import ProjectRoots, to_absolute_path
-from backstory.history.reader import History
+from backstory.history.reader import History, HistoryBlock, Session
+from backstory.lessons.lookup import find_lessons
+from backstory.lessons.mistakes.causes import find_signs
+from backstory.lessons.mistakes.matching import find_lessons_for_error, find_teaching_evidence
+from backstory.lessons.mistakes.notes import FIX_MARK
+from backstory.lessons.model import Lesson
 from backstory.projects.request_context import RequestContext
 from backstory.redaction.user_text import redact
-from backstory.search.history_index import HistoryFilter, HistoryIndex
+from backstory.search.history_index import (
+    HistoryFilter,
+    HistoryIndex,
+    build_all_words_query,
+    find_newest_blocks,
+)
 from backstory.search.known_fixes import KnownFix, find_known_fixes
 
 _MAX_FIXES_READ = 30
+_MAX_PROMPTS_READ = 100
 
 
 @dataclass(frozen=True)
@@ -53,6 +71,10 @@ class Fix:
     """How often the same was done for it."""
     stale: str
     """Which of the edited files have changed or gone since."""
+    lesson: str = ""
+    """The line of the lesson about this error, if there is one."""
+    is_pasted: bool = False
+    """Whether the error stood in a prompt. Then the agent's answer is the `explanation`."""
 
 
 def find_fixes(
@@ -65,11 +87,14 @@ def find_fixes(
 ) -> list[Fix]:
     """Return the distinct ways in which the error in `text` was fixed before.
 
-    Those of the current project come first, then the commonest, then the newest.
+    Lessons come first, then the current project's fixes, the commonest and the newest. If there
+    is none, the turns in which a person pasted the error are returned.
     """
     if not text.strip():
         raise BadInput("Give the error: its line, or the output that has it.")
-    known_fixes = find_known_fixes(index, history, build_error_queries(redact(text)), scope)
+    text = redact(text)
+    queries = build_error_queries(text)
+    known_fixes = find_known_fixes(index, history, queries, scope)
     by_method: dict[object, list[KnownFix]] = {}
     for fix in islice(known_fixes, _MAX_FIXES_READ):
         steps = fix.fix_steps
@@ -81,31 +106,88 @@ def find_fixes(
         by_method.values(),
         key=lambda group: (group[0].block.checkout_id not in checkout_ids, -len(group)),
     )
-    return [_build_fix(ctx, history, group[0], times=len(group)) for group in groups[:limit]]
+    fixes = [_build_fix(ctx, history, group[0], times=len(group)) for group in groups[:limit]]
+    names = [ctx.project] if ctx.request.project else sorted(history.projects.visible_names())
+    lessons = find_lessons_for_error(find_lessons(ctx.environment, ctx.settings, names), text)
+    lessons.sort(key=lambda lesson: lesson.project != ctx.project)
+    taught = [_take_lesson_fix(history, lesson, text, fixes) for lesson in lessons]
+    fixes = [*filter(None, taught), *fixes]
+    return fixes[:limit] or list(islice(_find_pasted(index, history, queries, scope), limit))
+
+
+def _take_lesson_fix(history: History, lesson: Lesson, text: str, fixes: list[Fix]) -> Fix | None:
+    """Return a lesson as a fix: on one of `fixes` that taught it, which is taken out, or alone."""
+    evidence = find_teaching_evidence(lesson)
+    occasions = {(item.session, item.turn) for item in lesson.evidence}
+    for fix in fixes:
+        if (fix.ref, fix.turn) in occasions and not fix.edits:
+            fixes.remove(fix)
+            return replace(fix, lesson=lesson.text)
+    if not evidence:
+        return None
+    try:
+        row, _ = history.resolve_ref(evidence.session)
+    except NoMatch:  # It has been forgotten since the lessons were derived.
+        return None
+    failed, _, passed = evidence.quote.partition(FIX_MARK)
+    error = next((sign.line for sign in find_signs(text)), text)
+    fix = _start_fix(history.load_sessions([row])[row], evidence.turn, evidence.time, error)
+    return replace(fix, failed=failed, passed=passed, times=lesson.sessions, lesson=lesson.text)
+
+
+def _find_pasted(
+    index: HistoryIndex, history: History, queries: list[ErrorQuery], scope: HistoryFilter
+) -> Iterator[Fix]:
+    """Yield the answered turns whose prompt has the error, the newest first."""
+    seen = set()
+    for signature, _ in queries:
+        query = build_all_words_query(index, "say", list_indexed_words(signature))
+        for block, _ in find_newest_blocks(index, history, query, scope, _MAX_PROMPTS_READ):
+            if (block.thread, block.turn) in seen:
+                continue
+            seen.add((block.thread, block.turn))
+            turn = history.read_turn(block.thread, block.turn)
+            prompts = "\n".join(message.text for message in turn if message.role == "user")
+            line = find_error_line(prompts, signature)
+            if line and (answer := history.find_turn_answer(block)):
+                session = history.load_sessions([block.session])[block.session]
+                edits = [item for item in turn if item.role == "edit" and not item.failed]
+                yield replace(
+                    _start_fix(session, block.turn, answer.time, line),
+                    edits=_show_edits(history, block, session, _rank_edits(edits, line)),
+                    explanation=shorten_line(answer.text, 500),
+                    is_pasted=True,
+                )
+
+
+def _start_fix(session: Session, turn: int, time: int, error: str) -> Fix:
+    """Return a fix that says only when and where an error was met."""
+    return Fix(
+        ref=session.ref,
+        turn=turn,
+        agent=session.agent,
+        project=session.project,
+        time=from_milliseconds(time),
+        error=shorten_line(error, 300),
+        failed="",
+        edits=[],
+        commands=[],
+        passed="",
+        explanation="",
+        times=1,
+        stale="",
+    )
 
 
 def _build_fix(ctx: RequestContext, history: History, fix: KnownFix, times: int) -> Fix:
-    """Return the record that is shown for a fix, with the values in private files masked."""
+    """Return the record that is shown for a fix."""
     block, steps = fix.block, fix.fix_steps
     session = history.load_sessions([block.session])[block.session]
-    checkout, _ = history.projects.checkouts[block.checkout_id]
-    roots = ProjectRoots([checkout.root or session.cwd])
-    edits = sorted(steps.edits, key=lambda edit: -_score_relevance(edit, fix.error_line))
-    shown_edits = []
-    for edit in edits:
-        path = to_absolute_path(edit.text, edit.cwd)
-        old = mask_config_values(path, edit.replaced)
-        new = mask_config_values(path, edit.output)
-        shown_edits.append(FixEdit(roots.relative_path(path) or path, old, new))
-    return Fix(
-        ref=session.ref,
-        turn=block.turn,
-        agent=session.agent,
-        project=session.project,
-        time=from_milliseconds(steps.time),
-        error=shorten_line(fix.error_line, 300),
+    edits = _rank_edits(steps.edits, fix.error_line)
+    return replace(
+        _start_fix(session, block.turn, steps.time, fix.error_line),
         failed=shorten_line(steps.failed_command, 300),
-        edits=shown_edits,
+        edits=_show_edits(history, block, session, edits),
         commands=steps.commands,
         passed=steps.passing_command,
         explanation=_find_explanation(history, fix),
@@ -114,6 +196,26 @@ def _build_fix(ctx: RequestContext, history: History, fix: KnownFix, times: int)
             ctx.environment, history, block.checkout_id, str(ctx.cwd), edits[::-1]
         ),
     )
+
+
+def _show_edits(
+    history: History, block: HistoryBlock, session: Session, edits: list[Message]
+) -> list[FixEdit]:
+    """Return edits with their paths in the project, and the values in private files masked."""
+    checkout, _ = history.projects.checkouts[block.checkout_id]
+    roots = ProjectRoots([checkout.root or session.cwd])
+    shown = []
+    for edit in edits:
+        path = to_absolute_path(edit.text, edit.cwd)
+        old = mask_config_values(path, edit.replaced)
+        new = mask_config_values(path, edit.output)
+        shown.append(FixEdit(roots.relative_path(path) or path, old, new))
+    return shown
+
+
+def _rank_edits(edits: list[Message], error_line: str) -> list[Message]:
+    """Return the edits, those that bear most on an error first."""
+    return sorted(edits, key=lambda edit: -_score_relevance(edit, error_line))
 
 
 def _score_relevance(edit: Message, error_line: str) -> int:

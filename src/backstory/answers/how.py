@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -16,6 +16,8 @@ from backstory.history.analysis.errors import CommandRun, find_runs, is_read_onl
 from backstory.history.analysis.paths import ProjectRoots, to_absolute_path
 from backstory.history.analysis.shell import FORMATTER_COMMAND
 from backstory.history.reader import History, HistoryBlock
+from backstory.lessons.mistakes.matching import has_failing_form
+from backstory.lessons.model import Lesson
 from backstory.search.history_index import (
     HistoryFilter,
     HistoryIndex,
@@ -29,6 +31,7 @@ _HALF_LIFE_MILLISECONDS = 60 * 24 * 3600 * 1000
 # How well a run fits the question. A run with only some of the words has less than either.
 _EXACT_FIT = 2
 _ALL_WORDS_FIT = 1
+_PLAIN_FIT = 0.1  # The words are only in a file's name, a pipe, or a command that looks around.
 _CHECK_KINDS = {"test": TEST, "tests": TEST, "build": BUILD, "lint": LINT, "linter": LINT}
 _QUESTION_PREFIX = re.compile(r"(?i)^(?:(?:to|do|i|we|you|run|the) )+(?=\S)")
 _INCIDENTAL_ARGUMENT = re.compile(
@@ -73,6 +76,8 @@ class CommandUsage:
     last: datetime
     ref: str
     """The latest session in which it did not fail."""
+    lesson: str = ""
+    """The line of a lesson that says when it fails. Only the first such command has it."""
 
 
 @dataclass
@@ -107,10 +112,12 @@ def find_command_usages(
     scope: HistoryFilter,
     limit: int,
     max_commands: int = _MAX_COMMANDS_READ,
+    lessons: Sequence[Lesson] = (),
 ) -> list[CommandUsage]:
     """Return the command lines that best fit `text`, the most used and most reliable first.
 
-    `text` is a command, some words of one, or the name of a chore such as "format".
+    `text` is a command, some words of one, or the name of a chore such as "format". A form that
+    never works, according to `lessons`, is left out.
     """
     question = _QUESTION_PREFIX.sub("", " ".join(text.split())).lower().rstrip("?")
     if not (words := question.split()):
@@ -120,12 +127,16 @@ def find_command_usages(
     chore = next(map(re.compile, chore_patterns), None)
     by_fit: dict[float, dict[str, _Runs]] = defaultdict(lambda: defaultdict(_Runs))
     seen_calls: set[tuple[int, int]] = set()
+    never_work = [lesson for lesson in lessons if lesson.detail.get("is_always")]
     # The index has whole words, and `coverage` should find `-coverprofile`. So if no command has
     # all the words, a second pass with no words reads all recent commands.
     for query_text in [""] if check_kind or chore else [question, ""]:
         found_runs = _find_runs(index, history, query_text, scope, max_commands, seen_calls)
         for block, message, run in found_runs:
-            if fit := _measure_fit(run, words, check_kind, chore):
+            fit = _measure_fit(run, words, check_kind, chore)
+            if not (fit or check_kind) and (run_with_words := _include_words(run, words)):
+                fit, run = _PLAIN_FIT, run_with_words
+            if fit and not any(has_failing_form(lesson, run.step.text) for lesson in never_work):
                 checkout = history.projects.checkouts[block.checkout_id][0]
                 command = _format_command(run, message, checkout.root or checkout.cwd)
                 by_fit[fit][command].add(block.session, message.time, run.outcome)
@@ -134,6 +145,7 @@ def find_command_usages(
     ranked = _rank_commands(by_fit)[:limit]
     sessions = history.load_sessions(runs.last_session for _, runs in ranked)
     usages = []
+    untold = list(lessons)
     for command, runs in ranked:
         passed = runs.outcomes.count(PASSED)
         failed = runs.outcomes.count(FAILED)
@@ -145,9 +157,19 @@ def find_command_usages(
             unknown=len(runs.outcomes) - passed - failed,
             last=from_milliseconds(runs.last_time),
             ref=sessions[runs.last_session].ref,
+            lesson=_take_lesson(untold, command),
         )
         usages.append(usage)
     return usages
+
+
+def _take_lesson(untold: list[Lesson], command: str) -> str:
+    """Remove the first lesson about a command from the list, and return its line or else ""."""
+    for lesson in untold:
+        if has_failing_form(lesson, command):
+            untold.remove(lesson)
+            return lesson.text
+    return ""
 
 
 def _rank_commands(by_fit: dict[float, dict[str, _Runs]]) -> list[tuple[str, _Runs]]:
@@ -202,16 +224,29 @@ def _measure_fit(
         return _EXACT_FIT
     if chore:
         return _ALL_WORDS_FIT if chore.match(run.step.program) else 0
-    names_subcommand = program[0] in ("git", "gh") and not check_kind and program[1:2] == words[:1]
+    names_subcommand = program[0] in ("git", "gh") and program[1:2] == words[:1]
     is_generic = is_read_only_step(run.step) or program[0] in _GENERIC_PROGRAMS
-    if is_generic and program[0] != words[0] and not names_subcommand:
+    if is_generic and (check_kind or (program[0] != words[0] and not names_subcommand)):
         return 0
     if check_kind:
         name = re.sub(r"\b(?:package|compile|assemble)\b", BUILD, run.name)
+        name = name.replace("typecheck", LINT)
         names_a_kind = any(word in name for word in _CHECK_KINDS)
         is_match = check_kind in name if names_a_kind else run.kind == check_kind
         return _EXACT_FIT if is_match else 0
     return _measure_word_share(text, words, needs_all=words[0] == program[0])
+
+
+def _include_words(run: CommandRun, words: list[str]) -> CommandRun | None:
+    """Return a run with as much of its pipeline as has all the words, or None if it lacks one."""
+    patterns = [rf"(?i)(?<![a-z\d]){re.escape(word)}(?![a-z\d])" for word in words]
+    text = ""
+    for command in (run.step.text, *run.step.pipe_commands):
+        text = f"{text} | {command}" if text else command
+        visible = _MESSAGE_OPTION.sub(r"\1", text)[:_MAX_COMMAND_CHARS]
+        if all(re.search(pattern, visible) for pattern in patterns):
+            return run._replace(step=run.step._replace(text=text))
+    return None
 
 
 def _measure_word_share(command: str, words: list[str], *, needs_all: bool) -> float:

@@ -1,14 +1,20 @@
 """The `stats` command: how much was done, and the errors that keep coming back."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from backstory.core.text import shorten_line
 from backstory.core.time import Calendar, from_milliseconds
-from backstory.history.analysis.errors import find_errors, find_runs, has_failed
+from backstory.history.analysis.checks import is_passing_test
+from backstory.history.analysis.errors import ErrorLine, find_errors, find_runs, has_failed
 from backstory.history.reader import History, Session
+from backstory.lessons.mistakes.commands import normalize_folder
+from backstory.lessons.mistakes.failures import find_failures, has_run
+from backstory.lessons.mistakes.matching import find_lesson_for_failures
+from backstory.lessons.model import Lesson
 
 _MAX_SESSIONS_READ = 300
 _MAX_ERRORS_SHOWN = 10
@@ -32,6 +38,8 @@ class RecurringError:
     sessions: int
     last: datetime
     ref: str
+    lesson: str = ""
+    """The line of the lesson about it, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,14 @@ class Stats:
     """The errors that two or more of the latest 300 sessions met."""
 
 
+class _Meeting(NamedTuple):
+    """A session's latest meeting with an error."""
+
+    time: int
+    line: str
+    lesson: str
+
+
 def compute_stats(
     history: History,
     rows: list[int],
@@ -56,6 +72,7 @@ def compute_stats(
     calendar: Calendar,
     *,
     with_errors: bool = True,
+    get_lessons: Callable[[str], Sequence[Lesson]] = lambda project: (),
 ) -> Stats:
     """Count the activity in a period of the sessions in `rows`, which lists the latest first."""
     sessions = history.load_sessions(rows)
@@ -70,7 +87,9 @@ def compute_stats(
         days=sorted(days, key=lambda day: day.name, reverse=True),
         agents=sorted(agents, key=lambda agent: -agent.prompts),
         projects=sorted(projects, key=lambda project: -project.prompts),
-        errors=_find_recurring_errors(history, latest, since, until) if with_errors else [],
+        errors=_find_recurring_errors(
+            history, latest if with_errors else {}, (since, until), get_lessons
+        ),
     )
 
 
@@ -83,22 +102,47 @@ def _count_activity(blocks: Iterable[tuple[str, int, int]]) -> list[ActivityCoun
 
 
 def _find_recurring_errors(
-    history: History, sessions: dict[int, Session], since: int, until: int | None
+    history: History,
+    sessions: dict[int, Session],
+    span: tuple[int, int | None],
+    get_lessons: Callable[[str], Sequence[Lesson]],
 ) -> list[RecurringError]:
-    """Return the errors that the most sessions met. Only a failure's first error counts."""
-    by_signature: dict[str, dict[str, tuple[int, str]]] = defaultdict(dict)
+    """Return the errors that the most sessions met.
+
+    A failure counts once: under its lesson, or else its first error that no passing test prints.
+    """
+    lessons = {project: get_lessons(project) for project in {s.project for s in sessions.values()}}
+    by_error: dict[str, dict[str, _Meeting]] = defaultdict(dict)
+    unexplained: list[tuple[Session, int, list[ErrorLine]]] = []
+    printed_on_purpose: set[tuple[str, str]] = set()
     for row, session in sessions.items():
-        for message in history.read_messages(row, since, until):
-            if not message.output or not has_failed(message, find_runs(message)):
+        for message in history.read_messages(row, *span):
+            if not (message.output and has_run(message)):
                 continue
-            if errors := find_errors(message.output):
-                by_signature[errors[0].signature][session.ref] = (message.time, errors[0].line)
+            root = normalize_folder(session.cwd)
+            failures = find_failures(message, root)
+            if lesson := find_lesson_for_failures(lessons[session.project], failures):
+                causes = lesson.detail["causes"]
+                line = next(failure.line for failure in failures if failure.cause in causes)
+                by_error[lesson.ref][session.ref] = _Meeting(message.time, line, lesson.text)
+            elif is_passing_test(message):
+                errors = find_errors(message.output)
+                printed_on_purpose.update((session.project, error.signature) for error in errors)
+            elif has_failed(message, find_runs(message)):
+                unexplained.append((session, message.time, find_errors(message.output)))
+    for session, time, errors in unexplained:
+        for error in errors:
+            if (session.project, error.signature) not in printed_on_purpose:
+                by_error[error.signature][session.ref] = _Meeting(time, error.line, "")
+                break
     recurring = []
-    for by_session in by_signature.values():
+    for by_session in by_error.values():
         if len(by_session) > 1:
             ref = max(by_session, key=by_session.__getitem__)
-            time, line = by_session[ref]
+            time, line, text = by_session[ref]
             last = from_milliseconds(time)
-            recurring.append(RecurringError(shorten_line(line, 200), len(by_session), last, ref))
+            recurring.append(
+                RecurringError(shorten_line(line, 200), len(by_session), last, ref, text)
+            )
     recurring.sort(key=lambda error: (error.sessions, error.last), reverse=True)
     return recurring[:_MAX_ERRORS_SHOWN]

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from backstory.agents.registry import resolve_agent_name
@@ -20,6 +22,8 @@ from backstory.core.errors import BadInput, NoMatch
 from backstory.core.time import Calendar
 from backstory.history.access import open_history_as_owner, warn_if_not_indexed
 from backstory.history.reader import History
+from backstory.lessons.lookup import find_lessons
+from backstory.lessons.model import Lesson
 from backstory.projects.request_context import RequestContext
 from backstory.search.history_index import HistoryFilter, HistoryIndex
 from backstory.store.request import check_limit, to_millisecond_range
@@ -74,7 +78,8 @@ class AnswersAPI(OwnerAPI):
         def query(ctx: RequestContext, history: History, index: HistoryIndex) -> list[CommandUsage]:
             ids = None if all_projects else history.projects.checkout_ids_for_project(ctx.project)
             scope = HistoryFilter(checkout_ids=ids)
-            return find_command_usages(index, history, command, scope, limit)
+            lessons = [] if all_projects else _find_project_lessons(ctx, ctx.project)
+            return find_command_usages(index, history, command, scope, limit, lessons=lessons)
 
         return self._run_query(query, limit, empty=[])
 
@@ -89,9 +94,11 @@ class AnswersAPI(OwnerAPI):
     ) -> Backtest:
         """Replay the latest `limit` prompts, and report what recall would have added to them.
 
+        It also reports how many repeated mistakes the lessons would have told beforehand.
         It covers every project, unless `Backstory.open` was given one. Facts play no part.
         """
         from backstory.context.backtest import Backtest, run_backtest
+        from backstory.context.backtest_mistakes import backtest_mistakes
 
         if threshold is not None and not 0 < threshold < math.inf:
             raise BadInput("The threshold must be a number above 0.")
@@ -101,7 +108,8 @@ class AnswersAPI(OwnerAPI):
         def query(ctx: RequestContext, history: History, index: HistoryIndex) -> Backtest:
             settings = ctx.settings._replace(recall_threshold=min_score)
             rows = _list_session_rows(ctx, history, agent, since=start, until=end)
-            return run_backtest(index, history, settings, rows, (start or 0, end), limit)
+            result = run_backtest(index, history, settings, rows, (start or 0, end), limit)
+            return replace(result, mistakes=backtest_mistakes(history, rows))
 
         empty = Backtest(
             prompts=0,
@@ -114,13 +122,14 @@ class AnswersAPI(OwnerAPI):
         )
         return self._run_query(query, limit, empty=empty)
 
-    def resume(self, ref: str) -> LaunchCommand:
+    def resume(self, ref: str | None = None) -> LaunchCommand:
         """Return the command that reopens a session in its agent, without running it.
 
-        A subagent's ref gives its parent's session.
+        The default is as for `handoff`. A subagent's ref gives its parent's session.
         """
+        ctx = RequestContext(self._request)
         with open_history_as_owner(self._request) as history:
-            row, _ = history.resolve_ref(ref)
+            row = history.resolve_ref(ref)[0] if ref else _find_default_session_row(ctx, history)
             return build_resume_command(history.load_sessions([row])[row])
 
     def handoff(self, ref: str | None = None, *, to: str | None = None) -> Handoff:
@@ -152,7 +161,8 @@ class AnswersAPI(OwnerAPI):
         with open_history_as_owner(self._request) as history:
             warn_if_not_indexed(self._request, history)
             rows = _list_session_rows(ctx, history, agent, since=start, until=end)
-            return compute_stats(history, rows, start or 0, end, Calendar(ctx.settings))
+            calendar, get_lessons = Calendar(ctx.settings), partial(_find_project_lessons, ctx)
+            return compute_stats(history, rows, start or 0, end, calendar, get_lessons=get_lessons)
 
     def _run_query(
         self, query: Callable[[RequestContext, History, HistoryIndex], T], limit: int, *, empty: T
@@ -169,6 +179,11 @@ class AnswersAPI(OwnerAPI):
                     return query(RequestContext(self._request), history, index)
 
         return retry_with_index_rebuild(self._request, attempt)
+
+
+def _find_project_lessons(ctx: RequestContext, project: str) -> list[Lesson]:
+    """Return the lessons that are in use in a project."""
+    return find_lessons(ctx.environment, ctx.settings, [project])
 
 
 def _find_default_session_row(ctx: RequestContext, history: History) -> int:

@@ -110,15 +110,17 @@ def stats(options: GlobalOptions, **filters: Any) -> None:
         rows = [("sessions", "last", "error, which `backstory fix` takes")]
         for error in result.errors:
             rows.append((f"{error.sessions:,}", style.format_date(error.last), error.error))
+            if error.lesson:
+                rows.append(("", "", f"  Lesson: {error.lesson}"))
         blocks.append(style.format_table(rows))
     click.echo("\n\n".join(blocks))
 
 
 @cli_command("resume")
-@click.argument("ref")
+@click.argument("ref", required=False)
 @click.option("--run", is_flag=True, help="Run it, and do not only print it.")
-def resume(options: GlobalOptions, ref: str, run: bool) -> None:
-    """Print the agent's own command that goes back into a session.
+def resume(options: GlobalOptions, ref: str | None, run: bool) -> None:
+    """Print the agent's own command that goes back into a session. By default, the latest here.
 
     \b
     backstory resume codex:01a2ab9d --run

@@ -24,6 +24,7 @@ from backstory.render import style
 
 if TYPE_CHECKING:
     from backstory.context.backtest import Backtest
+    from backstory.context.backtest_mistakes import MistakeBacktest
     from backstory.context.injections import Injection
 
 
@@ -76,7 +77,7 @@ def why(options: GlobalOptions, limit: int) -> None:
 @click.option("--threshold", type=click.FloatRange(0, min_open=True), help="Try this one.")
 @click.option("--examples", type=click.IntRange(0), default=3, metavar="N", help="Default 3.")
 def backtest(options: GlobalOptions, examples: int, **arguments: Any) -> None:
-    """Replay your latest prompts, and see what recall would have added. Nothing is changed.
+    """Replay your history, and see what recall and lessons would have added. Nothing is changed.
 
     \b
     backstory backtest --since 30d --threshold 1.2
@@ -128,3 +129,18 @@ def _format_backtest_lines(result: Backtest) -> Iterator[str]:
         )
     yield "\n" + style.format_table(rows)
     yield "\n`backstory config set recall.threshold N` chooses another."
+    yield "\n" + _describe_mistakes(result.mistakes)
+
+
+def _describe_mistakes(result: MistakeBacktest) -> str:
+    """Say how many repeated mistakes the lessons would have told, and at what cost."""
+    sessions = pluralize(result.sessions, "session")
+    if not result.repeated:
+        return f"In {sessions}, no mistake that has a lesson was repeated."
+    return (
+        f"In {sessions}, an earlier session's mistake was repeated "
+        f"{pluralize(result.repeated, 'time')}.\nThe brief would have told {result.in_brief:,} "
+        f"beforehand, and a hint {result.in_hint:,} more just after the failure,\nwith about "
+        f"{pluralize(result.tokens, 'token')} in all, or {result.tokens // result.sessions:,} "
+        "a session."
+    )

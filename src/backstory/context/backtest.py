@@ -1,12 +1,13 @@
 """Replay past prompts, each against only the history before it, to see what recall would say."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from itertools import islice
 
 from backstory.agents.message import Message
+from backstory.context.backtest_mistakes import MistakeBacktest
 from backstory.context.recall import build_recall_filter, format_recalled_turn
 from backstory.context.sources import MAX_RECALL_BYTES
 from backstory.core.settings import Settings
@@ -54,6 +55,7 @@ class Backtest:
     examples: list[BacktestExample]
     """Every time that it would have spoken, the latest first."""
     thresholds: list[ThresholdResult]
+    mistakes: MistakeBacktest = field(default_factory=MistakeBacktest)
 
 
 def run_backtest(

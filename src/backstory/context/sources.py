@@ -39,7 +39,12 @@ MAX_RECALL_BYTES = 1_500
 _UNLIMITED = sys.maxsize
 # For each kind of event: the most bytes, counting the frame, and the most candidates.
 _BUDGETS = {PROMPT: (MAX_RECALL_BYTES, _UNLIMITED), TOOL_CALL: (_UNLIMITED, 1)}
-_ERROR_WORDS = r"(?i)error|fail|fatal|panic|exception|not found|denied|no such|refused|rejected"
+_ERROR_WORDS = (
+    "error", "fail", "fatal", "panic", "exception", "not found", "denied", "no such", "refused",
+    "rejected", "usage:", "illegal ", "invalid ", "unknown ", "recognize", "no matches found",
+    "missing ", "cannot ", "could not ", "no module", "no rule to", "not set", "ignored by",
+    "sed: 1", "not permitted",
+)  # fmt: skip
 _READ_COMMAND = r"(?:^|[;&|]\s*)(?:cat|sed|head|tail|nl|bat)\b([^;&|<>\n]*)"
 
 
@@ -90,7 +95,10 @@ class Event:
     def may_have_failed(self) -> bool:
         """Whether the call is a command that failed, or that printed a word such as "error"."""
         call = self.call
-        return bool(call.text and (call.failed or re.search(_ERROR_WORDS, call.output)))
+        if not call.text or call.failed:
+            return bool(call.text)
+        output = call.output.lower()
+        return any(word in output for word in _ERROR_WORDS)
 
     @cached_property
     def paths(self) -> list[str]:
@@ -237,7 +245,7 @@ SOURCES = (
     ),
     Source(
         TOOL_CALL,
-        "fix_hint.offer_known_fix",
+        "fix_hint.offer_fix",
         lambda event: event.may_have_failed,
         checks_exclusions=True,
     ),
