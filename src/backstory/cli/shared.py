@@ -65,7 +65,6 @@ OPTION_RULES = {
     "completion": OptionRule(ignores=_BOTH),
     "demo": OptionRule(ignores=_BOTH),
     # Their arguments name the one thing that they work on.
-    "resume": OptionRule(ignores=_PROJECT),
     "export session": OptionRule(ignores=_PROJECT),
     "use": OptionRule(ignores=_PROJECT),
     "project alias": OptionRule(ignores=_PROJECT),

@@ -122,7 +122,8 @@ def format_command_usage(usage: CommandUsage) -> str:
     counts = [pluralize(usage.sessions, "session")]
     counts += [f"{count:,} {outcome}" for outcome, count in outcomes.items() if count]
     details = f"{', '.join(counts)} · last {style.format_date(usage.last)}"
-    return f"{usage.command}\n  {style.dim(details)}"
+    lesson = f"\n  {usage.lesson}" if usage.lesson else ""
+    return f"{usage.command}\n  {style.dim(details)}{lesson}"
 
 
 def format_index_report(report: IndexReport, home: Path) -> str:
@@ -225,8 +226,11 @@ def _format_fix_lines(fix: Fix) -> Iterator[str]:
     if fix.times > 1:
         details.append(f"{fix.times} times")
     yield style.bold(" · ".join(details))
-    yield f"  {style.dim('Failed:')} {shorten_line(fix.failed, 160)}"
-    yield f"  {style.dim('With:')} {fix.error}"
+    if fix.lesson:
+        yield f"  {style.dim('Lesson:')} {fix.lesson}"
+    if fix.failed:
+        yield f"  {style.dim('Failed:')} {shorten_line(fix.failed, 160)}"
+    yield f"  {style.dim('In a prompt:' if fix.is_pasted else 'With:')} {fix.error}"
     if fix.explanation:
         yield style.wrap_and_indent(f"{style.dim('Said:')} {fix.explanation}", "  ")
     for edit in fix.edits[:_MAX_FIX_EDITS]:
@@ -236,7 +240,8 @@ def _format_fix_lines(fix: Fix) -> Iterator[str]:
         yield f"  … and {pluralize(omitted, 'more edit')}"
     for command in fix.commands:
         yield f"  {style.dim('Ran:')} {shorten_line(command, 200)}"
-    yield f"  {style.dim('Then passed:')} {shorten_line(fix.passed, 200)}"
+    if fix.passed:
+        yield f"  {style.dim('Then passed:')} {shorten_line(fix.passed, 200)}"
     if fix.stale:
         yield f"  {style.dim('Take care:')} {fix.stale}."
     yield style.dim(f"  {format_turn_ref(fix.ref, fix.turn)}")
