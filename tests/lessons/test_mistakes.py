@@ -148,6 +148,21 @@ CASES = {
         [("git add a.py out/a.js", IGNORED, 1), "git add a.py"],
         "`git add` can fail here (`out` is ignored by git); leave it out.",
     ),
+    "a computed variable": (
+        [("mvn test", "invalid target release: 21", 1), "JAVA_HOME=$(java_home -v 21) mvn test"],
+        "`mvn test` can fail here (wrong version of the toolchain); run `JAVA_HOME=… mvn test`.",
+    ),
+    "extras": (
+        [("pytest", NO_YAML, 2), 'pip install -e ".[dev]"', "pytest"],
+        '`pytest` can fail here (`yaml` cannot be found); run `pip install -e ".[dev]"` first.',
+    ),
+    "a cmdlet": (
+        [
+            ("grep -r total src", "The term 'grep' is not recognized as the name of a cmdlet", 1),
+            "Select-String -Path src -Pattern total",
+        ],
+        "`grep` fails here (not on the PATH); use `Select-String`.",
+    ),
     "an empty argument": (
         [
             ("sed -i 's/a/b/' till.py", 'sed: 1: "till.py": undefined label', 1),
@@ -256,12 +271,12 @@ def test_a_bypass_or_a_destruction_is_not_even_a_candidate(shop, failed, fix):
 
 
 def test_an_unknown_error_needs_the_same_fix_in_two_sessions(shop):
-    steps = ("till sync", BLOCKED, 1), "till sync --region eu"
+    steps = ("till sync all", "the device is no terminal", 1), "till sync --region eu all"
     play(shop, *steps)
     assert learned(shop) == []
 
     play(shop, *steps, name="two", days=4)
-    assert learned(shop) == ["`till sync` can fail here; add `--region eu`."]
+    assert learned(shop) == ["`till sync all` can fail here; add `--region eu`."]
 
 
 @pytest.mark.slow
@@ -292,6 +307,16 @@ def test_no_words_of_an_output_and_no_secret_reach_a_lesson(shop):
     assert learned(shop) == [
         "`pytest` can fail here (a dependency cannot be found); run `API_KEY=… TILL=… pytest`."
     ]
+
+
+@pytest.mark.parametrize("option", ["-pwombat", "-a wombat", "--user me:wombat", "--pass=wombat"])
+def test_a_password_in_an_option_is_left_out(shop, option):
+    twice(shop, ("till ping", BLOCKED, 1), f"till ping {option}")
+    shop.memory.index()
+
+    (lesson,) = shop.memory.lessons.list(all=True)
+
+    assert "wombat" not in repr(lesson)
 
 
 def test_only_the_projects_temporary_files_may_be_deleted(shop):

@@ -167,7 +167,9 @@ def split_option(option: str) -> list[str]:
 @lru_cache(_CACHE_SIZE)
 def _parse_steps(command_line: str) -> tuple[ShellStep, ...]:
     """Return the first steps of a command line."""
-    return tuple(parse_shell_steps(command_line)[:_MAX_COMMANDS])
+    # The parser would take the words of `NAME=$(…)` for the command's.
+    text = re.sub(r"=\$\([^()]{0,200}\)", "='$()'", command_line)
+    return tuple(parse_shell_steps(text)[:_MAX_COMMANDS])
 
 
 @lru_cache(_CACHE_SIZE)

@@ -51,7 +51,9 @@ def find_difference(failure: Failure, later: Command, root: str) -> Difference |
         return _compare_launchers(failure, later, root)
     is_moved = failure.kind == causes.SCRIPT and failure.name in later.head
     if later.head != failed.head and not (is_moved and later.folder != failed.folder):
-        return _compare_names(failure, later, root)
+        difference = _compare_names(failure, later, root)
+        is_usage = failure.kind in causes.USAGE_KINDS
+        return difference or (None if is_usage else _compare_arguments(failed, later, root))
     if failure.kind in causes.USAGE_KINDS:
         return _compare_surroundings(failure, later, root)
     difference = _compare_surroundings(failure, later, root) if is_rerun(later, failed) else None
@@ -78,6 +80,10 @@ def _compare_launchers(failure: Failure, later: Command, root: str) -> Differenc
         added = added if is_same_job and start == 1 else new[:1]
         is_typo = _is_typo(base_name(old[0]), later.program)
         return Difference(f"use `{show_words(added, root)}`", added, is_typo=is_typo)
+    files = _list_files(old[1:])
+    is_reordered = not is_same_job and files and files == _list_files(new[1:])
+    if failure.kind == causes.PROGRAM and is_reordered:
+        return Difference(f"use `{show_words(new[:1], root)}`", new[:1])
     if not (is_same_job or (is_aligned and is_usage and not (dropped and added))):
         return None
     if not added:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from backstory.agents.message import Message
 from backstory.history.analysis.checks import FAILED, PASSED, has_finished
-from backstory.history.analysis.errors import find_errors, find_runs
+from backstory.history.analysis.errors import error_signature, find_errors, find_runs
 from backstory.history.analysis.paths import ProjectRoots
 from backstory.lessons.mistakes import causes
 from backstory.lessons.mistakes.causes import Sign, find_signs
@@ -180,10 +180,12 @@ def _find_other_error(message: Message) -> list[Sign]:
     if not message.failed or len(message.output) > _MAX_OTHER_OUTPUT_CHARS:
         return []
     errors = find_errors(message.output)
-    if not errors or any(error.is_code_error for error in errors):
+    # A failure that prints one line has said why, in whatever words.
+    line = errors[0].line if errors else message.output.strip()
+    if not line or "\n" in line or any(error.is_code_error for error in errors):
         return []
-    checksum = zlib.crc32(errors[0].signature.encode(errors="replace"))
-    return [Sign(causes.OTHER, f"{checksum:08x}", errors[0].line)]
+    checksum = zlib.crc32(error_signature(line).encode(errors="replace"))
+    return [Sign(causes.OTHER, f"{checksum:08x}", line)]
 
 
 def _list_suspects(message: Message, commands: Sequence[Command]) -> list[Command]:

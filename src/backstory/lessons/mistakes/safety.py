@@ -47,9 +47,11 @@ _TEMPORARY_PATH = r"(?:[\w.-]+/)*?\.?(?:tmp|temp|cache)(?:/|$)"
 _CODE_VARIABLE = (
     r"(?i)preload|dyld_|proxy|index|registry|_command|_options|startup|bash_env|askpass"
 )
-_SECRET_NAME = r"(?i)key|token|secret|pass|pwd|auth|credential|cookie|session|dsn|^-p$"
+_SECRET_NAME = r"(?i)key|token|secret|pass|pwd|auth|credential|cookie|session|dsn|user|^-[apuw]$"
 _INERT_WORD = r"(?:\$(?:env:)?\w+|[\w@./\\:=+,~-])+"
-_NOT_INERT = r"(?i)redacted|://|\w@\w+\.|(?=[a-z]*\d)[a-z\d]{16}|\.\.[/\\]|/tmp/"
+# Nothing, or a Python project with its extras.
+_QUOTED_WORD = r"""(["'])(?:\.\[[a-z,]{1,20}\])?\1"""
+_NOT_INERT = r"(?i)redacted|(?-i:^-p\w{3})|://|\w@\w+\.|(?=[a-z]*\d)[a-z\d]{16}|\.\.[/\\]|/tmp/"
 # The usual homes of programs: a project's environment, and the machine's package managers.
 _PROJECT_BIN = r"(?:\.[/\\])?(?:(?:\.?venv|env|node_modules|vendor)[/\\])?(?:\.?bin|Scripts)[/\\]"
 MACHINE_BIN = r"(?:/usr(?:/local(?:/go)?)?|/opt/homebrew|~/(?:\.[a-z]+|go)|)/s?bin/"
@@ -151,7 +153,9 @@ def brings_in_code(command: Command, new_words: Sequence[str]) -> bool:
     words = command.words
     start = next((at for at, word in enumerate(words) if word in FETCHING_WORDS), len(words))
     return any(
-        word in new_words and word[0] not in "-." and before not in ("-r", "--filter", "--extra")
+        word in new_words
+        and not unquote(word).startswith(("-", "."))
+        and before not in ("-r", "--filter", "--extra")
         for before, word in zip(words[start:], words[start + 1 :], strict=False)
     )
 
@@ -164,7 +168,7 @@ def _is_inert(word: str) -> bool:
 
 def _show_word(word: str, root: str) -> str:
     """Return a word with its path made relative to the project or the home, or an ellipsis."""
-    if word in ("''", '""'):
+    if re.fullmatch(_QUOTED_WORD, word):
         return word
     text = unquote(word).replace(f"{root}/", "./") if root else unquote(word)
     text = re.sub(r"^/(?:Users|home)/[^/]+/", "~/", text)

@@ -31,7 +31,7 @@ TOOLS = SYSTEM_WORDS | _words(
 )
 # A prefix with one of these runs the command that follows it.
 LAUNCHING_WORDS = INTERPRETERS | _words(
-    "run exec -m -- /c bun bunx dotenv git npx pnpm uvx xcrun xvfb-run yarn"
+    "run exec -m -- /c bun bunx dotenv git npx pnpm uv uvx xcrun xvfb-run yarn"
 )
 # What these run does not run on this machine.
 REMOTE_PROGRAMS = _words("docker docker-compose kubectl podman ssh vagrant wsl")
