@@ -212,6 +212,7 @@ NO_LESSONS = {
     "fewer tests": [("pytest", NO_URL, 1), "pytest tests/a.py"],
     "a filter": [("pytest", NO_URL, 1), "pytest -m unit"],
     "a path that was wanted": [("git add a out", IGNORED, 1), "git add a", "git add -f out"],
+    "a guess": [("npm run gen:api", 'Missing script: "gen:api"', 1), "npm run docs:api"],
     "a typo": [("gti status", "zsh: command not found: gti", 127), "git status"],
     "a missing file": [("cat a.txt", "cat: a.txt: No such file or directory", 1), "cat b/a.txt"],
     "an error in a log": [("cat ci.log | tail", NO_YAML), "uv sync", "cat ci.log | tail"],

@@ -10,7 +10,7 @@ from backstory.lessons.mistakes import causes
 from backstory.lessons.mistakes.commands import Command, base_name, name_parts, unquote
 from backstory.lessons.mistakes.failures import Failure
 from backstory.lessons.mistakes.safety import ELLIPSIS, show_words
-from backstory.lessons.mistakes.vocabulary import LAUNCHING_WORDS, PREPARING_VERBS, TOOLS
+from backstory.lessons.mistakes.vocabulary import JOB_WORDS, LAUNCHING_WORDS, PREPARING_VERBS, TOOLS
 
 _MAX_PREFIX_WORDS = 8
 _MAX_ADDED_WORDS = 3
@@ -148,7 +148,9 @@ def _compare_names(failure: Failure, later: Command, root: str) -> Difference | 
         is_related = failure.kind == causes.VARIABLE and new and "env" in name_parts(new[-1])
     if not is_related:
         return None
-    return Difference(f"run `{show_words(new_head, root)}`", new, is_typo=is_typo)
+    # Any agent will try `test`. A rarer name may have been one agent's guess.
+    is_guess = failure.kind == causes.SCRIPT and failure.name not in JOB_WORDS
+    return Difference(f"run `{show_words(new_head, root)}`", new, is_typo=is_typo or is_guess)
 
 
 def _compare_surroundings(failure: Failure, later: Command, root: str) -> Difference | None:
