@@ -77,9 +77,10 @@ def run_backtest(
             continue
         cwd = prompt.cwd or session.cwd
         fork_chain = history.load_fork_chain(session.agent, session.id)
-        scope = build_recall_filter(history, settings, fork_chain, cwd)._replace(until=prompt.time)
-        gate = RecallGate(index.as_of(prompt.time), history, topic, scope, prompt.time)
         get_checkout_ids = partial(history.projects.checkout_ids_for_folder, cwd)
+        scope = build_recall_filter(history, settings, fork_chain, get_checkout_ids())
+        scope = scope._replace(until=prompt.time)
+        gate = RecallGate(index.as_of(prompt.time), history, topic, scope, prompt.time)
         for threshold in thresholds:
             choice = gate.choose_turn(threshold, get_checkout_ids)
             if isinstance(choice, str):

@@ -209,8 +209,6 @@ class BriefBuilder(NamedTuple):
         names = [project]
         if config := resolver.get_config(project):
             names += [name for name in config.former_names if name not in resolver.project_names]
-        if self.ctx.project_choice.source in ("session", "environment"):
-            names.append(resolver.current_project.name)
         return names
 
     def _build_identity_sections(self, project: str) -> list[BriefSection]:
@@ -275,7 +273,9 @@ class BriefBuilder(NamedTuple):
                 if self.transcript:
                     from backstory.history.live import read_unarchived_messages
 
-                    newer = read_unarchived_messages(db, caller.agent, self.transcript)
+                    newer = read_unarchived_messages(
+                        db, ctx.environment, caller.agent, self.transcript
+                    )
                     messages = chain(
                         messages, filterfalse(history.projects.is_message_excluded, newer)
                     )

@@ -136,7 +136,7 @@ def _find_best_fix(event: Event, failure: Message, queries: list[ErrorQuery]) ->
     projects = history.projects
     if not projects.checkouts or event.is_folder_excluded or projects.is_message_excluded(failure):
         return None
-    checkout_ids = projects.checkout_ids_for_folder(event.cwd)
+    checkout_ids = event.checkout_ids
     scope = HistoryFilter(
         checkout_ids=checkout_ids if event.settings.recall_scope == "project" else None,
         excluded_sessions=tuple(row for row in event.fork_chain.values() if row),

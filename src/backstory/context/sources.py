@@ -131,6 +131,15 @@ class Event:
         return self.history.load_fork_chain(self.agent, self.session)
 
     @cached_property
+    def checkout_ids(self) -> list[int]:
+        """The history's checkouts of the project that was selected, or else of the folder's."""
+        projects = self.history.projects
+        # A selection needs a project in `memory/`, and looking for one is slow.
+        if self.has_memory and (selected := self.ctx.selected_project):
+            return projects.checkout_ids_for_project(selected.name)
+        return projects.checkout_ids_for_folder(self.cwd)
+
+    @cached_property
     def is_folder_excluded(self) -> bool:
         """Whether the user has excluded the working folder, by its path or by its project."""
         return self.history.projects.is_folder_excluded(self.cwd)

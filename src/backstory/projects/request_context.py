@@ -128,19 +128,25 @@ class RequestContext:
         return identified or Caller(self.request.fallback_session())
 
     @cached_property
-    def project_choice(self) -> ProjectChoice:
-        """The project named by the request, else its session, the environment or the folder."""
-        resolver = self.resolver
+    def selected_project(self) -> ProjectChoice | None:
+        """The project named by the request, else by its session or the environment, if by any."""
         if self.request.project is not None:
-            return ProjectChoice(resolver.resolve(self.request.project), "explicit")
+            return ProjectChoice(self.resolver.resolve(self.request.project), "explicit")
         selected_id = self.selections.project_for(self.caller.session) if self.selections else None
-        selected = resolver.name_for_id(selected_id) if selected_id else None
+        selected = self.resolver.name_for_id(selected_id) if selected_id else None
         if selected:
             return ProjectChoice(selected, "session")
         for variable in _PROJECT_VARIABLES:
             if value := self.environment.variables.get(variable, "").strip():
-                return ProjectChoice(resolver.resolve(value), "environment")
-        current = resolver.current_project
+                return ProjectChoice(self.resolver.resolve(value), "environment")
+        return None
+
+    @cached_property
+    def project_choice(self) -> ProjectChoice:
+        """The project named by the request, else its session, the environment or the folder."""
+        if self.selected_project:
+            return self.selected_project
+        current = self.resolver.current_project
         if current.is_aliased:
             return ProjectChoice(current.name, "alias")
         return ProjectChoice(current.name, "git" if current.checkout.root else "folder")
