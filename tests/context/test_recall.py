@@ -135,7 +135,7 @@ def test_a_lead_that_crosses_a_forget_is_withdrawn(home, solved, monkeypatch):
 
     monkeypatch.setattr(InjectionLog, "claim", late_claim)
 
-    assert handle_prompt(home.memory.environment, "codex", "now", "", QUESTION) == ""
+    assert handle_prompt(home.memory.environment, "codex", "now", "/code/shop", QUESTION) == ""
     assert b"csv writer" not in home.stored_bytes()
 
 
@@ -205,7 +205,7 @@ def test_the_budget_holds_and_the_matching_part_is_what_is_quoted(home, filler):
     session.answer(answer)
     home.memory.index()
 
-    text = home.prompt(QUESTION)
+    text = home.prompt(QUESTION, cwd=session.cwd)
 
     assert len(text.encode()) <= 1500
     assert FIX in text
@@ -274,15 +274,15 @@ def test_writing_about_the_marker_loses_nothing(home):
     ]
 
 
-def test_the_current_project_is_favoured_and_can_be_the_only_one(home):
+def test_the_current_project_is_the_only_one_unless_all_are_asked_for(home):
     home.claude(cwd="/code/shop").turn(PROBLEM, "Shop's way.")
     home.claude(cwd="/code/blog", start=START + timedelta(days=1)).turn(PROBLEM, "Blog's way.")
     home.memory.index()
 
     assert "Shop's way" in home.prompt(QUESTION, "a", cwd="/code/shop")
-    assert "Blog's way" in home.prompt(QUESTION, "b", cwd="/code/new")
-    home.configure('recall.scope = "project"')
-    assert home.prompt(QUESTION, "c", cwd="/code/new") == ""
+    assert home.prompt(QUESTION, "b", cwd="/code/new") == ""
+    home.configure('recall.scope = "all"')
+    assert "Blog's way" in home.prompt(QUESTION, "c", cwd="/code/new")
     assert "Shop's way" in home.prompt(QUESTION, "d", cwd="/code/shop")
 
 

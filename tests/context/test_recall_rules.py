@@ -74,6 +74,7 @@ def test_a_prompt_that_pastes_an_answer_is_not_given_it_back(home):
 
 
 def test_nor_is_it_given_another_answer_on_the_subject(home):
+    home.configure('recall.scope = "all"')
     home.claude(cwd="/code/other").turn("Audit the sign-in code", FINDING)
     home.claude().turn(FINDING, "Noted.")
     home.memory.index()

@@ -68,12 +68,18 @@ def offer_lead(event: Event) -> Iterator[Candidate]:
 
 
 def build_recall_filter(
-    history: History, settings: Settings, fork_chain: Mapping[str, int | None], cwd: str
+    history: History,
+    settings: Settings,
+    fork_chain: Mapping[str, int | None],
+    checkout_ids: list[int],
 ) -> HistoryFilter:
-    """Return the filter for the history that a prompt may recall, which omits its own sessions."""
+    """Return the filter for the history that a prompt may recall, which omits its own sessions.
+
+    `checkout_ids` are those of the prompt's project: none, if the history does not know that.
+    """
     is_project_only = settings.recall_scope == "project"
     return HistoryFilter(
-        checkout_ids=history.projects.checkout_ids_for_folder(cwd) if is_project_only else None,
+        checkout_ids=checkout_ids if is_project_only else None,
         excluded_sessions=tuple(row for row in fork_chain.values() if row),
         excluded_checkout_ids=tuple(history.projects.hidden_checkout_ids),
     )
@@ -143,13 +149,10 @@ def _choose_turn(event: Event, topic: PromptTopic) -> RecallChoice:
     history = event.history
     if event.fork_chain.get(event.session) is None and event.injections.is_fork(event.session):
         raise Declined("this is a new fork, and what it copied is not known yet")
-    scope = build_recall_filter(history, event.settings, event.fork_chain, event.cwd)
+    scope = build_recall_filter(history, event.settings, event.fork_chain, event.checkout_ids)
     with open_history_index(history.db, event.environment.cache_dir) as index:
         gate = RecallGate(index, history, topic, scope, to_milliseconds(event.now))
-        choice = gate.choose_turn(
-            event.settings.recall_threshold,
-            lambda: history.projects.checkout_ids_for_folder(event.cwd),
-        )
+        choice = gate.choose_turn(event.settings.recall_threshold, lambda: event.checkout_ids)
     if isinstance(choice, str):
         raise Declined(choice)
     return choice

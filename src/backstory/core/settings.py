@@ -131,7 +131,7 @@ class Settings(NamedTuple):
         tuple[str, ...], Validator('a list of paths, as in ["~/private"]', _is_name_list)
     ] = ()
     recall_threshold: Annotated[float, _positive_number("a number above 0")] = 1.0
-    recall_scope: Annotated[str, _one_of("all", "project")] = "all"
+    recall_scope: Annotated[str, _one_of("all", "project")] = "project"
     index_workers: Annotated[int, _int_between(0, 64)] = 0
     index_roots: Annotated[
         tuple[str, ...], Validator('a list of folders, as in ["~/code"]', _is_name_list)
