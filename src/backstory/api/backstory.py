@@ -22,7 +22,7 @@ from backstory.history.access import (
 )
 from backstory.projects.model import has_memory
 from backstory.store.request import OWNER, Request
-from backstory.store.state import is_switched_on, set_switch
+from backstory.store.state import is_switched_on
 
 # Each feature is imported where it is used, so that a call pays only for what it needs.
 if TYPE_CHECKING:
@@ -220,18 +220,26 @@ class Backstory:
         progress: Callable[[IndexProgress], None] | None = None,
         wait: float = HISTORY_WRITE_TIMEOUT,
         vectors: bool | Callable[[int, int], None] = True,
+        include_off: bool = False,
     ) -> IndexReport:
         """Read what is new in the agents' transcripts, and bring the search indexes up to date.
 
         Raises `LockBusy` if another writer takes more than `wait` seconds. `vectors=False` leaves
         the embeddings of the `semantic` extra to the background job. If `vectors` is a function,
-        it is called with the number embedded so far and the total.
+        it is called with the number embedded so far and the total. `include_off` also reads all
+        that has been said while Backstory was off.
         """
         from backstory.jobs.index import index_history
         from backstory.search.semantic.models import is_semantic_enabled
 
         request = self._request
         with guard_history_access(request):
+            if include_off:
+                from backstory.history.forget import include_off_periods
+                from backstory.store.transaction import open_locked_history
+
+                with open_locked_history(self.environment, timeout=wait) as db:
+                    include_off_periods(db, self.environment)
             report = index_history(
                 self.environment, timeout=wait, request=request, progress=progress
             )
@@ -518,9 +526,25 @@ class Backstory:
         return is_switched_on(self.environment)
 
     def switch(self, *, on: bool) -> None:
-        """Switch Backstory on or off in every client, until this is called again."""
+        """Switch Backstory on or off in every client, until this is called again.
+
+        What is said while it is off is only ever indexed by `index(include_off=True)`.
+        """
+        from backstory.jobs.index import read_stores_at_switch
+        from backstory.store.switch import set_switch
+
         self._request.require_owner()
+        if on == self.is_on:
+            return
         set_switch(self.environment, on=on)
+        try:
+            with wrap_history_errors(self.environment):
+                read_stores_at_switch(self.environment, self._request.cwd)
+        except (BackstoryError, OSError) as error:
+            self._request.notify(
+                f"{error} So the next indexing may also leave out what was said just "
+                f"{'after' if on else 'before'} this switch."
+            )
 
     def install(
         self, agents: Sequence[str] | None = None, *, scope: str = "user", dry_run: bool = False

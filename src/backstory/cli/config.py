@@ -79,15 +79,25 @@ def unset_setting(options: GlobalOptions, key: str) -> None:
 @cli_command("on")
 def on(options: GlobalOptions) -> None:
     """Switch every integration on again."""
-    open_backstory(options).switch(on=True)
-    print_result(options, {"on": True}, "Backstory is on.")
+    memory = open_backstory(options)
+    text = "Backstory is on."
+    if not memory.is_on:
+        text += (
+            " What was said while it was off is not indexed,"
+            " unless you run `backstory index --include-off`."
+        )
+    memory.switch(on=True)
+    print_result(options, {"on": True}, text)
 
 
 @cli_command("off")
 def off(options: GlobalOptions) -> None:
     """Switch every integration off, until `backstory on`."""
     open_backstory(options).switch(on=False)
-    text = "Backstory is off: hooks add nothing and start nothing. Commands still work."
+    text = (
+        "Backstory is off: hooks add nothing and start nothing, and what is said from now on"
+        " is not indexed. Commands still work."
+    )
     print_result(options, {"on": False}, text)
 
 

@@ -149,10 +149,13 @@ def sessions(options: GlobalOptions, limit: int, **filters: Any) -> None:
 
 
 @cli_command("index")
-def index(options: GlobalOptions) -> None:
+@click.option(
+    "--include-off", is_flag=True, help="Also read what was said while Backstory was off."
+)
+def index(options: GlobalOptions, include_off: bool) -> None:
     """Read new and changed transcripts. Installed hooks do this for you."""
     memory = open_backstory(options)
-    report = index_with_progress(memory)
+    report = index_with_progress(memory, include_off=include_off)
     print_result(options, report, format_index_report(report, memory.environment.home))
 
 
@@ -232,11 +235,15 @@ def save(options: GlobalOptions, force: bool, dry_run: bool) -> None:
     click.echo("\n\n".join(blocks))
 
 
-def index_with_progress(memory: Backstory, *, vectors: bool = True) -> IndexReport:
+def index_with_progress(
+    memory: Backstory, *, vectors: bool = True, include_off: bool = False
+) -> IndexReport:
     """Index new transcripts with progress on stderr, waiting for any indexer that is running."""
     progress = _ProgressLine()
     on_vectors = progress.show_vectors if vectors else False
-    run_index = partial(memory.index, progress=progress.show_indexing, vectors=on_vectors)
+    run_index = partial(
+        memory.index, progress=progress.show_indexing, vectors=on_vectors, include_off=include_off
+    )
     try:
         return run_index(wait=2)
     except LockBusy:

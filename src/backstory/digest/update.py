@@ -20,7 +20,9 @@ from backstory.core.paths import Environment
 from backstory.core.text import pluralize
 from backstory.core.time import to_milliseconds
 from backstory.digest.entries import (
+    ARCHIVE_FILE,
     NOW_FILE,
+    RECENT_FILE,
     SUMMARY,
     DigestEntry,
     day_file_name,
@@ -123,7 +125,8 @@ class DigestUpdater:
         # A midnight in winter and one in summer identify the time zone.
         zone = [self._calendar.timestamp_at(day) for day in ("2025-01-01", "2025-07-01")]
         excluded = (settings.exclude_projects, settings.exclude_paths)
-        self._settings_checksum = zlib.crc32(ascii((zone, settings.time_format, excluded)).encode())
+        inputs = (zone, settings.time_format, excluded, get_meta(history.db, "rules"))
+        self._settings_checksum = zlib.crc32(ascii(inputs).encode())
         self._new_positions: dict[str, DigestPosition] = {}
         self._old_folders: dict[str, DigestEditor] = {}
         self._unsaved_entries: list[DigestEntry] = []
@@ -189,6 +192,16 @@ class DigestUpdater:
         """Add or replace a generated entry, in `now.md` or its day file according to its age."""
         self.editor.update_entry(entry, is_fresh=not self._is_due_for_day_file(entry))
 
+    def rewrite_entries(self, sessions: list[SessionOutline]) -> None:
+        """Extract these sessions' saved entries again, without the model's summaries of them."""
+        for session in sessions:
+            for day in self.extract_days(session).values():
+                if self.editor.find_entry((day.day, session.ref)):
+                    self.put_entry(day.build_entry("", 0))
+        self.editor.save()
+        if {RECENT_FILE, ARCHIVE_FILE} & self.editor.file_stamps().keys():
+            self.roll_up(force=True)
+
     def roll_up(self, *, force: bool = False) -> None:
         """Rebuild and save `recent.md` and `archive.md`, if a past day has changed or aged."""
         key = f"rolled {self.location.folder}"
@@ -235,7 +248,8 @@ class DigestUpdater:
     ) -> DigestPosition:
         """Extract a session's saved entries again if need be, and return its new position.
 
-        That is needed if a setting or the session's title has changed, or the folder is gone.
+        That is needed if a setting, the archive's rules or the session's title has changed, or the
+        folder is gone.
         """
         has_just_moved = session.ref in self._new_positions
         is_lost = is_folder_missing and not has_just_moved and bool(position.days)
@@ -461,9 +475,7 @@ def update_digests(
     history = History(db, ctx.environment, ctx.settings)
     locator = DigestLocator(ctx, history)
     visible, hidden = history.load_outlines()
-    by_project: dict[str, list[SessionOutline]] = {}
-    for session in visible:
-        by_project.setdefault(session.project, []).append(session)
+    by_project = _group_by_project(visible)
     total = DigestUpdateResult.empty()
     with open_digest_positions(ctx.environment.state_dir, as_copy=options.dry_run) as positions:
         positions["began"] = positions["began"] or str(to_milliseconds(ctx.now))
@@ -526,6 +538,38 @@ def erase_from_digests(environment: Environment, refs: Collection[str]) -> None:
         folders = {Path(position.folder) for position in positions.load_all().values()}
         folders.update(default_digest_root(environment).glob("*"))
         _erase_sessions(positions, set(refs), folders)
+    _erase_cached_digests(environment)
+
+
+def rewrite_digest_entries(db: sqlite3.Connection, request: Request, refs: Collection[str]) -> None:
+    """Take out of these sessions' entries what the archive has lost. A person's lines stay.
+
+    This also reaches the pages of a project whose digest has since been switched off.
+    """
+    update_digests(db, request)  # Brings each entry to its project's folder.
+    ctx = RequestContext(request)
+    history = History(db, ctx.environment, ctx.settings)
+    locator = DigestLocator(ctx, history)
+    visible, _ = history.load_outlines()
+    wanted = set(refs)
+    by_project = _group_by_project([session for session in visible if session.ref in wanted])
+    with open_digest_positions(ctx.environment.state_dir) as positions:
+        for project, sessions in by_project.items():
+            updater = DigestUpdater(locator, locator.locate(project), history, positions)
+            updater.rewrite_entries(sessions)
+    _erase_cached_digests(ctx.environment)
+
+
+def _group_by_project(sessions: list[SessionOutline]) -> dict[str, list[SessionOutline]]:
+    """Return each project's sessions, in the order given."""
+    by_project: dict[str, list[SessionOutline]] = {}
+    for session in sessions:
+        by_project.setdefault(session.project, []).append(session)
+    return by_project
+
+
+def _erase_cached_digests(environment: Environment) -> None:
+    """Erase the cache's copies of every digest. The next update makes them again."""
     shutil.rmtree(unsaved_digest_root(environment), ignore_errors=True)
     with suppress(sqlite3.Error, OSError), open_memory_index(environment.cache_dir) as index:
         refresh_digest_index(index, [], environment.cache_dir)

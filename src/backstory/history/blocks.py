@@ -111,13 +111,22 @@ def load_block_messages(db: sqlite3.Connection, block_id: int) -> list[Message]:
 
 
 def append_block(
-    db: sqlite3.Connection, block: PackedBlock, *, session: int, thread: int, source: int
+    db: sqlite3.Connection,
+    block: PackedBlock,
+    *,
+    session: int,
+    thread: int,
+    source: int | None,
+    previous_turn: int | None = None,
 ) -> None:
-    """Store a block at the end of a thread, and record its messages' keys as seen."""
-    last = db.execute(
-        "SELECT turn FROM blocks WHERE thread = ? ORDER BY id DESC LIMIT 1", (thread,)
-    ).fetchone()
-    turn = (last[0] if last else 0) + bool(block.opens_turn)
+    """Store a block at the end of a thread, and record its messages' keys as seen.
+
+    Its turn follows `previous_turn`, which by default is the thread's last.
+    """
+    if previous_turn is None:
+        query = "SELECT turn FROM blocks WHERE thread = ? ORDER BY id DESC LIMIT 1"
+        (previous_turn,) = db.execute(query, (thread,)).fetchone() or (0,)
+    turn = previous_turn + bool(block.opens_turn)
     db.execute(
         "INSERT INTO blocks VALUES (NULL, :thread, :source, :turn, :opens_turn, :provisional,"
         " :started, :ended, :length, :body)",
@@ -138,12 +147,11 @@ def rewrite_block(db: sqlite3.Connection, block_id: int, messages: Sequence[Mess
     )
 
 
-def truncate_block(db: sqlite3.Connection, block_id: int, start: int = 0) -> None:
-    """Remove a block's messages from `start` on, so that a newer version can take their place."""
-    messages = load_block_messages(db, block_id)
-    delete_seen_keys(db, [message.key for message in messages[start:]])
-    db.execute("INSERT INTO retired VALUES (?, ?)", (block_id, start))
-    rewrite_block(db, block_id, messages[:start])
+def retire_block(db: sqlite3.Connection, block_id: int) -> None:
+    """Remove a block and its keys, so that a newer version can take their place."""
+    delete_seen_keys(db, [message.key for message in load_block_messages(db, block_id)])
+    db.execute("INSERT INTO retired VALUES (?, 0)", (block_id,))
+    db.execute("DELETE FROM blocks WHERE id = ?", (block_id,))
 
 
 def find_key_owners(db: sqlite3.Connection, keys: Sequence[int]) -> dict[int, int | None]:

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterable
 
 from backstory.core.errors import LockBusy, NotFound
+from backstory.core.paths import Environment
 from backstory.history.blocks import (
     delete_seen_keys,
     load_block_messages,
@@ -18,6 +19,7 @@ from backstory.history.blocks import (
 from backstory.history.ingest import mark_withheld_for_reread
 from backstory.history.reader import Session
 from backstory.history.totals import update_session_totals
+from backstory.history.withheld import SAID_WHILE_OFF
 from backstory.projects.groups import load_checkouts
 from backstory.store.history_db import (
     TITLE_FROM_PROMPT,
@@ -30,6 +32,7 @@ from backstory.store.history_db import (
     start_generation,
     transaction,
 )
+from backstory.store.switch import clear_off_periods
 
 
 def find_covered_sessions(db: sqlite3.Connection, tombstone: Tombstone) -> list[int]:
@@ -151,11 +154,24 @@ def remove_tombstone(db: sqlite3.Connection, tombstone_id: int) -> None:
             raise NotFound(
                 f"There is no tombstone {tombstone_id}. `backstory forget --list` shows them."
             )
-        db.execute("DELETE FROM seen WHERE tombstone = ?", (tombstone_id,))
-        if not load_tombstones(db):
-            query = "UPDATE sessions SET title_rank = ? WHERE title_rank = ?"
-            db.execute(query, (TITLE_FROM_PROMPT, TITLE_WITHHELD))
-        mark_withheld_for_reread(db)
+        _release_keys(db, tombstone_id)
+
+
+def include_off_periods(db: sqlite3.Connection, environment: Environment) -> None:
+    """Have the next indexing read all that has been said while Backstory was off."""
+    with transaction(db):
+        set_meta(db, "off", "")
+        _release_keys(db, SAID_WHILE_OFF)
+    clear_off_periods(environment)
+
+
+def _release_keys(db: sqlite3.Connection, tombstone_id: int) -> None:
+    """Let the messages that a tombstone kept out be read again, and their sessions' titles."""
+    db.execute("DELETE FROM seen WHERE tombstone = ?", (tombstone_id,))
+    if not load_tombstones(db):
+        query = "UPDATE sessions SET title_rank = ? WHERE title_rank = ?"
+        db.execute(query, (TITLE_FROM_PROMPT, TITLE_WITHHELD))
+    mark_withheld_for_reread(db)
 
 
 def _erase_messages(db: sqlite3.Connection, session: int, before: int | None) -> list[int]:

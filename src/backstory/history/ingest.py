@@ -8,15 +8,19 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from backstory.agents.registry import load_agent
+from backstory.agents.store_reader import StoreAgent
 from backstory.core.paths import Environment
 from backstory.core.settings import Settings
 from backstory.history import sources
 from backstory.history.checkouts import CheckoutTable
 from backstory.history.transcripts import TranscriptProblem
+from backstory.history.withheld import load_off_periods, save_off_periods
 from backstory.history.workers import read_transcripts
 from backstory.history.writer import IngestRules, TranscriptWriter
 from backstory.projects.groups import KnownProjects
 from backstory.store.history_db import get_meta, load_tombstones, set_meta, transaction
+from backstory.store.switch import mark_swept
 
 # A kill loses at most one batch.
 _BATCH_BYTES = 16_000_000
@@ -38,18 +42,32 @@ class IndexProgress(NamedTuple):
 
 
 class HistoryIngest:
-    """One pass over the new and changed transcripts. The caller holds the writer's lock."""
+    """One pass over the new and changed transcripts. The caller holds the writer's lock.
+
+    With `only_stores`, it passes over the agents that keep a log.
+    """
 
     def __init__(
-        self, db: sqlite3.Connection, environment: Environment, settings: Settings, cwd: Path | None
+        self,
+        db: sqlite3.Connection,
+        environment: Environment,
+        settings: Settings,
+        cwd: Path | None,
+        *,
+        only_stores: bool = False,
     ) -> None:
         self._db = db
+        self._environment = environment
         self._requested_workers = settings.index_workers
         checkouts = CheckoutTable(db, environment, share_worktrees=settings.share_worktrees)
         projects = KnownProjects(db, environment, settings)
-        self._rules = IngestRules(checkouts, projects, load_tombstones(db))
+        off_periods = load_off_periods(db, environment)
+        self._rules = IngestRules(checkouts, projects, load_tombstones(db), off_periods)
         roots = sources.find_transcript_roots(db, environment, settings, cwd)
+        if only_stores:
+            roots = [root for root in roots if isinstance(load_agent(root[0]), StoreAgent)]
         with transaction(db):
+            save_off_periods(db, off_periods)
             sources.save_transcript_roots(db, roots)
             checkouts.regroup()
             excluded = repr((settings.exclude_projects, settings.exclude_paths))
@@ -91,6 +109,7 @@ class HistoryIngest:
                         self._rules.checkouts.regroup()
                 self.progress = self.progress._replace(files_done=files_done, bytes_done=bytes_done)
                 yield self.progress
+        mark_swept(self._environment, self._rules.off_periods)
 
     def list_problems(self) -> list[TranscriptProblem]:
         """Return the folders that could not be listed, then the transcripts with a problem."""

@@ -6,7 +6,6 @@ Nothing is written, and no lock is taken.
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -18,13 +17,16 @@ from backstory.core.paths import Environment
 from backstory.history.blocks import unpack_block
 from backstory.history.reader import History
 from backstory.history.sources import (
+    PendingRead,
     TranscriptFile,
     find_pending_reads,
+    get_modified_time,
     load_transcript_roots,
     log_stamp,
     scan_transcripts,
 )
 from backstory.history.transcripts import TranscriptSlice, read_slices
+from backstory.history.withheld import WithholdingFilter, load_off_periods
 from backstory.store.history_db import load_tombstones
 from backstory.store.request import WEB_SESSION
 
@@ -109,7 +111,7 @@ class LiveSession:
         if row := self._history.db.execute(query, (self.session_row, since, until)).fetchone():
             return int(row[0])
         session_files = filter(self._is_session_file, self._files)
-        if not any(_modified_time(file) > since for file in session_files):
+        if not any(get_modified_time(file.path) > since for file in session_files):
             return 0
         times = (message.time for message in self._read_unarchived(others_since=None))
         return max((time for time in times if since < time <= until), default=0)
@@ -150,7 +152,7 @@ class LiveSession:
                 file
                 for file in self._files
                 if file.agent in agents
-                and _modified_time(file) >= others_since
+                and get_modified_time(file.path) >= others_since
                 and file not in session_files
             ]
         pending_reads = find_pending_reads(self._history.db, session_files)
@@ -160,19 +162,18 @@ class LiveSession:
             cost = 0 if pending.job.path.endswith(b".db") else pending.unread_bytes
             if cost <= bytes_left:
                 bytes_left -= cost
-                for piece in read_slices(pending.job):
-                    yield from self._unpack_allowed(piece)
+                yield from self._read_allowed(pending)
 
-    def _unpack_allowed(self, piece: TranscriptSlice) -> Iterator[Message]:
-        """Yield a slice's messages if they are this session's, less any excluded or forgotten."""
-        start = self._find_allowed_start(piece.state)
-        if start is None:
-            return
-        self._agent = piece.state.agent
-        projects = self._history.projects
-        for block in piece.blocks:
-            for message in unpack_block(block.body):
-                if message.time >= start and not projects.is_message_excluded(message):
+    def _read_allowed(self, pending: PendingRead) -> Iterator[Message]:
+        """Yield a transcript's new messages of this session, less any excluded or withheld."""
+        history = self._history
+        for state, messages in _read_pending(history.db, self._environment, pending):
+            start = self._find_allowed_start(state)
+            if start is None:
+                continue
+            self._agent = state.agent
+            for message in messages:
+                if message.time >= start and not history.projects.is_message_excluded(message):
                     yield message
 
     def _find_allowed_start(self, state: ReaderState) -> int | None:
@@ -195,7 +196,7 @@ class LiveSession:
 
 
 def read_unarchived_messages(
-    db: sqlite3.Connection, agent: str, transcript: Path
+    db: sqlite3.Connection, environment: Environment, agent: str, transcript: Path
 ) -> Iterator[Message]:
     """Yield the redacted messages at the end of a transcript that the archive has yet to read.
 
@@ -210,15 +211,22 @@ def read_unarchived_messages(
     )
     for pending in find_pending_reads(db, [file]):
         if pending.unread_bytes <= _MAX_UNARCHIVED_BYTES:
-            for piece in read_slices(pending.job):
-                for block in piece.blocks:
-                    yield from unpack_block(block.body)
+            for _, messages in _read_pending(db, environment, pending):
+                yield from messages
 
 
-def _modified_time(file: TranscriptFile) -> int:
-    """Return when a file or its write-ahead log last changed, in milliseconds, or 0 if gone."""
-    times = [0]
-    for path in (file.path, file.path + b"-wal"):
-        with suppress(OSError):
-            times.append(Path(os.fsdecode(path)).stat().st_mtime_ns // 1_000_000)
-    return max(times)
+def _read_pending(
+    db: sqlite3.Connection, environment: Environment, pending: PendingRead
+) -> Iterator[tuple[ReaderState, Iterator[Message]]]:
+    """Yield each slice's state and its messages, less those forgotten or said while off."""
+    withholding = WithholdingFilter(db, load_off_periods(db, environment), pending)
+
+    def unpack_allowed(piece: TranscriptSlice) -> Iterator[Message]:
+        withholding.start_slice(piece)
+        for block in piece.blocks:
+            messages = unpack_block(block.body)
+            withheld = withholding.find_withheld(messages)
+            yield from (message for message in messages if message.key not in withheld)
+
+    for piece in read_slices(pending.job):
+        yield piece.state, unpack_allowed(piece)

@@ -22,10 +22,11 @@ from backstory.history.blocks import (
     find_key_owners,
     load_block_messages,
     pack_block,
+    pack_blocks,
+    retire_block,
     rewrite_block,
     strip_cursor_branches,
     tombstone_keys,
-    truncate_block,
     unpack_block,
     withhold_title,
 )
@@ -33,6 +34,8 @@ from backstory.history.checkouts import CheckoutTable, copy_links, insert_checko
 from backstory.history.forget import erase_from_history, find_covered_sessions, record_erasure
 from backstory.history.reader import History
 from backstory.history.totals import update_session_totals
+from backstory.history.upgrade import add_cleaned_session, make_upgrader, upgrade_history
+from backstory.history.withheld import SAID_WHILE_OFF, load_saved_off_periods, save_off_periods
 from backstory.history.writer import (
     find_or_add_source,
     find_or_add_thread,
@@ -95,7 +98,9 @@ def merge_history(
     db: sqlite3.Connection, other: sqlite3.Connection, environment: Environment, settings: Settings
 ) -> HistoryMergeResult:
     """Copy the checkouts, tombstones and sessions of the archive `other` into `db`."""
+    upgrade_history(db)
     with transaction(db):
+        save_off_periods(db, load_saved_off_periods(other))
         checkout_ids = _merge_checkouts(db, other)
         copy_links(db, other, checkout_ids)
         CheckoutTable(db, environment, share_worktrees=settings.share_worktrees).regroup()
@@ -109,6 +114,9 @@ def merge_history(
             for row in map(_SessionRow._make, batch):
                 theirs = row._replace(place=checkout_ids[row.place])
                 _SessionMerger(db, other, projects, tombstones, theirs).merge(result)
+    with transaction(db):
+        rows = other.execute("SELECT key FROM seen WHERE tombstone = ?", (SAID_WHILE_OFF,))
+        tombstone_keys(db, (key for (key,) in rows), SAID_WHILE_OFF)
     result.held = sum(History(db, environment, settings).count_by_agent().values())
     return result
 
@@ -249,6 +257,7 @@ class _SessionMerger:
         self._cutoff = max(covering, key=lambda tombstone: tombstone.cutoff_time, default=None)
         self._is_origin_forgotten = is_tombstoned(tombstones, theirs.agent, theirs.forked_from)
         self._has_met_forgotten = self._has_met_excluded = False
+        self._upgrader = make_upgrader(other)
 
     def merge(self, result: HistoryMergeResult) -> None:
         """Store the session's new messages unless it is excluded, and count it in `result`."""
@@ -268,6 +277,8 @@ class _SessionMerger:
         for their_thread, subagent, is_session in threads:
             has_grown |= self._merge_thread(their_thread, subagent, is_session)
         self._update_session(has_grown)
+        if self._upgrader and self._upgrader.has_removed_text:  # The backup's digest may have it.
+            add_cleaned_session(db, ref)
         if self._has_met_forgotten:
             before = self._cutoff.before if self._cutoff else None
             _add_pending_erasure(db, PendingErasure(theirs.agent, theirs.native_id, before))
@@ -284,6 +295,10 @@ class _SessionMerger:
         A title that may sum up forgotten words never comes in.
         """
         db, theirs = self._db, self._theirs
+        if upgrader := self._upgrader:
+            title, rank = upgrader.upgrade_title(theirs.title, theirs.title_rank)
+            branch = upgrader.upgrade_label(theirs.branch)
+            theirs = theirs._replace(title=title, title_rank=rank, branch=branch)
         values = theirs._asdict() | {"id": self._row, "grown": has_grown}
         is_withheld = self._has_met_forgotten or self._is_origin_forgotten
         if is_withheld or theirs.title_rank == TITLE_WITHHELD:
@@ -310,7 +325,13 @@ class _SessionMerger:
         our_starts: dict[int, int] = dict(db.execute(query, (thread,)))
         has_grown = False
         for turn, block, messages in self._read_allowed_blocks(their_thread):
-            owners = find_key_owners(db, [message.key for message in messages])
+            keys = [message.key for message in messages]
+            # Their archive has these, so they were not said while it was off, or were asked for.
+            db.execute(
+                "DELETE FROM seen WHERE tombstone = ? AND key IN (SELECT value FROM json_each(?))",
+                (SAID_WHILE_OFF, json.dumps(keys)),
+            )
+            owners = find_key_owners(db, keys)
             new_messages = [message for message in messages if message.key not in owners]
             self._record_copies(set(owners.values()), subagent)
             if our_starts and len(new_messages) < len(messages):
@@ -334,16 +355,7 @@ class _SessionMerger:
 
         Excluded messages are left out. So are forgotten ones, and their keys are tombstoned.
         """
-        rows = self._other.execute(
-            "SELECT turn, body, opens_turn, provisional, started, ended, length FROM blocks"
-            " WHERE thread = ? ORDER BY id",
-            (their_thread,),
-        )
-        for turn, body, *columns in rows:
-            messages = unpack_block(body)
-            if messages == [DAMAGED_MESSAGE]:
-                continue
-            block = PackedBlock(body, [message.key for message in messages], *columns)
+        for turn, block, messages in self._read_upgraded_blocks(their_thread):
             if self._cutoff:
                 before = self._cutoff.cutoff_time
                 forgotten = {message.key for message in messages if message.time < before}
@@ -355,6 +367,38 @@ class _SessionMerger:
                 self._has_met_excluded |= len(allowed) < len(messages)
                 messages = allowed
             yield turn, block, messages
+
+    def _read_upgraded_blocks(
+        self, their_thread: int
+    ) -> Iterator[tuple[int, PackedBlock, list[Message]]]:
+        """Yield each undamaged block's turn, the block and its messages, by today's rules."""
+        rows = self._other.execute(
+            "SELECT turn, body, opens_turn, provisional, started, ended, length FROM blocks"
+            " WHERE thread = ? ORDER BY id",
+            (their_thread,),
+        )
+        shift = 0  # How many turns the upgrade has added so far, less those that it has dropped.
+        for turn, body, *columns in rows:
+            messages = unpack_block(body)
+            if messages == [DAMAGED_MESSAGE]:
+                continue
+            block = PackedBlock(body, [message.key for message in messages], *columns)
+            if not self._upgrader:
+                yield turn, block, messages
+                continue
+            shift -= bool(block.opens_turn)
+            upgraded = []
+            for message in messages:
+                parts = self._upgrader.upgrade(message)
+                # A response goes with its call, if that is forgotten here.
+                if len(parts) > 1 and find_key_owners(self._db, [message.key]) == {
+                    message.key: None
+                }:
+                    parts = parts[:1]
+                upgraded += parts
+            for packed in pack_blocks(upgraded, provisional=block.provisional):
+                shift += bool(packed.opens_turn)
+                yield turn + shift, packed, unpack_block(packed.body)
 
     def _record_copies(self, owners: set[int | None], subagent: str) -> None:
         """Mark a new session as a fork of the sessions that already have some of its messages.
@@ -390,14 +434,14 @@ class _SessionMerger:
         has_all = all(theirs.get(key, ()) >= completeness for key, completeness in ours.items())
         if has_all and (has_more or theirs != ours):
             for block_id in bodies:
-                truncate_block(self._db, block_id)
+                retire_block(self._db, block_id)
 
     def _move_to_end(self, thread: int, block_ids: list[int]) -> None:
         """Move these blocks to the end of their thread, and renumber the thread's turns."""
         query = "SELECT body, source, provisional FROM blocks WHERE id = ?"
         for block_id in block_ids:
             body, source, provisional = self._db.execute(query, (block_id,)).fetchone()
-            truncate_block(self._db, block_id)
+            retire_block(self._db, block_id)
             block = pack_block(unpack_block(body), provisional=provisional)
             self._append_block(thread, block, source, min_turn=0)
         query = "SELECT id, opens_turn FROM blocks WHERE thread = ? ORDER BY id"

@@ -37,12 +37,12 @@ _MAX_COLUMNS = 32
 _RECOVERED_ROW = re.compile(rb"INSERT INTO \S*lost_and_found\S* VALUES ?\((.*)\);\s*")
 _MAX_RECOVER_SECONDS = 1800
 _MAX_RECOVER_MESSAGE_BYTES = 1_000_000
-# A row whose parent row is lost gets a stand-in. Forgotten messages stay out by their keys.
+# A row whose parent row is lost gets a stand-in. Withheld messages stay out by their keys.
 _ADD_STAND_INS = """
 DELETE FROM seen WHERE tombstone IS NULL;
 INSERT INTO tombstones (id, agent, session, created)
     SELECT DISTINCT tombstone, 'recovered', 'forgotten-' || tombstone, 0 FROM seen
-    WHERE tombstone NOT IN (SELECT id FROM tombstones);
+    WHERE tombstone > 0 AND tombstone NOT IN (SELECT id FROM tombstones);
 INSERT INTO threads
     SELECT DISTINCT thread, -thread, '', 0 FROM blocks WHERE thread NOT IN (SELECT id FROM threads);
 INSERT OR IGNORE INTO sessions (id, agent, native_id, place)

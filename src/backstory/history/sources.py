@@ -53,6 +53,11 @@ class PendingRead(NamedTuple):
     stamp: str
     version: str
     unread_bytes: int
+    was_read_before: bool
+    has_new_reader: bool
+    """Whether the reader has changed, while the file is as it was or has only grown."""
+    may_be_damaged: bool
+    """Whether a change of the file, and nothing else, may be why it is read again."""
 
 
 class AgentSources(NamedTuple):
@@ -152,6 +157,13 @@ def log_stamp(agent: LogAgent | StoreAgent, path: str, status: os.stat_result) -
     title = agent.find_title(path) if isinstance(agent, LogAgent) else ""
     suffix = f":{zlib.crc32(title.encode(errors='replace'))}" if title else ""
     return transcript_stamp(status) + suffix
+def get_modified_time(path: bytes) -> int:
+    """Return when a file or its write-ahead log last changed, in milliseconds, or 0 if gone."""
+    times = [0]
+    for name in (path, path + b"-wal"):
+        with suppress(OSError):
+            times.append(Path(os.fsdecode(name)).stat().st_mtime_ns // 1_000_000)
+    return max(times)
 
 
 def find_pending_reads(db: sqlite3.Connection, files: list[TranscriptFile]) -> list[PendingRead]:
@@ -175,7 +187,20 @@ def find_pending_reads(db: sqlite3.Connection, files: list[TranscriptFile]) -> l
             query = f"SELECT {', '.join(TranscriptCursor._fields)} FROM sources WHERE path = ?"
             cursor = TranscriptCursor(*db.execute(query, (file.path,)).fetchone())
         job = ReadJob(file.agent, file.path, cursor)
-        reads.append(PendingRead(job, file.stamp, version, max(0, file.size - cursor.offset)))
+        is_intact = bool(old_stamp) and (
+            old_stamp == file.stamp or _may_have_only_grown(old_stamp, file.stamp)
+        )
+        reads.append(
+            PendingRead(
+                job,
+                file.stamp,
+                version,
+                unread_bytes=max(0, file.size - cursor.offset),
+                was_read_before=bool(old_stamp),
+                has_new_reader=is_intact and old_version not in ("", version),
+                may_be_damaged=old_version == version or bool(old_version and not is_intact),
+            )
+        )
     return sorted(reads, key=_age_sort_key) if len(reads) > 1 else reads
 
 

@@ -77,6 +77,11 @@ class TranscriptSlice(NamedTuple):
         """Whether the transcript could not be read to its end. The cursor is then not used."""
         return self.cursor.offset < 0
 
+    @property
+    def ends_conversation(self) -> bool:
+        """Whether no later slice continues this one. A store gives each conversation whole."""
+        return self.is_last or not self.moves_cursor
+
 
 class TranscriptProblem(NamedTuple):
     """What is wrong with a transcript or its folder, in words for the user."""

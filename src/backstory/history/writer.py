@@ -5,7 +5,6 @@ This module also has the functions that add rows, which merging a backup shares.
 
 import os
 import sqlite3
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from backstory.agents.message import Message
@@ -20,14 +19,15 @@ from backstory.history.blocks import (
     pack_blocks,
     strip_cursor_branches,
     tombstone_keys,
-    truncate_block,
     unpack_block,
     withhold_title,
 )
 from backstory.history.checkouts import CheckoutTable
+from backstory.history.reread import Rereading
 from backstory.history.sources import PendingRead
 from backstory.history.totals import update_session_totals
 from backstory.history.transcripts import TranscriptSlice
+from backstory.history.withheld import WithholdingFilter
 from backstory.projects.checkout import (
     Checkout,
 )
@@ -40,6 +40,7 @@ from backstory.store.history_db import (
     TITLE_FROM_PROMPT,
     Tombstone,
 )
+from backstory.store.switch import OffPeriod
 
 
 class IngestRules(NamedTuple):
@@ -48,17 +49,7 @@ class IngestRules(NamedTuple):
     checkouts: CheckoutTable
     projects: KnownProjects
     tombstones: list[Tombstone]
-
-
-class _StoredMessage(NamedTuple):
-    """Enough of an archived message to compare it with a new reading, and to find it again."""
-
-    time: int
-    content_hash: int
-    block_id: int
-    position: int
-    provisional: bool
-    is_same_source: bool
+    off_periods: list[OffPeriod]
 
 
 class TranscriptWriter:
@@ -69,13 +60,14 @@ class TranscriptWriter:
         self._rules = rules
         self._pending = pending
         self._source = find_or_add_source(db, pending.job.path, pending.job.agent)
-        self._comparer: _RereadComparer | None = None
+        self._filter = WithholdingFilter(db, rules.off_periods, pending)
+        self._rereading: Rereading | None = None
         self._is_first_slice = True
         self._is_from_start = False
         self._has_failed = False
         self._has_withheld = False  # Something was left out, and is read again if rules change.
         self._has_met_forgotten = False
-        self._has_skipped_session = False
+        self._must_hide_branch = False
 
     def store_slice(self, piece: TranscriptSlice) -> None:
         """Store a slice, or else record the failure as this transcript's problem.
@@ -101,15 +93,13 @@ class TranscriptWriter:
             self._db.execute("UPDATE sources SET problem = ? WHERE id = ?", (problem, self._source))
 
     def _store_and_advance(self, piece: TranscriptSlice) -> None:
-        """Store a slice, and save its cursor unless a rereading is still being compared."""
+        """Store a slice, and save its cursor unless it has to wait for the rest of a rereading."""
         if piece.from_start:  # In a store of many conversations, each starts anew.
-            self._is_from_start = True
-            self._comparer = None
+            self._is_from_start = self._is_first_slice = True
+            self._has_met_forgotten = False
         if piece.state.session:
             self._store_session(piece)
-        self._is_first_slice = False
-        is_comparing = self._comparer and self._comparer.is_comparing
-        if piece.is_last or (piece.moves_cursor and not is_comparing):
+        if piece.is_last or (piece.moves_cursor and not self._rereading):
             self._save_cursor(piece)
 
     def _store_session(self, piece: TranscriptSlice) -> None:
@@ -140,7 +130,7 @@ class TranscriptWriter:
             keys = (key for block in piece.blocks for key in block.keys)
             tombstone_keys(db, keys, forgets_all.id)
         if forgets_all or self._is_excluded(state, checkout, project):
-            self._has_withheld = self._has_skipped_session = True
+            self._has_withheld = self._must_hide_branch = True
             if row and state.parent:  # A nested subagent finds the top session by this thread.
                 self._find_or_add_thread(session, state)
             if self._is_from_start:  # Whatever is stored stays as it is.
@@ -151,7 +141,8 @@ class TranscriptWriter:
             session = insert_session(db, state.agent, native_id, checkout_id)
         cutoff = max(covering, key=lambda tombstone: tombstone.cutoff_time, default=None)
         self._store_blocks(piece, session, cutoff)
-        self._update_session(session, piece)
+        if not self._rereading:
+            self._update_session(session, piece)
 
     def _is_excluded(self, state: ReaderState, checkout: Checkout, project: str) -> bool:
         """Return whether the settings exclude this transcript, or it is of our own model call."""
@@ -163,20 +154,44 @@ class TranscriptWriter:
         )
 
     def _store_blocks(self, piece: TranscriptSlice, session: int, cutoff: Tombstone | None) -> None:
-        """Append a slice's new messages to its thread, in place of earlier provisional blocks."""
+        """Append a slice's new messages to its thread, or merge them with an earlier reading."""
         db = self._db
         thread = self._find_or_add_thread(session, piece.state)
-        if self._is_from_start:
-            self._comparer = self._comparer or _RereadComparer(db, thread, self._source)
-            if piece.is_last:
-                self._make_provisional_permanent()
-        elif self._is_first_slice:
-            query = "SELECT id FROM blocks WHERE source = ? AND provisional"
-            for (block_id,) in db.execute(query, (self._source,)).fetchall():
-                truncate_block(db, block_id)
+        if self._is_first_slice:
+            self._is_first_slice = False
+            self._rereading = self._start_rereading(session, thread)
+        self._filter.start_slice(piece)
         for block in piece.blocks:
-            for new_block in self._filter_block(block, session, piece.state, cutoff):
+            allowed = self._filter_block(block, session, piece.state, cutoff)
+            if self._rereading:
+                self._rereading.blocks += allowed
+                continue
+            for new_block in allowed:
                 append_block(db, new_block, session=session, thread=thread, source=self._source)
+        if self._rereading and piece.ends_conversation:
+            has_bad_lines = bool(piece.cursor.bad_lines)
+            may_lack_messages = has_bad_lines or self._rules.projects.exclusions
+            has_replay = self._is_from_start and bool(piece.state.parent or piece.state.forked_from)
+            self._rereading.merge(
+                skips_replay=has_replay and self._pending.may_be_damaged,
+                has_bad_lines=has_bad_lines,
+                is_reader_the_change=self._pending.has_new_reader and not may_lack_messages,
+            )
+            self._rereading = None
+
+    def _start_rereading(self, session: int, thread: int) -> Rereading | None:
+        """Return a rereading if the thread has blocks that this reading may give again."""
+        if self._is_from_start:
+            rows = self._db.execute("SELECT min(id) FROM blocks WHERE thread = ?", (thread,))
+        else:
+            query = "SELECT min(id) FROM blocks WHERE source = ? AND provisional AND thread = ?"
+            rows = self._db.execute(query, (self._source, thread))
+        (first_block,) = rows.fetchone()
+        if first_block is None:
+            return None
+        return Rereading(
+            self._db, session=session, thread=thread, source=self._source, first_block=first_block
+        )
 
     def _make_provisional_permanent(self) -> None:
         """Keep this source's provisional blocks for good, as the lines to finish them are gone."""
@@ -202,48 +217,35 @@ class TranscriptWriter:
 
     def _filter_block(
         self, block: PackedBlock, session: int, state: ReaderState, cutoff: Tombstone | None
-    ) -> Iterator[PackedBlock]:
-        """Yield a block's messages as blocks, less those forgotten, excluded or already stored."""
-        owners = find_key_owners(self._db, block.keys)
-        comparer = self._comparer if self._comparer and self._comparer.is_comparing else None
-        forgotten_before = cutoff.cutoff_time if cutoff else 0
-        has_duplicates = len(set(block.keys)) < len(block.keys)
-        may_lose_messages = has_duplicates or block.started < forgotten_before
-        if not (may_lose_messages or owners or comparer or self._rules.projects.exclusions):
-            yield block  # The usual case needs no unpacking.
-            return
-        new_messages: dict[int, Message] = {}
-        for message in unpack_block(block.body):
-            if cutoff and message.time < forgotten_before:
-                tombstone_keys(self._db, [message.key], cutoff.id)
-                self._has_withheld = self._has_met_forgotten = True
-            elif self._rules.projects.is_message_excluded(message):
-                self._has_withheld = True
-            elif message.key in owners and not (comparer and comparer.is_expected(message.key)):
-                self._record_copy(session, owners[message.key], state)
-            else:
-                if comparer:
-                    if comparer.match_or_truncate(message, provisional=block.provisional):
-                        continue
-                    # The first difference has removed the rest of the stored messages and keys.
-                    comparer = None
-                    owners = find_key_owners(self._db, block.keys)
-                if message.key not in owners:
-                    new_messages.setdefault(message.key, message)
-        yield from pack_blocks(list(new_messages.values()), provisional=block.provisional)
+    ) -> list[PackedBlock]:
+        """Return a block's messages as blocks, less those withheld, excluded or already stored.
 
-    def _record_copy(self, session: int, owner: int | None, state: ReaderState) -> None:
-        """Note a message that session `owner` already has, which makes this session its fork.
-
-        An `owner` of None means that the message is forgotten.
+        A rereading also gets those that its own session has.
         """
-        if owner == session:
-            return
-        self._has_withheld = True
-        if owner is None:
-            self._has_met_forgotten = True
-        elif not state.subagent:
-            set_fork_origin(self._db, session, owner)
+        projects = self._rules.projects
+        owners = find_key_owners(self._db, block.keys)
+        if self._rereading:
+            owners = {key: owner for key, owner in owners.items() if owner != session}
+        has_duplicates = len(set(block.keys)) < len(block.keys)
+        may_withhold = self._filter.may_withhold(block, cutoff)
+        if not (has_duplicates or may_withhold or owners or projects.exclusions):
+            return [block]  # The usual case needs no unpacking.
+        messages = unpack_block(block.body)
+        withheld = self._filter.find_withheld(messages, cutoff)
+        allowed: dict[int, Message] = {}
+        for message in messages:
+            if message.key in withheld:
+                tombstone_keys(self._db, [message.key], withheld[message.key])
+                self._has_withheld = self._has_met_forgotten = self._must_hide_branch = True
+            elif projects.is_message_excluded(message):
+                self._has_withheld = True
+            elif (owner := owners.get(message.key)) is None:
+                allowed.setdefault(message.key, message)
+            elif owner != session:  # Another session has it, which makes this one its fork.
+                self._has_withheld = True
+                if not state.subagent:
+                    set_fork_origin(self._db, session, owner)
+        return list(pack_blocks(list(allowed.values()), provisional=block.provisional))
 
     def _update_session(self, session: int, piece: TranscriptSlice) -> None:
         """Update a session's branch, fork origin, title and totals after a slice is stored."""
@@ -289,7 +291,7 @@ class TranscriptWriter:
             f"UPDATE sources SET {assignments}, withheld = withheld OR :withheld WHERE id = :id",
             values | {"withheld": self._has_withheld, "id": self._source},
         )
-        if self._has_skipped_session or self._has_met_forgotten:
+        if self._must_hide_branch:
             strip_cursor_branches(self._db, "id = ?", self._source)
 
 
@@ -330,68 +332,3 @@ def is_tombstoned(tombstones: list[Tombstone], agent: str, native_id: str) -> bo
     return any(
         tombstone.agent == agent and tombstone.session == native_id for tombstone in tombstones
     )
-
-
-class _RereadComparer:
-    """Compares a transcript that is read again from its top with what is stored of its thread.
-
-    That happens when the file was rewritten, moved or compressed, or when its reader improved. The
-    new messages replace the stored ones from the first difference on. What the file has merely lost
-    at its start or its end stays, as it would if the file were deleted.
-    """
-
-    def __init__(self, db: sqlite3.Connection, thread: int, source: int) -> None:
-        self._db = db
-        self._source = source
-        self._stored: list[_StoredMessage] = []
-        self._index_by_key: dict[int, int] = {}
-        self._next_index: int | None = None  # The first new message decides where to start.
-        rows = db.execute(
-            "SELECT blocks.id, source, path, provisional, body FROM blocks"
-            " LEFT JOIN sources ON sources.id = source WHERE thread = ? ORDER BY blocks.id",
-            (thread,),
-        )
-        for block_id, block_source, path, provisional, body in rows:
-            is_same_source = block_source == source
-            # A file that is gone may have become this one, which then takes over what matches.
-            if is_same_source or (path and not os.path.exists(path)):  # noqa: PTH110
-                for position, message in enumerate(unpack_block(body)):
-                    self._index_by_key[message.key] = len(self._stored)
-                    stored = _StoredMessage(
-                        message.time, hash(message), block_id, position, provisional, is_same_source
-                    )
-                    self._stored.append(stored)
-
-    @property
-    def is_comparing(self) -> bool:
-        """Whether there are stored messages still to be compared."""
-        return (self._next_index or 0) < len(self._stored)
-
-    def is_expected(self, key: int) -> bool:
-        """Return whether this key is among the stored messages that are still to be compared."""
-        return self._index_by_key.get(key, -1) >= (self._next_index or 0)
-
-    def match_or_truncate(self, message: Message, *, provisional: bool) -> bool:
-        """Return whether a message equals the next stored one. If not, remove the stored rest."""
-        index = self._index_by_key.get(message.key)
-        if self._next_index is None:
-            later = (i for i, stored in enumerate(self._stored) if stored.time >= message.time)
-            self._next_index = next(later, len(self._stored)) if index is None else index
-        if not self.is_comparing:
-            return False
-        expected = self._stored[self._next_index]
-        is_same = expected.content_hash == hash(message)
-        is_unfinished_copy = provisional and index == self._next_index
-        if not expected.provisional and (is_same or is_unfinished_copy):
-            self._next_index += 1
-            if not expected.is_same_source and expected.position == 0:
-                query = "UPDATE blocks SET source = ? WHERE id = ?"
-                self._db.execute(query, (self._source, expected.block_id))
-            return True
-        for stored in self._stored[self._next_index :]:
-            is_replaceable = stored.is_same_source or stored.provisional
-            if is_replaceable and (stored is expected or stored.position == 0):
-                truncate_block(self._db, stored.block_id, stored.position)
-        del self._stored[self._next_index :]
-        self._index_by_key.clear()
-        return False

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Container, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from backstory.context.injections import InjectionLog
 from backstory.core.errors import LockBusy, ModelError
@@ -23,6 +24,7 @@ from backstory.digest.update import (
     DigestOptions,
     DigestUpdateResult,
     erase_from_digests,
+    rewrite_digest_entries,
     update_digests,
 )
 from backstory.history.access import HISTORY_WRITE_TIMEOUT, open_history, open_history_as_owner
@@ -33,6 +35,7 @@ from backstory.history.reader import History
 from backstory.history.repair import remove_damaged_copies
 from backstory.history.sources import AgentSources, summarize_sources
 from backstory.history.transcripts import TranscriptProblem
+from backstory.history.upgrade import clear_cleaned_sessions, list_cleaned_sessions, upgrade_history
 from backstory.lessons.learn import update_lessons
 from backstory.lessons.store import erase_lesson_cache
 from backstory.projects.request_context import RequestContext
@@ -53,6 +56,7 @@ from backstory.store.transaction import (
 _MAX_TEMP_FILE_SECONDS = 3_600  # No write takes an hour.
 # A model call may run this far past the job's deadline. Otherwise the longest timeout never fits.
 _GRACE_SECONDS = 60
+_SWITCH_TIMEOUT = 10  # In seconds. A person is waiting.
 
 
 @dataclass(frozen=True)
@@ -80,14 +84,29 @@ def finish_forgetting(db: sqlite3.Connection, environment: Environment) -> None:
     """
     clean_backup_workspace(environment)
     if refs := list_pending_scrubs(db):
-        remove_stale_indexes(db, environment)
-        remove_damaged_copies(environment.history_file)
         erase_from_digests(environment, refs)
-        erase_lesson_cache(environment)
-        InjectionLog(environment).erase(set(refs))  # Once no new brief can quote them.
-        erase_evidence(db, environment)
-        log.erase(environment.logs_dir)  # An error's message may quote anything.
-        scrub_history(db)
+        _erase_copies(db, environment, refs)
+
+
+def finish_upgrade(db: sqlite3.Connection, request: Request) -> None:
+    """Erase every copy of what an upgrade has removed. The caller holds the history's lock."""
+    if refs := list_cleaned_sessions(db):
+        rewrite_digest_entries(db, request, refs)
+        _erase_copies(db, request.environment, refs)
+        clear_cleaned_sessions(db)
+
+
+def read_stores_at_switch(environment: Environment, cwd: Path | None) -> None:
+    """Read the agents' stores, whose messages may have no times, just after `off` or `on`.
+
+    The next indexing does the rest: the logs, the history index and the digest.
+    """
+    settings = load_settings(environment.config_file)
+    with open_locked_history(environment, timeout=_SWITCH_TIMEOUT) as db:
+        upgrade_history(db)
+        for _ in HistoryIngest(db, environment, settings, cwd, only_stores=True).run_batches():
+            pass
+    run_pending_catch_ups(environment)
 
 
 def make_background_request(environment: Environment) -> Request:
@@ -190,6 +209,17 @@ def summarize_pending(
     return written
 
 
+def _erase_copies(db: sqlite3.Connection, environment: Environment, refs: list[str]) -> None:
+    """Erase what may still hold text that these sessions have lost, except for the digest."""
+    remove_stale_indexes(db, environment)
+    remove_damaged_copies(environment.history_file)
+    erase_lesson_cache(environment)
+    InjectionLog(environment).erase(set(refs))  # Once no new brief can quote them.
+    erase_evidence(db, environment)
+    log.erase(environment.logs_dir)  # An error's message may quote anything.
+    scrub_history(db)
+
+
 def _has_passed(deadline: float | None) -> bool:
     """Return whether a `time.monotonic` deadline has passed. None means no deadline."""
     return deadline is not None and time.monotonic() > deadline
@@ -207,13 +237,17 @@ def _index_once(
     cwd = request.cwd if request else None
     with open_locked_history(environment, timeout=timeout) as db:
         clear_catch_up_request(environment)
+        is_upgraded = upgrade_history(db, deadline)
         finish_forgetting(db, environment)
+        if not is_upgraded:  # Nothing is read until then, since a reading is merged with it.
+            return _make_report(db, environment, None)
         ingest = HistoryIngest(db, environment, settings, cwd)
         try:
             _ingest_batches(db, environment, ingest, progress, deadline)
         except HistoryIndexUnusable:  # Damage that only writing revealed. The index is rebuilt.
             retry = HistoryIngest(db, environment, settings, cwd)
             _ingest_batches(db, environment, retry, progress, deadline)
+        finish_upgrade(db, request or make_background_request(environment))
         if not _has_passed(deadline):
             record_run(environment, INDEX_MARKER)
         InjectionLog(environment).prune()
@@ -227,14 +261,21 @@ def _index_once(
         update_lessons(db, environment, settings, deadline)
         if request:
             update_digests(db, request, deadline=deadline)
-        by_agent = History(db, environment, Settings()).count_by_agent()
-        return IndexReport(
-            sessions=sum(by_agent.values()),
-            by_agent=by_agent,
-            files_read=ingest.progress.files_done,
-            bytes_read=ingest.progress.bytes_done,
-            problems=ingest.list_problems(),
-        )
+        return _make_report(db, environment, ingest)
+
+
+def _make_report(
+    db: sqlite3.Connection, environment: Environment, ingest: HistoryIngest | None
+) -> IndexReport:
+    """Report what the archive holds, and what an ingest has read, if there was one."""
+    by_agent = History(db, environment, Settings()).count_by_agent()
+    return IndexReport(
+        sessions=sum(by_agent.values()),
+        by_agent=by_agent,
+        files_read=ingest.progress.files_done if ingest else 0,
+        bytes_read=ingest.progress.bytes_done if ingest else 0,
+        problems=ingest.list_problems() if ingest else [],
+    )
 
 
 def _ingest_batches(

@@ -1,4 +1,4 @@
-"""Small files in `state/`: JSON tables, a pending change, the off switch, and counts of uses.
+"""Small files in `state/`: JSON tables, a pending change, the switch's state, and counts of uses.
 
 A table that is missing or damaged reads as empty.
 """
@@ -11,9 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from backstory.core.files import (
-    PRIVATE_FILE_MODE,
     append_to_file,
-    make_private_folder,
     path_exists,
     remove_temp_files,
     write_atomically,
@@ -66,15 +64,6 @@ def pending_operation_path(environment: Environment) -> Path:
 def is_switched_on(environment: Environment) -> bool:
     """Return whether the switch that controls all of Backstory's integrations is on."""
     return not path_exists(environment.state_dir / "off")
-
-
-def set_switch(environment: Environment, *, on: bool) -> None:
-    """Turn all integrations on or off. The switch is a file, so it works even if settings fail."""
-    if not on:
-        (make_private_folder(environment.state_dir) / "off").touch(PRIVATE_FILE_MODE)
-    elif not is_switched_on(environment):
-        (environment.state_dir / "off").replace(environment.state_dir / "on")
-        (environment.state_dir / "on").touch()
 
 
 def last_switched_on_at(environment: Environment) -> int:
