@@ -31,6 +31,7 @@ from backstory.facts.store import FactStore
 from backstory.facts.writer import FactWriter, commit_memory_changes
 from backstory.history.access import HISTORY_WRITE_TIMEOUT
 from backstory.history.reader import History
+from backstory.history.withheld import save_off_periods
 from backstory.jobs.index import finish_forgetting, run_pending_catch_ups
 from backstory.projects.model import list_org_files
 from backstory.projects.request_context import RequestContext
@@ -39,6 +40,7 @@ from backstory.store.git import HEAD, GitRepository
 from backstory.store.history_db import write_snapshot
 from backstory.store.locks import backup_workspace
 from backstory.store.request import Request
+from backstory.store.switch import list_off_periods
 from backstory.store.transaction import memory_lock, open_locked_history
 from backstory.sync import bases
 from backstory.sync.filter import (
@@ -124,6 +126,7 @@ class _StoreCopier:
         ctx = RequestContext(self._request)
         with open_locked_history(environment, timeout=HISTORY_WRITE_TIMEOUT) as db:
             finish_forgetting(db, environment)
+            save_off_periods(db, list_off_periods(environment))
             write_snapshot(db, self._workspace / HISTORY_MEMBER)
             history = History(db, environment, ctx.settings)
             self.session_count = sum(history.count_by_agent().values())

@@ -48,8 +48,13 @@ from backstory.history.merge import (
 )
 from backstory.history.reader import History
 from backstory.jobs import upkeep
-from backstory.jobs.index import finish_forgetting, refresh_history_index, run_pending_catch_ups
 from backstory.lessons.learn import update_lessons
+from backstory.jobs.index import (
+    finish_forgetting,
+    finish_upgrade,
+    refresh_history_index,
+    run_pending_catch_ups,
+)
 from backstory.projects.model import (
     MEMORY_FORMAT,
     MEMORY_FORMAT_FILE,
@@ -437,6 +442,7 @@ def _restore_history(
             _restore_digests(request, db, workspace, manifest, set(result.kept_out))
         finally:
             refresh_history_index(db, environment)
+        finish_upgrade(db, request)
         update_digests(db, request)
         if result.erased:
             scrub_memory_index(environment.cache_dir)
