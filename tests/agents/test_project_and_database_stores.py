@@ -443,13 +443,13 @@ def test_hermes_counts_once_what_a_later_session_copied(home, time):
     assert (spoken(branch), branch.session.forked_from) == ([("user", "Another way")], "h1")
 
 
-def test_hermes_withdraws_a_turn_that_was_rewound_and_asked_anew(home):
+def test_a_stored_turn_outlives_being_rewound_in_hermes(home):
     with database(home, "hermes") as db:
         index(home)
         db.execute("UPDATE messages SET active = 0 WHERE id > 10")
         add_prompt(db, "hermes", "Rather the wine list")
 
-    assert home.said(read(home)["h1"].session.ref, "user") == [ASKED[0], "Rather the wine list"]
+    assert home.said(read(home)["h1"].session.ref, "user") == [*ASKED, "Rather the wine list"]
 
 
 def test_hermes_gives_no_code_to_a_command_that_never_ran(home):

@@ -9,8 +9,8 @@ NOISE', NULL, 'a', 1741597202.5, 0, 1, NULL);
 INSERT INTO messages VALUES (NULL, 'h1', 'assistant', NULL, '[{"id": "b", "function": {"name": "patch", "arguments": "{\"mode\": \"replace\", \"path\": \"cart.py\", \"old_string\": \"sum(prices[1:])\", \"new_string\": \"sum(prices)\"}"}}]', NULL, 1741597203.5, 0, 1, 'NOISE');
 INSERT INTO messages VALUES (NULL, 'h1', 'tool', '{"success": true, "diff": "NOISE"}', NULL, 'b', 1741597204.5, 0, 1, NULL);
 INSERT INTO messages VALUES (NULL, 'h1', 'assistant', 'The total sliced off the first price.', NULL, NULL, 1741597205.5, 0, 1, 'NOISE');
-INSERT INTO messages VALUES (NULL, 'h1', 'user', 'Why does the cart total skip the first price?', NULL, NULL, 1741597230.5, 1, 0, NULL);
-INSERT INTO messages VALUES (NULL, 'h1', 'user', '[CONTEXT SUMMARY]: NOISE', NULL, NULL, 1741597230.5, 1, 0, NULL);
+INSERT INTO messages VALUES (NULL, 'h1', 'user', 'Why does the cart total skip the first price?', NULL, NULL, 1741597230.5, 1, 0, NULL),
+  (NULL, 'h1', 'user', '[CONTEXT SUMMARY]: NOISE', NULL, NULL, 1741597230.5, 1, 0, NULL);
 INSERT INTO messages VALUES (NULL, 'h1', 'assistant', 'The total sliced off the first price.', NULL, NULL, 1741597230.5, 1, 0, 'NOISE');
 INSERT INTO messages VALUES (NULL, 'h1', 'user', 'NOISE', NULL, NULL, 1741597240.5, 0, 0, NULL);
 INSERT INTO messages VALUES (NULL, 'h1', 'user', char(0) || 'json:[{"type": "text", "text": "Merci, now for the café menu"}, {"type": "image_url", "image_url": {"url": "NOISE"}}]', NULL, NULL, 1741597250.5, 1, 0, NULL);
