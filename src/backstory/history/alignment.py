@@ -87,14 +87,12 @@ class Alignment:
         is_last = stored_index == len(self._stored) - 1
         if old.role == new.role and new.text.startswith(old.text):
             return is_last or not old.opens_turn
-        if is_last and old.role == new.role and old.text.startswith(new.text):
-            return True  # Half of the next message's heading was taken for its end.
         has_own_time = read_index == 0 or new.time != self._read[read_index - 1].time
-        if old.opens_turn or new.opens_turn or has_own_time:
+        if (self.is_dated and has_own_time) or old.opens_turn != new.opens_turn:
             return False
-        # Read while it was half written, a call may even have passed for a reply.
-        was_unfinished = is_last and (old.role == "edit" or not old.output)
-        return was_unfinished or (old.role == new.role and len(gap.stored) == len(gap.read))
+        if is_last and (old.role == "edit" or not old.output):
+            return True  # It may have been half written: a call can even pass for a reply.
+        return not old.opens_turn and old.role == new.role and len(gap.stored) == len(gap.read)
 
 
 def _is_redated(stored: Message, read: Message) -> bool:
