@@ -88,7 +88,7 @@ class Alignment:
         if old.role == new.role and new.text.startswith(old.text):
             return is_last or not old.opens_turn
         has_own_time = read_index == 0 or new.time != self._read[read_index - 1].time
-        if (self.is_dated and has_own_time) or old.opens_turn != new.opens_turn:
+        if (self.is_dated and has_own_time) or (new.opens_turn and not old.opens_turn):
             return False
         if is_last and (old.role == "edit" or not old.output):
             return True  # It may have been half written: a call can even pass for a reply.

@@ -180,7 +180,9 @@ class _Merger:
             return False
         if new.is_own_call or new.is_refused or is_answered:
             return False
-        if self._has_bad_lines and new.role != "edit" and len(new.output) < len(old.output):
+        if new.role == "edit":  # Its output is the new text, and no result.
+            return old.failed and new.output == old.output
+        if self._has_bad_lines and len(new.output) < len(old.output):
             return True
         has_other_end = new.exit_code not in (None, old.exit_code) or new.failed > old.failed
         return old.output.startswith(new.output) and not has_other_end
