@@ -48,13 +48,13 @@ from backstory.history.merge import (
 )
 from backstory.history.reader import History
 from backstory.jobs import upkeep
-from backstory.lessons.learn import update_lessons
 from backstory.jobs.index import (
     finish_forgetting,
     finish_upgrade,
     refresh_history_index,
     run_pending_catch_ups,
 )
+from backstory.lessons.learn import update_lessons
 from backstory.projects.model import (
     MEMORY_FORMAT,
     MEMORY_FORMAT_FILE,

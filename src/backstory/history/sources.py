@@ -157,6 +157,8 @@ def log_stamp(agent: LogAgent | StoreAgent, path: str, status: os.stat_result) -
     title = agent.find_title(path) if isinstance(agent, LogAgent) else ""
     suffix = f":{zlib.crc32(title.encode(errors='replace'))}" if title else ""
     return transcript_stamp(status) + suffix
+
+
 def get_modified_time(path: bytes) -> int:
     """Return when a file or its write-ahead log last changed, in milliseconds, or 0 if gone."""
     times = [0]
