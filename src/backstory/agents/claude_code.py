@@ -307,6 +307,8 @@ class ClaudeCodeReader(LineReader[ReaderState, _Record]):
         elif questions:
             result = self.decode_part(self._any_decoder, record.tool_use_result)
             answers = claude_responses.parse_answers(result)
+            if not isinstance(result, dict) and (call := self.pending_call(call_id)):
+                answers = claude_responses.parse_answer_text(call, output)
         if answers:
             self.add_answers(call_id, answers)
         return bool(answers)

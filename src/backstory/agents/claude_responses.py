@@ -2,6 +2,7 @@
 
 import re
 
+from backstory.agents.message import Message
 from backstory.agents.responses import Answers, RefusalForm, join_answer
 from backstory.agents.tools import get_dict, get_list, get_str, get_value
 
@@ -15,6 +16,7 @@ REFUSAL_FORM = RefusalForm(
     closing="\n\nNote: The user's next message",
     own_tools=r"(?!mcp__).*",
 )
+_ANSWERS_OPENING = r'(?:User has answered your questions|Your questions have been answered): "'
 # When the person leaves the questions to talk about them, the client writes this as their words.
 _LEFT_QUESTIONS = ("The user wants to clarify these questions", "The user has indicated they have")
 
@@ -27,6 +29,30 @@ def parse_answers(result: object) -> Answers:
     for question, choice in get_dict(result, "answers").items():
         notes = get_value(result, "annotations", question, "notes")
         answers.append((question, join_answer(get_list(choice) or [choice], notes)))
+    return answers
+
+
+def parse_answer_text(call: Message, output: str) -> Answers:
+    """Return the answers in a result that reads `"Q"="A", "Q"="A"`, where no record has them.
+
+    Nothing in it is escaped, so the call's arguments tell where the next question starts.
+    """
+    opening = re.match(_ANSWERS_OPENING, output) if call.tool == QUESTION_TOOL else None
+    if not opening:
+        return []
+    body = output[opening.end() :].rsplit(". You can now continue with ", 1)[0]
+    question, *pieces = body.split('"="')
+    answers = []
+    for number, piece in enumerate(pieces, 1):
+        end = len(piece)
+        if number < len(pieces):
+            starts = [match.start() for match in re.finditer(', "', piece)] or [end]
+            asked = (start for start in starts if f"question: {piece[start + 3 :]}" in call.text)
+            end = next(asked, starts[-1])
+        choice = re.split(r'"(?: selected preview:| user notes: |\Z)', piece[:end], maxsplit=1)[0]
+        notes = piece[len(choice) : end].partition(" user notes: ")[2]
+        answers.append((question, join_answer([choice], notes)))
+        question = piece[end + 3 :]
     return answers
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from backstory.agents.message import CLIENT, PLAN, PROGRAM, TYPED
 from backstory.agents.private import strip_private
 from backstory.agents.wrappers import OPENING_TAG, unwrap_prompt
+from backstory.core.text import strip_frames
 
 ATTENDED = "attended"
 """The transcript says that a person sat at the client."""
@@ -71,7 +72,7 @@ def parse_prompt(text: str, cwd: str = "", attendance: str = "") -> Prompt:
 
     `attendance` is `ATTENDED` or `HEADLESS` if the transcript says so.
     """
-    text = strip_private(text).strip()
+    text = strip_private(strip_frames(text)).strip()
     if re.match(_NOTICE, text):
         return Prompt(CLIENT, "")
     text, attached = unwrap_prompt(text)

@@ -11,7 +11,7 @@ from backstory.agents.message import TYPED, Message
 from backstory.core.errors import BackstoryError, BadInput
 from backstory.core.paths import Environment
 from backstory.core.settings import load_settings
-from backstory.core.text import replace_surrogates, strip_frames
+from backstory.core.text import replace_surrogates
 from backstory.store import markers
 from backstory.store.request import OWNER, record_speaker, resolve_speaker
 
@@ -38,7 +38,7 @@ def handle_prompt(
     if not session:
         raise BadInput("The event names no session, so a recall could not be kept from repeating.")
     speaker = record_speaker(environment, session)
-    prompt = parse_prompt(strip_frames(replace_surrogates(text)), cwd)
+    prompt = parse_prompt(replace_surrogates(text), cwd)
     if prompt.origin != TYPED:
         from backstory.context.injections import InjectionLog
 

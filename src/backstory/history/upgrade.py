@@ -9,14 +9,14 @@ import sqlite3
 import time
 from collections.abc import Iterator
 
+from backstory.agents.claude_responses import REFUSAL_FORM, parse_answer_text, parse_answers_so_far
 from backstory.agents.message import PROGRAM, REFUSAL, SPEECH_ROLES, TYPED, Message
-from backstory.agents.prompts import ATTENDED, parse_prompt, strip_private
+from backstory.agents.private import strip_private
+from backstory.agents.prompts import ATTENDED, parse_prompt
 from backstory.agents.reader import make_prompt_messages, make_response_key
 from backstory.agents.responses import (
     make_answer_messages,
     make_refusal_messages,
-    parse_answers,
-    parse_refusal,
 )
 from backstory.history.blocks import find_key_owners, strip_cursor_branches
 from backstory.history.clean import CLEANING_VERSION, clean_label, clean_message
@@ -88,11 +88,14 @@ class MessageUpgrader:
             return [stored] if parse_prompt(stored.text).text else []
         if stored.role in SPEECH_ROLES or stored.role == "edit":
             return [stored]
-        if stored.failed and (words := parse_refusal(stored.output)) is not None:
+        has_not_run = stored.failed and stored.exit_code is None
+        if has_not_run and (words := REFUSAL_FORM.parse(stored, stored.output)) is not None:
+            if parse_answers_so_far(None, words) is not None:  # These are the client's words.
+                return [stored]
             self._note_private_text(words)
             call = stored._replace(output="", exit_code=None, occasion=REFUSAL)
             return [call, *make_refusal_messages(words)]
-        if answers := parse_answers(stored, stored.output):
+        if answers := parse_answer_text(stored, stored.output):
             self._note_private_text(stored.output)
             return [stored._replace(output=""), *make_answer_messages(answers)]
         return [stored]
