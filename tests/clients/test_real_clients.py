@@ -171,6 +171,30 @@ def test_what_one_agent_solved_reaches_the_other(home, shop, solver, asker):
     assert home.git(shop, "status", "--short").split() == ["M", "cart.py"]
 
 
+@pytest.mark.parametrize(("errs", "hears"), [("codex", "claude-code"), ("claude-code", "codex")])
+def test_a_mistake_in_one_agent_and_a_rule_in_the_other_reach_a_third_session(
+    home, shop, errs, hears
+):
+    home.run("setup", "--yes")
+    rule = "From now on, store money as integer cents, never as floats"
+    script = [shell(errs, "python2 -V"), shell(errs, "python3 -V"), {"text": "It is Python 3."}]
+
+    for _ in range(2):
+        converse(home, errs, shop, "Which Python is this?", script)
+    reminded = converse(home, hears, shop, rule, [{"text": "I will."}])
+    eventually(lambda: len(home.json("lessons", cwd=shop)["lessons"]) == 2)  # Only hooks indexed.
+    home.wait_for_jobs()
+    # With no tool call, the model gets one request.
+    sent = {
+        agent: converse(home, agent, shop, UNRELATED, [{"text": "Ok."}]) for agent in (errs, hears)
+    }
+
+    assert "if it sets a rule for later sessions" in reminded
+    for request in sent.values():
+        assert "`python2` fails here (not on the PATH); use `python3`." in request
+        assert rule in request
+
+
 @pytest.mark.parametrize("agent", ["claude-code", "codex"])
 def test_hooks_in_the_project_work_and_a_missing_command_blocks_nothing(home, shop, agent):
     with (home.path / ".codex/config.toml").open("a", encoding="utf-8") as config:

@@ -42,6 +42,13 @@ CASES = {
         [("python a.py", "bash: python: command not found", 127), "which python3", "python3 a.py"],
         "`python` fails here (not on the PATH); use `python3`.",
     ),
+    "a prefix dropped in a pipe": (
+        [
+            ("echo hi | timeout 5 ./probe -a", "zsh: command not found: timeout", 127),
+            "echo hi | ./probe -a",
+        ],
+        "`timeout` fails here (not on the PATH); run the command without it.",
+    ),
     "a prefix": (
         [NO_PYTEST, "pip show pytest", "uv run pytest -x tests/a.py"],
         "`pytest` fails here (not on the PATH); run `uv run pytest`.",

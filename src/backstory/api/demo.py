@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -9,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from backstory.api.backstory import Backstory
+from backstory.api.lessons import ShownLesson
 from backstory.api.tasks import FinishResult, TasksAPI
 from backstory.core.process import run_module
 from backstory.jobs.index import IndexReport
@@ -17,6 +19,8 @@ from backstory.tasks.model import Task
 
 DEMO_QUERY = "duplicate charge"
 DEMO_TEST_COMMAND = "pytest tests/test_webhook.py"
+DEMO_MISTAKE = ("ruff check .", "uv run ruff check .")
+DEMO_RULE = "From now on, store money as integer cents, never as floats."
 _PLAN = """\
 ## Task 1: Stop charging twice
 **Files:** webhook.py
@@ -45,6 +49,9 @@ class DemoResult:
     hits: list[Hit]
     recalls: dict[str, str]
     """The text that the hook added to each prompt."""
+    lessons: list[ShownLesson]
+    briefed_lessons: str
+    """The section of lessons in the brief that the hook gave a new session."""
 
 
 @dataclass
@@ -142,6 +149,7 @@ def run_demo() -> DemoResult:
     """Play out a short story in a temporary home, and return what Backstory made of it.
 
     Codex fails at a task, Claude Code finishes it, and a later prompt recalls the solution.
+    Both make the same mistake on the way, and a new session is told of it.
     """
     with TemporaryDirectory(prefix="backstory-demo-") as folder:
         home = Path(folder)
@@ -165,7 +173,9 @@ def run_demo() -> DemoResult:
         package, finished = _finish_first_task(claude, claude_tasks)
         second_task = _finish_second_task(claude, claude_tasks)
 
-        memory = Backstory.open(home)
+        _repeat_a_mistake(home, shop, clock)
+
+        memory = Backstory.open(home, cwd=shop)
         return DemoResult(
             tasks=tasks,
             package=package,
@@ -173,7 +183,12 @@ def run_demo() -> DemoResult:
             edited_afterwards=second_task,
             report=memory.index(),
             hits=memory.search(DEMO_QUERY, limit=1, kind="session"),
-            recalls={prompt: _run_prompt_hook(home, shop, prompt) for prompt in _PROMPTS},
+            recalls={
+                prompt: _run_hook(home, shop, "UserPromptSubmit", prompt=prompt)
+                for prompt in _PROMPTS
+            },
+            lessons=memory.lessons.list(),
+            briefed_lessons=_find_lessons_section(_run_hook(home, shop, "SubagentStart")),
         )
 
 
@@ -214,14 +229,29 @@ def _finish_second_task(claude: FakeClaudeCode, tasks: TasksAPI) -> Task:
     return task
 
 
-def _run_prompt_hook(home: Path, cwd: Path, prompt: str) -> str:
-    """Run the real prompt hook in a new process, and return the text that it adds, if any."""
-    event = {
-        "hook_event_name": "UserPromptSubmit",
-        "session_id": "today",
-        "cwd": str(cwd),
-        "prompt": prompt,
-    }
+def _repeat_a_mistake(home: Path, shop: Path, clock: DemoClock) -> None:
+    """Have each agent get a command wrong in a session of its own, and the person state a rule."""
+    wrong, right = DEMO_MISTAKE
+    for agent_type in (FakeCodex, FakeClaudeCode):
+        clock.now += timedelta(hours=3)
+        agent = agent_type(home, shop, str(uuid.uuid4()), clock)
+        agent.write_message("user", "Does the linter pass?")
+        agent.write_command(wrong, "zsh: command not found: ruff", 127)
+        agent.write_command(right, "All checks passed!", 0)
+        agent.write_message("assistant", "It does.")
+    agent.write_message("user", DEMO_RULE)
+    agent.write_message("assistant", "I will.")
+
+
+def _find_lessons_section(brief: str) -> str:
+    """Return the heading and the lines of a brief's lessons."""
+    section = re.search(r"# Lessons(?:\n- .*)+", brief)
+    return section[0] if section else ""
+
+
+def _run_hook(home: Path, cwd: Path, name: str, **fields: str) -> str:
+    """Run the real hook in a new process, and return the text that it adds, if any."""
+    event = {"hook_event_name": name, "session_id": "today", "cwd": str(cwd), **fields}
     inherited = {name: os.environ[name] for name in ("SYSTEMROOT", "TZ") if name in os.environ}
     variables = inherited | {"HOME": str(home), "USERPROFILE": str(home)}
     reply = run_module("backstory.hooks.main", ["codex"], json.dumps(event).encode(), variables)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -13,7 +13,7 @@ from backstory.api.base import OwnerAPI
 from backstory.core.errors import BadInput, NoMatch, NotFound, join_names
 from backstory.core.time import from_milliseconds
 from backstory.lessons.lookup import EVERY_STATUS, find_lessons
-from backstory.lessons.model import ACTIVE, LESSON_REF_PREFIX, RETIRED, Lesson
+from backstory.lessons.model import ACTIVE, LESSON_REF_PREFIX, MISTAKE, RETIRED, Lesson
 from backstory.projects.request_context import RequestContext
 
 if TYPE_CHECKING:
@@ -154,9 +154,20 @@ def _find_root(ctx: RequestContext) -> Path | None:
     return Path(ctx.resolver.current_checkout.root or ctx.cwd)
 
 
+def _describe_instructions(ctx: RequestContext, lesson: Lesson) -> Iterator[str]:
+    """Yield a sentence for each line of AGENTS.md or CLAUDE.md that has a lesson's failing form."""
+    is_here = lesson.project in ("", ctx.project)
+    if lesson.kind == MISTAKE and lesson.status == ACTIVE and is_here and (root := _find_root(ctx)):
+        from backstory.lessons.mistakes.instructions import find_instruction_lines
+
+        for file, number, line in find_instruction_lines(lesson, root):
+            if lesson.text not in line:
+                yield f"{file}:{number} tells agents the form that fails: {line}"
+
+
 def _show_lesson(ctx: RequestContext, lesson: Lesson) -> ShownLesson:
     """Return a lesson as interfaces show it."""
-    notes = []
+    notes = list(_describe_instructions(ctx, lesson))
     if lesson.derived_status == RETIRED:
         notes.append("Later history contradicts it. Dismiss it if it no longer holds.")
     if lesson.suggestion and not (lesson.suggestion.wording or lesson.fact):

@@ -115,7 +115,7 @@ COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in sect
 # The commands that `backstory --help` shows. `backstory help --all` shows every section.
 EVERYDAY_SECTIONS = {
     "Start here": ["setup", "doctor"],
-    "Look back": ["search", "show", "digest"],
+    "Look back": ["search", "show", "digest", "lessons"],
     "Work": ["status", "board", "add", "next", "done"],
     "Write down": ["remember", "cap"],
 }

@@ -149,7 +149,8 @@ def demo(options: GlobalOptions) -> None:
     from backstory.api.demo import run_demo
 
     result = run_demo()
-    if not (result.finished.task.observed and result.hits and any(result.recalls.values())):
+    has_told = any(result.recalls.values()) and result.briefed_lessons
+    if not (result.finished.task.observed and result.hits and has_told):
         raise BackstoryError("The demo did not run as it should, so this installation is faulty.")
     if options.json:
         print_json(result)
@@ -298,7 +299,7 @@ def _offer_imports(
 
 def _format_demo(result: DemoResult) -> Iterator[str]:
     """Yield the demo's story, scene by scene, with the real output of each command."""
-    from backstory.api.demo import DEMO_QUERY
+    from backstory.api.demo import DEMO_MISTAKE, DEMO_QUERY, DEMO_RULE
     from backstory.render.history import format_hit
     from backstory.render.tasks import format_evidence, format_task_done, format_task_row
 
@@ -311,7 +312,7 @@ def _format_demo(result: DemoResult) -> Iterator[str]:
     yield scene("Codex takes the first task, fails a test and stops. Its claim lapses.")
     yield scene("Hours later, Claude Code runs `backstory next`.", result.package)
     yield scene(
-        "It mends the code, runs the test, then `backstory done`.",
+        "It fixes the code, runs the test, then `backstory done`.",
         format_task_done(result.finished, 0),
     )
     yield scene(
@@ -324,4 +325,10 @@ def _format_demo(result: DemoResult) -> Iterator[str]:
     no_recall = "Nothing in the history is about that, so Backstory adds nothing."
     for prompt, recall in result.recalls.items():
         yield scene(f"You, in Codex: {prompt}", recall or no_recall)
+    wrong, right = DEMO_MISTAKE
+    yield scene(
+        f"In two sessions an agent ran `{wrong}`, failed, and found `{right}`.\n"
+        f'In one you said: "{DEMO_RULE}"\nEvery new agent is now told, before it starts:',
+        result.briefed_lessons,
+    )
     yield "\nRun `backstory setup` to get this for your own agents."

@@ -30,7 +30,6 @@ from backstory.context.work_package import (
 )
 from backstory.core.errors import BadInput
 from backstory.core.files import decode_with_encoding, path_exists
-from backstory.core.terms import split_terms
 from backstory.core.text import format_turn_ref, shorten_line
 from backstory.core.time import from_milliseconds, to_milliseconds
 from backstory.facts import scopes
@@ -54,6 +53,7 @@ from backstory.search.history_index import (
 from backstory.search.keywords import KeywordSearch
 from backstory.search.known_fixes import KnownFix, find_known_fixes
 from backstory.search.refresh import refresh_board_index
+from backstory.search.triggers import find_triggered_facts
 from backstory.store.memory_index import IndexRow, MemoryIndex, query_memory_index
 from backstory.store.state import record_uses
 from backstory.tasks import ids
@@ -354,7 +354,7 @@ def _gather_facts(store: TaskStore, task: Task) -> list[str]:
         fact_index = FactIndex(index)
         fact_index.refresh(folders)
         text = "\n".join([task.title, *task.tags, *task.files, *task.criteria, task.notes[:1000]])
-        triggered = index.find_triggered_rows(split_terms(text))
+        triggered = find_triggered_facts(index, text)
         refs = [row.ref for row in map(index.load_row, triggered) if row]
         refs += _find_refs_sharing_words(
             index, task, "fact", lambda row: row.source in sources and row.is_valid_at(now)

@@ -18,7 +18,7 @@ _TOO_DEEP_KEY = (
 )
 _SECTIONS = (
     *("brief", "cooldowns", "thresholds", "features", "exclude", "recall"),
-    *("index", "work", "facts", "semantic", "summarizer"),
+    *("index", "work", "facts", "lessons", "semantic", "summarizer"),
 )
 
 

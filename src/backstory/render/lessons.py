@@ -54,6 +54,7 @@ def format_top_lessons(lessons: Sequence[ShownLesson]) -> Iterator[str]:
     yield style.bold("\nLearned from your history, and told to your agents from now on:")
     for lesson in lessons:
         yield style.wrap_and_indent(f"{style.dim(lesson.project + ':')} {lesson.text}", "  ")
+        yield from (style.wrap_and_indent(note, "    ") for note in lesson.notes)
     yield "In a project, `backstory lessons` has the evidence, and lets you dismiss any."
 
 

@@ -1,11 +1,10 @@
 """Find the saved facts that a prompt needs: by a trigger, or for one of the `fact_reasons`."""
 
-import re
-from itertools import takewhile
 from typing import NamedTuple
 
-from backstory.core.terms import STOP_WORDS, split_terms
+from backstory.core.terms import split_terms
 from backstory.search.fact_reasons import FactWords, Prompt, count_words, find_reasons
+from backstory.search.triggers import find_triggered_facts
 from backstory.store.memory_index import IndexRow, MemoryIndex, build_fts_or_query
 
 _MAX_PROMPT_CHARS = 8_000
@@ -13,8 +12,6 @@ _MAX_QUERY_TERMS = 64
 _MAX_CANDIDATES = 100
 _SMALL_STORE_FACTS = 10
 _TRIGGER_SCORE = 4.0
-_CLAUSE_END = r"[,;.?!]\s"
-_ARTICLES = {"a", "an", "the"}
 
 
 class FactMatch(NamedTuple):
@@ -38,7 +35,7 @@ def find_matching_facts(
     prompt = Prompt(text)
     candidates = _load_candidates(index, prompt, source_prefixes)
     reasons_by_row = find_reasons(prompt, candidates, is_store_small=_is_store_small(index))
-    triggered = index.find_triggered_rows(prompt.all_terms)
+    triggered = find_triggered_facts(index, text)
 
     matches = []
     for row in dict.fromkeys([*reasons_by_row, *triggered]):
@@ -48,7 +45,7 @@ def find_matching_facts(
         reasons = reasons_by_row.get(row, [])
         shown = candidates[row].shared.union(*reasons) if reasons else set()
         score = len(reasons) + count_words(shown)
-        if row in triggered and (trigger := _find_trigger(text, entry.detail.splitlines())):
+        if trigger := triggered.get(row):
             shown.update(split_terms(trigger))
             score += _TRIGGER_SCORE
         if score:
@@ -83,38 +80,3 @@ def _is_store_small(index: MemoryIndex) -> bool:
     """Return whether there are only a few searchable facts, in all scopes together."""
     query = "SELECT 1 FROM fact_files WHERE entry IS NOT NULL LIMIT 1 OFFSET ?"
     return not index.db.execute(query, (_SMALL_STORE_FACTS,)).fetchone()
-
-
-def _find_trigger(text: str, triggers: list[str]) -> str:
-    """Return the first of these triggers that a prompt has as a phrase, or "".
-
-    The index knows a trigger only by its terms, and there "too many parts" is just "part".
-    """
-    clauses = re.split(_CLAUSE_END, text)
-    for trigger in filter(split_terms, triggers):
-        parts = filter(split_terms, re.split(_CLAUSE_END, trigger))
-        if all(_has_phrase(clauses, part) for part in parts):
-            return trigger
-    return ""
-
-
-def _has_phrase(clauses: list[str], phrase: str) -> bool:
-    """Return whether a clause has a phrase's terms in order, and the stop words at its two ends.
-
-    Articles and the stop words inside it are free, so "deploy this to prod" has "deploy to prod".
-    """
-    terms = f" {' '.join(split_terms(phrase))} "
-    words = _split_words(phrase)
-    ends = {
-        word for end in (words, words[::-1]) for word in takewhile(STOP_WORDS.__contains__, end)
-    }
-    return any(
-        terms in f" {' '.join(split_terms(clause))} "
-        and (ends - _ARTICLES).issubset(_split_words(clause))
-        for clause in clauses
-    )
-
-
-def _split_words(text: str) -> list[str]:
-    """Return a text's words in lower case, with its stop words."""
-    return re.findall(r"[^\W_]+", text.lower())

@@ -22,6 +22,7 @@ from backstory.core.text import replace_surrogates
 from backstory.search.history_index import idf
 from backstory.search.query import MAX_QUERY_CHARS, MIN_PREFIX_CHARS, parse_phrases
 from backstory.search.snippets import PHRASE_WEIGHT, Occurrence, find_occurrences, flatten_text
+from backstory.search.triggers import find_triggered_facts
 from backstory.store.memory_index import (
     IndexRow,
     MemoryIndex,
@@ -106,7 +107,7 @@ class KeywordSearch:
         coverage = self._look_up_terms()
         named_rows = self._find_facts_by_slug()
         weights = coverage.weight_by_row | dict.fromkeys(named_rows, self._total_weight)
-        sure_rows = named_rows | self._index.find_triggered_rows(split_terms(self.text)).keys()
+        sure_rows = named_rows | find_triggered_facts(self._index, self.text).keys()
         if drop_weak_facts and self._kind == "fact" and not (self.phrases or self._name_parts):
             # Most rows share just one common word with the query, and are not worth loading.
             rows_by_term = (coverage.credits_by_term[term] for term in self._key_terms)

@@ -31,10 +31,10 @@ _LEAD_IN = re.compile(
 _STOP_WORD_TEXT = """
 a about again ahead all also an and another any are as at be both branch but can changes check
 commit commits continue could create do does doing done exit fine first fix for from give go going
-good great have i if in is it its just keep let lets like look looks main make me meaningful merge
-much new next no now of ok okay on one open or other please pr proceed push rebase resume review s
-so sorry sounds start sure t take than thank thanks that the them then there these think this those
-to too try two up update us want was we what with would yeah yep yes you
+good got great have i if in is it its just keep let lets like look looks main make me meaningful
+merge much new next no now of ok okay on one open or other please pr proceed push rebase resume
+review s so sorry sounds start stuck sure t take than thank thanks that the them then there these
+think this those to too try two up update us want was we what with would yeah yep yes you
 """
 _STOP_WORDS = frozenset(_STOP_WORD_TEXT.split())
 

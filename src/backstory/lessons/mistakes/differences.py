@@ -110,7 +110,8 @@ def _compare_pipes(failure: Failure, later: Command, root: str) -> Difference | 
     expected = [
         later.words[0] if name == failure.command.words[0] else name for name in old_programs
     ]
-    if old.text != new.text or programs != expected or later.words[0] in old_programs:
+    was_there = later.words[0] in (*old_programs, *failure.command.words)  # As behind a prefix.
+    if old.text != new.text or programs != expected or was_there:
         return None
     words = [later.words[0], *later.options[:_MAX_ADDED_WORDS]]
     return Difference(f"use `{show_words(words, root)}`", words)
