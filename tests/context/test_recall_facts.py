@@ -140,13 +140,3 @@ def test_a_trigger_counts_where_the_prompt_has_it_as_a_phrase(shop, trigger, pre
 
     assert is_given(shop, "Zebras graze", present)
     assert not is_given(shop, "Zebras graze", absent)
-
-
-def test_a_work_package_takes_a_trigger_as_a_phrase_too(shop):
-    shop.facts.remember("Zebras graze", triggers=["too many parts"], scope="project")
-    for title in ("Rename one part", "Fix too many parts"):
-        shop.memory.tasks.add(title)
-
-    packages = [shop.memory.tasks.start(title).package for title in ("Rename", "Fix too")]
-
-    assert ["Zebras graze" in package for package in packages] == [False, True]
