@@ -57,11 +57,17 @@ def extract_request(prompt: str) -> tuple[str, bool]:
 def extract_prose(text: str) -> list[str]:
     """Return the lines of `text` without code, pastes, logs or markup. Links and paths are cut."""
     text = _CODE_BLOCK.sub("\n", text[:MAX_SCANNED_CHARS])
-    text = _PASTED.sub(" ", text)
-    text = _LINK.sub(r"\1", text)
-    text = _TICKET_URL.sub(r"#\1", text)
-    text = _LONG_PATH.sub(r"\1", text).replace("**", "")
-    return [line for line in map(str.strip, text.splitlines()) if line and not _LOG.match(line)]
+    # These patterns are tried at every character, which a substring test spares most texts.
+    if "</" in text or "[" in text or "::" in text:
+        text = _PASTED.sub(" ", text)
+    if "](" in text:
+        text = _LINK.sub(r"\1", text)
+    if "://" in text:
+        text = _TICKET_URL.sub(r"#\1", text)
+    if "/" in text or "\\" in text:
+        text = "\n".join(map(_cut_long_paths, text.split("\n")))
+    lines = map(str.strip, text.replace("**", "").splitlines())
+    return [line for line in lines if line and not _LOG.match(line)]
 
 
 def extract_opening(answer: str) -> str:
@@ -98,6 +104,11 @@ def score_substance(text: str) -> int:
         else:
             score += 1
     return score
+
+
+def _cut_long_paths(line: str) -> str:
+    """Cut each absolute path of three parts or more down to its last."""
+    return _LONG_PATH.sub(r"\1", line) if line.count("/") + line.count("\\") >= 3 else line
 
 
 def _looks_typed(line: str) -> bool:
