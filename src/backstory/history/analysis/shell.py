@@ -4,13 +4,14 @@ The command is never run.
 """
 
 import re
+from functools import lru_cache
 from itertools import dropwhile
 from typing import NamedTuple
 
 _MAX_COMMAND_CHARS = 20_000
-_HEREDOC = re.compile(r"""(?s)(?<!<)<<-?\s*(["']?)(\w+)\1([^\n]*)\n.*?\n[^\S\n]*\2\b""")
+_HEREDOC = re.compile(r"""<<(?<!<<<)-?\s*(["']?)(\w+)\1([^\n]*)\n(?:[^\n]*+\n)+?[^\S\n]*\2\b""")
 _TOKEN = re.compile(
-    r"""(?s)(?P<word>(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[<>]&|&>|[^\s'"\\|&;()])+)"""
+    r"""(?s)(?P<word>(?:[^\s'"\\|&;()<>]++|'[^']*+'|"(?:[^"\\]++|\\.)*+"|\\.|[<>]&?|&>)++)"""
     r"|(?P<sign>&&|\|\||\|&?|[;\n&])"
 )
 _VARIABLE = re.compile(r"[A-Za-z_]\w*=")
@@ -76,7 +77,8 @@ def parse_shell_steps(command: str) -> list[ShellStep]:
     text = command[:_MAX_COMMAND_CHARS].replace("\\\n", " ")
     if "<<" in text:
         text = _HEREDOC.sub(r"\3", text)
-    text = re.sub(r"(?m)^[^\S\n]*#.*", "", text)
+    if "#" in text:
+        text = re.sub(r"(?m)^[^\S\n]*#.*", "", text)
     steps: list[ShellStep] = []
     words: list[str] = []
     pipe_commands: list[str] = []
@@ -95,7 +97,8 @@ def parse_shell_steps(command: str) -> list[ShellStep]:
                 depth -= 1
             is_conditional = depth > 0 or (bool(steps) and steps[-1].next_operator == "||")
             next_operator = ";" if operator == "\n" else operator
-            steps.append(_make_step(words, tuple(pipe_commands), next_operator, is_conditional))
+            step = _make_step(tuple(words), tuple(pipe_commands), next_operator, is_conditional)
+            steps.append(step)
             words, pipe_commands = [], []
     if steps and steps[-1].next_operator == ";":
         steps[-1] = steps[-1]._replace(next_operator="")
@@ -128,8 +131,9 @@ def is_editing_command(command: str) -> bool:
     return any(map(is_editing_step, parse_shell_steps(command)))
 
 
+@lru_cache(2_048)  # Agents run the same few steps again and again.
 def _make_step(
-    words: list[str], pipe_commands: tuple[str, ...], next_operator: str, is_conditional: bool
+    words: tuple[str, ...], pipe_commands: tuple[str, ...], next_operator: str, is_conditional: bool
 ) -> ShellStep:
     """Build a step from a command's words, dropping redirections and wrappers such as `sudo`."""
     # `command -v` only looks a program up, and does not run it.
