@@ -193,10 +193,11 @@ _CRASH_PATTERN = (
     r"|Cannot find module|Permission denied|[Mm]issing script|No rule to make target"
 )
 
-# A quick filter, so that most commands need no parsing.
+# A quick filter, so that most commands need no parsing. Every choice starts with a plain
+# character, which lets the search skip ahead.
 _MAY_BE_CHECK = re.compile(
-    r"test|lint|build|check|vet|spec|make|mypy|pyright|flake8|[tn]ox|tsc|mocha|clippy|mvn|gradle"
-    r"|jest|ninja|phpunit|verify|compile|javac|cc |\+\+|clang|webpack|\bci\b|\bava\b"
+    r"test|lint|build|check|vet|spec|make|mypy|pyright|flake8|tox|nox|tsc|mocha|clippy|mvn|gradle"
+    r"|jest|ninja|phpunit|verify|compile|javac|cc |\+\+|clang|webpack|ci\b(?<!\wci)|ava\b(?<!\wava)"
 )
 _INFO_ONLY_OPTION = re.compile(
     r" (?:--version|--help|-h|--collect-only|--co|-list|--dry-run)\b|^make .*-n\b"
@@ -284,7 +285,7 @@ def _identify_tool(step: ShellStep) -> tuple[CheckTool, str] | None:
     """Return the check tool that a step runs and the words that name it, or None."""
     if _INFO_ONLY_OPTION.search(step.program):
         return None
-    if match := _compile_multiline(_ANY_TOOL).match(step.program):
+    if match := re.match(_ANY_TOOL, step.program, re.M):
         return _ALL_TOOLS[(match.lastindex or 1) - 1], match[0]
     # A script needs its folder, since `test` alone is the shell's own command.
     script = re.match(r"\S*/(?:test|check|lint|build)(?= |$)", step.text)
@@ -297,9 +298,10 @@ def _infer_outcome(message: Message, steps: list[ShellStep], index: int, tool: C
     output = message.output
     if "[no test" in output:
         output = _NO_TESTS_LINE.sub("", output)
+    lines = f"\n{output}"
 
     def output_matches(pattern: str) -> bool:
-        return _compile_multiline(pattern).search(output) is not None
+        return any(part.search(lines) for part in _compile_choices(pattern))
 
     code = infer_exit_code(message, steps, index)
     if code:
@@ -343,6 +345,20 @@ def _may_hide_failure(step: ShellStep, output: str) -> bool:
 
 
 @cache
-def _compile_multiline(pattern: str) -> re.Pattern[str]:
-    """Compile and cache a regex in which `^` and `$` match on every line."""
-    return re.compile(pattern, re.M)
+def _compile_choices(pattern: str) -> list[re.Pattern[str]]:
+    """Compile a pattern's choices for a text that starts with a newline, those with `^` apart.
+
+    A search skips from one newline to the next, but would try each `^` at every character.
+    """
+    choices = [""]
+    depth = 0
+    for token in re.findall(r"\\.|\[(?:\\.|[^\]])+\]|.", pattern):
+        depth += (token == "(") - (token == ")")
+        if token == "|" and not depth:
+            choices.append("")
+        else:
+            choices[-1] += token
+    patterns = [choice for choice in dict.fromkeys(choices) if not choice.startswith("^")]
+    if anchored := [choice[1:] for choice in dict.fromkeys(choices) if choice.startswith("^")]:
+        patterns.insert(0, f"\n(?:{'|'.join(anchored)})")
+    return [re.compile(text, re.M) for text in patterns]
