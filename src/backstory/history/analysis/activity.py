@@ -43,6 +43,8 @@ _SAVING_COMMAND = re.compile(
     r"\b(?:git|jj|hg|gt)\b[^\n;&|]* (?:commit|restore|reset --hard|checkout --)"
     r"|\bgit stash(?!(?s:.*)pop)"
 )
+# A quick filter, since a pattern that starts with `\b` is tried at every character.
+_MAY_BE_SAVING = re.compile(r" (?:commit|restore|reset|checkout|stash)")
 _BRANCH_IN_GIT_OUTPUT = re.compile(
     r"(?m)^Switched to (?:a new )?branch '(\S+)'|^\[(\S+) [0-9a-f]{7,}\] "
 )
@@ -55,6 +57,7 @@ _COMMIT_REFUSED = re.compile(
     r"(?m)nothing (?:added )?to commit|no changes added to commit|^fatal: |^- hook id: |^husky "
     r"|pre-commit|gpg failed"
 )
+_PULL_REQUEST = re.compile(r"\b[pm]r create")
 _AGENT_FOLDERS = (".claude/", ".codex/", ".pi/", ".omp/")
 
 _TODO_TOOL = re.compile(r"(?i)todo_?write|write_?todos|update_?(?:plan|todo_?list)")
@@ -141,7 +144,7 @@ class SessionActivity:
             commits = find_commits(message)
             self._commits += [(message.time, commit) for commit in commits]
             self.pull_requests += _find_pull_requests(message)
-            if commits or (not message.failed and _SAVING_COMMAND.search(message.text[:2_000])):
+            if commits or _is_saving_command(message):
                 self.last_saved_at = max(self.last_saved_at, message.time)
         if not message.subagent:
             self._follow_branch(message)
@@ -207,7 +210,8 @@ class SessionActivity:
     def _follow_branch(self, message: Message) -> None:
         """Note a change of branch. Some agents record only the first, but git names the others."""
         is_git = message.role == "command" and "git" in message.text
-        if matches := _BRANCH_IN_GIT_OUTPUT.findall(message.output) if is_git else []:
+        may_name_branch = is_git and ("Switched to " in message.output or "] " in message.output)
+        if matches := _BRANCH_IN_GIT_OUTPUT.findall(message.output) if may_name_branch else []:
             self.branch = "".join(matches[-1])
         elif message.branch and message.branch != self._recorded_branch:
             self.branch = message.branch
@@ -217,7 +221,9 @@ class SessionActivity:
 def find_commits(message: Message) -> list[SessionCommit]:
     """Return the git commits that a command made, from git's output or else from the command."""
     text, output = message.text, message.output
-    may_commit = message.role == "command" and re.search(r"commit|revert|cherry-pick", text)
+    may_commit = message.role == "command" and (
+        "commit" in text or "revert" in text or "cherry-pick" in text
+    )
     if not (may_commit and has_finished(message)):
         return []
     steps = parse_shell_steps(text)
@@ -313,9 +319,15 @@ def find_check_verdict(
     return CheckVerdict(reason="No check was run.")
 
 
+def _is_saving_command(message: Message) -> bool:
+    """Return whether a command succeeded in committing edits, or in putting them away."""
+    text = message.text[:2_000]
+    return not message.failed and bool(_MAY_BE_SAVING.search(text) and _SAVING_COMMAND.search(text))
+
+
 def _find_pull_requests(message: Message) -> list[str]:
     """Return the numbers of the pull requests or merge requests that a command created."""
-    if message.failed or not re.search(r"\b[pm]r create", message.text):
+    if message.failed or not ("r create" in message.text and _PULL_REQUEST.search(message.text)):
         return []
     return re.findall(r"(?m)^https?://\S+/(?:pull|merge_requests)/(\d+)\s*$", message.output)
 
