@@ -221,9 +221,11 @@ def split_session_by_day(
 ) -> dict[str, SessionDay]:
     """Group a session's messages by the day of each, oldest first. Empty days are left out."""
     days: dict[str, SessionDay] = {}
+    day, minute = "", None
     for message in messages:
         if not (message.is_own_call or message.origin == PROGRAM):
-            day = calendar.format_day(message.time)
+            if message.time // 60_000 != minute:  # Converting to local time is slow.
+                day, minute = calendar.format_day(message.time), message.time // 60_000
             if day not in days:
                 days[day] = SessionDay(session, day, calendar)
             days[day].add(message)

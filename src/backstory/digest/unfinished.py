@@ -118,7 +118,7 @@ class SessionEnding:
 
 def _find_closing_question(answer: str) -> str:
     """Return the questions in an answer's last line, if it ends on one that is no mere courtesy."""
-    lines = extract_prose(answer)
+    lines = extract_prose(answer) if "?" in answer or "？" in answer else []
     if not (lines and lines[-1].endswith(("?", "？"))) or _COURTESY.search(lines[-1]):
         return ""
     line = LIST_MARKER.sub("", lines[-1])
