@@ -3,6 +3,7 @@
 import json
 import shutil
 import sqlite3
+from collections.abc import Sequence
 from pathlib import Path
 from types import TracebackType
 
@@ -36,6 +37,8 @@ from backstory.search.history_index import (
 
 _HEAP_BYTES = 48_000_000
 _BLOCKS_PER_COMMIT = 4_000
+# Waking tantivy's thread for each single document costs a tenth of the work on it.
+_DOCUMENTS_PER_BURST = 500
 _OUTPUT_END_CHARS = 500
 _MAX_WHOLE_OUTPUT_CHARS = 2 * _OUTPUT_END_CHARS + 100
 _MAX_ERROR_CHARS = 1_000
@@ -53,6 +56,7 @@ class HistoryIndexWriter:
         self._folder = history_index_folder(db, environment.cache_dir)
         self._schema = build_index_schema()
         self._writer: IndexWriter | None = None
+        self._documents: list[Document] = []
         self._last_block = 0
         self._uncommitted_blocks = 0
 
@@ -88,17 +92,20 @@ class HistoryIndexWriter:
                 self._delete_range(document_id(block_id, position), document_id(block_id + 1, 0))
             contexts = _ContextTracker(history)
             for block in history.read_blocks_after(self._last_block):
-                writer = self._open_writer()
+                self._open_writer()
                 for position, message in enumerate(block.messages):
                     if message.is_own_call or message.role == "notice":
                         continue
                     is_speech = message.role in SPEECH_ROLES
                     context = contexts.advance(block, position) if is_speech else ""
-                    writer.add_document(_build_document(block, position, context))
+                    self._documents.append(_build_document(block, position, context))
+                if len(self._documents) >= _DOCUMENTS_PER_BURST:
+                    self._add_documents()
                 self._last_block = block.id
                 self._uncommitted_blocks += 1
                 if self._uncommitted_blocks >= _BLOCKS_PER_COMMIT:
                     self._commit()
+            self._add_documents()
             building_marker = self._folder / BUILDING_MARKER_FILE
             if building_marker.exists():
                 if self._writer:
@@ -133,6 +140,12 @@ class HistoryIndexWriter:
             self._delete_range(document_id(self._last_block + 1, 0), UNBOUNDED)
         return self._writer
 
+    def _add_documents(self) -> None:
+        """Hand the documents that are waiting to tantivy."""
+        for document in self._documents:
+            self._open_writer().add_document(document)
+        self._documents.clear()
+
     def _delete_range(self, first_id: int, end_id: int) -> None:
         """Delete the documents from `first_id` up to, but not including, `end_id`."""
         query = Query.range_query(self._schema, "id", FieldType.Integer, first_id, end_id - 1)
@@ -140,6 +153,7 @@ class HistoryIndexWriter:
 
     def _commit(self) -> None:
         """Commit the index, then record its progress and clear the archive's pending deletions."""
+        self._add_documents()
         self._open_writer().commit()
         _write_progress(self._folder, self._last_block)
         self._db.execute("DELETE FROM retired")
@@ -246,14 +260,14 @@ def _trim_output(output: str) -> str:
     error_chars = 0
     cursor = head_end
     lowered = output.lower()
-    error_words = [word for word in _ERROR_WORDS if word in lowered]
+    error_words: Sequence[str] = _ERROR_WORDS
     # Lowering lengthens a few characters, and then its offsets do not fit the original.
-    while error_words and error_chars < _MAX_ERROR_CHARS and len(lowered) == len(output):
+    while error_chars < _MAX_ERROR_CHARS and len(lowered) == len(output):
         # A search for each word is five times as fast as a pattern of them all.
-        offsets = [lowered.find(word, cursor, tail_start) for word in error_words]
-        if max(offsets) < 0:
+        offsets = {word: lowered.find(word, cursor, tail_start) for word in error_words}
+        if not (error_words := [word for word in error_words if offsets[word] >= 0]):
             break
-        word_start = min(offset for offset in offsets if offset >= 0)
+        word_start = min(map(offsets.__getitem__, error_words))
         start = max(output.rfind("\n", 0, word_start), word_start - 150, 0)
         newline = output.find("\n", word_start)
         cursor = min(newline if newline >= 0 else len(output), word_start + 250)
