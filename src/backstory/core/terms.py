@@ -90,6 +90,7 @@ _CAMEL_PART = re.compile(r"[A-Z]+s?(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*")
 # Base64 and the like fall into many tiny parts that nobody searches for.
 _MIN_MEAN_PART_CHARS = 2.4
 _ALPHANUMERIC = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+_MAX_KNOWN_WORDS = 65_536
 _ASCII_BYTES = bytes(range(128))
 _SIGNS = bytes(byte for byte in _ASCII_BYTES if not chr(byte).isalnum())
 _SIGNS_TO_SPACES = bytes.maketrans(_SIGNS, b" " * len(_SIGNS))
@@ -136,7 +137,7 @@ def join_distinct_terms(text: str) -> str:
     Code and logs repeat their words, so this costs a fraction of analyzing the whole text.
     """
     spaced = _spell_out_names(text).encode(errors="replace").translate(_SIGNS_TO_SPACES)
-    return " ".join(map(_join_word_terms, set(spaced.decode().split())))
+    return " ".join(map(_WORD_TERMS.__getitem__, set(spaced.decode().split())))
 
 
 @cache
@@ -185,11 +186,22 @@ def filler_terms() -> frozenset[str]:
     return frozenset(split_terms(" ".join(FILLER_WORDS)))
 
 
-@lru_cache(maxsize=65_536)
-def _join_word_terms(word: str) -> str:
-    """Return the terms under which one word is indexed, with spaces between them."""
-    is_plain = word.isascii() and (word[1:].islower() or word.isdigit())
-    return " ".join(get_analyzer().analyze(word if is_plain else prepare_for_index(word)))
+class _WordTerms(dict[str, str]):
+    """The terms under which each word is indexed, with spaces between them.
+
+    Nearly every word is known already, and a dict finds it twice as fast as `lru_cache` does.
+    """
+
+    def __missing__(self, word: str) -> str:
+        if len(self) >= _MAX_KNOWN_WORDS:
+            self.clear()
+        is_plain = word.isascii() and (word[1:].islower() or word.isdigit())
+        terms = " ".join(get_analyzer().analyze(word if is_plain else prepare_for_index(word)))
+        self[word] = terms
+        return terms
+
+
+_WORD_TERMS = _WordTerms()
 
 
 @lru_cache(maxsize=65_536)
@@ -214,12 +226,12 @@ def _normalize(text: str, extras: list[str] | None = None) -> str:
 
 def _spell_out_names(text: str) -> str:
     """Turn C++, C#, F# and .NET into `Cplusplus`, `Csharp`, `Fsharp` and `dotnet`."""
-    # Most prompts have none of the signs, and then a hook compiles no pattern.
-    if "++" in text:
+    # Most prompts have none of the signs, and then a hook compiles none of the longer patterns.
+    if "+" in text and "++" in text:  # One character is found many times faster than two.
         text = re.sub(_PLUS_PLUS, "plusplus ", text)
     if "#" in text:
         text = re.sub(_SHARP, "sharp ", text)
-    if ".NET" in text or ".Net" in text or ".net" in text:
+    if "." in text and re.search(r"\.(?:NET|Net|net)", text):
         text = re.sub(_DOT_NET, " dotnet ", text)
     return text
 
