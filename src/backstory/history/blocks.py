@@ -20,6 +20,7 @@ MAX_INDEXED_CALL_CHARS = 2_000
 MAX_TITLE_CHARS = 100
 _TARGET_BLOCK_CHARS = 48_000
 _COMPRESSION_LEVEL = 1
+_FIELD_COUNT = len(Message._fields)  # A block of an earlier release may have fewer.
 
 # Stands in for a block that fails its checksum, which must not stop the rest from being used.
 DAMAGED_MESSAGE = Message(
@@ -99,7 +100,11 @@ def unpack_block(body: bytes) -> list[Message]:
         data = _get_codecs().decompressor.decompress(body)
         # msgspec is three times as fast, but for a few blocks not worth its import.
         loads = getattr(sys.modules.get("msgspec.json"), "decode", json.loads)
-        return [Message(*fields) for fields in loads(data)]
+        # Every pass over the archive comes here, and `Message(...)` takes twice as long.
+        return [
+            tuple.__new__(Message, fields) if len(fields) == _FIELD_COUNT else Message(*fields)
+            for fields in loads(data)
+        ]
     except (zstandard.ZstdError, ValueError):
         return [DAMAGED_MESSAGE]
 
