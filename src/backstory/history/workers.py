@@ -5,6 +5,7 @@ Unlike a `multiprocessing` pool they die with their parent even after `kill -9`,
 import the main script of a program that uses the library.
 """
 
+import gc
 import queue
 import signal
 import struct
@@ -118,6 +119,7 @@ def _read_frame(stream: IO[bytes]) -> bytes:
 def _run_worker() -> None:
     """Act as a worker process: take jobs from stdin, and write their slices to stdout."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    gc.set_threshold(50_000)  # Reading makes many objects and no cycles.
     for job in msgspec.msgpack.decode(sys.stdin.buffer.read(), type=list[ReadJob]):
         for piece in read_slices(job):
             frame = msgspec.msgpack.encode(piece)
