@@ -96,10 +96,9 @@ def _apply_named_rules(data: bytes, start: int, checked_until: dict[int, int]) -
     if not (name := read_name(data, start)):
         return []
     secrets = []
-    for number, rule in enumerate(_NAMED_RULES, len(_TRIGGERED_RULES)):
-        if start < checked_until.get(number, 0):
-            continue
-        if not (match := _compile_rule(number).match(data, name.end)):
+    name_end = name.end
+    for number, rule, pattern in _compile_named_rules():
+        if start < checked_until.get(number, 0) or not (match := pattern.match(data, name_end)):
             continue
         if rule.locate:
             secrets += [Secret(*span, rule.name) for span in rule.locate(name, match)]
@@ -152,6 +151,13 @@ def _find_word_by_word(words: Sequence[bytes], data: bytes) -> Iterator[tuple[in
 def _compile_rule(number: int) -> re.Pattern[bytes]:
     """Return the pattern of `RULES[number]` as a regex over bytes, compiled on first use."""
     return re.compile(RULES[number].pattern.encode())
+
+
+@cache
+def _compile_named_rules() -> list[tuple[int, NamedRule, re.Pattern[bytes]]]:
+    """Return each named rule with its number and its regex. All are tried after every name."""
+    numbered = enumerate(_NAMED_RULES, len(_TRIGGERED_RULES))
+    return [(number, rule, _compile_rule(number)) for number, rule in numbered]
 
 
 def _merge_overlaps(data: bytes, secrets: list[Secret]) -> list[Secret]:
