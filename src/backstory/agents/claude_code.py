@@ -261,7 +261,9 @@ class ClaudeCodeReader(LineReader[ReaderState, _Record]):
                 final = None if stop_reason is None else stop_reason != "tool_use"
                 self.add_text("assistant", block.text, identity, final=final, subagent=subagent)
             elif block.type == "tool_use":
-                call = _parse_call(block.name, block.input)._replace(subagent=subagent)
+                call = _parse_call(block.name, block.input)
+                if subagent:
+                    call = call._replace(subagent=subagent)
                 self.add_call(block.id, [call], identity)
                 if block.name == claude_responses.QUESTION_TOOL:
                     self.expect_answers(block.id, block.input)
