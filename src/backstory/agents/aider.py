@@ -22,28 +22,29 @@ from backstory.agents.store_reader import (
     parse_local_time,
 )
 from backstory.core.paths import Environment
+from backstory.core.patterns import lazy_regex
 
 _LOG_NAME = ".aider.chat.history.md"
-_SESSION_HEADER = re.compile(r"(?m)^# aider chat started at (\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) *$")
-_REPLY_HAS_ENDED = re.compile(
+_SESSION_HEADER = lazy_regex(r"(?m)^# aider chat started at (\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) *$")
+_REPLY_HAS_ENDED = lazy_regex(
     r"> (?:Tokens: \d|\^C |Applied edit to |Model \S+ has hit a token limit|litellm\.)"
 )
 # Input that aider logs as typed although it is blank, generated, or an answer to a question.
-_NOT_TYPED = re.compile(
+_NOT_TYPED = lazy_regex(
     r"<blank>$|# Fix any errors below|I ran this command:\n|(?>.*?\? \(Y\)es/\(N\)o).*\]: ?\w*$"
 )
 # `!text` or `/name text`. The groups are the name (None for `!`) and the text.
-_COMMAND = re.compile(r"(?s)(?:!|/([a-z-]+)(?:\s+|$))(.*)")
+_COMMAND = lazy_regex(r"(?s)(?:!|/([a-z-]+)(?:\s+|$))(.*)")
 _CHAT_MODES = ("ask", "code", "architect", "context", "help")
 
 _EDIT_TOOL = "edit"
-_REPLACEMENT = re.compile(
+_REPLACEMENT = lazy_regex(
     r"(?m)^<{5,9} (?:SEARCH|ORIGINAL|HEAD)>? *\n((?:(?!<{5,9} |={5,9} *$).*\n)*)={5,9} *\n"
     r"((?:(?!<{5,9} ).*\n)*?)>{5,9} (?:REPLACE|UPDATED|updated) *$(?:\n *`{3,} *$)?"
 )
-_FENCED_BLOCK = re.compile(r"(?m)^(.*)\n(`{3,})[^`\n]*\n((?s:.*?))(?:^\2 *$|\Z)")
-_DIFF_HEADER = re.compile(r"(?m)^--- .*\n\+\+\+ (.+)\n")
-_PATCH = re.compile(r"(?ms)^\*\*\* Begin Patch$(?:(?!^\*\*\* Begin Patch$).)*?^\*\*\* End Patch$")
+_FENCED_BLOCK = lazy_regex(r"(?m)^(.*)\n(`{3,})[^`\n]*\n((?s:.*?))(?:^\2 *$|\Z)")
+_DIFF_HEADER = lazy_regex(r"(?m)^--- .*\n\+\+\+ (.+)\n")
+_PATCH = lazy_regex(r"(?ms)^\*\*\* Begin Patch$(?:(?!^\*\*\* Begin Patch$).)*?^\*\*\* End Patch$")
 
 _LineKind = Literal["typed", "notice", "reply", "gap"]
 

@@ -19,14 +19,15 @@ from backstory.agents.tools import (
     maybe_json,
 )
 from backstory.core.paths import uri_to_path
+from backstory.core.patterns import lazy_regex
 
 # These match a tool's name in lower case, with only its letters and digits.
-_SHELL_TOOL = re.compile(
+_SHELL_TOOL = lazy_regex(
     r"bash|shell|exec|execute|terminal|powershell|(?:run|execute|exec)(?:shell|terminal|in)?"
     r"(?:commands?|cmd|bash|terminal)(?:v\d)?"
 )
-_READ_TOOL = re.compile(r"(?:read|view)(?:files?)?(?:v\d)?|fsread")
-_EDIT_TOOL = re.compile(
+_READ_TOOL = lazy_regex(r"(?:read|view)(?:files?)?(?:v\d)?|fsread")
+_EDIT_TOOL = lazy_regex(
     r"(?:multi)?edit(?:existing)?(?:file)?(?:v\d)?|write(?:to)?(?:file)?|create(?:new)?(?:file)?"
     r"|(?:str|search)?(?:and)?replace(?:file|editor)?|singlefindandreplace|fswrite|patch|editor"
 )
@@ -34,7 +35,7 @@ _PATH_KEYS = ("file_path", "path", "filePath", "filepath", "target_file", "absol
 _NEW_TEXT_KEYS = ("new_string", "new_str", "newString", "new_text", "newText", "content",
                   "contents", "file_text", "text", "code_edit", "changes")  # fmt: skip
 _OLD_TEXT_KEYS = ("old_string", "old_str", "oldString", "old_text", "oldText")
-_EXIT_CODE = re.compile(
+_EXIT_CODE = lazy_regex(
     r"(?im)^\W*(?:\w+ ){0,4}\(?(?:exit(?:ed)?(?: with)?(?: exit)?[ _](?:code|status)|return code)"
     r":? *(-?\d{1,5})\W*$"
 )

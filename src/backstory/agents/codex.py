@@ -5,7 +5,6 @@ one before logs each message twice, as an event and as a model item. The oldest 
 items, with no envelope and no times.
 """
 
-import re
 import shlex
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -28,8 +27,9 @@ from backstory.agents.reader import (
 )
 from backstory.agents.tools import get_str, get_value
 from backstory.core.paths import Environment, strip_slash_before_drive
+from backstory.core.patterns import lazy_regex
 
-_RESULT_HEADER = re.compile(
+_RESULT_HEADER = lazy_regex(
     r"(?s)(?:Command: .*?\n(?=Chunk ID))?"
     r"(?:(?:Chunk ID|Wall time|Original token count|Total output lines): [^\n]*\n"
     r"|(?:Exit code:|Process exited with code) (?P<exit>-?\d+)\n"
@@ -41,7 +41,7 @@ _IGNORED_TYPES = ("compacted", "world_state", "token_usage_record", "reasoning",
 _ATTENDANCE = {"cli": ATTENDED, "exec": HEADLESS, "mcp": HEADLESS}
 _ACCEPT_PLAN_BUTTON = "Implement the plan."
 # A block or a message that matches one of these was written by the client, not typed by a person.
-_CLIENT_BLOCK = re.compile(
+_CLIENT_BLOCK = lazy_regex(
     r"(?s)\s*(?:# AGENTS\.md instructions|</?image\b[^>]*>\s*$|<([\w-]+)[ >].*</\1>\s*$)"
 )
 _CLIENT_PREFIXES = ("<environment_context>", "<user_instructions>", "<turn_aborted>", "<skill>",

@@ -3,7 +3,6 @@
 The events of hooks and compactions repeat the conversation, so only a few types are read.
 """
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -22,20 +21,21 @@ from backstory.agents.tools import (
     maybe_json,
 )
 from backstory.core.paths import Environment
+from backstory.core.patterns import lazy_regex
 
 # An event of one of these families is no sign of a new format, even if its type is not read.
-_KNOWN_FAMILY = re.compile(
+_KNOWN_FAMILY = lazy_regex(
     r"(?:session|assistant|tool|hook|model|system|subagent|skill|permission)\."
 )
-_HOOK_TEXT = re.compile(r'(?:\n\nTool "[^"\n]*" \w+\. )?Additional guidance from \w+ hooks:')
-_EXIT_CODE = re.compile(r"\s*<(?:exited|shellId: \S+ completed) with exit code (-?\d{1,10})>\s*\Z")
+_HOOK_TEXT = lazy_regex(r'(?:\n\nTool "[^"\n]*" \w+\. )?Additional guidance from \w+ hooks:')
+_EXIT_CODE = lazy_regex(r"\s*<(?:exited|shellId: \S+ completed) with exit code (-?\d{1,10})>\s*\Z")
 _REFUSAL_FORM = RefusalForm(
     r"The user rejected this tool call\.|Permission denied by user\Z",
     "User feedback:",
     own_tools=".*",
 )
 _REFUSAL_CODES = ("rejected", "denied")  # A tool that fails by itself has another code.
-_ANSWER_LABEL = re.compile(r"User (?:selected|responded): ")
+_ANSWER_LABEL = lazy_regex(r"User (?:selected|responded): ")
 _FOOTER_CHARS = 200  # How far from the end of the output the exit code is looked for.
 
 

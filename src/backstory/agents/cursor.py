@@ -40,6 +40,7 @@ from backstory.agents.tools import (
     maybe_json,
 )
 from backstory.core.paths import Environment
+from backstory.core.patterns import lazy_regex
 
 # Cursor's names for tool arguments, and the names that `calls.parse_tool_call` knows them by.
 _ARGUMENT_ALIASES = {
@@ -66,19 +67,19 @@ _TRANSCRIPT_PATTERNS = tuple(
     for suffix in _TRANSCRIPT_SUFFIXES
 )
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
-_TIMESTAMP = re.compile(
+_TIMESTAMP = lazy_regex(
     rf"<timestamp>(?:\w+, )?({'|'.join(_MONTHS)})\w* (\d\d?), (\d{{4}}),? (?:at )?(\d\d?):(\d\d)"
     r"\s([AP])M \(UTC(?:([+-])(\d\d?)(?::(\d\d))?)?\)"
 )
 _ATTACHMENT_TAGS = "attached_files|additional_data|external_links|rules|manually_attached_skills"
 
 # A turn of a plain-text transcript. A line of a prompt or of reasoning may look like a new turn.
-_TEXT_TURN = re.compile(
+_TEXT_TURN = lazy_regex(
     r"(?ms)^(user|assistant):\n"
     r"((?>(?:^<(user_query|think)>$.*?^</\3>$|(?!^(?:user|assistant):$)[^\n]+|\n)*))"
 )
-_TEXT_SECTION = re.compile(r"(?m)^\[(Thinking|Tool call|Tool result)\] ?")
-_TEXT_ARGUMENT = re.compile(r"(?m)^  (\w+): ?")
+_TEXT_SECTION = lazy_regex(r"(?m)^\[(Thinking|Tool call|Tool result)\] ?")
+_TEXT_ARGUMENT = lazy_regex(r"(?m)^  (\w+): ?")
 # A value's further lines are not indented, so after a value of code only these names count.
 _POSSIBLE_NEXT_ARGUMENTS = {
     "contents": ("path",),
@@ -95,7 +96,7 @@ _POSSIBLE_NEXT_ARGUMENTS = {
 }
 # Nothing marks the end of reasoning. Its paragraphs have blank lines between them, and the reply
 # follows on the very next line.
-_END_OF_THOUGHT = re.compile(r"(?m)^(?![-\s]|\* |\d+\. ).*[.?!。]\n(?![-\s`]|\* |\d+\. )(?=.)")
+_END_OF_THOUGHT = lazy_regex(r"(?m)^(?![-\s]|\* |\d+\. ).*[.?!。]\n(?![-\s`]|\* |\d+\. )(?=.)")
 
 
 def _read_store(store: AgentStore) -> Iterator[Conversation]:

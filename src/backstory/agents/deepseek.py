@@ -1,6 +1,5 @@
 """Read DeepSeek Harness: a JSONL log for each session, with a header and then events."""
 
-import re
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -26,10 +25,11 @@ from backstory.agents.tools import (
     maybe_json,
 )
 from backstory.core.paths import Environment
+from backstory.core.patterns import lazy_regex
 
-_LOG_NAME = re.compile(r"session(?:\.v(?P<version>\d+))?\.jsonl(?P<zstd>\.zstd)?")
-_EXIT_CODE = re.compile(r"\n?\[exit code: (-?\d{1,10})\]\s*\Z")
-_UNFINISHED = re.compile(r"(?m)^\[(?:timed out|killed by)")
+_LOG_NAME = lazy_regex(r"session(?:\.v(?P<version>\d+))?\.jsonl(?P<zstd>\.zstd)?")
+_EXIT_CODE = lazy_regex(r"\n?\[exit code: (-?\d{1,10})\]\s*\Z")
+_UNFINISHED = lazy_regex(r"(?m)^\[(?:timed out|killed by)")
 _MESSAGE_EVENTS = (
     "user/message",
     "assistant/message",
@@ -37,7 +37,7 @@ _MESSAGE_EVENTS = (
     "tool/result",
     "tool/code-dispatch",
 )
-_IGNORED_EVENTS = re.compile(
+_IGNORED_EVENTS = lazy_regex(
     r"(?:request|agent|assistant|session|compaction|turn|step|llm|hook|approval|command|todo|goal"
     r"|subagent|system|tool|tool-workflow)/.*|.*-chunks"
 )

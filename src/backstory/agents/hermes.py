@@ -4,7 +4,6 @@ Messages have OpenAI's shape. Results are JSON, and Hermes puts its own notes in
 """
 
 import json
-import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import suppress
@@ -37,6 +36,7 @@ from backstory.agents.tools import (
     maybe_json,
 )
 from backstory.core.paths import Environment
+from backstory.core.patterns import lazy_regex
 
 _PROFILE_PATTERNS = ("state.db", "sessions/session_*.json", "sessions/*.jsonl")
 _SESSION_COLUMNS = (
@@ -46,25 +46,25 @@ _SESSION_COLUMNS = (
 _MESSAGE_COLUMNS = "role content tool_calls tool_call_id timestamp active compacted"
 _BATCH_MILLISECONDS = 2000  # Copies are written together, but stamped one by one.
 
-_SUMMARY = re.compile(
+_SUMMARY = lazy_regex(
     r"(?s)(?:\A\s*\[CONTEXT (?:COMPACTION|SUMMARY\])|\[END OF PRIOR CONTEXT)"
     r".*?(?:--- END OF CONTEXT SUMMARY[^\n]*|\Z)"
 )
-_SYSTEM_NOTES = re.compile(
+_SYSTEM_NOTES = lazy_regex(
     r"(?s)\A\s*\[(?:PRIOR CONTEXT|System note:)[^\n]*\]"
     r"|\[Your active task list was preserved across context compression\].*"
 )
-_SKILL_PROMPT = re.compile(r"\[(?:IMPORTANT|SYSTEM): The user has invoked the ")
-_SKILL_INSTRUCTION = re.compile(
+_SKILL_PROMPT = lazy_regex(r"\[(?:IMPORTANT|SYSTEM): The user has invoked the ")
+_SKILL_INSTRUCTION = lazy_regex(
     r"(?s)(?:alongside the skill invocation|\nUser instruction): "
     r"(.*?)(?:\n\n\[(?:Runtime note:|Loaded)|\Z)"
 )
-_GENERATED_PROMPT = re.compile(
+_GENERATED_PROMPT = lazy_regex(
     r"\[(?:IMPORTANT|SYSTEM|System): |\[STILL IN PROGRESS"
     r"|Review the conversation above and (?:update the skill library|consider saving)"
     r"|You've reached the maximum number of tool-calling iterations"
 )
-_CRON_NOTE = re.compile(r"\A\[(?:IMPORTANT|SYSTEM): [^\n]*\]")
+_CRON_NOTE = lazy_regex(r"\A\[(?:IMPORTANT|SYSTEM): [^\n]*\]")
 
 
 def _read_store(store: AgentStore) -> Iterator[Conversation]:

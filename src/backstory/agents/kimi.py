@@ -34,14 +34,15 @@ from backstory.agents.tools import (
     maybe_json,
 )
 from backstory.core.paths import Environment
+from backstory.core.patterns import lazy_regex
 
-_CLIENT_NOTE = re.compile(r"(?s)\s*<(system|notification|git-context)\b[^>]*>.*?</\1>")
+_CLIENT_NOTE = lazy_regex(r"(?s)\s*<(system|notification|git-context)\b[^>]*>.*?</\1>")
 _SUMMARY_PREFIX = "<system>Previous context has been compacted"
-_EXIT_CODE = re.compile(r"Command failed with exit code: (-?\d{1,10})")
+_EXIT_CODE = lazy_regex(r"Command failed with exit code: (-?\d{1,10})")
 _CLI_REFUSAL_FORM = RefusalForm(
     r"The tool call is rejected by the user\.", "User feedback:", own_tools="ExitPlanMode"
 )
-_IGNORED_TYPES = re.compile(
+_IGNORED_TYPES = lazy_regex(
     r"(?:config|tools|mcp|llm|usage|permission|turn|goal|task|plan_mode|\w+_compaction)\..*"
     r"|context\.(?:undo|clear|apply_compaction)"
 )

@@ -4,7 +4,6 @@ Both hold lines in pi's format, with the context that OpenClaw's gateway adds ar
 There is no resume command, since OpenClaw resumes by a key that a session loses when it is reset.
 """
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -23,6 +22,7 @@ from backstory.agents.store_reader import (
 )
 from backstory.agents.tools import get_dict, get_id, get_int, get_list, get_str, maybe_json
 from backstory.core.paths import Environment
+from backstory.core.patterns import lazy_regex
 
 _PATTERNS = (
     "agents/*/agent/openclaw-agent.sqlite",
@@ -32,7 +32,7 @@ _PATTERNS = (
 _SIDE_FILE_SUFFIXES = {"checkpoint", "trajectory", "acp-stream", "bak", "deleted", "lock", "tmp"}
 _IGNORED_TYPES = ("custom", "custom_message", "compaction", "branch_summary", "reset")
 _CONTEXT_HEADING = r"[^\n]*(?:\(untrusted[^()\n]*\):|⟦openclaw:ctx⟧) *"
-_GATEWAY_CONTEXT = re.compile(
+_GATEWAY_CONTEXT = lazy_regex(
     r"(?ms)^(?:Context: ⟦openclaw:ctx⟧|Untrusted context \(metadata[^\n]*:)\n"
     r"(?:<active_memory_plugin>.*?</active_memory_plugin>|.*)"
     rf"|^{_CONTEXT_HEADING}\n```json\n(?:(?!^```json).)*?^``` *$"
@@ -42,14 +42,14 @@ _GATEWAY_CONTEXT = re.compile(
     r"<<<END_OPENCLAW_INTERNAL_CONTEXT>>>"
     r"|^(?:System(?: \(untrusted\))?: \[\d{4}-|\[message_id: |requester_profile is the )[^\n]*"
 )
-_TIME_PREFIX = re.compile(r"\A\[[A-Z][a-z]+ (?>[^\]\n]*?\d{4}-\d\d-\d\d[ T]\d\d:\d\d)[^\]\n]*\] *")
-_GENERATED_PROMPT = re.compile(
+_TIME_PREFIX = lazy_regex(r"\A\[[A-Z][a-z]+ (?>[^\]\n]*?\d{4}-\d\d-\d\d[ T]\d\d:\d\d)[^\]\n]*\] *")
+_GENERATED_PROMPT = lazy_regex(
     r"(?m)\A\[(?:cron:|OpenClaw heartbeat poll\]|System Message\])"
     r"|^(?:Read HEARTBEAT\.md if it exists|A new session was started via /new or /reset"
     r"|Pre-compaction memory flush|A scheduled reminder has been triggered"
     r"|An async command you ran earlier has completed)"
 )
-_DIRECTIVE = re.compile(r"\[\[ *(?:reply_to[^\[\]\n]*|audio_as_voice *)\]\]|</?final>")
+_DIRECTIVE = lazy_regex(r"\[\[ *(?:reply_to[^\[\]\n]*|audio_as_voice *)\]\]|</?final>")
 _SILENT_REPLIES = ("HEARTBEAT_OK", "NO_REPLY", "ANNOUNCE_SKIP", "REPLY_SKIP")
 
 

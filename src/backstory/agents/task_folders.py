@@ -27,11 +27,12 @@ from backstory.agents.tools import (
     maybe_json,
 )
 from backstory.core.paths import Environment
+from backstory.core.patterns import lazy_regex
 
 _DISPLAY_LOG = "ui_messages.json"
 _LOGS_BEST_FIRST = ("api_conversation_history.json", "claude_messages.json", _DISPLAY_LOG)
 TASK_LOG_PATTERNS = tuple(f"tasks/*/{name}" for name in _LOGS_BEST_FIRST)
-_CWD = re.compile(r"(?m)^# Current Work(?:ing|space) Directory \(((?:/|[A-Za-z]:).*)\) Files")
+_CWD = lazy_regex(r"(?m)^# Current Work(?:ing|space) Directory \(((?:/|[A-Za-z]:).*)\) Files")
 
 # The tools that address the user, each with the argument that holds its text.
 _REPLY_TOOLS = {
@@ -58,11 +59,11 @@ _OTHER_TOOLS = (
 )
 _ANY_TOOL = "|".join((*_REPLY_TOOLS, *_IGNORED_TOOLS, *_EDIT_TOOLS, _OTHER_TOOLS))
 # A call is followed by its first argument, which tells it from a mention of the tool.
-_XML_CALL = re.compile(
+_XML_CALL = lazy_regex(
     rf"(?s)<({_ANY_TOOL})>(?=\s*<|(?<=thinking>)|(?<=think>)|\s*- \[)(.*?)(?:</\1>|\Z)"
 )
-_OPENING_TAG = re.compile(r"<(\w+)>")
-_CLOSING_TAG = re.compile(r"</(\w+)>")
+_OPENING_TAG = lazy_regex(r"<(\w+)>")
+_CLOSING_TAG = lazy_regex(r"</(\w+)>")
 _CODE_ARGUMENTS = ("content", "diff", "args", "result")
 _FILE_ELEMENT = calls.PairPattern(r"<file>\s*<path>", "</path>", "</file>")
 _SEARCH_REPLACE = calls.PairPattern(
@@ -82,18 +83,18 @@ _ATTACHMENT_TAGS = (
     "|terminal_output|git_working_state|git_commit|explicit_instructions|hook_context"
 )
 _PROMPT_TAGS = "task|feedback|answer|user_message"
-_FEEDBACK = re.compile(r"(?m)^The user [^\n]*:\s*(?=<(?:feedback|user_message)>)")
-_REFUSAL = re.compile(r'The user denied this operation|\{"status": ?"denied"')
+_FEEDBACK = lazy_regex(r"(?m)^The user [^\n]*:\s*(?=<(?:feedback|user_message)>)")
+_REFUSAL = lazy_regex(r'The user denied this operation|\{"status": ?"denied"')
 _STOPPED_BY_USER = "[Response interrupted by user]"
-_APPROVAL = re.compile(
+_APPROVAL = lazy_regex(
     r"(?s)The user (?:approved|provided)(?>[^\n]*?:\s*<feedback>).*</feedback>\s*"
 )
-_RESULT_HEADER = re.compile(r"(?s)\[(\w+)(?:(?: .*?)?\] Result:\s*| for '[^\n]*\]\n)")
-_FAILURE = re.compile(
+_RESULT_HEADER = lazy_regex(r"(?s)\[(\w+)(?:(?: .*?)?\] Result:\s*| for '[^\n]*\]\n)")
+_FAILURE = lazy_regex(
     r"The user denied|The tool execution failed|Skipping tool|Unable to apply|<error_details>"
     r'|Tool \[\w+\] was not executed|Task was interrupted|\{"status": ?"(?:error|denied)"'
 )
-_INTERRUPTION = re.compile(r"\[Response interrupted by [^\]]*\]|^Failure: I did not provide a .*")
+_INTERRUPTION = lazy_regex(r"\[Response interrupted by [^\]]*\]|^Failure: I did not provide a .*")
 
 
 def task_folder_roots(environment: Environment, extension: str, setting: str = "") -> list[Path]:

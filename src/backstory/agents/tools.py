@@ -11,17 +11,18 @@ from contextlib import suppress
 from typing import Any
 
 from backstory.agents.message import Message
+from backstory.core.patterns import lazy_regex
 
-_OWN_TOOL = re.compile(r"(?i)(?:mcp[_-]{1,2})?(?:plugin_\w+_)?backstory(?:[_.:-]|$)|org_memory$")
+_OWN_TOOL = lazy_regex(r"(?i)(?:mcp[_-]{1,2})?(?:plugin_\w+_)?backstory(?:[_.:-]|$)|org_memory$")
 # The commands of Backstory that print what it has stored.
-_OWN_COMMAND = re.compile(
+_OWN_COMMAND = lazy_regex(
     r"""(?x) (?<![\w.-]) backstory (?:\.exe)? ["']? (?:\ +--[\w-]+(?:(?:=|\ (?!--))\S+)??)*
     \ + (?:search|show|sessions|why|forget|board|next|status|steps|projects|orient
         |profile|fact|review|consolidate|detect-contradictions|remember|observe
         |brief|digest|save|blame|fix|how|stats|handoff|restore-edit|backtest|inbox
         |project\ show|task\ start|cap(?:ture)?\ list) \b"""
 )
-_PATCHED_FILE = re.compile(r"(?m)^\*\*\* (?:Add|Update|Delete) File: (.+?)\r?$")
+_PATCHED_FILE = lazy_regex(r"(?m)^\*\*\* (?:Add|Update|Delete) File: (.+?)\r?$")
 _PATH_ARGUMENTS = ("file_path", "path", "notebook_path")
 _REASONING_BLOCKS = ("thinking", "reasoning", "think")
 _MAX_COMMAND_CHARS_CHECKED = 4000

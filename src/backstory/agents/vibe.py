@@ -15,16 +15,17 @@ from backstory.agents.store_reader import AgentStore, Conversation, StoreAgent, 
 from backstory.agents.tools import content_text, get_dict, get_id, get_list, get_str
 from backstory.core.errors import BadInput
 from backstory.core.paths import Environment
+from backstory.core.patterns import lazy_regex
 from backstory.core.settings import read_toml
 
 _SEARCH_REPLACE = calls.PairPattern(r"^<{5,} SEARCH\r?\n", r"^={5,}\r?\n", r"^>{5,} REPLACE")
-_ERROR = re.compile(r"(?s)\s*<(tool_error|user_cancellation)>(.*)</\1>")
-_ERROR_EXIT_CODE = re.compile(r"(?m)^Return code: (-?\d{1,10})$\n?(?:Std(?:err|out): )?")
-_EXIT_CODE = re.compile(r"(?m)^returncode: (-?\d{1,10})$")
-_USER_COMMAND = re.compile(
+_ERROR = lazy_regex(r"(?s)\s*<(tool_error|user_cancellation)>(.*)</\1>")
+_ERROR_EXIT_CODE = lazy_regex(r"(?m)^Return code: (-?\d{1,10})$\n?(?:Std(?:err|out): )?")
+_EXIT_CODE = lazy_regex(r"(?m)^returncode: (-?\d{1,10})$")
+_USER_COMMAND = lazy_regex(
     r"(?s)Manual `!` command result(?>.*?\nCommand: `)(.*?)`\n\nWorking directory:"
 )
-_USER_COMMAND_OUTPUT = re.compile(r"(?ms)^Std(?:out|err):\n```text\n(.*?)(?:\n```$|\Z)")
+_USER_COMMAND_OUTPUT = lazy_regex(r"(?ms)^Std(?:out|err):\n```text\n(.*?)(?:\n```$|\Z)")
 
 
 def _read_store(store: AgentStore) -> Iterator[Conversation]:

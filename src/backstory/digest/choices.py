@@ -4,10 +4,10 @@ A choice is quoted whole or not at all. How the agent should pace or present its
 and leave for one action must not be taken for a standing one.
 """
 
-import re
 from collections.abc import Iterable, Sequence
 
 from backstory.agents.message import ANSWER_MARK, Message
+from backstory.core.patterns import lazy_regex
 from backstory.digest.model import CHOICE_MARK
 from backstory.digest.quotes import quote_whole, split_sentences
 from backstory.history.analysis.objections import REFUTED
@@ -19,7 +19,7 @@ _MAX_QUESTION_CHARS = 200
 _MAX_WORDS_CHARS = 260
 _MIN_SUBSTANCE = 5
 _SUGGESTED = " (Recommended)"
-_ROUTINE_QUESTION = re.compile(
+_ROUTINE_QUESTION = lazy_regex(
     r"(?i)\b(?:what(?:'s| is)(?: the)? next|next step|(?:to|i|we|you) (?:proceed|continue)|ready"
     r"|check in|commits?|review|feedback|make sense|look (?:good|right)|(?:can|may) i|autonom\w+"
     r"|(?:how|where) (?:would|do) you (?:like|want) (?:me )?to (?:execute|implement|work|run))\b"

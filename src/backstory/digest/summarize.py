@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from backstory.agents.message import AGENT, CLIENT, PLAN, PROGRAM, TYPED, Message
 from backstory.core.errors import ModelError
+from backstory.core.patterns import lazy_regex
 from backstory.core.text import shorten_line, strip_frames, truncate_middle
 from backstory.core.time import to_milliseconds
 from backstory.digest.entries import SUMMARY, DigestEntry, subtract_days
@@ -45,12 +46,12 @@ _MAX_MESSAGE_CHARS = 1_500
 _MAX_SUMMARY_CHARS = 900
 _GIVE_UP_AFTER = timedelta(days=7)
 _UNABLE = r"(?:can ?not|can't|won't|will not|am unable|'m unable|'m not able|apologi[sz]e)"
-_REFUSAL = re.compile(
+_REFUSAL = lazy_regex(
     rf"(?i)\W*(?:sorry|apologies|as an ai|i(?: am|'m) (?:sorry|afraid)|i ?{_UNABLE}|api error"
     r"|(?:rate|usage) limit (?:reached|exceeded|hit)|quota exceeded)"
 )
 # Outside the JSON that was asked for, these too mark a refusal or a program's error message.
-_PLAIN_TEXT_REFUSAL = re.compile(
+_PLAIN_TEXT_REFUSAL = lazy_regex(
     rf"(?i)\W*(?:unfortunately|skip\b|please |you(?:'ve| have)|error\b|credit balance|invalid api"
     rf"|not logged in|[45]\d\d\b|traceback|overloaded|i(?:'d| would| don't| do not| need))"
     rf"|.*\bi ?{_UNABLE}"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from backstory.agents.message import CLIENT, PLAN, PROGRAM, Message
+from backstory.core.patterns import lazy_regex
 from backstory.core.text import shorten_line
 from backstory.history.analysis.prose import (
     extract_opening,
@@ -16,10 +17,10 @@ from backstory.history.blocks import MAX_TITLE_CHARS
 # A request with fewer telling words than this is a chore or a go-ahead, such as "push the fixes".
 _MIN_SUBSTANCE = 3
 _PROGRAM_TITLE = "Run by another program"
-_PLAN_LABEL = re.compile(r"(?i)(?:implementation )?plan\s*[:—–-]\s*")
-_PLAN_HEADING = re.compile(r"(?m)^(?:plan: )?# +(.+)")
-_URL = re.compile(r"\bhttps?://\S*")
-_FOLDERS = re.compile(r"(?<!\S)(?!https?:)\S+/(?=[\w-]+\.\w)")
+_PLAN_LABEL = lazy_regex(r"(?i)(?:implementation )?plan\s*[:—–-]\s*")
+_PLAN_HEADING = lazy_regex(r"(?m)^(?:plan: )?# +(.+)")
+_URL = lazy_regex(r"\bhttps?://\S*")
+_FOLDERS = lazy_regex(r"(?<!\S)(?!https?:)\S+/(?=[\w-]+\.\w)")
 
 
 def choose_title(messages: Iterable[Message]) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from backstory.agents.message import Message
+from backstory.core.patterns import lazy_regex
 from backstory.projects.checkout import is_local_remote, normalize_remote, use_forward_slashes
 
 # The kinds of sign. Of a commit or a file, only the first sign in a session counts.
@@ -27,34 +28,34 @@ HASH_LENGTH = 7
 _MAX_COMMAND_CHARS = 20_000
 _MAX_COMMITS_PER_OUTPUT = 20
 
-_ABSOLUTE_PATH = re.compile(r"[/~]|[A-Za-z]:")
-_TELLING_CALL = re.compile(
+_ABSOLUTE_PATH = lazy_regex(r"[/~]|[A-Za-z]:")
+_TELLING_CALL = lazy_regex(
     r"g(?:h pr create|it (?:-|push|pull|fetch|remote|co[nm]|log|show|rev-p))"
 )
-_GIT_CALL = re.compile(
+_GIT_CALL = lazy_regex(
     r"(?:^|[\s;&|(])(git|gh)((?: +(?:-[Cc] +\S+|--[\w-]+(?:=\S+)?))*) +([\w-]+)([^\n;&|]*)"
 )
-_CHANGE_OF_FOLDER = re.compile(r"""(?:(?:^|[\s;&|(])(?:cd|pushd)|git -C) +("[^"]*"|[^\s;&|)]+)""")
-_ELSEWHERE = re.compile(
+_CHANGE_OF_FOLDER = lazy_regex(r"""(?:(?:^|[\s;&|(])(?:cd|pushd)|git -C) +("[^"]*"|[^\s;&|)]+)""")
+_ELSEWHERE = lazy_regex(
     r"(?:^|[;&|(\n]) *(?:ssh|docker|kubectl|podman|Set-Location) |GIT_DIR=|GH_REPO=|--git-dir"
     r"|(?:git|gh repo) (?:clone|submodule) "
 )
-_QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
-_OTHER_REVISION = re.compile(r"--all|--remotes|FETCH_HEAD|upstream|(?<!\S)(?!origin/)[\w-]+/\S")
-_TRANSFER = re.compile(r"(?m)^(?:To|From) (\S+)\r?$")
-_LISTED_ORIGIN = re.compile(r"(?m)^origin\s+(\S+) \(fetch\)")
-_BARE_URL = re.compile(r"(?m)^((?:\w+://|git@)\S+)\r?$")
-_PULL_REQUEST = re.compile(r"(?m)^(https://\S+)/pull/\d+\r?$")
-_NEW_LOCATION = re.compile(r"repository moved[^\n]*\nremote: +(\S+)")
-_NEW_COMMIT = re.compile(r"(?m)^\[[^\]\n]+ ([0-9a-f]{7,40})\] ")
-_LOGGED_COMMIT = re.compile(r"(?m)^[*|\\/ ]{0,20}(?:commit )?([0-9a-f]{7,40})(?!\S)")
-_USUAL_BRANCH = re.compile(
+_QUOTED = lazy_regex(r""""[^"]*"|'[^']*'""")
+_OTHER_REVISION = lazy_regex(r"--all|--remotes|FETCH_HEAD|upstream|(?<!\S)(?!origin/)[\w-]+/\S")
+_TRANSFER = lazy_regex(r"(?m)^(?:To|From) (\S+)\r?$")
+_LISTED_ORIGIN = lazy_regex(r"(?m)^origin\s+(\S+) \(fetch\)")
+_BARE_URL = lazy_regex(r"(?m)^((?:\w+://|git@)\S+)\r?$")
+_PULL_REQUEST = lazy_regex(r"(?m)^(https://\S+)/pull/\d+\r?$")
+_NEW_LOCATION = lazy_regex(r"repository moved[^\n]*\nremote: +(\S+)")
+_NEW_COMMIT = lazy_regex(r"(?m)^\[[^\]\n]+ ([0-9a-f]{7,40})\] ")
+_LOGGED_COMMIT = lazy_regex(r"(?m)^[*|\\/ ]{0,20}(?:commit )?([0-9a-f]{7,40})(?!\S)")
+_USUAL_BRANCH = lazy_regex(
     r"(?i)(?:main|master|trunk|head|default|dev|devel|develop|development|next|staging|stable|prod"
     r"|production|test|testing|wip|tmp|temp|work|fix|fixes|feature|docs|gh-pages|release\b.*"
     r"|v?[\d.x]+)"
 )
 # The stems of the files that many repositories have.
-_USUAL_FILE = re.compile(
+_USUAL_FILE = lazy_regex(
     r"(?i)(?:test_)?(?:readme|index|main|app|application|mod|lib|utils?|helpers?|types?|config"
     r"|settings|constants|__init__|__main__|conftest|setup|package|tsconfig|pyproject|cargo|go"
     r"|makefile|dockerfile|changelog|license|contributing|claude|agents|skill|page|layout|routes?"

@@ -6,14 +6,15 @@ Most of what stands there is no secret, so the value must look like a key or a p
 import re
 from collections.abc import Iterator
 
+from backstory.core.patterns import lazy_regex
 from backstory.redaction.names import METADATA_WORDS, NamedRule, SecretName
 from backstory.redaction.values import looks_like_key, looks_like_password
 
 _MAX_ROW_BYTES = 2_000
 _MAX_COLUMNS = 40
 _CELL_PADDING = b" \r*`\"'"
-_RULER = re.compile(r"(?:[-+:=| \r]|─|┼|├|┤)+".encode())
-_METADATA = re.compile(rf"(?i)\b(?:{METADATA_WORDS}|line|branch|session|request)\b".encode())
+_RULER = lazy_regex(r"(?:[-+:=| \r]|─|┼|├|┤)+".encode())
+_METADATA = lazy_regex(rf"(?i)\b(?:{METADATA_WORDS}|line|branch|session|request)\b".encode())
 
 _LABEL_END = r"""["'`*\]]{0,3}+"""
 # What a label may go on with: "for staging", "(expires in May)", "that I made".

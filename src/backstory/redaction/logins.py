@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from backstory.core.patterns import lazy_regex
 from backstory.redaction.rules import RedactionRule, is_real_value
 from backstory.redaction.values import (
     is_code_or_setting,
@@ -19,14 +20,14 @@ _ARGUMENT = (
 _SAME_COMMAND = r"(?:[^\n;|&]|\\\n){0,400}?"
 _PAIRED_PASSWORD = r"""["'`]?(?P<secret>[^\s"'`]{5,128}[^\s"'`.,;)])"""
 _MAX_COMMAND_BYTES = 300
-_READS_SECRET = re.compile(
+_READS_SECRET = lazy_regex(
     rb"\bsudo(?: -\w+)* (?:-[a-z]*S|--stdin)|--pass[\w-]{0,12}(?:stdin|fd)|--with-token"
     rb"|\bsecrets? (?:put|set|create|add|versions add)\b|\benv add \w*(?:KEY|TOKEN|SECRET|PASS)"
     rb"|^\s*(?:sudo )?(?:(?:ch|smb|ht|vnc)?passwd|su|kinit|cryptsetup"
     rb"|(?!grep|rg)\w+ (?:auth )?login)\b"
 )
-_STORES_SECRET = re.compile(rb"(?i)secret|passw|token|api.?key|SecureString")
-_CALL_ARGUMENT = re.compile(rb"""\s*(?:(["'])(?P<literal>(?:(?!\1).)*)\1\s*|[^,]*)(?:,|\Z)""")
+_STORES_SECRET = lazy_regex(rb"(?i)secret|passw|token|api.?key|SecureString")
+_CALL_ARGUMENT = lazy_regex(rb"""\s*(?:(["'])(?P<literal>(?:(?!\1).)*)\1\s*|[^,]*)(?:,|\Z)""")
 
 
 def _is_password_option(match: re.Match[bytes]) -> bool:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from string import ascii_letters, digits
 from typing import NamedTuple
 
+from backstory.core.patterns import lazy_regex
+
 _FOREIGN_PASSWORDS = (
     "passwort|kennwort|passord|mot de passe|mdp|contraseña|contrasena|senha|palavra-passe|parola"
     "|wachtwoord|lösenord|adgangskode|salasana|hasło|haslo|heslo|jelszó|lozinka|şifre|sifre"
@@ -25,7 +27,7 @@ _FOREIGN_WORDS = {
 _FOREIGN = b"|".join(_FOREIGN_WORDS).decode()
 NAME_TRIGGERS = f"pass|pw|psk|secret|token|key|credential|auth|_pat|{_FOREIGN}"
 # Matches from a trigger to the end of the name. `read_name` reads what stands before it.
-_NAME_END = re.compile(
+_NAME_END = lazy_regex(
     rf"(?i)(?P<word>key(?:_base)?|token|auth|secret|credentials?|_pat|password|passwd|passphrase"
     rf"|passcode|pass|pwd|pw|psk|{_FOREIGN})(?:_?\d)?"
     r"(?P<suffix>s|(?:[_-][a-z0-9]{1,12}){1,2})?(?!\w)".encode()
@@ -44,15 +46,15 @@ _KEY_WORDS = (
     *(b"session", b"ssh", b"deploy"),
 )
 _HARMLESS_KEYS = rb"public|pub|cache|primary|foreign|sort|partition|idempotency|lock|object|gpg"
-_HARMLESS_KEY_PREFIX = re.compile(rb"(?i)(?:%b)_$" % _HARMLESS_KEYS)
+_HARMLESS_KEY_PREFIX = lazy_regex(rb"(?i)(?:%b)_$" % _HARMLESS_KEYS)
 # "Use this key", "my Acme key".
-_KEY_IN_PROSE = re.compile(rb"(?i)\b(?:my|our|your|this|the) (?:(?!%b)\w+ )?\Z" % _HARMLESS_KEYS)
+_KEY_IN_PROSE = lazy_regex(rb"(?i)\b(?:my|our|your|this|the) (?:(?!%b)\w+ )?\Z" % _HARMLESS_KEYS)
 METADATA_WORDS = (
     r"ids?|uuid|hash|sha\d*|digest|fingerprint|name|file|path|dir|ur[li]|arn|type|env|var"
     r"|field|header|prefix|pattern|regex|re|chars|length|version|commit|endpoint|method"
 )
 # With one of these endings, as in `token_file`, a name holds something about the secret.
-_METADATA_SUFFIX = re.compile(rf"(?i)[_-](?:{METADATA_WORDS})\b".encode())
+_METADATA_SUFFIX = lazy_regex(rf"(?i)[_-](?:{METADATA_WORDS})\b".encode())
 
 
 class SecretName(NamedTuple):

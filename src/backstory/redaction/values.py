@@ -2,9 +2,10 @@
 
 import re
 
+from backstory.core.patterns import lazy_regex
 from backstory.redaction.vocabulary import is_description, is_terminology
 
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = lazy_regex(
     rb"""(?x) \$\{.* | \$\(.* | \$[A-Z_][A-Z0-9_]* | \$[a-z_][A-Za-z_]* | \$\d | \$env:.*
     | \{\{.* | \{[\w.\[\]'"()]*\} | \#\{.* | %[sqvd] | %\w+% | %\(\w+\)s | <[\w .-]+> | `.*
     | \[redacted.* | [*xX.]+ | \xe2\x80\xa6 | (?i:redacted|your[-_ ].*)
@@ -14,27 +15,27 @@ _PLACEHOLDER = re.compile(
 _MIN_MEAN_WORD_CHARS = 3.2  # Random text changes between digits and letter cases more often.
 
 # Values that are code or configuration, and no secret.
-_KEYWORD = re.compile(
+_KEYWORD = lazy_regex(
     rb"(?i)str|string|bytes|int|bool|boolean|any|text|unknown|none|null|nil|undefined|true|false"
     rb"|yes|no|on|off|await|new|required|optional|varchar|inherit|write|read|value|hashed|empty"
     rb"|ok|failed|passed|skipped|pass|password|passwd|pwd|secret|token|key|credentials?|auth"
 )
 # A variable or a setting that holds a secret: `db_password`, `newToken`, `x-api-key`.
-_SECRET_IDENTIFIER = re.compile(
+_SECRET_IDENTIFIER = lazy_regex(
     rb"[A-Za-z_.-]*(?:[_.-](?:pass|password|passwd|pwd|secret|token|key|credential|auth)"
     rb"|Password|Passwd|Secret|Token|Key|Credential|Auth)s?|passphrase|tokens|keys|apikey"
 )
-PATH = re.compile(rb"(?:~|\$\w+|\.{0,2})/[\w./-]*|\w+://[^@]*|[\w./-]+\.(?:json|pem|key|txt|ya?ml)")
-_CONSTANT = re.compile(rb"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+")
-EXPRESSION = re.compile(
+PATH = lazy_regex(rb"(?:~|\$\w+|\.{0,2})/[\w./-]*|\w+://[^@]*|[\w./-]+\.(?:json|pem|key|txt|ya?ml)")
+_CONSTANT = lazy_regex(rb"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+")
+EXPRESSION = lazy_regex(
     rb"[&*!@$]?[A-Za-z_]\w*(?:(?:\.|::|->|\?\.)[A-Za-z_]\w*)+!?|[&*][A-Za-z_]+|[a-z\d]+(?:_[a-z]+)+"
 )
-CALL_OR_LITERAL = re.compile(
+CALL_OR_LITERAL = lazy_regex(
     rb"[&*!$]?(?:[A-Za-z_](?:[\w.:!?]|->)*)?[(\[{<][\w.,:=&*+|?$()\[\]{}<>-]*(?:(?<=[)\]])!)?"
 )
-_TOKEN = re.compile(rb"[\w+/.~|:-]+=*")
+_TOKEN = lazy_regex(rb"[\w+/.~|:-]+=*")
 # A file, an address, a member, a selector, an option, a quantity or a regular expression.
-_REFERENCE = re.compile(
+_REFERENCE = lazy_regex(
     rb".*\.[a-z]{1,5}(?::\d+)*|[a-z_]\w*(?:\.\w+)+|\w+://.*|(?:[.#@]|--?)[a-z][\w/-]*"
     rb"|v?\d+(?:[.:/-]\d+)+.{0,8}|[\w.-]+:\d+|\w+=.+|\$?\w+(?:(?:->|::)\w+)+|.*\\[sdwb].*"
 )

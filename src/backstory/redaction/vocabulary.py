@@ -3,7 +3,7 @@
 No word here is a product's default password, as `postgres` and `admin` are.
 """
 
-import re
+from backstory.core.patterns import lazy_regex
 
 # Algorithms, protocols, encodings and stores. Each may carry a size or a version, as `sha256` does.
 _TECHNOLOGY = (
@@ -27,13 +27,13 @@ _STATE = (
 )
 _UNIT = r"bits?|bytes?|char(?:acter)?s?|digits?|rounds|secs?|seconds?|min(?:ute)?s?|hours?|days?"
 _DATE = r"(?:19|20)\d\d-[01]\d(?:-[0-3]\d)?"
-_TERM = re.compile(
+_TERM = lazy_regex(
     rf"(?i)(?:{_TECHNOLOGY})(?:v?(?:{_SIZE})(?:i?d|[a-z])?)?|{_STATE}|(?:\d{{1,4}})?(?:{_UNIT})"
     rf"|{_DATE}|[a-z]\d\d[ny]|k[38]s|s3|ec2|2fa|1password|\d{{1,4}}[smhdk]".encode()
 )
-_FILLER = re.compile(rf"(?i){_SIZE}|\d{{1,2}}|max|and|or|not|no|per|only|in|with".encode())
-_WORD = re.compile(rb"[a-z]+[1-9]?|[A-Z]+|[a-z]?(?:[A-Z][a-z]{2,}|[A-Z]{2,5})+|\d{1,3}[A-Z]?")
-_PART = re.compile(rf"{_DATE}|[^-_/+=.,*()>]+".encode())
+_FILLER = lazy_regex(rf"(?i){_SIZE}|\d{{1,2}}|max|and|or|not|no|per|only|in|with".encode())
+_WORD = lazy_regex(rb"[a-z]+[1-9]?|[A-Z]+|[a-z]?(?:[A-Z][a-z]{2,}|[A-Z]{2,5})+|\d{1,3}[A-Z]?")
+_PART = lazy_regex(rf"{_DATE}|[^-_/+=.,*()>]+".encode())
 _MAX_DESCRIPTION_BYTES = 80
 
 

@@ -14,6 +14,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, NamedTuple
 
 from backstory.agents.message import Message
+from backstory.core.patterns import lazy_regex
 from backstory.core.text import shorten_line
 from backstory.history.analysis.checks import (
     FAILED,
@@ -34,45 +35,45 @@ if TYPE_CHECKING:
 
 
 _SHORT_HASH_CHARS = 8
-_COMMIT_COMMAND = re.compile(
+_COMMIT_COMMAND = lazy_regex(
     r"(?:(?!echo |printf |man |grep |rg )[\w.-]+ )?"  # A program that wraps git.
     r"git(?: -[Cc] \S+| --[\w-]+(?:=\S+)?)* (?:commit|revert|cherry-pick)\b(?!-)(?!.* --dry-run)"
 )
 # After one of these, earlier edits may no longer lie uncommitted in the working tree.
-_SAVING_COMMAND = re.compile(
+_SAVING_COMMAND = lazy_regex(
     r"\b(?:git|jj|hg|gt)\b[^\n;&|]* (?:commit|restore|reset --hard|checkout --)"
     r"|\bgit stash(?!(?s:.*)pop)"
 )
 # A quick filter, since a pattern that starts with `\b` is tried at every character.
-_MAY_BE_SAVING = re.compile(r" (?:commit|restore|reset|checkout|stash)")
-_BRANCH_IN_GIT_OUTPUT = re.compile(
+_MAY_BE_SAVING = lazy_regex(r" (?:commit|restore|reset|checkout|stash)")
+_BRANCH_IN_GIT_OUTPUT = lazy_regex(
     r"(?m)^Switched to (?:a new )?branch '(\S+)'|^\[(\S+) [0-9a-f]{7,}\] "
 )
-_COMMIT_SUMMARY_LINE = re.compile(r"(?m)^\[[^\]\n]+ ([0-9a-f]{7,40})\] (.+)")
-_COMMIT_MESSAGE = re.compile(
+_COMMIT_SUMMARY_LINE = lazy_regex(r"(?m)^\[[^\]\n]+ ([0-9a-f]{7,40})\] (.+)")
+_COMMIT_MESSAGE = lazy_regex(
     r"""\bcommit\b[^\n;&|]*?(?:<<-?\s*["']?\w+["']?[^\n]*\n\s*(?P<line>.+)"""
     r"""| (?:-\w*m|--message)[ =]?(?P<quote>["'])(?!\$\()(?P<text>(?:\\.|(?!(?P=quote)).)+))"""
 )
-_COMMIT_REFUSED = re.compile(
+_COMMIT_REFUSED = lazy_regex(
     r"(?m)nothing (?:added )?to commit|no changes added to commit|^fatal: |^- hook id: |^husky "
     r"|pre-commit|gpg failed"
 )
-_PULL_REQUEST = re.compile(r"\b[pm]r create")
+_PULL_REQUEST = lazy_regex(r"\b[pm]r create")
 _AGENT_FOLDERS = (".claude/", ".codex/", ".pi/", ".omp/")
 
-_TODO_TOOL = re.compile(r"(?i)todo_?write|write_?todos|update_?(?:plan|todo_?list)")
+_TODO_TOOL = lazy_regex(r"(?i)todo_?write|write_?todos|update_?(?:plan|todo_?list)")
 _TITLE_FIELDS = ("content", "step", "description", "subject", "title")
-_FIELD_START = re.compile(
+_FIELD_START = lazy_regex(
     rf"(?m)^({'|'.join(_TITLE_FIELDS)}"
     r"|status|id|taskId|priority|activeForm|explanation|plan): "
 )
 _FINISHED_STATUSES = ("completed", "cancelled", "deleted", "done")
 
 # Options and quotes that do not change which check a command is.
-_COSMETIC = re.compile(
+_COSMETIC = lazy_regex(
     r""" (?:-[qvxs]+|--quiet|--verbose|--tb=\w+|--no-header|-count=1)(?= |$)|["']"""
 )
-_NEVER_RAN = re.compile(
+_NEVER_RAN = lazy_regex(
     r"(?m)(?:command )?not found$|^ERROR: (?:file or directory )?not found|no tests ran"
     r"|[Mm]issing script|No rule to make target"
 )

@@ -8,6 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from backstory.agents.message import Message
+from backstory.core.patterns import lazy_regex
 from backstory.history.analysis.shell import ShellStep, is_exit_code_visible, parse_shell_steps
 
 TEST, BUILD, LINT = "test", "build", "lint"
@@ -195,22 +196,22 @@ _CRASH_PATTERN = (
 
 # A quick filter, so that most commands need no parsing. Every choice starts with a plain
 # character, which lets the search skip ahead.
-_MAY_BE_CHECK = re.compile(
+_MAY_BE_CHECK = lazy_regex(
     r"test|lint|build|check|vet|spec|make|mypy|pyright|flake8|tox|nox|tsc|mocha|clippy|mvn|gradle"
     r"|jest|ninja|phpunit|verify|compile|javac|cc |\+\+|clang|webpack|ci\b(?<!\wci)|ava\b(?<!\wava)"
 )
-_INFO_ONLY_OPTION = re.compile(
+_INFO_ONLY_OPTION = lazy_regex(
     r" (?:--version|--help|-h|--collect-only|--co|-list|--dry-run)\b|^make .*-n\b"
 )
-_NO_OUTPUT = re.compile(r"\s*+(?:\(Bash completed with no output\)|\(no output\)|\(empty\))?\s*")
-_NO_TESTS_LINE = re.compile(
+_NO_OUTPUT = lazy_regex(r"\s*+(?:\(Bash completed with no output\)|\(no output\)|\(empty\))?\s*")
+_NO_TESTS_LINE = lazy_regex(
     r"(?m)^(?:ok |\?).*\[no test(?:s to run| files)\]$|^PASS$(?=\nok .*to run)"
 )
-_UNFINISHED = re.compile(
+_UNFINISHED = lazy_regex(
     r"(?i)\s*(?:the user doesn't want|command running in background|aborted|\[request interrupted"
     r"|permission to use|<tool_use_error>|exec command rejected)"
 )
-_SETUP_COMMAND = re.compile(r"(?:cd|export|source|echo|set|\.) |$")
+_SETUP_COMMAND = lazy_regex(r"(?:cd|export|source|echo|set|\.) |$")
 
 
 def has_finished(message: Message) -> bool:

@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from backstory.agents.message import Message
+from backstory.core.patterns import lazy_regex
 from backstory.history.analysis.checks import (
     FAILED,
     PASSED,
@@ -33,33 +34,33 @@ _MAX_SHORT_FIX_STEPS = 3
 # How well a line identifies an error, the best first.
 _RANK_EXPLICIT, _RANK_LOCATED, _RANK_WORDING = range(3)
 
-_LOG_PREFIX = re.compile(
+_LOG_PREFIX = lazy_regex(
     r"^(?:\[[\w:.-]+\] +|\d{4}[-/]\d\d[-/]\d\d[ T][\d:.,]+Z? +|E {3,}|npm (?:ERR!|error) |[>●] )+"
 )
-_FILE_POSITION = re.compile(
+_FILE_POSITION = lazy_regex(
     r"^(?:vet: )?(?:[A-Za-z]:)?[^\s:(]+\.\w{1,5}"
     r"(?::\d+(?::\d+)?|\(\d+,\d+\)|:\[\d+,\d+\]):? (?:- )?|^\d+:\d+ +(?=error )"
 )
-_EXCEPTION_TYPE = re.compile(
+_EXCEPTION_TYPE = lazy_regex(
     r"(?:Caused by: |Exception in thread \S+ )?[\w.$]+(?:Error|Exception)\b.{0,30}?: "
 )
-_ERROR_LABEL = re.compile(
+_ERROR_LABEL = lazy_regex(
     r"(?i:(?:panic|fatal(?: error)?|(?:uncaught |unhandled )?error(?: ?\[\w+\])?) ?[:!]) "
     r"|[\w./ -]{1,40}: (?:(?:fatal |internal )?error|Error response from daemon): "
     r"|Error response from daemon: |! \[(?:remote )?rejected\]|Exception: "
     r"|.*: (?:command )?not found$"
 )
 # A test's name may well be worded like an error.
-PASSING_TEST_LINE = re.compile(r"\(pass\)|[✓✔]|--- PASS\b|\bPASSED\b|\.\.\. ok$")
-_LINT_CODE = re.compile(r"[A-Z]{1,4}\d{3,4} ")
-_FAILURE_WORDING = re.compile(
+PASSING_TEST_LINE = lazy_regex(r"\(pass\)|[✓✔]|--- PASS\b|\bPASSED\b|\.\.\. ok$")
+_LINT_CODE = lazy_regex(r"[A-Z]{1,4}\d{3,4} ")
+_FAILURE_WORDING = lazy_regex(
     r"(?i)not found|no such file|permission denied|not permitted|refused|already (?:in use|exists)"
     r"|cannot |can't |could not |couldn't |unable to |failed to |timed out|not set\b|is required"
     r"|undefined|denied|missing|invalid|is locked|unknown (?:flag|command|option)"
     r"|not a git|(?-i:\bE(?!RROR)[A-Z]{4,}\b)"
 )
 # These say that something failed, and not what.
-_GENERIC_FAILURE = re.compile(
+_GENERIC_FAILURE = lazy_regex(
     r"(?i)(?:error:? |fatal:? )*(?:(?:command|process|task|test|build|script|lint|exit)s? ?)*"
     r"(?:failed|exit(?:ed)?|status|code|with|\W|\d)*$|in \S+$|code \w+$|warning|note"
     r"|.*(?:could not compile|aborting due to|failed to push some refs|test failed, to rerun"
@@ -67,30 +68,30 @@ _GENERIC_FAILURE = re.compile(
     r'|"[\w:.-]+" exited with code'
     r"|linker command failed|could not determine the dependencies|error while importing)"
 )
-_CODE_ERROR = re.compile(
+_CODE_ERROR = lazy_regex(
     r"error(?:\[E\d+\]| TS\d+)|(?:Syntax|Indentation|Name|Type|Reference|Attribute|Assertion)Error"
 )
-_NOT_INSTALLED = re.compile(
+_NOT_INSTALLED = lazy_regex(
     r"(?i)no such file or directory|cannot find (?:module|package|implementation)|TS7016|stubs not"
     r"|no required module|missing go\.sum|can't find crate|package \S+ does not exist"
 )
-_URL = re.compile(r"\b[a-z][a-z+]*://(?:[^\s/@'\"]*@)?")
+_URL = lazy_regex(r"\b[a-z][a-z+]*://(?:[^\s/@'\"]*@)?")
 _SEGMENT = r"[\w.@~+%-]+"
 # The folders of a path. Those of a package, such as `@babel/core`, are part of its name.
-_FOLDERS = re.compile(
+_FOLDERS = lazy_regex(
     rf"(?<![\w@.])(?:[A-Za-z]:|~|\.\.?)?[/\\]+(?:{_SEGMENT}(?: [A-Z]{_SEGMENT})?[/\\]+)*"
     rf"|(?<![\w@./-])(?:[\w.-]+[/\\])+(?=[\w.-]+\.[A-Za-z]\w{{0,4}}\b(?![/\\]))"
 )
-_IDS = re.compile(
+_IDS = lazy_regex(
     r"(?i:\b0x[0-9a-f]+|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-\w{12}\b)"
     r"|\b(?=[a-z]*\d)[0-9a-f]{7,}\b|\btmp\w{6,}|\b(?=(?:[a-z_]*\d){3})(?=\w*\d[a-z]+\d)\w+"
 )
-_NUMBERS = re.compile(
+_NUMBERS = lazy_regex(
     r"(?P<status>(?i:status|code|http(?:/[\d.]+)?|error)[: =]+[1-5]\d\d\b)"
     r"|(?<![A-Za-z\d])\d+(?:\.\d+)*(?:ms|[smh]\b)?|(?<=[a-z])\d{3,}"
 )
 
-_READ_ONLY_COMMAND = re.compile(
+_READ_ONLY_COMMAND = lazy_regex(
     r"(?:cd|ls|cat|head|tail|less|bat|grep|rg|ag|find|fd|echo|printf|pwd|which|type|wc|sort|diff|nl"
     r"|awk|cut|sleep|tree|stat|file|jq|test|\[\[?|true|false|for|while|done|fi|else|set|date|ps|du"
     r"|command|printenv|lsof|xxd|od|backstory"
@@ -101,9 +102,9 @@ _READ_ONLY_COMMAND = re.compile(
     r"|remote(?: -v|$)|stash list|config (?:--get|--list|-l)\S*)|gh \w+ (?:view|list|diff|checks)"
     r"|gh api|\})(?: |$)|$"
 )
-_TEST_FILTER = re.compile(r"-(?:run|skip|k|t|m|-grep|-testNamePattern|-ignore|-deselect)(?:=|$)")
+_TEST_FILTER = lazy_regex(r"-(?:run|skip|k|t|m|-grep|-testNamePattern|-ignore|-deselect)(?:=|$)")
 
-_SETTINGS_FILE = re.compile(
+_SETTINGS_FILE = lazy_regex(
     r"(?:^|[/\\])(?:\.env[\w.]*|\.\w+rc|requirements[\w-]*\.txt|go\.mod|Makefile|Dockerfile|pom\.xml"
     r"|[\w.-]+\.(?:toml|ya?ml|ini|cfg|conf|properties|gradle)|(?:package|tsconfig|\w*config|settings)\.json)$"
 )
@@ -111,9 +112,9 @@ _PRIVATE_FILE = r"(?:^|[/\\])(?:\.env[\w.-]*|[\w.-]+\.env|[._](?:npm|net|pypi)rc
 # A line, with the setting's name as a group. Base64 ends in = too, but nothing follows that.
 _SETTING_LINE = r"(?m)^(?=.*\S)( *(?:export )?(?:(?://|@)[\w./:-]+|[\w.-]+) *=(?= *[^=\s]))?.*"
 # These are often run between an error and its fix, and fix nothing.
-_ROUTINE = re.compile(r"git (?:add|commit|push)|gh |(?:python[\d.]*|node|perl|ruby)(?: -\w*)?$")
-_MACHINE_ERROR = re.compile(r"operation not permitted|no such host|network is unreachable")
-_GIVE_UP_OPTION = re.compile(r" --(?:abort|quit|skip|help|version|dry-run)\b")
+_ROUTINE = lazy_regex(r"git (?:add|commit|push)|gh |(?:python[\d.]*|node|perl|ruby)(?: -\w*)?$")
+_MACHINE_ERROR = lazy_regex(r"operation not permitted|no such host|network is unreachable")
+_GIVE_UP_OPTION = lazy_regex(r" --(?:abort|quit|skip|help|version|dry-run)\b")
 
 
 class ErrorLine(NamedTuple):

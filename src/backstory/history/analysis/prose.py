@@ -5,25 +5,26 @@ The word lists are English. Text in another language counts as saying more, neve
 
 import re
 
+from backstory.core.patterns import lazy_regex
 from backstory.core.text import shorten_line
 
 MAX_SCANNED_CHARS = 6_000
 MAX_ANSWER_CHARS = 280
 
-_CODE_BLOCK = re.compile(r"(?s)```.*?(?:```|\Z)")
-_PASTED = re.compile(r"(?s:<([\w-]+)[ >].*?</\1>)|\[(?:Image|Pasted)[^\]]*\]|::[\w-]+\{[^\n]*\}")
-_LINK = re.compile(r"!?\[([^\]\n]*)\]\([^)\n]*\)")
-_TICKET_URL = re.compile(r"https?://\S+/(?:pull|issues|merge_requests)/(\d+)[^\s),]*")
-_LONG_PATH = re.compile(r"(?<![\w:/.])(?:~|[A-Z]:)?(?:[/\\][\w.@-]+){2,}[/\\]([\w.@-]+)")
-_LOG = re.compile(r"(?:\[\S+\] )?[$❯%] |\[\w+:\S+\] |[=|-]{3}|\||\[?\d{2,4}[-/:]\d\d[-/:]\d\d")
-LIST_MARKER = re.compile(r"^(?:[-*•]|\d+[.)]) +")
-_OFFER = re.compile(r"(?i)(?:want me|would you like|do you want|should i|shall i|let me|if you)\b")
-_FILLER = re.compile(
+_CODE_BLOCK = lazy_regex(r"(?s)```.*?(?:```|\Z)")
+_PASTED = lazy_regex(r"(?s:<([\w-]+)[ >].*?</\1>)|\[(?:Image|Pasted)[^\]]*\]|::[\w-]+\{[^\n]*\}")
+_LINK = lazy_regex(r"!?\[([^\]\n]*)\]\([^)\n]*\)")
+_TICKET_URL = lazy_regex(r"https?://\S+/(?:pull|issues|merge_requests)/(\d+)[^\s),]*")
+_LONG_PATH = lazy_regex(r"(?<![\w:/.])(?:~|[A-Z]:)?(?:[/\\][\w.@-]+){2,}[/\\]([\w.@-]+)")
+_LOG = lazy_regex(r"(?:\[\S+\] )?[$❯%] |\[\w+:\S+\] |[=|-]{3}|\||\[?\d{2,4}[-/:]\d\d[-/:]\d\d")
+LIST_MARKER = lazy_regex(r"^(?:[-*•]|\d+[.)]) +")
+_OFFER = lazy_regex(r"(?i)(?:want me|would you like|do you want|should i|shall i|let me|if you)\b")
+_FILLER = lazy_regex(
     r"(?i)(?:(?:all|done|okay|ok|great|perfect|pushed|committed|fixed|and|as|in|to|`[0-9a-f]+`"
     r"|[\s,()—–-])+[.!:]|here(?:'s| is| are) [^.:]{0,50}[.:]|(?:\S+ ){0,2}\S+:)$"
 )
-_SPOKEN_WORD = re.compile(r"(?i)\b(?:you|we|i|let's|please|why|how|what|this|it|the)\b")
-_LEAD_IN = re.compile(
+_SPOKEN_WORD = lazy_regex(r"(?i)\b(?:you|we|i|let's|please|why|how|what|this|it|the)\b")
+_LEAD_IN = lazy_regex(
     r"(?i)(?:(?:ok(?:ay)?|yes|yeah|yep|sorry|so|now|and|also|then|maybe|please|hi|hey)[,.!]* +)*"
     r"(?:(?:can|could|would) you (?:please |also )*|let'?s )?"
 )

@@ -8,18 +8,20 @@ from functools import lru_cache
 from itertools import dropwhile
 from typing import NamedTuple
 
+from backstory.core.patterns import lazy_regex
+
 _MAX_COMMAND_CHARS = 20_000
-_HEREDOC = re.compile(r"""<<(?<!<<<)-?\s*(["']?)(\w+)\1([^\n]*)\n(?:[^\n]*+\n)+?[^\S\n]*\2\b""")
-_TOKEN = re.compile(
+_HEREDOC = lazy_regex(r"""<<(?<!<<<)-?\s*(["']?)(\w+)\1([^\n]*)\n(?:[^\n]*+\n)+?[^\S\n]*\2\b""")
+_TOKEN = lazy_regex(
     r"""(?s)(?P<word>(?:[^\s'"\\|&;()<>]++|'[^']*+'|"(?:[^"\\]++|\\.)*+"|\\.|[<>]&?|&>)++)"""
     r"|(?P<sign>&&|\|\||\|&?|[;\n&])"
 )
-_VARIABLE = re.compile(r"[A-Za-z_]\w*=")
-_REDIRECTION = re.compile(r"(?:\d?>>?|&>>?|<+)(.*)", re.S)
+_VARIABLE = lazy_regex(r"[A-Za-z_]\w*=")
+_REDIRECTION = lazy_regex(r"(?:\d?>>?|&>>?|<+)(.*)", re.S)
 _WRAPPERS = {"time", "env", "command", "exec", "nice", "nohup", "sudo", "do", "then", "if", "{"}
 _BLOCK_OPENERS = ("if", "for", "while", "until", "case")
 _BLOCK_CLOSERS = ("fi", "done", "esac")
-_RUNNERS = re.compile(
+_RUNNERS = lazy_regex(
     r"(?:(?:uv|poetry|pipenv|pdm|hatch) run|uvx|npx|bunx|(?:pnpm|bundle|npm) exec|mise exec --"
     r"|python[\d.]* -m|g?timeout \S+|docker[ -]compose (?:exec|run)(?: -\S+)* \S+"
     r"|(?:yarn|pnpm)(?= (?:jest|vitest|tsc|eslint|mocha|playwright)))"
@@ -27,12 +29,12 @@ _RUNNERS = re.compile(
 )
 
 # The usual ways in which a shell command changes a project's files.
-FORMATTER_COMMAND = re.compile(
+FORMATTER_COMMAND = lazy_regex(
     r"(?:gofmt|goimports|gofumpt|black|isort|prettier|rustfmt|clang-format"
     r"|[\w ]*\b(?:fmt|format))(?: |$)"
 )
-_CHECK_ONLY_OPTION = re.compile(r" (?:--check|--diff|--dry-run|-[ld])(?: |$)")
-_EDITING_COMMAND = re.compile(
+_CHECK_ONLY_OPTION = lazy_regex(r" (?:--check|--diff|--dry-run|-[ld])(?: |$)")
+_EDITING_COMMAND = lazy_regex(
     r"(?:xargs(?: -\S+)* )?(?:sed|perl)(?: \S+)*? (?:-[a-zA-Z]*i|--in-place)"
     r"|(?:apply_)?patch(?: |$)"
     r"|git (?:apply|am|cherry-pick|revert|restore(?! --staged)|(?:checkout|switch)(?! -[bBc] \S+$)"
@@ -40,7 +42,7 @@ _EDITING_COMMAND = re.compile(
     r"|.* --(?:fix|write)(?: |$)"
 )
 # Not a scratch file, a log or a program that was built.
-_SOURCE_FILE = re.compile(
+_SOURCE_FILE = lazy_regex(
     r"(?!/tmp/|/dev/|/private/|/var/|\$\{?TMP).*\.(?!(?:log|out|txt|tmp|bak|prof|test)$)[A-Za-z]\w*$"
 )
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from backstory.agents.message import Message
+from backstory.core.patterns import lazy_regex
 from backstory.history.analysis.errors import is_read_only_step
 from backstory.history.analysis.paths import to_absolute_path
 from backstory.history.analysis.shell import ShellStep, parse_shell_steps, split_words
@@ -22,17 +23,17 @@ _MAX_LINE_CHARS = 20_000
 _MAX_WORDS = 60
 _MAX_HEAD_WORDS = 4
 _CACHE_SIZE = 2_048  # Agents run the same few commands again and again.
-_VARIABLE = re.compile(r"(?:\$env:)?[A-Za-z_]\w*=")
-_NAME = re.compile(r"[a-zA-Z][a-zA-Z\d:_-]{0,29}")
-_OPTION = re.compile(r"--?[A-Za-z][\w-]{0,29}")
-_SCRIPT = re.compile(r"-m|[\w./-]+\.\w+")
-_PARTICULAR_ARGUMENT = re.compile(
+_VARIABLE = lazy_regex(r"(?:\$env:)?[A-Za-z_]\w*=")
+_NAME = lazy_regex(r"[a-zA-Z][a-zA-Z\d:_-]{0,29}")
+_OPTION = lazy_regex(r"--?[A-Za-z][\w-]{0,29}")
+_SCRIPT = lazy_regex(r"-m|[\w./-]+\.\w+")
+_PARTICULAR_ARGUMENT = lazy_regex(
     r"""(?<![&;|]) (?:'[^']*+'|"(?:[^"\\]++|\\.)*+"|"""
     r"(?:[\w@~]*+[./][\w@./*-]*+|-?\d++)(?![^\s|;&]))",
     re.S,
 )
-_SURROUNDINGS = re.compile(r"(?s)^cd \S+ && | (?:2>&1|\| ).*")
-_JOB = re.compile("|".join(sorted(JOB_WORDS)))
+_SURROUNDINGS = lazy_regex(r"(?s)^cd \S+ && | (?:2>&1|\| ).*")
+_JOB = lazy_regex("|".join(sorted(JOB_WORDS)))
 _INQUIRIES = frozenset(("--help", "--version", "help", "logs"))
 
 
