@@ -127,7 +127,8 @@ class Request(NamedTuple):
 
 def clean_session_id(session: str) -> str:
     """Return a session's id as it is stored, with any credential in it redacted."""
-    if not session.strip("0123456789abcdef-"):
+    agent, _, id = session.rpartition(":")
+    if (not agent or agent in _CLIENTS) and not id.strip("0123456789abcdef-"):
         return session  # Most ids are UUIDs, which spares hooks loading the rules.
     from backstory.redaction.redact import redact_secrets
 
