@@ -55,7 +55,12 @@ def truncate_bytes(text: str, limit: int) -> str:
 
 def replace_surrogates(text: str) -> str:
     """Replace lone surrogates, which JSON and file names can carry and UTF-8 cannot."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    try:
+        if not text.isascii():
+            text.encode()  # Few texts have any, and decoding again would cost twice as much.
+    except UnicodeEncodeError:
+        return text.encode(errors="replace").decode()
+    return text
 
 
 def strip_control_chars(text: str) -> str:
