@@ -5,6 +5,7 @@ Git's files are read directly. Only `find_root_commit` starts a subprocess.
 
 import os
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -105,6 +106,7 @@ def find_root_commit(checkout: Checkout) -> str:
     return git_output(checkout.root, "rev-list", "--max-parents=0", "--first-parent", "HEAD") or ""
 
 
+@lru_cache(1_024)  # Grouping asks for the same few remotes hundreds of times.
 def normalize_remote(url: str) -> str:
     """Reduce any spelling of a network remote to `host/owner/name`. A local one keeps its path."""
     url = url.strip().replace("\\", "/").removeprefix("file://").rstrip("/")
@@ -119,6 +121,7 @@ def normalize_remote(url: str) -> str:
     return f"{host}/{path.strip('/')}".strip("/").lower()
 
 
+@lru_cache(1_024)
 def is_local_remote(remote: str) -> bool:
     """Return whether a normalized remote is a path on disk rather than a network address."""
     return re.match(r"[/~.]|[A-Za-z]:/", remote) is not None
