@@ -20,13 +20,17 @@ HEADLESS = "headless"
 _MAX_SCANNED_CHARS = 4_000
 
 # What a client tells the agent between two prompts. It starts no turn, and is not kept.
-_NOTICE = (
-    r"<(?:task|bash|agent|subagent)[_-]notification>|\{\"task_id\":[^\n]*\}\Z"
-    r"|Tool loaded\.\Z|Continue from where you left off\.\Z"
-    r"|(?:Full transcript available at|Read the output file to retrieve the result): \S+\Z"
-    r"|This session is being continued from|Stop hook feedback:|\[Request interrupted by user"
-    r"|Base directory for this skill:|Caveat: The messages below"
+# These are plain texts where they can be, since the hook would compile a pattern on every prompt.
+_NOTICES = ("Tool loaded.", "Continue from where you left off.")
+_NOTICE_OPENINGS = (
+    "This session is being continued from",
+    "Stop hook feedback:",
+    "[Request interrupted by user",
+    "Base directory for this skill:",
+    "Caveat: The messages below",
 )
+_PATH_NOTICES = ("Full transcript available at", "Read the output file to retrieve the result")
+_MARKED_NOTICE = r"<(?:task|bash|agent|subagent)[_-]notification>|\{\"task_id\":[^\n]*\}\Z"
 
 _PLAN_LEAD_IN = (
     r"(?i:(?:please )?(?:implement|execute) (?:the following|this)(?: approved)? plan:)\s*+(?=#)"
@@ -73,7 +77,7 @@ def parse_prompt(text: str, cwd: str = "", attendance: str = "") -> Prompt:
     `attendance` is `ATTENDED` or `HEADLESS` if the transcript says so.
     """
     text = strip_private(strip_frames(text)).strip()
-    if re.match(_NOTICE, text):
+    if _is_notice(text):
         return Prompt(CLIENT, "")
     text, attached = unwrap_prompt(text)
     if not text:
@@ -98,6 +102,16 @@ def parse_plan(text: str) -> Prompt:
         return Prompt(PLAN, text.strip())
     # An agent wrote the plan, so only what follows the footer can be the person's.
     return Prompt(PLAN, plan.strip(), feedback=notes.partition(_PLAN_FEEDBACK)[2].strip())
+
+
+def _is_notice(text: str) -> bool:
+    """Return whether a text is something that a client tells the agent between two prompts."""
+    if text.startswith(("<", "{")):
+        return re.match(_MARKED_NOTICE, text) is not None
+    label, _, path = text.partition(": ")
+    if label in _PATH_NOTICES:
+        return re.fullmatch(r"\S+", path) is not None
+    return text in _NOTICES or text.startswith(_NOTICE_OPENINGS)
 
 
 def _describe_attachments(wrappers: str) -> str:
