@@ -1,19 +1,25 @@
 """The person's rules that a prompt or a file is about, and that the session has not been told."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from backstory.context.sources import Candidate, Event
-from backstory.lessons.model import LESSON_REF_PREFIX, Lesson
-from backstory.lessons.rules.relevance import match_path, match_prompt
 from backstory.lessons.rules.scopes import may_name_path
+
+if TYPE_CHECKING:
+    from backstory.lessons.model import Lesson
 
 _MAX_FILES_CHECKED = 5
 
 
 def offer_rules_for_prompt(event: Event) -> Iterator[Candidate]:
     """Yield the rules that the prompt is about."""
+    from backstory.lessons.rules.relevance import match_prompt
+
     if matches := match_prompt(_load_lessons(event), event.prompt):
         yield from _offer(event, matches, event.prompt)
 
@@ -22,6 +28,7 @@ def offer_rules_for_files(event: Event) -> Iterator[Candidate]:
     """Yield the rules that name a file which the call read or edited."""
     if not may_name_path(event.environment, event.paths) or event.is_folder_excluded:
         return
+    from backstory.lessons.rules.relevance import match_path
     from backstory.projects.checkout import inspect_checkout
 
     lessons = _load_lessons(event)
@@ -45,6 +52,7 @@ def _offer(
     event: Event, matches: Sequence[tuple[Lesson, list[str]]], text: str
 ) -> Iterator[Candidate]:
     """Yield the matching rules, but for those that the session has said, been told or loaded."""
+    from backstory.lessons.model import LESSON_REF_PREFIX
     from backstory.lessons.rules.loaded import drop_loaded_rules
     from backstory.search.gate import restore_spelling
 

@@ -7,16 +7,21 @@ that no rule is about the path. They are erased with the rest of the lessons' ca
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from backstory.core.files import write_atomically
 from backstory.core.paths import Environment
-from backstory.lessons.model import ACTIVE, Lesson
+
+if TYPE_CHECKING:
+    from backstory.lessons.model import Lesson
 
 _FILE_PREFIX = "lessons-scopes-"
 
 
-def save_scopes(environment: Environment, project: str, rules: Iterable[Lesson]) -> None:
+def save_scopes(environment: Environment, project: str, rules: Iterable["Lesson"]) -> None:
     """Store the terms to which a project's active rules are limited, in place of earlier ones."""
+    from backstory.lessons.model import ACTIVE
+
     terms = {term for rule in rules if rule.status == ACTIVE for term in rule.detail["scope"]}
     path = environment.cache_dir / f"{_FILE_PREFIX}{zlib.crc32(ascii(project).encode()):x}"
     if terms:
