@@ -15,9 +15,7 @@ from backstory.core.paths import Environment
 from backstory.core.settings import Settings
 from backstory.core.time import to_milliseconds
 from backstory.history.reader import History, Session
-from backstory.lessons.mistakes import learner as mistakes
 from backstory.lessons.model import MISTAKE, RULE, Lesson, ObservedSession, SessionMessage
-from backstory.lessons.rules import learner as rules
 from backstory.lessons.rules.scopes import save_scopes
 from backstory.lessons.store import LessonCache, erase_lesson_cache, open_cache_for_writing
 from backstory.store.history_db import get_meta, is_corruption_error, transaction
@@ -38,7 +36,12 @@ class Learner(Protocol):
         """Return the lessons of one project, whose sessions come oldest first."""
 
 
-LEARNERS: Mapping[str, Learner] = {MISTAKE: mistakes, RULE: rules}
+def load_learners() -> Mapping[str, Learner]:
+    """Import the learners, which a run with nothing new does without, and return them by kind."""
+    from backstory.lessons.mistakes import learner as mistakes
+    from backstory.lessons.rules import learner as rules
+
+    return {MISTAKE: mistakes, RULE: rules}
 
 
 def update_lessons(
@@ -96,7 +99,7 @@ def _update_cache(
                 observed = _observe(history, environment, row, session)
                 cache.save_session(observed, session.project, stamps[row])
     for project, kind in cache.list_due():
-        lessons = LEARNERS[kind].derive(cache.load_notes(project, kind, MAX_SESSIONS))
+        lessons = load_learners()[kind].derive(cache.load_notes(project, kind, MAX_SESSIONS))
         if kind == RULE:
             save_scopes(environment, project, lessons)
         with transaction(cache.db):
@@ -110,7 +113,7 @@ def _observe(
     messages = read_session_messages(history, row)
     if _has_guest(environment, session):
         messages = [entry for entry in messages if entry.message.role != "user"]
-    notes = {kind: learner.observe(session, messages) for kind, learner in LEARNERS.items()}
+    notes = {kind: learner.observe(session, messages) for kind, learner in load_learners().items()}
     started, ended = to_milliseconds(session.started), to_milliseconds(session.ended)
     return ObservedSession(session.ref, started, ended, notes)
 
