@@ -11,7 +11,7 @@ from typing import Any, AnyStr, cast
 class _LazyPattern:
     """Stands in for a compiled pattern, and keeps each of its methods after the first call."""
 
-    def __init__(self, pattern: str | bytes, flags: int) -> None:
+    def __init__(self, pattern: Any, flags: int) -> None:
         self._arguments = (pattern, flags)
 
     def __getattr__(self, name: str) -> Any:
