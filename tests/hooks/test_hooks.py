@@ -259,6 +259,22 @@ def test_a_tool_call_imports_only_the_sources_that_apply(
     assert not {"tantivy", "subprocess", "backstory.hooks.dialects", *unneeded} & set(modules)
 
 
+def test_a_brief_for_a_session_with_a_plain_id_loads_no_rules_of_redaction(shop):
+    shop.tasks.add("Export invoices")
+    event = {"hook_event_name": "SubagentStart", "session_id": "1a-2b", "cwd": str(shop.folder)}
+    script = (
+        "import sys\nfrom backstory.hooks import events\n"
+        "events.handle_hook_event(['claude'])\nprint(*sys.modules)"
+    )
+
+    modules = subprocess.check_output(
+        [BIN / "python", "-c", script], input=json.dumps(event), env=shop.home.env, text=True
+    ).split()
+
+    assert "backstory.context.brief" in modules
+    assert "backstory.redaction.redact" not in modules
+
+
 def test_a_projects_own_files_are_never_imported(home):
     for name in ("json", "backstory", "sqlite3"):
         (home.path / f"{name}.py").write_text("open('imported', 'w')")
