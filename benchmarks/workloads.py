@@ -55,7 +55,11 @@ def synthetic(sessions: int) -> Iterator[Workload]:
 def real() -> Iterator[Workload]:
     """Questions and rare words are drawn from what was typed to Claude Code there."""
     with real_sessions() as home:
-        typed = [one for path in sorted(home.glob(".claude/*/*/*.jsonl")) for one in _typed(path)]
+        typed = [
+            one
+            for path in sorted(home.glob(".claude/*/*/*.jsonl"))
+            for one in list_typed_prompts(path)
+        ]
         counts = Counter(word for text, _ in typed for word in re.findall(r"\w+", text.lower()))
         rare = [word for word, n in counts.items() if n == 1 and len(word) > 7 and word.isalpha()]
         plain = (re.findall(r"[A-Za-z]\w*", text) for text, _ in typed)
@@ -64,7 +68,7 @@ def real() -> Iterator[Workload]:
         yield Workload(home, [Ask(*one) for one in zip(*drawn, strict=True)])
 
 
-def _typed(path: Path) -> Iterator[tuple[str, str]]:
+def list_typed_prompts(path: Path) -> Iterator[tuple[str, str]]:
     for record in map(json.loads, path.read_bytes().splitlines()):
         text = record.get("type") == "user" and record["message"]["content"]
         if isinstance(text, str) and not (text.startswith("<") or record.get("isMeta")):
