@@ -16,6 +16,7 @@ CLAUDE = "claude-code:6e3af3aa-0000-4000-8000-000000000001"
 CODEX = "codex:01a2ab9d-0000-7000-8000-000000000002"
 FORGOTTEN = "codex:0f0f0f0f-0000-7000-8000-000000000003"
 ERROR = "ModuleNotFoundError: No module named 'yaml'"
+LESSON = "lesson:a521e159"  # That `ruff` is not on the PATH.
 _PROBLEM = "Some customers are charged twice when the payment webhook times out."
 
 
@@ -106,6 +107,8 @@ def _talk(home: Path, shop: Path, clock: DemoClock) -> None:
         id = f"{days:08}-0000-7000-8000-000000000004"
         earlier = FakeCodex(home, shop, id, DemoClock(clock.now - timedelta(days=days)))
         earlier.write_message("user", f"The {page} page shows prices without tax")
+        earlier.write_command("ruff check .", "zsh: command not found: ruff", 127)
+        earlier.write_command("uv run ruff check .", "All checks passed!", 0)
         earlier.write_edit(f"{page}.html", "{{ net }}", "{{ gross }}")
         earlier.write_message("assistant", f"The {page} page now shows the gross price.")
     write_forgotten(home, shop, clock)

@@ -16,7 +16,7 @@ from backstory.api.demo import DemoClock
 from backstory.cli.root import run
 from backstory.cli.shared import OPTION_RULES
 
-from invented import CLAUDE, CODEX, ERROR, fill, git, move_into
+from invented import CLAUDE, CODEX, ERROR, LESSON, fill, git, move_into
 
 _VERDICTS = {"verdicts": [{"pair": 1, "relation": "conflict", "current": "a", "confidence": 0.5}]}
 _ANSWER = f"import sys; sys.stdin.buffer.read(); print({json.dumps(_VERDICTS)!r})"
@@ -38,6 +38,10 @@ TOUR = [
     ("how", "test"),
     ("stats", ""),
     ("lessons", "--all"),
+    ("lessons confirm", LESSON),
+    ("lessons reword", f"{LESSON} 'Lint with `uv run ruff`'"),
+    ("lessons export", "--dry-run"),
+    ("lessons dismiss", LESSON),
     ("resume", CODEX),
     ("handoff", f"{CLAUDE} --to codex"),
     ("restore-edit", "webhook.py"),

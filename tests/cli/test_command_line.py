@@ -88,9 +88,10 @@ def parse_command_name(words):
     """Return the name of the command that these words would run. Wrong usage raises."""
     context = backstory.make_context("backstory", words, obj=GlobalOptions())
     while isinstance(group := context.command, click.Group):
-        name, command, rest = group.resolve_command(
-            context, [*context._protected_args, *context.args]
-        )
+        rest = [*context._protected_args, *context.args]
+        if group.invoke_without_command and not rest:
+            break
+        name, command, rest = group.resolve_command(context, rest)
         context = command.make_context(name, rest, context)
     return full_command_name(context)
 
@@ -344,7 +345,7 @@ def test_the_hook_explains_itself_to_a_person_and_a_wrong_name_is_no_fault(home)
 def test_an_answer_from_before_the_first_index_says_so(home):
     home.claude().turn("The cart is empty")
     home.memory.facts.remember("The cart is red")
-    lines = ("blame cart.py", "fix KeyError", "how test", "stats", "search cart")
+    lines = ("stats", "lessons")  # Search and the answers read what is new by themselves.
 
     assert all("backstory index" in home.run(*line.split()).stderr for line in lines)
     home.memory.index()

@@ -34,6 +34,7 @@ LINES = {name: f"{name} {rest}" for name, rest in reversed(json_tour.TOUR)} | {
     "import": "import org-agent-memory ../../samples/org-agent-memory --dry-run",
     "import with no project in the store": "import claude-code ../../notes/memory",
     "mcp": "mcp --call work",
+    "resume": "resume",
     "merge-driver": "merge-driver PLAN.md PLAN.md PLAN.md PLAN.md",
     "project alias": "project alias shop store",
     "project create": "project create",

@@ -78,6 +78,7 @@ def test_a_fault_in_the_file_can_be_mended_by_command(home):
 @pytest.mark.slow
 def test_off_silences_every_hook_until_on(shop):
     shop.talk("a", days=1).turn(PROBLEM, "The invoice export used the locale's encoding for names.")
+    shop.memory.facts.remember("Quokkas guard the till", pinned=True)  # A subagent gets no chat.
     shop.memory.index()
     events = ("SessionStart", "SubagentStart", "UserPromptSubmit", "Stop", "SessionEnd")
 

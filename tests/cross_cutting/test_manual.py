@@ -55,6 +55,7 @@ LINES_NOT_RUN = {
 BLOCKS_NOT_RUN = {
     ("architecture", "text"): "A diagram",
     ("privacy", "text"): "A diagram",
+    ("brief", "text"): "An outline. tests/context/test_brief.py has each of its parts",
     ("pi", "text"): "It is typed into pi. tests/clients/test_pi_and_omp.py types each form",
 }
 
@@ -268,6 +269,7 @@ def test_the_examples_of_help_run(user, line):
         )
         user.stand_ins["7d90"] = lambda: named.id[:4]
     user.stand_ins["3f2a9c1d7e"] = lambda: memory.facts.log()[1].commit[:10]
+    user.stand_ins["5be1"] = lambda: memory.lessons.list()[0].ref[7:11]
     user.stand_ins["9c1d"] = lambda: memory.facts.review()[0].id[:4]
     if re.match("doctor --live|detect", typed):
         with_a_model(user)

@@ -33,7 +33,7 @@ def held(home):
         session = home.claude(f"s{number}")
         for turn in range(3):
             session.turn(
-                f"Question {turn} of {number}", rng.randbytes(number * 150).hex(" ", 4) or "No"
+                f"Hard question {turn} of {number}", rng.randbytes(number * 150).hex(" ", 4) or "No"
             )
     home.codex("private").turn(SECRET)
     home.memory.index()

@@ -27,9 +27,8 @@ def first_release():
     """Store prompts and results as they are logged, as the first release did."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(reader, "parse_prompt", lambda text, *_: Prompt(TYPED, text))
-        patch.setattr(reader, "has_private_text", lambda _: False)
-        patch.setattr(claude_code, "parse_refusal", lambda _: None)
-        patch.setattr(claude_code, "parse_answers", lambda *_: [])
+        patch.setattr(reader.MessageRecorder, "note_private", lambda *_: None)
+        patch.setattr(claude_code.ClaudeCodeReader, "_read_response", lambda *_: False)
         patch.setattr(claude_code.ClaudeCodeReader, "version", 1)
         patch.setattr(clean, "redact_secrets", str)
         patch.setattr(upgrade, "_format_current_version", str)

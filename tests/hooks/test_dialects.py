@@ -20,6 +20,7 @@ PATCH = "*** Begin Patch\n*** Update File: cart.py\n@@\n-a\n+b\n*** End Patch"
 
 @pytest.fixture
 def known(shop):
+    shop.home.configure('recall.scope = "all"')  # So the brief and recall have different texts.
     shop.home.codex(cwd="/code/elsewhere").turn(PROBLEM, FIX)
     shop.run("remember", PINNED, "--pin")
     shop.memory.index()

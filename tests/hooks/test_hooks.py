@@ -87,7 +87,8 @@ def test_odd_events_and_arguments_are_harmless(home, indexed):
         assert home.hook(asked, agent=agent) == b""
 
     assert "Unknown agent 'nobody'" in failures(home)
-    assert FIX in home.prompt(f"{QUESTION} \ud800 \0", session="../../x", cwd="\0")
+    assert home.prompt(QUESTION, session="odd", cwd="\0") == ""
+    assert FIX in home.prompt(f"{QUESTION} \ud800 \0", session="../../x")
     assert FIX in home.prompt(QUESTION + "\n" + "1" * 3_000_000)
     assert not (home.data / "x").exists()
 

@@ -14,6 +14,7 @@ MISTAKE = "`pytest` fails here (not on the PATH); run `uv run pytest`."
 OF_MACHINE = "`cat -A` fails here (unsupported option); use `cat -et`."
 RULE = "From now on use pnpm, never npm"
 DOUBTFUL = "Don't add comments"
+REVIEW = "[lessons]\nreview = true"
 START, END = "<!-- backstory:lessons -->", "<!-- /backstory:lessons -->"
 
 
@@ -252,6 +253,7 @@ def test_an_agent_goes_through_the_candidates_with_the_tools(taught):
 )
 def test_a_model_words_the_candidates_once_and_the_person_approves(taught, wording, suggestion):
     model = FakeModel(taught.home)
+    model.configure(REVIEW)
     model.says({"rules": [{"id": "1", "is_rule": True, "wording": wording}]})
 
     for _ in range(2):
@@ -264,9 +266,9 @@ def test_a_model_words_the_candidates_once_and_the_person_approves(taught, wordi
 
 
 @pytest.mark.parametrize(
-    "setting", ["daily_calls = 0", "[lessons]\nreview = false", "[features]\nsummaries = false"]
+    "setting", ["", f"daily_calls = 0\n{REVIEW}", f"[features]\nsummaries = false\n{REVIEW}"]
 )
-def test_the_model_is_not_asked_past_its_cap_or_against_the_settings(taught, setting):
+def test_the_model_is_not_asked_by_default_past_its_cap_or_against_the_settings(taught, setting):
     model = FakeModel(taught.home)
     model.configure(setting)
 

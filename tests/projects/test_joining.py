@@ -256,8 +256,8 @@ def test_a_fresh_clone_on_a_new_laptop_gets_its_brief(home, tmp_path, how):
     clone = home.repository("src/checkout", "https://example.com/acme/shop")
     stranger = home.repository("other/shop", "https://example.com/them/shop")
 
-    assert FIX[:30] in home.event("SessionStart", cwd=clone, source="startup")
-    assert FIX[:30] not in home.event("SessionStart", "other", cwd=stranger, source="startup")
+    assert PROBLEM in home.event("SessionStart", cwd=clone, source="startup")
+    assert PROBLEM not in home.event("SessionStart", "other", cwd=stranger, source="startup")
 
 
 @pytest.mark.slow

@@ -56,6 +56,7 @@ _MAX_IDENTITY_CHARS = 40_000
 _MAX_COMMANDS = 8
 _MAX_COMMAND_CHARS = 200
 _MAX_FILES = 12
+_MAX_NAME_WORD_CHARS = 15
 # These only look around, or are the same in every project.
 _ORDINARY_PROGRAM = (
     r"(?:cd|ls|cat|head|tail|sed|awk|grep|rg|find|fd|echo|printf|pwd|which|wc|sort|diff|git|gh|nl"
@@ -168,7 +169,9 @@ class BriefBuilder(NamedTuple):
             if kind in _WHOLE_BRIEFS:
                 records.record_briefed(ctx.caller.id, brief.refs)
             if brief.text:
-                record = Injection.of_brief(ctx.now, ctx.caller.agent, ctx.caller.id, kind, *brief)
+                text = _redact_project_name(brief.text, ctx.project_choice.name)
+                agent, session = ctx.caller.agent, ctx.caller.id
+                record = Injection.of_brief(ctx.now, agent, session, kind, text, brief.refs)
                 records.record_brief(record, erasure)
         return brief.text
 
@@ -347,6 +350,19 @@ def _judge_command(command: Message) -> tuple[bool, bool]:
         particular and has_finished(command) and not command.failed and all(successes)
     )
     return has_worked, bool(outcomes)
+
+
+def _redact_project_name(brief: str, name: str) -> str:
+    """Redact a brief if its project's name, which may come straight from a folder, is unusual."""
+    words = re.split(r"[ ._-]", name)
+    if all(
+        len(word) <= _MAX_NAME_WORD_CHARS and re.fullmatch(r"[^\W\d]*\d{0,4}", word)
+        for word in words
+    ):
+        return brief  # This spares the hook loading the rules.
+    from backstory.redaction.user_text import redact
+
+    return redact(brief)
 
 
 def _read_redacted(path: Path, cache_file: Path) -> str:

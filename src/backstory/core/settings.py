@@ -145,7 +145,7 @@ class Settings(NamedTuple):
     work_stalled_days: Annotated[int, _int_between(1, 365)] = 3
     facts_min_count: Annotated[int, _int_between(1, 100)] = 2
     facts_from_sessions: Annotated[bool, _BOOLEAN] = False
-    lessons_review: Annotated[bool, _BOOLEAN] = True
+    lessons_review: Annotated[bool, _BOOLEAN] = False
     semantic_enabled: Annotated[bool, _BOOLEAN] = True
     semantic_model: Annotated[str, Validator("a model's name or folder", _is_name)] = (
         "Xenova/all-MiniLM-L6-v2"

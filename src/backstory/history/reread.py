@@ -7,7 +7,7 @@ lacks something is no reason to drop that: the file may be damaged or cut.
 
 import heapq
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from backstory.agents.message import ANSWER, SPEECH_ROLES, Message
 from backstory.agents.reader import hash64
@@ -48,6 +48,7 @@ class Rereading:
             list(read.values()),
             source=self._source,
             used_keys=set(find_key_owners(self._db, list(read))),
+            is_key_seen=lambda key: bool(find_key_owners(self._db, [key])),
             has_bad_lines=has_bad_lines,
             is_reader_the_change=is_reader_the_change,
         )
@@ -69,12 +70,14 @@ class _Merger:
         *,
         source: int,
         used_keys: set[int],
+        is_key_seen: Callable[[int], bool],
         has_bad_lines: bool,
         is_reader_the_change: bool,
     ) -> None:
         self._stored = stored
         self._read = read
         self._source = source
+        self._is_key_seen = is_key_seen
         self._has_bad_lines = has_bad_lines
         self._is_reader_the_change = is_reader_the_change
         self._index_by_key = {entry.message.key: index for index, entry in enumerate(stored)}
@@ -142,7 +145,8 @@ class _Merger:
         key = entry.message.key
         if key in self._used_keys and key not in self._index_by_key:
             return None
-        while key in self._used_keys:  # After a cut, a repeat has the key of an earlier one.
+        # After a cut, a repeat has the key of an earlier one. So may the key made for it.
+        while key in self._used_keys or (key != entry.message.key and self._is_key_seen(key)):
             key = hash64(str(key), "repeat")
         self._used_keys.add(key)
         return entry._replace(message=entry.message._replace(key=key))

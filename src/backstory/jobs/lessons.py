@@ -7,7 +7,6 @@ from backstory.facts.index import FactIndex
 from backstory.facts.store import FactStore
 from backstory.history.access import open_history, warn_if_not_indexed, wrap_history_errors
 from backstory.lessons.store import is_cache_usable
-from backstory.llm.client import configured_engine
 from backstory.projects.request_context import RequestContext
 from backstory.store.memory_index import query_memory_index
 from backstory.store.request import Request
@@ -41,8 +40,8 @@ def refresh_lessons(ctx: RequestContext) -> None:
 
 
 def review_lessons(request: Request, deadline: float | None = None) -> None:
-    """Have a model, if there is one, word the new candidates. A failure is a warning."""
-    if configured_engine(load_settings(request.environment.config_file)):
+    """Have a model word the new candidates, if that is on. A failure is a warning."""
+    if load_settings(request.environment.config_file).lessons_review:
         from backstory.lessons.review import review_candidates
 
         try:

@@ -39,14 +39,14 @@ adds nothing to what they said."""
 def review_candidates(request: Request, deadline: float | None = None) -> None:
     """Ask the model, in one call, about one project's candidates that it has not seen.
 
-    Nothing is sent unless a model is configured, and may write that project's summaries. A failed
-    call raises `ModelError`, and the candidates wait.
+    Nothing is sent unless the model may write that project's summaries.
+    A failed call raises `ModelError`, and the candidates wait.
     """
     ctx = RequestContext(request)
     settings = ctx.settings
     latest_finish = time.monotonic() + settings.summarizer_timeout
     is_late = deadline and latest_finish > deadline + _MAX_OVERTIME_SECONDS
-    if is_late or not (settings.lessons_review and configured_engine(settings)):
+    if is_late or not configured_engine(settings):
         return
     generation = read_generation(ctx.environment, settings)
     for project in list_cached_projects(ctx.environment, settings):

@@ -149,7 +149,8 @@ LAYOUT_RULES = (
     ),
     NamedRule(
         "stated",
-        r"(?:\*\*)?(?P<words>(?: ?[A-Za-z\x80-\xff]{1,24}+(?=[ :])| ?[\x80-\xff]{1,45}+){0,4}+)"
+        r"(?:\*\*)?"
+        r"(?P<words>(?>(?: ?[A-Za-z\x80-\xff]{1,24}+(?=[ :])| ?[\x80-\xff]{1,45}+){0,4}))"
         rf"""["'*]{{0,2}} ?[:=]?\*{{0,2}}[ \t]{{0,9}}+{_VALUE}{_VALUE_END}""",
         _is_loosely_stated_secret,
     ),

@@ -15,7 +15,7 @@ from backstory.redaction.vocabulary import is_description
 
 _ARGUMENT = (
     r"""["']?(?P<secret>(?<=")[^"\n]{1,4000}+|(?<=')[^'\n]{1,4000}+"""
-    r"""|[^\s"'`;|&-](?:[^\s"'`;|&]{1,500}+|&(?=\w)){0,8}+)"""
+    r"""|[^\s"'`;|&-](?>(?:[^\s"'`;|&]{1,500}+|&(?=\w)){0,8}))"""
 )
 _SAME_COMMAND = r"(?:[^\n;|&]|\\\n){0,400}?"
 _PAIRED_PASSWORD = r"""["'`]?(?P<secret>[^\s"'`]{5,128}[^\s"'`.,;)])"""

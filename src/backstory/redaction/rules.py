@@ -87,7 +87,7 @@ SHAPE_RULES = (
         r"(?s:(?!-----BEGIN).){20,16000}?-----END [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
         # Cut short, as by `head`: take every line that still looks like part of a key.
         rf"|(?:{_BREAK}++(?!-)[\w-]+: [^\n\\]{{0,200}}+){{0,8}}"
-        r"(?:[^A-Za-z]{0,16}?(?:\\[nr])*+[A-Za-z0-9+/=]{16,})+)",
+        r"(?:[^A-Za-z]{0,16}?(?>(?:\\[nr])*)[A-Za-z0-9+/=]{16,})+)",
     ),
     RedactionRule(
         "putty-key",

@@ -61,9 +61,12 @@ def looks_random(value: bytes) -> bool:
 def is_mixed(value: bytes) -> bool:
     """Return whether a value mixes letters with digits or symbols, as identifiers seldom do."""
     value = value.removeprefix(b"**").removesuffix(b"**")  # Bold text.
-    return re.search(rb"[A-Za-z]", value) is not None and (
-        re.search(rb"\d\D*\d|\d$|\d[a-z]|[!@#$%^&*+/=~]|[\x80-\xff]", value) is not None
-    )
+    if not re.search(rb"[A-Za-z]", value):
+        return False
+    if re.search(rb"\d\D*\d|\d$|\d[a-z]|[!@#$%^&*+/=~]|[\x80-\xff]", value):
+        return True
+    # One digit before a capital is common in names too, such as `Argon2Hasher`.
+    return re.search(rb"\d", value) is not None and looks_random(value)
 
 
 def is_generated(value: bytes) -> bool:

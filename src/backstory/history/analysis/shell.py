@@ -13,7 +13,8 @@ from backstory.core.patterns import lazy_regex
 _MAX_COMMAND_CHARS = 20_000
 _HEREDOC = lazy_regex(r"""<<(?<!<<<)-?\s*(["']?)(\w+)\1([^\n]*)\n(?:[^\n]*+\n)+?[^\S\n]*\2\b""")
 _TOKEN = lazy_regex(
-    r"""(?s)(?P<word>(?:[^\s'"\\|&;()<>]++|'[^']*+'|"(?:[^"\\]++|\\.)*+"|\\.|[<>]&?|&>)++)"""
+    r"""(?s)(?P<word>(?>(?:[^\s'"\\|&;()<>]++|'[^']*+'|"""
+    r""""(?>(?:[^"\\]++|\\.)*)"|\\.|[<>]&?|&>)+))"""
     r"|(?P<sign>&&|\|\||\|&?|[;\n&])"
 )
 _VARIABLE = lazy_regex(r"[A-Za-z_]\w*=")
