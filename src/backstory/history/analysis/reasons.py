@@ -14,12 +14,20 @@ from typing import NamedTuple
 
 from backstory.agents.message import ANSWER, ANSWER_MARK, PLAN, Message
 from backstory.core.text import shorten_line
-from backstory.history.analysis.prose import LIST_MARKER, extract_prose
+from backstory.history.analysis.prose import (
+    LIST_MARKER,
+    MAX_SCANNED_CHARS,
+    extract_opening,
+    extract_prose,
+)
 
 DEFAULT_REASON_CHARS = 320
+CLEAR_REASON_SCORE = 1.5
+"""A passage that scores less, and has none of the terms, may only sound like a reason."""
 
 _MAX_MESSAGES = 120
-_FULL_PASSAGE_BYTES = 100
+_MAX_REPORTS = 4
+_FULL_PASSAGE_BYTES = 60
 _MIN_CUE_SCORE = 1.0
 _TERMS_SCORE = 5.0  # For a passage with all the words looked for: more than any wording gets.
 _SECTION_SCORE = 2.0
@@ -57,13 +65,22 @@ _REASON_HEADING = (
     r"|reason|diagnosis|decision|what (?:happened|went wrong|was wrong)|ursache|kontext|contexte"
     r"|contexto|contesto|causa|oorzaak|orsak|причина|контекст|原因|背景|理由)s?\b[^.:]{0,25}"
 )
+_REASON_LABEL = r"(?:cause|why|problem|issue|bug|rationale|reason|diagnosis|decision)[^.:]{0,25}:"
+# A person decides by saying so, and seldom with a "because".
+_DECIDES = (
+    r"\b(?:let'?s (?:not|stick|stay|keep|switch|go with)|we should (?:not|stick|stay|keep)"
+    r"|we (?:do(?:n'?t| not) (?:need|want)|only)|i do(?:n'?t| not) (?:like|want)|i(?:'d)? prefer"
+    r"|i'd rather|unnecessary|then keep it)\b"
+)
 _REPORT = (
     r"^\W*(?:done|all (?:\w+ )?(?:done|set|green|good)|committed|pushed)\b"
-    r"|\b(?:tests?|checks?|build|lint|typecheck)\b[^.]{0,30}\b(?:pass(?:es|ed)?|green|clean)\b"
+    r"|\b(?:tests?|(?:type)?checks?|build|lint)\b[^.]{0,30}\b(?:pass(?:es|ed)?|green|clean)\b"
 )
+_INTRODUCES_SUMMARY = r"^here(?:'s| is) (?:a |the |what).*:$"
 _NEXT_STEP = (
     r"(?:(?:now|next|first|ok|okay|good|so),? )*(?:let me|let's|i'll|i will|i need to"
     r"|i'm (?:going|\w+ing)|want me|would you|should i|if you)\b"
+    r"|now (?:add|update|remove|fix|run|check|create|verify)\b"
 )
 _SENTENCE_END = r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)(?<! vs\.)(?<!etc\.) +|(?<=[。！？])"
 
@@ -115,9 +132,21 @@ def find_reason(
             # "The root cause is in export.py." only points at a reason.
             fullness = min(1.0, len(text.encode()) / _FULL_PASSAGE_BYTES)
             score = sentence.cue_score * fullness + _TERMS_SCORE * on_topic
-            if fullness > 0.25 and (not best or score > best.score):
+            if fullness > 0.4 and (not best or score > best.score):
                 best = Reason(text, message, score, coverage)
     return best
+
+
+def extract_result(answer: str, max_chars: int) -> str:
+    """Return the start of an answer, less any opening report that all is done and tests pass."""
+    sentences = re.split(r"(?<=[.!:])[ \n]+|\n", answer[:MAX_SCANNED_CHARS], maxsplit=_MAX_REPORTS)
+    rest = answer
+    for sentence in sentences[:-1]:
+        text = sentence.lower()
+        if text and not (len(text) < 80 and re.search(f"{_REPORT}|{_INTRODUCES_SUMMARY}", text)):
+            break
+        rest = rest.removeprefix(sentence).lstrip()
+    return shorten_line(extract_opening(rest or answer), max_chars)
 
 
 def _is_speech(message: Message) -> bool:
@@ -155,8 +184,10 @@ def _split_sentences(message: Message) -> Iterator[_Sentence]:
             continue
         for text in filter(None, re.split(_SENTENCE_END, line)):
             score = _score_wording(text) + section_score
-            if message.role == "user" and score:
-                score += _PERSON_SCORE
+            if message.role == "user" and re.search(_DECIDES, text.lower().replace("’", "'")):
+                score += _CHOICE_SCORE
+            elif message.role == "user":  # Their "but" and "doesn't" are mostly the complaint.
+                score = score + _PERSON_SCORE if score >= CLEAR_REASON_SCORE else 0.0
             yield _Sentence(text, section, score)
             section_score /= 2  # A section makes its point at its start.
 
@@ -165,7 +196,7 @@ def _score_wording(sentence: str) -> float:
     """Score how much a sentence reads like a cause or a decision, and not a report or a step."""
     text = re.sub(r"https?://\S+|`[^`]*`", "x", sentence.lower().replace("’", "'"))
     score = 0.0
-    if re.search(_NAMES_CAUSE, text) or re.match(f"{_REASON_HEADING}:", text):
+    if re.search(_NAMES_CAUSE, text) or re.match(_REASON_LABEL, text):
         score += 2.5
     if re.search(_GIVES_REASON, text):
         score += 1.5
@@ -185,7 +216,7 @@ def _build_passage(sentences: list[_Sentence], position: int, max_chars: int) ->
     text = chosen.text
     before = sentences[position - 1] if position else None
     leans_back = re.match(r"(?i)(?:this|that|it|these|they|so|but|which|because|otherwise)\b", text)
-    is_too_short = len(text) < _FULL_PASSAGE_BYTES // 2 and position == len(sentences) - 1
+    is_too_short = len(text) < _FULL_PASSAGE_BYTES and position == len(sentences) - 1
     if before and before.section == chosen.section and (leans_back or is_too_short):
         joined = _join(before.text, text)
         text = joined if len(joined) <= max_chars else text
