@@ -126,3 +126,41 @@ def test_a_reverted_commit(shop, edited):
     edited.user("Keep the legacy format for banks").command("git revert --no-edit 1a2b3c4")
 
     assert verdicts(shop) == [([1], "undone"), ([2], "undone")]
+
+
+@pytest.mark.parametrize(
+    ("words", "reply", "new", "is_corrected"),
+    [
+        ("We don't need Unicode for the banks", "Changing it.", "latin-1", True),
+        ("But the banks read these files", "You're right, they cannot.", "", True),
+        ("The banks read these files", "You're right.", "latin-1", True),
+        ("The banks read these files", "I was wrong about that.", "", True),
+        ("We don't need a changelog entry", "Leaving it out.", "", False),
+        ("Add the byte order mark as well", "Adding it.", "utf-8-sig", False),
+        ("The manual could mention it", "You're right.", "", False),
+    ],
+)
+def test_doubtful_words_count_with_a_second_sign(shop, edited, words, reply, new, is_corrected):
+    edited.user(words).answer(reply, "tool_use")
+    if new:
+        edited.edit(shop.folder / "export.py", "utf-8", new)
+
+    assert verdicts(shop) == ([([1], "corrected")] if is_corrected else [])
+
+
+@pytest.mark.parametrize(
+    ("again", "expected"),
+    [("port 8022 failed: no route", [([1], "refuted")]), ("login failed: bad key", [])],
+)
+def test_the_same_error_pasted_again(shop, again, expected):
+    session = shop.talk("a", hours=1).user("docker port 8021 failed: no route")
+    session.edit(shop.folder / "ssh.py", "a", "b").answer("Fixed.").turn(f"docker {again}")
+
+    assert verdicts(shop) == expected
+
+
+def test_edits_that_are_set_aside_to_split_a_commit_are_not_undone(shop, edited):
+    edited.user("Split that into two commits").edit(shop.folder / "export.py", "utf-8", "ascii")
+    edited.edit(shop.folder / "export.py", "ascii", "utf-8").answer("Split.")
+
+    assert verdicts(shop) == []
