@@ -84,6 +84,9 @@ def test_a_hit_has_what_the_contract_names_and_leads_to_its_turn(home):
         "session_title": PROBLEM,
         "origin": "typed",
         "spellings": {},
+        "is_conclusion_reason": False,
+        "overruled": None,
+        "overrules": "",
     }
     assert f"{hit['ref']} --turn 2" in home.run("search", "turkish").stdout
     shown = home.json("show", hit["ref"], "--turn", 2)["messages"]

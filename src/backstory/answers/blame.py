@@ -1,15 +1,16 @@
 """The `blame` and `restore-edit` commands: what past sessions did to a file, and why."""
 
 import os
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from backstory.agents.message import Message
+from backstory.agents.message import SPEECH_ROLES, Message
 from backstory.core.errors import BadInput
+from backstory.core.terms import split_terms
 from backstory.core.time import from_milliseconds
 from backstory.digest.extract import (
     DigestTurn,
@@ -19,19 +20,29 @@ from backstory.digest.extract import (
     summarize_answer_for_file,
     summarize_edit_intent,
 )
+from backstory.history.access import Overruling
 from backstory.history.analysis.activity import SessionCommit, find_commits
+from backstory.history.analysis.changes import LineChanges, get_file_name
+from backstory.history.analysis.objections import UNDONE
 from backstory.history.analysis.paths import (
     ProjectRoots,
     compile_path_pattern,
     is_absolute,
     to_absolute_path,
 )
+from backstory.history.analysis.prose import score_substance
+from backstory.history.analysis.reasons import CLEAR_REASON_SCORE, find_reason
 from backstory.history.reader import History, Session
+from backstory.history.turns import TurnId
 from backstory.projects.checkout import inspect_checkout
 from backstory.projects.request_context import RequestContext
 from backstory.search.history_index import HistoryFilter, HistoryIndex, build_all_words_query
+from backstory.search.overruled import OverrulingLookup
 
 _MAX_COMMITS = 6
+_MAX_REASON_TERMS = 8
+_REPEATED_CHARS = 120
+_MIN_REQUEST_SUBSTANCE = 4
 
 
 @dataclass(frozen=True)
@@ -55,6 +66,14 @@ class BlameSession:
     concluded: str
     commits: list[SessionCommit]
     """Each is the first that the session made after an edit of the file."""
+    why: str = ""
+    """The cause or the decision behind the turn, unless the other fields have said it."""
+    lines: Sequence[int] = ()
+    """Which of the lines that were asked about this turn wrote."""
+    overruled: Overruling | None = None
+    """The later turn that rejected, corrected or undid this one."""
+    overrules: str = ""
+    """What was asked in the session's larger change of the file, which this turn overruled."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +84,8 @@ class Blame:
     sessions: list[BlameSession]
     """The sessions that changed it, then those that discussed it; each group the latest first."""
     more: bool
+    note: str = ""
+    """For lines or a commit: what git knows of them, and what no session wrote."""
 
 
 @dataclass(frozen=True)
@@ -90,9 +111,14 @@ class _Turn:
     number: int
     prompt: DigestTurn
     edits: list[Message] = field(default_factory=list)
-    replies: list[Message] = field(default_factory=list)
+    speech: list[Message] = field(default_factory=list)
     mention_weight: int = 0
     branch: str = ""
+
+    @property
+    def replies(self) -> list[Message]:
+        """What the agent said in it."""
+        return [message for message in self.speech if message.role == "assistant"]
 
 
 class _Edit(NamedTuple):
@@ -115,7 +141,7 @@ class FileMatcher:
             raise BadInput("Give the path of a file.")
         self._history = history
         projects = history.projects
-        path = re.sub(r":\d+(?::\d+|-\d+)?$", "", path.strip())  # Drop any line numbers.
+        path = path.strip()
         full_path = Path(os.path.normpath(ctx.cwd / ctx.environment.expand_user(path)))
         is_relative = not is_absolute(path.replace("\\", "/"))
         checkout = inspect_checkout(str(full_path.parent), ctx.environment.home)
@@ -125,8 +151,8 @@ class FileMatcher:
             self._project = ctx.resolver.match_checkout(checkout).name
         checkout_ids = projects.checkout_ids_for_project(self._project)
         # None means that all projects are searched.
-        self._checkout_ids = checkout_ids if checkout_ids or is_explicit else None
-        searched_ids = projects.checkouts if self._checkout_ids is None else checkout_ids
+        self.checkout_ids = checkout_ids if checkout_ids or is_explicit else None
+        searched_ids = projects.checkouts if self.checkout_ids is None else checkout_ids
         searched = [projects.checkouts[id][0] for id in searched_ids]
         roots = [known.root or known.cwd for known in searched]
         is_here = checkout_ids and (not is_explicit or ctx.resolver.is_current(self._project))
@@ -142,7 +168,7 @@ class FileMatcher:
         within_project = next(filter(None, map(self._roots.relative_path, spellings)), None)
         self.path = within_project or to_absolute_path(spellings[-1] if is_relative else path, "")
         self.name = self.path.rpartition("/")[2]
-        self._matches_suffix = self._checkout_ids is None or (
+        self._matches_suffix = self.checkout_ids is None or (
             not full_path.exists() and is_relative and "/" not in path
         )
         self._mention = compile_path_pattern(self.path)
@@ -168,7 +194,7 @@ class FileMatcher:
 
     def is_in_project(self, session: Session) -> bool:
         """Return whether a session is in the file's project, or all projects are searched."""
-        return self._checkout_ids is None or session.project == self._project
+        return self.checkout_ids is None or session.project == self._project
 
     def is_mentioned_in(self, text: str) -> bool:
         """Return whether the text names the path of this file or folder."""
@@ -180,7 +206,7 @@ class FileMatcher:
         """Yield (row, session) for sessions that may edit or mention the file, latest first."""
         if by_mention:
             query = build_all_words_query(index, "say", self.name)
-            scope = HistoryFilter(checkout_ids=self._checkout_ids, kinds=("user", "task", "answer"))
+            scope = HistoryFilter(checkout_ids=self.checkout_ids, kinds=("user", "task", "answer"))
         else:
             query = build_all_words_query(index, "cmd", self.name)
             # A session that began elsewhere may have edited the file too, by its whole path.
@@ -192,12 +218,13 @@ class FileMatcher:
 
 def blame_file(index: HistoryIndex, history: History, matcher: FileMatcher, limit: int) -> Blame:
     """Describe up to `limit` sessions that edited a file or, after those, discussed it."""
+    lookup = OverrulingLookup(history, index)
     sessions: dict[int, BlameSession] = {}
     for by_mention in (False, True):
         for row, session in matcher.candidate_sessions(index, by_mention=by_mention):
             if row in sessions:
                 continue
-            described = _describe_session(history, row, session, matcher)
+            described = _describe_session(history, lookup, row, session, matcher)
             if described and (described.edits or by_mention):
                 if len(sessions) == limit:
                     return Blame(matcher.path, list(sessions.values()), more=True)
@@ -237,65 +264,122 @@ def find_replacements(
     ]
 
 
+def describe_edits(
+    history: History, lookup: OverrulingLookup, turn: TurnId, edits: list[Message], subject: str
+) -> BlameSession:
+    """Describe a turn by some of its edits. The reason is chosen to be about `subject`."""
+    session = history.load_sessions([turn.session])[turn.session]
+    turns, commits = _read_session(history, turn.session, None, in_project=True)
+    earlier = [item for item in turns if item.number <= turn.turn]
+    earlier[-1].edits = edits
+    name = get_file_name(edits[0].text) if edits and edits[0].role == "edit" else ""
+    described = _describe_turn(session, earlier, edits, commits, name=name, subject=subject)
+    return replace(described, overruled=lookup.find(turn))
+
+
 def _describe_session(
-    history: History, row: int, session: Session, matcher: FileMatcher
+    history: History, lookup: OverrulingLookup, row: int, session: Session, matcher: FileMatcher
 ) -> BlameSession | None:
-    """Describe a session by its main turn for the file; None if it has no edit or mention of it."""
+    """Describe a session by its main turn for the file; None if it has no edit or mention of it.
+
+    If that turn was overruled by one that edited the file too, the latter is described.
+    """
     in_project = matcher.is_in_project(session)
-    turns, edits, commits = _read_session(history, row, matcher, in_project=in_project)
-    main_turn = max(
+    turns, commits = _read_session(history, row, matcher, in_project=in_project)
+    main_turn = largest = max(
         reversed(turns), key=lambda turn: (sum(map(_edit_size, turn.edits)), turn.mention_weight)
     )
     if not main_turn.edits and not (main_turn.mention_weight and in_project):
         return None
-    main_edit = max(main_turn.edits, key=_edit_size, default=None)
-    aim = ""
-    if main_edit:
-        said_before = [reply.text for reply in main_turn.replies if reply.time <= main_edit.time]
-        aim = summarize_edit_intent(said_before)
-    answer = _choose_answer(main_turn, matcher, main_edit)
-    edit_times = sorted(edit.time for edit in edits)
+    editing = {(session.ref, turn.number): turn for turn in turns if turn.edits}
+    overruling = lookup.find(TurnId(row, main_turn.number))
+    while overruling and overruling.kind == UNDONE and (overruling.ref, overruling.turn) in editing:
+        main_turn = editing.pop((overruling.ref, overruling.turn))
+        overruling = lookup.find(TurnId(row, main_turn.number))
+    edits = [edit for turn in turns for edit in turn.edits]
+    changes = LineChanges(main_turn.edits)
+    subject = " ".join(line for _, line in sorted(changes.added or changes.removed))
+    earlier = turns[: turns.index(main_turn) + 1]
     paths = (matcher.edited_path(edit, in_project=in_project) for edit in edits)
-    return BlameSession(
-        ref=session.ref,
-        turn=main_turn.number,
-        agent=session.agent,
-        project=session.project,
-        branch=main_turn.branch or session.branch,
-        time=from_milliseconds(max(edit_times, default=main_turn.prompt.time)),
-        title=session.title,
+    return replace(
+        _describe_turn(session, earlier, edits, commits, name=matcher.name, subject=subject),
         paths=list(dict.fromkeys(paths)),
-        edits=len(edits),
-        asked=find_original_request([turn.prompt for turn in turns[: turns.index(main_turn) + 1]]),
-        aim=aim,
-        concluded=summarize_answer_for_file(answer, matcher.name, is_changed=bool(edits)),
-        commits=_find_commits_after_edits(edit_times, sorted(commits))[:_MAX_COMMITS],
+        overruled=overruling,
+        overrules="" if main_turn is largest else largest.prompt.request,
     )
 
 
+def _describe_turn(
+    session: Session,
+    turns: list[_Turn],
+    edits: list[Message],
+    commits: list[tuple[int, SessionCommit]],
+    *,
+    name: str,
+    subject: str,
+) -> BlameSession:
+    """Describe the last of `turns`: what was asked, why, and how it ended for the file `name`."""
+    turn = turns[-1]
+    main_edit = max(turn.edits, key=_edit_size, default=None)
+    aim = ""
+    if main_edit:
+        said_before = [reply.text for reply in turn.replies if reply.time <= main_edit.time]
+        aim = summarize_edit_intent(said_before)
+    answer = _choose_answer(turn, name, main_edit)
+    asked = find_original_request([item.prompt for item in turns])
+    concluded = summarize_answer_for_file(answer, name, is_changed=bool(edits))
+    why = _find_why(turns, f"{name} {subject}") if turn.edits else ""
+    edit_times = sorted(edit.time for edit in edits)
+    return BlameSession(
+        ref=session.ref,
+        turn=turn.number,
+        agent=session.agent,
+        project=session.project,
+        branch=turn.branch or session.branch,
+        time=from_milliseconds(max(edit_times, default=turn.prompt.time)),
+        title=session.title,
+        paths=[],
+        edits=len(edits),
+        asked=asked,
+        aim=aim,
+        concluded=concluded,
+        commits=_find_commits_after_edits(edit_times, sorted(commits))[:_MAX_COMMITS],
+        why="" if why[:_REPEATED_CHARS] in f"{asked} {aim} {concluded}" else why,
+    )
+
+
+def _find_why(turns: list[_Turn], subject: str) -> str:
+    """Return the reason in the last turn, or also in the one before if it is a mere go-ahead."""
+    is_go_ahead = score_substance(turns[-1].prompt.request) < _MIN_REQUEST_SUBSTANCE
+    speech = [message for turn in turns[-2 if is_go_ahead else -1 :] for message in turn.speech]
+    terms = Counter(term for term in split_terms(subject) if len(term) > 2)
+    reason = find_reason(speech, [term for term, _ in terms.most_common(_MAX_REASON_TERMS)])
+    return reason.text if reason and reason.score >= CLEAR_REASON_SCORE else ""
+
+
 def _read_session(
-    history: History, row: int, matcher: FileMatcher, *, in_project: bool
-) -> tuple[list[_Turn], list[Message], list[tuple[int, SessionCommit]]]:
-    """Return a session's turns, its edits of the file, and all its commits with their times."""
+    history: History, row: int, matcher: FileMatcher | None, *, in_project: bool
+) -> tuple[list[_Turn], list[tuple[int, SessionCommit]]]:
+    """Return a session's turns with their edits of any file given, and its commits with times."""
     turns = [_Turn(0, DigestTurn(0, ""))]  # For anything that comes before the first prompt.
     edits: list[Message] = []
     commits: list[tuple[int, SessionCommit]] = []
     for block in history.read_blocks(row):
         for message in block.messages:
-            if matcher.edited_path(message, in_project=in_project):
+            if matcher and matcher.edited_path(message, in_project=in_project):
                 edits.append(message)
             commits += [(message.time, commit) for commit in find_commits(message)]
             if message.opens_turn:
                 turns.append(_Turn(block.turn, parse_turn(message)))
-            elif message.role == "assistant" and not message.subagent:
-                turns[-1].replies.append(message)
+            if message.role in SPEECH_ROLES and not message.subagent:
+                turns[-1].speech.append(message)
             if message.opens_turn or message.final:
-                if matcher.is_mentioned_in(message.text):
+                if matcher and matcher.is_mentioned_in(message.text):
                     turns[-1].mention_weight += 2 if message.role == "user" else 1
                 turns[-1].branch = message.branch
     for edit in edits:
         next(turn for turn in reversed(turns) if turn.prompt.time <= edit.time).edits.append(edit)
-    return turns, edits, commits
+    return turns, commits
 
 
 def _edit_size(edit: Message) -> int:
@@ -303,14 +387,14 @@ def _edit_size(edit: Message) -> int:
     return len(edit.output) + len(edit.replaced) + 1
 
 
-def _choose_answer(turn: _Turn, matcher: FileMatcher, edit: Message | None) -> str:
+def _choose_answer(turn: _Turn, name: str, edit: Message | None) -> str:
     """Return the turn's first answer after `edit`, preferring one that mentions the file.
 
     A turn may go on to other work after an answer, as when a skill or a subagent wakes it.
     """
     later = [reply for reply in turn.replies if not edit or reply.time >= edit.time]
     answers = [reply.text for reply in later if reply.final and not is_waiting_notice(reply.text)]
-    return next(filter(matcher.is_mentioned_in, answers), answers[0] if answers else "")
+    return next((text for text in answers if name in text), answers[0] if answers else "")
 
 
 def _find_commits_after_edits(

@@ -1,16 +1,18 @@
 """`fix`: what made an error go away."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice
 
 from backstory.agents.message import Message
 from backstory.answers.describe import describe_file_changes
 from backstory.core.errors import BadInput, NoMatch
+from backstory.core.terms import split_terms
 from backstory.core.text import shorten_line
-from backstory.core.time import from_milliseconds
+from backstory.core.time import from_milliseconds, to_milliseconds
+from backstory.history.access import Overruling
 from backstory.history.analysis.errors import (
     ErrorQuery,
     build_error_queries,
@@ -19,7 +21,9 @@ from backstory.history.analysis.errors import (
     mask_config_values,
 )
 from backstory.history.analysis.paths import ProjectRoots, to_absolute_path
+from backstory.history.analysis.reasons import CLEAR_REASON_SCORE, find_reason
 from backstory.history.reader import History, HistoryBlock, Session
+from backstory.history.turns import find_turn_at
 from backstory.lessons.lookup import find_lessons
 from backstory.lessons.mistakes.causes import find_signs
 from backstory.lessons.mistakes.matching import find_lessons_for_error, find_teaching_evidence
@@ -34,9 +38,12 @@ from backstory.search.history_index import (
     find_newest_blocks,
 )
 from backstory.search.known_fixes import KnownFix, find_known_fixes
+from backstory.search.overruled import OverrulingLookup
 
 _MAX_FIXES_READ = 30
 _MAX_PROMPTS_READ = 100
+_MAX_CAUSE_CHARS = 400
+_MIN_CAUSE_COVERAGE = 0.4
 
 
 @dataclass(frozen=True)
@@ -66,7 +73,7 @@ class Fix:
     passed: str
     """The command that then worked, which may have a setting that the first lacked."""
     explanation: str
-    """What the agent said on seeing the error."""
+    """The cause that the agent gave, or else what it said on seeing the error."""
     times: int
     """How often the same was done for it."""
     stale: str
@@ -74,7 +81,9 @@ class Fix:
     lesson: str = ""
     """The line of the lesson about this error, if there is one."""
     is_pasted: bool = False
-    """Whether the error stood in a prompt. Then the agent's answer is the `explanation`."""
+    """Whether the error stood in a prompt."""
+    overruled: Overruling | None = None
+    """The later turn that rejected, corrected or undid the turn of this fix."""
 
 
 def find_fixes(
@@ -88,7 +97,8 @@ def find_fixes(
     """Return the distinct ways in which the error in `text` was fixed before.
 
     Lessons come first, then the current project's fixes, the commonest and the newest. If there
-    is none, the turns in which a person pasted the error are returned.
+    is none, the turns in which a person pasted the error, or the agent explained it, are returned.
+    A fix that was overruled comes last.
     """
     if not text.strip():
         raise BadInput("Give the error: its line, or the output that has it.")
@@ -106,13 +116,34 @@ def find_fixes(
         by_method.values(),
         key=lambda group: (group[0].block.checkout_id not in checkout_ids, -len(group)),
     )
-    fixes = [_build_fix(ctx, history, group[0], times=len(group)) for group in groups[:limit]]
+    lookup = OverrulingLookup(history, index)
+    built = (_build_fix(ctx, history, group[0], times=len(group)) for group in groups)
+    fixes = _put_overruled_last(history, lookup, built, limit)
     names = [ctx.project] if ctx.request.project else sorted(history.projects.visible_names())
     lessons = find_lessons_for_error(find_lessons(ctx.environment, ctx.settings, names), text)
     lessons.sort(key=lambda lesson: lesson.project != ctx.project)
     taught = [_take_lesson_fix(history, lesson, text, fixes) for lesson in lessons]
     fixes = [*filter(None, taught), *fixes]
-    return fixes[:limit] or list(islice(_find_pasted(index, history, queries, scope), limit))
+    discussed = chain(
+        _find_pasted(index, history, queries, scope),
+        _find_diagnosed(index, history, queries, scope),
+    )
+    return fixes[:limit] or _put_overruled_last(history, lookup, discussed, limit)
+
+
+def _put_overruled_last(
+    history: History, lookup: OverrulingLookup, fixes: Iterable[Fix], limit: int
+) -> list[Fix]:
+    """Return `limit` fixes: those that stand, and then those that were overruled, each marked."""
+    standing: list[Fix] = []
+    overruled: list[Fix] = []
+    for fix in fixes:
+        row, _ = history.resolve_ref(fix.ref)
+        overruling = lookup.find(find_turn_at(history, row, to_milliseconds(fix.time)))
+        (overruled if overruling else standing).append(replace(fix, overruled=overruling))
+        if len(standing) == limit:
+            break
+    return [*standing, *overruled][:limit]
 
 
 def _take_lesson_fix(history: History, lesson: Lesson, text: str, fixes: list[Fix]) -> Fix | None:
@@ -155,8 +186,38 @@ def _find_pasted(
                 yield replace(
                     _start_fix(session, block.turn, answer.time, line),
                     edits=_show_edits(history, block, session, _rank_edits(edits, line)),
-                    explanation=shorten_line(answer.text, 500),
+                    explanation=_find_cause(turn[1:], line) or shorten_line(answer.text, 500),
                     is_pasted=True,
+                )
+
+
+def _find_diagnosed(
+    index: HistoryIndex, history: History, queries: list[ErrorQuery], scope: HistoryFilter
+) -> Iterator[Fix]:
+    """Yield the turns in which the agent read the error in a log, gave its cause, and then edited.
+
+    No command is seen to fail and then pass where the log is from elsewhere, as from CI.
+    """
+    seen = set()
+    scope = scope._replace(kinds=("command", "read", "tool"))
+    for signature, _ in queries:
+        query = build_all_words_query(index, "out", list_indexed_words(signature))
+        for block, positions in find_newest_blocks(index, history, query, scope, _MAX_FIXES_READ):
+            call = block.messages[positions[0]]
+            line = "" if call.failed else find_error_line(call.output, signature)
+            if not line or (block.thread, block.turn) in seen:
+                continue
+            seen.add((block.thread, block.turn))
+            turn = history.read_turn(block.thread, block.turn)
+            later = [message for message in turn if message.time > call.time]
+            edits = [message for message in later if message.role == "edit" and not message.failed]
+            cause = find_reason(later, split_terms(signature), _MAX_CAUSE_CHARS)
+            if edits and cause and cause.coverage >= _MIN_CAUSE_COVERAGE:
+                session = history.load_sessions([block.session])[block.session]
+                yield replace(
+                    _start_fix(session, block.turn, call.time, line),
+                    edits=_show_edits(history, block, session, _rank_edits(edits, line)),
+                    explanation=cause.text,
                 )
 
 
@@ -228,8 +289,13 @@ def _score_relevance(edit: Message, error_line: str) -> int:
 
 
 def _find_explanation(history: History, fix: KnownFix) -> str:
-    """Return the first thing that the agent said between the failure and the fix, or ""."""
-    for message in history.read_messages_after(fix.block, fix.block.messages.index(fix.failure)):
-        if message.role == "assistant" and message.time <= fix.fix_steps.time:
-            return shorten_line(message.text, 300)
-    return ""
+    """Return the cause that the agent gave between the failure and the fix, or its first words."""
+    later = history.read_messages_after(fix.block, fix.block.messages.index(fix.failure))
+    said = [item for item in later if item.role == "assistant" and item.time <= fix.fix_steps.time]
+    return _find_cause(said, fix.error_line) or (shorten_line(said[0].text, 300) if said else "")
+
+
+def _find_cause(messages: list[Message], error_line: str) -> str:
+    """Return the passage that says why an error came, or "" if none clearly does."""
+    reason = find_reason(messages, split_terms(error_line), _MAX_CAUSE_CHARS)
+    return reason.text if reason and reason.score >= CLEAR_REASON_SCORE else ""

@@ -11,7 +11,8 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from backstory.agents.registry import resolve_agent_name
-from backstory.answers.blame import Blame, FileMatcher, Replacement, blame_file, find_replacements
+from backstory.answers.blame import Blame, FileMatcher, Replacement, find_replacements
+from backstory.answers.blame_target import blame_target, split_line_numbers
 from backstory.answers.fix import Fix, find_fixes
 from backstory.answers.how import CommandUsage, find_command_usages
 from backstory.answers.stats import Stats, compute_stats
@@ -39,10 +40,13 @@ class AnswersAPI(OwnerAPI):
     """Answers drawn from the commands and edits in the history. None needs a model."""
 
     def blame(self, path: str, *, limit: int = 10) -> Blame:
-        """Return the sessions that changed or discussed a file, or changed a file in a folder."""
+        """Return the sessions that changed or discussed a file, or changed a file in a folder.
+
+        `FILE:LINE`, `FILE:FIRST-LAST` and a commit give the turns that wrote them.
+        """
 
         def query(ctx: RequestContext, history: History, index: HistoryIndex) -> Blame:
-            return blame_file(index, history, FileMatcher(ctx, history, path), limit)
+            return blame_target(ctx, index, history, path, limit)
 
         return self._run_query(query, limit, empty=Blame(path, sessions=[], more=False))
 
@@ -50,7 +54,8 @@ class AnswersAPI(OwnerAPI):
         """Return the texts that agents have replaced in a file, the latest first."""
 
         def query(ctx: RequestContext, history: History, index: HistoryIndex) -> list[Replacement]:
-            return find_replacements(index, history, FileMatcher(ctx, history, path), limit)
+            matcher = FileMatcher(ctx, history, split_line_numbers(ctx, path)[0])
+            return find_replacements(index, history, matcher, limit)
 
         return self._run_query(query, limit, empty=[])
 

@@ -23,6 +23,7 @@ from backstory.core.text import replace_surrogates
 from backstory.core.time import to_milliseconds
 from backstory.history.access import (
     HISTORY_WRITE_TIMEOUT,
+    Overruling,
     ShownConversation,
     open_history_as_owner,
     resolve_history_project,
@@ -38,6 +39,7 @@ from backstory.search.history_index import (
     is_history_index_current,
     open_history_index,
 )
+from backstory.search.intent import translate_why
 from backstory.search.model import ROLE_FILTERS, Hit, SearchRequest
 from backstory.search.open_turns import find_open_turns
 from backstory.search.periods import parse_question
@@ -92,7 +94,8 @@ def search_all(request: Request, search: SearchRequest) -> list[Hit]:
     check_limit(search.limit)
     with wrap_history_errors(request.environment):
         load_settings(request.environment.config_file)  # Invalid settings must stop the search.
-        search = search._replace(text=replace_surrogates(search.text[:MAX_QUERY_CHARS]))
+        text = replace_surrogates(search.text[:MAX_QUERY_CHARS])
+        search = search._replace(text=translate_why(text))
         if _wants_sessions(request, search):
             search = _leave_out_own_question(request, search)
         hits, memory = _search_as_typed(request, search)
@@ -133,9 +136,10 @@ def annotate_hits(request: Request, hits: list[Hit], *, index_is_fresh: bool) ->
 
 
 def annotate_conversation(request: Request, conversation: ShownConversation) -> ShownConversation:
-    """Add the facts and decisions that supersede what a conversation said, if that can be told."""
+    """Add the turns, facts and decisions that overrule or supersede what a conversation said."""
     from backstory.search.superseded import SupersededLookup
 
+    conversation = replace(conversation, overruled=_find_overrulings(request, conversation))
     _refresh_memory_index(request)
     session = conversation.session
     with suppress(sqlite3.Error), _open_memory_index(request) as index:
@@ -171,6 +175,25 @@ def open_fresh_history_index(
         with suppress(LockBusy, OSError, sqlite3.OperationalError):
             _update_history_index(request, timeout=0)
     return open_history_index(history.db, cache)
+
+
+def _find_overrulings(request: Request, conversation: ShownConversation) -> list[Overruling]:
+    """Return what overruled each turn of a conversation. A missing index is not waited for."""
+    from backstory.history.turns import TurnId
+    from backstory.search.overruled import OverrulingLookup
+
+    numbers = sorted({message.turn for message in conversation.messages if not message.subagent})
+    with open_history_as_owner(request) as history:
+        row, _ = history.resolve_ref(conversation.session.ref)
+
+        def find_all(index: HistoryIndex | None) -> list[Overruling]:
+            lookup = OverrulingLookup(history, index)
+            return [found for number in numbers if (found := lookup.find(TurnId(row, number)))]
+
+        cache = request.environment.cache_dir
+        with suppress(HistoryIndexUnusable), open_history_index(history.db, cache) as index:
+            return find_all(index)
+        return find_all(None)
 
 
 def _check_choice(name: str, value: str | None, choices: tuple[str, ...]) -> None:

@@ -39,14 +39,14 @@ _REPLACEMENTS_LISTED = 20
 @click.argument("path")
 @limit_option(10)
 def blame(options: GlobalOptions, path: str, limit: int) -> None:
-    """The sessions that changed or discussed a file, and why.
+    """The sessions that changed or discussed a file, and why. PATH may be FILE:LINE or a commit.
 
     \b
     backstory blame src/export.py
     """
     from backstory.render.history import format_blame
 
-    result = open_backstory(options).answers.blame(path, limit=limit)
+    result = _open_caught_up(options).answers.blame(path, limit=limit)
     print_result(options, result, format_blame(result))
 
 
@@ -64,7 +64,7 @@ def fix(options: GlobalOptions, error: tuple[str, ...], limit: int) -> None:
 
     # A program's output may have any bytes, and none of it is stored.
     text = decode_lossy(sys.stdin.buffer.read()) if error == ("-",) else " ".join(error)
-    fixes = open_backstory(options).answers.fix(text, limit=limit)
+    fixes = _open_caught_up(options).answers.fix(text, limit=limit)
     print_result(options, {"fixes": fixes}, format_fixes(fixes))
 
 
@@ -81,7 +81,7 @@ def how(options: GlobalOptions, words: tuple[str, ...], all_projects: bool, limi
     """
     from backstory.render.history import format_command_usage
 
-    answers = open_backstory(options).answers
+    answers = _open_caught_up(options).answers
     usages = answers.how(" ".join(words), limit=limit, all_projects=all_projects)
     if options.json:
         print_json({"commands": usages})
@@ -205,6 +205,13 @@ def restore_edit(
     caveat = "" if edit.is_exact else " A secret or a long middle is missing from it."
     when = style.format_time(edit.time)
     options.warnings.append(f"Replaced in {edit.path} on {when}, in {edit.ref}.{caveat}")
+
+
+def _open_caught_up(options: GlobalOptions) -> Backstory:
+    """Open Backstory, and read what is new in the transcripts, as a search does."""
+    memory = open_backstory(options)
+    memory.read_new_history()
+    return memory
 
 
 def _format_activity(heading: str, counts: list[ActivityCount]) -> str:

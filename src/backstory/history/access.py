@@ -78,6 +78,23 @@ class ShownMessage:
 
 
 @dataclass(frozen=True)
+class Overruling:
+    """The later turn that rejected, corrected or undid a turn's result."""
+
+    overruled_turn: int
+    kind: str
+    """`undone`, `refuted` or `corrected`."""
+    ref: str
+    """The session of the later turn, which may be another."""
+    turn: int
+    time: datetime
+    words: str
+    """What the person typed to open the later turn, if anything."""
+    outcome: str
+    """The agent's reason or answer in that turn."""
+
+
+@dataclass(frozen=True)
 class ShownConversation:
     """A session with its messages in reading order."""
 
@@ -85,6 +102,8 @@ class ShownConversation:
     messages: list[ShownMessage]
     superseded_by: Sequence[str] = ()
     """The decisions and facts that have since replaced what it concluded."""
+    overruled: Sequence[Overruling] = ()
+    """What overruled each of the shown turns whose result does not stand."""
 
 
 @contextmanager

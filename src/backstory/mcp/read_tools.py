@@ -45,7 +45,7 @@ def handle_search(
 
 
 def _blame(call: McpCall, query: str, limit: int = 3, page: int = 1) -> ReplyText:
-    """List the sessions that changed or discussed the file whose path is `query`."""
+    """List the turns behind the file, the lines or the commit that `query` names."""
     call.memory.read_new_history()
     blame = call.memory.answers.blame(query, limit=limit or 3)
     return ReplyText(format_blame(blame), is_recalled=True, page=page)
@@ -128,7 +128,8 @@ SEARCH_TOOL = McpTool(
     "search",
     "Search past sessions of every coding agent, and tasks, decisions and facts. Use it before "
     "redoing work, or when the user refers to the past. search (default): words or a question. "
-    "blame: a file's path; who changed it and why. fix: an error's text; what fixed it before. "
+    "blame: PATH, PATH:LINE or a commit; who wrote it and why. "
+    "fix: an error's text; what fixed it before. "
     "how: a command, or test/build/lint; how it is run here.",
     parameters={
         "query": STRING,

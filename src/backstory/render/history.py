@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from backstory.answers.fix import Fix, FixEdit
     from backstory.answers.how import CommandUsage
     from backstory.api.digest import ShownDigestEntry
-    from backstory.history.access import ShownConversation, ShownMessage
+    from backstory.history.access import Overruling, ShownConversation, ShownMessage
     from backstory.history.reader import Session
     from backstory.history.transcripts import TranscriptProblem
     from backstory.jobs.index import IndexReport
@@ -62,9 +62,13 @@ def format_hit(number: int, hit: Hit) -> str:
         label = f"{hit.kind}, {hit.role}"
     elif hit.turn is None and hit.role == "assistant":
         label = "subagent"
-    lines = [f"{style.dim(label + ':')} {style.highlight_spans(hit.snippet, hit.highlights)}"]
+    lines = _format_overruling(hit.overruled, hit.ref)
+    lines.append(f"{style.dim(label + ':')} {style.highlight_spans(hit.snippet, hit.highlights)}")
     if hit.conclusion:
-        lines.append(f"{style.dim('answer:')} {hit.conclusion}")
+        label = "why:" if hit.is_conclusion_reason else "answer:"
+        lines.append(f"{style.dim(label)} {hit.conclusion}")
+    if hit.overrules:
+        lines.append(f"{style.dim('this overruled:')} {hit.overrules}")
     if hit.superseded_by:
         lines.append(f"{style.dim('superseded by:')} {hit.superseded_by}")
     return "\n".join([heading, *(style.wrap_and_indent(line, "    ") for line in lines)])
@@ -80,12 +84,14 @@ def format_conversation_lines(conversation: ShownConversation, full: bool) -> It
         yield style.dim(f"Forked from {session.agent}:{session.forked_from}, which has its start.")
     for replacement in conversation.superseded_by:
         yield f"Superseded since by: {replacement}"
+    overrulings = {item.overruled_turn: item for item in conversation.overruled}
     turn = None
     subagent = ""
     for message in conversation.messages:
         if message.turn != turn:
             turn = message.turn
             yield style.dim(f"\n── turn {turn} · {style.format_time(message.time)} ──")
+            yield from _format_overruling(overrulings.get(turn), session.ref)
         if message.subagent and message.subagent != subagent:
             yield style.dim(f"subagent {message.subagent}:")
         subagent = message.subagent
@@ -106,6 +112,8 @@ def format_session_table(sessions: list[Session], limit: int) -> str:
 def format_blame(blame: Blame) -> str:
     """Format the sessions that changed or discussed a file, a paragraph each."""
     blocks = ["\n".join(_format_blame_lines(session, blame.path)) for session in blame.sessions]
+    if blame.note:
+        blocks.insert(0, blame.note)
     if blame.more:
         blocks.append("There are more, which a higher --limit shows.")
     return "\n\n".join(blocks) or f"No session has changed or discussed {blame.path}."
@@ -167,6 +175,19 @@ def _agent_title(agent: str) -> str:
     return AGENT_TITLES.get(agent, agent)
 
 
+def _format_overruling(overruling: Overruling | None, own_ref: str) -> list[str]:
+    """Return the lines that go above an overruled turn: where, in what words, and what followed."""
+    if not overruling:
+        return []
+    where = f"turn {overruling.turn}"
+    if overruling.ref != own_ref:
+        date = style.format_date(overruling.time)
+        where = f"{format_turn_ref(overruling.ref, overruling.turn)}, {date}"
+    label = click.style(f"Overruled ({overruling.kind}) in {where}:", fg="red")
+    said = [f'"{overruling.words}"' if overruling.words else "", overruling.outcome]
+    return [f"{label} {' → '.join(filter(None, said))}"]
+
+
 def _format_message(message: ShownMessage, cwd: str, full: bool) -> str:
     """Format a message: speech in full, and a tool call as a line with any output below it."""
     if message.role == "notice":
@@ -200,15 +221,23 @@ def _format_call_output(message: ShownMessage, full: bool) -> str:
 def _format_blame_lines(session: BlameSession, path: str) -> Iterator[str]:
     """Yield when and why one session changed or discussed the file at `path`."""
     activity = pluralize(session.edits, "edit") if session.edits else "discussed"
+    if session.lines:
+        activity = f"wrote {_format_line_numbers(session.lines)}"
+    elif session.commits and not session.edits:
+        activity = "committed"
     agent = _agent_title(session.agent)
     yield style.bold(
         style.join_details(style.format_date(session.time), activity, agent, session.branch)
     )
+    for line in _format_overruling(session.overruled, session.ref):
+        yield style.wrap_and_indent(line, "  ")
     fields = {
         "Files": ", ".join(session.paths[:_MAX_BLAME_PATHS]) if session.paths != [path] else "",
         "Asked": session.asked,
+        "Why": session.why,
         "Editing": session.aim,
         "Concluded": session.concluded,
+        "This overruled": session.overrules,
         "Commits": "; ".join(
             f"{commit.subject} ({commit.id})" if commit.id else commit.subject
             for commit in session.commits
@@ -220,12 +249,23 @@ def _format_blame_lines(session: BlameSession, path: str) -> Iterator[str]:
     yield style.dim(f"  {format_turn_ref(session.ref, session.turn)}")
 
 
+def _format_line_numbers(numbers: Sequence[int]) -> str:
+    """Format ascending numbers as "line 3" or "lines 3-5, 9"."""
+    runs = []
+    for _, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        first, *rest = (number for _, number in pairs)
+        runs.append(f"{first}-{rest[-1]}" if rest else str(first))
+    return f"{'lines' if len(numbers) > 1 else 'line'} {', '.join(runs)}"
+
+
 def _format_fix_lines(fix: Fix) -> Iterator[str]:
     """Yield one fix: the command that failed, what was edited and run, and what then passed."""
     details = [style.format_date(fix.time), fix.project, _agent_title(fix.agent)]
     if fix.times > 1:
         details.append(f"{fix.times} times")
     yield style.bold(" · ".join(details))
+    for line in _format_overruling(fix.overruled, fix.ref):
+        yield style.wrap_and_indent(line, "  ")
     if fix.lesson:
         yield f"  {style.dim('Lesson:')} {fix.lesson}"
     if fix.failed:

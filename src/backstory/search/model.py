@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from backstory.search.history_index import ANSWER_KIND, HistoryFilter
+
+if TYPE_CHECKING:
+    from backstory.history.access import Overruling
 
 # The kinds of document that each value of `--role` matches.
 ROLE_FILTERS = {
@@ -32,7 +35,7 @@ class Hit:
     highlights: list[tuple[int, int]]
     """Where the query's words are in `snippet`, as character offsets."""
     conclusion: str
-    """The start of that turn's answer; empty if the snippet is from the answer, or it has none."""
+    """That turn's reason, or else the start of its answer; empty if the snippet has said it."""
     role: str
     turn: int | None
     """None where the passage is a subagent's."""
@@ -47,6 +50,12 @@ class Hit:
     """For a session: whose words the passage is."""
     spellings: dict[str, str] = field(default_factory=dict, hash=False)
     """Each word of the query that had no hits, with the near spelling that was searched for."""
+    is_conclusion_reason: bool = False
+    """Whether `conclusion` gives a cause or a decision."""
+    overruled: "Overruling | None" = None
+    """The later turn that rejected, corrected or undid this one."""
+    overrules: str = ""
+    """What was said in the turn that this one overruled, if the query led here through that."""
 
 
 class SearchRequest(NamedTuple):
