@@ -16,6 +16,7 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 from backstory.answers.blame import FileMatcher, blame_file
+from backstory.answers.blame_target import split_line_numbers
 from backstory.answers.describe import describe_fix
 from backstory.answers.how import find_command_usages
 from backstory.context.attempts import find_attempts, format_attempt
@@ -397,13 +398,18 @@ def _describe_past_changes(
     project_store = TaskStore(store.request._replace(project=task.project, cwd=cwd))
     shown_refs = {store.caller.ref, *(attempt.ref for attempt in attempts)}
     for path in task.files[:_MAX_FILES_READ]:
-        sessions = blame_file(index, history, FileMatcher(project_store, history, path), 3).sessions
+        matcher = FileMatcher(project_store, history, split_line_numbers(project_store, path)[0])
+        sessions = blame_file(index, history, matcher, 3).sessions
         editors = [
             session for session in sessions if session.edits and session.ref not in shown_refs
         ]
         for session in editors[:2]:
             shown_refs.add(session.ref)
             summary = f"{session.asked} → {session.concluded or session.aim}".removesuffix(" → ")
+            if overruling := session.overruled:
+                summary = (
+                    f"Overruled by: {overruling.words or overruling.outcome} It was: {summary}"
+                )
             day = session.time.astimezone().date()
             turn_ref = format_turn_ref(session.ref, session.turn)
             yield f"- {path}, {day}: {shorten_line(summary, 300)} ({turn_ref})"
