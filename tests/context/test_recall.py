@@ -208,7 +208,7 @@ def test_the_budget_holds_and_the_matching_part_is_what_is_quoted(home, filler):
     text = home.prompt(QUESTION, cwd=session.cwd)
 
     assert len(text.encode()) <= 1500
-    assert FIX in text
+    assert FIX in text, home.run("why").stdout
 
 
 def test_stored_text_cannot_close_the_frame(home):

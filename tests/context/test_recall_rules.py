@@ -1,6 +1,6 @@
 """The rules that raise or lower the bar for a lead, each with the case on either side of it."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import pytest
 
@@ -11,12 +11,6 @@ LOCKED = "bucket lease already held"
 UNLOCK = "A killed worker left that behind. Delete the lease object and rerun."
 MOVE = "Move the avatar thumbnails from local disk to object storage"
 MOVED = "Half done: new uploads go there, and the backfill is still to write."
-LOOSELY = (
-    "The avatar thumbnails belong in object storage instead of local disk, so finish that "
-    "before Friday's launch, keeping older mobile clients, signed cookies and quotas happy. "
-    "Marketing expects heavy traffic, which means caching headers, regional replicas, "
-    "alerting dashboards, rollback scripts and cost estimates matter"
-)
 FINDING = (
     "The session cookie is written before the password hash is verified, so a failed login "
     "leaves a valid token in the browser until the nightly sweep removes expired rows."
@@ -27,17 +21,14 @@ def reason(home):
     return home.json("why")["silences"][0]["reason"]
 
 
-def ago(**span):
-    return datetime.now(UTC) - timedelta(**span)
-
-
 def test_each_turn_of_a_past_session_is_offered_once(home):
     home.claude().turn(PROBLEM, FIX).turn(MOVE, MOVED)
     home.memory.index()
 
     assert FIX in home.prompt(QUESTION)
-    assert MOVED in home.prompt(MOVE)
-    assert (home.prompt(QUESTION), home.prompt(MOVE)) == ("", "")
+    where = "What did we do about the avatar thumbnails?"
+    assert MOVED in home.prompt(where)
+    assert (home.prompt(QUESTION), home.prompt(where)) == ("", "")
 
 
 def test_a_session_that_has_its_own_answer_is_not_given_an_older_one(home):
@@ -68,9 +59,9 @@ def test_a_prompt_that_pastes_an_answer_is_not_given_it_back(home):
     home.claude().turn("Audit the sign-in code", f"Two findings.\n1. **High:** {FINDING}")
     home.memory.index()
 
-    assert home.prompt("Is this right? " + FINDING.replace(", so", ",\n  so")) == ""
+    assert home.prompt("Why is this wrong? " + FINDING.replace(", so", ",\n  so")) == ""
     assert "quotes an earlier answer" in reason(home)
-    assert FINDING in home.prompt("Does a failed login leave a valid session cookie?")
+    assert FINDING in home.prompt("Why does a failed login leave a valid session cookie?")
 
 
 def test_nor_is_it_given_another_answer_on_the_subject(home):
@@ -147,34 +138,6 @@ def test_only_the_errors_of_a_pasted_log_count(home, line, speaks):
     home.memory.index()
 
     assert (UNLOCK in home.prompt(f"What is this?\n{line}")) == speaks
-
-
-@pytest.mark.parametrize(("hours", "speaks"), [(2, True), (48, False)])
-def test_a_session_that_opens_on_the_last_days_work_needs_a_looser_match(home, hours, speaks):
-    home.claude(start=ago(hours=hours)).turn(MOVE, MOVED)
-    home.memory.index()
-
-    assert (MOVED in home.prompt(LOOSELY)) == speaks
-
-
-def test_a_session_that_is_under_way_does_not(home):
-    home.claude(start=ago(hours=2)).turn(MOVE, MOVED)
-    busy = home.claude(start=ago(hours=1)).turn("Plan the launch", "Planned.")
-    home.memory.index()
-
-    assert home.prompt(LOOSELY, session=busy.id) == ""
-    assert "below the threshold" in reason(home)
-
-
-def test_backtest_applies_the_rules_as_of_each_prompt(home):
-    home.claude().turn(MOVE, MOVED)
-    soon = home.claude(start=START + timedelta(hours=2)).user(LOOSELY)
-    home.claude(start=START + timedelta(days=5)).user(LOOSELY)
-    home.memory.index()
-
-    examples = home.json("backtest", "--since", "2025-01-01")["examples"]
-
-    assert [one["ref"] for one in examples] == [f"claude-code:{soon.id}"]
 
 
 def test_a_long_answer_is_quoted_with_the_lines_before_its_match(home):

@@ -98,14 +98,20 @@ def _format_injection(injection: Injection) -> str:
     heading = style.bold(f"{when}  injected into {injection.agent}:{injection.session}")
     if not injection.ref:
         return f"{heading}\n  the {injection.kind}\n{textwrap.indent(injection.text, '    ')}"
-    turn = "" if injection.ref.startswith("fact:") else f", turn {injection.turn}"
-    return (
-        f"{heading}\n"
-        f"  from {injection.ref}{turn}\n"
-        f"  because it matched: {', '.join(injection.matched)}\n"
-        f"  score {injection.score:.2f}, where {injection.threshold:.2f} is needed\n"
-        + textwrap.indent(injection.text, "    ")
-    )
+    lines = [heading]
+    if injection.ref != f"{injection.agent}:{injection.session}":
+        lines.append(
+            f"  from {injection.ref}{f', turn {injection.turn}' if injection.turn else ''}"
+        )
+    if injection.reason:
+        lines.append(f"  because the prompt {injection.reason}")
+    if injection.matched:
+        link = "and" if injection.reason else "because"
+        lines += [
+            f"  {link} it matched: {', '.join(injection.matched)}",
+            f"  score {injection.score:.2f}, where {injection.threshold:.2f} is needed",
+        ]
+    return "\n".join([*lines, textwrap.indent(injection.text, "    ")])
 
 
 def _format_backtest_lines(result: Backtest) -> Iterator[str]:
@@ -117,7 +123,7 @@ def _format_backtest_lines(result: Backtest) -> Iterator[str]:
     )
     for example in result.examples:
         when = style.format_time(example.time)
-        yield style.dim(f"\n{when} · {example.ref} · score {example.score:.2f}")
+        yield style.dim(f"\n{when} · {example.ref} · {example.reason} · score {example.score:.2f}")
         yield style.bold(f"You: {example.prompt}")
         yield textwrap.indent(example.recall, "    ")
     rows = [("threshold", "spoke", "of prompts", "tokens")]

@@ -1,20 +1,22 @@
 """Replay past prompts, each against only the history before it, to see what recall would say."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
 from itertools import islice
 
 from backstory.agents.message import Message
 from backstory.context.backtest_mistakes import MistakeBacktest
-from backstory.context.recall import build_recall_filter, format_recalled_turn
-from backstory.context.sources import MAX_RECALL_BYTES
+from backstory.context.conversation import Conversation
+from backstory.context.lead_text import format_lead
+from backstory.context.leads import Lead, LeadFinder, build_recall_filter
+from backstory.context.purpose import read_purpose
+from backstory.context.sources import MAX_RECALL_BYTES, Declined
 from backstory.core.settings import Settings
 from backstory.core.text import shorten_line, wrap_in_frame
-from backstory.core.time import from_milliseconds
+from backstory.core.time import from_milliseconds, to_milliseconds
 from backstory.history.reader import History, Session
-from backstory.search.gate import RecallCandidate, RecallGate, extract_topic
 from backstory.search.history_index import HistoryIndex
 
 _THRESHOLDS = (0.8, 1.0, 1.2, 1.5)
@@ -31,6 +33,8 @@ class BacktestExample:
     prompt: str
     score: float
     recall: str
+    reason: str
+    """What the prompt was doing that called for the lead."""
 
 
 @dataclass(frozen=True)
@@ -70,26 +74,16 @@ def run_backtest(
     configured = settings.recall_threshold
     thresholds = sorted({*_THRESHOLDS, configured})
     examples: dict[float, list[BacktestExample]] = {threshold: [] for threshold in thresholds}
-    offered: set[tuple[float, str, int, int]] = set()
+    offered: set[tuple[float, str, str, int]] = set()
     prompts = list(islice(_read_latest_prompts(history, rows, *span), limit))
     for session, prompt in sorted(prompts, key=lambda pair: pair[1].time):
-        if not (topic := extract_topic(prompt.text)):
-            continue
-        cwd = prompt.cwd or session.cwd
-        fork_chain = history.load_fork_chain(session.agent, session.id)
-        get_checkout_ids = partial(history.projects.checkout_ids_for_folder, cwd)
-        scope = build_recall_filter(history, settings, fork_chain, get_checkout_ids())
-        scope = scope._replace(until=prompt.time)
-        gate = RecallGate(index.as_of(prompt.time), history, topic, scope, prompt.time)
-        for threshold in thresholds:
-            choice = gate.choose_turn(threshold, get_checkout_ids)
-            if isinstance(choice, str):
-                continue
-            best = choice.candidate
-            key = (threshold, session.ref, best.block.session, best.block.turn)
+        for threshold, lead, text in replay_prompt(
+            index, history, settings, session, prompt, thresholds
+        ):
+            key = (threshold, session.ref, lead.outcome.session.ref, lead.outcome.number)
             if key not in offered:
                 offered.add(key)
-                examples[threshold].append(_build_example(history, session, prompt, best))
+                examples[threshold].append(_build_example(session, prompt, lead, text))
     return Backtest(
         prompts=len(prompts),
         sessions=len({session.ref for session, _ in prompts}),
@@ -104,6 +98,42 @@ def run_backtest(
     )
 
 
+def replay_prompt(
+    index: HistoryIndex,
+    history: History,
+    settings: Settings,
+    session: Session,
+    prompt: Message,
+    thresholds: Sequence[float],
+) -> Iterator[tuple[float, Lead, str]]:
+    """Yield each threshold at which a past prompt would have got a lead, with that and its text."""
+    opens_session = prompt.time <= to_milliseconds(session.started)
+    purpose = read_purpose(prompt.text, opens_session=opens_session)
+    if not purpose.has_reason:
+        return
+    cwd = prompt.cwd or session.cwd
+    fork_chain = history.load_fork_chain(session.agent, session.id)
+    checkout_ids = history.projects.checkout_ids_for_folder(cwd)
+    scope = build_recall_filter(history, settings, fork_chain, checkout_ids)
+    own_messages = history.read_messages(fork_chain[session.id] or 0, until=prompt.time - 1)
+    finder = LeadFinder(
+        index.as_of(prompt.time),
+        history,
+        prompt.text,
+        purpose,
+        conversation=Conversation(prompt.text, own_messages, briefs=[]),
+        scope=scope._replace(until=prompt.time),
+        project=session.project,
+        branch=prompt.branch,
+        now=prompt.time,
+    )
+    room = MAX_RECALL_BYTES - len(wrap_in_frame(""))
+    for threshold in thresholds:
+        with suppress(Declined):
+            lead = finder.find(threshold)
+            yield threshold, lead, format_lead(lead, finder.matcher.passage_weights, room)
+
+
 def _read_latest_prompts(
     history: History, rows: Sequence[int], since: int, until: int | None
 ) -> Iterator[tuple[Session, Message]]:
@@ -116,19 +146,15 @@ def _read_latest_prompts(
             yield session, prompt
 
 
-def _build_example(
-    history: History, session: Session, prompt: Message, match: RecallCandidate
-) -> BacktestExample:
-    """Return a prompt with the lead that its match would have made at the time."""
-    past_session = history.load_sessions([match.block.session])[match.block.session]
-    room = MAX_RECALL_BYTES - len(wrap_in_frame(""))
-    lead = format_recalled_turn(history, past_session, match, room, until=prompt.time)
+def _build_example(session: Session, prompt: Message, lead: Lead, text: str) -> BacktestExample:
+    """Return a prompt with the lead that it would have got."""
     return BacktestExample(
         ref=session.ref,
         time=from_milliseconds(prompt.time),
         prompt=shorten_line(prompt.text, 300),
-        score=round(match.score, 2),
-        recall=wrap_in_frame(lead),
+        score=round(lead.score, 2),
+        recall=wrap_in_frame(text),
+        reason=lead.reason,
     )
 
 

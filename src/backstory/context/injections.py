@@ -47,7 +47,9 @@ class Injection(NamedTuple):
     kind: str = _MATCH
     """`match` for a lead, a fact or a hint. A brief's names its occasion, as in `start brief`."""
     quoted: Sequence[str] = ()
-    """The refs of all that a brief quotes. Its `ref` is empty."""
+    """The refs of all that a brief quotes, whose `ref` is empty, or that a lead does."""
+    reason: str = ""
+    """For a lead, what the prompt was doing that called for it."""
 
     @classmethod
     def of_brief(
@@ -112,6 +114,12 @@ class InjectionLog:
             file.write(json.dumps(brief._asdict() | {"time": brief.time.isoformat()}))
         if self.stamp_last_erasure() != erasure:
             path.unlink(missing_ok=True)
+
+    def list_briefs(self, sessions: Iterable[str]) -> list[Injection]:
+        """Return the briefs that these sessions were given."""
+        folders = map(self._session_folder, sessions)
+        paths = (path for folder in folders for path in folder.glob("brief-*.json"))
+        return list(filter(None, map(_read_record, paths)))
 
     def record_briefed(self, session: str, refs: Iterable[str]) -> None:
         """Note the lessons among the refs of a brief, in place of those of the session's last."""
@@ -218,10 +226,15 @@ class InjectionLog:
     def _read_all(self) -> Iterator[tuple[Path, Injection | None]]:
         """Yield each record's path and its injection, or None for one that a kill cut short."""
         for path in self._folder.glob("*/*.json"):
-            try:
-                yield path, Injection(**log.parse_record(path.read_bytes()))
-            except (OSError, ValueError, LookupError, TypeError):
-                yield path, None
+            yield path, _read_record(path)
+
+
+def _read_record(path: Path) -> Injection | None:
+    """Return the injection in a file, or None if it is gone or damaged."""
+    try:
+        return Injection(**log.parse_record(path.read_bytes()))
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
 
 
 def _make_file_name(text: str) -> str:

@@ -80,6 +80,7 @@ class Event:
         # The time and the matched terms of each fact that fits the prompt and has replaced
         # another value. Later sources use them to leave out what those facts corrected.
         self.fact_corrections: list[tuple[int, frozenset[str]]] = []
+        self.has_offers = False  # Whether an earlier source has added anything.
 
     @property
     def has_memory(self) -> bool:
@@ -182,6 +183,10 @@ class Candidate(NamedTuple):
     turn: int = 0
     score: float = 1.0
     threshold: float = 1.0
+    reason: str = ""
+    """What the prompt was doing that called for it."""
+    also_quotes: Sequence[str] = ()
+    """Any other sessions that it quotes."""
     key: str = ""
     """Tells apart the things that one ref can say."""
     replaces_other_keys: bool = False
@@ -355,6 +360,7 @@ class _Runner:
                     self._note_declined(source, str(reason))
                     continue
                 self._lines += [*heading, text]
+                self._event.has_offers = True
                 heading = []
                 source_room -= _count_bytes(text) + 1
                 self._candidates_left -= 1
@@ -385,6 +391,8 @@ class _Runner:
             threshold=round(candidate.threshold, 2),
             matched=candidate.matched,
             text=text,
+            quoted=candidate.also_quotes,
+            reason=candidate.reason,
         )
         replaces = candidate.replaces_other_keys
         if not event.injections.claim(injection, candidate.key, replaces=replaces):

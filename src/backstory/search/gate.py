@@ -1,33 +1,21 @@
-"""Decide whether a prompt is about an earlier answer. Most prompts are not.
-
-A search's scores are relative, so they cannot say that nothing matched. The scores here are
-absolute. A past turn scores by how much of the prompt's rare vocabulary stands close together in
-that turn's prompt and answer.
-"""
+"""Reduce a prompt to its topic: the words that say what it is about, and its errors' causes."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property, lru_cache
-from math import sqrt
+from collections.abc import Iterable
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
 
-from backstory.agents.message import Message
 from backstory.core.terms import (
     CHORE_WORDS,
     STOP_WORDS,
     is_unspaced_script,
-    map_forms_to_terms,
     split_terms,
 )
-from backstory.history.reader import History, HistoryBlock
-from backstory.search.history_index import ANSWER_KIND, HistoryFilter, HistoryIndex, idf
-from backstory.search.query import parse_query_words
-from backstory.search.snippets import Occurrence, find_densest_span
 
-# Extracting a prompt's topic.
 MAX_PROMPT_CHARS = 8_000
+_MIN_COMPOUND_CHARS = 13  # As in German, or in a camelCase name.
 _MIN_CAUSE_WORDS = 2
 _MIN_PROSE_LETTER_SHARE = 0.8
 _FENCED = re.compile(r"(?s)```.*?(?:```|\Z)")
@@ -41,44 +29,23 @@ _SHELL_OR_LOG = re.compile(
 )
 _LOGGED_ERROR = re.compile(r"\b(?:ERROR|FATAL)\b|(?<=level=)(?:error|fatal)\b")
 _ERROR = re.compile(r"(?i)\b\w*(?:error|exception|fatal|panic)[:=].*")
+# A runner's report that something under it has failed, which is the same whatever went wrong.
+_PASSED_ON = r"(?im)^.*\b(?:exited with|exit (?:code|status)|command failed|non-zero)\b.*"
+# A failure that is quoted inside a sentence, such as a test's line.
+_QUOTED_FAILURE = r"(?<!\S)`([^`\n]*\b(?:fail|FAIL|FAILED)\b[^`\n]{20,})`"
 _ASIDE = re.compile(r"\[[^][]*\]|\([^()]*\)")
 _CLAUSE_END = re.compile(r"[,;.?!] ")
 _FILE_NAME = re.compile(r"(?a)(?<![\w.-])(?:[\w-]*+\.)+(?<=\w\.)[a-z][a-z\d]{0,3}\b")
 _WORD = re.compile(r"[^\W_]+")
-_ASKS_ABOUT_PAST = re.compile(r"\b(?:why|again|(?:how|what) did|last time|this before|remember)\b")
-_ASKS_FOR_NEW = re.compile(r"(?:please |can you |now )*(?:add|create|implement|write|make) ")
 _LANGUAGES = ("russian", "german", "spanish", "french", "portuguese", "italian", "dutch", "swedish")
 # Japanese writes its grammar in hiragana; these characters and endings do that job elsewhere.
 _UNSPACED_GRAMMAR = "[ぁ-ゖ]+|为什么|怎么|什么|[的了吗呢吧请是在和会]|해 ?주세요|[습합입]니다"
-
-# Matching past turns.
-_TURN_SPAN_TERMS = 40
-_MAX_TURN_CANDIDATES = 10
-_MAX_OWN_CANDIDATES = 3
-# A session that is on the subject already gains only from a turn that matches much better.
-_OWN_SCORE_SHARE = 0.65
-_CURRENT_PROJECT_FACTOR = 1.15
-# A looser match is seldom chance if the error is the same, or if a session opens on recent work.
-_LOWER_THRESHOLD_SHARE = 0.65
-_RECENT_MILLISECONDS = 24 * 3600 * 1000
-_MIN_RECENT_WORDS = 5
-_MIN_CAUSE_SHARE = 0.75
-_MIN_SAME_ERROR_WORDS = 3
-# About a sentence. Whoever copies that much has chosen what the agent needs of an answer.
-_MIN_QUOTED_TRIGRAMS = 10
-_LINK_TARGET = re.compile(r"(?<=\])\([^)\s]*\)")
-# In a history of a few messages every word is "common", and no match could ever pass.
-_MIN_MESSAGE_COUNT = 200
 
 
 class PromptTopic(NamedTuple):
     """What a prompt is about, once its pastes, chore words and grammar are taken away."""
 
     text: str
-    min_shared_words: int
-    """How many of its words an earlier turn has to share."""
-    prose: str
-    """The prompt's prose with its chore words, and without its errors."""
     error_terms: frozenset[str]
     """The terms that only its errors have."""
     error_causes: list[list[str]]
@@ -86,178 +53,28 @@ class PromptTopic(NamedTuple):
     file_name_terms: dict[str, str]
     """The terms that only the name of a file has, each with that name."""
 
-    def count_words(self, terms: list[str]) -> float:
-        """Count the distinct words in `terms`. A file's name is one, as its parts go together."""
-        return count_words({self.file_name_terms.get(term, term) for term in terms})
+    def count_words(self, terms: Iterable[str]) -> float:
+        """Count the distinct words in `terms`. A file's name is one, and a compound is two."""
+        words = {self.file_name_terms.get(term, term) for term in terms}
+        compounds = sum(len(word) >= _MIN_COMPOUND_CHARS and word.isalpha() for word in words)
+        return count_words(words) + compounds
 
 
-class RecallCandidate(NamedTuple):
-    """A past turn, scored against the current prompt."""
-
-    score: float
-    matched_terms: list[str]
-    """The terms that the prompt and the passage share."""
-    block: HistoryBlock
-    prompt: Message | None
-    answer: Message
-    is_same_error: bool
-
-
-class RecallChoice(NamedTuple):
-    """The turn to offer, and the score that it had to reach."""
-
-    candidate: RecallCandidate
-    threshold: float
-
-
-class RecallGate:
-    """Decides which past turn, if any, to offer for one prompt.
-
-    `scope` must exclude the prompt's own session and the sessions that it forked from.
-    """
-
-    def __init__(
-        self,
-        index: HistoryIndex,
-        history: History,
-        topic: PromptTopic,
-        scope: HistoryFilter,
-        now: int,
-    ) -> None:
-        self._index = index
-        self._history = history
-        self._topic = topic
-        self._scope = scope
-        self._now = now
-        self._words = parse_query_words(topic.text, index, expand=False)
-
-    def choose_turn(
-        self, threshold: float, get_checkout_ids: Callable[[], list[int]]
-    ) -> RecallChoice | str:
-        """Return the turn to offer, or the reason for offering none.
-
-        `get_checkout_ids` returns the current project's checkouts, and is called at most once.
-        """
-        candidates = self._candidates
-        if not candidates:
-            return "no earlier answer shares enough words with the prompt"
-        current_checkouts = cache(get_checkout_ids)
-
-        def threshold_for(turn: RecallCandidate) -> float:
-            lower = threshold * _LOWER_THRESHOLD_SHARE
-            if turn.score < lower:
-                return threshold
-            is_repeat = turn.is_same_error and turn.block.checkout_id in current_checkouts()
-            return lower if is_repeat or self._resumes_recent_work(turn) else threshold
-
-        def rank(turn: RecallCandidate) -> tuple[bool, float, int]:
-            factor = _CURRENT_PROJECT_FACTOR if turn.block.checkout_id in current_checkouts() else 1
-            return turn.is_same_error, round(turn.score * factor, 3), turn.answer.time
-
-        passed = [turn for turn in candidates if turn.score >= threshold_for(turn)]
-        if not passed:
-            closest = max(turn.score for turn in candidates)
-            return f"the best match scored {closest:.2f}, below the threshold of {threshold:.2f}"
-        best = max(passed, key=rank)
-        if any(turn.score >= _OWN_SCORE_SHARE * best.score for turn in self._own_turns):
-            return "no earlier answer matches much better than one in this session"
-        if self._prompt_quotes_any(passed):
-            return "the prompt quotes an earlier answer that matches it"
-        return RecallChoice(best, threshold_for(best))
-
-    def _prompt_quotes_any(self, turns: Sequence[RecallCandidate]) -> bool:
-        """Return whether the prompt repeats about a sentence of any of these turns' answers."""
-        typed = _collect_trigrams(self._topic.prose)
-        answers = (_LINK_TARGET.sub("", turn.answer.text) for turn in turns)
-        return len(typed) >= _MIN_QUOTED_TRIGRAMS and any(
-            len(typed & _collect_trigrams(answer)) >= _MIN_QUOTED_TRIGRAMS for answer in answers
-        )
-
-    def _resumes_recent_work(self, turn: RecallCandidate) -> bool:
-        """Return whether this session newly takes up the subject of a turn from the last day."""
-        return (
-            self._now - turn.answer.time < _RECENT_MILLISECONDS
-            and self._topic.count_words(turn.matched_terms) >= _MIN_RECENT_WORDS
-            and not self._own_turns
-        )
-
-    @cached_property
-    def _candidates(self) -> list[RecallCandidate]:
-        """The best matching turns of other sessions that share enough words with the prompt."""
-        min_words = self._topic.min_shared_words
-        if len(self._words.terms) < min_words:
-            return []
-        turns = self._score_turns(self._scope, _MAX_TURN_CANDIDATES)
-        return [turn for turn in turns if self._topic.count_words(turn.matched_terms) >= min_words]
-
-    @cached_property
-    def _own_turns(self) -> list[RecallCandidate]:
-        """The best matching turns of this session. Few prompts get far enough to need them."""
-        if not self._scope.excluded_sessions:
-            return []
-        scope = HistoryFilter(sessions=list(self._scope.excluded_sessions), until=self._scope.until)
-        return list(self._score_turns(scope, _MAX_OWN_CANDIDATES))
-
-    def _score_turns(self, scope: HistoryFilter, limit: int) -> Iterator[RecallCandidate]:
-        """Search `scope` for the best `limit` answers, and give each turn its absolute score."""
-        index, history, topic = self._index, self._history, self._topic
-        terms = set(split_terms(topic.text))
-        message_count = max(index.message_count, _MIN_MESSAGE_COUNT)
-        forms = map_forms_to_terms(terms)
-        rarity = {term: idf(index.doc_frequency("say", term), message_count) for term in terms}
-        scale = sqrt(sum(rarity.values()) * idf(0, message_count))
-
-        query = self._words.build_query(index, {"say": 1.0})
-        for match in index.search_best(query, scope._replace(kinds=(ANSWER_KIND,)), limit):
-            block = history.load_block(match.block)
-            if not block or match.position >= len(block.messages):
-                continue
-            answer = block.messages[match.position]
-            if answer.is_own_call:
-                continue
-            prompt = history.find_preceding_message(block, match.position)
-            prompt_terms = split_terms(prompt.text[:MAX_PROMPT_CHARS]) if prompt else []
-            shared = [
-                Occurrence(position, position + 1, forms[form], rarity[forms[form]])
-                for position, form in enumerate(prompt_terms + split_terms(answer.text))
-                if form in forms
-            ]
-            is_same_error = any(_has_cause_in_order(shared, cause) for cause in topic.error_causes)
-            if not any(_has_most_of_cause(shared, cause) for cause in topic.error_causes):
-                # The words around a cause are those of the program's other errors too.
-                shared = [
-                    word
-                    for word in shared
-                    if word.start >= len(prompt_terms) or word.term not in topic.error_terms
-                ]
-            weight, span = find_densest_span(shared, _TURN_SPAN_TERMS)
-            yield RecallCandidate(
-                score=weight / scale,
-                matched_terms=list(dict.fromkeys(word.term for word in span)),
-                block=block,
-                prompt=prompt,
-                answer=answer,
-                is_same_error=is_same_error,
-            )
-
-
-def extract_topic(prompt: str) -> PromptTopic | None:
-    """Reduce a prompt to what it is about. Return None if too few words are left to match."""
+def extract_topic(prompt: str, ignored_words: str = "") -> PromptTopic:
+    """Reduce a prompt to what it is about, leaving out chore words and `ignored_words`."""
     prose = extract_prose(prompt[:MAX_PROMPT_CHARS])
-    text = blank_out_words(prose, _chore_terms())
-    file_name_terms = _find_terms_only_in(_FILE_NAME, text)
-    word_count = count_words({file_name_terms.get(term, term) for term in split_terms(text)})
-    min_words = _choose_min_shared_words(prose.lower(), word_count)
-    if word_count < min_words:
-        return None
-    causes = map(_extract_cause, dict.fromkeys(_ERROR.findall(text)))
+    ignored_terms = _chore_terms().union(split_terms(ignored_words))
+    text = blank_out_words(prose, ignored_terms)
+    errors = _ERROR.findall(blank_out_words(re.sub(_PASSED_ON, "", prose), ignored_terms))
+    causes = list(map(_extract_cause, dict.fromkeys(errors)))
+    for quoted in re.findall(_QUOTED_FAILURE, prompt[:MAX_PROMPT_CHARS]):
+        failure = extract_prose(_ASIDE.sub(" ", quoted))
+        causes.append(split_terms(blank_out_words(failure, ignored_terms)))
     return PromptTopic(
         text=text,
-        min_shared_words=min_words,
-        prose=_ERROR.sub("", prose),
         error_terms=frozenset(_find_terms_only_in(_ERROR, text)),
         error_causes=[cause for cause in causes if cause],
-        file_name_terms=file_name_terms,
+        file_name_terms=_find_terms_only_in(_FILE_NAME, text),
     )
 
 
@@ -271,15 +88,6 @@ def restore_spelling(text: str, terms: list[str]) -> list[str]:
 def count_words(terms: set[str]) -> float:
     """Count terms as words. The bigrams of an unspaced script overlap, so each counts for less."""
     return sum(0.75 if is_unspaced_script(term[0]) else 1 for term in terms)
-
-
-def _choose_min_shared_words(lowered_prose: str, word_count: float) -> int:
-    """Return how many words a past turn must share with a prompt of this kind and length."""
-    if _ASKS_ABOUT_PAST.search(lowered_prose):  # Then even a short match is welcome.
-        if word_count < 4:
-            return 2
-        return 3 if word_count < 7 else 4
-    return 3 if word_count < 4 and not _ASKS_FOR_NEW.match(lowered_prose) else 4
 
 
 def _find_terms_only_in(pattern: re.Pattern[str], text: str) -> dict[str, str]:
@@ -334,7 +142,7 @@ def extract_prose(prompt: str) -> str:
         continues = line.rstrip().endswith(" \\")
         error = _LOGGED_ERROR.search(line) if is_log else None
         if error:
-            line = line[error.start() :]
+            line = f"{error[0]}:{line[error.end() :]}"
         line = _FOLDERS_AND_NUMBERS.sub(r"\1", line.strip())
         letters = sum(character.isalpha() or character in " _'`" for character in line)
         is_prose = not (is_log or continues) and letters >= _MIN_PROSE_LETTER_SHARE * len(line)
@@ -366,29 +174,3 @@ def _find_foreign_stop_words(prose: str) -> set[str]:
     )
     best = max((words.difference(builder.build().analyze(text)) for builder in builders), key=len)
     return best if len(best) > max(1, english_count) else set()
-
-
-def _has_most_of_cause(shared: Sequence[Occurrence], cause: list[str]) -> bool:
-    """Return whether most of the terms of an error's cause are among `shared`, in any order."""
-    shared_terms = {word.term for word in shared}
-    return len(shared_terms.intersection(cause)) >= _MIN_CAUSE_SHARE * len(set(cause))
-
-
-def _has_cause_in_order(shared: Sequence[Occurrence], cause: list[str]) -> bool:
-    """Return whether `shared` has all of a distinctive cause, in order and close together.
-
-    Small gaps are allowed, because a topic lacks the error's chore words and numbers.
-    """
-    if count_words(set(cause)) < _MIN_SAME_ERROR_WORDS:
-        return False
-    starts = (start for start, word in enumerate(shared) if word.term == cause[0])
-    return any(
-        [word.term for word in run] == cause and run[-1].end - run[0].start < 2 * len(cause)
-        for run in (shared[start : start + len(cause)] for start in starts)
-    )
-
-
-def _collect_trigrams(text: str) -> set[tuple[str, ...]]:
-    """Return every run of three terms. A paste keeps these, whatever its markup and line breaks."""
-    terms = split_terms(text)
-    return set(zip(terms, terms[1:], terms[2:], strict=False))
