@@ -1,147 +1,104 @@
-"""How often recall speaks, and helps: each real prompt against what was on disk when it was typed.
+"""How often recall speaks, and helps: each real prompt against the history from before it.
 
-python benchmarks/silence.py [--threshold X] [--show [--blind]]
+python benchmarks/silence.py [HISTORY...] [--threshold X] [--show]
 
-A lead is helpful if, as injected, it gives the agent a specific fact, cause, decision or piece of
-earlier work on the same matter that it would otherwise have to find again. The same topic, a
-repeated chore, and what the prompt or the conversation already says are not.
+A lead *helps* if it gives the agent a cause, a decision or a piece of earlier work that the task
+needs and that was not at hand. It *misleads* if following it would do harm. The same topic, a
+repeated chore, and what the prompt or the conversation already says are *noise*.
+
+It is `backstory backtest`, so facts and the brief play no part.
 """
 
 import argparse
 import json
 import re
+import tarfile
 from collections import Counter
-from collections.abc import Iterator
 from datetime import datetime
-from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from backstory import Backstory
-from backstory.context.handlers import handle_prompt
-from backstory.history.reader import Session
+from backstory.context.backtest import Backtest, BacktestExample
 
-from measure import datasets, real_sessions, scratch_home
+from measure import datasets, scratch_home
 
 LABELS = Path(__file__).with_name("silence_labels.txt")
-VERDICTS = ("helpful", "not helpful", "unlabelled")
-_TIME = re.compile(rb'"timestamp": ?"(\d{4}-[^"]+)"')
+VERDICTS = ("helps", "noise", "misleads", "unlabelled")
+COLUMNS = ("prompts", "spoke", *VERDICTS, "needed", "answered")
 
 
-class Typed(NamedTuple):
-    time: datetime
-    session: Session
-    number: int
-    text: str
-    after: str
-    """The last thing that the agent had said in that session."""
+def list_archives() -> dict[str, Path]:
+    """Return the archive of each real history, by its name."""
+    archives = {path.parent.name: path for path in datasets().glob("real-projects/*/home.tar.xz")}
+    return archives | {"git-sync": datasets() / "real-sessions/home.tar.xz"}
 
 
-class Disk:
-    """A home whose transcripts are those of `source`, as far as they had been written."""
-
-    def __init__(self, source: Path, home: Path) -> None:
-        self.memory = Backstory.open(home=home)
-        self._unwritten = {
-            home / path.relative_to(source): _dated(path) for path in source.rglob("*.jsonl")
-        }
-
-    def grow(self, until: datetime) -> None:
-        for copy, lines in self._unwritten.items():
-            later = (at for at, (time, _) in enumerate(lines) if time and time >= until)
-            if count := next(later, len(lines)):
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                with copy.open("ab") as file:
-                    file.writelines(line for _, line in lines[:count])
-                del lines[:count]
-        self.memory.index()
-
-
-def _dated(path: Path) -> list[tuple[datetime | None, bytes]]:
-    return [
-        (datetime.fromisoformat(time[1].decode()) if (time := _TIME.search(line)) else None, line)
-        for line in path.read_bytes().splitlines(True)
-    ]
-
-
-def prompts_of(memory: Backstory, session: Session) -> Iterator[Typed]:
-    number, after = 0, ""
-    for message in memory.show(session.ref).messages:
-        if message.role == "user":
-            number += 1
-            yield Typed(message.time, session, number, message.text, after)
-        elif message.role == "assistant" and not message.subagent:
-            after = message.text
+def replay(archive: Path, threshold: float | None) -> Backtest:
+    """Index a history in a scratch home, and replay all its prompts."""
+    with scratch_home() as home, tarfile.open(archive) as tar:
+        tar.extractall(home, filter="data")
+        memory = Backstory.open(home=home)
+        memory.index()
+        return memory.answers.backtest(threshold=threshold)
 
 
 def read_labels() -> dict[str, str]:
+    """Return the verdict on each lead, by the key that `name_lead` gives it."""
     lines = (line for line in LABELS.read_text().splitlines() if not line.startswith("#"))
-    labels = {key: verdict for key, _, verdict in (line.partition(" ") for line in lines)}
+    labels = {key: verdict for key, _, verdict in (line.rpartition(" ") for line in lines)}
     if unknown := set(labels.values()).difference(VERDICTS):
         raise SystemExit(f"{LABELS.name} has unknown labels: {sorted(unknown)}")
     return labels
 
 
-def show(typed: Typed, heading: str, lead: str) -> None:
-    print(f"\n=== {heading} (prompt {typed.number} of its session, {typed.time:%Y-%m-%d})")
-    if typed.after:
-        print(f"--- The agent had just said\n{typed.after[:1500]}")
-    print(f"--- The prompt\n{typed.text[:3000]}\n--- The lead\n{lead}")
+def name_lead(lead: BacktestExample) -> str:
+    """Return the prompt's session and time, and the session and turn that it was told of."""
+    session, turn = re.findall(r"backstory show \S+?:(\S+) --turn (\d+)", lead.recall)[0]
+    return f"{lead.ref.partition(':')[2][:13]} {lead.time:%Y-%m-%dT%H:%M:%S} {session[:13]} {turn}"
+
+
+def is_answered(ask: dict[str, Any], leads: list[BacktestExample]) -> bool:
+    """Return whether a prompt that needs the past got a right session and the words it needs."""
+    return any(
+        lead.ref.endswith(ask["session"])
+        and lead.time == datetime.fromisoformat(ask["time"])
+        and re.search(ask["words"], lead.recall, re.IGNORECASE | re.DOTALL)
+        and any(session[:8] in lead.recall for session in ask["answer_in"])
+        for lead in leads
+    )
+
+
+def count_leads(name: str, result: Backtest, *, show: bool) -> Counter[str]:
+    """Count one history's leads by their labels, and the prompts that needed one."""
+    labels = read_labels()
+    asks = json.loads((datasets() / "real-projects/labels/asks.json").read_text())
+    needed = [ask for ask in asks if ask["corpus"] == name and ask["answer_in"]]
+    counts = Counter(prompts=result.prompts, spoke=result.spoke, needed=len(needed))
+    counts["answered"] = sum(is_answered(ask, result.examples) for ask in needed)
+    for lead in reversed(result.examples):
+        verdict = labels.get(name_lead(lead), "unlabelled")
+        counts[verdict] += 1
+        if show:
+            print(f"\n=== {name_lead(lead)} {verdict}: {lead.reason}, {lead.score}")
+            print(f"{lead.prompt}\n{lead.recall}")
+    return counts
 
 
 def main() -> None:
+    archives = list_archives()
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="HISTORY", help=", ".join(sorted(archives)))
     parser.add_argument("--threshold", type=float, help="in place of the default recall.threshold")
     parser.add_argument("--show", action="store_true", help="print each lead with its key")
-    parser.add_argument("--blind", action="store_true", help="hide the labels and their totals")
     options = parser.parse_args()
-    labels = {} if options.blind else read_labels()
-    rows = (datasets() / "longmemeval/questions.jsonl").read_bytes().splitlines()
-    questions = [json.loads(row)["question"] for row in rows]
-    halves: dict[str, Counter[str]] = {"earlier": Counter(), "later": Counter()}
-
-    with real_sessions() as source, scratch_home() as home:
-        whole, disk = Backstory.open(home=source), Disk(source, home)
-        if options.threshold is not None:
-            for config in (whole.environment.config_file, disk.memory.environment.config_file):
-                config.parent.mkdir(parents=True, exist_ok=True)
-                config.write_text(f"[recall]\nthreshold = {options.threshold}\n")
-        whole.index()
-        sessions = sorted(whole.sessions(), key=lambda session: session.started)
-        earlier = sessions[: (len(sessions) + 1) // 2]
-        prompts = [typed for session in sessions for typed in prompts_of(whole, session)]
-        prompts.sort(key=lambda typed: typed.time)
-        # Each opens a session in the midst of the project's work, where the gate is at its lowest.
-        strangers = {len(prompts) * n // len(questions): one for n, one in enumerate(questions)}
-        amid = 0
-        for at, typed in enumerate(prompts):
-            disk.grow(typed.time)
-            environment, session = disk.memory.environment, typed.session
-            counts = halves["earlier" if session in earlier else "later"]
-            counts["prompts"] += 1
-            where = (environment, session.agent, session.id, session.cwd)
-            if lead := handle_prompt(*where, typed.text, typed.time):
-                why = disk.memory.why(session=session.id, limit=1).injections[0]
-                named = f"{session.ref} {typed.number} {why.ref} {why.turn}"
-                key = sha256(named.encode()).hexdigest()[:12]
-                verdict = labels.get(key, "unlabelled")
-                counts.update(("spoke", verdict))
-                if options.show:
-                    show(typed, key if options.blind else f"{key} {verdict}", lead)
-            if at in strangers:
-                where = (environment, "codex", f"other-{at}", session.cwd)
-                amid += bool(handle_prompt(*where, strangers[at], typed.time))
-        after = sum(
-            bool(handle_prompt(whole.environment, "codex", f"other-{n}", "", question))
-            for n, question in enumerate(questions)
-        )
-
-    columns = ("prompts", "spoke", *(() if options.blind else VERDICTS))
-    print("\nsessions" + "".join(f"{name:>13}" for name in columns))
-    for name, counts in (halves | {"all": sum(halves.values(), Counter[str]())}).items():
-        print(f"{name:8}" + "".join(f"{counts[column]:13}" for column in columns))
-    print(f"questions from another domain, amid the sessions: spoke on {amid} of {len(strangers)}")
-    print(f"questions from another domain, after them all: spoke on {after} of {len(questions)}")
+    rows = {
+        name: count_leads(name, replay(archives[name], options.threshold), show=options.show)
+        for name in options.names or sorted(archives)
+    }
+    print(f"\n{'history':18}" + "".join(f"{column:>11}" for column in COLUMNS))
+    for name, counts in (rows | {"all": sum(rows.values(), Counter[str]())}).items():
+        print(f"{name:18}" + "".join(f"{counts[column]:11}" for column in COLUMNS))
 
 
 if __name__ == "__main__":
