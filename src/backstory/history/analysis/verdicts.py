@@ -11,7 +11,6 @@ Claude Code logs "approve the plan and clear the context" as exactly that.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -61,23 +60,19 @@ class Verdict(NamedTuple):
     time: int
 
 
-@dataclass
 class _Turn:
     """What is remembered of a turn, to know later that it is being overruled."""
 
-    words: str = ""
-    time: int = 0
-    follows: range = range(0)
-    """The turns that its prompt would be about, if that were an objection."""
-    first_reply: str = ""
-    answer: str = ""
-    has_acted: bool = False
-    has_asked: bool = False
-    was_stopped: bool = False
-    edits: list[Message] = field(default_factory=list)
-    discarded_edits: set[int] = field(default_factory=set)
-    commits: list[Message] = field(default_factory=list)
-    """The commands that committed its work. They are parsed only if something is reverted."""
+    # No dataclass, since the prompt hook imports this module.
+    def __init__(self, words: str = "", time: int = 0, follows: range = range(0)) -> None:
+        self.words = words
+        self.time = time
+        self.follows = follows  # The turns that its prompt is about, if that is an objection.
+        self.first_reply = self.answer = ""
+        self.has_acted = self.has_asked = self.was_stopped = False
+        self.edits: list[Message] = []
+        self.discarded_edits: set[int] = set()
+        self.commits: list[Message] = []  # Commands, which are parsed only after a revert.
 
     @property
     def is_chore(self) -> bool:
