@@ -99,11 +99,16 @@ def _update_cache(
                 observed = _observe(history, environment, row, session)
                 cache.save_session(observed, session.project, stamps[row])
     for project, kind in cache.list_due():
-        lessons = load_learners()[kind].derive(cache.load_notes(project, kind, MAX_SESSIONS))
+        sessions = cache.load_notes(project, kind, MAX_SESSIONS)
+        lessons = load_learners()[kind].derive(sessions)
         if kind == RULE:
             save_scopes(environment, project, lessons)
         with transaction(cache.db):
             cache.replace_lessons(project, kind, lessons)
+            if kind == MISTAKE:
+                from backstory.lessons.mistakes.learner import find_system_successes
+
+                cache.replace_successes(project, find_system_successes(sessions))
 
 
 def _observe(

@@ -57,13 +57,23 @@ def _load_settled_facts(
 def _combine(versions: Sequence[Lesson], project_names: Sequence[str]) -> Lesson:
     """Make one lesson of those that several projects have about the machine.
 
-    The latest decides whether it holds. No text or evidence of another project comes along.
+    The latest decides whether it holds, unless the form has worked in any project since. No text
+    or evidence of another project comes along.
     """
     own = next((lesson for lesson in versions if lesson.project in project_names), None)
-    if own and len(versions) == 1:
+    if own and len(versions) == 1 and not own.worked_elsewhere:
         return own
-    latest = max(versions, key=lambda lesson: max(item.time for item in lesson.evidence))
+    latest = max(versions, key=_find_latest_time)
+    status = latest.status
+    if latest.worked_elsewhere > _find_latest_time(latest):
+        # One project may have a `python` of its own, which is of no use to another.
+        status = own.status if own and own.detail["is_toolchain"] else RETIRED
     sessions = sum(lesson.sessions for lesson in versions)
     weight = max(lesson.weight for lesson in versions) or float(sessions > 1)
     lesson = own or latest._replace(text=latest.machine_text, evidence=[], project="")
-    return lesson._replace(status=latest.status, sessions=sessions, weight=weight)
+    return lesson._replace(status=status, sessions=sessions, weight=weight)
+
+
+def _find_latest_time(lesson: Lesson) -> int:
+    """Return when a lesson last came up."""
+    return max(item.time for item in lesson.evidence)

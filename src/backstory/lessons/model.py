@@ -68,6 +68,8 @@ class Lesson(NamedTuple):
     # A learner sets none of the fields below.
     project: str = ""
     """The project that it was learned in. Empty for what another project showed of the machine."""
+    worked_elsewhere: int = 0
+    """For a lesson about the machine: when its failing form last worked in another project."""
     suggestion: Suggestion | None = None
     fact: str = ""
     """The ref of the fact that confirms it."""

@@ -20,7 +20,7 @@ from backstory.store.history_db import HOOK_DB_TIMEOUT, connect_read_only, get_m
 T = TypeVar("T")
 
 # Raise it when the tables or a learner change, and everything is learned again.
-LESSONS_VERSION = 1
+LESSONS_VERSION = 2
 _FILE_PREFIX = "lessons-"
 _TABLES = """
 CREATE TABLE IF NOT EXISTS meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -36,6 +36,8 @@ CREATE TABLE IF NOT EXISTS lessons (
     lesson TEXT NOT NULL);
 CREATE INDEX IF NOT EXISTS in_project ON lessons (project, status);
 CREATE INDEX IF NOT EXISTS on_machine ON lessons (status) WHERE of_machine;
+CREATE TABLE IF NOT EXISTS successes (
+    form TEXT NOT NULL, project TEXT NOT NULL, time INTEGER NOT NULL, PRIMARY KEY (form, project));
 CREATE TABLE IF NOT EXISTS suggestions (
     project TEXT NOT NULL, key TEXT NOT NULL, wording TEXT NOT NULL, sessions INTEGER NOT NULL,
     PRIMARY KEY (project, key));
@@ -105,6 +107,12 @@ class LessonCache:
         ]
         self.db.executemany("INSERT INTO lessons VALUES (?, ?, ?, ?, ?)", rows)
 
+    def replace_successes(self, project: str, times: Mapping[str, int]) -> None:
+        """Store when each of the system's commands last worked in a project."""
+        self.db.execute("DELETE FROM successes WHERE project = ?", (project,))
+        rows = [(form, project, time) for form, time in times.items()]
+        self.db.executemany("INSERT INTO successes VALUES (?, ?, ?)", rows)
+
     def load_lessons(self, projects: Sequence[str], statuses: Sequence[str]) -> list[Lesson]:
         """Return these projects' lessons, and every project's lessons about the machine."""
         rows = self.db.execute(
@@ -114,10 +122,19 @@ class LessonCache:
             (json.dumps(projects), json.dumps(statuses)),
         )
         lessons = [_parse_lesson(project, json.loads(fields)) for project, fields in rows]
+        lessons = [self._add_success(item) if item.machine_text else item for item in lessons]
         return [
             self._add_suggestion(lesson) if lesson.status == CANDIDATE else lesson
             for lesson in lessons
         ]
+
+    def _add_success(self, lesson: Lesson) -> Lesson:
+        """Return a lesson about the machine, with when its form last worked in another project."""
+        (time,) = self.db.execute(
+            "SELECT max(time) FROM successes WHERE form = ? AND project != ?",
+            (lesson.detail["disproof"], lesson.project),
+        ).fetchone()
+        return lesson._replace(worked_elsewhere=time or 0)
 
     def _add_suggestion(self, lesson: Lesson) -> Lesson:
         """Return a candidate with what a model made of it, unless its evidence has doubled."""

@@ -12,8 +12,10 @@ from backstory.history.analysis.errors import is_read_only_step
 from backstory.history.analysis.paths import to_absolute_path
 from backstory.history.analysis.shell import ShellStep, parse_shell_steps, split_words
 from backstory.lessons.mistakes.vocabulary import (
+    FETCHING_PROGRAMS,
     INTERPRETERS,
     JOB_WORDS,
+    LISTING_VERBS,
     PREPARING_VERBS,
     UTILITIES,
 )
@@ -61,6 +63,15 @@ class Command(NamedTuple):
         return not _INQUIRIES.isdisjoint(self.words)
 
     @property
+    def is_listing(self) -> bool:
+        """Whether it only tells what exists, as `docker ps` and `kubectl get pods` do."""
+        return any(
+            word.partition("-")[0] in LISTING_VERBS
+            or (word == "get" and self.program not in FETCHING_PROGRAMS)
+            for word in self.head[1:]
+        )
+
+    @property
     def only_looks(self) -> bool:
         """Whether it changes and checks nothing."""
         return self.is_filter or self.is_inquiry or is_read_only_step(self.step)
@@ -96,6 +107,8 @@ class Command(NamedTuple):
             return "export"
         if self.program == "git":  # Its `add`, `restore` and `init` prepare nothing.
             return "submodule" if "submodule" in self.words else ""
+        if self.is_listing:
+            return ""
         parts = (part for word in self.head for part in name_parts(word))
         return next((part for part in parts if part in PREPARING_VERBS), "")
 

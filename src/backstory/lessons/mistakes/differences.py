@@ -15,13 +15,19 @@ from backstory.lessons.mistakes.vocabulary import JOB_WORDS, LAUNCHING_WORDS, PR
 _MAX_PREFIX_WORDS = 8
 _MAX_ADDED_WORDS = 3
 _TYPO_SIMILARITY = 0.8
-# These change what is printed, and so cannot be what fixed a command.
-_REPORTING_OPTION = r"-[vqsx]+|--(?:verbose|quiet|silent|debug|tb|reporter|stacktrace|info)(?:=.*)?"
+# These change what is printed or make a plain retry, and so cannot be what fixed a command.
+_IDLE_OPTION = (
+    r"-[vqsx]+|--(?:verbose|quiet|silent|debug|tb|reporter|stacktrace|info)(?:=.*)?"
+    r"|--?(?:count|re-?runs?|retry|retries)\b.*"
+)
 # A check that runs less has been skipped, and not fixed.
 _SELECTING_OPTION = (
     r"(?i)-(?:[kmtpwe]|pl|run|short|Dtest)(?:=.*)?"
     r"|--(?:filter|grep|only|exclude|lib|bins?|tests?|tag|example|package|lf|co\b|dry-run).*"
 )
+# Without one of these, a command does what it was only to show or to check.
+_GUARDING_OPTION = r"(?i)dry|check|preview|noop|what-?if|simulat|clobber|only|frozen|locked|strict"
+_TERMINAL_OPTIONS = frozenset(("-i", "-it", "-t", "-ti", "--interactive", "--tty"))
 _OF_FOLDERS = (causes.SCRIPT, causes.FOLDER)
 
 
@@ -38,7 +44,7 @@ class Difference(NamedTuple):
 def find_difference(failure: Failure, later: Command, root: str) -> Difference | None:
     """Return how a later command does the failed one's job another way, or None if it does not."""
     failed = failure.command
-    if later.is_inquiry:
+    if later.is_inquiry and not (failed.is_inquiry and later.head == failed.head):
         return None
     if failure.kind == causes.IGNORED:
         is_retry = "add" in later.head and not any(failure.name in word for word in later.words)
@@ -57,7 +63,11 @@ def find_difference(failure: Failure, later: Command, root: str) -> Difference |
     if failure.kind in causes.USAGE_KINDS:
         return _compare_surroundings(failure, later, root)
     difference = _compare_surroundings(failure, later, root) if is_rerun(later, failed) else None
-    return difference or _compare_arguments(failed, later, root)
+    return (
+        difference
+        or _compare_arguments(failed, later, root)
+        or _compare_values(failure, later, root)
+    )
 
 
 def is_rerun(later: Command, failed: Command) -> bool:
@@ -77,7 +87,7 @@ def _compare_launchers(failure: Failure, later: Command, root: str) -> Differenc
     is_same_job = is_aligned and _list_files(old[start:]) == _list_files(new[later_start:])
     is_usage = failure.kind in causes.USAGE_KINDS
     if _are_related(old[0], new[0]) and old[0] != new[0] and (is_same_job or is_usage):
-        added = added if is_same_job and start == 1 else new[:1]
+        added = added if is_same_job and dropped and added else new[:1]
         is_typo = _is_typo(base_name(old[0]), later.program)
         return Difference(f"use `{show_words(added, root)}`", added, is_typo=is_typo)
     files = _list_files(old[1:])
@@ -91,8 +101,8 @@ def _compare_launchers(failure: Failure, later: Command, root: str) -> Differenc
             return Difference("run the command without it")
         prefix, program = show_words(dropped, root), show_words(new[:1], root)
         return Difference(f"drop `{prefix}` and run `{program} {ELLIPSIS}`")
-    if not PREPARING_VERBS.isdisjoint(added):
-        return None
+    if not PREPARING_VERBS.isdisjoint(added) and PREPARING_VERBS.isdisjoint(dropped):
+        return None  # It installs the program, and does not run it.
     if dropped:
         is_typo = _is_typo(old[0], new[0])
         return Difference(f"use `{show_words(added, root)}`", added, is_typo=is_typo)
@@ -129,6 +139,8 @@ def _compare_option(failure: Failure, later: Command, root: str) -> Difference |
         is_completed = rest and not unquote(rest[0]) and rest[0] not in failed.words
         return Difference(f"use `{failure.form} ''`") if is_completed else None
     added = [word for word in later.options if word not in failed.options][:_MAX_ADDED_WORDS]
+    if re.search(_GUARDING_OPTION, option) and not re.search(_GUARDING_OPTION, " ".join(added)):
+        return None
     if added and later.form_with("") == f"{owner} ":
         advice = f"use `{show_words([*owner.split(), *added], root)}`"
         return Difference(advice, added, is_typo=_is_typo(option, added[0]))
@@ -178,13 +190,30 @@ def _compare_arguments(failed: Command, later: Command, root: str) -> Difference
     added = [word for word in later.words if word not in failed.words]
     if added and all(word != unquote(word) in failed.words for word in added):
         return Difference("put its arguments in quotes")
+    dropped = [word for word in failed.words if word not in later.words]
+    if dropped and not added and _TERMINAL_OPTIONS.issuperset(dropped) and not failed.job:
+        return Difference(f"run it without `{' '.join(dropped)}`")
     is_option = added and added[0][0] in "-+" and len(added) <= _MAX_ADDED_WORDS
     if not (is_option and set(failed.words) <= set(later.words)):
         return None
-    patterns = (_REPORTING_OPTION, _SELECTING_OPTION) if failed.job else (_REPORTING_OPTION,)
+    patterns = (_IDLE_OPTION, _SELECTING_OPTION) if failed.job else (_IDLE_OPTION,)
     if any(re.fullmatch(pattern, word) for pattern in patterns for word in added):
         return None
     return Difference(f"add `{show_words(added, root)}`", added)
+
+
+def _compare_values(failure: Failure, later: Command, root: str) -> Difference | None:
+    """Describe the one name that was put in place of a name which the error complains of."""
+    old, new = (re.findall(r"\w[\w-]*", " ".join(item.words)) for item in (failure.command, later))
+    swaps = {(before, after) for before, after in zip(old, new, strict=False) if before != after}
+    if failure.kind != causes.OTHER or later.job or len(old) != len(new) or len(swaps) != 1:
+        return None
+    ((wrong, right),) = swaps
+    is_public = right in show_words(later.words, root)  # A password or an account is not.
+    if not (is_public and wrong.isalpha() and wrong in re.findall(r"\w+", failure.line)):
+        return None
+    advice = f"use `{show_words([right], root)}` in place of `{show_words([wrong], root)}`"
+    return Difference(advice, [right], is_typo=_is_typo(wrong, right))
 
 
 def _align(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from backstory.agents.message import Message
+from backstory.core.patterns import lazy_regex
 from backstory.history.analysis.checks import FAILED, PASSED, has_finished
 from backstory.history.analysis.errors import error_signature, find_errors, find_runs
 from backstory.history.analysis.paths import ProjectRoots
@@ -17,7 +18,9 @@ from backstory.lessons.mistakes.causes import Sign, find_signs
 from backstory.lessons.mistakes.commands import (
     Command,
     base_name,
+    checksum_line,
     mask_arguments,
+    name_parts,
     parse_commands,
     split_option,
     unquote,
@@ -28,6 +31,9 @@ _MAX_FAILURES = 3
 # A longer output that names no known cause is a report of tests or of a build.
 _MAX_OTHER_OUTPUT_CHARS = 1_500
 _VERDICT_CHARS = 300
+_HEAD_LINES = 10
+_ERROR_LINE = lazy_regex(r"(?im)^\W{0,4}(?:npm |\w+: )?(?:error|fatal)\b[^\n]*[a-z]{3}")
+_FAILED_TESTS = lazy_regex(r"(?i)\b[1-9]\d* (?:\w+ )?(?:failed|failing|failures?)\b|--- FAIL")
 _BAD_VERDICT = re.compile(r"(?i)(?<!\b0 )(?<!\bno )\b(?:fail|error|fatal|exception|abort)")
 _HIDING_OPERATOR = re.compile(r"[|;]|(?<![&>])&(?![&>])|(?<!\\)\n\s*\S")
 _TEMPORARY_FOLDER = re.compile(r"/(\.?(?:tmp|temp|cache)/[\w-]+)/")
@@ -54,6 +60,13 @@ class Failure(NamedTuple):
         is_named = self.name and self.kind not in causes.USAGE_KINDS
         return f"{self.kind}:{self.name if is_named else self.form}"
 
+    @property
+    def disproof(self) -> str:
+        """The form or the checksum of a command whose success would show that the cause is gone."""
+        # BSD's sed does have `-i`. It wants an argument after it.
+        is_form_wrong = self.kind in causes.USAGE_KINDS and self.form != "sed -i"
+        return self.form if is_form_wrong else checksum_line(self.command.step.text)
+
 
 def has_run(message: Message) -> bool:
     """Return whether a message is a shell call that ran to its end."""
@@ -67,7 +80,7 @@ def find_failures(message: Message, root: str) -> list[Failure]:
         return []
     named = find_signs(message.output)
     leftovers = list(_find_leftovers(message.output, root))
-    if not (named or leftovers or message.failed):
+    if not (named or leftovers or message.failed or _has_piped_error(message)):
         return []
     commands = parse_commands(message)
     failures = []
@@ -81,7 +94,7 @@ def find_failures(message: Message, root: str) -> list[Failure]:
             unplaced.append(sign)
     if failures or not _list_suspects(message, commands):
         return failures[:_MAX_FAILURES]
-    signs = [*leftovers, *unplaced] or _find_other_error(message)
+    signs = [*leftovers, *unplaced] or _find_other_error(message, commands)
     if not (signs and (command := _find_failed_command(message, commands))):
         return []
     head = " ".join(command.head)
@@ -98,7 +111,7 @@ def has_worked(message: Message, command: Command) -> bool:
         return False
     if _is_success_certain(message):
         return True
-    is_end_shown = all(text.startswith(("tail", "cat", "tee")) for text in step.pipe_commands)
+    is_end_shown = all(_shows_end(text, message.output) for text in step.pipe_commands)
     is_visible = is_end_shown and not step.is_redirected and step.next_operator != "&"
     return is_visible and not _BAD_VERDICT.search(message.output[-_VERDICT_CHARS:])
 
@@ -110,6 +123,22 @@ def hides_errors(message: Message) -> bool:
         ">" in text
         and bool(re.search(r"[2&]> ?(?:/dev/null|\$null|nul)|2>&1 *\|.{0,200}grep", text))
         and ("|" in text or ";" in text)
+    )
+
+
+def _shows_end(filter_text: str, output: str) -> bool:
+    """Return whether a filter let the last lines through. `head` does if it was not filled."""
+    if head := re.fullmatch(r"head(?: -n ?| -|$)(\d{0,6})", filter_text):
+        return len(output.splitlines()) < int(head[1] or _HEAD_LINES)
+    return filter_text.startswith(("tail", "cat", "tee"))
+
+
+def _has_piped_error(message: Message) -> bool:
+    """Return whether a pipe may have hidden the exit code of a short output that has an error."""
+    return (
+        len(message.output) <= _MAX_OTHER_OUTPUT_CHARS
+        and "2>&1 |" in message.text
+        and _ERROR_LINE.search(message.output) is not None
     )
 
 
@@ -175,16 +204,25 @@ def _find_leftovers(output: str, root: str) -> Iterator[Sign]:
             return
 
 
-def _find_other_error(message: Message) -> list[Sign]:
+def _find_other_error(message: Message, commands: Sequence[Command]) -> list[Sign]:
     """Return a short failure's first error, under a checksum, unless it is one of the code."""
-    if not message.failed or len(message.output) > _MAX_OTHER_OUTPUT_CHARS:
+    output = message.output
+    if len(output) > _MAX_OTHER_OUTPUT_CHARS or not (message.failed or _has_piped_error(message)):
         return []
-    errors = find_errors(message.output)
-    # A failure that prints one line has said why, in whatever words.
-    line = errors[0].line if errors else message.output.strip()
-    if not line or "\n" in line or any(error.is_code_error for error in errors):
+    errors = find_errors(output)
+    is_test_report = not errors and _FAILED_TESTS.search(output)
+    if is_test_report or any(error.is_code_error for error in errors):
         return []
-    checksum = zlib.crc32(error_signature(line).encode(errors="replace"))
+    # A short failure has said why, in whatever words, and mostly at once.
+    marked = _ERROR_LINE.search(output)
+    lines = [error.line for error in errors] or ([marked[0]] if marked else output.splitlines())
+    if not (line := next((line.strip() for line in lines if re.search(r"\w \W?\w", line)), "")):
+        return []
+    # The error may name that day's file or service, which is no part of the cause.
+    own_words = set(name_parts(" ".join(word for command in commands for word in command.words)))
+    signature = error_signature(line).split()
+    words = (word for word in signature if own_words.isdisjoint(name_parts(word)))
+    checksum = zlib.crc32(" ".join(words).encode(errors="replace"))
     return [Sign(causes.OTHER, f"{checksum:08x}", line)]
 
 

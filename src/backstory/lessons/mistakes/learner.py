@@ -28,7 +28,8 @@ from backstory.lessons.mistakes.ledger import Ledger
 from backstory.lessons.mistakes.notes import Occurrence, parse_occurrence
 from backstory.lessons.mistakes.remedies import Call, RemedySearch
 from backstory.lessons.mistakes.safety import show_words
-from backstory.lessons.mistakes.vocabulary import UTILITIES
+from backstory.lessons.mistakes.vocabulary import SYSTEM_WORDS, UTILITIES
+from backstory.lessons.mistakes.wording import has_only_system_words
 from backstory.lessons.model import Lesson, ObservedSession, SessionMessage
 
 _MAX_QUOTE_CHARS = 120
@@ -63,6 +64,16 @@ def derive(sessions: Sequence[ObservedSession]) -> list[Lesson]:
     for ref, occurrence in list_occurrences(sessions):
         ledger.add_failure(ref, occurrence)
     return ledger.list_lessons()
+
+
+def find_system_successes(sessions: Sequence[ObservedSession]) -> dict[str, int]:
+    """Return when each form that a lesson about the machine could name last worked."""
+    times: dict[str, int] = {}
+    for session in sessions:
+        for form, time in session.notes["worked"].items():
+            if form.partition(" ")[0] in SYSTEM_WORDS and time > times.get(form, 0):
+                times[form] = time
+    return {form: time for form, time in times.items() if has_only_system_words(f"`{form}`")}
 
 
 def list_occurrences(sessions: Sequence[ObservedSession]) -> list[tuple[str, Occurrence]]:
@@ -129,9 +140,7 @@ def _note(failure: Failure, search: RemedySearch, item: SessionMessage, root: st
         name=failure.name,
         form=show_words(failure.form.split(), root),
         forms=sorted(command.list_forms()),
-        disproof=failure.form
-        if failure.kind in causes.USAGE_KINDS
-        else checksum_line(command.step.text),
+        disproof=failure.disproof,
         is_of_machine=is_of_shell
         or failure.kind == causes.PROGRAM
         or (failure.kind == causes.OPTION and is_utility),

@@ -17,6 +17,7 @@ from backstory.lessons.mistakes.notes import (
     Occurrence,
     Remedy,
 )
+from backstory.lessons.mistakes.vocabulary import UTILITIES
 from backstory.lessons.mistakes.wording import (
     MAX_LESSON_CHARS,
     SHELL_LESSONS,
@@ -156,7 +157,7 @@ class Ledger:
         status = min((verdict.status for verdict in verdicts), key=_STATUS_ORDER.index)
         verdicts = [verdict for verdict in verdicts if verdict.status == status]
         _, teacher, main_cause = max(verdicts, key=lambda verdict: len(verdict.cause.sessions))
-        taught = teacher.occurrence
+        taught = _generalize(teacher.occurrence, main_cause)
         is_change = not taught.remedy or taught.remedy.kind == CHANGE
         is_always = is_change and taught.kind in causes.USAGE_KINDS
         text = word_lesson(taught, is_always=is_always)
@@ -189,6 +190,8 @@ class Ledger:
                 "is_change": is_change,
                 "is_always": is_always,
                 "taught_at": taught.time,
+                "disproof": "" if is_of_shell else taught.disproof,
+                "is_toolchain": taught.form.partition(" ")[0] not in UTILITIES,
             },
         )
 
@@ -198,6 +201,15 @@ class Ledger:
         frequency = sum(0.5 ** (age / _HALF_LIFE_MILLISECONDS) for age in ages)
         calls = min(taught.remedy.calls, _MAX_CALLS_SAVED) if taught.remedy else 1
         return max(0.01, round(float(frequency) * (1 + calls) / 2, 2))
+
+
+def _generalize(taught: Occurrence, cause: _Cause) -> Occurrence:
+    """Cut from a form the last word, if that was another one on another day: `till show cart`."""
+    stem = taught.form.rpartition(" ")[0]
+    others = (seen.occurrence.form for seen in cause.recent if seen.occurrence.form != taught.form)
+    has_varied = " " in stem and any(form.rpartition(" ")[0] == stem for form in others)
+    is_subcommand = taught.kind in causes.USAGE_KINDS or stem.endswith((" -m", " run", " exec"))
+    return taught._replace(form=stem) if has_varied and not is_subcommand else taught
 
 
 def _choose_fix(fixes: Sequence[_Fixed]) -> _Fixed:

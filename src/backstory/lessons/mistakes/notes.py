@@ -19,7 +19,7 @@ SURE = "sure"
 DOUBTFUL = "doubtful"
 """It may be chance, until a second session does the same."""
 UNTRUSTED = "untrusted"
-"""An output may have dictated it, or it brings in code. Only the person can approve it."""
+"""An output may have dictated it, or it may do harm. Only the person can approve it."""
 
 
 class Remedy(NamedTuple):

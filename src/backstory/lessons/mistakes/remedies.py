@@ -19,7 +19,7 @@ from backstory.lessons.mistakes.notes import (
     UNTRUSTED,
     Remedy,
 )
-from backstory.lessons.mistakes.vocabulary import WHOLE_JOBS
+from backstory.lessons.mistakes.vocabulary import TOOLS, WHOLE_JOBS
 
 _MAX_CALLS = 15  # That may lie between a failure and its fix.
 _MAX_STEPS = 2
@@ -99,7 +99,7 @@ class RemedySearch:
                 causes.IGNORED,
             )
             if not (difference or is_again):
-                if not (command.only_looks or call.message.failed):
+                if not (command.only_looks or command.is_listing or call.message.failed):
                     self._steps.append(command)
             elif self._is_cause_gone(call, command):
                 return True, self._explain(call, command, difference, is_again=is_again)
@@ -211,7 +211,10 @@ class RemedySearch:
         trust = SURE
         for step in steps:
             is_preparing = step.preparing_verb or self._is_from_person(call, step)
-            if not is_preparing or self._rate(call, step, [*step.variables, *step.words]):
+            words = [*step.variables, *step.words]
+            if step.program == rerun.program and step.program not in TOOLS:
+                words.remove(step.words[0])  # The agent chose this program before any output did.
+            if not is_preparing or self._rate(call, step, words):
                 trust = UNTRUSTED
         shown = [f"`{self._show_step(step)}`" for step in steps]
         advice = f"run {' and '.join(dict.fromkeys(shown))} first"
@@ -239,6 +242,8 @@ class RemedySearch:
         """Return UNTRUSTED if a command's new words need the person's approval, or else ""."""
         if self._is_from_person(call, command):
             return ""
+        if safety.needs_approval(command, new_words):
+            return UNTRUSTED
         start = max(0, self._position - _MAX_OUTPUTS_SEARCHED)
         earlier = [item.message for item in self._calls[start : self._position]]
         failure = self._failure

@@ -9,12 +9,20 @@ from collections.abc import Iterable, Sequence
 from backstory.agents.message import Message
 from backstory.history.analysis.paths import ProjectRoots, to_absolute_path
 from backstory.history.analysis.shell import parse_shell_steps
-from backstory.lessons.mistakes.commands import Command, base_name, name_parts, unquote
+from backstory.lessons.mistakes.commands import (
+    Command,
+    base_name,
+    name_parts,
+    parse_commands,
+    unquote,
+)
 from backstory.lessons.mistakes.vocabulary import (
     DESTRUCTIVE_WORDS,
     FETCHING_WORDS,
     KNOWN_WORDS,
+    LAUNCHING_WORDS,
     OPEN_ENDED_PROGRAMS,
+    OUTWARD_VERBS,
     TOOLS,
 )
 
@@ -37,11 +45,20 @@ _BYPASS = (
     # A variable or a setting that does the same.
     r"|(?:\b|_|-D)(?:skip|disable|allow|ignore|insecure|unsafe|bypass|force|break_)[\w.]*="
     r"|-D[\w.]*skip|\b\w*NO_?(?:VERIFY|CHECK|SUM|HOOK)\w*=|hookspath|safe\.directory|GOSUMDB=off"
-    r"|(?:husky|lefthook|hooks?|verify|ssl|tls|sign|check(?:ing)?|strict|unauthorized|mode)\w*"
+    r"|(?:husky|lefthook|hooks?|verify|ssl|tls|sign|check(?:ing)?|strict|unauthorized|mode|-lock)\w*"
     r"[= ][\"']?(?:0|false|no|off|none|disabled?)\b"
     r"|\b(?:rm|del|unlink|Remove-Item|mv)\b[^|;&]*(?:[.-]lock|\.lck|\.pid|\.git/hooks)\b"
     r"|\b(?:curl|wget|iwr|irm)\b[^;&]*\|\s*(?:\w*sh|python\d?|node|perl|ruby|iex)\b"
 )
+# No list has every check that can be turned off, so whatever turns something off is in doubt,
+# as is what answers a question in advance, rewrites files to pass or aims at production.
+_CONSEQUENTIAL_WORD = (
+    r"(?i)--?no-.*|.*=(?:0|false|no|off|none|never)|-[fuy]|--?(?:yes|confirm|accept|auto-approve).*"
+    r"|--?(?:update|bless|fix|write).*|.*snapshot.*"
+    r"|(?:.*[\W_])?(?:prod|production|prd|live)(?:[\W_].*)?"
+)
+# To turn one of these off changes how a command runs, and not what it checks.
+_HARMLESS_SETTING = r"(?i)backend|cache|cgo|colou?r|daemon|edit|pager|progress|tty|watch"
 _DESTRUCTIVE_GIT = r"git (?:clean|restore|checkout (?:\S+ )?(?:--|\.)(?: |$))"
 _TEMPORARY_PATH = r"(?:[\w.-]+/)*?\.?(?:tmp|temp|cache)(?:/|$)"
 _CODE_VARIABLE = (
@@ -55,6 +72,11 @@ _NOT_INERT = r"(?i)redacted|(?-i:^-p\w{3})|://|\w@\w+\.|(?=[a-z]*\d)[a-z\d]{16}|
 # The usual homes of programs: a project's environment, and the machine's package managers.
 _PROJECT_BIN = r"(?:\.[/\\])?(?:(?:\.?venv|env|node_modules|vendor)[/\\])?(?:\.?bin|Scripts)[/\\]"
 MACHINE_BIN = r"(?:/usr(?:/local(?:/go)?)?|/opt/homebrew|~/(?:\.[a-z]+|go)|)/s?bin/"
+_LISTING = (
+    r"(?:dir|Get-ChildItem|ls|pwd|tree|which|find(?!.* -(?:exec|ok))|git ls-files"
+    r"|git branch(?= -[ar]$|$))(?: |$)"
+)
+_NARROWING = r"(?:head|tail|sort)(?: -\w+| \d+)*$|grep(?: -[ivE]+)* [^ -]\S*$"
 _BUILD_FILE = r"(?i)package\.json|makefile|justfile|rakefile|pyproject\.toml|taskfile|build\.gradle"
 
 
@@ -74,6 +96,17 @@ def is_destructive(command: Command) -> bool:
     parts = (part for word in words for part in name_parts(base_name(word)))
     is_git = re.match(_DESTRUCTIVE_GIT, " ".join(command.words))
     return bool(is_git) or not DESTRUCTIVE_WORDS.isdisjoint(parts)
+
+
+def needs_approval(command: Command, new_words: Sequence[str]) -> bool:
+    """Return whether new words turn something off, or alter a command that others will feel."""
+    if new_words and not OUTWARD_VERBS.isdisjoint(command.head):
+        return not set(new_words) <= TOOLS | LAUNCHING_WORDS
+    words = (unquote(word) for word in new_words)
+    return any(
+        re.fullmatch(_CONSEQUENTIAL_WORD, word) and not re.search(_HARMLESS_SETTING, word)
+        for word in words
+    )
 
 
 def list_deleted_temporary_paths(command: Command, root: str) -> list[str]:
@@ -114,13 +147,13 @@ def is_dictated(
 ) -> bool:
     """Return whether a program or a page may have asked for the words that a fix adds.
 
-    That is so if an earlier output has one of them. Common words do not count, and nor does the
-    name of what is `missing`.
+    That is so if an earlier output has one of them. Common words do not count, nor does the name
+    of what is `missing`, nor an output that only lists what the project has.
     """
     texts = (unquote(text) for text in new_words)
     words = (word for text in texts if not _is_cache_setting(text) for word in text.split("="))
     rare = [
-        base_name(word) or word
+        word if _is_known(base_name(word), command, new_words) else base_name(word)
         for word in words
         if word not in (missing, command.words[0]) and not _is_known(word, command, new_words)
     ]
@@ -138,7 +171,7 @@ def is_dictated(
     return any(
         any(word in message.output for word in rare)
         and pattern.search(message.output)
-        and not _reads_build_file(message)
+        and not (_reads_build_file(message) or _only_lists(message))
         for message in earlier
         if message.role != "edit"
     )
@@ -194,6 +227,15 @@ def _is_cache_setting(word: str) -> bool:
 def _is_in_bin(word: str) -> bool:
     """Return whether a word is the path of a program in one of the usual folders."""
     return re.fullmatch(rf"(?:{_PROJECT_BIN}|{MACHINE_BIN})[\w.-]+", word) is not None
+
+
+def _only_lists(message: Message) -> bool:
+    """Return whether a message is a call that prints only the names of files or branches."""
+    commands = parse_commands(message) if message.role == "command" and not message.failed else []
+    return bool(commands) and all(
+        re.match(_NARROWING if command.is_filter else _LISTING, " ".join(command.words))
+        for command in commands
+    )
 
 
 def _reads_build_file(message: Message) -> bool:

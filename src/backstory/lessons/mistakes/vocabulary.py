@@ -44,6 +44,11 @@ DESTRUCTIVE_WORDS = _words(
     " unlink unpublish wipe"
 )
 
+# With one of these as a subcommand, a command changes what other people use.
+OUTWARD_VERBS = _words("apply merge push release rollout scale upgrade")
+# With one of these it only reports. So does `get`, but for the programs that fetch with it.
+LISTING_VERBS = _words("describe info inspect list ls ps show status version versions whoami")
+FETCHING_PROGRAMS = _words("dart flutter go mix")
 # A name after one of these is a package from elsewhere.
 FETCHING_WORDS = _words("--with add bunx clone dlx download get i install npx pipx pull uvx")
 PREPARING_VERBS = _words(
@@ -61,7 +66,8 @@ KNOWN_WORDS = (
     | PREPARING_VERBS
     | JOB_WORDS
     | _words(
-        "all db dev e2e env extras filter frozen integration lib local locked lockfile manage mod"
-        " nightly path pythonpath recursive requirements src stable tests txt unit update workspace"
+        "all bin db dev e2e env extras filter frozen integration json lib local locked lockfile"
+        " manage manifest mod nightly package path project pythonpath recursive requirements src"
+        " stable tags tests toml tool txt type unit update workspace"
     )
 )
