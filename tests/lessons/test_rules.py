@@ -153,7 +153,14 @@ def test_a_hint_leaves_out_a_loaded_rule_too(shop):
 
 
 @pytest.mark.parametrize(
-    "prompt", [PNPM, "I told you, don't mock the database", "Benutze immer pnpm", "以后都用 pnpm"]
+    "prompt",
+    [
+        PNPM,
+        "I told you, don't mock the database",
+        "Always pass the tenant to the cache",
+        "Benutze immer pnpm",
+        "以后都用 pnpm",
+    ],
 )
 def test_a_standing_correction_asks_the_agent_to_save_it_once_a_session(shop, prompt):
     assert REMINDER in shop.prompt(prompt)

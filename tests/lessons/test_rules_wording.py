@@ -59,7 +59,17 @@ def quotes(lessons, status="active"):
         "Never swallow errors",
         "Every PR needs a changelog entry",
         "Don't use npm, we use pnpm in this project",
-        "Always pass the tenant to the cache",
+        "Always pass the tenant when you use the cache",
+        "I keep telling you, no silent fallbacks",
+        "I told you before: don't mock the database",
+        "Remember that we use metric units in all reports",
+        "Our commit messages follow the kernel's style",
+        "One thing for next time: use pathlib",
+        "DO NOT SQUASH COMMITS. EVER.",
+        "Make it a habit to write docstrings",
+        "After any change to a template, rerun the golden tests.",
+        "whenever you start a task create a branch first",
+        "앞으로 항상 한국어로 답변해줘",
         "Always ask before deleting files",
         "In future, keep pull requests under 300 lines",
         "The ledger is audited, so never edit it",
@@ -101,6 +111,10 @@ def test_a_standing_rule_is_active_at_once_and_quoted_whole(rule):
         "Why do you always use mocks?",
         "Always show the total in the header",
         "The invoice should always have a number",
+        "Always log the request id in the export job",
+        "Never send the reminder on weekends",
+        "Write a system prompt for the help desk. Always be polite. Never quote prices.",
+        "How many times does it retry",
         "Never do that again",
         "Put the notes in a file for future reference",
         "$ till check\nNever run two tills at once.\nexit status 1",
@@ -192,6 +206,15 @@ def test_a_correction_made_again_becomes_active_under_the_same_key():
     assert [occasion.quote for occasion in rule.evidence] == [second, first]
 
 
+@pytest.mark.parametrize(
+    "prompts",
+    [("don't use barrel files", "ugh, no barrel files please"), ["Always pass the tenant"] * 2],
+)
+def test_what_may_be_about_one_thing_is_a_rule_in_its_second_session(prompts):
+    assert quotes(learn(prompts[0])) == []
+    assert quotes(learn(*prompts)) == [prompts[0]]
+
+
 def test_steering_for_the_moment_stays_out_however_often_it_is_said():
     assert learn(*["Don't update the snapshots yet", "update the snapshots for now"] * 3) == []
 
@@ -255,10 +278,21 @@ def test_a_request_in_three_sessions_is_a_habit(prompts, quote):
     assert quotes(learn(*prompts[:2])) == quotes(learn(prompts)) == []
 
 
+def test_a_request_in_two_sessions_is_a_candidate_that_keeps_its_key():
+    prompts = ["update the docs accordingly", "update the docs too", "update the docs"]
+
+    (candidate,), (habit,) = learn(*prompts[:2]), learn(*prompts)
+
+    assert quotes([candidate], "candidate") == quotes([habit]) == ["update the docs"]
+    assert candidate.key == habit.key
+
+
 @pytest.mark.parametrize(
     "prompt",
     [
         "commit and push the changes",
+        "update the plan accordingly",
+        "run phase 2",
         "continue",
         "yes, go ahead",
         "looks good, thanks",
@@ -318,6 +352,7 @@ def test_one_days_request_lapses_when_later_sessions_do_without_it():
         ("Never touch the ledger module", "You can edit the ledger module from now on"),
         ("Never touch the ledger module", "It's fine to change the ledger module now"),
         ("Always write docstrings", "Stop writing docstrings"),
+        ("Always write tests first", "forget what I said about writing tests first"),
         ("Benutze immer pnpm", "Ab jetzt nie mehr pnpm benutzen"),
         ("以后都用 pnpm", "以后不要用 pnpm"),
     ],

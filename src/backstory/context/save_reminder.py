@@ -13,6 +13,7 @@ REMINDER = (
 _SIGNS = (
     "always|never|ever|now on|here on|forward|henceforth|future|next time|every time|each time"
     "|whenever|told you|keep telling|many times|you keep|in mind|rule|stop|we only|we use"
+    "|a habit|before every|after every|before each|after each"
     f"|{languages.FROM_NOW_ON}|{languages.ALWAYS_OR_NEVER}|{languages.UNSPACED_CUES}"
 )
 _MAX_SCANNED_CHARS = 6_000

@@ -18,6 +18,7 @@ from backstory.lessons.rules.words import (
 )
 
 MIN_SESSIONS = 3
+_MIN_CANDIDATE_SESSIONS = 2
 _MAX_OBJECT_TERMS = 3
 # A request counts if it has this share of the quoted one's terms.
 _MIN_TYPICAL_SHARE = 0.75
@@ -38,16 +39,17 @@ def derive_asked_rules(requests: Iterable[_Asked]) -> list[Rule]:
     recurring = []
     for pair, group in by_pair.items():
         first_times = sorted({session: request.time for session, request in group[::-1]}.values())
-        if len(first_times) >= MIN_SESSIONS:
-            recurring.append((first_times[MIN_SESSIONS - 1], pair, group))
-    # One request has several pairs. The first to recur names it, so that its key never changes.
+        if len(first_times) >= _MIN_CANDIDATE_SESSIONS:
+            is_rare = len(first_times) < MIN_SESSIONS
+            recurring.append(((is_rare, first_times[:MIN_SESSIONS][-1]), pair, group))
+    # One request has several pairs. The first to recur names it, so that a habit keeps its key.
     rules = []
     taken: set[tuple[str, str]] = set()
-    for _, pair, group in sorted(recurring, key=lambda entry: entry[0]):
+    for (is_rare, _), pair, group in sorted(recurring, key=lambda entry: entry[0]):
         quotes = {(session, request.quote) for session, request in group}
-        if 2 * len(quotes & taken) < len(quotes):
-            rule = _make_asked_rule(pair, group)
-            rules.append(rule)
+        is_chance = is_rare and len({frozenset(request.terms) for _, request in group}) > 1
+        if 2 * len(quotes & taken) < len(quotes) and not is_chance:
+            rules.append(_make_asked_rule(pair, group))
             taken |= quotes
     return rules
 

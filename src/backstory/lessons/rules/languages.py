@@ -1,6 +1,6 @@
 """The plain forms of a rule in languages other than English, as patterns for lower-case text.
 
-German, Dutch, Swedish, French, Spanish, Portuguese, Italian, Russian, Chinese and Japanese.
+German, Dutch, Swedish, French, Spanish, Portuguese, Italian, Russian, Chinese, Japanese, Korean.
 """
 
 STOP_WORD_LANGUAGES = (
@@ -21,15 +21,16 @@ ALWAYS_OR_NEVER = (
 )
 UNSPACED_CUES = (
     "以后|以後|今后|今後|从现在|從現在|始终|总是|永远|永遠|一律|每次都|绝不|绝对不|千万不"
-    "|これから|常に|必ず|絶対|いつも|決して|毎回"
+    "|これから|常に|必ず|絶対|いつも|決して|毎回|앞으로|이제부터|항상|절대"
 )
 
-# Chinese and Japanese. The cue must open a clause or come with a request's verb or ending.
+# Chinese, Japanese and Korean. The cue must open a clause or come with a request's verb or ending.
 UNSPACED_RULE = (
     r"(?:^|[，,、]|请)(?:以后|以後|今后|从现在|從現在)(?![再可会也]|有)"
     r"|(?:始终|总是|永远|永遠|每次都)(?:要|不要|都|别|使用|用|先)|一律|绝不要|绝对不[要能]|千万不要"
     r"|(?:今後|これから|常に|必ず|絶対|いつも|決して|毎回).*"
     r"(?:ください|下さい|[てで]ね?|こと|ように|[うるす]な|禁止|ほしい|ましょう)\W*$"
+    r"|(?:앞으로|이제부터|항상|절대).*(?:줘요?|세요|십시오|해라|[지 ]마|할 ?것)\W*$"
 )
 # A sentence that opens with an article or a pronoun tells what happens, and asks for nothing.
 SUBJECT = (
@@ -52,6 +53,7 @@ FOR_NOW = (
 NEGATIONS = (
     r"\b(?:nie|niemals|nicht|kein\w*|statt|nooit|niet|geen|aldrig|inte|jamais|pas|nunca|jamás|não"
     r"|mai|non|никогда|не|вместо)\b|不要|不用|不能|不再|绝不|别|禁止|ないで|ではなく|[うるす]な\W*$"
+    r"|지 ?[마말]"
 )
 FILLERS = (
     rf"\b(?:{FROM_NOW_ON}|{ALWAYS_OR_NEVER}|bitte|danke|jetzt|graag|alsjeblieft|tack|merci|favor"

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
+from backstory.core.terms import split_terms
 from backstory.lessons.rules import cues, languages
 from backstory.lessons.rules.safety import is_unsafe
 from backstory.lessons.rules.sentences import mask_quotes, split_sentences
@@ -49,6 +51,9 @@ _NO_REQUEST = (
     r"|fix|implement|address|investigate|debug|explain|continue|resolve|try|retry|read|help|start"
     r"|(?:take a |have a )?look)\b"
 )
+# These mean something only in their conversation: "update the plan", "go with option 2".
+_OF_THE_MOMENT = "detail item option other phase plan point rest same step suggestion task todo"
+_REFERRING_END = r"(?i) (?:accordingly|again|as well|too)$"
 _MAX_SHORT_PROMPT_CHARS = 200
 
 
@@ -90,6 +95,7 @@ def _split_clauses(sentence: str) -> Iterator[tuple[str, bool]]:
     for start, end in zip(starts, ends, strict=True):
         if lead_in := re.match(_LEAD_IN, masked[start:end]):
             clause = sentence[start + lead_in.end() : end].strip(" .!?。！")
+            clause = re.sub(_REFERRING_END, "", clause)
             if len(clause) <= _MAX_REQUEST_CHARS:
                 yield clause, bool(lead_in["asking"])
 
@@ -99,7 +105,15 @@ def _is_small_job(clause: str, terms: Sequence[str]) -> bool:
     min_terms = 1 if clause.lower().startswith("use ") else 2  # "Use" is no term.
     # Agents commit and push when they are told to, but need to know where to start their work.
     has_subject = select_subjects(terms) or terms[:2] == ["write", "branch"]
-    return bool(has_subject) and min_terms <= len(terms) <= _MAX_REQUEST_TERMS
+    objects = [term for term in terms[1:] if not term.isdigit()]
+    is_passing = bool(objects) and _list_passing_terms().issuperset(objects)
+    return bool(has_subject) and not is_passing and min_terms <= len(terms) <= _MAX_REQUEST_TERMS
+
+
+@cache
+def _list_passing_terms() -> frozenset[str]:
+    """Return the terms of the things that only a conversation names."""
+    return frozenset(split_terms(_OF_THE_MOMENT))
 
 
 def _is_ruled_out(sentence: str) -> bool:

@@ -29,7 +29,11 @@ _ANNOUNCES_PASTE = (
 )
 _SPOKEN = r"(?i)\b(?:i|we|let'?s|please|(?:can|could) you|from now on)\b"
 _QUOTED = r"`[^`]*`|\"[^\"]*\"|“[^”]*”|„[^“”]*[“”]|«[^»]*»|「[^」]*」|(?<!\w)'[^']*'(?!\w)"
-_SENTENCE = r"(?:[^.!?。！？]++|(?<=e\.g|i\.e|etc| vs)\.|[.!?]++(?=[^\s\\]))+[.!?。！？]*"
+# A lone "Ever." or "Always." belongs to the sentence before it.
+_SENTENCE = (
+    r"(?:[^.!?。！？]++|(?<=e\.g|i\.e|etc| vs)\.|[.!?]++(?=[^\s\\])"
+    r"|[.!](?= (?i:ever|always)(?:[.!]|$)))+[.!?。！？]*"
+)
 
 
 def find_typed_lines(prompt: str) -> list[str]:

@@ -37,6 +37,7 @@ def find_statements(
 ) -> Iterator[Statement]:
     """Yield the sentences of a prompt's typed lines that may state or reverse a rule."""
     heading = ""
+    is_for_another = False
     for line in lines:
         if line.endswith(":"):
             is_cue = cues.rate_sentence(line) == cues.STANDING and not extract_terms(line)
@@ -52,6 +53,9 @@ def find_statements(
             if dictation and not sentence.endswith("?"):
                 rating = cues.STANDING if rating > cues.WISH or is_negative(words) else cues.WISH
             is_change = cues.is_change_of_mind(words)
+            if is_for_another:
+                rating, is_change = min(rating, cues.WISH), False
+            is_for_another |= cues.asks_for_instructions(sentence)
             if not (rating or is_change) or is_unsafe(sentence):
                 continue
             quote, is_complete = _fit_quote(words)
@@ -66,7 +70,7 @@ def reads_as_standing_correction(prompt: str) -> bool:
         return False
     return any(
         statement.rating == cues.STANDING
-        or (statement.rating == cues.CORRECTION and cues.is_said_again(statement.quote))
+        or (statement.rating == cues.CORRECTION and cues.is_emphatic(statement.quote))
         for statement in find_statements(find_typed_lines(prompt))
     )
 

@@ -26,7 +26,8 @@ btw cannot codebase default dont each ensure ever every everything feel fine fir
 free future get go going good great henceforth instead keep kindly know last later let lets like
 longer make maybe mind need needed never new next nice now ok okay one only please pls plz prefer
 project rather really remember repo repository rule said something still stop sure switch thank
-thanks thing think time told use using want way well whenever yeah yes yet
+thanks tell thing think time told use using want way well whenever yeah yes yet
+argh dude hey hmm oh omg sigh ugh wtf
 """
 # All-purpose verbs, and the steps of every day's work.
 # A request made only of these is no habit.
@@ -44,6 +45,7 @@ _NEGATION = (
     r"never|not|no|don'?t|dont|doesn'?t|shouldn'?t|mustn'?t|can'?t|cannot|stop|avoid|quit|forbidden"
 )
 _FALSE_NEGATION = r"(?i)\b(?:don'?t|do not|never) forget\b|^\W*(?:no+|nope)\b[,.!]+"
+RETRACTION = r"\b(?:forget|ignore|scrap|drop) (?:what i said|(?:the|that|my) rule) (?:about|on)\b"
 REASON = r"(?i)\b(?:because|since|so (?:that|they|it)|otherwise)\b.*"
 # What follows one of these is the rejected alternative.
 _CONTRAST = r"instead of|rather than|(?<=\w )over(?= \w)"
@@ -66,6 +68,7 @@ def extract_terms(text: str) -> list[str]:
 def extract_stances(sentence: str) -> list[list[str]]:
     """Return the terms of each clause, marked with `UNWANTED` where the clause is negative."""
     sentence = re.sub(REASON, "", re.sub(_FALSE_NEGATION, "", sentence))
+    sentence = re.sub(RETRACTION, "no", sentence, flags=re.I)
     stances = []
     for clause in re.split(_STANCE_BREAK, re.sub(_BARE_NOT, ",", sentence)):
         sign = UNWANTED if is_negative(clause) else ""
