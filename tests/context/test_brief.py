@@ -7,11 +7,6 @@ import pytest
 
 from backstory.context.handlers import handle_subagent_start
 from backstory.context.injections import InjectionLog
-from backstory.core.settings import Settings, load_settings
-from backstory.history.access import open_history
-from backstory.lessons.model import ACTIVE, MISTAKE, Evidence, Lesson
-from backstory.lessons.store import open_cache_for_writing
-from backstory.store.history_db import get_meta
 
 from support import FIX, PROBLEM, as_ordinary_user, made_up_token, posix_only
 
@@ -38,24 +33,17 @@ def busy(shop):
 
 @pytest.fixture
 def teach(shop):
-    """Return a function that gives the project lessons, learned in the session `codex:old`."""
+    """Return a function by which two sessions make so many mistakes. It returns the lessons."""
 
     def teach(count):
-        evidence = [Evidence("codex:old", 1, 1, "make test")]
-        texts = [
-            f"`make test{number}` fails here (no rule); run `just test`" for number in range(count)
-        ]
-        lessons = [
-            Lesson(MISTAKE, text, ACTIVE, text, evidence, 2, 1.0, project="shop") for text in texts
-        ]
-        environment = shop.memory.environment
-        with open_history(environment, Settings()) as history:
-            generation = get_meta(history.db, "generation")
-        with open_cache_for_writing(
-            environment, load_settings(environment.config_file), generation
-        ) as cache:
-            cache.replace_lessons("shop", MISTAKE, lessons)
-        return lessons
+        for name, days in (("first", 40), ("second", 39)):
+            talk = shop.talk(name, "codex", days=days).user("Run the checks")
+            for number in range(count):
+                talk.command(f"check{number} a", f"zsh: command not found: check{number}", 127)
+                talk.command(f"uv run check{number} a", "ok")
+            talk.answer("Done.")
+        shop.memory.index()
+        return shop.memory.lessons.list()
 
     return teach
 
@@ -194,6 +182,23 @@ def test_lessons_come_first_whole_and_within_their_limit(busy, teach):
     assert records.list_briefed_lessons(["mine"]) == told
 
 
+def test_a_session_with_a_long_request_is_named_by_it_or_by_its_commit(shop):
+    request = (
+        "Make the invoice export write one row for each credit note, with the number of the "
+        "original invoice in a column of its own and the amounts negative"
+    )
+    shop.talk("long", days=2).user(request).edit(shop.folder / "till.py", "a", "b").answer("Done.")
+    talk = shop.talk("cut", days=1).user(
+        f"I would rather have the price list cached. {request * 3}"
+    )
+    talk.command("git commit -m 'Cache the prices'", "[main 1a2b3c4] Cache the prices").answer("Ok")
+    shop.memory.index()
+
+    text = shop.memory.brief()
+
+    assert f"{request} (claude-code:long)" in text and "Cache the prices (claude-code:cut)" in text
+
+
 @pytest.mark.slow
 def test_why_shows_the_briefs_that_hooks_sent(busy):
     busy.run("brief")
@@ -222,7 +227,7 @@ def test_the_record_of_a_brief_goes_with_what_it_quotes(busy, teach, erasure):
     assert len(list(records.glob("*/*.json"))) == 1
 
     if erasure in ("forget", "lesson"):
-        busy.memory.forget("codex:old")
+        busy.memory.forget("codex:old" if erasure == "forget" else "codex:second")
     elif erasure == "purge":
         busy.facts.purge("till")
     else:

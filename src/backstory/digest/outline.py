@@ -14,6 +14,7 @@ from backstory.digest.quotes import GAP, quote_sentences, split_sentences
 from backstory.history.analysis.prose import score_substance
 
 _MAX_TITLE_CHARS = 120
+_MAX_LONG_TITLE_CHARS = 200
 _MAX_RESULT_CHARS = 300
 _MIN_SUBSTANCE = 2
 # What is left of a sentence such as "All 40 tests pass, lint is clean." says nothing.
@@ -59,12 +60,14 @@ def _choose_title(entry: DigestEntry, request: str, subjects: list[str]) -> str:
     """Return a few words on what an entry is about, none of them cut from a person's sentence."""
     if request.endswith("…") or score_substance(request) < _MIN_SUBSTANCE:
         request = ""
-    if request and len(request) <= _MAX_TITLE_CHARS and not (subjects and request.endswith("?")):
+    is_vague = request.endswith("?") or GAP in request
+    if request and len(request) <= _MAX_TITLE_CHARS and not (subjects and is_vague):
         return request
     changed = ", ".join(entry.get_field(labels.CHANGED).split(", ")[:2])
     titles = (
         *(subject for subject in subjects if not subject.startswith("opened ")),
         quote_sentences(request, _MAX_TITLE_CHARS),
+        quote_sentences(request, _MAX_LONG_TITLE_CHARS),
         f"Work on {changed}" if changed else request,
     )
     return next(filter(None, titles), "")
