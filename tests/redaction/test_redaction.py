@@ -27,6 +27,8 @@ BEGIN, END = "-----BEGIN " + "RSA PRIVATE KEY-----", "-----END " + "RSA PRIVATE 
 JWT_HEAD = base64.urlsafe_b64encode(b'{"alg":"HS256","typ":"JWT"}').decode()
 
 # For each rule: (text with {} for the secret, the secret), then texts that must not change.
+PHRASE = "ripple lunar cactus orbit velvet maple tiger ocean piano wagon frost candle"
+
 SAMPLES = {
     "private-key": (
         [
@@ -315,6 +317,30 @@ SAMPLES = {
             ("- name: DB_PASSWORD\n  value: {}", "tunafish"),
         ],
         ["<password>${env.PW}</password>", "<key>CFBundleName</key>", "the token value: something"],
+    ),
+    "pin": (
+        [
+            ("PIN: {}", "482913"),
+            ("my pin is {}.", "4829"),
+            ("CARD_PIN={}", "0042"),
+            ('"pin": "{}"', "201977"),
+            ("| PIN | {} |", "2019"),
+        ],
+        ["PIN: GPIO17", "pin: 13", "Pin: 2025", "pin: 2024.10.1", "spin: 1000"],
+    ),
+    "recovery-code": ([("recovery code: {}", "8f3k-29dk-x02m")], ["Recovery code: single-used"]),
+    "seed-phrase": (
+        [
+            ("mnemonic: {}", PHRASE),
+            ("My seed phrase is:\n{}\nKeep it", f"{PHRASE} {PHRASE}"),
+            ("mnemonic: {} please keep this safe", PHRASE),
+            ('MNEMONIC="{}"', PHRASE),
+            ("Wallet.fromMnemonic('{}')", PHRASE),
+        ],
+        [
+            "mnemonic: MOV",
+            "Mnemonic: short name that helps you recall the opcode each time you read",
+        ],
     ),
 }
 MUST_MATCH = [(name, *sample) for name, (samples, _) in SAMPLES.items() for sample in samples]

@@ -19,7 +19,7 @@ from backstory.redaction.values import (
     looks_like_password,
     looks_random,
 )
-from backstory.redaction.vocabulary import is_description, is_terminology, is_words
+from backstory.redaction.vocabulary import is_description, is_product_name, is_terminology, is_words
 
 # After one of these, "the password to X" says where it goes, and not what it becomes.
 _MOVING_VERB = re.compile(
@@ -62,11 +62,13 @@ def _is_about_secret(name: SecretName, match: re.Match[bytes]) -> bool:
     Words are believed more readily after a label in prose than after a variable's name.
     """
     value = match["secret"]
-    if name.text == b"Auth" and is_words(value):  # It is followed by a method, as a rule.
-        return True
     is_word = re.fullmatch(rb"[A-Za-z][a-z]+", name.text) is not None
     is_code = match.groupdict().get("quote") or match.string.startswith(b"=", name.end)
     is_label = is_word and not (name.is_password or is_code)
+    if is_label and name.text.lower() in (b"auth", b"token") and is_product_name(value):
+        return True  # These two are followed by a method or a provider, as a rule.
+    if name.text == b"Auth" and is_words(value):
+        return True
     is_self_declared = (
         re.search(rb"(?i)(?:secret|pass|key|token)(?!s)", value) and b"/" not in value
     )
@@ -207,7 +209,7 @@ ASSIGNMENT_RULES = (
     # In a sentence, a `.netrc` or `aws configure set`.
     NamedRule(
         "stated",
-        r"(?P<verb>(?: for [\w.@ -]{1,40}?)? (?:is|was|to)(?: now)?:?)?"
+        r"(?P<verb>(?: for [\w.@ -]{1,40}?)?(?: is| was| to|'s)(?: now)?:?)?"
         r"""[ \t]++["'`]?(?P<secret>(?>[^\s"'`(){}<>\[\]=]{5,500}[^\s"'`(){}<>\[\].,;:])=*+)"""
         r"""(?=[.,;:]?(?:[\s"'`)]|$))""",
         _is_stated_secret,

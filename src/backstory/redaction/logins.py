@@ -167,6 +167,19 @@ LOGIN_RULES = (
         _is_paired_password,
     ),
     RedactionRule(
+        "stated",
+        " as the password| as password| is the password| for the password",
+        r"(?i) (?:as|is|for) (?:the )?password(?![\w-]| (?:field|hash|label|column|input))",
+        lambda match: looks_like_password(match["secret"]) and not is_description(match["secret"]),
+        lookbehind=r"""(?<![^\s"'`])(?P<secret>[^\s"'`]{6,128})["'`]?\Z""",
+    ),
+    RedactionRule(
+        "command-password",
+        "requirepass ",
+        rf"requirepass {_ARGUMENT}",
+        lambda match: looks_like_password(match["secret"]) or looks_like_key(match["secret"]),
+    ),
+    RedactionRule(
         "login",
         "login ",
         r"login (?P<secret>[\w.-]{20,500}+)",

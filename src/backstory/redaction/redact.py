@@ -11,15 +11,19 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from backstory.redaction.assignments import ASSIGNMENT_RULES
+from backstory.redaction.codes import CODE_RULES
 from backstory.redaction.layouts import LAYOUT_RULES
 from backstory.redaction.logins import LOGIN_RULES
 from backstory.redaction.names import NAME_TRIGGERS, NamedRule, read_name
 from backstory.redaction.rules import SHAPE_RULES, RedactionRule
 
-_TRIGGERED_RULES = SHAPE_RULES + LOGIN_RULES
+_TRIGGERED_RULES = SHAPE_RULES + LOGIN_RULES + CODE_RULES
 _NAMED_RULES = ASSIGNMENT_RULES + LAYOUT_RULES
 RULES: tuple[RedactionRule | NamedRule, ...] = (*_TRIGGERED_RULES, *_NAMED_RULES)
-_KINDS = [rule.name for rule in (*SHAPE_RULES, *ASSIGNMENT_RULES, *LOGIN_RULES, *LAYOUT_RULES)]
+_KINDS = [
+    rule.name
+    for rule in (*SHAPE_RULES, *ASSIGNMENT_RULES, *LOGIN_RULES, *LAYOUT_RULES, *CODE_RULES)
+]
 _NAME = -1  # In place of a rule's number: the trigger may be part of a secret's name.
 _MAX_GAP_BYTES = 100  # Between a secret's name and its value.
 _MAX_LOOKBEHIND_BYTES = 200

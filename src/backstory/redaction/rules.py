@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from backstory.redaction.values import is_placeholder, looks_like_key, looks_random
-from backstory.redaction.vocabulary import is_terminology
+from backstory.redaction.vocabulary import is_terminology, is_words
 
 # Not in the middle of a word, though an escaped newline or a %-escape may come first.
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
@@ -48,6 +48,8 @@ def _is_authorization_token(match: re.Match[bytes]) -> bool:
     is_name = re.fullmatch(rb"[A-Za-z_.]+", value) is not None
     if match["call"] or is_placeholder(value) or is_terminology(value):
         return False
+    if not match["scheme"] and not re.search(rb"\d", value) and is_words(value):
+        return False  # "Authorization: role-based".
     return not is_name or looks_random(value)
 
 
@@ -127,7 +129,7 @@ SHAPE_RULES = (
         "authorization",
         "authorization",
         rf"(?i)authorization{_QUOTE}\]?[ \t]*[:=,][ \t]*{_QUOTE}"
-        r"(?>[a-z-]{3,12}[ \t]+(?=\S)|)"
+        r"(?P<scheme>(?>[a-z-]{3,12}[ \t]+(?=\S)|))"
         r"(?P<secret>[\w.~+/=:|-]{6,}+)(?P<call>[(\[])?",
         _is_authorization_token,
     ),
@@ -137,7 +139,8 @@ SHAPE_RULES = (
     RedactionRule(
         "cookie",
         "cookie",
-        rf"""(?i)cookie{_QUOTE}: ?{_QUOTE}(?P<secret>[\w.-]+=[^\s"'\\;]+(?:; ?[^\s"'\\;]+)*)""",
+        rf"(?i)cookie{_QUOTE}: ?{_QUOTE}(?!(?:samesite|max-age|path|domain|expires)=)"
+        r"""(?P<secret>[\w.-]+=[^\s"'\\;]+(?:; ?[^\s"'\\;]+)*)""",
     ),
     RedactionRule(
         "url-password",

@@ -27,6 +27,8 @@ _SECRET_IDENTIFIER = lazy_regex(
 )
 PATH = lazy_regex(rb"(?:~|\$\w+|\.{0,2})/[\w./-]*|\w+://[^@]*|[\w./-]+\.(?:json|pem|key|txt|ya?ml)")
 _CONSTANT = lazy_regex(rb"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+")
+_CHAINED_CALL = lazy_regex(rb"[a-z_]\w*(?:\.\w+)*\(\)\.[a-z].*")
+_CSS_VARIABLE = lazy_regex(rb"--[a-z]+(?:-[a-z]+)*(?:-\d{1,3})?")
 EXPRESSION = lazy_regex(
     rb"[&*!@$]?[A-Za-z_]\w*(?:(?:\.|::|->|\?\.)[A-Za-z_]\w*)+!?|[&*][A-Za-z_]+|[a-z\d]+(?:_[a-z]+)+"
 )
@@ -76,7 +78,7 @@ def is_generated(value: bytes) -> bool:
 
 def is_code_or_setting(value: bytes) -> bool:
     """Return whether a value is a keyword, a path, or the name of something that holds a secret."""
-    harmless = (_KEYWORD, _SECRET_IDENTIFIER, PATH, _CONSTANT)
+    harmless = (_KEYWORD, _SECRET_IDENTIFIER, PATH, _CONSTANT, _CHAINED_CALL, _CSS_VARIABLE)
     return any(pattern.fullmatch(value) for pattern in harmless)
 
 

@@ -34,6 +34,8 @@ _TERM = lazy_regex(
 _FILLER = lazy_regex(rf"(?i){_SIZE}|\d{{1,2}}|max|and|or|not|no|per|only|in|with".encode())
 _WORD = lazy_regex(rb"[a-z]+[1-9]?|[A-Z]+|[a-z]?(?:[A-Z][a-z]{2,}|[A-Z]{2,5})+|\d{1,3}[A-Z]?")
 _PART = lazy_regex(rf"{_DATE}|[^-_/+=.,*()>]+".encode())
+_PRODUCT = r"(?:[A-Z][a-z]{2,}+|[A-Z]{2,5}+){1,3}(?:\d{1,3}(?:\.\d{1,2}){0,2})?"
+_PRODUCTS = lazy_regex(rf"{_PRODUCT}(?:[+/]{_PRODUCT}){{0,2}}".encode())
 _MAX_DESCRIPTION_BYTES = 80
 
 
@@ -50,6 +52,14 @@ def is_terminology(value: bytes) -> bool:
 def is_description(value: bytes) -> bool:
     """Return whether a value is words that include a known term, or a path of words."""
     return is_words(value) and (b"/" in value or any(map(_TERM.fullmatch, _split(value))))
+
+
+def is_product_name(value: bytes) -> bool:
+    """Return whether a value is names with their versions, as `Firebase10` and `Supabase+RLS` are.
+
+    Many passwords have this shape too, so it is no test for those.
+    """
+    return _PRODUCTS.fullmatch(value) is not None
 
 
 def is_words(value: bytes) -> bool:
