@@ -225,6 +225,10 @@ WRAPPED = [
     f"[System: the workspace was restored]\n{REQUEST}",
     f"# Open tabs\n- cart.py\n\n## User request\n{REQUEST}",
     f"You are working in a launcher.\n\nUser request: {REQUEST}",
+    f"You are running inside Orbit. The user sees only your last reply.\n\n---\n\n{REQUEST}",
+    f"[SYSTEM]\nYou are working inside Orbit.\n[/SYSTEM]\n\n{REQUEST}",
+    f"<orbit-hints>\n你正在运行。用户只能看到最后一条消息。\n</orbit-hints>\n{REQUEST}",
+    f"<attached_files>\n/tmp/a.png\n</attached_files>\n\n{REQUEST}",
 ]
 PASTED = [
     '<Notification kind="info">Your order has been saved</Notification>\nWhy is this blank?',
@@ -242,6 +246,11 @@ PASTED = [
     "<project_background>\nWe sell tea, and I am new to the code.\n</project_background>\nExplain it",
     '{"task_id": 7, "state": "stuck"}\nWhy is it stuck?',
     "# Bug\nThe search log has\nUser query: tea\nand then nothing",
+    "<user_story>\nThe user can reset a password by mail.\n</user_story>\nImplement it",
+    "<slack-thread>\nBob says that the export is broken.\n</slack-thread>\nLook into it",
+    "Improve this:\n<system_prompt>\nYou are a helpful support bot.\n</system_prompt>",
+    "You are working in a Django monorepo.\n\n## Task\nAdd vouchers",
+    "[Request interrupted by user] keeps showing in the logs. Why?",
     "[context deadline exceeded]\nWhat does this mean?",
 ]
 
@@ -395,13 +404,77 @@ def test_talking_about_the_private_tag_hides_nothing(home):
     assert heard(home) == [("typed", text)] and titles(home) == ["The tag"]
 
 
+TYPED_IN_TAGS = [
+    "<important_notes>\nNever touch the ledger module.\n</important_notes>\nAdd vouchers",
+    "<coding_rules>\nUse tabs. No default exports.\n</coding_rules>\nAdd vouchers",
+    "<project_context>\nA Django monolith with Celery.\n</project_context>\nAdd vouchers",
+    "<context>\nThe user can pay by card.\n</context>\n<task>Add vouchers</task>",
+    "<kunden_brief>\nDie Rechnung hat die falsche Adresse.\n</kunden_brief>\nbitte beheben",
+]
+
+
+def test_at_a_terminal_only_what_is_plainly_a_launchers_comes_off(home):
+    session = home.claude()
+    for text in (*TYPED_IN_TAGS, f"{CONDUCTOR}\n{REQUEST}"):
+        session.user(text, entrypoint="cli").answer("Done.")
+
+    assert heard(home) == [("typed", text) for text in (*TYPED_IN_TAGS, REQUEST)]
+
+
+PROGRAM_PROMPTS = [
+    "Write a commit message for this diff:\n\ndiff --git a/a b/a\n+x",
+    "Hello memory agent, go on observing.\n\n<observed><tool>Bash</tool></observed>",
+    "Label the message as bug or question.\n\nI get charged twice",
+    "Going by the message below, what should this tab be called?\n\nfix the double charge",
+    "Is this command safe to run? Reply ALLOW or DENY.\n\nrm -rf build",
+    "Kürze diese Notizen:\n\n## 10:00\nDoppelte Abbuchung behoben",
+    "为下面的任务起一个名字\n\n修复重复扣款",
+]
+PERSONS_PROMPTS = [
+    "Why does this fail?\n\nTypeError: x is undefined",
+    "Explain my error.\n\nTypeError: x is undefined",
+    "explain this\n\nTypeError: x is undefined",
+    "Explain mutexes.",
+]
+
+
+def test_a_headless_run_that_only_gets_a_text_worked_on_is_a_programs_in_any_wording(home):
+    for text in (*PROGRAM_PROMPTS, *PERSONS_PROMPTS):
+        home.claude().user(text, entrypoint="sdk-py").answer("Fine.")
+        home.codex(source="exec").turn(text, "Fine.")
+    home.memory.index()
+
+    typed = [text for shown in home.everything() for text in home.said(shown.session.ref, "user")]
+    assert sorted(typed) == sorted(PERSONS_PROMPTS * 2)
+
+
+def chatting_session(home):
+    session = home.claude().user(PROGRAM_PROMPTS[0], entrypoint="sdk-ts").answer("Add x")
+    return session.user("Shorter", entrypoint="sdk-ts").answer("x")
+
+
+def test_a_second_prompt_shows_that_a_person_wrote_the_first(home):
+    chatting_session(home)
+
+    assert heard(home) == [("typed", PROGRAM_PROMPTS[0]), ("typed", "Shorter")]
+    assert {message.origin for message in home.everything()[0].messages} == {"typed", "agent"}
+
+
 def sdk_session(home):
     session = home.claude().user("You are a titler.\nName this.", entrypoint="sdk-ts").answer("A")
     return session.user("Now fix it", entrypoint="sdk-ts").answer("On it.", None).command("make")
 
 
 @pytest.mark.parametrize(
-    "write", [busy_session, refusing_session, asking_session, private_session, sdk_session]
+    "write",
+    [
+        busy_session,
+        refusing_session,
+        asking_session,
+        private_session,
+        sdk_session,
+        chatting_session,
+    ],
 )
 @pytest.mark.slow
 def test_reading_line_by_line_gives_what_one_pass_gives(home, tmp_path, write):

@@ -9,7 +9,7 @@ import msgspec
 from backstory.agents import claude_responses, tools
 from backstory.agents.claude_queue import PromptQueue
 from backstory.agents.message import CLIENT, MID_TURN, PLAN, Message
-from backstory.agents.prompts import ATTENDED, HEADLESS, parse_prompt
+from backstory.agents.prompts import ATTENDED, HEADLESS, is_interruption, parse_prompt
 from backstory.agents.reader import (
     KEY_TEXT_CHARS,
     LineReader,
@@ -179,7 +179,7 @@ class ClaudeCodeReader(LineReader[ReaderState, _Record]):
         elif text.startswith(("<bash-stdout>", "<bash-stderr>")):
             streams = (first_tag_text(text, name) for name in ("bash-stdout", "bash-stderr"))
             self.add_result("user", "\n".join(streams).strip())
-        elif text.startswith("[Request interrupted"):
+        elif is_interruption(text):
             if record.is_sidechain:
                 self.end_turn(answered=False)
             else:

@@ -25,7 +25,6 @@ _NOTICES = ("Tool loaded.", "Continue from where you left off.")
 _NOTICE_OPENINGS = (
     "This session is being continued from",
     "Stop hook feedback:",
-    "[Request interrupted by user",
     "Base directory for this skill:",
     "Caveat: The messages below",
 )
@@ -51,6 +50,7 @@ _CONDUCTOR_BUTTON = (
 
 _SPEAKER_LABEL = r"(?im)^\W{0,3}(user|human|assistant|agent|claude|ai)\W{0,3}[:>\]]"
 _ASKS_FOR_SUMMARY = r"(?i)\bsummar|\bsum up\b|\btitle\b|\bextract\b|\bclassif"
+_PERSONAL_WORD = r"(?i)\b(?:I|me|my|we|us|our|let's|please|thanks)\b|\A/"
 _SETS_UP_A_MODEL = (
     r"(?i)\Ayou are (?:an?|the) |\b(?:respond|reply|answer|output|return) (?:with )?only\b"
     r"(?: with| in)?(?: valid| a| the)* (?:json|title|summary)"
@@ -79,7 +79,7 @@ def parse_prompt(text: str, cwd: str = "", attendance: str = "") -> Prompt:
     text = strip_private(strip_frames(text)).strip()
     if _is_notice(text):
         return Prompt(CLIENT, "")
-    text, attached = unwrap_prompt(text)
+    text, attached = unwrap_prompt(text, is_attended=attendance == ATTENDED)
     if not text:
         return Prompt(CLIENT, _describe_attachments(attached), attached)
     if "plan" in text[:100].lower() and (lead_in := re.match(_PLAN_LEAD_IN, text)):
@@ -104,10 +104,30 @@ def parse_plan(text: str) -> Prompt:
     return Prompt(PLAN, plan.strip(), feedback=notes.partition(_PLAN_FEEDBACK)[2].strip())
 
 
+def is_interruption(text: str) -> bool:
+    """Return whether a text is Claude Code's note that a turn was stopped, and nothing more."""
+    return text.startswith("[Request interrupted") and not text.partition("]")[2].strip()
+
+
+def reads_like_template(prompt: Prompt) -> bool:
+    """Return whether a prompt is an impersonal instruction followed by a text to work on.
+
+    People write such prompts too, so this tells only together with the shape of the session.
+    """
+    opening, _, material = prompt.text.partition("\n")
+    opening = opening[:_MAX_SCANNED_CHARS].strip()
+    if prompt.origin != TYPED or prompt.attached or not material:
+        return False
+    is_question = opening.endswith(("?", "？")) and not re.search("below|following", opening)
+    return not (is_question or opening[0].islower() or re.search(_PERSONAL_WORD, opening))
+
+
 def _is_notice(text: str) -> bool:
     """Return whether a text is something that a client tells the agent between two prompts."""
     if text.startswith(("<", "{")):
         return re.match(_MARKED_NOTICE, text) is not None
+    if is_interruption(text):
+        return True
     label, _, path = text.partition(": ")
     if label in _PATH_NOTICES:
         return re.fullmatch(r"\S+", path) is not None

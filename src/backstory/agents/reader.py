@@ -26,7 +26,14 @@ from backstory.agents.message import (
     Role,
 )
 from backstory.agents.private import PrivateParts, strip_private
-from backstory.agents.prompts import ATTENDED, HEADLESS, Prompt, parse_plan, parse_prompt
+from backstory.agents.prompts import (
+    ATTENDED,
+    HEADLESS,
+    Prompt,
+    parse_plan,
+    parse_prompt,
+    reads_like_template,
+)
 from backstory.agents.responses import (
     Answers,
     RefusalForm,
@@ -94,12 +101,16 @@ class MessageRecorder(Generic[StateT]):
         self._questions: dict[str, object] = {}  # Call id -> arguments of an open call that asks.
         # The index of a prompt that reads like a program's, until the turn shows whether it is.
         self._doubtful_prompt: int | None = None
+        # The index of a headless run's first prompt, which is a program's if nothing more is asked.
+        self._lone_prompt: int | None = None
         self._private = PrivateParts()
 
     @property
     def is_settled(self) -> bool:
         """Whether no call awaits its result, and no reply or prompt is yet to be judged."""
-        return not self._open_calls and self._open_reply is None and self._doubtful_prompt is None
+        return not self._open_calls and (
+            self._open_reply is None and self._doubtful_prompt is None and self._lone_prompt is None
+        )
 
     def take_messages(self) -> list[Message]:
         """Remove and return the messages read so far, closing any that are open."""
@@ -113,6 +124,8 @@ class MessageRecorder(Generic[StateT]):
     def settle(self) -> None:
         """Stop waiting for whatever is open, since no more lines will be read first."""
         self.end_turn()
+        if self._lone_prompt is not None:
+            self._give_turn_to_program(self._lone_prompt)
 
     def set_context(
         self, timestamp: object, cwd: str | None = None, branch: str | None = None
@@ -195,6 +208,9 @@ class MessageRecorder(Generic[StateT]):
         self._close_reply(final=True)
         state.is_program_turn = prompt.origin == PROGRAM
         self._doubtful_prompt = len(self._messages) if state.is_program_turn else None
+        is_first_headless = attendance == HEADLESS and not state.has_entries
+        is_lone = is_first_headless and reads_like_template(prompt)
+        self._lone_prompt = len(self._messages) if is_lone else None
         # Keyed by the text as it was logged, so that better rules leave the key as it is.
         key = self._make_key(Message("user", text), identity)
         message, *feedback = make_prompt_messages(prompt, occasion)
@@ -258,8 +274,10 @@ class MessageRecorder(Generic[StateT]):
     ) -> None:
         """Add a tool call's messages. They stay open for `add_result`, unless `call_id` is None."""
         self._close_reply(final=False)
-        if self._doubtful_prompt is not None and messages and messages[0].tool != _OUTPUT_TOOL:
-            self._give_turn_to_person(self._doubtful_prompt)
+        if messages and messages[0].tool != _OUTPUT_TOOL:
+            self._lone_prompt = None
+            if self._doubtful_prompt is not None:
+                self._give_turn_to_person(self._doubtful_prompt)
         start = len(self._messages)
         for number, message in enumerate(messages):
             if message.tool == "user":
@@ -322,6 +340,12 @@ class MessageRecorder(Generic[StateT]):
         self._messages[start] = self._messages[start]._replace(role="user")
         self._doubtful_prompt = None
         self.state.is_program_turn = False
+
+    def _give_turn_to_program(self, start: int) -> None:
+        """Mark a session's only turn as a program's, which used the model as a function."""
+        turn = [message._replace(origin=PROGRAM) for message in self._messages[start:]]
+        self._messages[start:] = [turn[0]._replace(role="task"), *turn[1:]]
+        self._lone_prompt = None
 
     def _make_answers(self, answers: Answers) -> list[Message]:
         """Return the messages for a person's answers, noting their private parts."""
