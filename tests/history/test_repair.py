@@ -53,6 +53,17 @@ def root_of(home, table):
         return (db.execute(query, (table,)).fetchone()[0] - 1) * PAGE
 
 
+def pages_of(home, table):
+    """Return where a small table's root starts in the file, and where each of its children does."""
+    root = root_of(home, table)
+    page = (home.data / "history.db").read_bytes()[root : root + PAGE]
+    if page[0] == 13:  # A leaf.
+        return [root]
+    count = int.from_bytes(page[3:5])
+    cells = [int.from_bytes(page[at : at + 2]) for at in range(12, 12 + 2 * count, 2)]
+    return [root, *((int.from_bytes(page[at : at + 4]) - 1) * PAGE for at in (8, *cells))]
+
+
 def offer_sqlite3(home, program):
     """Leave only git on the commands' PATH, and `program` as sqlite3 if there is one."""
     folder = home.path / "bin"
@@ -156,7 +167,8 @@ def test_with_no_transcripts_left_a_lost_page_of_no_turns_loses_none(held, part)
 def test_turns_whose_session_is_lost_are_kept_under_another_name(held, table):
     before = conversations(held)
     shutil.rmtree(held.path / ".claude")
-    overwrite(held, root_of(held, table), bytes(PAGE))
+    for page in pages_of(held, table):
+        overwrite(held, page, bytes(PAGE))
 
     assert faults(held.memory.doctor(repair=True)) == []
 
@@ -310,3 +322,29 @@ def test_with_any_cache_file_deleted_or_cut_short_the_answers_are_the_same(shop,
         path.unlink() if keep is None else os.truncate(path, int(file.stat().st_size * keep))
 
         assert answers() == before, file.name
+
+
+@pytest.mark.slow
+def test_a_repair_leaves_every_session_in_its_project(home):
+    shop, blog = home.repository("shop"), home.repository("blog")
+    home.git(shop, "worktree", "add", "-b", "listed", home.path / "listed")
+    home.git(shop, "worktree", "add", "-b", "pruned", home.path / "pruned")
+    shutil.rmtree(home.path / "listed")
+    for name in ("shop", "listed", "pruned"):
+        home.claude(name, cwd=home.path / name).turn(f"Work in {name}")
+    home.claude("moved", cwd=shop).turn("Write a post")
+    home.claude("joined", cwd="/gone/notes").turn("Write another")
+    home.run("index")
+    home.run("project", "move", blog, "claude-code:moved")
+    home.run("project", "join", "notes", "blog")
+    shutil.rmtree(home.path / "pruned")
+    home.git(shop, "worktree", "prune")
+    home.git(shop, "branch", "-D", "listed", "pruned")
+    overwrite(home, root_of(home, "seen"), bytes(PAGE))
+
+    assert "was made anew from" in home.run("doctor", "--repair").stdout
+
+    assert {session.id: session.project for session in home.memory.sessions()} == {
+        **dict.fromkeys(["shop", "listed", "pruned"], "shop"),
+        **dict.fromkeys(["moved", "joined"], "blog"),
+    }

@@ -38,6 +38,7 @@ from backstory.history.repair import (
     drop_empty_sessions,
     find_history_damage,
     find_shortened_sessions,
+    restore_places,
     salvage_history,
 )
 from backstory.history.sources import AgentSources, summarize_sources
@@ -161,6 +162,7 @@ def _rebuild_archive(environment: Environment) -> Iterator[Finding]:
         # Transcripts come first: they are whole and in order, while salvaged rows may have gaps.
         for _ in HistoryIngest(new_db, environment, settings, None).run_batches():
             pass
+        restore_places(salvaged, new_db)
         # An exclusion only hides what is already stored, and must not keep it from being saved.
         no_exclusions = settings._replace(exclude_projects=(), exclude_paths=())
         merged = merge_history(new_db, salvaged, environment, no_exclusions)

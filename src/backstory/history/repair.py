@@ -1,5 +1,6 @@
 """Find damage in an archive, and copy what can still be read of it into a new one."""
 
+import json
 import os
 import re
 import shutil
@@ -12,6 +13,8 @@ from backstory.core.errors import ArchiveDamaged
 from backstory.core.files import PRIVATE_FILE_MODE
 from backstory.core.process import run_with_limits
 from backstory.history.blocks import DAMAGED_MESSAGE, pack_block, unpack_block
+from backstory.history.checkouts import save_joins
+from backstory.projects.groups import Joins, load_checkouts, load_joins
 from backstory.store.history_db import (
     is_corruption_error,
     open_empty_history,
@@ -25,6 +28,8 @@ Row = tuple[int, list[Value]]
 
 # No two of these have the same number of columns, by which a row's table is known.
 _TABLES = ("places", "sessions", "threads", "blocks", "seen", "roots", "sources", "tombstones")
+# Of `meta`, what the transcripts cannot give again: the joins, and when Backstory was off.
+_KEPT_META = ("joins", "off")
 _TYPES = {"INTEGER": int, "TEXT": str, "BLOB": bytes}
 _MAX_TURNS = 1_000_000  # A higher turn number is taken for damage.
 # From SQLite's file format. The archive keeps the default page size.
@@ -97,6 +102,8 @@ def salvage_history(
         tables_by_width[len(columns)] = table, [_TYPES[declared] for _, _, declared, *_ in columns]
     with transaction(db):
         for rowid, values in _read_surviving_rows(path, folder, sqlite_program):
+            if len(values) == 2 and values[0] in _KEPT_META and _is_json(values[1]):
+                db.execute("INSERT OR IGNORE INTO meta VALUES (?, ?)", values)
             table, types = tables_by_width.get(len(values), ("", []))
             if not (table and all(map(_fits_column, values, types))):
                 continue
@@ -108,6 +115,8 @@ def salvage_history(
                 db.execute(f"INSERT OR IGNORE INTO {table} VALUES ({placeholders})", usable_row)
         for statement in _ADD_STAND_INS.split(";"):
             db.execute(statement)
+        joins, places = load_joins(db), load_checkouts(db)
+        save_joins(db, Joins([link for link in joins.links if places.keys() >= set(link)]))
 
 
 def copy_ingest_rules(saved: sqlite3.Connection, db: sqlite3.Connection) -> None:
@@ -117,6 +126,19 @@ def copy_ingest_rules(saved: sqlite3.Connection, db: sqlite3.Connection) -> None
             rows = saved.execute(f"SELECT * FROM {table}")
             placeholders = ", ".join("?" * len(rows.description))
             db.executemany(f"INSERT INTO {table} VALUES ({placeholders})", rows)
+
+
+def restore_places(saved: sqlite3.Connection, db: sqlite3.Connection) -> None:
+    """Put each session back in the checkout that `saved` has for it. Both use the same ids.
+
+    The transcript does not tell that a session was moved, nor what was in a folder that is gone.
+    """
+    rows = saved.execute(
+        "SELECT place, agent, native_id FROM sessions JOIN places ON places.id = place"
+        " WHERE cwd != ''"
+    )
+    with transaction(db):
+        db.executemany("UPDATE sessions SET place = ? WHERE agent = ? AND native_id = ?", rows)
 
 
 def find_shortened_sessions(saved: sqlite3.Connection, db: sqlite3.Connection) -> list[str]:
@@ -284,6 +306,14 @@ def _allow_only_values(action: int, _table: str | None, function: str | None, *_
     if action == sqlite3.SQLITE_SELECT or is_line_break:
         return sqlite3.SQLITE_OK
     return sqlite3.SQLITE_DENY
+
+
+def _is_json(value: Value) -> bool:
+    """Return whether a recovered value is whole JSON."""
+    try:
+        return isinstance(value, str) and json.loads(value) is not None
+    except ValueError:
+        return False
 
 
 def _fits_column(value: Value, column_type: type) -> bool:
