@@ -389,3 +389,41 @@ def test_real_histories_without_their_folders(home):
     pairs = {(session.project, history_of[session.id]) for session in sessions}
     assert len(pairs) == len(dict(pairs))
     assert {dict(pairs)[name] for name, _ in largest} == set(archives)
+
+
+def test_a_subfolder_of_a_repository_that_is_gone_is_in_it_if_its_sessions_worked_there(home):
+    top = edit(push(work(home, "/Users/old/code/shop")), ["web/basket.ts"])
+    inside = work(home, "/Users/old/code/shop/web")
+    unseen = work(home, "/Users/old/code/shop/vendor/parser")
+
+    assert projects(home, top, inside, unseen) == ["shop", "shop", "parser"]
+    assert [doubt["command"] for doubt in doubts(home)] == ["backstory project join parser shop"]
+
+
+def test_a_home_that_was_kept_in_git_takes_in_no_folder_below_it(home):
+    top = edit(push(work(home, "/Users/old"), BLOG), ["code/shop/basket.ts"])
+
+    assert projects(home, top, work(home, "/Users/old/code/shop")) == ["blog", "shop"]
+    assert doubts(home) == []
+
+
+def test_a_launchers_own_folder_of_worktrees_names_the_repository(home):
+    main = push(work(home, "/Users/old/code/shop"))
+    worktree = work(home, "/Users/old/.claude-worktrees/shop/eager-turing")
+
+    assert projects(home, main, worktree) == ["shop", "shop"]
+
+
+def test_the_servers_hint_to_open_a_pull_request_shows_the_origin(home):
+    hint = "remote: by visiting:\nremote:      https://example.com/acme/shop/pull/new/fix  "
+    other = work(home, "/tmp/a1b2").command("git push -u origin HEAD 2>&1 | head -3", hint)
+
+    assert projects(home, push(work(home, "/gone/shop")), other) == ["shop", "shop"]
+
+
+def test_one_owner_and_name_on_another_host_is_a_doubt(home):
+    first = push(work(home, "/gone/shop"))
+    second = push(work(home, "/gone/store"), "git@work-alias:acme/shop.git")
+
+    assert len(set(projects(home, first, second))) == 2
+    assert "spelled alike" in doubts(home)[0]["message"]

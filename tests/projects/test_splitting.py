@@ -1,11 +1,12 @@
 """Two projects stay two, a renamed one stays one, and what was misfiled can be moved."""
 
 import shlex
+import shutil
 from datetime import timedelta
 
 import pytest
 
-from support import FIX, PROBLEM, START
+from support import FIX, PROBLEM, QUESTION, START
 
 pytestmark = pytest.mark.slow
 
@@ -256,3 +257,63 @@ def test_a_folder_of_several_projects_is_not_split(home):
 
     assert "holds other projects" in home.fails("project", "split")
     assert "neither" in home.fails("project", "split", "typo")
+
+
+@pytest.mark.parametrize("remote", ["https://example.com/other/portal", None])
+@pytest.mark.parametrize("has_tasks", [True, False])
+def test_another_repository_in_the_same_folder_gets_nothing_from_the_hooks(home, remote, has_tasks):
+    folder = home.repository("app", "https://example.com/acme/app")
+    if has_tasks:
+        add(home, folder, "Sell")
+    home.claude(cwd=folder).turn(PROBLEM, FIX)
+    home.run("index")
+    shutil.rmtree(folder)
+    home.repository("app", remote)
+
+    told = home.prompt(QUESTION, cwd=folder)
+    told += home.event("SessionStart", "other", cwd=folder, source="startup")
+
+    assert FIX[:30] not in told and "Sell" not in told
+    assert doubts(home) == []
+
+
+def test_two_repositories_without_remotes_that_had_one_folder_are_told_apart_by_the_hooks(home):
+    folder = home.repository("app")
+    home.claude(cwd=folder).turn(PROBLEM, FIX)
+    home.run("index")
+    shutil.rmtree(folder)
+    home.repository("app")
+    home.claude(cwd=folder).turn("Add a page for the opening hours")
+    home.run("index")
+
+    assert FIX[:30] not in home.prompt(QUESTION, cwd=folder)
+    assert "opening hours" in home.event("SessionStart", "other", cwd=folder, source="startup")
+
+
+def test_a_clone_that_has_left_its_tasks_behind_is_told_so_before_anything_is_written(home):
+    folders = clone(home, "shop"), clone(home, "blog")
+    ids = [add(home, folder, folder.name) for folder in folders]
+    for folder in folders:
+        set_remote(home, folder, f"https://example.com/me/{folder.name}")
+
+    warning = home.run("board", cwd=folders[0]).stderr
+
+    assert "was in starter" in warning and "backstory project split --move" in warning
+    assert {doubt["command"] for doubt in doubts(home)} == {
+        f"backstory project split {shlex.quote(str(folder))}" for folder in folders
+    }
+    home.run("project", "split", "--move", ids[0], cwd=folders[0])
+    assert home.run("board", cwd=folders[0]).stderr == ""
+
+
+def test_a_fresh_clone_follows_a_rename_that_only_the_old_clones_remote_shows(home):
+    old = clone(home, "old", "https://example.com/me/shop")
+    add(home, old, "Sell")
+    set_remote(home, old, "https://example.com/acme/store")
+
+    new = clone(home, "new", "https://example.com/acme/store")
+    assert titles(home, new) == ["Sell"]
+
+    session = home.claude(cwd=new).turn("Start")
+    home.run("index")
+    assert titles(home, new) == ["Sell"] and session_ids(home, old) == {session.id}

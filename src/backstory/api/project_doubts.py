@@ -8,7 +8,7 @@ from itertools import permutations
 from backstory.history.joins import GroupReader
 from backstory.history.reader import History
 from backstory.projects.checkout import looks_renamed, network_remote, repository_path
-from backstory.projects.evidence import GIT_DIR, REMOTE, Group
+from backstory.projects.evidence import GIT_DIR, REMOTE, Group, began_apart
 from backstory.projects.groups import load_joins
 from backstory.projects.joining import Doubt, find_doubts
 from backstory.projects.request_context import RequestContext
@@ -72,6 +72,8 @@ def _find_parted_clones(group: Group) -> Iterator[ProjectDoubt]:
 
 def _find_changed_remotes(group: Group, other: Group) -> Iterator[ProjectDoubt]:
     """Yield a doubt for a clone that has left `other`, or has the remote that `other` once had."""
+    if began_apart(group, other):
+        return  # The folder was used again, for another repository.
     for clone in group.clones:
         checkout = clone.checkout
         join = _format_join(group, other)

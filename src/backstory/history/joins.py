@@ -14,7 +14,12 @@ from backstory.core.settings import Settings, load_settings
 from backstory.history.checkouts import CheckoutTable, save_joins
 from backstory.history.sign_cache import erase_sign_cache, gather_signs, load_signs, open_sign_cache
 from backstory.projects import signs
-from backstory.projects.checkout import Checkout, inspect_checkout, repository_name
+from backstory.projects.checkout import (
+    Checkout,
+    find_root_commit,
+    inspect_checkout,
+    repository_name,
+)
 from backstory.projects.clones import Clone, find_nearby_checkouts
 from backstory.projects.evidence import REMOTE, Group
 from backstory.projects.groups import (
@@ -55,6 +60,7 @@ class GroupReader:
         self.by_place: dict[int, Group] = {}
         """The group that each checkout was read into, by its id."""
         self._git_dirs: set[str] = set()
+        self._departed: list[Checkout] = []  # Clones that are no longer in their group.
 
     def read(self, joins: Joins, cwd: Path | None) -> list[Group]:
         """Return the groups, as `joins` leaves them, with the repositories found near or at `cwd`.
@@ -89,18 +95,25 @@ class GroupReader:
                 self._git_dirs.add(checkout.git_dir)
                 group.clones.append(Clone(present._replace(cwd=present.root)))
                 group.add_checkout(present)
+            elif present.git_dir == checkout.git_dir and present not in self._departed:
+                self._departed.append(present)
         return group
 
     def _add_unrecorded_clones(self, cwd: Path | None) -> None:
-        """Add the repositories that have no sessions, at `cwd` or beside a missing folder."""
+        """Add the repositories that have no sessions, at `cwd` or beside a missing folder.
+
+        So are the clones that have left their project, and have had no session since.
+        """
         home = self._environment.home
         found = [inspect_checkout(str(cwd), home)] if cwd else []
         for id, group in self.by_place.items():
             if not group.clones:
                 found += find_nearby_checkouts(self.projects.checkouts[id][0].cwd, home)
-        for checkout in found:
+        for checkout in (*found, *self._departed):
             is_new = checkout.root and checkout.git_dir not in self._git_dirs
             if is_new and not self._matcher.find_by_alias(checkout):
+                if self._matcher.has_new_remote(checkout) or checkout in self._departed:
+                    checkout = checkout._replace(root_commit=find_root_commit(checkout))
                 self._add_checkout(checkout, self._matcher.assign(checkout))
 
     def _add_restrictions(self) -> None:

@@ -40,6 +40,7 @@ _USUAL_NAME = re.compile(
     r"(?:my|new)?(?:api|app|web|www|site|website|frontend|backend|server|client|src|code|repo|lib"
     r"|project|work|workspace|main|master|docs|tests?|demo|tmp|temp|scratch|infra|core|cli|ui|)"
 )
+_HOME = re.compile(r"(?i).*/(?:users|home)(?:/[^/]+)?|/root")
 _WORKTREE_WORD = re.compile(r"\d+|wt\d*|worktree|copy|clone")
 
 
@@ -152,6 +153,12 @@ def are_rivals(first: Group, second: Group) -> bool:
     return bool(ours and theirs) and not _address_keys(ours) & _address_keys(theirs)
 
 
+def began_apart(first: Group, second: Group) -> bool:
+    """Return whether two groups have different root commits."""
+    ours, theirs = first.values[ROOT_COMMIT], second.values[ROOT_COMMIT]
+    return bool(ours and theirs) and ours.isdisjoint(theirs)
+
+
 def would_hide(first: Group, second: Group) -> bool:
     """Return whether one's exclusion or tombstone would come to cover sessions of the other."""
     return any(
@@ -173,7 +180,7 @@ def weigh(loose: Group, other: Group) -> Verdict | None:
         if may_be_renamed and _compare_commits(loose, other):
             remotes = "remotes that are spelled alike" if is_alike else "different remotes"
             return Verdict(is_alike, f"they have the same commits, and {remotes}")
-        return None
+        return Verdict(False, "their remotes are spelled alike") if is_alike else None
     commits = _compare_commits(loose, other)
     content = [verdict for verdict in (commits, _compare_files(loose, other)) if verdict]
     verdicts = [*content, *_compare_places(loose, other)]
@@ -199,12 +206,17 @@ def list_lookup_keys(group: Group) -> Iterator[tuple[str, str]]:
         yield from ((sort, value) for value in group.union(*kinds))
 
 
+def list_enclosing_folders(folder: str) -> Iterator[str]:
+    """Yield the folders above this one, up to a home, which may be in git and hold any project."""
+    while (folder := folder.rpartition("/")[0]) and not _HOME.fullmatch(folder):
+        yield folder
+
+
 def _are_apart_in_git(first: Group, second: Group) -> bool:
     """Return whether both are on disk, a clone has left one for the other, or they began apart."""
     if (first.clones and second.clones) or first.values[GIT_DIR] & second.values[GIT_DIR]:
         return True
-    ours, theirs = first.values[ROOT_COMMIT], second.values[ROOT_COMMIT]
-    return bool(ours and theirs) and ours.isdisjoint(theirs)
+    return began_apart(first, second)
 
 
 def _compare_commits(loose: Group, other: Group) -> Verdict | None:
@@ -263,6 +275,11 @@ def _compare_places(loose: Group, other: Group) -> Iterator[Verdict]:
         or other.values[MAIN_FOLDER] & folders
     ):
         yield Verdict(True, "their folders are laid out as worktrees of one repository")
+    elif subfolders := _find_subfolders(loose, other):
+        # A subfolder may hold another repository, which the outer one's sessions leave alone.
+        files = other.union(signs.MADE_FILE, signs.SEEN_FILE)
+        is_worked_in = any(path.startswith(subfolders) for path in files)
+        yield Verdict(is_worked_in, "the folder of one lies in the other's repository")
     elif names := loose.values[NAME] & other.values[NAME]:
         # A layout names the repository, and `other` is one if it has a clone or a remote.
         is_named = bool(
@@ -273,6 +290,16 @@ def _compare_places(loose: Group, other: Group) -> Iterator[Verdict]:
         triples = ((a, b, branch) for a in folders for b in their_folders for branch in branches)
         if any(_is_worktree_beside(*triple) for triple in triples):
             yield Verdict(False, "one is beside the other and named as its worktree")
+
+
+def _find_subfolders(loose: Group, other: Group) -> tuple[str, ...]:
+    """Return the folders of `loose` that lie in the other's repository, as in `web/`."""
+    tops = other.values[FOLDER] if other.values[REMOTE] else set()
+    return tuple(
+        folder.removeprefix(f"{top}/") + "/"
+        for folder in loose.values[FOLDER]
+        for top in tops.intersection(list_enclosing_folders(folder))
+    )
 
 
 def _is_worktree_beside(folder: str, main: str, branch: str) -> bool:

@@ -231,7 +231,10 @@ def build_project_matcher(
         id: project.name for project in configs for id in (*project.former_ids, project.id)
     }
     matcher = ProjectMatcher(
-        share_worktrees=share_worktrees, aliases=aliases, names_by_id=names_by_id
+        share_worktrees=share_worktrees,
+        aliases=aliases,
+        names_by_id=names_by_id,
+        clone_fingerprints=(clone for project in configs for clone in project.clone_fingerprints),
     )
     for project in configs:
         for checkout in project.list_clues():
@@ -270,7 +273,11 @@ def regroup_checkouts(
         if (name := matcher.find_by_alias(checkout)) or checkout.moved_to:
             names[id] = name or stored_name or NO_PROJECT
             continue
-        project = next(matcher.find_matches(checkout, stored_name), None) or matcher.start_project()
+        project = next(matcher.find_matches(checkout, stored_name), None)
+        if not project:
+            renamed = matcher.find_renamed(checkout)
+            was_there = renamed is not None and stored_name in renamed.stored_names
+            project = renamed if renamed and was_there else matcher.start_project()
         matcher.add_to(project, checkout)
         if stored_name:
             project.stored_names[stored_name] = None

@@ -6,10 +6,12 @@ from itertools import combinations
 from typing import NamedTuple
 
 from backstory.projects.evidence import (
+    FOLDER,
     REMOTE,
     Group,
     Verdict,
     are_rivals,
+    list_enclosing_folders,
     list_lookup_keys,
     weigh,
     would_hide,
@@ -111,7 +113,8 @@ def _weigh_all(groups: dict[Group, None]) -> Iterator[tuple[Group, list[tuple[Gr
         if loose.clones or loose.is_hidden or loose not in groups:
             continue
         others = set(with_clones)
-        for key in list_lookup_keys(loose):
+        above = (top for folder in loose.values[FOLDER] for top in list_enclosing_folders(folder))
+        for key in (*list_lookup_keys(loose), *(("folder", top) for top in above)):
             others.update(by_key[key][:_MAX_COMPARED_PER_KEY])
         others = {other for other in others if other in groups} - {loose}
         verdicts = [(other, weigh(loose, other)) for other in sorted(others, key=_rank)]

@@ -14,7 +14,7 @@ _LAYOUTS = (
     r"(?P<container>.*/(?:conductor/workspaces|\.cursor/worktrees)/(?P<name>[^/]+))/[^/]",
     r".*/(?:\.codex|vibe-kanban)/worktrees/[^/]+/(?P<name>[^/]+)",
     r"(?P<main>.*/(?P<name>[^/.][^/]*))(?:/\.claude/worktrees|/\.conductor|[.-]worktrees)/[^/]",
-    r".*/\.?worktrees/(?P<name>[^/]+)/[^/]",
+    r".*/(?:\.|\.\w+-)?worktrees/(?P<name>[^/]+)/[^/]",
     r"(?P<main>.*/(?P<name>[^/]+))/\.worktrees/[^/]",
 )
 

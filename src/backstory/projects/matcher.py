@@ -9,6 +9,7 @@ from pathlib import Path
 
 from backstory.projects.checkout import (
     Checkout,
+    clone_fingerprint,
     find_root_commit,
     inspect_checkout,
     is_local_remote,
@@ -145,6 +146,15 @@ class Project:
             for other in self.checkouts
         )
 
+    def is_following_to(self, remote: str) -> bool:
+        """Return whether a clone on disk has taken the project to a remote not yet recorded."""
+        return any(
+            remote not in self.list_remotes_of(git_dir)
+            and self._read_present_remote(git_dir) == remote
+            and not self.is_left_by(seen[-1]._replace(remote=remote))
+            for git_dir, seen in self.clones.items()
+        )
+
     def _read_present_remote(self, git_dir: str) -> str | None:
         """Return the remote that a clone has on disk now, or None if it is gone or was replaced."""
         last_seen = self.clones[git_dir][-1]
@@ -172,12 +182,14 @@ class ProjectMatcher:
         share_worktrees: bool,
         aliases: Mapping[str, str] | None = None,
         names_by_id: Mapping[str, str] | None = None,
+        clone_fingerprints: Iterable[str] = (),
     ) -> None:
         self.share_worktrees = share_worktrees
         self._aliases = {
             normalize_remote(alias).casefold(): name for alias, name in (aliases or {}).items()
         }
         self._names_by_id = names_by_id or {}
+        self._clone_fingerprints = set(clone_fingerprints)
         self._by_name: dict[str, Project] = {}
         self._by_clue: dict[tuple[str, str], list[Project]] = {}
         self.projects: list[Project] = []
@@ -187,7 +199,15 @@ class ProjectMatcher:
         """Return the name of the known project that `checkout` belongs to, if any."""
         if name := self.find_by_alias(checkout):
             return name
+        if checkout.root and not checkout.root_commit and self._may_be_replaced(checkout):
+            checkout = checkout._replace(root_commit=find_root_commit(checkout))
         return next((project.name for project in self.find_matches(checkout)), None)
+
+    def find_renamed(self, checkout: Checkout) -> Project | None:
+        """Return the project of which `checkout` is a new clone, made under its new remote."""
+        remote = network_remote(checkout)
+        related = self._by_clue.get(("commit", checkout.root_commit), []) if remote else []
+        return next((project for project in related if project.is_following_to(remote)), None)
 
     def find_by_alias(self, checkout: Checkout) -> str | None:
         """Return the project that the user has tied a checkout to, or moved its sessions to.
@@ -255,7 +275,10 @@ class ProjectMatcher:
 
     def assign(self, checkout: Checkout) -> str:
         """Add `checkout` to the project that it belongs to, or to a new one. Return the name."""
-        name = self.find(checkout) or self._find_free_name(self._suggest_names(checkout))
+        name = self.find(checkout)
+        if not name:
+            renamed = self.find_renamed(checkout)
+            name = renamed.name if renamed else self._find_free_name(self._suggest_names(checkout))
         self.add(checkout, name)
         return name
 
@@ -290,6 +313,20 @@ class ProjectMatcher:
                     if name:
                         project.name = name
                         self._by_name[name.casefold()] = project
+
+    def _may_be_replaced(self, checkout: Checkout) -> bool:
+        """Return whether another repository may have taken the folder of a known clone.
+
+        Only the root commit tells, which is otherwise too slow for a hook to look up.
+        """
+        projects = self._by_clue.get(("git", use_forward_slashes(checkout.git_dir)), [])
+        remote = normalize_remote(checkout.remote)
+        if remote and ("remote", remote) in self._by_clue:
+            return False
+        if len(projects) != 1:
+            return bool(projects)
+        has_changed = remote not in projects[0].list_remotes_of(checkout.git_dir)
+        return has_changed and clone_fingerprint(checkout) not in self._clone_fingerprints
 
     def _find_free_name(self, names: Iterable[str]) -> str:
         """Return the first of these names that no project has, or "" if all are taken."""

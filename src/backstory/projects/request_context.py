@@ -149,6 +149,12 @@ class RequestContext:
         current = self.resolver.current_project
         if current.is_aliased:
             return ProjectChoice(current.name, "alias")
+        if left := self.resolver.find_left_project():
+            self.request.notify(
+                f"This checkout was in {left} until its remote changed, and is now {current.name}. "
+                f"Its earlier tasks and facts are still in {left}: "
+                "`backstory project split --move REF` brings them over, with its sessions."
+            )
         return ProjectChoice(current.name, "git" if current.checkout.root else "folder")
 
     @property

@@ -192,6 +192,20 @@ class ProjectResolver:
         name = self._find_existing_spelling(name) or name
         return ResolvedProject(name, checkout, is_aliased=False)
 
+    def find_left_project(self) -> str | None:
+        """Return the project that the current clone was in until it got its new remote.
+
+        None is returned too once the clone's new project has files of its own.
+        """
+        name, checkout, is_aliased = self.current_project
+        if is_aliased or self.get_config(name) or not checkout.root_commit:
+            return None
+        for project in self._configs.values():
+            was_there = any(known.git_dir == checkout.git_dir for known in project.checkouts)
+            if was_there and checkout.root_commit in project.root_commits:
+                return project.name
+        return None
+
     def match_alias(self, checkout: Checkout) -> str | None:
         """Return the project that the user has tied `checkout` to, if any."""
         matcher, _ = self._history_grouping

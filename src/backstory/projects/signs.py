@@ -46,6 +46,7 @@ _TRANSFER = lazy_regex(r"(?m)^(?:To|From) (\S+)\r?$")
 _LISTED_ORIGIN = lazy_regex(r"(?m)^origin\s+(\S+) \(fetch\)")
 _BARE_URL = lazy_regex(r"(?m)^((?:\w+://|git@)\S+)\r?$")
 _PULL_REQUEST = lazy_regex(r"(?m)^(https://\S+)/pull/\d+\r?$")
+_PULL_REQUEST_HINT = lazy_regex(r"(?m)^remote: +(https://\S+?)/(?:pull/new/|-/merge_requests/new)")
 _NEW_LOCATION = lazy_regex(r"repository moved[^\n]*\nremote: +(\S+)")
 _NEW_COMMIT = lazy_regex(r"(?m)^\[[^\]\n]+ ([0-9a-f]{7,40})\] ")
 _LOGGED_COMMIT = lazy_regex(r"(?m)^[*|\\/ ]{0,20}(?:commit )?([0-9a-f]{7,40})(?!\S)")
@@ -115,7 +116,8 @@ def _read_git_output(command: str, output: str) -> Iterator[tuple[str, str]]:
         text for verb in ("push", "fetch", "pull") for text in calls.get(f"git {verb}", ())
     ]
     if transfers and all(map(_is_with_origin, transfers)) and "submodule" not in output:
-        urls += [(ORIGIN, url) for url in _TRANSFER.findall(output)]
+        origins = _TRANSFER.findall(output) or _PULL_REQUEST_HINT.findall(output)
+        urls += [(ORIGIN, url) for url in origins]
         urls += [(NEW_LOCATION, url) for url in _NEW_LOCATION.findall(output)]
     if "git remote" in calls:
         urls += [(ORIGIN, url) for url in _LISTED_ORIGIN.findall(output)]
