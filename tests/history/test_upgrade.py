@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from backstory.agents import claude_code, reader
+from backstory.agents import claude_code, recorder
 from backstory.agents.message import TYPED
 from backstory.agents.prompts import Prompt
 from backstory.history import clean, upgrade
@@ -26,8 +26,8 @@ WRAPPED = "<system_instruction>\nYou are working inside a launcher.\n</system_in
 def first_release():
     """Store prompts and results as they are logged, as the first release did."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reader, "parse_prompt", lambda text, *_: Prompt(TYPED, text))
-        patch.setattr(reader.MessageRecorder, "note_private", lambda *_: None)
+        patch.setattr(recorder, "parse_prompt", lambda text, *_: Prompt(TYPED, text))
+        patch.setattr(recorder.MessageRecorder, "note_private", lambda *_: None)
         patch.setattr(claude_code.ClaudeCodeReader, "_read_response", lambda *_: False)
         patch.setattr(claude_code.ClaudeCodeReader, "version", 1)
         patch.setattr(clean, "redact_secrets", str)

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from backstory.agents import tools
+from backstory.agents.fields import strip_tags
 from backstory.agents.message import Message
-from backstory.agents.reader import hash64, strip_tags
+from backstory.agents.recorder import hash64
 from backstory.agents.store_reader import (
     AgentStore,
     Conversation,

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from backstory.agents import calls, tools
+from backstory.agents.fields import outermost_tag_text, strip_tags
 from backstory.agents.message import Message
-from backstory.agents.reader import outermost_tag_text, strip_tags
 from backstory.agents.store_reader import AgentStore, Conversation, StoreAgent
 from backstory.agents.tools import (
     get_dict,

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 
 from backstory.agents import tools
+from backstory.agents.fields import strip_tags
 from backstory.agents.message import Message
-from backstory.agents.reader import strip_tags
 from backstory.agents.store_reader import Conversation
 from backstory.agents.tools import (
     content_blocks,

@@ -8,18 +8,11 @@ import msgspec
 
 from backstory.agents import claude_responses, tools
 from backstory.agents.claude_queue import PromptQueue
+from backstory.agents.fields import first_tag_text, strip_tags, text_blocks
 from backstory.agents.message import CLIENT, MID_TURN, PLAN, Message
 from backstory.agents.prompts import ATTENDED, HEADLESS, is_interruption, parse_prompt
-from backstory.agents.reader import (
-    KEY_TEXT_CHARS,
-    LineReader,
-    LogAgent,
-    ReaderState,
-    first_tag_text,
-    hash64,
-    strip_tags,
-    text_blocks,
-)
+from backstory.agents.reader import LineReader, LogAgent
+from backstory.agents.recorder import KEY_TEXT_CHARS, ReaderState, hash64
 from backstory.core.paths import Environment
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")

@@ -14,17 +14,11 @@ import msgspec
 
 from backstory.agents import codex_responses, tools
 from backstory.agents.codex_titles import THREAD_ID, find_thread_name
+from backstory.agents.fields import first_tag_text, text_blocks
 from backstory.agents.message import CLIENT, MID_TURN, Message, Role
 from backstory.agents.prompts import ATTENDED, HEADLESS
-from backstory.agents.reader import (
-    KEY_TEXT_CHARS,
-    LineReader,
-    LogAgent,
-    ReaderState,
-    first_tag_text,
-    hash64,
-    text_blocks,
-)
+from backstory.agents.reader import LineReader, LogAgent
+from backstory.agents.recorder import KEY_TEXT_CHARS, ReaderState, hash64
 from backstory.agents.tools import get_str, get_value
 from backstory.core.paths import Environment, strip_slash_before_drive
 from backstory.core.patterns import lazy_regex

@@ -1,6 +1,6 @@
 """Find a person's refusal or answers in what Codex logs."""
 
-from backstory.agents.reader import first_tag_text
+from backstory.agents.fields import first_tag_text
 from backstory.agents.responses import Answers, RefusalForm, join_answer
 from backstory.agents.tools import get_id, get_list, get_str, get_value, maybe_json
 

@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import Any
 
 from backstory.agents import calls, tools
+from backstory.agents.fields import outermost_tag_text, strip_tags
 from backstory.agents.message import Message
-from backstory.agents.reader import outermost_tag_text, strip_tags
 from backstory.agents.store_reader import (
     AgentDatabase,
     AgentStore,

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from backstory.agents import calls
+from backstory.agents.fields import strip_tags
 from backstory.agents.message import Message
-from backstory.agents.reader import strip_tags
 from backstory.agents.store_reader import AgentStore, Conversation, StoreAgent, env_paths
 from backstory.agents.tools import content_blocks, content_text, get_dict, get_id, get_list, get_str
 from backstory.core.paths import Environment

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from backstory.agents import calls, tools
+from backstory.agents.fields import outermost_tag_text, strip_tags
 from backstory.agents.message import MID_TURN, Message
-from backstory.agents.reader import outermost_tag_text, strip_tags
 from backstory.agents.responses import Answers, RefusalForm
 from backstory.agents.store_reader import AgentStore, Conversation, StoreAgent, env_paths
 from backstory.agents.tools import (

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from backstory.agents import calls, tools
+from backstory.agents.fields import strip_tags
 from backstory.agents.message import Message
-from backstory.agents.reader import strip_tags
 from backstory.agents.store_reader import (
     AgentDatabase,
     AgentStore,

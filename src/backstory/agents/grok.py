@@ -13,8 +13,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from backstory.agents import calls, tools
+from backstory.agents.fields import first_tag_text, strip_tags
 from backstory.agents.message import Message
-from backstory.agents.reader import first_tag_text, strip_tags
 from backstory.agents.store_reader import (
     AgentStore,
     Conversation,

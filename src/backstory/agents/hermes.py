@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from backstory.agents import calls, tools
-from backstory.agents.reader import parse_timestamp, strip_tags
+from backstory.agents.fields import parse_timestamp, strip_tags
 from backstory.agents.responses import join_answer
 from backstory.agents.store_reader import (
     AgentDatabase,

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from backstory.agents import calls, tools
+from backstory.agents.fields import first_tag_text
 from backstory.agents.message import MID_TURN, Message
-from backstory.agents.reader import first_tag_text
 from backstory.agents.responses import RefusalForm
 from backstory.agents.store_reader import (
     AgentStore,

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from backstory.agents import calls, tools
+from backstory.agents.fields import parse_timestamp
 from backstory.agents.message import Message
-from backstory.agents.reader import parse_timestamp
 from backstory.agents.store_reader import (
     AgentStore,
     Conversation,

@@ -10,7 +10,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from backstory.agents import calls
-from backstory.agents.reader import MAX_LINE_BYTES, strip_tags, text_blocks
+from backstory.agents.fields import strip_tags, text_blocks
+from backstory.agents.reader import MAX_LINE_BYTES
 from backstory.agents.store_reader import (
     AgentStore,
     Conversation,

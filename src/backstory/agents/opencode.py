@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backstory.agents import calls, tools
+from backstory.agents.fields import parse_timestamp, strip_tags
 from backstory.agents.message import MID_TURN
 from backstory.agents.prompts import HEADLESS
-from backstory.agents.reader import parse_timestamp, strip_tags
 from backstory.agents.responses import RefusalForm, join_answer
 from backstory.agents.store_reader import (
     AgentDatabase,

@@ -10,15 +10,10 @@ from typing import Any
 import msgspec
 
 from backstory.agents import tools
+from backstory.agents.fields import parse_timestamp, strip_tags, text_blocks
 from backstory.agents.message import MID_TURN, Message
-from backstory.agents.reader import (
-    LineReader,
-    LogAgent,
-    ReaderState,
-    parse_timestamp,
-    strip_tags,
-    text_blocks,
-)
+from backstory.agents.reader import LineReader, LogAgent
+from backstory.agents.recorder import ReaderState
 from backstory.agents.responses import Answers, RefusalForm, join_answer
 from backstory.agents.tools import get_list, get_str, get_value
 from backstory.core.paths import Environment

@@ -19,13 +19,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 from backstory.agents import tools
 from backstory.agents.message import MID_TURN, Message
-from backstory.agents.reader import (
-    KEY_TEXT_CHARS,
-    MessageRecorder,
-    ReaderState,
-    hash64,
-    iter_log_lines,
-)
+from backstory.agents.reader import iter_log_lines
+from backstory.agents.recorder import KEY_TEXT_CHARS, MessageRecorder, ReaderState, hash64
 from backstory.agents.tools import get_id, maybe_json
 from backstory.core.files import decode_lossy
 from backstory.core.paths import Environment, uri_to_path

@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from backstory.agents import calls
+from backstory.agents.fields import strip_tags
 from backstory.agents.message import Message
-from backstory.agents.reader import strip_tags
 from backstory.agents.store_reader import AgentStore, Conversation, StoreAgent, env_paths
 from backstory.agents.tools import content_text, get_dict, get_id, get_list, get_str
 from backstory.core.errors import BadInput

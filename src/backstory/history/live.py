@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backstory.agents.message import Message
-from backstory.agents.reader import ReaderState
+from backstory.agents.recorder import ReaderState
 from backstory.agents.registry import AGENT_TITLES, load_agent
 from backstory.core.paths import Environment
 from backstory.history.blocks import unpack_block

@@ -10,7 +10,7 @@ import sqlite3
 from collections.abc import Callable, Iterator
 
 from backstory.agents.message import ANSWER, SPEECH_ROLES, Message
-from backstory.agents.reader import hash64
+from backstory.agents.recorder import hash64
 from backstory.history.alignment import Alignment, Gap
 from backstory.history.blocks import PackedBlock, find_key_owners, unpack_block
 from backstory.history.threads import StoredThread, ThreadEntry

@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from backstory.agents.reader import LogAgent, parse_timestamp
+from backstory.agents.fields import parse_timestamp
+from backstory.agents.reader import LogAgent
 from backstory.agents.registry import AGENT_TITLES, load_agent
 from backstory.agents.store_reader import StoreAgent
 from backstory.core.files import has_unreadable_parent, is_unreadable

@@ -20,7 +20,8 @@ import msgspec
 import zstandard
 
 from backstory.agents.message import Message
-from backstory.agents.reader import LineReader, LogAgent, ReaderState, iter_log_lines
+from backstory.agents.reader import LineReader, LogAgent, iter_log_lines
+from backstory.agents.recorder import ReaderState
 from backstory.agents.registry import load_agent
 from backstory.agents.store_reader import AgentStore, StoreAgent, UnreadableStore
 from backstory.history.blocks import PackedBlock, pack_blocks

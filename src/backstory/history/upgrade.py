@@ -13,7 +13,7 @@ from backstory.agents.claude_responses import REFUSAL_FORM, parse_answer_text, p
 from backstory.agents.message import PROGRAM, REFUSAL, SPEECH_ROLES, TYPED, Message
 from backstory.agents.private import strip_private
 from backstory.agents.prompts import ATTENDED, parse_prompt
-from backstory.agents.reader import make_prompt_messages, make_response_key
+from backstory.agents.recorder import make_prompt_messages, make_response_key
 from backstory.agents.responses import (
     make_answer_messages,
     make_refusal_messages,

@@ -8,7 +8,7 @@ import sqlite3
 from typing import NamedTuple
 
 from backstory.agents.message import Message
-from backstory.agents.reader import ReaderState
+from backstory.agents.recorder import ReaderState
 from backstory.core.detach import is_model_call_folder
 from backstory.core.text import shorten_line
 from backstory.history.blocks import (
