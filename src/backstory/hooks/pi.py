@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from backstory.agents.reader import strip_tags
+from backstory.agents.fields import strip_tags
 from backstory.api.backstory import Backstory
 from backstory.core.errors import AccessDenied, BadInput
 from backstory.core.text import shorten_line, strip_frames
