@@ -283,6 +283,8 @@ def test_two_repositories_without_remotes_that_had_one_folder_are_told_apart_by_
     home.run("index")
     shutil.rmtree(folder)
     home.repository("app")
+    assert FIX[:30] not in home.prompt(QUESTION, "first", cwd=folder)
+
     home.claude(cwd=folder).turn("Add a page for the opening hours")
     home.run("index")
 

@@ -97,6 +97,16 @@ def clone_fingerprint(checkout: Checkout) -> str:
     return f"{stat.st_ino}-{stat.st_mtime_ns}"
 
 
+def read_initial_commit(checkout: Checkout) -> str:
+    """Return the first commit that git logged if this clone began with it, without running git."""
+    try:
+        with Path(checkout.git_dir, "logs/HEAD").open("rb") as reflog:
+            entry = reflog.readline(_REFLOG_TAIL_BYTES)
+    except (OSError, ValueError):
+        return ""
+    return os.fsdecode(entry.split()[1]) if b"\tcommit (initial)" in entry else ""
+
+
 def find_root_commit(checkout: Checkout) -> str:
     """Return the repository's first commit, or "" if it is unknown, as in a shallow clone."""
     if not checkout.git_dir or Path(checkout.git_dir, "shallow").exists():

@@ -16,6 +16,7 @@ from backstory.projects.checkout import (
     looks_renamed,
     network_remote,
     normalize_remote,
+    read_initial_commit,
     repository_name,
     repository_path,
     use_forward_slashes,
@@ -325,7 +326,10 @@ class ProjectMatcher:
             return False
         if len(projects) != 1:
             return bool(projects)
-        has_changed = remote not in projects[0].list_remotes_of(checkout.git_dir)
+        (project,) = projects
+        initial = Checkout("", root_commit=read_initial_commit(checkout))
+        has_changed = remote not in project.list_remotes_of(checkout.git_dir)
+        has_changed |= project.contradicts(initial, "git")
         return has_changed and clone_fingerprint(checkout) not in self._clone_fingerprints
 
     def _find_free_name(self, names: Iterable[str]) -> str:
