@@ -19,7 +19,7 @@ _OWN_COMMAND = lazy_regex(
     r"""(?x) (?<![\w.-]) backstory (?:\.exe)? ["']? (?:\ +--[\w-]+(?:(?:=|\ (?!--))\S+)??)*
     \ + (?:search|show|sessions|why|forget|board|next|status|steps|projects|orient
         |profile|fact|review|consolidate|detect-contradictions|remember|observe
-        |brief|digest|save|blame|fix|how|stats|handoff|restore-edit|backtest|inbox
+        |brief|digest|save|lessons|blame|fix|how|stats|handoff|restore-edit|backtest|inbox
         |project\ show|task\ start|cap(?:ture)?\ list) \b"""
 )
 _PATCHED_FILE = lazy_regex(r"(?m)^\*\*\* (?:Add|Update|Delete) File: (.+?)\r?$")
