@@ -12,7 +12,7 @@ def test_fix_falls_back_to_an_error_that_was_pasted_in_a_prompt(shop):
 
     (fix,) = shop.memory.answers.fix("TypeError: total is not a function")
 
-    assert fix.is_pasted and (fix.explanation, fix.edits[0].path) == (
+    assert fix.source == "prompt" and (fix.explanation, fix.edits[0].path) == (
         "It is a getter now.",
         "cart.js",
     )

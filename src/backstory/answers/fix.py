@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import chain, islice
+from itertools import islice
 
-from backstory.agents.message import Message
+from backstory.agents.message import PLAN, Message
 from backstory.answers.describe import describe_file_changes
 from backstory.core.errors import BadInput, NoMatch
 from backstory.core.terms import split_terms
@@ -14,34 +14,31 @@ from backstory.core.text import shorten_line
 from backstory.core.time import from_milliseconds, to_milliseconds
 from backstory.history.access import Overruling
 from backstory.history.analysis.errors import (
-    ErrorQuery,
     build_error_queries,
-    find_error_line,
-    list_indexed_words,
+    find_runs,
     mask_config_values,
 )
 from backstory.history.analysis.paths import ProjectRoots, to_absolute_path
-from backstory.history.analysis.reasons import CLEAR_REASON_SCORE, find_reason
+from backstory.history.analysis.prose import score_substance
+from backstory.history.analysis.reasons import CLEAR_REASON_SCORE, extract_result, find_reason
 from backstory.history.reader import History, HistoryBlock, Session
 from backstory.history.turns import find_turn_at
 from backstory.lessons.lookup import find_lessons
 from backstory.lessons.mistakes.causes import find_signs
 from backstory.lessons.mistakes.matching import find_lessons_for_error, find_teaching_evidence
 from backstory.lessons.mistakes.notes import FIX_MARK
+from backstory.lessons.mistakes.safety import is_bypass
 from backstory.lessons.model import Lesson
 from backstory.projects.request_context import RequestContext
 from backstory.redaction.user_text import redact
-from backstory.search.history_index import (
-    HistoryFilter,
-    HistoryIndex,
-    build_all_words_query,
-    find_newest_blocks,
-)
+from backstory.search.error_mentions import LOG, PROMPT, ErrorMention, find_error_mentions
+from backstory.search.history_index import HistoryFilter, HistoryIndex
 from backstory.search.known_fixes import KnownFix, find_known_fixes
 from backstory.search.overruled import OverrulingLookup
 
 _MAX_FIXES_READ = 30
-_MAX_PROMPTS_READ = 100
+_MAX_COMMANDS = 3
+_MAX_GO_AHEAD_SUBSTANCE = 1
 _MAX_CAUSE_CHARS = 400
 _MIN_CAUSE_COVERAGE = 0.4
 
@@ -80,8 +77,12 @@ class Fix:
     """Which of the edited files have changed or gone since."""
     lesson: str = ""
     """The line of the lesson about this error, if there is one."""
-    is_pasted: bool = False
-    """Whether the error stood in a prompt."""
+    source: str = ""
+    """If no command was seen to fail and then pass, where the error stood: one of `SOURCES`."""
+    is_exact: bool = True
+    """False if `error` only has nearly all the words of the one that was asked about."""
+    outcome: str = ""
+    """With a `source`: the start of the agent's last answer, unless `explanation` has it."""
     overruled: Overruling | None = None
     """The later turn that rejected, corrected or undid the turn of this fix."""
 
@@ -97,7 +98,7 @@ def find_fixes(
     """Return the distinct ways in which the error in `text` was fixed before.
 
     Lessons come first, then the current project's fixes, the commonest and the newest. If there
-    is none, the turns in which a person pasted the error, or the agent explained it, are returned.
+    is none, the turns that dealt with the error, or with nearly the same words, are returned.
     A fix that was overruled comes last.
     """
     if not text.strip():
@@ -124,11 +125,10 @@ def find_fixes(
     lessons.sort(key=lambda lesson: lesson.project != ctx.project)
     taught = [_take_lesson_fix(history, lesson, text, fixes) for lesson in lessons]
     fixes = [*filter(None, taught), *fixes]
-    discussed = chain(
-        _find_pasted(index, history, queries, scope),
-        _find_diagnosed(index, history, queries, scope),
-    )
-    return fixes[:limit] or _put_overruled_last(history, lookup, discussed, limit)
+    if fixes:
+        return fixes[:limit]
+    mentions = find_error_mentions(index, history, text, queries, scope)
+    return _put_overruled_last(history, lookup, _follow_mentions(history, mentions), limit)
 
 
 def _put_overruled_last(
@@ -166,59 +166,78 @@ def _take_lesson_fix(history: History, lesson: Lesson, text: str, fixes: list[Fi
     return replace(fix, failed=failed, passed=passed, times=lesson.sessions, lesson=lesson.text)
 
 
-def _find_pasted(
-    index: HistoryIndex, history: History, queries: list[ErrorQuery], scope: HistoryFilter
-) -> Iterator[Fix]:
-    """Yield the answered turns whose prompt has the error, the newest first."""
-    seen = set()
-    for signature, _ in queries:
-        query = build_all_words_query(index, "say", list_indexed_words(signature))
-        for block, _ in find_newest_blocks(index, history, query, scope, _MAX_PROMPTS_READ):
-            if (block.thread, block.turn) in seen:
-                continue
-            seen.add((block.thread, block.turn))
-            turn = history.read_turn(block.thread, block.turn)
-            prompts = "\n".join(message.text for message in turn if message.role == "user")
-            line = find_error_line(prompts, signature)
-            if line and (answer := history.find_turn_answer(block)):
-                session = history.load_sessions([block.session])[block.session]
-                edits = [item for item in turn if item.role == "edit" and not item.failed]
-                yield replace(
-                    _start_fix(session, block.turn, answer.time, line),
-                    edits=_show_edits(history, block, session, _rank_edits(edits, line)),
-                    explanation=_find_cause(turn[1:], line) or shorten_line(answer.text, 500),
-                    is_pasted=True,
-                )
+def _follow_mentions(history: History, mentions: list[ErrorMention]) -> Iterator[Fix]:
+    """Yield what came of each session's first mention that was dealt with.
 
-
-def _find_diagnosed(
-    index: HistoryIndex, history: History, queries: list[ErrorQuery], scope: HistoryFilter
-) -> Iterator[Fix]:
-    """Yield the turns in which the agent read the error in a log, gave its cause, and then edited.
-
-    No command is seen to fail and then pass where the log is from elsewhere, as from CI.
+    That is its newest, since an error that came again had not been fixed. Near matches count only
+    if no exact one was dealt with.
     """
-    seen = set()
-    scope = scope._replace(kinds=("command", "read", "tool"))
-    for signature, _ in queries:
-        query = build_all_words_query(index, "out", list_indexed_words(signature))
-        for block, positions in find_newest_blocks(index, history, query, scope, _MAX_FIXES_READ):
-            call = block.messages[positions[0]]
-            line = "" if call.failed else find_error_line(call.output, signature)
-            if not line or (block.thread, block.turn) in seen:
-                continue
-            seen.add((block.thread, block.turn))
-            turn = history.read_turn(block.thread, block.turn)
-            later = [message for message in turn if message.time > call.time]
-            edits = [message for message in later if message.role == "edit" and not message.failed]
-            cause = find_reason(later, split_terms(signature), _MAX_CAUSE_CHARS)
-            if edits and cause and cause.coverage >= _MIN_CAUSE_COVERAGE:
-                session = history.load_sessions([block.session])[block.session]
-                yield replace(
-                    _start_fix(session, block.turn, call.time, line),
-                    edits=_show_edits(history, block, session, _rank_edits(edits, line)),
-                    explanation=cause.text,
-                )
+    answered: set[int] = set()
+    has_exact = False
+    for mention in mentions:
+        if has_exact and not mention.is_exact:
+            return
+        if mention.block.session not in answered and (fix := _follow_mention(history, mention)):
+            answered.add(mention.block.session)
+            has_exact = mention.is_exact
+            yield fix
+
+
+def _follow_mention(history: History, mention: ErrorMention) -> Fix | None:
+    """Return the cause of a mentioned error and what was done, or None if it was passed over."""
+    block, message, line, source, is_exact = mention
+    later = _read_sequel(history, block, message)
+    edits = [item for item in later if item.role == "edit" and not item.failed]
+    commands = _list_related_commands(later, line)
+    answer = next((item.text for item in reversed(later) if item.final), "")
+    # A prompt only complains, whereas a plan or the agent may give the cause with the error.
+    speech = later if source == PROMPT else [message, *later]
+    if source in (PROMPT, PLAN):
+        is_dealt_with = bool(answer)
+    elif source == LOG:  # A log has many lines that nobody cares about.
+        reason = find_reason(later, split_terms(line), _MAX_CAUSE_CHARS)
+        is_dealt_with = bool(edits and reason and reason.coverage >= _MIN_CAUSE_COVERAGE)
+    else:
+        is_dealt_with = bool(edits or commands)
+    if not is_dealt_with:
+        return None
+    session = history.load_sessions([block.session])[block.session]
+    outcome = extract_result(answer, _MAX_CAUSE_CHARS) if answer else ""
+    explanation = _find_cause(speech, line) or outcome
+    return replace(
+        _start_fix(session, block.turn, message.time, line),
+        edits=_show_edits(history, block, session, _rank_edits(edits, line)),
+        commands=commands,
+        explanation=explanation,
+        source=source,
+        is_exact=is_exact,
+        outcome="" if outcome[:60] in explanation else outcome,
+    )
+
+
+def _read_sequel(history: History, block: HistoryBlock, message: Message) -> list[Message]:
+    """Return the rest of a message's turn, and the next turn if only a go-ahead was awaited."""
+    turn = history.read_turn(block.thread, block.turn)
+    later = turn[turn.index(message) + 1 :] if message in turn else []
+    if not any(item.role == "edit" for item in later):
+        following = history.read_turn(block.thread, block.turn + 1)
+        if following and score_substance(following[0].text) <= _MAX_GO_AHEAD_SUBSTANCE:
+            later += following[1:]
+    return later
+
+
+def _list_related_commands(messages: list[Message], error_line: str) -> list[str]:
+    """Return the first commands that worked and share a word with an error, other than git's."""
+    terms = {term for term in split_terms(error_line) if len(term) > 3}
+    related = (
+        run.step.text
+        for message in messages
+        if message.role == "command" and not message.failed
+        for run in find_runs(message)
+        if not (run.step.text.startswith(("git ", "gh ")) or is_bypass(run.step.text))
+        and terms.intersection(split_terms(run.step.text))
+    )
+    return list(dict.fromkeys(related))[:_MAX_COMMANDS]
 
 
 def _start_fix(session: Session, turn: int, time: int, error: str) -> Fix:

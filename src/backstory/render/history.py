@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _ROLE_LABELS = {"user": "you", "assistant": "agent", "command": "ran", "edit": "edited"}
 _ORIGIN_LABELS = {"plan": "plan", "client": "client", "program": "another program"}
+_ERROR_LABELS = {"prompt": "In a prompt:", "plan": "In a plan:", "agent": "The agent saw:"}
 _MAX_BLAME_PATHS = 8
 _MAX_FIX_EDITS = 4
 _MAX_DIFF_LINES = 6
@@ -121,7 +122,10 @@ def format_blame(blame: Blame) -> str:
 
 def format_fixes(fixes: list[Fix]) -> str:
     """Format the earlier fixes of an error, a paragraph each."""
-    return "\n\n".join("\n".join(_format_fix_lines(fix)) for fix in fixes) or "No fix is known."
+    blocks = ["\n".join(_format_fix_lines(fix)) for fix in fixes]
+    if not all(fix.is_exact for fix in fixes):
+        blocks.insert(0, "No exact fix is known. These turns have nearly all of the error's words.")
+    return "\n\n".join(blocks) or "No fix is known."
 
 
 def format_command_usage(usage: CommandUsage) -> str:
@@ -270,7 +274,7 @@ def _format_fix_lines(fix: Fix) -> Iterator[str]:
         yield f"  {style.dim('Lesson:')} {fix.lesson}"
     if fix.failed:
         yield f"  {style.dim('Failed:')} {shorten_line(fix.failed, 160)}"
-    yield f"  {style.dim('In a prompt:' if fix.is_pasted else 'With:')} {fix.error}"
+    yield f"  {style.dim(_ERROR_LABELS.get(fix.source, 'With:'))} {fix.error}"
     if fix.explanation:
         yield style.wrap_and_indent(f"{style.dim('Said:')} {fix.explanation}", "  ")
     for edit in fix.edits[:_MAX_FIX_EDITS]:
@@ -282,6 +286,8 @@ def _format_fix_lines(fix: Fix) -> Iterator[str]:
         yield f"  {style.dim('Ran:')} {shorten_line(command, 200)}"
     if fix.passed:
         yield f"  {style.dim('Then passed:')} {shorten_line(fix.passed, 200)}"
+    if fix.outcome:
+        yield style.wrap_and_indent(f"{style.dim('Concluded:')} {fix.outcome}", "  ")
     if fix.stale:
         yield f"  {style.dim('Take care:')} {fix.stale}."
     yield style.dim(f"  {format_turn_ref(fix.ref, fix.turn)}")
