@@ -149,3 +149,16 @@ def test_fix_and_how_read_what_is_new(shop):
     session.command("gh run view --log", error).answer(cause, "tool_use")
     session.edit(shop.folder / "role.tf", "read", "write").answer("Done.")
     assert cause in " ".join(shop.run("fix", error).split())
+
+
+def test_a_file_is_told_by_the_turn_that_made_it_and_not_by_a_later_rewrite_of_one_line(shop):
+    body = "".join(f"rate_{number} = {number}\n" for number in range(20))
+    talk = shop.talk("old").user("Add a table of postage rates for parcels")
+    talk.edit(shop.folder / "rates.py", "", body).answer("Added.")
+    talk.user("Give the module a licence header comment")
+    talk.edit(shop.folder / "rates.py", "", f"# MIT\n{body}").answer("Added.")
+    shop.memory.index()
+
+    (session,) = shop.memory.answers.blame("rates.py").sessions
+
+    assert (session.turn, session.asked) == (1, "Add a table of postage rates for parcels")

@@ -1,6 +1,7 @@
 """The `blame` and `restore-edit` commands: what past sessions did to a file, and why."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ from backstory.digest.extract import (
     summarize_answer_for_file,
     summarize_edit_intent,
 )
+from backstory.digest.quotes import quote_sentences
 from backstory.history.access import Overruling
 from backstory.history.analysis.activity import SessionCommit, find_commits
 from backstory.history.analysis.changes import LineChanges, get_file_name
@@ -30,7 +32,7 @@ from backstory.history.analysis.paths import (
     is_absolute,
     to_absolute_path,
 )
-from backstory.history.analysis.prose import score_substance
+from backstory.history.analysis.prose import extract_request, score_substance
 from backstory.history.analysis.reasons import CLEAR_REASON_SCORE, find_reason
 from backstory.history.reader import History, Session
 from backstory.history.turns import TurnId
@@ -43,6 +45,7 @@ _MAX_COMMITS = 6
 _MAX_REASON_TERMS = 8
 _REPEATED_CHARS = 120
 _MIN_REQUEST_SUBSTANCE = 4
+_MAX_REQUEST_CHARS = 600
 
 
 @dataclass(frozen=True)
@@ -286,8 +289,9 @@ def _describe_session(
     """
     in_project = matcher.is_in_project(session)
     turns, commits = _read_session(history, row, matcher, in_project=in_project)
+    sizes = _measure_changes(turns)
     main_turn = largest = max(
-        reversed(turns), key=lambda turn: (sum(map(_edit_size, turn.edits)), turn.mention_weight)
+        reversed(turns), key=lambda turn: (sizes[turn.number], turn.mention_weight)
     )
     if not main_turn.edits and not (main_turn.mention_weight and in_project):
         return None
@@ -344,8 +348,14 @@ def _describe_turn(
         aim=aim,
         concluded=concluded,
         commits=_find_commits_after_edits(edit_times, sorted(commits))[:_MAX_COMMITS],
-        why="" if why[:_REPEATED_CHARS] in f"{asked} {aim} {concluded}" else why,
+        why="" if _is_repeated(why, f"{asked} {aim} {concluded}") else why,
     )
+
+
+def _is_repeated(reason: str, shown: str) -> bool:
+    """Return whether a reason's start is in the text shown, apart from numbers and punctuation."""
+    start, whole = (" ".join(re.findall(r"[^\W\d]+", text)) for text in (reason, shown))
+    return start[:_REPEATED_CHARS] in whole
 
 
 def _find_why(turns: list[_Turn], subject: str) -> str:
@@ -370,7 +380,7 @@ def _read_session(
                 edits.append(message)
             commits += [(message.time, commit) for commit in find_commits(message)]
             if message.opens_turn:
-                turns.append(_Turn(block.turn, parse_turn(message)))
+                turns.append(_Turn(block.turn, _parse_prompt(message)))
             if message.role in SPEECH_ROLES and not message.subagent:
                 turns[-1].speech.append(message)
             if message.opens_turn or message.final:
@@ -380,6 +390,33 @@ def _read_session(
     for edit in edits:
         next(turn for turn in reversed(turns) if turn.prompt.time <= edit.time).edits.append(edit)
     return turns, commits
+
+
+def _parse_prompt(prompt: Message) -> DigestTurn:
+    """Start a turn, with more of a typed request than a digest keeps: it may say why."""
+    turn = parse_turn(prompt)
+    if prompt.role == "user" and turn.is_typed:
+        text, _ = extract_request(prompt.text)
+        turn.request = quote_sentences(text, _MAX_REQUEST_CHARS) or turn.request
+    return turn
+
+
+def _measure_changes(turns: list[_Turn]) -> Counter[int]:
+    """Count, by turn, the characters of the lines that its edits were the first to write or remove.
+
+    An edit repeats the lines around a change, and a file is often written whole for a small one.
+    """
+    sizes: Counter[int] = Counter()
+    seen: set[tuple[str, str]] = set()
+    for turn in turns:
+        for edit in turn.edits:
+            old, new = (
+                {(edit.text, line.strip()) for line in text.splitlines()}
+                for text in (edit.replaced, edit.output)
+            )
+            sizes[turn.number] += 1 + sum(len(line) for _, line in (old ^ new) - seen)
+            seen |= old ^ new
+    return sizes
 
 
 def _edit_size(edit: Message) -> int:
