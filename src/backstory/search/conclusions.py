@@ -10,7 +10,12 @@ from backstory.core.terms import prepare_for_index, split_terms
 from backstory.core.time import to_milliseconds
 from backstory.history.access import Overruling
 from backstory.history.analysis.objections import UNDONE
-from backstory.history.analysis.reasons import CLEAR_REASON_SCORE, extract_result, find_reason
+from backstory.history.analysis.reasons import (
+    CLEAR_REASON_SCORE,
+    extract_direct_answer,
+    extract_result,
+    find_reason,
+)
 from backstory.history.reader import History, HistoryBlock
 from backstory.history.turns import TurnId, find_turn_at
 from backstory.search.history_index import MESSAGE_KINDS, UNBOUNDED, HistoryFilter, HistoryIndex
@@ -22,11 +27,16 @@ from backstory.search.snippets import flatten_text
 
 _ANSWER_WIDTH = 200
 _WHY_WIDTH = 400
+_DIRECT_ANSWER_WIDTH = 560
+_MAX_REMARK_BREAKS = 2  # A prompt of more lines is mostly pasted.
 _DOCUMENTS_COMPARED = 12
 _TURNS_COMPARED = 5
 _SESSIONS_SEARCHED_THROUGH = 4  # Those of the first screen. In the others, only one turn is read.
 # A reason or a correction replaces the best passage if it has this share of that one's words.
 _MIN_SHARE_OF_BEST = 0.5
+# A question and the start of its reply are taken for the one asked now with this share of them.
+_MIN_SHARE_FOR_EXCHANGE = 0.75
+_MIN_SHARE_IN_PROMPT = 1 / 3  # Of those. Otherwise the reply only touches on the subject.
 
 
 class ConclusionFinder:
@@ -55,7 +65,14 @@ class ConclusionFinder:
             for passage in self._list_turn_passages(best, scope):
                 if _has_enough_words(passage, best) and self.find_overruling(passage):
                     return passage
-        return (self._asks_why and self._find_reason_passage(best, scope)) or best
+        if not self._asks_why:
+            return best
+        turns = self._list_turns(best, scope)
+        return (
+            self._find_exchange_passage(best, turns, scope)
+            or self._find_reason_passage(best, turns, scope)
+            or best
+        )
 
     def find_overruling(self, passage: Passage) -> Overruling | None:
         """Return what overruled the turn during which a passage was written."""
@@ -88,13 +105,15 @@ class ConclusionFinder:
     def find_other_reason(self, passage: Passage, title: str) -> str:
         """Return the reason in a passage's turn, or "" if it has none that is not shown already.
 
-        A turn that changed nothing has its answer as its result, unless the question is why.
+        A turn that changed nothing has its answer as its result, unless the question is why and
+        the passage is not the prompt that was answered.
         """
         is_prompt = passage.message.role == "user"
         if passage.is_reason and not is_prompt:
             return ""
         messages = self._read_turn(passage.block)
-        if not (self._asks_why or any(message.role == "edit" for message in messages)):
+        has_edits = any(message.role == "edit" for message in messages)
+        if not (has_edits or (self._asks_why and not is_prompt)):
             return ""
         if is_prompt:
             messages = [message for message in messages if message != passage.message]
@@ -108,7 +127,11 @@ class ConclusionFinder:
     def read_answer(self, passage: Passage) -> str:
         """Return the start of the answer to the passage's turn, unless the passage is from it."""
         answer = None if passage.message.final else self._history.find_turn_answer(passage.block)
-        return extract_result(answer.text, _ANSWER_WIDTH) if answer else ""
+        if not answer:
+            return ""
+        if self._asks_why and passage.message.role == "user":
+            return extract_direct_answer(answer.text, _DIRECT_ANSWER_WIDTH)
+        return extract_result(answer.text, _ANSWER_WIDTH)
 
     def _read_turn(self, block: HistoryBlock) -> list[Message]:
         """Return the messages of a block's turn, in its own thread."""
@@ -116,7 +139,7 @@ class ConclusionFinder:
             return self._history.read_turn(block.thread, block.turn)
         return self._overrulings.read_turn(TurnId(block.session, block.turn))
 
-    def _weigh_words(self, text: str) -> float:
+    def weigh_words(self, text: str) -> float:
         """Return the total weight of the query's terms that a text has."""
         terms = self._term_weights.keys() & split_terms(prepare_for_index(text))
         return sum(self._term_weights[term] for term in terms)
@@ -145,17 +168,54 @@ class ConclusionFinder:
                 break
         return list(turns.values())
 
-    def _find_reason_passage(self, best: Passage, scope: HistoryFilter) -> Passage | None:
+    def _find_exchange_passage(
+        self, best: Passage, turns: list[HistoryBlock], scope: HistoryFilter
+    ) -> Passage | None:
+        """Return a passage of the turn in which the person raised the same point, if they did.
+
+        Such a turn is talk, and changes nothing. If they asked why, the passage is the start of
+        the reply. If they gave their view, it is their words, which that start is shown after.
+        """
+        found = []
+        for block in turns:
+            messages = self._read_turn(block)
+            if not messages or any(message.role == "edit" for message in messages):
+                continue
+            prompt, reply = messages[0], messages[-1]
+            if not (prompt.role == "user" and reply.final) or not all(
+                _is_in_period(scope, block, message.time) for message in (prompt, reply)
+            ):
+                continue
+            words = prompt.text
+            is_remark = len(words) <= _WHY_WIDTH and words.count("\n") <= _MAX_REMARK_BREAKS
+            if not (is_remark and (own_weight := self.weigh_words(words))):
+                continue
+            opening = extract_direct_answer(reply.text, _DIRECT_ANSWER_WIDTH)
+            weight = self.weigh_words(f"{words} {opening}")
+            if (
+                opening
+                and weight >= _MIN_SHARE_FOR_EXCHANGE * best.snippet.weight
+                and own_weight >= _MIN_SHARE_IN_PROMPT * weight
+            ):
+                text, message = (opening, reply) if asks_why(words) else (words, prompt)
+                found.append((weight, self._passages.quote(text, message, block)))
+        if not found:
+            return None
+        return replace(max(found, key=lambda pair: pair[0])[1], is_reason=True)
+
+    def _find_reason_passage(
+        self, best: Passage, turns: list[HistoryBlock], scope: HistoryFilter
+    ) -> Passage | None:
         """Return the best reason in the session's best turns, if it is about what was asked."""
         found = []
         least_weight = _MIN_SHARE_OF_BEST * best.snippet.weight
-        for block in self._list_turns(best, scope):
+        for block in turns:
             messages = [
                 message
                 for message in self._read_turn(block)
                 if message.role in SPEECH_ROLES
                 and _is_in_period(scope, block, message.time)
-                and self._weigh_words(message.text) >= least_weight
+                and self.weigh_words(message.text) >= least_weight
             ]
             if reason := find_reason(messages, self._term_weights, _WHY_WIDTH):
                 found.append((reason, block))

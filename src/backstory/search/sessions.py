@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from tantivy import Query
 
+from backstory.core.terms import split_terms
 from backstory.core.time import from_milliseconds
 from backstory.history.reader import History, HistoryBlock
 from backstory.history.titles import describe_prompt
@@ -130,7 +131,7 @@ class SessionSearch:
     def _build_hit(self, ranked: RankedSession, passage: Passage) -> Hit:
         """Return the hit that shows a passage of a session."""
         session, message = ranked.session, passage.message
-        title = self._describe_turn(passage.block) or session.title
+        title = self._choose_heading(passage, session.title)
         wants_reason = not (self._wants_ending or self._listed_period)
         reason = self._conclusions.find_other_reason(passage, title) if wants_reason else ""
         return Hit(
@@ -151,6 +152,21 @@ class SessionSearch:
             turn=None if message.subagent else passage.block.turn,
             score=round(ranked.score, 4),
             overruled=self._conclusions.find_overruling(passage),
+        )
+
+    def _choose_heading(self, passage: Passage, session_title: str) -> str:
+        """Return what a passage's turn was about, or the session's title if that says more.
+
+        It does in a listing, and where the prompt has none of the query and less of the passage.
+        """
+        if self._listed_period or not (heading := self._describe_turn(passage.block)):
+            return session_title
+        if self._conclusions.weigh_words(heading):
+            return heading
+        shown = set(split_terms(passage.snippet.text))
+        return max(
+            (heading, session_title),
+            key=lambda text: len(shown.intersection(split_terms(text))),
         )
 
     def _describe_turn(self, block: HistoryBlock) -> str:

@@ -1,6 +1,5 @@
 """Choose and highlight the part of a text that shows why it matched."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,6 +7,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
+from backstory.core.patterns import lazy_regex
 from backstory.core.terms import (
     get_word_pattern,
     is_unspaced_script,
@@ -17,7 +17,7 @@ from backstory.core.terms import (
 
 PHRASE_WEIGHT = 1000.0  # Outweighs all single words, so that a snippet shows a quoted phrase.
 # Markdown that only gets in the way on one line: link targets, bold, headings, fences, rules.
-_MARKUP = re.compile(
+_MARKUP = lazy_regex(
     r"(?m)\[([^\]\n]{1,200})\]\((?:/|file:|https?:)(?:(?!\]\()[^)\s])*\)"
     r"|\*\*|^#{1,6} |^```\w*|[-=─━|]{4,}"
 )
@@ -54,11 +54,17 @@ def find_occurrences(text: str, forms: Mapping[str, tuple[str, float]]) -> list[
     """
     word_pattern = get_word_pattern()
     occurrences = []
-    # Most words do not match, so check each distinct word only once.
+    # Most words do not match, so check each distinct word only once. Stemming is slow, and keeps
+    # the first letter.
+    initials = {form[0] for form in forms}
     unmatched_words = {
         word
         for word in set(word_pattern.findall(text))
-        if word.isascii() and forms.keys().isdisjoint(_split_word(word))
+        if word.isascii()
+        and (
+            (word.isalpha() and word[1:].islower() and word[0].lower() not in initials)
+            or forms.keys().isdisjoint(_split_word(word))
+        )
     }
     for match in word_pattern.finditer(text):
         word = match[0]

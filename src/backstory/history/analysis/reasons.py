@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from backstory.agents.message import ANSWER, ANSWER_MARK, PLAN, Message
+from backstory.core.patterns import lazy_regex
 from backstory.core.text import shorten_line
 from backstory.history.analysis.prose import (
     LIST_MARKER,
@@ -37,7 +38,7 @@ _REPORT_PENALTY = 2.0
 _STEP_PENALTY = 1.0
 
 # These are matched in lower case. The first names a cause or a decision outright.
-_NAMES_CAUSE = (
+_NAMES_CAUSE = lazy_regex(
     r"\b(?:root cause|(?:the|one) (?:\w+ )?(?:cause|issue|problem|bug|reason|culprit|catch)"
     r"(?: here| with .{1,40}?| for .{1,40}?)?(?: is| was|:)(?! (?:now )?(?:fixed|resolved|gone))"
     r"|caused by|turns? out"
@@ -48,7 +49,7 @@ _NAMES_CAUSE = (
     r"|het probleem (?:is|was)|orsak|problemet (?:är|var)|причин|проблема в|дело в том)"
     r"|原因|根因|问题在于|問題は|理由"
 )
-_GIVES_REASON = (
+_GIVES_REASON = lazy_regex(
     r"\b(?:because|since (?!then|\d|the last)|due to|otherwise|so that|(?:to|which|this|that) "
     r"(?:avoid|prevent)s?|which (?:means|meant|is why)|caus(?:es|ed|ing)|leads? to"
     r"|deliberate(?:ly)?|intentional(?:ly)?"
@@ -56,33 +57,39 @@ _GIVES_REASON = (
     r"|devido|perché|poiché|altrimenti|omdat|doordat|daarom|eftersom|därför|annars"
     r"|потому что|так как|из-за|поскольку|иначе)\b|因为|由于|导致|否则|なぜなら|ため|ので|せいで"
 )
-_HINTS_AT_REASON = (
+_HINTS_AT_REASON = lazy_regex(
     r"[,—] so (?!far)|\b(?:instead of|rather than|but|however|never|no longer|too \w+|can(?:no|')t"
     r"|(?:does|do|did|is|was|wo|would)(?:n't| not)|would|breaks?|broke|fails?|wrong|missing)\b"
 )
-_REASON_HEADING = (
+_REASON_HEADING = lazy_regex(
     r"(?:the )?(?:root cause|cause|why|problem|issue|bug|context|background|motivation|rationale"
     r"|reason|diagnosis|decision|what (?:happened|went wrong|was wrong)|ursache|kontext|contexte"
     r"|contexto|contesto|causa|oorzaak|orsak|причина|контекст|原因|背景|理由)s?\b[^.:]{0,25}"
 )
-_REASON_LABEL = r"(?:cause|why|problem|issue|bug|rationale|reason|diagnosis|decision)[^.:]{0,25}:"
+_REASON_LABEL = lazy_regex(
+    r"(?:cause|why|problem|issue|bug|rationale|reason|diagnosis|decision)[^.:]{0,25}:"
+)
 # A person decides by saying so, and seldom with a "because".
-_DECIDES = (
+_DECIDES = lazy_regex(
     r"\b(?:let'?s (?:not|stick|stay|keep|switch|go with)|we should (?:not|stick|stay|keep)"
     r"|we (?:do(?:n'?t| not) (?:need|want)|only)|i do(?:n'?t| not) (?:like|want)|i(?:'d)? prefer"
     r"|i'd rather|unnecessary|then keep it)\b"
 )
-_REPORT = (
+_REPORT = lazy_regex(
     r"^\W*(?:done|all (?:\w+ )?(?:done|set|green|good)|committed|pushed)\b"
     r"|\b(?:tests?|(?:type)?checks?|build|lint)\b[^.]{0,30}\b(?:pass(?:es|ed)?|green|clean)\b"
 )
-_INTRODUCES_SUMMARY = r"^here(?:'s| is) (?:a |the |what).*:$"
-_NEXT_STEP = (
+_INTRODUCES_SUMMARY = lazy_regex(r"^here(?:'s| is) (?:a |the |what).*:$")
+_NEXT_STEP = lazy_regex(
     r"(?:(?:now|next|first|ok|okay|good|so),? )*(?:let me|let's|i'll|i will|i need to"
     r"|i'm (?:going|\w+ing)|want me|would you|should i|if you)\b"
     r"|now (?:add|update|remove|fix|run|check|create|verify)\b"
 )
-_SENTENCE_END = r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)(?<! vs\.)(?<!etc\.) +|(?<=[。！？])"
+_ACKNOWLEDGES = lazy_regex(
+    r"\W*(?:(?:that's a |very )?(?:good|great|fair|nice|excellent)(?: \w+)?|agreed|understood"
+    r"|(?:that )?makes sense|got it|you're (?:\w+ )?right|i see|thanks|sorry)\W*$"
+)
+_SENTENCE_END = lazy_regex(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)(?<! vs\.)(?<!etc\.) +|(?<=[。！？])")
 
 
 class Reason(NamedTuple):
@@ -138,15 +145,38 @@ def find_reason(
 
 
 def extract_result(answer: str, max_chars: int) -> str:
-    """Return the start of an answer, less any opening report that all is done and tests pass."""
+    """Return the start of an answer, less any opening filler or report that all is done."""
+    return shorten_line(extract_opening(_skip_preamble(answer)), max_chars)
+
+
+def extract_direct_answer(reply: str, max_chars: int) -> str:
+    """Return as much as fits of the start of a reply to a question, less filler and headings."""
+    lines = (LIST_MARKER.sub("", line) for line in extract_prose(_skip_preamble(reply)))
+    text = ""
+    for line in lines:
+        if len(text) > max_chars or (text and _NEXT_STEP.match(line.lower())):
+            break
+        if line and not line.startswith("#"):
+            text = _join(text, line) if text else line
+    return shorten_line(text.rstrip(":"), max_chars)
+
+
+def _skip_preamble(answer: str) -> str:
+    """Return an answer from its first sentence that says something, or whole if none does."""
     sentences = re.split(r"(?<=[.!:])[ \n]+|\n", answer[:MAX_SCANNED_CHARS], maxsplit=_MAX_REPORTS)
     rest = answer
-    for sentence in sentences[:-1]:
-        text = sentence.lower()
-        if text and not (len(text) < 80 and re.search(f"{_REPORT}|{_INTRODUCES_SUMMARY}", text)):
+    for sentence in filter(None, sentences[:-1]):
+        text = sentence.lower().replace("’", "'")
+        is_empty = len(text) < 80 and (
+            _REPORT.search(text)
+            or _INTRODUCES_SUMMARY.match(text)
+            or _ACKNOWLEDGES.match(text)
+            or text.startswith("let me ")
+        )
+        if not is_empty:
             break
-        rest = rest.removeprefix(sentence).lstrip()
-    return shorten_line(extract_opening(rest or answer), max_chars)
+        rest = rest.lstrip().removeprefix(sentence).lstrip()
+    return rest or answer
 
 
 def _is_speech(message: Message) -> bool:
@@ -179,12 +209,12 @@ def _split_sentences(message: Message) -> Iterator[_Sentence]:
         line = LIST_MARKER.sub("", line)
         if line.startswith("#") or (line.endswith(":") and line.count(" ") < 3):
             section += 1
-            is_reason = re.fullmatch(_REASON_HEADING, line.strip("#: ").lower())
+            is_reason = _REASON_HEADING.fullmatch(line.strip("#: ").lower())
             section_score = _SECTION_SCORE if is_reason else 0.0
             continue
-        for text in filter(None, re.split(_SENTENCE_END, line)):
+        for text in filter(None, _SENTENCE_END.split(line)):
             score = _score_wording(text) + section_score
-            if message.role == "user" and re.search(_DECIDES, text.lower().replace("’", "'")):
+            if message.role == "user" and _DECIDES.search(text.lower().replace("’", "'")):
                 score += _CHOICE_SCORE
             elif message.role == "user":  # Their "but" and "doesn't" are mostly the complaint.
                 score = score + _PERSON_SCORE if score >= CLEAR_REASON_SCORE else 0.0
@@ -194,18 +224,20 @@ def _split_sentences(message: Message) -> Iterator[_Sentence]:
 
 def _score_wording(sentence: str) -> float:
     """Score how much a sentence reads like a cause or a decision, and not a report or a step."""
-    text = re.sub(r"https?://\S+|`[^`]*`", "x", sentence.lower().replace("’", "'"))
+    text = sentence.lower().replace("’", "'")
+    if "`" in text or "://" in text:
+        text = re.sub(r"https?://\S+|`[^`]*`", "x", text)
     score = 0.0
-    if re.search(_NAMES_CAUSE, text) or re.match(_REASON_LABEL, text):
+    if _NAMES_CAUSE.search(text) or _REASON_LABEL.match(text):
         score += 2.5
-    if re.search(_GIVES_REASON, text):
+    if _GIVES_REASON.search(text):
         score += 1.5
-    score += 0.5 * min(2, len(re.findall(_HINTS_AT_REASON, text)))
+    score += 0.5 * min(2, len(_HINTS_AT_REASON.findall(text)))
     if not score:
         return 0.0
-    if re.search(_REPORT, text):
+    if _REPORT.search(text):
         score -= _REPORT_PENALTY
-    if re.match(_NEXT_STEP, text) or text.endswith(("?", "？")):
+    if _NEXT_STEP.match(text) or text.endswith(("?", "？")):
         score = score / 2 - _STEP_PENALTY / 2
     return score
 
@@ -222,7 +254,7 @@ def _build_passage(sentences: list[_Sentence], position: int, max_chars: int) ->
         text = joined if len(joined) <= max_chars else text
     for following in sentences[position + 1 :]:
         words = following.text.lower().replace("’", "'")
-        is_aside = re.match(_NEXT_STEP, words) or re.search(_REPORT, words)
+        is_aside = _NEXT_STEP.match(words) or _REPORT.search(words)
         if following.section != chosen.section or is_aside:
             break
         joined = _join(text, following.text)
