@@ -45,7 +45,7 @@ def test_help_shows_the_everyday_commands_and_names_the_full_list(home):
     text = home.run("--help").stdout
 
     assert " ".join(commands_in(text)) == (
-        "setup doctor search show digest status board add next done remember cap"
+        "setup doctor search show digest lessons status board add next done remember cap"
     )
     assert text == home.run("help").stdout == home.run(code=2).stderr
     line, count = re.search(r"`backstory (.*)` lists all (\d+) commands", text).groups()
