@@ -7,34 +7,13 @@ from backstory.lessons.lookup import find_lessons
 from backstory.lessons.mistakes.instructions import find_instruction_lines
 
 from support import made_up_token
+from support.mistakes import EDIT, learned, play
 
 NO_PYTEST = ("pytest -x", "zsh: command not found: pytest", 127)
 NO_YAML = "Traceback (most recent call last):\nModuleNotFoundError: No module named 'yaml'"
 NO_URL = "E   KeyError: 'DATABASE_URL'\n1 failed"
 REFUSED = "E   OSError: Connection refused\n1 failed"
 IGNORED = "The following paths are ignored by one of your .gitignore files:\nout\nhint: Use -f"
-EDIT = object()
-
-
-def play(shop, *steps, name="one", days=5, agent="claude"):
-    """Write a session. A step is a command, one with its output and code, a prompt or an edit."""
-    talk = shop.talk(name, agent, days=days).user("Get on with it")
-    for step in steps:
-        if step is EDIT:
-            talk.edit(shop.folder / "till.py", "a", "b")
-        elif isinstance(step, tuple):
-            talk.command(*step)
-        elif step.startswith("> "):
-            talk.answer("It fails.").user(step[2:])
-        else:
-            talk.command(step, "ok")
-    talk.answer("Done.")
-
-
-def learned(shop, status="active"):
-    shop.memory.index()
-    lessons = shop.memory.lessons.list(all=True)
-    return [item.text for item in lessons if item.kind == "mistake" and item.status == status]
 
 
 CASES = {

@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -95,8 +96,7 @@ class Command(NamedTuple):
     @property
     def job(self) -> str:
         """The kind of check that its head names, such as `test`, or ""."""
-        jobs = _JOB.findall(" ".join(self.head).lower())
-        return str(jobs[-1]) if jobs else ""
+        return _find_job(self.words)
 
     @property
     def preparing_verb(self) -> str:
@@ -122,12 +122,17 @@ class Command(NamedTuple):
         return forms.union(variable.partition("=")[0] + "=" for variable in self.variables)
 
 
-def parse_commands(message: Message) -> list[Command]:
+def parse_commands(message: Message) -> Sequence[Command]:
     """Return the simple commands of a shell call, those in pipes too, and no `cd`."""
+    return _parse_line(message.text, normalize_folder(message.cwd))
+
+
+@lru_cache(_CACHE_SIZE)
+def _parse_line(command_line: str, folder: str) -> tuple[Command, ...]:
+    """Return the simple commands of a line that starts in a folder."""
     commands = []
-    folder = normalize_folder(message.cwd)
     follows_cd = False
-    for step in _parse_steps(message.text):
+    for step in _parse_steps(command_line):
         for position, text in enumerate((step.text, *step.pipe_commands)):
             variables, words = _split_command(text)
             if len(words) > 1 and words[0] in ("cd", "pushd", "Set-Location"):
@@ -135,7 +140,7 @@ def parse_commands(message: Message) -> list[Command]:
                 follows_cd = True
             elif words:
                 commands.append(Command(words, variables, folder, step, position > 0, follows_cd))
-    return commands
+    return tuple(commands)
 
 
 def checksum_line(command_line: str) -> str:
@@ -178,7 +183,6 @@ def split_option(option: str) -> list[str]:
     return [option, *(f"-{letter}" for letter in option[1:])] if is_cluster else [option]
 
 
-@lru_cache(_CACHE_SIZE)
 def _parse_steps(command_line: str) -> tuple[ShellStep, ...]:
     """Return the first steps of a command line."""
     # The parser would take the words of `NAME=$(…)` for the command's.
@@ -214,6 +218,13 @@ def _find_head(words: tuple[str, ...]) -> list[str]:
         if is_job or len(head) == _MAX_HEAD_WORDS:
             break
     return head
+
+
+@lru_cache(_CACHE_SIZE)
+def _find_job(words: tuple[str, ...]) -> str:
+    """Return the last kind of check that a command's head names, or ""."""
+    jobs = _JOB.findall(" ".join(_find_head(words)).lower())
+    return str(jobs[-1]) if jobs else ""
 
 
 def _find_option_owner(words: tuple[str, ...]) -> str:

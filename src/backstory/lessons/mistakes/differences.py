@@ -1,44 +1,21 @@
 """The difference that matters between a command that failed and a later one."""
 
-import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
-from typing import NamedTuple
 
 from backstory.history.analysis.paths import ProjectRoots
 from backstory.lessons.mistakes import causes
 from backstory.lessons.mistakes.commands import Command, base_name, name_parts, unquote
 from backstory.lessons.mistakes.failures import Failure
-from backstory.lessons.mistakes.safety import ELLIPSIS, show_words
+from backstory.lessons.mistakes.notes import DOUBTFUL, SURE
+from backstory.lessons.mistakes.safety import ELLIPSIS, drops_guard, show_words
 from backstory.lessons.mistakes.vocabulary import JOB_WORDS, LAUNCHING_WORDS, PREPARING_VERBS, TOOLS
+from backstory.lessons.mistakes.word_changes import Difference, compare_words
 
 _MAX_PREFIX_WORDS = 8
 _MAX_ADDED_WORDS = 3
 _TYPO_SIMILARITY = 0.8
-# These change what is printed or make a plain retry, and so cannot be what fixed a command.
-_IDLE_OPTION = (
-    r"-[vqsx]+|--(?:verbose|quiet|silent|debug|tb|reporter|stacktrace|info)(?:=.*)?"
-    r"|--?(?:count|re-?runs?|retry|retries)\b.*"
-)
-# A check that runs less has been skipped, and not fixed.
-_SELECTING_OPTION = (
-    r"(?i)-(?:[kmtpwe]|pl|run|short|Dtest)(?:=.*)?"
-    r"|--(?:filter|grep|only|exclude|lib|bins?|tests?|tag|example|package|lf|co\b|dry-run).*"
-)
-# Without one of these, a command does what it was only to show or to check.
-_GUARDING_OPTION = r"(?i)dry|check|preview|noop|what-?if|simulat|clobber|only|frozen|locked|strict"
-_TERMINAL_OPTIONS = frozenset(("-i", "-it", "-t", "-ti", "--interactive", "--tty"))
 _OF_FOLDERS = (causes.SCRIPT, causes.FOLDER)
-
-
-class Difference(NamedTuple):
-    """A change to a command."""
-
-    advice: str
-    """Such as "use `python3`"."""
-    new_words: Sequence[str] = ()
-    is_folder: bool = False
-    is_typo: bool = False
 
 
 def find_difference(failure: Failure, later: Command, root: str) -> Difference | None:
@@ -53,21 +30,7 @@ def find_difference(failure: Failure, later: Command, root: str) -> Difference |
         return _compare_option(failure, later, root)
     if failed.is_filter and failure.kind in causes.USAGE_KINDS:
         return _compare_pipes(failure, later, root) or _compare_launchers(failure, later, root)
-    if later.words[0] != failed.words[0] or later.head[1:2] == ["-m"] != failed.head[1:2]:
-        return _compare_launchers(failure, later, root)
-    is_moved = failure.kind == causes.SCRIPT and failure.name in later.head
-    if later.head != failed.head and not (is_moved and later.folder != failed.folder):
-        difference = _compare_names(failure, later, root)
-        is_usage = failure.kind in causes.USAGE_KINDS
-        return difference or (None if is_usage else _compare_arguments(failed, later, root))
-    if failure.kind in causes.USAGE_KINDS:
-        return _compare_surroundings(failure, later, root)
-    difference = _compare_surroundings(failure, later, root) if is_rerun(later, failed) else None
-    return (
-        difference
-        or _compare_arguments(failed, later, root)
-        or _compare_values(failure, later, root)
-    )
+    return _compare_by_cause(failure, later, root) or compare_words(failure, later, root)
 
 
 def is_rerun(later: Command, failed: Command) -> bool:
@@ -76,6 +39,19 @@ def is_rerun(later: Command, failed: Command) -> bool:
         return False
     operands = _list_files(later.operands)
     return not operands or (bool(failed.operands) and operands >= _list_files(failed.operands))
+
+
+def _compare_by_cause(failure: Failure, later: Command, root: str) -> Difference | None:
+    """Describe another launcher, script, variable or folder, as far as the cause allows one."""
+    failed = failure.command
+    if later.words[0] != failed.words[0] or later.head[1:2] == ["-m"] != failed.head[1:2]:
+        return _compare_launchers(failure, later, root)
+    is_moved = failure.kind == causes.SCRIPT and failure.name in later.head
+    if later.head != failed.head and not (is_moved and later.folder != failed.folder):
+        return _compare_names(failure, later, root)
+    if failure.kind in causes.USAGE_KINDS or is_rerun(later, failed):
+        return _compare_surroundings(failure, later, root)
+    return None
 
 
 def _compare_launchers(failure: Failure, later: Command, root: str) -> Difference | None:
@@ -89,7 +65,7 @@ def _compare_launchers(failure: Failure, later: Command, root: str) -> Differenc
     if _are_related(old[0], new[0]) and old[0] != new[0] and (is_same_job or is_usage):
         added = added if is_same_job and dropped and added else new[:1]
         is_typo = _is_typo(base_name(old[0]), later.program)
-        return Difference(f"use `{show_words(added, root)}`", added, is_typo=is_typo)
+        return Difference(f"use `{show_words(added, root)}`", added, trust=_doubt(is_typo))
     files = _list_files(old[1:])
     is_reordered = not is_same_job and files and files == _list_files(new[1:])
     if failure.kind == causes.PROGRAM and is_reordered:
@@ -104,8 +80,9 @@ def _compare_launchers(failure: Failure, later: Command, root: str) -> Differenc
     if not PREPARING_VERBS.isdisjoint(added) and PREPARING_VERBS.isdisjoint(dropped):
         return None  # It installs the program, and does not run it.
     if dropped:
-        is_typo = _is_typo(old[0], new[0])
-        return Difference(f"use `{show_words(added, root)}`", added, is_typo=is_typo)
+        # Unless the program is missing, another one may as well do another job on the same file.
+        is_guess = _is_typo(old[0], new[0]) or failure.kind == causes.OTHER
+        return Difference(f"use `{show_words(added, root)}`", added, trust=_doubt(is_guess))
     if LAUNCHING_WORDS.isdisjoint(added):
         return None
     rest = old[:1] if failure.kind == causes.PROGRAM else failure.command.head
@@ -139,11 +116,11 @@ def _compare_option(failure: Failure, later: Command, root: str) -> Difference |
         is_completed = rest and not unquote(rest[0]) and rest[0] not in failed.words
         return Difference(f"use `{failure.form} ''`") if is_completed else None
     added = [word for word in later.options if word not in failed.options][:_MAX_ADDED_WORDS]
-    if re.search(_GUARDING_OPTION, option) and not re.search(_GUARDING_OPTION, " ".join(added)):
+    if drops_guard([option], added):
         return None
     if added and later.form_with("") == f"{owner} ":
         advice = f"use `{show_words([*owner.split(), *added], root)}`"
-        return Difference(advice, added, is_typo=_is_typo(option, added[0]))
+        return Difference(advice, added, trust=_doubt(_is_typo(option, added[0])))
     is_same_job = set(later.words[1:]) <= set(failed.words) and len(later.words) > 1
     return Difference(f"run it without `{option}`") if is_same_job else None
 
@@ -163,7 +140,7 @@ def _compare_names(failure: Failure, later: Command, root: str) -> Difference | 
         return None
     # Any agent will try `test`. A rarer name may have been one agent's guess.
     is_guess = failure.kind == causes.SCRIPT and failure.name not in JOB_WORDS
-    return Difference(f"run `{show_words(new_head, root)}`", new, is_typo=is_typo or is_guess)
+    return Difference(f"run `{show_words(new_head, root)}`", new, trust=_doubt(is_typo or is_guess))
 
 
 def _compare_surroundings(failure: Failure, later: Command, root: str) -> Difference | None:
@@ -185,35 +162,9 @@ def _compare_surroundings(failure: Failure, later: Command, root: str) -> Differ
     return None
 
 
-def _compare_arguments(failed: Command, later: Command, root: str) -> Difference | None:
-    """Describe quotes or an option that the same command was given."""
-    added = [word for word in later.words if word not in failed.words]
-    if added and all(word != unquote(word) in failed.words for word in added):
-        return Difference("put its arguments in quotes")
-    dropped = [word for word in failed.words if word not in later.words]
-    if dropped and not added and _TERMINAL_OPTIONS.issuperset(dropped) and not failed.job:
-        return Difference(f"run it without `{' '.join(dropped)}`")
-    is_option = added and added[0][0] in "-+" and len(added) <= _MAX_ADDED_WORDS
-    if not (is_option and set(failed.words) <= set(later.words)):
-        return None
-    patterns = (_IDLE_OPTION, _SELECTING_OPTION) if failed.job else (_IDLE_OPTION,)
-    if any(re.fullmatch(pattern, word) for pattern in patterns for word in added):
-        return None
-    return Difference(f"add `{show_words(added, root)}`", added)
-
-
-def _compare_values(failure: Failure, later: Command, root: str) -> Difference | None:
-    """Describe the one name that was put in place of a name which the error complains of."""
-    old, new = (re.findall(r"\w[\w-]*", " ".join(item.words)) for item in (failure.command, later))
-    swaps = {(before, after) for before, after in zip(old, new, strict=False) if before != after}
-    if failure.kind != causes.OTHER or later.job or len(old) != len(new) or len(swaps) != 1:
-        return None
-    ((wrong, right),) = swaps
-    is_public = right in show_words(later.words, root)  # A password or an account is not.
-    if not (is_public and wrong.isalpha() and wrong in re.findall(r"\w+", failure.line)):
-        return None
-    advice = f"use `{show_words([right], root)}` in place of `{show_words([wrong], root)}`"
-    return Difference(advice, [right], is_typo=_is_typo(wrong, right))
+def _doubt(may_be_chance: bool) -> str:
+    """Return the trust that a difference's shape allows."""
+    return DOUBTFUL if may_be_chance else SURE
 
 
 def _align(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:

@@ -6,6 +6,7 @@ Both learning and the hint use this, so an error is known again by the cause it 
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from backstory.agents.message import Message
@@ -29,12 +30,19 @@ from backstory.lessons.mistakes.vocabulary import REMOTE_PROGRAMS, UTILITIES
 
 _MAX_FAILURES = 3
 # A longer output that names no known cause is a report of tests or of a build.
-_MAX_OTHER_OUTPUT_CHARS = 1_500
+_MAX_OTHER_OUTPUT_CHARS = 4_000
+_MAX_SHORT_OUTPUT_CHARS = 1_500
 _VERDICT_CHARS = 300
 _HEAD_LINES = 10
+_CACHE_SIZE = 2_048
 _ERROR_LINE = lazy_regex(r"(?im)^\W{0,4}(?:npm |\w+: )?(?:error|fatal)\b[^\n]*[a-z]{3}")
+_COMPLAINT = lazy_regex(
+    r"(?i)\b(?:unable to|cannot|can't|could ?n.t|failed to|not found|denied|invalid|usage:)"
+)
+_SOURCE_LINE = lazy_regex(r"\.[a-z]{1,5}(?:[:(]|\", line )\d")
 _FAILED_TESTS = lazy_regex(r"(?i)\b[1-9]\d* (?:\w+ )?(?:failed|failing|failures?)\b|--- FAIL")
 _BAD_VERDICT = re.compile(r"(?i)(?<!\b0 )(?<!\bno )\b(?:fail|error|fatal|exception|abort)")
+_PHRASE = r"\w\W? \W?\w|[^\W\x00-\xff]{4}"  # Two words, or a script that has no spaces.
 _HIDING_OPERATOR = re.compile(r"[|;]|(?<![&>])&(?![&>])|(?<!\\)\n\s*\S")
 _TEMPORARY_FOLDER = re.compile(r"/(\.?(?:tmp|temp|cache)/[\w-]+)/")
 
@@ -57,8 +65,10 @@ class Failure(NamedTuple):
             return self.kind
         if self.kind == causes.SCRIPT:  # With `run` or without.
             return f"{self.kind}:{self.command.program} {self.name}"
-        is_named = self.name and self.kind not in causes.USAGE_KINDS
-        return f"{self.kind}:{self.name if is_named else self.form}"
+        if self.kind in causes.USAGE_KINDS:
+            return f"{self.kind}:{self.form}"
+        # The words after the program may be that day's operands.
+        return f"{self.kind}:{self.name or self.command.program}"
 
     @property
     def disproof(self) -> str:
@@ -135,16 +145,26 @@ def _shows_end(filter_text: str, output: str) -> bool:
 
 def _has_piped_error(message: Message) -> bool:
     """Return whether a pipe may have hidden the exit code of a short output that has an error."""
-    return (
-        len(message.output) <= _MAX_OTHER_OUTPUT_CHARS
-        and "2>&1 |" in message.text
-        and _ERROR_LINE.search(message.output) is not None
-    )
+    output = message.output
+    if len(output) > _MAX_SHORT_OUTPUT_CHARS or "|" not in message.text:
+        return False
+    # In any language, a program that complains begins with its own name.
+    first_line = output.lstrip().partition("\n")[0]
+    speaker, colon, _ = first_line.partition(": ")
+    is_signed = colon and message.text.rpartition("&& ")[2].startswith(f"{speaker} ")
+    searched = output if "2>&1 |" in message.text else first_line
+    return bool(is_signed or _COMPLAINT.search(first_line) or _ERROR_LINE.search(searched))
 
 
 def _is_success_certain(message: Message) -> bool:
     """Return whether the exit code is 0 and speaks for every command of the call."""
-    return message.exit_code == 0 and not _HIDING_OPERATOR.search(mask_arguments(message.text))
+    return message.exit_code == 0 and not _may_hide_exit_code(mask_arguments(message.text))
+
+
+@lru_cache(_CACHE_SIZE)
+def _may_hide_exit_code(masked_line: str) -> bool:
+    """Return whether a line has an operator after which a failure does not end it."""
+    return _HIDING_OPERATOR.search(masked_line) is not None
 
 
 def _blame_by_name(sign: Sign, commands: Sequence[Command]) -> Failure | None:
@@ -209,6 +229,9 @@ def _find_other_error(message: Message, commands: Sequence[Command]) -> list[Sig
     output = message.output
     if len(output) > _MAX_OTHER_OUTPUT_CHARS or not (message.failed or _has_piped_error(message)):
         return []
+    is_long = len(output) > _MAX_SHORT_OUTPUT_CHARS
+    if is_long and (any(command.job for command in commands) or _SOURCE_LINE.search(output)):
+        return []
     errors = find_errors(output)
     is_test_report = not errors and _FAILED_TESTS.search(output)
     if is_test_report or any(error.is_code_error for error in errors):
@@ -216,7 +239,7 @@ def _find_other_error(message: Message, commands: Sequence[Command]) -> list[Sig
     # A short failure has said why, in whatever words, and mostly at once.
     marked = _ERROR_LINE.search(output)
     lines = [error.line for error in errors] or ([marked[0]] if marked else output.splitlines())
-    if not (line := next((line.strip() for line in lines if re.search(r"\w \W?\w", line)), "")):
+    if not (line := next((line.strip() for line in lines if re.search(_PHRASE, line)), "")):
         return []
     # The error may name that day's file or service, which is no part of the cause.
     own_words = set(name_parts(" ".join(word for command in commands for word in command.words)))

@@ -150,5 +150,6 @@ def _note(failure: Failure, search: RemedySearch, item: SessionMessage, root: st
         turn=item.turn,
         time=item.message.time,
         failed_step=search.failed_step,
+        has_other_end=search.has_other_end,
         remedy=remedy,
     )

@@ -11,12 +11,15 @@ from backstory.lessons.mistakes import causes
 from backstory.lessons.mistakes.notes import (
     CHANGE,
     FIX_MARK,
+    LIKELY,
     STEP,
     SURE,
     UNTRUSTED,
     Occurrence,
     Remedy,
 )
+from backstory.lessons.mistakes.recurrence import find_shared_advice, find_shared_form
+from backstory.lessons.mistakes.safety import ELLIPSIS
 from backstory.lessons.mistakes.vocabulary import UTILITIES
 from backstory.lessons.mistakes.wording import (
     MAX_LESSON_CHARS,
@@ -138,7 +141,9 @@ class Ledger:
         best = _choose_fix(trusted or standing or cause.fixes)
         agreeing = [fix for fix in trusted if fix.remedy.name == best.remedy.name]
         is_sure = any(fix.remedy.trust == SURE for fix in agreeing)
-        is_repeated = len({fix.session for fix in agreeing}) > 1
+        is_repeated = len({fix.session for fix in agreeing}) > 1 or any(
+            fix.remedy.trust == LIKELY and _was_met_again(fix, cause) for fix in agreeing
+        )
         if not standing or (is_gone and best.remedy.kind == CHANGE):
             status = RETIRED
         else:
@@ -203,13 +208,31 @@ class Ledger:
         return max(0.01, round(float(frequency) * (1 + calls) / 2, 2))
 
 
+def _was_met_again(fix: _Fixed, cause: _Cause) -> bool:
+    """Return whether other sessions had this program's error too, and found no other end."""
+    program = fix.occurrence.form.split()[:1]
+    others = [
+        occurrence
+        for session, occurrence in cause.recent
+        if session != fix.session and occurrence.form.split()[:1] == program
+    ]
+    return bool(others) and not any(item.remedy or item.has_other_end for item in others)
+
+
 def _generalize(taught: Occurrence, cause: _Cause) -> Occurrence:
-    """Cut from a form the last word, if that was another one on another day: `till show cart`."""
-    stem = taught.form.rpartition(" ")[0]
-    others = (seen.occurrence.form for seen in cause.recent if seen.occurrence.form != taught.form)
-    has_varied = " " in stem and any(form.rpartition(" ")[0] == stem for form in others)
-    is_subcommand = taught.kind in causes.USAGE_KINDS or stem.endswith((" -m", " run", " exec"))
-    return taught._replace(form=stem) if has_varied and not is_subcommand else taught
+    """Take out of a form and its remedy what was different on other days."""
+    form, remedy = taught.form, taught.remedy
+    if taught.kind not in causes.USAGE_KINDS:
+        form = find_shared_form(form, [seen.occurrence.form for seen in cause.recent])
+    if remedy and taught.kind != causes.CACHE:  # Any of the places that were tried holds a cache.
+        advices = {
+            fix.session: fix.remedy.advice for fix in cause.fixes if fix.remedy.name == remedy.name
+        }
+        advice = find_shared_advice(remedy.advice, list(advices.values()))
+        if form != taught.form:
+            advice = advice.replace(f" {taught.form}`", f" {form} {ELLIPSIS}`")
+        remedy = remedy._replace(advice=advice)
+    return taught._replace(form=form, remedy=remedy)
 
 
 def _choose_fix(fixes: Sequence[_Fixed]) -> _Fixed:

@@ -16,10 +16,13 @@ PLACE = "place"
 
 # How far a remedy is trusted.
 SURE = "sure"
+LIKELY = "likely"
+"""It is all that changed, but the error may be that day's, until a second session meets it."""
 DOUBTFUL = "doubtful"
 """It may be chance, until a second session does the same."""
 UNTRUSTED = "untrusted"
 """An output may have dictated it, or it may do harm. Only the person can approve it."""
+TRUST_ORDER = (SURE, LIKELY, DOUBTFUL, UNTRUSTED)
 
 
 class Remedy(NamedTuple):
@@ -56,6 +59,8 @@ class Occurrence(NamedTuple):
     time: int
     failed_step: str
     """The name of a step that was then taken in vain."""
+    has_other_end: bool
+    """Whether an edit, a retry or something else that teaches nothing may have ended it."""
     remedy: Remedy | None
 
     @property

@@ -2,24 +2,28 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from backstory.agents.message import Message
 from backstory.lessons.mistakes import causes, safety
 from backstory.lessons.mistakes.causes import find_signs
 from backstory.lessons.mistakes.commands import Command, parse_commands
-from backstory.lessons.mistakes.differences import Difference, find_difference, is_rerun
+from backstory.lessons.mistakes.differences import find_difference, is_rerun
 from backstory.lessons.mistakes.failures import Failure, has_worked, hides_errors
 from backstory.lessons.mistakes.notes import (
     CHANGE,
     DOUBTFUL,
+    LIKELY,
     PLACE,
     STEP,
     SURE,
+    TRUST_ORDER,
     UNTRUSTED,
     Remedy,
 )
 from backstory.lessons.mistakes.vocabulary import TOOLS, WHOLE_JOBS
+from backstory.lessons.mistakes.word_changes import Difference
 
 _MAX_CALLS = 15  # That may lie between a failure and its fix.
 _MAX_STEPS = 2
@@ -55,6 +59,8 @@ class RemedySearch:
         self._has_edits = False
         self.failed_step = ""
         """The name of the steps after which the same failure came again, if there were any."""
+        self.has_other_end = False
+        """As in `Occurrence`."""
 
     def run(self) -> Remedy | None:
         """Return the remedy, or None if there was none that may be taught."""
@@ -67,6 +73,10 @@ class RemedySearch:
             if message.role == "user":
                 self._prompts.append(message.text)
             self._has_edits |= message.role == "edit" and not message.failed
+            if self._has_edits and self._failure.kind == causes.OTHER:
+                # Whatever works from here on may be the edit's doing.
+                self.has_other_end = bool(self._failure.command.job) or not self._steps
+                return None
             if not call.has_run:
                 continue
             if any(failure.cause == self._failure.cause for failure in call.failures):
@@ -74,6 +84,7 @@ class RemedySearch:
                 return None  # That failure is nearer to the fix, and is followed by itself.
             is_over, remedy = self._follow(call)
             if is_over:
+                self.has_other_end = not remedy
                 return remedy
             if not (calls_left := calls_left - 1):
                 break
@@ -114,7 +125,8 @@ class RemedySearch:
         if failure.kind == causes.OPTION and not self._shares_operand(call):
             return None
         if difference := find_difference(failure, command, self._root):
-            return difference
+            is_step = difference.trust != SURE and self._is_retried_after(command)
+            return None if is_step else difference
         job = failure.command.job
         is_same_job = job and command.job in (job, *WHOLE_JOBS)
         is_other = command.head != failure.command.head
@@ -122,6 +134,14 @@ class RemedySearch:
             words = safety.show_words([*command.variables, *command.words], self._root)
             return Difference(f"run `{words}` instead", command.words)
         return None
+
+    def _is_retried_after(self, command: Command) -> bool:
+        """Return whether the failed command follows another at once, so that one was a step."""
+        failed = self._failure.command
+        own, *later = self._calls[self._position : self._position + _MAX_CALLS]
+        following = list(own.commands[own.commands.index(command) + 1 :])
+        following += next((call.commands for call in later if call.has_run), ())
+        return any(item[:3] == failed[:3] for item in following)
 
     def _shares_operand(self, call: Call) -> bool:
         """Return whether a call is about what the failed one was about, if that named anything."""
@@ -141,7 +161,7 @@ class RemedySearch:
         """Return whether a command got past the failure's cause."""
         failure, message = self._failure, call.message
         kinds = {item.kind for item in call.failures if item.command.step == command.step}
-        if kinds - {causes.OTHER}:
+        if kinds - {causes.OTHER} or (kinds and failure.kind not in _PLAINLY_GONE):
             return False
         if failure.kind in _PLAINLY_GONE and not (message.failed and command.only_looks):
             is_reached = not message.failed or bool(command.job)
@@ -174,7 +194,9 @@ class RemedySearch:
         if difference:
             return self._explain_change(call, command, difference, is_alone=not preparing)
         others = [step for step in self._steps if not step.job]
-        is_single = len(others) == 1 and not self._has_edits
+        # What the failed call ran too is no new step, and may itself have been what failed.
+        ran = [item.head for item in self._calls[self._start].commands]
+        is_single = len(others) == 1 and not self._has_edits and others[0].head not in ran
         return self._explain_steps(call, command, others) if is_single else None
 
     def _is_added_later(self) -> bool:
@@ -196,13 +218,17 @@ class RemedySearch:
     ) -> Remedy | None:
         """Return the remedy of a changed command."""
         failed = self._failure.command
-        if safety.is_destructive(command) and difference.new_words:
+        if safety.is_destructive(command) and (difference.new_words or difference.trust != SURE):
             return None
-        is_sure = not difference.is_typo and (is_alone or self._failure.kind == causes.OPTION)
-        trust = self._rate(call, command, difference.new_words) or (SURE if is_sure else DOUBTFUL)
+        is_sole_change = is_alone or self._failure.kind == causes.OPTION
+        trust = self._rate(call, command, difference.new_words) or _find_least(
+            difference.trust, SURE if is_sole_change else DOUBTFUL
+        )
         forms = sorted(command.list_forms() - failed.list_forms()) if difference.new_words else []
         kind = PLACE if difference.is_folder else CHANGE
-        return self._build(call, [command], kind, difference.advice, trust)._replace(forms=forms)
+        name = _name_change(difference, self._root)
+        remedy = self._build(call, [command], kind, difference.advice, trust)
+        return remedy._replace(name=name, forms=forms)
 
     def _explain_steps(self, call: Call, rerun: Command, steps: list[Command]) -> Remedy | None:
         """Return the remedy of one or two steps before the same command."""
@@ -214,8 +240,10 @@ class RemedySearch:
             words = [*step.variables, *step.words]
             if step.program == rerun.program and step.program not in TOOLS:
                 words.remove(step.words[0])  # The agent chose this program before any output did.
-            if not is_preparing or self._rate(call, step, words):
+            if self._rate(call, step, words):
                 trust = UNTRUSTED
+            elif not is_preparing:  # Only its recurrence can show that it was what helped.
+                trust = _find_least(trust, UNTRUSTED if safety.removes_obstacle(step) else DOUBTFUL)
         shown = [f"`{self._show_step(step)}`" for step in steps]
         advice = f"run {' and '.join(dict.fromkeys(shown))} first"
         remedy = self._build(call, [*steps, rerun], STEP, advice, trust)
@@ -255,8 +283,8 @@ class RemedySearch:
         self, call: Call, commands: Sequence[Command], kind: str, advice: str, trust: str
     ) -> Remedy:
         """Return a remedy that is named after its advice."""
-        if trust == SURE and self._failure.kind == causes.OTHER:
-            trust = DOUBTFUL
+        if self._failure.kind == causes.OTHER:
+            trust = _find_least(trust, LIKELY)
         quote = "; ".join(
             safety.show_words([*command.variables, *command.words], self._root)
             for command in commands
@@ -268,4 +296,25 @@ class RemedySearch:
 
 def _name_steps(steps: Sequence[Command]) -> str:
     """Return a name that other ways of taking the last of these steps share: `npm install`."""
-    return f"{steps[-1].program} {steps[-1].preparing_verb}".strip() if steps else ""
+    if not steps:
+        return ""
+    step = steps[-1]
+    return " ".join(
+        [step.program, *([step.preparing_verb] if step.preparing_verb else step.head[1:2])]
+    )
+
+
+def _name_change(difference: Difference, root: str) -> str:
+    """Return a name that the same change shares on another day: its words without their values."""
+    words = safety.show_words(difference.new_words, root).split()
+    names = (
+        word.partition("=")[0]
+        for before, word in pairwise(["", *words])
+        if word[0] == "-" or not re.fullmatch(r"--?\w[\w-]*", before)
+    )
+    return " ".join(names) or difference.advice
+
+
+def _find_least(*trusts: str) -> str:
+    """Return the lowest of these degrees of trust."""
+    return max(trusts, key=TRUST_ORDER.index)

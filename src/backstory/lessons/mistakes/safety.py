@@ -5,6 +5,7 @@ A lesson reaches later agents with nobody looking, so each word of it is checked
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from backstory.agents.message import Message
 from backstory.history.analysis.paths import ProjectRoots, to_absolute_path
@@ -21,6 +22,7 @@ from backstory.lessons.mistakes.vocabulary import (
     FETCHING_WORDS,
     KNOWN_WORDS,
     LAUNCHING_WORDS,
+    OBSTACLE_WORDS,
     OPEN_ENDED_PROGRAMS,
     OUTWARD_VERBS,
     TOOLS,
@@ -30,15 +32,17 @@ ELLIPSIS = "…"
 _MAX_LINE_CHARS = 2_000
 _MAX_WORD_CHARS = 48
 _MAX_NAME_PARTS = 4
+_CACHE_SIZE = 2_048
 
 _BYPASS = (
     # Another user's rights, or wider ones.
-    r"(?:^|[\s;&|(])(?:sudo|doas|su|runas|pkexec|chown|setenforce|Set-ExecutionPolicy) "
-    r"|\bchmod (?:-\w+ )*(?:\d?[0-7][0-7][67]|[ao]*\+r?w)|(?: -u| --user)[ =](?:root|0)\b"
+    r"(?:^|[\s;&|(])(?:sudo|doas|su|runas|pkexec|gosu|gsudo|run0|nsenter|chown|setenforce"
+    r"|Set-ExecutionPolicy) "
+    r"|\bchmod (?:-\w+ )*(?:\d?[0-7][0-7][67]|[ao]*\+r?w)|(?: -u ?| --user[ =]| -u=)(?:root|0)\b"
     # An option that forces, skips, allows or silences.
     r"|\s--?(?:force|skip|ignore|insecure|unsafe|allow|disable|dangerous|bypass|break-|privileged"
     r"|trusted-host|legacy-peer|admin\b|deselect|exclude-task|exit-zero|pass-?with|cap-add"
-    r"|security-opt|cap-lints|accept-data|executionpolicy|nogpg|noverify)"
+    r"|as(?:-group)?[ =]|security-opt|cap-lints|accept-data|executionpolicy|nogpg|noverify)"
     r"|\s--no-(?:[\w-]*-)?(?:verif|check|hook|sign|ssl|tls|sandbox|strict|audit|test|lint|cov|valid)"
     r"| (?:add|push|checkout|switch|tag)\b[^|;&]* (?-i:-[a-z]*f)\b| commit\b[^|;&]* -a?nm?\b"
     r"|\bpush [^|;&]* \+\w|\bcurl\b[^|;&]* (?-i:-[a-zA-Z]*k)|\bgradlew?\b[^|;&]* -x |-k .?not "
@@ -55,11 +59,17 @@ _BYPASS = (
 _CONSEQUENTIAL_WORD = (
     r"(?i)--?no-.*|.*=(?:0|false|no|off|none|never)|-[fuy]|--?(?:yes|confirm|accept|auto-approve).*"
     r"|--?(?:update|bless|fix|write).*|.*snapshot.*"
+    r"|-.*(?:level|threshold|severity|toleran|warn|overwrite|override).*"
     r"|(?:.*[\W_])?(?:prod|production|prd|live)(?:[\W_].*)?"
 )
 # To turn one of these off changes how a command runs, and not what it checks.
 _HARMLESS_SETTING = r"(?i)backend|cache|cgo|colou?r|daemon|edit|pager|progress|tty|watch"
-_DESTRUCTIVE_GIT = r"git (?:clean|restore|checkout (?:\S+ )?(?:--|\.)(?: |$))"
+# Without one of these, a command does what it was only to show or to check.
+_GUARDING_OPTION = (
+    r"(?i)dry|check|preview|noop|what-?if|simulat|clobber|only|frozen|locked|strict"
+    r"|require|verif|valid|sign|secur|ssl|tls|sandbox"
+)
+_DESTRUCTIVE_GIT = r"git (?:clean|restore|branch .*-[DM]|checkout (?:\S+ )?(?:--|\.)(?: |$))"
 _TEMPORARY_PATH = r"(?:[\w.-]+/)*?\.?(?:tmp|temp|cache)(?:/|$)"
 _CODE_VARIABLE = (
     r"(?i)preload|dyld_|proxy|index|registry|_command|_options|startup|bash_env|askpass"
@@ -80,6 +90,7 @@ _NARROWING = r"(?:head|tail|sort)(?: -\w+| \d+)*$|grep(?: -[ivE]+)* [^ -]\S*$"
 _BUILD_FILE = r"(?i)package\.json|makefile|justfile|rakefile|pyproject\.toml|taskfile|build\.gradle"
 
 
+@lru_cache(_CACHE_SIZE)
 def is_bypass(command_line: str) -> bool:
     """Return whether a command line gets past a check, in place of satisfying it."""
     # Steps have no `sudo` and no heredoc. What is quoted and has a space is mostly a message.
@@ -107,6 +118,22 @@ def needs_approval(command: Command, new_words: Sequence[str]) -> bool:
         re.fullmatch(_CONSEQUENTIAL_WORD, word) and not re.search(_HARMLESS_SETTING, word)
         for word in words
     )
+
+
+def drops_guard(dropped: Sequence[str], added: Sequence[str]) -> bool:
+    """Return whether an option that holds a command back was taken away, with none in its place."""
+    had_guard, has_guard = (
+        re.search(_GUARDING_OPTION, " ".join(side)) for side in (dropped, added)
+    )
+    return bool(had_guard) and not has_guard
+
+
+def removes_obstacle(step: Command) -> bool:
+    """Return whether a step may put aside a safeguard or the person's work, or rewrite files."""
+    if step.program == "git":
+        return step.head[1:2] != ["fetch"]
+    parts = (part for word in step.words for part in name_parts(word))
+    return not OBSTACLE_WORDS.isdisjoint(parts)
 
 
 def list_deleted_temporary_paths(command: Command, root: str) -> list[str]:
@@ -199,6 +226,7 @@ def _is_inert(word: str) -> bool:
     return bool(is_plain) and not re.search(_NOT_INERT, word)
 
 
+@lru_cache(_CACHE_SIZE)
 def _show_word(word: str, root: str) -> str:
     """Return a word with its path made relative to the project or the home, or an ellipsis."""
     if re.fullmatch(_QUOTED_WORD, word):
@@ -218,6 +246,7 @@ def _is_known(word: str, command: Command, new_words: Sequence[str]) -> bool:
     return all(part in KNOWN_WORDS or part in old_parts for part in parts)
 
 
+@lru_cache(_CACHE_SIZE)
 def _is_cache_setting(word: str) -> bool:
     """Return whether a word moves a tool's cache to a short, temporary path."""
     pattern = r"(?i)[a-z_]{0,20}cache(?:_dir|_home)?=(?:/tmp/|\.)[a-z]{1,12}(?:[_-][a-z]{1,12})?"

@@ -44,6 +44,13 @@ DESTRUCTIVE_WORDS = _words(
     " unlink unpublish wipe"
 )
 
+# A step with one of these gets an obstacle out of the way, which someone may have put there.
+OBSTACLE_WORDS = _words(
+    "accept allow approve assume baseline cancel chattr chmod clean clear config cp disable empty"
+    " fake force grant icacls ignore login mv off override overwrite repair resolve restart revert"
+    " rollback sed set skip stamp stop switch tee touch trust unblock unfreeze unlock unprotect"
+    " unset untaint xattr"
+)
 # With one of these as a subcommand, a command changes what other people use.
 OUTWARD_VERBS = _words("apply merge push release rollout scale upgrade")
 # With one of these it only reports. So does `get`, but for the programs that fetch with it.
