@@ -7,7 +7,7 @@ from functools import cached_property
 from backstory.agents.message import SPEECH_ROLES, Message
 from backstory.context.injections import Injection
 from backstory.core.terms import split_terms
-from backstory.search.gate import MAX_PROMPT_CHARS, extract_prose
+from backstory.search.topic import MAX_PROMPT_CHARS, extract_prose
 from backstory.search.past_turns import TopicMatcher
 
 _LINK_TARGET = r"(?<=\])\([^)\s]*\)"

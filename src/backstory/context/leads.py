@@ -19,7 +19,7 @@ from backstory.core.terms import split_terms
 from backstory.history.analysis.objections import REFUTED, disputes_earlier_work
 from backstory.history.analysis.reasons import find_reason
 from backstory.history.reader import History
-from backstory.search.gate import MAX_PROMPT_CHARS, extract_topic
+from backstory.search.topic import MAX_PROMPT_CHARS, extract_topic
 from backstory.search.history_index import HistoryFilter, HistoryIndex
 from backstory.search.past_turns import Overlap, PastTurn, TopicMatcher, TurnSearch
 

@@ -15,7 +15,7 @@ from backstory.core.text import shorten_line, truncate_bytes
 from backstory.core.time import Calendar, from_milliseconds, to_milliseconds
 from backstory.history.reader import Session
 from backstory.projects.checkout import current_branch, inspect_checkout
-from backstory.search.gate import restore_spelling
+from backstory.search.topic import restore_spelling
 from backstory.search.history_index import HistoryIndexUnusable, open_history_index
 from backstory.store import log
 from backstory.store.history_db import HOOK_DB_TIMEOUT

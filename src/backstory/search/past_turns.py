@@ -17,7 +17,7 @@ from backstory.core.terms import map_forms_to_terms, split_terms
 from backstory.core.time import from_milliseconds
 from backstory.history.analysis.prose import score_substance
 from backstory.history.reader import History, HistoryBlock, Session
-from backstory.search.gate import PromptTopic, count_words
+from backstory.search.topic import PromptTopic, count_words
 from backstory.search.history_index import (
     MESSAGE_KINDS,
     HistoryFilter,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
 
+from backstory.core.patterns import lazy_regex
 from backstory.core.terms import (
     CHORE_WORDS,
     STOP_WORDS,
@@ -18,25 +19,25 @@ MAX_PROMPT_CHARS = 8_000
 _MIN_COMPOUND_CHARS = 13  # As in German, or in a camelCase name.
 _MIN_CAUSE_WORDS = 2
 _MIN_PROSE_LETTER_SHARE = 0.8
-_FENCED = re.compile(r"(?s)```.*?(?:```|\Z)")
-_NOT_PROSE = re.compile(r"(?s)<([\w-]+)[ >].*?</\1>|https?://\S+|\[(?:Image|Pasted)[^\]]*\]")
+_FENCED = lazy_regex(r"(?s)```.*?(?:```|\Z)")
+_NOT_PROSE = lazy_regex(r"(?s)<([\w-]+)[ >].*?</\1>|https?://\S+|\[(?:Image|Pasted)[^\]]*\]")
 # A bracket before a path stays, because it opens an aside.
-_FOLDERS_AND_NUMBERS = re.compile(r"(?<!\S)([(\[]?)\S*[/\\]|\b\d[\d.:]*\b")
-_ERROR_LINE = re.compile(r"(?i)\W*(?:\w*(?:error|exception)|fatal|panic)\b")
-_SHELL_OR_LOG = re.compile(
+_FOLDERS_AND_NUMBERS = lazy_regex(r"(?<!\S)([(\[]?)\S*[/\\]|\b\d[\d.:]*\b")
+_ERROR_LINE = lazy_regex(r"(?i)\W*(?:\w*(?:error|exception)|fatal|panic)\b")
+_SHELL_OR_LOG = lazy_regex(
     r"(?:\[\S+\] )?[$❯%>] |[=-]{3} |exit (?:status|code) \d+$|\[?\d{2,4}[-/:]\d\d[-/:]\d\d"
     r"|(?:time|timestamp|ts|t|level|lvl)=\S+ \w+="
 )
-_LOGGED_ERROR = re.compile(r"\b(?:ERROR|FATAL)\b|(?<=level=)(?:error|fatal)\b")
-_ERROR = re.compile(r"(?i)\b\w*(?:error|exception|fatal|panic)[:=].*")
+_LOGGED_ERROR = lazy_regex(r"\b(?:ERROR|FATAL)\b|(?<=level=)(?:error|fatal)\b")
+_ERROR = lazy_regex(r"(?i)\b\w*(?:error|exception|fatal|panic)[:=].*")
 # A runner's report that something under it has failed, which is the same whatever went wrong.
 _PASSED_ON = r"(?im)^.*\b(?:exited with|exit (?:code|status)|command failed|non-zero)\b.*"
 # A failure that is quoted inside a sentence, such as a test's line.
 _QUOTED_FAILURE = r"(?<!\S)`([^`\n]*\b(?:fail|FAIL|FAILED)\b[^`\n]{20,})`"
-_ASIDE = re.compile(r"\[[^][]*\]|\([^()]*\)")
-_CLAUSE_END = re.compile(r"[,;.?!] ")
-_FILE_NAME = re.compile(r"(?a)(?<![\w.-])(?:[\w-]*+\.)+(?<=\w\.)[a-z][a-z\d]{0,3}\b")
-_WORD = re.compile(r"[^\W_]+")
+_ASIDE = lazy_regex(r"\[[^][]*\]|\([^()]*\)")
+_CLAUSE_END = lazy_regex(r"[,;.?!] ")
+_FILE_NAME = lazy_regex(r"(?a)(?<![\w.-])(?:[\w-]*+\.)+(?<=\w\.)[a-z][a-z\d]{0,3}\b")
+_WORD = lazy_regex(r"[^\W_]+")
 _LANGUAGES = ("russian", "german", "spanish", "french", "portuguese", "italian", "dutch", "swedish")
 # Japanese writes its grammar in hiragana; these characters and endings do that job elsewhere.
 _UNSPACED_GRAMMAR = "[ぁ-ゖ]+|为什么|怎么|什么|[的了吗呢吧请是在和会]|해 ?주세요|[습합입]니다"
