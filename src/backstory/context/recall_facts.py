@@ -28,7 +28,7 @@ def offer_facts(event: Event) -> Iterator[Candidate]:
     A session gets each value of a fact once. Weaker matches do not move up when the best have
     been offered.
     """
-    from backstory.search.gate import restore_spelling
+    from backstory.search.topic import restore_spelling
 
     with open_memory_index_read_only(event.environment.cache_dir, timeout=HOOK_DB_TIMEOUT) as index:
         if not (index and index.has_fact_files()):

@@ -54,7 +54,7 @@ def _offer(
     """Yield the matching rules, but for those that the session has said, been told or loaded."""
     from backstory.lessons.model import LESSON_REF_PREFIX
     from backstory.lessons.rules.loaded import drop_loaded_rules
-    from backstory.search.gate import restore_spelling
+    from backstory.search.topic import restore_spelling
 
     own_refs = {f"{event.agent}:{session}" for session in event.fork_chain}
     briefed = event.injections.list_briefed_lessons(event.fork_chain)

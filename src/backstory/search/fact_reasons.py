@@ -12,7 +12,7 @@ from itertools import pairwise
 
 from backstory.core.terms import filler_terms, is_unspaced_script, map_forms_to_terms, split_terms
 from backstory.search.everyday_words import everyday_terms
-from backstory.search.gate import blank_out_words
+from backstory.search.topic import blank_out_words
 
 # Lengths are in words that are neither stop words nor fillers.
 _SHORT_PROMPT_WORDS = 12
