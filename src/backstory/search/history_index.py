@@ -96,7 +96,11 @@ class HistoryIndex:
 
         Searches are not limited by it, so they must still be given `until`.
         """
-        return _PastHistoryIndex(self._index, time)
+        return self.count_within(HistoryFilter(until=time))
+
+    def count_within(self, scope: HistoryFilter) -> "HistoryIndex":
+        """Return a view whose counts include only the documents in `scope`."""
+        return _PartialHistoryIndex(self._index, scope)
 
     def complete_prefix(self, field: str, prefix: str, limit: int) -> list[str]:
         """Return the commonest terms that start with `prefix`."""
@@ -176,23 +180,23 @@ class HistoryIndex:
         return Query.boolean_query([(Occur.Must, query), *clauses]) if clauses else query
 
 
-class _PastHistoryIndex(HistoryIndex):
-    """An index that counts only the documents from before a given time."""
+class _PartialHistoryIndex(HistoryIndex):
+    """An index that counts only the documents that pass a filter."""
 
-    def __init__(self, index: Index, time: int) -> None:
-        self._past = HistoryFilter(until=time)
+    def __init__(self, index: Index, scope: HistoryFilter) -> None:
+        self._scope = scope
         super().__init__(index)
-        self.document_count = self._count_past_matches(Query.all_query())
+        self.document_count = self._count_matches_within(Query.all_query())
 
     def doc_frequency(self, field: str, term: str) -> int:
-        """Return how many past documents have `term` in `field`. The count is cached."""
+        """Return how many of those documents have `term` in `field`. The count is cached."""
         if (field, term) not in self._frequencies:
-            self._frequencies[field, term] = self._count_past_matches(self.term_query(field, term))
+            self._frequencies[field, term] = self._count_matches_within(self.term_query(field, term))
         return self._frequencies[field, term]
 
-    def _count_past_matches(self, query: Query) -> int:
-        """Count the documents from before the given time that match the query."""
-        result: Any = self._searcher.search(self._apply_filter(query, self._past), 1, count=True)
+    def _count_matches_within(self, query: Query) -> int:
+        """Count those of the documents that match the query."""
+        result: Any = self._searcher.search(self._apply_filter(query, self._scope), 1, count=True)
         return int(result.count)
 
 

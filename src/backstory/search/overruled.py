@@ -5,6 +5,7 @@ further off that may undo it are found through the index.
 """
 
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from tantivy import Query
 
@@ -12,7 +13,6 @@ from backstory.agents.message import Message
 from backstory.core.terms import split_terms
 from backstory.core.text import shorten_line
 from backstory.core.time import from_milliseconds
-from backstory.history.access import Overruling
 from backstory.history.analysis.changes import FileLine, LineChanges
 from backstory.history.analysis.objections import UNDO_WORDS, asks_to_undo
 from backstory.history.analysis.prose import extract_prose
@@ -39,6 +39,9 @@ from backstory.search.history_index import (
     build_or_query,
 )
 
+if TYPE_CHECKING:
+    from backstory.history.access import Overruling
+
 _CANDIDATES = 3  # Of each kind of evidence.
 _MAX_REVERTS = 20
 _MAX_TERMS = 12
@@ -63,12 +66,16 @@ class OverrulingLookup:
             self._turns[turn] = read_main_turn(self._history, turn)
         return self._turns[turn]
 
-    def find(self, turn: TurnId) -> Overruling | None:
+    def find(self, turn: TurnId) -> "Overruling | None":
         """Return what overruled a turn, or None if its result stands."""
+        found = self.judge(turn)
+        return self._describe(turn, *found) if found else None
+
+    def judge(self, turn: TurnId) -> tuple[str, TurnId] | None:
+        """Return the kind of the verdict on a turn and which turn gave it, or None."""
         if not (self.read_turn(turn) and turn.turn):
             return None
-        found = self._judge_by_next_turns(turn) or self._judge_by_distant_turns(turn)
-        return self._describe(turn, *found) if found else None
+        return self._judge_by_next_turns(turn) or self._judge_by_distant_turns(turn)
 
     def _replay(self, turn: TurnId, last: int) -> tuple[VerdictFinder, list[int]]:
         """Judge the turns from about `turn` to `last`, and list them as the finder counts."""
@@ -178,8 +185,10 @@ class OverrulingLookup:
         """Return the session that a turn is in."""
         return self._history.load_sessions([turn.session])[turn.session]
 
-    def _describe(self, turn: TurnId, kind: str, by: TurnId) -> Overruling:
+    def _describe(self, turn: TurnId, kind: str, by: TurnId) -> "Overruling":
         """Return the record that is shown: what the person said, and what came of it."""
+        from backstory.history.access import Overruling  # The prompt hook does without it.
+
         messages = self.read_turn(by)
         prompt = messages[0]
         words = " ".join(extract_prose(prompt.text)) or prompt.text
