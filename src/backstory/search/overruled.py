@@ -141,8 +141,12 @@ class OverrulingLookup:
         index, changes = self._index, LineChanges(work)
         if not (index and changes.edits):
             return
-        checkout_ids = self._history.projects.checkout_ids_for_project(project)
-        scope = HistoryFilter(checkout_ids=checkout_ids, since=work[-1].time + 1)
+        projects = self._history.projects
+        scope = HistoryFilter(
+            checkout_ids=projects.checkout_ids_for_project(project),
+            excluded_checkout_ids=tuple(projects.hidden_checkout_ids),
+            since=work[-1].time + 1,
+        )
         subject = " ".join([work[0].text[:300], work[-1].text[:300], *sorted(changes.file_names)])
         about = self._match_any(index, "say", split_terms(subject))
         undo_words = build_or_query(index.term_query("say", term) for term in self._undo_terms)
