@@ -191,7 +191,9 @@ class _PartialHistoryIndex(HistoryIndex):
     def doc_frequency(self, field: str, term: str) -> int:
         """Return how many of those documents have `term` in `field`. The count is cached."""
         if (field, term) not in self._frequencies:
-            self._frequencies[field, term] = self._count_matches_within(self.term_query(field, term))
+            self._frequencies[field, term] = self._count_matches_within(
+                self.term_query(field, term)
+            )
         return self._frequencies[field, term]
 
     def _count_matches_within(self, query: Query) -> int:
