@@ -63,7 +63,7 @@ def is_answered(ask: dict[str, Any], leads: list[BacktestExample]) -> bool:
     return any(
         lead.ref.endswith(ask["session"])
         and lead.time == datetime.fromisoformat(ask["time"])
-        and re.search(ask["words"], lead.recall, re.IGNORECASE | re.DOTALL)
+        and re.search(ask["words"], lead.recall, re.IGNORECASE | re.DOTALL | re.MULTILINE)
         and any(session[:8] in lead.recall for session in ask["answer_in"])
         for lead in leads
     )

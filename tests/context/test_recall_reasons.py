@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -226,7 +226,7 @@ def test_the_cues_work_in_other_languages(home, earlier, problem, pointer):
 @pytest.mark.parametrize(
     "prompt",
     [
-        f"/fix {PROBLEM}",
+        "/document the invoice export for Turkish customer names",
         f"Implement the following plan:\n\n# Export\n{PROBLEM}",
         f"<task-notification>{PROBLEM}</task-notification>",
         f"Review these findings: {PROBLEM}",
@@ -283,3 +283,92 @@ def test_continue_with_a_stray_word_still_means_this_session(home):
 
     assert home.prompt("continue where you left, re-trigger the agents", session=own.id) == ""
     assert home.prompt("the trigger is off, continue", session=own.id) == ""
+
+
+def test_the_arguments_of_a_slash_command_are_the_persons_words(home):
+    home.claude().turn(PROBLEM, FIX)
+    home.memory.index()
+
+    assert FIX in home.prompt(f"/fix {PROBLEM}")
+
+
+def test_what_you_did_means_another_session_only_in_a_first_prompt(home):
+    home.claude().turn(MOVE, HALF)
+    own = home.claude(start=LATER).turn("Rename the basket button", "Renamed.")
+    home.memory.index()
+    prompt = "You moved the avatar thumbnails to object storage, so test them"
+
+    assert home.prompt(prompt, session=own.id) == ""
+    assert HALF in home.prompt(prompt)
+
+
+def test_saying_how_new_work_should_look_reports_a_problem_with_it(home):
+    answer = "The loyalty badge shows the tier on the checkout banner, from badge.py."
+    home.claude(start=datetime.now(UTC) - timedelta(hours=1)).turn("Add a badge", answer)
+    home.memory.index()
+
+    assert answer in home.prompt(
+        "The loyalty badge should not show the tier on the checkout banner"
+    )
+
+
+def test_a_discussion_gives_way_to_the_next_turn_if_that_is_closer(home):
+    session = home.claude().turn("Time for a version", "The manual release script may do it.")
+    session.turn("Skip the manual release script for the wheels", "Then run `twine upload`.")
+    home.memory.index()
+
+    text = home.prompt("Last time we skipped the manual release script for the wheels")
+
+    assert "Answer: Then run `twine upload`." in text and "may do it" not in text
+
+
+def test_work_whose_path_the_prompt_gives_is_at_hand(home):
+    session = home.claude().user(MOVE).edit("/code/shop/media/avatars.py", "disk", "bucket")
+    session.answer(HALF)
+    home.memory.index()
+    prompt = "Yesterday we moved the avatar thumbnails to object storage"
+
+    assert home.prompt(f"{prompt}, in media/avatars.py") == ""
+    assert HALF in home.prompt(prompt)
+
+
+@pytest.fixture
+def undone_much_later(home):
+    new = "prices = redis_client.fetch_cached(product_key)"
+    old = "prices = database.select_current(product_row)"
+    home.claude().user(CACHE).edit("/code/shop/prices.py", old, new).answer(SAFE)
+    home.claude(start=START + timedelta(days=1)).turn("Rename the basket button", "Renamed.")
+    undoing = home.claude(start=LATER).user("A stale number during a sale costs us money")
+    undoing.edit("/code/shop/prices.py", new, old).answer("Reverted.")
+    home.memory.index()
+
+
+def test_work_that_a_much_later_session_took_back_is_told_with_that(home, undone_much_later):
+    text = home.prompt("Do you remember how we cached the product prices in Redis?")
+
+    assert "Correction: A stale number during a sale" in text and "perfectly safe" not in text
+
+
+def test_a_replay_does_not_know_a_correction_that_came_after_the_prompt(home, undone_much_later):
+    question = "Do you remember how we cached the product prices in Redis?"
+    home.claude(start=START + timedelta(days=2)).turn(question, "Yes.")
+    home.memory.index()
+
+    (example,) = home.memory.answers.backtest().examples
+
+    assert SAFE in example.recall and "Correction" not in example.recall
+
+
+def test_another_projects_words_do_not_change_a_score(home):
+    home.claude().turn(PROBLEM, FIX)
+    home.memory.index()
+    home.prompt(QUESTION, session="before")
+    other = home.claude(cwd="/code/blog")
+    for number in range(30):
+        other.turn(f"{PROBLEM} {number}", FIX)
+    home.memory.index()
+    home.prompt(QUESTION, session="after")
+
+    before, after = (lead["score"] for lead in home.json("why")["injections"])
+
+    assert before == after

@@ -7,8 +7,8 @@ from functools import cached_property
 from backstory.agents.message import SPEECH_ROLES, Message
 from backstory.context.injections import Injection
 from backstory.core.terms import split_terms
-from backstory.search.topic import MAX_PROMPT_CHARS, extract_prose
 from backstory.search.past_turns import TopicMatcher
+from backstory.search.topic import MAX_PROMPT_CHARS, extract_prose
 
 _LINK_TARGET = r"(?<=\])\([^)\s]*\)"
 # About a sentence. Whoever copies that much has chosen what the agent needs of an answer.
@@ -62,6 +62,12 @@ class Conversation:
         )
         shared = typed & _collect_trigrams(re.sub(_LINK_TARGET, "", answer))
         return len(shared) >= _MIN_QUOTED_TRIGRAMS
+
+    def prompt_locates(self, turn: Sequence[Message]) -> bool:
+        """Return whether a turn changed files, and the prompt has each one's name and folder."""
+        paths = {message.text.replace("\\", "/") for message in turn if message.role == "edit"}
+        prompt = self._prompt.replace("\\", "/")
+        return bool(paths) and all("/".join(path.split("/")[-2:]) in prompt for path in paths)
 
     @cached_property
     def _turns(self) -> list[list[Message]]:

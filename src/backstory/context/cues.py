@@ -103,6 +103,11 @@ PAST = Cues(
     """,
 )
 
+# A session's first prompt that says what "you" did counts on a memory of another session.
+DONE_EARLIER = Cues(
+    {"you": rf"(?<!if )(?<!when )(?<!once )(?<!after )\byou(?:'ve| have)? {_PAST_VERB}\b"}, ""
+)
+
 # Says that the past which is meant is the last few days.
 RECENT_WORDS = ("just", "already", "recently", "yesterday")
 
@@ -118,6 +123,9 @@ PROBLEM = Cues(
         "issue problem": r"\b(?:the|this|same) (?:issue|problem) (?:again|that)\b",
         "not n't doesnt dont isnt cant wont didnt stopped": r"(?:\bnot|n'?t|stopped) (?:\w+ )?"
         r"(?:work|load|render|start|compil|build|show|open|connect)",
+        # Saying how a thing should behave tells that it does not.
+        "should": r"(?<!\bwe)(?<!\bi)(?<!\byou) should (?:display|show|appear|be (?:visible|shown))"
+        r"|\bshould(?: not|n't) (?:display|show|appear|be (?:visible|shown))",
         "instead": r"\b(?:but|and)(?: \S+){1,4} (?:was|were|is|got)(?: \S+){1,9} instead\b",
     },
     """

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from backstory.agents.message import ANSWER_MARK, Message
 from backstory.agents.registry import AGENT_TITLES
-from backstory.context import leads
+from backstory.context import lead_scores
 from backstory.context.excerpts import excerpt_answer, find_best_line
 from backstory.context.leads import Lead
 from backstory.context.outcomes import Outcome
@@ -22,9 +22,9 @@ _MAX_POINTER_BYTES = 190
 _MAX_DIAGNOSIS_STEPS = 3
 _MAX_FILES_LISTED = 4
 _HEADINGS = {
-    leads.CONTINUES: "Where that work stopped: ",
-    leads.REJECTED: "Something like this was tried, and the person rejected it: ",
-    leads.DECIDED: "The person has chosen on this before: ",
+    lead_scores.CONTINUES: "Where that work stopped: ",
+    lead_scores.REJECTED: "Something like this was tried, and the person rejected it: ",
+    lead_scores.DECIDED: "The person has chosen on this before: ",
 }
 
 
@@ -76,9 +76,9 @@ def _describe_request(outcome: Outcome) -> Iterator[str]:
     prompt = outcome.turn.messages[0]
     heading = find_plan_heading(prompt)
     request = heading or prompt.text
-    if outcome.verdicts:
-        for verdict in [*outcome.verdicts[1:][-1:], outcome.verdicts[0]]:
-            words = _shorten(_drop_pastes(verdict.words), 260, 260)
+    if outcome.corrections:
+        for correction in [*outcome.corrections[1:][-1:], outcome.corrections[0]]:
+            words = _shorten(_drop_pastes(correction.words), 260, 260)
             yield f"Correction: {words or 'The changes were undone.'}"
         yield f"That overruled the result of: {_shorten(_drop_pastes(request), 140, 140)}"
         return
@@ -94,7 +94,7 @@ def _quote_outcome(lead: Lead, weights: Mapping[str, float], room: int, told: st
     messages = outcome.messages
     if outcome.is_follow_up:
         messages = [*outcome.turn.messages, *messages]
-    if lead.reason == leads.SOLVED:  # A person's report gives the symptom, and not the cause.
+    if lead.reason == lead_scores.SOLVED:  # A person's report gives the symptom, and not the cause.
         messages = [message for message in messages if message.role != "user"]
     said = [message for message in outcome.messages if message.role == "assistant"]
     last_words = outcome.answer or (said[-1] if said else None)
@@ -107,13 +107,15 @@ def _quote_outcome(lead: Lead, weights: Mapping[str, float], room: int, told: st
         return [label + excerpt_answer(last_words.text, weights, size)]
 
     whole = quote(room)
-    reason = None if lead.reason == leads.CONTINUES else find_reason(messages, weights)
-    passage = reason.text if reason and (reason.coverage or lead.reason == leads.SOLVED) else ""
-    if lead.failure and lead.failure[0] and not outcome.verdicts:
+    reason = None if lead.reason == lead_scores.CONTINUES else find_reason(messages, weights)
+    passage = (
+        reason.text if reason and (reason.coverage or lead.reason == lead_scores.SOLVED) else ""
+    )
+    if lead.failure and lead.failure[0] and not outcome.corrections:
         passage = _find_diagnosis(outcome.turn.messages[lead.failure[0] :], weights)
     if _has_most_of("\n".join([told, *whole]), passage):
         return whole
-    name = "Cause" if lead.reason == leads.SOLVED else "Reason"
+    name = "Cause" if lead.reason == lead_scores.SOLVED else "Reason"
     line = truncate_bytes(f"{name}: {passage}", min(_MAX_REASON_BYTES, room * 3 // 5))
     return [line, *quote(room - _count_bytes([line, ""]))]
 
@@ -127,8 +129,8 @@ def _find_diagnosis(messages: Sequence[Message], weights: Mapping[str, float]) -
 
 def _format_pointer(outcome: Outcome, weights: Mapping[str, float]) -> str:
     """Return one line on a turn: its correction, or else its line with most of the prompt."""
-    if outcome.verdicts:
-        text = f"Overruled: {outcome.verdicts[0].words or 'its changes were undone'}"
+    if outcome.corrections:
+        text = f"Overruled: {outcome.corrections[0].words or 'its changes were undone'}"
     else:
         text = find_best_line((outcome.answer or outcome.messages[0]).text, weights)
     summary = _shorten(text, _MAX_POINTER_BYTES, _MAX_POINTER_BYTES)

@@ -3,15 +3,31 @@
 Each purpose has its own idea of a match. The prompt hook and `backtest` both come through here.
 """
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from backstory.agents.message import ANSWER, ANSWER_MARK, Message
-from backstory.context import cues
 from backstory.context.conversation import Conversation
-from backstory.context.outcomes import Outcome, find_outcome
+from backstory.context.lead_scores import (
+    ANSWERED,
+    CONTINUES,
+    DECIDED,
+    ENOUGH_SUBJECT_WORDS,
+    MIN_SUBJECT_WORDS,
+    MOST_SHARE,
+    NEEDED_OVERLAP,
+    POINTS_BACK,
+    REJECTED,
+    SOLVED,
+    WHOLE_SHARE,
+    build_matcher,
+    extract_words_near,
+    has_most_of_subject,
+    has_subject,
+    score,
+)
+from backstory.context.outcomes import Outcome, OutcomeFinder
 from backstory.context.purpose import Purpose, read_purpose
 from backstory.context.sources import Declined
 from backstory.core.settings import Settings
@@ -19,17 +35,8 @@ from backstory.core.terms import split_terms
 from backstory.history.analysis.objections import REFUTED, disputes_earlier_work
 from backstory.history.analysis.reasons import find_reason
 from backstory.history.reader import History
-from backstory.search.topic import MAX_PROMPT_CHARS, extract_topic
 from backstory.search.history_index import HistoryFilter, HistoryIndex
-from backstory.search.past_turns import Overlap, PastTurn, TopicMatcher, TurnSearch
-
-# The reasons for speaking, as `why` and `backtest` give them.
-SOLVED = "reports a problem that came up before"
-POINTS_BACK = "points at the past"
-ANSWERED = "asks what was answered before"
-CONTINUES = "asks to continue"
-REJECTED = "proposes what was rejected"
-DECIDED = "proposes something on which there is a decision"
+from backstory.search.past_turns import PastTurn, TurnSearch
 
 _WANTS = {
     SOLVED: "reports a problem",
@@ -37,19 +44,12 @@ _WANTS = {
     ANSWERED: "asks why or how",
     CONTINUES: "asks to continue",
 }
-# The overlap that counts as a score of 1. A prompt that asks for the past needs the least.
-NEEDED_OVERLAP = {
-    SOLVED: 0.75, POINTS_BACK: 0.55, ANSWERED: 0.75, CONTINUES: 0.55, REJECTED: 0.75, DECIDED: 0.75,
-}  # fmt: skip
-_WHOLE_SHARE = 0.99
-_SAME_ERROR_FACTOR = 1.5
-_MIN_SUBJECT_WORDS = 2
-_ENOUGH_SUBJECT_WORDS = 3
-_MOST_SHARE = 0.6
 _MIN_CAUSE_COVERAGE = 0.4
 # A session that is on a subject already gains only from a turn that matches much better.
 _OWN_SHARE = 0.65
 _NEAR_BEST_SHARE = 0.8
+# Above this, the history may have what is meant, in other words.
+_MAX_SCORE_OF_NOTHING = 0.5
 _RECENT_MILLISECONDS = 2 * 24 * 3600 * 1000
 _CHORE_PENALTY = 0.3
 _REASON_BONUS = 0.03  # A reason scores up to about 10.
@@ -57,7 +57,6 @@ _AGE_BONUS = 0.15
 _HALF_LIFE_MILLISECONDS = 14 * 24 * 3600 * 1000
 _RECENT_BONUS = 0.3
 _POINTER_SHARE = 0.6
-_SENTENCE_END = r"(?<=[.!?])\s|\n"
 _CLAUSE_END = r"[.!?,;]\s|[\n，。、]"
 _MAX_POINTERS = 2
 _MAX_SESSIONS_FOR_BRANCH = 50
@@ -98,6 +97,7 @@ class LeadFinder:
         now: int,
     ) -> None:
         """`scope` must exclude the prompt's own session and the sessions that it forked from."""
+        self._index = index
         self._history = history
         self._prompt = prompt
         self._purpose = purpose
@@ -106,10 +106,11 @@ class LeadFinder:
         self._project = project
         self._branch = branch
         self._now = now
-        self.matcher = build_matcher(prompt, purpose, index)
-        self._enough_words = min(_MIN_SUBJECT_WORDS, self.matcher.word_count)
+        # A word that is rare elsewhere may be in every turn of this project.
+        counted = HistoryFilter(checkout_ids=scope.checkout_ids, until=scope.until)
+        self.matcher = build_matcher(prompt, purpose, index.count_within(counted))
+        self._enough_words = min(MIN_SUBJECT_WORDS, self.matcher.word_count)
         self._search = TurnSearch(index, history, self.matcher, now)
-        self._outcomes: dict[tuple[int, int], Outcome] = {}
 
     def find(self, threshold: float) -> Lead:
         """Return the lead for the first of the prompt's purposes that has one.
@@ -122,7 +123,7 @@ class LeadFinder:
             (purpose.continues, self._find_stopping_point),
             (purpose.past, self._find_what_is_meant),
             (purpose.question if not purpose.problem else "", self._find_answer),
-            (purpose.proposal if not purpose.has_error else "", self._find_objection),
+            (purpose.proposal, self._find_objection),
         ]
         if self.matcher.focus:  # The person has said which past they mean.
             finders.insert(0, finders.pop(2))
@@ -176,10 +177,17 @@ class LeadFinder:
         needs_history = purpose.other_session or not (
             self._conversation.is_under_way or purpose.is_recent
         )
-        if needs_history and all(score(turn.overlap, POINTS_BACK) < 1 for turn in turns):
+        if needs_history and all(
+            score(turn.overlap, POINTS_BACK) < _MAX_SCORE_OF_NOTHING for turn in turns
+        ):
             raise NothingKnown("no earlier session has what the prompt points at")
         best, *others = self._keep_passing(turns, POINTS_BACK, threshold)
         lead = self._make_lead(POINTS_BACK, best)
+        asks = purpose.question or purpose.problem or "?" in self._prompt
+        if not (asks or lead.outcome.corrections) and self._conversation.prompt_locates(
+            lead.outcome.messages
+        ):
+            raise Declined("the prompt gives the path of all that the best match changed")
         return lead._replace(pointers=list(self._pick_pointers(lead.outcome, others)))
 
     def _find_answer(self, threshold: float) -> Lead:
@@ -189,9 +197,9 @@ class LeadFinder:
         turns = [
             turn
             for turn in self._turns
-            if (is_new and turn.overlap.share > _WHOLE_SHARE)
+            if (is_new and turn.overlap.share > WHOLE_SHARE)
             or (
-                _has_subject(self.matcher, turn.overlap)
+                has_subject(self.matcher, turn.overlap)
                 and turn.overlap.score >= NEEDED_OVERLAP[ANSWERED]
             )
         ]
@@ -204,7 +212,7 @@ class LeadFinder:
     def _find_stopping_point(self, threshold: float) -> Lead:
         """Return the last turn of the work that the prompt names, or else of the latest work."""
         # In the middle of a session, other work is named with the cue, or it is not meant.
-        beside_cue = _extract_words_near(self._purpose.continues, self._prompt, _CLAUSE_END)
+        beside_cue = extract_words_near(self._purpose.continues, self._prompt, _CLAUSE_END)
         if not self.matcher.weights or (
             self._conversation.is_under_way and not split_terms(beside_cue)
         ):
@@ -239,7 +247,7 @@ class LeadFinder:
 
     def _find_objection(self, threshold: float) -> Lead:
         """Return the turn in which the person rejected what is proposed, or chose otherwise."""
-        if self.matcher.word_count >= _MIN_SUBJECT_WORDS:
+        if self.matcher.word_count >= MIN_SUBJECT_WORDS:
             leads = [lead for lead in self._objections if lead.score >= threshold]
             if leads and self._own_score < max(lead.outcome.turn.overlap.score for lead in leads):
                 return max(leads, key=lambda lead: lead.outcome.turn.time)
@@ -249,7 +257,7 @@ class LeadFinder:
     def _objections(self) -> list[Lead]:
         """The rejections and the choices that are about what the prompt proposes."""
         leads = []
-        for turn in self._search.find_typed_turns(self._scope, _MOST_SHARE):
+        for turn in self._search.find_typed_turns(self._scope, MOST_SHARE):
             for choice in (message for message in turn.messages if message.occasion == ANSWER):
                 overlap = self.matcher.measure(choice.text)
                 chosen = set(split_terms(choice.text.partition(ANSWER_MARK)[2]))
@@ -257,13 +265,13 @@ class LeadFinder:
                     has_most_of_subject(self.matcher, overlap)
                     and chosen - self.matcher.weights.keys()
                 ):
-                    outcome = self._get_outcome(turn._replace(overlap=overlap))
-                    if not outcome.verdicts:
+                    outcome = self._outcomes.find(turn._replace(overlap=overlap))
+                    if not outcome.corrections:
                         leads.append(Lead(DECIDED, outcome, score(overlap, DECIDED), choice=choice))
             if has_most_of_subject(self.matcher, turn.overlap):
-                outcome = self._get_outcome(turn)
+                outcome = self._outcomes.find(turn)
                 # "It does not work" asks for another try, and is no objection to the idea.
-                if any(verdict.kind != REFUTED for verdict in outcome.verdicts[:1]):
+                if any(first.kind != REFUTED for first in outcome.corrections[:1]):
                     leads.append(Lead(REJECTED, outcome, score(turn.overlap, REJECTED)))
         return leads
 
@@ -280,7 +288,7 @@ class LeadFinder:
     def _is_same_problem(self, turn: PastTurn) -> bool:
         """Return whether a turn is about the prompt's problem, and not only about its area."""
         if not turn.answer or not (
-            turn.overlap.is_same_error or _has_subject(self.matcher, turn.overlap)
+            turn.overlap.is_same_error or has_subject(self.matcher, turn.overlap)
         ):
             return False
         if turn.overlap.is_same_error:
@@ -289,7 +297,7 @@ class LeadFinder:
             # Most of a short cause, in any order, is also a good part of other errors.
             causes = self.matcher.topic.error_causes
             return (
-                turn.overlap.has_cause and max(map(len, causes), default=0) > _ENOUGH_SUBJECT_WORDS
+                turn.overlap.has_cause and max(map(len, causes), default=0) > ENOUGH_SUBJECT_WORDS
             )
         is_answer_on_it = turn.answer_score >= NEEDED_OVERLAP[SOLVED]
         if self._purpose.is_paste and not is_answer_on_it:
@@ -316,7 +324,8 @@ class LeadFinder:
         answers = (turn.answer.text for turn in self._turns if turn.answer)
         if any(map(self._conversation.prompt_quotes, answers)):
             raise Declined("the prompt quotes an earlier answer that matches it")
-        return sorted(passing, key=self._rank, reverse=True)
+        last_words = [turn for turn in passing if not any(_takes_up(it, turn) for it in passing)]
+        return sorted(last_words, key=self._rank, reverse=True)
 
     def _rank(self, turn: PastTurn) -> tuple[float, int]:
         """Return a key that sorts turns by the search's ranking, their own match and their age."""
@@ -337,7 +346,7 @@ class LeadFinder:
 
     def _make_lead(self, reason: str, turn: PastTurn) -> Lead:
         """Return the lead for a turn, unless the session has been told how it came out."""
-        outcome = self._get_outcome(turn)
+        outcome = self._outcomes.find(turn)
         if outcome.answer and self._conversation.has_said(outcome.answer.text):
             raise Declined("this session already has the best match")
         return Lead(reason, outcome, score(turn.overlap, reason))
@@ -348,17 +357,15 @@ class LeadFinder:
         for turn in turns:
             is_close = turn.answer_score >= _POINTER_SHARE * told.turn.overlap.score
             if is_close and len(by_session) < _MAX_POINTERS and turn.session.ref not in by_session:
-                outcome = self._get_outcome(turn)
+                outcome = self._outcomes.find(turn)
                 if (outcome.session, outcome.number) != (told.session, told.number):
                     by_session[turn.session.ref] = outcome
                     yield outcome
 
-    def _get_outcome(self, turn: PastTurn) -> Outcome:
-        """Return how a turn came out, reading what followed it only once."""
-        key = (turn.block.thread, turn.block.turn)
-        if key not in self._outcomes:
-            self._outcomes[key] = find_outcome(self._history, turn, self.matcher, self._scope)
-        return self._outcomes[key]._replace(turn=turn)
+    @cached_property
+    def _outcomes(self) -> OutcomeFinder:
+        """The finder of how turns came out."""
+        return OutcomeFinder(self._history, self._index, self.matcher, self._scope.until)
 
     @cached_property
     def _turns(self) -> list[PastTurn]:
@@ -374,31 +381,6 @@ class LeadFinder:
     def _own_score(self) -> float:
         """The score of this session's own best turn."""
         return self._conversation.score_topic(self.matcher)
-
-
-def build_matcher(prompt: str, purpose: Purpose, index: HistoryIndex | None) -> TopicMatcher:
-    """Return the matcher for a prompt's subject, without the words that show its purpose."""
-    focus = ""
-    if purpose.past and not purpose.has_error:
-        # What is pointed at is named near the pointing; the rest is today's request.
-        focus = _extract_words_near(purpose.past, prompt, _SENTENCE_END)
-        focus = focus if len(set(split_terms(focus))) >= _ENOUGH_SUBJECT_WORDS else ""
-    for phrase in purpose.phrases:
-        prompt = re.sub("(?i)" + r"\W+".join(map(re.escape, phrase.split())), " ", prompt, count=1)
-    return TopicMatcher(extract_topic(prompt, cues.POINTING_WORDS), index, focus)
-
-
-def score(overlap: Overlap, reason: str) -> float:
-    """Return a match's score for one reason for speaking, where 1 is just enough by default."""
-    factor = _SAME_ERROR_FACTOR if overlap.is_same_error else 1.0
-    # In a long history no word is very rare, and a short subject that is all there must still pass.
-    is_whole = reason != SOLVED and overlap.share > _WHOLE_SHARE
-    return max(factor * overlap.score / NEEDED_OVERLAP[reason], float(is_whole))
-
-
-def has_most_of_subject(matcher: TopicMatcher, overlap: Overlap) -> bool:
-    """Return whether a text with this overlap has most of what a prompt names."""
-    return overlap.share >= _MOST_SHARE and _has_subject(matcher, overlap)
 
 
 def build_recall_filter(
@@ -419,19 +401,11 @@ def build_recall_filter(
     )
 
 
-def _extract_words_near(cue: str, prompt: str, boundary: str) -> str:
-    """Return the telling words of the part of a prompt that has a cue, without the cue."""
-    parts = re.split(boundary, prompt[:MAX_PROMPT_CHARS].lower())
-    part = next((part for part in parts if cue in part), "")
-    return extract_topic(part.replace(cue, " "), cues.POINTING_WORDS).text
-
-
-def _has_subject(matcher: TopicMatcher, overlap: Overlap) -> bool:
-    """Return whether enough of the shared words name a thing, as those of "lint fails" do not."""
-    routine = set(split_terms(cues.ROUTINE_WORDS))
-    shared = matcher.topic.count_words(set(overlap.terms) - routine)
-    all_words = matcher.topic.count_words(matcher.weights.keys() - routine)
-    return shared >= max(_MIN_SUBJECT_WORDS, min(_ENOUGH_SUBJECT_WORDS, all_words - 1))
+def _takes_up(later: PastTurn, turn: PastTurn) -> bool:
+    """Return whether a turn only discussed a matter, and the next went into it more closely."""
+    is_next = (later.block.thread, later.block.turn) == (turn.block.thread, turn.block.turn + 1)
+    is_closer = bool(later.answer) and later.overlap.score > turn.overlap.score
+    return is_next and is_closer and not any(map(_is_work, turn.messages))
 
 
 def _is_work(message: Message) -> bool:

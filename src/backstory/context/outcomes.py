@@ -2,26 +2,31 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import takewhile
+from typing import NamedTuple
 
 from backstory.agents.message import Message
-from backstory.core.terms import filler_terms, split_terms
-from backstory.history.analysis.objections import disputes_earlier_work, find_objection
 from backstory.history.analysis.prose import score_substance
 from backstory.history.reader import History, Session
-from backstory.search.history_index import HistoryFilter
-from backstory.search.past_turns import PastTurn, TopicMatcher, find_answer, read_turn_before
+from backstory.history.turns import TurnId
+from backstory.search.history_index import HistoryIndex
+from backstory.search.past_turns import PastTurn, TopicMatcher, find_answer
 
-if TYPE_CHECKING:
-    from backstory.history.analysis.verdicts import Verdict
-
-_MAX_LATER_TURNS = 12
+_MAX_CORRECTIONS = 12
 _MAX_TURNS_TO_FOLLOW_UP = 3
 _FOLLOW_UP_SHARE = 0.6
-_MIN_SHARED_WORDS = 2
 _MAX_GO_AHEAD_CHARS = 40
 _MAX_GO_AHEAD_SUBSTANCE = 2
 _YES = r"(?i)(?:yes|yeah|yep|sure|go ahead|do it|fix it|please do)\b"
+
+
+class Correction(NamedTuple):
+    """What overruled a turn."""
+
+    kind: str
+    """`UNDONE`, `REFUTED` or `CORRECTED`, from `objections`."""
+    words: str
+    """What the person typed, if anything."""
 
 
 class Outcome(NamedTuple):
@@ -32,7 +37,7 @@ class Outcome(NamedTuple):
     """This and the next two are those of the turn which stands."""
     number: int
     messages: list[Message]
-    verdicts: Sequence["Verdict"] = ()
+    corrections: Sequence[Correction] = ()
     """The one that overruled the turn that matched, then any that overruled the correction."""
 
     @property
@@ -43,55 +48,56 @@ class Outcome(NamedTuple):
     @property
     def is_follow_up(self) -> bool:
         """Whether the turn that stands carried out what the one that matched only discussed."""
-        return self.number != self.turn.block.turn and not self.verdicts
+        return self.number != self.turn.block.turn and not self.corrections
 
 
-def find_outcome(
-    history: History, turn: PastTurn, matcher: TopicMatcher, scope: HistoryFilter
-) -> Outcome:
-    """Return how a turn came out, by what followed in its session or began the next."""
-    from backstory.history.analysis.verdicts import find_verdicts
+class OutcomeFinder:
+    """Follows turns to how they came out, by the same verdicts as `search` and `blame` show."""
 
-    first = turn.block.turn
-    turns = [turn.messages]
-    for number in range(first + 1, first + 1 + _MAX_LATER_TURNS):
-        if not (messages := read_turn_before(history, turn.block.thread, number, scope.until)):
-            break
-        turns.append(messages)
-    standing = _find_follow_up(turns, turn, matcher) + 1  # Verdicts count turns from 1.
-    chain: list[Verdict] = []
-    for verdict in find_verdicts(message for messages in turns for message in messages):
-        if standing in verdict.turns or (not chain and 1 in verdict.turns):
-            chain.append(verdict)
-            standing = min(verdict.by_turn, len(turns))
-    outcome = Outcome(turn, turn.session, first + standing - 1, turns[standing - 1], chain)
-    is_last_work = len(turns) <= _MAX_LATER_TURNS and not any(map(_has_edits, turns[standing:]))
-    return (is_last_work and _find_dispute(history, outcome, scope)) or outcome
+    def __init__(
+        self, history: History, index: HistoryIndex, matcher: TopicMatcher, until: int | None
+    ) -> None:
+        """A replay must not see what happened from `until` on."""
+        from backstory.search.overruled import OverrulingLookup  # Most lookups end before this.
 
+        self._history = history
+        self._lookup = OverrulingLookup(history, index)
+        self._matcher = matcher
+        self._until = until
+        self._outcomes: dict[TurnId, Outcome] = {}
 
-def _find_dispute(history: History, outcome: Outcome, scope: HistoryFilter) -> Outcome | None:
-    """Return the outcome anew if the project's next session begins by objecting to this work."""
-    from backstory.history.analysis.verdicts import Verdict
+    def find(self, turn: PastTurn) -> Outcome:
+        """Return how a turn came out, which is worked out only once."""
+        start = TurnId(turn.block.session, turn.block.turn)
+        if start not in self._outcomes:
+            self._outcomes[start] = self._follow(start, turn)
+        return self._outcomes[start]._replace(turn=turn)
 
-    work, session = outcome.messages, outcome.session
-    rows = history.list_session_rows(
-        project=session.project, since=work[-1].time, until=scope.until
-    )
-    later = history.load_sessions(row for row in rows if row not in scope.excluded_sessions)
-    starts = {row: other.started for row, other in later.items() if other.started >= session.ended}
-    if not starts:
-        return None
-    row = min(starts, key=starts.__getitem__)
-    block = next(history.read_blocks(row))
-    messages = read_turn_before(history, block.thread, block.turn, scope.until)
-    if not (messages and messages[0].role == "user" and disputes_earlier_work(messages[0].text)):
-        return None
-    words = messages[0].text
-    shared = set(split_terms(words[:500])) & set(split_terms(f"{work[0].text} {work[-1].text}"))
-    if len(shared - filler_terms()) < _MIN_SHARED_WORDS:
-        return None
-    verdict = Verdict(range(0), find_objection(words), 0, words, messages[0].time)
-    return Outcome(outcome.turn, later[row], block.turn, messages, [*outcome.verdicts, verdict])
+    def _follow(self, start: TurnId, turn: PastTurn) -> Outcome:
+        """Go from a turn to any that carried it out, and on through each that overruled that."""
+        steps = range(1, 1 + _MAX_TURNS_TO_FOLLOW_UP)
+        later = (self._read(start._replace(turn=start.turn + step)) for step in steps)
+        distance = _find_follow_up([turn.messages, *takewhile(bool, later)], turn, self._matcher)
+        standing = start._replace(turn=start.turn + distance)
+        corrections: list[Correction] = []
+        verdict = self._judge(standing) or (self._judge(start) if distance else None)
+        while verdict and len(corrections) < _MAX_CORRECTIONS:
+            kind, standing = verdict
+            prompt = self._read(standing)[0]
+            corrections.append(Correction(kind, prompt.text if prompt.role == "user" else ""))
+            verdict = self._judge(standing)
+        session = self._history.load_sessions([standing.session])[standing.session]
+        return Outcome(turn, session, standing.turn, self._read(standing), corrections)
+
+    def _judge(self, turn: TurnId) -> tuple[str, TurnId] | None:
+        """Return the kind of the verdict on a turn and which turn gave it, if that has begun."""
+        verdict = self._lookup.judge(turn)
+        return verdict if verdict and self._read(verdict[1]) else None
+
+    def _read(self, turn: TurnId) -> list[Message]:
+        """Return those of a turn's messages that may be seen."""
+        messages = self._lookup.read_turn(turn)
+        return [message for message in messages if not self._until or message.time < self._until]
 
 
 def _find_follow_up(turns: list[list[Message]], turn: PastTurn, matcher: TopicMatcher) -> int:
@@ -100,7 +106,7 @@ def _find_follow_up(turns: list[list[Message]], turn: PastTurn, matcher: TopicMa
         return 0
     if turns[1:] and _is_go_ahead(turns[1], turn):
         return 1
-    for later, messages in enumerate(turns[1 : 1 + _MAX_TURNS_TO_FOLLOW_UP], start=1):
+    for later, messages in enumerate(turns[1:], start=1):
         if _has_edits(messages):
             is_same = matcher.measure_turn(messages).score >= _FOLLOW_UP_SHARE * turn.overlap.score
             return later if is_same and turn.overlap.score and messages[-1].final else 0

@@ -50,10 +50,9 @@ def read_purpose(prompt: str, *, opens_session: bool) -> Purpose:
 
     Whatever `opens_session` and is no chore sets out new work, so it is a proposal in any wording.
     """
-    if prompt[:1] == "/" and re.match(
-        r"/[\w:-]+(?:\s|$)", prompt
-    ):  # A slash command, as opposed to a path.
-        return Purpose()
+    # A slash command, as opposed to a path. Only its arguments are the person's words.
+    if command := prompt[:1] == "/" and re.match(r"/[\w:-]+(?:\s|$)", prompt):
+        prompt = prompt[command.end() :]
     words = _extract_own_words(prompt)
     if "review" in words and re.search(cues.CHORE, words[:_MAX_CHORE_CHARS]):
         return Purpose()
@@ -73,6 +72,8 @@ def read_purpose(prompt: str, *, opens_session: bool) -> Purpose:
 
     other_session = find(cues.OTHER_SESSION)
     past = other_session or find(cues.PAST)
+    news = find(cues.DONE_EARLIER) if opens_session and not past else ""
+    past = past or news
     if (
         past and re.search(r"#\d", words) and not other_session
     ):  # It can be looked up by its number.
@@ -80,18 +81,20 @@ def read_purpose(prompt: str, *, opens_session: bool) -> Purpose:
     start = prompt[:_MAX_SCANNED_CHARS]
     may_have_error = any(word in start.lower() for word in ("error", "exception", "fatal", "panic"))
     error = may_have_error and re.search(_ERROR_LINE, start)
-    proposal = "a first request" if opens_session else find(cues.PROPOSAL)
+    is_paste = len(prompt) > _MAX_TYPED_CHARS or any(
+        sign in f"\n{start}" for sign in ("\n$ ", "\n❯ ")
+    )
+    proposal = "a first request" if opens_session and not command else find(cues.PROPOSAL)
     return Purpose(
         continues=find(cues.CONTINUE),
         other_session=other_session,
         past=past,
         problem=find(cues.PROBLEM) or ("a pasted error" if error else ""),
         question=find(cues.QUESTION),
-        proposal=proposal if proposal and _is_request(words) else "",
+        proposal=proposal if proposal and not (error or is_paste) and _is_request(words) else "",
         has_error=bool(error),
-        is_paste=len(prompt) > _MAX_TYPED_CHARS
-        or any(sign in f"\n{start}" for sign in ("\n$ ", "\n❯ ")),
-        is_recent=any(word in past for word in cues.RECENT_WORDS),
+        is_paste=is_paste,
+        is_recent=bool(news) or any(word in past for word in cues.RECENT_WORDS),
         phrases=tuple(phrases),
     )
 

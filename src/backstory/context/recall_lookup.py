@@ -6,17 +6,17 @@ from contextlib import suppress
 from zlib import crc32
 
 from backstory.agents.message import Message
-from backstory.context import leads
+from backstory.context import lead_scores
 from backstory.context.conversation import Conversation
-from backstory.context.leads import Lead, LeadFinder, NothingKnown
+from backstory.context.leads import Lead, LeadFinder, NothingKnown, build_recall_filter
 from backstory.context.purpose import Purpose
 from backstory.context.sources import Candidate, Declined, Event
 from backstory.core.text import shorten_line, truncate_bytes
 from backstory.core.time import Calendar, from_milliseconds, to_milliseconds
 from backstory.history.reader import Session
 from backstory.projects.checkout import current_branch, inspect_checkout
-from backstory.search.topic import restore_spelling
 from backstory.search.history_index import HistoryIndexUnusable, open_history_index
+from backstory.search.topic import restore_spelling
 from backstory.store import log
 from backstory.store.history_db import HOOK_DB_TIMEOUT
 from backstory.store.memory_index import IndexRow, open_memory_index_read_only
@@ -48,7 +48,7 @@ def look_up(event: Event, purpose: Purpose) -> Iterator[Candidate]:
                 event.prompt,
                 purpose,
                 conversation=conversation,
-                scope=leads.build_recall_filter(
+                scope=build_recall_filter(
                     history, event.settings, event.fork_chain, event.checkout_ids
                 ),
                 project=history.projects.find_by_folder(event.cwd),
@@ -76,7 +76,9 @@ def look_up(event: Event, purpose: Purpose) -> Iterator[Candidate]:
         if shared and 2 * len(shared) >= len(turn.overlap.terms) and time > turn.time:
             raise Declined("a fact on the same subject has been corrected since the best match")
     notes = list(_list_notes(event, lead))
-    if lead.reason == leads.CONTINUES and (standing := _describe_standing(event, turn.session)):
+    if lead.reason == lead_scores.CONTINUES and (
+        standing := _describe_standing(event, turn.session)
+    ):
         if turn.session.ref in conversation.briefed_refs:
             raise Declined("the brief has told where that work stands")
         notes = [truncate_bytes(line.strip(), 300) for line in standing[1:]] + notes
@@ -106,7 +108,7 @@ def _say_nothing_is_known(event: Event, purpose: Purpose) -> Candidate:
         "No earlier session here matches what this refers to. Do not guess at it: ask, or try "
         "`backstory search` with other words.",
         matched=[],
-        reason=leads.POINTS_BACK if purpose.past else leads.CONTINUES,
+        reason=lead_scores.POINTS_BACK if purpose.past else lead_scores.CONTINUES,
         key=f"nothing{crc32(event.prompt.encode()):x}-",
         time=event.now,
     )
@@ -117,11 +119,14 @@ def _find_decision(event: Event, purpose: Purpose, conversation: Conversation) -
     cue = purpose.past or purpose.question or purpose.proposal
     if not (cue and event.has_memory) or purpose.problem:
         return None
-    matcher = leads.build_matcher(event.prompt, purpose, None)
+    matcher = lead_scores.build_matcher(event.prompt, purpose, None)
     for row in _load_decisions(event):
         overlap = matcher.measure(row.title, row.text)
-        score = leads.score(overlap, leads.DECIDED)
-        if leads.has_most_of_subject(matcher, overlap) and score >= event.settings.recall_threshold:
+        score = lead_scores.score(overlap, lead_scores.DECIDED)
+        if (
+            lead_scores.has_most_of_subject(matcher, overlap)
+            and score >= event.settings.recall_threshold
+        ):
             if row.ref in conversation.briefed_refs or row.origin.endswith(event.session):
                 return None
             day = from_milliseconds(row.time).astimezone().date()
@@ -134,7 +139,7 @@ def _find_decision(event: Event, purpose: Purpose, conversation: Conversation) -
                 matched=restore_spelling(event.prompt, overlap.terms),
                 score=score,
                 threshold=event.settings.recall_threshold,
-                reason=leads.POINTS_BACK if purpose.past else leads.DECIDED,
+                reason=lead_scores.POINTS_BACK if purpose.past else lead_scores.DECIDED,
                 time=event.now,
             )
     return None

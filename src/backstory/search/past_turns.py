@@ -17,7 +17,6 @@ from backstory.core.terms import map_forms_to_terms, split_terms
 from backstory.core.time import from_milliseconds
 from backstory.history.analysis.prose import score_substance
 from backstory.history.reader import History, HistoryBlock, Session
-from backstory.search.topic import PromptTopic, count_words
 from backstory.search.history_index import (
     MESSAGE_KINDS,
     HistoryFilter,
@@ -28,6 +27,7 @@ from backstory.search.history_index import (
 from backstory.search.query import QueryWords, parse_query_words
 from backstory.search.ranking import SessionBoosts, SessionRanker
 from backstory.search.snippets import Occurrence, find_densest_span
+from backstory.search.topic import PromptTopic, count_words
 
 _MAX_TEXT_CHARS = 20_000
 _SPAN_TERMS = 40
