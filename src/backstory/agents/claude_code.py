@@ -10,7 +10,7 @@ from backstory.agents import claude_responses, tools
 from backstory.agents.claude_queue import PromptQueue
 from backstory.agents.fields import first_tag_text, strip_tags, text_blocks
 from backstory.agents.message import CLIENT, MID_TURN, PLAN, Message
-from backstory.agents.prompts import ATTENDED, HEADLESS, is_interruption, parse_prompt
+from backstory.agents.prompts import ATTENDED, HEADLESS, is_interruption, parse_prompt, unwrap_command
 from backstory.agents.reader import LineReader, LogAgent
 from backstory.agents.recorder import KEY_TEXT_CHARS, ReaderState, hash64
 from backstory.core.paths import Environment
@@ -324,11 +324,7 @@ def _extract_typed_text(text: str) -> str:
 
     A slash command is kept only if it has arguments.
     """
-    text = strip_tags(text, _CLIENT_TAGS).strip()
-    if text.startswith(("<command-name>", "<command-message>")):
-        arguments = first_tag_text(text, "command-args")
-        return f"{first_tag_text(text, 'command-name')} {arguments}" if arguments else ""
-    return text
+    return unwrap_command(strip_tags(text, _CLIENT_TAGS).strip())
 
 
 def _parse_call(name: str, arguments: object) -> Message:

@@ -76,7 +76,7 @@ def parse_prompt(text: str, cwd: str = "", attendance: str = "") -> Prompt:
 
     `attendance` is `ATTENDED` or `HEADLESS` if the transcript says so.
     """
-    text = strip_private(strip_frames(text)).strip()
+    text = unwrap_command(strip_private(strip_frames(text)).strip())
     if _is_notice(text):
         return Prompt(CLIENT, "")
     text, attached = unwrap_prompt(text, is_attended=attendance == ATTENDED)
@@ -92,6 +92,17 @@ def parse_prompt(text: str, cwd: str = "", attendance: str = "") -> Prompt:
     if attendance != ATTENDED and _is_from_program(text, is_headless=is_headless):
         return Prompt(PROGRAM, text, attached)
     return Prompt(TYPED, text, attached)
+
+
+def unwrap_command(text: str) -> str:
+    """Return a slash command in Claude Code's tags as it was typed, or "" without arguments."""
+    if not text.startswith(("<command-name>", "<command-message>")):
+        return text
+    name, arguments = (
+        text.partition(f"<{tag}>")[2].partition(f"</{tag}>")[0].strip()
+        for tag in ("command-name", "command-args")
+    )
+    return f"{name} {arguments}" if arguments else ""
 
 
 def parse_plan(text: str) -> Prompt:
