@@ -288,8 +288,10 @@ def test_continue_with_a_stray_word_still_means_this_session(home):
 def test_the_arguments_of_a_slash_command_are_the_persons_words(home):
     home.claude().turn(PROBLEM, FIX)
     home.memory.index()
+    tagged = f"<command-name>/fix</command-name>\n<command-args>{PROBLEM}</command-args>"
 
     assert FIX in home.prompt(f"/fix {PROBLEM}")
+    assert FIX in home.prompt(tagged, session="other")
 
 
 def test_what_you_did_means_another_session_only_in_a_first_prompt(home):

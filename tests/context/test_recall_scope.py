@@ -1,8 +1,10 @@
 """Nothing of one project is put before an agent that works in another, unless that was asked for."""
 
+from datetime import timedelta
+
 import pytest
 
-from support import FIX, PROBLEM, QUESTION
+from support import FIX, PROBLEM, QUESTION, START
 
 ERROR = "ModuleNotFoundError: No module named 'turkish_codecs'"
 
@@ -68,3 +70,18 @@ def test_a_backtest_keeps_to_the_same_scope(home, clients):
     assert home.json("backtest")["spoke"] == 0
     home.configure('recall.scope = "all"')
     assert home.json("backtest")["spoke"] == 1
+
+
+def test_no_correction_comes_from_an_excluded_checkout_of_the_project(home):
+    shop, secret = (home.repository(name, "git@example.com:a/shop.git") for name in ("a", "b"))
+    old, new = "writer = open_with_locale(export_path)", "writer = utf8_stream(target_file)"
+    home.claude(cwd=shop).user(PROBLEM).edit(f"{shop}/export.py", old, new).answer(FIX)
+    undoing = home.claude(cwd=secret, start=START + timedelta(days=1)).user("Undo it for Acme")
+    undoing.edit(f"{secret}/export.py", new, old).answer("Reverted.")
+    home.memory.index()
+    assert "Acme" in home.prompt(QUESTION, session="before", cwd=shop)
+
+    home.configure(f'exclude.paths = ["{secret}"]')
+
+    text = home.prompt(QUESTION, session="after", cwd=shop)
+    assert FIX in text and "Acme" not in text
