@@ -300,7 +300,9 @@ class LeadFinder:
                 turn.overlap.has_cause and max(map(len, causes), default=0) > ENOUGH_SUBJECT_WORDS
             )
         is_answer_on_it = turn.answer_score >= NEEDED_OVERLAP[SOLVED]
-        if self._purpose.is_paste and not is_answer_on_it:
+        # Two prompts may share a paste and nothing else. A typed question says more.
+        is_asked = self._purpose.question and has_most_of_subject(self.matcher, turn.overlap)
+        if self._purpose.is_paste and not (is_answer_on_it or is_asked):
             return False
         if read_purpose(turn.messages[0].text, opens_session=False).problem:
             return True
