@@ -10,7 +10,13 @@ from backstory.agents import claude_responses, tools
 from backstory.agents.claude_queue import PromptQueue
 from backstory.agents.fields import first_tag_text, strip_tags, text_blocks
 from backstory.agents.message import CLIENT, MID_TURN, PLAN, Message
-from backstory.agents.prompts import ATTENDED, HEADLESS, is_interruption, parse_prompt, unwrap_command
+from backstory.agents.prompts import (
+    ATTENDED,
+    HEADLESS,
+    is_interruption,
+    parse_prompt,
+    unwrap_command,
+)
 from backstory.agents.reader import LineReader, LogAgent
 from backstory.agents.recorder import KEY_TEXT_CHARS, ReaderState, hash64
 from backstory.core.paths import Environment
