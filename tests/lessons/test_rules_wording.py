@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from backstory.agents.message import ANSWER, ANSWER_MARK, MID_TURN, REFUSAL, Message
+from backstory.agents.message import ANSWER, ANSWER_MARK, INTERRUPTION, MID_TURN, REFUSAL, Message
 from backstory.lessons.model import ObservedSession, SessionMessage
 from backstory.lessons.rules import learner
 
@@ -215,6 +215,84 @@ def test_what_may_be_about_one_thing_is_a_rule_in_its_second_session(prompts):
     assert quotes(learn(*prompts)) == [prompts[0]]
 
 
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "alwyas use pathlib",
+        "pls dont add emojis to commit msgs",
+        "we write all comments in english",
+        "the team uses ruff for formatting, not black",
+        "before opening a PR rebase on main",
+        "everytime you change the schema regenerate the types",
+        "quit apologizing in your replies",
+        "I already said to use double quotes in python files",
+        "all sql should use parameterized queries",
+        "ask before deleting files",
+    ],
+)
+def test_weak_signs_add_up_to_a_rule(rule):
+    assert quotes(learn(rule)) == [rule]
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "I told you to add tests",
+        "add tests for all functions in this project",
+        "all tests should pass",
+        "after adding tests, commit and push",
+        "we use redis for sessions, add a cache for products",
+        "we keep getting errors in tests",
+        "next time the job runs it should delete old files",
+        "you never run tests",
+        "no, write tests instead of docs",
+        "use radio buttons not checkboxes",
+    ],
+)
+def test_a_task_with_some_signs_of_a_rule_is_not_in_use(prompt):
+    assert quotes(learn(prompt)) == quotes(learn(prompt, occasion=REFUSAL)) == []
+
+
+def test_a_rule_that_is_an_aside_is_quoted_without_the_task():
+    rule = "never use inline styles in this codebase"
+
+    assert quotes(learn(f"the header is broken on mobile, fix it, and btw {rule}")) == [rule]
+
+
+def test_only_the_prompt_right_after_an_interruption_weighs_as_a_correction():
+    stop = Message("notice", "[Request interrupted by user]", FIRST_NOON, occasion=INTERRUPTION)
+    prompts = ["Don't edit generated files", "Don't add comments"]
+    messages = [stop, *(Message("user", text, FIRST_NOON) for text in prompts)]
+
+    notes = learner.observe(None, [SessionMessage(1, 1, message) for message in messages])
+    lessons = learner.derive([ObservedSession("codex:0", FIRST_NOON, FIRST_NOON, notes)])
+
+    assert (quotes(lessons), quotes(lessons, "candidate")) == (prompts[:1], prompts[1:])
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("add a changeset", "you forgot the changeset, add one"),
+        ("no inline styles", "dont use inline styles, use tailwind classes"),
+        ("use pnpm", "no, pnpm not npm"),
+    ],
+)
+def test_a_candidate_that_comes_up_in_other_words_is_a_rule(first, second):
+    (rule,) = learn(first, second)
+
+    assert rule.text.startswith("Stated (2 sessions, 2025-03-10 to 2025-03-11)")
+    assert quotes(learn([first, second])) == []
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    ["users should never see a stack trace", "use blue instead of green", "no, 8080 not 3000"],
+)
+def test_a_wish_about_one_thing_stays_out_when_it_is_repeated(prompt):
+    assert quotes(learn(prompt, prompt)) == []
+
+
 def test_steering_for_the_moment_stays_out_however_often_it_is_said():
     assert learn(*["Don't update the snapshots yet", "update the snapshots for now"] * 3) == []
 
@@ -351,6 +429,10 @@ def test_one_days_request_lapses_when_later_sessions_do_without_it():
         ),
         ("Never touch the ledger module", "You can edit the ledger module from now on"),
         ("Never touch the ledger module", "It's fine to change the ledger module now"),
+        ("Always write commit messages in German", "From now on write commit messages in English"),
+        ("Always use tabs", "use spaces, not tabs"),
+        ("We use jest for tests", "we use vitest for tests now"),
+        ("Always format with black", "From now on format with ruff"),
         ("Always write docstrings", "Stop writing docstrings"),
         ("Always write tests first", "forget what I said about writing tests first"),
         ("Benutze immer pnpm", "Ab jetzt nie mehr pnpm benutzen"),
@@ -372,6 +454,9 @@ def test_a_reversal_retires_the_rule_and_takes_its_place(old, new):
         ("Always run the tests", "don't run the tests"),
         ("Always run the tests", "Never delete tests"),
         ("Always run the tests before committing", "Always run the linter before committing"),
+        ("Always write comments in English", "Always reply in German"),
+        ("Always use pnpm", "run the broken example with npm, not pnpm"),
+        ("Always start commit messages with a verb", "Always end commit messages with a ticket"),
         ("Never push to main", "Always push to a feature branch"),
         ("Never use mocks in integration tests", "Always use mocks in unit tests"),
     ],

@@ -42,11 +42,12 @@ def observe(session: Session, messages: Sequence[SessionMessage]) -> Any:
 
 def derive(sessions: Sequence[ObservedSession]) -> list[Lesson]:
     """Return the rules of one project."""
-    habits = derive_asked_rules(_gather(sessions, "requests", Request))
+    requests = _gather(sessions, "requests", Request)
+    habits = derive_asked_rules(requests)
     habits += derive_chosen_rules(_gather(sessions, "choices", Choice))
     _end_bursts(habits, sorted(session.started for session in sessions))
     statements = _reverse_habits(habits, _gather(sessions, "statements", Statement))
-    rules = _drop_repeats(derive_stated_rules(statements), habits)
+    rules = _drop_repeats(derive_stated_rules(statements, requests), habits)
 
     active = sorted((rule for rule in rules if rule.status == ACTIVE), key=_rank, reverse=True)
     for rule in active[MAX_ACTIVE:]:

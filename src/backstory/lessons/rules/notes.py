@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from backstory.agents.message import ANSWER, ANSWER_MARK, MID_TURN, REFUSAL
+from backstory.agents.message import ANSWER, ANSWER_MARK, INTERRUPTION, MID_TURN, REFUSAL
 from backstory.agents.responses import is_question_call
 from backstory.lessons.model import SessionMessage
 from backstory.lessons.rules.requests import Request, find_requests
@@ -35,18 +35,21 @@ def take_notes(messages: Sequence[SessionMessage]) -> Notes:
     """Return the notes on a session's messages."""
     notes = Notes([], [], [])
     offered = ""
+    was_interrupted = False
     for _, turn, message in messages:
         if is_question_call(message):
             offered = message.text
+        was_interrupted |= message.occasion == INTERRUPTION and not message.subagent
         if message.role != "user" or message.subagent:
             continue
+        is_interjection = was_interrupted or message.occasion in (REFUSAL, MID_TURN)
+        was_interrupted = False
         text = message.text
         if message.occasion == ANSWER:
             question, _, text = text.partition(ANSWER_MARK)
             notes.choices.extend(_find_choice(question, text, turn, message.time))
             if text in offered or text.endswith("(Recommended)"):  # The agent wrote this option.
                 continue
-        is_interjection = message.occasion in (REFUSAL, MID_TURN)
         lines = find_typed_lines(text)
         notes.statements.extend(find_statements(lines, turn, message.time, is_interjection))
         notes.requests.extend(find_requests(lines, turn, message.time, prompt=text))

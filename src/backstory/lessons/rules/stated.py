@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain
 
+from backstory.core.terms import split_terms
 from backstory.lessons.model import ACTIVE, CANDIDATE, RETIRED, Evidence
 from backstory.lessons.rules import cues
+from backstory.lessons.rules.requests import Request
 from backstory.lessons.rules.rule import SAID, STATED, Rule
 from backstory.lessons.rules.statements import Statement
 from backstory.lessons.rules.term_index import TermIndex
+from backstory.lessons.rules.vocabulary import RIVALS
 from backstory.lessons.rules.words import (
     UNWANTED,
     extract_terms,
@@ -24,8 +27,7 @@ _SAME_OVERLAP = 0.6
 # Two standing rules stay apart unless they are closer, since joining them drops one's words.
 _SAME_STANDING_OVERLAP = 0.75
 _MAX_RULES_COMPARED = 12
-# A project has one of each, so to choose one is to drop the others.
-_RIVALS = ({"npm", "pnpm", "yarn", "bun"}, {"pip", "uv", "poetri", "pipenv"}, {"tab", "space"})
+_MIN_ECHO_SHARE = 0.5
 _PURPOSE = r"(?i)\buse (.+?) (?:for|as) ([^,;]+)"
 _SCOPE = (
     r"(?i)\b(?:when(?:ever)?|while) (?:you |we )?(?:are )?(?:edit|touch|chang|work|modif|add|writ)"
@@ -35,8 +37,16 @@ _SCOPE = (
 )
 
 
-def derive_stated_rules(statements: Iterable[tuple[str, Statement]]) -> list[Rule]:
-    """Return the rules in the statements, which come with their sessions, the oldest first."""
+def derive_stated_rules(
+    statements: Iterable[tuple[str, Statement]], requests: Iterable[tuple[str, Request]]
+) -> list[Rule]:
+    """Return the rules in the statements, which come with their sessions, the oldest first.
+
+    A plain request for the same thing in another session counts as saying it again.
+    """
+    asked: TermIndex[tuple[str, Request]] = TermIndex()
+    for entry in requests:
+        asked.add(entry, select_subjects(entry[1].terms))
     rules: TermIndex[Rule] = TermIndex()
     in_force: TermIndex[Rule] = TermIndex()
     for session, statement in statements:
@@ -59,10 +69,13 @@ def derive_stated_rules(statements: Iterable[tuple[str, Statement]]) -> list[Rul
         rule.occasions.append(occasion)
         if rating > rule.rating:
             rule.quoted, rule.stances, rule.rating = occasion, statement.stances, rating
+        if rule.status == CANDIDATE and rating == cues.LIKELY:
+            _add_requests(rule, asked)
         if rule.status == CANDIDATE and _is_established(rule):
             rule.status, rule.manner = ACTIVE, STATED
             in_force.add(rule, _list_keys(rule.terms))
     for rule in in_force.items:
+        rule.occasions.sort(key=lambda occasion: occasion.time)
         rule.scope = _find_scope(rule.quoted.quote)
     return rules.items
 
@@ -87,9 +100,17 @@ def _covers(new: Sequence[str], old: Sequence[str]) -> bool:
 
 def _are_rivals(new: Sequence[str], old: Sequence[str]) -> bool:
     """Return whether two clauses differ only in which of some exclusive tools they choose."""
-    differing = set(new) ^ set(old)
-    is_swap = len(new) == len(old) and len(differing) == 2
-    return is_swap and any(differing <= kind for kind in _RIVALS)
+    for kind in _list_rivals():
+        chosen, dropped = kind.intersection(new), kind.intersection(old)
+        if chosen and dropped and chosen.isdisjoint(dropped):
+            return select_subjects(sorted({*new} - kind)) == select_subjects(sorted({*old} - kind))
+    return False
+
+
+@cache
+def _list_rivals() -> list[frozenset[str]]:
+    """Return the terms of each kind of exclusive tools."""
+    return [frozenset(split_terms(kind)) for kind in RIVALS]
 
 
 @lru_cache(maxsize=4_096)
@@ -104,21 +125,45 @@ def _parse_purpose(quote: str) -> tuple[frozenset[str], list[str]]:
 def _list_keys(terms: Iterable[str]) -> list[str]:
     """Return the terms without their marks, and with their rivals."""
     bare = [term.lstrip(UNWANTED) for term in terms]
-    return bare + [min(kind) for kind in _RIVALS if not kind.isdisjoint(bare)]
+    return bare + [min(kind) for kind in _list_rivals() if not kind.isdisjoint(bare)]
 
 
 def _is_same(statement: Statement, terms: list[str], rule: Rule) -> bool:
     """Return whether a statement says a rule again. A retired rule that returns is a new one."""
-    are_both_standing = statement.rating == rule.rating == cues.STANDING
-    threshold = _SAME_STANDING_OVERLAP if are_both_standing else _SAME_OVERLAP
-    return rule.status != RETIRED and (
-        measure_overlap(terms, rule.terms) >= threshold or terms in rule.stances
-    )
+    if rule.status == RETIRED:
+        return False
+    if terms in rule.stances:
+        return True
+    overlap = measure_overlap(terms, rule.terms)
+    if statement.rating == rule.rating == cues.STANDING:
+        return overlap >= _SAME_STANDING_OVERLAP
+    if overlap >= _SAME_OVERLAP:
+        return True
+    is_echo = any(_echoes(new, old) for new in statement.stances for old in rule.stances)
+    return is_echo and rule.status == CANDIDATE and not reverses(statement, rule)
+
+
+def _echoes(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Return whether one clause is the heart of another, as "no mocks" is of "don't add mocks"."""
+    short, long = sorted(({*first}, {*second}), key=len)
+    if not short <= long:
+        return False
+    is_heart = len(select_subjects(short)) > _MIN_ECHO_SHARE * len(select_subjects(long))
+    return is_heart and bool(len(short) > 1 or select_telling(short))
+
+
+def _add_requests(rule: Rule, asked: TermIndex[tuple[str, Request]]) -> None:
+    """Add to a rule's occasions the requests for the same thing in other sessions."""
+    sessions = {occasion.session for occasion in rule.occasions}
+    for session, request in asked.find_neighbours(select_subjects(rule.terms)):
+        if session not in sessions and _echoes(request.terms, rule.stances[0]):
+            sessions.add(session)
+            rule.occasions.append(Evidence(session, request.turn, request.time, request.quote))
 
 
 def _is_established(rule: Rule) -> bool:
-    """Return whether a rule was stated as standing, or is a correction that had to be repeated."""
-    if rule.rating == cues.CORRECTION:
+    """Return whether a rule was stated as standing, or is a likely one that was said again."""
+    if rule.rating == cues.LIKELY:
         return rule.sessions >= (2 if len(rule.terms) > 1 or select_subjects(rule.terms) else 3)
     return rule.rating == cues.STANDING
 

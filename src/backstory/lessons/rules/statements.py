@@ -18,6 +18,8 @@ from backstory.lessons.rules.words import (
 MAX_QUOTE_CHARS = 160
 # "Add to AGENTS.md that", before the rule itself.
 _DICTATION = rf"(?i)(?:{cues.INSTRUCTION_FILE})[^,:]{{0,40}}?(?: that |: )"
+# A rule is often added to a sentence about something else.
+_ASIDE = r"(?i)\b(?:btw|by the way|oh and|(?<=, )(?:and )?also|but(?= next time| from now))\b\W*"
 _CLAUSE_END = r"[,;，；] ?| [-—–] "
 
 
@@ -40,18 +42,20 @@ def find_statements(
     is_for_another = False
     for line in lines:
         if line.endswith(":"):
-            is_cue = cues.rate_sentence(line) == cues.STANDING and not extract_terms(line)
+            is_cue = cues.is_emphatic(line) and not extract_terms(line)
             heading = line if is_cue else ""
         elif not LIST_MARKER.match(line):
             heading = ""
         for sentence in split_sentences(line):
             dictation = re.search(_DICTATION, sentence)
-            words = sentence[dictation.end() :] if dictation else sentence
+            words = sentence[dictation.end() :] if dictation else _drop_other_topic(sentence)
             rating = cues.rate_sentence(
                 f"{heading} {words}".lstrip(), is_interjection=is_interjection
             )
             if dictation and not sentence.endswith("?"):
-                rating = cues.STANDING if rating > cues.WISH or is_negative(words) else cues.WISH
+                is_rule = rating > cues.WISH or is_negative(words)
+                is_rule |= cues.rate_sentence(f"Rule: {words}") == cues.STANDING
+                rating = cues.STANDING if is_rule else cues.WISH
             is_change = cues.is_change_of_mind(words)
             if is_for_another:
                 rating, is_change = min(rating, cues.WISH), False
@@ -70,9 +74,18 @@ def reads_as_standing_correction(prompt: str) -> bool:
         return False
     return any(
         statement.rating == cues.STANDING
-        or (statement.rating == cues.CORRECTION and cues.is_emphatic(statement.quote))
+        or (statement.rating == cues.LIKELY and cues.is_emphatic(statement.quote))
         for statement in find_statements(find_typed_lines(prompt))
     )
+
+
+def _drop_other_topic(sentence: str) -> str:
+    """Return the aside with which a sentence ends if that is a rule, or else the sentence."""
+    if opening := re.search(_ASIDE, mask_quotes(sentence)):
+        aside = sentence[opening.end() :]
+        if not cues.is_for_now(sentence.lower()) and cues.rate_sentence(aside) == cues.STANDING:
+            return aside
+    return sentence
 
 
 def _fit_quote(sentence: str) -> tuple[str, bool]:

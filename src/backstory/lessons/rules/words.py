@@ -23,10 +23,10 @@ delete remove drop
 _EMPTY = """
 accordingly actually again ahead all allowed already always anymore anything avoid back best both
 btw cannot codebase default dont each ensure ever every everything feel fine first forget forward
-free future get go going good great henceforth instead keep kindly know last later let lets like
-longer make maybe mind need needed never new next nice now ok okay one only please pls plz prefer
-project rather really remember repo repository rule said something still stop sure switch thank
-thanks tell thing think time told use using want way well whenever yeah yes yet
+forgot free future get go going good great henceforth instead keep kindly know last later let lets
+like longer make maybe mind need needed never new next nice now ok okay one only please pls plz
+prefer project rather really remember repo repository rule said something still stop sure switch
+thank thanks tell thing think time told use using want way well whenever yeah yes yet
 argh dude hey hmm oh omg sigh ugh wtf
 """
 # All-purpose verbs, and the steps of every day's work.
@@ -43,8 +43,9 @@ _COMMON = "app doc error function index lib message name test type"
 _ENGLISH = r"(?i)\b(?:the|and|to|with|it|you|this|please|always|never|not)\b"
 _NEGATION = (
     r"never|not|no|don'?t|dont|doesn'?t|shouldn'?t|mustn'?t|can'?t|cannot|stop|avoid|quit|forbidden"
+    r"|hate"
 )
-_FALSE_NEGATION = r"(?i)\b(?:don'?t|do not|never) forget\b|^\W*(?:no+|nope)\b[,.!]+"
+_FALSE_NEGATION = r"(?i)\b(?:(?:don'?t|do not|never) forget|you didn'?t)\b|^\W*(?:no+|nope)\b[,.!]+"
 RETRACTION = r"\b(?:forget|ignore|scrap|drop) (?:what i said|(?:the|that|my) rule) (?:about|on)\b"
 REASON = r"(?i)\b(?:because|since|so (?:that|they|it)|otherwise)\b.*"
 # What follows one of these is the rejected alternative.
