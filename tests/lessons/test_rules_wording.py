@@ -228,6 +228,8 @@ def test_what_may_be_about_one_thing_is_a_rule_in_its_second_session(prompts):
         "I already said to use double quotes in python files",
         "all sql should use parameterized queries",
         "ask before deleting files",
+        "stop committing without asking",
+        "i want you to always write tests",
     ],
 )
 def test_weak_signs_add_up_to_a_rule(rule):
@@ -247,6 +249,11 @@ def test_weak_signs_add_up_to_a_rule(rule):
         "you never run tests",
         "no, write tests instead of docs",
         "use radio buttons not checkboxes",
+        "the tool should never overwrite files",
+        "going forward the api takes ids, not names",
+        "don't create new files, edit server.py",
+        "dont use mocks there",
+        "every test should pass now",
     ],
 )
 def test_a_task_with_some_signs_of_a_rule_is_not_in_use(prompt):
@@ -430,6 +437,9 @@ def test_one_days_request_lapses_when_later_sessions_do_without_it():
         ("Never touch the ledger module", "You can edit the ledger module from now on"),
         ("Never touch the ledger module", "It's fine to change the ledger module now"),
         ("Always write commit messages in German", "From now on write commit messages in English"),
+        ("Never use lodash", "you can use lodash now"),
+        ("Always run mypy", "no need to run mypy any more"),
+        ("Never write docstrings", "forget my rule about no docstrings"),
         ("Always use tabs", "use spaces, not tabs"),
         ("We use jest for tests", "we use vitest for tests now"),
         ("Always format with black", "From now on format with ruff"),

@@ -43,7 +43,7 @@ _WISH = (
 )
 _CHANGE_OF_MIND = (
     r"\b(?:any ?more|no longer|(?:switch\w*|mov(?:ed|ing)|back) to|changed my mind"
-    r"|(?:fine|ok|okay|allowed) (?:to .* )?now)\b|^actually\b|\bstop \w+ing (?!the\b)"
+    r"|(?:fine|ok|okay|allowed|can use .*) (?:to .* )?now)\b|^actually\b|\bstop \w+ing (?!the\b)"
     rf"|\bwe \w+ .*\bnow\W*$|{RETRACTION}"
 )
 _FOR_NOW = (
@@ -74,7 +74,9 @@ def rate_sentence(sentence: str, *, is_interjection: bool = False) -> int:
     if text.endswith(("?", "？")) and not re.match(_POLITE_REQUEST, text):
         return WISH if re.search(INSTRUCTION_FILE, text) else NO_RULE
     claim = re.sub(REASON, "", text)
-    rating = max(_rate_english(claim, is_interjection), _rate_other_language(text))
+    rating = _rate_english(claim, is_interjection)
+    if rating < STANDING:
+        rating = max(rating, _rate_other_language(text))
     if not rating:
         rating = WISH if re.search(_WISH, text) or signs.is_normative(text) else NO_RULE
     if not rating or is_for_now(text) or re.search(_FOR_THIS, text):
@@ -140,7 +142,8 @@ def _rate_english(text: str, is_interjection: bool) -> int:
     weight -= is_particular and not (is_work and is_marked)
     is_task = not is_firm and signs.sets_task(text)
     weight -= is_task or not (is_firm or is_terse)
-    if weight >= _MIN_STANDING_WEIGHT:
+    may_be_local = signs.describes_a_thing(text) or (not is_marked and signs.is_situated(text))
+    if weight >= _MIN_STANDING_WEIGHT and not may_be_local:
         return STANDING
     return LIKELY if weight >= _MIN_LIKELY_WEIGHT and not is_task else WISH
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from backstory.core.text import truncate_middle
 from backstory.history.analysis.prose import LIST_MARKER, MAX_SCANNED_CHARS, extract_prose
@@ -69,6 +70,7 @@ def split_sentences(line: str) -> Iterator[str]:
             yield sentence
 
 
+@lru_cache(maxsize=8)  # Each reader of a line masks it anew.
 def mask_quotes(text: str) -> str:
     """Return the text at its own length, with `_` for each character in quotes or backticks."""
     return re.sub(_QUOTED, lambda match: "_" * len(match[0]), text)

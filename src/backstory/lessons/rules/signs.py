@@ -39,7 +39,7 @@ _CLAUSE_BREAK = (
 )
 _LEAD_IN = (
     r"(?:\W*\b(?:but|so|and|then|please|btw|just|also|nope|no(?= (?:no|use|don't|never)\b)|ok|okay"
-    r"|oh|hey|actually|(?:can|could|would) you|(?:remember|(?:want|like|need) you) to"
+    r"|oh|hey|actually|(?:can|could|would) you|(?:remember|i'?d? (?:want|like|need) you) to"
     r"|make sure (?:to|you|we)|that(?= we))\b)*\W*"
 )
 # What follows may be an imperative, unless it is inflected or is no verb at all.
@@ -53,7 +53,8 @@ _OBLIGATION = (
     r"|^(?:every|each|any|all) .* needs?\b"
 )
 _BAN = (
-    rf"(?:(?:we|you) )?(?:(?:don't|shouldn't|should not|never) {_VERB}|no (?:need|more|reason)\b)"
+    rf"(?:(?:we|you) )?(?:(?:don't|shouldn't|(?:should|must) not|never) {_VERB}"
+    r"|no (?:need|more|reason)\b|are not allowed)"
     r"|avoid |(?:stop|quit) \w+ing\b|i (?:don't (?:want|like)|hate)\b"
     r"|no (?!(?:it|that|this|the|i|we|you) )(?:\w+ )?"
     r"(?!errors|changes|results|worries|problems|issues|thanks)\w{3,}s\b"
@@ -75,7 +76,7 @@ _ALWAYS = (
     r"|i (?:always|never) want "
 )
 # Only a verb of work makes a rule of this. Any other is as likely to tell what happens.
-_WE_ALWAYS = r"(?<!can )(?<!should )\b(?:we (?:always|never|only)|let's (?:always|never)) (\w+)"
+_WE_ALWAYS = r"\b(?:we(?<!can we)(?<!should we) (?:always|never|only)|let's (?:always|never)) (\w+)"
 _LATER = (
     r"\b(?:next time(?! (?:the|it|an?)\b)|in (?:the )?future|for (?:the future|future reference)"
     r"|in general|(?:should|must) (?:always|never)|always\W*$|(?:keep|bear) in mind"
@@ -88,13 +89,15 @@ _SAID_BEFORE = (
     r"|^(?:once )?again[:,]"
 )
 _CUSTOM = (
-    rf"(?<!can )(?<!should )(?<!do )(?<!if )(?<!when )\b(?:we|(?:the|my) team|{_PROJECT}|our \w+"
-    r"(?: \w+)?) (?:don't |only |all )?(?:use|follow|write|allow|prefer|pin|target|squash|mock"
-    r"|deploy|format|name|put|commit|(?<=n't )do|support)s?"
+    r"\b(?:we(?<!can we)(?<!should we)(?<!do we)(?<!if we)(?<!when we)|(?:the|my) team"
+    rf"|{_PROJECT}|our \w+(?: \w+)?)"
+    r" (?:don't |only |all )?(?:use|follow|write|allow|prefer|pin|target|squash|mock"
+    r"|deploy|format|name|commit|(?<=n't )do|support)s?"
     r" (?!(?:(?<!follow )the|an?|to|it|that)\b)"
 )
 _TASTE = (
-    r"\bi(?:'d| would)? (?:\w+ly )?(?:prefer|rather|hate|don't (?:want|like) (?:you|when))"
+    r"\bi(?:'d| would)? (?:\w+ly )?(?:prefer|rather|hate(?= (?:it )?when)"
+    r"|don't (?:want|like) (?:you|when))"
     r" (?!(?:the|an?|to|it|that|how|what|your|option)\b)"
 )
 _EVERY_TIME = (
@@ -107,8 +110,9 @@ _OCCASION = (
     r"(?:add|creat|open|mak|writ|chang|edit|touch|finish|start)\w* (?:an?|any|new) \w+"
     r"|(?:when (?:you )?(?:writ|edit|chang|touch)\w*|ask (?:me )?before \w+ing) \w+s\b)"
 )
+_THING_AS_SUBJECT = r"\W*(?:the|it) (?!team\b)[^,;:]*(?:$|, not )"
 _TASK = r"(?:add|create|write|make) an? |(?:fix|implement|build|rename|convert|move|replace) "
-_CONDUCT = r"\b(?:ask(?:ing)? (?:me|before|first)|without asking|unless i|by me|you ask)\b"
+_CONDUCT = r"\b(?:ask(?:ing)? (?:me|before|first)|without (?:asking|my)|unless i|by me|you ask)\b"
 _PARTICULAR = (
     r"\b(?:v?\d+\b|until|i'll|i want to|, just |the (?:other|first|second|last|same|existing))"
     r"|\bdon't (?:(?:re)?(?:run|start|build)|install|push|commit|merge)(?: \w+)?(?:\W*$|,)"
@@ -130,7 +134,9 @@ def normalize(sentence: str) -> str:
     """Return a sentence in lower case, with quotations masked and hasty spellings put right."""
     words = mask_quotes(sentence).lower().split()
     text = " ".join(_SPELLINGS.get(word, word) for word in words)
-    return text.replace("do not ", "don't ").replace("pull request", "pr")
+    return (
+        text.replace("do not ", "don't ").replace("pull request", "pr").replace("never, ", "never ")
+    )
 
 
 def is_directive(text: str) -> bool:
@@ -187,7 +193,7 @@ def was_said_before(text: str) -> bool:
 
 def count_soft_marks(text: str) -> int:
     """Return in how many ways a text suggests that it reaches beyond the task at hand."""
-    each = re.match(r"(?:every|each|any|(?:all )?new) (?:new )?(\w+)", text)
+    each = re.match(r"(?:every|each|any|(?:all )?new) (?:new )?(\w+)(?!.* now\b)", text)
     count = sum(
         (
             bool(re.search(_LATER, text)),
@@ -211,7 +217,7 @@ def sets_task(text: str) -> bool:
 
 def names_class(text: str) -> bool:
     """Return whether a text has a bare plural, an "any" or "every", or a tool's name."""
-    if re.search(r"\b(?:any|every|each)\b|__", text) or re.search(_OCCASION, text):
+    if re.search(r"\b(?:any|every|each)\b|__|without ", text) or re.search(_OCCASION, text):
         return True
     words = _list_words(text)
     return not TOOLS.isdisjoint(words) or any(
@@ -249,6 +255,18 @@ def names_particular(text: str) -> bool:
         return True
     things = re.findall(r"\bthe ((?:\S+ ?){1,2})", text)
     return any(not _is_work_noun(thing) for thing in things)
+
+
+def is_situated(text: str) -> bool:
+    """Return whether a text is tied to a place or a moment, as by a file's name."""
+    return bool(
+        re.search(r"\b(?:the (?!code\b)|there\b|first\b|now\b|only\b)|\w\.[a-z]{1,4}\b", text)
+    )
+
+
+def describes_a_thing(text: str) -> bool:
+    """Return whether a text's subject is one thing, as in "the tool should never ask"."""
+    return bool(re.match(_THING_AS_SUBJECT, re.sub(_LASTING, "", text)))
 
 
 @lru_cache(maxsize=1)

@@ -14,6 +14,7 @@ from backstory.lessons.rules.statements import Statement
 from backstory.lessons.rules.term_index import TermIndex
 from backstory.lessons.rules.vocabulary import RIVALS
 from backstory.lessons.rules.words import (
+    RETRACTION,
     UNWANTED,
     extract_terms,
     flip,
@@ -82,7 +83,10 @@ def derive_stated_rules(
 
 def reverses(statement: Statement, rule: Rule) -> bool:
     """Return whether a statement says the opposite of a rule, or puts something in its place."""
-    for new in statement.stances:
+    stances = statement.stances
+    if re.search(RETRACTION, statement.quote.lower()):  # It withdraws a ban as well as an order.
+        stances = [*stances, *map(flip, stances)]
+    for new in stances:
         opposite = flip(new)
         if any(_covers(opposite, old) or _are_rivals(new, old) for old in rule.stances):
             return True

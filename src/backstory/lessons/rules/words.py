@@ -24,7 +24,7 @@ _EMPTY = """
 accordingly actually again ahead all allowed already always anymore anything avoid back best both
 btw cannot codebase default dont each ensure ever every everything feel fine first forget forward
 forgot free future get go going good great henceforth instead keep kindly know last later let lets
-like longer make maybe mind need needed never new next nice now ok okay one only please pls plz
+like longer make maybe mind more need needed never new next nice now ok okay one only please pls plz
 prefer project rather really remember repo repository rule said something still stop sure switch
 thank thanks tell thing think time told use using want way well whenever yeah yes yet
 argh dude hey hmm oh omg sigh ugh wtf
