@@ -44,6 +44,11 @@ class Purpose(NamedTuple):
         """Whether the history is worth looking at."""
         return any((self.continues, self.past, self.problem, self.question, self.proposal))
 
+    @property
+    def is_only_proposal(self) -> bool:
+        """Whether it proposes something, and gives no other reason."""
+        return bool(self.proposal) and not self._replace(proposal="").has_reason
+
 
 def read_purpose(prompt: str, *, opens_session: bool) -> Purpose:
     """Return what a typed prompt is doing.

@@ -19,10 +19,9 @@ from backstory.search.history_index import HistoryIndexUnusable, open_history_in
 from backstory.search.topic import restore_spelling
 from backstory.store import log
 from backstory.store.history_db import HOOK_DB_TIMEOUT
-from backstory.store.memory_index import IndexRow, open_memory_index_read_only
+from backstory.store.memory_index import open_memory_index_read_only
 
 _MAX_DIGEST_ENTRIES = 80
-_MAX_DECISIONS_READ = 200
 
 
 def look_up(event: Event, purpose: Purpose) -> Iterator[Candidate]:
@@ -120,7 +119,7 @@ def _find_decision(event: Event, purpose: Purpose, conversation: Conversation) -
     if not (cue and event.has_memory) or purpose.problem:
         return None
     matcher = lead_scores.build_matcher(event.prompt, purpose, None)
-    for row in _load_decisions(event):
+    for row in event.decisions:
         overlap = matcher.measure(row.title, row.text)
         score = lead_scores.score(overlap, lead_scores.DECIDED)
         if (
@@ -181,18 +180,6 @@ def _describe_standing(event: Event, session: Session) -> list[str]:
     checkout = inspect_checkout(event.cwd, event.environment.home)
     items = RecentWork(entries, checkout, Calendar(event.settings)).build_standing_section("").items
     return next((item.text.splitlines() for item in items if session.ref in item.refs), [])
-
-
-def _load_decisions(event: Event) -> list[IndexRow]:
-    """Return the project's latest captured decisions, the newest first."""
-    with (
-        suppress(sqlite3.Error),
-        open_memory_index_read_only(event.environment.cache_dir, timeout=HOOK_DB_TIMEOUT) as index,
-    ):
-        if index:
-            ids = index.ids_of_type(event.ctx.project, "decision", _MAX_DECISIONS_READ)
-            return [row for row in map(index.load_row, ids) if row]
-    return []
 
 
 def _find_newer_decision(event: Event, session: Session, turn: int, answer: Message) -> str:

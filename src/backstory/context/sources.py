@@ -9,6 +9,7 @@ rest for `backstory why` and frames them.
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from importlib import import_module
@@ -30,12 +31,14 @@ if TYPE_CHECKING:
     from backstory.context.injections import InjectionLog
     from backstory.history.reader import History
     from backstory.projects.request_context import RequestContext
+    from backstory.store.memory_index import IndexRow
 
 
 PROMPT = "prompt"
 TOOL_CALL = "tool call"
 _NO_COMMAND = Message("command", "")
 MAX_RECALL_BYTES = 1_500
+_MAX_DECISIONS = 200
 _UNLIMITED = sys.maxsize
 # For each kind of event: the most bytes, counting the frame, and the most candidates.
 _BUDGETS = {PROMPT: (MAX_RECALL_BYTES, _UNLIMITED), TOOL_CALL: (_UNLIMITED, 1)}
@@ -139,6 +142,27 @@ class Event:
         if self.has_memory and (selected := self.ctx.selected_project):
             return projects.checkout_ids_for_project(selected.name)
         return projects.checkout_ids_for_folder(self.cwd)
+
+    @cached_property
+    def decisions(self) -> "list[IndexRow]":
+        """The project's latest captured decisions, the newest first."""
+        if not self.has_memory:
+            return []
+        import sqlite3
+
+        from backstory.store.history_db import HOOK_DB_TIMEOUT
+        from backstory.store.memory_index import open_memory_index_read_only
+
+        with (
+            suppress(sqlite3.Error),
+            open_memory_index_read_only(
+                self.environment.cache_dir, timeout=HOOK_DB_TIMEOUT
+            ) as index,
+        ):
+            if index:
+                ids = index.ids_of_type(self.ctx.project, "decision", _MAX_DECISIONS)
+                return [row for row in map(index.load_row, ids) if row]
+        return []
 
     @cached_property
     def is_folder_excluded(self) -> bool:

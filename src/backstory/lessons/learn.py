@@ -15,6 +15,7 @@ from backstory.core.paths import Environment
 from backstory.core.settings import Settings
 from backstory.core.time import to_milliseconds
 from backstory.history.reader import History, Session
+from backstory.lessons import contested
 from backstory.lessons.model import MISTAKE, RULE, Lesson, ObservedSession, SessionMessage
 from backstory.lessons.rules.scopes import save_scopes
 from backstory.lessons.store import LessonCache, erase_lesson_cache, open_cache_for_writing
@@ -100,6 +101,10 @@ def _update_cache(
                 cache.save_session(observed, session.project, stamps[row])
     for project, kind in cache.list_due():
         sessions = cache.load_notes(project, kind, MAX_SESSIONS)
+        if kind == contested.CONTESTED:
+            with transaction(cache.db):
+                cache.replace_contested(project, kind, contested.collect_subjects(sessions))
+            continue
         lessons = load_learners()[kind].derive(sessions)
         if kind == RULE:
             save_scopes(environment, project, lessons)
@@ -116,9 +121,10 @@ def _observe(
 ) -> ObservedSession:
     """Return every learner's notes on a session, by kind."""
     messages = read_session_messages(history, row)
+    notes = {contested.CONTESTED: contested.observe(messages)}
     if _has_guest(environment, session):
         messages = [entry for entry in messages if entry.message.role != "user"]
-    notes = {kind: learner.observe(session, messages) for kind, learner in load_learners().items()}
+    notes |= {kind: learner.observe(session, messages) for kind, learner in load_learners().items()}
     started, ended = to_milliseconds(session.started), to_milliseconds(session.ended)
     return ObservedSession(session.ref, started, ended, notes)
 

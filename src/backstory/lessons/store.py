@@ -6,7 +6,7 @@ Lessons are written under the history's lock. Deleting the cache loses nothing.
 import json
 import sqlite3
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -20,7 +20,7 @@ from backstory.store.history_db import HOOK_DB_TIMEOUT, connect_read_only, get_m
 T = TypeVar("T")
 
 # Raise it when the tables or a learner change, and everything is learned again.
-LESSONS_VERSION = 2
+LESSONS_VERSION = 1
 _FILE_PREFIX = "lessons-"
 _TABLES = """
 CREATE TABLE IF NOT EXISTS meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -38,6 +38,7 @@ CREATE INDEX IF NOT EXISTS in_project ON lessons (project, status);
 CREATE INDEX IF NOT EXISTS on_machine ON lessons (status) WHERE of_machine;
 CREATE TABLE IF NOT EXISTS successes (
     form TEXT NOT NULL, project TEXT NOT NULL, time INTEGER NOT NULL, PRIMARY KEY (form, project));
+CREATE TABLE IF NOT EXISTS contested (project TEXT PRIMARY KEY, subjects TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS suggestions (
     project TEXT NOT NULL, key TEXT NOT NULL, wording TEXT NOT NULL, sessions INTEGER NOT NULL,
     PRIMARY KEY (project, key));
@@ -96,6 +97,11 @@ class LessonCache:
             ObservedSession(ref, started, ended, json.loads(notes))
             for ref, started, ended, notes in reversed(rows)
         ]
+
+    def replace_contested(self, project: str, kind: str, subjects: Iterable[str]) -> None:
+        """Store a project's contested subjects, which come from the notes of this kind."""
+        self.db.execute("DELETE FROM due WHERE project = ? AND kind = ?", (project, kind))
+        self.db.execute("REPLACE INTO contested VALUES (?, ?)", (project, "\n".join(subjects)))
 
     def replace_lessons(self, project: str, kind: str, lessons: Iterable[Lesson]) -> None:
         """Store all of a project's lessons of one kind, in place of the earlier ones."""
@@ -178,6 +184,18 @@ def read_cached_lessons(
 ) -> list[Lesson]:
     """Return what `LessonCache.load_lessons` does, or nothing if the cache is not usable."""
     return _query(environment, settings, lambda cache: cache.load_lessons(projects, statuses)) or []
+
+
+def read_contested_subjects(
+    environment: Environment, settings: Settings, projects: Container[str]
+) -> list[str] | None:
+    """Return these projects' contested subjects, or None if the cache is not usable."""
+    rows = _query(
+        environment, settings, lambda cache: cache.db.execute("SELECT * FROM contested").fetchall()
+    )
+    if rows is None:
+        return None
+    return [line for project, lines in rows if project in projects for line in lines.splitlines()]
 
 
 def list_cached_projects(environment: Environment, settings: Settings) -> list[str]:

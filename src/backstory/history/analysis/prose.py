@@ -37,7 +37,7 @@ merge much new next no now of ok okay on one open or other please pr proceed pus
 review s so sorry sounds start stuck sure t take than thank thanks that the them then there these
 think this those to too try two up update us want was we what with would yeah yep yes you
 """
-_STOP_WORDS = frozenset(_STOP_WORD_TEXT.split())
+CHORE_WORDS = frozenset(_STOP_WORD_TEXT.split())
 
 
 def extract_request(prompt: str) -> tuple[str, bool]:
@@ -97,7 +97,7 @@ def extract_opening(answer: str) -> str:
 def score_substance(text: str) -> int:
     """Score how much `text` says: about a point for each distinct word that is no stop word."""
     score = 0
-    for word in set(re.findall(r"[^\W\d_]+|#\d+", text.lower())) - _STOP_WORDS:
+    for word in set(re.findall(r"[^\W\d_]+|#\d+", text.lower())) - CHORE_WORDS:
         if word[0] == "#":  # A ticket's number.
             score += 2
         elif word[0] > "\u2e7f":  # Chinese or Japanese: with no spaces, this may be several words.

@@ -1,0 +1,80 @@
+"""The subjects on which the person has overruled an agent, or made a choice.
+
+Most prompts propose something, and hardly any of those was rejected before. With these few words
+of each subject, the prompt hook can tell that without opening the history index.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any
+
+from backstory.agents.message import ANSWER
+from backstory.history.analysis.prose import CHORE_WORDS
+from backstory.lessons.model import ObservedSession, SessionMessage
+
+CONTESTED = "contested"
+"""The kind of these notes."""
+
+_STEM_CHARS = 4  # The start of a word stands in for its stem, since the stemmer is slow to load.
+_MAX_TEXT_CHARS = 2_000
+_ENDING_TURNS = 3
+_MIN_SHARED = 2
+# Well below what a lead needs, since words are not weighted by their rarity here.
+_MIN_SHARE = 1 / 3
+
+
+def observe(messages: Sequence[SessionMessage]) -> dict[str, Any]:
+    """Return a session's contested subjects, and what tells if it contests the session before."""
+    from backstory.history.analysis.objections import asks_to_undo, disputes_earlier_work
+    from backstory.history.analysis.verdicts import find_verdicts
+
+    main = [entry.message for entry in messages if not entry.message.subagent]
+    turns = [""]  # The prompt and the answers of each, numbered as verdicts number them.
+    for message in main:
+        if message.opens_turn:
+            turns.append(message.text[:_MAX_TEXT_CHARS])
+        elif message.final:
+            turns[-1] += f" {message.text[:_MAX_TEXT_CHARS]}"
+    typed = [message for message in main if message.role == "user"]
+    subjects = [
+        message.text
+        for message in typed
+        if message.occasion == ANSWER or asks_to_undo(message.text)
+    ]
+    for verdict in find_verdicts(main):
+        subjects += [f"{turns[number]} {verdict.words}" for number in verdict.turns]
+    return {
+        "subjects": list(dict.fromkeys(map(describe_subject, subjects))),
+        "ending": describe_subject(" ".join(turns[-_ENDING_TURNS:])),
+        "disputes": bool(typed) and disputes_earlier_work(typed[0].text),
+    }
+
+
+def collect_subjects(sessions: Sequence[ObservedSession]) -> list[str]:
+    """Return the contested subjects of a project, whose sessions come oldest first."""
+    subjects = [subject for session in sessions for subject in session.notes["subjects"]]
+    for earlier, later in pairwise(sessions):
+        if later.notes["disputes"]:
+            subjects.append(earlier.notes["ending"])
+    return subjects
+
+
+def may_be_contested(prompt: str, subjects: Iterable[str]) -> bool:
+    """Return whether a prompt shares enough with one of the subjects to be worth a search."""
+    stems = _find_stems(prompt)
+    if not all(map(str.isascii, stems)):  # Accents and other scripts need the real terms.
+        return any(subjects)
+    needed = max(_MIN_SHARED, _MIN_SHARE * len(stems))
+    return any(len(stems.intersection(subject.split())) >= needed for subject in subjects)
+
+
+def describe_subject(text: str) -> str:
+    """Return a text in the form in which subjects are kept: the starts of its telling words."""
+    return " ".join(sorted(_find_stems(text)))
+
+
+def _find_stems(text: str) -> set[str]:
+    """Return the starts of a text's words, without those that say nothing of a subject."""
+    words = re.findall(r"[^\W\d_]{2,}", text.lower())
+    return {word[:_STEM_CHARS] for word in words if word not in CHORE_WORDS}
