@@ -23,7 +23,7 @@ def offer_lead(event: Event) -> Iterator[Candidate]:
 
 def _may_meet_objection(event: Event) -> bool:
     """Return whether the prompt may be about something that was rejected, chosen or decided."""
-    from backstory.lessons.contested import describe_subject, may_be_contested
+    from backstory.lessons.contested import may_be_contested, split_into_subjects
     from backstory.lessons.store import read_contested_subjects
 
     checkouts = event.history.projects.checkouts
@@ -32,5 +32,6 @@ def _may_meet_objection(event: Event) -> bool:
     subjects = read_contested_subjects(event.environment, event.settings, projects)
     if subjects is None:
         return True
-    subjects += [describe_subject(f"{row.title} {row.text}") for row in event.decisions]
+    for decision in event.decisions:
+        subjects += split_into_subjects(f"{decision.title} {decision.text}")
     return may_be_contested(event.prompt, subjects)

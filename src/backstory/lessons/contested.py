@@ -6,7 +6,7 @@ of each subject, the prompt hook can tell that without opening the history index
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 from backstory.agents.message import ANSWER
@@ -19,9 +19,11 @@ CONTESTED = "contested"
 _STEM_CHARS = 4  # The start of a word stands in for its stem, since the stemmer is slow to load.
 _MAX_TEXT_CHARS = 2_000
 _ENDING_TURNS = 3
+_STEP_WORDS = 30  # A lead needs the shared words to stand close together.
 _MIN_SHARED = 2
-# Well below what a lead needs, since words are not weighted by their rarity here.
-_MIN_SHARE = 1 / 3
+_ENOUGH_SHARED = 12
+# Below what a lead needs, since words are not weighted by their rarity here.
+_MIN_SHARE = 0.5
 
 
 def observe(messages: Sequence[SessionMessage]) -> dict[str, Any]:
@@ -45,8 +47,8 @@ def observe(messages: Sequence[SessionMessage]) -> dict[str, Any]:
     for verdict in find_verdicts(main):
         subjects += [f"{turns[number]} {verdict.words}" for number in verdict.turns]
     return {
-        "subjects": list(dict.fromkeys(map(describe_subject, subjects))),
-        "ending": describe_subject(" ".join(turns[-_ENDING_TURNS:])),
+        "subjects": list(dict.fromkeys(chain.from_iterable(map(split_into_subjects, subjects)))),
+        "ending": split_into_subjects(" ".join(turns[-_ENDING_TURNS:])),
         "disputes": bool(typed) and disputes_earlier_work(typed[0].text),
     }
 
@@ -56,25 +58,27 @@ def collect_subjects(sessions: Sequence[ObservedSession]) -> list[str]:
     subjects = [subject for session in sessions for subject in session.notes["subjects"]]
     for earlier, later in pairwise(sessions):
         if later.notes["disputes"]:
-            subjects.append(earlier.notes["ending"])
+            subjects += earlier.notes["ending"]
     return subjects
 
 
 def may_be_contested(prompt: str, subjects: Iterable[str]) -> bool:
     """Return whether a prompt shares enough with one of the subjects to be worth a search."""
-    stems = _find_stems(prompt)
+    stems = set(_list_stems(prompt))
     if not all(map(str.isascii, stems)):  # Accents and other scripts need the real terms.
         return any(subjects)
-    needed = max(_MIN_SHARED, _MIN_SHARE * len(stems))
+    needed = max(_MIN_SHARED, min(_ENOUGH_SHARED, _MIN_SHARE * len(stems)))
     return any(len(stems.intersection(subject.split())) >= needed for subject in subjects)
 
 
-def describe_subject(text: str) -> str:
-    """Return a text in the form in which subjects are kept: the starts of its telling words."""
-    return " ".join(sorted(_find_stems(text)))
+def split_into_subjects(text: str) -> list[str]:
+    """Return overlapping stretches of a text, each as the starts of its telling words."""
+    stems = _list_stems(text)
+    starts = range(0, max(1, len(stems) - _STEP_WORDS), _STEP_WORDS)
+    return [" ".join(sorted(set(stems[start : start + 2 * _STEP_WORDS]))) for start in starts]
 
 
-def _find_stems(text: str) -> set[str]:
+def _list_stems(text: str) -> list[str]:
     """Return the starts of a text's words, without those that say nothing of a subject."""
-    words = re.findall(r"[^\W\d_]{2,}", text.lower())
-    return {word[:_STEM_CHARS] for word in words if word not in CHORE_WORDS}
+    words = re.findall(r"[^\W\d_]{3,}", text.lower())
+    return [word.removesuffix("s")[:_STEM_CHARS] for word in words if word not in CHORE_WORDS]
