@@ -247,7 +247,7 @@ def test_a_routine_failure_is_not_taken_for_the_last_one(home):
     assert home.prompt("Why is lint failing in CI?") == ""
 
 
-def test_a_prompt_without_a_reason_does_not_load_the_search_engine(home):
+def test_a_prompt_without_a_reason_does_not_load_the_search_engine(home, rejected):
     own = home.claude().turn(PROBLEM, FIX)
     home.memory.index()
     script = (
@@ -261,6 +261,8 @@ def test_a_prompt_without_a_reason_does_not_load_the_search_engine(home):
         return subprocess.check_output(command, input=event, env=home.env, text=True).strip()
 
     assert loads_tantivy("Rename the invoice button, and commit") == "False"
+    assert loads_tantivy("Let's add a dark theme to the basket page") == "False"
+    assert loads_tantivy("Let's cache the product prices in Redis") == "True"
     assert loads_tantivy(QUESTION) == "True"
 
 
@@ -345,10 +347,24 @@ def undone_much_later(home):
     home.memory.index()
 
 
-def test_work_that_a_much_later_session_took_back_is_told_with_that(home, undone_much_later):
-    text = home.prompt("Do you remember how we cached the product prices in Redis?")
+@pytest.mark.parametrize("opening", ["Do you remember how we cached", "Let's cache"])
+def test_work_that_a_much_later_session_took_back_is_told_with_that(
+    home, undone_much_later, opening
+):
+    text = home.prompt(f"{opening} the product prices in Redis?")
 
     assert "Correction: A stale number during a sale" in text and "perfectly safe" not in text
+
+
+def test_a_proposal_whose_commit_a_later_session_reverted_is_told_of_that(home):
+    session = home.claude().user(CACHE).edit("/code/shop/prices.py", "db", "redis")
+    session.command(f"git commit -am '{CACHE}'", f"[main 1a2b3c4] {CACHE}").answer(SAFE)
+    home.claude(start=START + timedelta(days=1)).turn("Rename the basket button", "Renamed.")
+    undoing = home.claude(start=LATER).user("A stale number during a sale costs us money")
+    undoing.command("git revert 1a2b3c4", f'[main 5d6e7f8] Revert "{CACHE}"').answer("Reverted.")
+    home.memory.index()
+
+    assert "Correction: A stale number" in home.prompt("Let's cache the product prices in Redis")
 
 
 def test_a_replay_does_not_know_a_correction_that_came_after_the_prompt(home, undone_much_later):
