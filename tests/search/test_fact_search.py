@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from backstory.search.fact_gate import find_matching_facts
+from backstory.store.memory_index import open_memory_index_read_only
+
 from support import FIX, PROBLEM, QUESTION, SEMANTIC, eventually
 
 FACTS = {
@@ -190,6 +193,17 @@ def test_after_a_correction_only_the_new_fact_is_injected(shop):
     assert "8000" in eventually(lambda: shop.prompt(question, session="third"))
     shop.home.wait_for_jobs()
     assert shop.home.git(shop.store, "status", "--porcelain") == ""
+
+
+def test_a_hook_keeps_the_fact_that_it_found_while_that_is_indexed_again(shop):
+    shop.facts.remember("Staging listens on port 5432", slug="port")
+    shop.facts.remember("The office has a blue door", slug="door")
+
+    with open_memory_index_read_only(shop.memory.environment.cache_dir, timeout=1) as index:
+        (match,), _ = find_matching_facts(index, "Which port does staging listen on?", ["owner"])
+        shop.facts.edit("port", description="Staging listens on port 6543")
+
+        assert index.load_row(match.row) == match.entry
 
 
 def test_a_fact_is_offered_again_when_it_changes_back_and_after_compaction(shop):

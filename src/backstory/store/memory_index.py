@@ -396,13 +396,18 @@ def query_memory_index(cache_dir: Path, run_query: Callable[[MemoryIndex], T]) -
 
 @contextmanager
 def open_memory_index_read_only(cache_dir: Path, *, timeout: float) -> Iterator[MemoryIndex | None]:
-    """Open the index read-only, or yield None if it is not built yet. A hook must not build it."""
+    """Open the index read-only, or yield None if it is not built yet. A hook must not build it.
+
+    All queries see one state of it, since an entry that is indexed again gets another id.
+    """
     path = cache_dir / _FILE_NAME
     if not path.exists():
         yield None
         return
     with closing(connect_read_only(path, timeout=timeout)) as db:
-        yield MemoryIndex(db) if db.execute("PRAGMA user_version").fetchone()[0] else None
+        index = MemoryIndex(db) if db.execute("PRAGMA user_version").fetchone()[0] else None
+        db.execute("BEGIN")
+        yield index
 
 
 def scrub_memory_index(cache_dir: Path) -> None:
