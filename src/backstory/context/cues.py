@@ -147,6 +147,8 @@ QUESTION = Cues(
     {
         "why how": CLAUSE_START + r"(?:why (?:is|are|was|were|do|does|did)"
         r"|how (?:do|can|should) (?:i|we))\b",
+        "which what where": r"^(?:which|what|where)\b[^.?!\n]{0,60}"
+        r"\b(?:is|are|does|do)\b[^.?!\n]*\?$",
         "need command": r"what do (?:i|we) need to do|(?:give me|what's|what is) (?:a|the) command",
     },
     """
