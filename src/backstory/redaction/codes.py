@@ -36,14 +36,14 @@ CODE_RULES = (
         "recovery-code",
         "recovery code|backup code",
         rf"""(?i:(?:recovery|backup) code){_LABEL_END}\s{{0,9}}+["'`]?"""
-        r"(?P<secret>(?=[A-Za-z-]{0,40}\d)[A-Za-z\d]{4,10}+(?:-[A-Za-z\d]{4,10}+){1,8}+)",
+        r"(?P<secret>(?=[A-Za-z-]{0,40}\d)[A-Za-z\d]{4,10}+(?>(?:-[A-Za-z\d]{4,10}+){1,8}))",
     ),
     RedactionRule(
         "seed-phrase",
         "mnemonic|seed|recovery",
         r"(?i:mnemonic(?:[ _-]?(?:phrase|words))?|(?:seed|recovery)[ _-]?(?:phrase|words))"
         rf"""(?:{_LABEL_END}|\()\s{{0,20}}+["'`]?"""
-        r"(?P<secret>[a-z]{3,8}+(?: [a-z]{3,8}+\b){11,23}+)",
+        r"(?P<secret>[a-z]{3,8}+(?>(?: [a-z]{3,8}+\b){11,23}))",
         _is_seed_phrase,
     ),
 )
