@@ -106,7 +106,9 @@ def _talk(home: Path, shop: Path, clock: DemoClock) -> None:
     for days, page in ((3, "receipt"), (40, "catalogue")):  # For the digest's older layers.
         id = f"{days:08}-0000-7000-8000-000000000004"
         earlier = FakeCodex(home, shop, id, DemoClock(clock.now - timedelta(days=days)))
-        earlier.write_message("user", f"The {page} page shows prices without tax")
+        # The later one points at the earlier one, which gives `backtest` an example.
+        pointer = ". Do you remember the catalogue's prices without tax?" if days == 3 else ""
+        earlier.write_message("user", f"The {page} page shows prices without tax{pointer}")
         earlier.write_command("ruff check .", "zsh: command not found: ruff", 127)
         earlier.write_command("uv run ruff check .", "All checks passed!", 0)
         earlier.write_edit(f"{page}.html", "{{ net }}", "{{ gross }}")

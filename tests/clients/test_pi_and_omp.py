@@ -198,7 +198,7 @@ def test_recall_hints_and_the_brief_after_a_compaction(shop, host):
         pi.say("Thanks. " * 40)
         pi.call("compact")
         sent = pi.say("Carry on")
-        assert "`till start" not in sent and sent.count(PINNED) == 1
+        assert "About check.py" not in sent and sent.count(PINNED) == 1
         pi.call("new_session")
         sent = pi.say("Hello")
         assert "Carry on" not in sent and sent.count(PINNED) == 1

@@ -388,9 +388,8 @@ def test_todays_first_request_holds_what_the_other_agent_did_yesterday(home, sho
     first = converse(home, asker, shop, UNRELATED, [{"text": "Fair winds."}]).splitlines()
 
     request = next(line for line in first if UNRELATED in line and "backstory-recall" in line)
-    assert all(
-        one in request for one in (f"## {yesterday}", FIX, "Changed: cart.py", "check.py` passed")
-    )
+    standing = request.partition("# Where work stands")[2]
+    assert all(part in standing for part in (f"- {yesterday}", PROBLEM, f"({worker}:", FIX))
     home.wait_for_jobs()
     assert [one.agent for one in home.memory.digest.read(all_projects=True).entries] == [
         asker,

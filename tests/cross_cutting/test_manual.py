@@ -51,6 +51,7 @@ LINES_NOT_RUN = {
     "scripts/test": "It is these tests",
     "pipx install *": "It installs packages. .ci/run installs the wheel",
     ".venv/bin/python benchmarks/*": "They take minutes, and some need other people's data",
+    "python3 */bench/replay.py*": "It takes minutes, and comes with other people's data",
 }
 BLOCKS_NOT_RUN = {
     ("architecture", "text"): "A diagram",
