@@ -90,6 +90,7 @@ def converse(home, agent, cart):
 def known(home, cart):
     """Something for the brief, and something else for a recall."""
     home.claude(cwd=home.path / "elsewhere").turn(PROBLEM, FIX)
+    home.run("config", "set", "recall.scope", "all")
     home.run("remember", PINNED, "--pin")
     home.run("index")
 
