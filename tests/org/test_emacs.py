@@ -154,7 +154,7 @@ def test_we_agree_after_emacs_has_changed_the_file(shop):
         shop.home, shop.file,
         "(setq org-log-done 'time org-adapt-indentation t)",
         at("TODO Schema"), '(org-todo "DONE")',
-        at("TODO Export"), '(org-priority ?A) (org-set-tags \'("csv")) (org-schedule nil "2026-01-05")',
+        at("TODO Export"), '(org-priority ?A) (org-set-tags \'("csv")) (org-schedule nil "2025-01-06")',
         '(org-set-property "Effort" "2:00") (org-clock-in) (org-clock-out)',
         at("TODO Analyze"), '(org-todo "DONE")',
         at("TODO Implement"), '(org-insert-todo-heading-respect-content) (insert "Deploy")',
@@ -176,7 +176,7 @@ def test_we_agree_after_emacs_has_changed_the_file(shop):
     shop.tasks.edit("Added in Emacs", add={"depends_on": ["Ship"]})
     shop.plans.complete_step("Ship")
     export = next(one for one in assert_agree(shop) if one["title"] == "Export")
-    assert (export["scheduled"], export["properties"]["EFFORT"]) == ("<2026-01-05 Mon>", "2:00")
+    assert (export["scheduled"], export["properties"]["EFFORT"]) == ("<2025-01-06 Mon>", "2:00")
     assert "CLOCK: [" in shop.text()
 
 
@@ -234,3 +234,62 @@ def test_the_journal_is_a_date_tree_to_emacs(shop):
     todo = next(one for one in json.loads(emacs(shop.home, journal, DUMP)) if one["state"])
     assert (todo["title"], todo["scheduled"]) == ("Write release notes", "<2025-03-10 Mon>")
     assert "CAPTURE_ID" in todo["properties"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("setting", "command"),
+    [
+        ("", "org-archive-subtree"),
+        ("#+ARCHIVE: old_%s::datetree/\n", "org-archive-subtree"),
+        ("#+PROPERTY: ARCHIVE ::* Old\n", "org-archive-subtree"),
+        ("", "org-archive-to-archive-sibling"),
+        ("", "org-toggle-archive-tag"),
+    ],
+)
+def test_what_emacs_archives_is_finished_and_keeps_its_id(shop, setting, command):
+    shop.write(f"{setting}* Tasks\n** DONE Typed by hand\n")
+    shop.tasks.add("Schema")
+    shop.tasks.add("Given up")
+    shop.tasks.add("Export", depends_on=["Schema", "Given up"], steps=["Skipped", "Write"])
+    shop.tasks.done("Schema", notes="Totals are in cents")
+    ids = {title: task.id for title, task in shop.board().items()}
+
+    headlines = ("DONE Typed by hand", "DONE Schema", "TODO Given up", "TODO Skipped")
+    forms = [f"{at(headline)} ({command})" for headline in headlines]
+    emacs(shop.home, shop.file, "(require 'org-archive)", *forms, "(save-some-buffers t)")
+
+    assert {title: (task.id, task.status) for title, task in shop.board().items()} == {
+        "Typed by hand": (ids["Typed by hand"], "done"),
+        "Schema": (ids["Schema"], "done"),
+        "Given up": (ids["Given up"], "cancelled"),
+        "Export": (ids["Export"], "ready"),
+    }
+    assert shop.found("cents", kind="task") == ["Schema"]
+    assert "Totals are in cents" in shop.tasks.next().package
+    assert shop.plans.start_step().step.title == "Write"
+    assert shop.memory.status().health.problems == []
+
+
+@pytest.mark.slow
+def test_a_date_counts_on_the_days_that_the_agenda_shows_it(shop):
+    stamps = [
+        f"{keyword}: <2025-{day}{cookie}>"
+        for keyword in ("SCHEDULED", "DEADLINE")
+        for day in ("02-08", "03-03", "03-09", "03-10", "03-11", "03-17", "03-24", "03-25", "04-09")
+        for cookie in ("", " +1w", " .+2d", " -1d", " --2d", " ++1m -1w", " -1m", " -36h")
+    ]
+    shop.write("".join(f"* TODO t{n}.\n{stamp}\n" for n, stamp in enumerate(stamps)))
+    agenda = emacs(
+        shop.home,
+        shop.file,
+        "(require 'org-agenda)",
+        "(advice-add 'org-today :override (lambda () (calendar-absolute-from-gregorian '(3 10 2025))))",
+        "(princ (org-agenda-get-day-entries buffer-file-name '(3 10 2025) :deadline :scheduled))",
+    )
+    ours = [
+        title
+        for title, task in shop.board().items()
+        if task.due or (task.scheduled and task.status == "ready")
+    ]
+    assert sorted(ours) == sorted(re.findall(r"t\d+\.", agenda))

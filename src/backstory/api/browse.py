@@ -148,7 +148,7 @@ class BrowseAPI(OwnerAPI):
         graph = store.build_graph(store.get_board(store.project))
         priority = parse_priority(priority) if priority else ""
         tag = tag.casefold()
-        tasks = list(graph.board.tasks.values())
+        tasks = graph.all_tasks
         if priority:
             tasks = [task for task in tasks if task.priority == priority]
         if tag:

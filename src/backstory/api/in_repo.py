@@ -16,6 +16,7 @@ from backstory.projects.create import (
     write_gitattributes,
 )
 from backstory.projects.model import MEMORY_FORMAT, PROJECT_FILE, ProjectConfig
+from backstory.tasks.archive import list_archive_files
 from backstory.tasks.queries import find_org_file_problems
 from backstory.tasks.store import TaskStore
 
@@ -128,8 +129,10 @@ def _copy_into_repository(store: TaskStore, name: str) -> Path:
     board = store.get_board(name)
     project = store.ensure_project(name)
     originals = _find_private_files(store, name)
-    if problem := next(find_org_file_problems(board.file), None):
-        raise BadInput(problem)
+    archives = set(list_archive_files(board.file.path)).intersection(originals.values())
+    for file in (board.file, *map(files.load_org_file, archives)):
+        if problem := next(find_org_file_problems(file), None):
+            raise BadInput(problem)
     contents = {relative_path: path.read_bytes() for relative_path, path in originals.items()}
     for relative_path, content in contents.items():
         if not relative_path.startswith(f"{trust.FACTS_FOLDER}/"):
@@ -159,6 +162,9 @@ def _find_private_files(store: TaskStore, name: str) -> dict[str, Path]:
     by_name = {path.relative_to(folder).as_posix(): path for path in paths}
     if boards := [path for path in store.resolver.private_board_paths(name) if path.exists()]:
         by_name[f"{name}.org"] = boards[0]
+        for path in list_archive_files(boards[0]):
+            if path.name.startswith(boards[0].name):  # Any other may hold other projects' tasks.
+                by_name[path.relative_to(boards[0].parent).as_posix()] = path
     return {relative_path: path for relative_path, path in by_name.items() if path.exists()}
 
 

@@ -34,6 +34,7 @@ from backstory.projects.request_context import ProjectChoice
 from backstory.projects.resolve import find_board_file
 from backstory.redaction.user_text import clean_body_text, clean_items, redact, require_text
 from backstory.store.transaction import recoverable
+from backstory.tasks.archive import list_archive_files
 from backstory.tasks.board import load_board
 from backstory.tasks.changes import move_tasks
 from backstory.tasks.model import Task
@@ -156,6 +157,8 @@ class ProjectsAPI(OwnerAPI):
             wrong = store.resolver.get_config(store.project_choice.name)
             named = dict.fromkeys(store.resolve_task(ref)[1] for ref in clean_items(move, "task"))
             tasks = [task for task in named if task.project != target]
+            for task in tasks:
+                task.require_not_archived()
             move_tasks(store, tasks, target)
             current = _select_project(store, target, instead_of=wrong.id if wrong else "")
             moved = [store.task_view(store.get_board(target), task.id) for task in tasks]
@@ -456,7 +459,12 @@ def _rename_project(store: TaskStore, old: str, new: str) -> None:
     project = store.ensure_project(old)
     resolver = store.resolver
     folder = resolver.private_folder(old)
-    renames = [(path, path.with_name(f"{new}.org")) for path in resolver.private_board_paths(old)]
+    renames = [
+        (path, path.with_name(f"{new}.org{path.name.removeprefix(board_path.name)}"))
+        for board_path in resolver.private_board_paths(old)
+        for path in (*list_archive_files(board_path), board_path)
+        if path.name.startswith(board_path.name)
+    ]
     renames.append((folder, folder.with_name(new)))
     for before, after in renames:
         if after.exists() and not (before.exists() and before.samefile(after)):

@@ -323,6 +323,8 @@ def _find_items(request: Request, refs: Sequence[str]) -> _Items:
         if isinstance(found, ShownConversation):
             items.sessions.append(found.session)
         elif isinstance(found, TaskDetails):
+            if found.task.archived:
+                raise BadInput(f"{ref} is archived, and stays in its project's archive.")
             items.tasks.append((found.task.project, found.task.id))
         elif isinstance(found, Capture) and found.project:
             items.captures.append((found.project, found.id))

@@ -36,6 +36,7 @@ from backstory.tasks.queries import (
     find_board_problems,
     find_org_file_problems,
     find_stalled_tasks,
+    list_due_tasks,
     pick_next_task,
 )
 from backstory.tasks.store import TaskStore
@@ -81,6 +82,8 @@ class Status:
     """Of the tasks that are not cancelled."""
     in_progress: list[Task]
     blocked: list[Task]
+    due: list[Task]
+    """Open tasks with a deadline that is near or past, the earliest first."""
     stalled: list[StalledTask]
     idle_since: datetime | None
     """Set when there is open work and the Log has had no entry for `work.stalled_days`."""
@@ -135,12 +138,13 @@ def build_status(store: TaskStore) -> Status:
     claims = store.get_claims(board.project)
     counts = count_by_status(graph)
     next_task = pick_next_task(store, graph)
+    due_tasks = list_due_tasks(graph)[:MAX_STATUS_TASKS]
     settings, _ = store.load_project_settings(board.project)
     cutoff = store.now - timedelta(days=settings.work_stalled_days)
     records = islice(log.iter_newest_first(board), _MAX_RECENT_EVENTS)
     recent = [make_event_view(record) for record in records]
     last_change = recent[0].time if recent else None
-    not_cancelled = len(board.tasks) - counts["cancelled"]
+    not_cancelled = len(graph.all_tasks) - counts["cancelled"]
     is_idle = last_change and last_change < cutoff and counts["done"] < not_cancelled
     captures = reversed(board.captures.values())
     decisions = [entry for entry in captures if entry.type == "decision" and entry.is_active]
@@ -159,10 +163,11 @@ def build_status(store: TaskStore) -> Status:
         source=store.project_choice.source,
         confirmed=store.project_choice.is_confirmed,
         counts=counts,
-        total=len(board.tasks),
+        total=len(graph.all_tasks),
         percent_done=100 * counts["done"] // max(not_cancelled, 1),
         in_progress=list_in_state(NEXT),
         blocked=list_in_state(BLOCKED),
+        due=[make_task_view(task, graph, claims) for task in due_tasks],
         stalled=find_stalled_tasks(store, graph, cutoff),
         idle_since=last_change if is_idle else None,
         next=make_task_view(next_task, graph, claims) if next_task else None,

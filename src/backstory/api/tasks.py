@@ -45,6 +45,7 @@ from backstory.tasks.queries import (
     TaskDetails,
     TaskListing,
     TaskSuggestion,
+    describe_unreadable_dates,
     dismiss_suggestions,
     explain_no_ready_task,
     find_task_suggestions,
@@ -154,6 +155,7 @@ class TasksAPI(OwnerAPI):
         new_state = None if state is None else parse_state(state)
         with self._lock_store() as store:
             board, org_task = store.resolve_task(task)
+            org_task.require_not_archived()
             for name in fields.LISTS:
                 if name in clear:
                     remaining = []
@@ -228,6 +230,8 @@ class TasksAPI(OwnerAPI):
         with store_context as store:
             board = store.get_board(store.project)
             task = pick_next_task(store, store.build_graph(board))
+            if task and (unreadable := describe_unreadable_dates([task])):
+                self._request.notify(unreadable)
             if task and not peek:
                 if not store.caller.id and store.get_claims(board.project).get_holder(task):
                     self._request.notify(

@@ -33,6 +33,7 @@ from backstory.tasks.model import (
     Step,
     Task,
     TaskEvent,
+    describe_dates,
     labelled_items,
     make_capture_view,
     make_event_view,
@@ -55,7 +56,7 @@ _REQUIRED_FIELDS = (
 )  # fmt: skip
 _OPTIONAL_FIELDS = (
     *(field.name for field in labelled(Kind.PROPERTY_LIST)),
-    "created", "plan", "phase", "blocked_reason",
+    "created", "scheduled", "deadline", "repeats", "plan", "phase", "blocked_reason",
     *(field.name for field in labelled(Kind.PROPERTY)),
     "verified", "verification", "evidence", "observed", "observed_in", "not_observed",
     "changed_files", "commits",
@@ -144,10 +145,10 @@ def render_task_pages(graph: TaskGraph, claims: ProjectClaims) -> dict[str, str]
     for record in log.iter_newest_first(board):
         events[record.heading.get_property("WORK_ID")].append(make_event_view(record))
     pages = {}
-    for task_id, task in board.tasks.items():
+    for task in graph.all_tasks:
         view = make_task_view(task, graph, claims)
-        oldest_first = events[task_id][::-1]
-        pages[_make_task_filename(task_id)] = _render_task(view, decisions[task_id], oldest_first)
+        oldest_first = events[task.id][::-1]
+        pages[_make_task_filename(task.id)] = _render_task(view, decisions[task.id], oldest_first)
     return pages
 
 
@@ -326,6 +327,8 @@ def _render_front_matter(task: Task) -> str:
         value = getattr(task, name)
         if value not in (None, "", []):
             fields[name] = value
+    if task.archived:
+        fields["archived"] = True
     if task.created:
         fields["created"] = task.created.isoformat(timespec="seconds")
     text = yaml.dump(
@@ -358,6 +361,7 @@ def _render_step(step: Step) -> str:
     return _render_item_with_details(
         f"{checkbox} {_escape_line(step.title)}{state}",
         step.notes,
+        ", ".join(describe_dates(step)).capitalize(),
         f"Blocked: {step.blocked_reason}" if step.blocked_reason else "",
         f"Verification: {step.verification}" if step.verification else "",
     )

@@ -105,7 +105,8 @@ def status(options: GlobalOptions, name: str | None, costs: bool) -> None:
     "states",
     multiple=True,
     metavar="STATE",
-    help="TODO, NEXT, BLOCKED, DONE, CANCELLED; ready, waiting, open, review. Repeatable.",
+    help="TODO, NEXT, BLOCKED, DONE, CANCELLED; ready, waiting, open, due, review, archived. "
+    "Repeatable.",
 )
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help="Repeatable: it must have all.")
 @click.option("--type", metavar="TYPE", help="Only this type, such as research.")

@@ -123,6 +123,7 @@ class BriefBuilder(NamedTuple):
         work = RecentWork(entries, ctx.resolver.current_checkout, calendar)
         sections += [
             tasks,
+            brief_parts.build_due_section(index, name, ctx.now, told=tasks),
             *self._build_compaction_sections(),
             work.build_standing_section("# Where work stands"),
             brief_parts.build_state_section(index, name, "BLOCKED", "# Blocked"),

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from backstory.core.text import shorten_line, wrap_in_frame
 from backstory.core.time import Calendar, to_milliseconds
+from backstory.search.deadlines import find_due_tasks
 from backstory.store.memory_index import IndexRow, MemoryIndex
 
 # Past 10,000, Claude Code swaps a hook's text for a preview, and Codex cuts out its middle.
@@ -135,6 +136,16 @@ def build_state_section(index: MemoryIndex, project: str, state: str, heading: s
     tasks, omitted = _load_newest_rows(index, project, state, _MAX_TASKS)
     items = [_make_task_item(task) for task in tasks]
     return BriefSection(heading, items, 0.1, _STATUS_COMMAND, omitted_count=omitted)
+
+
+def build_due_section(
+    index: MemoryIndex, project: str, now: datetime, told: BriefSection
+) -> BriefSection:
+    """Return the section of the tasks whose deadline is near or past, other than those `told`."""
+    told_refs = {ref for item in told.items for ref in item.refs}
+    due = [row for row in find_due_tasks(index, project, now) if row.ref not in told_refs]
+    items = [_make_task_item(task) for task in due[:_MAX_TASKS]]
+    return BriefSection("# Due", items, 0.1, _STATUS_COMMAND, len(due) - len(items))
 
 
 def build_decisions_section(

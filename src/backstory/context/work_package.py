@@ -13,7 +13,7 @@ from backstory.core.text import shorten_line, wrap_in_frame
 from backstory.redaction.user_text import redact
 from backstory.tasks import fields, ids
 from backstory.tasks.entries import FINISHED_STATES
-from backstory.tasks.model import Step, Task, short_task_id
+from backstory.tasks.model import Step, Task, describe_dates, short_task_id
 
 GatherItems = Callable[[Task], Iterable[str]]
 
@@ -146,7 +146,9 @@ def format_bullets(texts: Iterable[str]) -> list[str]:
 def format_step_bullet(step: Step) -> str:
     """Return a step as a bullet with a checkbox, and why it is blocked or how it was verified."""
     detail = step.blocked_reason or step.verification
-    line = f"[{_STEP_MARKS[step.state]}] {step.title} ({step.id})"
+    line = (
+        f"[{_STEP_MARKS[step.state]}] {step.title} ({', '.join([step.id, *describe_dates(step)])})"
+    )
     return format_bullets([f"{line}: {detail}" if detail else line])[0]
 
 
@@ -216,6 +218,8 @@ def _format_opening(task: Task, level: int, is_project_guessed: bool) -> str:
         shorten_line(" · ".join(details), 300),
         f"Complexity: {_COMPLEXITIES[level]}" + (f" ({sizes})" if sizes else ""),
     ]
+    if phrases := describe_dates(task):
+        lines.append(f"Dates: {', '.join(phrases)}")
     if task.plan:
         lines.append(shorten_line(", ".join(filter(None, [f"From {task.plan}", task.phase])), 200))
     if task.waiting_on:

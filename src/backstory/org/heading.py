@@ -45,7 +45,6 @@ _PROPERTY_DRAWER = re.compile(
 # Groups: the name, the `+` of a line that extends an earlier value, and the value.
 _PROPERTY = re.compile(r"(?m)^[ \t]*:(\S+?)(\+?):(?:[ \t]+(.*)|\r?)\n")
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:.*?(\d\d?):(\d\d))?")
-_REPEATER = re.compile(r"<(?>[^<>]*? [.+]?\+\d+[hdwmy])[^<>]*>")
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 _DRAWER_OPENING = re.compile(r"[ \t]*:[\w-]+:\s*$")
@@ -133,11 +132,23 @@ class Heading:
     @property
     def is_ignored(self) -> bool:
         """Whether it is marked COMMENT or :ARCHIVE:, which Org leaves out of its agenda."""
-        if "COMMENT" not in self.text and ":ARCHIVE:" not in self.text:
+        return self.is_commented or self.has_archive_tag
+
+    @property
+    def is_commented(self) -> bool:
+        """Whether the title starts with Org's keyword COMMENT."""
+        if "COMMENT" not in self.text:
             return False
-        _, title_start, title_end, tags_end = self._headline_parts
-        words = self.text[title_start:title_end].split(maxsplit=1)
-        return words[:1] == ["COMMENT"] or ":ARCHIVE:" in self.text[title_end:tags_end]
+        _, start, end, _ = self._headline_parts
+        return self.text[start:end].split(maxsplit=1)[:1] == ["COMMENT"]
+
+    @property
+    def has_archive_tag(self) -> bool:
+        """Whether the headline has Org's own tag ARCHIVE."""
+        if ":ARCHIVE:" not in self.text:
+            return False
+        _, _, start, end = self._headline_parts
+        return ":ARCHIVE:" in self.text[start:end]
 
     def with_level(self, level: int) -> "Heading":
         """Return a copy of the heading whose headline starts with `level` stars."""
@@ -195,12 +206,6 @@ class Heading:
         """Replace everything below the headline with raw Org text."""
         headline = self.text.partition("\n")[0]
         return Heading(f"{headline}\n{text}", self.keywords)
-
-    @property
-    def has_repeater(self) -> bool:
-        """Whether the planning line has a date that repeats, such as `<2026-01-05 Mon +1w>`."""
-        planning = _PLANNING.match(self.section)
-        return bool(planning and _REPEATER.search(planning[0]))
 
     @cached_property
     def properties(self) -> dict[str, str]:

@@ -112,6 +112,7 @@ def format_status_lines(status: Status) -> Iterator[str]:
     sections = {
         "In progress": _format_task_rows(status.in_progress, status.counts["in_progress"]),
         "Blocked": _format_task_rows(status.blocked, status.counts["blocked"]),
+        "Due": [*map(format_task_row, status.due)],
         "Stalled": [*_format_stalled_rows(status)],
         "Next": [_format_next_row(status)],
         "Lately": [format_event_row(event, with_subject=True) for event in status.recent],

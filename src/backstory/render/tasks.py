@@ -16,7 +16,7 @@ from backstory.render import style
 from backstory.tasks.entries import FINISHED_STATES
 from backstory.tasks.fields import Kind
 from backstory.tasks.ids import shorten_id
-from backstory.tasks.model import Capture, Task, TaskEvent, labelled_items
+from backstory.tasks.model import Capture, Task, TaskEvent, describe_dates, labelled_items
 
 if TYPE_CHECKING:
     from backstory.api.tasks import FinishResult
@@ -61,6 +61,10 @@ def format_task_row(task: Task, *, with_state: bool = False) -> str:
     """Format a task as one line of a list: its id, its title and a few details."""
     details = [task.priority] if task.priority != "medium" else []
     details += _format_row_tags(task.tags)
+    if task.state not in FINISHED_STATES:
+        details += describe_dates(task)
+    if task.archived:
+        details.append("archived")
     if task.waiting_on:
         ids = ", ".join(map(shorten_id, task.waiting_on[:_MAX_ROW_DEPENDENCIES]))
         omitted = len(task.waiting_on[_MAX_ROW_DEPENDENCIES:])
@@ -101,13 +105,14 @@ def format_task_lines(details: TaskDetails) -> Iterator[str]:
     basics = [task.ref, task.project, task.state, task.priority, task.type]
     tags = [f"#{tag}" for tag in task.tags]
     claim = f"held by {task.claimed_by}" if task.claimed_by else ""
-    yield style.dim(style.join_details(*basics, *tags, claim))
+    yield style.dim(style.join_details(*basics, *tags, claim, "archived" if task.archived else ""))
     dependencies = [
         shorten_id(id) + (" (open)" if id in task.waiting_on else "") for id in task.depends_on
     ]
     properties = labelled_items(task, Kind.PROPERTY)
     for label, value in (
         ("Blocked", task.blocked_reason if task.blocked_reason != task.notes else ""),
+        ("Dates", ", ".join(describe_dates(task))),
         ("Depends on", ", ".join(dependencies)),
         ("From", ", ".join(filter(None, [task.plan, task.phase]))),
         *((label, ", ".join(items)) for label, items in properties.items()),

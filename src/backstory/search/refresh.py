@@ -16,6 +16,7 @@ from backstory.facts.store import FactStore
 from backstory.org.files import OrgFile, load_org_file, org_checksum, read_org_bytes
 from backstory.org.heading import parse_org_time
 from backstory.redaction.user_text import redact
+from backstory.search.deadlines import to_wall_clock
 from backstory.store.memory_index import (
     DIGEST_SOURCE_PREFIX,
     IndexDocument,
@@ -24,7 +25,7 @@ from backstory.store.memory_index import (
     SourceContents,
     open_memory_index,
 )
-from backstory.tasks import captures, journal, steps
+from backstory.tasks import archive, captures, dates, journal, steps
 from backstory.tasks.board import Board, load_board
 from backstory.tasks.entries import NEXT, OUTCOME_LABEL, OrgCapture, OrgTask
 from backstory.tasks.fields import Kind, searched_texts
@@ -44,7 +45,7 @@ def index_changed_boards(store: TaskStore) -> None:
         return
     with suppress(sqlite3.Error, OSError), open_memory_index(store.environment.cache_dir) as index:
         for project, before in store.changed_projects.items():
-            if not before or not _patch_board(index, before, store.get_board(project)):
+            if not before or not _patch_board(store, index, before, store.get_board(project)):
                 _refresh_sources(store, index, [project])
         if None in store.changed_projects.values():  # A rename or a change of trust moves facts.
             store.reload_projects()
@@ -68,14 +69,16 @@ def refresh_board_index(store: TaskStore, index: MemoryIndex, project: str | Non
     _refresh_sources(store, index, projects, drop_others=not project)
 
 
-def _patch_board(index: MemoryIndex, before: Board, after: Board) -> bool:
+def _patch_board(store: TaskStore, index: MemoryIndex, before: Board, after: Board) -> bool:
     """Index only the entries that an edit changed. Return False if the index is not at `before`."""
     old = before.positions.keys()
     new = after.positions.keys()
     removed = _searchable_by_ref(old - new)
     added = _build_contents(after.project, after.file, new - old, board=after)
     source = replace_surrogates(after.project)
-    return index.patch_source(source, before.file.checksum, removed, added)
+    archives = archive.archive_checksum(store.list_archive_files(after.file.path))
+    added = added._replace(content_hash=after.file.checksum + archives)
+    return index.patch_source(source, before.file.checksum + archives, removed, added)
 
 
 def _refresh_sources(
@@ -93,8 +96,10 @@ def _refresh_sources(
             path = resolver.board_path(project) if project else resolver.locations.journal
             board = store.loaded_boards.get(project)  # Without one, the file is only hashed.
             checksum = board.file.checksum if board else org_checksum(read_org_bytes(path))
+            if project:
+                checksum += archive.archive_checksum(store.list_archive_files(path))
             if indexed_checksums.get(source) != checksum:
-                index.update_source(source, partial(_read_source, project, path))
+                index.update_source(source, partial(_read_source, store, project, path))
         except BackstoryError as error:
             store.request.notify(f"Not searched: {error}")
             if source in indexed_checksums:
@@ -114,11 +119,16 @@ def _searchable_by_ref(entries: Iterable[OrgTask | OrgCapture]) -> dict[str, Org
     }
 
 
-def _read_source(project: str, path: Path) -> SourceContents:
-    """Parse a project's board, or the journal if `project` is empty, for indexing."""
+def _read_source(store: TaskStore, project: str, path: Path) -> SourceContents:
+    """Parse a project's board and archives, or the journal if `project` is empty, for indexing."""
     if project:
         board = load_board(project, path)
-        return _build_contents(project, board.file, board.positions, board=board)
+        paths = store.list_archive_files(path)
+        checksum = board.file.checksum + archive.archive_checksum(paths)
+        archived = archive.read_archived_tasks(board, paths, store.request.notify)
+        entries = [*board.positions, *archived.values()]
+        contents = _build_contents(project, board.file, entries, board=board)
+        return contents._replace(content_hash=checksum)
     file = load_org_file(path)
     times = {entry: parse_org_time(time) for entry, time in journal.iter_entries(file.outline)}
     return _build_contents(project, file, times.keys(), journal_times=times)
@@ -144,10 +154,16 @@ def _build_contents(
         entry = searchable[ref]
         title, heading = entry.title, entry.heading
         cites = overrules = ""
+        starts = ends = None
         if isinstance(entry, OrgTask):
             entry_type, time, owner = entry.state, entry.created, project
             text = _join_task_text(entry)
-            detail = redact(_describe_progress(entry))
+            detail = redact(
+                "; ".join(filter(None, [_describe_progress(entry), *_list_dates(entry)]))
+            )
+            if deadlines := dates.list_deadlines(entry):
+                starts = to_wall_clock(min(date.warning_start for date in deadlines))
+                ends = to_wall_clock(min(date.end for date in deadlines))
         else:
             entry_type = entry.type
             time = times.get(entry) or entry.created
@@ -167,6 +183,8 @@ def _build_contents(
             title=redact(title),
             text=redact(text),
             author=redact(heading.get_property("AUTHOR")),
+            starts=starts,
+            ends=ends,
             detail=detail,
             cites=cites,
             overrules=overrules,
@@ -192,6 +210,18 @@ def _describe_progress(task: OrgTask) -> str:
     if not step:
         return task.blocked_reason
     return f"step {task.steps.index(step) + 1} of {len(task.steps)}: {step.title}"
+
+
+def _list_dates(task: OrgTask) -> list[str]:
+    """Return a task's dates for the brief, in words that hold on whatever day it is read."""
+    scheduled, deadline, _ = task.planning
+    phrases = [f"scheduled {scheduled.text}"] if scheduled else []
+    if deadline:
+        phrases.append(f"due {deadline.text}")
+    first = min(dates.list_deadlines(task), key=lambda date: date.end, default=None)
+    if first and first is not deadline:
+        phrases.append(f"a step is due {first.text}")
+    return phrases
 
 
 def _join_task_text(task: OrgTask) -> str:

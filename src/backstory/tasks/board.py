@@ -4,7 +4,8 @@ As in Org's agenda, a heading with a state is a task wherever it stands.
 """
 
 import graphlib
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import cache, cached_property
 from itertools import chain, compress
 from operator import is_not
@@ -14,7 +15,8 @@ from typing import Any
 from backstory.core.errors import BadInput
 from backstory.org.files import TODO_KEYWORD_LINE, OrgFile, load_org_file
 from backstory.org.heading import Heading
-from backstory.tasks import ids
+from backstory.org.planning import LONG_AGO, NEVER, PlannedDate, to_local
+from backstory.tasks import dates, ids
 from backstory.tasks.entries import FORMER_ID_PROPERTY, NEXT, TODO, OrgCapture, OrgTask
 
 INBOX_SECTION = "Inbox"
@@ -60,6 +62,8 @@ class Board:
         """Headings under Tasks that look meant for tasks, and have no state."""
         self.tasks_with_derived_ids: list[OrgTask] = []
         """Tasks that do not have their id in the file."""
+        self.archived_subtrees: list[Sequence[Heading]] = []
+        """What Emacs has archived within this file. `tasks.archive` reads the tasks in it."""
         if previous and previous.project != project:
             previous = None
         self._last_index: DependencyIndex | None = previous._last_index if previous else None
@@ -88,18 +92,7 @@ class Board:
 
     def find_task(self, query: str) -> OrgTask:
         """Find a task by ref, id, imported id or title, or the start of one. Raise if it fails."""
-        name = query.strip().removeprefix("task:")
-        if name in self.tasks:
-            return self.tasks[name]
-        by_former_id = [
-            task
-            for task in self.tasks.values()
-            if name and task.heading.get_property(FORMER_ID_PROPERTY) == name
-        ]
-        if len(by_former_id) == 1:
-            return by_former_id[0]
-        open_first = sorted(self.tasks.values(), key=lambda task: not task.is_open)
-        return ids.find_entry(name, open_first, "task", self.project)
+        return find_task_among(self.tasks, query, self.project)
 
     def find_capture(self, query: str) -> OrgCapture:
         """Find a capture by ref, id or title, or the start of one. Raise if it fails."""
@@ -124,12 +117,15 @@ class Board:
             return False
         old_task, start = changed
         tree = self.outline.headings[start : start + len(old_task.subtree)]
+        if "ARCHIVE_FILE" in tree[0].properties:  # Its place decides whether it is archived.
+            return False
         new_task = self._parse_entry(tree, old_task.section)
         if not isinstance(new_task, OrgTask) or new_task.id != old_task.id:
             return False
         self.sections = previous.sections
         self.captures = previous.captures
         self.stateless_headings = previous.stateless_headings
+        self.archived_subtrees = previous.archived_subtrees
         self.tasks = previous.tasks | {new_task.id: new_task}
         self.positions = previous.positions | {new_task: start}
         self._entry_by_heading = previous._entry_by_heading | {new_task.subtree[0]: new_task}
@@ -167,12 +163,13 @@ class Board:
         headings = self.outline.headings
         count = len(headings)
         without_id: list[OrgTask | OrgCapture] = []
-        section = ""
+        section = top_title = ""
         start = 0
         while start < count:
             heading = headings[start]
             end = start + 1
             if heading.level == 1:
+                top_title = heading.title
                 section = (
                     "" if heading.keyword else _SECTION_BY_TITLE.get(heading.title.lower(), "")
                 )
@@ -184,6 +181,10 @@ class Board:
                 while end < count and headings[end].level > heading.level:
                     end += 1
                 tree = headings[start:end]
+                if _is_archived_in_place(heading, section, top_title):
+                    self.archived_subtrees.append(tree)
+                    start = end
+                    continue
                 entry = reusable.get(heading)
                 if not entry or entry.section != section or entry.subtree != tree:
                     entry = self._parse_entry(tree, section)
@@ -236,7 +237,7 @@ class Board:
         """Add these entries under ids made from their titles, which their next change stores."""
         derived_ids = ids.DerivedIds({*self.tasks, *self.captures})
         for entry in entries:
-            id = derived_ids.generate(f"{self.project}\n{entry.KIND}\n{entry.title}")
+            id = derived_ids.generate(make_id_seed(self.project, entry.KIND, entry.title))
             with_id: OrgTask | OrgCapture
             if isinstance(entry, OrgTask):
                 with_id = OrgTask(id, entry.subtree, self.project)
@@ -313,19 +314,43 @@ class DependencyIndex:
 
 
 class TaskGraph:
-    """Which tasks wait for which. A dependency that is cancelled or gone holds nothing up."""
+    """Which tasks wait for which, or for a date. A dependency that is gone holds nothing up."""
 
-    def __init__(self, board: Board, find_elsewhere: TaskLookup) -> None:
+    def __init__(
+        self,
+        board: Board,
+        find_elsewhere: TaskLookup,
+        load_archived: Callable[[], Mapping[str, OrgTask]] = dict,
+        now: datetime | None = None,
+    ) -> None:
+        """Without `now`, no date has come yet."""
         self.board = board
+        self.now = to_local(now) if now else LONG_AGO
         self._find_elsewhere = cache(find_elsewhere)
+        self._load_archived = load_archived
         self._tasks = list(board.tasks.values())
 
+    @cached_property
+    def all_tasks(self) -> list[OrgTask]:
+        """The archived tasks, and then the board's in the order of its file."""
+        return [*self._load_archived().values(), *self._tasks]
+
     def get_task(self, id: str) -> OrgTask | None:
-        """Return the task that a dependency's id names, on this board or another, or None."""
+        """Return the task that a dependency's id names: here, archived or in another project."""
         if task := self.board.tasks.get(id):
             return task
         position = self.board.dependency_index.position_by_id.get(id, _NOT_ON_BOARD)
-        return self._find_elsewhere(id) if position == _NOT_ON_BOARD else self._tasks[position]
+        if position != _NOT_ON_BOARD:
+            return self._tasks[position]
+        return ids.find_by_id_prefix(id, self._archived_by_id) or self._find_elsewhere(id)
+
+    def future_start(self, task: OrgTask) -> PlannedDate | None:
+        """Return the date that the task waits for, if it is scheduled for later."""
+        return dates.find_future_start(task, self.now)
+
+    def is_waiting(self, task: OrgTask) -> bool:
+        """Return whether the task has an open dependency, or is scheduled for later."""
+        return bool(self.open_dependencies(task) or self.future_start(task))
 
     def dependencies(self, task: OrgTask) -> list[OrgTask]:
         """Return the tasks that this task directly depends on, skipping ids that name none."""
@@ -349,7 +374,7 @@ class TaskGraph:
         return missing
 
     def count_waiting(self) -> int:
-        """Count the TODO tasks that have an open dependency."""
+        """Count the TODO tasks that have an open dependency, or are scheduled for later."""
         return sum(self._tasks[position].state == TODO for position in self._waiting_positions)
 
     def tasks_unblocked_by(self, finished: OrgTask) -> list[OrgTask]:
@@ -361,15 +386,17 @@ class TaskGraph:
             external = index.external_ids
             dependents = [position for position in external if finished.id in external[position]]
         tasks = (self._tasks[position] for position in dict.fromkeys(dependents))
-        return [task for task in tasks if task.state == TODO and not self.open_dependencies(task)]
+        return [task for task in tasks if task.state == TODO and not self.is_waiting(task)]
 
     def ready_tasks(self, expired_ids: Container[str] = ()) -> list[OrgTask]:
         """Return the tasks that can be taken, including begun ones whose claim has expired.
 
-        They are ordered by priority, then begun before new, then most waited for, then oldest.
+        They are ordered by priority, then begun before new, then by a deadline that Org warns of,
+        then most waited for, then oldest.
         """
         bitsets = self.board.dependency_index.dependent_bitsets(self._is_open)
         waiting = self._waiting_positions
+        deadlines = self._list_pressing_deadlines()
         sort_keys = []
         created = ""
         for position, task in enumerate(self._tasks):
@@ -380,8 +407,9 @@ class TaskGraph:
             if task.state == TODO or (task.state == NEXT and task.id in expired_ids):
                 is_new = task.state != NEXT
                 dependents = bitsets[position].bit_count()
-                sort_keys.append((task.priority_rank, is_new, -dependents, created, position))
-        return [self._tasks[position] for _, _, _, _, position in sorted(sort_keys)]
+                urgency = (task.priority_rank, is_new, deadlines[position], -dependents)
+                sort_keys.append((urgency, created, position))
+        return [self._tasks[position] for _, _, position in sorted(sort_keys)]
 
     def dependency_levels(self) -> dict[OrgTask, int]:
         """Return the length of each task's longest chain of dependencies, 0 if it has none.
@@ -408,6 +436,21 @@ class TaskGraph:
         if cycle := _find_cycle(changed, self.dependencies):
             raise BadInput(f"That would make a cycle of dependencies: {describe_cycle(cycle)}.")
 
+    def _list_pressing_deadlines(self) -> list[datetime]:
+        """Return for each task the earliest pressing deadline of it or of any that wait for it."""
+        index = self.board.dependency_index
+        deadlines = [dates.find_pressing_deadline(task, self.now) for task in self._tasks]
+        for position in reversed(index.topological_order):
+            if deadlines[position] != NEVER and self._is_open[position]:
+                for dependency in index.dependencies[position]:
+                    deadlines[dependency] = min(deadlines[dependency], deadlines[position])
+        return deadlines
+
+    @cached_property
+    def _archived_by_id(self) -> list[OrgTask]:
+        """The archived tasks, sorted for `ids.find_by_id_prefix`."""
+        return sorted(self._load_archived().values(), key=ids.id_sort_key)
+
     @cached_property
     def _is_open(self) -> list[bool]:
         """Whether each task is still open, as a list in the order of the tasks."""
@@ -415,12 +458,13 @@ class TaskGraph:
 
     @cached_property
     def _waiting_positions(self) -> set[int]:
-        """The positions of the tasks that have an open dependency."""
+        """The positions of the tasks that have an open dependency, or are scheduled for later."""
         index = self.board.dependency_index
         waiting = set(chain.from_iterable(compress(index.dependents, self._is_open)))
         for position in index.external_ids:
             if self.open_dependencies(self._tasks[position]):
                 waiting.add(position)
+        waiting.update(number for number, task in enumerate(self._tasks) if self.future_start(task))
         return waiting
 
 
@@ -438,6 +482,27 @@ def board_from_file(project: str, file: OrgFile) -> Board:
             _board_cache.clear()
         _board_cache[file.path] = board
     return board
+
+
+def find_task_among(tasks: Mapping[str, OrgTask], query: str, project: str) -> OrgTask:
+    """Find a task by ref, id, imported id or title, or the start of one. Raise if it fails."""
+    name = query.strip().removeprefix("task:")
+    if name in tasks:
+        return tasks[name]
+    by_former_id = [
+        task
+        for task in tasks.values()
+        if name and task.heading.get_property(FORMER_ID_PROPERTY) == name
+    ]
+    if len(by_former_id) == 1:
+        return by_former_id[0]
+    open_first = sorted(tasks.values(), key=lambda task: not task.is_open)
+    return ids.find_entry(name, open_first, "task", project)
+
+
+def make_id_seed(project: str, kind: str, title: str) -> str:
+    """Return the text from which an entry without an id gets one, on the board or archived."""
+    return f"{project}\n{kind}\n{title}"
 
 
 def section_for_capture(type: str, *, is_archived: bool = False) -> str:
@@ -469,6 +534,19 @@ def _find_cycle(
     except graphlib.CycleError as error:
         return list(reversed(error.args[1]))
     return []
+
+
+def _is_archived_in_place(heading: Heading, section: str, top_title: str) -> bool:
+    """Return whether Emacs has archived a subtree by its tag, or to another heading of the file.
+
+    A subtree that was moved back keeps its ARCHIVE_ properties, so its place decides.
+    """
+    if heading.has_archive_tag:
+        return True
+    if ":ARCHIVE_FILE:" not in heading.text or section not in ("", LOG_SECTION):
+        return False
+    came_from = heading.get_property("ARCHIVE_OLPATH") or heading.title
+    return "ARCHIVE_FILE" in heading.properties and not f"{came_from}/".startswith(f"{top_title}/")
 
 
 def _cut_at_nested_entry(tree: list[Heading]) -> list[Heading]:

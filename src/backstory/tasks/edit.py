@@ -76,6 +76,7 @@ class BoardEdit:
 
         Its id and its steps' ids are written out, and its progress is counted again.
         """
+        task.require_not_archived()
         if children is None:
             children = task.children
         steps = [child for child in children if isinstance(child, OrgStep)]

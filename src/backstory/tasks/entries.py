@@ -12,12 +12,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from itertools import count
+from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from backstory.core.errors import BadInput
 from backstory.org.heading import Heading, HeadingBody, read_prose
+from backstory.org.planning import Planning, read_planning
 from backstory.redaction.redact import redact_secrets
-from backstory.tasks.ids import normalize_title
+from backstory.tasks.ids import format_label, normalize_title
 
 TASK_STATES = ("TODO", "NEXT", "BLOCKED", "DONE", "CANCELLED")
 TODO, NEXT, BLOCKED, DONE, CANCELLED = TASK_STATES
@@ -102,14 +104,24 @@ class OrgEntry:
 
 
 class StatefulEntry(OrgEntry):
-    """An entry that is in one of `TASK_STATES`: a task or a step."""
+    """An entry that is in one of `TASK_STATES`: a task or a step.
 
-    def __init__(self, id: str, tree: Sequence[Heading]) -> None:
+    One that was archived before it was finished has been given up, and counts as cancelled.
+    """
+
+    def __init__(self, id: str, tree: Sequence[Heading], *, is_archived: bool = False) -> None:
         super().__init__(id, tree)
         if not self.heading.keyword:  # It is an entry by its id, and may have `Done` for `DONE`.
             self.heading = _fix_mistyped_keyword(self.heading)
         self.state = keyword_to_state(self.heading.keyword, self.heading.keywords)
+        if self.state != DONE and (is_archived or self.heading.has_archive_tag):
+            self.state = CANCELLED
         self.is_open = self.state not in FINISHED_STATES
+
+    @cached_property
+    def planning(self) -> Planning:
+        """The entry's own SCHEDULED and DEADLINE."""
+        return read_planning(self.heading)
 
     @property
     def blocked_reason(self) -> str:
@@ -136,9 +148,13 @@ class OrgTask(StatefulEntry):
     KIND = "Task"
     """Goes into derived ids and import keys, so it can never change."""
 
-    def __init__(self, id: str, tree: Sequence[Heading], project: str) -> None:
-        super().__init__(id, tree)
+    def __init__(
+        self, id: str, tree: Sequence[Heading], project: str, archive: Path | None = None
+    ) -> None:
+        super().__init__(id, tree, is_archived=archive is not None)
         self.project = project
+        self.archive = archive
+        """The file in which the task is archived, which may be the board's own."""
         if not self.heading.keyword:  # It may have a keyword that only the user's Emacs knows.
             self.state = BLOCKED
         properties = self.heading.properties
@@ -153,6 +169,14 @@ class OrgTask(StatefulEntry):
             if due and due.state == BLOCKED:  # A person has blocked the step, and not its task.
                 self.state = BLOCKED
                 self.blocked_step = due.id
+
+    def require_not_archived(self) -> None:
+        """Raise BadInput if the task is archived, since such a task is only read."""
+        if self.archive:
+            raise BadInput(
+                f"{format_label(self)} is archived in {self.archive}. "
+                "To change it, move it back under Tasks, without an ARCHIVE tag."
+            )
 
     @cached_property
     def priority(self) -> str:
@@ -220,7 +244,8 @@ class OrgTask(StatefulEntry):
     def notes(self) -> str:
         """The task's prose, followed by the title and text of each child that is not a step."""
         others = (child for child in self.children if not isinstance(child, OrgStep))
-        below = (f"{child.title}\n{child.text}".rstrip() for child in others)
+        in_use = (child for child in others if not child.heading.has_archive_tag)
+        below = (f"{child.title}\n{child.text}".rstrip() for child in in_use)
         return "\n\n".join(filter(None, [self.body.prose, *below]))
 
 

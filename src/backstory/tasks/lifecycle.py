@@ -63,7 +63,8 @@ def set_step_state(
 
 
 def require_open(task: OrgTask) -> None:
-    """Raise BadInput if the task is done or cancelled."""
+    """Raise BadInput if the task is done, cancelled or archived."""
+    task.require_not_archived()
     if not task.is_open:
         raise BadInput(
             f"{format_label(task)} is already {task.state.lower()}. `task reopen` opens it again."
@@ -91,7 +92,7 @@ def require_completable(task: OrgTask, graph: TaskGraph, *, suggest_force: bool)
     require_open(task)
     force_advice = ", or pass --force" if suggest_force else ""
     require_not_waiting(task, graph, force_advice)
-    if task.heading.has_repeater:
+    if task.planning.repeater:
         advice = f"{force_advice} to end it for good" if suggest_force else ""
         raise BadInput(
             f"{format_label(task)} repeats. Mark it done in Emacs, which moves its date on{advice}."

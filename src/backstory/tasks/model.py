@@ -11,11 +11,21 @@ from typing import Any
 from backstory.core.errors import BadInput
 from backstory.core.text import shorten_line
 from backstory.org.heading import read_prose
+from backstory.org.planning import LONG_AGO
 from backstory.redaction.user_text import redact
-from backstory.tasks import fields, ids
+from backstory.tasks import dates, fields, ids
 from backstory.tasks.board import TaskGraph
 from backstory.tasks.claims import ProjectClaims
-from backstory.tasks.entries import DONE, NEXT, OUTCOME_LABEL, TODO, OrgCapture, OrgStep, OrgTask
+from backstory.tasks.entries import (
+    DONE,
+    NEXT,
+    OUTCOME_LABEL,
+    TODO,
+    OrgCapture,
+    OrgStep,
+    OrgTask,
+    StatefulEntry,
+)
 from backstory.tasks.log import LogRecord
 
 # Where a task stands, in the order that a board shows them.
@@ -48,6 +58,11 @@ class Step:
     verification: str
     blocked_reason: str
     notes: str
+    scheduled: str = ""
+    deadline: str = ""
+    repeats: str = ""
+    due: str = ""
+    """These four are as in `Task`."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +76,7 @@ class Task:
     state: str
     """TODO, NEXT, BLOCKED, DONE or CANCELLED."""
     status: str
-    """One of `TASK_STATUSES`. A TODO is `ready`, or `waiting` for its dependencies."""
+    """One of `TASK_STATUSES`. A TODO is `ready`, or `waiting` for dependencies or a date."""
     priority: str
     type: str
     tags: list[str]
@@ -95,6 +110,18 @@ class Task:
     """The session and turn of that check, in the form that `show` takes."""
     not_observed: str = ""
     """What the history shows instead, if no check passed."""
+    scheduled: str = ""
+    """Org's SCHEDULED, in local time: `2026-07-28` or `2026-07-28 16:40`."""
+    deadline: str = ""
+    """Org's DEADLINE, in the same form."""
+    repeats: str = ""
+    """The repeater of either date, such as `+1w`."""
+    due: str = ""
+    """`soon`, `today` or `overdue`, while the task is open and Org warns of its deadline."""
+    waiting_until: str = ""
+    """The date before which `next` passes it over: its own or a step's, after any delay."""
+    archived: bool = False
+    """Whether it was archived in Emacs. It is then finished, and cannot be changed."""
 
 
 @dataclass(frozen=True)
@@ -181,9 +208,9 @@ def short_task_id(task: Task) -> str:
 
 
 def task_status(task: OrgTask, graph: TaskGraph) -> str:
-    """Return which of `TASK_STATUSES` the task is in, given its state and its dependencies."""
+    """Return which of `TASK_STATUSES` the task is in, by its state, dependencies and date."""
     if task.state == TODO:
-        return "waiting" if graph.open_dependencies(task) else "ready"
+        return "waiting" if graph.is_waiting(task) else "ready"
     return "in_progress" if task.state == NEXT else task.state.lower()
 
 
@@ -191,6 +218,7 @@ def make_task_view(task: OrgTask, graph: TaskGraph, claims: ProjectClaims) -> Ta
     """Build the public, redacted record of a task."""
     heading = task.heading
     steps = task.steps
+    start = graph.future_start(task)
     verified = None
     evidence = ""
     if task.state == DONE:
@@ -212,7 +240,7 @@ def make_task_view(task: OrgTask, graph: TaskGraph, claims: ProjectClaims) -> Ta
         depends_on=[_expand_dependency_id(id, graph) for id in task.depends_on],
         waiting_on=[dependency.id for dependency in graph.open_dependencies(task)],
         notes=redact(task.notes),
-        steps=[make_step_view(step) for step in steps],
+        steps=[make_step_view(step, graph.now if task.is_open else LONG_AGO) for step in steps],
         progress=f"{sum(not step.is_open for step in steps)}/{len(steps)}" if steps else "",
         blocked_reason=redact(task.blocked_reason),
         claimed_by=claims.get_holder(task),
@@ -228,8 +256,30 @@ def make_task_view(task: OrgTask, graph: TaskGraph, claims: ProjectClaims) -> Ta
         observed=redact(heading.get_property("OBSERVED")),
         observed_in=redact(heading.get_property("OBSERVED_IN")),
         not_observed=redact(heading.get_property("NOT_OBSERVED")),
+        waiting_until=start.text if start else "",
+        archived=task.archive is not None,
+        **_read_dates(task, graph.now),
         **_read_labelled_fields(task),
     )
+
+
+def describe_dates(entry: Task | Step) -> list[str]:
+    """Put the dates of a task or a step into words, such as "due 2026-07-28 (overdue)".
+
+    An open task also tells of a step's date that holds it back or is pressing.
+    """
+    phrases = [f"scheduled {entry.scheduled}"] if entry.scheduled else []
+    if entry.deadline:
+        phrases.append(_describe_deadline(entry))
+    if entry.repeats:
+        phrases.append(f"repeats {entry.repeats}")
+    if isinstance(entry, Task):
+        if entry.waiting_until not in ("", entry.scheduled):
+            phrases.append(f"not before {entry.waiting_until}")
+        if pressing := [step for step in entry.steps if step.due]:
+            first = min(pressing, key=lambda step: step.deadline)
+            phrases.append(f"a step is {_describe_deadline(first)}")
+    return phrases
 
 
 def labelled_items(task: Task, *kinds: fields.Kind) -> dict[str, list[str]]:
@@ -239,8 +289,8 @@ def labelled_items(task: Task, *kinds: fields.Kind) -> dict[str, list[str]]:
     }
 
 
-def make_step_view(step: OrgStep) -> Step:
-    """Build the public, redacted record of a step."""
+def make_step_view(step: OrgStep, now: datetime) -> Step:
+    """Build the public, redacted record of a step, with its deadline judged at this local time."""
     return Step(
         id=redact(step.id),
         title=redact(step.title),
@@ -248,6 +298,7 @@ def make_step_view(step: OrgStep) -> Step:
         verification=redact(step.heading.get_property("VERIFICATION")),
         blocked_reason=redact(step.blocked_reason),
         notes=redact(step.text),
+        **_read_dates(step, now),
     )
 
 
@@ -298,6 +349,22 @@ def _expand_dependency_id(id: str, graph: TaskGraph) -> str:
     """Return the full id of the task that a dependency names, or else the typed text, redacted."""
     dependency = graph.get_task(id)
     return dependency.id if dependency else redact(id)
+
+
+def _describe_deadline(entry: Task | Step) -> str:
+    """Return "due" and the date, with how near that is."""
+    return f"due {entry.deadline} ({entry.due})" if entry.due else f"due {entry.deadline}"
+
+
+def _read_dates(entry: StatefulEntry, now: datetime) -> dict[str, Any]:
+    """Return the values of the date fields that tasks and steps share."""
+    planning = entry.planning
+    return {
+        "scheduled": planning.scheduled.text if planning.scheduled else "",
+        "deadline": planning.deadline.text if planning.deadline else "",
+        "repeats": planning.repeater,
+        "due": dates.judge_deadline(entry, now),
+    }
 
 
 def _read_labelled_fields(task: OrgTask) -> dict[str, Any]:

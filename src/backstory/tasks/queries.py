@@ -19,10 +19,11 @@ from backstory.history.access import query_history
 from backstory.history.reader import History
 from backstory.org.files import OrgFile, load_org_file
 from backstory.org.heading import Heading, parse_org_time
+from backstory.org.planning import NEVER
 from backstory.redaction.user_text import redact, redact_unless_kept
 from backstory.store.request import check_limit
 from backstory.store.state import read_json_state, write_json_state
-from backstory.tasks import journal, log
+from backstory.tasks import dates, journal, log
 from backstory.tasks.board import Board, TaskGraph, describe_cycle
 from backstory.tasks.captures import has_tool_call_markup
 from backstory.tasks.entries import (
@@ -48,7 +49,7 @@ from backstory.tasks.model import (
 from backstory.tasks.store import TaskStore
 
 # A listing can be filtered by these as well as by a state. agendum's `review` is a tag here.
-_EXTRA_STATE_FILTERS = ("ready", "waiting", "open", "review")
+_EXTRA_STATE_FILTERS = ("ready", "waiting", "open", "review", "due", "archived")
 _OPEN_STATUSES = TASK_STATUSES[:4]
 MAX_STATUS_TASKS = 10  # In each of the lists that `status` shows.
 
@@ -128,7 +129,7 @@ def list_tasks(
     tags = [tags] if isinstance(tags, str) else tags
     state_filters = {parse_state(word, _EXTRA_STATE_FILTERS) for word in states}
     priority = parse_priority(priority) if priority else None
-    if type and not any(task.type == type.lower() for task in board.tasks.values()):
+    if type and not any(task.type == type.lower() for task in graph.all_tasks):
         parse_task_type(type)  # Refuses an unknown type, but one that a person has used is fine.
     needs_tags = bool(tags) or "review" in state_filters
 
@@ -139,6 +140,10 @@ def list_tasks(
             task_states.add("open")
         if "review" in task_tags:
             task_states.add("review")
+        if task.archive:
+            task_states.add("archived")
+        if "due" in state_filters and dates.find_pressing_deadline(task, graph.now) < NEVER:
+            task_states.add("due")
         return (
             (not state_filters or bool(state_filters & task_states))
             and all(tag.casefold() in task_tags for tag in tags)
@@ -146,16 +151,16 @@ def list_tasks(
             and (not priority or task.priority == priority)
         )
 
-    matches = list(filter(passes_filters, board.tasks.values()))
+    matches = list(filter(passes_filters, graph.all_tasks))
     most_urgent = sort_by_urgency(graph, matches)[:limit]
     levels = graph.dependency_levels()
-    in_file_order = sorted(most_urgent, key=board.positions.__getitem__)
+    in_file_order = filter(set(most_urgent).__contains__, matches)
     return TaskListing(
         project=board.project,
         confirmed=store.project_choice.is_confirmed,
         tasks=[make_task_view(task, graph, claims) for task in in_file_order],
         total=len(matches),
-        levels={task.id: levels.get(task) for task in most_urgent},
+        levels={task.id: 0 if task.archive else levels.get(task) for task in most_urgent},
         order=[task.id for task in most_urgent],
     )
 
@@ -164,7 +169,7 @@ def sort_by_urgency(graph: TaskGraph, tasks: list[OrgTask]) -> list[OrgTask]:
     """Sort tasks by status, in the order of `TASK_STATUSES`.
 
     Ready tasks come as `next` would give them, other open ones by priority, and finished ones from
-    the end of the file backwards.
+    the end of the file backwards, the archived last.
     """
     ready_ranks = {task: rank for rank, task in enumerate(graph.ready_tasks())}
     positions = graph.board.positions
@@ -173,7 +178,7 @@ def sort_by_urgency(graph: TaskGraph, tasks: list[OrgTask]) -> list[OrgTask]:
         status_rank = TASK_STATUSES.index(task_status(task, graph))
         if task.is_open:
             return status_rank, ready_ranks.get(task, task.priority_rank), positions[task]
-        return status_rank, 0, -positions[task]
+        return status_rank, 0, -positions.get(task, -1)
 
     return sorted(tasks, key=sort_key)
 
@@ -211,8 +216,8 @@ def pick_next_task(store: TaskStore, graph: TaskGraph) -> OrgTask | None:
 
 
 def count_by_status(graph: TaskGraph) -> dict[str, int]:
-    """Count the board's tasks in each of `TASK_STATUSES`."""
-    states = Counter([task.state for task in graph.board.tasks.values()])
+    """Count the board's tasks, the archived too, in each of `TASK_STATUSES`."""
+    states = Counter([task.state for task in graph.all_tasks])
     waiting = graph.count_waiting()
     counts = {"in_progress": states[NEXT], "ready": states[TODO] - waiting, "waiting": waiting}
     for status in TASK_STATUSES:
@@ -224,7 +229,7 @@ def explain_no_ready_task(store: TaskStore, graph: TaskGraph) -> str:
     """Return the message that tells the user why `next` has no task to give."""
     project = graph.board.project
     counts = count_by_status(graph)
-    if not graph.board.tasks:
+    if not graph.all_tasks:
         problem = store.resolver.repo_folder_problem(project)
         advice = problem or "`backstory add` or `backstory ingest` makes some."
         return f"{project} has no tasks. {advice}"
@@ -238,9 +243,32 @@ def explain_no_ready_task(store: TaskStore, graph: TaskGraph) -> str:
     if counts["ready"]:
         return f"The tasks that are ready in {project} are held by sessions in another clone."
     explanation = f"No task in {project} is ready: {', '.join(open_counts)}."
+    starts = {task: graph.future_start(task) for task in graph.board.tasks.values()}
+    if later := {task: start.text for task, start in starts.items() if start}:
+        first = min(later, key=later.__getitem__)
+        explanation += f" The first that is scheduled is {format_label(first)}, for {later[first]}."
     if cycle := graph.find_deadlock():
         explanation += f" These wait for each other: {describe_cycle(cycle)}."
     return explanation
+
+
+def list_due_tasks(graph: TaskGraph) -> list[OrgTask]:
+    """Return the open tasks that have a deadline of which Org warns by now, the earliest first."""
+    tasks = graph.board.tasks.values()
+    deadlines = {task: dates.find_pressing_deadline(task, graph.now) for task in tasks}
+    due = [task for task, deadline in deadlines.items() if deadline < NEVER]
+    return sorted(due, key=deadlines.__getitem__)
+
+
+def describe_unreadable_dates(tasks: Iterable[OrgTask]) -> str:
+    """Return a message that names the dates of these tasks that cannot be read, or "" if none."""
+    names = [
+        f"{format_label(task)} has {shorten_line(redact(text), 60)}"
+        for task in tasks
+        if (text := dates.find_unreadable_date(task))
+    ]
+    advice = "Only a date with the year first counts, such as <2026-07-28>."
+    return f"{join_names(names)}. {advice}" if names else ""
 
 
 def find_stalled_tasks(store: TaskStore, graph: TaskGraph, cutoff: datetime) -> list[StalledTask]:
@@ -256,7 +284,9 @@ def find_stalled_tasks(store: TaskStore, graph: TaskGraph, cutoff: datetime) -> 
     for task in unheld:
         if claim := claims.get_claim(task):
             since = from_milliseconds(claim.renewed)
-            reason = "its claim has lapsed, so `next` offers it"
+            start = graph.future_start(task)
+            when = f" from {start.text}" if start else ""
+            reason = f"its claim has lapsed, so `next` offers it{when}"
         elif task.id in changed_ids or (task.created and task.created > cutoff):
             continue
         else:
@@ -272,6 +302,8 @@ def find_stalled_tasks(store: TaskStore, graph: TaskGraph, cutoff: datetime) -> 
 def list_dependents(graph: TaskGraph, task: OrgTask) -> list[OrgTask]:
     """Return the tasks on the same board that depend directly on `task`, each once."""
     tasks = list(graph.board.tasks.values())
+    if task.archive:
+        return [other for other in tasks if task in graph.dependencies(other)]
     index = graph.board.dependency_index
     positions = index.dependents[index.position_by_id[task.id]]
     return [tasks[position] for position in dict.fromkeys(positions)]
@@ -310,6 +342,9 @@ def find_board_problems(graph: TaskGraph) -> Iterator[str]:
     board = graph.board
     path = board.file.path
     yield from find_org_file_problems(board.file)
+    for archive in dict.fromkeys(task.archive for task in graph.all_tasks):
+        if archive and archive != path:
+            yield from find_org_file_problems(load_org_file(archive))
     if cycle := graph.find_deadlock():
         yield (
             f"These tasks wait for each other, so none can start: {describe_cycle(cycle)}. "
@@ -320,6 +355,8 @@ def find_board_problems(graph: TaskGraph) -> Iterator[str]:
             f"{format_label(task)} on {redact(', '.join(ids))}" for task, ids in missing.items()
         ]
         yield f"Some dependencies are on no board, and hold nothing up: {join_names(names)}."
+    if unreadable := describe_unreadable_dates(board.tasks.values()):
+        yield f"{path}: {unreadable}"
     without_id = board.tasks_with_derived_ids
     if copies := [task for task in without_id if task.heading.get_property("WORK_ID")]:
         yield f"{path} has copies of a WORK_ID. The copies go by new ids: {format_labels(copies)}."
@@ -354,7 +391,8 @@ def find_task_suggestions(store: TaskStore) -> list[TaskSuggestion]:
     from backstory.history.analysis.activity import find_todos  # No other query needs it.
 
     board = store.get_board(store.project)
-    seen_ids = {_make_suggestion_id(board.project, task.title) for task in board.tasks.values()}
+    tasks = store.build_graph(board).all_tasks
+    seen_ids = {_make_suggestion_id(board.project, task.title) for task in tasks}
     seen_ids.update(read_json_state(store.environment.state_dir / _DISMISSED_FILE))
 
     def read_suggestions(history: History) -> list[TaskSuggestion]:

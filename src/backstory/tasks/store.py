@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import timedelta
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from pathlib import Path
 
 from backstory.core.errors import BackstoryError, BadInput, NoMatch, NotFound
 from backstory.history.access import get_current_turn, get_last_active_time
@@ -15,8 +16,8 @@ from backstory.projects.model import UNUSED_SUFFIX
 from backstory.projects.request_context import RequestContext, cite_project_files
 from backstory.redaction.user_text import redact
 from backstory.store.request import Request
-from backstory.tasks import ids, journal
-from backstory.tasks.board import Board, TaskGraph, board_from_file, load_board
+from backstory.tasks import archive, ids, journal
+from backstory.tasks.board import Board, TaskGraph, board_from_file, find_task_among, load_board
 from backstory.tasks.claims import ClaimTable, ProjectClaims
 from backstory.tasks.edit import BoardEdit, EditStamp
 from backstory.tasks.entries import OrgCapture, OrgTask, split_task_ids
@@ -36,6 +37,7 @@ class TaskStore(RequestContext):
         """The projects that have been written to, each with its earlier board if known."""
         self.loaded_boards: dict[str, Board] = {}
         """The boards that this request has read, by project."""
+        self._archived_tasks: dict[Board, dict[str, OrgTask]] = {}
         self._mentioned_ids: dict[str, set[str]] = {}
         self._was_active = cache(lambda ref, since: bool(get_last_active_time(self, ref, since)))
 
@@ -64,6 +66,18 @@ class TaskStore(RequestContext):
             self.loaded_boards[project] = load_board(project, self.resolver.board_path(project))
         return self.loaded_boards[project]
 
+    def list_archive_files(self, board_path: Path) -> list[Path]:
+        """Return all the files to which Emacs archives the tasks of the board at this path."""
+        return archive.list_archive_files(board_path, self.environment.home)
+
+    def get_archived_tasks(self, board: Board) -> dict[str, OrgTask]:
+        """Return a board's archived tasks by id, read once a request."""
+        if board not in self._archived_tasks:
+            paths = self.list_archive_files(board.file.path)
+            tasks = archive.read_archived_tasks(board, paths, self.request.notify)
+            self._archived_tasks[board] = tasks
+        return self._archived_tasks[board]
+
     def get_claims(self, project: str) -> ProjectClaims:
         """Return the claims on a project's tasks, judged by that project's lease time."""
         settings, _ = self.load_project_settings(project)
@@ -79,8 +93,13 @@ class TaskStore(RequestContext):
         )
 
     def build_graph(self, board: Board) -> TaskGraph:
-        """Return the board's dependency graph, which can also see other projects' tasks."""
-        return TaskGraph(board, lambda id: self._find_external_dependency(id, board.project))
+        """Return the board's dependency graph, which sees archived and other projects' tasks."""
+        return TaskGraph(
+            board,
+            find_elsewhere=lambda id: self._find_external_dependency(id, board.project),
+            load_archived=partial(self.get_archived_tasks, board),
+            now=self.now,
+        )
 
     def projects_mentioning(self, id: str, exclude: str) -> list[str]:
         """Return the projects, other than `exclude`, that have or depend on a task with this id."""
@@ -117,15 +136,19 @@ class TaskStore(RequestContext):
             return board, board.find_task(query)
         except NoMatch:
             is_explicit = self.project_choice.source == "explicit"
-            task = None if is_explicit else self.find_task_elsewhere(query, board)
+            find = self._find_archived_task if is_explicit else self.find_task_elsewhere
+            task = find(query, board)
             if not task:
                 self._reject_journal_entry(query)
                 raise
         return self.get_board(task.project), task
 
     def find_task_elsewhere(self, query: str, board: Board) -> OrgTask | None:
-        """Find a task by id or id prefix on any board but this one. Raise if several match."""
-        tasks = [task for other in self.iter_boards(board.project) for task in other.tasks.values()]
+        """Find a task in this board's archive, or by id in another project, or return None."""
+        if archived := self._find_archived_task(query, board):
+            return archived
+        graphs = map(self.build_graph, self.iter_boards(board.project))
+        tasks = [task for graph in graphs for task in graph.all_tasks]
         matches = ids.match_id_prefix(query.strip().removeprefix("task:"), tasks)
         if len(matches) > 1:
             listed = matches[:_MAX_LISTED_MATCHES]
@@ -154,8 +177,8 @@ class TaskStore(RequestContext):
         return matches[0]
 
     def task_view(self, board: Board, id: str) -> Task:
-        """Build the public, redacted record of one of the board's tasks."""
-        task = board.tasks[id]
+        """Build the public, redacted record of one of the board's tasks, which may be archived."""
+        task = board.tasks.get(id) or self.get_archived_tasks(board)[id]
         return make_task_view(task, self.build_graph(board), self.get_claims(board.project))
 
     def begin_edit(self, board: Board) -> BoardEdit:
@@ -233,6 +256,13 @@ class TaskStore(RequestContext):
             "CITES": redact(cites),
         }
 
+    def _find_archived_task(self, query: str, board: Board) -> OrgTask | None:
+        """Find one of the board's archived tasks by id or title. Raise if several match."""
+        try:
+            return find_task_among(self.get_archived_tasks(board), query, board.project)
+        except NoMatch:
+            return None
+
     def _find_external_dependency(self, id: str, project: str) -> OrgTask | None:
         """Return the task with this id in any project but `project`, or None.
 
@@ -241,7 +271,8 @@ class TaskStore(RequestContext):
         """
         for name in self.projects_mentioning(id, project):
             try:
-                if task := self.get_board(name).tasks.get(id):
+                board = self.get_board(name)
+                if task := board.tasks.get(id) or self.get_archived_tasks(board).get(id):
                     return task
             except BackstoryError:
                 title = f"in {name}, whose file cannot be read"
@@ -250,14 +281,18 @@ class TaskStore(RequestContext):
         return None
 
     def _scan_task_ids(self, project: str) -> set[str]:
-        """Return the ids in the WORK_ID and DEPENDS_ON properties of a project's file.
+        """Return the ids in the WORK_ID and DEPENDS_ON properties of a project's Org files.
 
         The bytes are searched, so this also works for a file that cannot be parsed.
         """
         if project not in self._mentioned_ids:
             self._mentioned_ids[project] = set()
             with suppress(BackstoryError):
-                content = files.read_org_bytes(self.resolver.board_path(project)) or b""
+                path = self.resolver.board_path(project)
+                content = files.read_org_bytes(path) or b""
+                for archive_path in self.list_archive_files(path):
+                    with suppress(BackstoryError):
+                        content += b"\n" + (files.read_org_bytes(archive_path) or b"")
                 content = content.replace(b"\0", b"")  # This turns UTF-16 ids into ASCII.
                 values = b" ".join(_ID_PROPERTY.findall(content)).decode(errors="replace")
                 self._mentioned_ids[project] = set(split_task_ids(values))

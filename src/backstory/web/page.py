@@ -22,6 +22,7 @@ from backstory.api.projects import CurrentProject
 from backstory.core.errors import AccessDenied, BadInput, LockBusy, NotFound
 from backstory.core.text import pluralize, shorten_line, strip_control_chars, truncate_middle
 from backstory.tasks.ids import shorten_id
+from backstory.tasks.model import describe_dates
 
 STATUS_NAMES = {
     "waiting": "Waiting",
@@ -227,6 +228,7 @@ _TEMPLATES.globals.update(
     url=build_url,
     url_for_ref=url_for_ref,
     url_for_turn=url_for_turn,
+    describe_dates=describe_dates,
     diff_lines=diff_lines,
     zip=zip,
     STATUS_NAMES=STATUS_NAMES,

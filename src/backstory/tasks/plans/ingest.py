@@ -132,18 +132,21 @@ def ingest_plan(
         return not Path(base, store.environment.expand_user(plan_path)).exists()
 
     try:
-        merged = _merge_plan(edit, plan, redact(source), is_plan_deleted, prune=prune)
+        known = store.build_graph(board).all_tasks
+        merged = _merge_plan(edit, known, plan, redact(source), is_plan_deleted, prune=prune)
     except BadInput as error:
         raise BadInput(f"{path.name}: {error}") from None
+    archived = store.get_archived_tasks(board)
+    on_board = tuple(task_id for task_id in merged.changes if task_id not in archived)
     if dry_run:
         board = Board(board.project, board.file._replace(outline=edit.build_outline()))
-        store.check_no_cycle(board, tuple(merged.changes))
+        store.check_no_cycle(board, on_board)
     else:
-        board = store.save(edit, check_cycles=tuple(merged.changes))
+        board = store.save(edit, check_cycles=on_board)
     graph = store.build_graph(board)
     claims = store.get_claims(board.project)
     levels = graph.dependency_levels()
-    tasks = [board.tasks[task_id] for task_id in merged.changes]
+    tasks = [archived.get(task_id) or board.tasks[task_id] for task_id in merged.changes]
     return PlanIngestResult(
         project=board.project,
         tasks=[make_task_view(task, graph, claims) for task in tasks],
@@ -157,16 +160,28 @@ def ingest_plan(
 
 
 def _merge_plan(
-    edit: BoardEdit, plan: Plan, source: str, is_plan_deleted: Callable[[str], bool], *, prune: bool
+    edit: BoardEdit,
+    known: list[OrgTask],
+    plan: Plan,
+    source: str,
+    is_plan_deleted: Callable[[str], bool],
+    *,
+    prune: bool,
 ) -> _MergeResult:
-    """Stage the plan's new, changed and pruned tasks in `edit`. `source` is the plan's path."""
-    plan, dependencies = resolve_plan_dependencies(plan, _make_task_finder(edit.board))
-    earlier_tasks, matches = _match_plan_to_board(plan, source, edit.board, is_plan_deleted)
+    """Stage the plan's new, changed and pruned tasks in `edit`. `source` is the plan's path.
+
+    `known` has the board's tasks and the archived ones, which are matched but never changed.
+    """
+    plan, dependencies = resolve_plan_dependencies(plan, _make_task_finder(known))
+    earlier_tasks, matches = _match_plan_to_board(plan, source, known, is_plan_deleted)
     tasks = {
         planned: matches.get(planned) or edit.new_task(planned.title) for planned in plan.tasks
     }
     changes = {}
     for planned, task in tasks.items():
+        if task.archive:
+            changes[task.id] = "unchanged"
+            continue
         dependency_ids = [
             target if isinstance(target, str) else tasks[target].id
             for target in dependencies[planned]
@@ -196,10 +211,10 @@ def _merge_plan(
     return _MergeResult(changes, dropped, plan.skipped, warnings)
 
 
-def _make_task_finder(board: Board) -> Callable[[str], str | None]:
+def _make_task_finder(tasks: list[OrgTask]) -> Callable[[str], str | None]:
     """Return a function that gives the id of the board's task with an id prefix or a title."""
-    ids_by_title = {normalize_title(task.title): task_id for task_id, task in board.tasks.items()}
-    sorted_tasks = sorted(board.tasks.values(), key=id_sort_key)
+    ids_by_title = {normalize_title(task.title): task.id for task in tasks}
+    sorted_tasks = sorted(tasks, key=id_sort_key)
 
     def find_task_id(name: str) -> str | None:
         task = find_by_id_prefix(name, sorted_tasks) if len(name) >= _MIN_ID_PREFIX_LENGTH else None
@@ -247,6 +262,8 @@ def _warn_of_unrecognized_values(edit: BoardEdit, tasks: _Matches) -> Iterator[s
     """
     affected: dict[tuple[str, str], list[PlannedTask]] = {}
     for planned in tasks:
+        if tasks[planned].archive:
+            continue
         for name, word in planned.unrecognized.items():
             task = edit.get_task(tasks[planned].id)
             if task.state == TODO and (name == "status" or task.priority == DEFAULT_PRIORITY):
@@ -311,7 +328,7 @@ def _with_snapshot(heading: Heading, snapshot: Mapping[str, str]) -> Heading:
 
 
 def _match_plan_to_board(
-    plan: Plan, source: str, board: Board, is_plan_deleted: Callable[[str], bool]
+    plan: Plan, source: str, known: list[OrgTask], is_plan_deleted: Callable[[str], bool]
 ) -> tuple[list[OrgTask], _Matches]:
     """Return the board's tasks that came from this plan, and which task each planned one is.
 
@@ -319,7 +336,7 @@ def _match_plan_to_board(
     hand can match by title.
     """
     tasks_by_plan: dict[tuple[str, str], list[OrgTask]] = {}
-    for task in board.tasks.values():
+    for task in known:
         origin = (task.heading.get_property("PLAN"), task.heading.get_property("PLAN_TITLE"))
         tasks_by_plan.setdefault(origin, []).append(task)
     added_by_hand = [task for task in tasks_by_plan.pop(("", ""), ()) if task.is_open]
