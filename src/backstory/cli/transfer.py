@@ -40,7 +40,9 @@ if TYPE_CHECKING:
 
 
 # Written out so that `sync` does not load the importers. A test compares it with their registry.
-_TOOL_NAMES = "agendum, aigg-memory, claude-code, deja, org-agent-memory, ostinote"
+_TOOL_NAMES = (
+    "agendum, aigg-memory, beads, claude-code, deja, org-agent-memory, ostinote, taskmaster"
+)
 
 _force_option = click.option("--force", is_flag=True, help="Replace files that are there.")
 

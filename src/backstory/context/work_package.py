@@ -185,9 +185,12 @@ def _build_task_sections(task: Task) -> list[_Section]:
     )
     steps = task.steps[first_open:] if first_open > _MAX_FINISHED_STEPS_SHOWN else task.steps
     step_bullets = [format_step_bullet(step) for step in steps]
+    next_step = next((step for step in task.steps if step.state not in FINISHED_STATES), None)
+    next_notes = [next_step.notes] if next_step and next_step.notes else []
     sections = [
         _Section("## Notes", [task.notes] if task.notes else [], more, weight=4),
         _Section(f"## Steps [{task.progress}]", step_bullets, more, weight=3),
+        _Section("## Notes on the next step", next_notes, more, weight=3),
     ]
     for field in fields.labelled():
         heading = f"## {field.package_label or field.label}"

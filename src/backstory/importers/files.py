@@ -49,14 +49,16 @@ def parse_json_object(text: str) -> dict[str, Any]:
     return value
 
 
-def read_json_lines(path: Path, contents: StoreContents) -> Iterator[dict[str, Any]]:
+def read_json_lines(
+    path: Path, contents: StoreContents, within: Path | None = None
+) -> Iterator[dict[str, Any]]:
     """Yield the JSON object on each line, and add what is unreadable to the store's problems.
 
     A line that is cut off, even within a character, does not affect the others.
     """
     lines: list[bytes] = []
     with contents.collect_errors(path):
-        data = _read_bytes(path)
+        data = _read_bytes(path, within)
         if data.startswith(_UTF16_BYTE_ORDER_MARKS):
             data = _decode(data, path).encode()
         lines = data.splitlines()
@@ -108,6 +110,18 @@ def split_bullets(text: str) -> list[str]:
     return [re.sub(r"(?m)^  ", "", part).strip() for part in parts if part.strip()]
 
 
+def split_criteria(value: Any) -> list[str]:
+    """Return the items of a list, or of a text with bullets, without their checkboxes."""
+    items = (item for text in coerce_strings(value) for item in split_bullets(text))
+    return coerce_strings([re.sub(r"^\[[ xX]\] ", "", item) for item in items])
+
+
+def join_sections(sections: Iterable[tuple[str, Any]]) -> str:
+    """Join the texts that are not empty into paragraphs, each below its label if it has one."""
+    texts = ((label, coerce_text(value)) for label, value in sections)
+    return "\n\n".join(f"{label}:\n{text}" if label else text for label, text in texts if text)
+
+
 def strip_title(text: str) -> str:
     """Remove a leading `# Title` line and the whitespace around the rest."""
     return re.sub(r"\A\s*# .*", "", text).strip()
@@ -128,6 +142,12 @@ def coerce_text(value: Any) -> str:
 def coerce_strings(value: Any) -> list[str]:
     """Return a list's members as non-empty strings. Any other value stands for a list of one."""
     return list(filter(None, map(coerce_text, value if isinstance(value, list) else [value])))
+
+
+def coerce_objects(value: Any) -> list[dict[str, Any]]:
+    """Return a list's members that are JSON objects. Any other value stands for a list of one."""
+    members = value if isinstance(value, list) else [value]
+    return [member for member in members if isinstance(member, dict)]
 
 
 def coerce_bool(value: Any) -> bool:

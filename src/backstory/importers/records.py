@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from backstory.core.errors import BackstoryError
@@ -30,6 +31,10 @@ class SourceProject(NamedTuple):
     """Its Org file, which may already be the one in use."""
 
 
+CURRENT_PROJECT = SourceProject("")
+"""The project of a file that says nothing of where it belongs."""
+
+
 class Description(NamedTuple):
     """A project's description."""
 
@@ -46,6 +51,15 @@ class Identity(NamedTuple):
     text: str
 
 
+class Step(NamedTuple):
+    """A step of a task."""
+
+    title: str
+    state: str
+    notes: str = ""
+    blocked_reason: str = ""
+
+
 class Task(NamedTuple):
     """A task, with the id that it had in the other tool."""
 
@@ -59,6 +73,11 @@ class Task(NamedTuple):
     blocked_reason: str = ""
     verified: bool = False
     outcome: str = ""
+    steps: Sequence[Step] = ()
+    dates: Mapping[str, datetime | None] = MappingProxyType({})
+    """Its `scheduled` and its `deadline`."""
+    properties: Mapping[str, str] = MappingProxyType({})
+    """Further Org properties."""
 
 
 class Progress(NamedTuple):
@@ -213,6 +232,10 @@ class StoreContents:
     warnings: list[str] = field(default_factory=list)
     name_keyed_types: tuple[type, ...] = (Identity, JournalEntry, Leftover)
     """The types whose keys are only names, which another machine may use for other items."""
+    tracker: str = ""
+    """Set for a store whose keys hold only within its one project: its name within that project."""
+    has_titles_as_keys: bool = False
+    """Whether a tracker's task gets another key when it is reworded or moved."""
 
     @contextmanager
     def collect_errors(self, source: Path | str) -> Iterator[None]:

@@ -7,12 +7,22 @@ from pathlib import Path
 
 from backstory.core.errors import BackstoryError, BadInput, NotFound
 from backstory.core.settings import flatten_toml, read_toml
-from backstory.importers import agendum, aigg_memory, claude_code, deja, org_agent_memory, ostinote
+from backstory.importers import (
+    agendum,
+    aigg_memory,
+    beads,
+    claude_code,
+    deja,
+    org_agent_memory,
+    ostinote,
+    taskmaster,
+)
 from backstory.importers.records import Description, Identity, Setting
 from backstory.importers.run import ImportResult, ImportRun, item_content
 from backstory.importers.save_facts import FactImporter
 from backstory.importers.save_projects import ProjectMapper, import_digests, import_model_costs
 from backstory.importers.save_tasks import import_boards, import_journal
+from backstory.importers.trackers import match_earlier_imports
 from backstory.redaction.user_text import redact
 from backstory.search.refresh import index_changed_boards
 from backstory.store.config_file import set_setting
@@ -24,19 +34,23 @@ from backstory.tasks.store import TaskStore
 IMPORTERS = {
     "agendum": agendum.AGENDUM_IMPORTER,
     "aigg-memory": aigg_memory.AIGG_MEMORY_IMPORTER,
+    "beads": beads.BEADS_IMPORTER,
     "claude-code": claude_code.CLAUDE_CODE_IMPORTER,
     "deja": deja.DEJA_IMPORTER,
     "org-agent-memory": org_agent_memory.ORG_MEMORY_IMPORTER,
     "ostinote": ostinote.OSTINOTE_IMPORTER,
+    "taskmaster": taskmaster.TASKMASTER_IMPORTER,
 }
 BACKUP_TOOL = "backup"
 """Given in place of a tool's name to import one of Backstory's own backups."""
 _TOOL_ALIASES = {
     "aigg": "aigg-memory",
+    "bd": "beads",
     "claude": "claude-code",
     "deja-vu": "deja",
     "remember": "ostinote",
     "claude-remember": "ostinote",
+    "task-master": "taskmaster",
 }
 
 
@@ -62,6 +76,8 @@ def run_import(request: Request, tool: str, store_path: str, *, dry_run: bool) -
     with nullcontext() if dry_run else memory_lock(request), run.record_hashes():
         task_store = TaskStore(request)  # A new one, which has read nothing from before the lock.
         projects = ProjectMapper(run, task_store)
+        if run.tracker:
+            match_earlier_imports(run, task_store, projects)
         _import_memory(run, task_store, projects)
     index_changed_boards(task_store)
     with run.record_hashes():

@@ -23,6 +23,7 @@ from backstory.importers.records import (
     Setting,
     SourceProject,
     StoreContents,
+    Task,
 )
 from backstory.redaction.user_text import redact
 from backstory.store.request import Request
@@ -38,6 +39,9 @@ _HASH_FOLDER = "imported"
 _CLAIMED = "claimed"  # Some machine has used the item's name.
 _READ_HERE = "read here"  # This machine has used it.
 _WRITTEN = "written"  # With the text that the import wrote, which shows whether it was edited.
+_WRITTEN_HERE = (
+    "written here"  # The same for this machine, and again with the content it came from.
+)
 # What these become stays on this machine, and so do their hashes.
 _LOCAL_TYPES = (Observation, DigestEntry, Position, ModelCall, Setting)
 
@@ -98,6 +102,10 @@ class ImportRun:
         self.imported_items: list[ImportedItem] = []
         self.problems = list(contents.problems)
         self.warnings = list(contents.warnings)
+        self.tracker = contents.tracker
+        self.has_titles_as_keys = contents.has_titles_as_keys
+        self.adopted_hashes: dict[str, str] = {}
+        """By key, the hashes of tasks that came before under another key."""
         self.known_count = 0
         self._failed_writes: list[str] = []
         self._stored_hashes: set[str] = set()
@@ -146,6 +154,8 @@ class ImportRun:
         If the key is only a name, and another machine has imported different content under that
         name, the hash is that of the next free numbered variant.
         """
+        if item.key in self.adopted_hashes:
+            return self.adopted_hashes[item.key]
         item_hash = _hash_parts(self.tool, type(item).__name__, item.key)
         if not isinstance(item, self._name_keyed_types):
             return item_hash
@@ -194,6 +204,8 @@ class ImportRun:
             if current:
                 current_hash = _hash_parts(item_hash, _WRITTEN, current.strip())
                 return UPDATED if current_hash in self._stored_hashes else LEFT_AS_IS
+        elif isinstance(item, Task) and self._has_gone_back(item, read_current() or ""):
+            return UPDATED
         self._count_as_known(item)
         return None
 
@@ -206,6 +218,9 @@ class ImportRun:
         if isinstance(item, self._name_keyed_types):
             self._claim_name(item_hash)
         self._pending_hashes += map(_PendingHash, hashes)
+        if written_text and isinstance(item, Task):
+            local_hashes = self._hash_local_write(item, written_text)
+            self._pending_hashes += [_PendingHash(value, is_local=True) for value in local_hashes]
 
     def report_item(
         self, kind: str, place: str, title: str, ref: str = "", change: str = ADDED
@@ -231,6 +246,19 @@ class ImportRun:
             problems=list(dict.fromkeys(map(redact, self.problems))),
             remarks=list(dict.fromkeys(map(redact, self.warnings))),
         )
+
+    def _has_gone_back(self, item: Task, current: str) -> bool:
+        """Return whether a task's source is again as it once was, as when an issue is reopened.
+
+        Only what this machine wrote can tell: a clone that is behind also has an earlier version.
+        """
+        written, written_for_this = self._hash_local_write(item, current)
+        return written in self._stored_hashes and written_for_this not in self._stored_hashes
+
+    def _hash_local_write(self, item: Task, text: str) -> tuple[str, str]:
+        """Return the hashes that say that this machine wrote a text, and for this content."""
+        written = _hash_parts(self.item_hash(item), _WRITTEN_HERE, text.strip())
+        return written, _hash_parts(written, item_content(item))
 
     def _count_as_known(self, item: ImportItem) -> None:
         """Count an item that needs no import, and claim its name if its key is only a name."""

@@ -16,6 +16,7 @@ from backstory.history.access import HISTORY_WRITE_TIMEOUT
 from backstory.history.reader import History
 from backstory.importers.files import path_to_slug, read_store_file
 from backstory.importers.records import (
+    CURRENT_PROJECT,
     Description,
     DigestEntry,
     Fact,
@@ -132,7 +133,7 @@ class ProjectMapper:
         """Add a project to `project_names`, or warn or raise if it is not to be imported."""
         store = self._store
         checkout = inspect_checkout(project.folder, store.environment.home)
-        if store.request.project:
+        if store.request.project or project == CURRENT_PROJECT:
             name = store.project_choice.name
         else:
             name = self._choose_name(project, checkout)

@@ -14,13 +14,16 @@ from backstory.importers.records import (
     OrgRecord,
     Progress,
     SourceProject,
+    Step,
     Task,
 )
 from backstory.importers.run import LEFT_AS_IS, ImportRun, item_content
 from backstory.importers.save_projects import ProjectMapper
+from backstory.importers.trackers import IMPORT_HASH_PROPERTY, TRACKER_PROPERTY
 from backstory.org import files
 from backstory.org.files import normalize_subtree, shift_to_level
 from backstory.org.heading import Heading, HeadingBody, format_org_time, parse_org_time, with_prose
+from backstory.org.planning import with_planning
 from backstory.redaction.user_text import clean_body_text, redact, split_title_and_body
 from backstory.search.refresh import JOURNAL_SOURCE
 from backstory.tasks import entries, fields, ids, journal, log
@@ -29,7 +32,6 @@ from backstory.tasks.changes import adapt_entry_to_board
 from backstory.tasks.entries import DONE, FORMER_ID_PROPERTY, OUTCOME_LABEL
 from backstory.tasks.store import TaskStore
 
-_IMPORT_HASH_PROPERTY = "IMPORTED"
 _BoardItem = Task | Progress | Capture | Leftover | OrgEntry | OrgRecord
 
 
@@ -101,6 +103,7 @@ class _BoardImporter:
             (record.day, normalize_subtree(record.subtree))
             for record in log.iter_newest_first(board)
         }
+        self._known_tasks = {task.id: task for task in task_store.build_graph(board).all_tasks}
         self._tasks_by_key = {item.key: item for item in items if isinstance(item, Task)}
         self._ids_by_key = self._assign_task_ids()
         self._ids_by_former_id = {
@@ -108,8 +111,8 @@ class _BoardImporter:
         }
         self._earlier_ids_by_former_id = {
             task.heading.get_property(FORMER_ID_PROPERTY): task.id
-            for task in board.tasks.values()
-            if task.heading.get_property(_IMPORT_HASH_PROPERTY)
+            for task in self._known_tasks.values()
+            if task.heading.get_property(IMPORT_HASH_PROPERTY)
         }
 
     def import_item(self, item: _BoardItem) -> None:
@@ -132,9 +135,9 @@ class _BoardImporter:
 
         A new id is derived from the key, since another machine's store has the same former ids.
         """
-        tasks = self._board.tasks
+        tasks = self._known_tasks
         ids_by_hash = {
-            task.heading.get_property(_IMPORT_HASH_PROPERTY): task_id
+            task.heading.get_property(IMPORT_HASH_PROPERTY): task_id
             for task_id, task in tasks.items()
         }
         missing_ids = {task_id for task in tasks.values() for task_id in task.depends_on}
@@ -150,7 +153,8 @@ class _BoardImporter:
 
     def _make_placeholder_id(self, project: SourceProject, former_id: str) -> str:
         """Return the id for a dependency that is missing. The task takes it if it comes later."""
-        return _derive_id(f"{self._run.tool}\n{project.name}\n{former_id}")
+        name = self._project if self._run.tracker else project.name
+        return _derive_id(f"{self._run.tool}\n{name}\n{former_id}")
 
     def _format_time(self, time: datetime | None) -> str:
         """Format a time, or else now, as an Org timestamp in the local zone."""
@@ -160,7 +164,7 @@ class _BoardImporter:
         """Add or update a task, unless it is unchanged in the source or was edited here."""
         run = self._run
         task_id = self._ids_by_key[item.key]
-        change = run.decide_change(item, lambda: _comparable_text(self._board.tasks.get(task_id)))
+        change = run.decide_change(item, lambda: _comparable_text(self._known_tasks.get(task_id)))
         if not change:
             return
         if change != LEFT_AS_IS:
@@ -174,20 +178,30 @@ class _BoardImporter:
         values["depends_on"] = [dep for dep in self._resolve_dependencies(item) if dep != task_id]
         checked = fields.validate_values(values)
         verified = "yes" if item.verified else "no"
+        old = self._board.tasks.get(task_id)
         properties = {
             "WORK_ID": task_id,
-            "CREATED": self._format_time(item.time),
+            "CREATED": self._format_time(item.time or (old.created if old else None)),
             "BLOCKED_REASON": clean_body_text(item.blocked_reason),
             "VERIFIED": verified if item.state == DONE else "",
             FORMER_ID_PROPERTY: redact(item.former_id),
-            _IMPORT_HASH_PROPERTY: self._run.item_hash(item),
+            IMPORT_HASH_PROPERTY: self._run.item_hash(item),
+            TRACKER_PROPERTY: redact(self._run.tracker),
+            **item.properties,
         }
         heading = self.edit.new_heading(2, str(checked["title"])).with_keyword(item.state)
-        heading = heading.with_properties(**properties)
+        heading = with_planning(heading.with_properties(**properties), **item.dates)
         if outcome := clean_body_text(item.outcome):
             heading = HeadingBody(heading).with_items(OUTCOME_LABEL, [outcome])
-        task = entries.OrgTask(task_id, [heading], self._project)
-        return fields.set_values(self.edit, task, checked)
+        tree = [heading, *map(self._build_step, item.steps)]
+        return fields.set_values(self.edit, entries.OrgTask(task_id, tree, self._project), checked)
+
+    def _build_step(self, step: Step) -> Heading:
+        """Build the heading of a task's step, redacted."""
+        title, notes = split_title_and_body(step.title, step.notes)
+        heading = self.edit.new_heading(3, title).with_keyword(step.state)
+        heading = heading.with_property("BLOCKED_REASON", clean_body_text(step.blocked_reason))
+        return with_prose(heading, notes)
 
     def _resolve_dependencies(self, item: Task) -> list[str]:
         """Return the ids here of a task's dependencies, and warn of any that the store lacks."""
@@ -246,7 +260,7 @@ class _BoardImporter:
         """Add or update a task or a capture that is Org already, keeping its id and its text."""
         entry = item.entry
         is_task = isinstance(entry, entries.OrgTask)
-        existing = (self._board.tasks if is_task else self._board.captures).get(entry.id)
+        existing = (self._known_tasks if is_task else self._board.captures).get(entry.id)
         change = self._run.decide_change(item, lambda: _comparable_text(existing))
         if not change:
             return
@@ -295,7 +309,7 @@ def _comparable_text(entry: entries.OrgTask | entries.OrgCapture | None) -> str 
     if not entry:
         return None
     text = normalize_subtree(entry.subtree)
-    is_archived = isinstance(entry, entries.OrgCapture) and entry.is_archived
+    is_archived = entry.is_archived if isinstance(entry, entries.OrgCapture) else entry.archive
     return f"archived {text}" if is_archived else text
 
 

@@ -98,12 +98,13 @@ def read_planning(heading: Heading) -> Planning:
 
 
 def with_planning(
-    heading: Heading, *, scheduled: datetime | None, deadline: datetime | None
+    heading: Heading, *, scheduled: datetime | None = None, deadline: datetime | None = None
 ) -> Heading:
     """Add a planning line to a heading that has none. Midnight is written as a plain date."""
     parts = []
-    for keyword, time in (("DEADLINE", deadline), ("SCHEDULED", scheduled)):
-        if time:
+    for keyword, moment in (("DEADLINE", deadline), ("SCHEDULED", scheduled)):
+        if moment:
+            time = to_local(moment)
             time_of_day = f" {time:%H:%M}" if time.hour or time.minute else ""
             parts.append(f"{keyword}: <{format_org_date(time)}{time_of_day}>")
     return heading.with_section(f"{' '.join(parts)}\n{heading.section}") if parts else heading

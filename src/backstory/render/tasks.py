@@ -290,7 +290,10 @@ def _list_task_sections(details: TaskDetails) -> Iterator[tuple[str, Sequence[st
     from backstory.context.work_package import format_bullets, format_step_bullet
 
     task = details.task
-    yield f"Steps [{task.progress}]", [*map(format_step_bullet, task.steps)]
+    steps = (
+        f"{format_step_bullet(step)}\n{textwrap.indent(step.notes, '  ')}" for step in task.steps
+    )
+    yield f"Steps [{task.progress}]", [step.rstrip() for step in steps]
     for label, items in labelled_items(task, Kind.PROPERTY_LIST, Kind.BODY_LIST).items():
         yield label, format_bullets(items)
     yield "Outcome", format_bullets(task.outcome)
