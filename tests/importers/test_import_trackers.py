@@ -178,6 +178,14 @@ def test_a_loose_export_goes_to_the_current_project_and_is_the_same_tasks(shop):
     assert changes(shop.memory.import_from("beads", loose)) == [("Export", "updated")]
 
 
+def test_what_bd_prints_as_json_is_read_too(shop):
+    shown = issue("b", "Export", priority=1.0)
+    shown["dependencies"] = [issue("a", "Schema", dependency_type="blocks")]
+    (shop.folder / "out.json").write_text(json.dumps([issue("a", "Schema"), shown], indent=2))
+    shop.memory.import_from("beads", "out.json")
+    assert (waits(shop)["Export"], shop.task("b").priority) == (["Schema"], "high")
+
+
 def test_a_database_without_an_export_says_what_to_do(shop):
     (shop.folder / ".beads/embeddeddolt").mkdir(parents=True)
     assert "bd export -o FILE" in shop.refuses(shop.memory.import_from, "beads", ".")

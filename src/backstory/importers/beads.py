@@ -1,4 +1,4 @@
-"""Read the issues and memories of Beads, from the JSON Lines that `bd export` writes."""
+"""Read the issues and memories of Beads, as `bd export` or `bd list --json` writes them."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -17,7 +17,7 @@ from backstory.importers.files import (
     format_key_values,
     join_sections,
     project_from_folder,
-    read_json_lines,
+    read_json_records,
     split_criteria,
 )
 from backstory.importers.links import join_links
@@ -30,14 +30,23 @@ from backstory.importers.records import (
     StoreContents,
     Task,
 )
-from backstory.tasks.entries import BLOCKED, NEXT, TASK_TYPES, TODO, lookup_priority, lookup_state
+from backstory.tasks.entries import (
+    BLOCKED,
+    DONE,
+    NEXT,
+    TASK_TYPES,
+    TODO,
+    lookup_priority,
+    lookup_state,
+)
 
 Issue = dict[str, Any]
 
 _FOLDER = ".beads"
 _FILE_NAMES = ("issues.jsonl", "beads.jsonl")
 _DATABASES = ("embeddeddolt", "dolt", "beads.db")
-_STATES = {"": TODO, "open": TODO, "hooked": NEXT, "closed": "DONE"}
+_STATES = {"": TODO, "open": TODO, "hooked": NEXT, "closed": DONE}
+_PRIORITIES = {"0": "critical", "1": "high", "2": "medium", "3": "low", "4": "low"}
 _BLOCKING_LINKS = ("blocks", "conditional-blocks")
 _PARENT_LINK = "parent-child"
 _CHILDREN_LINK = "waits-for"  # The issue waits for the other's children.
@@ -70,7 +79,7 @@ def read_beads_store(path: Path, _: Environment) -> StoreContents:
             f"Beads' database may be newer than {file}. `bd export -o FILE` writes what it has."
         )
     issues: dict[str, Issue] = {}
-    for record in read_json_lines(file, contents, within=root):
+    for record in read_json_records(file, contents, within=root):
         with contents.collect_errors(file):
             if record.get("_type") == "memory":
                 contents.items.append(_read_memory(record, project))
@@ -136,10 +145,13 @@ def _is_pinned(issue: Issue) -> bool:
 
 def _list_links(issue: Issue) -> list[tuple[str, str]]:
     """Return the type of each of an issue's links, with the other issue's id."""
-    links = [
-        (_get_word(link, "type") or "blocks", coerce_text(link.get("depends_on_id")))
-        for link in coerce_objects(issue.get("dependencies"))
-    ]
+    links = []
+    for link in coerce_objects(issue.get("dependencies")):
+        if "dependency_type" in link:  # `bd show --json` gives the other issue itself.
+            links.append((_get_word(link, "dependency_type"), coerce_text(link.get("id"))))
+        else:
+            type = _get_word(link, "type") or "blocks"
+            links.append((type, coerce_text(link.get("depends_on_id"))))
     links.append((_PARENT_LINK, coerce_text(issue.get("parent"))))
     return [(type, target) for type, target in dict.fromkeys(links) if target]
 
@@ -178,7 +190,7 @@ def _find_dependencies(work: dict[str, Issue], known: dict[str, Issue]) -> dict[
         ]
         for other in _list_targets(issue, _CHILDREN_LINK):
             stated[id] += children.get(other, [])
-    ancestors = {id: list(_iter_ancestors(id, work)) for id in work}
+    ancestors = {id: dict.fromkeys(_iter_ancestors(id, work)) for id in work}
     inherited = {
         id: [
             blocker
@@ -204,12 +216,10 @@ def _read_task(
     state, blocked_reason = _read_state(issue)
     type = _get_word(issue, "issue_type")
     type_tags = [] if type in ("", "task", *TASK_TYPES) else [type]
-    priority = _get_word(issue, "priority") or "0"  # Some releases leave out a 0.
-    rank = priority.removeprefix("p").replace("4", "3")
     fields = {
         "title": coerce_text(issue["title"]),
         "notes": _join_notes(issue, depends_on),
-        "priority": lookup_priority(f"p{rank}") or lookup_priority(priority),
+        "priority": _read_priority(issue),
         "type": type if type in TASK_TYPES else None,
         "tags": [*type_tags, *coerce_strings(issue.get("labels"))],
         "criteria": split_criteria(issue.get("acceptance_criteria")),
@@ -228,6 +238,12 @@ def _read_task(
         outcome="" if reason == "Closed" else reason,  # That is `bd close` without a reason.
         dates=dates,
     )
+
+
+def _read_priority(issue: Issue) -> str | None:
+    """Return the name of an issue's priority, or None. Beads itself reads a missing one as 0."""
+    word = _get_word(issue, "priority") or "0"
+    return _PRIORITIES.get(word.removeprefix("p").removesuffix(".0")) or lookup_priority(word)
 
 
 def _read_state(issue: Issue) -> tuple[str, str]:
@@ -250,6 +266,8 @@ def _join_notes(issue: Issue, depends_on: Sequence[str]) -> str:
         sections.append((f"Comment by {author} {day}".strip(), comment.get("text")))
     others = {key: value for key, value in issue.items() if key not in _KNOWN_KEYS}
     others = {key: value for key, value in others.items() if value and value != "{}"}
+    if not _read_priority(issue):
+        others["priority"] = issue["priority"]
     links: dict[str, list[str]] = {}
     for type, target in _list_links(issue):
         if type not in _BLOCKING_LINKS or target not in depends_on:

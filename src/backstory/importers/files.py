@@ -42,8 +42,9 @@ def parse_json_object(text: str) -> dict[str, Any]:
     """Parse JSON, and raise BadInput unless it is a valid object."""
     try:
         value = json.loads(text)
-    except (ValueError, RecursionError):
-        raise BadInput("it is not valid JSON") from None
+    except (ValueError, RecursionError) as error:
+        line = getattr(error, "lineno", 1)
+        raise BadInput("it is not valid JSON" + (f", at line {line}" if line > 1 else "")) from None
     if not isinstance(value, dict):
         raise BadInput("it is not a JSON object")
     return value
@@ -69,6 +70,16 @@ def read_json_lines(
             record = parse_json_object(text) if text.strip() else None
         if record is not None:
             yield record
+
+
+def read_json_records(
+    path: Path, contents: StoreContents, within: Path | None = None
+) -> Iterable[dict[str, Any]]:
+    """Return the objects of a file that is one JSON array, or else has one on each line."""
+    with suppress(BadInput, OSError, ValueError, RecursionError):  # Reading by line reports it.
+        if isinstance(records := json.loads(read_store_file(path, within)), list | dict):
+            return coerce_objects(records)
+    return read_json_lines(path, contents, within)
 
 
 def glob_files(folder: Path, pattern: str) -> list[Path]:

@@ -19,7 +19,7 @@ from backstory.tasks.board import Board, make_id_seed
 from backstory.tasks.entries import OrgTask
 
 _DEFAULT_LOCATION = "%s_archive"  # The file's part of Org's `org-archive-location`.
-_LOCATION = re.compile(r"(?im)^[ \t]*(?:#\+ARCHIVE:|:ARCHIVE:|#\+PROPERTY: +ARCHIVE )(.*?)::")
+_LOCATION = re.compile(r"(?i)\n[ \t]*(?:#\+ARCHIVE:|:ARCHIVE:|#\+PROPERTY: +ARCHIVE )(.*?)::")
 _SUFFIXES = (".org", ".org_archive")
 
 
@@ -92,7 +92,7 @@ def _read_locations(board_path: Path) -> list[str]:
     with suppress(BackstoryError):  # Reading the board itself reports that.
         text, _ = decode_with_encoding(read_org_bytes(board_path) or b"", board_path)
         if "::" in text:  # This spares most boards the search.
-            return [location.strip() for location in _LOCATION.findall(text)]
+            return [location.strip() for location in _LOCATION.findall(f"\n{text}")]
     return []
 
 

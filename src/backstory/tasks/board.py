@@ -439,8 +439,10 @@ class TaskGraph:
     def _list_pressing_deadlines(self) -> list[datetime]:
         """Return for each task the earliest pressing deadline of it or of any that wait for it."""
         index = self.board.dependency_index
-        deadlines = [dates.find_pressing_deadline(task, self.now) for task in self._tasks]
-        for position in reversed(index.topological_order):
+        deadlines = [NEVER] * len(self._tasks)
+        for position, task in self._dated_tasks.items():
+            deadlines[position] = dates.find_pressing_deadline(task, self.now)
+        for position in reversed(index.topological_order if self._dated_tasks else ()):
             if deadlines[position] != NEVER and self._is_open[position]:
                 for dependency in index.dependencies[position]:
                     deadlines[dependency] = min(deadlines[dependency], deadlines[position])
@@ -464,8 +466,14 @@ class TaskGraph:
         for position in index.external_ids:
             if self.open_dependencies(self._tasks[position]):
                 waiting.add(position)
-        waiting.update(number for number, task in enumerate(self._tasks) if self.future_start(task))
-        return waiting
+        dated = self._dated_tasks
+        return waiting | {position for position in dated if self.future_start(dated[position])}
+
+    @cached_property
+    def _dated_tasks(self) -> dict[int, OrgTask]:
+        """The open tasks that have a date, by position. On most boards they are few."""
+        open_tasks = compress(enumerate(self._tasks), self._is_open)
+        return {position: task for position, task in open_tasks if task.has_dates}
 
 
 def load_board(project: str, path: Path) -> Board:

@@ -14,7 +14,7 @@ def find_future_start(task: OrgTask, now: datetime) -> PlannedDate | None:
 
     A step's date holds the task back when no other step could be done first.
     """
-    if not task.is_open:
+    if not (task.is_open and task.has_dates):
         return None
     starts = [task.planning.scheduled.after_delay] if task.planning.scheduled else []
     open_steps = _list_open_steps(task)
@@ -27,7 +27,7 @@ def find_future_start(task: OrgTask, now: datetime) -> PlannedDate | None:
 
 def list_deadlines(task: OrgTask) -> list[PlannedDate]:
     """Return the deadlines of an open task and of its open steps."""
-    entries = [task, *_list_open_steps(task)] if task.is_open else []
+    entries = [task, *_list_open_steps(task)] if task.is_open and task.has_dates else []
     return [entry.planning.deadline for entry in entries if entry.planning.deadline]
 
 

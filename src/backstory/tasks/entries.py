@@ -179,6 +179,11 @@ class OrgTask(StatefulEntry):
             )
 
     @cached_property
+    def has_dates(self) -> bool:
+        """Whether the task or a heading below it has a SCHEDULED or a DEADLINE."""
+        return any(plan.scheduled or plan.deadline for plan in map(read_planning, self.subtree))
+
+    @cached_property
     def priority(self) -> str:
         """The priority's name. A letter after D reads as low, and no letter as medium."""
         letter = self.heading.priority.upper()
