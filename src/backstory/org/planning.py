@@ -75,13 +75,18 @@ class Planning(NamedTuple):
         return next((date.repeater for date in dates if date.repeater), "")
 
 
+def has_planning(heading: Heading) -> bool:
+    """Return whether a heading has a line that may be its planning. This is quick."""
+    return bool(_HAS_PLANNING.search(heading.text))
+
+
 def read_planning(heading: Heading) -> Planning:
     """Parse a heading's SCHEDULED and DEADLINE.
 
     Emacs writes both on the line below the headline. People also type them on two lines, below the
     properties, in lower case or without brackets, so all lines above the heading's prose are read.
     """
-    if not _HAS_PLANNING.search(heading.text):
+    if not has_planning(heading):
         return Planning()
     dates: dict[str, PlannedDate] = {}
     unreadable = ""

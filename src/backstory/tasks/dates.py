@@ -49,13 +49,13 @@ def judge_deadline(entry: StatefulEntry, now: datetime) -> str:
 
 def find_unreadable_date(task: OrgTask) -> str:
     """Return a SCHEDULED or DEADLINE of an open task or step that gives no date, or ""."""
-    entries = [task, *_list_open_steps(task)] if task.is_open else []
+    entries = [task, *_list_open_steps(task)] if task.is_open and task.has_dates else []
     return next(filter(None, (entry.planning.unreadable for entry in entries)), "")
 
 
 def _list_open_steps(task: OrgTask) -> list[StatefulEntry]:
     """Return the steps that are not finished."""
-    return [step for step in task.steps if step.is_open] if len(task.subtree) > 1 else []
+    return [step for step in task.steps if step.is_open]
 
 
 def _get_time(date: PlannedDate) -> datetime:

@@ -17,7 +17,7 @@ from typing import NamedTuple, NoReturn
 
 from backstory.core.errors import BadInput
 from backstory.org.heading import Heading, HeadingBody, read_prose
-from backstory.org.planning import Planning, read_planning
+from backstory.org.planning import Planning, has_planning, read_planning
 from backstory.redaction.redact import redact_secrets
 from backstory.tasks.ids import format_label, normalize_title
 
@@ -180,8 +180,8 @@ class OrgTask(StatefulEntry):
 
     @cached_property
     def has_dates(self) -> bool:
-        """Whether the task or a heading below it has a SCHEDULED or a DEADLINE."""
-        return any(plan.scheduled or plan.deadline for plan in map(read_planning, self.subtree))
+        """Whether the task or a heading below it has a planning line, such as a DEADLINE."""
+        return any(map(has_planning, self.subtree))
 
     @cached_property
     def priority(self) -> str:
