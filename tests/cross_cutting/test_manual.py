@@ -398,6 +398,14 @@ def test_the_org_file_is_read(shop, example):
     assert (shop.task("k3f9").progress, shop.events("k3f9")) == ("1/2", ["step-completed"])
 
 
+@checks("org-files", "org")
+def test_the_dates_are_read(shop, example):
+    shop.write(example)
+    task = shop.task("Renew")
+
+    assert (task.waiting_until, task.deadline) == ("2026-08-17 09:00", "2026-08-31")
+
+
 @checks("ingest", "markdown")
 def test_the_plan_is_read(shop, example):
     task = shop.ingest(f"## Task 1: First\n{example}").tasks[1]

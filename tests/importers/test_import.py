@@ -712,7 +712,7 @@ def test_the_command_lists_what_it_finds_and_says_what_is_wrong(home):
     assert "backstory import ostinote ~/api/.remember" in listed
     assert not home.data.exists()
     assert len(home.json("import", "deja-vu", "~/.local/share/deja")["items"]) == 2
-    assert "Choose from agendum" in home.fails("import", "beads", ".")
+    assert "Choose from agendum" in home.fails("import", "abacus", ".")
     assert "like ~/.agendum" in home.fails("import", "agendum", "api")
 
 
