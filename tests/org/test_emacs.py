@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+from datetime import UTC, datetime
 
 import pytest
 
@@ -293,3 +294,18 @@ def test_a_date_counts_on_the_days_that_the_agenda_shows_it(shop):
         if task.due or (task.scheduled and task.status == "ready")
     ]
     assert sorted(ours) == sorted(re.findall(r"t\d+\.", agenda))
+
+
+def test_a_time_with_its_offset_is_still_a_timestamp(shop):
+    shop.home.configure('timezone = "America/Los_Angeles"\n')
+    shop.clock.now = datetime(2026, 7, 28, 3, 40, tzinfo=UTC)
+    shop.tasks.add("Export invoices")
+    read = """(let ((stamp (org-timestamp-from-string (org-entry-get nil "CREATED"))))
+      (princ (format-time-string "%F %R " (org-timestamp-to-time stamp))))"""
+    found = r"""(princ (length (org-map-entries t "CREATED=\"[2026-07-27 Mon 20:40]\"")))"""
+    a_day_later = '(search-forward "-07-2") (org-timestamp-up-day) (save-buffer)'
+
+    output = emacs(shop.home, shop.file, at("Export invoices"), read, found, a_day_later)
+
+    assert output == "2026-07-27 20:40 1"
+    assert shop.task("Export").created == datetime(2026, 7, 29, 3, 40, tzinfo=UTC)

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from backstory.core.process import git_output
-from backstory.core.time import from_milliseconds
+from backstory.core.time import from_milliseconds, to_local
 
 
 class GitCommit(NamedTuple):
@@ -18,7 +18,7 @@ class GitCommit(NamedTuple):
 
     def describe(self) -> str:
         """Return its short id, subject, author and local date."""
-        date = from_milliseconds(self.time).astimezone().date()
+        date = to_local(from_milliseconds(self.time)).date()
         return f'{self.id[:7]} "{self.subject}" ({self.author}, {date})'
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from backstory.core.errors import BackstoryError
 from backstory.core.paths import Environment
 from backstory.core.settings import load_settings
-from backstory.core.time import aware_or_now
+from backstory.core.time import aware_or_now, use_time_zone_of
 from backstory.history.access import (
     HISTORY_WRITE_TIMEOUT,
     ShownConversation,
@@ -64,7 +64,14 @@ class Backstory:
 
     def __init__(self, request: Request) -> None:
         self.environment = request.environment
-        self._request = request
+        self._base_request = request
+        use_time_zone_of(self.environment.config_file)
+
+    @property
+    def _request(self) -> Request:
+        """The request for a call that is starting, which goes by the time zone as it is set now."""
+        use_time_zone_of(self.environment.config_file)
+        return self._base_request
 
     @classmethod
     def open(

@@ -21,7 +21,7 @@ from backstory.core.paths import Environment
 from backstory.core.process import find_program, git_output
 from backstory.core.settings import find_settings_errors, load_settings
 from backstory.core.text import pluralize, shorten_line
-from backstory.core.time import aware_or_now, to_milliseconds
+from backstory.core.time import aware_or_now, to_local, to_milliseconds
 from backstory.digest.locations import DigestLocator
 from backstory.digest.summarize import (
     SUMMARY_INSTRUCTIONS,
@@ -407,7 +407,7 @@ def _check_hook_failures(request: Request) -> Iterator[Finding]:
         is_unresolved = can_run and last_run_at(environment, runner) < to_milliseconds(time)
         if time > day_ago or is_unresolved:
             has_failed = True
-            message = f"{time.astimezone():%Y-%m-%d %H:%M}, {where}: {error.get('message')}"
+            message = f"{to_local(time):%Y-%m-%d %H:%M}, {where}: {error.get('message')}"
             ends = "after the next turn of an agent" if is_unresolved else "a day after it happened"
             remedy = f"Mend the cause that it names. This goes {ends}."
             yield Finding("hooks", FAULT if is_unresolved else WARNING, message, remedy)

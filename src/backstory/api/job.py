@@ -21,12 +21,14 @@ def _run_job() -> None:
     import faulthandler
 
     from backstory.core.errors import LockBusy
+    from backstory.core.time import use_time_zone_of
     from backstory.store.transaction import history_write_lock, is_catch_up_requested
 
     faulthandler.dump_traceback_later(_MAX_SECONDS + _GRACE_SECONDS, exit=True)  # Needs no GIL.
     if hasattr(os, "nice"):
         os.nice(_NICENESS)
     environment = Environment.from_process()
+    use_time_zone_of(environment.config_file)
     try:
         if not is_catch_up_requested(environment):
             return

@@ -22,6 +22,7 @@ from backstory.core.errors import BadInput
 from backstory.core.files import is_reserved_filename, write_atomically
 from backstory.core.paths import Environment
 from backstory.core.text import pluralize, shorten_line
+from backstory.core.time import to_local
 from backstory.history.access import ShownMessage
 from backstory.history.reader import Session
 from backstory.tasks import log
@@ -224,7 +225,7 @@ def _list_session_details(session: Session, superseded_by: Sequence[str]) -> lis
 
 def _format_local_time(time: datetime) -> str:
     """Format a time in the local zone, such as "2026-03-01 14:05 CET"."""
-    return f"{time.astimezone():%Y-%m-%d %H:%M %Z}"
+    return f"{to_local(time):%Y-%m-%d %H:%M %Z}"
 
 
 def _group_into_turns(messages: Sequence[ShownMessage], cwd: str) -> Iterator[_Turn]:

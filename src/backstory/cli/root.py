@@ -23,7 +23,9 @@ from backstory.cli.shared import (
     print_result,
 )
 from backstory.core.errors import BackstoryError
+from backstory.core.paths import Environment
 from backstory.core.text import shorten_line
+from backstory.core.time import use_time_zone_of
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -127,6 +129,7 @@ def completion(options: GlobalOptions, shell: str) -> None:
 def run(arguments: list[str]) -> int:
     """Run a command line, print any error, and return the exit code. Ctrl-C is not caught."""
     try:
+        use_time_zone_of(Environment.from_process().config_file)  # Options may name a day.
         code = backstory.main(
             arguments,
             prog_name="backstory",

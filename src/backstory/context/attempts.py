@@ -8,7 +8,7 @@ from backstory.agents.message import Message
 from backstory.agents.registry import AGENT_TITLES
 from backstory.core.errors import BadInput
 from backstory.core.text import format_turn_ref, shorten_line
-from backstory.core.time import from_milliseconds, to_milliseconds
+from backstory.core.time import from_milliseconds, to_local, to_milliseconds
 from backstory.history.access import query_live_session
 from backstory.history.analysis.activity import SessionActivity, find_check_verdict, is_inside_roots
 from backstory.history.analysis.checks import FAILED, PASSED
@@ -91,7 +91,7 @@ def format_attempt(attempt: Attempt) -> str:
     """Return an attempt as a bullet. What matters most comes first, since the end may be cut."""
     agent = AGENT_TITLES.get(attempt.agent, attempt.agent)
     turn_ref = format_turn_ref(attempt.ref, attempt.turn)
-    head = f"- {agent}, until {attempt.ended.astimezone():%Y-%m-%d %H:%M} ({turn_ref})"
+    head = f"- {agent}, until {to_local(attempt.ended):%Y-%m-%d %H:%M} ({turn_ref})"
     files = ", ".join(attempt.files[:_MAX_FILES_LISTED])
     if len(attempt.files) > _MAX_FILES_LISTED:
         files += f" and {len(attempt.files) - _MAX_FILES_LISTED} more"

@@ -15,7 +15,7 @@ from backstory.context.sources import Candidate, Event
 from backstory.core.errors import BackstoryError
 from backstory.core.files import write_atomically
 from backstory.core.text import shorten_line
-from backstory.core.time import from_milliseconds, to_milliseconds
+from backstory.core.time import from_milliseconds, to_local, to_milliseconds
 from backstory.projects.checkout import inspect_checkout
 from backstory.store.history_db import HOOK_DB_TIMEOUT, recent_blocks
 from backstory.store.markers import last_turn_at, session_ended_at
@@ -187,7 +187,7 @@ def _find_note(
             continue
         staleness = event.describe_staleness(row.cites) if row.cites else ""
         if row.kind == "capture":
-            day = from_milliseconds(row.time).astimezone().date()
+            day = to_local(from_milliseconds(row.time)).date()
             notes = ", ".join(filter(None, [str(day), staleness, row.ref]))
             return row.ref, f"- Decided: {shorten_line(row.title, 300)} ({notes})"
         from backstory.context.recall_facts import format_fact_for_model

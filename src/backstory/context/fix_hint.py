@@ -13,7 +13,7 @@ from backstory.agents.registry import AGENT_TITLES
 from backstory.answers.describe import describe_file_changes, describe_fix
 from backstory.context.sources import Candidate, Event
 from backstory.core.text import format_turn_ref, shorten_line, strip_control_chars, truncate_bytes
-from backstory.core.time import from_milliseconds
+from backstory.core.time import from_milliseconds, to_local
 from backstory.history.analysis.errors import (
     ErrorQuery,
     build_error_queries,
@@ -169,7 +169,7 @@ def _is_safe(history: "History", fix: "KnownFix") -> bool:
 
 def _format_hint(event: Event, session: "Session", fix: "KnownFix") -> str:
     """Say when the error came up, what fixed it, and which edited files have changed since."""
-    day = from_milliseconds(fix.fix_steps.time).astimezone().date()
+    day = to_local(from_milliseconds(fix.fix_steps.time)).date()
     agent = AGENT_TITLES.get(session.agent, session.agent)
     lines = [
         f"This error came up on {day}, in {agent}, project {session.project}:",

@@ -13,6 +13,7 @@ from backstory.context.brief import build_carry_over_sections
 from backstory.context.brief_parts import BriefItem, BriefSection, fit_brief
 from backstory.core.errors import BackstoryError, NotFound
 from backstory.core.text import shorten_line
+from backstory.core.time import to_local
 from backstory.digest.extract import group_into_turns, parse_turn, pick_main_requests
 from backstory.digest.quotes import quote_whole
 from backstory.history.analysis.activity import SessionActivity, find_todos
@@ -92,7 +93,7 @@ def build_handoff(
     agent = AGENT_TITLES.get(session.agent, session.agent)
     branch = activity.branch or session.branch
     on_branch = f", on the branch {branch}" if branch else ""
-    ended = f"{session.ended.astimezone():%Y-%m-%d %H:%M}"
+    ended = f"{to_local(session.ended):%Y-%m-%d %H:%M}"
     title = f"Handed over from {agent}: {session.ref}, in {session.project}{on_branch}, {ended}."
     text = fit_brief(title, sections, _MAX_HANDOFF_CHARS).text
     text += "\nCarry on with this work. Check the state of the files first."

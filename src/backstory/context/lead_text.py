@@ -10,7 +10,7 @@ from backstory.context.leads import Lead
 from backstory.context.outcomes import Outcome
 from backstory.core.terms import split_terms
 from backstory.core.text import format_turn_ref, shorten_line, truncate_bytes
-from backstory.core.time import from_milliseconds
+from backstory.core.time import from_milliseconds, to_local
 from backstory.history.analysis.prose import extract_request
 from backstory.history.analysis.reasons import find_reason
 from backstory.history.titles import find_plan_heading
@@ -145,7 +145,7 @@ def _format_command(outcome: Outcome) -> str:
 
 def _format_day(message: Message) -> str:
     """Return the local date of a message."""
-    return str(from_milliseconds(message.time).astimezone().date())
+    return str(to_local(from_milliseconds(message.time)).date())
 
 
 def _drop_pastes(prompt: str) -> str:

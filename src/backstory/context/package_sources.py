@@ -32,7 +32,7 @@ from backstory.context.work_package import (
 from backstory.core.errors import BadInput
 from backstory.core.files import decode_with_encoding, path_exists
 from backstory.core.text import format_turn_ref, shorten_line
-from backstory.core.time import from_milliseconds, to_milliseconds
+from backstory.core.time import from_milliseconds, to_local, to_milliseconds
 from backstory.facts import scopes
 from backstory.facts.index import FactIndex, fact_source_key
 from backstory.facts.model import Fact
@@ -410,7 +410,7 @@ def _describe_past_changes(
                 summary = (
                     f"Overruled by: {overruling.words or overruling.outcome} It was: {summary}"
                 )
-            day = session.time.astimezone().date()
+            day = to_local(session.time).date()
             turn_ref = format_turn_ref(session.ref, session.turn)
             yield f"- {path}, {day}: {shorten_line(summary, 300)} ({turn_ref})"
 
@@ -458,7 +458,7 @@ def _find_fix_naming_file(
 def _format_fix(history: History, fix: KnownFix) -> str:
     """Return a bullet with an error, and under it what fixed it, when and in which turn."""
     ref = history.load_sessions([fix.block.session])[fix.block.session].ref
-    day = from_milliseconds(fix.fix_steps.time).astimezone().date()
+    day = to_local(from_milliseconds(fix.fix_steps.time)).date()
     steps = shorten_line(describe_fix(fix.fix_steps), 350)
     turn_ref = format_turn_ref(ref, fix.block.turn)
     return f"- {shorten_line(fix.error_line, 140)}\n  {steps} ({day}, {turn_ref})"

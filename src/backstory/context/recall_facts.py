@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from backstory.context.sources import Candidate, Event
 from backstory.core.text import shorten_line, truncate_bytes
-from backstory.core.time import aware_or_now, to_milliseconds
+from backstory.core.time import aware_or_now, to_local, to_milliseconds
 from backstory.facts import scopes
 from backstory.facts.model import CANDIDATE, Fact
 from backstory.store.history_db import HOOK_DB_TIMEOUT
@@ -55,7 +55,7 @@ def format_fact_for_model(fact: Fact, max_bytes: int, staleness: str = "") -> st
 
     The description comes whole if it can, and the rest as far as there is room.
     """
-    notes = [f"{fact.time.astimezone():%Y-%m-%d}"] if fact.time else []
+    notes = [f"{to_local(fact.time):%Y-%m-%d}"] if fact.time else []
     if fact.source == "observation":
         notes.append("observed")
     elif fact.asserted_by:
@@ -63,7 +63,7 @@ def format_fact_for_model(fact: Fact, max_bytes: int, staleness: str = "") -> st
     if fact.status == CANDIDATE:
         notes.append("not confirmed")
     if fact.valid_to:
-        notes.append(f"until {fact.valid_to.astimezone():%Y-%m-%d}")
+        notes.append(f"until {to_local(fact.valid_to):%Y-%m-%d}")
     notes += [shorten_line(staleness, 120), fact.ref]
     ending = f" ({', '.join(filter(None, notes))})"
     details = shorten_line(fact.details, max_bytes)

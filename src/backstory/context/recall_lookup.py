@@ -12,7 +12,7 @@ from backstory.context.leads import Lead, LeadFinder, NothingKnown, build_recall
 from backstory.context.purpose import Purpose
 from backstory.context.sources import Candidate, Declined, Event
 from backstory.core.text import shorten_line, truncate_bytes
-from backstory.core.time import Calendar, from_milliseconds, to_milliseconds
+from backstory.core.time import Calendar, from_milliseconds, to_local, to_milliseconds
 from backstory.history.reader import Session
 from backstory.projects.checkout import current_branch, inspect_checkout
 from backstory.search.history_index import HistoryIndexUnusable, open_history_index
@@ -128,7 +128,7 @@ def _find_decision(event: Event, purpose: Purpose, conversation: Conversation) -
         ):
             if row.ref in conversation.briefed_refs or row.origin.endswith(event.session):
                 return None
-            day = from_milliseconds(row.time).astimezone().date()
+            day = to_local(from_milliseconds(row.time)).date()
             words = shorten_line(
                 row.text if row.title in row.text else f"{row.title} {row.text}", 400
             )

@@ -6,7 +6,7 @@ the file as "it", so that the caller can put the path in front.
 
 import re
 from collections.abc import Mapping, Sequence
-from datetime import datetime, time
+from datetime import UTC, datetime, time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from backstory.core.errors import BadInput, NoMatch
 from backstory.core.files import Encoding, decode_lossy, decode_with_encoding, detect_newline
 from backstory.core.front_matter import FrontMatterParts, UnquotedStr, YamlValue
 from backstory.core.text import shorten_line
+from backstory.core.time import to_local
 from backstory.facts import scopes, values
 from backstory.facts.model import (
     ACTIVE,
@@ -95,7 +96,7 @@ def load_fact(folder: FactFolder, name: str) -> StoredFact:
         if hashes is not None and fact.pinned and hashes.get(name) != trust.content_sha256(content):
             raise BadInput("it is pinned and has changed. Read it, then run `backstory trust`")
         if not fact.time:
-            modified = datetime.fromtimestamp(int(path.stat().st_mtime)).astimezone()
+            modified = to_local(datetime.fromtimestamp(int(path.stat().st_mtime), UTC))
             fact = fact._replace(updated=modified)
     except (BadInput, OSError) as error:
         raise BadInput(redact(f"{path}: {str(error).rstrip('.')}.")) from None
@@ -216,7 +217,7 @@ def _to_yaml_keys(fields: Mapping[str, Any]) -> dict[str, Any]:
 def _to_yaml_value(value: Any) -> Any:
     """Convert a field for front matter: a time to a day or ISO text, an empty value to None."""
     if isinstance(value, datetime):
-        local = value.astimezone()
+        local = to_local(value)
         is_midnight = local.time() == time()
         return UnquotedStr(f"{local:%Y-%m-%d}" if is_midnight else value.isoformat("T", "seconds"))
     is_zero = type(value) is int and value == 0  # Not isinstance: False is written.

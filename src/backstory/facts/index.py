@@ -12,7 +12,7 @@ from typing import NamedTuple
 from backstory.core.errors import BackstoryError
 from backstory.core.files import BROKEN_LINK_STAMP, file_stamp, is_stamp_reliable
 from backstory.core.text import replace_surrogates
-from backstory.core.time import to_milliseconds
+from backstory.core.time import format_iso_time, to_milliseconds
 from backstory.facts.model import Fact, FactFolder, deserialize_fact
 from backstory.store.fact_rows import FactRow, FactRows
 from backstory.store.memory_index import IndexDocument, IndexRow, MemoryIndex
@@ -180,8 +180,8 @@ def _build_document(source: str, project: str, fact: Fact) -> IndexDocument:
         text="\n".join(filter(None, [fact.details, fact.apply])),
         author=fact.asserted_by,
         origin=fact.origin_session,
-        starts=to_milliseconds(fact.valid_from) if fact.valid_from else None,
-        ends=to_milliseconds(fact.valid_to) if fact.valid_to else None,
+        starts=format_iso_time(fact.valid_from) if fact.valid_from else "",
+        ends=format_iso_time(fact.valid_to) if fact.valid_to else "",
         detail="\n".join(fact.triggers),
         cites=fact.cites,
     )

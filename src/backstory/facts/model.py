@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from backstory.core.errors import BadInput
 from backstory.core.files import scan_file_stamps
+from backstory.core.time import format_iso_time, parse_iso_time
 from backstory.facts import scopes
 
 FACT_KINDS = ("semantic", "procedural", "episodic")
@@ -115,7 +116,7 @@ class Fact(NamedTuple):
 
     def serialize(self) -> str:
         """Return the fields as a JSON array, which `deserialize_fact` reads."""
-        return json.dumps(self, default=datetime.isoformat, ensure_ascii=False)
+        return json.dumps(self, default=format_iso_time, ensure_ascii=False)
 
 
 class FactFolder(NamedTuple):
@@ -222,7 +223,7 @@ def deserialize_fact(text: str) -> Fact:
     times: dict[str, Any] = {}
     for name in FACT_TIME_FIELDS:
         if iso_time := getattr(fact, name):
-            times[name] = datetime.fromisoformat(iso_time)
+            times[name] = parse_iso_time(iso_time)
     return fact._replace(**times)
 
 

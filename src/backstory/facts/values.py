@@ -14,7 +14,7 @@ from typing import Any
 from backstory.core.errors import BadInput
 from backstory.core.files import is_reserved_filename
 from backstory.core.text import shorten_line
-from backstory.core.time import aware_or_now
+from backstory.core.time import parse_iso_time
 from backstory.facts.model import FACT_KINDS, FACT_LIST_FIELDS, FACT_STATUSES, FACT_TIME_FIELDS
 from backstory.redaction.redact import redact_secrets
 from backstory.redaction.user_text import clean_body_text, redact, require_text
@@ -98,7 +98,7 @@ def parse_fact_time(name: str, value: Any) -> datetime | None:
         return None
     with suppress(AttributeError, ValueError, OverflowError, OSError):
         text = value.isoformat() if isinstance(value, date) else value.strip().upper()
-        moment = aware_or_now(datetime.fromisoformat(text))
+        moment = parse_iso_time(text)
         if 1800 < moment.year < 9000:
             return moment.replace(microsecond=0)
     shown = shorten_line(redact(str(value)), 40)

@@ -14,6 +14,7 @@ from backstory.context import handlers
 from backstory.core.detach import MODEL_CALL_VARIABLE, is_model_call_folder
 from backstory.core.errors import BadInput
 from backstory.core.paths import Environment
+from backstory.core.time import use_time_zone_of
 from backstory.store.markers import mark_event_seen, record_run
 from backstory.store.request import clean_session_id, record_speaker
 from backstory.store.state import is_switched_on
@@ -28,6 +29,7 @@ def handle_hook_event(arguments: Sequence[str]) -> bytes:
     agent = resolve_agent_name(arguments[0])
     raw_event = _read_event()
     environment = Environment.from_process()
+    use_time_zone_of(environment.config_file)
     variables = environment.variables
     if MODEL_CALL_VARIABLE in variables or is_model_call_folder(str(raw_event.get("cwd"))):
         return b""

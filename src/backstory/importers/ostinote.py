@@ -17,7 +17,7 @@ from typing import Any
 from backstory.core.errors import BadInput
 from backstory.core.paths import Environment
 from backstory.core.settings import SETTING_VALIDATORS, Settings, flatten_toml
-from backstory.core.time import Calendar, aware_or_now, from_milliseconds
+from backstory.core.time import Calendar, aware_or_now, from_milliseconds, to_local
 from backstory.digest.entries import is_iso_date, subtract_days
 from backstory.importers.files import (
     coerce_strings,
@@ -349,7 +349,7 @@ def _find_last_timestamp(transcript: Path, line_count: int) -> datetime | None:
                 for line in islice(lines, line_count):
                     with suppress(BadInput, ValueError):
                         timestamp = coerce_text(parse_json_object(line).get("timestamp"))
-                        last = datetime.fromisoformat(timestamp).astimezone()
+                        last = to_local(datetime.fromisoformat(timestamp))
     return last
 
 

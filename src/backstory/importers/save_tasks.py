@@ -5,6 +5,7 @@ from datetime import datetime
 
 from backstory.core.errors import BadInput
 from backstory.core.text import shorten_line
+from backstory.core.time import to_local
 from backstory.importers.records import (
     Capture,
     ImportItem,
@@ -158,7 +159,7 @@ class _BoardImporter:
 
     def _format_time(self, time: datetime | None) -> str:
         """Format a time, or else now, as an Org timestamp in the local zone."""
-        return format_org_time((time or self._now).astimezone())
+        return format_org_time(to_local(time or self._now))
 
     def _import_task(self, item: Task) -> None:
         """Add or update a task, unless it is unchanged in the source or was edited here."""
@@ -287,10 +288,12 @@ class _BoardImporter:
             tree = _reparse_headings(item.record.subtree, self._board.outline)
             record = item.record._replace(subtree=tree)
         else:
-            time = (item.time or self._now).astimezone()
+            time = to_local(item.time or self._now)
             title = shorten_line(redact(self._tasks_by_key[item.task_key].fields["title"]), 200)
             heading = self.edit.new_heading(3, f"{time:%H:%M} progress — {title}").with_properties(
-                WORK_ID=self._ids_by_key[item.task_key], AUTHOR=redact(item.author)
+                WORK_ID=self._ids_by_key[item.task_key],
+                AUTHOR=redact(item.author),
+                TIME=log.format_log_time(time),
             )
             heading = with_prose(heading, clean_body_text(item.text))
             record = log.LogRecord(f"{time:%Y-%m-%d}", [heading])

@@ -4,7 +4,7 @@ from typing import Any
 
 from backstory.core.errors import BadInput
 from backstory.core.text import format_turn_ref
-from backstory.core.time import from_milliseconds
+from backstory.core.time import from_milliseconds, to_local
 from backstory.facts import scopes
 from backstory.facts.format import StoredFact
 from backstory.facts.model import ACTIVE as ACTIVE_FACT
@@ -58,7 +58,7 @@ def _describe_provenance(lesson: Lesson) -> dict[str, Any]:
     if lesson.evidence:
         latest = lesson.evidence[0]
         lines = [
-            f"- {from_milliseconds(item.time).astimezone().date()}, "
+            f"- {to_local(from_milliseconds(item.time)).date()}, "
             + format_turn_ref(item.session, item.turn)
             for item in lesson.evidence
         ]

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from backstory.core.errors import ModelError
 from backstory.core.files import remove_temp_files, write_atomically
+from backstory.core.time import to_local
 from backstory.llm.reply import ModelReply
 from backstory.store.locks import file_lock
 from backstory.store.log import read_records
@@ -112,7 +113,7 @@ class CallLedger:
             if until > now and not ignore_backoff:
                 raise ModelError(
                     "The model failed last time, and is not called until "
-                    f"{until.astimezone():%H:%M:%S}."
+                    f"{to_local(until):%H:%M:%S}."
                 )
             call_id = os.urandom(4).hex()
             call = LedgerCall(call_id, now, purpose, engine, setup=settings_hash, seconds=timeout)
@@ -146,7 +147,7 @@ class CallLedger:
 
 def _filter_by_day(calls: list[LedgerCall], day: datetime) -> list[LedgerCall]:
     """Return the calls that started on this local day."""
-    return [call for call in calls if call.time.astimezone().date() == day.astimezone().date()]
+    return [call for call in calls if to_local(call.time).date() == to_local(day).date()]
 
 
 def _is_running(call: LedgerCall, now: datetime) -> bool:

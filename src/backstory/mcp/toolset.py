@@ -17,7 +17,9 @@ import click
 
 from backstory.api.backstory import Backstory
 from backstory.core.errors import AccessDenied, BackstoryError, BadInput
+from backstory.core.paths import Environment
 from backstory.core.text import shorten_line, wrap_in_frame
+from backstory.core.time import use_time_zone_of
 from backstory.redaction.user_text import redact
 
 MAX_REPLY_BYTES = 4_000
@@ -146,6 +148,7 @@ def call_tool(
     session: str | None,
 ) -> McpReply:
     """Run the named tool and return its redacted reply. Any exception becomes an error reply."""
+    use_time_zone_of(Environment.from_process().config_file)
     call = McpCall(connection, session)
     try:
         result = _run_tool(_find_tool(tools, name), arguments, call)

@@ -14,6 +14,8 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
+from backstory.core.time import aware_or_now, to_local
+
 _ESCAPE = "\u200b"
 _LINE_BREAK = "↵"
 
@@ -44,7 +46,7 @@ _PROPERTY_DRAWER = re.compile(
 )
 # Groups: the name, the `+` of a line that extends an earlier value, and the value.
 _PROPERTY = re.compile(r"(?m)^[ \t]*:(\S+?)(\+?):(?:[ \t]+(.*)|\r?)\n")
-_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:.*?(\d\d?):(\d\d))?")
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:.*?(\d\d?):(\d\d)(?:\] ([+-]\d{4})\b)?)?")
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 _DRAWER_OPENING = re.compile(r"[ \t]*:[\w-]+:\s*$")
@@ -509,17 +511,21 @@ def format_org_date(moment: datetime) -> str:
 
 
 def format_org_time(moment: datetime) -> str:
-    """Format a time as an inactive Org timestamp: `[2026-07-28 Tue 16:40]`."""
-    return f"[{format_org_date(moment)} {moment:%H:%M}]"
+    """Format a time as an inactive Org timestamp and an offset: `[2026-07-28 Tue 16:40] +0900`.
+
+    Org's timestamps have no place for a zone, so it follows the brackets.
+    """
+    offset = f"{aware_or_now(moment):%z}"[: len("+0900")]
+    return f"[{format_org_date(moment)} {moment:%H:%M}] {offset}"
 
 
 def parse_org_time(text: str) -> datetime | None:
-    """Return the first date and time in the text, or None. Org's times are taken as local."""
+    """Return the first date and time in the text as local time, or None. It may have an offset."""
     if not (match := _TIME.search(text)):
         return None
-    date, hour, minute = match.groups(default="0")
+    date, hour, minute, offset = match.groups(default="")
     try:
-        return datetime.fromisoformat(date).replace(hour=int(hour), minute=int(minute)).astimezone()
+        return to_local(datetime.fromisoformat(f"{date}T{hour:0>2}:{minute:0>2}{offset}"))
     except (ValueError, OverflowError, OSError):
         return None
 

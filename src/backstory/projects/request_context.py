@@ -7,7 +7,7 @@ from typing import NamedTuple
 from backstory.core.errors import BackstoryError
 from backstory.core.paths import Environment
 from backstory.core.settings import Settings, load_settings
-from backstory.core.time import aware_or_now, to_milliseconds
+from backstory.core.time import aware_or_now, to_local, to_milliseconds, use_time_zone_of
 from backstory.projects.checkout import Checkout, clone_fingerprint, find_root_commit
 from backstory.projects.groups import Exclusions
 from backstory.projects.model import ProjectConfig, reject_secret_name
@@ -106,7 +106,9 @@ class RequestContext:
         self.cwd = request.cwd or request.environment.home
         self.settings = load_settings(self.environment.config_file)
         self.selections = ProjectSelections(self.environment)
-        self.now = aware_or_now(request.clock())
+        use_time_zone_of(self.environment.config_file)
+        now = aware_or_now(request.clock())
+        self.now = to_local(now) if self.settings.timezone else now
         self._skip_root_commit = skip_root_commit
         use_records_of(self.environment.memory_dir)
 

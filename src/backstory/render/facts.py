@@ -7,7 +7,7 @@ from datetime import datetime, time
 from typing import TYPE_CHECKING
 
 from backstory.core.text import pluralize, shorten_line
-from backstory.core.time import aware_or_now
+from backstory.core.time import aware_or_now, to_local
 from backstory.facts.model import ACTIVE, Fact
 from backstory.render import style
 
@@ -23,7 +23,7 @@ def format_day(moment: datetime | None) -> str:
     """Format a local date, with the time of day unless that is midnight. None gives ""."""
     if not moment:
         return ""
-    is_midnight = moment.astimezone().time() == time()
+    is_midnight = to_local(moment).time() == time()
     return style.format_date(moment) if is_midnight else style.format_time(moment)
 
 

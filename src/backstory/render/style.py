@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from backstory.core.text import format_turn_ref
+from backstory.core.time import to_local
 
 _MAX_WIDTH = 110  # columns
 _MAX_SECTION_LINES = 20
@@ -30,12 +31,12 @@ def join_details(*details: str | None) -> str:
 
 def format_time(moment: datetime) -> str:
     """Format a moment in local time, as `2026-03-31 14:05`."""
-    return f"{moment.astimezone():%Y-%m-%d %H:%M}"
+    return f"{to_local(moment):%Y-%m-%d %H:%M}"
 
 
 def format_date(moment: datetime) -> str:
     """Format a time as its day in the local zone, YYYY-MM-DD."""
-    return f"{moment.astimezone():%Y-%m-%d}"
+    return f"{to_local(moment):%Y-%m-%d}"
 
 
 def format_size(size: int) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from backstory.core.terms import split_terms
 from backstory.core.text import shorten_line
-from backstory.core.time import from_milliseconds, to_milliseconds
+from backstory.core.time import from_milliseconds, to_local, to_milliseconds
 from backstory.store.memory_index import MemoryIndex
 
 _NEGATION = re.compile(r"(?i)\b(?:not|never|instead of|rather than|avoid)\b|n't\b")
@@ -133,4 +133,4 @@ def _agrees_with(text: str, statement: str) -> bool:
 
 def _format_replacement(title: str, time: int, ref: str) -> str:
     """Format a decision or a fact as "title (local date, ref)"."""
-    return f"{shorten_line(title, 200)} ({from_milliseconds(time).astimezone().date()}, {ref})"
+    return f"{shorten_line(title, 200)} ({to_local(from_milliseconds(time)).date()}, {ref})"

@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from backstory.core.files import PRIVATE_FILE_MODE, make_private_folder
+from backstory.core.time import configured_zone, parse_iso_time, to_milliseconds
 from backstory.store.history_db import connect_read_only
 
 T = TypeVar("T")
 
 # Raise it when the tables, the terms or what is indexed change.
-_VERSION = 5
+_VERSION = 6
 _FILE_NAME = f"knowledge-{_VERSION}.db"
 _TIMEOUT_SECONDS = 10
 # The type of a digest entry that only repeats its session, and is searched only when asked for.
@@ -33,11 +34,12 @@ FTS_TABLES = {
 DIGEST_SOURCE_PREFIX = "digest\n"
 _TABLES = """
 CREATE TABLE IF NOT EXISTS sources (path TEXT PRIMARY KEY, digest TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS time_zone (name TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS entries (
     id INTEGER PRIMARY KEY AUTOINCREMENT, fingerprint INTEGER NOT NULL, source TEXT NOT NULL,
     ref TEXT NOT NULL, type TEXT NOT NULL, project TEXT NOT NULL, time INTEGER NOT NULL,
     title TEXT NOT NULL, text TEXT NOT NULL, author TEXT NOT NULL, origin TEXT NOT NULL,
-    starts INTEGER, ends INTEGER, detail TEXT NOT NULL, cites TEXT NOT NULL,
+    starts TEXT NOT NULL, ends TEXT NOT NULL, detail TEXT NOT NULL, cites TEXT NOT NULL,
     overrules TEXT NOT NULL);
 CREATE INDEX IF NOT EXISTS citing ON entries (ref, cites) WHERE cites != '';
 CREATE INDEX IF NOT EXISTS overruling ON entries (id) WHERE overrules != '';
@@ -67,7 +69,7 @@ CREATE UNIQUE INDEX IF NOT EXISTS stamped ON fact_files (source, name, stamp);
 
 
 class IndexRow(NamedTuple):
-    """A task, capture, fact or digest entry, as the index stores it. Times are in milliseconds."""
+    """A task, capture, fact or digest entry, as the index stores it. `time` is in milliseconds."""
 
     source: str
     """Where it was read from: the project's name for an Org file, or a folder of facts."""
@@ -82,8 +84,9 @@ class IndexRow(NamedTuple):
     author: str
     origin: str = ""
     """The session in which it was said."""
-    starts: int | None = None
-    ends: int | None = None
+    starts: str = ""
+    ends: str = ""
+    """These two are ISO text, since a day such as 2026-03-31 starts when the reader's zone says."""
     detail: str = ""
     """A task's step or blocker, a capture's task, a fact's triggers or a digest entry's outline."""
     cites: str = ""
@@ -96,9 +99,8 @@ class IndexRow(NamedTuple):
         return self.ref.partition(":")[0]
 
     def is_valid_at(self, time: int) -> bool:
-        """Return whether `time` is from `starts` up to `ends`, where None sets no limit."""
-        has_started = self.starts is None or self.starts <= time
-        return has_started and (self.ends is None or time < self.ends)
+        """Return whether `time` is from `starts` up to `ends`, where "" sets no limit."""
+        return _is_within(time, self.starts, self.ends)
 
 
 class IndexDocument(NamedTuple):
@@ -150,6 +152,20 @@ class MemoryIndex:
         if not db.execute("PRAGMA user_version").fetchone()[0]:
             db.execute("PRAGMA journal_mode = WAL")
             db.executescript(f"BEGIN IMMEDIATE; {_TABLES} PRAGMA user_version = 1; COMMIT;")
+
+    def follow_time_zone(self) -> None:
+        """Mark everything as changed if the `timezone` setting has, so that it is read again.
+
+        An entry's `time` may come from a text that has no zone.
+        """
+        name = str(configured_zone() or "")
+        if (self.db.execute("SELECT name FROM time_zone").fetchone() or ("",)) == (name,):
+            return
+        with self.transaction():
+            self.db.execute("REPLACE INTO time_zone (rowid, name) VALUES (1, ?)", (name,))
+            self.db.execute("UPDATE sources SET digest = ''")
+            self.db.execute("UPDATE entries SET fingerprint = -1")
+            self.db.execute("UPDATE fact_files SET stamp = -abs(stamp)")
 
     def load_source_hashes(self) -> dict[str, str]:
         """Return the content hash that each source had when it was last indexed."""
@@ -314,11 +330,11 @@ class MemoryIndex:
     def pinned_fact_ids(self, source: str, now: int, limit: int) -> list[int]:
         """List a source's pinned facts that hold at `now`, the newest first."""
         query = (
-            "SELECT id FROM fact_files INDEXED BY pinned JOIN entries ON id = entry"
-            " WHERE fact_files.source = ?1 AND pinned AND ifnull(starts, ?2) <= ?2"
-            " AND ifnull(ends, ?2 + 1) > ?2 ORDER BY time DESC, id DESC LIMIT ?3"
+            "SELECT id, starts, ends FROM fact_files INDEXED BY pinned JOIN entries ON id = entry"
+            " WHERE fact_files.source = ? AND pinned ORDER BY time DESC, id DESC"
         )
-        return self._query_ids(query, source, now, limit)
+        rows = self.db.execute(query, (source,))
+        return [id for id, starts, ends in rows if _is_within(now, starts, ends)][:limit]
 
     def decision_ids(self, source: str, task_ref: str) -> list[int]:
         """List the decisions that were captured for a task."""
@@ -363,7 +379,9 @@ def open_memory_index(cache_dir: Path) -> Iterator[MemoryIndex]:
         path.touch(PRIVATE_FILE_MODE)
     try:
         with closing(sqlite3.connect(path, isolation_level=None, timeout=_TIMEOUT_SECONDS)) as db:
-            yield MemoryIndex(db)
+            index = MemoryIndex(db)
+            index.follow_time_zone()
+            yield index
     except sqlite3.DatabaseError as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_READONLY):
@@ -434,6 +452,13 @@ def delete_memory_index(cache_dir: Path) -> None:
     """Delete the files of every version of the index."""
     for path in cache_dir.glob("knowledge-*"):
         path.unlink(missing_ok=True)
+
+
+def _is_within(time: int, starts: str, ends: str) -> bool:
+    """Return whether a time in milliseconds is in a period whose ends are ISO text, or empty."""
+    if starts and time < to_milliseconds(parse_iso_time(starts)):
+        return False
+    return not ends or time < to_milliseconds(parse_iso_time(ends))
 
 
 def _connect_in_memory() -> closing[sqlite3.Connection]:

@@ -5,7 +5,6 @@ go back and forth with a git branch, so only a change of state by Backstory ends
 """
 
 from collections.abc import Callable, Container, Sequence
-from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +23,7 @@ _TAKING_EVENTS = ("task-started", "task-resumed", "step-started", "step-complete
 _LEAVING_EVENTS = ("task-released", "task-blocked", "task-completed", "task-cancelled")
 CREATION_EVENTS = ("task-added", "plan-created")
 TIMED_EVENTS = (*_TAKING_EVENTS, *_LEAVING_EVENTS)
-"""These are logged to the millisecond, so that they can be lined up with a transcript."""
+"""The events that begin and end a claim, whose times are lined up with a transcript."""
 
 
 class Claim(NamedTuple):
@@ -245,15 +244,10 @@ def _read_timed_events(board: Board) -> list[_TimedEvent]:
     events = []
     for record in log.iter_newest_first(board):
         heading = record.heading
-        if ":TIME:" not in heading.text:
-            continue
-        with suppress(ValueError, OverflowError):
-            time = to_milliseconds(datetime.fromisoformat(heading.get_property("TIME")))
-            words = heading.title.split()
-            kind = words[1] if len(words) > 1 else ""
+        if time := record.exact_time:
+            _, kind, _ = record.parse_title()
             task_id = heading.get_property("WORK_ID")
             session = heading.get_property("SESSION")
             conversation = heading.get_property("CONVERSATION") or session
-            events.append(_TimedEvent(time, task_id, kind, session, conversation))
-    events.reverse()  # Events of one instant stay in the order in which they were logged.
-    return sorted(events, key=lambda event: event.time)
+            events.append(_TimedEvent(to_milliseconds(time), task_id, kind, session, conversation))
+    return events[::-1]

@@ -11,9 +11,9 @@ from backstory.org.heading import Heading, format_org_time, with_prose
 from backstory.redaction.user_text import redact
 from backstory.tasks import ids
 from backstory.tasks.board import BOARD_SECTIONS, LOG_SECTION, TASKS_SECTION, Board
-from backstory.tasks.claims import CREATION_EVENTS, TIMED_EVENTS
+from backstory.tasks.claims import TIMED_EVENTS
 from backstory.tasks.entries import OrgCapture, OrgEntry, OrgStep, OrgTask
-from backstory.tasks.log import LogRecord, build_splices
+from backstory.tasks.log import LogRecord, build_splices, format_log_time
 
 _MAX_LOGGED_TITLE_LENGTH = 200
 
@@ -114,10 +114,6 @@ class BoardEdit:
     ) -> None:
         """Add a record to today's Log that says what happened to a task, step or capture."""
         stamp = self.stamp
-        # A task's creation gets an exact time only if it is the first record of a session's edit.
-        is_timed = event in TIMED_EVENTS or (
-            event in CREATION_EVENTS and bool(stamp.session) and not self._log_records
-        )
         titles = [entry.title, step.title] if step else [entry.title]
         # A value that is kept as typed is another one once it is cut, so the cut is redacted too.
         subject = " / ".join(
@@ -129,8 +125,8 @@ class BoardEdit:
             CAPTURE_ID=entry.id if isinstance(entry, OrgCapture) else "",
             SESSION=stamp.session,
             BRANCH=stamp.branch,
-            TIME=stamp.time.isoformat(timespec="milliseconds") if is_timed else "",
-            CONVERSATION=stamp.conversation if is_timed else "",
+            TIME=format_log_time(stamp.time),
+            CONVERSATION=stamp.conversation if event in TIMED_EVENTS else "",
         )
         heading = with_prose(heading, redact(detail))
         self.add_log_record(LogRecord(f"{stamp.time:%Y-%m-%d}", [heading]))

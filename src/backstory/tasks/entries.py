@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from backstory.core.errors import BadInput
+from backstory.core.time import time_sort_key
 from backstory.org.heading import Heading, HeadingBody, read_prose
 from backstory.org.planning import Planning, has_planning, read_planning
 from backstory.redaction.redact import redact_secrets
@@ -160,9 +161,7 @@ class OrgTask(StatefulEntry):
         properties = self.heading.properties
         self.depends_on = split_task_ids(properties.get("DEPENDS_ON", ""))
         self.dependency_key = (id, self.depends_on)
-        created = properties.get("CREATED", "")
-        self.created_sort_key = created[1:11] + created[-6:]
-        """The date and time cut out of `[2026-07-28 Tue 16:40]`, which sort without parsing."""
+        self.created_sort_key = time_sort_key(self.created)
         self.blocked_step = properties.get("BLOCKED_STEP", "")
         if self.state == TODO and any(part.keyword == BLOCKED for part in tree) and self.is_ordered:
             due = next((step for step in self.steps if step.is_open), None)

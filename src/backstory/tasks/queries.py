@@ -9,7 +9,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import chain, takewhile
+from itertools import chain
 from pathlib import Path
 
 from backstory.core.errors import NoMatch, NotFound, join_names
@@ -454,13 +454,7 @@ def _overlaps(paths: Sequence[str], others: set[str]) -> bool:
 
 def _find_task_ids_changed_since(board: Board, moment: datetime) -> set[str]:
     """Return the ids of the tasks that have a record in the board's Log at or after `moment`."""
-    day = f"{moment:%Y-%m-%d}"
-    records = takewhile(lambda record: record.day >= day, log.iter_newest_first(board))
-    return {
-        record.heading.get_property("WORK_ID")
-        for record in records
-        if record.day > day or (record.parse_title()[0] or moment) >= moment
-    }
+    return {record.heading.get_property("WORK_ID") for record in log.iter_since(board, moment)}
 
 
 def _find_secret_line(file: OrgFile) -> int:

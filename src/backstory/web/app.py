@@ -28,6 +28,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from backstory.api.projects import CurrentProject
 from backstory.core.errors import BackstoryError, BadInput, NotFound
+from backstory.core.paths import Environment
+from backstory.core.time import use_time_zone_of
 from backstory.store.request import WEB_SESSION
 from backstory.web import facts, history, tasks
 from backstory.web.page import PageRequest, SiteState
@@ -236,6 +238,7 @@ def create_app(site: SiteState) -> Starlette:
 
 def _run_view(request: PageRequest, view: View, error_view: View | None) -> Response:
     """Run `view`. If it fails, show its error on `error_view`, or else on the problem page."""
+    use_time_zone_of(Environment.from_process().config_file)
     for attempt in filter(None, (view, error_view)):
         try:
             return attempt(request)

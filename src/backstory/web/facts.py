@@ -7,7 +7,7 @@ from starlette.responses import Response
 from backstory.api.browse import paginate
 from backstory.core.errors import BadInput
 from backstory.core.text import shorten_line
-from backstory.core.time import aware_or_now
+from backstory.core.time import aware_or_now, to_local
 from backstory.facts.model import FACT_KINDS
 from backstory.web.page import PageRequest
 
@@ -57,7 +57,7 @@ def show_fact(request: PageRequest) -> Response:
         "tags": "\n".join(fact.tags),
     }
     for name, moment in (("valid_from", fact.valid_from), ("valid_to", fact.valid_to)):
-        fields[name] = f"{moment.astimezone():%Y-%m-%d}" if moment else ""
+        fields[name] = f"{to_local(moment):%Y-%m-%d}" if moment else ""
     warning = memory.change_since(fact)
     now = aware_or_now(None)
     return request.render(

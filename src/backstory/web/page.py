@@ -21,6 +21,7 @@ from backstory.api.backstory import Backstory
 from backstory.api.projects import CurrentProject
 from backstory.core.errors import AccessDenied, BadInput, LockBusy, NotFound
 from backstory.core.text import pluralize, shorten_line, strip_control_chars, truncate_middle
+from backstory.core.time import to_local
 from backstory.tasks.ids import shorten_id
 from backstory.tasks.model import describe_dates
 
@@ -163,7 +164,7 @@ def format_datetime(moment: datetime | None) -> str:
     """Format a moment in local time, as `5 Mar 2026, 14:05`. None gives ""."""
     if not moment:
         return ""
-    local = moment.astimezone()
+    local = to_local(moment)
     return f"{local.day} {local:%b %Y, %H:%M}"
 
 

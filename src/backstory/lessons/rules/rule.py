@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from itertools import chain
 
-from backstory.core.time import from_milliseconds
+from backstory.core.time import from_milliseconds, to_local
 from backstory.lessons.model import RULE, Evidence, Lesson
 from backstory.lessons.rules.safety import is_risky
 from backstory.lessons.rules.words import select_telling
@@ -69,7 +69,7 @@ class Rule:
 
     def _write_line(self) -> str:
         """Return the line: how it came up, how often and when, and the person's words."""
-        days = (from_milliseconds(self.occasions[end].time).astimezone().date() for end in (0, -1))
+        days = (to_local(from_milliseconds(self.occasions[end].time)).date() for end in (0, -1))
         dates = " to ".join(map(str, dict.fromkeys(days)))
         count = f"{self.sessions} sessions" if self.sessions > 1 else "once"
         question = f" to “{self.question}”" if self.question else ""

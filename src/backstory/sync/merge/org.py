@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from backstory.core.time import time_sort_key
 from backstory.org.files import OrgFile
 from backstory.org.heading import PROGRESS_COOKIE, Heading, HeadingBody
 from backstory.sync.merge import values
@@ -30,6 +31,7 @@ from backstory.tasks.entries import (
     with_conflict_note,
 )
 from backstory.tasks.fields import FIELDS, Kind, Merge
+from backstory.tasks.log import LogRecord
 
 # Org files as one table of headings, each under a key that outlasts edits and moves.
 #
@@ -431,11 +433,17 @@ class _Merge:
     def _rank(self, key: NodeKey) -> str:
         """Return the key that orders headings which both sides added at the same place.
 
-        Entries with ids sort by when they were created. Days and the entries of a Log sort by their
-        titles.
+        Entries with ids sort by when they were created, and the records of a Log by their instants.
+        The rest, such as days, sort by their titles.
         """
         node = self._nodes[key]
-        return node.heading.get_property("CREATED") if node.kind else node.heading.title[:10]
+        if created := node.heading.get_time("CREATED"):
+            return time_sort_key(created)
+        if node.kind:
+            return ""
+        day = self._nodes[node.parent].heading.title if node.parent in self._nodes else ""
+        time, _, _ = LogRecord(day, [node.heading]).parse_title()
+        return time_sort_key(time) or node.heading.title[:10]
 
     def written(self, parent: NodeKey, level: int) -> Iterator[str]:
         """Yield the Org text of each merged heading below `parent`, in the order of the file."""
