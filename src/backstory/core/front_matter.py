@@ -1,7 +1,7 @@
 """Read, edit and write YAML front matter.
 
 An edit replaces one key's span and keeps all other bytes. Every scalar is read as the text that was
-typed, so `no` and `1.10` stay what they look like.
+typed, so `no` and `1.10` stay what they look like, and `yaml_prose` keeps sentences whole.
 """
 
 import re
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from backstory.core.errors import BadInput
+from backstory.core.yaml_prose import hide_syntax_in_prose, reveal_prose
 
 YamlValue = str | list["YamlValue"] | dict[str, "YamlValue"]
 
@@ -200,7 +201,7 @@ class _Parser:
     def __init__(self, text: str, loader: Any, first_line: int) -> None:
         self._text = text
         self._first_line = first_line
-        self._events: Iterator[Any] = yaml.parse(text, Loader=loader)
+        self._events: Iterator[Any] = yaml.parse(hide_syntax_in_prose(text), Loader=loader)
         self._anchors: dict[str | None, _Anchor] = {}
         self._repeated_chars = 0
         self._deepest = 0
@@ -300,7 +301,8 @@ class _Parser:
         """Read the scalar, list or mapping that starts at `event`. A null reads as empty text."""
         if isinstance(event, yaml.ScalarEvent):
             self._record_span(event)
-            return "" if not event.style and event.value in _NULL_SPELLINGS else event.value
+            is_null = not event.style and event.value in _NULL_SPELLINGS
+            return "" if is_null else reveal_prose(event.value)
         children = self._iter_children(is_bracketed=event.flow_style)
         if not isinstance(event, yaml.MappingStartEvent):
             return [self._read_value(child, depth + 1) for child in children]
