@@ -293,15 +293,16 @@ class Backstory:
         return search_all(self._request, search)
 
     def show(
-        self, ref: str, *, turn: int | None = None
+        self, ref: str, *, turn: int | None = None, lazy: bool = False
     ) -> ShownConversation | TaskDetails | Capture | Fact | DigestPage | ShownLesson:
         """Return the session, task, capture, fact, lesson or digest page that `ref` names.
 
-        The start of an id is enough. `turn` selects one turn of a session.
+        The start of an id is enough. `turn` selects one turn of a session. With `lazy`, a session's
+        messages are not a list but a sequence that unpacks them as they are read, to save memory.
         """
         from backstory.api.show import show_ref
 
-        return show_ref(self._request, ref, turn)
+        return show_ref(self._request, ref, turn, lazy=lazy)
 
     def sessions(
         self,

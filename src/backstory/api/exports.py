@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -14,13 +14,16 @@ from typing import TYPE_CHECKING
 from backstory.api.base import OwnerAPI
 from backstory.api.search import annotate_conversation
 from backstory.backup.export import (
+    check_output_path,
     render_task_pages,
     session_to_html,
     session_to_markdown,
     write_export_files,
 )
 from backstory.core.errors import BadInput, StoreError
-from backstory.history.access import load_conversation, open_history_as_owner
+from backstory.core.files import atomic_writer
+from backstory.history.access import open_history_as_owner
+from backstory.history.conversation import load_conversation
 
 if TYPE_CHECKING:
     from backstory.backup.create import BackupResult
@@ -50,6 +53,16 @@ class ExportedSession:
     text: str
 
 
+@dataclass(frozen=True)
+class StreamedSession:
+    """An `ExportedSession` whose text `render` yields in pieces."""
+
+    ref: str
+    format: str
+    path: Path | None
+    render: Callable[[], Iterator[str]]
+
+
 class ExportsAPI(OwnerAPI):
     """Exports and backups. `force` allows a method to overwrite a file that is in the way."""
 
@@ -77,6 +90,18 @@ class ExportsAPI(OwnerAPI):
 
         The default format is HTML if `output` has that extension, and otherwise Markdown.
         """
+        export = self.stream_session(ref, format=format, output=output, force=force)
+        return ExportedSession(export.ref, export.format, export.path, "".join(export.render()))
+
+    def stream_session(
+        self,
+        ref: str,
+        *,
+        format: str | None = None,
+        output: str | os.PathLike[str] | None = None,
+        force: bool = False,
+    ) -> StreamedSession:
+        """Do what `session` does, without ever holding the whole text in memory."""
         path = None if output is None else self._resolve_path(output)
         if not format:
             format = "html" if path and path.suffix.lower() in (".html", ".htm") else "markdown"
@@ -84,11 +109,13 @@ class ExportsAPI(OwnerAPI):
             raise BadInput(f"Unknown format {format!r}. Choose from {', '.join(EXPORT_FORMATS)}.")
         with open_history_as_owner(self._request) as history:
             shown = annotate_conversation(self._request, load_conversation(history, ref, None))
-        render = session_to_html if format == "html" else session_to_markdown
-        text = render(shown.session, shown.messages, shown.superseded_by)
-        if path:
-            write_export_files({path: text}, self._request.environment, force=force)
-        return ExportedSession(shown.session.ref, format, path, text)
+        to_pieces = session_to_html if format == "html" else session_to_markdown
+        render = partial(to_pieces, shown.session, shown.messages, shown.superseded_by)
+        if path and not _holds_text(path, render()):
+            check_output_path(path, self._request.environment, force=force)
+            with atomic_writer(path, durable=path.exists()) as file:
+                file.writelines(piece.encode(errors="replace") for piece in render())
+        return StreamedSession(shown.session.ref, format, path, render)
 
     def backup(self, file: str | os.PathLike[str], *, force: bool = False) -> BackupResult:
         """Write all the data that cannot be rebuilt to one file, which only the user can read."""
@@ -144,3 +171,12 @@ def _wrap_sqlite_errors(message: str) -> Iterator[None]:
         yield
     except sqlite3.Error as error:
         raise StoreError(f"{message}: {error}.") from error
+
+
+def _holds_text(path: Path, pieces: Iterator[str]) -> bool:
+    """Return whether a file exists, and holds exactly the text that these pieces make."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        encoded = (piece.encode(errors="replace") for piece in pieces)
+        return all(file.read(len(piece)) == piece for piece in encoded) and not file.read(1)

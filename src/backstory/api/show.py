@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from backstory.api.base import OwnerAPI
 from backstory.api.search import annotate_conversation
 from backstory.core.errors import BadInput, NoMatch, NotFound, StoreError
 from backstory.core.files import path_exists
-from backstory.history.access import ShownConversation, load_conversation, open_history_as_owner
+from backstory.history.access import ShownConversation, open_history_as_owner
+from backstory.history.conversation import load_conversation
 from backstory.projects.model import has_memory
 from backstory.projects.request_context import (
     RequestContext,
@@ -38,7 +39,7 @@ class StaleItem:
 
 
 def show_ref(
-    request: Request, ref: str, turn: int | None
+    request: Request, ref: str, turn: int | None, *, lazy: bool = True
 ) -> ShownConversation | TaskDetails | Capture | Fact | DigestPage | ShownLesson:
     """Load whatever `ref` names. With no prefix, try facts, sessions, tasks, then captures."""
     kind = ref.strip().partition(":")[0]
@@ -66,7 +67,8 @@ def show_ref(
         return FactsAPI(request).get(ref)
     try:
         with open_history_as_owner(request) as history:
-            return annotate_conversation(request, load_conversation(history, ref, turn))
+            shown = annotate_conversation(request, load_conversation(history, ref, turn))
+        return shown if lazy else replace(shown, messages=list(shown.messages))
     except NoMatch:
         if turn is not None or not has_memory(request):
             raise

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from importlib.resources import files
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,7 +83,7 @@ class _Turn(NamedTuple):
 
     number: int
     time: str
-    parts: list[_Part]
+    parts: Iterator[_Part]
 
 
 class _SingleLineDumper(yaml.SafeDumper):
@@ -97,24 +97,21 @@ class _SingleLineDumper(yaml.SafeDumper):
 
 def session_to_markdown(
     session: Session, messages: Sequence[ShownMessage], superseded_by: Sequence[str]
-) -> str:
-    """Render a session as Markdown: a title, a list of details, and a section for each turn."""
+) -> Iterator[str]:
+    """Yield a session's Markdown in pieces: a title, its details, and a section for each turn."""
     details = _list_session_details(session, superseded_by)
-    blocks = [
-        f"# {_escape_line(session.title or session.ref)}",
-        "\n".join(f"- {label}: {_escape_line(value)}" for label, value in details),
-    ]
+    yield f"# {_escape_line(session.title or session.ref)}\n\n"
+    yield "".join(f"- {label}: {_escape_line(value)}\n" for label, value in details)
     for turn in _group_into_turns(messages, session.cwd):
-        blocks.append(f"## Turn {turn.number} · {turn.time}")
+        yield f"\n## Turn {turn.number} · {turn.time}\n"
         for part in turn.parts:
-            blocks += _render_part(part)
-    return "\n\n".join(blocks) + "\n"
+            yield "".join(f"\n{block}\n" for block in _render_part(part))
 
 
 def session_to_html(
     session: Session, messages: Sequence[ShownMessage], superseded_by: Sequence[str]
-) -> str:
-    """Render a session as one HTML page, with no script and no outside asset."""
+) -> Iterator[str]:
+    """Yield a session's HTML page in pieces, with no script and no outside asset."""
     import jinja2
 
     template = (files("backstory.backup") / "session.html").read_text("utf-8")
@@ -125,7 +122,7 @@ def session_to_html(
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    return engine.from_string(template).render(
+    return engine.from_string(template).generate(
         title=session.title or session.ref,
         details=_list_session_details(session, superseded_by),
         turns=_group_into_turns(messages, session.cwd),
@@ -231,9 +228,9 @@ def _format_local_time(time: datetime) -> str:
 def _group_into_turns(messages: Sequence[ShownMessage], cwd: str) -> Iterator[_Turn]:
     """Group consecutive messages by turn number, and prepare each for display."""
     for number, group in groupby(messages, key=lambda message: message.turn):
-        turn_messages = list(group)
-        started = _format_local_time(turn_messages[0].time)
-        yield _Turn(number, started, [_make_part(message, cwd) for message in turn_messages])
+        first = next(group)
+        parts = (_make_part(message, cwd) for message in chain([first], group))
+        yield _Turn(number, _format_local_time(first.time), parts)
 
 
 def _make_part(message: ShownMessage, cwd: str) -> _Part:

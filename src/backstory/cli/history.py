@@ -16,11 +16,11 @@ from backstory.cli.shared import (
     limit_option,
     open_backstory,
     print_json,
-    print_lines,
     print_result,
     session_filter_options,
     to_jsonable,
 )
+from backstory.cli.streaming import print_json_with_list, print_pieces
 from backstory.core.errors import BadInput, LockBusy
 from backstory.core.files import path_exists
 from backstory.core.text import pluralize
@@ -101,13 +101,14 @@ def show(options: GlobalOptions, ref: str, turn: int | None, full: bool) -> None
     from backstory.facts.model import Fact
 
     memory = open_backstory(options)
-    item = memory.show(ref, turn=turn)
+    item = memory.show(ref, turn=turn, lazy=True)
     if isinstance(item, ShownConversation):
         if options.json:
-            content = {"messages": item.messages, "superseded_by": item.superseded_by}
-            print_json({"kind": "session", **to_jsonable(item.session), **content})
+            head = {"kind": "session", **to_jsonable(item.session)}
+            head["superseded_by"] = item.superseded_by
+            print_json_with_list(head, "messages", item.messages)
         else:
-            print_lines(format_conversation_lines(item, full))
+            print_pieces(f"{line}\n" for line in format_conversation_lines(item, full))
     elif isinstance(item, Fact):
         from backstory.cli.facts import print_fact
 

@@ -19,8 +19,8 @@ from backstory.cli.shared import (
     print_lines,
     print_result,
     refuse_global_options,
-    to_jsonable,
 )
+from backstory.cli.streaming import print_json_with_text, print_pieces
 from backstory.core.errors import BackstoryError
 from backstory.core.text import pluralize
 from backstory.render import style
@@ -75,13 +75,14 @@ def export_board(options: GlobalOptions, folder: str, force: bool) -> None:
 @_force_option
 def export_session(options: GlobalOptions, ref: str, **arguments: Any) -> None:
     """Write a session as Markdown, or as one HTML page."""
-    result = open_backstory(options).exports.session(ref, **arguments)
-    if options.json:
-        print_json(to_jsonable(result) | {"text": None if result.path else result.text})
-    elif result.path:
-        click.echo(f"Wrote {result.ref} to {result.path}.")
+    result = open_backstory(options).exports.stream_session(ref, **arguments)
+    record = {"ref": result.ref, "format": result.format, "path": result.path}
+    if result.path:
+        print_result(options, record | {"text": None}, f"Wrote {result.ref} to {result.path}.")
+    elif options.json:
+        print_json_with_text(record, "text", result.render())
     else:
-        click.echo(result.text, nl=False)
+        print_pieces(result.render())
 
 
 @cli_command("backup", export_group)

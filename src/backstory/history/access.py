@@ -1,4 +1,4 @@
-"""Open `history.db` for a request, and list or show its sessions.
+"""Open `history.db` for a request, and list its sessions.
 
 Commands about history are for the store's owner only, and report SQLite's errors as `StoreError`.
 Other features must work without history, so they use `query_history`, which has a fallback.
@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, TypeVar
 
-from backstory.agents.message import ANSWER, CLIENT, MID_TURN, PLAN, PROGRAM, REFUSAL, Message
-from backstory.core.errors import BackstoryError, NotFound, StoreError
+from backstory.agents.message import ANSWER, CLIENT, MID_TURN, PLAN, PROGRAM, REFUSAL
+from backstory.core.errors import BackstoryError, StoreError
 from backstory.core.files import path_exists
 from backstory.core.paths import Environment
 from backstory.core.settings import Settings, load_settings
-from backstory.core.time import from_milliseconds, to_milliseconds
+from backstory.core.time import to_milliseconds
 from backstory.history.reader import History, Session
 from backstory.store.history_db import REPAIR_HINT, is_corruption_error, open_history_for_reading
 from backstory.store.request import Request, check_limit, to_millisecond_range
@@ -99,7 +99,7 @@ class ShownConversation:
     """A session with its messages in reading order."""
 
     session: Session
-    messages: list[ShownMessage]
+    messages: Sequence[ShownMessage]
     superseded_by: Sequence[str] = ()
     """The decisions and facts that have since replaced what it concluded."""
     overruled: Sequence[Overruling] = ()
@@ -219,70 +219,3 @@ def list_sessions(
             with_programs=True,
         )
         return list(history.load_sessions(rows[:limit]).values())
-
-
-def load_conversation(history: History, ref: str, turn: int | None) -> ShownConversation:
-    """Load a session's messages in reading order, or only those of one turn."""
-    row, only_thread = history.resolve_ref(ref)
-    session = history.load_sessions([row])[row]
-    numbered = _sort_by_turn(_read_with_turns(history, row, only_thread))
-    messages = [
-        ShownMessage(
-            role=message.role,
-            text=message.text,
-            time=from_milliseconds(message.time),
-            turn=number,
-            final=message.final,
-            tool=message.tool,
-            output=message.output,
-            replaced=message.replaced,
-            exit_code=message.exit_code,
-            failed=message.failed,
-            branch=message.branch,
-            subagent=message.subagent,
-            origin=message.resolve_origin(),
-            occasion=message.occasion,
-        )
-        for number, message in numbered
-        if turn is None or number == turn
-    ]
-    if turn is not None and not messages:
-        last = max((number for number, _ in numbered), default=0)
-        raise NotFound(f"{session.ref} has no turn {turn}. Its last is {last}.")
-    return ShownConversation(session, messages)
-
-
-def _read_with_turns(
-    history: History, session: int, only_thread: int | None
-) -> list[tuple[int, Message]]:
-    """Return a session's non-empty messages, each paired with the number of its turn.
-
-    Subagents' messages come last, numbered by the main thread's turn during which they happened.
-    """
-    numbered: list[tuple[int, Message]] = []
-    delegated: list[Message] = []
-    for block in history.read_blocks(session):
-        if only_thread is not None and block.thread != only_thread:
-            continue
-        for message in block.messages:
-            if not (message.text or message.output or message.tool):
-                continue
-            if message.subagent and block.turn == 0 and only_thread is None:
-                delegated.append(message)
-            else:
-                numbered.append((block.turn, message))
-    prompts = [(message.time, turn) for turn, message in numbered if message.opens_turn]
-    for message in delegated:
-        current_turn = max((turn for time, turn in prompts if time <= message.time), default=0)
-        numbered.append((current_turn, message))
-    return numbered
-
-
-def _sort_by_turn(numbered: list[tuple[int, Message]]) -> list[tuple[int, Message]]:
-    """Sort messages by turn, with each turn's final answer after the work of its subagents."""
-    turns = [turn for turn, _ in numbered]
-    messages = [message for _, message in numbered]
-    last_of_turn = {turns[i]: i for i, message in enumerate(messages) if not message.subagent}
-    answers = {i for i in last_of_turn.values() if messages[i].final}
-    order = sorted(range(len(numbered)), key=lambda i: (turns[i], i in answers))
-    return [numbered[i] for i in order]

@@ -108,7 +108,7 @@ def _show(
         raise BadInput("A turn is a number.")
     if not ref.strip().startswith(("task:", "capture:", "fact:", "digest:")):
         call.memory.read_new_history()
-    item = call.memory.show(ref, turn=int(turn_text) if turn_text else turn or None)
+    item = call.memory.show(ref, turn=int(turn_text) if turn_text else turn or None, lazy=True)
     if isinstance(item, ShownConversation):
         lines = format_conversation_lines(item, full)
     elif isinstance(item, DigestPage):

@@ -29,6 +29,7 @@ HISTORY_INDEX_VERSION = 2
 ANALYZER_NAME = "terms"
 INDEX_FOLDER_PREFIX = "postings-"
 VECTORS_FILE_PREFIX = "vectors-"
+_VECTORS_VERSION = 2  # Raise this when their table changes.
 PROGRESS_FILE = "progress"
 DAMAGE_MARKER_FILE = "damaged"
 BUILDING_MARKER_FILE = "building"
@@ -232,7 +233,7 @@ def history_index_folder(db: sqlite3.Connection, cache: Path) -> Path:
 
 def vectors_file_prefix(db: sqlite3.Connection) -> str:
     """Return how the names of the vector files start in the archive's current generation."""
-    return f"{VECTORS_FILE_PREFIX}{get_meta(db, 'generation')}-"
+    return f"{VECTORS_FILE_PREFIX}{_VECTORS_VERSION}-{get_meta(db, 'generation')}-"
 
 
 def read_last_indexed_block(folder: Path) -> int | None:

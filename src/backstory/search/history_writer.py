@@ -34,6 +34,7 @@ from backstory.search.history_index import (
     read_last_indexed_block,
     vectors_file_prefix,
 )
+from backstory.search.semantic.passages import keep_valid_vectors
 
 _HEAP_BYTES = 48_000_000
 _BLOCKS_PER_COMMIT = 4_000
@@ -187,13 +188,15 @@ class _ContextTracker:
 
 
 def remove_stale_indexes(db: sqlite3.Connection, environment: Environment) -> None:
-    """Delete every history index but the current one, and the vectors of earlier generations."""
+    """Delete the indexes and vector files of other generations, keeping the vectors that hold."""
     current = history_index_folder(db, environment.cache_dir)
     for folder in environment.cache_dir.glob(f"{INDEX_FOLDER_PREFIX}*"):
         if folder != current:
             shutil.rmtree(folder)
-    for file in environment.cache_dir.glob(f"{VECTORS_FILE_PREFIX}*"):
+    for file in sorted(environment.cache_dir.glob(f"{VECTORS_FILE_PREFIX}*")):
         if not file.name.startswith(vectors_file_prefix(db)):
+            if file.suffix == ".db":  # It sorts before its journal, which SQLite may need.
+                keep_valid_vectors(History(db, environment, Settings()), file)
             file.unlink(missing_ok=True)
 
 

@@ -5,6 +5,7 @@ further off that may undo it are found through the index.
 """
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from tantivy import Query
@@ -42,6 +43,7 @@ from backstory.search.history_index import (
 if TYPE_CHECKING:
     from backstory.history.access import Overruling
 
+_MAX_KEPT_TURNS = 64
 _CANDIDATES = 3  # Of each kind of evidence.
 _MAX_REVERTS = 20
 _MAX_TERMS = 12
@@ -57,14 +59,12 @@ class OverrulingLookup:
     def __init__(self, history: History, index: HistoryIndex | None) -> None:
         self._history = history
         self._index = index
-        self._turns: dict[TurnId, list[Message]] = {}
+        self._read_turn = lru_cache(_MAX_KEPT_TURNS)(partial(read_main_turn, history))
         self._undo_terms = split_terms(UNDO_WORDS)
 
     def read_turn(self, turn: TurnId) -> list[Message]:
-        """Return a turn's messages, which are read only once."""
-        if turn not in self._turns:
-            self._turns[turn] = read_main_turn(self._history, turn)
-        return self._turns[turn]
+        """Return a turn's messages. The turns that were read last are kept."""
+        return self._read_turn(turn)
 
     def find(self, turn: TurnId) -> "Overruling | None":
         """Return what overruled a turn, or None if its result stands."""

@@ -82,14 +82,15 @@ def show_search(request: PageRequest) -> Response:
 def show_session(request: PageRequest) -> Response:
     """Show a page of a session's messages by turn. A `turn` parameter picks the page with it."""
     conversation = _load_conversation(request)
-    messages = [_NumberedMessage(*pair) for pair in enumerate(conversation.messages)]
+    messages = conversation.messages
     page_number = request.int_param("page")
     if turn := request.int_param("turn", default=0):
-        start = next((position for position, message in messages if message.turn >= turn), 0)
+        start = next((at for at, message in enumerate(messages) if message.turn >= turn), 0)
         page_number = start // _MESSAGES_PER_PAGE + 1
-    page = paginate(messages, page_number, _MESSAGES_PER_PAGE)
+    page = paginate(range(len(messages)), page_number, _MESSAGES_PER_PAGE)
+    numbered = [_NumberedMessage(position, messages[position]) for position in page.items]
     turns = []
-    for number, turn_messages in groupby(page.items, lambda item: item.message.turn):
+    for number, turn_messages in groupby(numbered, lambda item: item.message.turn):
         blocks = [list(block) for _, block in groupby(turn_messages, _make_block_key)]
         turns.append((number, blocks))
     return request.render(
@@ -141,7 +142,7 @@ def _parse_time_param(request: PageRequest, name: str) -> datetime | None:
 def _load_conversation(request: PageRequest) -> ShownConversation:
     """Load the session that the `ref` parameter names, or raise `NotFound`."""
     ref = request.param("ref")
-    item = request.open_backstory().show(ref)
+    item = request.open_backstory().show(ref, lazy=True)
     if not isinstance(item, ShownConversation):
         raise NotFound(f"{ref!r} is not a session.")
     return item

@@ -17,13 +17,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tantivy import Query
 
-from backstory.agents.message import PROGRAM
 from backstory.core.errors import LockBusy
 from backstory.core.files import PRIVATE_FILE_MODE, make_private_folder
 from backstory.core.settings import Settings, load_settings
-from backstory.core.text import shorten_line
 from backstory.history.access import open_history
-from backstory.history.reader import History, HistoryBlock
+from backstory.history.reader import History
 from backstory.search.history_index import (
     HistoryFilter,
     HistoryIndex,
@@ -32,6 +30,14 @@ from backstory.search.history_index import (
 )
 from backstory.search.ranking import RankedSession, SessionRanker
 from backstory.search.semantic.models import Embedder, SemanticModels
+from backstory.search.semantic.passages import (
+    BUSY_TIMEOUT_SECONDS,
+    CREATE_VECTORS_TABLE,
+    SAVE_VECTOR,
+    VectorRow,
+    find_passage,
+    make_vector_row,
+)
 from backstory.store.history_db import connect_read_only, is_corruption_error
 from backstory.store.locks import file_lock
 from backstory.store.memory_index import MemoryIndex
@@ -41,13 +47,10 @@ if TYPE_CHECKING:
     from backstory.search.semantic.cross_encoder import CrossEncoder
 
 
-_MAX_PASSAGE_CHARS = 520  # About 128 tokens, the length that small models are trained on.
-_PRECEDING_CHARS = 340  # The preceding message's part of that, unless more is left over.
 _MAX_TEXT_CHARS = 1_000  # Of a query, or of an entry in memory.
 _BLOCKS_PER_BATCH = 32
 _ENTRIES_PER_BATCH = 64
 _ROWS_PER_FETCH = 8_192
-_BUSY_TIMEOUT_SECONDS = 10
 # Loading the model costs as much as a hundred vectors, so the job leaves a few to the next search.
 _MIN_BLOCKS_FOR_JOB = 16
 _SEARCH_CATCH_UP_SECONDS = 1.5
@@ -56,8 +59,6 @@ _LOGIT_WEIGHT = 0.1
 # Reranking a passage takes about 40 ms, so it is only for sessions that could still come first.
 _MAX_RERANKED = 10
 _RERANK_MARGIN = 0.5
-_CREATE_TABLE = """CREATE TABLE IF NOT EXISTS vectors (
-    block INTEGER PRIMARY KEY, position INTEGER, session INTEGER, time INTEGER, vector BLOB)"""
 _FROM_ENTRIES_WITHOUT_VECTOR = (
     "FROM entries WHERE type != 'entry' AND id NOT IN (SELECT id FROM vectors WHERE model = ?)"
 )
@@ -128,28 +129,20 @@ class HistoryVectors:
 
     def _add(self, blocks: list[int], embedder: Embedder) -> None:
         """Embed and store blocks. If `forget` ran meanwhile, delete the file and raise LockBusy."""
-        rows = [(id, *self._embed_block(self._history.load_block(id), embedder)) for id in blocks]
+        rows = [self._embed_block(id, embedder) for id in blocks]
         try:
             with self._connect(for_writing=True) as db, db:
-                db.executemany("REPLACE INTO vectors VALUES (?, ?, ?, ?, ?)", rows)
+                db.executemany(SAVE_VECTOR, rows)
         finally:
             if not self._path.name.startswith(vectors_file_prefix(self._history.db)):
                 self._path.unlink(missing_ok=True)
                 raise LockBusy("Something was forgotten meanwhile, so the vectors start anew.")
 
-    def _embed_block(self, block: HistoryBlock | None, embedder: Embedder) -> tuple[Any, ...]:
-        """Return (position, session, time, vector) for a block's last answer, or else its prompt.
-
-        All four are None if the block is gone or has neither.
-        """
-        messages = block.messages if block else []
-        answers = [position for position, message in enumerate(messages) if message.final]
-        prompts = [position for position, message in enumerate(messages) if message.opens_turn]
-        if not block or not (answers or prompts) or messages[0].origin == PROGRAM:
-            return None, None, None, None
-        position = max(answers or prompts)
-        vector = embedder.embed_passage(_build_passage(self._history, block, position))
-        return position, block.session, messages[position].time, vector.astype("float16").tobytes()
+    def _embed_block(self, block: int, embedder: Embedder) -> VectorRow:
+        """Return a block's row, with the vector of its passage if it has one."""
+        passage = find_passage(self._history, block)
+        vector = embedder.embed_passage(passage.text).astype("float16") if passage else None
+        return make_vector_row(block, passage, None if vector is None else vector.tobytes())
 
     @contextmanager
     def _connect(self, *, for_writing: bool) -> Iterator[sqlite3.Connection]:
@@ -159,13 +152,13 @@ class HistoryVectors:
             self._path.touch(PRIVATE_FILE_MODE)
         try:
             if for_writing:
-                db = sqlite3.connect(self._path, timeout=_BUSY_TIMEOUT_SECONDS)
+                db = sqlite3.connect(self._path, timeout=BUSY_TIMEOUT_SECONDS)
             elif self._path.exists() and self._path.stat().st_size:
-                db = connect_read_only(self._path, timeout=_BUSY_TIMEOUT_SECONDS)
+                db = connect_read_only(self._path, timeout=BUSY_TIMEOUT_SECONDS)
             else:
                 db = sqlite3.connect(":memory:")
             with closing(db):
-                db.execute(_CREATE_TABLE)
+                db.execute(CREATE_VECTORS_TABLE)
                 yield db
         except sqlite3.DatabaseError as error:
             if is_corruption_error(error):
@@ -348,15 +341,6 @@ def _open_history_vectors(
     """Return the vectors of the whole archive, excluded projects too: queries filter those out."""
     history = History(db, request.environment, Settings())
     return HistoryVectors(history, request.environment.cache_dir, settings.semantic_model)
-
-
-def _build_passage(history: History, block: HistoryBlock, position: int) -> str:
-    """Return the text to embed for a message: the start of the message before, then its own."""
-    preceding = history.find_preceding_message(block, position)
-    text = shorten_line(block.messages[position].text, _MAX_PASSAGE_CHARS)
-    room = max(_PRECEDING_CHARS, _MAX_PASSAGE_CHARS - len(text))
-    context = shorten_line(preceding.text, room) if preceding else ""
-    return shorten_line(f"{context} {text}", _MAX_PASSAGE_CHARS)
 
 
 def _fill_in_match(ranked: RankedSession, turn: NearestTurn | None) -> RankedSession:
