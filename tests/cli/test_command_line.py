@@ -252,7 +252,8 @@ def test_output_that_cannot_be_written_is_one_line(home):
     with Path("/dev/full").open("w") as full:
         done = python(home, "", "config", stdout=full)
 
-    assert (done.returncode, done.stderr) == (1, "backstory: No space left on device\n")
+    cause = "The disk is full (No space left on device). Free some space, and run this again."
+    assert (done.returncode, done.stderr) == (1, f"backstory: {cause}\n")
 
 
 @posix_only

@@ -138,6 +138,8 @@ def test_each_item_is_old_or_new_and_running_it_again_finishes_it(machine, line)
     for fault, at in sorted(random.Random(line).sample(tries, min(SEEDS, len(tries)))):
         ended, writes = tried(machine, line, fault, at)
         try:
+            is_unexplained = ended.returncode and "The disk is full" not in ended.stderr
+            assert not (fault == "full" and is_unexplained), "a full disk is not called one"
             check(machine, line, ended, before, after, goal)
         except (AssertionError, BackstoryError, CalledProcessError) as error:
             cause = str(error).splitlines()[0]

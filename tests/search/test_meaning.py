@@ -103,6 +103,26 @@ def test_a_forgotten_session_leaves_no_vector(extra):
     assert found(extra, LOGIN) == []
 
 
+@pytest.mark.slow
+def test_forgetting_keeps_just_the_vectors_that_owe_nothing_to_what_it_erases(extra):
+    def stored():
+        (file,) = extra.cache.glob("vectors-*")
+        with closing(sqlite3.connect(file)) as db:
+            return [vector for (vector,) in db.execute("SELECT vector FROM vectors ORDER BY block")]
+
+    extra.memory.index()
+    session = extra.claude().user(SIGN_IN)
+    session.time += timedelta(hours=2)
+    session.answer("The session cookie had expired.").turn("Thanks, now rename the button")
+    extra.run("index")
+    *others, of_forgotten_prompt, later = stored()
+
+    extra.memory.forget(f"claude-code:{session.id}", before=START + timedelta(hours=1))
+
+    assert stored() == [*others, later]
+    assert of_forgotten_prompt.lower() not in extra.stored_bytes()
+
+
 @posix_only
 @pytest.mark.slow
 def test_damaged_or_read_only_vectors_stop_no_search(extra):

@@ -591,6 +591,12 @@ class Backstory:
 
         launch_job_if_due(self.environment)
 
+    def explain_failure(self, error: BaseException) -> str | None:
+        """Return a better message for an error if a full disk or a damaged file is behind it."""
+        from backstory.api.failures import explain_failure
+
+        return explain_failure(self.environment, error)
+
     def log_failure(self, where: str, error: Exception) -> None:
         """Write an unexpected error to the log that `why` and `doctor` read."""
         from backstory.store import log

@@ -1,6 +1,6 @@
 """The doctor: look for whatever keeps Backstory from working.
 
-The checks change nothing. Only a repair does: it replaces a damaged archive and rebuilds caches.
+The checks change nothing. Only a repair does: it mends damaged files and rebuilds caches.
 """
 
 import os
@@ -34,7 +34,6 @@ from backstory.history.merge import merge_history
 from backstory.history.reader import latest_start_by_agent
 from backstory.history.repair import (
     copy_ingest_rules,
-    damaged_copies_folder,
     drop_empty_sessions,
     find_history_damage,
     find_shortened_sessions,
@@ -59,14 +58,18 @@ from backstory.search.history_index import (
     HistoryIndexUnusable,
     open_history_index,
 )
+from backstory.search.index_damage import find_index_damage
 from backstory.store import log
+from backstory.store.databases import damaged_copies_folder, find_damaged_databases, mend_databases
+from backstory.store.git_damage import find_git_damage
+from backstory.store.git_repair import repair_git
 from backstory.store.history_db import (
     REPAIR_HINT,
     open_history_for_reading,
     open_history_for_writing,
 )
+from backstory.store.locks import file_lock
 from backstory.store.markers import JOB_MARKER, last_run_at
-from backstory.store.memory_index import delete_memory_index, is_memory_index_intact
 from backstory.store.request import Request
 from backstory.store.state import is_switched_on
 from backstory.store.transaction import history_write_lock
@@ -75,6 +78,7 @@ from backstory.tasks.store import TaskStore
 _SQLITE_SIDE_SUFFIXES = ("-wal", "-shm")
 _MAX_LISTED = 5  # How many sessions, transcripts or folders with one kind of problem are named.
 _MAX_MESSAGE_LENGTH = 600
+_MIN_FREE_BYTES = 1_000_000
 _RUN_INDEX = "Run `backstory index`."
 _SAMPLE_SESSION = (
     "Person: The nightly invoice export is slow.\nEdited: export.py\n"
@@ -108,8 +112,9 @@ def run_doctor(request: Request, *, live: bool, repair: bool) -> DoctorReport:
         checks["summarizer"] = partial(_check_summarizer, live=live)
     checks |= {"clients": _check_clients, "hooks": _check_hook_failures}
     for area, check in checks.items():
-        needs_archive = area in ("index", "digest", "projects")
-        if needs_archive and any(finding.remedy == REPAIR_HINT for finding in findings):
+        # These would fail on a damaged file, or else replace it, and a check changes nothing.
+        needs_sound_files = area in ("index", "memory", "digest", "projects")
+        if needs_sound_files and any(finding.remedy == REPAIR_HINT for finding in findings):
             continue
         try:
             for finding in check(request):  # One by one, to keep those before an error.
@@ -126,17 +131,20 @@ def run_doctor(request: Request, *, live: bool, repair: bool) -> DoctorReport:
 
 
 def repair_store(request: Request) -> list[Finding]:
-    """Replace the history archive if it is damaged, rebuild the indexes, and say what was done."""
+    """Mend every damaged file, rebuild the history index, and say what was done."""
     environment = request.environment
+    # Not `memory_lock`, which first finishes an interrupted change, and needs these files for that.
+    with file_lock(environment.state_dir / "memory.lock", timeout=HISTORY_WRITE_TIMEOUT):
+        reports = repair_git(environment.memory_dir)
     with history_write_lock(environment, timeout=HISTORY_WRITE_TIMEOUT):
-        is_damaged = find_history_damage(environment.history_file)
-        findings = list(_rebuild_archive(environment)) if is_damaged else []
+        reports += mend_databases(environment)
+        findings = [Finding("repair", OK, report) for report in reports]
+        if find_history_damage(environment.history_file):
+            findings += _rebuild_archive(environment)
         # Damage in the history index may show for one word only, so it is always rebuilt.
         for folder in environment.cache_dir.glob(f"{INDEX_FOLDER_PREFIX}*"):
             with suppress(FileNotFoundError):
                 (folder / DAMAGE_MARKER_FILE).touch()
-    if not is_memory_index_intact(environment.cache_dir):
-        delete_memory_index(environment.cache_dir)
     index_history(environment, timeout=HISTORY_WRITE_TIMEOUT, request=request)
     if has_memory(request):
         upkeep.run_memory_maintenance(request.for_maintenance())
@@ -223,7 +231,7 @@ def _can_write(folder: Path) -> bool:
 
 
 def _check_store(request: Request) -> Iterator[Finding]:
-    """Check the permissions of the data folders, that git runs, and that the archive is intact."""
+    """Check the permissions of the data folders, that git runs, and that no file is damaged."""
     environment = request.environment
     data_dir = environment.data_dir
     archive = environment.history_file
@@ -234,16 +242,28 @@ def _check_store(request: Request) -> Iterator[Finding]:
     for path in unwritable:
         remedy = "Make it yours to write. In an agent's sandbox, allow writes to it."
         yield Finding("store", FAULT, f"{path} cannot be written.", remedy)
+    for folder in (data_dir, environment.cache_dir):
+        if folder.is_dir() and shutil.disk_usage(folder).free < _MIN_FREE_BYTES:
+            yield Finding("store", FAULT, f"The disk of {folder} is full.", "Free some space.")
     for path in find_unreadable_folders(environment):
         if path not in unwritable:
             yield Finding("store", FAULT, f"{path} cannot be read.", "Make it yours to read.")
     if os.name != "nt" and data_dir.is_dir() and data_dir.stat().st_mode & 0o077:
         yield Finding("store", WARNING, f"Other users can open {data_dir}.", "Give it mode 700.")
-    if git_output(str(environment.home), "--version") is None:
+    has_git = git_output(str(environment.home), "--version") is not None
+    if not has_git:
         yield Finding("store", FAULT, "git cannot be run, so facts get no history.", "Install git.")
-    if damage := find_history_damage(archive):
-        yield Finding("store", FAULT, f"{archive} is damaged: {damage}", REPAIR_HINT)
-    else:
+    damaged = [*find_damaged_databases(environment)]
+    if has_git:
+        damaged += find_git_damage(environment.memory_dir)[:_MAX_LISTED]
+    for folder in environment.cache_dir.glob(f"{INDEX_FOLDER_PREFIX}*"):
+        damaged += filter(None, [find_index_damage(folder)])
+    for damage in damaged:
+        is_cache = damage.path.is_relative_to(environment.cache_dir)
+        yield Finding("index" if is_cache else "store", FAULT, str(damage), REPAIR_HINT)
+    if cause := find_history_damage(archive):
+        yield Finding("store", FAULT, f"{archive} is damaged: {cause}", REPAIR_HINT)
+    elif not damaged:
         yield Finding("store", OK, f"The data is in {data_dir}.")
 
 
@@ -286,11 +306,8 @@ def _report_transcript_problems(source: AgentSources) -> Iterator[Finding]:
 
 
 def _check_memory(request: Request) -> Iterator[Finding]:
-    """Check the memory index, and report the problems in tasks and facts that `status` lists."""
-    if not is_memory_index_intact(request.environment.cache_dir):
-        message = "The index of tasks, facts and the digest is damaged."
-        yield Finding("index", FAULT, message, "Run `backstory doctor --repair`.")
-    elif has_memory(request) or RequestContext(request).resolver.current_repo_folder:
+    """Report the problems in tasks and facts that `status` lists."""
+    if has_memory(request) or RequestContext(request).resolver.current_repo_folder:
         problems = build_status(TaskStore(request)).health.problems
         for problem in problems:
             remedy = "`backstory status` names it until it is mended."

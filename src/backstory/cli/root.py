@@ -142,16 +142,24 @@ def run(arguments: list[str]) -> int:
     except click.ClickException as error:
         error.show()
         return error.exit_code
-    except BackstoryError as error:
-        _print_to_stderr(str(error))
-        return 1
-    except OSError as error:
-        if error.filename:
-            _print_to_stderr(f"{error.filename}: {error.strerror}")
-        else:
-            _print_to_stderr(error.strerror or str(error))
+    except Exception as error:
+        if not (message := _describe_failure(error)):
+            raise
+        _print_to_stderr(message)
         return 1
     return int(code or 0)
+
+
+def _describe_failure(error: Exception) -> str | None:
+    """Return the cause of a command's failure, or None if it is a fault in Backstory."""
+    from backstory.api.backstory import Backstory
+
+    if explanation := Backstory.open().explain_failure(error):
+        return explanation
+    if isinstance(error, OSError):
+        cause = error.strerror or str(error)
+        return f"{error.filename}: {cause}" if error.filename else cause
+    return str(error) if isinstance(error, BackstoryError) else None
 
 
 def _write_sections(formatter: click.HelpFormatter, sections: Mapping[str, Iterable[str]]) -> None:

@@ -4,7 +4,8 @@ Each message is one line.
 """
 
 import errno
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 DISK_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
@@ -20,6 +21,16 @@ class Finding(NamedTuple):
     message: str
     remedy: str = ""
     """What to do about it. Empty only if the level is `OK`."""
+
+
+class Damage(NamedTuple):
+    """A stored file that is damaged, and how that shows."""
+
+    path: Path
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.path} is damaged: {self.cause}."
 
 
 class BackstoryError(Exception):
@@ -78,10 +89,14 @@ def join_names(names: Sequence[str]) -> str:
     return f"{shown} and {omitted} more" if omitted > 0 else shown
 
 
+def iter_causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an error, and then each error that led to it."""
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
 def _find_disk_errno(error: BaseException | None) -> int | None:
     """Return the errno of the first disk failure in an error's chain of causes, if any."""
-    while error:
-        if isinstance(error, OSError) and error.errno in DISK_ERRNOS:
-            return error.errno
-        error = error.__cause__ or error.__context__
-    return None
+    codes = (cause.errno for cause in iter_causes(error) if isinstance(cause, OSError))
+    return next((code for code in codes if code in DISK_ERRNOS), None)

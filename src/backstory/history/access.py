@@ -140,6 +140,12 @@ def wrap_history_errors(environment: Environment) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
+        from backstory.store.databases import find_damaged_databases
+
+        # SQLite does not say which file it means, and the block may have had another open.
+        if is_corruption_error(error):
+            for damage in find_damaged_databases(environment):
+                raise StoreError(f"{damage} {REPAIR_HINT}") from error
         hint = f" {REPAIR_HINT}" if is_corruption_error(error) else ""
         raise StoreError(f"Cannot use {environment.history_file}: {error}.{hint}") from error
 

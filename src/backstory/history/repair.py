@@ -15,6 +15,7 @@ from backstory.core.process import run_with_limits
 from backstory.history.blocks import DAMAGED_MESSAGE, pack_block, unpack_block
 from backstory.history.checkouts import save_joins
 from backstory.projects.groups import Joins, load_checkouts, load_joins
+from backstory.store.databases import damaged_copies_folder
 from backstory.store.history_db import (
     is_corruption_error,
     open_empty_history,
@@ -159,11 +160,6 @@ def drop_empty_sessions(db: sqlite3.Connection, refs: list[str]) -> None:
             [(ref,) for ref in refs],
         )
         db.execute("DELETE FROM threads WHERE session NOT IN (SELECT id FROM sessions)")
-
-
-def damaged_copies_folder(archive: Path) -> Path:
-    """Return the folder beside an archive in which repairs keep the damaged files."""
-    return archive.with_name("damaged")
 
 
 def remove_damaged_copies(archive: Path) -> None:

@@ -159,9 +159,11 @@ def call_tool(
         ]
         text = text._replace(body=redact(click.unstyle(text.body)))
         return McpReply(_fit_reply(text, notes[-_MAX_NOTES:]))  # The last is of redaction.
-    except (BackstoryError, OSError) as error:
-        return McpReply(shorten_line(redact(str(error)), _MAX_ERROR_CHARS), is_error=True)
     except Exception as error:
+        explanation = call.memory.explain_failure(error)
+        if explanation or isinstance(error, BackstoryError | OSError):
+            cause = redact(explanation or str(error))
+            return McpReply(shorten_line(cause, _MAX_ERROR_CHARS), is_error=True)
         traceback.print_exc()
         call.memory.log_failure(f"mcp {name}", error)
         message = f"Backstory failed ({type(error).__name__}). Run `backstory why`."

@@ -7,7 +7,9 @@ Those have only the ends of a long call or output. A fourth, `rest`, has each ot
 without its position.
 """
 
+import errno
 import json
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -253,16 +255,21 @@ def is_history_index_current(db: sqlite3.Connection, cache: Path) -> bool:
 
 
 @contextmanager
-def catch_index_damage(folder: Path) -> Iterator[None]:
+def catch_index_damage(folder: Path, *, is_writing: bool = False) -> Iterator[None]:
     """Turn tantivy's failures into HistoryIndexUnusable, and mark the index for a rebuild.
 
-    tantivy reports a damaged file with a ValueError or a Rust panic.
+    tantivy reports a damaged file with a ValueError or a Rust panic. A full disk, which it reports
+    in the same way, is raised as an OSError.
     """
     try:
         yield
     except BaseException as error:
         if type(error) is not ValueError and type(error).__name__ != "PanicException":
             raise
+        from backstory.store.full_disk import is_disk_full, says_disk_is_full
+
+        if says_disk_is_full(error) or (is_writing and is_disk_full(folder)):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder)) from error
         with suppress(OSError):  # The folder may be gone, or read-only.
             (folder / DAMAGE_MARKER_FILE).touch()
         raise HistoryIndexUnusable(

@@ -78,7 +78,7 @@ class HistoryIndexWriter:
     ) -> None:
         """Commit the changes unless the block raised, and release tantivy's writer."""
         if self._writer and error is None:
-            with catch_index_damage(self._folder):
+            with catch_index_damage(self._folder, is_writing=True):
                 self._commit()
                 self._writer.wait_merging_threads()
             for file in self._folder.iterdir():
@@ -88,7 +88,7 @@ class HistoryIndexWriter:
     def catch_up(self) -> None:
         """Delete the documents of replaced messages, and index the archive's new blocks."""
         history = History(self._db, self._environment, Settings())  # Exclusions apply to queries.
-        with catch_index_damage(self._folder):
+        with catch_index_damage(self._folder, is_writing=True):
             for block_id, position in self._db.execute("SELECT * FROM retired").fetchall():
                 self._delete_range(document_id(block_id, position), document_id(block_id + 1, 0))
             contexts = _ContextTracker(history)
@@ -125,7 +125,7 @@ class HistoryIndexWriter:
         """Replace the index with an empty one that is marked as being built."""
         if self._folder.exists():
             shutil.rmtree(self._folder)
-        with catch_index_damage(self._folder):
+        with catch_index_damage(self._folder, is_writing=True):
             Index(self._schema, str(make_private_folder(self._folder)), reuse=False)
         (self._folder / BUILDING_MARKER_FILE).touch()
         _write_progress(self._folder, 0)

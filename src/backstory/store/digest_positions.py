@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backstory.core.files import PRIVATE_FILE_MODE, make_private_folder
-from backstory.store.history_db import connect_read_only, is_corruption_error
+from backstory.store.databases import copy_readable_rows, find_database_damage, salvage_database
+from backstory.store.history_db import connect_read_only
 
 DigestKey = tuple[str, str]
 """Identifies an entry of the digest by its day and its session."""
@@ -181,42 +182,31 @@ class DigestPositions:
 
 @contextmanager
 def open_digest_positions(state_dir: Path, *, as_copy: bool = False) -> Iterator[DigestPositions]:
-    """Open `digest.db`, creating it if it is missing or damaged. Uncommitted changes are dropped.
+    """Open `digest.db`, first creating or mending it if need be. Uncommitted changes are dropped.
 
     With `as_copy`, work on a copy in memory and leave the file alone.
     """
     path = state_dir / "digest.db"
+    is_damaged = path.exists() and find_database_damage(path)
     if as_copy:
         with closing(sqlite3.connect(":memory:")) as copy:
-            if path.exists():
-                with suppress(sqlite3.Error), closing(connect_read_only(path, timeout=10)) as db:
-                    db.backup(copy)
+            with suppress(sqlite3.Error):
+                if is_damaged:
+                    copy_readable_rows(path, copy)
+                elif path.exists():
+                    with closing(connect_read_only(path, timeout=10)) as db:
+                        db.backup(copy)
             yield DigestPositions(copy)
         return
     make_private_folder(state_dir)
-    if path.exists() and _is_corrupt(path):
-        path.unlink()
+    if is_damaged:
+        salvage_database(path)
     if not path.exists():
         path.touch(PRIVATE_FILE_MODE)
     with closing(sqlite3.connect(path, timeout=30)) as db:
-        try:
-            yield DigestPositions(db)
-        except sqlite3.DatabaseError as error:
-            if is_corruption_error(error):
-                path.unlink()
-            raise
+        yield DigestPositions(db)
 
 
 def _checksum_line(line: str) -> int:
     """Return the CRC-32 of a line, ignoring trailing whitespace."""
     return zlib.crc32(line.rstrip().encode(errors="replace"))
-
-
-def _is_corrupt(path: Path) -> bool:
-    """Return whether a SQLite file is too damaged for its list of tables to be read."""
-    try:
-        with closing(sqlite3.connect(path, timeout=30)) as db:
-            db.execute("SELECT count(*) FROM sqlite_master")
-    except sqlite3.DatabaseError as error:
-        return is_corruption_error(error)
-    return False

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from backstory.core.errors import DISK_ERRNOS, StoreError
 from backstory.core.files import is_reserved_filename, make_private_folder
 from backstory.core.process import run_isolated_git
+from backstory.store.git_damage import require_sound_files
 
 HEAD = "HEAD"
 # The suffixes of the files that are committed, and how many folders deep they may be.
@@ -106,6 +107,8 @@ class GitRepository:
             return b""
         message = result.stderr.decode(errors="replace").strip() or "no reason given"
         disk_error = _find_disk_error(message)
+        if not disk_error:
+            require_sound_files(self.git_dir)
         reason = disk_error.strerror if disk_error else message.splitlines()[0][:200]
         raise StoreError(f"git {arguments[0]} failed in {self.folder}: {reason}") from disk_error
 

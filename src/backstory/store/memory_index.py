@@ -382,6 +382,13 @@ def open_memory_index(cache_dir: Path) -> Iterator[MemoryIndex]:
             index = MemoryIndex(db)
             index.follow_time_zone()
             yield index
+    except ValueError as error:  # SQLite does not notice all damage to a long text.
+        from backstory.store.databases import find_database_damage
+
+        if not (cause := find_database_damage(path)):
+            raise
+        delete_memory_index(cache_dir)
+        raise sqlite3.DatabaseError(cause) from error
     except sqlite3.DatabaseError as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_READONLY):
@@ -437,15 +444,6 @@ def scrub_memory_index(cache_dir: Path) -> None:
         if not is_busy:
             return
     delete_memory_index(cache_dir)
-
-
-def is_memory_index_intact(cache_dir: Path) -> bool:
-    """Return whether the index passes SQLite's quick check. A missing index counts as intact."""
-    try:
-        with open_memory_index_read_only(cache_dir, timeout=_TIMEOUT_SECONDS) as index:
-            return not index or index.db.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
-    except sqlite3.DatabaseError:
-        return False
 
 
 def delete_memory_index(cache_dir: Path) -> None:

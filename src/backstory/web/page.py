@@ -111,6 +111,7 @@ class PageRequest:
         self.error_message = str(error)
         if isinstance(error, OSError) and error.filename:
             self.error_message = f"Cannot use {error.filename}: {error.strerror}."
+        self.error_message = Backstory.open().explain_failure(error) or self.error_message
         self._status = next((code for kind, code in _HTTP_STATUSES if isinstance(error, kind)), 500)
 
     def render(self, template: str, **values: object) -> Response:
