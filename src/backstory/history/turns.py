@@ -1,5 +1,7 @@
 """Read single turns of a session's main thread, without reading the whole session."""
 
+from bisect import bisect_right
+from itertools import accumulate
 from typing import NamedTuple
 
 from backstory.agents.message import Message
@@ -16,17 +18,33 @@ class TurnId(NamedTuple):
     turn: int
 
 
-def read_main_turn(history: History, turn: TurnId) -> list[Message]:
-    """Return a turn's messages, or none if the session has no such turn."""
-    ids = history.db.execute(f"SELECT blocks.id {_MAIN_BLOCKS} AND turn = ? ORDER BY 1", turn)
-    blocks = (history.load_block(id) for (id,) in ids.fetchall())
-    return [message for block in blocks if block for message in block.messages]
+class MainThread:
+    """A session's main thread, whose blocks are listed once so that each turn is quick to find."""
+
+    def __init__(self, history: History, session: int) -> None:
+        self._history = history
+        query = f"SELECT started, turn, blocks.id {_MAIN_BLOCKS} ORDER BY blocks.id"
+        rows = history.db.execute(query, (session,)).fetchall()
+        self._blocks_by_turn: dict[int, list[int]] = {}
+        for _, turn, id in rows:
+            self._blocks_by_turn.setdefault(turn, []).append(id)
+        rows.sort()
+        self._starts = [started for started, _, _ in rows]
+        self._turns = list(accumulate((turn for _, turn, _ in rows), max, initial=0))
+
+    def read_turn(self, turn: int) -> list[Message]:
+        """Return a turn's messages, or none if the session has no such turn."""
+        blocks = map(self._history.load_block, self._blocks_by_turn.get(turn, ()))
+        return [message for block in blocks if block for message in block.messages]
+
+    def find_turn_at(self, time: int) -> int:
+        """Return the number of the turn that the session was in at a time."""
+        return self._turns[bisect_right(self._starts, time)]
 
 
 def find_turn_at(history: History, session: int, time: int) -> TurnId:
     """Return the turn that a session was in at a time, such as that of a subagent's message."""
-    query = f"SELECT ifnull(max(turn), 0) {_MAIN_BLOCKS} AND started <= ?"
-    return TurnId(session, history.db.execute(query, (session, time)).fetchone()[0])
+    return TurnId(session, MainThread(history, session).find_turn_at(time))
 
 
 def find_next_session(history: History, project: str, time: int) -> tuple[int, int] | None:

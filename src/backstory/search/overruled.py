@@ -5,7 +5,7 @@ further off that may undo it are found through the index.
 """
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING
 
 from tantivy import Query
@@ -26,11 +26,10 @@ from backstory.history.analysis.verdicts import (
 )
 from backstory.history.reader import History, Session
 from backstory.history.turns import (
+    MainThread,
     TurnId,
     find_next_session,
-    find_turn_at,
     has_session_ended_between,
-    read_main_turn,
 )
 from backstory.search.history_index import (
     REST_FIELD,
@@ -59,12 +58,13 @@ class OverrulingLookup:
     def __init__(self, history: History, index: HistoryIndex | None) -> None:
         self._history = history
         self._index = index
-        self._read_turn = lru_cache(_MAX_KEPT_TURNS)(partial(read_main_turn, history))
+        self._get_thread = cache(partial(MainThread, history))
+        self._read_turn = lru_cache(_MAX_KEPT_TURNS)(MainThread.read_turn)
         self._undo_terms = split_terms(UNDO_WORDS)
 
     def read_turn(self, turn: TurnId) -> list[Message]:
         """Return a turn's messages. The turns that were read last are kept."""
-        return self._read_turn(turn)
+        return self._read_turn(self._get_thread(turn.session), turn.turn)
 
     def find(self, turn: TurnId) -> "Overruling | None":
         """Return what overruled a turn, or None if its result stands."""
@@ -76,6 +76,10 @@ class OverrulingLookup:
         if not (self.read_turn(turn) and turn.turn):
             return None
         return self._judge_by_next_turns(turn) or self._judge_by_distant_turns(turn)
+
+    def _find_turn_at(self, session: int, time: int) -> TurnId:
+        """Return the turn that a session was in at a time."""
+        return TurnId(session, self._get_thread(session).find_turn_at(time))
 
     def _replay(self, turn: TurnId, last: int) -> tuple[VerdictFinder, list[int]]:
         """Judge the turns from about `turn` to `last`, and list them as the finder counts."""
@@ -121,7 +125,7 @@ class OverrulingLookup:
         if not (found := find_next_session(history, project, self.read_turn(turn)[0].time)):
             return None
         row, started = found
-        last = find_turn_at(history, turn.session, started)
+        last = self._find_turn_at(turn.session, started)
         if not 0 <= last.turn - turn.turn <= MAX_CHORES_BETWEEN:
             return None
         if has_session_ended_between(history, project, self.read_turn(last)[-1].time, started):
@@ -159,7 +163,7 @@ class OverrulingLookup:
                 block = self._history.load_block(match.block)
                 for message in block.messages[match.position :][:1] if block else ():
                     if _may_undo(message, changes):
-                        yield find_turn_at(self._history, match.session, message.time)
+                        yield self._find_turn_at(match.session, message.time)
 
     def _build_reversal_query(self, index: HistoryIndex, changes: LineChanges) -> Query:
         """Build a query for edits of the same files that remove what was added, or restore it."""
