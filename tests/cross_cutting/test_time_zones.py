@@ -175,3 +175,13 @@ def test_today_on_the_command_line_is_the_settings_day(shop):
 
     lines = (shop.store / "owner/facts/freeze.md").read_text().splitlines()
     assert {f"valid_from: {day}" for day in days} & set(lines)
+
+
+def test_the_setting_decides_when_a_scheduled_task_is_offered(shop):
+    shop.clock.now = datetime(2026, 7, 28, 3, tzinfo=UTC)
+    shop.write("* Tasks\n** TODO Release\nSCHEDULED: <2026-07-28 Tue>\n")
+
+    move(shop, LOS_ANGELES)
+    assert shop.tasks.next().task is None
+    move(shop, TOKYO)
+    assert shop.tasks.next().task.title == "Release"

@@ -172,8 +172,16 @@ def open_fresh_history_index(
     cache = request.environment.cache_dir
     if not is_history_index_current(history.db, cache):
         # An index that is behind will do if another writer is busy, or we may not write.
-        with suppress(LockBusy, OSError, sqlite3.OperationalError):
+        try:
             _update_history_index(request, timeout=0)
+        except (LockBusy, OSError, sqlite3.OperationalError) as error:
+            from backstory.store.full_disk import says_disk_is_full
+
+            if says_disk_is_full(error):
+                request.notify(
+                    "The disk is full, so some sessions are not searched. "
+                    "Free some space, and run `backstory index`."
+                )
     return open_history_index(history.db, cache)
 
 

@@ -9,6 +9,7 @@ import re
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from backstory.core.time import to_local as to_aware_local
 from backstory.org.heading import Heading, format_org_date
 
 LONG_AGO = datetime.min
@@ -117,7 +118,7 @@ def with_planning(
 
 def to_local(moment: datetime) -> datetime:
     """Return a moment as a naive local time, which compares with Org's times."""
-    return moment.astimezone().replace(tzinfo=None)
+    return to_aware_local(moment).replace(tzinfo=None)
 
 
 def _list_planning_lines(heading: Heading) -> list[str]:

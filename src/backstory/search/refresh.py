@@ -16,7 +16,6 @@ from backstory.facts.store import FactStore
 from backstory.org.files import OrgFile, load_org_file, org_checksum, read_org_bytes
 from backstory.org.heading import parse_org_time
 from backstory.redaction.user_text import redact
-from backstory.search.deadlines import to_wall_clock
 from backstory.store.memory_index import (
     DIGEST_SOURCE_PREFIX,
     IndexDocument,
@@ -154,7 +153,7 @@ def _build_contents(
         entry = searchable[ref]
         title, heading = entry.title, entry.heading
         cites = overrules = ""
-        starts = ends = None
+        starts = ends = ""
         if isinstance(entry, OrgTask):
             entry_type, time, owner = entry.state, entry.created, project
             text = _join_task_text(entry)
@@ -162,8 +161,8 @@ def _build_contents(
                 "; ".join(filter(None, [_describe_progress(entry), *_list_dates(entry)]))
             )
             if deadlines := dates.list_deadlines(entry):
-                starts = to_wall_clock(min(date.warning_start for date in deadlines))
-                ends = to_wall_clock(min(date.end for date in deadlines))
+                starts = min(date.warning_start for date in deadlines).isoformat()
+                ends = min(date.end for date in deadlines).isoformat()
         else:
             entry_type = entry.type
             time = times.get(entry) or entry.created
