@@ -81,7 +81,7 @@ DAMAGE = {
         '{"disableAllHooks": true}'
     ),
     "codex: .*not valid TOML": lambda home: (home.path / ".codex/config.toml").write_text("[x"),
-    "digest is damaged": lambda home: overwrite(next(home.cache.glob("knowledge-*.db"))),
+    "knowledge-.* is damaged": lambda home: overwrite(next(home.cache.glob("knowledge-*.db"))),
     "claude is not installed": lambda home: home.configure('summarizer.engine = "claude"'),
     "needs summarizer.model": lambda home: home.configure('summarizer.url = "http://127.0.0.1:1"'),
 }

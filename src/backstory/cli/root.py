@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -128,8 +129,9 @@ def completion(options: GlobalOptions, shell: str) -> None:
 
 def run(arguments: list[str]) -> int:
     """Run a command line, print any error, and return the exit code. Ctrl-C is not caught."""
-    try:
+    with suppress(BackstoryError):  # With no home there are no settings, but there is help.
         use_time_zone_of(Environment.from_process().config_file)  # Options may name a day.
+    try:
         code = backstory.main(
             arguments,
             prog_name="backstory",
@@ -154,8 +156,9 @@ def _describe_failure(error: Exception) -> str | None:
     """Return the cause of a command's failure, or None if it is a fault in Backstory."""
     from backstory.api.backstory import Backstory
 
-    if explanation := Backstory.open().explain_failure(error):
-        return explanation
+    with suppress(BackstoryError):  # The failure may be that there is no home.
+        if explanation := Backstory.open().explain_failure(error):
+            return explanation
     if isinstance(error, OSError):
         cause = error.strerror or str(error)
         return f"{error.filename}: {cause}" if error.filename else cause

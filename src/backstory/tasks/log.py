@@ -46,12 +46,14 @@ class LogRecord(NamedTuple):
     def parse_title(self) -> tuple[datetime | None, str, str]:
         """Split a title such as `16:40 task-added — Export` into time, event and subject.
 
-        The time is the exact one, if the record has that.
+        The time is to the minute, and comes from TIME if the record has that.
         """
         match = _RECORD_TITLE.match(self.heading.title)
         assert match, "every part is optional"
         time, event, subject = match.groups(default="")
-        return self.exact_time or parse_org_time(f"{self.day} {time}"), event, subject
+        if exact_time := self.exact_time:
+            return exact_time.replace(second=0, microsecond=0), event, subject
+        return parse_org_time(f"{self.day} {time}"), event, subject
 
 
 class _Day(NamedTuple):

@@ -442,8 +442,10 @@ class _Merge:
         if node.kind:
             return ""
         day = self._nodes[node.parent].heading.title if node.parent in self._nodes else ""
-        time, _, _ = LogRecord(day, [node.heading]).parse_title()
-        return time_sort_key(time) or node.heading.title[:10]
+        record = LogRecord(day, [node.heading])
+        return (
+            time_sort_key(record.exact_time or record.parse_title()[0]) or node.heading.title[:10]
+        )
 
     def written(self, parent: NodeKey, level: int) -> Iterator[str]:
         """Yield the Org text of each merged heading below `parent`, in the order of the file."""
