@@ -66,14 +66,18 @@ def damaged_copies_folder(archive: Path) -> Path:
     return archive.with_name("damaged")
 
 
-def find_database_damage(path: Path) -> str | None:
-    """Read all of a SQLite file, and describe its damage. None if it has none, or is in use."""
+def find_database_damage(path: Path, *, quick: bool = False) -> str | None:
+    """Read all of a SQLite file, and describe its damage. None if it has none, or is in use.
+
+    With `quick`, only its pages are checked, and not its indexes and texts.
+    """
+    check = "quick_check" if quick else "integrity_check"
     try:
         with closing(connect_read_only(path, timeout=_TIMEOUT_SECONDS)) as db:
-            if db.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
+            if db.execute(f"PRAGMA {check}(1)").fetchone() != ("ok",):
                 return "a page of it is not valid"
             db.text_factory = _decode_whole_text
-            for table, _ in _list_tables(db):
+            for table, _ in [] if quick else _list_tables(db):
                 for _ in db.execute(f'SELECT * FROM "{table}"'):
                     pass
     except UnicodeError:

@@ -187,7 +187,7 @@ def open_digest_positions(state_dir: Path, *, as_copy: bool = False) -> Iterator
     With `as_copy`, work on a copy in memory and leave the file alone.
     """
     path = state_dir / "digest.db"
-    is_damaged = path.exists() and find_database_damage(path)
+    is_damaged = path.exists() and find_database_damage(path, quick=True)
     if as_copy:
         with closing(sqlite3.connect(":memory:")) as copy:
             with suppress(sqlite3.Error):

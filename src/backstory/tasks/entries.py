@@ -161,7 +161,6 @@ class OrgTask(StatefulEntry):
         properties = self.heading.properties
         self.depends_on = split_task_ids(properties.get("DEPENDS_ON", ""))
         self.dependency_key = (id, self.depends_on)
-        self.created_sort_key = time_sort_key(self.created)
         self.blocked_step = properties.get("BLOCKED_STEP", "")
         if self.state == TODO and any(part.keyword == BLOCKED for part in tree) and self.is_ordered:
             due = next((step for step in self.steps if step.is_open), None)
@@ -176,6 +175,11 @@ class OrgTask(StatefulEntry):
                 f"{format_label(self)} is archived in {self.archive}. "
                 "To change it, move it back under Tasks, without an ARCHIVE tag."
             )
+
+    @cached_property
+    def created_sort_key(self) -> str:
+        """A text that sorts by the instant of the task's creation, or "" if that is not known."""
+        return time_sort_key(self.created)
 
     @cached_property
     def has_dates(self) -> bool:
