@@ -113,7 +113,7 @@ RECORDS = [
     ([EDIT, ("go test ./... | grep ^ok", "ok  a 1s", 0)], "claimed", "does not show"),
     ([EDIT, ("go test ./... | head -1", "ok  a 1s", 0)], "claimed", "does not show"),
     ([EDIT, ("go build | grep cart.go", "", 0)], "claimed", "does not show"),
-    ([EDIT, ("go test -run Nope", "ok  a 1s [no tests to run]", 0)], "claimed", "does not show"),
+    ([EDIT, ("go test -run Nope", "ok  a 1s [no tests to run]", 0)], "claimed", "ran no tests"),
     ([EDIT, ("pytest --co", "4 collected", 0), ("make -n test", "pytest", 0)], "claimed", "No check"),
     *(
         ([EDIT, (f"cd {folder} && pytest", PASS, 0)], "claimed", "No check")

@@ -58,6 +58,8 @@ class Message(NamedTuple):
     origin: str = ""
     """`PLAN`, `CLIENT` or `PROGRAM`. Empty where the role says it: see `resolve_origin`."""
     occasion: str = ""
+    duration: int = 0
+    """Milliseconds from a command's call to its result, or 0 if that is not known."""
 
     @property
     def opens_turn(self) -> bool:

@@ -292,7 +292,10 @@ class MessageRecorder(Generic[StateT]):
         for index in indexes:
             message = self._messages[index]
             if message.role == "command":
-                message = message._replace(output=output, exit_code=exit_code, failed=failed)
+                duration = max(0, self.state.time - message.time)
+                message = message._replace(
+                    output=output, exit_code=exit_code, failed=failed, duration=duration
+                )
             elif message.role == "tool":
                 if "</private>" in output:  # Perhaps the person's, in a form that is not known.
                     output = strip_private(output)

@@ -11,7 +11,8 @@ from backstory.agents.message import Message
 from backstory.core.errors import BadInput
 from backstory.core.text import shorten_line
 from backstory.core.time import from_milliseconds
-from backstory.history.analysis.checks import BUILD, FAILED, LINT, PASSED, TEST
+from backstory.history.analysis.check_tools import BUILD, LINT, TEST
+from backstory.history.analysis.checks import FAILED, PASSED, UNPROVEN
 from backstory.history.analysis.errors import CommandRun, find_runs, is_read_only_step
 from backstory.history.analysis.paths import ProjectRoots, to_absolute_path
 from backstory.history.analysis.shell import FORMATTER_COMMAND
@@ -93,7 +94,7 @@ class _Runs:
     def add(self, session: int, time: int, outcome: str) -> None:
         """Count one run, and keep track of the latest run that did not fail."""
         self.sessions.add(session)
-        self.outcomes.append(outcome)
+        self.outcomes.append(PASSED if outcome == UNPROVEN else outcome)  # The command works.
         if outcome != FAILED and (time, session) > (self.last_time, self.last_session):
             self.last_time, self.last_session = time, session
 

@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from backstory.api.project_doubts import list_project_doubts
+from backstory.api.repository_check import check_repository
 from backstory.api.status import build_status
 from backstory.core.errors import FAULT, OK, WARNING, BackstoryError, Finding, ModelError
 from backstory.core.files import find_unreadable_folders, make_private_folder
@@ -109,6 +110,7 @@ def run_doctor(request: Request, *, live: bool, repair: bool) -> DoctorReport:
             findings += repair_store(request)
         checks |= {"index": _check_index, "memory": _check_memory, "digest": _check_digest}
         checks["projects"] = _check_projects
+        checks["repository"] = check_repository
         checks["summarizer"] = partial(_check_summarizer, live=live)
     checks |= {"clients": _check_clients, "hooks": _check_hook_failures}
     for area, check in checks.items():

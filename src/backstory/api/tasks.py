@@ -294,6 +294,11 @@ class TasksAPI(OwnerAPI):
         if from_git and not (files or commits):
             git_activity = get_git_activity(unlocked_store, board, org_task)
         completion = observe_check(unlocked_store, board, org_task)
+        if not git_activity.is_readable:
+            self._request.notify(
+                "Git cannot read this repository, so no files or commits are recorded. "
+                "`backstory doctor` says why, and --file and --commit name them."
+            )
         with self._lock_store() as store:
             board, org_task = get_named_or_claimed_task(store, task)
             holder = store.get_claims(board.project).get_holder(org_task)

@@ -6,13 +6,21 @@ from itertools import takewhile
 
 from backstory.agents.message import Message
 from backstory.agents.registry import AGENT_TITLES
+from backstory.context.later_changes import LaterChanges
 from backstory.core.errors import BadInput
 from backstory.core.text import format_turn_ref, shorten_line
 from backstory.core.time import from_milliseconds, to_local, to_milliseconds
 from backstory.history.access import query_live_session
-from backstory.history.analysis.activity import SessionActivity, find_check_verdict, is_inside_roots
+from backstory.history.analysis.activity import SessionActivity
+from backstory.history.analysis.check_verdict import find_check_verdict, is_inside_roots
 from backstory.history.analysis.checks import FAILED, PASSED
-from backstory.history.analysis.errors import CommandRun, find_errors, find_runs, has_failed
+from backstory.history.analysis.errors import (
+    CommandRun,
+    find_errors,
+    find_runs,
+    has_failed,
+    is_rerun_of,
+)
 from backstory.history.analysis.paths import ProjectRoots, to_absolute_path
 from backstory.history.live import TurnMessage
 from backstory.tasks import ids
@@ -51,8 +59,10 @@ def observe_check(store: TaskStore, board: Board, task: OrgTask) -> Completion:
     messages = sorted(by_key.values(), key=lambda item: item.message.time)
     began = min((period.since for period in periods if period.since != now), default=created)
     roots = ProjectRoots(_find_work_folders(store, board, messages), with_siblings=True)
-    verdict = find_check_verdict(messages, roots, task.heading.get_property("CHECK"), began)
-    turn_ref = format_turn_ref(verdict.ref, verdict.turn)
+    changes = LaterChanges(store, board, [item.message for item in messages])
+    task_check = task.heading.get_property("CHECK")
+    verdict = find_check_verdict(messages, roots, task_check, began, changes.describe)
+    turn_ref = format_turn_ref(verdict.ref, verdict.turn) if verdict.ref else ""
     return Completion(observed=verdict.command, not_observed=verdict.reason, observed_in=turn_ref)
 
 
@@ -147,8 +157,8 @@ def _summarize_attempt(messages: list[TurnMessage], folders: list[str]) -> Attem
     """Return what the messages did within these folders, or None if they did nothing there."""
     activity = SessionActivity(folders[0] if folders else "")
     roots = ProjectRoots(folders, with_siblings=True)
-    # By command, in the order of their last runs: the tool's name and the failure.
-    failures: dict[str, tuple[str, AttemptFailure]] = {}
+    # By command, in the order of their last runs: the run that failed, and the failure.
+    failures: dict[str, tuple[CommandRun, AttemptFailure]] = {}
     last_said = ""
     for _, _, message in messages:
         runs = find_runs(message)
@@ -158,18 +168,23 @@ def _summarize_attempt(messages: list[TurnMessage], folders: list[str]) -> Attem
         activity.add(message)
         if message.role == "assistant" and not message.subagent:
             last_said = message.text
-        if passed_tools := {run.name for run in runs if run.outcome == PASSED}:
-            for command, (tool, failure) in failures.items():
-                if tool in passed_tools:
-                    failures[command] = (tool, replace(failure, is_mended=True))
+        if passes := [run for run in runs if run.outcome == PASSED]:
+            for command, (failed_run, failure) in failures.items():
+                if any(is_rerun_of(run, failed_run) for run in passes):
+                    failures[command] = (failed_run, replace(failure, is_mended=True))
         if has_failed(message, runs):
-            tool, failure = _describe_failure(message, runs)
+            failed_run, failure = _describe_failure(message, runs)
             failures.pop(failure.command, None)
-            failures[failure.command] = (tool, failure)
+            failures[failure.command] = (failed_run, failure)
     if not (activity.edit_counts or failures or last_said):
         return None
     ref, turn, last_message = messages[-1]
-    passed = [check.command for check in activity.last_checks if check.outcome == PASSED]
+    outdated = activity.outdated_passes
+    passed = [
+        check.command
+        for check in activity.last_checks
+        if check.outcome == PASSED and check not in outdated
+    ]
     return Attempt(
         ref=ref,
         turn=turn,
@@ -183,11 +198,13 @@ def _summarize_attempt(messages: list[TurnMessage], folders: list[str]) -> Attem
     )
 
 
-def _describe_failure(message: Message, runs: list[CommandRun]) -> tuple[str, AttemptFailure]:
-    """Return the name of the tool that failed in a command, and its step with the first error."""
+def _describe_failure(
+    message: Message, runs: list[CommandRun]
+) -> tuple[CommandRun, AttemptFailure]:
+    """Return the run that failed in a command, and its step with the first error."""
     failed_run = next((run for run in runs if run.outcome == FAILED), runs[-1])
     last_lines = message.output.splitlines()[-1:]
     lines = [error.line for error in find_errors(message.output)] or last_lines
     error_line = shorten_line(lines[0], 200) if lines else ""
     command = shorten_line(failed_run.step.text, 160)
-    return failed_run.name, AttemptFailure(command, error_line, is_mended=False)
+    return failed_run, AttemptFailure(command, error_line, is_mended=False)

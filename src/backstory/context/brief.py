@@ -333,7 +333,13 @@ def _judge_command(command: Message) -> tuple[bool, bool]:
 
     It must have steps that are particular to this project, and each must be seen to succeed.
     """
-    from backstory.history.analysis.checks import PASSED, find_checks, has_finished, infer_exit_code
+    from backstory.history.analysis.checks import (
+        EMPTY,
+        PASSED,
+        find_checks,
+        has_finished,
+        infer_exit_code,
+    )
     from backstory.history.analysis.shell import parse_shell_steps
 
     steps = parse_shell_steps(command.text)
@@ -350,7 +356,7 @@ def _judge_command(command: Message) -> tuple[bool, bool]:
     has_worked = bool(
         particular and has_finished(command) and not command.failed and all(successes)
     )
-    return has_worked, bool(outcomes)
+    return has_worked and EMPTY not in outcomes.values(), bool(outcomes)
 
 
 def _redact_project_name(brief: str, name: str) -> str:

@@ -35,7 +35,7 @@ from backstory.digest.entries import (
 from backstory.digest.quotes import quote_sentences
 from backstory.digest.unfinished import SessionEnding
 from backstory.history.analysis.activity import SessionActivity
-from backstory.history.analysis.checks import FAILED, UNKNOWN
+from backstory.history.analysis.checks import EMPTY, FAILED, PASSED
 from backstory.history.analysis.objections import disputes_earlier_work
 from backstory.history.analysis.prose import (
     LIST_MARKER,
@@ -54,6 +54,7 @@ _MAX_REQUEST_CHARS = 240
 _MAX_OPENING_CHARS = 130
 _MAX_REQUESTS = 3
 _MAX_FILES = 4
+_OUTCOME_WORDS = {PASSED: "passed", FAILED: "failed", EMPTY: "checked nothing"}
 _MAX_CHECKS = 3
 _MAX_COMMITS = 4
 _EDIT_SCORE = 3  # An edit counts as this much work, and any other call as 1.
@@ -181,19 +182,22 @@ class SessionDay:
         """Say how each test, build or lint tool last ended, failures first."""
         checks = sorted(
             self.activity.last_checks,
-            key=lambda run: (run.outcome != FAILED, run.outcome == UNKNOWN, "test" not in run.tool),
+            key=lambda run: (run.outcome != FAILED, run.outcome != PASSED, "test" not in run.tool),
         )
         failed_commands: dict[str, set[str]] = {}
         for check in self.activity.checks:
             if check.outcome == FAILED:
                 failed_commands.setdefault(check.tool, set()).add(check.command)
+        outdated = self.activity.outdated_passes
         by_outcome: dict[str, list[str]] = {}
         for check in checks[:_MAX_CHECKS]:
             # If one form of a command failed and another passed, it matters which.
             other_failures = failed_commands.get(check.tool, set()) - {check.command}
             show_command = len(check.command) <= 20 or other_failures or check.outcome == FAILED
             name = shorten_line(check.command, 60) if show_command else check.tool
-            outcome = "ran" if check.outcome == UNKNOWN else check.outcome
+            outcome = _OUTCOME_WORDS.get(check.outcome, "ran")
+            if check in outdated:
+                outcome = "passed before the last edit"
             by_outcome.setdefault(outcome, []).append(f"`{name}`")
         return "; ".join(f"{', '.join(names)} {outcome}" for outcome, names in by_outcome.items())
 

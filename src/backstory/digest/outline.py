@@ -34,7 +34,7 @@ def outline_entry(entry: DigestEntry, calendar: Calendar) -> EntryOutline:
     plans = [request.removeprefix("Plan: ") for request in requests if request.startswith("Plan: ")]
     branch = "".join(entry.agent_and_branch[1:2])
     topic = entry.get_field(labels.TOPIC)
-    passed = re.findall(r"([^;]*) passed(?:;|$)", entry.get_field(labels.CHECKS))
+    passed = re.findall(r"([^;]*) passed[^;`]*(?:;|$)", entry.get_field(labels.CHECKS))
     return EntryOutline(
         day=entry.day,
         session=entry.session,

@@ -55,7 +55,7 @@ def clean_message(message: Message) -> Message | None:
     return Message(
         message.role, text, message.time, message.key, message.final, tool, output, replaced,
         message.exit_code, message.failed, is_own_call, cwd, branch, subagent, message.origin,
-        message.occasion,
+        message.occasion, message.duration,
     )  # fmt: skip
 
 

@@ -169,7 +169,11 @@ class _Merger:
             whole = whole._replace(final=old.final)  # What came next tells if it ended its turn.
         if self._has_lost_result(old, read_index):
             whole = whole._replace(
-                output=old.output, exit_code=old.exit_code, failed=old.failed, occasion=old.occasion
+                output=old.output,
+                exit_code=old.exit_code,
+                failed=old.failed,
+                occasion=old.occasion,
+                duration=old.duration,
             )
         if whole == new:
             return read._replace(message=new)

@@ -68,7 +68,7 @@ def current_branch(checkout: Checkout) -> str:
     """Return the branch that is checked out, or "" outside a repository or on a detached head."""
     if not checkout.root:
         return ""
-    head = _read_or_empty(_find_worktree_git_dir(Path(checkout.root)) / "HEAD").strip()
+    head = _read_or_empty(find_worktree_git_dir(Path(checkout.root)) / "HEAD").strip()
     return head.removeprefix("ref: refs/heads/") if head.startswith("ref: ") else ""
 
 
@@ -165,7 +165,7 @@ def use_forward_slashes(path: str) -> str:
     return path.replace("\\", "/").rstrip("/")
 
 
-def _find_worktree_git_dir(root: Path) -> Path:
+def find_worktree_git_dir(root: Path) -> Path:
     """Return this worktree's own git folder: `.git`, or the folder that a `.git` file names."""
     dot_git = root / ".git"
     if dot_git.is_file():
@@ -175,7 +175,7 @@ def _find_worktree_git_dir(root: Path) -> Path:
 
 def _read_checkout(cwd: str, root: Path) -> Checkout:
     """Build the record for `cwd` from the git files of the checkout at `root`."""
-    worktree_git_dir = _find_worktree_git_dir(root)
+    worktree_git_dir = find_worktree_git_dir(root)
     common_dir = _read_or_empty(worktree_git_dir / "commondir").strip()
     git_dir = (worktree_git_dir / common_dir).resolve()
     remote = _parse_remote_url(_read_or_empty(git_dir / "config"))

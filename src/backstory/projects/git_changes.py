@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backstory.core.process import git_output
+from backstory.projects.git_access import Git, open_checkout
+from backstory.projects.last_change import read_change_times
 from backstory.projects.trust import IN_REPO_FOLDER
 
 _MAX_COMMITS = 50
@@ -31,6 +33,8 @@ class GitActivity(NamedTuple):
     files: list[str]
     commits: list[str]
     """The oldest first."""
+    is_readable: bool = True
+    """False if git could not be asked."""
 
 
 class Citation(NamedTuple):
@@ -49,7 +53,8 @@ class Citation(NamedTuple):
 
 def head_commit(root: str) -> str:
     """Return the id of the commit that is checked out, or "" if there is none."""
-    return git_output(root, "rev-parse", "--verify", "--quiet", "HEAD") or ""
+    with open_checkout(root) as git:
+        return git("rev-parse", "--verify", "--quiet", "HEAD") or ""
 
 
 def git_activity_since(
@@ -63,19 +68,21 @@ def git_activity_since(
     if time:
         options.append(f"--since=@{int(time - _CLOCK_SLACK_SECONDS)}")
     options += ["--name-only", "-z", "--format=%x01%h", "--abbrev=12", "--no-show-signature"]
-    log = None
-    if re.fullmatch("[0-9a-f]+", commit):
-        log = git_output(root, "log", *options, f"{commit}..HEAD", "--")
-    if log is None:  # The commit may belong to another clone.
-        log = git_output(root, "log", *options, "HEAD", "--")
+    with open_checkout(root) as git:
+        uncommitted = _list_uncommitted(git)
+        if uncommitted is None:
+            return GitActivity([], [], is_readable=False)
+        log = None
+        if re.fullmatch("[0-9a-f]+", commit):
+            log = git("log", *options, f"{commit}..HEAD", "--")
+        if log is None:  # The commit may belong to another clone.
+            log = git("log", *options, "HEAD", "--")
     files, commits = [], []
     for entry in reversed((log or "").split("\x01")[1:]):
         commit_id, _, names = entry.partition("\0")
         commits.append(commit_id.strip())
         files += names.removeprefix("\n").split("\0")
-    files += [
-        name for name in _list_uncommitted(root) if _has_changed_since(Path(root, name), time)
-    ]
+    files += [name for name in uncommitted if _has_changed_since(Path(root, name), time)]
     files = [name for name in files if name and not name.startswith(f"{IN_REPO_FOLDER}/")]
     return GitActivity(list(dict.fromkeys(files))[:_MAX_CHANGED_FILES], commits)
 
@@ -176,17 +183,16 @@ def describe_changes_since(root: str, edits: Iterable[tuple[str, str, int]]) -> 
     return _format_changes(gone, changed)
 
 
-def _list_uncommitted(root: str) -> list[str]:
-    """Return the paths that are changed or untracked, relative to `root`."""
+def _list_uncommitted(git: Git) -> list[str] | None:
+    """Return the paths that are changed or untracked, or None if git cannot tell."""
     options = ("--porcelain", "-z", "--branch", "--no-renames", "--untracked-files=all")
-    status = git_output(root, "--no-optional-locks", "status", "--no-ahead-behind", *options) or ""
-    return [entry[3:] for entry in status.split("\0")[1:]]
+    status = git("status", "--no-ahead-behind", *options)
+    return None if status is None else [entry[3:] for entry in status.split("\0")[1:]]
 
 
 def _has_changed_since(path: Path, time: float | None) -> bool:
-    """Return whether a file changed after `time`, if given. A deleted file goes by its folder."""
-    nearest = next(filter(os.path.lexists, (path, *path.parents)))
-    return time is None or nearest.lstat().st_ctime >= time - _CLOCK_SLACK_SECONDS
+    """Return whether a file changed after `time`, if given."""
+    return time is None or max(read_change_times(path)) >= time - _CLOCK_SLACK_SECONDS
 
 
 def _format_changes(gone: list[str], changed: list[str]) -> str:

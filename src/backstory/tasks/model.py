@@ -254,7 +254,8 @@ def make_task_view(task: OrgTask, graph: TaskGraph, claims: ProjectClaims) -> Ta
         commits=_redact_all(heading.get_values("COMMITS")),
         evidence=evidence,
         observed=redact(heading.get_property("OBSERVED")),
-        observed_in=redact(heading.get_property("OBSERVED_IN")),
+        # Release 0.1.0 stored a pair of quotes where there was no session.
+        observed_in=redact(heading.get_property("OBSERVED_IN")).removeprefix("''"),
         not_observed=redact(heading.get_property("NOT_OBSERVED")),
         waiting_until=start.text if start else "",
         archived=task.archive is not None,

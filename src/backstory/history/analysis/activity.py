@@ -7,32 +7,24 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from pathlib import PurePath
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from backstory.agents.message import Message
 from backstory.core.patterns import lazy_regex
-from backstory.core.text import shorten_line
+from backstory.history.analysis.check_tools import covers_kind
 from backstory.history.analysis.checks import (
+    EMPTY,
     FAILED,
     PASSED,
-    TEST,
-    UNKNOWN,
     CheckResult,
     find_checks,
     has_finished,
     infer_exit_code,
 )
-from backstory.history.analysis.errors import CommandRun, find_runs, is_rerun_of
-from backstory.history.analysis.paths import ProjectRoots, to_absolute_path
-from backstory.history.analysis.shell import is_editing_command, is_editing_step, parse_shell_steps
-
-if TYPE_CHECKING:
-    from backstory.history.live import TurnMessage
-
+from backstory.history.analysis.shell import is_editing_command, parse_shell_steps
 
 _SHORT_HASH_CHARS = 8
 _COMMIT_COMMAND = lazy_regex(
@@ -69,15 +61,6 @@ _FIELD_START = lazy_regex(
 )
 _FINISHED_STATUSES = ("completed", "cancelled", "deleted", "done")
 
-# Options and quotes that do not change which check a command is.
-_COSMETIC = lazy_regex(
-    r""" (?:-[qvxs]+|--quiet|--verbose|--tb=\w+|--no-header|-count=1)(?= |$)|["']"""
-)
-_NEVER_RAN = lazy_regex(
-    r"(?m)(?:command )?not found$|^ERROR: (?:file or directory )?not found|no tests ran"
-    r"|[Mm]issing script|No rule to make target"
-)
-
 
 class SessionCommit(NamedTuple):
     """A git commit that a command made."""
@@ -94,24 +77,6 @@ class Todo(NamedTuple):
     title: str
     is_finished: bool
     time: int
-
-
-class CheckVerdict(NamedTuple):
-    """Whether a check was seen to pass after the last edit, and the turn that shows it."""
-
-    command: str = ""
-    """The check that passed, or empty if none was seen to."""
-    ref: str = ""
-    turn: int = 0
-    reason: str = ""
-    """Why no check counts as passed."""
-
-
-class _CheckRun(NamedTuple):
-    """A run of a check, with the position of its message."""
-
-    position: int
-    run: CommandRun
 
 
 class SessionActivity:
@@ -131,6 +96,7 @@ class SessionActivity:
         self.branch = ""
         """The branch that the main thread ended on, if its messages came in order."""
         self._recorded_branch = ""
+        self._last_shell_edit_at = 0
         self._checks: list[tuple[int, CheckResult]] = []
         self._commits: list[tuple[int, SessionCommit]] = []
 
@@ -142,6 +108,8 @@ class SessionActivity:
                 self.last_edit_times[path] = max(message.time, self.last_edit_times.get(path, 0))
         elif message.role == "command":
             self._checks += [(message.time, check) for check in find_checks(message)]
+            if has_finished(message) and is_editing_command(message.text):
+                self._last_shell_edit_at = max(self._last_shell_edit_at, message.time)
             commits = find_commits(message)
             self._commits += [(message.time, commit) for commit in commits]
             self.pull_requests += _find_pull_requests(message)
@@ -170,11 +138,18 @@ class SessionActivity:
         """
         failing: dict[str, tuple[int, CheckResult]] = {}
         for time, check in sorted(self._checks, key=itemgetter(0)):
-            failing.pop(check.tool, None)
+            if check.outcome != EMPTY:
+                failing.pop(check.tool, None)
             for tool, (failed_at, failure) in list(failing.items()):
                 is_alike = bool(set(tool.split()) & set(check.tool.split()))
-                if (check.outcome, check.kind) == (PASSED, failure.kind) and (
-                    is_alike or any(edited > failed_at for edited in self.last_edit_times.values())
+                is_same_work = covers_kind(check.tool, check.kind, failure.kind)
+                if (
+                    check.outcome == PASSED
+                    and is_same_work
+                    and (
+                        is_alike
+                        or any(edited > failed_at for edited in self.last_edit_times.values())
+                    )
                 ):
                     del failing[tool]
             if check.outcome == FAILED and time > self.last_saved_at:
@@ -188,14 +163,17 @@ class SessionActivity:
 
     @property
     def last_checks(self) -> list[CheckResult]:
-        """Each tool's last check. An unknown outcome does not replace a pass of the same code."""
-        latest: dict[str, tuple[int, CheckResult]] = {}
-        for time, check in sorted(self._checks, key=itemgetter(0)):
-            previous_time, previous = latest.get(check.tool, (0, check))
-            is_same_code = all(edited <= previous_time for edited in self.last_edit_times.values())
-            if not (check.outcome == UNKNOWN and previous.outcome == PASSED and is_same_code):
-                latest[check.tool] = (time, check)
-        return [check for _, check in latest.values()]
+        """Each tool's last check. One that shows nothing replaces no pass of the same code."""
+        return [check for _, check in self._find_last_checks()]
+
+    @property
+    def outdated_passes(self) -> list[CheckResult]:
+        """Those of the last checks that passed, but that an edit followed."""
+        return [
+            check
+            for time, check in self._find_last_checks()
+            if check.outcome == PASSED and self._has_edit_after(time)
+        ]
 
     @property
     def commits(self) -> list[SessionCommit]:
@@ -207,6 +185,20 @@ class SessionActivity:
             if commit not in commits:
                 commits.append(commit)
         return commits
+
+    def _find_last_checks(self) -> list[tuple[int, CheckResult]]:
+        """Return the last checks with their times."""
+        latest: dict[str, tuple[int, CheckResult]] = {}
+        for time, check in sorted(self._checks, key=itemgetter(0)):
+            previous_time, previous = latest.get(check.tool, (0, check))
+            still_holds = previous.outcome == PASSED and not self._has_edit_after(previous_time)
+            if check.outcome in (PASSED, FAILED) or not still_holds:
+                latest[check.tool] = (time, check)
+        return list(latest.values())
+
+    def _has_edit_after(self, time: int) -> bool:
+        """Return whether an edit tool or a command changed a file after this time."""
+        return max([self._last_shell_edit_at, *self.last_edit_times.values()]) > time
 
     def _follow_branch(self, message: Message) -> None:
         """Note a change of branch. Some agents record only the first, but git names the others."""
@@ -274,50 +266,6 @@ def find_todos(messages: Iterable[Message]) -> list[Todo]:
             heading = dict(_parse_fields(message.text)).get("plan", "").partition("\n")[0]
             plan = [Todo(heading.lstrip("# "), is_finished=False, time=message.time)]
     return [todo for todo in (*last_list, *numbered.values(), *plan) if todo.title]
-
-
-def is_inside_roots(roots: ProjectRoots, message: Message, path: str) -> bool:
-    """Return whether a path, taken from the message's working folder, is inside the project."""
-    return _project_folder(roots, message, path) is not None
-
-
-def find_check_verdict(
-    messages: Sequence[TurnMessage], roots: ProjectRoots, task_check: str, started_at: int
-) -> CheckVerdict:
-    """Return the check that passed after the last edit, or the reason why none counts.
-
-    If the task has its own check command, only that counts. `started_at` is when the task was
-    first claimed.
-    """
-    checks, last_edit = _collect_checks(messages, roots, task_check)
-    if last_edit < 0:  # With no edit, a check from before the task was claimed says nothing of it.
-        checks = [check for check in checks if messages[check.position].message.time >= started_at]
-    after_edit = [check for check in checks if _is_after_edit(check, last_edit, messages)]
-
-    def reject(check: _CheckRun, reason: str) -> CheckVerdict:
-        """Return a verdict that names a check and says why it does not count."""
-        ref, turn, _ = messages[check.position]
-        command = shorten_line(check.run.step.text, 120)
-        return CheckVerdict(ref=ref, turn=turn, reason=f"`{command}` {reason}.")
-
-    failures = (check for check in checks if check.run.outcome == FAILED)
-    if unfixed := [failure for failure in failures if not _is_fixed(failure, checks, after_edit)]:
-        note = "" if unfixed[-1] in after_edit else ", and was not run after the last edit"
-        return reject(unfixed[-1], f"failed when it last ran{note}")
-    passed = [check for check in after_edit if check.run.outcome == PASSED]
-    if passed and len({check.run.name for check in passed}) >= len(_split_check(task_check)):
-        best = max(passed, key=lambda check: (check.run.kind == TEST, check.position))
-        ref, turn, _ = messages[best.position]
-        return CheckVerdict(shorten_line(task_check or best.run.step.text, 200), ref, turn)
-    if unknown := [check for check in after_edit if check.run.outcome == UNKNOWN]:
-        return reject(unknown[-1], "ran, and its output does not show how it ended")
-    if checks and not after_edit:
-        return reject(checks[-1], "ran before the last edit")
-    if not messages:
-        return CheckVerdict()
-    if task_check:
-        return CheckVerdict(reason=f"`{shorten_line(task_check, 120)}` was not run.")
-    return CheckVerdict(reason="No check was run.")
 
 
 def _is_saving_command(message: Message) -> bool:
@@ -388,109 +336,3 @@ def _apply_task_call(tasks: dict[str, Todo], call: Message) -> None:
     status = fields.get("status")
     is_finished = status in _FINISHED_STATUSES if status else old.is_finished
     tasks[number] = Todo(fields.get("subject", old.title), is_finished, call.time)
-
-
-def _project_folder(roots: ProjectRoots, message: Message, path: str) -> str | None:
-    """Return a folder that a message names, relative to the project, or None if it is outside."""
-    return roots.relative_path(to_absolute_path(path or ".", message.cwd) + "/")
-
-
-def _collect_checks(
-    messages: Sequence[TurnMessage], roots: ProjectRoots, task_check: str
-) -> tuple[list[_CheckRun], int]:
-    """Return the checks that ran in the project, and the position of its last edit, or -1."""
-    checks: list[_CheckRun] = []
-    last_edit = -1
-    for position, (_, _, message) in enumerate(messages):
-        if _edits_project(message, roots):
-            last_edit = position
-        if task_check:
-            runs = _find_task_check_runs(message, roots, task_check)
-        else:
-            runs = _find_check_runs(message, roots)
-        checks += [_CheckRun(position, run) for run in runs]
-    return checks, last_edit
-
-
-def _edits_project(message: Message, roots: ProjectRoots) -> bool:
-    """Return whether a message changed the project's files, by an edit or by a command."""
-    if message.role == "edit":
-        return not message.failed and is_inside_roots(roots, message, message.text)
-    is_project_command = message.role == "command" and is_inside_roots(roots, message, ".")
-    return is_project_command and has_finished(message) and is_editing_command(message.text)
-
-
-def _find_check_runs(message: Message, roots: ProjectRoots) -> Iterator[CommandRun]:
-    """Yield the checks that a command ran inside the project, less any that could not start."""
-    for run in find_runs(message):
-        never_ran = run.outcome == FAILED and _NEVER_RAN.search(message.output[-400:])
-        if run.kind and not never_ran and is_inside_roots(roots, message, run.folder):
-            yield run
-
-
-def _find_task_check_runs(
-    message: Message, roots: ProjectRoots, task_check: str
-) -> Iterator[CommandRun]:
-    """Yield a command's runs that are parts of the task's check, each named by its part's index."""
-    for run in find_runs(message, include_read_only=True):
-        folder = _project_folder(roots, message, run.folder)
-        if folder is None:
-            continue
-        for index, part in enumerate(_split_check(task_check)):
-            if not _matches_part(run, folder, part):
-                continue
-            # If the check has a pipeline, the end of that pipeline decides.
-            if not part.step.pipe_commands:
-                outcome = run.outcome
-            elif run.step.pipe_commands == part.step.pipe_commands and not run.step.next_operator:
-                outcome = FAILED if message.failed else PASSED
-            else:
-                outcome = UNKNOWN
-            yield run._replace(name=str(index), outcome=outcome, kind="")
-
-
-def _split_check(task_check: str) -> list[CommandRun]:
-    """Split a task's check command into its parts, other than `cd`, as if they had been run."""
-    runs = find_runs(Message("command", task_check, exit_code=0), include_read_only=True)
-    return [run for run in runs if not run.step.text.startswith("cd ")]
-
-
-def _matches_part(run: CommandRun, folder: str, part: CommandRun) -> bool:
-    """Return whether a run in `folder` has the program, variables and folder of a check's part."""
-    if _normalize_command(run.step.program) != _normalize_command(part.step.program):
-        return False
-    variables = re.findall(r"(?:^| )(\w+=\S*)", _normalize_command(part.step.text))
-    if not set(variables) <= set(_normalize_command(run.step.text).split()):
-        return False
-    if not part.folder:
-        return True
-    return to_absolute_path(folder or ".", cwd="") == to_absolute_path(part.folder, cwd="")
-
-
-def _normalize_command(text: str) -> str:
-    """Remove quotes, extra spaces and cosmetic options such as `-q` from a command."""
-    return " ".join(_COSMETIC.sub("", text).split())
-
-
-def _is_after_edit(check: _CheckRun, last_edit: int, messages: Sequence[TurnMessage]) -> bool:
-    """Return whether a check ran after the last edit, which may be a step of the same command."""
-    if check.position != last_edit:
-        return check.position > last_edit
-    steps = parse_shell_steps(messages[last_edit].message.text)
-    later_steps = takewhile(lambda step: step != check.run.step, reversed(steps))
-    return not any(map(is_editing_step, later_steps))
-
-
-def _is_fixed(failure: _CheckRun, checks: list[_CheckRun], after_edit: list[_CheckRun]) -> bool:
-    """Return whether a later pass cancels a failed check.
-
-    If an edit followed the failure, any check of its kind will do. On the same code, only a rerun
-    or the whole suite does. A part of the task's own check is cancelled only by itself.
-    """
-    later = checks[checks.index(failure) + 1 :]
-    passes = (check.run for check in later if check.run.outcome == PASSED)
-    if not failure.run.kind:
-        return any(run.name == failure.run.name for run in passes)
-    if failure in after_edit:
-        return any(is_rerun_of(run, failure.run) for run in passes)
-    return any(run.kind == failure.run.kind for run in passes)

@@ -1,6 +1,7 @@
 """Find the checks (tests, builds and linters) that a command ran, and how they ended.
 
 Agents pipe most of these into `tail` or `grep`, which hides the exit code. Then the output decides.
+Ending well is not yet passing: the output must also show that something was checked.
 """
 
 import re
@@ -9,24 +10,25 @@ from typing import NamedTuple
 
 from backstory.agents.message import Message
 from backstory.core.patterns import lazy_regex
-from backstory.history.analysis.shell import ShellStep, is_exit_code_visible, parse_shell_steps
+from backstory.history.analysis.check_tools import (
+    TEST,
+    CheckTool,
+    identify_tool,
+)
+from backstory.history.analysis.ran_tests import FAILURE_COUNT, has_passed_test, says_none_ran
+from backstory.history.analysis.shell import (
+    ShellStep,
+    is_exit_code_visible,
+    parse_shell_steps,
+    split_words,
+)
 
-TEST, BUILD, LINT = "test", "build", "lint"
 PASSED, FAILED, UNKNOWN = "passed", "failed", "unknown"
-
-
-class CheckTool(NamedTuple):
-    """Regular expressions that recognise a tool's command, and its failure or success."""
-
-    kind: str
-    command_pattern: str
-    failure_pattern: str
-    success_pattern: str = ""
-    """Empty for a tool that prints nothing when all is well."""
-    final_success_pattern: str = ""
-    """A closing message of success, which counts even after lines that look like failure."""
-    reports_per_package: bool = False
-    """Whether it reports success for each package, and not for the whole run."""
+EMPTY = "empty"
+"""It did not fail, and checked nothing: it found no test, skipped them all, or only echoes."""
+UNPROVEN = "unproven"
+"""It ended well, but its output does not show whether it checked anything."""
+ENDED_WELL = (PASSED, UNPROVEN)
 
 
 class CheckResult(NamedTuple):
@@ -39,159 +41,11 @@ class CheckResult(NamedTuple):
     kind: str
 
 
-_N = r"[1-9]\d*"  # A count other than zero.
-_GO_POSITION = r"^(?:vet: )?\S+\.go:\d+:\d+: "
-_GO_SETUP_ERROR = r"^go: (?!downloading|finding|added|upgraded|extracting)|^pattern \S+: "
-_RUST_ERROR = r"^error(?:\[E\d+\])?: (?!failed to push)"
-_C_ERROR = r"^\S+:\d+:(?:\d+:)? (?:fatal )?error\b|undefined reference to|^ninja: build stopped"
-_TYPESCRIPT_ERROR = r"\berror TS\d+"
-_JS_FAILS = (
-    rf"^\s*FAIL |^\s*(?:Tests?|Test (?:Suites|Files)):? +{_N} failed|^\s*{_N} fail(?:ing|ed)$"
-    rf"|^not ok \d|^[#ℹ] fail {_N}|^\s*{_N} (?:fail|errors?)$"
-)
-_JS_PASSES = rf"^\s*Tests?:? +(?:\d+ skipped, )?{_N} passed|^\s*{_N} pass(?:ing|ed)?\b|^[#ℹ] fail 0"
-
-# The usual test, build and lint tools: how each is run, and what it prints when it ends.
-_CHECK_TOOLS = (
-    CheckTool(
-        TEST,
-        r"pytest|py\.test",
-        rf"^(?:FAILED|ERROR) \S+\.py|^[= ]*(?:\d+ \w+, )*{_N} (?:failed|errors?)\b|^ERROR: "
-        r"|^E {3}\w|no tests ran",
-        rf"^[= ]*{_N} passed\b",
-    ),
-    CheckTool(
-        TEST,
-        r"unittest|(?:python[\d.]* )?manage\.py test",
-        r"^FAILED \(|^(?:FAIL|ERROR): ",
-        r"^OK\b",
-    ),
-    CheckTool(
-        TEST,
-        r"tox|nox",
-        r": FAIL code|evaluation failed|Session \S+ failed",
-        r"congratulations|was successful",
-    ),
-    CheckTool(
-        LINT, r"mypy", r"^Found \d+ errors? in|^\S+\.pyi?:\d+: error", r"^Success: no issues"
-    ),
-    CheckTool(LINT, r"pyright|basedpyright", rf"^{_N} errors?,", r"^0 errors,"),
-    CheckTool(
-        LINT,
-        r"ruff check",
-        r"^Found \d+ errors?(?:\.| \(\d+ fixed, [1-9])",
-        r"^All checks passed|0 remaining\)",
-    ),
-    CheckTool(
-        LINT,
-        r"(?:ruff format|black)(?: \S+)* --check",
-        r"[Ww]ould (?:be )?reformat",
-        r"already formatted|left unchanged",
-    ),
-    CheckTool(LINT, r"flake8|pylint", r"^\S+\.py:\d+:\d+: [A-Z]+\d+"),
-    CheckTool(
-        TEST,
-        r"jest|vitest|mocha|ava|node --test|(?:playwright|deno|bun) test",
-        _JS_FAILS,
-        _JS_PASSES,
-    ),
-    CheckTool(BUILD, r"tsc|vue-tsc", _TYPESCRIPT_ERROR),
-    CheckTool(
-        LINT, r"eslint|biome (?:check|lint)", rf"\({_N} errors?,|^Oops! |^\s+\d+:\d+ +error "
-    ),
-    CheckTool(
-        BUILD,
-        r"(?:vite|next) build|webpack",
-        r"Failed to compile|error during build|^ERROR in ",
-        r"built in \d|[Cc]ompiled successfully",
-    ),
-    CheckTool(
-        TEST,
-        r"go test",
-        rf"^(?:\[\S+\] )?\s*(?:--- )?FAIL\b|^panic: |{_GO_SETUP_ERROR}",
-        r"^(?:\[\S+\] )?(?:ok\s+\S+\s+[\d(]|PASS$|--- PASS)",
-        reports_per_package=True,
-    ),
-    CheckTool(BUILD, r"go build", rf"^\S+(?<!_test)\.go:\d+:\d+: .*(?<!\))$|{_GO_SETUP_ERROR}"),
-    CheckTool(LINT, r"go vet|staticcheck", f"{_GO_POSITION}|{_GO_SETUP_ERROR}"),
-    CheckTool(
-        LINT,
-        r"golangci-lint run",
-        rf"{_N} issues?:|\.go:\d+:\d+: .*\(\w+\)$|^level=error",
-        r"\b0 issues",
-    ),
-    CheckTool(
-        TEST,
-        r"cargo (?:test|nextest)",
-        rf"^test result: FAILED|^test \S+ \.\.\. FAILED|{_RUST_ERROR}",
-        r"^test result: ok|tests run: \d+ passed",
-        reports_per_package=True,
-    ),
-    CheckTool(BUILD, r"cargo (?:build|check)", _RUST_ERROR, r"^\s*Finished "),
-    CheckTool(
-        LINT,
-        r"cargo (?:clippy|fmt(?: \S+)* --check)",
-        rf"{_RUST_ERROR}|^Diff in ",
-        r"^\s*Finished ",
-    ),
-    CheckTool(
-        TEST,
-        r"mvnw?(?: \S+)*? (?:test|verify|package|install|compile)",
-        r"BUILD FAILURE|^\[ERROR\] ",
-        "BUILD SUCCESS",
-        final_success_pattern="BUILD SUCCESS",
-    ),
-    CheckTool(
-        TEST,
-        r"gradlew?(?: \S+)*? [\w:]*(?:[tT]est|build|check|assemble)\w*",
-        r"BUILD FAILED|^FAILURE: ",
-        "BUILD SUCCESSFUL",
-        final_success_pattern="BUILD SUCCESSFUL",
-    ),
-    CheckTool(BUILD, r"javac", r"\.java:\d+: error"),
-    CheckTool(BUILD, r"gcc|g\+\+|cc|clang(?:\+\+)?", _C_ERROR),
-    CheckTool(
-        BUILD,
-        r"ninja|cmake --build",
-        rf"{_C_ERROR}|^g?make\S*: \*\*\*",
-        r"\[100%\] Built target|no work to do",
-    ),
-    CheckTool(TEST, r"ctest", rf"{_N} tests failed", r"100% tests passed"),
-    CheckTool(LINT, r"shellcheck", r"\bSC\d{4}\b"),
-    CheckTool(
-        TEST,
-        r"rspec|phpunit|(?:dotnet|swift|mix|bazel) test",
-        rf"\b{_N} failures?\b|^FAILURES!|^Failed!",
-        r"\b0 failures|^OK \(|^Passed!",
-    ),
-)
-
-_TASK_NAME = (
-    r"(?:[\w:-]*[:_-])?(?:tests?|spec|(?:type)?check|lint|build|verify|compile|ci)(?:[:_-][\w:-]*)?"
-)
-_SCRIPT_NAME = r"(?:run[_-])?(?:test|check|lint)[\w-]*\.(?:py|sh|m?js)"
-# A task runner or a script may run any of the tools above.
-_TASK_RUNNER = CheckTool(
-    TEST,
-    rf"(?!npm ci)(?:npm|pnpm|yarn|bun|make|just|mise|task|rake)"
-    rf"(?: (?:run|clean|-j ?\d*|--?[\w=.-]+(?: [\w./@-]+)??))*"
-    rf" {_TASK_NAME}|make(?: -j ?\d*)?$"
-    rf"|(?:(?:python[\d.]*|node|bash|sh)(?: -\w+)* (?:\S*/)?)?{_SCRIPT_NAME}",
-    "|".join(tool.failure_pattern for tool in _CHECK_TOOLS)
-    + r"|^npm (?:ERR!|error)|ELIFECYCLE|ERROR task failed",
-    "|".join(
-        tool.success_pattern for tool in _CHECK_TOOLS if tool.success_pattern and tool.kind != BUILD
-    )
-    + r"|built in \d",
-    reports_per_package=True,
-)
-_ALL_TOOLS = (*_CHECK_TOOLS, _TASK_RUNNER)
-# Each tool has one group, so the group that matches tells the tool.
-_ANY_TOOL = "(?:" + "|".join(f"({tool.command_pattern})" for tool in _ALL_TOOLS) + ")(?= |$)"
 # Output which shows that a tool, whichever it is, did not get to run.
 _CRASH_PATTERN = (
     r"(?:command )?not found$|^Traceback \(most|ModuleNotFoundError|No module named"
     r"|Cannot find module|Permission denied|[Mm]issing script|No rule to make target"
+    r"|^error: Script not found"
 )
 
 # A quick filter, so that most commands need no parsing. Every choice starts with a plain
@@ -200,18 +54,27 @@ _MAY_BE_CHECK = lazy_regex(
     r"test|lint|build|check|vet|spec|make|mypy|pyright|flake8|tox|nox|tsc|mocha|clippy|mvn|gradle"
     r"|jest|ninja|phpunit|verify|compile|javac|cc |\+\+|clang|webpack|ci\b(?<!\wci)|ava\b(?<!\wava)"
 )
-_INFO_ONLY_OPTION = lazy_regex(
-    r" (?:--version|--help|-h|--collect-only|--co|-list|--dry-run)\b|^make .*-n\b"
-)
 _NO_OUTPUT = lazy_regex(r"\s*+(?:\(Bash completed with no output\)|\(no output\)|\(empty\))?\s*")
-_NO_TESTS_LINE = lazy_regex(
-    r"(?m)^(?:ok |\?).*\[no test(?:s to run| files)\]$|^PASS$(?=\nok .*to run)"
-)
 _UNFINISHED = lazy_regex(
     r"(?i)\s*(?:the user doesn't want|command running in background|aborted|\[request interrupted"
     r"|permission to use|<tool_use_error>|exec command rejected)"
 )
 _SETUP_COMMAND = lazy_regex(r"(?:cd|export|source|echo|set|\.) |$")
+# What turbo, pnpm, bun and mise put before each line of a package's or a task's output.
+_TASK_PREFIX = lazy_regex(
+    r"(?m)^(?:\[[a-z][\w:.-]*\]"
+    r"|[\w@./-]+[ :](?:[\w-]+:)?(?:test|lint|build|(?:type)?check)[\w:-]*:) "
+)
+# A task runner prints a script before it runs it. Above that, npm prints the package's name.
+_SHOWN_SCRIPT = lazy_regex(r"(?m)^(?:\$ |> (?!.*\n> ))(.+)")
+_IDLE_COMMAND = lazy_regex(r"(?:echo|printf|true|:|exit|cd)(?: |$)|$")
+_MANY_PACKAGES_OPTION = lazy_regex(r" (?:-ws|--workspaces|--filter|--no-bail)\b")
+# Claude Code keeps only the start of a long output, and the archive only its two ends.
+_CUT_OUTPUT = lazy_regex(
+    r"<persisted-output>|\n\[…\]\n|(?:lines?|tokens|chars|characters) truncated"
+)
+_MAX_RECIPE_LINES = 40
+_MAX_DROPPED_LINES = 2
 
 
 def has_finished(message: Message) -> bool:
@@ -226,8 +89,12 @@ def find_checks(message: Message) -> list[CheckResult]:
     if not (may_be_check and has_finished(message)):
         return []
     steps = parse_shell_steps(message.text)
-    tools = {index: tool for index, tool in enumerate(map(_identify_tool, steps)) if tool}
-    outcomes = {i: _infer_outcome(message, steps, i, tool) for i, (tool, _) in tools.items()}
+    found = (identify_tool(step.program, step.text) for step in steps)
+    tools = {index: tool for index, tool in enumerate(found) if tool}
+    outcomes = {
+        index: _infer_outcome(message, steps, index, tool, is_only_check=len(tools) == 1)
+        for index, (tool, _) in tools.items()
+    }
     checks = []
     failed_index = None
     for index, (tool, name) in tools.items():
@@ -239,13 +106,22 @@ def find_checks(message: Message) -> list[CheckResult]:
         outcome = outcomes[index]
         if outcome == UNKNOWN and not tool.success_pattern:
             # This tool passes silently. A later check's pass shows that no output was cut off.
-            has_later_pass = any(outcomes[later] == PASSED for later in tools if later > index)
-            if has_later_pass and not (step.is_redirected or _may_hide_failure(step, output="")):
+            has_later_pass = any(outcomes[later] in ENDED_WELL for later in tools if later > index)
+            if has_later_pass and not (
+                step.is_redirected or _may_hide_failure(step, "", tool.kind)
+            ):
                 outcome = PASSED
         if outcome == FAILED and is_exit_code_visible(message.text, step):
             failed_index = index
         checks.append(CheckResult(name, step.text, outcome, tool.kind))
     return checks
+
+
+def has_checked_nothing(message: Message, step: ShellStep) -> bool:
+    """Return whether a step of a command is a check that found nothing to check."""
+    return any(
+        (check.command, check.outcome) == (step.text, EMPTY) for check in find_checks(message)
+    )
 
 
 def is_passing_test(message: Message) -> bool:
@@ -282,51 +158,124 @@ def _read_echoed_exit_code(step: ShellStep, next_step: ShellStep, output: str) -
     return int(matches[0]) if len(matches) == 1 and pattern.count(r"(\d+)") == 1 else None
 
 
-def _identify_tool(step: ShellStep) -> tuple[CheckTool, str] | None:
-    """Return the check tool that a step runs and the words that name it, or None."""
-    if _INFO_ONLY_OPTION.search(step.program):
-        return None
-    if match := re.match(_ANY_TOOL, step.program, re.M):
-        return _ALL_TOOLS[(match.lastindex or 1) - 1], match[0]
-    # A script needs its folder, since `test` alone is the shell's own command.
-    script = re.match(r"\S*/(?:test|check|lint|build)(?= |$)", step.text)
-    return (_TASK_RUNNER, script[0]) if script else None
+def _infer_outcome(
+    message: Message, steps: list[ShellStep], index: int, tool: CheckTool, *, is_only_check: bool
+) -> str:
+    """Return a check's outcome, from how it ended and from what its output shows that it did."""
+    step = steps[index]
+    output = _TASK_PREFIX.sub("", message.output) if tool.is_script else message.output
+    ending = _infer_ending(message, steps, index, tool, output)
+    if ending == FAILED:
+        return FAILED
+    if tool.is_script and tool.runners and FAILURE_COUNT.search(output):
+        return FAILED if is_only_check else UNKNOWN  # As when the script ends in `|| true`.
+    work = _infer_work(tool, output, is_only_check=is_only_check)
+    if work == EMPTY:
+        # What was cut off may have been another package's tests.
+        return UNKNOWN if tool.reports_in_parts and _is_output_cut(step, output) else EMPTY
+    return work if ending == PASSED else UNKNOWN
 
 
-def _infer_outcome(message: Message, steps: list[ShellStep], index: int, tool: CheckTool) -> str:
+def _infer_ending(
+    message: Message, steps: list[ShellStep], index: int, tool: CheckTool, output: str
+) -> str:
     """Return PASSED, FAILED or UNKNOWN for a check, by its exit code or else by the output."""
     step = steps[index]
-    output = message.output
-    if "[no test" in output:
-        output = _NO_TESTS_LINE.sub("", output)
-    lines = f"\n{output}"
-
-    def output_matches(pattern: str) -> bool:
-        return any(part.search(lines) for part in _compile_choices(pattern))
-
     code = infer_exit_code(message, steps, index)
-    if code:
-        return FAILED
-    if code == 0:
-        if "[no tests to run]" in message.output and not output_matches(tool.success_pattern):
-            return UNKNOWN
+    if code is not None:
+        return FAILED if code else PASSED
+    if _matches(tool.final_success_pattern, output):
         return PASSED
-    is_filtered = _may_hide_failure(step, output)
-    if tool.final_success_pattern and output_matches(tool.final_success_pattern):
-        return PASSED
-    if output_matches(tool.failure_pattern):
+    if _matches(tool.failure_pattern, output):
         return FAILED
-    if tool.success_pattern and output_matches(tool.success_pattern):
-        return UNKNOWN if is_filtered and tool.reports_per_package else PASSED
+    is_filtered = _may_hide_failure(step, output, tool.kind)
+    is_cut = _is_output_cut(step, output)
+    if _matches(tool.success_pattern, output) or (
+        not is_cut and _matches(tool.uncut_success_pattern, output)
+    ):
+        # Codex hands over what a command has printed so far, and then gives no exit code.
+        is_running = message.exit_code is None and message.tool == "exec_command"
+        # These go on after a package has failed, and do not repeat that at the end.
+        has_no_summary = _MANY_PACKAGES_OPTION.search(step.program) and tool.is_script
+        is_partial = is_filtered or is_running or (has_no_summary and is_cut)
+        return UNKNOWN if is_partial and tool.reports_in_parts else PASSED
     is_alone = all(other is step or _SETUP_COMMAND.match(other.program) for other in steps)
-    if is_alone and output_matches(_CRASH_PATTERN):
+    if is_alone and _matches(_CRASH_PATTERN, output):
         return FAILED
     is_uncertain = is_filtered or message.failed or step.is_redirected or step.is_conditional
     is_silent = _NO_OUTPUT.fullmatch(output) is not None and not is_uncertain
     return PASSED if is_silent and not tool.success_pattern else UNKNOWN
 
 
-def _may_hide_failure(step: ShellStep, output: str) -> bool:
+def _infer_work(tool: CheckTool, output: str, *, is_only_check: bool) -> str:
+    """Return PASSED if a tool that did not fail checked something, else EMPTY or UNPROVEN."""
+    if not tool.is_script and _matches(tool.no_input_pattern, output):
+        return EMPTY
+    shown_scripts = _find_shown_scripts(output) if tool.is_script else []
+    idle_scripts = list(filter(_does_nothing, shown_scripts))
+    if is_only_check and idle_scripts and idle_scripts == shown_scripts:
+        return EMPTY
+    if any(has_passed_test(runner, output) for runner in tool.runners):
+        return PASSED
+    if any(says_none_ran(runner, output) for runner in tool.runners):
+        return EMPTY
+    if not tool.is_script:
+        return UNPROVEN if tool.runners and tool.needs_test else PASSED
+    # Of several scripts in one command, any may be the one that does nothing.
+    is_in_doubt = bool(idle_scripts) and not is_only_check
+    if not (tool.needs_test or is_in_doubt) and _shows_tool(tool, output, shown_scripts):
+        return PASSED
+    return EMPTY if _matches(tool.no_input_pattern, output) else UNPROVEN
+
+
+def _find_shown_scripts(output: str) -> list[str]:
+    """Return the scripts that a task runner printed, less those that only call other scripts."""
+    scripts = []
+    for script in _SHOWN_SCRIPT.findall(output):
+        found = [identify_tool(step.program) for step in parse_shell_steps(script)]
+        if not all(item and item[0].is_script for item in found):
+            scripts.append(script)
+    return scripts
+
+
+def _does_nothing(script: str) -> bool:
+    """Return whether a script, as a task runner prints it, only echoes and exits."""
+    steps = parse_shell_steps(script)
+    return all(_IDLE_COMMAND.match(step.program) and not step.is_piped for step in steps)
+
+
+def _shows_tool(script: CheckTool, output: str, shown_scripts: list[str]) -> bool:
+    """Return whether a script's output shows a program that it ran, or a tool's own success."""
+    if script.is_program or not all(map(_does_nothing, shown_scripts)):
+        return True
+    if _matches(script.success_pattern, output):
+        return True
+    # `make` and `just` print each command bare.
+    lines = output.splitlines()[:_MAX_RECIPE_LINES]
+    steps = (step for line in lines for step in parse_shell_steps(line))
+    found = filter(None, (identify_tool(step.program) for step in steps))
+    return any(not tool.is_script for tool, _ in found)
+
+
+def _is_output_cut(step: ShellStep, output: str) -> bool:
+    """Return whether any of a step's output may be missing."""
+    for command in step.pipe_commands:
+        if limit := re.fullmatch(r"(?:head|tail)(?:(?: -n ?| -)(\d{1,9}))?", command):
+            # Clients drop the blank lines at both ends.
+            if len(output.splitlines()) >= int(limit[1] or 10) - _MAX_DROPPED_LINES:
+                return True
+        elif not re.match(r"(?:cat|tee)\b", command):
+            return True
+    return step.is_redirected or _CUT_OUTPUT.search(output) is not None
+
+
+def _matches(pattern: str, output: str) -> bool:
+    """Return whether an output has any of a pattern's choices. An empty pattern has none."""
+    lines = f"\n{output}"
+    return bool(pattern) and any(part.search(lines) for part in _compile_choices(pattern))
+
+
+def _may_hide_failure(step: ShellStep, output: str, kind: str) -> bool:
     """Return whether a step's pipeline may have filtered a failure out of its output.
 
     `tail` keeps the verdict. `head` may not get to it, and `grep` may leave it out.
@@ -336,13 +285,22 @@ def _may_hide_failure(step: ShellStep, output: str) -> bool:
             if len(output.splitlines()) >= int(head[1] or 10):
                 return True
         elif re.match(r"e?grep |rg ", command):
-            is_inverted = re.search(r" -\w*v", command) is not None
-            names_failure = re.search(r"(?i)fail|error", command) is not None
-            if is_inverted == names_failure:
+            if _may_drop_failure(command, kind):
                 return True
         elif not re.match(r"(?:tail|cat|tee)\b", command):
             return True
     return False
+
+
+def _may_drop_failure(grep: str, kind: str) -> bool:
+    """Return whether a `grep` command may leave out the lines that report a failure."""
+    if re.search(r" -\w*v", grep):
+        return re.search(r"(?i)fail|error", grep) is not None
+    # One of its choices must be the word alone, since `cart.*fail` shows only some failures.
+    word = r"fail\w*" if kind == TEST else r"fail\w*|errors?(?: ts)?"
+    choices = "|".join(text for text in split_words(grep)[1:] if not text.startswith("-"))
+    letters = (" ".join(re.findall(r"(?<!\\)[a-z]+", text)) for text in choices.lower().split("|"))
+    return not any(re.fullmatch(word, text) for text in letters)
 
 
 @cache

@@ -12,6 +12,8 @@ from typing import NamedTuple
 from backstory.agents.message import Message
 from backstory.core.patterns import lazy_regex
 from backstory.history.analysis.checks import (
+    EMPTY,
+    ENDED_WELL,
     FAILED,
     PASSED,
     UNKNOWN,
@@ -322,7 +324,7 @@ def find_fix_steps(failure: Message, later: Sequence[Message], signature: str) -
     if not has_failed(failure, runs):
         return None
     failed_runs = [run for run in runs if run.outcome == FAILED]
-    failed_runs = failed_runs or [run for run in runs if run.outcome != PASSED]
+    failed_runs = failed_runs or [run for run in runs if run.outcome not in ENDED_WELL]
     edits: list[Message] = []
     between: list[tuple[Message, CommandRun]] = []
     is_error_gone = False
@@ -339,7 +341,7 @@ def find_fix_steps(failure: Message, later: Sequence[Message], signature: str) -
                     between.append((message, run))
             elif _GIVE_UP_OPTION.search(run.step.text):
                 return None
-            elif run.outcome == PASSED or _has_passed_quietly(message, run, signature):
+            elif run.outcome in ENDED_WELL or _has_passed_quietly(message, run, signature):
                 is_changed = not is_error_gone and _is_command_changed(run, failed_run)
                 fix = _build_fix(
                     edits, between, failed_run, run, time=message.time, is_changed=is_changed
@@ -448,7 +450,7 @@ def _may_be_fix(message: Message, run: CommandRun) -> bool:
 
 def _has_passed_quietly(message: Message, run: CommandRun, signature: str) -> bool:
     """Return whether a run passed, going by the lack of errors in what `tail` or the like shows."""
-    if run.outcome == FAILED or message.failed or run.step.is_redirected:
+    if run.outcome in (FAILED, EMPTY) or message.failed or run.step.is_redirected:
         return False
     shows_stderr = re.search(r"2>&1 *\| *(?:tail|tee|cat)\b[^|;&]*$", message.text.strip())
     output = message.output

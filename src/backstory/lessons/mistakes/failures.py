@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from backstory.agents.message import Message
 from backstory.core.patterns import lazy_regex
-from backstory.history.analysis.checks import FAILED, PASSED, has_finished
+from backstory.history.analysis.checks import ENDED_WELL, FAILED, has_checked_nothing, has_finished
 from backstory.history.analysis.errors import error_signature, find_errors, find_runs
 from backstory.history.analysis.paths import ProjectRoots
 from backstory.lessons.mistakes import causes
@@ -117,7 +117,7 @@ def find_failures(message: Message, root: str) -> list[Failure]:
 def has_worked(message: Message, command: Command) -> bool:
     """Return whether one of a call's commands is seen to succeed, by exit code or last lines."""
     step = command.step
-    if message.failed or step.is_conditional:
+    if message.failed or step.is_conditional or has_checked_nothing(message, step):
         return False
     if _is_success_certain(message):
         return True
@@ -260,6 +260,8 @@ def _find_failed_command(message: Message, commands: Sequence[Command]) -> Comma
     doers = {command.step: command for command in _list_suspects(message, commands)}
     if message.failed and len(doers) == 1:
         return next(iter(doers.values()))
-    runs = [run for run in find_runs(message) if run.step in doers and run.outcome != PASSED]
+    runs = [
+        run for run in find_runs(message) if run.step in doers and run.outcome not in ENDED_WELL
+    ]
     failed = [run for run in runs if run.outcome == FAILED]
     return doers[(failed or runs[-1:])[0].step] if runs else None
