@@ -9,6 +9,7 @@ import pytest
 from backstory import BackstoryError
 
 from support import snapshot
+from support.plans import outline
 
 PLAN = """\
 # API rewrite
@@ -54,19 +55,6 @@ Batch the queries.
 ## Risks and mitigations
 - [ ] We may run out of time
 """
-
-
-def outline(result):
-    """Each task's title, with the places of those that it depends on."""
-    places = {task.id: number for number, task in enumerate(result.tasks, 1)}
-    return [
-        (
-            task.title
-            + "".join(f" <{places[id]}" for id in task.depends_on)
-            + " done" * (task.state == "DONE")
-        )
-        for task in result.tasks
-    ]
 
 
 def test_an_ordinary_plan_gives_its_tasks_and_no_prose(shop):
@@ -148,7 +136,7 @@ SHAPES = {
     ),
     "plan mode": (
         "# Plan: Dark mode\n## Context\nx\n## Data flow\nx\n## Changes\n### 1. Theme context\n### 2. Toggle\n### 3. Verification\n## Files to modify\n- a.ts\n## Verification\n1. Run it",
-        ["Theme context", "Toggle", "Verification"],
+        ["Theme context", "Toggle <1", "Verification <2"],
     ),
     "a summary with key changes": (
         "## Summary\n- x\n## Key changes\n- Add a flag\n- Rename the table\n## Test plan\n- Run it\n## Assumptions\n- y",
@@ -179,7 +167,7 @@ SHAPES = {
         ["Model", "View"],
     ),
     "steps inside tasks": (
-        "### Task 1: Model\n**Files:**\n- Create: `a.py`\n\n- [ ] **Step 1: Write the test**\n### Task 2: View ✅\n### Task 3: Docs\n**Depends on:** all previous tasks",
+        "### Task 1: Model\n**Files:**\n- Create: `a.py`\n\n- [ ] **Step 1: Write the test**\n### Task 2: View ✅ Done\n### Task 3: Docs\n**Depends on:** all previous tasks",
         ["Model", "View done", "Docs <1 <2"],
     ),
     "libraries under Dependencies": (
@@ -187,8 +175,8 @@ SHAPES = {
         ["Model", "View <1"],
     ),
     "one ticked step": (
-        "## Steps\n1. Model ✅\n2. Design: the view\n3. ~~Docs~~\n## Follow-up tasks\n- Metrics",
-        ["Model done", "Design: the view", "Docs done"],
+        "## Steps\n1. ✅ Model\n2. Design: the view\n3. ~~Docs~~\n## Follow-up tasks\n- Metrics",
+        ["Model done", "Design: the view <1", "Docs <2 done"],
     ),
     "checks after the steps": (
         "# P\n1. Add a model\n2. Add a view\n## Testing\n- [ ] It works\n## Run locally\nmake",
@@ -196,7 +184,7 @@ SHAPES = {
     ),
     "checks after an approach": (
         "## Approach\n1. Model\n2. View\n## Testing\n- [ ] It works",
-        ["Model", "View"],
+        ["Model", "View <1"],
     ),
     "areas of checkboxes": (
         "## Backend\n- [ ] Model\n## Testing\n- [ ] Cover it",
@@ -219,12 +207,12 @@ SHAPES = {
         ["Model", "Login page", "Deploy <2"],
     ),
     "phases with only labelled lists": (
-        "## Phase 1: Base ✅\nDeliverables:\n- A CLI\n\nEffort:\n- 2 days\n### Approach\nx\n## Phase 2: More\n### Approach\ny\n### Dependencies\n- Phase 1",
+        "## Phase 1: Base (done)\nDeliverables:\n- A CLI\n\nEffort:\n- 2 days\n### Approach\nx\n## Phase 2: More\n### Approach\ny\n### Dependencies\n- Phase 1",
         ["Base done", "More <1"],
     ),
     "steps in bold": (
         "**Step 1: Model**\n- a field\n\n**Step 2: View**\n- a route",
-        ["Model", "View"],
+        ["Model", "View <1"],
     ),
     "dependencies among other words": (
         "## Task 1: A\n## Task 2: B\n**Depends on:** Task 1. Can run beside Tasks 3 and 4.\n## Task 3: C\nDepends on: T1 T2 | Blocks: Task 4\n"
@@ -237,7 +225,7 @@ SHAPES = {
     ),
     "a flat outline": (
         "- [ ] 1. Models\n- [ ] 1.1 User\n- [ ]* 1.2 Tests\n- [ ] **B1** — Views (needs 1)",
-        ["User", "Tests", "Views <1 <2"],
+        ["User", "Tests <1", "Views <1 <2"],
     ),
     "front matter with todos": (
         "---\ntodos:\n  - {id: colours, content: Pick colours, status: completed}\n  - {id: t, content: Add a toggle, dependencies: [colours]}\n---\n# P\n## Design",
@@ -252,7 +240,7 @@ SHAPES = {
     ),
     "a question for a heading": (
         "## What I'll do\n1. Freeze the clock\n2. Isolate it\n## What could go wrong\n1. Much",
-        ["Freeze the clock", "Isolate it"],
+        ["Freeze the clock", "Isolate it <1"],
     ),
     "letters, and dependencies as sentences": (
         "## A. Cache\n**Blocks:** D\n## B. Metrics\nDepends on A.\n## C. Alerts\nRequires B.\n## D. Docs\nAfter the release, tidy up.",
@@ -261,6 +249,61 @@ SHAPES = {
     "agendum's count, prose included": (
         "## Background\nx\n## Design\nDraw it.\n## API\n**Depends:** Task 2\n## UI\n**Depends:** Task 3",
         ["Design", "API <1", "UI <2"],
+    ),
+    "German": (
+        "# Export\n## Hintergrund\nx\n## Tabelle anlegen\n## Knopf einbauen\n## Risiken und offene Fragen\n- Zeit",
+        ["Tabelle anlegen", "Knopf einbauen"],
+    ),
+    "French": (
+        "# Export\n## 1. Contexte\nx\n## 2. Étapes\n### Étape 1 : La table\n### Étape 2 : Le bouton\n## 3. Risques\n1. Le temps",
+        ["La table", "Le bouton <1"],
+    ),
+    "Chinese": (
+        "# 导出\n## 一、背景\n说明\n## 二、建表\n## 三、加按钮\n## 四、风险与对策\n- 时间",
+        ["建表", "加按钮"],
+    ),
+    "Chinese labels": ("## 背景\n## 任务1：建表\n## 任务2：加按钮\n## 附件", ["建表", "加按钮"]),
+    "bullets from a word processor": ("# Today\n•\tModel\n  ◦ A detail\n• View", ["Model", "View"]),
+    "numbers before small letters": (
+        "## Tasks\n### 1.1 cart module\n### 1.2 total price\nDepends on: 1.1",
+        ["cart module", "total price <1"],
+    ),
+    "a version number": ("- [ ] 2.0 release notes\n- [ ] Tag it", ["2.0 release notes", "Tag it"]),
+    "a section whose boxes are all ticked": (
+        "## Task 1: Model\n- [x] Table\n## Task 2: View\n- [x] Form\n- [ ] Page",
+        ["Model done", "View"],
+    ),
+    "a word of the plan's own": (
+        "# P\n## Context\nx\n## Fix 1: Retry\n### Details\nx\n## Fix 2: Log it\n## Other agents\nx",
+        ["Retry", "Log it"],
+    ),
+    "one change": (
+        "# Plan: Quote the header\n## Context\nx\n## Fix\n**File:** `a.py`\n- One line\n## Verification\n1. Run",
+        ["Quote the header"],
+    ),
+    "changes under the list of files": (
+        "# P\n## Approach\n- No new page\n## Files to modify\n### 1. `a.py`\n### 2. `b.py`",
+        ["a.py", "b.py"],
+    ),
+    "tests to write, and changes not to make": (
+        "# P\n## Changes\n### 1. Model\n### 2. No API changes needed\n## Tests\nCover it.\n## Test plan\nRun.",
+        ["Model", "Tests <1"],
+    ),
+    "steps that are independent": (
+        "# P\nThe steps are independent.\n## Step 1: A\n## Step 2: B",
+        ["A", "B"],
+    ),
+    "some steps that are independent": (
+        "## Steps\n1. A\n2. B\n3. C\n4. D\n\nSteps 2 and 3 can run in parallel.",
+        ["A", "B <1", "C <1", "D <2 <3"],
+    ),
+    "a step that names its own dependency": (
+        "## Step 1: A\n## Step 2: B\n## Step 3: C\nDepends on: Step 1\n## Step 4: D",
+        ["A", "B <1", "C <1", "D <2 <3"],
+    ),
+    "a step that waits for a later one": (
+        "## Step 1: A\n## Step 2: B\nDepends on: Step 4\n## Step 3: C\n## Step 4: D",
+        ["A", "B <4", "C <1", "D <3"],
     ),
     "another language": (
         "# 计划\n## 设计模式\n## 编写接口\n**Depends on:** 设计模式",
@@ -593,3 +636,121 @@ def test_checkboxes_that_were_left_out_are_warned_about_with_a_way_in(shop):
 
     assert "'Documentation'" in shop.ingest(text.format("")).warnings[0]
     assert outline(shop.ingest(text.format(" tasks"))) == ["Model", "Update the README"]
+
+
+@pytest.mark.parametrize(
+    ("text", "warnings"), [("## Task 1: Mark paid rows ✅", 1), ("- [ ] Mark paid rows ✅", 0)]
+)
+def test_a_tick_at_the_end_of_a_title_does_not_finish_it(shop, text, warnings):
+    result = shop.ingest(text)
+
+    assert (outline(result), len(result.warnings)) == (["Mark paid rows ✅"], warnings)
+
+
+def test_a_phase_of_an_earlier_milestone_is_only_warned_about(shop):
+    result = shop.ingest(
+        "## Phase 5: Search\nDepends on: Phase 4\n## Phase 6: Tags\nDepends on: Phase 5"
+    )
+
+    assert outline(result) == ["Search", "Tags <1"] and "'Phase 4'" in result.warnings[0]
+
+
+def test_paths_in_headings_are_files(shop):
+    text = """# P
+## Changes
+### 1. Update `src/cart.py:10-20` and README.md
+### 2. Log with `console.log` in Node.js, at /api/v1.json (see https://example.com/a.md)
+### 3. Types
+#### `web/types.ts`
+"""
+
+    files = [task.files for task in shop.ingest(text).tasks]
+
+    assert files == [["src/cart.py", "README.md"], [], ["web/types.ts"]]
+
+
+def test_a_guess_says_what_it_took_and_what_it_left_out(shop):
+    (shop.folder / "PLAN.md").write_text(
+        "# P\n## Context\nx\n## Steps\n1. Model\n## Risks\n1. Late"
+    )
+
+    text = shop.run("ingest", "PLAN.md")
+
+    assert "as a guess: the list items under Steps" in text
+    assert "Left out, as prose: Context, Risks" in text
+
+
+def test_several_plans_are_written_together_or_not_at_all(shop):
+    (plans := shop.folder / "plans").mkdir()
+    for name, text in {"a": "# A\n1. Model", "b": "# B\n1. View", "README": "- Read me"}.items():
+        (plans / f"{name}.md").write_text(text)
+    (shop.folder / "bad.md").write_text("1. Docs (depends on 1)")
+
+    assert "cycle" in shop.fails("ingest", "plans", "bad.md")
+    result = shop.json("ingest", "plans", "plans/a.md")
+
+    assert [task["title"] for task in result["tasks"]] == ["Model", "View"]
+    assert [plan["source"] for plan in result["plans"]] == ["plans/a.md", "plans/b.md"]
+
+
+def test_two_plans_do_not_share_a_task_that_was_added_by_hand(shop):
+    shop.tasks.add("Write tests")
+    for name in "ab":
+        (shop.folder / f"{name}.md").write_text(f"# {name}\n1. Write tests")
+
+    assert list(shop.tasks.ingest("a.md", "b.md").changes.values())[1:] == ["added"]
+    assert set(shop.tasks.ingest("a.md", "b.md").changes.values()) == {"unchanged"}
+
+
+BACKGROUND = """# Export
+## Context
+Accountants retype every invoice.
+## Approach
+Stream the rows.
+## Steps
+1. Add the query
+2. Add the button
+## Verification
+Open the file in a spreadsheet.
+"""
+
+
+def test_the_work_package_has_the_plans_reasons_after_its_file_is_gone(shop):
+    shop.ingest(BACKGROUND.replace("retype", "copy"))
+    shop.ingest(BACKGROUND)
+    (shop.folder / "PLAN.md").unlink()
+
+    package = shop.tasks.next().package
+
+    assert "## Context, from the plan\nAccountants retype every invoice." in package
+    assert "## Approach, from the plan\nStream the rows." in package
+    assert "## Verification, from the plan\nOpen the file in a spreadsheet." in package
+    assert "copy" not in shop.text() and "Accountants" not in shop.run("brief")
+
+
+def test_a_long_context_leaves_room_for_the_verification_and_says_where_the_rest_is(shop):
+    shop.ingest(BACKGROUND.replace("Accountants", "So it goes.\n\n" * 900 + "Accountants"))
+
+    package = shop.tasks.next().package
+
+    assert "Open the file in a spreadsheet." in package and "Accountants" not in package
+    command = package.partition("[Cut short. The rest: backstory ")[2].partition("]")[0]
+    assert "Accountants retype" in shop.run(*command.split())
+
+
+def test_a_moved_plan_keeps_one_copy_of_its_context(shop):
+    shop.ingest(BACKGROUND)
+    (shop.folder / "PLAN.md").unlink()
+    shop.ingest(BACKGROUND, "moved.md")
+
+    assert shop.text().count("Accountants") == shop.tasks.next().package.count("Accountants") == 1
+
+
+def test_a_rules_file_is_found_in_any_letter_case(shop):
+    (shop.folder / "Claude.md").write_text("Prices are in cents.")
+    (shop.folder / "agents.MD").write_text("Never push.")
+    shop.tasks.add("Export")
+
+    package = shop.tasks.next().package
+
+    assert "Prices are in cents." in package and "Never push." in package

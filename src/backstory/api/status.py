@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from backstory.api.projects import ProjectSummary
     from backstory.digest.locations import DigestStatus
     from backstory.facts.consolidate import FactCounts
+    from backstory.tasks.plans.from_history import UnfinishedPlan
 
 
 _MAX_RECENT_EVENTS = 5
@@ -96,6 +97,8 @@ class Status:
     other_projects: list[ProjectSummary]
     digest: DigestStatus
     on: bool
+    unfinished_plans: list[UnfinishedPlan]
+    """Plans that were approved in recent sessions, and that `ingest` would put on the board."""
 
 
 class DayCosts(NamedTuple):
@@ -132,6 +135,7 @@ def build_status(store: TaskStore) -> Status:
     """Gather the overview of the current project: its work, its memory and its digest."""
     from backstory.api.projects import describe_project
     from backstory.digest.locations import get_digest_status
+    from backstory.tasks.plans.from_history import find_unfinished_plans
 
     board = store.get_board(store.project)
     graph = store.build_graph(board)
@@ -180,6 +184,7 @@ def build_status(store: TaskStore) -> Status:
         other_projects=other_projects,
         digest=get_digest_status(store, board.project),
         on=is_switched_on(store.environment),
+        unfinished_plans=find_unfinished_plans(store),
     )
 
 

@@ -377,23 +377,30 @@ class TasksAPI(OwnerAPI):
         return added
 
     def ingest(
-        self, plan: str | os.PathLike[str], *, dry_run: bool = False, prune: bool = False
+        self,
+        plan: str | os.PathLike[str],
+        *more: str | os.PathLike[str],
+        turn: int | None = None,
+        dry_run: bool = False,
+        prune: bool = False,
     ) -> PlanIngestResult:
-        """Add the tasks in a Markdown plan file, or update them if it was ingested before.
+        """Add the tasks of plans, or update them if they were ingested before.
 
-        `prune` cancels the tasks that the plan no longer has.
+        Each plan is a Markdown file, a folder of them, or the ref of a session, of whose plans
+        `turn` picks one. `prune` cancels the tasks that a plan no longer has.
         """
-        from backstory.tasks.plans.ingest import ingest_plan, read_plan_file
+        from backstory.api.plan_ingest import find_plans
+        from backstory.tasks.plans.ingest import ingest_plans
 
-        store = self._open_store()
-        path = store.cwd / store.environment.expand_user(os.fspath(plan))
+        names = [os.fspath(name) for name in (plan, *more)]
         with screen_input(self._request) as screening:
             screening.is_dry_run = dry_run
-            parsed_plan = read_plan_file(path)
+            plans, warnings, project = find_plans(self._open_store(), names, turn)
+            api = TasksAPI(self._request._replace(project=project)) if project else self
             if dry_run:
-                return ingest_plan(store, parsed_plan, path, dry_run=True, prune=prune)
-            with self._lock_store() as store:
-                return ingest_plan(store, parsed_plan, path, dry_run=False, prune=prune)
+                return ingest_plans(api._open_store(), plans, warnings, dry_run=True, prune=prune)
+            with api._lock_store() as store:
+                return ingest_plans(store, plans, warnings, dry_run=False, prune=prune)
 
     def _apply_change(self, task: str | None, change: TaskChange) -> Task:
         """Apply `change` to the named task under the lock, and return the saved task."""

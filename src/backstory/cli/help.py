@@ -48,7 +48,7 @@ SECTIONS = {
         "block": Entry("tasks.block", "Say why a task cannot go on"),
         "task": Entry("tasks.task_group", "Show, edit, start, release, cancel or reopen a task"),
         "board": Entry("tasks.board", "List the tasks"),
-        "ingest": Entry("tasks.ingest", "Turn a Markdown plan into tasks"),
+        "ingest": Entry("tasks.ingest", "Turn a plan, from a file or a session, into tasks"),
         "plan": Entry("tasks.plan", "Add a task with ordered steps"),
         "steps": Entry("tasks.list_steps", "List a task's steps"),
         "step": Entry("tasks.step_group", "Start, complete, block or add a step"),

@@ -323,17 +323,22 @@ def reopen_task(options: GlobalOptions, task: str, reason: str) -> None:
 
 
 @cli_command("ingest")
-@click.argument("plan", metavar="PLAN.md")
+@click.argument("plan", nargs=-1, required=True, metavar="PLAN...")
+@click.option("--turn", type=int, metavar="N", help="Of a session's plans, the one in this turn.")
 @click.option("--dry-run", "--preview", is_flag=True, help="Show the result, and write nothing.")
 @click.option("--prune", is_flag=True, help="Cancel open tasks that are no longer in the plan.")
 @as_typed_option
-def ingest(options: GlobalOptions, plan: str, dry_run: bool, prune: bool) -> None:
-    """Turn a Markdown plan into tasks. Run it again when the plan changes.
+def ingest(
+    options: GlobalOptions, plan: tuple[str, ...], turn: int | None, dry_run: bool, prune: bool
+) -> None:
+    """Turn plans into tasks: Markdown files, folders of them, or an agent's plan in a session.
+
+    Run it again when a plan changes.
 
     \b
     backstory ingest PLAN.md --dry-run
     """
-    result = open_backstory(options).tasks.ingest(plan, dry_run=dry_run, prune=prune)
+    result = open_backstory(options).tasks.ingest(*plan, turn=turn, dry_run=dry_run, prune=prune)
     if options.json:
         record = to_jsonable(result)
         changes = record.pop("changes")

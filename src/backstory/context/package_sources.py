@@ -60,8 +60,9 @@ from backstory.store.state import record_uses
 from backstory.tasks import ids
 from backstory.tasks.board import Board
 from backstory.tasks.changes import Assignment
-from backstory.tasks.entries import DONE
+from backstory.tasks.entries import DONE, OrgCapture
 from backstory.tasks.model import EVIDENCE_LABELS, Attempt, Capture, Task, make_capture_view
+from backstory.tasks.plans.background import find_background, get_origin
 from backstory.tasks.queries import TaskDetails
 from backstory.tasks.store import TaskStore
 
@@ -82,6 +83,7 @@ _MAX_COMMANDS_READ = 500
 _MAX_FAILURES_READ = 30
 _MAX_RELATED_REFS = 5
 _MAX_ITEM_LENGTH = 500
+_PLAN_PART_CHARS = 1_200
 # Titles are full of these, whatever they are about.
 _VAGUE_WORDS = re.compile(r'(?i)\b(?:build|implement|init|index|set|support|test|write)s?\b|["“”]')
 
@@ -195,6 +197,7 @@ def _list_builtin_sources(store: TaskStore, task: Task) -> list[PackageSource]:
     gather_identity = partial(_gather_identity, store)
     gather_dependencies = partial(_gather_dependencies, store)
     return [
+        *_list_plan_sources(store, task),
         PackageSource("About this project", gather_identity, IDENTITY_FILE, is_history=False),
         *(
             PackageSource(
@@ -213,6 +216,27 @@ def _list_builtin_sources(store: TaskStore, task: Task) -> list[PackageSource]:
             for heading in (_TESTS_HEADING, _FIXES_HEADING, _FILES_HEADING)
         ),
     ]
+
+
+def _list_plan_sources(store: TaskStore, task: Task) -> Iterator[PackageSource]:
+    """Yield a source for the context, the approach and the verification of the task's plan."""
+    if not task.plan:
+        return
+    board = store.get_board(task.project)
+    for part, note in find_background(board, {get_origin(board.tasks[task.id])}).items():
+        yield PackageSource(
+            f"{part}, from the plan",
+            partial(_gather_paragraphs, note),
+            f"backstory show capture:{ids.shorten_id(note.id)}",
+            is_history=False,
+            weight=3,
+            extra_chars=_PLAN_PART_CHARS,
+        )
+
+
+def _gather_paragraphs(note: OrgCapture, task: Task) -> list[str]:
+    """Return the paragraphs of a note, without secrets."""
+    return re.split(r"\n\s*\n", redact(note.text))
 
 
 @cache
@@ -249,16 +273,24 @@ def _gather_rules(store: TaskStore, name: str, task: Task) -> list[str]:
     if not (checkout := store.resolver.find_checkout(task.project)):
         return []
     root = Path(checkout.root or checkout.cwd)
-    path = root / name
+    path = _find_in_any_case(root, name)
     if not path.is_file():
         return []
     if not is_within_repo(path, root) or path.resolve().suffix.lower() not in (".md", ".mdc"):
         raise BadInput(f"{path.name} is a link out of the project, or to another kind of file")
-    earlier_files = (root / earlier for earlier in _RULE_FILES[: _RULE_FILES.index(name)])
+    earlier_files = [
+        _find_in_any_case(root, earlier) for earlier in _RULE_FILES[: _RULE_FILES.index(name)]
+    ]
     if any(file.is_file() and filecmp.cmp(file, path, shallow=False) for file in earlier_files):
         return []
     paragraphs = _read_redacted_paragraphs(path)
     return [text for text in paragraphs if not re.fullmatch(r"\s*@\S+\.md\s*", text)]
+
+
+def _find_in_any_case(root: Path, name: str) -> Path:
+    """Return the path with this name below `root` or, failing that, one in other letter case."""
+    pattern = re.sub("[A-Za-z]", lambda letter: f"[{letter[0].upper()}{letter[0].lower()}]", name)
+    return root / name if (root / name).is_file() else min(root.glob(pattern), default=root / name)
 
 
 def _read_redacted_paragraphs(path: Path) -> list[str]:

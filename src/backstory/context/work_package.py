@@ -39,6 +39,8 @@ class PackageSource(NamedTuple):
     is_history: bool = True
     """What was recorded earlier is framed as such. Only the project's standing rules are not."""
     weight: int = 2
+    extra_chars: int = 0
+    """How much the budget may grow to make room for it."""
 
 
 class WorkPackage(NamedTuple):
@@ -96,6 +98,7 @@ def build_work_package(
     budget = _BUDGETS[level]
     sections = [section for section in _build_task_sections(task) if section.items]
     skipped = []
+    extra_chars = 0
     for source in sources:
         try:
             items = _gather_redacted_items(source, task)
@@ -113,6 +116,8 @@ def build_work_package(
                 is_history=source.is_history,
             )
             sections.append(section)
+            extra_chars += min(source.extra_chars, len(section.render()))
+    budget += extra_chars
     opening = _format_opening(task, level, is_project_guessed)
     ending = _format_ending(closing(task), skipped)
     room = budget - len(opening) - len(ending) - len(wrap_in_frame("")) - 4

@@ -41,9 +41,10 @@ def make_package_reply(assignment: Assignment) -> ReplyText:
     return ReplyText(assignment.reason)
 
 
-def handle_ingest(call: McpCall, text: str) -> str:
-    """Turn the Markdown plan at the path `text` into tasks."""
-    return "\n".join(format_ingest_lines(call.memory.tasks.ingest(text), prune=False))
+def handle_ingest(call: McpCall, text: str = "", files: Sequence[str] = ()) -> str:
+    """Turn the plan in `text`, a path or a session's ref, and those in `files` into tasks."""
+    result = call.memory.tasks.ingest(*([text, *files] if text or not files else files))
+    return "\n".join(format_ingest_lines(result, prune=False))
 
 
 def _orient(call: McpCall, text: str) -> str:
@@ -172,11 +173,11 @@ def _cancel(call: McpCall, task: str, text: str = "", step: str = "") -> str:
 WORK_TOOL = McpTool(
     "work",
     "Track work that outlives this conversation. orient(text: the request) finds the project; "
-    "use(text) selects one. add(text: title), plan(text, steps) and ingest(text: a Markdown plan's "
-    "path) make tasks. next claims the best task, or the one given, and returns its context. "
-    "start_step, complete_step(notes: how it was checked), add_step(text). done(notes, decisions, "
-    "learnings; verified only if a check passed). block(text: why) and cancel take a task or its "
-    "step.",
+    "use(text) selects one. add(text: title), plan(text, steps) and ingest(text: a plan's file, "
+    "folder or session) make tasks. next claims the best task, or the one given, and returns its "
+    "context. start_step, complete_step(notes: how it was checked), add_step(text). done(notes, "
+    "decisions, learnings; verified only if a check passed). block(text: why) and cancel take a "
+    "task or its step.",
     parameters={
         "text": STRING,
         "task": string_schema("Id or title; by default the one you hold"),

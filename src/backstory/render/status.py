@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from backstory.core.text import pluralize, shorten_line
+from backstory.core.text import format_turn_ref, pluralize, shorten_line
 from backstory.render import style
 from backstory.render.tasks import (
     UNCONFIRMED_NOTE,
@@ -115,6 +115,7 @@ def format_status_lines(status: Status) -> Iterator[str]:
         "Due": [*map(format_task_row, status.due)],
         "Stalled": [*_format_stalled_rows(status)],
         "Next": [_format_next_row(status)],
+        "Approved plans that were not finished": [*_format_plan_rows(status)],
         "Lately": [format_event_row(event, with_subject=True) for event in status.recent],
         "Decided": [
             f"  {shorten_id(decision.id)}  {shorten_line(decision.title, 100)}"
@@ -146,6 +147,13 @@ def _format_stalled_rows(status: Status) -> Iterator[str]:
         yield f"  {name}: {idle}{stalled.reason}"
     if status.idle_since:
         yield f"  Nothing has changed since {style.format_time(status.idle_since)}."
+
+
+def _format_plan_rows(status: Status) -> Iterator[str]:
+    """Yield each unfinished plan, and under it the command that puts it on the board."""
+    for plan in status.unfinished_plans:
+        yield f"  {plan.title}  {style.dim(f'{style.format_time(plan.time)} · {plan.reason}')}"
+        yield f"    backstory ingest {format_turn_ref(plan.ref, None)}"
 
 
 def _format_next_row(status: Status) -> str:

@@ -20,7 +20,7 @@ from backstory.tasks.model import Capture, Task, TaskEvent, describe_dates, labe
 
 if TYPE_CHECKING:
     from backstory.api.tasks import FinishResult
-    from backstory.tasks.plans.ingest import PlanIngestResult
+    from backstory.tasks.plans.ingest import IngestedPlan, PlanIngestResult
     from backstory.tasks.queries import TaskDetails, TaskListing
 
 
@@ -268,8 +268,10 @@ def format_ingest_lines(result: PlanIngestResult, prune: bool) -> Iterator[str]:
     yield from format_section_lines(f"No longer in the plan ({outcome})", dropped)
     warnings = [f"  {warning}" for warning in result.warnings[:_MAX_INGEST_ROWS]]
     yield from format_section_lines("Warnings", warnings)
+    yield ""
+    yield from _describe_readings(result.plans)
     if result.skipped:
-        yield f"\nRead as prose: {join_names(result.skipped)}"
+        yield f"Left out, as prose: {join_names(result.skipped)}"
     if result.dry_run:
         yield "\nThis was a preview. Nothing was written."
 
@@ -320,6 +322,15 @@ def _format_board_overflow(listing: TaskListing) -> str:
     """Say how many tasks the listing leaves out, or return "" if it has them all."""
     omitted = listing.total - len(listing.tasks)
     return f"… and {omitted:,} more. Use a filter, --limit or --all." if omitted else ""
+
+
+def _describe_readings(plans: Sequence[IngestedPlan]) -> Iterator[str]:
+    """Yield how plans were read: a line for each known format, and one for each guess."""
+    for format, count in Counter(plan.format for plan in plans if plan.format).items():
+        yield f"Read as {format}" + (f": {pluralize(count, 'file')}" if len(plans) > 1 else "")
+    for plan in [plan for plan in plans if not plan.format][:_MAX_INGEST_ROWS]:
+        place = f" in {plan.source}" if len(plans) > 1 else ""
+        yield f"Taken for tasks{place}, as a guess: {shorten_line(plan.taken, 200)}"
 
 
 def _format_ingested_row(task: Task, change: str, labels: dict[str, str]) -> str:

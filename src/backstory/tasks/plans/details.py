@@ -96,6 +96,8 @@ class PlanTaskDetails:
     is_done: bool = False
     has_task_fields: bool = False
     """Whether a field was read that only a task would have."""
+    is_independent: bool = False
+    """Whether it says that it depends on nothing."""
     unrecognized: dict[str, str] = field(default_factory=dict)
     """The plan's words for the status and the priority, if the board cannot show them."""
     _paragraphs: list[list[_NoteLine]] = field(default_factory=list)
@@ -126,6 +128,10 @@ class PlanTaskDetails:
             else:
                 self._add_paragraph(map(_NoteLine, block.lines))
         return self
+
+    def add_note(self, text: str) -> None:
+        """Add a paragraph to the notes as it is, without looking for fields in it."""
+        self._add_paragraph([_NoteLine(text)])
 
     def read_section(self, section: MarkdownSection) -> None:
         """Add a subsection of the task, as a field if its title is a label and else as notes."""
@@ -237,6 +243,7 @@ class PlanTaskDetails:
         if name != "after":
             return [] if self._store_field(name, values, lines) else _PROSE
         texts = [text for text in map(strip_markdown, values) if not _NOTHING.match(text)]
+        self.is_independent = not texts
         must_resolve = bool(_STRICT_LABEL.match(label[name]))
         mentions = [TaskMention(text, must_resolve) for text in texts]
         self.depends_on += mentions
@@ -249,7 +256,7 @@ class PlanTaskDetails:
         """Store a field other than `after`, and return whether it holds all that its text says."""
         text = strip_markdown(" ".join(values)).strip("`. ").lower()
         if name == "files":
-            paths = [path for value in values for path in _extract_paths(value)]
+            paths = [path for value in values for path in extract_paths(value)]
             self.files += paths
             return len(re.findall(r"\w", text)) <= len(re.findall(r"\w", "".join(paths)))
         if name == "before":
@@ -303,7 +310,7 @@ def _list_values(block: MarkdownBlock) -> list[str]:
     return [line for line in block.lines if not line.lstrip().startswith(("```", "~~~"))]
 
 
-def _extract_paths(value: str) -> list[str]:
+def extract_paths(value: str) -> list[str]:
     """Return the file paths in a value's first line, without line numbers or comments on them."""
     text = strip_markdown(value)
     if _NOTHING.match(text) and not re.search(r"\w[./]\w", value):

@@ -15,6 +15,7 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.token import Token
 
 from backstory.core.errors import BadInput
+from backstory.tasks.plans.vocabulary import is_heading_of_work
 
 # Plans put a label or a list straight under a line, where Markdown would join the two.
 _OPENS_BLOCK = re.compile(
@@ -26,6 +27,8 @@ _FRONT_MATTER = re.compile(
     r"(?s)\A\n*---\n(?=[\w-]+:|(?>(?:#[^\n]*\n|\n)+)(?:name|todos):).*?\n---(?:\n|\Z)"
 )
 _BULLET = re.compile(r"[ \t]*(?:[-+*]|(\d+)[.)])(?:[ \t]+|$)")
+# A bullet from a word processor or a chat. The first group passes over fenced code.
+_PASTED_BULLET = re.compile(r"(?ms)(^```.*?(?:^```|\Z))|^([ \t]*)[•◦▪‣●○·][ \t]+")
 # A line such as `**Phase 1: Setup**`, which does the job of a heading without being one.
 _PSEUDO_HEADING = re.compile(
     r"(?i)(?:\*\*|__)?(?:phase|stage|milestone|task|step) \d[\d.]*(?:[*_]*:| [—–-] )"
@@ -76,13 +79,39 @@ class MarkdownSection:
             yield child
             yield from child.descendants()
 
+    def all_blocks(self) -> Iterator[MarkdownBlock]:
+        """Yield its own blocks, and those of the subsections at every depth."""
+        for section in (self, *self.descendants()):
+            yield from section.blocks
+
+    def to_text(self) -> str:
+        """Return all that is below its heading as Markdown, with subheadings in bold."""
+        paragraphs = ["\n".join(block.lines) for block in self.blocks]
+        for child in self.children:
+            paragraphs += [f"**{strip_markdown(child.title)}**", child.to_text()]
+        return "\n\n".join(filter(None, paragraphs))
+
+
+class MarkdownDocument(NamedTuple):
+    """A parsed file."""
+
+    text: str
+    title: str
+    """Its one top heading, or ""."""
+    root: MarkdownSection
+    """All that is below the title, as a section of level 0."""
+    front_matter: str
+    """The YAML, as text."""
+    warnings: list[str]
+
 
 _Part = MarkdownBlock | MarkdownSection
 
 
-def parse_markdown(text: str) -> tuple[MarkdownSection, str, list[str]]:
-    """Return the document as a section of level 0, its front matter's YAML, and warnings."""
+def parse_markdown(text: str) -> MarkdownDocument:
+    """Parse a text whose lines end in LF."""
     text = "\n".join(line.rstrip(" \t") for line in text.split("\n"))
+    text = _PASTED_BULLET.sub(lambda found: found[1] or f"{found[2]}- ", text)
     match = _FRONT_MATTER.match(text)
     front_matter = match[0] if match else ""
     body = _FOLD.sub("", text[len(front_matter) :])
@@ -103,7 +132,8 @@ def parse_markdown(text: str) -> tuple[MarkdownSection, str, list[str]]:
                 f"line {fence.line}: this code fence is never closed, so the rest is read as code."
             )
     yaml_text = front_matter.replace("---", "", 1).rstrip().removesuffix("---")
-    return _nest_sections(parts), yaml_text, warnings
+    root = _nest_sections(parts)
+    return MarkdownDocument(text, _pop_title(root), root, yaml_text, warnings)
 
 
 def parse_item_blocks(item: MarkdownItem) -> list[MarkdownBlock]:
@@ -167,6 +197,21 @@ def _nest_sections(parts: list[_Part]) -> MarkdownSection:
         path[-1].children.append(part)
         path.append(part)
     return path[0]
+
+
+def _pop_title(root: MarkdownSection) -> str:
+    """Return the document's title, or "", and replace its heading in the tree with its contents."""
+    headings = [section for section in root.children if section.level == 1]
+    if not headings:
+        return ""
+    first = headings[0]
+    title = strip_markdown(first.title)
+    if len(headings) > 1 and is_heading_of_work(title):
+        return ""
+    index = root.children.index(first)
+    root.children[index : index + 1] = first.children
+    root.blocks += first.blocks
+    return title
 
 
 def _is_pseudo_heading(block: MarkdownBlock, within: MarkdownSection) -> bool:

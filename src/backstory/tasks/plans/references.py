@@ -5,22 +5,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice, pairwise
-from typing import NoReturn, TypeVar
+from typing import TypeVar
 
 from backstory.core.errors import BadInput, join_names
 from backstory.tasks.ids import normalize_title
 from backstory.tasks.plans.details import TaskMention
-from backstory.tasks.plans.names import (
-    GROUP_WORDS,
-    TASK_NUMBER_PATTERN,
-    TASK_WORDS,
-    Plan,
-    PlanGroup,
-    PlannedTask,
-    normalize_task_number,
-)
+from backstory.tasks.plans.model import Dependencies, Plan, PlanGroup, PlannedTask, Target
+from backstory.tasks.plans.order import check_dependency_count
+from backstory.tasks.plans.titles import LABEL_WORD_PATTERN as _WORD
+from backstory.tasks.plans.titles import TASK_NUMBER_PATTERN, normalize_task_number
+from backstory.tasks.plans.vocabulary import GROUP_WORDS, TASK_WORDS, TRANSLATED_LABELS
 
-_WORD = "|".join(TASK_WORDS[:-1] + GROUP_WORDS)
 # A task or a range of tasks by number. The groups are the word ("Task") or else the "T" of "T003",
 # the first number, the last number, and the text that follows.
 _REFERENCE = re.compile(
@@ -37,7 +32,6 @@ _ORDER_VERB = re.compile(
 )
 _ARROW = re.compile(r"→|(?<!-)-+>")
 _MAX_MENTION_LENGTH = 4_000
-_MAX_DEPENDENCIES = 200_000
 # A range such as 1-99999999 is counted only this far beyond the number of tasks.
 _MAX_RANGE_GAPS = 1_000
 _ALL_EARLIER = re.compile(
@@ -52,9 +46,6 @@ _FILLER_WORDS |= {"previous", "prior", "above", "everything"}
 
 K = TypeVar("K")
 T = TypeVar("T")
-Target = PlannedTask | str
-"""A task of the plan, or the id of a task that is already on the board."""
-Dependencies = dict[PlannedTask, list[Target]]
 
 
 def resolve_plan_dependencies(
@@ -143,7 +134,8 @@ class _DependencyResolver:
         dependencies: Dependencies = {task: [] for task in self._plan.tasks}
 
         def link(tasks: list[PlannedTask], targets: Sequence[Target]) -> None:
-            self._count_dependencies(len(tasks) * len(targets))
+            self._dependency_count += len(tasks) * len(targets)
+            check_dependency_count(self._dependency_count)
             for task in tasks:
                 dependencies[task] += targets
 
@@ -158,21 +150,13 @@ class _DependencyResolver:
                 link(self._resolve_within_plan(mention, task), [task])
         for group, members in self._members.items():
             targets = []
-            for mention in group.depends_on:
+            for mention in (*group.details.depends_on, *group.name.mentions):
                 targets += self._resolve_mention(mention, members[0])
             link(members, _exclude(targets, members))
         for line in self._plan.dependency_lines:
             for later, earlier in self._parse_ordering(line.lstrip("*+- ")):
                 link(later, _exclude(earlier, later))
         return {task: list(dict.fromkeys(targets)) for task, targets in dependencies.items()}
-
-    def _count_dependencies(self, count: int) -> None:
-        """Add to the total of dependencies, and refuse the plan once it is over the limit."""
-        self._dependency_count += count
-        if self._dependency_count > _MAX_DEPENDENCIES:
-            raise BadInput(
-                f"it has over {_MAX_DEPENDENCIES:,} dependencies. Split its largest phases."
-            )
 
     def _only_names_targets(self, text: str, targets: set[Target]) -> bool:
         """Return whether the text has only the targets' titles and numbers, and filler words."""
@@ -229,11 +213,12 @@ class _DependencyResolver:
             elif task_id := self._find_task_id(part.strip("`\"'")):
                 targets.append(task_id)
             elif reference and self._refers_to_plan(reference):
-                word = (reference[1] or reference[2] or word).lower()
+                word = _get_label_word(reference) or word
                 for number in _expand_range(reference[3], reference[4], len(self._plan.tasks)):
                     tasks = self._find_by_number(word, number, referrer)
                     if not tasks and mention.must_resolve and referrer:
-                        self._raise_unknown_task(referrer, f"{word} {number}".strip().capitalize())
+                        self._report_unknown(referrer, f"{word} {number}".strip().capitalize())
+                        break
                     targets += tasks
                 in_explanation = bool(reference[5].strip())
             elif mention.must_resolve and referrer and part and not in_explanation:
@@ -253,7 +238,7 @@ class _DependencyResolver:
 
         "2 reviewers" is not, nor is "PR #482" in a plan whose tasks are not called PRs.
         """
-        word = (reference[1] or reference[2] or "").lower().replace("storie", "story")
+        word = _get_label_word(reference)
         return word in self._prefix_words and bool(word or not reference[5].strip())
 
     def _find_by_title(self, text: str, referrer: PlannedTask | None) -> list[PlannedTask]:
@@ -322,22 +307,39 @@ class _DependencyResolver:
             task for task in fewest if task is not referrer and words <= _title_words(task.title)
         )
         first_two = list(islice(matches, 2))
-        if len(first_two) == 1:
+        if len(first_two) == 1 and not self._plan.format:  # A format's own order is surer.
             return first_two
         if _MEANS_A_TASK.fullmatch(text.strip("`\"'")):
-            self._raise_unknown_task(referrer, text)
+            self._report_unknown(referrer, text)
+        else:
+            self._warn_untracked(referrer, text)
+        return []
+
+    def _warn_untracked(self, referrer: PlannedTask, text: str) -> None:
+        """Warn that a dependency is on nothing that the board could have."""
         self.warnings.append(
             f"{_describe_dependency(referrer, text)}, which names no one task. It is not tracked."
         )
-        return []
 
-    def _raise_unknown_task(self, referrer: PlannedTask, text: str) -> NoReturn:
-        """Raise `BadInput` for a dependency that names no known task, listing the plan's tasks."""
+    def _report_unknown(self, referrer: PlannedTask, text: str) -> None:
+        """Raise `BadInput` for a dependency on a task that does not exist.
+
+        Only warn if it may be in another file: a phase, or anything that a known format names.
+        """
+        if self._plan.format or text.lower().startswith(GROUP_WORDS):
+            self._warn_untracked(referrer, text)
+            return
         names = [f"{task.name.label} {task.title!r}".strip() for task in self._plan.tasks]
         raise BadInput(
             f"{_describe_dependency(referrer, text)}, which is neither in the plan "
             f"nor on the board. The plan has {join_names(names)}."
         )
+
+
+def _get_label_word(reference: re.Match[str]) -> str:
+    """Return a reference's word, such as "task", in English and in the singular, or ""."""
+    word = (reference[1] or reference[2] or "").lower().replace("storie", "story")
+    return TRANSLATED_LABELS.get(word, word)
 
 
 def _describe_dependency(task: PlannedTask, text: str) -> str:
