@@ -144,6 +144,17 @@ def test_work_from_plan_to_done_beside_another_process(shop):
     assert shop.task("Ship login").verified and shop.known() == ["Be brief"]
 
 
+def test_a_sessions_plan_and_a_file_are_ingested_together(shop):
+    shop.talk("aaaa1111", hours=1).user("Implement the following plan:\n\n# Export\n1. Add a query")
+    (shop.folder / "plan.md").write_text("- [ ] Add a button")
+    shop.memory.index()
+
+    with served(shop) as call:
+        call("work", action="ingest", text="aaaa1111", files=["plan.md"])
+
+    assert set(shop.board()) == {"Add a query", "Add a button"}
+
+
 def test_each_connection_or_thread_is_a_session_of_its_own(shop):
     for title in "ABCD":
         shop.tasks.add(title)

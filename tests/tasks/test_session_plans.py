@@ -1,5 +1,7 @@
 """Plans that an agent wrote in plan mode: `ingest REF`, and what `status` offers."""
 
+import json
+
 import pytest
 
 from support.plans import outline
@@ -97,6 +99,47 @@ def test_status_gives_the_command_that_takes_the_plan_from_anywhere(shop):
     result = shop.home.json(*command.split())
 
     assert (result["project"], len(result["tasks"])) == ("shop", 3)
+
+
+def gemini_records():
+    def call(name, output, **arguments):
+        result = [{"functionResponse": {"response": {"output": output}}}]
+        tool_call = {"name": name, "args": arguments, "status": "success", "result": result}
+        return {"type": "gemini", "content": "", "toolCalls": [tool_call]}
+
+    path = "/home/dev/.gemini/tmp/shop/plans/export.md"
+    return ".gemini/tmp/shop/chats/session-1.jsonl", [
+        {"sessionId": "aaaa1111"},
+        {"type": "user", "content": "Plan the export"},
+        call("write_file", "ok", file_path=path, content=PLAN),
+        call("exit_plan_mode", "Plan approved. Switching to Default mode.", plan_path=path),
+    ]
+
+
+def qwen_records():
+    call = {"id": "c", "name": "exit_plan_mode", "args": {"plan": PLAN, "originalRequest": "Plan"}}
+    result = {"id": "c", "response": {"output": "User approved. You can now start coding."}}
+    parts = {
+        "user": {"text": "Plan the export"},
+        "assistant": {"functionCall": call},
+        "tool_result": {"functionResponse": result},
+    }
+    records = [{"type": kind, "message": {"parts": [part]}} for kind, part in parts.items()]
+    return ".qwen/projects/shop/chats/aaaa1111.jsonl", records
+
+
+@pytest.mark.parametrize("make_records", [gemini_records, qwen_records])
+def test_the_plan_modes_of_other_agents(shop, make_records):
+    name, records = make_records()
+    (path := shop.home.path / name).parent.mkdir(parents=True)
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    shop.projects.use("shop")
+    shop.memory.index()
+
+    result = shop.tasks.ingest("aaaa1111")
+
+    assert (outline(result), result.warnings) == (STEPS, [])
+    assert "in a spreadsheet.\n\n" in shop.tasks.next().package
 
 
 def todos(talk, *statuses):

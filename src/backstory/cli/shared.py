@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 # The shell completes paths for a parameter with one of these placeholders.
-_PATH_PLACEHOLDERS = ("PATH", "FILE", "FOLDER", "PLAN.md")
+_PATH_PLACEHOLDERS = ("PATH", "FILE", "FOLDER", "PLAN...")
 _UNCHECKED_PATH = click.Path(readable=False)  # Checking the path is the library's job.
 
 

@@ -12,7 +12,11 @@ from backstory.history.analysis.shell import parse_shell_steps
 # The call with which Claude Code, Kimi, Gemini CLI and Qwen Code ask for approval.
 _PLAN_TOOLS = ("ExitPlanMode", "exit_plan_mode")
 _APPROVED = re.compile(r"(?i)(?<!not )\bapproved\b")
-_PLAN_ARGUMENT = re.compile(r"(?ms)^plan: (.*?)(?:\n(?:planFilePath|tool|prompt): [^\n]*)*\Z")
+# A call's arguments are stored as `name: value` lines. The others may follow the plan.
+_PLAN_ARGUMENT = re.compile(
+    r"(?ms)^plan: (.*?)(?:^(?:planFilePath|originalRequest|researchSummary): "
+    r"|^tool: \w+\nprompt: |\Z)"
+)
 _PLAN_IN_OUTPUT = re.compile(r"(?s)## Approved Plan( \(edited by user\))?:\n(.*)")
 _PLAN_FILE = re.compile(r"/\.(?:claude|gemini|qwen|kimi[\w-]*)/(?:.*/)?plans/[^/]+\.md$")
 # Codex answers with its plan, and sends these words when the person picks "Yes".
