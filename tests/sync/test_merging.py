@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from backstory.facts.format import parse_fact, read_raw_keys
+from backstory.merge.memory import merge_memory
 from backstory.org import files
 from backstory.sync.conflicts import list_merge_conflicts
-from backstory.sync.merge.memory import merge_memory
 from backstory.tasks.board import Board
 
 ORG, FACT = "projects/shop/shop.org", "owner/facts/port.md"

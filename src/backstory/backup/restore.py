@@ -55,6 +55,7 @@ from backstory.jobs.index import (
     run_pending_catch_ups,
 )
 from backstory.lessons.learn import update_lessons
+from backstory.merge.memory import apply_purges, merge_memory_file
 from backstory.projects.model import (
     MEMORY_FORMAT,
     MEMORY_FORMAT_FILE,
@@ -92,7 +93,6 @@ from backstory.sync.filter import (
     SETTINGS_MEMBER,
     files_only_in_last_sync,
 )
-from backstory.sync.merge.memory import apply_purges, merge_memory_file
 from backstory.sync.sync import merge_from_repository
 
 MEMORY_UNCHANGED = "unchanged"

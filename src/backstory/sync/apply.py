@@ -23,13 +23,13 @@ from backstory.facts.model import make_fact_ref, parse_fact_path, slug_from_file
 from backstory.facts.store import FactStore
 from backstory.facts.tombstones import PurgeRecord, is_purge_path, is_purged_fact
 from backstory.facts.writer import FactWriter, commit_memory_changes
+from backstory.merge import memory, projects
+from backstory.merge.memory import apply_purges, find_unseen_purges
+from backstory.merge.values import MemoryFiles
 from backstory.redaction.user_text import redact
 from backstory.store.git import MERGED_REMOTE_ID, GitRepository, list_base_refs
 from backstory.store.transaction import recoverable
 from backstory.sync import bases
-from backstory.sync.merge import memory, projects
-from backstory.sync.merge.memory import apply_purges, find_unseen_purges
-from backstory.sync.merge.values import MemoryFiles
 from backstory.tasks.store import TaskStore
 
 # Claims, selections, trust and evidence stay with a project whose id a merge has changed.

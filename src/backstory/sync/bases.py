@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from backstory.merge.values import MemoryFiles
 from backstory.store.git import (
     BASE_REF_PREFIX,
     HEAD,
@@ -23,7 +24,6 @@ from backstory.store.git import (
     read_base,
 )
 from backstory.sync.filter import drop_moved_files
-from backstory.sync.merge.values import MemoryFiles
 
 PARTLY_MERGED_REMOTE_ID = f"partly-{MERGED_REMOTE_ID}"
 """The remote id for the base of a backup that lacks a file which has stayed here.

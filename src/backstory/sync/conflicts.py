@@ -29,6 +29,15 @@ from backstory.facts.format import (
 from backstory.facts.model import FactFolder, make_fact_ref, parse_fact_path
 from backstory.facts.store import FactStore
 from backstory.facts.writer import FactWriter, commit_memory_changes, read_memory_files
+from backstory.merge import memory
+from backstory.merge.memory import PROVENANCE_KEYS
+from backstory.merge.org import (
+    STEP_NODE,
+    get_heading_field,
+    index_org_file,
+    with_heading_field,
+)
+from backstory.merge.values import MemoryFiles
 from backstory.org import files
 from backstory.org.files import Outline, Splice, encode_org_file, parse_org_file, shift_to_level
 from backstory.projects.request_context import RequestContext
@@ -36,15 +45,6 @@ from backstory.redaction.user_text import redact
 from backstory.search.refresh import try_refresh_memory_index
 from backstory.store.request import Request
 from backstory.store.transaction import memory_lock
-from backstory.sync.merge import memory
-from backstory.sync.merge.memory import PROVENANCE_KEYS
-from backstory.sync.merge.org import (
-    STEP_NODE,
-    get_heading_field,
-    index_org_file,
-    with_heading_field,
-)
-from backstory.sync.merge.values import MemoryFiles
 from backstory.tasks.board import Board, TaskGraph, describe_cycle
 from backstory.tasks.entries import (
     CONFLICT_PREFIX,

@@ -18,6 +18,9 @@ from backstory.facts import scopes
 from backstory.facts.format import fact_secret_warning
 from backstory.facts.model import parse_fact_path
 from backstory.facts.writer import read_memory_files
+from backstory.merge import memory, projects
+from backstory.merge.memory import apply_purges, find_unseen_purges
+from backstory.merge.values import MemoryFiles
 from backstory.org import files
 from backstory.org.files import Outline, check_org_writable, parse_org_file
 from backstory.projects.model import MEMORY_FORMAT, MEMORY_FORMAT_FILE, PROJECT_FILE
@@ -25,9 +28,6 @@ from backstory.projects.request_context import RequestContext
 from backstory.redaction.as_typed import with_records
 from backstory.redaction.user_text import redact, redact_unless_kept
 from backstory.store.git import GitRepository, can_sync
-from backstory.sync.merge import memory, projects
-from backstory.sync.merge.memory import apply_purges, find_unseen_purges
-from backstory.sync.merge.values import MemoryFiles
 from backstory.tasks.board import Board
 from backstory.tasks.store import TaskStore
 

@@ -18,6 +18,9 @@ from backstory.core.files import require_readable
 from backstory.erase.derived import find_overdue_purges, run_overdue_purges
 from backstory.erase.rewrite import require_erasable
 from backstory.history.checkouts import regroup_history
+from backstory.merge import memory, projects
+from backstory.merge.memory import find_unseen_purges
+from backstory.merge.values import MemoryFiles
 from backstory.projects.model import MEMORY_FORMAT_FILE, PROJECT_FILE
 from backstory.redaction.as_typed import with_records
 from backstory.redaction.user_text import redact
@@ -52,9 +55,6 @@ from backstory.sync.filter import (
     restore_emptied_files,
     take_local_snapshot,
 )
-from backstory.sync.merge import memory, projects
-from backstory.sync.merge.memory import find_unseen_purges
-from backstory.sync.merge.values import MemoryFiles
 from backstory.sync.remote import (
     InterruptedByPurge,
     Remote,

@@ -36,12 +36,12 @@ from backstory.facts.tombstones import (
     is_purged_fact,
     parse_purge_records,
 )
+from backstory.merge import org, projects, values
+from backstory.merge.org import IndexedOrgFile, index_org_file
+from backstory.merge.values import MemoryFiles
 from backstory.org import files
 from backstory.org.files import encode_org_file, parse_org_file
 from backstory.projects.model import PROJECT_FILE
-from backstory.sync.merge import org, projects, values
-from backstory.sync.merge.org import IndexedOrgFile, index_org_file
-from backstory.sync.merge.values import MemoryFiles
 from backstory.tasks.board import Board
 
 # Take out of a copy of `memory/` what was erased in another.

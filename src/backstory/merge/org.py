@@ -12,9 +12,9 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from backstory.core.time import time_sort_key
+from backstory.merge import values
 from backstory.org.files import OrgFile
 from backstory.org.heading import PROGRESS_COOKIE, Heading, HeadingBody
-from backstory.sync.merge import values
 from backstory.tasks.board import LOG_SECTION, Board
 from backstory.tasks.entries import (
     BLOCKED,

@@ -15,9 +15,9 @@ from tomlkit.exceptions import TOMLKitError
 from backstory.core.errors import BadInput
 from backstory.core.files import decode_text, encode_like
 from backstory.core.settings import parse_toml
+from backstory.merge import values
+from backstory.merge.values import MemoryFiles
 from backstory.projects.model import PROJECT_FILE, project_name_key, slugify_project_name
-from backstory.sync.merge import values
-from backstory.sync.merge.values import MemoryFiles
 
 
 class ProjectVersion(NamedTuple):
