@@ -112,7 +112,7 @@ def test_an_empty_machine_gives_the_same_answers(shop, other):
 @posix_only
 def test_the_file_is_private_and_names_a_secret_typed_by_hand(shop, other):
     shop.fact_file("key", f"The key is {made_up_token()}")
-    for name in ("state/backups/settings.json", "state/trust.json", "logs/errors.jsonl"):
+    for name in ("state/backups/settings.json", "logs/errors.jsonl"):
         (shop.home.data / name).parent.mkdir(parents=True, exist_ok=True)
         (shop.home.data / name).write_text("{}")
     file = shop.folder / "b.zip"
@@ -377,7 +377,9 @@ def test_after_purges_on_both_sides_a_backup_still_undoes_nothing(shop, other):
     shop.facts.purge("walrus")
     there.facts.purge("narwhal", scope="owner")
     there.tasks.edit(id, title="Draw the schema")
+    there.facts.commit()
     (other.data / "memory/owner/facts/seal.md").unlink()
+    there.delete_missing()
     shop.tasks.edit(id, priority="high")
 
     assert there.exports.restore(first).memory == "unchanged"
@@ -494,7 +496,7 @@ Backstory.open(home=home).exports.restore(file)
 """
 
 
-@pytest.mark.parametrize("moment", ["shop.org", "restored.json", "config.toml", "today-"])
+@pytest.mark.parametrize("moment", ["shop.org", "memory", "config.toml", "today-"])
 @pytest.mark.slow
 def test_the_next_run_finishes_a_restore_that_was_killed(shop, other, moment):
     shop.home.configure('time_format = "12h"')
@@ -567,8 +569,8 @@ def test_a_damaged_or_foreign_file_is_refused_and_nothing_is_written(shop, other
         newer.execute("PRAGMA user_version = 99")
         assert "has history format 99" in holding("history.db", newer.serialize())
     assert "cannot be restored" in holding("memory.bundle")
-    assert "backup format 2" in refusal(change=lambda _, manifest: manifest.update(format=2))
-    assert "damaged" in refusal(change=lambda _, manifest: manifest.pop("apart"))
+    assert "backup format 3" in refusal(change=lambda _, manifest: manifest.update(format=3))
+    assert "damaged" in refusal(change=lambda _, manifest: manifest.pop("home"))
     assert "has format 7" in holding("memory/format.toml", b"format = 7")
     for name in (
         "../x",

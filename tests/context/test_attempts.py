@@ -1,6 +1,5 @@
 """Tasks and the transcripts of those who held them: attempts, claims and observed checks."""
 
-import json
 import random
 import sys
 import time
@@ -8,6 +7,8 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 import pytest
+
+from backstory.store.state_db import StateTable
 
 from support import made_up_token, posix_only
 from support.processes import start
@@ -335,7 +336,7 @@ def test_eight_agents_drain_a_graph_while_some_are_killed(shop):
     while any(one.poll() is None for one in workers):
         time.sleep(0.05)
         if killed < 6 and shop.text().count("task-completed") > 25 * (killed + 1):
-            claims = json.loads((shop.home.data / "state/claims.json").read_bytes()).values()
+            claims = StateTable(shop.home.data / "state", "claims").read().values()
             holders = {one["session"] for one in claims}
             if victim := next((one for one in workers if one.args[-1] in holders), None):
                 victim.kill()

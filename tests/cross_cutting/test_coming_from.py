@@ -14,7 +14,7 @@ from backstory.mcp.server import TOOL_SETS
 from support import ROOT
 
 PAGE = (ROOT / "docs/coming-from.md").read_text("utf-8")
-OUR_COLUMN = re.findall(r"`([^`]+)`", "".join(re.findall(r"(?m)^\|[^|]*(\|.*)", PAGE)))
+OUR_COLUMN = re.findall(r"`([^`]+)`", "".join(re.findall(r"(?m)(\|[^|\n]*\|)$", PAGE)))
 
 
 def parsed(line):

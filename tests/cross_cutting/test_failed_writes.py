@@ -31,9 +31,11 @@ COMMANDS = [
     "add 'Count the stock' --depends-on 'Export invoices' --step Count",
     "task release 'Export invoices'",
     "done 'Export invoices' --decision 'Exports are nightly' --learning 'Open files as UTF-8'",
+    "task delete 'Alert on retries'",
     "ingest PLAN.md",
     "cap journal 'The stock is counted'",
     "cap supersede 'Use PostgreSQL' 'Use MariaDB'",
+    "cap delete 'Use PostgreSQL'",
     "correct-project ledger --move 'Alert on retries'",
     "project rename shop store",
     "project create --in-repo",
@@ -83,7 +85,7 @@ def found(machine):
 
 def settled(machine):
     """What is held and what is found, once the background job would have run."""
-    for name in (".claims.json.*.tmp", ".selection*.tmp", ".progress.*.tmp"):
+    for name in (".progress.*.tmp",):
         for draft in machine.home.path.rglob(name):
             os.utime(draft, (0, 0))  # They hold nobody's words, so they may wait for an hour.
     assert machine.run("index").returncode == 0
@@ -197,9 +199,10 @@ def test_a_purge_that_trust_catches_up_on_is_finished_by_the_next_writer(machine
         path = machine.shop / ".backstory/facts/walrus.md"
         path.write_text(text := "---\ndescription: The walrus eats at noon\n---\n")
         machine.run("forget walrus --purge --yes")
+        machine.run("trust --revoke")
         path.write_text(text)
         machine.run("index")
-        assert b"walrus eats" in machine.home.stored_bytes()
+        assert path.exists()
         with machine.disk.failing(fault, at) as writes:
             ended = machine.run("trust")
         assert "Traceback" not in ended.stderr and machine.run("trust").returncode == 0

@@ -103,7 +103,7 @@ def test_trust_carries_out_a_purge_and_spares_a_later_fact_of_that_name(pair, is
     in_turn(a, b)
     a.projects.create(in_repository=True)
     a.projects.trust(revoke=True)
-    in_turn(a)
+    a.memory.restore_missing()
     a.facts.purge("walrus")
     a.clock.advance(minutes=1)
     a.facts.remember("Tusks grow for life", slug="walrus", scope="project")
@@ -123,7 +123,6 @@ def test_a_sync_purges_what_another_branch_brings_back_and_spares_what_is_said_a
     in_turn(a, b)
     path.write_bytes(on_the_branch)
     a.facts.remember("Seals eat later", slug="seals", scope="project")
-    a.memory.index()
 
     assert a.sync(dry_run=True).erased == ["fact:projects/shop/walrus"] and path.exists()
     assert a.sync().erased == ["fact:projects/shop/walrus"]
@@ -150,8 +149,7 @@ def test_a_sync_erases_from_an_org_folder_that_was_unplugged_at_the_last(pair):
     assert not b.captures.list() and "walrus" not in (folder / "shop.org").read_text()
 
 
-@pytest.mark.parametrize("is_later", [False, True])
-def test_an_observed_check_goes_too_unless_it_came_after_the_forgetting(pair, is_later):
+def test_an_observed_check_goes_again_when_an_older_file_brings_it_back(pair):
     a, _ = pair
     a.tasks.add("Export")
     talk, session = a.agent("s1")
@@ -161,13 +159,12 @@ def test_an_observed_check_goes_too_unless_it_came_after_the_forgetting(pair, is
     to_own_folder(a)
     before = (path := a.home.path / "org/shop.org").read_bytes()
     a.memory.index()
-    a.clock.advance(minutes=-5 if is_later else 5)
     a.memory.forget("claude:s1")
 
     path.write_bytes(before)
     a.sync()
 
-    assert ("walrus" in a.task("Export").observed) == is_later
+    assert a.task("Export").observed == "a check"
 
 
 def purged_with_a_copy(machine, text=None):
@@ -207,17 +204,17 @@ def test_of_a_fact_typed_by_hand_only_the_very_words_go(pair):
     assert a.sync().erased and not path.exists()
 
 
-def test_an_older_version_that_the_purge_never_saw_is_reported_until_it_is_changed(pair):
+def test_a_version_that_the_purge_never_saw_waits_for_review(pair):
     a, _ = pair
     path, content = purged_with_a_copy(a)
     path.write_bytes(content + b"A colleague's note.\n")
 
-    def remarks():
-        return a.home.run("sync", a.remote, "--yes", cwd=a.folder).stderr
+    assert "backstory review" in a.home.run("sync", a.remote, "--yes", cwd=a.folder).stderr
 
-    assert f"{path} is like a fact that was purged" in remarks()
-    a.facts.edit("walrus", body="A colleague's note, which stays.")
-    assert "purged" not in remarks() and "colleague" in path.read_text()
+    assert not a.known() and b"colleague" not in a.on_remote()
+    (held,) = a.memory.conflicts()
+    a.memory.settle_conflict(held.id, "b")
+    assert not a.sync().erased and "colleague" in path.read_text()
 
 
 @pytest.mark.parametrize("is_in_the_repository", [False, True])
@@ -287,7 +284,8 @@ def test_what_cannot_be_erased_yet_is_named_and_stops_no_sync(pair):
     assert "not erased yet" in a.home.run("sync", cwd=a.folder).stderr
 
     a.home.git(a.store, "stash", "pop")
-    assert a.sync().erased and not path.exists()
+    assert "not erased" not in a.home.run("sync", cwd=a.folder).stderr
+    assert not path.exists() and b"walrus eats" not in a.home.stored_bytes()
 
 
 @linux_only

@@ -1,7 +1,9 @@
 """Evidence, duplicates, contradictions and the review queue, with no model."""
 
 import os
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -119,20 +121,11 @@ def test_an_observation_that_was_turned_down_is_not_raised_again(shop):
 def test_a_damaged_queue_or_tombstone_stops_nothing(shop, text):
     shop.observe(LUNCH)
     (shop.store / "tombstones").mkdir()
-    for path in (shop.home.data / "state/review.json", shop.store / "tombstones/a.json"):
-        path.write_text(text)
+    (shop.store / "tombstones/a.json").write_text(text)
+    with closing(sqlite3.connect(shop.home.data / "state/state.db")) as db, db:
+        db.execute("REPLACE INTO tables VALUES ('review', ?)", (text,))
 
     assert shop.facts.review() == []
-    assert len(shop.memory.consolidate().promoted) == 1
-
-
-def test_a_damaged_line_of_evidence_stops_nothing(shop):
-    shop.observe(LUNCH, ["one"])
-    with (shop.home.data / "state/evidence.jsonl").open("a") as file:
-        file.write('[]\n{"id": "cut sh')
-
-    assert "damaged" in shop.run("status")
-    shop.observe(LUNCH, ["two"])
     assert len(shop.memory.consolidate().promoted) == 1
 
 

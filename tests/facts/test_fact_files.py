@@ -1,6 +1,7 @@
 """Facts as people edit them, and as they come with a repository."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -40,7 +41,8 @@ def test_an_edit_keeps_every_other_byte(shop, newline, encoding):
 
     shop.facts.edit("port", pinned=True, valid_from="2021-02-03")
 
-    wanted = WRITTEN.replace("2020-01-01\n", "2021-02-03\npinned: true\n")
+    (id,) = re.findall(r"id: f\w+", path.read_text(encoding))
+    wanted = WRITTEN.replace("2020-01-01\n", f"2021-02-03\npinned: true\n{id}\n")
     assert path.read_bytes() == wanted.replace("\n", newline).encode(encoding)
 
 
@@ -171,7 +173,7 @@ def test_mixed_line_endings_and_a_comment_on_a_block_stay(shop):
 
     shop.facts.edit("n", apply="So")
 
-    assert path.read_bytes() == b"---\n# Mine\napply: So\n---\nOne\r\nTwo\n"
+    assert re.fullmatch(rb"---\n# Mine\napply: So\nid: \w+\n---\nOne\r\nTwo\n", path.read_bytes())
 
 
 def test_what_was_typed_beside_a_secret_is_kept_when_it_is_replaced(shop):

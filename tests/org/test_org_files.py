@@ -388,10 +388,10 @@ def test_a_file_that_is_not_safe_to_change_is_named_and_left(shop, content, name
 
 def test_a_newer_store_is_refused(shop):
     shop.tasks.add("A")
-    (shop.home.data / "memory/format.toml").write_text("format = 2")
+    (shop.home.data / "memory/format.toml").write_text("format = 3")
 
-    assert "has format 2" in shop.fails("add", "B")
-    assert "has format 2" in shop.fails("board")
+    assert "has format 3" in shop.fails("add", "B")
+    assert "has format 3" in shop.fails("board")
 
 
 def test_states_and_ids_count_wherever_a_person_has_put_them(shop):

@@ -312,15 +312,15 @@ def test_a_purge_that_would_undo_work_in_git_is_refused(shop, obstacle):
 def test_a_stash_outlasts_a_purge_that_was_killed_before_it(shop):
     shop.facts.remember("Quokka", slug="n")
     for _ in killed_at_each_write(shop, "forget", "n", "--purge", "--yes"):
-        if (shop.home.data / "state/relocating.json").exists():
+        if list(shop.store.glob("tombstones/*.json")):
             break
     stash(shop)
 
     said = shop.home.run("remember", "Other", cwd=shop.folder).stderr
 
-    assert "interrupted purge could not be finished" in said and "stash" in said
+    assert "not erased yet" in said and "stash" in said
     shop.home.git(shop.store, "stash", "pop")
-    shop.facts.purge("n")
+    shop.facts.commit()
     assert sorted(shop.known()) == ["Other", "Put aside"]
     assert b"quokka" not in shop.home.stored_bytes()
 

@@ -3,6 +3,8 @@
 import shutil
 import subprocess
 
+from backstory.store.state_db import StateTable
+
 from support import Home, Shop
 
 URL = "https://example.com/me/shop.git"
@@ -21,6 +23,15 @@ class Machine(Shop):
 
     def sync(self, **options):
         return self.memory.sync(self.remote, **{"approve": lambda _: True} | options)
+
+    def delete_by_hand(self, path):
+        """Delete a file that has been committed, and confirm that."""
+        self.facts.commit()
+        (self.store / path).unlink()
+        assert self.memory.delete_missing()
+
+    def lose_trust(self):
+        StateTable(self.home.data / "state", "trust").write({})
 
     def files(self):
         paths = (path for path in self.store.rglob("*") if ".git" not in path.parts)
@@ -44,9 +55,10 @@ class Machine(Shop):
         self.home.git(clone, "push")
 
 
-def agree(a, b):
-    a.sync()
-    result = b.sync()
+def agree(a, b, missing=None):
+    """Sync until both have the same files. `missing` answers for what either lacks."""
+    a.sync(decide_missing=lambda _: missing)
+    result = b.sync(decide_missing=lambda _: missing)
     a.sync()
     assert a.files() == b.files()
     return result

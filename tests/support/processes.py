@@ -36,12 +36,12 @@ def results(processes):
     return [json.loads(stdout) for stdout, _ in outputs]
 
 
-def killed_at_each_write(shop, *arguments):
+def killed_at_each_write(shop, *arguments, every=1):
     """Kill a command at each write in turn. Yield after each death, every time from the same beginning."""
     home, saved = shop.home.path, shop.home.path.with_name("saved")
     shutil.copytree(home, saved, symlinks=True)
 
-    for number in itertools.count():
+    for number in itertools.count(step=every):
         shutil.rmtree(home)
         shutil.copytree(saved, home, symlinks=True)
         dying = start(shop, [sys.executable, "-c", DYING, str(number), *arguments])

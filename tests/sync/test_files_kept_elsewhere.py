@@ -24,13 +24,13 @@ def test_a_project_that_moved_into_its_repository_is_never_taken_for_deleted(pai
     if how == "revoked":
         a.projects.trust(revoke=True)
     elif how == "trust lost":
-        (a.home.data / "state/trust.json").unlink()
+        a.lose_trust()
     else:
         a = restored(a)
     if "written" in how:
         a.tasks.add("Import")
 
-    assert not agree(a, b).conflicts
+    assert not agree(a, b, missing="restore").conflicts
 
     assert set(b.board()) - {"Import"} == {"Export"} and b.known() == ["Deploys need the VPN"]
 
@@ -44,7 +44,7 @@ def test_facts_that_a_backup_could_not_reach_outlast_a_sync_from_where_it_is_res
     shutil.rmtree(a.store / "owner/facts")
     (a.store / "owner/facts").symlink_to(a.home.path / "unplugged")
 
-    agree(restored(a), b)
+    agree(restored(a), b, missing="restore")
 
     assert b.known() == ["Deploys need the VPN"]
 
@@ -66,7 +66,7 @@ def test_an_org_file_that_is_lost_whole_deletes_nothing(pair, way, is_started_ag
 
     if way == "backup":
         b.memory.exports.restore(a.memory.exports.backup("b.zip").path)
-    agree(a, b)
+    agree(a, b, missing="restore")
 
     assert set(b.board()) == ({"Export", "Import"} if is_started_again else {"Export"})
     journal = b.files()["journal.org"]
@@ -80,21 +80,21 @@ def test_creating_a_project_again_does_not_make_its_lost_file_an_emptied_one(pai
     a.file.unlink()
 
     a.projects.create()
-    agree(a, b)
+    in_turn(a, b)
 
     assert set(b.board()) == {"Export"}
 
 
-def test_the_only_task_or_a_whole_project_can_still_be_deleted_by_hand(pair):
+def test_the_only_task_or_a_whole_project_can_be_deleted_by_hand(pair):
     a, b = pair
     a.tasks.add("Export")
     agree(a, b)
     a.file.write_text(a.text().partition("** TODO")[0], "utf-8")
-    agree(a, b)
+    agree(a, b, missing="delete")
     assert not b.board()
 
     shutil.rmtree(a.file.parent)
-    agree(a, b)
+    agree(a, b, missing="delete")
     assert not b.file.parent.exists()
 
 
@@ -113,14 +113,14 @@ def test_moved_facts_outlast_what_other_machines_have_sent_since(pair, loss):
     if loss == "revoked":
         a.projects.trust(revoke=True)
     elif loss == "trust lost":
-        (a.home.data / "state/trust.json").unlink()
+        a.lose_trust()
     else:
         a = restored(restored(a), "newer")
 
-    agree(a, b)
+    agree(a, b, missing="restore")
 
     assert sorted(b.known()) == ["Deploys need the VPN", "Staging is slow"]
-    (a.store / "projects/store/facts/vpn.md").unlink()
+    a.delete_by_hand("projects/store/facts/vpn.md")
     agree(a, b)
     assert b.known() == ["Staging is slow"]
 
@@ -142,7 +142,8 @@ def test_a_backup_with_an_own_org_folder_deletes_nothing_that_others_sent(pair, 
         (b if where == "the other" else a).memory.exports.restore(backup(a))
     in_turn(a, b)
 
-    assert set(b.board()) == {"Export", "Kept at home", "Made on b"}
+    at_home = set() if where == "the same" else {"Kept at home"}
+    assert set(b.board()) == {"Export", "Made on b", *at_home}
 
 
 def test_a_file_that_forgetting_has_emptied_does_not_count_as_lost(pair):
@@ -156,10 +157,8 @@ def test_a_file_that_forgetting_has_emptied_does_not_count_as_lost(pair):
     in_turn(a, b)
 
     a.memory.forget("claude:s1", with_saved=True)
-    (a.file.parent / "facts/vpn.md").unlink()
-    agree(a, b)
 
-    assert not b.known()
+    assert a.memory.missing() == [] and not a.sync().missing
 
 
 @pytest.mark.parametrize("away", ["shop/.backstory", "org"])
@@ -284,7 +283,7 @@ def test_what_was_typed_by_hand_comes_back_to_a_file_that_is_emptied(pair, name,
 
     (a.store / name).write_bytes(now)
 
-    assert not agree(a, b).conflicts and b"Refunds" in a.files()[name]
+    assert not agree(a, b, missing="restore").conflicts and b"Refunds" in a.files()[name]
 
 
 def test_one_of_the_tasks_that_were_typed_by_hand_can_be_deleted(pair):
@@ -294,7 +293,7 @@ def test_one_of_the_tasks_that_were_typed_by_hand_can_be_deleted(pair):
     in_turn(a, b)
 
     a.write("* Tasks\n** TODO Export\n")
-    in_turn(a, b)
+    agree(a, b, missing="delete")
 
     assert set(b.board()) == {"Export"}
 
@@ -315,7 +314,7 @@ def test_a_change_to_the_only_task_that_was_typed_by_hand_is_an_edit(pair, how):
     else:
         a.projects.correct("other", move=["Export"])
 
-    assert not agree(a, b).conflicts
+    assert not agree(a, b, missing="delete" if "by hand" in how else None).conflicts
     assert set(b.board()) == (set() if how == "moved" else {"Export as CSV"})
 
 
@@ -328,6 +327,8 @@ def test_a_project_inherits_nothing_from_a_namesake_that_was_deleted(pair, syncs
     settle()
     described = a.store / "projects/api/project.toml"
     shutil.rmtree(described.parent) if is_deleted else described.unlink()
+    if is_deleted:
+        a.memory.delete_missing()
     settle()
     described.parent.mkdir(exist_ok=True)
     described.with_name("identity.md").write_text("The weather.\n")

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from backstory.facts.format import parse_fact, read_raw_keys
+from backstory.merge.conflicts import list_merge_conflicts
+from backstory.merge.deletions import Deletions, DeletionsByAbsence
 from backstory.merge.memory import merge_memory
 from backstory.org import files
-from backstory.sync.conflicts import list_merge_conflicts
 from backstory.tasks.board import Board
 
 ORG, FACT = "projects/shop/shop.org", "owner/facts/port.md"
@@ -67,14 +68,14 @@ def changed(text, *pairs):
     return text
 
 
-def merge(base, a, b):
-    """In both orders, which must agree."""
+def merge(base, a, b, deletions=DeletionsByAbsence):
+    """In both orders, which must agree. What a side lacks is deleted, as for git's merge driver."""
     base, a, b = (
         {path: one if isinstance(one, bytes) else one.encode() for path, one in side.items()}
         for side in (base, a, b)
     )
-    result = merge_memory(base, a, b)
-    assert result == merge_memory(base, b, a)
+    result = merge_memory(base, a, b, deletions)
+    assert result == merge_memory(base, b, a, deletions)
     return result
 
 
@@ -183,6 +184,17 @@ def test_a_deletion_holds_unless_the_other_side_has_worked_on_the_entry():
     text, conflicts = both((task, ""), ("TODO Ship", "NEXT Ship"))
     assert [step.state for step in board(text).tasks["t1"].steps] == ["TODO", "NEXT"]
     assert [field for field, _ in conflicts] == ["deleted"]
+
+
+def test_without_a_tombstone_a_file_that_is_cut_anywhere_between_entries_deletes_nothing():
+    edited = changed(BOARD, "Soup", "Stew")
+
+    for end in (0, *(BOARD.index(start) for start in ("* Tasks", "** TODO Typed", "* Log"))):
+        result = merge(
+            {ORG: BOARD}, {ORG: BOARD[:end] or "#+TITLE: Shop\n"}, {ORG: edited}, Deletions
+        )
+
+        assert result[ORG].decode().partition("* Inbox")[2] == edited.partition("* Inbox")[2]
 
 
 def test_an_edit_follows_its_entry_to_another_section_or_project():

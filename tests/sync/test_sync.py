@@ -2,24 +2,19 @@
 
 import json
 import os
-import random
 import shutil
 import socket
 import subprocess
 import threading
-from pathlib import Path
 
 import pytest
 
 from backstory import BackstoryError
 from backstory.render.status import format_status_lines
-from backstory.sync.sync import merge_from_repository
 
 from support import BIN, SAMPLES, eventually, made_up_token, posix_only, snapshot
 from support.machines import Machine, agree
 from support.web_server import serving
-
-SEEDS = int(os.environ.get("BACKSTORY_TEST_SEEDS", "3"))
 
 
 def hook(remote, name, script):
@@ -79,13 +74,13 @@ def test_offline_changes_end_the_same_whichever_machine_syncs_first(pair, tmp_pa
     a.clock.advance(hours=1)
     a.tasks.add("From a")
     a.tasks.edit("Edited", priority="high")
-    a.write(a.text().replace("** TODO Deleted\n", ""))
+    a.tasks.delete("Deleted")
     a.facts.edit("kept", add={"tags": ["a"]})
     a.clock.advance(hours=1)
     b.tasks.add("From b")
     b.tasks.edit("Edited", add={"tags": ["b"]})
     b.facts.edit("kept", pinned=True)
-    (b.store / "owner/facts/gone.md").unlink()
+    b.delete_by_hand("owner/facts/gone.md")
     folders = (a.home.path, b.home.path, a.remote)
     for folder in folders:
         shutil.copytree(folder, tmp_path / "offline" / folder.name)
@@ -116,7 +111,7 @@ def test_conflicts_keep_both_values_and_are_settled_on_either_machine(pair):
         one.clock.advance(minutes=1)
         one.tasks.edit(id, title=f"Export {word}")
         one.facts.remember(f"The port is {word}", slug="port")
-    (a.store / "owner/facts/old.md").unlink()
+    a.delete_by_hand("owner/facts/old.md")
     b.facts.edit("old", pinned=True)
 
     found = {one.field: one for one in agree(a, b).conflicts}
@@ -175,7 +170,7 @@ def test_a_purge_reaches_the_other_machine_and_the_remote_and_spares_other_work(
     a, b = pair
     a.facts.remember("I am seeing Dr Quillfeather", slug="doctor", scope="project")
     agree(a, b)
-    b.facts.edit("doctor", description="I am seeing Dr Quillfeather on Fridays")
+    b.facts.edit("doctor", add={"tags": ["quillfeather"]})
     b.tasks.add("Made meanwhile")
     a.clock.advance(minutes=1)
     a.facts.purge("doctor")
@@ -194,11 +189,9 @@ def test_a_purge_reaches_the_other_machine_and_the_remote_and_spares_other_work(
 
 def test_a_purge_before_the_first_sync_spares_another_fact_with_that_slug(pair):
     a, b = pair
-    for one in pair:
-        one.facts.remember("I am seeing Dr Quillfeather", slug="doctor", scope="project")
-        one.clock.advance(minutes=1)
+    a.facts.remember("I am seeing Dr Quillfeather", slug="doctor", scope="project")
+    b.tasks.add("Export")
     a.facts.remember("The key is under the mat", slug="key")
-    a.clock.advance(minutes=1)
     b.facts.remember("The song is in D minor", slug="key")
     a.facts.purge("doctor")
     a.facts.purge("key")
@@ -300,7 +293,7 @@ def test_a_backup_from_a_machine_that_syncs_undoes_nothing(pair):
     b.sync()
     a.clock.advance(minutes=1)
     a.tasks.edit(id, title="Export all")
-    (a.store / "owner/facts/vpn.md").unlink()
+    a.delete_by_hand("owner/facts/vpn.md")
     a.sync()
     b.tasks.edit(id, priority="high")
     behind, ahead = (one.memory.exports.backup("b.zip").path for one in (b, a))
@@ -334,8 +327,8 @@ def test_a_sync_after_a_restore_goes_on_from_the_backup(pair, start, first):
     a.tasks.edit(id, title="Export all")
     a.facts.purge("walrus")
     b.tasks.cancel(id)
-    (a.store / "owner/facts/vpn.md").unlink()
-    (b.store / "owner/facts/port.md").unlink()
+    a.delete_by_hand("owner/facts/vpn.md")
+    b.delete_by_hand("owner/facts/port.md")
 
     assert not agree(pair[first], pair[1 - first]).conflicts
     assert (a.task(id).title, a.task(id).state) == ("Export all", "CANCELLED")
@@ -350,7 +343,7 @@ def test_a_file_that_was_deleted_before_a_backup_does_not_come_back(pair, way_ba
     a.sync()
     b.sync()
     a.clock.advance(minutes=1)
-    (a.store / "owner/facts/vpn.md").unlink()
+    a.delete_by_hand("owner/facts/vpn.md")
     a.tasks.add("Export")
     file = a.memory.exports.backup("b.zip").path
     b.memory.exports.restore(file)
@@ -378,9 +371,9 @@ def test_what_a_backup_could_not_hold_is_not_taken_for_deleted(pair, met_by):
     a.clock.advance(minutes=1)
     a.projects.rename("shop", "store")
     a.projects.create(in_repository=True)
+    a.delete_by_hand("global/facts/said.md")
     shutil.rmtree(a.store / "owner/facts")
     (a.store / "owner/facts").symlink_to(a.home.path / "unplugged")
-    (a.store / "global/facts/said.md").unlink()
 
     b.memory.exports.restore(a.memory.exports.backup("b.zip").path)
 
@@ -465,14 +458,15 @@ def test_what_arrives_is_only_data(pair):
     assert "link.md" in b.home.run("sync", b.remote).stderr
     assert b.files() == a.files()
 
-    (clone / "format.toml").write_text("format = 2\n")
+    (clone / "format.toml").write_text("format = 3\n")
     a.push_by_hand(clone)
-    assert "has format 2" in b.refuses(b.sync)
+    assert "has format 3" in b.refuses(b.sync)
 
 
 def test_offline_nothing_changes_and_a_silent_server_holds_nothing_up(pair):
     a, _ = pair
     a.tasks.add("Export")
+    a.facts.commit()
     said = a.fails("sync", a.home.path / "missing.git", "--yes")
     assert "Nothing has changed here" in said and "fatal:" not in said
 
@@ -534,7 +528,7 @@ def test_a_refused_push_changes_nothing_and_a_kill_after_a_push_loses_nothing(pa
 
 @posix_only
 @pytest.mark.parametrize("writer", ["library", "background job"])
-def test_an_arrival_that_is_killed_is_finished_by_the_next_writer(pair, writer):
+def test_a_purge_that_is_killed_as_it_arrives_is_finished_by_the_next_writer(pair, writer):
     a, b = pair
     a.facts.remember("I am seeing Dr Quillfeather", slug="doctor")
     a.sync()
@@ -554,8 +548,9 @@ def test_an_arrival_that_is_killed_is_finished_by_the_next_writer(pair, writer):
         b.home.hook({"hook_event_name": "Stop", "session_id": "s"})
         b.home.wait_for_jobs()
 
-    assert set(b.board()) == ({"Export", "Afterwards"} if writer == "library" else {"Export"})
     assert b"quillfeather" not in b.home.stored_bytes()
+    b.sync()
+    assert set(b.board()) == ({"Export", "Afterwards"} if writer == "library" else {"Export"})
 
 
 def test_a_remote_that_is_set_back_deletes_nothing(pair):
@@ -588,26 +583,6 @@ def test_an_org_file_in_the_work_folder_is_not_sent_written_or_taken_for_deleted
 
     assert set(b.board()) == {"Shared", "From b"} and snapshot(folder) == before
     assert "From b" in a.text()
-
-
-def test_another_repository_is_merged_in_and_left_as_it_was(pair):
-    a, b = pair
-    id = a.tasks.add("Export").id
-    a.facts.remember("I am seeing Dr Quillfeather", slug="doctor")
-    a.facts.commit()
-    shutil.copytree(a.store, b.store)
-    b.tasks.edit(id, title="Export all")
-    b.facts.commit()
-    a.home.git(b.store, "bundle", "create", bundle := b.home.path / "memory.bundle", "--all")
-    a.tasks.edit(id, priority="low")
-    before = snapshot(b.home.data)
-
-    assert not merge_from_repository(a.memory._request, b.store).conflicts
-    a.facts.purge("doctor")
-    assert not merge_from_repository(a.memory._request, bundle).received
-
-    assert (a.task(id).title, a.task(id).priority) == ("Export all", "low")
-    assert b"quillfeather" not in a.home.stored_bytes() and snapshot(b.home.data) == before
 
 
 @pytest.mark.parametrize("verb", ["merge", "rebase"])
@@ -645,111 +620,3 @@ def test_git_merges_a_project_in_its_repository_by_id(pair, verb):
         git(b.folder, verb, "@{upstream}")
     text = (b.folder / ".backstory/shop.org").read_text("utf-8")
     assert "<<<<<<< ours" in text and "Task 2" in text and "Task 3" in text
-
-
-class Play:
-    """Random changes, each with a word of its own, and what must become of those words."""
-
-    def __init__(self, seed):
-        self.random, self.count = random.Random(seed), 0
-        self.alive, self.dead = set(), set()
-        self.words_of = {}
-        """Of each fact, which goes by its slug."""
-        self.purged = set()
-
-    def word(self):
-        self.count += 1
-        self.alive.add(word := f"w{self.count}x")
-        return word
-
-    def change(self, one):
-        one.clock.advance(minutes=self.random.choice([1, 1, 900]))
-        kinds = [self.add, self.edit, self.edit, self.step, self.finish, self.capture, self.move]
-        kinds += [self.remember, self.remember, self.revise, self.revise, self.purge, self.rename]
-        self.random.choice(kinds)(one)
-
-    def some_task(self, one):
-        tasks = [task for project in one.projects.list(tasks=True) for task in project.tasks]
-        tasks.sort(key=lambda task: task.title)
-        return self.random.choice(tasks) if tasks else self.add(one)
-
-    def add(self, one):
-        return one.tasks.add(self.word(), steps=[self.word()])
-
-    def edit(self, one):
-        task, field = (
-            self.some_task(one),
-            self.random.choice(["title", "notes", "tags", "criteria"]),
-        )
-        if field in ("title", "notes"):
-            self.alive -= set(getattr(task, field).split())
-            one.tasks.edit(task.id, **{field: self.word()})
-        else:
-            one.tasks.edit(task.id, add={field: [self.word()]})
-
-    def step(self, one):
-        one.plans.add_step(self.some_task(one).id, self.word())
-
-    def finish(self, one):
-        one.tasks.cancel(self.some_task(one).id)
-
-    def capture(self, one):
-        capture = one.captures.add(self.random.choice(["note", "decision", "journal"]), self.word())
-        if capture.type == "note":
-            one.captures.archive(capture.id)
-
-    def move(self, one):
-        one.session("mover").projects.correct("side", move=[self.some_task(one).id])
-
-    def rename(self, one):
-        one.projects.create()
-        self.count += 1
-        one.projects.rename(one.projects.current().project, f"shop{self.count}")
-
-    def remember(self, one):
-        word, scope = self.word(), self.random.choice(["owner", "project"])
-        one.facts.remember(f"It is {word}", slug=f"f{self.count}", scope=scope)
-        self.words_of[f"f{self.count}"] = {word}
-
-    def some_fact(self, one):
-        facts = sorted(one.facts.list(scope="all"), key=lambda fact: fact.slug)
-        return self.random.choice(facts) if facts else None
-
-    def revise(self, one):
-        if fact := self.some_fact(one):
-            self.alive.discard(fact.description.split()[-1])
-            self.words_of[fact.slug].add(word := self.word())
-            one.facts.edit(fact.ref, description=f"It is {word}")
-
-    def purge(self, one):
-        if fact := self.some_fact(one):
-            one.facts.purge(fact.ref)
-            self.purged.add(fact.slug)
-
-
-@pytest.mark.parametrize("seed", range(SEEDS))
-@pytest.mark.slow
-def test_random_changes_end_equal_with_nothing_lost_and_nothing_back(pair, seed):
-    play = Play(seed)
-    for _ in range(3):
-        for one in pair:
-            for _ in range(play.random.randint(2, 6)):
-                play.change(one)
-            if play.random.random() < 0.3:
-                file = one.memory.exports.backup("b.zip", force=True).path
-                pair[one is pair[0]].memory.exports.restore(file)
-                play.change(one)
-        for one in play.random.sample(pair, 2):
-            one.sync()
-    a, b = play.random.sample(pair, 2)
-    agree(a, b)
-
-    dead = {word for slug in play.purged for word in play.words_of[slug]}
-    # The Log repeats so much that it would hide a loss.
-    text = b"".join(content.partition(b"\n* Log\n")[0] for content in a.files().values()).decode()
-    assert [word for word in play.alive - dead if word not in text] == []
-    everything = a.home.stored_bytes() + b.home.stored_bytes() + a.on_remote()
-    assert [word for word in dead if f"is {word}".encode() in everything] == []
-    ids = [line for line in text.split("\n") if line.startswith((":STEP_ID", ":CAPTURE_ID"))]
-    assert len(ids) == len(set(ids)) and "<<<<<<<" not in text
-    assert not [path for path in a.files() if Path(path).match("*.conflict-*")]

@@ -105,7 +105,7 @@ def test_a_conflict_in_another_file_is_settled_for_both_machines(pair, change, k
     for one, word in zip(pair, ("coffee", "cocoa"), strict=True):
         (one.store / path).write_text((one.store / path).read_text().replace("tea", word))
     if change == "deletion":
-        (b.store / path).unlink()
+        b.delete_by_hand(path)
     (conflict,) = agree(a, b).conflicts
 
     b.run("review", conflict.id, "--keep", keep)

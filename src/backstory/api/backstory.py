@@ -48,8 +48,9 @@ if TYPE_CHECKING:
     from backstory.importers.run import ImportResult
     from backstory.install.installer import InstallChange
     from backstory.jobs.index import IndexReport
+    from backstory.merge.conflicts import MergeConflict
+    from backstory.records.missing import MissingItem
     from backstory.search.model import Hit
-    from backstory.sync.conflicts import MergeConflict
     from backstory.sync.sync import SyncResult
     from backstory.tasks.model import Capture
     from backstory.tasks.queries import TaskDetails
@@ -114,7 +115,7 @@ class Backstory:
             project=project,
             session=session,
             principal=principal,
-            recover=_finish_pending_operation,
+            prepare=_prepare_memory,
         )
         return cls(request)
 
@@ -337,7 +338,6 @@ class Backstory:
         captures that somebody saved in those sessions are erased only if `with_saved` is set.
         """
         from backstory.erase.forget import forget_sessions
-        from backstory.sync.filter import files_only_in_last_sync
 
         return forget_sessions(
             self._request,
@@ -346,7 +346,6 @@ class Backstory:
             before,
             dry_run=dry_run,
             with_saved=with_saved,
-            read_synced=files_only_in_last_sync,
         )
 
     def tombstones(self) -> list[TombstoneInfo]:
@@ -436,15 +435,39 @@ class Backstory:
         approve: Callable[[SyncResult], bool] = lambda _: False,
         dry_run: bool = False,
         seconds: float = 120,
+        decide_missing: Callable[[list[MissingItem]], str | None] = lambda _: None,
+        same_owner: bool = False,
     ) -> SyncResult:
         """Exchange tasks, captures and facts with a git remote, by default the one last used.
 
         Before the first push to a remote, `approve` gets a preview of what would be sent, and
-        must return True. `seconds` is the timeout.
+        must return True. `decide_missing` gets what is missing here, and returns `restore`,
+        `delete`, or None for neither. `seconds` is the timeout. `same_owner` says that a remote
+        which names another owner is yours.
         """
-        from backstory.sync.sync import sync_memory
+        from backstory.sync.sync import SyncOptions, sync_memory
 
-        return sync_memory(self._request, remote, approve=approve, dry_run=dry_run, seconds=seconds)
+        options = SyncOptions(approve, decide_missing, dry_run, same_owner, seconds)
+        return sync_memory(self._request, remote, options)
+
+    def missing(self) -> list[MissingItem]:
+        """Return the tasks, captures, facts and files that are gone, though nobody deleted them."""
+        from backstory.records.keep import list_missing
+        from backstory.tasks.store import TaskStore
+
+        return list_missing(TaskStore(self._request))
+
+    def restore_missing(self, *refs: str) -> list[MissingItem]:
+        """Put these missing things back in their files, by default all, and return them."""
+        from backstory.api.deletion import settle_missing_items
+
+        return settle_missing_items(self._request, refs, restore=True)
+
+    def delete_missing(self, *refs: str) -> list[MissingItem]:
+        """Delete these missing things for good, on every machine. The default is all."""
+        from backstory.api.deletion import settle_missing_items
+
+        return settle_missing_items(self._request, refs, restore=False)
 
     def conflicts(self, *, project: str | None = None) -> list[MergeConflict]:
         """Return the conflicts for which a merge has kept both values, in `project` or anywhere.
@@ -470,7 +493,7 @@ class Backstory:
 
     def merge_for_git(self, base: Path, ours: Path, theirs: Path, name: str) -> list[str]:
         """Merge the file `name` as git's merge driver: write to `ours`, and return any warnings."""
-        from backstory.sync.conflicts import run_merge_driver
+        from backstory.sync.driver import run_merge_driver
 
         return run_merge_driver(self._request, base, ours, theirs, name)
 
@@ -617,13 +640,11 @@ class Backstory:
 
     def is_sync_pending(self) -> bool:
         """Return whether a sync was interrupted while it was writing its result."""
-        from backstory.sync.apply import is_sync_pending
-
-        return is_sync_pending(self.environment)
+        return self.environment.redo_log.exists()
 
 
-def _finish_pending_operation(request: Request) -> None:
-    """Finish an interrupted change. The recovery code is imported only in that rare case."""
-    from backstory.api.recovery import finish_pending_operation
+def _prepare_memory(request: Request) -> None:
+    """Upgrade `memory/` or finish a purge. That code is imported only in those rare cases."""
+    from backstory.records.upgrade import prepare_memory
 
-    finish_pending_operation(request)
+    prepare_memory(request)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,7 @@ from backstory.store.request import Request
 from backstory.store.transaction import memory_lock
 
 if TYPE_CHECKING:
+    from backstory.projects.request_context import RequestContext
     from backstory.tasks.store import TaskStore
 
 
@@ -35,4 +36,14 @@ class OwnerAPI:
         with memory_lock(self._request):
             store = self._open_store()
             yield store
+            keep_changes_in_repositories(store, store.changed_projects)
         index_changed_boards(store)
+
+
+def keep_changes_in_repositories(ctx: RequestContext, projects: Collection[str]) -> None:
+    """Version the changed projects that are kept in their repositories. The lock is held."""
+    if projects and ctx.resolver.trust:
+        from backstory.records.keep import keep_repo_places
+        from backstory.tasks.store import TaskStore
+
+        keep_repo_places(TaskStore(ctx.request.for_maintenance()), projects)

@@ -122,6 +122,18 @@ class CapturesAPI(OwnerAPI):
         """Take a capture out of search and work packages. It stays in the file."""
         return self._apply_change(capture, captures.archive)
 
+    def delete(self, capture: str) -> Capture:
+        """Delete a capture or a journal entry, also on other machines. Return it as it was."""
+        from backstory.api.deletion import delete_capture, delete_journal_entry
+
+        with self._lock_store() as store:
+            deleted = self.get(capture)
+            if deleted.type in _JOURNAL_TYPES:
+                delete_journal_entry(store, deleted.id)
+            else:
+                delete_capture(store, *store.resolve_capture(capture))
+        return deleted
+
     def restore(self, capture: str) -> Capture:
         """Make an archived or superseded capture active again."""
         successor = self.get(capture).superseded_by

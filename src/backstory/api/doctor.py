@@ -16,7 +16,15 @@ from pathlib import Path
 from backstory.api.project_doubts import list_project_doubts
 from backstory.api.repository_check import check_repository
 from backstory.api.status import build_status
-from backstory.core.errors import FAULT, OK, WARNING, BackstoryError, Finding, ModelError
+from backstory.core.errors import (
+    FAULT,
+    OK,
+    WARNING,
+    BackstoryError,
+    Finding,
+    ModelError,
+    join_names,
+)
 from backstory.core.files import find_unreadable_folders, make_private_folder
 from backstory.core.paths import Environment
 from backstory.core.process import find_program, git_output
@@ -310,11 +318,15 @@ def _report_transcript_problems(source: AgentSources) -> Iterator[Finding]:
 def _check_memory(request: Request) -> Iterator[Finding]:
     """Report the problems in tasks and facts that `status` lists."""
     if has_memory(request) or RequestContext(request).resolver.current_repo_folder:
-        problems = build_status(TaskStore(request)).health.problems
-        for problem in problems:
+        health = build_status(TaskStore(request)).health
+        for problem in health.problems:
             remedy = "`backstory status` names it until it is mended."
             yield Finding("memory", WARNING, problem, remedy)
-        if not problems:
+        if health.missing:
+            refs = join_names([item.ref for item in health.missing])
+            remedy = "`backstory missing` restores them, or deletes them for good."
+            yield Finding("memory", WARNING, f"Missing from their files: {refs}.", remedy)
+        if not (health.problems or health.missing):
             yield Finding("memory", OK, "Tasks, captures and facts can be read.")
 
 

@@ -117,12 +117,19 @@ class ExportsAPI(OwnerAPI):
                 file.writelines(piece.encode(errors="replace") for piece in render())
         return StreamedSession(shown.session.ref, format, path, render)
 
-    def backup(self, file: str | os.PathLike[str], *, force: bool = False) -> BackupResult:
-        """Write all the data that cannot be rebuilt to one file, which only the user can read."""
+    def backup(
+        self, file: str | os.PathLike[str], *, force: bool = False, project: str | None = None
+    ) -> BackupResult:
+        """Write all the data that cannot be rebuilt to one file, which only the user can read.
+
+        With `project`, the file has that project's sessions, tasks, facts and digest alone.
+        """
         from backstory.backup.create import create_backup
 
         with _wrap_sqlite_errors("The backup was not made"):
-            return create_backup(self._request, self._resolve_path(file), force=force)
+            return create_backup(
+                self._request, self._resolve_path(file), force=force, project=project
+            )
 
     def restore(self, file: str | os.PathLike[str], *, dry_run: bool = False) -> RestoreResult:
         """Merge a backup into the data here. What the backup had forgotten is erased here too."""
@@ -144,7 +151,7 @@ def import_backup(
     exports: ExportsAPI, file: str | os.PathLike[str], *, dry_run: bool
 ) -> ImportResult:
     """Restore a backup, and report the result in the form of an import."""
-    from backstory.backup.restore import MEMORY_MERGED, MEMORY_RESTORED
+    from backstory.backup.memory import MEMORY_MERGED, MEMORY_RESTORED
     from backstory.importers.registry import BACKUP_TOOL
     from backstory.importers.run import ADDED, UPDATED, ImportedItem, ImportResult
 

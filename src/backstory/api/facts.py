@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import builtins
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from backstory.api.base import keep_changes_in_repositories
 from backstory.core.errors import BackstoryError, BadInput, NoMatch
 from backstory.core.time import aware_or_now, to_milliseconds
 from backstory.facts import scopes, values
@@ -147,7 +148,7 @@ class FactsAPI:
             "valid_to": valid_to,
         }
         fact_input = parse_fact_input(text, slug, fields, from_json)
-        with open_fact_writer(self._request) as writer:
+        with self._open_writer() as writer:
             folder = writer.fact_store.target_folder(scope)
             stored, change = remember_fact(writer, folder, fact_input)
             writer.save("Remember a fact" if change == "added" else "Update a fact")
@@ -179,7 +180,7 @@ class FactsAPI:
         fact_input = parse_fact_input(text, slug, fields, from_json)
         if min_count is not None and min_count < 1:
             raise BadInput("The count must be at least 1.")
-        with open_fact_writer(self._request) as writer:
+        with self._open_writer() as writer:
             folder = writer.fact_store.target_folder(scope)
             return ObserveResult(*record_observation(writer, folder, fact_input, min_count))
 
@@ -309,7 +310,7 @@ class FactsAPI:
             "valid_from": valid_from,
             "valid_to": valid_to,
         }
-        with open_fact_writer(self._request) as writer:
+        with self._open_writer() as writer:
             stored = writer.load_for_edit(fact, scope)
             stored = edit_fact(writer, stored, fields, add or {}, remove or {}, keep_body=keep_body)
             writer.save("Edit a fact")
@@ -333,7 +334,7 @@ class FactsAPI:
         if text is not None and by is not None:
             raise BadInput("Give the new text or the fact that replaces it, not both.")
         moment = values.parse_fact_time("at", at)
-        with open_fact_writer(self._request) as writer:
+        with self._open_writer() as writer:
             old = writer.load_for_edit(fact, scope)
             new = resolve_successor(writer, old, text, by)
             old, new = supersede_fact(writer, old, new, moment, reason)
@@ -346,7 +347,7 @@ class FactsAPI:
         """Take a fact out of search and recall. Its file stays, and `restore` brings it back."""
         if dry_run:
             return FactWriter(self._open_store()).load_for_edit(fact, scope).fact
-        with open_fact_writer(self._request) as writer:
+        with self._open_writer() as writer:
             stored = archive_fact(writer, writer.load_for_edit(fact, scope), reason)
             writer.save("Archive a fact")
         return stored.fact
@@ -356,12 +357,11 @@ class FactsAPI:
 
         The result's `still_in` lists the places that still have its words.
         """
-        from backstory.erase.purge import plan_purge, purge_fact
+        from backstory.erase.purge import purge_fact
 
+        purged = purge_fact(self._request, fact, scope, dry_run=dry_run)
         if dry_run:
-            _, _, preview = plan_purge(self._open_store(), fact, scope)
-            return preview
-        purged = purge_fact(self._request, fact, scope)
+            return purged
         mentions = _find_remaining_mentions(self._request, purged.description)
         return purged._replace(still_in=purged.still_in + mentions)
 
@@ -391,10 +391,15 @@ class FactsAPI:
 
     def commit(self, message: str | None = None) -> builtins.list[str]:
         """Commit the files that were changed by hand, and return their paths."""
+        from backstory.records.keep import commit_memory
+        from backstory.tasks.store import TaskStore
+
         if message is not None:
             message = require_text(message, "message")
-        with open_fact_writer(self._request) as writer:
-            return commit_memory_changes(writer, message)
+        with self._open_writer() as writer:
+            if not writer.fact_store.is_owner:
+                return commit_memory_changes(writer, message)
+            return commit_memory(TaskStore(self._request), message).paths
 
     def restore(
         self, fact: str | None = None, *, to: str | None = None, scope: str | None = None
@@ -404,7 +409,7 @@ class FactsAPI:
         One fact needs no commit: if it is archived, superseded or deleted it comes back, and
         otherwise its last change is undone. Changes made by hand are committed first.
         """
-        with open_fact_writer(self._request) as writer:
+        with self._open_writer() as writer:
             try:
                 folders, filename = select_versioned_files(writer.fact_store, fact, scope)
             except NoMatch:
@@ -439,7 +444,7 @@ class FactsAPI:
         """
         from backstory.facts.consolidate import resolve_review_item
 
-        with open_fact_writer(self._request) as writer:
+        with self._open_writer() as writer:
             return resolve_review_item(writer, id, keep)
 
     def detect_contradictions(
@@ -450,6 +455,13 @@ class FactsAPI:
 
         store = self._open_store()
         return judge_contradictions(store, store.folders_to_change(scope), write=write)
+
+    @contextmanager
+    def _open_writer(self) -> Iterator[FactWriter]:
+        """Yield a writer under the memory lock, then version its changes in repositories."""
+        with open_fact_writer(self._request) as writer:
+            yield writer
+            keep_changes_in_repositories(writer.ctx, writer.changed_projects)
 
     def _open_store(self) -> FactStore:
         """Return a `FactStore` with a fresh context, for one call."""

@@ -11,11 +11,12 @@ from backstory.projects import trust
 from backstory.projects.create import (
     configure_merge_driver,
     is_own_gitattributes,
+    make_repo_project_values,
     record_checkouts,
     set_toml_values,
     write_gitattributes,
 )
-from backstory.projects.model import MEMORY_FORMAT, PROJECT_FILE, ProjectConfig
+from backstory.projects.model import PROJECT_FILE
 from backstory.tasks.archive import list_archive_files
 from backstory.tasks.queries import find_org_file_problems
 from backstory.tasks.store import TaskStore
@@ -90,7 +91,6 @@ def revoke_trust(store: TaskStore, folder: Path, name: str) -> None:
     resolver = store.resolver
     project = resolver.get_config(name)
     trusted = resolver.trust.trusted_folders(project.id) if project else []
-    resolver.gaps.add(resolver.folders_moved_to_repos())
     missing = [path for path in trusted if not path.is_dir()]
     for path in (folder, *missing):
         resolver.trust.revoke(path)
@@ -109,7 +109,6 @@ def move_into_repository(store: TaskStore, name: str) -> None:
     else:
         folder = _copy_into_repository(store, name)
     store.reload_projects()
-    store.resolver.gaps.add([f"projects/{name}"])
     if already_trusted is None or already_trusted == folder:
         for relative_path, original in _find_private_files(store, name).items():
             copy = folder / relative_path
@@ -147,7 +146,7 @@ def _copy_into_repository(store: TaskStore, name: str) -> Path:
     write_gitattributes(folder)
     for relative_path, content in contents.items():
         write_atomically(folder / relative_path, content)
-    set_toml_values(folder / PROJECT_FILE, **_make_project_file_values(project))
+    set_toml_values(folder / PROJECT_FILE, **make_repo_project_values(project))
     if files.read_org_bytes(board.file.path) != board.file.content:
         raise LockBusy(f"Another program has just saved {board.file.path}, which stays in use.")
     grant_trust(store, folder, name)
@@ -168,18 +167,6 @@ def _find_private_files(store: TaskStore, name: str) -> dict[str, Path]:
     return {relative_path: path for relative_path, path in by_name.items() if path.exists()}
 
 
-def _make_project_file_values(project: ProjectConfig) -> dict[str, int | str]:
-    """Return the keys and values of the project's `.backstory/project.toml`."""
-    values: dict[str, int | str] = {
-        "format": MEMORY_FORMAT,
-        "id": project.id,
-        "file": f"{project.name}.org",
-    }
-    if project.description:
-        values["description"] = project.description
-    return values
-
-
 def _is_copy(path: Path, original: Path | None) -> bool:
     """Return whether `path` is a file with the same bytes as `original`."""
     return original is not None and path.is_file() and path.read_bytes() == original.read_bytes()
@@ -195,7 +182,7 @@ def _has_foreign_files(store: TaskStore, folder: Path, name: str) -> bool:
         if path.is_symlink():
             return False
         if relative_path == PROJECT_FILE:
-            return project is not None and read_toml(path) == _make_project_file_values(project)
+            return project is not None and read_toml(path) == make_repo_project_values(project)
         has_no_data = path.is_dir() or is_temp_file(path.name) or is_own_gitattributes(path)
         return has_no_data or _is_copy(path, originals.get(relative_path))
 

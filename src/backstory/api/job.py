@@ -56,10 +56,10 @@ def _maintain_memory(environment: Environment, deadline: float) -> None:
     request = make_background_request(environment)
     try:
         if has_memory(request):
-            from backstory.api.recovery import finish_pending_operation
             from backstory.jobs.upkeep import run_memory_maintenance
+            from backstory.records.upgrade import prepare_memory
 
-            run_memory_maintenance(request._replace(recover=finish_pending_operation), deadline)
+            run_memory_maintenance(request._replace(prepare=prepare_memory), deadline)
     finally:
         summarize_pending(request, deadline)
     review_lessons(request, deadline)

@@ -33,7 +33,7 @@ from backstory.projects.model import (
 from backstory.projects.request_context import ProjectChoice
 from backstory.projects.resolve import find_board_file
 from backstory.redaction.user_text import clean_body_text, clean_items, redact, require_text
-from backstory.store.transaction import recoverable
+from backstory.store.redo import Change, apply_change
 from backstory.tasks.archive import list_archive_files
 from backstory.tasks.board import load_board
 from backstory.tasks.changes import move_tasks
@@ -169,7 +169,10 @@ class ProjectsAPI(OwnerAPI):
         from backstory.api.project_doubts import list_project_doubts
 
         store = self._open_store()
-        sessions: Counter[str] = query_history(store, _count_sessions, Counter())
+        sessions = Counter[str]()
+        # History has a project's former name until the next job, if it was busy at the rename.
+        for name, count in query_history(store, _count_sessions, Counter[str]()).items():
+            sessions[store.resolver.canonical_name(name) or name] += count
         doubts: list[ProjectDoubt] = query_history(store, partial(list_project_doubts, store), [])
         names = {*store.resolver.project_names, *sessions, *(doubt.project for doubt in doubts)}
         return [
@@ -222,14 +225,13 @@ class ProjectsAPI(OwnerAPI):
                 name = store.resolver.resolve(validate_project_name(name))
             if in_repository:
                 check_can_move_to_repo(store, name)
-            is_new = not store.resolver.get_config(name)
             project = store.ensure_project(name)
             if description:
                 update_project_config(store.environment, project, description=description)
             if in_repository:
                 move_into_repository(store, name)
             elif not store.resolver.repo_folder_problem(name):
-                _create_board_unless_lost(store, name, is_new=is_new)
+                store.create_board_file(name)
             store.reload_projects()
             return describe_project(store, name, with_tasks=False)
 
@@ -251,6 +253,8 @@ class ProjectsAPI(OwnerAPI):
 
     def delete(self, name: str) -> None:
         """Delete an empty project, such as one made by a typo. Any other is refused."""
+        from backstory.api.deletion import leaving_tombstone
+
         with self._lock_store() as store:
             resolver = store.resolver
             name = _resolve_existing(store, name)
@@ -263,15 +267,17 @@ class ProjectsAPI(OwnerAPI):
                 not board.is_blank
                 or resolver.trusted_folder(name)
                 or set(folder.glob("*")) - standard_files
-                or (not board.file.path.exists() and _list_synced_suffixes(store, name))
+                or not (board.file.path.exists() or _has_never_had_board(store, name))
             ):
                 raise BadInput(
-                    f"{name} is not empty. To be rid of it, delete {folder} and its Org file."
+                    f"{name} is not empty. To be rid of it, delete {folder} and its Org file, "
+                    "and then run `backstory missing --delete`."
                 )
-            for path in standard_files:
-                path.unlink(missing_ok=True)
-            with suppress(FileNotFoundError):
-                folder.rmdir()
+            with leaving_tombstone(store, "Delete a project"):
+                for path in standard_files:
+                    path.unlink(missing_ok=True)
+                with suppress(FileNotFoundError):
+                    folder.rmdir()
 
     def alias(self, name: str, alias: str, *, remove: bool = False) -> ProjectSummary:
         """Tie a folder, a remote or another name to a project, whatever git says; or untie it."""
@@ -348,13 +354,6 @@ def describe_project(store: TaskStore, name: str, *, with_tasks: bool) -> Projec
     )
 
 
-def finish_rename(_: TaskStore, *paths: str) -> None:
-    """Rename `paths`, which alternate old and new. Skip a rename that is done or is blocked."""
-    for old, new in zip(map(Path, paths[::2]), map(Path, paths[1::2]), strict=True):
-        if old.exists() and (not new.exists() or old.samefile(new)):
-            old.rename(new)
-
-
 def _count_sessions(history: History) -> Counter[str]:
     """Return how many sessions each project has, less those that are hidden."""
     outlines, _ = history.load_outlines()
@@ -392,40 +391,18 @@ def _select_project(store: TaskStore, name: str, instead_of: str = "") -> Curren
 
 def _apply_earlier_purges(store: TaskStore) -> None:
     """Erase from a newly trusted folder whatever was purged earlier, and tell the user."""
-    from backstory.erase.derived import run_overdue_purges
+    from backstory.records.keep import try_erase_purged
 
     store.reload_projects()
-    if erased := run_overdue_purges(store, store.request.notify):
+    if erased := try_erase_purged(store):
         store.request.notify(f"Erased from it, as it was purged earlier: {join_names(erased)}.")
 
 
-def _create_board_unless_lost(store: TaskStore, name: str, *, is_new: bool) -> None:
-    """Create the project's Org file, or only warn if a file that was synced has gone missing.
+def _has_never_had_board(store: TaskStore, name: str) -> bool:
+    """Return whether no Org file of the project is known, which may only be out of reach."""
+    from backstory.records.keep import take_snapshots
 
-    In the place of a lost file, a blank one would pass for an edit at the next merge.
-    """
-    path = store.resolver.board_path(name)
-    if is_new or path.exists() or ".org" not in _list_synced_suffixes(store, name):
-        store.create_board_file(name)
-    else:
-        store.request.notify(
-            f"{path} is missing. `backstory sync` brings back what was synced, and "
-            "`backstory add` starts a new one."
-        )
-
-
-def _list_synced_suffixes(store: TaskStore, name: str) -> set[str]:
-    """Return the extensions of the project's files in past syncs and backups, bar project.toml."""
-    from backstory.store.git import GitRepository, list_base_refs
-
-    repository = GitRepository(store.environment.memory_dir)
-    project = store.resolver.get_config(name)
-    names = [name, *project.former_names] if project else [name]
-    folders = [f"projects/{folder_name}" for folder_name in names]
-    paths: list[str] = []
-    for ref in list_base_refs(repository):
-        paths += repository.list_blobs(ref, folders)
-    return {Path(path).suffix for path in paths if not path.endswith(f"/{PROJECT_FILE}")}
+    return f"projects/{name}/{name}.org" not in take_snapshots(store)[0].whole
 
 
 def _normalize_alias(store: TaskStore, alias: str) -> str:
@@ -476,7 +453,5 @@ def _rename_project(store: TaskStore, old: str, new: str) -> None:
     new_key = project_name_key(new)
     former = [name for name in (*project.former_names, old) if project_name_key(name) != new_key]
     update_project_config(store.environment, project, former_names=former)
-    paths = [str(path) for pair in renames for path in pair]
-    with recoverable(store.environment, "rename", *paths):
-        finish_rename(store, *paths)
+    apply_change(store.environment, Change(renames=renames))
     store.changed_projects[new] = None

@@ -16,7 +16,8 @@ from backstory.org import files
 from backstory.projects.request_context import RequestContext
 from backstory.store.log import read_errors
 from backstory.store.request import Request, check_limit
-from backstory.store.state import is_switched_on, pending_operation_path
+from backstory.store.state import is_switched_on
+from backstory.store.transaction import list_unapplied_purges
 from backstory.tasks import log
 from backstory.tasks.board import TaskGraph
 from backstory.tasks.entries import BLOCKED, NEXT
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from backstory.api.projects import ProjectSummary
     from backstory.digest.locations import DigestStatus
     from backstory.facts.consolidate import FactCounts
+    from backstory.records.missing import MissingItem
     from backstory.tasks.plans.from_history import UnfinishedPlan
 
 
@@ -68,6 +70,8 @@ class MemoryHealth:
     """Today's use of the model."""
     conflicts: int
     """Conflicts between machines, in any project or scope. They wait for `review`."""
+    missing: list[MissingItem]
+    """What has gone from the files of any project or scope, though nobody deleted it."""
 
 
 @dataclass(frozen=True)
@@ -219,6 +223,7 @@ def _check_memory_health(
     from backstory.api.in_repo import list_project_warnings
     from backstory.facts.consolidate import check_fact_health
     from backstory.facts.store import FactStore
+    from backstory.records.keep import list_missing
     from backstory.sync.conflicts import list_sync_conflicts
 
     board = graph.board
@@ -234,8 +239,8 @@ def _check_memory_health(
         problems += find_org_file_problems(files.load_org_file(resolver.locations.journal))
     except BackstoryError as error:
         problems.append(str(error))
-    if pending_operation_path(store.environment).exists():
-        problems.append("A move, a rename or a purge was interrupted. The next change finishes it.")
+    if store.environment.redo_log.exists() or list_unapplied_purges(store.environment):
+        problems.append("A change or a purge was interrupted. The next change finishes it.")
     active_types = [entry.type for entry in board.captures.values() if entry.is_active]
     fact_counts, fact_problems = check_fact_health(FactStore(store))
     return MemoryHealth(
@@ -247,4 +252,5 @@ def _check_memory_health(
         facts=fact_counts,
         model=CallLedger(store.environment.state_dir).usage_on(store.now),
         conflicts=len(list_sync_conflicts(store)),
+        missing=list_missing(store),
     )

@@ -191,6 +191,16 @@ class TasksAPI(OwnerAPI):
         """Lift the block on a task, so that it can be worked on again."""
         return self._apply_change(task, lifecycle.unblock)
 
+    def delete(self, task: str) -> Task:
+        """Delete a task here and, at their next sync, on other machines. Return it as it was."""
+        from backstory.api.deletion import delete_task
+
+        with self._lock_store() as store:
+            board, entry = store.resolve_task(task)
+            deleted = store.task_view(board, entry.id)
+            delete_task(store, board, entry)
+        return deleted
+
     def release(self, task: str | None = None) -> Task:
         """End the claim on a task, whoever has it, and make the task TODO again."""
         return self._apply_change(task, lambda edit, task, _: lifecycle.release(edit, task))

@@ -21,17 +21,21 @@ import msgspec
 
 from backstory.core.errors import BadInput
 from backstory.core.files import make_private_folder, private_opener
-from backstory.sync.filter import BUNDLE_MEMBER, HISTORY_MEMBER, JOURNAL_MEMBER, SETTINGS_MEMBER
+from backstory.records.places import JOURNAL_PATH
 
-BACKUP_FORMAT = 1
+BACKUP_FORMAT = 2
 MANIFEST_FILE = "backstory-backup.json"
 MEMORY_MEMBER = "memory"
 DIGEST_MEMBER = "digest"
 STATE_MEMBER = "state"
 ORG_MEMBER = "org"
+REPOSITORIES_MEMBER = "repositories"
+HISTORY_MEMBER = "history.db"
+BUNDLE_MEMBER = "memory.bundle"
+SETTINGS_MEMBER = "config.toml"
 
-_TOP_LEVEL_FILES = (HISTORY_MEMBER, BUNDLE_MEMBER, SETTINGS_MEMBER, JOURNAL_MEMBER)
-_TOP_LEVEL_FOLDERS = (MEMORY_MEMBER, DIGEST_MEMBER, STATE_MEMBER, ORG_MEMBER)
+_TOP_LEVEL_FILES = (HISTORY_MEMBER, BUNDLE_MEMBER, SETTINGS_MEMBER, JOURNAL_PATH)
+_TOP_LEVEL_FOLDERS = (MEMORY_MEMBER, DIGEST_MEMBER, STATE_MEMBER, ORG_MEMBER, REPOSITORIES_MEMBER)
 _MAX_MANIFEST_BYTES = 64_000_000
 _MTIME_NS_LIMIT = 2**63
 _COPY_CHUNK_BYTES = 1 << 20
@@ -50,11 +54,10 @@ class BackupManifest(msgspec.Struct, frozen=True):
     id: str
     created: int
     home: str
-    apart: list[str]
-    """The files and folders of `memory/` that its machine could not reach, or kept elsewhere.
-
-    Any other file that the backup lacks was deleted.
-    """
+    ancestry: list[str] = []
+    """The states of `memory/` that it includes, by name. The last is its own `id`."""
+    project: str = ""
+    """The one project that it holds. Empty if it holds everything."""
     branch: str = ""
     """The ref that `memory/` had checked out."""
     digests: dict[str, str] = {}

@@ -1,55 +1,58 @@
-"""Make a backup.
+"""Make a backup, of everything or of one project.
 
 Each store is copied under its lock and the copies are zipped afterwards, so that writers wait only
-briefly.
+briefly. A store that is read-only is copied as it stands.
 """
 
 import os
 import shutil
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from backstory.backup import archive
 from backstory.backup.export import check_output_path
-from backstory.backup.merge import portable_state_files
-from backstory.core.errors import StoreError
+from backstory.backup.merge import copy_portable_state
+from backstory.core.errors import BadInput, StoreError
 from backstory.core.files import (
     PRIVATE_FILE_MODE,
     atomic_writer,
     make_private_folder,
     remove_temp_files,
     require_readable,
+    write_atomically,
 )
+from backstory.core.paths import Environment
 from backstory.core.time import to_milliseconds
 from backstory.digest.entries import DigestFolder
 from backstory.digest.locations import DigestLocator, default_digest_root
-from backstory.facts.format import fact_secret_warning
-from backstory.facts.store import FactStore
-from backstory.facts.writer import FactWriter, commit_memory_changes
+from backstory.facts.format import fact_secret_warning, parse_fact
 from backstory.history.access import HISTORY_WRITE_TIMEOUT
+from backstory.history.extract import extract_project
 from backstory.history.reader import History
 from backstory.history.withheld import save_off_periods
 from backstory.jobs.index import finish_forgetting, run_pending_catch_ups
-from backstory.projects.model import list_org_files
-from backstory.projects.request_context import RequestContext
+from backstory.merge.memory import complete_from, is_fact_path
+from backstory.merge.projects import project_name_in_path
+from backstory.projects import trust
+from backstory.projects.model import MEMORY_FORMAT_FILE, PROJECT_FILE, list_org_files
+from backstory.records import keep
+from backstory.records.bases import Bases, State
+from backstory.records.places import JOURNAL_PATH
+from backstory.records.snapshot import Snapshot, screen_secrets
 from backstory.redaction.user_text import redact
+from backstory.store.digest_positions import open_digest_positions
 from backstory.store.git import HEAD, GitRepository
-from backstory.store.history_db import write_snapshot
+from backstory.store.history_db import open_history_for_writing, scratch_copy, write_snapshot
 from backstory.store.locks import backup_workspace
+from backstory.store.redo import write_file
 from backstory.store.request import Request
 from backstory.store.switch import list_off_periods
 from backstory.store.transaction import memory_lock, open_locked_history
-from backstory.sync import bases
-from backstory.sync.filter import (
-    BUNDLE_MEMBER,
-    HISTORY_MEMBER,
-    JOURNAL_MEMBER,
-    SETTINGS_MEMBER,
-    list_moved_paths,
-)
+from backstory.tasks.archive import list_archive_files
+from backstory.tasks.store import TaskStore
 
 _MAX_SECRET_SCAN_BYTES = 200_000_000
 
@@ -67,26 +70,32 @@ class BackupResult:
     """The backed-up files that seem to hold a secret that was typed by hand."""
     left_out: list[str]
     """The paths that were not backed up, each with the reason."""
+    project: str = ""
+    """The one project that it holds. Empty if it holds everything."""
 
 
-def create_backup(request: Request, path: Path, *, force: bool) -> BackupResult:
-    """Write everything that cannot be rebuilt to a private ZIP file at `path`."""
+def create_backup(
+    request: Request, path: Path, *, force: bool, project: str | None
+) -> BackupResult:
+    """Write everything that cannot be rebuilt, or one project's part of it, to a private file."""
     environment = request.environment
     check_output_path(path, environment, force=force)
     require_readable(environment)
-    with backup_workspace(environment, timeout=HISTORY_WRITE_TIMEOUT) as workspace:
-        copier = _StoreCopier(request, workspace)
+    resolver = TaskStore(request).resolver
+    name = resolver.require(resolver.resolve(project)) if project else ""
+    with _open_workspace(environment, path) as workspace:
+        copier = _StoreCopier(request.for_maintenance(), workspace, name)
         copier.copy_history_and_digests()
-        run_pending_catch_ups(environment)
         copier.copy_memory_and_settings()
         manifest = archive.BackupManifest(
             format=archive.BACKUP_FORMAT,
-            id=os.urandom(8).hex(),
+            id=copier.id,
             created=to_milliseconds(request.clock()),
             home=os.path.realpath(environment.home),
-            apart=sorted(copier.stored_elsewhere),
             branch=copier.branch,
             digests=copier.digest_projects,
+            ancestry=copier.ancestry,
+            project=name,
         )
         remove_temp_files(path)
         if force and path.exists():
@@ -103,51 +112,85 @@ def create_backup(request: Request, path: Path, *, force: bool) -> BackupResult:
         sessions=copier.session_count,
         secrets=secrets,
         left_out=copier.left_out,
+        project=name,
     )
+
+
+@contextmanager
+def _open_workspace(environment: Environment, target: Path) -> Iterator[Path]:
+    """Yield an empty folder in the cache, or beside the backup if the cache is read-only."""
+    if _is_writable(environment.cache_dir):
+        with backup_workspace(environment, timeout=HISTORY_WRITE_TIMEOUT) as workspace:
+            yield workspace
+    else:
+        with TemporaryDirectory(dir=make_private_folder(target.parent), prefix=".") as folder:
+            yield Path(folder)
+
+
+def _is_writable(path: Path) -> bool:
+    """Return whether a file or folder may be written, or if it does not exist, created."""
+    return os.access(next(filter(Path.exists, (path, *path.parents))), os.W_OK)
 
 
 class _StoreCopier:
     """Copies the stores into a workspace laid out like the backup, and notes what it copied."""
 
-    def __init__(self, request: Request, workspace: Path) -> None:
+    def __init__(self, request: Request, workspace: Path, project: str) -> None:
         self._request = request
-        self._environment = request.environment
+        self._environment = environment = request.environment
         self._workspace = workspace
+        self._project = project
+        stores = (environment.data_dir, environment.state_dir, environment.history_file)
+        self._may_write = all(map(_is_writable, stores))
         self._editable_copies: dict[Path, Path] = {}  # By the path of the original.
+        self.id = os.urandom(8).hex()
+        self.ancestry: list[str] = []
         self.session_count = 0
         self.branch = ""
         self.digest_projects: dict[str, str] = {}  # By the name of the folder under `digest/`.
         self.left_out: list[str] = []
-        self.stored_elsewhere: set[str] = set()
 
     def copy_history_and_digests(self) -> None:
         """Snapshot the history and copy the digests, which are written under the same lock."""
         environment = self._environment
-        ctx = RequestContext(self._request)
-        with open_locked_history(environment, timeout=HISTORY_WRITE_TIMEOUT) as db:
-            finish_forgetting(db, environment)
+        store = TaskStore(self._request)
+        target = self._workspace / archive.HISTORY_MEMBER
+        scratch = self._workspace / "scratch.db"
+        if self._may_write:
+            opened = open_locked_history(environment, timeout=HISTORY_WRITE_TIMEOUT)
+        else:
+            opened = scratch_copy(environment.history_file, scratch, timeout=10)
+        with opened as db:
+            if self._may_write:
+                finish_forgetting(db, environment)
             save_off_periods(db, list_off_periods(environment))
-            write_snapshot(db, self._workspace / HISTORY_MEMBER)
-            history = History(db, environment, ctx.settings)
+            write_snapshot(db, target)
+            history = History(db, environment, store.settings)
             self.session_count = sum(history.count_by_agent().values())
-            self._copy_digests(DigestLocator(ctx, history))
+            self._copy_digests(DigestLocator(store, history), history)
+        if self._project:
+            self._cut_history_to_project(store, target.replace(scratch), target)
+        for leftover in self._workspace.glob("scratch.db*"):
+            leftover.unlink()
+        if self._may_write:
+            run_pending_catch_ups(environment)
 
     def copy_memory_and_settings(self) -> None:
-        """Copy `memory/`, the moved Org files, the portable parts of `state/` and the settings."""
+        """Copy `memory/`, what is kept outside it, and the portable state and settings."""
         environment = self._environment
-        with memory_lock(self._request):
-            self._commit_memory()
-            ctx = RequestContext(self._request)
-            self._copy_memory_folder(ctx)
-            self._copy_moved_org_files(ctx)
-            for project in ctx.resolver.project_names:
-                if folder := ctx.resolver.trusted_folder(project):
-                    self.left_out.append(redact(f"{folder}: it is kept in its repository"))
-            for path in portable_state_files(environment.state_dir):
-                name = path.relative_to(environment.state_dir)
-                _copy_privately(path, self._workspace / archive.STATE_MEMBER / name)
-        if environment.config_file.is_file():
-            self._copy_editable(environment.config_file, SETTINGS_MEMBER)
+        lock: AbstractContextManager[None] = nullcontext()
+        with memory_lock(self._request) if self._may_write else lock:
+            store = TaskStore(self._request.without_warnings())
+            snapshots = self._commit_and_read(store)
+            self._copy_memory_folder()
+            self._copy_own_org_files(store)
+            self._copy_repositories(store, snapshots[1:])
+            config = store.resolver.get_config(self._project) if self._project else None
+            if config or not self._project:
+                state = self._workspace / archive.STATE_MEMBER
+                copy_portable_state(environment.state_dir, state, config.id if config else "")
+        if environment.config_file.is_file() and not self._project:
+            self._copy_editable(environment.config_file, archive.SETTINGS_MEMBER)
 
     def find_files_with_secrets(self) -> list[str]:
         """Return the original paths of the hand-editable files that seem to hold a secret."""
@@ -158,8 +201,20 @@ class _StoreCopier:
             and fact_secret_warning(path, copy.read_bytes())
         ]
 
-    def _copy_digests(self, locator: DigestLocator) -> None:
-        """Copy each project's digest, wherever it is stored, and snapshot `digest.db`."""
+    def _cut_history_to_project(self, store: TaskStore, whole: Path, target: Path) -> None:
+        """Write the project's part of a copy of the archive to `target`."""
+        part = whole.with_name("scratch.db.part")
+        with (
+            closing(open_history_for_writing(whole)) as source,
+            closing(open_history_for_writing(part)) as db,
+        ):
+            extract_project(source, db, self._project, self._environment, store.settings)
+            history = History(db, self._environment, store.settings)
+            self.session_count = sum(history.count_by_agent().values())
+            write_snapshot(db, target)
+
+    def _copy_digests(self, locator: DigestLocator, history: History) -> None:
+        """Copy each project's digest, wherever it is stored, and how far each session was read."""
         root = default_digest_root(self._environment)
         projects = {folder: folder.name for folder in root.glob("*")}
         projects |= {locator.locate(project).folder: project for project in locator.projects}
@@ -167,43 +222,108 @@ class _StoreCopier:
             name = folder.name if folder.parent == root else ""
             if not archive.is_safe_filename(name) or name in self.digest_projects:
                 name = f"moved-{len(self.digest_projects)}"
-            for filename in DigestFolder(folder).file_stamps():
-                self._copy_editable(folder / filename, archive.DIGEST_MEMBER, name, filename)
-                self.digest_projects[name] = project
-        positions_file = self._environment.state_dir / "digest.db"
-        if positions_file.exists():
-            with closing(sqlite3.connect(positions_file, timeout=30)) as db:
-                write_snapshot(db, self._workspace / archive.STATE_MEMBER / positions_file.name)
+            if self._project in ("", project):
+                for filename in DigestFolder(folder).file_stamps():
+                    self._copy_editable(folder / filename, archive.DIGEST_MEMBER, name, filename)
+                    self.digest_projects[name] = project
+        state_dir = self._environment.state_dir
+        if not (state_dir / "digest.db").exists():
+            return
+        outlines, _ = history.load_outlines()
+        sessions = [outline.ref for outline in outlines if outline.project == self._project]
+        target = self._workspace / archive.STATE_MEMBER / "digest.db"
+        with open_digest_positions(state_dir, as_copy=True) as positions:
+            positions.copy_to(target, sessions if self._project else None)
 
-    def _commit_memory(self) -> None:
-        """Commit `memory/`, so that a later backup descends from this one and merges cleanly."""
-        quiet_request = self._request.for_maintenance()._replace(notify=lambda _: None)
+    def _commit_and_read(self, store: TaskStore) -> list[Snapshot]:
+        """Commit `memory/`, hold it as a base for restoring, and read all places."""
+        bases = Bases(GitRepository(self._environment.memory_dir))
         with suppress(StoreError):  # The files are copied all the same.
-            commit_memory_changes(FactWriter(FactStore(RequestContext(quiet_request))))
-            bases.save_head_as_base(GitRepository(self._environment.memory_dir))
+            if self._may_write:
+                keep.commit_memory(store)
+        snapshots = keep.take_snapshots(store)
+        self.ancestry = [] if self._project else [*bases.ancestry, self.id]
+        with suppress(StoreError):
+            if self._may_write and snapshots[0].kept:
+                memory = snapshots[0]
+                files = screen_secrets(memory.whole, memory.kept, "", notify=lambda _: None)
+                ignored = GitRepository(memory.place.folder).ignored_files()
+                files = {path: files[path] for path in files if path not in ignored}
+                bases.hold([State([*bases.ancestry, self.id], files)], store.now)
+                write_file(bases.extend_ancestry([self.id]))
+        return snapshots
 
-    def _copy_memory_folder(self, ctx: RequestContext) -> None:
-        """Copy the files of `memory/`, bundle its git history, and note what is kept elsewhere."""
+    def _copy_memory_folder(self) -> None:
+        """Copy the files of `memory/`, and for a whole backup bundle its git history."""
         memory_dir = self._environment.memory_dir
         repository = GitRepository(memory_dir)
-        self.stored_elsewhere |= {*list_moved_paths(ctx), *ctx.resolver.gaps.folders()}
-        self.stored_elsewhere |= set(filter(None, repository.ignored_files()))
-        for path in self._walk_memory(memory_dir, ancestors=()):
+        if self._project:
+            paths = [*self._walk_memory(memory_dir / "projects" / self._project, ancestors=())]
+            paths += [memory_dir / MEMORY_FORMAT_FILE] if paths else []
+        else:
+            paths = [*self._walk_memory(memory_dir, ancestors=())]
+        for path in filter(Path.is_file, paths):
             self._copy_editable(path, archive.MEMORY_MEMBER, *path.relative_to(memory_dir).parts)
-        if repository.exists and repository.git("for-each-ref", "--count=1"):
-            repository.git("bundle", "create", str(self._workspace / BUNDLE_MEMBER), "--all")
-            branch = repository.git("symbolic-ref", "-q", HEAD, may_fail=True)
-            self.branch = os.fsdecode(branch).strip()
+        if not self._project and repository.exists and repository.git("for-each-ref", "--count=1"):
+            repository.git(
+                "bundle", "create", str(self._workspace / archive.BUNDLE_MEMBER), "--all"
+            )
+            self.branch = os.fsdecode(
+                repository.git("symbolic-ref", "-q", HEAD, may_fail=True)
+            ).strip()
 
-    def _copy_moved_org_files(self, ctx: RequestContext) -> None:
+    def _copy_own_org_files(self, store: TaskStore) -> None:
         """Copy the journal and the Org folder, if the settings have moved them from `memory/`."""
-        journal = ctx.resolver.locations.journal
-        if journal != self._environment.memory_dir / JOURNAL_MEMBER and journal.is_file():
-            self._copy_editable(journal, JOURNAL_MEMBER)
-        if org_folder := ctx.resolver.locations.folder:
-            for path in list_org_files(org_folder):
-                if path.is_file() and path.resolve() != journal.resolve():
-                    self._copy_editable(path, archive.ORG_MEMBER, path.name)
+        journal = store.resolver.locations.journal
+        is_moved = journal != self._environment.memory_dir / JOURNAL_PATH
+        if is_moved and journal.is_file() and not self._project:
+            self._copy_editable(journal, JOURNAL_PATH)
+        if org_folder := store.resolver.locations.folder:
+            boards = list_org_files(org_folder)
+            if self._project:
+                boards = [
+                    b for b in boards if b in store.resolver.private_board_paths(self._project)
+                ]
+            for board in boards:
+                if board.is_file() and board.resolve() != journal.resolve():
+                    archives = (p for p in list_archive_files(board) if p.stem == board.stem)
+                    for path in (board, *archives):
+                        self._copy_editable(path, archive.ORG_MEMBER, path.name)
+
+    def _copy_repositories(self, store: TaskStore, snapshots: list[Snapshot]) -> None:
+        """Copy the records of each trusted `.backstory/`, with those that are missing from it."""
+        files: dict[str, bytes] = {}
+        for snapshot in snapshots:
+            if self._project in ("", snapshot.place.project):
+                own = {
+                    path: content
+                    for path, content in snapshot.whole.items()
+                    if project_name_in_path(path) and self._is_trusted(store, snapshot, path)
+                }
+                files = complete_from(files, own)
+        for path, content in files.items():
+            if not path.endswith(f"/{PROJECT_FILE}"):
+                write_atomically(
+                    self._workspace / archive.REPOSITORIES_MEMBER / path, content, durable=False
+                )
+
+    def _is_trusted(self, store: TaskStore, snapshot: Snapshot, path: str) -> bool:
+        """Return whether a repository's file needs no `trust`. Restored, it gets none."""
+        folder, name = snapshot.place.folder, path.rpartition("/")[2]
+        content = snapshot.on_disk.get(path, snapshot.whole[path])
+        is_trusted = True
+        if name == trust.IDENTITY_FILE:
+            is_trusted = store.resolver.trust.is_file_trusted(folder / name, folder)
+        elif is_fact_path(path):
+            with suppress(BadInput):
+                trusted_hash = store.resolver.trust.fact_hashes(folder).get(name)
+                is_pinned = parse_fact(content, scope="", slug="").pinned
+                is_trusted = not is_pinned or trusted_hash == trust.content_sha256(content)
+        if not is_trusted:
+            self.left_out.append(
+                redact(f"{snapshot.place.locate(path)}: it needs `backstory trust`")
+            )
+        return is_trusted
 
     def _walk_memory(self, folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
         """Yield the files to copy under `folder`, and note those that cannot be copied.
@@ -224,18 +344,12 @@ class _StoreCopier:
                 yield from self._walk_memory(path, (*ancestors, folder.resolve()))
             else:
                 self.left_out.append(redact(f"{path}: it cannot be copied as a file"))
-                self.stored_elsewhere.add(path.relative_to(self._environment.memory_dir).as_posix())
 
     def _copy_editable(self, path: Path, *member_parts: str) -> None:
         """Copy a file that people edit into the workspace, and list it for the secret scan."""
         target = self._workspace.joinpath(*member_parts)
         self._editable_copies[path] = target
-        _copy_privately(path, target)
-
-
-def _copy_privately(source: Path, target: Path) -> None:
-    """Copy a file and its mtime to a path that only the owner can read."""
-    make_private_folder(target.parent)
-    target.touch(PRIVATE_FILE_MODE)
-    shutil.copyfile(source, target)
-    archive.copy_mtime(source, target)
+        make_private_folder(target.parent)
+        target.touch(PRIVATE_FILE_MODE)
+        shutil.copyfile(path, target)
+        archive.copy_mtime(path, target)

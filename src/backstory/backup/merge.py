@@ -23,16 +23,15 @@ from backstory.llm.ledger import LEDGER_FILE, RUNNING, CallLedger
 from backstory.projects.model import ProjectConfig, load_project_configs
 from backstory.redaction.user_text import redact
 from backstory.store.digest_positions import DigestPosition, DigestPositions
-from backstory.store.state import read_json_state, write_json_state
-from backstory.sync.apply import replace_project_ids
+from backstory.store.state_db import StateTable, replace_project_ids
 
-# The portable files of `state/`. Trust, selections, the on/off switch and injections are not
-# among them, since those belong to one machine.
-_CHECKOUTS_FILE = "project-places.json"
-_MERGED_BY_KEY = ("claims.json", "suggested.json", "noticed.json")
+# The portable parts of `state/`. Trust, selections, the on/off switch and injections are not among
+# them, since those belong to one machine.
+_CHECKOUTS = "project-places"
+_MERGED_BY_KEY = ("claims", "suggested", "noticed")
 _COPIED_IF_MISSING = ("uses", "speakers/*", "imported/*.json")
 
-_PENDING_SETTINGS_FILE = "restoring.json"
+_PENDING_SETTINGS = "restoring"
 _PATH_SETTINGS = ("work.folder", "work.journal", "data_dir")
 _MODEL_SETTING_PREFIXES = ("summarizer.", "semantic.model", "semantic.floor")
 _MODEL_SWITCHES = ("facts.from_sessions", "features.summaries", "semantic.enabled")
@@ -52,11 +51,15 @@ class SettingsChoice(NamedTuple):
     """
 
 
-def portable_state_files(state_dir: Path) -> Iterator[Path]:
-    """Yield the files of `state/` that mean something on another machine."""
-    others = (_CHECKOUTS_FILE, "evidence.jsonl", "review.json", LEDGER_FILE)
-    for pattern in (*_MERGED_BY_KEY, *_COPIED_IF_MISSING, *others):
-        yield from filter(Path.is_file, state_dir.glob(pattern))
+def copy_portable_state(state_dir: Path, target: Path, project_id: str) -> None:
+    """Copy what means something on another machine. For one project, that is only its folders."""
+    for name in [_CHECKOUTS] if project_id else [_CHECKOUTS, *_MERGED_BY_KEY, "evidence", "review"]:
+        table = StateTable(state_dir, name).read()
+        if table := {key: table[key] for key in table if project_id in ("", key)}:
+            StateTable(target, name).write(table)
+    for pattern in () if project_id else (*_COPIED_IF_MISSING, LEDGER_FILE):
+        for path in filter(Path.is_file, state_dir.glob(pattern)):
+            write_atomically(target / path.relative_to(state_dir), path.read_bytes(), durable=False)
 
 
 def merge_state(their_state: Path, their_home: str, environment: Environment) -> None:
@@ -72,10 +75,10 @@ def merge_state(their_state: Path, their_home: str, environment: Environment) ->
         new_ids |= dict.fromkeys(set(project.former_ids) - ids_in_use, project.id)
     replace_project_ids(their_state, new_ids)
     for name in _MERGED_BY_KEY:
-        _add_missing_keys(our_state / name, read_json_state(their_state / name))
-    their_projects = read_json_state(their_state / _CHECKOUTS_FILE)
+        _add_missing_keys(StateTable(our_state, name), StateTable(their_state, name).read())
+    their_projects = StateTable(their_state, _CHECKOUTS).read()
     _add_local_checkouts(their_projects, their_home, environment)
-    _add_missing_keys(our_state / _CHECKOUTS_FILE, their_projects)
+    _add_missing_keys(StateTable(our_state, _CHECKOUTS), their_projects)
     for pattern in _COPIED_IF_MISSING:
         for path in filter(Path.is_file, their_state.glob(pattern)):
             target = our_state / path.relative_to(their_state)
@@ -94,7 +97,7 @@ def choose_backup_settings(
     An accepted setting never replaces one of ours, spends money or chooses a path.
     """
     ours = dict(flatten_toml(read_toml(environment.config_file)))
-    pending = read_json_state(environment.state_dir / _PENDING_SETTINGS_FILE).get(manifest.id)
+    pending = StateTable(environment.state_dir, _PENDING_SETTINGS).read().get(manifest.id)
     accepted, rejected, joint_exclusions = {}, {}, {}
     try:
         theirs = dict(flatten_toml(read_toml(their_config)))
@@ -133,13 +136,11 @@ def save_pending_settings(
     Until the sessions are merged, these keys count as the backup's and not as set here. A second
     run therefore also stores the sessions that its exclusions hide, as the other machine does.
     """
-    path = environment.state_dir / _PENDING_SETTINGS_FILE
-    pending = read_json_state(path) | {manifest.id: keys}
-    pending = {backup_id: names for backup_id, names in pending.items() if names}
-    if pending:
-        write_json_state(path, pending)
-    else:
-        path.unlink(missing_ok=True)
+    table = StateTable(environment.state_dir, _PENDING_SETTINGS)
+    stored = table.read()
+    pending = {id: names for id, names in (stored | {manifest.id: keys}).items() if names}
+    if pending != stored:
+        table.write(pending)
 
 
 def merge_digest_folder(
@@ -195,11 +196,11 @@ def merge_digest_folder(
     ours.commit()
 
 
-def _add_missing_keys(path: Path, values: dict[str, Any]) -> None:
-    """Add to a JSON state file the `values` whose keys it lacks."""
-    existing = read_json_state(path)
+def _add_missing_keys(table: StateTable, values: dict[str, Any]) -> None:
+    """Add to a table of `state.db` the `values` whose keys it lacks."""
+    existing = table.read()
     if values.keys() - existing.keys():
-        write_json_state(path, values | existing)
+        table.write(values | existing)
 
 
 def _add_local_checkouts(
@@ -212,7 +213,7 @@ def _add_local_checkouts(
     """
     home = os.path.realpath(environment.home)
     our_folders = set()
-    for project in read_json_state(environment.state_dir / _CHECKOUTS_FILE).values():
+    for project in StateTable(environment.state_dir, _CHECKOUTS).read().values():
         with suppress(TypeError, LookupError):
             our_folders |= {checkout["cwd"] for checkout in project["places"]}
 

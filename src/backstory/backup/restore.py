@@ -3,17 +3,17 @@
 Each step is safe to run again. "Ours" is this machine's side, and "theirs" is the backup's.
 """
 
-import os
-import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 from backstory.backup import archive
+from backstory.backup.archive import HISTORY_MEMBER, SETTINGS_MEMBER
+from backstory.backup.memory import MEMORY_RESTORED, rebuild_repository, restore_memory
 from backstory.backup.merge import (
     SettingsChoice,
     choose_backup_settings,
@@ -21,10 +21,9 @@ from backstory.backup.merge import (
     merge_state,
     save_pending_settings,
 )
-from backstory.core.errors import BadInput, StoreError, join_names
-from backstory.core.files import make_private_folder, require_readable, write_atomically
+from backstory.core.errors import BadInput, StoreError
+from backstory.core.files import require_readable
 from backstory.core.settings import load_settings
-from backstory.core.text import pluralize
 from backstory.core.time import from_milliseconds
 from backstory.digest.locations import DigestLocator
 from backstory.digest.update import update_digests
@@ -34,9 +33,6 @@ from backstory.erase.derived import (
     erase_observations,
     find_derived_items,
 )
-from backstory.facts import scopes
-from backstory.facts.format import fact_secret_warning
-from backstory.facts.tombstones import load_purge_records
 from backstory.history.access import HISTORY_WRITE_TIMEOUT
 from backstory.history.joins import update_joins
 from backstory.history.merge import (
@@ -55,24 +51,12 @@ from backstory.jobs.index import (
     run_pending_catch_ups,
 )
 from backstory.lessons.learn import update_lessons
-from backstory.merge.memory import apply_purges, merge_memory_file
 from backstory.projects.model import (
-    MEMORY_FORMAT,
-    MEMORY_FORMAT_FILE,
-    UNUSED_SUFFIX,
-    SyncGaps,
-    check_memory_format,
     has_memory,
-    list_org_files,
-    project_name_key,
-    read_project_configs,
 )
 from backstory.projects.request_context import RequestContext
-from backstory.redaction.as_typed import with_records
-from backstory.redaction.user_text import redact
 from backstory.store.config_file import set_setting
 from backstory.store.digest_positions import open_digest_positions
-from backstory.store.git import HEAD, GitRepository, is_committable
 from backstory.store.history_db import (
     HISTORY_FORMAT,
     check_snapshot,
@@ -83,21 +67,8 @@ from backstory.store.history_db import (
 from backstory.store.locks import backup_workspace
 from backstory.store.memory_index import scrub_memory_index
 from backstory.store.request import Request
-from backstory.store.state import read_json_state, write_json_state
+from backstory.store.state_db import StateTable
 from backstory.store.transaction import memory_lock, open_locked_history
-from backstory.sync import bases
-from backstory.sync.filter import (
-    BUNDLE_MEMBER,
-    HISTORY_MEMBER,
-    JOURNAL_MEMBER,
-    SETTINGS_MEMBER,
-    files_only_in_last_sync,
-)
-from backstory.sync.sync import merge_from_repository
-
-MEMORY_UNCHANGED = "unchanged"
-MEMORY_RESTORED = "restored"
-MEMORY_MERGED = "merged"
 
 
 @dataclass(frozen=True)
@@ -127,7 +98,7 @@ def restore_backup(request: Request, path: Path, *, dry_run: bool) -> RestoreRes
         manifest = archive.unpack_backup_zip(path, workspace)
         with _open_backup_history(workspace / HISTORY_MEMBER, path) as their_db:
             try:
-                their_memory = _rebuild_memory_repo(workspace, manifest)
+                their_memory = rebuild_repository(workspace, manifest)
             except StoreError as error:
                 cause = str(error).replace(str(workspace), path.name)
                 raise BadInput(f"{path} cannot be restored: {cause}") from None
@@ -138,7 +109,7 @@ def restore_backup(request: Request, path: Path, *, dry_run: bool) -> RestoreRes
                 for key, value in choice.accepted.items():
                     set_setting(environment, key, value)
             # Memory precedes history, since its projects give the sessions' folders their names.
-            outcome, erased = _restore_memory(request, their_memory, manifest, dry_run=dry_run)
+            outcome, erased = restore_memory(request, their_memory, manifest, dry_run=dry_run)
             if dry_run:
                 sessions, erasures = _preview_history_merge(request, their_db, choice, workspace)
                 for _, items in _find_automatic_items(request, erasures):
@@ -180,223 +151,6 @@ def _open_backup_history(db_file: Path, backup_path: Path) -> Iterator[sqlite3.C
         yield db
 
 
-def _rebuild_memory_repo(workspace: Path, manifest: archive.BackupManifest) -> Path:
-    """Make the unpacked `memory/` a git repository again, and return its path.
-
-    The repository has none of the other machine's git settings or hooks.
-    """
-    memory = workspace / archive.MEMORY_MEMBER
-    check_memory_format(memory / MEMORY_FORMAT_FILE)
-    repository = GitRepository(memory)
-    bundle = workspace / BUNDLE_MEMBER
-    if bundle.exists():
-        repository.create()
-        fetch = ("fetch", "--quiet", "--update-head-ok", "--no-write-fetch-head", str(bundle))
-        repository.git(*fetch, "+refs/*:refs/*")
-        if manifest.branch.startswith("refs/heads/"):
-            repository.git("symbolic-ref", HEAD, manifest.branch)
-        else:
-            repository.git(*fetch, "+HEAD:refs/heads/restored")
-            repository.git("symbolic-ref", HEAD, "refs/heads/restored")
-        repository.git("read-tree", "--reset", HEAD, may_fail=True)
-    _move_org_files_into_memory(workspace, memory)
-    if _list_files(memory) and not (memory / MEMORY_FORMAT_FILE).exists():
-        write_atomically(memory / MEMORY_FORMAT_FILE, f"format = {MEMORY_FORMAT}\n".encode())
-    _commit_unpacked_files(memory, manifest, with_secrets=False)
-    return memory
-
-
-def _commit_unpacked_files(
-    memory: Path, manifest: archive.BackupManifest, *, with_secrets: bool
-) -> None:
-    """Commit the backup's uncommitted changes, skipping files with secrets unless asked.
-
-    The commit has the backup's time, so every restore gives the same commit.
-    """
-    repository = GitRepository(memory)
-    files = _list_files(memory)
-    committed = repository.list_blobs(repository.resolve(HEAD))
-    ignored = repository.ignored_files()
-    deleted = filter(is_committable, committed.keys() - files.keys())
-    changes: dict[str, bytes | None] = dict.fromkeys(deleted)
-    with with_records(files):
-        for name in filter(is_committable, files.keys() - ignored):
-            content = files[name].read_bytes()
-            if with_secrets or not fact_secret_warning(files[name], content):
-                changes[name] = content
-    created = from_milliseconds(manifest.created)
-    repository.commit(dict(sorted(changes.items())), "Take in a backup", created)
-
-
-def _move_org_files_into_memory(workspace: Path, memory: Path) -> None:
-    """Move the journal and boards that were kept elsewhere to their usual paths in `memory`.
-
-    A backup may not choose where files are written. A file already at the usual path may hold what
-    other machines have sent, which must not pass for deleted, so the two are merged. If nothing
-    was ever synced, that file is only an old copy, and is renamed.
-    """
-    projects = {project_name_key(folder.name): folder.name for folder in memory.glob("projects/*")}
-    moves = {workspace / JOURNAL_MEMBER: memory / JOURNAL_MEMBER}
-    for board in list_org_files(workspace / archive.ORG_MEMBER):
-        project = projects.get(project_name_key(board.stem), board.stem)
-        moves[board] = memory / "projects" / project / f"{project}.org"
-    for source, target in moves.items():
-        if not source.is_file():
-            continue
-        make_private_folder(target.parent)
-        if target.exists() and bases.has_ever_merged(GitRepository(memory)):
-            name = target.relative_to(memory).as_posix()
-            merged = merge_memory_file(name, None, source.read_bytes(), target.read_bytes())
-            for name, content in merged.items():
-                write_atomically(memory / name, content)
-        else:
-            if target.exists():
-                target.replace(target.with_name(target.name + UNUSED_SUFFIX))
-            source.replace(target)
-
-
-def _list_files(memory: Path) -> dict[str, Path]:
-    """Return the files under `memory` by their relative POSIX paths, skipping `.git`."""
-    files = {}
-    for folder, subfolders, filenames in os.walk(memory):
-        subfolders[:] = [name for name in subfolders if name != ".git"]
-        for name in filenames:
-            path = Path(folder, name)
-            files[path.relative_to(memory).as_posix()] = path
-    return files
-
-
-def _is_memory_empty(memory: Path) -> bool:
-    """Return whether `memory` has no repository, no link and no file but the format marker."""
-    if GitRepository(memory).exists or _list_files(memory).keys() - {MEMORY_FORMAT_FILE}:
-        return False
-    return not any(map(Path.is_symlink, memory.glob("*")))
-
-
-def _restore_memory(
-    request: Request, theirs: Path, manifest: archive.BackupManifest, *, dry_run: bool
-) -> tuple[str, list[str]]:
-    """Copy the backup's `memory/` in whole if ours is empty, and otherwise merge the two.
-
-    Returns the outcome, such as `MEMORY_MERGED`, and what the backup's purges erase here.
-    """
-    ours = request.environment.memory_dir
-    if not _list_files(theirs):
-        return MEMORY_UNCHANGED, []
-    with nullcontext() if dry_run else memory_lock(request):
-        is_empty = _is_memory_empty(ours)
-        if is_empty and not dry_run:
-            _record_sync_gaps(theirs, manifest.apart)
-            _replace_folder(theirs, ours.resolve())
-    outcome = MEMORY_RESTORED
-    erased: list[str] = []
-    if not is_empty:
-        outcome, erased = _merge_memory(request, theirs, manifest, dry_run=dry_run)
-    if not dry_run:
-        _copy_uncommittable_files(request, theirs)
-        _warn_of_unused_org_files(request, theirs)
-        _warn_of_ignored_files(request, theirs)
-    return outcome, erased
-
-
-def _record_sync_gaps(memory: Path, stored_elsewhere: Sequence[str]) -> None:
-    """Record the folders that the backup lacks files of, so that sync does not see a deletion.
-
-    A missing Org file needs no record.
-    """
-    paths = (path for path in stored_elsewhere if not path.endswith(".org"))
-    folders = (path.rpartition("/")[0] if is_committable(path) else path for path in paths)
-    SyncGaps(memory, read_project_configs(memory)).add(filter(None, folders))
-
-
-def _replace_folder(source: Path, target: Path) -> None:
-    """Replace `target` with a copy of `source`, renamed into place so it is never half there."""
-    temp_folder = target.with_name(f".{target.name}.restoring")
-    shutil.rmtree(temp_folder, ignore_errors=True)
-    shutil.copytree(source, temp_folder, copy_function=_copy_durably)
-    if target.exists():
-        shutil.rmtree(target)
-    temp_folder.rename(target)
-
-
-def _copy_durably(source: str, target: str) -> None:
-    """Copy a file and its mtime, flushing the contents to disk."""
-    write_atomically(Path(target), Path(source).read_bytes())
-    archive.copy_mtime(source, target)
-
-
-def _merge_memory(
-    request: Request, theirs: Path, manifest: archive.BackupManifest, *, dry_run: bool
-) -> tuple[str, list[str]]:
-    """Merge the backup's `memory/` into ours as sync would, unless ours descends from it.
-
-    Returns the outcome, and what the backup's purges erase here.
-    """
-
-    def notify(warning: str) -> None:
-        request.notify(warning.replace(f"{theirs}/", "The backup's "))
-
-    # The merge screens secrets itself, and keeps none of the commits that it reads.
-    _commit_unpacked_files(theirs, manifest, with_secrets=True)
-    ours = request.environment.memory_dir
-    if GitRepository(ours).descends_from(HEAD, GitRepository(theirs).resolve(HEAD)):
-        return MEMORY_UNCHANGED, []
-    result = merge_from_repository(
-        request._replace(notify=notify),
-        theirs,
-        common_base=bases.find_common_base(GitRepository(ours), GitRepository(theirs)),
-        pushes=bases.list_merged_pushes(GitRepository(theirs)),
-        stored_elsewhere=manifest.apart,
-        dry_run=dry_run,
-    )
-    if result.conflicts:
-        count = pluralize(len(result.conflicts), "conflict")
-        request.notify(f"Both values are kept in {count}. `backstory review` lists them.")
-    outcome = MEMORY_MERGED if result.received else MEMORY_UNCHANGED
-    return outcome, list(result.erased)
-
-
-def _copy_uncommittable_files(request: Request, theirs: Path) -> None:
-    """Copy in the files that are never committed, such as attachments, replacing none of ours."""
-    ours = request.environment.memory_dir
-    with memory_lock(request):
-        purges = load_purge_records(ours)
-        for name, path in _list_files(theirs).items():
-            # An editor's copy of a fact may be of a fact that was purged here.
-            is_beside_facts = path.parent.name == scopes.FACTS_SUBFOLDER
-            if is_committable(name) or is_beside_facts or os.path.lexists(ours / name):
-                continue
-            content = path.read_bytes()
-            if ".org" in path.name:  # A copy of a board, such as an editor's, is purged like one.
-                content = apply_purges({"it.org": content}, purges, lambda _: ())["it.org"]
-            write_atomically(ours / name, content)
-
-
-def _warn_of_unused_org_files(request: Request, theirs: Path) -> None:
-    """Warn of each restored board or journal that differs from a file used in its stead."""
-    resolver = RequestContext(request).resolver
-    ours = request.environment.memory_dir
-    paths_in_use = {JOURNAL_MEMBER: resolver.locations.journal}
-    for project in resolver.project_names:
-        paths_in_use[f"projects/{project}/{project}.org"] = resolver.board_path(project)
-    for name, path in paths_in_use.items():
-        is_elsewhere = path != ours / name and path.is_file() and (theirs / name).is_file()
-        if is_elsewhere and path.read_bytes() != (theirs / name).read_bytes():
-            request.notify(f"{path} is in use and was not changed. The backup's is {ours / name}.")
-
-
-def _warn_of_ignored_files(request: Request, theirs: Path) -> None:
-    """Warn of the files that were not restored because git ignores them in the backup.
-
-    If a merge copied them in, they could be committed here, and then synced.
-    """
-    ours = request.environment.memory_dir
-    ignored = filter(is_committable, sorted(GitRepository(theirs).ignored_files()))
-    if missing := [name for name in ignored if not os.path.lexists(ours / name)]:
-        names = join_names(missing)
-        request.notify(redact(f"Left in the backup, since git ignores them there: {names}."))
-
-
 def _preview_history_merge(
     request: Request, their_db: sqlite3.Connection, choice: SettingsChoice, workspace: Path
 ) -> tuple[HistoryMergeResult, list[PendingErasure]]:
@@ -414,12 +168,11 @@ def _restore_state(
 
     Merging it every time would bring back observations that have been dealt with since.
     """
-    path = request.environment.state_dir / "restored.json"
+    restored = StateTable(request.environment.state_dir, "restored")
     with memory_lock(request):
-        restored = read_json_state(path)
-        if manifest.id not in restored or memory_outcome == MEMORY_RESTORED:
+        if manifest.id not in restored.read() or memory_outcome == MEMORY_RESTORED:
             merge_state(workspace / archive.STATE_MEMBER, manifest.home, request.environment)
-            write_json_state(path, restored | {manifest.id: manifest.created})
+            restored.update({manifest.id: manifest.created})
 
 
 def _restore_history(
@@ -500,7 +253,7 @@ def _find_automatic_items(
     for before in {erasure.before for erasure in erasures}:
         refs = [f"{erasure.agent}:{erasure.id}" for erasure in erasures if erasure.before == before]
         cutoff = None if before is None else from_milliseconds(before)
-        items = find_derived_items(request, refs, cutoff, files_only_in_last_sync)
+        items = find_derived_items(request, refs, cutoff)
         yield refs, [item for item in items if item.is_automatic]
 
 

@@ -132,6 +132,14 @@ def archive_capture(options: GlobalOptions, capture: str) -> None:
     print_result(options, _capture_to_json(archived), summary)
 
 
+@cli_command("delete", cap_group)
+@click.argument("capture")
+def delete_capture(options: GlobalOptions, capture: str) -> None:
+    """Delete a capture or a journal entry, here and on your other machines."""
+    deleted = open_backstory(options).captures.delete(capture)
+    print_result(options, _capture_to_json(deleted), f"Deleted {format_id_and_title(deleted)}")
+
+
 @cli_command("restore", cap_group)
 @click.argument("capture")
 def restore_capture(options: GlobalOptions, capture: str) -> None:

@@ -30,7 +30,7 @@ from backstory.render.facts import (
 if TYPE_CHECKING:
     from backstory.api.backstory import Backstory
     from backstory.facts.consolidate import ReviewQuestion
-    from backstory.sync.conflicts import MergeConflict
+    from backstory.merge.conflicts import MergeConflict
 
 
 _KEEP_BY_KEY = {"a": "a", "b": "b", "t": "both", "n": "neither"}

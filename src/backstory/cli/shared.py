@@ -93,9 +93,10 @@ OPTION_RULES = {
     "config unset": OptionRule(
         ignores=_SESSION, refuses=_PROJECT, reason="Your settings hold everywhere."
     ),
-    "export backup": OptionRule(refuses=_BOTH, reason="A backup holds every project and session."),
+    "export backup": OptionRule(refuses=_SESSION, reason="`export session` writes one session."),
     "restore": OptionRule(refuses=_BOTH, reason="A backup is restored as a whole."),
     "sync": OptionRule(refuses=_PROJECT, reason="`sync` exchanges every project."),
+    "missing": OptionRule(refuses=_PROJECT, reason="Name what to restore or delete by its ref."),
     "trust": OptionRule(refuses=_PROJECT, reason="`trust` is for the repository that you are in."),
     "import with no project in the store": OptionRule(
         refuses=_PROJECT, reason="Nothing in this store belongs to a project."

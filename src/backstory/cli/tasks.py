@@ -312,6 +312,14 @@ def cancel_task(options: GlobalOptions, task: str, reason: str) -> None:
     _print_finish_result(options, result, format_task_cancelled(result))
 
 
+@cli_command("delete", task_group)
+@click.argument("task")
+def delete_task(options: GlobalOptions, task: str) -> None:
+    """Delete a task, here and on your other machines. Its lines in the Log stay."""
+    deleted = open_backstory(options).tasks.delete(task)
+    print_task_result(options, deleted, f"Deleted:\n{format_task_row(deleted)}")
+
+
 @cli_command("reopen", task_group)
 @click.argument("task")
 @_reason_option

@@ -1,7 +1,8 @@
-"""Moving data in and out: `export`, `restore`, `import`, `sync` and `merge-driver`."""
+"""Moving data in and out: `export`, `restore`, `import`, `sync`, `missing` and `merge-driver`."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,14 +30,16 @@ from backstory.render.transfer import (
     format_import_command,
     format_import_lines,
     format_importable_store,
+    format_missing,
     format_sync_result,
 )
-from backstory.sync.sync import SYNC_TIMEOUT, SyncResult
+from backstory.sync.sync import DELETE, RESTORE, SYNC_TIMEOUT, SyncResult
 
 if TYPE_CHECKING:
     from backstory.api.backstory import Backstory
     from backstory.backup.restore import RestoreResult
     from backstory.importers.run import ImportResult
+    from backstory.records.missing import MissingItem
 
 
 # Written out so that `sync` does not load the importers. A test compares it with their registry.
@@ -89,12 +92,17 @@ def export_session(options: GlobalOptions, ref: str, **arguments: Any) -> None:
 @click.argument("file")
 @_force_option
 def export_backup(options: GlobalOptions, file: str, force: bool) -> None:
-    """Write history, tasks, facts, the digest and settings to one private file."""
-    result = open_backstory(options).exports.backup(file, force=force)
+    """Write history, tasks, facts, the digest and settings to one private file.
+
+    With --project, the file has that project alone, and no settings.
+    """
+    result = open_backstory(options).exports.backup(file, force=force, project=options.project)
     size = (
         f"{result.bytes / 1e6:,.1f} MB" if result.bytes > 1e6 else f"{result.bytes / 1e3:,.0f} KB"
     )
     sessions = pluralize(result.sessions, "session")
+    if result.project:
+        sessions += f", {result.project} alone"
     lines = [f"Wrote {result.path}: {size}, {sessions}. It is not encrypted."]
     lines += [f"It seems to hold a secret that was typed into {path}." for path in result.secrets]
     lines += [f"Left out {reason}." for reason in result.left_out]
@@ -147,6 +155,9 @@ def import_store(options: GlobalOptions, tool: str | None, path: str | None, dry
 @click.argument("remote", required=False)
 @click.option("--yes", is_flag=True, help="Do not ask before the first push.")
 @click.option("--dry-run", is_flag=True, help="Only say what would happen.")
+@click.option("--restore-missing", is_flag=True, help="Bring back what is missing from the files.")
+@click.option("--delete-missing", is_flag=True, help="Delete that on every machine.")
+@click.option("--same-owner", is_flag=True, help="The remote is yours, under another name.")
 @click.option(
     "--timeout",
     type=click.IntRange(1),
@@ -155,7 +166,14 @@ def import_store(options: GlobalOptions, tool: str | None, path: str | None, dry
     help=f"For each call to the remote. Default {SYNC_TIMEOUT}.",
 )
 def sync(
-    options: GlobalOptions, remote: str | None, yes: bool, dry_run: bool, timeout: int
+    options: GlobalOptions,
+    remote: str | None,
+    yes: bool,
+    dry_run: bool,
+    restore_missing: bool,
+    delete_missing: bool,
+    same_owner: bool,
+    timeout: int,
 ) -> None:
     """Exchange tasks, captures and facts with your other machines, through a git remote.
 
@@ -172,9 +190,29 @@ def sync(
         click.echo(format_first_push(preview, list(dict.fromkeys(options.warnings))), err=True)
         return ask_yes_no("Push them?")
 
+    def decide_missing(items: list[MissingItem]) -> str | None:
+        if restore_missing or delete_missing:
+            return RESTORE if restore_missing else DELETE
+        if dry_run or options.json or not (sys.stdin and sys.stdin.isatty()):
+            return None
+        click.echo(format_missing("These are missing from the files here", items), err=True)
+        question = "[r]estore them, [d]elete them on every machine, or [s]kip"
+        choices = click.Choice(["r", "d", "s"], case_sensitive=False)
+        key = click.prompt(question, "s", type=choices, show_choices=False, err=True)
+        return {"r": RESTORE, "d": DELETE}.get(key)
+
+    if restore_missing and delete_missing:
+        raise click.UsageError("Give --restore-missing or --delete-missing, not both.")
     memory = open_backstory(options)
     try:
-        result = memory.sync(remote, approve=approve_first_push, dry_run=dry_run, seconds=timeout)
+        result = memory.sync(
+            remote,
+            approve=approve_first_push,
+            decide_missing=decide_missing,
+            dry_run=dry_run,
+            same_owner=same_owner,
+            seconds=timeout,
+        )
     except KeyboardInterrupt:
         raise BackstoryError(
             "Interrupted while writing. The next change or sync finishes that."
@@ -182,6 +220,34 @@ def sync(
             else "Interrupted. Nothing is half done here; run it again."
         ) from None
     print_result(options, result, format_sync_result(result))
+
+
+@cli_command("missing")
+@click.argument("refs", nargs=-1)
+@click.option("--restore", is_flag=True, help="Put them back in their files.")
+@click.option("--delete", is_flag=True, help="Delete them, also on your other machines.")
+def missing(options: GlobalOptions, refs: tuple[str, ...], restore: bool, delete: bool) -> None:
+    """List what has gone from the files though nobody deleted it, and restore or delete it.
+
+    That may be from a bad save, a `git reset` or your own edit. With no REFS, it acts on all.
+
+    \b
+    backstory missing
+    backstory missing --restore
+    """
+    if (restore and delete) or (refs and not (restore or delete)):
+        raise click.UsageError("Give either --restore or --delete.")
+    memory = open_backstory(options)
+    if restore:
+        key, items = "restored", memory.restore_missing(*refs)
+    elif delete:
+        key, items = "deleted", memory.delete_missing(*refs)
+    else:
+        key, items = "missing", memory.missing()
+    text = format_missing(key.capitalize(), items) if items else "Nothing is missing."
+    if items and key == "missing":
+        text += "\n--restore brings them back, and --delete confirms that they go."
+    print_result(options, {key: items}, text)
 
 
 @cli_command("merge-driver", hidden=True)

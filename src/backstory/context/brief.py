@@ -38,7 +38,7 @@ from backstory.redaction import RULES_VERSION
 from backstory.store import log
 from backstory.store.history_db import HOOK_DB_TIMEOUT, open_history_for_reading
 from backstory.store.memory_index import MemoryIndex
-from backstory.store.state import read_json_state
+from backstory.store.state_db import StateTable
 
 BRIEF_START = "start"
 BRIEF_COMPACTION = "compaction"
@@ -252,7 +252,7 @@ class BriefBuilder(NamedTuple):
         """Return the ids of the project's tasks that this session has claimed, the latest first."""
         if not (config := self.ctx.resolver.get_config(project)):
             return []
-        claims = read_json_state(self.ctx.environment.state_dir / "claims.json")
+        claims = StateTable(self.ctx.environment.state_dir, "claims").read()
         task_ids = []
         for key, claim in reversed(claims.items()):
             is_own = isinstance(claim, dict) and claim.get("session") == self.ctx.caller.session

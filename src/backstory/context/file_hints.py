@@ -20,7 +20,7 @@ from backstory.projects.checkout import inspect_checkout
 from backstory.store.history_db import HOOK_DB_TIMEOUT, recent_blocks
 from backstory.store.markers import last_turn_at, session_ended_at
 from backstory.store.request import session_file_name
-from backstory.store.state import read_json_state
+from backstory.store.state_db import StateTable
 
 if TYPE_CHECKING:
     from backstory.store.memory_index import IndexRow, MemoryIndex
@@ -158,7 +158,7 @@ def _find_indexed_edits(event: Event, file: Path, since: int) -> Iterator[tuple[
 
 def _find_claims(event: Event, path: str, since: float) -> Iterator[tuple[str, str, str]]:
     """Yield the ref, project id and task id of other sessions' live claims that list a path."""
-    for key, claim in read_json_state(event.environment.state_dir / "claims.json").items():
+    for key, claim in StateTable(event.environment.state_dir, "claims").read().items():
         files = claim.get("files", ()) if isinstance(claim, dict) else ()
         if not any(f"{path}/".startswith(f"{str(listed).rstrip('/')}/") for listed in files):
             continue

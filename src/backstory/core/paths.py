@@ -64,6 +64,21 @@ class Environment(NamedTuple):
         return self.data_dir / "memory"
 
     @property
+    def format_1_copy_dir(self) -> Path:
+        """The copy of `memory/` that was made before it was upgraded from format 1."""
+        return self.data_dir / "backups" / "memory-format-1"
+
+    @property
+    def redo_log(self) -> Path:
+        """The file that holds a change of several files until all of it has been applied."""
+        return self.state_dir / "redo"
+
+    @property
+    def selections_dir(self) -> Path:
+        """The folder whose `state.db` has the sessions' choices of a project."""
+        return self.path_from_variable("ORG_AGENT_MEMORY_STATE_DIR") or self.state_dir
+
+    @property
     def state_dir(self) -> Path:
         """The folder for bookkeeping, such as locks, claims and marker files."""
         return self.data_dir / "state"

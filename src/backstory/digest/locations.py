@@ -29,6 +29,7 @@ from backstory.projects import trust
 from backstory.projects.checkout import Checkout, inspect_checkout, is_checkout
 from backstory.projects.model import slugify_project_name
 from backstory.projects.request_context import RequestContext
+from backstory.projects.trust import TrustStore
 from backstory.store.markers import sessions_active_since
 from backstory.store.state import last_switched_on_at
 
@@ -110,7 +111,7 @@ class DigestLocator:
         """Return the folder that `data_dir` names if it is safe to use, and else the default."""
         environment = self.ctx.environment
         settings = self.ctx.settings
-        if (environment.state_dir / "trust.json").exists():
+        if TrustStore(environment):
             settings = self.ctx.settings_or_fallback(project)
         slug = _folder_name(project)
         default_folder = default_digest_root(environment) / slug

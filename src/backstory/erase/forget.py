@@ -12,7 +12,6 @@ from backstory.core.time import aware_or_now, from_milliseconds, to_milliseconds
 from backstory.digest.update import update_digests
 from backstory.erase.derived import (
     DerivedItem,
-    SyncedFiles,
     erase_derived_items,
     erase_observations,
     find_derived_items,
@@ -78,7 +77,6 @@ def forget_sessions(
     *,
     dry_run: bool,
     with_saved: bool,
-    read_synced: SyncedFiles,
 ) -> ForgetResult:
     """Erase a session, a project's sessions or all before a time, and leave a tombstone.
 
@@ -90,13 +88,11 @@ def forget_sessions(
         require_readable(request.environment)
         forgotten = _find_forgotten(history, ref) if ref and not (project or before) else None
         if forgotten:
-            return _forget_again(
-                request, *forgotten, read_synced, dry_run=dry_run, with_saved=with_saved
-            )
+            return _forget_again(request, *forgotten, dry_run=dry_run, with_saved=with_saved)
         tombstone, sessions = _plan_tombstone(request, history, ref, project, before)
         visitors = _find_visitors(history, tombstone)
     refs = [session.ref for session in sessions.values()]
-    derived = find_derived_items(request, refs, before, read_synced)
+    derived = find_derived_items(request, refs, before)
     if dry_run:
         return ForgetResult(
             list(sessions.values()), tombstone=None, visitors=visitors, derived=derived
@@ -142,10 +138,7 @@ def _require_session_ref(ref: str) -> None:
     if ref.startswith("digest:"):
         raise BadInput("Forget the session that it was drawn from, or delete it from its file.")
     if ref.startswith(("task:", "capture:")):
-        raise BadInput(
-            "`forget` is for sessions and facts. Use `task cancel` or `cap archive`, or "
-            "delete the entry and its Log lines from the file that `current-project` names."
-        )
+        raise BadInput("`forget` is for sessions and facts. Use `task delete` or `cap delete`.")
 
 
 def _find_forgotten(history: History, ref: str) -> tuple[str, int] | None:
@@ -171,13 +164,12 @@ def _forget_again(
     request: Request,
     ref: str,
     tombstone_id: int,
-    read_synced: SyncedFiles,
     *,
     dry_run: bool,
     with_saved: bool,
 ) -> ForgetResult:
     """Erase a forgotten session's derived items that were kept, or out of reach, the first time."""
-    derived = find_derived_items(request, [ref], before=None, read_synced=read_synced)
+    derived = find_derived_items(request, [ref], before=None)
     if not derived:
         raise NoMatch(f"{ref} is forgotten already.")
     if not dry_run:

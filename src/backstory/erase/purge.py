@@ -1,52 +1,47 @@
-"""Plan and carry out a fact's purge: erase it and every copy that Backstory has made of it.
+"""Purge a fact: find every version that it has had, and write the tombstone that erases them."""
 
-It goes from its folder, the git history, the evidence, the review queue, the logs, the index and
-other facts' links. A tombstone stays, with a record by which other machines purge it too.
-"""
-
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import product
 from typing import NamedTuple
 
-from backstory.context.injections import InjectionLog
-from backstory.core.errors import BackstoryError, BadInput
-from backstory.core.files import remove_temp_files, require_readable, write_atomically
-from backstory.erase.rewrite import erase_file_versions, require_erasable
-from backstory.facts import scopes, statements, tombstones
-from backstory.facts.evidence import ObservationStore, ReviewQueue
-from backstory.facts.format import edit_fact_content, parse_fact
-from backstory.facts.index import FactIndex
+from backstory.core.errors import BadInput, StoreError
+from backstory.core.files import require_readable
+from backstory.facts.evidence import ObservationStore
+from backstory.facts.format import parse_fact
+from backstory.facts.ids import list_fact_ids, read_created, read_fact_ids, read_words
 from backstory.facts.model import (
     DUPLICATE,
     FACT_SUFFIX,
-    Fact,
     FactFolder,
     make_fact_ref,
     parse_fact_path,
     slug_from_filename,
 )
+from backstory.facts.statements import normalize_statement, significant_words
 from backstory.facts.store import FactStore
-from backstory.facts.tombstones import PurgeRecord, fact_purge_hashes
-from backstory.facts.versions import FactHistory, FactLineage
-from backstory.facts.writer import FactWriter, open_fact_writer
+from backstory.facts.tombstones import (
+    PURGED,
+    Tombstone,
+    combine_tombstones,
+    fact_tombstone,
+    tombstone_hash,
+)
+from backstory.facts.versions import FactHistory
+from backstory.merge.projects import ScopeKeys
 from backstory.projects.create import init_memory_folder
 from backstory.projects.request_context import RequestContext
+from backstory.records import keep
+from backstory.records.erase import erase_purged
+from backstory.records.rewrite import iter_file_versions, require_erasable
+from backstory.records.scrub import fact_wordings
+from backstory.records.snapshot import Snapshot
 from backstory.redaction.user_text import redact
-from backstory.store import log
-from backstory.store.git import HEAD, GitCommit, GitFileChange, GitRepository, blob_id
-from backstory.store.memory_index import query_memory_index, scrub_memory_index
+from backstory.store.git import HEAD, GitRepository
 from backstory.store.request import Request
-from backstory.store.transaction import recoverable
+from backstory.store.transaction import memory_lock
 from backstory.tasks.store import TaskStore
 
-
-def run_fact_purge(request: Request, scope: str, names: list[str]) -> None:
-    """Erase these fact files of a scope. If this process dies, the next writer finishes it."""
-    task_store = TaskStore(request.for_maintenance())
-    with recoverable(task_store.environment, "purge", request.speaker, scope, *names):
-        erase_fact(task_store, request.speaker, scope, names)
+_MIN_SHARED_WORDS = 0.5  # The share of their words that a renamed and edited fact has kept.
 
 
 class PurgeResult(NamedTuple):
@@ -61,262 +56,219 @@ class PurgeResult(NamedTuple):
     """The refs of other things that have its words, and an editor's copies. They are not erased."""
 
 
-class _Traces:
-    """Every version, description and ref that these fact files have had, in git or on disk.
+class Version(NamedTuple):
+    """One version of a fact's file."""
 
-    For a guest, only the fact's own scope is searched.
-    """
+    path: str
+    content: bytes
 
-    def __init__(self, speaker: FactStore, fact_folder: FactFolder, names: Sequence[str]) -> None:
-        repository = GitRepository(speaker.ctx.environment.memory_dir)
-        self.commits = repository.log(["--all"], [])[::-1]
-        changes = [
-            one for commit in self.commits for one in commit.changes if parse_fact_path(one.path)
-        ]
-        self.contents = repository.read_blobs(one.after for one in changes)
-        self.of_facts = {(one.path, one.after) for one in changes if one.after}
-        unsaved, tip = [], repository.resolve(HEAD)
-        for holder, name in product([*speaker.unused_folders(fact_folder), fact_folder], names):
-            if (content := holder.try_read_file(name)) is not None:
-                self.contents[id := blob_id(content, tip)] = content
-                unsaved.append(GitFileChange(fact_folder.git_path(name), "", id))
+    @property
+    def location(self) -> tuple[str, str]:
+        """The fact's scope and slug."""
+        return parse_fact_path(self.path) or ("", "")
 
-        def is_in_reach(path: str) -> bool:
-            return bool(
-                parse_fact_path(path)
-                if speaker.is_owner
-                else fact_folder.filename_from_git_path(path)
+
+class FactTracer:
+    """Finds the versions of a fact in the files of all places, and in git."""
+
+    def __init__(self, repository: GitRepository, snapshots: Sequence[Snapshot]) -> None:
+        self._keys = ScopeKeys.of(snapshots[0].whole)
+        self._live = _list_facts(item for s in snapshots for item in s.files.items())
+        self._kept = _list_facts(item for s in snapshots for item in s.whole.items())
+        history = iter_file_versions(repository, parse_fact_path)
+        committed = _list_facts((path, content) for (path, _), content in history)
+        on_disk = _list_facts(item for s in snapshots for item in s.on_disk.items())
+        self._versions = list(dict.fromkeys([*self._live, *on_disk, *committed]))
+        self._ids = {version: self._read_ids(version) for version in self._versions}
+
+    def trace(self, present: Sequence[Version], earlier: Sequence[Version] = ()) -> list[Version]:
+        """Return every version of these facts, and of the duplicates that were folded into them.
+
+        `earlier` has what once stood under the same names. It goes too, unless it lives on.
+        """
+        present = [*present]
+        for version in present:  # It grows on the way.
+            present += [
+                live for live in self._live if live not in present and _is_folded(live, version)
+            ]
+        ids = self._collect_ids(present)
+        others = self._collect_ids([*self._live, *self._kept]) - ids
+        living = self._follow_renames(others, never=set()) if earlier else others
+        ids |= self._collect_ids(v for v in earlier if living.isdisjoint(self._read_ids(v)))
+        ids = self._follow_renames(ids, never=others)
+        return list(dict.fromkeys([*present, *(v for v in self._versions if ids & self._ids[v])]))
+
+    def make_tombstone(self, versions: Sequence[Version]) -> Tombstone:
+        """Return the tombstone that purges the facts of which these are all the known versions."""
+        tombstones = []
+        for version in versions:
+            scope, slug = version.location
+            tombstone = fact_tombstone(self._keys.for_scope(scope), slug, version.content)
+            tombstones.append(
+                tombstone._replace(versions=frozenset(fact_wordings(version.content)))
             )
+        return combine_tombstones(PURGED, tombstones)
 
-        steps = [
-            one._replace(changes=[change for change in one.changes if is_in_reach(change.path)])
-            for one in (*self.commits, GitCommit("", speaker.ctx.now, "", unsaved))
-        ]
-        present = {
-            f"{folder}/{name}"
-            for one in (speaker.all_folders() if speaker.is_owner else [fact_folder])
-            for name in one.list_filenames()
-            for folder in one.git_folders
+    def list_given_up_refs(self, versions: Sequence[Version]) -> list[str]:
+        """List the refs that these versions had, but for those that another fact has by now."""
+        taken = {live.path for live in self._live if live not in versions}
+        locations = {
+            (self._keys.for_scope(v.location[0])[0], v.location[1]): v.location
+            for v in reversed(versions)  # The present name of a project comes first.
+            if v.path not in taken
         }
-        paths = [[f"{folder}/{name}" for folder in fact_folder.git_folders] for name in names]
-        runs = FactLineage(steps, self.contents, present).find_chains(paths)
-        self.versions = {(run.path, id) for run in runs for id in run.blob_ids}
-        read = (_read(self.contents.get(id, b"")) for run in runs for id in run.blob_ids[::-1])
-        self.said = [fact.description for fact in read if fact]
-        # Another fact may have one of its earlier names by now.
-        given_up = {run.path for run in runs} - present
-        self.refs = {
-            make_fact_ref(*at) for at in map(parse_fact_path, given_up.union(*paths)) if at
-        }
+        return [redact(make_fact_ref(*location)) for location in reversed(locations.values())]
 
-    def touching(self) -> Iterator[GitCommit]:
-        """Yield the commits that add, change or delete one of the versions to be erased."""
-        for commit in self.commits:
-            sides = ((one.path, id) for one in commit.changes for id in (one.before, one.after))
-            if not self.versions.isdisjoint(sides):
-                yield commit
+    def _read_ids(self, version: Version) -> set[str]:
+        """Return a version's written ids, or else its derived ones."""
+        scope, slug = version.location
+        return set(list_fact_ids(self._keys.for_scope(scope), slug, version.content))
 
+    def _collect_ids(self, versions: Iterable[Version]) -> set[str]:
+        """Return all the ids of these versions."""
+        return {id for v in versions for id in self._ids.get(v) or self._read_ids(v)}
 
-def _read(content: bytes) -> Fact | None:
-    """Parse a fact's file without its scope or slug, or return None if it is invalid."""
-    with suppress(BadInput):
-        return parse_fact(content, "", "")
-    return None
+    def _follow_renames(self, ids: set[str], never: set[str]) -> set[str]:
+        """Return these ids, plus those that the same facts had before an id was written in them.
 
-
-def purge_fact(request: Request, fact: str, scope: str | None) -> PurgeResult:
-    """Erase a fact from its folder, the evidence, the index and the local git history."""
-
-    with open_fact_writer(request) as writer:
-        fact_folder, names, purged = plan_purge(writer.fact_store, fact, scope)
-        run_fact_purge(request, fact_folder.scope, names)
-    return purged
+        Such a file's id follows from its name, so only its words and its time show a rename.
+        """
+        by_time: dict[str, list[Version]] = {}
+        for version in self._versions:
+            if not read_fact_ids(version.content) and never.isdisjoint(self._ids[version]):
+                by_time.setdefault(read_created(version.content), []).append(version)
+        found = set(ids)
+        unvisited = [v for v in self._versions if found & self._ids[v]] if by_time else []
+        for version in unvisited:  # It grows on the way.
+            for other in by_time.get(read_created(version.content), ()):
+                if found.isdisjoint(self._ids[other]) and _is_renamed(version, other):
+                    found |= self._ids[other]
+                    unvisited += [v for v in self._versions if self._ids[v] & self._ids[other]]
+        return found
 
 
-def plan_purge(
-    fact_store: FactStore, given: str, scope: str | None
-) -> tuple[FactFolder, list[str], PurgeResult]:
-    """Find the fact to purge, and return its folder, the files to erase and the result to report.
+def purge_fact(request: Request, ref: str, scope: str | None, *, dry_run: bool) -> PurgeResult:
+    """Erase a fact from its folder, the evidence, the index and the local git history.
 
-    The fact may be broken, deleted by hand, or no more than an observation. The duplicates that
-    were folded into it are erased with it.
+    The fact may be broken, deleted by hand, or no more than an observation.
     """
+    fact_store = FactStore(RequestContext(request))
+    if dry_run:
+        return _plan_purge(fact_store, ref, scope)[1]
+    _find_fact(fact_store, ref, scope)  # A refusal comes before the lock can create a folder.
+    with memory_lock(request):
+        fact_store = FactStore(RequestContext(request))
+        folder, name = _find_fact(fact_store, ref, scope)
+        tombstone, result = _plan_purge(fact_store, ref, scope)
+        apply_purge(TaskStore(request.for_maintenance()), tombstone, fact_store.speaker)
+    if (folder.path / name).is_file():
+        raise StoreError(
+            f"Cannot write {folder.path / name}. It is erased as soon as it can be. "
+            f"In an agent's sandbox, allow writes to {folder.path}."
+        )
+    return result
+
+
+def apply_purge(store: TaskStore, tombstone: Tombstone, speaker: str) -> None:
+    """Write a tombstone, and erase what it purges. The caller holds the memory lock."""
+    require_erasable(GitRepository(store.environment.memory_dir))
+    init_memory_folder(store.environment)
+    for snapshot in keep.take_snapshots(store):
+        keep.write_fact_ids(snapshot)  # A copy that is to stay needs an id of its own first.
+    keep.write_tombstone(store, tombstone.to_file(store.now))
+    erase_purged(store, speaker)
+    keep.commit_memory(TaskStore(store.request.without_warnings()), "Leave a tombstone")
+
+
+def _find_fact(fact_store: FactStore, ref: str, scope: str | None) -> tuple[FactFolder, str]:
+    """Return the folder and the file's name of the fact to purge, even if that file is gone."""
     require_readable(fact_store.ctx.environment)
-    versions, evidence = (
-        FactHistory(fact_store),
-        ObservationStore(fact_store.ctx.environment.state_dir),
-    )
 
-    def elsewhere(fact_folder: FactFolder, slug: str) -> str | None:
-        seen = any(
-            one.scope == fact_folder.key and slug in (one.slug, one.id)
-            for one in evidence.observations
-        )
-        unused = next(
-            (one.find_filename(slug) for one in fact_store.unused_folders(fact_folder)), None
-        )
-        return (
-            unused
-            or versions.find_former_file(fact_folder, slug)
-            or (slug + FACT_SUFFIX if seen else None)
-        )
+    def find_elsewhere(folder: FactFolder, slug: str) -> str | None:
+        unused = next((f.find_filename(slug) for f in fact_store.unused_folders(folder)), None)
+        observed = slug + FACT_SUFFIX if _list_observed(fact_store, folder, {slug}) else None
+        return unused or FactHistory(fact_store).find_former_file(folder, slug) or observed
 
-    fact_folder, name = fact_store.find(given, scope, elsewhere)
-    fact_store.check_writable(fact_folder)
-    require_erasable(versions.repository)
-    facts, slugs = (
-        fact_store.query_index([fact_folder], lambda index: index.list_facts(fact_folder)),
-        [slug_from_filename(name)],
-    )
-    for slug in slugs:  # It grows on the way.
-        folded = (
-            one for one in facts if (one.superseded_by, one.archived_reason) == (slug, DUPLICATE)
-        )
-        slugs += [one.slug for one in folded if one.slug not in slugs]
-    names = [name, *filter(None, map(fact_folder.find_filename, slugs[1:]))]
-    traces = _Traces(fact_store, fact_folder, names)
-    said = [one.description for one in facts if one.slug == slugs[0]] + traces.said
-    refs = [make_fact_ref(fact_folder.scope, one) for one in slugs]
-    renamed = {make_fact_ref(scope, slug) for scope in fact_folder.former_scopes for slug in slugs}
-    refs += sorted(map(redact, traces.refs - renamed - set(refs)))
-    copies = [redact(str(path)) for one in names for path in fact_folder.find_stray_copies(one)]
-    return (
-        fact_folder,
-        names,
-        PurgeResult(refs, next(iter(said), ""), fact_folder.trusted_hashes is not None, copies),
-    )
+    folder, name = fact_store.find(ref, scope, find_elsewhere)
+    return fact_store.check_writable(folder), name
 
 
-def erase_fact(
-    ctx: RequestContext,
-    speaker: str,
-    scope: str,
-    names: Sequence[str],
-    *,
-    write_tombstone: bool = True,
-) -> None:
-    """Erase these fact files, with their versions in git and every other trace of them.
-
-    Safe to run again: the files, which lead to their versions, go after those. The caller holds the
-    memory lock. `write_tombstone` is false for what another machine has purged, which has its
-    tombstone already and needs no new record.
-    """
-    environment, writer = ctx.environment, FactWriter(FactStore(ctx))
-    asking = FactStore(RequestContext(ctx.request._replace(principal=speaker)))
-    fact_folder, repository = writer.fact_store.folder_for(scope), writer.repository
-    traces = _Traces(asking, fact_folder, names)
-    tombstone = _bury(writer, fact_folder, names, traces) if write_tombstone else {}
-    _drop_doubts(writer, fact_folder, traces)
-    shutil.rmtree(environment.sync_temp_dir, ignore_errors=True)
-    InjectionLog(environment).erase(traces.refs)
-    # An error's message may quote anything.
-    log.erase(environment.logs_dir, "" if asking.is_owner else speaker)
-
-    remove_fact_links(writer, traces.refs)
-    words = statements.significant_words("\n".join([*traces.said, *map(slug_from_filename, names)]))
-    telling = {
-        commit.id
-        for commit in traces.touching()
-        if asking.is_owner
-        or all(fact_folder.filename_from_git_path(one.path) for one in commit.changes)
-        or words & statements.significant_words(commit.message)
-    }
-    erase_file_versions(repository, traces.versions, dict(_relinked(traces)), telling)
-
-    for holder in (*writer.fact_store.unused_folders(fact_folder), fact_folder):
-        for name in names:
-            (holder.path / name).unlink(missing_ok=True)
-        remove_temp_files(holder.path)
-    if fact_folder.trusted_hashes is not None:
-        ctx.resolver.trust.forget_facts(
-            fact_folder.path.parent,
-            [*names, *(ref.rpartition("/")[2] + FACT_SUFFIX for ref in traces.refs)],
-        )
-    folders = writer.fact_store.all_folders()
-    query_memory_index(
-        environment.cache_dir, lambda index: FactIndex(index).refresh(folders, drop_others=True)
-    )
-    scrub_memory_index(environment.cache_dir)
-    repository.commit(tombstone, "Leave a tombstone", writer.now)
-
-
-def _bury(
-    writer: FactWriter, fact_folder: FactFolder, names: Sequence[str], traces: _Traces
-) -> dict[str, bytes]:
-    """Write the fact's tombstone, and the record by which other machines purge it too.
-
-    Return the content of both files by path.
-    """
-    environment = writer.ctx.environment
-    slugs, evidence = (
-        {ref.rpartition("/")[2] for ref in traces.refs},
-        ObservationStore(environment.state_dir),
-    )
-    said = [
-        one.description
-        for one in evidence.observations
-        if one.scope == fact_folder.key and slugs & {one.slug, one.id}
+def _plan_purge(
+    fact_store: FactStore, ref: str, scope: str | None
+) -> tuple[Tombstone, PurgeResult]:
+    """Return the tombstone that purges a fact, and the result to report."""
+    folder, name = _find_fact(fact_store, ref, scope)
+    store = TaskStore(fact_store.ctx.request.for_maintenance())
+    repository = GitRepository(store.environment.memory_dir)
+    require_erasable(repository)
+    snapshots = keep.take_snapshots(store)
+    path = folder.git_path(name)
+    own = next((s for s in snapshots[1:] if s.place.folder == folder.path.parent), snapshots[0])
+    # Another fact of that name may be in the other place, so only this place's files are asked.
+    holder = next((s for s in (own, snapshots[0]) if path in s.whole or path in s.on_disk), own)
+    present = [
+        Version(path, files[path]) for files in (holder.whole, holder.on_disk) if path in files
     ]
-    gists = map(statements.normalize_statement, said + traces.said)
-    init_memory_folder(environment)
-    path, content = tombstones.build_tombstone_file(
-        environment.memory_dir,
-        fact_folder.key,
-        slug_from_filename(names[0]),
-        [*slugs, *gists],
-        writer.now,
+    refs = [folder.branch if holder is own else HEAD, holder.place.kept_ref]
+    history = iter_file_versions(
+        repository, lambda p: folder.filename_from_git_path(p) == name, refs
     )
-    marks = frozenset(
-        mark
-        for file, id in traces.versions
-        for mark in fact_purge_hashes(
-            fact_folder.key,
-            slug_from_filename(file.rpartition("/")[2]),
-            traces.contents.get(id, b""),
-        )
+    earlier = [Version(old_path, content) for (old_path, _), content in history]
+    tracer = FactTracer(repository, snapshots)
+    versions = tracer.trace(present[:1] or earlier, [*present, *earlier])
+    if not fact_store.is_owner:
+        versions = [version for version in versions if version.location[0] == folder.scope]
+    slugs = {slug_from_filename(name), *(version.location[1] for version in versions)}
+    texts = [*slugs, *map(normalize_statement, _list_observed(fact_store, folder, slugs))]
+    observed = Tombstone(
+        PURGED, marks=frozenset(tombstone_hash(folder.key, text) for text in texts)
     )
-    for name in {*fact_folder.list_filenames()} - {
-        *names
-    }:  # A copy that stays here must stay everywhere.
-        marks -= fact_purge_hashes(
-            fact_folder.key, slug_from_filename(name), fact_folder.try_read_file(name) or b""
-        )
-    written = dict([(path, content), PurgeRecord(writer.now, marks).to_file()])
-    for path, content in written.items():
-        write_atomically(environment.memory_dir / path, content)
-    return written
-
-
-def _drop_doubts(writer: FactWriter, fact_folder: FactFolder, traces: _Traces) -> None:
-    """Remove the purged fact from the review queue, and its observations from the evidence."""
-    environment = writer.ctx.environment
-    slugs, queue = (
-        {ref.rpartition("/")[2] for ref in traces.refs},
-        ReviewQueue(environment.state_dir),
+    result = PurgeResult(
+        refs=list(
+            dict.fromkeys([redact(folder.ref_for(name)), *tracer.list_given_up_refs(versions)])
+        ),
+        description=next(filter(None, (_read_description(v.content) for v in versions)), ""),
+        in_repository=folder.trusted_hashes is not None,
+        still_in=[
+            redact(str(copy))
+            for slug in sorted(slugs)
+            for copy in folder.find_stray_copies(slug + FACT_SUFFIX)
+        ],
     )
-    queue.remove_where(lambda one: one.scope == fact_folder.key and not slugs.isdisjoint(one.facts))
-    queue.save()
-    buried = tombstones.Tombstones(environment.memory_dir)
-    buried.add(fact_folder.key, map(statements.normalize_statement, traces.said))
-    buried.drop_observations(environment.state_dir, {fact_folder.key: fact_folder.all_keys})
+    return combine_tombstones(PURGED, [tracer.make_tombstone(versions), observed]), result
 
 
-def remove_fact_links(writer: FactWriter, refs: set[str]) -> None:
-    """Remove the links to these refs from all other facts, and commit the change."""
-    for fact_folder in writer.fact_store.readable_folders():
-        for fact in writer.fact_store.list_facts([fact_folder]):
-            if fact.ref not in refs and (links := fact.changes_to_unlink(refs)):
-                with suppress(BackstoryError):
-                    writer.update(writer.load(*writer.fact_store.find(fact.ref)), links)
-    writer.save("Change facts", commit_manual_edits=False)
+def _list_observed(fact_store: FactStore, folder: FactFolder, slugs: set[str]) -> list[str]:
+    """Return the statements of a folder's observations that have one of these slugs or ids."""
+    observations = ObservationStore(fact_store.ctx.environment.state_dir).observations
+    return [o.description for o in observations if o.scope == folder.key and slugs & {o.slug, o.id}]
 
 
-def _relinked(traces: _Traces) -> Iterator[tuple[tuple[str, str], bytes]]:
-    """Yield each version in git of another fact that links to an erased one, with it unlinked."""
-    slugs = {ref.rpartition("/")[2].encode(errors="replace") for ref in traces.refs}
-    for path, id in traces.of_facts - traces.versions:
-        old, scope = traces.contents.get(id, b""), path.rpartition(f"/{scopes.FACTS_SUBFOLDER}/")[0]
-        if any(slug in old for slug in slugs) and (fact := _read(old)):
-            with suppress(BadInput):
-                if links := fact._replace(scope=scope).changes_to_unlink(traces.refs):
-                    yield (path, id), edit_fact_content(old, links)
+def _list_facts(files: Iterable[tuple[str, bytes]]) -> list[Version]:
+    """Return those of these files that are facts."""
+    return [Version(path, content) for path, content in files if parse_fact_path(path)]
+
+
+def _read_description(content: bytes) -> str:
+    """Return the description of the fact in a file, or "" if that cannot be read."""
+    with suppress(BadInput):
+        return parse_fact(content, scope="", slug="").description
+    return ""
+
+
+def _is_folded(version: Version, into: Version) -> bool:
+    """Return whether a fact is a duplicate that was folded into another."""
+    if version.location[0] == into.location[0] and DUPLICATE.encode() in version.content:
+        with suppress(BadInput):
+            fact = parse_fact(version.content, scope="", slug="")
+            return (fact.superseded_by, fact.archived_reason) == (into.location[1], DUPLICATE)
+    return False
+
+
+def _is_renamed(version: Version, other: Version) -> bool:
+    """Return whether two files with the same `created`, or with none, are one fact."""
+    words, other_words = (read_words(side.content) for side in (version, other))
+    if not read_created(version.content):
+        return bool(words) and words == other_words and version.location[0] == other.location[0]
+    first, second = significant_words(words), significant_words(other_words)
+    return len(first & second) >= _MIN_SHARED_WORDS * max(len(first), len(second), 1)

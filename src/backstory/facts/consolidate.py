@@ -109,10 +109,6 @@ def consolidate_facts(
     evidence = ObservationStore(writer.ctx.environment.state_dir)
     queue = ReviewQueue(writer.ctx.environment.state_dir)
     observations_before = len(evidence.observations)
-    if evidence.invalid_lines:
-        writer.ctx.request.for_maintenance().notify(
-            f"Passed over {evidence.invalid_lines} damaged lines of {evidence.path}."
-        )
     for folder in folders:
         if folder.scope == scopes.SELF:
             continue
@@ -138,7 +134,7 @@ def consolidate_facts(
     if not dry_run:
         writer.save("Consolidate")
         queue.save()
-        if evidence.invalid_lines or len(evidence.observations) != observations_before:
+        if len(evidence.observations) != observations_before:
             evidence.save()
     return result
 
@@ -240,8 +236,6 @@ def check_fact_health(fact_store: FactStore) -> tuple[FactCounts, list[str]]:
     if refs:
         problems.append(f"`consolidate` takes the pieces of a tool call out of {join_names(refs)}.")
     evidence = ObservationStore(state_dir)
-    if evidence.invalid_lines:
-        problems.append(f"{evidence.path} has damaged lines, which `consolidate` drops.")
     counts = FactCounts(
         active=len(in_effect),
         pinned=sum(fact.pinned for fact in in_effect),
@@ -394,6 +388,9 @@ def _collect_questions(
             del queue.pending[id]
             continue
         sides = [facts[slug] for slug in item.facts]
+        if not item.observed and sides[0].is_kept_with(sides[1]):  # Settled on another machine.
+            del queue.pending[id]
+            continue
         if item.observed:
             observed: dict[str, Any] = parse_stored_fields(item.observed)
             fields = {key: value for key, value in observed.items() if key in Fact._fields}
@@ -424,11 +421,22 @@ def _apply_choice(
         fields = parse_stored_fields(item.observed)
         slug = find_free_slug(writer, folder, fields, reuse=False)
         sides.append(create_fact(writer, folder, slug, fields, slug_was_given=False))
+    return apply_verdict(writer, sides, choice)
+
+
+def apply_verdict(writer: FactWriter, sides: Sequence[StoredFact], choice: str) -> list[Fact]:
+    """Stage one of `REVIEW_CHOICES` for a pair of facts, and return those that still hold."""
     if choice == "neither":
         for side in sides:
             archive_fact(writer, side)
         return []
-    if choice == "both" or len(sides) == 1:
-        return [side.fact for side in sides]
+    if len(sides) == 1:
+        return [sides[0].fact]
+    if choice == "both":  # It is written into both files, so that it reaches other machines.
+        checksum = sides[0].fact.pair_checksum(sides[1].fact)
+        return [
+            writer.update(side, {"kept_with": merge_lists(side.fact.kept_with, [checksum])}).fact
+            for side in sides
+        ]
     winner, loser = sides if choice == "a" else reversed(sides)
     return [(supersede_contradicted(writer, loser, winner) or winner).fact]

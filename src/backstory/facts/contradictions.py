@@ -127,8 +127,9 @@ def _find_pairs_to_judge(fact_store: FactStore, folders: list[FactFolder]) -> li
         ]
         scored_items += [(_SUSPECT_SCORE, item) for item in find_review_items(folder, facts)]
         for score, item in scored_items:
-            if item.id not in queue.resolved:
-                pairs[item.id] = _Pair(item, *(by_slug[slug] for slug in item.facts))
+            first, second = (by_slug[slug] for slug in item.facts)
+            if item.id not in queue.resolved and not first.is_kept_with(second):
+                pairs[item.id] = _Pair(item, first, second)
                 scores[item.id] = score
     return [pairs[id] for id in sorted(pairs, key=lambda id: -scores[id])]
 

@@ -1,18 +1,16 @@
-"""Two files in `state/`: the observations that are not facts yet, and the review queue.
+"""Two tables of `state.db`: the observations that are not facts yet, and the review queue.
 
 Whoever changes either holds the memory lock. An observation that has been dealt with is removed,
 so nothing is ever replayed.
 """
 
 import hashlib
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from backstory.core.files import remove_temp_files, write_atomically
-from backstory.store.state import read_json_state, write_json_state
+from backstory.store.state_db import StateTable
 
 BY_PERSON, BY_MODEL = "person", "model"
 _MAX_OBSERVATIONS = 5_000
@@ -71,44 +69,35 @@ class ReviewItem(NamedTuple):
 
 
 class ObservationStore:
-    """The pending observations, loaded from `evidence.jsonl`."""
+    """The pending observations."""
 
     def __init__(self, state_dir: Path) -> None:
-        self.path = state_dir / "evidence.jsonl"
-        self.observations: list[Observation] = []
+        self._table = StateTable(state_dir, "evidence")
+        stored = self._table.read().get("observations", ())
+        self.observations = list(filter(None, map(_parse_observation, stored)))
         """The oldest first."""
-        self.invalid_lines = 0
-        """How many lines could not be parsed. The next save drops them."""
-        with suppress(FileNotFoundError):
-            for line in filter(None, self.path.read_bytes().splitlines()):
-                if observation := _parse_observation(line):
-                    self.observations.append(observation)
-                else:
-                    self.invalid_lines += 1
 
     def remove_where(self, is_unwanted: Callable[[Observation], bool]) -> int:
         """Remove the matching observations, save any change, and return how many were removed."""
         remaining = [seen for seen in self.observations if not is_unwanted(seen)]
         removed = len(self.observations) - len(remaining)
         self.observations = remaining
-        if removed or self.invalid_lines:
+        if removed:
             self.save()
         return removed
 
     def save(self) -> None:
-        """Rewrite the file with the latest observations, up to the limit."""
+        """Write the latest observations, up to the limit."""
         latest = self.observations[-_MAX_OBSERVATIONS:]
-        lines = (json.dumps(observation._asdict()) + "\n" for observation in latest)
-        remove_temp_files(self.path)
-        write_atomically(self.path, "".join(lines).encode())
+        self._table.write({"observations": [observation._asdict() for observation in latest]})
 
 
 class ReviewQueue:
-    """The items that wait for review, and the ids of settled ones, loaded from `review.json`."""
+    """The items that wait for review, and the ids of settled ones."""
 
     def __init__(self, state_dir: Path) -> None:
-        self._path = state_dir / "review.json"
-        stored = read_json_state(self._path)
+        self._table = StateTable(state_dir, "review")
+        self._stored = stored = self._table.read()
         self.pending: dict[str, ReviewItem] = {}
         self.resolved: dict[str, str] = {}
         """Who settled each item, by id: `BY_PERSON` or `BY_MODEL`."""
@@ -136,19 +125,20 @@ class ReviewQueue:
         self.pending = {id: item for id, item in self.pending.items() if not is_unwanted(item)}
 
     def save(self) -> None:
-        """Write the queue, with only the latest settled ids. An empty queue creates no file."""
+        """Write the queue, with only the latest settled ids, if it has changed."""
         state = {
             "open": [item._asdict() for item in self.pending.values()],
             "settled": dict(list(self.resolved.items())[-_MAX_RESOLVED_ITEMS:]),
         }
-        if any(state.values()) or self._path.exists():
-            write_json_state(self._path, state)
+        if state != (self._stored or {"open": [], "settled": {}}):
+            self._table.write(state)
+            self._stored = state
 
 
-def _parse_observation(line: bytes) -> Observation | None:
-    """Parse a line of `evidence.jsonl`, or return None if it is damaged."""
+def _parse_observation(fields: dict[str, Any]) -> Observation | None:
+    """Build an observation from its stored fields, or return None if it is damaged."""
     with suppress(ValueError, TypeError, LookupError):
-        seen = Observation(**json.loads(line))
+        seen = Observation(**fields)
         texts = (seen.id, seen.scope, seen.slug, seen.session, seen.time)
         if all(isinstance(text, str) for text in (*texts, seen.values["description"])):
             return seen

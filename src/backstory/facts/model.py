@@ -20,7 +20,7 @@ FACT_STATUSES = (ACTIVE, CANDIDATE, ARCHIVED, SUPERSEDED)
 EXPIRED, UPCOMING = "expired", "upcoming"  # Never stored: see `Fact.standing`.
 DUPLICATE = "duplicate"  # The `archived_reason` of a fact that was merged into another.
 FACT_TIME_FIELDS = ("valid_from", "valid_to", "created", "updated")
-FACT_LIST_FIELDS = ("triggers", "tags", "topics", "supersedes")
+FACT_LIST_FIELDS = ("triggers", "tags", "topics", "supersedes", "kept_with")
 FACT_SUFFIX = ".md"
 
 
@@ -59,6 +59,8 @@ class Fact(NamedTuple):
     origin_turn: int = 0
     cites: str = ""
     """The files that the fact names, with their checksums and the commit when it was said."""
+    kept_with: tuple[str, ...] = ()
+    """A `pair_checksum` for each fact that seemed to contradict it, and was found not to."""
 
     @property
     def is_kept(self) -> bool:
@@ -97,6 +99,14 @@ class Fact(NamedTuple):
         if normalize_sentence(self.body) == normalize_sentence(self.description):
             return ""
         return self.body
+
+    def pair_checksum(self, other: "Fact") -> str:
+        """Return a checksum of two facts' values, whatever their order."""
+        return f"p{zlib.crc32(' '.join(sorted((self.value, other.value))).encode()):08x}"
+
+    def is_kept_with(self, other: "Fact") -> bool:
+        """Return whether somebody has said that both facts hold, as they are now worded."""
+        return self.pair_checksum(other) in (*self.kept_with, *other.kept_with)
 
     def changes_to_unlink(self, refs: Container[str]) -> dict[str, Any]:
         """Return the field changes that remove this fact's links to the facts in `refs`.

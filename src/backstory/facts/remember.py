@@ -12,10 +12,12 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from backstory.core.errors import BackstoryError, BadInput, NoMatch, NotFound, join_names
+from backstory.core.files import decode_lossy
 from backstory.core.front_matter import normalize_yaml_key
 from backstory.core.terms import split_terms
 from backstory.facts import scopes, values
 from backstory.facts.format import StoredFact, fact_secret_warning
+from backstory.facts.ids import without_fact_ids
 from backstory.facts.model import (
     ACTIVE,
     ARCHIVED,
@@ -37,6 +39,8 @@ EDITABLE_LISTS = ("triggers", "tags", "topics")
 # Backstory records these itself, so they are ignored in a caller's JSON.
 _RESERVED_KEYS = (
     "id",
+    "other_ids",
+    "kept_with",
     "slug",
     "ref",
     "scope",
@@ -296,6 +300,11 @@ def supersede_contradicted(
     return winner if winner.fact.locked else writer.update(winner, links)
 
 
+def reactivate_fact(writer: FactWriter, stored: StoredFact) -> StoredFact:
+    """Make a fact active again if it is archived or superseded."""
+    return stored if stored.fact.is_kept else _apply_changes(writer, stored, {"status": ACTIVE})
+
+
 def restore_fact(
     writer: FactWriter, folder: FactFolder, name: str, revision: str | None
 ) -> list[FactChange]:
@@ -319,10 +328,10 @@ def restore_fact(
         with suppress(BadInput):
             stored = writer.load(folder, name)
             if not stored.fact.is_kept:
-                _apply_changes(writer, stored, {"status": ACTIVE})
+                reactivate_fact(writer, stored)
                 return [make_fact_change(folder, name, existed=True, exists=True)]
     for content, _ in history.iter_versions(folder, name):
-        if content != current:
+        if not current or _without_ids(content) != _without_ids(current):
             return _restore_files(writer, folder, {name: current}, {name: content})
     raise NotFound(f"{slug} has no earlier version.")
 
@@ -525,7 +534,7 @@ def _restore_files(
     for name in sorted(current.keys() | target.keys()):
         before = current.get(name)
         after = target.get(name)
-        if before == after:
+        if before == after or (before and after and _without_ids(before) == _without_ids(after)):
             continue
         warning = fact_secret_warning(folder.path / name, before) if before else ""
         if warning:
@@ -535,3 +544,8 @@ def _restore_files(
             make_fact_change(folder, name, existed=before is not None, exists=after is not None)
         )
     return changes
+
+
+def _without_ids(content: bytes) -> str:
+    """Return a fact file's text in a form that gaining an id does not change."""
+    return without_fact_ids(decode_lossy(content))

@@ -1,74 +1,69 @@
-"""The traces that a purge leaves in `memory/`. They hold times, hashes and ids, but never text.
+"""Tombstones: the files in `memory/tombstones/` that say what was deleted or purged.
 
-A tombstone says when a fact was purged, and has the hashes by which its slug and its statements are
-recognised if they come again. Each is a file of its own, so that clones merge with no conflict.
-
-A purge record is written each time that something is erased, so that other machines erase it too.
-It never changes, and acts once on each copy of `memory/` that it reaches. So a fact that is said
-again afterwards stays.
+Only a tombstone deletes. Each holds a time, ids and hashes, but never text. It is written once and
+never changes, so two machines' tombstones merge by union.
 """
 
 import hashlib
 import json
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from backstory.core.errors import BadInput
-from backstory.core.files import list_files
-from backstory.core.time import aware_or_now
+from backstory.core.files import decode_lossy, list_files
 from backstory.facts.evidence import ObservationStore, ReviewQueue
-from backstory.facts.format import (
-    decode_for_display,
-    parse_fact,
-    read_fact_conflicts,
-    read_raw_keys,
-)
+from backstory.facts.format import parse_fact
+from backstory.facts.ids import list_fact_ids, without_fact_ids
 from backstory.facts.statements import normalize_statement
-from backstory.store.state import read_json_state
+from backstory.store.transaction import TOMBSTONES_FOLDER
 
-TOMBSTONES_FOLDER = "tombstones"
-PURGES_FOLDER = "purges"
+DELETED, PURGED = "deleted", "purged"
 
 
-class PurgeRecord(NamedTuple):
-    """What was erased at one time, for other machines to erase too."""
+class Tombstone(NamedTuple):
+    """What was deleted or purged at one time."""
 
-    time: datetime
+    how: str
+    """`deleted` leaves earlier versions in git, and `purged` erases those too."""
+    ids: frozenset[str] = frozenset()
+    """Each is a kind and an id, as in `task:k3f9a2c1`."""
+    versions: frozenset[str] = frozenset()
+    """The hashes of the versions that were known. Any other version is somebody's later work."""
     marks: frozenset[str] = frozenset()
-    """The hashes of the erased versions of facts, from `fact_purge_hashes`."""
-    captures: frozenset[str] = frozenset()
-    checks: frozenset[str] = frozenset()
-    """Sessions. What `done` observed in them is removed from their tasks."""
+    """The hashes of facts' slugs and statements, which keep an observation from returning."""
 
-    def to_file(self) -> tuple[str, bytes]:
-        """Return a new random path in `memory/` for this record, and the content to write."""
-        record: dict[str, object] = {"purged": self.time.isoformat("T", "seconds")}
-        record |= {name: sorted(getattr(self, name)) for name in self._fields[1:]}
-        path = f"{PURGES_FOLDER}/{os.urandom(8).hex()}.json"
-        return path, f"{json.dumps(record, indent=1)}\n".encode()
+    def to_file(self, now: datetime, name: str = "") -> dict[str, bytes]:
+        """Return this tombstone's content by its path in `memory/`. The default name is random."""
+        fields: dict[str, object] = {self.how: now.isoformat("T", "seconds")}
+        fields |= {key: sorted(getattr(self, key)) for key in self._fields[1:]}
+        path = f"{TOMBSTONES_FOLDER}/{self.how}-{name or os.urandom(8).hex()}.json"
+        return {path: f"{json.dumps(fields, indent=1)}\n".encode()}
 
 
 class Tombstones:
-    """The slugs and statements that must not come back automatically."""
+    """The tombstones in `memory/`, for asking whether something may come back automatically."""
 
     def __init__(self, memory_dir: Path) -> None:
         paths = list_files(memory_dir / TOMBSTONES_FOLDER, ".json")
-        self._hashes = {digest for path in paths for digest in _read_tombstone_hashes(path)}
+        tombstones = [parse_tombstone(path.read_bytes()) for path in paths]
+        self._marks = set(combine_tombstones(DELETED, tombstones).marks)
+        self.purged = combine_tombstones(PURGED, [t for t in tombstones if t.how == PURGED])
 
     def add(self, key: str, texts: Iterable[str]) -> None:
-        """Treat these slugs and normalized statements as purged too, without writing anything."""
-        self._hashes |= {tombstone_hash(key, text) for text in texts}
+        """Treat these slugs and normalized statements as removed too, without writing anything."""
+        self._marks |= {tombstone_hash(key, text) for text in texts}
 
     def matches(self, keys: Collection[str], description: str, *slugs: str) -> bool:
-        """Return whether the description or a slug was purged under any of a scope's keys."""
-        if not self._hashes:
+        """Return whether the description or a slug was removed under any of a scope's keys."""
+        if not self._marks:
             return False
         texts = filter(None, (*slugs, normalize_statement(description)))
-        return any(tombstone_hash(key, text) in self._hashes for text in texts for key in keys)
+        return any(tombstone_hash(key, text) in self._marks for text in texts for key in keys)
 
     def drop_observations(self, state_dir: Path, keys: Mapping[str, Collection[str]]) -> None:
         """Remove the observations that match a tombstone, from their store and the review queue.
@@ -83,125 +78,55 @@ class Tombstones:
         queue.save()
 
 
-def tombstone_hash(key: str, text: str) -> str:
-    """Hash a slug, a statement or a signature, ignoring case, for the scope with this key."""
-    return hashlib.sha256(f"{key}\0{text.casefold()}".encode(errors="replace")).hexdigest()[:24]
+def is_tombstone_path(path: str) -> bool:
+    """Return whether a path relative to `memory/` is in the folder of tombstones."""
+    return path.startswith(f"{TOMBSTONES_FOLDER}/")
 
 
-def build_tombstone_file(
-    memory_dir: Path, key: str, slug: str, statements: Iterable[str], now: datetime
-) -> tuple[str, bytes]:
-    """Return the path in `memory/` and the content of a slug's tombstone, keeping older hashes."""
-    path = f"{TOMBSTONES_FOLDER}/{tombstone_hash(key, slug)}.json"
-    hashes = set(_read_tombstone_hashes(memory_dir / path))
-    hashes.update(tombstone_hash(key, text) for text in (slug, *statements))
-    record = {"purged": now.isoformat("T", "seconds"), "marks": sorted(hashes)}
-    return path, f"{json.dumps(record, indent=1)}\n".encode()
+@lru_cache(maxsize=10_000)
+def parse_tombstone(content: bytes) -> Tombstone:
+    """Parse a tombstone's file. One that is damaged removes nothing."""
+    with suppress(ValueError, TypeError, AttributeError, RecursionError):
+        fields = json.loads(content)
+        sets = [frozenset(map(str, fields.get(key, ()))) for key in Tombstone._fields[1:]]
+        return Tombstone(PURGED if PURGED in fields else DELETED, *sets)
+    return Tombstone(DELETED)
 
 
-def is_purge_path(path: str) -> bool:
-    """Return whether a path relative to `memory/` is in the folder of purge records."""
-    return path.startswith(f"{PURGES_FOLDER}/")
+def list_tombstones(files: Mapping[str, bytes], how: str) -> dict[str, Tombstone]:
+    """Return the tombstones of one kind among the files of a `memory/`, by path."""
+    parsed = {path: parse_tombstone(files[path]) for path in files if is_tombstone_path(path)}
+    return {path: tombstone for path, tombstone in parsed.items() if tombstone.how == how}
 
 
-def parse_purge_records(contents: Iterable[bytes]) -> list[PurgeRecord]:
-    """Parse the purge records, skipping invalid ones."""
-    records = []
-    for content in contents:
-        with suppress(ValueError, TypeError, LookupError, OverflowError, RecursionError):
-            fields = json.loads(content)
-            time = aware_or_now(datetime.fromisoformat(fields["purged"]))
-            sets = [frozenset(map(str, fields[name])) for name in PurgeRecord._fields[1:]]
-            records.append(PurgeRecord(time, *sets))
-    return records
+def combine_tombstones(how: str, tombstones: Collection[Tombstone]) -> Tombstone:
+    """Return one tombstone that has the ids and hashes of all these."""
+    return Tombstone(
+        how,
+        ids=frozenset(id for tombstone in tombstones for id in tombstone.ids),
+        versions=frozenset(hash for tombstone in tombstones for hash in tombstone.versions),
+        marks=frozenset(mark for tombstone in tombstones for mark in tombstone.marks),
+    )
 
 
-def load_purge_records(memory_dir: Path) -> list[PurgeRecord]:
-    """Read the purge records in `memory/`, skipping unreadable and invalid ones."""
-    contents = []
-    for path in list_files(memory_dir / PURGES_FOLDER, ".json"):
-        with suppress(OSError):
-            contents.append(path.read_bytes())
-    return parse_purge_records(contents)
-
-
-def fact_purge_hashes(key: str, slug: str, content: bytes) -> set[str]:
-    """Return the hashes that a purge records for one version of a fact, under a scope's key."""
-    signatures = [_make_version_signature(slug, content)]
-    signatures += [signature for signature, _ in _iter_fact_signatures(slug, content)]
-    return {tombstone_hash(key, signature) for signature in signatures}
-
-
-def is_purged_fact(
-    purges: Collection[PurgeRecord], keys: Collection[str], slug: str, content: bytes
-) -> bool:
-    """Return whether this is any version of a purged fact. `keys` are all that its scope had."""
-    if not any(purge.marks for purge in purges):
-        return False
-    for signature, stated_at in _iter_fact_signatures(slug, content):
-        applicable = (purge for purge in purges if not stated_at or stated_at <= purge.time)
-        if _has_signature(applicable, keys, signature):
-            return True
-    return False
-
-
-def is_purged_version(
-    purges: Collection[PurgeRecord], keys: Collection[str], slug: str, content: bytes
-) -> bool:
-    """Return whether this exact version was purged. Another may have words added since."""
-    return _has_signature(purges, keys, _make_version_signature(slug, content))
-
-
-def is_like_purged_fact(
-    purges: Collection[PurgeRecord], keys: Collection[str], slug: str, content: bytes
-) -> bool:
-    """Return whether a fact of this slug and description was purged since this one last changed."""
+def fact_tombstone(keys: Collection[str], slug: str, content: bytes) -> Tombstone:
+    """Return the tombstone that deletes this version of a fact. `keys` are all its scope's."""
+    texts = [slug]
     with suppress(BadInput):
-        fact = parse_fact(content, scope="", slug="")
-        if fact.time:
-            later = [purge for purge in purges if purge.time > fact.time]
-            return _has_signature(later, keys, f"{slug}\0\0{normalize_statement(fact.description)}")
-    return False
+        texts.append(normalize_statement(parse_fact(content, scope="", slug="").description))
+    return Tombstone(
+        DELETED,
+        ids=frozenset(f"fact:{id}" for id in list_fact_ids(keys, slug, content)),
+        versions=frozenset([version_hash(without_fact_ids(decode_lossy(content)))]),
+        marks=frozenset(tombstone_hash(key, text) for key in keys for text in texts),
+    )
 
 
-def _read_tombstone_hashes(path: Path) -> list[str]:
-    """Return the hashes in a tombstone's file, or none if it is missing or damaged."""
-    marks = read_json_state(path).get("marks")
-    return [mark for mark in marks if isinstance(mark, str)] if isinstance(marks, list) else []
+def version_hash(text: str) -> str:
+    """Hash one version of a record, whatever its spacing."""
+    return hashlib.sha256(" ".join(text.split()).encode(errors="replace")).hexdigest()[:24]
 
 
-def _iter_fact_signatures(slug: str, content: bytes) -> Iterator[tuple[str, datetime | None]]:
-    """Yield the texts that identify a fact: each two of its slug, creation time and statement.
-
-    A person may have stated the same slug and words anew, so that signature comes with the creation
-    time, and an earlier purge does not apply to it. The other signatures come with None.
-    """
-    try:
-        fact = parse_fact(content, scope="", slug="")
-        keys = read_raw_keys(content)
-    except BadInput:
-        yield f"{slug}\0", None
-        yield f"\0\0{content.hex()}", None
-        return
-    was_stated = fact.source != "observation" and not keys.get("imported")
-    # The file's own values, then the other machine's values from each merge conflict.
-    for overrides in ({}, *read_fact_conflicts(keys)):
-        created = str(overrides.get("created") or keys.get("created", ""))
-        statement = normalize_statement(str(overrides.get("description") or fact.description))
-        yield f"{slug}\0{created}", None
-        yield f"\0{created}\0{statement}", None
-        yield f"{slug}\0\0{statement}", fact.created if was_stated else None
-
-
-def _make_version_signature(slug: str, content: bytes) -> str:
-    """Return a text that identifies one version of a file, whatever its spacing and encoding.
-
-    Git and editors change line endings and the encoding.
-    """
-    return f"{slug}\0\0\0{' '.join(decode_for_display(content).split())}"
-
-
-def _has_signature(purges: Iterable[PurgeRecord], keys: Collection[str], signature: str) -> bool:
-    """Return whether any of these purges recorded the signature under any of the keys."""
-    hashes = {tombstone_hash(key, signature) for key in keys}
-    return any(not hashes.isdisjoint(purge.marks) for purge in purges)
+def tombstone_hash(key: str, text: str) -> str:
+    """Hash a slug, a statement or a name, ignoring case, for the scope with this key."""
+    return hashlib.sha256(f"{key}\0{text.casefold()}".encode(errors="replace")).hexdigest()[:24]

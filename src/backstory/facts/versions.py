@@ -1,16 +1,13 @@
 """Read the history of facts from git: the log, diffs, renames, and when each value held."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from difflib import unified_diff
-from functools import cache
 from typing import NamedTuple
 
 from backstory.core.errors import BadInput, NotFound
-from backstory.facts import statements
 from backstory.facts.format import decode_for_display, parse_fact
 from backstory.facts.model import (
     FACT_SUFFIX,
@@ -26,8 +23,8 @@ from backstory.store.git import HEAD, GitCommit, GitRepository, blob_id
 
 _SHORT_COMMIT_CHARS = 10
 _MAX_DIFF_LOOKBACK = 20  # Commits in which `diff` looks for the last change.
-_CREATED_LINE = re.compile(rb"(?mi)^created:[ \t]*(\S+)")
-_MIN_SHARED_WORDS = 0.5  # The share of their words that two similar versions have in common.
+IDS_MESSAGE = "Give each fact an id"
+"""The message of the commit that changes nothing else, which is no part of a fact's log."""
 _EARLIEST_TIME = datetime.min.replace(tzinfo=UTC)
 
 
@@ -63,17 +60,6 @@ class FactPeriod(NamedTuple):
     """The fact's `valid_from`, or else when it was first said. None if only the end is known."""
     end: datetime | None
     fact: Fact
-
-
-@dataclass(eq=False)
-class VersionChain:
-    """The versions that one fact had under one path. Commits are numbered from the oldest."""
-
-    path: str
-    blob_ids: list[str]
-    start: int
-    end: int | None = None
-    """None while the file exists."""
 
 
 def make_fact_change(
@@ -117,13 +103,14 @@ class FactHistory:
     ) -> list[FactRevision]:
         """List the commits that changed these facts, newest first. A guest gets no messages."""
         revisions = []
-        for commit in self.commits(folders, name, limit):
-            if changes := _list_fact_changes(commit, folders):
+        for commit in self.commits(folders, name, limit and limit + 1):
+            changes = _list_fact_changes(commit, folders)
+            if changes and commit.message != IDS_MESSAGE:
                 # The owner may have written the message, about more than this speaker's facts.
                 message = redact(commit.message) if self._fact_store.is_owner else ""
                 short_id = commit.id[:_SHORT_COMMIT_CHARS]
                 revisions.append(FactRevision(short_id, commit.time, message, changes))
-        return revisions
+        return revisions[:limit]
 
     def earlier_versions(self, folder: FactFolder) -> dict[str, list[FactVersion]]:
         """Return the committed versions, oldest first, of each file that has changed or gone."""
@@ -234,96 +221,6 @@ class FactHistory:
                 yield make_fact_change(
                     folder, file, existed=file in before, exists=file in after, diff=diff
                 )
-
-
-class FactLineage:
-    """Tells which versions in git are one fact's, though its file was renamed or its name reused.
-
-    `commits` has the oldest first, and its last stands for what is not committed yet. `contents`
-    has the blobs by id, and `present` the paths that exist now.
-    """
-
-    def __init__(
-        self, commits: Sequence[GitCommit], contents: Mapping[str, bytes], present: Collection[str]
-    ) -> None:
-        self._contents = contents
-        self._cached_words = cache(self._read_words)
-        self._chains: list[VersionChain] = []
-        open_chains: dict[str, VersionChain] = {}
-        for number, commit in enumerate(commits):
-            for path, _, id in commit.changes:
-                chain = open_chains.get(path)
-                if chain and (not id or self._is_different_fact(chain.blob_ids[-1], id)):
-                    open_chains.pop(path).end = number
-                if id and path in open_chains:
-                    open_chains[path].blob_ids.append(id)
-                elif id:
-                    open_chains[path] = VersionChain(path, [id], start=number)
-                    self._chains.append(open_chains[path])
-        for chain in open_chains.values():
-            chain.end = None if chain.path in present else len(commits) - 1
-
-    def find_chains(self, files: Sequence[Collection[str]]) -> list[VersionChain]:
-        """Return the chains of these files, and of the files that they were renamed from.
-
-        Each file is given as its paths under every name that its project has had. An earlier fact
-        with the same file name counts too, unless it lives on under another name.
-        """
-        chains: list[VersionChain] = []
-        for paths in files:
-            same_name = [chain for chain in self._chains if chain.path in paths]
-            others = [chain for chain in self._chains if chain.path not in paths]
-            for chain in same_name:
-                is_latest = chain is same_name[-1]
-                if is_latest or not any(self._is_rename(chain, other) for other in others):
-                    chains.append(chain)
-        for chain in chains:  # The list grows meanwhile, so a series of renames is followed.
-            chains += [
-                old for old in self._chains if old not in chains and self._is_rename(old, chain)
-            ]
-        return chains
-
-    def _is_rename(self, old: VersionChain, new: VersionChain) -> bool:
-        """Return whether the `new` chain continues the `old` one under another name.
-
-        That takes two clues, because facts are short, and several may be saved in one second.
-        """
-        if old.end is None or old.start >= new.start:
-            return False
-        old_id = old.blob_ids[-1]
-        new_id = new.blob_ids[0]
-        created = self._read_created(old_id)
-        clues = (
-            bool(created) and created == self._read_created(new_id),
-            old.end == new.start,
-            old_id == new_id and old.path.rpartition("/")[0] == new.path.rpartition("/")[0],
-        )
-        if not any(clues):
-            return False
-        old_words = self._cached_words(old_id)
-        new_words = self._cached_words(new_id)
-        shared = len(old_words & new_words)
-        is_similar = shared >= _MIN_SHARED_WORDS * max(len(old_words), len(new_words))
-        return shared > 0 and sum(clues) + is_similar >= 2
-
-    def _is_different_fact(self, old_id: str, new_id: str) -> bool:
-        """Return whether two blobs both have a creation time, and those times differ."""
-        old_time = self._read_created(old_id)
-        new_time = self._read_created(new_id)
-        return bool(old_time and new_time and old_time != new_time)
-
-    def _read_created(self, id: str) -> bytes:
-        """Return the unparsed value of a blob's `created` key, or b"" if it has none."""
-        match = _CREATED_LINE.search(self._contents.get(id, b""))
-        return match[1] if match else b""
-
-    def _read_words(self, id: str) -> set[str]:
-        """Return the significant words of a blob's fact, or of all its text if it is no fact."""
-        content = self._contents.get(id, b"")
-        with suppress(BadInput):
-            fact = parse_fact(content, scope="", slug="")
-            return statements.significant_words(f"{fact.description}\n{fact.body}")
-        return statements.significant_words(decode_for_display(content))
 
 
 def select_versioned_files(

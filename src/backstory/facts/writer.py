@@ -11,8 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from backstory.core.errors import BadInput, LockBusy, StoreError
-from backstory.core.files import is_temp_file, path_exists, remove_temp_files, write_atomically
+from backstory.core.errors import BadInput, StoreError
+from backstory.core.files import is_temp_file, path_exists, remove_temp_files
 from backstory.facts.format import (
     StoredFact,
     decode_for_display,
@@ -22,9 +22,11 @@ from backstory.facts.format import (
     load_fact,
     parse_fact,
 )
+from backstory.facts.ids import list_fact_ids, new_fact_id, read_fact_ids, with_fact_ids
 from backstory.facts.index import FactIndex
 from backstory.facts.model import FACT_SUFFIX, FactFolder, slug_from_filename
 from backstory.facts.store import FactStore
+from backstory.facts.tombstones import DELETED, Tombstones, combine_tombstones, fact_tombstone
 from backstory.history.access import get_current_turn
 from backstory.projects import trust
 from backstory.projects.create import init_memory_folder
@@ -40,6 +42,7 @@ from backstory.store.git import (
     blob_id,
 )
 from backstory.store.memory_index import open_memory_index
+from backstory.store.redo import Change, FileWrite, apply_change, write_file
 from backstory.store.request import Request, identify_caller
 from backstory.store.transaction import memory_lock
 
@@ -75,6 +78,8 @@ class FactWriter:
         self.now = self.ctx.now.replace(microsecond=0)
         self.repository = GitRepository(self.ctx.environment.memory_dir)
         self._staged: dict[tuple[str, str], _StagedChange] = {}  # By folder path and file name.
+        self.changed_projects: set[str] = set()
+        """The projects in which `save` has changed a fact."""
 
     @cached_property
     def turn(self) -> int:
@@ -119,6 +124,7 @@ class FactWriter:
 
     def create(self, folder: FactFolder, slug: str, fields: Mapping[str, Any]) -> StoredFact:
         """Stage a new fact with these fields, citing the project files that its text names."""
+        fields = {"id": new_fact_id(), **fields}
         stored = self._stage_edit(folder, slug + FACT_SUFFIX, before=None, changes=fields)
         return self.update_citation(stored)
 
@@ -173,16 +179,16 @@ class FactWriter:
             trust.require_within_repo(folder.path / name, repo_folder)
             was_trusted = self.ctx.resolver.trust.was_fact_trusted(repo_folder, name, after or b"")
             mark_trusted |= was_trusted
+        after = after and self._with_id(folder, name, before, after)
         key = (str(folder.path), name)
         on_disk = self._staged[key].before if key in self._staged else before
         self._staged[key] = _StagedChange(folder, name, on_disk, after, mark_trusted)
 
-    def save(
-        self, message: str, *, commit_manual_edits: bool = True, in_order: bool = True
-    ) -> None:
+    def save(self, message: str, *, commit_manual_edits: bool = True, as_one: bool = True) -> None:
         """Write, commit and index the staged changes. A failed commit is only a warning.
 
-        A person's own edits to these files are committed first, so that none is lost.
+        A person's own edits to these files are committed first, so that none is lost. Without
+        `as_one` the files are written side by side, and a kill may leave only some of them.
         """
         staged = [change for change in self._staged.values() if change.before != change.after]
         self._staged = {}
@@ -190,6 +196,7 @@ class FactWriter:
             return
         init_memory_folder(self.ctx.environment)
         folders = {change.folder.path: change.folder for change in staged}.values()
+        self.changed_projects.update(folder.project for folder in folders if folder.project)
         if commit_manual_edits:
             old_versions = [
                 (change.folder, change.name, _choose_old_version(change))
@@ -197,12 +204,11 @@ class FactWriter:
                 if change.before
             ]
             self.commit([*self._iter_first_versions(folders), *old_versions], MANUAL_EDIT_MESSAGE)
-        for folder in folders:
-            remove_temp_files(folder.path)
-        _write_changes(staged, in_order=in_order)
+        tombstone = self._make_tombstone(staged)
+        self._write(staged, tombstone, as_one=as_one)
         new_versions = [(change.folder, change.name, change.after) for change in staged]
         try:
-            self.commit(new_versions, message, self._read_supporting_files(folders))
+            self.commit(new_versions, message, self._read_supporting_files(folders) | tombstone)
         except StoreError as error:
             self.ctx.request.notify(f"Saved, but not committed: {error}")
         for folder in folders:
@@ -213,13 +219,13 @@ class FactWriter:
         self,
         contents: Iterable[tuple[FactFolder, str, bytes | None]],
         message: str,
-        extra_files: dict[str, bytes | None] | None = None,
+        extra_files: Mapping[str, bytes | None] | None = None,
     ) -> list[str]:
         """Commit each file's content on its folder's branch, and return the paths that changed.
 
         A file that holds a secret is left out, with a warning. `extra_files` go on the main branch.
         """
-        by_branch = {HEAD: extra_files or {}}
+        by_branch = {HEAD: dict(extra_files or {})}
         for folder, name, content in contents:
             warning = fact_secret_warning(folder.path / name, content) if content else ""
             if warning:
@@ -236,12 +242,55 @@ class FactWriter:
     ) -> StoredFact:
         """Apply field changes to a file's content, check that it is still a fact, and stage it."""
         try:
-            stored = _parse_stored_fact(folder, name, edit_fact_content(before or b"", changes))
+            content = edit_fact_content(before or b"", changes)
+            stored = _parse_stored_fact(folder, name, self._with_id(folder, name, before, content))
         except BadInput as error:
             cause = f"{str(error).rstrip('.')}."
             raise BadInput(redact(f"{folder.path / name}: {cause}" if before else cause)) from None
         self.stage(folder, name, before, stored.content)
         return stored
+
+    def _with_id(self, folder: FactFolder, name: str, before: bytes | None, after: bytes) -> bytes:
+        """Return a file's new content with the fact's id in it, or a new id if that was purged."""
+        slug = slug_from_filename(name)
+        ids = read_fact_ids(after) or list_fact_ids(folder.all_keys, slug, before or after)[:1]
+        if before and any(f"fact:{id}" in self._purged_ids for id in ids):
+            ids = [new_fact_id()]  # An old branch or an editor has brought the purged file back.
+        return with_fact_ids(after, ids)
+
+    @cached_property
+    def _purged_ids(self) -> frozenset[str]:
+        """The ids that tombstones have purged."""
+        return Tombstones(self.repository.folder).purged.ids
+
+    def _make_tombstone(self, staged: list[_StagedChange]) -> dict[str, bytes]:
+        """Return a tombstone's file for the facts that these changes delete, and do not move."""
+        deleted = [
+            fact_tombstone(change.folder.all_keys, slug_from_filename(change.name), change.before)
+            for change in staged
+            if change.before and change.after is None
+        ]
+        if not deleted:
+            return {}
+        kept = {f"fact:{id}" for change in staged for id in read_fact_ids(change.after or b"")}
+        deleted = [tombstone for tombstone in deleted if tombstone.ids.isdisjoint(kept)]
+        return combine_tombstones(DELETED, deleted).to_file(self.now) if deleted else {}
+
+    def _write(
+        self, staged: list[_StagedChange], tombstone: dict[str, bytes], *, as_one: bool
+    ) -> None:
+        """Write the staged files and then the tombstone, as one change or in parallel threads."""
+        writes = [FileWrite(c.folder.path / c.name, c.before, c.after) for c in staged]
+        for path, content in tombstone.items():
+            writes.append(FileWrite(self.repository.folder / path, None, content))
+        if as_one:
+            apply_change(self.ctx.environment, Change(writes))
+            return
+        from concurrent.futures import ThreadPoolExecutor
+
+        # Each write waits for the disk, which can serve many such waits at once.
+        with ThreadPoolExecutor(_MAX_PARALLEL_WRITES) as pool:
+            list(pool.map(write_file, writes))
 
     def _iter_first_versions(
         self, folders: Iterable[FactFolder]
@@ -309,7 +358,7 @@ def commit_memory_changes(writer: FactWriter, message: str | None = None) -> lis
 
 def read_memory_files(memory_dir: Path) -> Iterator[tuple[str, bytes]]:
     """Yield the git path and content of each readable file in `memory/` of a kind we commit."""
-    for folder, names in _walk_memory(memory_dir):
+    for folder, names in walk_memory(memory_dir):
         parts = Path(folder).relative_to(memory_dir).parts
         for name in names:
             if name[0] != "." and name.lower().endswith(COMMITTED_SUFFIXES):
@@ -341,40 +390,12 @@ def _choose_old_version(change: _StagedChange) -> bytes | None:
     return decode_for_display(change.before).encode()
 
 
-def _write_changes(changes: list[_StagedChange], *, in_order: bool) -> None:
-    """Write the changes one after another, or else in parallel threads."""
-    if in_order:
-        for change in changes:
-            _write_change(change)
-        return
-    from concurrent.futures import ThreadPoolExecutor
-
-    # Each write waits for the disk, which can serve many such waits at once.
-    with ThreadPoolExecutor(_MAX_PARALLEL_WRITES) as pool:
-        list(pool.map(_write_change, changes))
-
-
-def _write_change(change: _StagedChange) -> None:
-    """Write or delete one file. Raise LockBusy if another program changed it since it was read."""
-    path = change.folder.path / change.name
-
-    def require_unchanged() -> None:
-        if change.folder.read_file(change.name) != change.before:
-            raise LockBusy(f"Another program has just saved {path}. Try again.")
-
-    if change.after is not None:
-        write_atomically(path, change.after, before_replace=require_unchanged)
-    else:
-        require_unchanged()
-        path.unlink(missing_ok=True)
-
-
 def _commit_memory_folder(writer: FactWriter, message: str) -> list[str]:
     """Commit the changes in `memory/`, but no ignored file or secret, and return the paths."""
     repository = writer.repository
     memory_dir = repository.folder
     # Every writer there holds the lock, as we do, so any temporary file is a leftover.
-    for folder, names in _walk_memory(memory_dir):
+    for folder, names in walk_memory(memory_dir):
         if any(map(is_temp_file, names)):
             remove_temp_files(Path(folder))
     tip = repository.resolve(HEAD)
@@ -401,7 +422,7 @@ def _is_deleted(path: Path) -> bool:
     return False
 
 
-def _walk_memory(memory_dir: Path) -> Iterator[tuple[str, list[str]]]:
+def walk_memory(memory_dir: Path) -> Iterator[tuple[str, list[str]]]:
     """Yield each folder in `memory/` with its file names, skipping hidden and too deep folders."""
     for folder, subfolders, names in os.walk(memory_dir, followlinks=True):
         depth = len(Path(folder).relative_to(memory_dir).parts)

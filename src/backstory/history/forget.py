@@ -34,6 +34,8 @@ from backstory.store.history_db import (
 )
 from backstory.store.switch import clear_off_periods
 
+LIFTED_PREFIX = "lifted "
+
 
 def find_covered_sessions(db: sqlite3.Connection, tombstone: Tombstone) -> list[int]:
     """Return the rows of the sessions that a tombstone would erase from, the latest first."""
@@ -150,11 +152,27 @@ def scrub_history(db: sqlite3.Connection) -> None:
 def remove_tombstone(db: sqlite3.Connection, tombstone_id: int) -> None:
     """Delete a tombstone, so that the next indexing reads again what it kept out."""
     with transaction(db):
-        if not db.execute("DELETE FROM tombstones WHERE id = ?", (tombstone_id,)).rowcount:
+        tombstone = next((t for t in load_tombstones(db) if t.id == tombstone_id), None)
+        if not tombstone:
             raise NotFound(
                 f"There is no tombstone {tombstone_id}. `backstory forget --list` shows them."
             )
+        db.execute("DELETE FROM tombstones WHERE id = ?", (tombstone_id,))
+        set_meta(db, _lifted_key(tombstone), "")
         _release_keys(db, tombstone_id)
+
+
+def list_standing_tombstones(db: sqlite3.Connection, other: sqlite3.Connection) -> list[Tombstone]:
+    """List the tombstones of a backup's archive, `other`, that have not been lifted since.
+
+    What was lifted there is noted here too, against a backup that is older still.
+    """
+    query = f"SELECT key FROM meta WHERE key GLOB '{LIFTED_PREFIX}*'"
+    lifted = {key for (key,) in db.execute(query)}
+    with transaction(db):
+        for (key,) in other.execute(query):
+            set_meta(db, key, "")
+    return [t for t in load_tombstones(other) if _lifted_key(t) not in lifted]
 
 
 def include_off_periods(db: sqlite3.Connection, environment: Environment) -> None:
@@ -163,6 +181,12 @@ def include_off_periods(db: sqlite3.Connection, environment: Environment) -> Non
         set_meta(db, "off", "")
         _release_keys(db, SAID_WHILE_OFF)
     clear_off_periods(environment)
+
+
+def _lifted_key(tombstone: Tombstone) -> str:
+    """Return the key in `meta` that says a tombstone was lifted. It is the same on any machine."""
+    identity = [tombstone.created, tombstone.agent, tombstone.session, tombstone.before]
+    return LIFTED_PREFIX + json.dumps(identity)
 
 
 def _release_keys(db: sqlite3.Connection, tombstone_id: int) -> None:

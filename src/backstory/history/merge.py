@@ -31,7 +31,12 @@ from backstory.history.blocks import (
     withhold_title,
 )
 from backstory.history.checkouts import CheckoutTable, copy_links, insert_checkout
-from backstory.history.forget import erase_from_history, find_covered_sessions, record_erasure
+from backstory.history.forget import (
+    erase_from_history,
+    find_covered_sessions,
+    list_standing_tombstones,
+    record_erasure,
+)
 from backstory.history.reader import History
 from backstory.history.totals import update_session_totals
 from backstory.history.upgrade import add_cleaned_session, make_upgrader, upgrade_history
@@ -172,7 +177,7 @@ def _merge_tombstones(
     ids = {coverage(tombstone): tombstone.id for tombstone in load_tombstones(db)}
     old_count = len(ids)
     erased: list[str] = []
-    for tombstone in load_tombstones(other):
+    for tombstone in list_standing_tombstones(db, other):
         if tombstone.checkout_id:
             tombstone = tombstone._replace(checkout_id=checkout_ids[tombstone.checkout_id])
         if coverage(tombstone) not in ids:

@@ -16,6 +16,7 @@ from backstory.facts import scopes, tombstones, values
 from backstory.facts.evidence import Observation as EvidenceObservation
 from backstory.facts.evidence import ObservationStore
 from backstory.facts.format import build_fact_content, decode_for_display, parse_fact
+from backstory.facts.ids import derive_fact_id, read_fact_ids, without_fact_ids
 from backstory.facts.model import (
     ACTIVE,
     ARCHIVED,
@@ -89,7 +90,7 @@ class _ScopeFiles:
     def read_imported(self, import_hash: str) -> str | None:
         """Return the text of the file that was imported with this hash, if it is still there."""
         name = self.names_by_import_hash.get(import_hash)
-        return decode_for_display(self.contents[name]) if name else None
+        return without_fact_ids(decode_for_display(self.contents[name])) if name else None
 
     def reserve_filename(self, preferred_slug: str, description: str) -> str:
         """Reserve and return an unused filename, made from the slug or else the description."""
@@ -132,7 +133,7 @@ class FactImporter:
             with run.collect_errors(fields["description"]):
                 self._stage_fact(item, fact, fields, change)
         if not run.dry_run:
-            self._writer.save(f"Import from {run.tool}", in_order=False)
+            self._writer.save(f"Import from {run.tool}", as_one=False)
 
     def import_observations(self) -> None:
         """Add the new observations ahead of this machine's own, except those of purged facts."""
@@ -235,7 +236,7 @@ class FactImporter:
             if not run.dry_run:
                 self._ensure_project(files)
                 self._writer.stage(files.folder, filename, files.contents.get(filename), content)
-                run.record_imported(item, content.decode())
+                run.record_imported(item, without_fact_ids(content.decode()))
         kind = "fact" if item is fact else "text"
         ref = make_fact_ref(folder.scope, slug)
         run.report_item(kind, folder.project or folder.scope, fields["description"], ref, change)
@@ -255,7 +256,14 @@ class FactImporter:
             "imported_from": self._run.tool,
             "imported": self._run.item_hash(item),
         }
-        return build_fact_content(defaults | fields | provenance)
+        files = self._get_scope_files(fact.scope)
+        present = files.contents.get(self._filenames_by_key[fact.key], b"")
+        # Every machine that imports these words gives them one id, so a purge reaches them all.
+        words = fields["description"].encode(errors="replace")
+        derived_id = derive_fact_id(folder.scope, self._run.item_hash(item), words)
+        id, *other_ids = read_fact_ids(present) or [derived_id]
+        ids = {"id": id, "other_ids": other_ids}
+        return build_fact_content(ids | defaults | fields | provenance | ids)
 
     def _make_link(self, key: str, from_folder: FactFolder) -> str:
         """Return the slug, or across scopes the ref, of the fact with this key, or "" if gone."""

@@ -13,6 +13,7 @@ from backstory.facts.writer import FactWriter, commit_memory_changes
 from backstory.jobs.index import lock_and_update_digests, summarize_pending
 from backstory.jobs.lessons import review_lessons
 from backstory.projects.request_context import RequestContext
+from backstory.records.keep import commit_memory
 from backstory.search.refresh import refresh_board_index
 from backstory.search.semantic.models import SemanticModels, is_semantic_enabled
 from backstory.search.semantic.vectors import MemoryVectors, has_missing_vectors
@@ -100,7 +101,10 @@ def _clean_captures(task_store: TaskStore, project: str, *, dry_run: bool) -> li
 def _commit_or_warn(writer: FactWriter) -> None:
     """Commit the uncommitted changes to memory, and notify the user if the store fails to."""
     try:
-        commit_memory_changes(writer)
+        if writer.fact_store.is_owner:
+            commit_memory(TaskStore(writer.ctx.request))
+        else:
+            commit_memory_changes(writer)
     except StoreError as error:
         writer.ctx.request.notify(f"Not committed: {error}")
 

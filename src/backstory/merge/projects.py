@@ -4,7 +4,7 @@ This also maps paths across a project's rename, and reads, edits and merges TOML
 `project.toml`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,8 +15,11 @@ from tomlkit.exceptions import TOMLKitError
 from backstory.core.errors import BadInput
 from backstory.core.files import decode_text, encode_like
 from backstory.core.settings import parse_toml
+from backstory.facts import scopes
+from backstory.facts.tombstones import DELETED, Tombstone, tombstone_hash, version_hash
 from backstory.merge import values
 from backstory.merge.values import MemoryFiles
+from backstory.org.files import ORG_SUFFIXES
 from backstory.projects.model import PROJECT_FILE, project_name_key, slugify_project_name
 
 
@@ -54,6 +57,38 @@ class ProjectPairing(NamedTuple):
     def ids(self) -> set[str]:
         """Every id that the project has or had, in the base or on either side."""
         return {id for one in self[:3] if one for id in one.ids}
+
+
+class ScopeKeys:
+    """The keys under which tombstones know each scope. A project has one for each id it has had."""
+
+    def __init__(self, ids_by_project: Mapping[str, Collection[str]]) -> None:
+        self._ids_by_project = ids_by_project
+
+    @classmethod
+    def of(cls, *copies: MemoryFiles) -> "ScopeKeys":
+        """Return the keys of the projects in these copies of `memory/`, by any of their names."""
+        ids: dict[str, set[str]] = {}
+        for project in (project for files in copies for project in list_project_versions(files)):
+            for name in (project.name, *project.get_list("former_names")):
+                ids.setdefault(name, set()).update(project.ids)
+        return cls(ids)
+
+    def for_scope(self, scope: str) -> list[str]:
+        """Return a scope's keys, sorted. Any scope but a project's is its own key."""
+        ids = self._ids_by_project.get(scopes.project_name(scope))
+        return sorted(map(scopes.project_scope, ids)) if ids else [scope]
+
+    def name_tombstone(self, path: str, name: str, text: str) -> Tombstone:
+        """Return the tombstone that deletes a file, or the heading `name` in it that has no id.
+
+        Its ids are hashes of that place, and outlast the renaming of a project.
+        """
+        project = project_name_in_path(path)
+        place = path_after_rename(path, {project: "-"}) if project else path
+        keys = self.for_scope(scopes.project_scope(project)) if project else [""]
+        ids = frozenset(f"name:{tombstone_hash(key, f'{place} {name}')}" for key in keys)
+        return Tombstone(DELETED, ids, frozenset([version_hash(text)]))
 
 
 def parse_toml_bytes(content: bytes | None) -> dict[str, Any]:
@@ -191,7 +226,9 @@ def path_after_rename(path: str, renamed: Mapping[str, str]) -> str:
     if (old := project_name_in_path(path)) not in renamed:
         return path
     new, rest = renamed[old], path.split("/", 2)[2]
-    return f"projects/{new}/{f'{new}.org' if rest == f'{old}.org' else rest}"
+    if rest.removeprefix(old) in ORG_SUFFIXES:
+        rest = new + rest.removeprefix(old)
+    return f"projects/{new}/{rest}"
 
 
 def add_former_names(match: ProjectPairing, content: bytes) -> bytes:

@@ -1,6 +1,8 @@
 """Three-way merging of one value, of a list's members and their order, and of lines of text."""
 
+import hashlib
 import heapq
+import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import TypeVar
@@ -9,6 +11,17 @@ T = TypeVar("T")
 H = TypeVar("H", bound=Hashable)
 MemoryFiles = Mapping[str, bytes]
 """A copy of `memory/`, by path."""
+CONFLICT_COPY_PATTERN = re.compile(r"\.conflict-(?:[0-9a-f]{8}|(?P<deleted>deleted))(?=\.\w+$)")
+"""Matches the name of a conflict copy: the other version of a file that cannot note a conflict."""
+
+
+def keep_both_files(path: str, kept: bytes, other: bytes | None) -> dict[str, bytes]:
+    """Return a file and, if `other` differs, a conflict copy of that. None is a deletion."""
+    if kept == other:
+        return {path: kept}
+    stem, _, suffix = path.rpartition(".")
+    tag = "deleted" if other is None else hashlib.sha256(other).hexdigest()[:8]
+    return {path: kept, f"{stem}.conflict-{tag}.{suffix}": other or b""}
 
 
 def has_conflict(base: object, a: object, b: object) -> bool:

@@ -20,6 +20,9 @@ TODO_KEYWORDS = {"TODO": False, "NEXT": False, "BLOCKED": False, "DONE": True, "
 TODO_KEYWORD_LINE = "#+TODO: TODO NEXT BLOCKED | DONE CANCELLED\n"
 _EMACS_DEFAULT_KEYWORDS = ("TODO", "DONE")
 
+ORG_SUFFIXES = (".org", ".org_archive")
+"""Emacs moves an archived entry to the second kind of file, beside the first."""
+
 _MAX_FILE_BYTES = 200_000_000
 _MAX_CACHED_FILES = 64
 _MAX_LEVEL = 100

@@ -29,20 +29,22 @@ from backstory.projects.checkout import (
     normalize_remote,
 )
 from backstory.projects.model import (
-    MEMORY_FORMAT,
+    MEMORY_FORMAT_CONTENT,
     MEMORY_FORMAT_FILE,
     PROJECT_FILE,
     ProjectConfig,
-    checkouts_file,
+    checkouts_table,
     projects_folder,
     read_project_configs,
 )
 from backstory.redaction.redact import redact_secrets
-from backstory.store.state import read_json_state, write_json_state
 
+# A `.backstory/` has no tombstones, and an id is only one more key to an older release.
+_REPO_FOLDER_FORMAT = 1
 _GITATTRIBUTES = b"""\
 # `backstory trust` sets this driver up. Without it, git merges these by line.
 *.org merge=backstory
+*.org_archive merge=backstory
 facts/*.md merge=backstory
 project.toml merge=backstory
 """
@@ -52,7 +54,7 @@ def init_memory_folder(environment: Environment) -> None:
     """Create `memory/` with the file that states its format, unless that file exists."""
     format_file = environment.memory_dir / MEMORY_FORMAT_FILE
     if not format_file.exists():
-        write_atomically(format_file, f"format = {MEMORY_FORMAT}\n".encode())
+        write_atomically(format_file, MEMORY_FORMAT_CONTENT)
 
 
 def create_project_config(environment: Environment, name: str) -> ProjectConfig:
@@ -63,16 +65,12 @@ def create_project_config(environment: Environment, name: str) -> ProjectConfig:
     return project
 
 
-def recover_project_config(
-    environment: Environment, name: str, synced_paths: Collection[str]
-) -> bool:
+def recover_project_config(environment: Environment, name: str) -> bool:
     """Restore a missing or blank `project.toml` from git, and return whether that was done.
 
-    This keeps the project's id; other machines would take a new id for another project. A project
-    that was deleted is not restored: its file is not among the `synced_paths` of the last sync,
-    or, with no sync, its whole folder went in one commit.
+    This keeps the project's id; other machines would take a new id for another project.
     """
-    from backstory.store.git import HEAD, GitRepository
+    from backstory.store.git import HEAD, KEPT_MEMORY_REF, GitRepository
 
     path = projects_folder(environment) / name / PROJECT_FILE
     if path.exists() and not is_blank(path.read_bytes()):
@@ -80,20 +78,8 @@ def recover_project_config(
     repository = GitRepository(environment.memory_dir)
     projects = read_project_configs(environment.memory_dir)
     git_path = path.relative_to(environment.memory_dir).as_posix()
-    latest = repository.log([HEAD], [git_path], 1)
-    if synced_paths:
-        was_deleted = git_path not in synced_paths
-    else:
-        git_folder = git_path.rpartition("/")[0]
-        was_deleted = not (latest and repository.list_blobs(latest[0].id, [git_folder]))
-    if was_deleted:
-        return False
-    blob_ids = []
-    for commit in repository.log(["--all"], [git_path]):
-        blob_ids += [change.after for change in commit.changes if change.after]
-    for content in map(repository.read_blobs(blob_ids).get, blob_ids):
-        if not content:
-            continue
+    for ref in (KEPT_MEMORY_REF, HEAD) if repository.exists else ():
+        content = repository.git("cat-file", "blob", f"{ref}:{git_path}", may_fail=True)
         with suppress(BadInput, ValueError):
             if project_id := parse_toml(decode_text(content, path)).get("id"):
                 if any(project_id in (other.id, *other.former_ids) for other in projects):
@@ -195,8 +181,27 @@ def _save_checkouts(
 ) -> None:
     """Replace the project's checkouts and clone fingerprints in `state/`."""
     state = {"places": [checkout._asdict() for checkout in checkouts], "clones": list(clones)}
-    path = checkouts_file(environment)
-    write_json_state(path, read_json_state(path) | {project.id: state})
+    checkouts_table(environment).update({project.id: state})
+
+
+def make_repo_project_values(project: ProjectConfig) -> dict[str, int | str]:
+    """Return the keys and values of the project's `.backstory/project.toml`."""
+    values: dict[str, int | str] = {
+        "format": _REPO_FOLDER_FORMAT,
+        "id": project.id,
+        "file": f"{project.name}.org",
+    }
+    if project.description:
+        values["description"] = project.description
+    return values
+
+
+def init_repo_folder(folder: Path, project: ProjectConfig) -> None:
+    """Create a project's `.backstory/` again, with the files that describe it, if it is gone."""
+    if not folder.exists():
+        folder.mkdir()
+        write_gitattributes(folder)
+        set_toml_values(folder / PROJECT_FILE, **make_repo_project_values(project))
 
 
 def write_gitattributes(folder: Path) -> None:

@@ -7,7 +7,7 @@ remotes and root commits. The folders in which a project was seen on this machin
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -19,13 +19,12 @@ from backstory.core.paths import Environment
 from backstory.core.settings import Settings, load_settings, read_toml
 from backstory.projects.checkout import Checkout
 from backstory.store.request import Request
-from backstory.store.state import read_json_state, write_json_state
+from backstory.store.state_db import StateTable
 
-MEMORY_FORMAT = 1
+MEMORY_FORMAT = 2
 MEMORY_FORMAT_FILE = "format.toml"
+MEMORY_FORMAT_CONTENT = b"format = %d\n" % MEMORY_FORMAT
 PROJECT_FILE = "project.toml"
-UNUSED_SUFFIX = ".unused"
-"""Ends the name of an Org file that a restore has set aside."""
 _LIST_KEYS = ("remotes", "root_commits", "aliases", "former_names", "former_ids")
 _KEYS = ("id", "description", "file", *_LIST_KEYS)
 _MAX_NAME_BYTES = 200
@@ -56,52 +55,6 @@ class ProjectConfig(NamedTuple):
         yield from (Checkout(cwd="", remote=remote) for remote in self.remotes)
         yield from (Checkout(cwd="", root_commit=commit) for commit in self.root_commits)
         yield from self.checkouts
-
-
-class SyncGaps:
-    """The folders of `memory/` whose files have moved elsewhere, until a sync refills them.
-
-    The list is kept in git's own folder, beside the states that a merge compares with, so that it
-    is lost only if they are. Changes need the memory lock.
-    """
-
-    def __init__(self, memory: Path, projects: Iterable[ProjectConfig]) -> None:
-        self._path = memory / ".git" / "backstory-gaps.json"
-        self._projects = list(projects)
-
-    def folders(self) -> list[str]:
-        """Return the recorded folders, relative to `memory/`, with projects' current names."""
-        names: dict[str, str] = {}
-        for project in self._projects:
-            names |= dict.fromkeys((*project.former_ids, project.id), project.name)
-        folders = []
-        for project_id, rest in read_json_state(self._path).get("folders", ()):
-            if not project_id:
-                folders.append(rest)
-            elif project_id in names:
-                folders.append(f"projects/{names[project_id]}{rest}")
-        return folders
-
-    def add(self, folders: Iterable[str]) -> None:
-        """Record these folders as waiting for a sync, along with those already recorded."""
-        self.replace([*self.folders(), *folders])
-
-    def replace(self, folders: Iterable[str]) -> None:
-        """Record exactly these folders. With no git repository there is no sync to record for."""
-        new = sorted(set(folders))
-        if new != sorted(self.folders()) and self._path.parent.is_dir():
-            write_json_state(self._path, {"folders": list(map(self._split_by_project, new))})
-
-    def _split_by_project(self, folder: str) -> tuple[str, str]:
-        """Split a path into its project's id, which outlasts a rename, and the rest of the path.
-
-        The id is "" for a folder outside every project.
-        """
-        for project in self._projects:
-            project_folder = f"projects/{project.name}"
-            if f"{folder}/".startswith(f"{project_folder}/"):
-                return project.id, folder.removeprefix(project_folder)
-        return "", folder
 
 
 class OrgLocations:
@@ -186,9 +139,9 @@ def projects_folder(environment: Environment) -> Path:
     return environment.memory_dir / "projects"
 
 
-def checkouts_file(environment: Environment) -> Path:
-    """Return the state file that lists each project's checkouts on this machine."""
-    return environment.state_dir / "project-places.json"
+def checkouts_table(environment: Environment) -> StateTable:
+    """Return the table that lists each project's checkouts on this machine."""
+    return StateTable(environment.state_dir, "project-places")
 
 
 def check_memory_format(path: Path) -> None:
@@ -204,7 +157,7 @@ def check_memory_format(path: Path) -> None:
 def load_project_configs(environment: Environment) -> list[ProjectConfig]:
     """Return every project's config, with the checkouts in which it was seen on this machine."""
     projects = read_project_configs(environment.memory_dir)
-    state = read_json_state(checkouts_file(environment)) if projects else {}
+    state = checkouts_table(environment).read() if projects else {}
     for number, project in enumerate(projects):
         with suppress(TypeError, LookupError):
             checkouts = tuple(Checkout(**fields) for fields in state[project.id]["places"])

@@ -15,12 +15,7 @@ from backstory.projects.resolve import ProjectResolver
 from backstory.projects.trust import apply_repo_overrides, require_within_repo
 from backstory.redaction.as_typed import use_records_of
 from backstory.store.request import Caller, Request, identify_caller
-from backstory.store.state import (
-    read_json_state,
-    read_record_table,
-    write_json_state,
-    write_record_table,
-)
+from backstory.store.state_db import StateTable
 
 _MAX_SELECTION_AGE = timedelta(days=90)
 _MAX_PROJECTS_PER_FOLDER = 8
@@ -54,19 +49,16 @@ class ProjectSelections:
     """
 
     def __init__(self, environment: Environment) -> None:
-        folder = (
-            environment.path_from_variable("ORG_AGENT_MEMORY_STATE_DIR") or environment.state_dir
-        )
-        self._sessions_file = folder / "selections.json"
-        self._folders_file = folder / "selection-folders.json"
+        self._by_session = StateTable(environment.selections_dir, "selections")
+        self._by_folder = StateTable(environment.selections_dir, "selection-folders")
 
     def __bool__(self) -> bool:
-        """Return whether the file of selections exists, without reading it."""
-        return self._sessions_file.exists()
+        """Return whether any session has selected a project."""
+        return bool(self._by_session.read())
 
     def project_for(self, session: str) -> str | None:
         """Return the id of the project that a session has selected, if any."""
-        selection = read_record_table(self._sessions_file, _Selection).get(session)
+        selection = self._by_session.read_records(_Selection).get(session)
         return selection.project if selection else None
 
     def select(self, session: str, project_id: str | None, now: datetime) -> None:
@@ -74,24 +66,24 @@ class ProjectSelections:
         cutoff = to_milliseconds(now - _MAX_SELECTION_AGE)
         selections = {
             other: selection
-            for other, selection in read_record_table(self._sessions_file, _Selection).items()
+            for other, selection in self._by_session.read_records(_Selection).items()
             if selection.time > cutoff and other != session
         }
         if project_id:
             selections[session] = _Selection(project_id, to_milliseconds(now))
-        write_record_table(self._sessions_file, selections)
+        self._by_session.write_records(selections)
 
     def recent_projects(self, folder: str) -> list[str]:
         """Return the ids of the projects that were used from `folder`, the latest first."""
-        return list(read_json_state(self._folders_file).get(folder, ()))
+        return list(self._by_folder.read().get(folder, ()))
 
     def record_use(self, folder: str, project_id: str, *, instead_of: str = "") -> None:
         """Put a project first among a folder's recent ones, and drop the one named `instead_of`."""
-        table = read_json_state(self._folders_file)
+        table = self._by_folder.read()
         others = [id for id in table.get(folder, ()) if id not in (project_id, instead_of)]
         recent = [project_id, *others][:_MAX_PROJECTS_PER_FOLDER]
         if table.get(folder) != recent:
-            write_json_state(self._folders_file, table | {folder: recent})
+            self._by_folder.write(table | {folder: recent})
 
 
 class RequestContext:
@@ -229,10 +221,10 @@ class RequestContext:
         """Return a project's config, after recovering or creating its `project.toml` if need be."""
         from difflib import get_close_matches
 
-        from backstory.projects.create import create_project_config
+        from backstory.projects.create import create_project_config, recover_project_config
 
         project = self.resolver.get_config(name)
-        if project and project.id == name and self._recover_project_file(name):
+        if project and project.id == name and recover_project_config(self.environment, name):
             self.reload_projects()
             project = self.resolver.get_config(name)
         if project and (project.id != name or project.load_error):
@@ -243,14 +235,6 @@ class RequestContext:
             self.request.notify(f"Started the project {name}.{hint}")
         created = create_project_config(self.environment, name)
         return project._replace(id=created.id) if project else created
-
-    def _recover_project_file(self, name: str) -> bool:
-        """Restore a lost `project.toml` from git, and return whether that was done."""
-        from backstory.projects.create import recover_project_config
-        from backstory.store.git import GitRepository, read_last_synced
-
-        synced_paths = read_last_synced(GitRepository(self.environment.memory_dir))
-        return recover_project_config(self.environment, name, synced_paths)
 
 
 def cite_project_files(ctx: RequestContext, project: str | None, text: str) -> str:

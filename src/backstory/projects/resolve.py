@@ -4,7 +4,6 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,7 +30,6 @@ from backstory.projects.model import (
     PROJECT_FILE,
     OrgLocations,
     ProjectConfig,
-    SyncGaps,
     check_memory_format,
     is_path_like,
     list_org_files,
@@ -42,7 +40,6 @@ from backstory.projects.model import (
 )
 from backstory.projects.trust import TrustStore, in_repo_folders, require_within_repo
 from backstory.store.history_db import open_history_for_reading
-from backstory.store.state import pending_operation_path, read_json_state
 
 
 class ResolvedProject(NamedTuple):
@@ -324,19 +321,6 @@ class ProjectResolver:
         folders.sort(key=lambda folder: folder != self.current_repo_folder)
         return filter(self._is_trusted, folders)
 
-    @property
-    def gaps(self) -> SyncGaps:
-        """The folders of `memory/` whose files have moved elsewhere, until a sync refills them."""
-        return SyncGaps(self.environment.memory_dir, self._configs.values())
-
-    def folders_moved_to_repos(self) -> list[str]:
-        """Return the folders in `memory/` of the projects that have a trusted `.backstory/`."""
-        return [
-            f"projects/{project.name}"
-            for project in self._configs.values()
-            if self.trust.trusted_folders(project.id)
-        ]
-
     def private_folder(self, name: str) -> Path:
         """Return the project's folder in `memory/`."""
         return projects_folder(self.environment) / name
@@ -374,8 +358,12 @@ class ProjectResolver:
 
         The file gets its new name before its folder does, and readers take no lock.
         """
-        steps = read_json_state(pending_operation_path(self.environment)).get("rename", [])
-        renamed = (Path(after) for before, after in pairwise(steps) if Path(before) in paths)
+        if not self.environment.redo_log.exists():
+            return None
+        from backstory.store.redo import read_pending_change
+
+        renames = read_pending_change(self.environment).renames
+        renamed = (new for old, new in renames if old in paths)
         return next(filter(Path.exists, renamed), None)
 
 

@@ -27,7 +27,7 @@ from backstory.projects.checkout import (
     find_root_commit,
     normalize_remote,
 )
-from backstory.store.state import read_record_table, write_record_table
+from backstory.store.state_db import StateTable
 
 IN_REPO_FOLDER = ".backstory"
 FACTS_FOLDER = "facts"
@@ -66,7 +66,7 @@ _ALLOWED_OVERRIDES: dict[str, Callable[[Any, Any], bool]] = {
 
 
 class _Grant(NamedTuple):
-    """The user's trust in one `.backstory/` folder, as stored in `trust.json`."""
+    """The user's trust in one `.backstory/` folder."""
 
     project: str
     remote: str
@@ -88,8 +88,12 @@ class TrustStore:
     """The `.backstory/` folders that the user trusts. Changes need the memory lock."""
 
     def __init__(self, environment: Environment) -> None:
-        self._path = environment.state_dir / "trust.json"
-        self._grants = read_record_table(self._path, _Grant)
+        self._table = StateTable(environment.state_dir, "trust")
+        self._grants = self._table.read_records(_Grant)
+
+    def __bool__(self) -> bool:
+        """Return whether any folder is trusted."""
+        return bool(self._grants)
 
     def is_trusted(self, folder: Path, checkout: Checkout) -> bool:
         """Return whether the user trusts `folder`, in the repository that is there now.
@@ -136,12 +140,12 @@ class TrustStore:
             earlier=previous.earlier if previous else {},
             line=previous.line if previous else f"{zlib.crc32(os.fsencode(folder)):08x}",
         )
-        write_record_table(self._path, self._grants)
+        self._table.write_records(self._grants)
 
     def revoke(self, folder: Path) -> None:
         """Stop trusting a `.backstory/` folder, and save that. Do nothing if it was not trusted."""
         if self._grants.pop(str(folder), None):
-            write_record_table(self._path, self._grants)
+            self._table.write_records(self._grants)
 
     def versions_ref_name(self, folder: Path) -> str:
         """Return the name under which `memory/` keeps the versions of this folder's facts."""
@@ -165,7 +169,7 @@ class TrustStore:
                 grant.remember_version(key, previous_hash)
             if content is not None:
                 grant.digests[key] = content_sha256(content)
-        write_record_table(self._path, self._grants)
+        self._table.write_records(self._grants)
 
     def was_fact_trusted(self, folder: Path, name: str, content: bytes) -> bool:
         """Return whether `content` is an earlier version of a fact file that was once trusted."""
@@ -184,7 +188,7 @@ class TrustStore:
                 grant.earlier.pop(f"{FACTS_FOLDER}/{name}", None)
                 if not (path / FACTS_FOLDER / name).exists():
                     grant.digests.pop(f"{FACTS_FOLDER}/{name}", None)
-        write_record_table(self._path, self._grants)
+        self._table.write_records(self._grants)
 
     def _find_orphaned_grant(self, project_id: str) -> _Grant | None:
         """Return the grant of a moved or removed clone, unless another clone has taken it over."""

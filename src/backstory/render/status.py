@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from backstory.core.errors import join_names
 from backstory.core.text import format_turn_ref, pluralize, shorten_line
 from backstory.render import style
 from backstory.render.tasks import (
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
         ProjectSummary,
     )
     from backstory.api.status import MemoryHealth, Status
+    from backstory.records.missing import MissingItem
     from backstory.tasks.model import Task
 
 
@@ -197,6 +199,9 @@ def _format_health_lines(health: MemoryHealth) -> Iterator[str]:
         yield f"{pluralize(facts.to_review, 'doubt')} for `backstory review`"
     if health.conflicts:
         yield f"{pluralize(health.conflicts, 'conflict')} between machines for `backstory review`"
+    if health.missing:
+        yield f"! Missing from the files: {join_names([_name_missing(i) for i in health.missing])}."
+        yield "  `backstory missing --restore` brings them back, and `--delete` confirms they go."
     usage = health.model
     if usage.calls:
         calls = pluralize(usage.calls, "call")
@@ -204,6 +209,11 @@ def _format_health_lines(health: MemoryHealth) -> Iterator[str]:
         cost = f", ${usage.cost:.4f}" if usage.cost else ""
         yield f"Today the model had {calls} ({usage.failed} failed): {tokens}{cost}"
     yield from (f"! {problem}" for problem in health.problems)
+
+
+def _name_missing(item: MissingItem) -> str:
+    """Name something that is missing by its ref and the start of its title."""
+    return item.path if item.ref == item.path else f'{item.ref} "{shorten_line(item.title, 40)}"'
 
 
 def _format_other_projects(projects: Sequence[ProjectSummary]) -> list[str]:

@@ -15,8 +15,10 @@ from backstory.render import style
 
 if TYPE_CHECKING:
     from backstory.importers.run import ImportedItem, ImportResult
-    from backstory.sync.conflicts import MergeConflict
-    from backstory.sync.sync import FileChange, SyncResult
+    from backstory.merge.conflicts import MergeConflict
+    from backstory.records.missing import MissingItem
+    from backstory.sync.incoming import FileChange
+    from backstory.sync.sync import SyncResult
 
 
 _MAX_VALUE_CHARS = 200
@@ -102,6 +104,12 @@ def format_conflicts(conflicts: list[MergeConflict]) -> str:
     return "\n".join(lines)
 
 
+def format_missing(heading: str, items: Sequence[MissingItem]) -> str:
+    """List every one of these missing things under a heading, since a question may follow."""
+    rows = [f"  {item.ref}  {shorten_line(item.title, 80)}" for item in items]
+    return "\n".join([f"{heading}:", *rows])
+
+
 def format_sync_result(result: SyncResult) -> str:
     """Report what a sync received, sent and erased, and what needs the user's attention."""
     dry_run = result.dry_run
@@ -115,6 +123,11 @@ def format_sync_result(result: SyncResult) -> str:
         f"These tasks wait for each other: {cycle}. `task edit --remove-dependency` breaks that."
         for cycle in result.cycles
     ]
+    if result.missing:
+        lines.append(format_missing("Missing here, and not deleted anywhere else", result.missing))
+        lines.append("`sync --restore-missing` brings them back. `--delete-missing` deletes them.")
+    if result.excluded:
+        lines.append(f"Excluded, so not sent: {join_names(result.excluded)}.")
     if result.not_synced:
         projects = join_names(result.not_synced)
         lines.append(f"Kept outside memory/, so not synced: the tasks of {projects}.")

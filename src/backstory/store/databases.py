@@ -30,6 +30,7 @@ class _Files(NamedTuple):
 
 _FILES = (
     _Files("digest.db", "how far the digest has come", is_cache=False),
+    _Files("state.db", "claims, trust, observations and the review queue", is_cache=False),
     _Files("knowledge-*.db", "the index of tasks, facts and the digest", is_cache=True),
     _Files("lessons-*.db", "the lessons", is_cache=True),
     _Files("signs-*.db", "the signs of which project a session is in", is_cache=True),

@@ -7,7 +7,7 @@ place. Times are in milliseconds since the epoch.
 import json
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from backstory.core.files import PRIVATE_FILE_MODE, make_private_folder
 from backstory.store.databases import copy_readable_rows, find_database_damage, salvage_database
-from backstory.store.history_db import connect_read_only
+from backstory.store.history_db import connect_read_only, write_snapshot
 
 DigestKey = tuple[str, str]
 """Identifies an entry of the digest by its day and its session."""
@@ -60,6 +60,17 @@ class DigestPositions:
     def commit(self) -> None:
         """Commit the pending changes to `digest.db`."""
         self._db.commit()
+
+    def copy_to(self, target: Path, sessions: Collection[str] | None) -> None:
+        """Write a new `digest.db` with these sessions, or for None all. Call this on a copy."""
+        if sessions is not None:
+            listed = json.dumps(list(sessions))
+            for table in ("positions", "lines", "summaries"):
+                query = f"DELETE FROM {table} WHERE session NOT IN (SELECT value FROM json_each(?))"
+                self._db.execute(query, (listed,))
+            self._db.execute("DELETE FROM meta")
+        self._db.commit()
+        write_snapshot(self._db, target)
 
     def load_all(self) -> dict[str, DigestPosition]:
         """Return every session's position, by the session's ref."""

@@ -1,4 +1,4 @@
-"""Commit to and read from the git repository of `memory/`, and find the bases that sync keeps.
+"""Commit to and read from the git repository of `memory/`.
 
 Whoever commits holds the memory lock. A commit is made from bytes that the caller has already
 checked, never from the folder. The user's own git settings, hooks and identity play no part.
@@ -21,12 +21,11 @@ from backstory.store.git_damage import require_sound_files
 
 HEAD = "HEAD"
 # The suffixes of the files that are committed, and how many folders deep they may be.
-COMMITTED_SUFFIXES = (".md", ".org", ".toml", ".json")
+COMMITTED_SUFFIXES = (".md", ".org", ".org_archive", ".toml", ".json")
 MAX_COMMITTED_DEPTH = 3
-# A sync's base is the commit of the files last exchanged with a remote. Its ref starts with this.
-BASE_REF_PREFIX = "refs/sync/"
-MERGED_REMOTE_ID = "merged"
-"""Takes the place of a remote's id when another repository has only been merged in."""
+KEPT_REF_PREFIX = "refs/kept/"
+"""These refs have every record of a folder that was not deleted, even if its file has lost it."""
+KEPT_MEMORY_REF = f"{KEPT_REF_PREFIX}memory"
 
 _AUTHOR = "Backstory <backstory@localhost>"
 _SETTINGS = (
@@ -86,6 +85,13 @@ def fast_import_data(content: bytes) -> bytes:
     return b"data %d\n%b\n" % (len(content), content)
 
 
+def fast_import_file(path: str, content: bytes | None) -> bytes:
+    """Return the command of a `git fast-import` stream that writes a file, or deletes it."""
+    if content is None:
+        return b"D %b\n" % quote_git_path(path)
+    return b"M 100644 inline %b\n%b" % (quote_git_path(path), fast_import_data(content))
+
+
 class GitRepository:
     """The git repository in a folder. It need not exist yet: the first commit creates it."""
 
@@ -131,8 +137,7 @@ class GitRepository:
     def list_blobs(self, commit: str, paths: Sequence[str] = ()) -> dict[str, str]:
         """Return the blob id of each file in a commit, by path; only under `paths`, if given."""
         output = self.git("ls-tree", "-r", "-z", commit, "--", *paths) if commit else b""
-        rows = (os.fsdecode(row).partition("\t") for row in output.split(b"\0") if row)
-        return {path: mode_type_id.rpartition(" ")[2] for mode_type_id, _, path in rows}
+        return _parse_tree(output)
 
     def ignored_files(self) -> set[str]:
         """Return the untracked files that git ignores, if there is a `.gitignore` at the top."""
@@ -156,6 +161,33 @@ class GitRepository:
                 contents[id] = output[position : position + size]
                 position += size + 1
         return contents
+
+    def read_tree(self, revision: str, at_hand: Mapping[str, bytes] = {}) -> dict[str, bytes]:
+        """Return the content of each file in a revision, by path. A missing one has no files.
+
+        A file that is the same in `at_hand` is taken from there.
+        """
+        output = self.git("ls-tree", "-r", "-z", revision, may_fail=True) if self.exists else b""
+        ids = _parse_tree(output)
+        same = {p for p, id in ids.items() if p in at_hand and blob_id(at_hand[p], id) == id}
+        contents = self.read_blobs(id for path, id in ids.items() if path not in same)
+        files = {path: contents[id] for path, id in ids.items() if id in contents}
+        return files | {path: at_hand[path] for path in same}
+
+    def commit_trees(
+        self, ref: str, trees: Sequence[tuple[str, Mapping[str, bytes]]], now: datetime
+    ) -> None:
+        """Add a commit to `ref` for each message and its files, which are all that it has."""
+        if not self.exists:
+            self.create()
+        parent = self.resolve(ref)
+        stream = []
+        for message, files in trees:
+            stream.append(_start_commit(ref, message, now, parent) + b"deleteall\n")
+            stream += [fast_import_file(path, content) for path, content in files.items()]
+            parent = ""  # The next commit follows this one by itself.
+        self.fast_import(b"".join(stream))
+        self._pack_if_due()
 
     def log(
         self, refs: Sequence[str], paths: Sequence[str], limit: int | None = None
@@ -205,17 +237,13 @@ class GitRepository:
         }
         if not changed:
             return []
-        header = f"commit {ref}\ncommitter {_AUTHOR} {int(now.timestamp())} {now:%z}\n"
-        stream = [header.encode(), fast_import_data(message.encode())]
-        if parent:
-            stream.append(f"from {parent}\n".encode())
-        for path, content in changed.items():
-            quoted_path = quote_git_path(path)
-            if content is None:
-                stream.append(b"D %b\n" % quoted_path)
-            else:
-                stream.append(b"M 100644 inline %b\n%b" % (quoted_path, fast_import_data(content)))
+        stream = [_start_commit(ref, message, now, parent)]
+        stream += [fast_import_file(path, content) for path, content in changed.items()]
         self.fast_import(b"".join(stream))
+        if (
+            ref == HEAD
+        ):  # Only for a person's own `git status`. If it fails, the next commit does it.
+            self.git("read-tree", "--reset", HEAD, may_fail=True)
         self._pack_if_due()
         return list(changed)
 
@@ -226,16 +254,14 @@ class GitRepository:
             raise StoreError(f"A merge or a rebase is under way in {self.folder}. Finish it.")
 
     def fast_import(self, stream: bytes, *options: str) -> None:
-        """Feed a stream to `git fast-import`, then reset git's index to `HEAD`.
+        """Feed a stream to `git fast-import`.
 
         A stream that a kill has cut short commits nothing, since it lacks its last line.
         """
-        self._remove_stale_locks()
+        self.remove_stale_locks()
         self.git("fast-import", "--quiet", "--done", *options, stdin=stream + b"\ndone\n")
-        # Only for a person's own `git status`. If it fails, the next commit does it.
-        self.git("read-tree", "--reset", HEAD, may_fail=True)
 
-    def _remove_stale_locks(self) -> None:
+    def remove_stale_locks(self) -> None:
         """Remove the lock files of a git that was killed, first waiting out a recent ref lock."""
         for lock in [path for pattern in _LOCKS for path in self.git_dir.glob(pattern)]:
             with suppress(OSError):
@@ -274,32 +300,17 @@ def can_sync(path: str) -> bool:
     )
 
 
-def make_base_ref(remote_id: str, push_id: str) -> str:
-    """Return the name of the ref that holds the sync base for one push to a remote."""
-    return f"{BASE_REF_PREFIX}{remote_id}-{push_id}"
+def _start_commit(ref: str, message: str, now: datetime, parent: str) -> bytes:
+    """Return the commands of a `git fast-import` stream that begin a commit."""
+    header = f"commit {ref}\ncommitter {_AUTHOR} {int(now.timestamp())} {now:%z}\n"
+    follows = f"from {parent}\n" if parent else ""
+    return header.encode() + fast_import_data(message.encode()) + follows.encode()
 
 
-def list_base_refs(repository: GitRepository) -> list[str]:
-    """List the refs of all sync bases, the newest first."""
-    if not repository.exists:
-        return []
-    command = ("for-each-ref", "--sort=-committerdate", "--format=%(refname)", BASE_REF_PREFIX)
-    return repository.git(*command).decode().split()
-
-
-def read_last_synced(repository: GitRepository, *, exclude_remote: str = "") -> dict[str, bytes]:
-    """Return the files of the latest sync by path, or nothing if it was with `exclude_remote`."""
-    refs = [ref for ref in list_base_refs(repository) if f"{MERGED_REMOTE_ID}-" not in ref]
-    if not refs or refs[0].startswith(make_base_ref(exclude_remote, push_id="")):
-        return {}
-    return read_base(repository, refs[0])
-
-
-def read_base(repository: GitRepository, revision: str) -> dict[str, bytes]:
-    """Return the content of each file in a revision that can be synced, by path."""
-    ids = repository.list_blobs(revision)
-    contents = repository.read_blobs(ids.values())
-    return {path: contents[id] for path, id in ids.items() if id in contents and can_sync(path)}
+def _parse_tree(output: bytes) -> dict[str, str]:
+    """Return each file's blob id by path, from the output of `git ls-tree -r -z`."""
+    rows = (os.fsdecode(row).partition("\t") for row in output.split(b"\0") if row)
+    return {path: mode_type_id.rpartition(" ")[2] for mode_type_id, _, path in rows}
 
 
 def _find_disk_error(git_message: str) -> OSError | None:

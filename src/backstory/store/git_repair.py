@@ -13,7 +13,7 @@ from pathlib import Path
 
 from backstory.core.files import write_atomically
 from backstory.core.text import pluralize
-from backstory.store.git import GitRepository
+from backstory.store.git import KEPT_REF_PREFIX, GitRepository
 from backstory.store.git_damage import (
     OBJECT_ID,
     PACKED_REF,
@@ -24,7 +24,7 @@ from backstory.store.git_damage import (
 )
 
 # Other refs are the bases of merges, and a merge with no base is safer than with a wrong one.
-_HISTORY_REFS = ("refs/heads/", "refs/backstory/")
+_HISTORY_REFS = ("refs/heads/", "refs/backstory/", KEPT_REF_PREFIX)
 _FOLDER_MODE = b"40000"
 _PARENT = re.compile(rb"(?m)^parent (\w+)$")
 

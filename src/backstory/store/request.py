@@ -71,9 +71,9 @@ class Caller(NamedTuple):
         return template.format(shlex.quote(self.id))
 
 
-def _refuse_recovery(request: "Request") -> None:
-    """Raise `AccessDenied`, for a request that has no way to finish an interrupted change."""
-    raise AccessDenied("An interrupted change must be finished first. Run `backstory index`.")
+def _refuse_to_prepare(request: "Request") -> None:
+    """Raise `AccessDenied`, for a request that has no way to get `memory/` ready for a change."""
+    raise AccessDenied("An upgrade or a purge must be finished first. Run `backstory index`.")
 
 
 class Request(NamedTuple):
@@ -90,8 +90,8 @@ class Request(NamedTuple):
     session: str | None = None
     principal: str | None = None
     """The speaker's id, if it was given explicitly."""
-    recover: Callable[["Request"], None] = _refuse_recovery
-    """Finishes what a killed writer left half done. Only requests that write need one."""
+    prepare: Callable[["Request"], None] = _refuse_to_prepare
+    """Upgrades `memory/`, and finishes a purge. Only requests that write need one."""
     as_typed: bool = False
     """Whether the owner overrules redaction for the tasks, captures and facts that this saves."""
 

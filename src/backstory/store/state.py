@@ -1,14 +1,11 @@
-"""Small files in `state/`: JSON tables, a pending change, the switch's state, and counts of uses.
-
-A table that is missing or damaged reads as empty.
-"""
+"""The small files in `state/` that are not in `state.db`: the switch, and counts of uses."""
 
 import json
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from backstory.core.files import (
     append_to_file,
@@ -17,8 +14,6 @@ from backstory.core.files import (
     write_atomically,
 )
 from backstory.core.paths import Environment
-
-R = TypeVar("R")
 
 DAY_MILLISECONDS = 86_400_000
 # Each line of `state/uses` is a checksum of a ref, and the day of the use counted from the epoch.
@@ -40,25 +35,6 @@ def write_json_state(path: Path, table: Mapping[str, Any]) -> None:
     """Replace a file atomically with a JSON object. The caller holds the lock that guards it."""
     remove_temp_files(path)
     write_atomically(path, json.dumps(table).encode())
-
-
-def read_record_table(path: Path, record_type: Callable[..., R]) -> dict[str, R]:
-    """Read a JSON table of named tuples by key, skipping values whose fields do not fit."""
-    table = {}
-    for key, fields in read_json_state(path).items():
-        with suppress(TypeError):
-            table[key] = record_type(**fields)
-    return table
-
-
-def write_record_table(path: Path, table: Mapping[str, Any]) -> None:
-    """Write named tuples by key as a JSON table. The caller holds the lock that guards it."""
-    write_json_state(path, {key: record._asdict() for key, record in table.items()})
-
-
-def pending_operation_path(environment: Environment) -> Path:
-    """Return the file in which `transaction.recoverable` records a change that is under way."""
-    return environment.state_dir / "relocating.json"
 
 
 def is_switched_on(environment: Environment) -> bool:

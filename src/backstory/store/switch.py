@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from backstory.core.files import PRIVATE_FILE_MODE, make_private_folder
 from backstory.core.paths import Environment
-from backstory.store.state import is_switched_on, read_record_table, write_record_table
+from backstory.store.state import is_switched_on, read_json_state, write_json_state
+from backstory.store.state_db import parse_records
 
 _STILL_OFF = sys.maxsize
 
@@ -72,13 +73,13 @@ def _locate_record(environment: Environment) -> Path:
 
 def _read_periods(environment: Environment) -> list[OffPeriod]:
     """Return the periods that have ended."""
-    return list(read_record_table(_locate_record(environment), OffPeriod).values())
+    return list(parse_records(read_json_state(_locate_record(environment)), OffPeriod).values())
 
 
 def _write_periods(environment: Environment, periods: list[OffPeriod]) -> None:
     """Replace the record of the periods that have ended."""
-    table = {str(period.start): period for period in periods}
-    write_record_table(_locate_record(environment), table)
+    table = {str(period.start): period._asdict() for period in periods}
+    write_json_state(_locate_record(environment), table)
 
 
 def _read_time(path: Path) -> int:

@@ -8,6 +8,7 @@ afterwards. So either the requester gets the lock, or the holder sees the marker
 """
 
 import errno
+import re
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -15,15 +16,16 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 from backstory.core.detach import start_detached
-from backstory.core.errors import StoreError, is_transient_failure
+from backstory.core.errors import StoreError
 from backstory.core.files import PRIVATE_FILE_MODE, make_private_folder
 from backstory.core.paths import Environment
 from backstory.store.history_db import open_history_for_writing
 from backstory.store.locks import file_lock
 from backstory.store.markers import JOB_MARKER, last_run_at
 from backstory.store.request import Request
-from backstory.store.state import pending_operation_path, write_json_state
+from backstory.store.state_db import StateTable
 
+TOMBSTONES_FOLDER = "tombstones"
 _MEMORY_LOCK_TIMEOUT = 120  # In seconds.
 _MIN_SECONDS_BETWEEN_JOBS = 60
 _CATCH_UP_MARKER = "catch-up.wanted"
@@ -31,15 +33,22 @@ _CATCH_UP_MARKER = "catch-up.wanted"
 
 @contextmanager
 def memory_lock(request: Request, *, timeout: float = _MEMORY_LOCK_TIMEOUT) -> Iterator[None]:
-    """Hold the lock on `memory/`, first finishing any change that a killed writer left half done.
+    """Hold the lock on `memory/`, once the store is ready for a change.
+
+    It is made ready by finishing what a killed writer left half done, by bringing an older format
+    up to date, and by erasing whatever a new tombstone has purged.
 
     An `OSError` in the block is raised as a `StoreError` that names the file.
     """
     environment = request.environment
     try:
         with file_lock(environment.state_dir / "memory.lock", timeout=timeout):
-            if pending_operation_path(environment).exists():
-                request.recover(request)
+            if environment.redo_log.exists():
+                from backstory.store.redo import finish_interrupted_change
+
+                finish_interrupted_change(environment, request.notify)
+            if is_format_1(environment.memory_dir) or list_unapplied_purges(environment):
+                request.prepare(request)
             yield
     except OSError as error:
         data_dir = environment.data_dir
@@ -51,21 +60,27 @@ def memory_lock(request: Request, *, timeout: float = _MEMORY_LOCK_TIMEOUT) -> I
         raise StoreError(message) from error
 
 
-@contextmanager
-def recoverable(environment: Environment, action: str, *arguments: str) -> Iterator[None]:
-    """Record a change that spans files, so that the next writer finishes it if this one dies.
+def is_format_1(memory_dir: Path) -> bool:
+    """Return whether a `memory/` folder is still as release 0.1.0 stored it."""
+    with suppress(OSError):
+        return states_format_1((memory_dir / "format.toml").read_bytes())
+    return False
 
-    The caller holds the memory lock, and the change must be safe to run again.
-    """
-    record = pending_operation_path(environment)
-    write_json_state(record, {action: arguments})
-    try:
-        yield
-    except Exception as error:
-        if not is_transient_failure(error):  # It would fail the same way for every later writer.
-            record.unlink()
-        raise
-    record.unlink()
+
+def states_format_1(content: bytes) -> bool:
+    """Return whether the content of a `format.toml` says format 1."""
+    return re.search(rb"format\s*=\s*1\b", content.replace(b"\0", b"")) is not None
+
+
+def list_unapplied_purges(environment: Environment) -> set[str]:
+    """Return the names of the tombstones that purge something which may not be erased yet."""
+    names = {path.name for path in (environment.memory_dir / TOMBSTONES_FOLDER).glob("purged-*")}
+    return names - applied_purges(environment).read().keys() if names else names
+
+
+def applied_purges(environment: Environment) -> StateTable:
+    """Return the table whose keys are the tombstones that `memory/` was last scrubbed with."""
+    return StateTable(environment.state_dir, "applied-purges")
 
 
 def request_catch_up(environment: Environment) -> None:

@@ -6,7 +6,7 @@ So nothing that is fetched enters the repository of `memory/` unread.
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -14,14 +14,20 @@ from pathlib import Path
 from backstory.core.errors import BadInput, LockBusy, StoreError, join_names
 from backstory.core.files import make_private_folder
 from backstory.core.paths import Environment
-from backstory.core.process import run_with_limits
+from backstory.core.process import command_output, run_with_limits
+from backstory.records.bases import ANCESTRY_FILE, State, format_ancestry, parse_ancestry
 from backstory.redaction.user_text import redact
-from backstory.store.git import GitRepository, can_sync, fast_import_data, quote_git_path
+from backstory.store.git import GitRepository, can_sync, fast_import_data, fast_import_file
 from backstory.store.request import Request
 
 SYNC_BRANCH = "refs/heads/backstory"
-# A random word for each push. They outlast a rewrite, which the ids of commits do not.
-_PUSHES = ".pushes"
+_OWNERS_FILE = ".owners"
+_NAME_VARIABLES = (
+    ("git", "GIT_AUTHOR_NAME"),
+    ("git", "GIT_AUTHOR_EMAIL"),
+    ("login", "USER"),
+    ("login", "USERNAME"),
+)
 _OUTGOING = "refs/outgoing"
 _FILE_BYTES_AT_MOST = 200_000_000
 _OUTPUT_BYTES_AT_MOST = 10_000_000
@@ -75,6 +81,8 @@ class Remote:
 
     def __init__(self, environment: Environment, url: str, folder: Path, seconds: float) -> None:
         self.url = url
+        self.owners: set[str] = set()
+        """The hashes of the names of whoever owns it."""
         self._seconds = seconds
         self._scratch = GitRepository(folder)
         self._scratch.git("init", "--quiet", "--template=")
@@ -91,9 +99,8 @@ class Remote:
         try:
             yield
         except (StoreError, OSError, LookupError):
-            if (self._scratch.git_dir / "HEAD").exists():
-                raise
-            raise InterruptedByPurge from None
+            self.require_no_purge_since()
+            raise
 
     def _git(self, *arguments: str, may_fail: bool = False) -> bytes:
         """Run a local git command in the scratch repository, and return its output."""
@@ -122,33 +129,35 @@ class Remote:
             if not done.returncode:
                 return done.stdout
             said = redact(done.stderr.decode(errors="replace")).split("\n")
-            telling = [one.strip() for one in said if one.strip() and not one.startswith("To ")]
-            cause = "; ".join(one.removeprefix("fatal: ").rstrip(".") for one in telling[:2])[:300]
+            causes = [line.strip() for line in said if line.strip() and not line.startswith("To ")]
+            cause = "; ".join(line.removeprefix("fatal: ").rstrip(".") for line in causes[:2])[:300]
         doing = "push to" if verb == "push" else "read"
         raise RemoteUnreachable(f"Cannot {doing} {self.url}: {cause}. Nothing has changed here.")
 
-    def fetch(self, *, full_history: bool = False) -> str:
-        """Fetch the remote's `backstory` branch, and return its tip's id, or "" if there is none.
+    def require_no_purge_since(self) -> None:
+        """Raise `InterruptedByPurge` if a purge has deleted the scratch repository."""
+        if not (self._scratch.git_dir / "HEAD").exists():
+            raise InterruptedByPurge
 
-        With `full_history`, earlier commits come too, and a repository that lacks the branch gives
-        its HEAD or else `main`.
-        """
-        wanted = [SYNC_BRANCH, "HEAD", "refs/heads/main"] if full_history else [SYNC_BRANCH]
-        options = [
-            "--quiet",
-            "--no-tags",
-            "--no-recurse-submodules",
-            *["--depth=1"] * (not full_history),
-        ]
+    def list_user_names(self) -> list[tuple[str, str]]:
+        """Return what the user is called, each name with its source: `git` or `login`."""
+        command = ["git", f"--git-dir={self._scratch.git_dir}", "config", "--get-regexp"]
+        settings = command_output([*command, r"^user\.(name|email)$"], self._variables, timeout=20)
+        names = [("git", line.partition(" ")[2]) for line in (settings or "").splitlines()]
+        names += [(source, self._variables.get(name, "")) for source, name in _NAME_VARIABLES]
+        return [(source, name.strip()) for source, name in names if name.strip()]
+
+    def fetch(self) -> str:
+        """Fetch the remote's `backstory` branch. Return its tip's id, or "" if it has none."""
+        options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--depth=1")
         with self._unless_overtaken():
-            offered = self._network("ls-remote", refs=" ".join(wanted)).decode(errors="replace")
-            if not (ref := next((one for one in wanted if one in offered.split()), None)):
+            if SYNC_BRANCH.encode() not in self._network("ls-remote", refs=SYNC_BRANCH).split():
                 return ""
-            self._network("fetch", *options, refs=f"+{ref}:refs/incoming")
+            self._network("fetch", *options, refs=f"+{SYNC_BRANCH}:refs/incoming")
         return self._git("rev-parse", "--verify", "refs/incoming^{commit}").decode().strip()
 
-    def read_files(self, tip: str, notify: Callable[[str], None]) -> dict[str, bytes]:
-        """Return the content of each file in a fetched commit, by path.
+    def read_state(self, tip: str, notify: Callable[[str], None]) -> State:
+        """Return the files of a fetched commit with their ancestry, and note its `owners`.
 
         Links, submodules, oversized files and whatever has no place in `memory/` are skipped, with
         a warning.
@@ -158,39 +167,29 @@ class Remote:
         for row in filter(None, listed.decode(errors="surrogateescape").split("\0")):
             about, _, path = row.partition("\t")
             mode, _, id, size = about.split()
-            if mode.startswith("100") and can_sync(path) and int(size) <= _FILE_BYTES_AT_MOST:
+            is_wanted = can_sync(path) or path in (ANCESTRY_FILE, _OWNERS_FILE)
+            if mode.startswith("100") and is_wanted and int(size) <= _FILE_BYTES_AT_MOST:
                 ids[path] = id
-            elif path != _PUSHES:
+            else:
                 refused.append(repr(redact(path)[:100]))
         if refused:
             notify(f"Passed over in {self.url}, as no plain file of memory: {join_names(refused)}.")
         with self._unless_overtaken():
             contents = self._scratch.read_blobs(ids.values())
-            return {path: contents[id] for path, id in ids.items()}
-
-    def list_pushes(self, tip: str) -> list[str]:
-        """List the push ids in a fetched commit's `.pushes` file, the oldest first.
-
-        Among them are the longer names of the backups that the pushes came after.
-        """
-        asked = ("cat-file", "blob", f"{tip}:{_PUSHES}")
-        text = self._git(*asked, may_fail=True).decode(errors="replace") if tip else ""
-        return re.findall(r"(?m)^[0-9a-f]{12,64}$", text)
-
-    def list_commits(self, tip: str) -> list[str]:
-        """List the ids of the fetched commits up to `tip`, the oldest first."""
-        return self._git("rev-list", "--topo-order", "--reverse", tip).decode().split()
+            files = {path: contents[id] for path, id in ids.items()}
+        self.owners = set(files.pop(_OWNERS_FILE, b"").decode(errors="replace").splitlines())
+        return State(parse_ancestry(files.pop(ANCESTRY_FILE, b"")), files)
 
     def push(
         self,
         tip: str,
         changes: Mapping[str, bytes | None],
-        pushes: list[str],
+        ancestry: Sequence[str],
         now: datetime,
         *,
         drop_history: bool,
     ) -> None:
-        """Commit the changes and the list of pushes, and push if the branch is still at `tip`.
+        """Commit the changes with their ancestry, and push if the branch is still at `tip`.
 
         With `drop_history`, the new commit replaces all the branch's earlier commits.
         """
@@ -204,14 +203,10 @@ class Remote:
             stream.append(b'M 040000 %b ""\n' % tree)
         elif tip:
             stream.append(f"from {tip}\n".encode())
-        listed = "".join(f"{one}\n" for one in pushes).encode()
-        for path, content in {**changes, _PUSHES: listed}.items():
-            if content is None:
-                stream.append(b"D %b\n" % quote_git_path(path))
-            else:
-                stream.append(
-                    b"M 100644 inline %b\n%b" % (quote_git_path(path), fast_import_data(content))
-                )
+        files = {**changes, ANCESTRY_FILE: format_ancestry(ancestry)}
+        if self.owners:
+            files[_OWNERS_FILE] = "".join(f"{name}\n" for name in sorted(self.owners)).encode()
+        stream += [fast_import_file(path, content) for path, content in files.items()]
         lease = f"--force-with-lease={SYNC_BRANCH}:{tip}"
         with self._unless_overtaken():
             self._scratch.fast_import(b"".join(stream), "--force")

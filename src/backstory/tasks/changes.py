@@ -2,9 +2,8 @@
 
 This is also where a caller's values become stored ones: dependencies as ids, paths as relative.
 
-A move takes a task's steps, decisions and history along. The target is written first, so a crash
-leaves two copies and never none, and both halves can be run again. The source's Log keeps its own
-records, because a Log only grows.
+A move takes a task's steps, decisions and history along. The source's Log keeps its own records,
+because a Log only grows.
 """
 
 import os
@@ -19,7 +18,6 @@ from backstory.org.files import normalize_subtree
 from backstory.org.heading import Heading
 from backstory.projects.git_changes import GitActivity, git_activity_since, head_commit
 from backstory.redaction.user_text import clean_items, clean_title, redact
-from backstory.store.transaction import recoverable
 from backstory.tasks import fields, lifecycle, log, steps
 from backstory.tasks.board import TASKS_SECTION, Board, section_for_capture
 from backstory.tasks.claims import ProjectClaims
@@ -189,28 +187,12 @@ def move_tasks(store: TaskStore, tasks: list[OrgTask], target: str) -> None:
         if existing is not None and existing.title != task.title:
             raise BadInput(f"{target} has another task with that id: {format_label(existing)}.")
     for task in tasks:
-        # This leaves a record by which a crashed move is finished later.
-        with recoverable(store.environment, "move", task.id, task.project, target):
-            finish_move(store, task.id, task.project, target)
+        _move_task(store, task.id, task.project, target)
         if task.id in store.get_board(task.project).tasks:
             raise BadInput(
                 f"{format_label(task)} is in both {task.project} and {target}, and the "
                 "two differ. Both are kept; delete one in an editor."
             )
-
-
-def finish_move(store: TaskStore, id: str, source: str, target: str) -> None:
-    """Copy a task and its claim to the target, then remove it from the source. Safe to repeat."""
-    target_edit = store.begin_edit(store.get_board(target))
-    source_edit = store.begin_edit(store.get_board(source))
-    _copy_task(target_edit, source_edit.board, id)
-    task = source_edit.board.tasks.get(id)
-    source_claims = store.get_claims(source)
-    copy_claim = (lambda claims: claims.copy_claim(task, source_claims)) if task else None
-    target_board = store.save(target_edit, claim=copy_claim)
-    _remove_copied_task(source_edit, target_board, id)
-    source_edit.state_changed_ids.add(id)
-    store.save(source_edit)
 
 
 def adapt_entry_to_board(entry: OrgTask | OrgCapture, target: Board) -> list[Heading]:
@@ -248,6 +230,20 @@ def _match_dependency_ids(store: TaskStore, board: Board, name: str, ids: list[s
     named_id = _find_dependency(store, board, name).id
     tasks = {id: graph.get_task(id) for id in ids}
     return {id for id, task in tasks.items() if task and task.id == named_id}
+
+
+def _move_task(store: TaskStore, id: str, source: str, target: str) -> None:
+    """Copy a task and its claim to the target, and remove it from the source, as one change."""
+    target_edit = store.begin_edit(store.get_board(target))
+    source_edit = store.begin_edit(store.get_board(source))
+    _copy_task(target_edit, source_edit.board, id)
+    copied = Board(target, target_edit.board.file._replace(outline=target_edit.build_outline()))
+    _remove_copied_task(source_edit, copied, id)
+    source_edit.state_changed_ids.add(id)
+    task = source_edit.board.tasks.get(id)
+    source_claims = store.get_claims(source)
+    copy_claim = (lambda claims: claims.copy_claim(task, source_claims)) if task else None
+    store.save_move(target_edit, source_edit, copy_claim)
 
 
 def _copy_task(edit: BoardEdit, source: Board, id: str) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from backstory.core.time import to_milliseconds
 from backstory.store.request import Caller
-from backstory.store.state import read_record_table, write_record_table
+from backstory.store.state_db import StateTable
 from backstory.tasks import log
 from backstory.tasks.board import Board
 from backstory.tasks.entries import NEXT, TODO, OrgTask
@@ -70,15 +70,15 @@ class _TimedEvent(NamedTuple):
 class ClaimTable:
     """The stored claims of all projects, keyed by `PROJECT-ID/TASK-ID`."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self.claims = read_record_table(path, Claim)
+    def __init__(self, state_dir: Path) -> None:
+        self._table = StateTable(state_dir, "claims")
+        self.claims = self._table.read_records(Claim)
         self._saved = list(self.claims.items())
 
     def save(self) -> None:
         """Write the claims if they or their order changed. The caller holds the memory lock."""
         if list(self.claims.items()) != self._saved:
-            write_record_table(self._path, self.claims)
+            self._table.write_records(self.claims)
             self._saved = list(self.claims.items())
 
 

@@ -22,7 +22,7 @@ from backstory.org.heading import Heading, parse_org_time
 from backstory.org.planning import NEVER
 from backstory.redaction.user_text import redact, redact_unless_kept
 from backstory.store.request import check_limit
-from backstory.store.state import read_json_state, write_json_state
+from backstory.store.state_db import StateTable
 from backstory.tasks import dates, journal, log
 from backstory.tasks.board import Board, TaskGraph, describe_cycle
 from backstory.tasks.captures import has_tool_call_markup
@@ -55,7 +55,7 @@ MAX_STATUS_TASKS = 10  # In each of the lists that `status` shows.
 
 _MAX_SUGGESTION_SESSIONS = 100
 _MAX_SUGGESTION_LENGTH = 300
-_DISMISSED_FILE = "suggested.json"
+_DISMISSED_TABLE = "suggested"
 _ORIGIN_NOTE_PREFIX = "Left unfinished in "
 
 # By file, the headings that held no secret at the last scan, and need not be scanned again.
@@ -393,7 +393,7 @@ def find_task_suggestions(store: TaskStore) -> list[TaskSuggestion]:
     board = store.get_board(store.project)
     tasks = store.build_graph(board).all_tasks
     seen_ids = {_make_suggestion_id(board.project, task.title) for task in tasks}
-    seen_ids.update(read_json_state(store.environment.state_dir / _DISMISSED_FILE))
+    seen_ids.update(StateTable(store.environment.state_dir, _DISMISSED_TABLE).read())
 
     def read_suggestions(history: History) -> list[TaskSuggestion]:
         suggestions = []
@@ -431,9 +431,8 @@ def select_suggestions(offered: list[TaskSuggestion], ids: Sequence[str]) -> lis
 
 def dismiss_suggestions(store: TaskStore, suggestions: list[TaskSuggestion]) -> None:
     """Record that these suggestions are not to be offered again. The caller holds the lock."""
-    path = store.environment.state_dir / _DISMISSED_FILE
     dismissed = {suggestion.id: True for suggestion in suggestions}
-    write_json_state(path, read_json_state(path) | dismissed)
+    StateTable(store.environment.state_dir, _DISMISSED_TABLE).update(dismissed)
 
 
 def make_origin_note(suggestion: TaskSuggestion) -> str:

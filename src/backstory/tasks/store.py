@@ -12,9 +12,9 @@ from backstory.history.access import get_current_turn, get_last_active_time
 from backstory.org import files
 from backstory.org.heading import Heading
 from backstory.projects.checkout import current_branch
-from backstory.projects.model import UNUSED_SUFFIX
 from backstory.projects.request_context import RequestContext, cite_project_files
 from backstory.redaction.user_text import redact
+from backstory.store.redo import Change, FileWrite, apply_change
 from backstory.store.request import Request
 from backstory.tasks import archive, ids, journal
 from backstory.tasks.board import Board, TaskGraph, board_from_file, find_task_among, load_board
@@ -116,16 +116,6 @@ class TaskStore(RequestContext):
                 with suppress(BackstoryError):
                     yield self.get_board(name)
 
-    def iter_boards_and_copies(self) -> Iterator[Board]:
-        """Yield every project's board, and then a board for each of their unused Org files."""
-        yield from self.iter_boards()
-        for name in self.resolver.project_names:
-            with suppress(BackstoryError):
-                set_aside = self.resolver.private_folder(name).glob(f"*.org{UNUSED_SUFFIX}")
-                for path in (*self.resolver.unused_board_paths(name), *set_aside):
-                    with suppress(BackstoryError):
-                        yield Board(name, files.load_org_file(path))
-
     def resolve_task(self, query: str) -> tuple[Board, OrgTask]:
         """Find a task by id or title in the current project, and return it with its board.
 
@@ -226,6 +216,33 @@ class TaskStore(RequestContext):
             self._claim_table.save()
         return new_board
 
+    def save_move(
+        self, target: BoardEdit, source: BoardEdit, claim: Callable[[ProjectClaims], None] | None
+    ) -> None:
+        """Write the edits of two boards as one change, the target's first.
+
+        `claim` is made among the target's claims, as in `save`.
+        """
+        self.ensure_project(target.board.project)
+        if claim:
+            claim(self.get_claims(target.board.project))
+            self._claim_table.save()
+        writes = []
+        for edit in filter(None, (target, source)):
+            file = edit.board.file
+            content = files.encode_org_file(file, edit.build_outline())
+            writes.append(FileWrite(file.path, file.content, content))
+            self.changed_projects.setdefault(edit.board.project, edit.board)
+        apply_change(self.environment, Change(writes))
+        self.loaded_boards.clear()
+        self._mentioned_ids.clear()
+        with suppress(OSError):  # The change is made, and must be reported as made.
+            project = source.board.project
+            self.get_claims(project).renew_and_release(
+                self.caller.session, self.get_board(project), source.state_changed_ids
+            )
+            self._claim_table.save()
+
     def create_board_file(self, project: str) -> None:
         """Write a blank board for the project, unless its file exists."""
         board = self.get_board(project)
@@ -239,8 +256,8 @@ class TaskStore(RequestContext):
 
     @cached_property
     def _claim_table(self) -> ClaimTable:
-        """The record of who has claimed which tasks, kept in `claims.json` in the state folder."""
-        return ClaimTable(self.environment.state_dir / "claims.json")
+        """The record of who has claimed which tasks."""
+        return ClaimTable(self.environment.state_dir)
 
     @cached_property
     def _current_turn(self) -> int:

@@ -1,0 +1,1 @@
+"""Keep every task, capture and fact until a tombstone says otherwise, and erase what is purged."""
