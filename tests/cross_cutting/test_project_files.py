@@ -47,7 +47,7 @@ def test_the_manual_lists_the_keys_of_a_task_a_capture_and_a_fact(shop):
     task = names(after("work", "A task has the keys", "\n\n"))
     capture = names(after("captures", "In JSON a capture has", "`cap list`"))
     fact = names(after("facts", "A fact has the keys", "("))
-    fact += first_column(after("fact-files", "## Keys", "\n### "))
+    fact += first_column(after("fact-files", "## Keys"))
 
     assert ["kind", *task] == list(shop.json("add", "T"))
     assert ["kind", *capture] == list(shop.json("cap", "note", "N"))
