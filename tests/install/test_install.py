@@ -32,6 +32,7 @@ ORIGINALS = {
     "foreign hooks": f'{{\n\t"hooks": {{\n\t\t"Stop": [\n\t\t\t{THEIRS}\n\t\t]\n\t}}\n}}\n'.encode(),
     "comments": b'// mine\n{\n  "url": "http://a/*b", // why  \n  "hooks": { /* none */ }\n  // end\n}\n',
     "comment last": b'{\n  "a": 1 // why  \n}\n',
+    "comment inside": b'{\n  "hooks": {\n    /* none */ }\n}\n',
     "only a comment": b"// nothing yet",
     "trailing commas": f'{{\n  "hooks": {{\n    "Stop": [{THEIRS},],\n  }},\n}}\n'.encode(),
     "bom and crlf": b'\xef\xbb\xbf{\r\n  "a": [1, 2]\r\n}\r\n',
@@ -148,7 +149,7 @@ def test_a_moved_installation_is_updated_in_place_and_needs_no_backup_to_leave(h
 
 
 @posix_only
-def test_a_symlink_and_a_mode_are_kept_and_a_backup_is_made(home):
+def test_a_symlink_and_a_mode_are_kept(home):
     real = home.path / "dotfiles.json"
     real.write_bytes(ORIGINALS["comments"])
     real.chmod(0o640)
@@ -160,7 +161,6 @@ def test_a_symlink_and_a_mode_are_kept_and_a_backup_is_made(home):
 
     assert link.is_symlink() and "Stop" in commands(real)
     assert real.stat().st_mode & 0o777 == 0o640
-    assert next(home.data.glob("state/backups/*.json")).read_bytes() == ORIGINALS["comments"]
     home.run("uninstall", "claude-code")
     assert link.is_symlink() and real.read_bytes() == ORIGINALS["comments"]
 

@@ -34,8 +34,10 @@ def _run_job() -> None:
             return
         with history_write_lock(environment, timeout=0):
             pass  # In a burst, most jobs end here, before the costly imports.
+        from backstory.install.notes import replace_copies_with_outlines
         from backstory.jobs.index import run_pending_catch_ups
 
+        replace_copies_with_outlines(environment)
         deadline = time.monotonic() + _MAX_SECONDS
         run_pending_catch_ups(environment, deadline=deadline)
         _maintain_memory(environment, deadline)

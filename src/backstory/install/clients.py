@@ -35,6 +35,7 @@ from backstory.install.json_file import (
     remove_json_value,
 )
 from backstory.install.jsonc import JsonNode
+from backstory.install.outline import TOOL_PERMISSION
 from backstory.install.site import (
     ClientSpec,
     InstallPart,
@@ -162,7 +163,7 @@ def _build_claude_code_parts(target: InstallTarget) -> list[InstallPart]:
         override_files=(folder / "settings.local.json",),
     )
     permission = ListItemPart(
-        settings, ["permissions", "allow"], "mcp__backstory", label="permission for the MCP tools"
+        settings, ["permissions", "allow"], TOOL_PERMISSION, label="permission for the MCP tools"
     )
     server = McpServerPart(servers_file, "mcpServers", {"type": "stdio"} | target.server_entry)
     return [hooks, permission, server, make_skill_part(target, folder)]

@@ -17,16 +17,20 @@ import tomlkit
 
 from backstory.core.settings import parse_toml
 from backstory.install.json_file import InstalledHook
+from backstory.install.outline import (
+    CODEX_GRACE,
+    CODEX_ROOTS,
+    CODEX_SANDBOX,
+    CODEX_SERVERS,
+    LINE_LAYOUT,
+    NONBLANK_LINE,
+)
 from backstory.install.site import is_our_server
 
-_SERVERS = "mcp_servers"
-_SANDBOX = "sandbox_workspace_write"
-_ROOTS = "writable_roots"
 # Codex starts a turn without the servers that are not up in a second, and the MCP SDK takes longer
 # than that to load.
-_GRACE_KEY = "mcp_optional_startup_grace_ms"
 _GRACE_MILLISECONDS = 5_000
-_GRACE_LINE = f"{_GRACE_KEY} = {_GRACE_MILLISECONDS}\n"
+_GRACE_LINE = f"{CODEX_GRACE} = {_GRACE_MILLISECONDS}\n"
 
 _Change = Callable[[Any], object]
 """A function that edits a config in place, whether that is a plain dict or a tomlkit document."""
@@ -42,52 +46,54 @@ class CodexConfigPart(NamedTuple):
 
     def is_installed(self, text: str) -> bool:
         """Return whether the config has a `backstory` server that Backstory would have written."""
-        return is_our_server(get_toml_table(parse_toml(text), _SERVERS, "backstory"))
+        return is_our_server(get_toml_table(parse_toml(text), CODEX_SERVERS, "backstory"))
 
     def add_to(self, text: str) -> str:
         """Add our server and writable folders to the config, keeping its line endings."""
         return _edit_keeping_line_ends(text, self._add_entries)
 
     def remove_from(self, text: str, original: str) -> str:
-        """Remove our entries. If only blank lines then differ from `original`, return that."""
+        """Remove our entries. If the other lines seem unchanged, put the blank ones back too."""
         original_config = parse_toml(original)
         remove = partial(self._remove_entries, original=original_config)
         edited = _edit_keeping_line_ends(text, remove)
-        has_same_lines = _list_nonblank_lines(edited) == _list_nonblank_lines(original)
-        return original if has_same_lines and _parses_to(edited, original_config) else edited
+        layout = original_config.get(LINE_LAYOUT)
+        return edited if layout is None else _restore_blank_lines(edited, layout)
 
     def find_programs(self, text: str) -> list[str]:
         """Return the command of the `backstory` server, in a list that is empty if it has none."""
-        command = get_toml_table(parse_toml(text), _SERVERS, "backstory").get("command")
+        command = get_toml_table(parse_toml(text), CODEX_SERVERS, "backstory").get("command")
         return [str(command)] if command else []
 
     def _add_entries(self, text: str) -> str:
         """Add or update our server and add any missing writable roots, in text with LF endings."""
         config = parse_toml(text)
-        for name in (_SERVERS, _SANDBOX):
+        for name in (CODEX_SERVERS, CODEX_SANDBOX):
             if not isinstance(config.get(name, {}), dict):
                 raise ValueError(f"{name} is not a table")
-        roots = get_toml_table(config, _SANDBOX).get(_ROOTS, [])
+        roots = get_toml_table(config, CODEX_SANDBOX).get(CODEX_ROOTS, [])
         if not isinstance(roots, list):
-            raise ValueError(f"{_ROOTS} is not a list")
-        if "backstory" not in get_toml_table(config, _SERVERS):
-            if _GRACE_KEY not in config:
+            raise ValueError(f"{CODEX_ROOTS} is not a list")
+        if "backstory" not in get_toml_table(config, CODEX_SERVERS):
+            if CODEX_GRACE not in config:
                 text = _GRACE_LINE + text
             entry = _to_inline_tables(self.entry)
-            attempt = text + _format_table(f"{_SERVERS}.backstory", self.entry)
+            attempt = text + _format_table(f"{CODEX_SERVERS}.backstory", self.entry)
             text = _apply_change(
-                text, lambda document: _set_key(document, _SERVERS, "backstory", entry), attempt
+                text,
+                lambda document: _set_key(document, CODEX_SERVERS, "backstory", entry),
+                attempt,
             )
         elif self.is_installed(text):
             text = _apply_change(text, self._update_server, attempt=text)
         if missing := [root for root in self.roots if root not in roots]:
-            attempt = text + _format_table(_SANDBOX, {_ROOTS: missing})
+            attempt = text + _format_table(CODEX_SANDBOX, {CODEX_ROOTS: missing})
             text = _apply_change(text, lambda document: _add_roots(document, missing), attempt)
         return text
 
     def _update_server(self, document: Any) -> None:
         """Set the command and variables of our existing server entry, where they differ."""
-        server = document[_SERVERS]["backstory"]
+        server = document[CODEX_SERVERS]["backstory"]
         if server["command"] != self.entry["command"]:
             server["command"] = self.entry["command"]
         for name, value in self.entry.get("env", {}).items():
@@ -98,16 +104,18 @@ class CodexConfigPart(NamedTuple):
         """Remove our server, and the roots that `original` lacks, from text with LF endings."""
         if self.is_installed(text):
             text = _remove_server(text, original)
-        original_roots = get_toml_table(original, _SANDBOX).get(_ROOTS)
-        roots = get_toml_table(parse_toml(text), _SANDBOX).get(_ROOTS)
+        original_roots = get_toml_table(original, CODEX_SANDBOX).get(CODEX_ROOTS)
+        roots = get_toml_table(parse_toml(text), CODEX_SANDBOX).get(CODEX_ROOTS)
         added = []
         if isinstance(roots, list):
             present = [root for root in self.roots if root in roots]
             added = [root for root in present if root not in (original_roots or ())]
         if added and original_roots is None and roots == added:
-            attempt = _remove_table_lines(text, _SANDBOX)
+            attempt = _remove_table_lines(text, CODEX_SANDBOX)
             return _apply_change(
-                text, lambda document: _delete_key(document, _SANDBOX, _ROOTS, original), attempt
+                text,
+                lambda document: _delete_key(document, CODEX_SANDBOX, CODEX_ROOTS, original),
+                attempt,
             )
         return _apply_change(text, lambda document: _remove_roots(document, added), attempt=text)
 
@@ -179,13 +187,13 @@ def _parses_to(text: str, config: dict[str, Any]) -> bool:
 
 def _remove_server(text: str, original: dict[str, Any]) -> str:
     """Remove our server's table, and the startup grace period if the install added it."""
-    attempt = _remove_table_lines(text, rf"""{_SERVERS}\.["']?backstory["']?(?:\..*)?""")
+    attempt = _remove_table_lines(text, rf"""{CODEX_SERVERS}\.["']?backstory["']?(?:\..*)?""")
     text = _apply_change(
-        text, lambda document: _delete_key(document, _SERVERS, "backstory", original), attempt
+        text, lambda document: _delete_key(document, CODEX_SERVERS, "backstory", original), attempt
     )
-    if parse_toml(text).get(_GRACE_KEY) == _GRACE_MILLISECONDS and _GRACE_KEY not in original:
+    if parse_toml(text).get(CODEX_GRACE) == _GRACE_MILLISECONDS and CODEX_GRACE not in original:
         attempt = text.replace(_GRACE_LINE, "", 1)
-        text = _apply_change(text, lambda document: document.pop(_GRACE_KEY), attempt)
+        text = _apply_change(text, lambda document: document.pop(CODEX_GRACE), attempt)
     return text
 
 
@@ -204,15 +212,15 @@ def _delete_key(document: Any, table: str, key: str, original: dict[str, Any]) -
 
 def _add_roots(document: Any, roots: list[str]) -> None:
     """Append folders to the sandbox's writable roots, creating the list if needed."""
-    if _ROOTS not in get_toml_table(document, _SANDBOX):
-        _set_key(document, _SANDBOX, _ROOTS, [])
-    document[_SANDBOX][_ROOTS].extend(roots)
+    if CODEX_ROOTS not in get_toml_table(document, CODEX_SANDBOX):
+        _set_key(document, CODEX_SANDBOX, CODEX_ROOTS, [])
+    document[CODEX_SANDBOX][CODEX_ROOTS].extend(roots)
 
 
 def _remove_roots(document: Any, roots: list[str]) -> None:
     """Remove folders from the sandbox's `writable_roots` in a parsed config."""
     for root in roots:
-        document[_SANDBOX][_ROOTS].remove(root)
+        document[CODEX_SANDBOX][CODEX_ROOTS].remove(root)
 
 
 def _to_inline_tables(value: Any) -> Any:
@@ -247,6 +255,11 @@ def _remove_table_lines(text: str, name_pattern: str) -> str:
     return "".join(lines)
 
 
-def _list_nonblank_lines(text: str) -> list[str]:
-    """Return the lines that have more than spaces and tabs."""
-    return [line for line in text.splitlines() if line.strip(" \t")]
+def _restore_blank_lines(text: str, layout: str) -> str:
+    """Return the text with the blank lines of `layout`, if its other lines have those lengths."""
+    lines = NONBLANK_LINE.findall(text)
+    if [str(len(line)) for line in lines] != layout.split():
+        return text
+    remaining = iter(lines)
+    restored = NONBLANK_LINE.sub(lambda _: next(remaining), layout)
+    return restored if _parses_to(restored, parse_toml(text)) else text

@@ -1,6 +1,6 @@
 """Install Backstory in clients, uninstall it, and check an installation for `doctor`.
 
-A client's file is backed up before it is first changed.
+Before a client's file is first changed, a note is made of what undoing that needs.
 """
 
 import os
@@ -24,8 +24,13 @@ from backstory.install.json_file import (
     ListItemPart,
     find_disabling_setting,
 )
+from backstory.install.notes import (
+    LOCK_TIMEOUT_SECONDS,
+    InstallNote,
+    get_install_lock_file,
+    replace_copies_with_outlines,
+)
 from backstory.install.site import (
-    ConfigBackup,
     InstallPart,
     InstallTarget,
     OwnFilePart,
@@ -38,7 +43,6 @@ from backstory.store.markers import last_run_at
 
 INSTALL_SCOPES = ("user", "project")
 
-_LOCK_TIMEOUT_SECONDS = 30
 # A session that starts more than this long after the install and the last hook has skipped hooks.
 _HOOK_GRACE_MILLISECONDS = 60_000
 
@@ -64,7 +68,7 @@ class _FilePlan(NamedTuple):
     change: InstallChange
     old: bytes | None = None
     new: bytes | None = None
-    needs_backup: bool = False
+    needs_note: bool = False
     """Whether this is an install into a file that has nothing of ours yet."""
 
 
@@ -112,10 +116,12 @@ class Installer:
             unsupported = [name for name in names if not CLIENTS[name].build_parts(target)]
             if unsupported:
                 raise BadInput(f"{CLIENTS[unsupported[0]].title} has no settings in a project.")
+        if not dry_run:
+            replace_copies_with_outlines(self._environment)
         plans = list(_plan_clients(target, names))
         if not dry_run and any(plan.old != plan.new for plan in plans):
-            lock_file = self._environment.state_dir / "install.lock"
-            with file_lock(lock_file, timeout=_LOCK_TIMEOUT_SECONDS):
+            lock_file = get_install_lock_file(self._environment)
+            with file_lock(lock_file, timeout=LOCK_TIMEOUT_SECONDS):
                 # Plan again under the lock, since the files may have changed meanwhile.
                 plans = [self._apply_plan(plan) for plan in _plan_clients(target, names)]
         return [plan.change for plan in plans]
@@ -127,8 +133,8 @@ class Installer:
             return plan
         remove_temp_files(path)
         try:
-            if plan.needs_backup:
-                ConfigBackup(self._environment, path).save(plan.old)
+            if plan.needs_note:
+                InstallNote(self._environment, path).save(plan.old)
             if plan.new is None:
                 path.unlink()
             else:
@@ -140,18 +146,18 @@ class Installer:
         return plan
 
     def _clean_up(self, paths: list[Path]) -> None:
-        """Delete these files' backups, and the empty folders that the install created for them.
+        """Delete these files' notes, and the empty folders that the install created for them.
 
         This also covers files that somebody else has already taken our entries out of.
         """
-        backups = [ConfigBackup(self._environment, path) for path in paths]
+        notes = [InstallNote(self._environment, path) for path in paths]
         # The first of the created paths is the file itself.
-        folders = [folder for backup in backups for folder in backup.created_paths()[1:]]
+        folders = [folder for note in notes for folder in note.created_paths()[1:]]
         for folder in sorted(folders, reverse=True):
             with suppress(OSError):  # The client has put its own files there since.
                 folder.rmdir()
-        for backup in backups:
-            backup.discard()
+        for note in notes:
+            note.discard()
 
 
 def check_clients(
@@ -205,17 +211,17 @@ def _plan_file(
 ) -> _FilePlan:
     """Work out a file's content once `parts` are added or removed, without writing anything."""
     old = _read_if_exists(path)
-    backup = ConfigBackup(target.environment, path)
+    note = InstallNote(target.environment, path)
     text, encoding = decode_with_encoding(old or b"", path)
     if not target.is_installing and "backstory" not in text:
         # Do not parse it: however broken it may be, there is nothing of ours to remove.
         change = InstallChange(agent, path, "none", events=[], command="", advice=[], parts=[])
         return _FilePlan(change, old, old)
-    edited = _add_parts(parts, text) if target.is_installing else _remove_parts(parts, text, backup)
+    edited = _add_parts(parts, text) if target.is_installing else _remove_parts(parts, text, note)
     new: bytes | None = encoding.encode(edited)
     if edited == text:
         action, new = "none", old
-    elif not edited and (path in backup.created_paths() or isinstance(parts[0], OwnFilePart)):
+    elif not edited and (path in note.created_paths() or isinstance(parts[0], OwnFilePart)):
         action, new = "delete", None
     else:
         action = "create" if old is None else "update"
@@ -231,8 +237,8 @@ def _plan_file(
         advice=list(_find_warnings(target, path, parts, edited)) if target.is_installing else [],
         parts=[part.label for part in parts],
     )
-    needs_backup = target.is_installing and not any(part.is_installed(text) for part in parts)
-    return _FilePlan(change, old, new, needs_backup)
+    needs_note = target.is_installing and not any(part.is_installed(text) for part in parts)
+    return _FilePlan(change, old, new, needs_note)
 
 
 def _make_refusal(agent: str, path: Path, error: Exception) -> _FilePlan:
@@ -260,13 +266,13 @@ def _add_parts(parts: list[InstallPart], text: str) -> str:
     return text
 
 
-def _remove_parts(parts: list[InstallPart], text: str, backup: ConfigBackup) -> str:
-    """Return a file's text without the parts: the original text, if only we have changed it."""
-    original = backup.original_text()
-    if not any(part.is_installed(text) for part in parts) and not backup.exists:
+def _remove_parts(parts: list[InstallPart], text: str, note: InstallNote) -> str:
+    """Return a file's text without the parts."""
+    original = note.outline()
+    if not any(part.is_installed(text) for part in parts) and not note.exists:
         return text
-    if backup.exists and _add_parts(parts, original) == text:
-        return original
+    if note.exists and _add_parts(parts, original) == text:
+        return original  # The file held nothing that an outline leaves out.
     for part in reversed(parts):
         text = part.remove_from(text, original)
     return text
@@ -321,7 +327,7 @@ def _check_part(
         remedy = reinstall if is_installed else "Correct its path, or take it out."
         yield Finding(agent, FAULT, message, remedy)
     elif not (is_installed or programs):
-        if ConfigBackup(environment, path).exists:
+        if InstallNote(environment, path).exists:
             remedy = f"{reinstall} If that was meant, run `backstory uninstall {arguments}`."
             yield Finding(agent, FAULT, f"{path} has lost {part.label}.", remedy)
     elif not isinstance(part, HooksPart):

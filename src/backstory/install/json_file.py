@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from backstory.install import jsonc
 from backstory.install.jsonc import JsonNode
+from backstory.install.outline import outline_json
 from backstory.install.site import is_our_server
 
 # Well above the hook's own deadline, which is the one that counts.
@@ -238,7 +239,7 @@ def add_json_value(text: str, keys: Sequence[str], value: object, name: str | No
 def remove_json_value(text: str, keys: Sequence[str], child: JsonNode, original: str) -> str:
     """Remove a child of the container at `keys`, and the containers that only existed to hold it.
 
-    `original` is the text from before the install. It tells which empty containers are the user's.
+    `original` is the outline from before the install. It tells which empty ones are the user's.
     """
     parent = find_node(_parse_root_object(text), keys)
     original_with_root = _ensure_root(original)
@@ -246,7 +247,10 @@ def remove_json_value(text: str, keys: Sequence[str], child: JsonNode, original:
         node = next(node for node in parent.children if node.start == child.start)
         text = jsonc.remove_node(text, parent, node)
         text = _remove_empty_containers(text, keys, original_with_root)
-    return original if text == original_with_root else text
+    without_root = text.removesuffix(original_with_root[len(original) :])
+    if without_root != text and not jsonc.parse_jsonc(without_root):
+        return without_root if outline_json(without_root) == original else text
+    return text
 
 
 def find_node(node: JsonNode | None, keys: Sequence[str]) -> JsonNode | None:

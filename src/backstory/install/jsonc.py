@@ -80,7 +80,7 @@ def append_node(text: str, container: JsonNode, value: object, key: str | None =
         indent = max(last_indent, outer_indent + indent_step, key=len)
         item = f"\n{prefix}{json.dumps(value, ensure_ascii=False, indent=indent_step)}"
         item = item.replace("\n", newline + indent)
-        if not last and "\n" not in text[offset:close]:
+        if is_empty_container(text, container) and "\n" not in text[offset:close]:
             item += newline + outer_indent
     if last and last.comma is None:
         return f"{text[: last.end]},{text[last.end : offset]}{item}{text[offset:]}"

@@ -1,7 +1,6 @@
 """The types that describe a client's installation: where it goes, and the parts that it adds."""
 
 import json
-import os
 import re
 import shlex
 import shutil
@@ -9,8 +8,6 @@ import sys
 import sysconfig
 import zlib
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -18,9 +15,6 @@ from typing import Any, NamedTuple, Protocol
 from backstory.core.errors import NotFound
 from backstory.core.files import (
     decode_with_encoding,
-    path_exists,
-    remove_temp_files,
-    write_atomically,
 )
 from backstory.core.paths import Environment
 
@@ -57,7 +51,7 @@ class InstallPart(Protocol):
         """Return the text with this part added or updated, or unchanged if it is up to date."""
 
     def remove_from(self, text: str, original: str) -> str:
-        """Return the text without this part. `original` is the text from before the install."""
+        """Return the text without this part. `original` is its outline from before the install."""
 
     def find_programs(self, text: str) -> list[str]:
         """Return the programs that this part, as the text has it, tells the client to run."""
@@ -169,56 +163,6 @@ class OwnFilePart(NamedTuple):
     def find_programs(self, text: str) -> list[str]:
         """Return the paths of `backstory` and `backstory-hook` that are quoted in the text."""
         return [json.loads(f'"{escaped}"') for escaped in _QUOTED_PROGRAM.findall(text)]
-
-
-class ConfigBackup:
-    """A copy of a client's file from before the install, with a note of the paths it created.
-
-    It is kept until the uninstall, so a backup that `exists` shows an installation.
-    """
-
-    def __init__(self, environment: Environment, path: Path) -> None:
-        path_hash = sha256(os.fsencode(path)).hexdigest()[:12]
-        self._path = path
-        self._copy_file = environment.state_dir / "backups" / f"{path_hash}-{path.name}"
-        self._note_file = self._copy_file.with_suffix(".note")
-
-    @property
-    def exists(self) -> bool:
-        """Whether a backup has been saved and not yet discarded."""
-        return path_exists(self._note_file)
-
-    def save(self, content: bytes | None) -> None:
-        """Store the file's content (None if it is absent), and note which paths are yet missing."""
-        self.discard()
-        if content is not None:
-            write_atomically(self._copy_file, content)
-        paths = (self._path, *self._path.parents)
-        missing = [str(path) for path in paths if not os.path.lexists(path)]
-        note = {"of": str(self._path), "created": missing}
-        write_atomically(self._note_file, json.dumps(note).encode())
-
-    def original_text(self) -> str:
-        """Return the file's text from before the install.
-
-        Without a copy, that is `{}` for a JSON file that the install did not create, and else "".
-        """
-        if path_exists(self._copy_file):
-            return read_config_text(self._copy_file)
-        is_json = self._path.suffix.startswith(".json")
-        return "{}\n" if is_json and self._path not in self.created_paths() else ""
-
-    def created_paths(self) -> list[Path]:
-        """Return the file and folders that the install created, innermost first."""
-        with suppress(OSError, ValueError, LookupError):
-            return [Path(path) for path in json.loads(self._note_file.read_bytes())["created"]]
-        return []
-
-    def discard(self) -> None:
-        """Delete the copy and the note."""
-        for path in (self._copy_file, self._note_file):
-            remove_temp_files(path)
-            path.unlink(missing_ok=True)
 
 
 def make_presence_check(
