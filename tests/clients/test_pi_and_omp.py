@@ -287,7 +287,11 @@ def test_the_host_answers_whatever_has_become_of_the_command(
 ):
     shop.run("install", host)
     file = shop.home.path / f".{host}/agent/extensions/backstory.ts"
-    file.write_text(file.read_text().replace(BIN.as_posix(), tmp_path.as_posix()))
+    source = file.read_text().replace(BIN.as_posix(), tmp_path.as_posix())
+    if said != "did not answer in 6 seconds":  # A busy machine must not miss that deadline too.
+        assert source.count("load: 6,") == 1
+        source = source.replace("load: 6,", "load: 600,")
+    file.write_text(source)
     for name, body in {"backstory": main, "backstory-hook": hook}.items():
         if body:
             (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
