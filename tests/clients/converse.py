@@ -40,7 +40,7 @@ replies = [Reply(**reply) for reply in json.loads(Path(script).read_bytes())]
 with ScriptedModel(replies, Path(log)) as model:
     threading.Thread(target=model.serve_forever, daemon=True).start()
     words = [word.replace("{url}", model.url) for word in command]
-    variables = os.environ | {"ANTHROPIC_BASE_URL": model.url}
+    variables = os.environ | {"ANTHROPIC_BASE_URL": model.url, "SCRIPTED_URL": model.url}
     code = subprocess.run(words, input=prompt.encode(), env=variables, timeout=150).returncode
     while "WAIT_FOR_JOBS" in variables and any(map(is_job, psutil.process_iter())):
         time.sleep(0.1)

@@ -61,6 +61,25 @@ def against_the_model(home, command, variables, cwd, script, stdin=""):
     return files.with_suffix(".log").read_text()
 
 
+def use_as_engine(home, engine, before=""):
+    """Make a real client Backstory's model. `before` is shell code to run ahead of each call.
+
+    The scripted model's address is not known yet, so a launcher gives it to the client.
+    """
+    provider = '{name=\\"s\\",base_url=\\"$SCRIPTED_URL/v1\\",wire_api=\\"responses\\"}'
+    lines = {
+        "claude": f'exec {CLIENTS}/claude "$@"',
+        "codex": f'exec {CLIENTS}/codex "$@" -c model_provider=s -c "model_providers.s={provider}"',
+    }
+    address = ': "${ANTHROPIC_BASE_URL:=$SCRIPTED_URL}"; export ANTHROPIC_BASE_URL'
+    launcher = home.path / "launchers" / engine
+    launcher.parent.mkdir()
+    launcher.write_text(f"#!/bin/sh\n{before}\n{address}\n{lines[engine]}\n")
+    launcher.chmod(0o755)
+    entries = [f"PATH={launcher.parent}:{CLIENTS}", "SCRIPTED_URL", "ANTHROPIC_API_KEY=dummy"]
+    home.configure(f'[summarizer]\nengine = "{engine}"\nenvironment = {json.dumps(entries)}')
+
+
 def assert_all_of_it_works(home, agent, shop, converse, calling, rewritten=()):
     """`calling(tool, **arguments)` gives the replies that call one of our tools.
 

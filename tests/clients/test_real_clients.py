@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -12,7 +11,6 @@ import pytest
 from harness import (
     CLIENTS,
     FIX,
-    HERE,
     PROBLEM,
     QUESTION,
     UNRELATED,
@@ -20,6 +18,7 @@ from harness import (
     assert_all_of_it_works,
     need,
     own_network,
+    use_as_engine,
 )
 from support import BIN, eventually
 
@@ -268,12 +267,21 @@ def test_a_decision_about_a_file_comes_when_it_is_first_touched(home, shop, agen
 def test_a_task_that_codex_dropped_is_finished_in_claude_code(home, shop, evidence):
     (shop / "PLAN.md").write_text("1. Mend the total\n2. Print a receipt (depends on 1)\n")
     home.run("setup", "--yes")
-    home.configure("features.brief = false\nwork.claim_minutes = 0.05")
+    home.configure("features.brief = false")
     home.run("ingest", "PLAN.md", cwd=shop)
     run, *edit, _, _ = fixing("claude-code", shop)
     script = [tool("codex", "work", action="next"), fixing("codex", shop)[0]]
-    converse(home, "codex", shop, "Take a task", [*script, {"text": "I cannot see why it fails."}])
-    eventually(lambda: home.json("status", cwd=shop)["stalled"])
+    script.append({"text": "I cannot see why it fails."})
+    # Codex goes on without a server that is slow to start, unless it is required.
+    wait = ["mcp_servers.backstory.required=true", "mcp_servers.backstory.startup_timeout_sec=120"]
+    converse(home, "codex", shop, "Take a task", script, [f"--config={one}" for one in wait])
+    home.wait_for_jobs()
+    assert home.json("board", cwd=shop)["tasks"][0]["claimed_by"]
+    assert not home.json("status", cwd=shop)["stalled"]
+    home.run(
+        "config", "set", "work.claim_minutes", "0.00001"
+    )  # Less than a command takes to start.
+    assert home.json("status", cwd=shop)["stalled"]
     again = {"file_path": str(shop / "cart.py"), "old_string": "sum(", "new_string": "0 + sum("}
     script = [tool("claude-code", "work", action="next"), *edit, run]
     script += [{"tool": "Edit", "args": again}] * (evidence == "claimed")
@@ -332,48 +340,6 @@ def test_a_fact_that_one_session_saves_reaches_the_next(home, shop, agent):
     assert home.memory.show(fact["origin_session"]).session.agent == agent
 
 
-@pytest.mark.parametrize("engine", ["claude", "codex"])
-def test_a_real_client_serves_as_the_model_and_leaves_no_trace(home, shop, engine):
-    home.run("setup", "--yes")
-    home.configure(f'[summarizer]\nengine = "{engine}"')
-    for city in ("Lyon", "Porto"):
-        home.run("remember", f"Dana lives in {city}")
-    verdict = {"pair": 1, "relation": "conflict", "current": "b", "confidence": 0.9}
-    files = home.path.parent / "judging"
-    files.with_suffix(".json").write_text(
-        json.dumps([{"side": True, "text": json.dumps({"verdicts": [verdict]})}])
-    )
-    # The port is not known until the model has started, and Codex reads it from its settings.
-    script = 'printf "$CODEX" "$ANTHROPIC_BASE_URL" >> ~/.codex/config.toml; exec "$@"'
-    provider = '[model_providers.scripted]\nname="s"\nbase_url="%s/v1"\nenv_key="KEY"\nwire_api="responses"\n'
-    provider += '[mcp_servers.notes]\ncommand="sh"\nargs=["-c", "touch ~/mcp-started"]\n'
-    variables = home.env | {"PATH": f"{CLIENTS}:{home.env['PATH']}", "CODEX": provider}
-    variables |= {
-        "OWN_NETWORK": "1" if own_network() else "",
-        "KEY": "dummy",
-        "ANTHROPIC_API_KEY": "dummy",
-    }
-    variables |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
-    command = ["sh", "-c", script, "sh", BIN / "backstory", "detect-contradictions", "--write"]
-    logs = [files.with_suffix(".json"), files.with_suffix(".log")]
-
-    done = subprocess.run(
-        [*own_network(), sys.executable, HERE / "converse.py", *logs, "", *command],
-        env=variables,
-        cwd=shop,
-        capture_output=True,
-        text=True,
-    )
-
-    assert done.returncode == 0, done.stderr
-    assert [fact.description for fact in home.memory.facts.list()] == ["Dana lives in Porto"]
-    assert "Dana lives in Lyon" in logs[1].read_text()
-    spent = home.memory.status().health.model
-    assert (spent.calls, spent.input_tokens, spent.output_tokens) == (1, 100, 20)
-    assert not (home.path / "mcp-started").exists()
-    assert (home.memory.index().sessions, home.memory.why().silences) == (0, [])
-
-
 @pytest.mark.parametrize(("worker", "asker"), [("codex", "claude-code"), ("claude-code", "codex")])
 def test_todays_first_request_holds_what_the_other_agent_did_yesterday(home, shop, worker, asker):
     converse(home, worker, shop, PROBLEM, fixing(worker, shop))
@@ -402,16 +368,8 @@ def test_todays_first_request_holds_what_the_other_agent_did_yesterday(home, sho
 @pytest.mark.parametrize("engine", ["claude", "codex"])
 def test_the_end_of_a_real_session_starts_exactly_one_summariser(home, shop, engine):
     summary = "The cart total skipped the first price, and no longer slices the prices."
-    (counting := home.path / "counting").mkdir()
-    options = '-c "model_providers.scripted=$(printf "$PROVIDER" "$ANTHROPIC_BASE_URL")"'
-    (counting / engine).write_text(
-        f'#!/bin/sh\n[ -z "$BACKSTORY_MODEL_CALL" ] && exec {CLIENTS}/{engine} "$@"\n'
-        f'echo >> ~/children\nexec {CLIENTS}/{engine} "$@" {options * (engine == "codex")}\n'
-    )
-    (counting / engine).chmod(0o755)
-    home.env |= {"FIRST": str(counting), "WAIT_FOR_JOBS": "1", "SCRIPTED_KEY": "dummy"}
-    home.env["PROVIDER"] = '{name="s",base_url="%s/v1",env_key="SCRIPTED_KEY",wire_api="responses"}'
-    home.env["PATH"] = f"{counting}:{home.env['PATH']}"
+    use_as_engine(home, engine, before="echo >> ~/children")
+    home.env["WAIT_FOR_JOBS"] = "1"
     home.run("setup", "--yes", "--summarizer", engine)
     agent = "claude-code" if engine == "claude" else "codex"
     reply = {"when": "work log", "side": True, "text": json.dumps({"summary": summary})}

@@ -171,11 +171,12 @@ def test_there_is_no_model_until_the_users_own_settings_name_one(shop, model):
 def test_auto_prefers_claude_falls_back_to_codex_and_names_the_model(
     home, installed, chosen, wanted
 ):
+    (folder := home.path / ".local/bin").mkdir(parents=True)
     for name in installed:
-        (home.path / name).write_text(f'#!/bin/sh\necho {name} "$@" >> "$HOME/calls"\nexit 1\n')
-        (home.path / name).chmod(0o755)
-    home.env["PATH"] = f"{home.path}:{home.env['PATH']}"
-    if "claude" not in installed and shutil.which("claude", path=home.env["PATH"]):
+        (folder / name).write_text(f'#!/bin/sh\necho {name} "$@" >> "$HOME/calls"\nexit 1\n')
+        (folder / name).chmod(0o755)
+    system = "/opt/homebrew/bin:/usr/local/bin:/usr/bin"
+    if "claude" not in installed and shutil.which("claude", path=system):
         pytest.skip("claude is installed for the whole system")
     home.configure(f'[summarizer]\nengine = "auto"\nmodel = "{chosen}"')
 
@@ -307,6 +308,7 @@ def server():
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             http.seen.append((self.path, self.headers["Authorization"], body["model"]))
+            http.proxy_login = self.headers["Proxy-Authorization"]
             verdict = {"pair": 1, "relation": "conflict", "current": "b", "confidence": 1}
             choice = {
                 "message": {"content": json.dumps({"verdicts": [verdict]})},
@@ -338,7 +340,8 @@ def test_an_openai_compatible_server(moved, server, status, finish, cause):
     url = f"http://127.0.0.1:{server.server_port}/v1/"
     moved.home.configure(f'[summarizer]\nurl = "{url}"\nmodel = "small"\nkey_variable = "MY_KEY"')
     moved.home.env["MY_KEY"] = "dummy"
-    moved.home.env["http_proxy"] = url  # Used as a proxy, the server would see a whole URL.
+    # Used as a proxy, the server would see a whole URL.
+    moved.memory.config.set("summarizer.environment", [f"http_proxy={url}"])
 
     done = moved.home.run("detect-contradictions", "--write", code=int(bool(cause)))
 
@@ -347,14 +350,17 @@ def test_an_openai_compatible_server(moved, server, status, finish, cause):
 
 
 @pytest.mark.slow
-def test_a_server_elsewhere_is_reached_through_the_proxy(moved, server):
+def test_a_server_elsewhere_is_reached_through_the_proxy_of_the_settings(moved, server):
     moved.home.configure('[summarizer]\nurl = "http://model.invalid"\nmodel = "small"')
     address = f"127.0.0.1:{server.server_port}"
-    moved.home.env.update(http_proxy=address, all_proxy=f"socks5://{address}", no_proxy="")
+    proxies = [f"HTTP_PROXY={address}", f"all_proxy=socks5://{address}"]
+    moved.memory.config.set("summarizer.environment", proxies)
+    moved.home.env["http_proxy"] = f"projects:login@{address}"  # Lower case would win.
 
     moved.home.run("detect-contradictions", "--write")
 
     assert server.seen == [("http://model.invalid/v1/chat/completions", None, "small")]
+    assert server.proxy_login is None
 
 
 def test_finished_sessions_yield_observations_that_pass_the_same_gate(shop, model):

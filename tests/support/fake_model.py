@@ -2,6 +2,11 @@
 
 import json
 import sys
+from datetime import UTC, datetime, timedelta
+
+from backstory import Backstory
+
+from support.transcripts import FIX, PROBLEM
 
 _PROGRAM = """
 import json, pathlib, sys
@@ -11,6 +16,17 @@ with (folder / "requests").open("a") as log:
     print(json.dumps(request), file=log)
 exec((folder / "behaviour").read_text())
 """
+
+
+def waiting_summary(home, folder):
+    """Leave a finished session in a project, whose summary waits for the next background job."""
+    now = datetime.now(UTC)
+    for hours, request in ((3, "Paint the wall"), (1, PROBLEM)):
+        start = now - timedelta(hours=hours)
+        home.claude(cwd=folder, start=start).turn(request, FIX)
+        # The first index is the install, and what came before it is not sent.
+        later = start + timedelta(minutes=30)
+        Backstory.open(home=home.path, clock=lambda later=later: later).index()
 
 
 class FakeModel:

@@ -68,9 +68,12 @@ class ConfigAPI(OwnerAPI):
     def set(self, key: str, value: Any) -> ConfigSetting:
         """Write a setting to the user's file, keeping its comments and layout.
 
-        A string is parsed as the setting's type, so "false" works for a switch.
+        A string is parsed as the setting's type, so "false" works for a switch. Choosing a model's
+        program also records where it is, since a call does not inherit the PATH.
         """
         set_setting(self._request.environment, key, value)
+        if key in ("summarizer.engine", "summarizer.command"):
+            self._record_model_program()
         return self.get(key)
 
     def unset(self, key: str) -> None:
@@ -88,7 +91,7 @@ class ConfigAPI(OwnerAPI):
 
     def find_installed_engine(self) -> str | None:
         """Return `claude` or `codex`, whichever is installed and could write the digest."""
-        from backstory.llm.client import find_installed_engine
+        from backstory.llm.programs import find_installed_engine
 
         return find_installed_engine(self._request.environment)
 
@@ -97,6 +100,20 @@ class ConfigAPI(OwnerAPI):
         from backstory.llm.client import require_usable_engine
 
         require_usable_engine(engine, load_settings(self.path), self._request.environment)
+
+    def _record_model_program(self) -> None:
+        """Add to `summarizer.environment` what is needed to run the program that is found here."""
+        from backstory.llm.client import configured_engine
+        from backstory.llm.programs import record_program
+
+        if find_settings_errors(self.path):
+            return
+        settings = load_settings(self.path)
+        environment = self._request.environment
+        entries = record_program(configured_engine(settings), settings, environment)
+        if added := [entry for entry in entries if entry not in settings.summarizer_environment]:
+            write_setting(environment, "summarizer.environment", entries)
+            self._request.notify(f"summarizer.environment now has {' and '.join(added)}.")
 
 
 def _get_value(settings: Settings, key: str) -> Any:

@@ -57,6 +57,8 @@ from backstory.jobs import upkeep
 from backstory.jobs.index import index_history
 from backstory.llm.client import ModelClient, configured_engine
 from backstory.llm.ledger import FAILED, CallLedger
+from backstory.llm.programs import require_model_program
+from backstory.llm.variables import list_unset_variables
 from backstory.projects.checkout import inspect_checkout
 from backstory.projects.model import has_memory
 from backstory.projects.request_context import RequestContext
@@ -381,11 +383,10 @@ def _check_summarizer(request: Request, *, live: bool) -> Iterator[Finding]:
     try:
         model = ModelClient(environment, request.clock)
         name = settings.summarizer_command[0] if model.engine == "command" else model.engine
-        if name != "url" and not find_program(name, environment):
-            raise ModelError(f"{name} is not installed, or cannot be run.")
-        key = settings.summarizer_key_variable
-        if key and not environment.variables.get(key):
-            yield Finding(area, WARNING, f"{key} is not set here.", "Set it for your agents too.")
+        if name != "url":
+            require_model_program(name, settings, environment)
+        for unset in list_unset_variables(settings, environment):
+            yield Finding(area, WARNING, f"{unset} is not set here.", "Set it for your agents too.")
         if live:
             accept = partial(validate_summary, _SAMPLE_SESSION)
             model.ask("doctor", SUMMARY_INSTRUCTIONS, _SAMPLE_SESSION, accept, ignore_backoff=True)

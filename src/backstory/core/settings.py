@@ -62,6 +62,14 @@ def _is_variable_name(value: object) -> bool:
     return isinstance(value, str) and (not value or (value.isidentifier() and value.isupper()))
 
 
+def _is_variable_list(value: object) -> bool:
+    """Return whether a value is a list of `NAME=value` strings and uppercase names."""
+    pattern = r"\s*(?:[A-Za-z_]\w*=[^\0]*|[A-Z_][A-Z0-9_]*\s*)"
+    if not isinstance(value, list):
+        return False
+    return all(isinstance(entry, str) and re.fullmatch(pattern, entry) for entry in value)
+
+
 def _is_timezone(value: object) -> bool:
     """Return whether a value is the name of a known time zone, or the empty string."""
     if not isinstance(value, str):
@@ -170,6 +178,10 @@ class Settings(NamedTuple):
     summarizer_key_variable: Annotated[
         str, Validator("the name of a variable, and not the key itself", _is_variable_name)
     ] = ""
+    summarizer_environment: Annotated[
+        tuple[str, ...],
+        Validator('a list of variables, as in ["AWS_PROFILE=work", "MY_KEY"]', _is_variable_list),
+    ] = ()
     summarizer_timeout: Annotated[
         float, _positive_number("a number of seconds, up to 300", 300)
     ] = 120

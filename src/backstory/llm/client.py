@@ -3,11 +3,9 @@
 A call can take minutes, so the caller must hold no lock.
 """
 
-import json
-import os
+import shutil
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,27 +13,23 @@ from typing import TypeVar
 
 from backstory.core.detach import MODEL_CALL_PREFIX, MODEL_CALL_VARIABLE
 from backstory.core.errors import BadInput, ModelError, NotFound
+from backstory.core.files import make_private_folder
 from backstory.core.paths import Environment
-from backstory.core.process import find_program, run_with_limits
-from backstory.core.settings import Settings, load_settings, read_toml
+from backstory.core.process import run_with_limits
+from backstory.core.settings import Settings, load_settings
 from backstory.core.text import shorten_line, truncate_middle
 from backstory.core.time import aware_or_now
 from backstory.llm.ledger import ANSWERED, FAILED, CallLedger
+from backstory.llm.programs import CLIENT_ENGINES, find_installed_engine, require_model_program
 from backstory.llm.reply import MAX_REPLY_BYTES, ModelReply, parse_engine_output
+from backstory.llm.server import ask_server
+from backstory.llm.variables import make_model_environment
 from backstory.redaction.user_text import redact
 
 T = TypeVar("T")
 
 MAX_INPUT_CHARS = 40_000
-_CLIENTS = ("claude", "codex")
-ENGINE_NAMES = ("auto", *_CLIENTS)
-# These would make the child pass for the session that started us.
-_SESSION_VARIABLES = (
-    "CLAUDECODE",
-    "CLAUDE_CODE_SESSION_ID",
-    "CODEX_THREAD_ID",
-    "BACKSTORY_SESSION",
-)
+ENGINE_NAMES = ("auto", *CLIENT_ENGINES)
 
 
 def configured_engine(settings: Settings) -> str:
@@ -52,20 +46,13 @@ def configured_engine(settings: Settings) -> str:
     return settings.summarizer_engine
 
 
-def find_installed_engine(environment: Environment, engine: str = "auto") -> str | None:
-    """Return `claude` or `codex` if that engine is installed; for `auto`, the first that is."""
-    for client in _CLIENTS:
-        if engine in (client, "auto") and find_program(client, environment):
-            return client
-    return None
-
-
 def require_usable_engine(engine: str, settings: Settings, environment: Environment) -> None:
     """Raise an error if another setting would override this engine, or it is not installed."""
     chosen = configured_engine(settings._replace(summarizer_engine=engine))
     if chosen != engine:
         raise BadInput(f"summarizer.{chosen} is set, and would be used instead. Unset it first.")
-    if not find_installed_engine(environment, engine):
+    searched = (environment, make_model_environment(settings, environment))
+    if not any(find_installed_engine(place, engine) for place in searched):
         raise NotFound(f"No program was found for the engine {engine}.")
 
 
@@ -91,7 +78,8 @@ class ModelClient:
         if MODEL_CALL_VARIABLE in environment.variables:
             raise ModelError("A model that Backstory has called cannot call another.")
         if self.engine == "auto":
-            self.engine = find_installed_engine(environment) or "claude"
+            model_environment = make_model_environment(self._settings, environment)
+            self.engine = find_installed_engine(model_environment) or "claude"
 
     @property
     def settings_hash(self) -> str:
@@ -146,41 +134,50 @@ class ModelClient:
         return result
 
     def _send(self, instructions: str, text: str) -> ModelReply:
-        """Send one request to the engine's program or server, and return its unchecked reply."""
-        if self.engine != "url":
-            return self._run_program(instructions, text)
+        """Send one request to the engine's program or server, and return its unchecked reply.
 
-        from backstory.llm.server import ask_server  # Slow to import.
-
-        return ask_server(self._settings, self._environment, instructions, text)
-
-    def _run_program(self, instructions: str, text: str) -> ModelReply:
-        """Run `claude`, `codex` or the user's command in a temporary folder, and read its reply."""
-        settings = self._settings
-        name = settings.summarizer_command[0] if self.engine == "command" else self.engine
-        if not (program := find_program(name, self._environment)):
-            raise ModelError(f"{name} is not installed, or cannot be run")
-        model = settings.summarizer_model
-        with TemporaryDirectory(prefix=MODEL_CALL_PREFIX, ignore_cleanup_errors=True) as temp_dir:
-            folder = Path(temp_dir)
-            if self.engine == "claude":
-                arguments = _build_claude_arguments(model, instructions)
-            elif self.engine == "codex":
-                arguments = _build_codex_arguments(model, instructions, folder, self._environment)
-            else:
-                arguments = list(settings.summarizer_command[1:])
-                text = f"{instructions}\n\n{text}"
+        It runs in a new folder in the cache. TMPDIR could put it inside a project.
+        """
+        cache_dir = self._environment.cache_dir
+        make_private_folder(cache_dir)
+        for abandoned in cache_dir.glob(f"{MODEL_CALL_PREFIX}*"):  # There is one call at a time.
+            shutil.rmtree(abandoned, ignore_errors=True)
+        with TemporaryDirectory(
+            prefix=MODEL_CALL_PREFIX, dir=cache_dir, ignore_cleanup_errors=True
+        ) as name:
             try:
-                result = run_with_limits(
-                    [program, *arguments],
-                    text.encode(),
-                    _make_child_variables(self._environment),
-                    cwd=folder,
-                    timeout=settings.summarizer_timeout,
-                    max_bytes=MAX_REPLY_BYTES,
-                )
+                if self.engine != "url":
+                    return self._run_program(instructions, text, Path(name))
+                return ask_server(self._settings, self._environment, instructions, text, Path(name))
             except OverflowError:
                 raise ModelError("its reply was too long") from None
+
+    def _run_program(self, instructions: str, text: str, folder: Path) -> ModelReply:
+        """Run `claude`, `codex` or the user's command in `folder`, and read its reply."""
+        settings = self._settings
+        name = settings.summarizer_command[0] if self.engine == "command" else self.engine
+        program = require_model_program(name, settings, self._environment)
+        model_environment = make_model_environment(settings, self._environment)
+        variables = dict(model_environment.variables)
+        if self.engine == "claude":
+            arguments = _build_claude_arguments(settings.summarizer_model, instructions)
+            variables["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1"
+        elif self.engine == "codex":
+            from backstory.llm.codex import build_codex_arguments, make_codex_home  # Slow import.
+
+            arguments = build_codex_arguments(settings.summarizer_model)
+            variables["CODEX_HOME"] = str(make_codex_home(folder, instructions, model_environment))
+        else:
+            arguments = list(settings.summarizer_command[1:])
+            text = f"{instructions}\n\n{text}"
+        result = run_with_limits(
+            [program, *arguments],
+            text.encode(),
+            variables,
+            cwd=folder,
+            timeout=settings.summarizer_timeout,
+            max_bytes=MAX_REPLY_BYTES,
+        )
         # Parsed first, because an error that the engine reports says more than its exit status.
         reply = parse_engine_output(result.stdout.decode(errors="replace"))
         if result.returncode:
@@ -191,43 +188,9 @@ class ModelClient:
         return reply
 
 
-def _make_child_variables(environment: Environment) -> dict[str, str]:
-    """Return the variables for a model's program: marked as a model call, with no session id."""
-    variables = {"HOME": str(environment.home), "PATH": os.defpath, **environment.variables}
-    for name in _SESSION_VARIABLES:
-        variables.pop(name, None)
-    return variables | {MODEL_CALL_VARIABLE: "1"}
-
-
 def _build_claude_arguments(model: str, instructions: str) -> list[str]:
     """Return the arguments that run `claude` with no tools, hooks, MCP servers or transcript."""
     arguments = ["-p", "--safe-mode", "--tools", "", "--no-session-persistence"]
+    arguments += ["--setting-sources", "user", "--effort", "low"]
     arguments += ["--model", model or "haiku", "--output-format", "json"]
     return [*arguments, "--system-prompt", " ".join(instructions.split())]
-
-
-def _build_codex_arguments(
-    model: str, instructions: str, folder: Path, environment: Environment
-) -> list[str]:
-    """Return the arguments that run `codex` with no shell, hooks, MCP servers or transcript.
-
-    The instructions are written to a file in `folder`, which the arguments name.
-    """
-    instructions_file = folder / "instructions.md"
-    instructions_file.write_text(instructions, "utf-8")
-    overrides = [
-        "agents.enabled=false",
-        f"model_instructions_file={json.dumps(str(instructions_file), ensure_ascii=False)}",
-    ]
-    # Codex fails if told to disable a server that it does not have, so read which ones it has.
-    with suppress(BadInput, OSError, TypeError):
-        home = environment.path_from_variable("CODEX_HOME") or environment.home / ".codex"
-        servers = read_toml(home / "config.toml").get("mcp_servers", {})
-        overrides += [f"mcp_servers.{name}.enabled=false" for name in servers if "." not in name]
-    arguments = ["exec", "--ephemeral", "--json", "--skip-git-repo-check", "-s", "read-only"]
-    arguments += ["--disable", "hooks", "--disable", "shell_tool"]
-    if model:
-        arguments += ["-m", model]
-    for override in overrides:
-        arguments += ["-c", override]
-    return [*arguments, "-"]
