@@ -43,6 +43,8 @@ def converse(home, agent, cwd, prompt, script, options=()):
             "DISABLE_AUTOUPDATER",
         )
         variables |= {"ANTHROPIC_API_KEY": "dummy", **dict.fromkeys(switches, "1")}
+        # Or, on a busy machine, it starts without our tools.
+        variables |= dict.fromkeys(("CLAUDE_CODE_MCP_STARTUP_WAIT_MS", "MCP_TIMEOUT"), "120000")
     else:
         provider = (
             '{name="scripted",base_url="{url}/v1",env_key="SCRIPTED_KEY",wire_api="responses"}'

@@ -312,6 +312,13 @@ def block(page, language):
     return next(text for *place, text in BLOCKS if place == [page, language])
 
 
+@checks("models", "toml")
+def test_the_variables_for_a_model_are_valid_settings(home, example):
+    home.configure(example)
+
+    assert "ANTHROPIC_API_KEY" in home.json("config", "get", "summarizer.environment")["value"]
+
+
 def test_every_other_block_has_a_check_or_a_reason_and_no_entry_is_stale():
     others = [(page, language) for page, language, _ in BLOCKS if language != "sh"]
     lines = {line for _, line in LINES}
