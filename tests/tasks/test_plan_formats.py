@@ -237,7 +237,7 @@ def test_spec_kit_with_odd_ids_or_with_headings(shop):
 
     result = shop.ingest(boxes, "a.md")
 
-    assert outline(result) == ["A", "B <1 done"] and "line 3" in result.warnings[0]
+    assert outline(result) == ["A", "B <1 done", "Loose end <2"]
     assert outline(shop.ingest(headings, "b.md")) == ["A done", "B", "C <1 <2"]
 
 

@@ -20,13 +20,13 @@ from backstory.tasks.plans.vocabulary import (
     is_checks_title,
     is_context_title,
     is_file_list_title,
+    is_order_title,
     is_prose_title,
 )
 
 CONTEXT = "Context"
 APPROACH = "Approach"
 VERIFICATION = "Verification"
-_ABOUT_ORDER = re.compile(r"(?i)d[eé]pend|order|sequenc|依赖|依賴|依存")
 
 
 def add_leftovers(plan: Plan, document: MarkdownDocument) -> None:
@@ -59,7 +59,7 @@ def list_dependency_lines(sections: Iterable[MarkdownSection]) -> list[str]:
     return [
         strip_markdown(line)
         for section in sections
-        if _ABOUT_ORDER.search(section.title)
+        if is_order_title(section.title)
         for block in section.all_blocks()
         for line in _list_sentences(block)
     ]

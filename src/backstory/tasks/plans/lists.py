@@ -46,7 +46,7 @@ def tasks_from_lists(
     """
     items_by_kind: dict[ListKind, list[MarkdownItem]] = {}
     for index, block in enumerate(blocks):
-        items = _table_to_items(block) if block.kind == "table" else block.items
+        items = table_to_items(block) if block.kind == "table" else block.items
         items = [item for item in items if not _is_commentary(item)]
         if not items:
             continue
@@ -148,7 +148,7 @@ def _may_introduce_tasks(line: str, kind: ListKind) -> bool:
     return kind == ListKind.CHECKBOXES or bool(announces_tasks)
 
 
-def _table_to_items(table: MarkdownBlock) -> list[MarkdownItem]:
+def table_to_items(table: MarkdownBlock) -> list[MarkdownItem]:
     """Turn a table's rows into list items whose fields are the other columns, if they are tasks."""
     header, *rows = parse_table_rows(table)
     names = [strip_markdown(cell).lower() for cell in header]

@@ -9,7 +9,8 @@ from pathlib import Path
 from backstory.core.errors import BadInput
 from backstory.core.files import decode_text
 from backstory.store.screening import screen_text
-from backstory.tasks.plans.formats import cursor, gsd_plan, gsd_roadmap, kiro, openspec, speckit
+from backstory.tasks.plans.formats import cursor, gsd_plan, gsd_roadmap, kiro, openspec
+from backstory.tasks.plans.formats.speckit import tasks as speckit
 from backstory.tasks.plans.leftovers import add_leftovers
 from backstory.tasks.plans.markdown import MarkdownDocument, parse_markdown, strip_markdown
 from backstory.tasks.plans.model import Plan

@@ -18,6 +18,8 @@ class PlanGroup:
     parent: "PlanGroup | None"
     details: PlanTaskDetails = field(default_factory=PlanTaskDetails)
     """What it says apart from its tasks. Its dependencies and its status hold for all of them."""
+    line: int = 0
+    """The line of its heading, if it has one."""
 
 
 @dataclass(eq=False)
@@ -35,6 +37,8 @@ class PlannedTask:
     """Whether the plan can go on without it."""
     after: list["PlannedTask"] = field(default_factory=list)
     """The tasks that come before it by the plan's order, whether or not it names them."""
+    needs: list["PlannedTask"] = field(default_factory=list)
+    """The stated dependencies that its format has already resolved. They win over `after`."""
 
     @property
     def title(self) -> str:

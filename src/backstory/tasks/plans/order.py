@@ -8,10 +8,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from heapq import heappop, heappush
+from typing import TypeVar
 
 from backstory.core.errors import BadInput
-from backstory.tasks.plans.model import Dependencies, Plan, PlannedTask, Target
+from backstory.tasks.plans.model import Dependencies, Plan, PlannedTask
 from backstory.tasks.plans.titles import normalize_task_number
+
+T = TypeVar("T")
 
 MAX_DEPENDENCIES = 200_000
 _UNITS = r"(?:steps?|tasks?|changes?|items?|fixe?s?|phases?|parts?)"
@@ -53,8 +56,8 @@ def add_order(plan: Plan, stated: Dependencies) -> Dependencies:
     """Return each task's stated dependencies, followed by those that the plan's order implies."""
     if plan.has_steps:
         _order_steps(plan, stated)
-    in_order = _sort_after(plan.tasks, {task: task.after for task in plan.tasks})
-    ranks = {task: rank for rank, task in enumerate(_sort_after(in_order, stated))}
+    in_order = sort_after(plan.tasks, {task: task.after for task in plan.tasks})
+    ranks = {task: rank for rank, task in enumerate(sort_after(in_order, stated))}
     dependencies = {}
     count = 0
     for task in plan.tasks:
@@ -104,13 +107,11 @@ def list_numbers(text: str) -> list[str]:
     return numbers
 
 
-def _sort_after(
-    tasks: Sequence[PlannedTask], targets: Mapping[PlannedTask, Sequence[Target]]
-) -> list[PlannedTask]:
-    """Return the tasks in their order, except that each comes after its `targets` among them."""
+def sort_after(tasks: Sequence[T], targets: Mapping[T, Iterable[object]]) -> list[T]:
+    """Return tasks or phases in their order, except that each comes after its `targets`."""
     positions = {task: position for position, task in enumerate(tasks)}
-    dependents: dict[Target, list[PlannedTask]] = {task: [] for task in tasks}
-    waits: Counter[PlannedTask] = Counter()
+    dependents: dict[object, list[T]] = {task: [] for task in tasks}
+    waits: Counter[T] = Counter()
     for task in tasks:
         for target in targets[task]:
             if target in dependents:

@@ -131,7 +131,7 @@ class _DependencyResolver:
 
     def resolve(self) -> Dependencies:
         """Return what each task depends on, as stated by tasks, phases and dependency sections."""
-        dependencies: Dependencies = {task: [] for task in self._plan.tasks}
+        dependencies: Dependencies = {task: [*task.needs] for task in self._plan.tasks}
 
         def link(tasks: list[PlannedTask], targets: Sequence[Target]) -> None:
             self._dependency_count += len(tasks) * len(targets)

@@ -61,7 +61,7 @@ def make_group(
     for child in section.children:
         if is_plan_field(strip_markdown(child.title)):
             details.read_section(child)
-    return PlanGroup(name, parent, details)
+    return PlanGroup(name, parent, details, section.line)
 
 
 def read_as_task(

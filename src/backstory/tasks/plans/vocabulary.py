@@ -131,6 +131,11 @@ def is_context_title(title: str) -> bool:
     return _extract_subject(title) in _CONTEXT_TITLES
 
 
+def is_order_title(title: str) -> bool:
+    """Return whether a title heads what waits for what, such as "Execution order"."""
+    return bool(re.search(r"(?i)(?<!in)d[eé]pend|order|sequenc|依[赖賴存]|相依|의존|завис", title))
+
+
 def is_checks_title(title: str) -> bool:
     """Return whether a title heads the ways to check the work, such as "Testing"."""
     is_about_checks = bool(_ABOUT_CHECKS.search(title)) and not is_new_tests_title(title)

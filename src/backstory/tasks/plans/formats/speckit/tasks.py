@@ -1,0 +1,220 @@
+"""Find the tasks of a Spec Kit file, and report each line that looks like one and was left out."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from backstory.core.errors import join_names
+from backstory.core.text import shorten_line
+from backstory.tasks.plans.formats.checklist import (
+    has_checkbox,
+    iter_entry_items,
+    iter_sections,
+    make_checklist_plan,
+)
+from backstory.tasks.plans.formats.speckit.phases import (
+    TASK_ID,
+    group_into_phases,
+    is_phase_heading,
+)
+from backstory.tasks.plans.formats.speckit.prose import read_order_lines
+from backstory.tasks.plans.formats.speckit.schedule import schedule
+from backstory.tasks.plans.leftovers import CONTEXT
+from backstory.tasks.plans.lists import read_item, table_to_items
+from backstory.tasks.plans.markdown import (
+    MarkdownBlock,
+    MarkdownDocument,
+    MarkdownItem,
+    MarkdownSection,
+    collapse_repeats,
+)
+from backstory.tasks.plans.model import Plan, PlanGroup, PlannedTask
+from backstory.tasks.plans.sections import read_as_task
+from backstory.tasks.plans.titles import normalize_task_number, parse_title
+from backstory.tasks.plans.vocabulary import is_checks_title, is_order_title
+
+_MARKS = r"(?:[*`]*\[(?:P|P\d|US\d+\w?)(?:[,/+ ]+US\d+)*\][*`]*[ :]*)*"
+_ENTRY = re.compile(
+    rf"(?P<box>\[.?\](?<!\[P\])|✅)? *(?P<struck>~~)?{_MARKS}"
+    rf"(?:[*\[`]*(?:Task )?{TASK_ID}\b[*\]`~]*[ :.—–-]*{_MARKS})?(?P<title>.*)"
+)
+_STARTS_WITH_ID = re.compile(rf"(?:[\s#>|*+`~\[✅-]|\d+\. |\[.?\])*{TASK_ID}")
+_BOX = re.compile(r"\s*(?:[-*+]|\d+[.)]) +\[[^P]?\] ")
+_SIGN_OF_SPEC_KIT = re.compile(
+    r"(?m)^[ \t]*(?:[-*+] +\[.?\]|#+)[ *~\[`]+T-?\d{3}|^[ \t]*[-*+] +\[.?\].{0,20}\[(?:P|US\d+)\]"
+)
+_PHASE_GOAL = re.compile(r"\*\*(?:Goal|Purpose|Independent Test)")
+
+
+class _Entry(NamedTuple):
+    """A task, with the parts of its line."""
+
+    task: PlannedTask
+    marks: str
+    """All that is before the title, such as `[ ] T012 [P] [US1]`."""
+    text: str
+
+
+def read(document: MarkdownDocument, path: Path) -> Plan | None:
+    """Return the plan of a file with Spec Kit's ids or marks, or with any ids in its place."""
+    lines = document.text.split("\n")
+    is_in_place = path.name.lower() == "tasks.md" and path.parent.parent.name == "specs"
+    ids = {n: found for n, line in enumerate(lines, 1) if (found := _STARTS_WITH_ID.match(line))}
+    if len(ids if is_in_place and ids else _SIGN_OF_SPEC_KIT.findall(document.text)) < 2:
+        return None
+    entries = {entry.task: entry for entry in _find_entries(document.root)}
+    if not entries:
+        return None
+    # A file may repeat its tasks in a summary. Of two that are the same, the first counts.
+    first_of_each = {
+        (task.name.number or task.line, task.title): task for task in reversed(entries)
+    }
+    tasks = sorted(first_of_each.values(), key=lambda task: task.line)
+    plan = make_checklist_plan("Spec Kit", document, path, tasks, list(entries))
+    # The other sections are the template's own advice.
+    plan.background = {name: text for name, text in plan.background.items() if name == CONTEXT}
+    plan.dependency_lines.clear()
+    phases = group_into_phases(tasks, {task: entries[task].marks for task in tasks})
+    for group in filter(None, (phase.group for phase in phases)):
+        group.details.depends_on.clear()  # These lines are read with the others about order.
+    texts = {task: entries[task].text for task in tasks}
+    doubts = schedule(
+        phases,
+        read_order_lines(document.root, plan.left_out, phases, texts),
+        parallel={task for task in tasks if "[P]" in entries[task].marks + entries[task].text},
+    )
+    known = {task.name.number for task in tasks}
+    lost: dict[str, int] = {}
+    for number, found in ids.items():
+        if (task_id := normalize_task_number(found["id"])) not in known:
+            lost.setdefault(task_id, number)
+    for numbers, problem in (
+        (lost.values(), "this was not taken for a task"),
+        (doubts.unclear, "the order may not be as this says"),
+    ):
+        plan.warnings += [f"line {n}: {problem}: {_quote(lines[n - 1])}" for n in numbers]
+    if doubts.kept_in_row:
+        plan.warnings.append(
+            f"line {join_names([str(number) for number in doubts.kept_in_row])}: tasks that are "
+            "called parallel keep their order. Only neighbours marked [P] run side by side."
+        )
+    return plan
+
+
+def _find_entries(root: MarkdownSection) -> list[_Entry]:
+    """Return the tasks: checkboxes and headings, and what else has an id that none of those has."""
+    sure: list[_Entry] = []
+    unsure: list[_Entry] = []
+    goals: dict[PlanGroup | None, str] = {}
+    in_phases: set[str] = set()
+    closed: set[MarkdownSection] = set()  # Their plain lines are about tasks, and are none.
+    for section, group in iter_sections(root):
+        lines = [line for block in section.blocks for line in block.lines]
+        goal = "\n".join(line for line in lines if _PHASE_GOAL.match(line) and line[-1] not in ":*")
+        goals[group] = goal or (goals[group.parent] if group else "")
+        items = [item for block in section.blocks for item in _list_checkbox_tasks(block)]
+        heading = _split_entry(section.title)
+        if group and heading["id"] and not items:
+            name = parse_title(f"{heading['box'] or ''} {heading['title']}")
+            sure.append(_make_entry(read_as_task(section, name, group.parent)[0], heading))
+            closed.update([section, *section.descendants()])
+        elif group and is_order_title(section.title) and not is_phase_heading(group):
+            closed.update([section, *section.descendants()])
+        elif group and is_checks_title(section.title) and not (group.parent or group.name.number):
+            closed.update(section.descendants())
+        if group and group.name.is_group and not _has_ids(section) and section not in closed:
+            boxes = (item for block in section.all_blocks() for item in block.items)
+            items = list(filter(has_checkbox, boxes))  # A phase that was added without ids.
+            closed.update(section.descendants())
+        for entry in (_read_entry(item, group) for item in items):
+            # Below the phases, an id that comes again is in a checklist about that task.
+            is_in_phase = any(map(is_phase_heading, entry.task.parent_groups()))
+            in_phases.update([entry.task.name.number] if is_in_phase else [])
+            if is_in_phase or entry.task.name.number not in in_phases:
+                sure.append(entry)
+        if section not in closed:
+            others = (item for block in section.blocks for item in _list_other_tasks(block))
+            unsure += [_read_entry(item, group) for item in others]
+    taken = {entry.task.name.number for entry in sure}
+    for entry in unsure:
+        if entry.task.name.number not in taken:
+            taken.add(entry.task.name.number)
+            sure.append(entry)
+    for entry in sure:
+        entry.task.details.add_note(goals.get(entry.task.group, ""))
+    return sorted(sure, key=lambda entry: entry.task.line)
+
+
+def _has_ids(section: MarkdownSection) -> bool:
+    """Return whether any heading or line in a section starts with a task's id."""
+    lines = [line for block in section.all_blocks() for line in block.lines]
+    lines += [child.title for child in section.descendants()]
+    return any(map(_STARTS_WITH_ID.match, lines))
+
+
+def _list_checkbox_tasks(block: MarkdownBlock) -> list[MarkdownItem]:
+    """Return a list's checkboxes that have an id or a mark, and those beside them."""
+
+    def is_marked(item: MarkdownItem) -> bool:
+        entry = _split_entry(item.text)
+        marks = entry.string[entry.end("box") : entry.start("title")]
+        return bool(entry["box"] and has_checkbox(item) and marks.strip("~ "))
+
+    beside = {item.line for item in block.items if has_checkbox(item)}
+    if not any(map(is_marked, block.items)):
+        beside.clear()
+    return list(iter_entry_items([block], lambda item: item.line in beside or is_marked(item)))
+
+
+def _list_other_tasks(block: MarkdownBlock) -> Iterator[MarkdownItem]:
+    """Yield the rows, bullets and lines of a block that start with one id and have a title."""
+    if block.kind == "table":
+        rows = dict(enumerate(block.lines, block.line))
+        items = []
+        for item in table_to_items(block):
+            if found := _STARTS_WITH_ID.match(rows[item.line]):
+                box, title = _split_entry(item.text).group("box", "title")
+                items.append(item._replace(text=f"{box or ''} T{found['id']} {title}".strip()))
+    elif block.kind == "text":
+        starts = [i for i, line in enumerate(block.lines) if _STARTS_WITH_ID.match(line)]
+        items = [
+            MarkdownItem(block.lines[start], block.lines[start + 1 : end], block.line + start, "")
+            for start, end in zip(starts, [*starts[1:], None], strict=False)
+        ]
+    else:
+        items = block.items
+    for item in items:
+        entry = _split_entry(item.text)
+        if entry["id"] and not re.match(r"(?:[\W_]|and|through)*(?:T\d|$)", entry["title"]):
+            yield item
+
+
+def _split_entry(text: str) -> re.Match[str]:
+    """Split a line into its box, its id and its title, of which any may be missing."""
+    match = _ENTRY.match(collapse_repeats(text))
+    assert match, "every part is optional"
+    return match
+
+
+def _read_entry(item: MarkdownItem, group: PlanGroup | None) -> _Entry:
+    """Read a list item as a task."""
+    match = _split_entry(item.text)
+    box = "[x]" if match["struck"] else match["box"] or ""
+    # Bold text may have started before the id.
+    title = match["title"].replace("**", "", match["title"].count("**") % 2)
+    item = item._replace(text=f"{box} {title}".strip(), number="")
+    return _make_entry(read_item(item, group, is_numbered=not match["id"]), match)
+
+
+def _make_entry(task: PlannedTask, match: re.Match[str]) -> _Entry:
+    """Give a task the id in its line."""
+    task.name = task.name._replace(title=task.name.title.replace(" [P]", ""))
+    if match["id"]:
+        task.name = task.name._replace(prefix_word="t", number=normalize_task_number(match["id"]))
+    return _Entry(task, match.string[: match.start("title")], match["title"])
+
+
+def _quote(line: str) -> str:
+    """Return a line of the file as a warning shows it."""
+    return repr(shorten_line(line.strip().removeprefix("- ").replace("**", ""), 160))
