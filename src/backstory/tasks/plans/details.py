@@ -23,7 +23,7 @@ _LABELS = {
     "files": r"(?:key |affected |relevant |target |new )?(?:files?|file\(s\))"
     r"(?: to \w+(?:(?:/| or | and )\w+)?| changed| touched| affected| involved| modified)?",
     "after": r"depends(?: on|-on)?|dependenc(?:y|ies)|deps|blocked by|requires|after"
-    r"|prerequisites?",
+    r"|prerequisites?|depend[eê]ncias|depende de|dépendances|依[赖賴存]",
     "before": r"blocks|unblocks",
     "criteria": r"(?:acceptance|success|exit|completion) criteria|acceptance|criteria|ac"
     r"|done when|definition of done",
@@ -48,7 +48,10 @@ _DEPENDENCY_SENTENCE = re.compile(
 _DEPENDENCY_WORDS = re.compile(r"(?i)depends on|blocked by|requires|needs|after")
 # After these labels, a word that names no task is a mistake. After others it may name a library.
 _STRICT_LABEL = re.compile(r"(?i)depends|blocked")
-_NOTHING = re.compile(r"(?i)(?:none|nothing|n/?a|no(?: dependencies| deps)?)\b|[—–\s()\[\]-]*$")
+_NOTHING = re.compile(
+    r"(?i)(?:none|nothing|n/?a|no(?: dependencies| deps)?|ninguna|nenhuma|aucune|[无無]|なし)\b"
+    r"|[—–\s()\[\]-]*$"
+)
 _CHECKBOX = re.compile(r"^\[[ xX]\]\s*")
 _DONE_STATUS = re.compile(r"(?:\[x\]|✅|\W*(?:done|completed?))(?:\W*(?:done|completed?))?[\W\d]*")
 _OPEN_STATUS = re.compile(

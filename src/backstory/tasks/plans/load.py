@@ -125,7 +125,10 @@ def _read_document(document: MarkdownDocument, path: Path, others: list[Plan]) -
     """Read a file by the first format that knows it, or else by guessing."""
     known = (read(document, path) for read in _FORMAT_READERS)
     plan = gsd_roadmap.read(document, path, others) or next(filter(None, known), None)
-    plan = plan or guess_plan(document)
+    if not plan:
+        plan = guess_plan(document)
+        if speckit.is_in_place(path):
+            speckit.order_guess(plan, document)
     plan.has_steps |= path.parent.parts[-2:] == (".claude", "plans")
     for variant in filter(None, (plan, plan.agendum_variant)):
         variant.path = path

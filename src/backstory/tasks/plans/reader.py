@@ -260,7 +260,7 @@ def _read_marked(section: MarkdownSection, name: ParsedTitle, group: PlanGroup |
 
 def _read_contents(section: MarkdownSection, name: ParsedTitle, parent: PlanGroup | None) -> _Tasks:
     """Return the tasks in the lists and the subsections of a section that is known to hold some."""
-    group = PlanGroup(name, parent)
+    group = PlanGroup(name, parent, line=section.line)
     subtasks = _read_subsections(section, group, is_guess=False)
     if not name.is_group and name.number and not task_section_rank(name.title):
         weakest_list = ListKind.NONE  # Its parts are headings, like 2.1 and 2.2 under 2.

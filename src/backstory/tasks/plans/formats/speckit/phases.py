@@ -12,7 +12,7 @@ from backstory.tasks.plans.order import check_dependency_count, list_numbers
 from backstory.tasks.plans.titles import normalize_task_number
 
 MAX_PHASES = 500
-TASK_ID = r"T-?(?P<id>\d[\dA-Za-z_]*(?:(?:\.\d+)+|(?:-(?!T?\d{3})[A-Z\d]+\b)*))"
+TASK_ID = r"T-?(?P<id>\d[\dA-Za-z_]*(?:(?:\.\d+)+|(?:-(?!T\d)[A-Z\d]+\b)*))"
 _NUMBERS = r"\d{1,3}(?:\.\d+)?(?:(?:,? and |, ?| & | ?[/+–~-] ?| through | to )\d{1,3}\b(?!\.\d))*"
 _STORY = re.compile(
     r"(?i)(?:(?<![a-z])US[ -]?|stor(?:y|ies) |historia (?:de usuario )?"
@@ -138,9 +138,11 @@ class NameFinder:
         """Return the tasks that the text names by id, or by a range such as T004-T009."""
         tasks: list[PlannedTask] = []
         for match in _TASKS.finditer(text):
-            first = self._positions.get(normalize_task_number(match["id"]))
-            if first is not None:
-                last = self._positions.get(normalize_task_number(match[2] or match["id"]), first)
+            start, end = normalize_task_number(match["id"]), normalize_task_number(match[2] or "")
+            if start not in self._positions:  # T004-009 is an id in some files, and else a range.
+                start, _, end = start.partition("-")
+            if (first := self._positions.get(start)) is not None:
+                last = self._positions.get(end, first) if end else first
                 tasks += self._tasks[first : max(first, last) + 1]
                 check_dependency_count(len(tasks))
         return list(dict.fromkeys(tasks))

@@ -82,7 +82,7 @@ class _Reader:
             elif statement.relation in _STATED and statement.subject is subject:
                 yield from [] if is_vague else [statement]
         if earlier := [other for other in mentioned if other.line < task.line]:
-            yield Statement(Relation.FOLLOWS, subject, Named(tasks=earlier))
+            yield Statement(Relation.UNCLEAR, subject, Named(tasks=earlier))
 
     def read_section(
         self, section: MarkdownSection, subject: Named, *, is_order: bool, is_advice: bool
@@ -119,7 +119,13 @@ class _Reader:
         statements = list(read_statements(text, subject, self._finder))
         if any(s.relation is not Relation.UNCLEAR and s.subject.phases for s in statements):
             # Beside a dependency that is named, "needs the form" only gives the reason.
-            return [s for s in statements if s.relation is not Relation.UNCLEAR or s.others]
+            kept = [s for s in statements if s.relation is not Relation.UNCLEAR or s.others]
+            if "independently" not in text.lower():
+                return kept
+            # With the template's "but independently testable", a mention is only reported.
+            return [
+                s._replace(subject=Named()) if s.relation is Relation.UNCLEAR else s for s in kept
+            ]
         is_general = _ABOUT_ONE_PHASE.search(title) or "[P]" in text or text.endswith(":")
         is_nameless = not (statements or subject or self._finder.find(text))
         if is_nameless and not is_general and has_word_of_order(text):

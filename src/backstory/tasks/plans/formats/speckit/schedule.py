@@ -4,6 +4,8 @@ In the template each phase waits for all above it, and each task for the one bef
 neighbours marked `[P]` run side by side. Only a statement that was understood can free a phase.
 One that was not keeps what it names in the file's order. Then every statement is checked against
 the result, and the lines of those that do not hold are returned.
+
+Where most tasks have a field such as "Dependencies: T003", those fields replace the template.
 """
 
 import re
@@ -37,7 +39,7 @@ def schedule(
     statements = [statement for line in lines for statement in line.statements]
     check_dependency_count(sum(map(_count_task_pairs, statements)))
     order = _Order(phases, statements, parallel)
-    doubts = Doubts([], [])
+    doubts = Doubts([task.line for task in order.unplaced_tasks], [])
     for line in lines:
         for statement in line.statements:
             if not order.holds(statement):
@@ -55,7 +57,11 @@ class _Order:
         self._phases = phases
         self._position = {phase: index for index, phase in enumerate(phases)}
         self._phase_of = {task: phase for phase in phases for task in phase.tasks}
-        self._stages = {phase: _split_into_stages(phase, parallel) for phase in phases}
+        self._has_fields = 2 * sum(map(_has_field, self._phase_of)) > len(self._phase_of)
+        self._stages = {
+            phase: [phase.tasks] if self._has_fields else _split_into_stages(phase, parallel)
+            for phase in phases
+        }
         self._stage_of = {
             task: index
             for stages in self._stages.values()
@@ -71,6 +77,7 @@ class _Order:
         for statement in sorted(statements, key=lambda s: s.relation is Relation.UNCLEAR):
             self._note_phases(statement)
         self._order_phases()
+        self.unplaced_tasks = list(self._complete_fields()) if self._has_fields else []
         self._order_tasks([s for s in statements if s.relation not in FREEING])
 
     def holds(self, statement: Statement) -> bool:
@@ -85,7 +92,7 @@ class _Order:
         if relation is Relation.UNCLEAR:
             if subject.phases and not others:  # It can wait for no more than all the others.
                 return all(len(self._earlier[p]) == len(self._phases) - 1 for p in subject.phases)
-            return bool(subject.tasks or others.tasks) and all(
+            return bool(subject and (subject.tasks or others.tasks)) and all(
                 self._waits(a, b) or self._waits(b, a) for a, b in self._pair_tasks(statement)
             )
         return all(b in self._earlier[a] for a, b in self._pair_phases(statement)) and all(
@@ -163,7 +170,9 @@ class _Order:
             for phase, stated in self._stated.items():
                 stated -= set(self._phases[self._position[phase] :])
         for phase in sort_after(self._phases, self._stated):
-            direct = self._stated[phase] | self._find_unstated(phase)
+            direct = self._stated[phase] | (
+                set() if self._has_fields else self._find_unstated(phase)
+            )
             indirect = {before for other in direct for before in self._earlier[other]}
             self._earlier[phase] = direct | indirect
             nearest = sorted(direct - indirect, key=self._position.__getitem__)
@@ -189,6 +198,18 @@ class _Order:
         first_story = next((i for i, other in enumerate(above) if other.stories), len(above))
         return same_story | (set(above[:first_story]) - free)
 
+    def _complete_fields(self) -> Iterator[PlannedTask]:
+        """Make each task whose field is missing or names no task wait for all above, and yield it."""
+        above: list[PlannedTask] = []
+        for task in self._phase_of:
+            field = " ".join(mention.text for mention in task.details.depends_on)
+            is_named = re.search(r"\d", field) and not re.search(r"(?i)\ball\b", field)
+            if above and not (is_named or (task.details.is_independent and not field)):
+                task.after += above
+                above = []
+                yield task
+            above.append(task)
+
     def _order_tasks(self, statements: list[Statement]) -> None:
         """Add the dependencies between single tasks that the order does not already give."""
         pairs = [
@@ -196,6 +217,9 @@ class _Order:
             for statement in statements
             for later, earlier in self._pair_tasks(statement)
             if earlier.line < later.line or statement.relation is Relation.WAITS
+            if statement.relation is not Relation.UNCLEAR
+            or self._phase_of[later] is self._phase_of[earlier]
+            or (self._phase_of[later], self._phase_of[earlier]) not in self._named_beside
         ]
         missing = [pair for pair in pairs if not self._waits(*pair)]
         # A task that waits for a later one upsets the order, which then vouches for nothing.
@@ -222,6 +246,11 @@ def _split_into_stages(phase: Phase, parallel: Container[PlannedTask]) -> list[l
     """Give each task a stage of its own, except that `[P]` neighbours under a heading share one."""
     stages = groupby(phase.tasks, lambda task: (task.group,) if task in parallel else task)
     return [list(stage) for _, stage in stages]
+
+
+def _has_field(task: PlannedTask) -> bool:
+    """Return whether a task has a field for its dependencies, even if that says "none"."""
+    return task.details.is_independent or bool(task.details.depends_on)
 
 
 def _count_task_pairs(statement: Statement) -> int:

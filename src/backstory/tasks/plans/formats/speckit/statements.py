@@ -51,7 +51,7 @@ _WORDS = {
     r"|[无無不]\w{0,2}依[赖賴存]?|依存なし|의존성 없음|[独獨]立(?!\w?[测測验驗])",
     "beside": r"\b(?:parallel\w*|paralel\w*|concurrent\w*|simultaneous\w*|alongside|any order"
     r"|(?:run|proceed|start|done|implement\w*|developed|built|worked on) independently)\b"
-    r"|[∥‖]|\|\||[并並平][行列]|병렬",
+    r"|[与與](?=.{1,40}[并並平]行)|[∥‖]|\|\||[并並平][行列]|병렬",
     "before": r"\b(?:blocks?|unblocks?|before|precedes?|enables?|bloque\w+"
     r"|(?:required|needed|used|prerequisite|foundation) (?:for|by))\b|阻塞|ブロック",
     "waits": rf"\b(?:{_DEPEND}|after|once|follows?|builds? (?:up)?on|extends?|(?:re)?uses?"
@@ -69,6 +69,7 @@ _LEADING_CONDITION = re.compile(r"(?i)\W*((?:after|once) (?:[^:]+(?=:)|[^,]+))[:
 _ALTERNATIVE = re.compile(
     r"(?i)^\W*(?:or\b|或)|\b(?:if|when) (?:\w+ ){0,2}(?:solo|one|single|alone)\b"
 )
+_CHOICE = re.compile(r"(?i)parallel\W+or\b|\bor (?:in )?parallel")
 _ABOUT_PARTS = re.compile(r"(?i)\[P\]|\b(?:within|tests?|models?|tasks)\b")
 
 
@@ -96,7 +97,7 @@ def read_statements(text: str, subject: Named, finder: NameFinder) -> Iterator[S
         if _ALTERNATIVE.search(sentence):
             continue
         nodes = [_restore_remarks(node, remarks) for node in _ARROW.split(sentence)]
-        if len(nodes) > 1:
+        if len(nodes) > 1 and not _CHOICE.search(sentence):
             yield from _read_chain(nodes, subject, finder)
         else:
             yield from _read_clause(nodes[0], subject, finder)

@@ -40,7 +40,6 @@ _ENTRY = re.compile(
     rf"(?:[*\[`]*(?:Task )?{TASK_ID}\b[*\]`~]*[ :.—–-]*{_MARKS})?(?P<title>.*)"
 )
 _STARTS_WITH_ID = re.compile(rf"(?:[\s#>|*+`~\[✅-]|\d+\. |\[.?\])*{TASK_ID}")
-_BOX = re.compile(r"\s*(?:[-*+]|\d+[.)]) +\[[^P]?\] ")
 _SIGN_OF_SPEC_KIT = re.compile(
     r"(?m)^[ \t]*(?:[-*+] +\[.?\]|#+)[ *~\[`]+T-?\d{3}|^[ \t]*[-*+] +\[.?\].{0,20}\[(?:P|US\d+)\]"
 )
@@ -59,47 +58,58 @@ class _Entry(NamedTuple):
 def read(document: MarkdownDocument, path: Path) -> Plan | None:
     """Return the plan of a file with Spec Kit's ids or marks, or with any ids in its place."""
     lines = document.text.split("\n")
-    is_in_place = path.name.lower() == "tasks.md" and path.parent.parent.name == "specs"
     ids = {n: found for n, line in enumerate(lines, 1) if (found := _STARTS_WITH_ID.match(line))}
-    if len(ids if is_in_place and ids else _SIGN_OF_SPEC_KIT.findall(document.text)) < 2:
+    if len(ids if is_in_place(path) and ids else _SIGN_OF_SPEC_KIT.findall(document.text)) < 2:
         return None
     entries = {entry.task: entry for entry in _find_entries(document.root)}
     if not entries:
         return None
     # A file may repeat its tasks in a summary. Of two that are the same, the first counts.
-    first_of_each = {
-        (task.name.number or task.line, task.title): task for task in reversed(entries)
-    }
-    tasks = sorted(first_of_each.values(), key=lambda task: task.line)
+    firsts = {(task.name.number or task.line, task.title): task for task in reversed(entries)}
+    tasks = sorted(firsts.values(), key=lambda task: task.line)
     plan = make_checklist_plan("Spec Kit", document, path, tasks, list(entries))
     # The other sections are the template's own advice.
     plan.background = {name: text for name, text in plan.background.items() if name == CONTEXT}
     plan.dependency_lines.clear()
-    phases = group_into_phases(tasks, {task: entries[task].marks for task in tasks})
+    seen = {task.name.number for task in tasks}
+    for number, found in ids.items():
+        if (task_id := normalize_task_number(found["id"])) not in seen:
+            seen.add(task_id)
+            plan.warnings.append(_quote(number, "this was not taken for a task", lines))
+    _put_in_order(plan, document, [entries[task] for task in tasks])
+    return plan
+
+
+def is_in_place(path: Path) -> bool:
+    """Return whether a file is where Spec Kit writes its tasks."""
+    return path.name.lower() == "tasks.md" and "specs" in path.parts[-4:-2]
+
+
+def order_guess(plan: Plan, document: MarkdownDocument) -> None:
+    """Give Spec Kit's order to the tasks that were guessed in a file without its ids."""
+    plan.has_steps = False
+    plan.agendum_variant = None
+    _put_in_order(plan, document, [_Entry(task, task.title, task.title) for task in plan.tasks])
+
+
+def _put_in_order(plan: Plan, document: MarkdownDocument, entries: list[_Entry]) -> None:
+    """Set what each of the plan's tasks waits for, and warn of the lines that say otherwise."""
+    phases = group_into_phases(plan.tasks, {entry.task: entry.marks for entry in entries})
     for group in filter(None, (phase.group for phase in phases)):
         group.details.depends_on.clear()  # These lines are read with the others about order.
-    texts = {task: entries[task].text for task in tasks}
+    texts = {entry.task: entry.text for entry in entries}
     doubts = schedule(
         phases,
         read_order_lines(document.root, plan.left_out, phases, texts),
-        parallel={task for task in tasks if "[P]" in entries[task].marks + entries[task].text},
+        parallel={entry.task for entry in entries if "[P]" in entry.marks + entry.text},
     )
-    known = {task.name.number for task in tasks}
-    lost: dict[str, int] = {}
-    for number, found in ids.items():
-        if (task_id := normalize_task_number(found["id"])) not in known:
-            lost.setdefault(task_id, number)
-    for numbers, problem in (
-        (lost.values(), "this was not taken for a task"),
-        (doubts.unclear, "the order may not be as this says"),
-    ):
-        plan.warnings += [f"line {n}: {problem}: {_quote(lines[n - 1])}" for n in numbers]
+    lines = document.text.split("\n")
+    plan.warnings += [_quote(n, "the order may not be as this says", lines) for n in doubts.unclear]
     if doubts.kept_in_row:
         plan.warnings.append(
             f"line {join_names([str(number) for number in doubts.kept_in_row])}: tasks that are "
             "called parallel keep their order. Only neighbours marked [P] run side by side."
         )
-    return plan
 
 
 def _find_entries(root: MarkdownSection) -> list[_Entry]:
@@ -215,6 +225,7 @@ def _make_entry(task: PlannedTask, match: re.Match[str]) -> _Entry:
     return _Entry(task, match.string[: match.start("title")], match["title"])
 
 
-def _quote(line: str) -> str:
-    """Return a line of the file as a warning shows it."""
-    return repr(shorten_line(line.strip().removeprefix("- ").replace("**", ""), 160))
+def _quote(number: int, problem: str, lines: list[str]) -> str:
+    """Return a warning that quotes the line with this number."""
+    text = lines[number - 1].strip().removeprefix("- ").replace("**", "")
+    return f"line {number}: {problem}: {shorten_line(text, 160)!r}"
