@@ -208,7 +208,7 @@ class _DependencyResolver:
             reference = _REFERENCE.fullmatch(part.strip("`"))
             if tasks := self._find_by_title(part, referrer) or self._find_earlier(part, referrer):
                 targets += tasks
-            elif not reference and (number := self._match_custom_number(part)):
+            elif (not reference or "-" in part) and (number := self._match_custom_number(part)):
                 targets += self._find_by_number("", number, referrer)
             elif task_id := self._find_task_id(part.strip("`\"'")):
                 targets.append(task_id)
@@ -228,7 +228,7 @@ class _DependencyResolver:
 
     def _match_custom_number(self, text: str) -> str:
         """Return the task number that an id of the plan's own making, like DB-1, spells, or ""."""
-        for spelling in (text.lower(), normalize_task_number(text)):
+        for spelling in (text.lower(), normalize_task_number(re.sub(r"^T-?(?=\d)", "", text))):
             if spelling and spelling in self._tasks_by_number:
                 return spelling
         return ""

@@ -199,7 +199,7 @@ class _Order:
         return same_story | (set(above[:first_story]) - free)
 
     def _complete_fields(self) -> Iterator[PlannedTask]:
-        """Make each task whose field is missing or names no task wait for all above, and yield it."""
+        """Make each task wait for all above unless its field is clear. Yield the unclear ones."""
         above: list[PlannedTask] = []
         for task in self._phase_of:
             field = " ".join(mention.text for mention in task.details.depends_on)
@@ -207,7 +207,7 @@ class _Order:
             if above and not (is_named or (task.details.is_independent and not field)):
                 task.after += above
                 above = []
-                yield task
+                yield from [task] if field else []
             above.append(task)
 
     def _order_tasks(self, statements: list[Statement]) -> None:

@@ -71,6 +71,8 @@ def read(document: MarkdownDocument, path: Path) -> Plan | None:
     # The other sections are the template's own advice.
     plan.background = {name: text for name, text in plan.background.items() if name == CONTEXT}
     plan.dependency_lines.clear()
+    for mention in (mention for task in tasks for mention in task.details.depends_on):
+        mention.must_resolve |= bool(_STARTS_WITH_ID.match(mention.text))
     seen = {task.name.number for task in tasks}
     for number, found in ids.items():
         if (task_id := normalize_task_number(found["id"])) not in seen:
