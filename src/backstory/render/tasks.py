@@ -268,6 +268,7 @@ def format_ingest_lines(result: PlanIngestResult, prune: bool) -> Iterator[str]:
     yield from format_section_lines(f"No longer in the plan ({outcome})", dropped)
     warnings = [f"  {warning}" for warning in result.warnings[:_MAX_INGEST_ROWS]]
     yield from format_section_lines("Warnings", warnings)
+    yield from style.format_overflow_lines(len(result.warnings) - _MAX_INGEST_ROWS)
     yield ""
     yield from _describe_readings(result.plans)
     if result.skipped:

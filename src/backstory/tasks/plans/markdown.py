@@ -27,8 +27,11 @@ _FRONT_MATTER = re.compile(
     r"(?s)\A\n*---\n(?=[\w-]+:|(?>(?:#[^\n]*\n|\n)+)(?:name|todos):).*?\n---(?:\n|\Z)"
 )
 _BULLET = re.compile(r"[ \t]*(?:[-+*]|(\d+)[.)])(?:[ \t]+|$)")
-# A bullet from a word processor or a chat. The first group passes over fenced code.
-_PASTED_BULLET = re.compile(r"(?ms)(^```.*?(?:^```|\Z))|^([ \t]*)[•◦▪‣●○·][ \t]+")
+# A bullet from a word processor or a chat, or one that touches its checkbox. The first group passes
+# over fenced code.
+_PASTED_BULLET = re.compile(
+    r"(?ms)(^```.*?(?:^```|\Z))|^([ \t]*)(?:[•◦▪‣●○·][ \t]+|-(?=\[[ xX]?\]))"
+)
 # A line such as `**Phase 1: Setup**`, which does the job of a heading without being one.
 _PSEUDO_HEADING = re.compile(
     r"(?i)(?:\*\*|__)?(?:phase|stage|milestone|task|step) \d[\d.]*(?:[*_]*:| [—–-] )"

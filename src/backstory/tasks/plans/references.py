@@ -264,7 +264,9 @@ class _DependencyResolver:
         tasks = self._tasks_by_number.get(number)
         same_label = self._tasks_by_label.get((word, number))
         groups = self._groups_by_number.get(number, [])
-        if word in GROUP_WORDS:
+        if word == "t":  # T002 is an id, so it is never phase 2.
+            groups = [group for group in groups if not group.name.is_group]
+        elif word in GROUP_WORDS:
             groups = self._groups_by_label.get((word, number), groups)
             tasks = None if groups else same_label
         if tasks:

@@ -131,7 +131,8 @@ class NameFinder:
             )
         ]
         if (phases or tasks) and not re.search(r"(?i)phases? \d\+(?!\d)", text):
-            return Named(phases, [task for task in tasks if self._phase_of[task] not in whole])
+            singles = [task for task in tasks if self._phase_of[task] not in whole]
+            return Named(phases, singles, is_vague=len(phases) > 1 and "tories (" in text)
         return Named(self._find_by_words(text), is_vague=True)
 
     def find_tasks(self, text: str) -> list[PlannedTask]:

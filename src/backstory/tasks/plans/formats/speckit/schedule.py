@@ -24,12 +24,14 @@ T = TypeVar("T")
 
 
 class Doubts(NamedTuple):
-    """The numbers of the lines that the order does not follow."""
+    """Where the order may not be what the file means. The lists have line numbers."""
 
     unclear: list[int]
     """They were not understood, or they contradict other lines."""
     kept_in_row: list[int]
     """They let single tasks run side by side, where the `[P]` marks do not."""
+    is_by_default: bool
+    """Whether there are several stories, and nothing was read about any phase."""
 
 
 def schedule(
@@ -39,13 +41,16 @@ def schedule(
     statements = [statement for line in lines for statement in line.statements]
     check_dependency_count(sum(map(_count_task_pairs, statements)))
     order = _Order(phases, statements, parallel)
-    doubts = Doubts([task.line for task in order.unplaced_tasks], [])
+    unclear = {task.line for task in order.unplaced_tasks}
+    kept_in_row: set[int] = set()
     for line in lines:
         for statement in line.statements:
             if not order.holds(statement):
                 is_of_tasks = statement.relation in FREEING and statement.subject.tasks
-                (doubts.kept_in_row if is_of_tasks else doubts.unclear).append(line.number)
-    return Doubts(sorted(set(doubts.unclear)), sorted(set(doubts.kept_in_row)))
+                (kept_in_row if is_of_tasks else unclear).add(line.number)
+    is_told = order.has_fields or any(statement.subject.phases for statement in statements)
+    has_stories = sum(bool(phase.stories) for phase in phases) > 1
+    return Doubts(sorted(unclear), sorted(kept_in_row), has_stories and not is_told)
 
 
 class _Order:
@@ -57,9 +62,9 @@ class _Order:
         self._phases = phases
         self._position = {phase: index for index, phase in enumerate(phases)}
         self._phase_of = {task: phase for phase in phases for task in phase.tasks}
-        self._has_fields = 2 * sum(map(_has_field, self._phase_of)) > len(self._phase_of)
+        self.has_fields = 2 * sum(map(_has_field, self._phase_of)) > len(self._phase_of)
         self._stages = {
-            phase: [phase.tasks] if self._has_fields else _split_into_stages(phase, parallel)
+            phase: [phase.tasks] if self.has_fields else _split_into_stages(phase, parallel)
             for phase in phases
         }
         self._stage_of = {
@@ -77,7 +82,7 @@ class _Order:
         for statement in sorted(statements, key=lambda s: s.relation is Relation.UNCLEAR):
             self._note_phases(statement)
         self._order_phases()
-        self.unplaced_tasks = list(self._complete_fields()) if self._has_fields else []
+        self.unplaced_tasks = list(self._complete_fields()) if self.has_fields else []
         self._order_tasks([s for s in statements if s.relation not in FREEING])
 
     def holds(self, statement: Statement) -> bool:
@@ -171,7 +176,7 @@ class _Order:
                 stated -= set(self._phases[self._position[phase] :])
         for phase in sort_after(self._phases, self._stated):
             direct = self._stated[phase] | (
-                set() if self._has_fields else self._find_unstated(phase)
+                set() if self.has_fields else self._find_unstated(phase)
             )
             indirect = {before for other in direct for before in self._earlier[other]}
             self._earlier[phase] = direct | indirect

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backstory.core.errors import join_names
-from backstory.core.text import shorten_line
+from backstory.core.text import pluralize, shorten_line
 from backstory.tasks.plans.formats.checklist import (
     has_checkbox,
     iter_entry_items,
@@ -40,6 +40,8 @@ _ENTRY = re.compile(
     rf"(?:[*\[`]*(?:Task )?{TASK_ID}\b[*\]`~]*[ :.—–-]*{_MARKS})?(?P<title>.*)"
 )
 _STARTS_WITH_ID = re.compile(rf"(?:[\s#>|*+`~\[✅-]|\d+\. |\[.?\])*{TASK_ID}")
+_TASK_HEADING = re.compile(r"(?i)#+[\W_]*task \d")
+_ID_FIELD = re.compile(rf"(?m)^[*\s-]*(?:Task )?ID[*:\s`]+{TASK_ID}")
 _SIGN_OF_SPEC_KIT = re.compile(
     r"(?m)^[ \t]*(?:[-*+] +\[.?\]|#+)[ *~\[`]+T-?\d{3}|^[ \t]*[-*+] +\[.?\].{0,20}\[(?:P|US\d+)\]"
 )
@@ -59,20 +61,21 @@ def read(document: MarkdownDocument, path: Path) -> Plan | None:
     """Return the plan of a file with Spec Kit's ids or marks, or with any ids in its place."""
     lines = document.text.split("\n")
     ids = {n: found for n, line in enumerate(lines, 1) if (found := _STARTS_WITH_ID.match(line))}
-    if len(ids if is_in_place(path) and ids else _SIGN_OF_SPEC_KIT.findall(document.text)) < 2:
+    signs = [*ids, *filter(_TASK_HEADING.match, lines)] if is_in_place(path) else []
+    if len(signs) < 2 and len(_SIGN_OF_SPEC_KIT.findall(document.text)) < 2:
         return None
     entries = {entry.task: entry for entry in _find_entries(document.root)}
     if not entries:
         return None
-    # A file may repeat its tasks in a summary. Of two that are the same, the first counts.
-    firsts = {(task.name.number or task.line, task.title): task for task in reversed(entries)}
-    tasks = sorted(firsts.values(), key=lambda task: task.line)
+    warnings: list[str] = []
+    tasks = _drop_repeats(list(entries), warnings)
     plan = make_checklist_plan("Spec Kit", document, path, tasks, list(entries))
+    plan.warnings += warnings
     # The other sections are the template's own advice.
     plan.background = {name: text for name, text in plan.background.items() if name == CONTEXT}
     plan.dependency_lines.clear()
     for mention in (mention for task in tasks for mention in task.details.depends_on):
-        mention.must_resolve |= bool(_STARTS_WITH_ID.match(mention.text))
+        mention.must_resolve |= bool(re.match(r"\W*(?:T-?|Tasks? )\d", mention.text))
     seen = {task.name.number for task in tasks}
     for number, found in ids.items():
         if (task_id := normalize_task_number(found["id"])) not in seen:
@@ -100,11 +103,11 @@ def _put_in_order(plan: Plan, document: MarkdownDocument, entries: list[_Entry])
     for group in filter(None, (phase.group for phase in phases)):
         group.details.depends_on.clear()  # These lines are read with the others about order.
     texts = {entry.task: entry.text for entry in entries}
-    doubts = schedule(
-        phases,
-        read_order_lines(document.root, plan.left_out, phases, texts),
-        parallel={entry.task for entry in entries if "[P]" in entry.marks + entry.text},
-    )
+    order_lines = read_order_lines(document.root, plan.left_out, phases, texts)
+    parallel = {entry.task for entry in entries if "[P]" in entry.marks + entry.text}
+    doubts = schedule(phases, order_lines, parallel)
+    if doubts.is_by_default:
+        plan.warnings.append("No line was found on the order of its stories, so they are in a row.")
     lines = document.text.split("\n")
     plan.warnings += [_quote(n, "the order may not be as this says", lines) for n in doubts.unclear]
     if doubts.kept_in_row:
@@ -115,36 +118,29 @@ def _put_in_order(plan: Plan, document: MarkdownDocument, entries: list[_Entry])
 
 
 def _find_entries(root: MarkdownSection) -> list[_Entry]:
-    """Return the tasks: checkboxes and headings, and what else has an id that none of those has."""
+    """Return what may be tasks: boxes and headings, and other lines whose id none of those has."""
     sure: list[_Entry] = []
     unsure: list[_Entry] = []
     goals: dict[PlanGroup | None, str] = {}
-    in_phases: set[str] = set()
     closed: set[MarkdownSection] = set()  # Their plain lines are about tasks, and are none.
     for section, group in iter_sections(root):
         lines = [line for block in section.blocks for line in block.lines]
         goal = "\n".join(line for line in lines if _PHASE_GOAL.match(line) and line[-1] not in ":*")
         goals[group] = goal or (goals[group.parent] if group else "")
         items = [item for block in section.blocks for item in _list_checkbox_tasks(block)]
-        heading = _split_entry(section.title)
-        if group and heading["id"] and not items:
-            name = parse_title(f"{heading['box'] or ''} {heading['title']}")
-            sure.append(_make_entry(read_as_task(section, name, group.parent)[0], heading))
+        if group and not items and (entry := _read_heading(section, group)):
+            sure.append(entry)
             closed.update([section, *section.descendants()])
-        elif group and is_order_title(section.title) and not is_phase_heading(group):
-            closed.update([section, *section.descendants()])
-        elif group and is_checks_title(section.title) and not (group.parent or group.name.number):
-            closed.update(section.descendants())
-        if group and group.name.is_group and not _has_ids(section) and section not in closed:
+        elif group and not (is_phase_heading(group) or section in closed):
+            if is_order_title(section.title) or (
+                not group.parent and is_checks_title(section.title)
+            ):
+                closed.update([section, *section.descendants()])
+        elif group and group.name.is_group and not (section in closed or _has_ids(section)):
             boxes = (item for block in section.all_blocks() for item in block.items)
             items = list(filter(has_checkbox, boxes))  # A phase that was added without ids.
             closed.update(section.descendants())
-        for entry in (_read_entry(item, group) for item in items):
-            # Below the phases, an id that comes again is in a checklist about that task.
-            is_in_phase = any(map(is_phase_heading, entry.task.parent_groups()))
-            in_phases.update([entry.task.name.number] if is_in_phase else [])
-            if is_in_phase or entry.task.name.number not in in_phases:
-                sure.append(entry)
+        sure += [_read_entry(item, group) for item in items]
         if section not in closed:
             others = (item for block in section.blocks for item in _list_other_tasks(block))
             unsure += [_read_entry(item, group) for item in others]
@@ -158,11 +154,52 @@ def _find_entries(root: MarkdownSection) -> list[_Entry]:
     return sorted(sure, key=lambda entry: entry.task.line)
 
 
+def _drop_repeats(tasks: list[PlannedTask], warnings: list[str]) -> list[PlannedTask]:
+    """Return the tasks without the summaries and checklists that only go over them again."""
+    kept: dict[object, PlannedTask] = {}
+    firsts: dict[str, PlannedTask] = {}
+    chapters = {_find_chapter(task) for task in tasks if task.name.number}
+    differing = []
+    for task in tasks:
+        number, chapter = task.name.number, _find_chapter(task)
+        first = firsts.setdefault(number, task) if number else None
+        is_in_phase = chapter and is_phase_heading(chapter)
+        if first and not is_in_phase and chapter is not _find_chapter(first):
+            differing += [task] if task.name.checked not in (None, first.is_done) else []
+        elif number or is_in_phase or chapter in chapters or not chapters:
+            kept.setdefault((number or task.line, task.title), task)
+    if differing:
+        warnings.append(
+            f"line {differing[0].line}: {pluralize(len(differing), 'task')} from here on came "
+            "before with another tick. The first tick counts."
+        )
+    return list(kept.values())
+
+
+def _find_chapter(task: PlannedTask) -> PlanGroup | None:
+    """Return the outermost heading that a task is under."""
+    return [None, *task.parent_groups()][-1]
+
+
 def _has_ids(section: MarkdownSection) -> bool:
-    """Return whether any heading or line in a section starts with a task's id."""
+    """Return whether any heading or line below a heading starts with a task's id."""
     lines = [line for block in section.all_blocks() for line in block.lines]
-    lines += [child.title for child in section.descendants()]
-    return any(map(_STARTS_WITH_ID.match, lines))
+    lines += [f"# {child.title}" for child in section.descendants()]
+    return any(_STARTS_WITH_ID.match(line) or _TASK_HEADING.match(line) for line in lines)
+
+
+def _read_heading(section: MarkdownSection, group: PlanGroup) -> _Entry | None:
+    """Read a heading like "T001" or "Task 1.1" as a task. Its id may be in a field below it."""
+    match = _split_entry(section.title)
+    if match["id"]:
+        name = parse_title(f"{match['box'] or ''} {match['title']}")
+    elif _TASK_HEADING.match(f"# {section.title}") and not _has_ids(section):
+        name = group.name
+        if field := _ID_FIELD.search(section.to_text()):
+            match = _split_entry(f"T{field['id']} {name.title}")
+    else:
+        return None
+    return _make_entry(read_as_task(section, name, group.parent)[0], match)
 
 
 def _list_checkbox_tasks(block: MarkdownBlock) -> list[MarkdownItem]:
