@@ -176,7 +176,7 @@ def _read_word(
     elif kind in ("free", "beside"):
         if _ABOUT_PARTS.search(before) and not subject.tasks:
             return
-        if others and kind == "beside" and re.match(r"[\w ]*:", following):
+        if others and kind == "beside" and re.match(r"[\w ]*:| tasks \(", following):
             subject = others  # As in "US1 in parallel: T020-T025".
         is_denied = re.search(r"(?i)(?:\bnot|n't|cannot|\bno)\b[\w ]{0,20}$", before)
         if is_denied and kind == "beside":
