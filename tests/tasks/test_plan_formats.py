@@ -1,4 +1,4 @@
-"""Plans that follow the templates of Spec Kit, OpenSpec, Kiro and GSD."""
+"""Plans that follow the templates of OpenSpec, Kiro and GSD."""
 
 import random
 import textwrap
@@ -8,57 +8,7 @@ import pytest
 
 from backstory import BackstoryError
 
-from support.plans import outline
-
-SPEC_KIT = """\
-# Tasks: Gift cards
-
-## Format: `[ID] [P?] [Story] Description`
-
-- **[P]**: side by side
-
-## Phase 1: Setup
-
-- [x] T001 Package
-- [X] **T002** [P] Lint
-- [ ] T003 [P] Types
-
-## Phase 2: Foundational
-
-- [ ] T004 Table in db/cards.sql
-
-## Phase 3: User Story 1 - Buy (Priority: P1)
-
-**Goal**: A card can be bought
-
-### Tests
-
-- [ ] T005 [P] [US1] Test buying
-
-### Implementation
-
-- [ ] T006 [P] [US1] Buy
-
-## Phase 4: User Story 2 - Spend (Priority: P2)
-
-- [ ] T007 [US2] Spend
-
-## Phase 5: User Story 3 - Refund (Priority: P3)
-
-- [ ] T008 [US3] Refund
-
-## Phase 6: Polish
-
-- [ ] T009 Docs
-
-## Validation Checklist
-
-- [ ] Every story has a task
-
-## Dependencies & Execution Order
-
-"""
-FREE_STORIES = "- **User Stories (Phase 3+)**: All depend on Foundational phase completion\n"
+from support.plans import FREE_STORIES, SPEC_KIT, outline
 
 OPENSPEC = """\
 ## 1. Model
@@ -173,72 +123,6 @@ def write(shop, files):
     for name, text in files.items():
         (shop.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (shop.folder / name).write_text(text)
-
-
-def test_spec_kit_runs_in_order_but_for_what_is_marked_parallel(shop):
-    write(shop, {"spec.md": "Why."})
-
-    result = shop.ingest(SPEC_KIT + FREE_STORIES, "tasks.md")
-
-    assert outline(result) == [
-        "Package done",
-        "Lint <1 done",
-        "Types <1",
-        "Table in db/cards.sql <2 <3",
-        "Test buying <4",
-        "Buy <5",
-        "Spend <4",
-        "Refund <4",
-        "Docs <6 <7 <8",
-    ]
-    assert (result.plans[0].format, result.warnings) == ("Spec Kit", [])
-    assert result.tasks[3].files == ["db/cards.sql"]
-    assert "A card can be bought" in result.tasks[5].notes
-    assert "read spec.md" in shop.tasks.next().package
-
-
-@pytest.mark.parametrize(
-    ("said", "spend", "refund"),
-    [
-        ("", 6, 7),
-        ("1. **Phase 4: User Story 2** (Spend)\n2. **Phase 5: User Story 3**", 6, 7),
-        (f"{FREE_STORIES}  - Or in order of priority (US1 → US2 → US3)", 4, 4),
-        (f"{FREE_STORIES}- **User Story 2**: May integrate with US1 but is independent", 4, 4),
-        (f"{FREE_STORIES}- **US3 (P3)**: Depends on the base, and on the form\n  of US1", 4, 6),
-        (f"{FREE_STORIES}- **US3**: Uses the ledger of US2", 4, 7),
-        ("- **Phase 4 (US2)**: Depends on Phase 2\n- **Phase 5**: After Phase 3", 4, 6),
-        ("- US2 and US3 can run in parallel after US1", 6, 6),
-        ("- US1, US2, US3 are independent of each other but depend on Phase 2", 4, 4),
-        ("```mermaid\nUS1[US1: Buy] --> US2[US2: Spend]\nUS1 --> US3[US3: Refund]\n```", 6, 6),
-        ("- **Phase 4（US2）**: 依赖 Phase 2 完成", 4, "6 <7"),
-    ],
-)
-@pytest.mark.slow
-def test_spec_kits_stories_wait_as_its_dependencies_say(shop, said, spend, refund):
-    result = shop.ingest(SPEC_KIT + said, "tasks.md", dry_run=True)
-
-    assert outline(result)[6:8] == [f"Spend <{spend}", f"Refund <{refund}"]
-
-
-def test_a_stated_dependency_wins_over_the_order(shop):
-    text = (
-        "- [ ] T001 A\n- [ ] T002 B (depends on T004)\n- [ ] T003 C\n- [ ] T004 D (depends on T099)"
-    )
-
-    result = shop.ingest(text, "tasks.md")
-
-    assert outline(result) == ["A", "B <4 <1", "C <1", "D <3"]
-    assert "names no one task" in result.warnings[0]
-
-
-def test_spec_kit_with_odd_ids_or_with_headings(shop):
-    boxes = "- [ ] T010_TEST A\n- [ ] ~~T011a B~~\n- [ ] Loose end\n"
-    headings = "## Phase 1\n### T001: A [P]\n- [x] Half\n### T002: B [P]\n### T003: C"
-
-    result = shop.ingest(boxes, "a.md")
-
-    assert outline(result) == ["A", "B <1 done", "Loose end <2"]
-    assert outline(shop.ingest(headings, "b.md")) == ["A done", "B", "C <1 <2"]
 
 
 def test_openspec_has_a_task_for_each_box_and_goes_on_from_the_first_open_one(shop):
