@@ -20,6 +20,7 @@ _NO_LEFT_END = _UPRIGHT + "├└╰┌╭`\\+"
 _NO_RIGHT_END = _UPRIGHT + "┐╮┘╯┤+"
 _MAX_SLIP = 3  # Columns by which a line that was typed may miss its continuation.
 _MAX_PIECES = 1_000
+_MAX_WIDTH = 500
 _MERMAID_NODE = re.compile(r"\b(\w+)(?:\[([^\[\]]*)\]|\(([^()]*)\)|\{([^{}]*)\})")
 
 
@@ -58,6 +59,8 @@ def read_drawing(
     rows: Sequence[str], has_name: Callable[[str], bool]
 ) -> tuple[list[tuple[int, str]], list[int]]:
     """Return the drawing's arrows and lone labels by row, and the rows that cannot be followed."""
+    if any(len(row) > _MAX_WIDTH for row in rows):
+        return [], [0]
     grid = [list(_split_row(index, row)) for index, row in enumerate(rows)]
     if sum(map(len, grid)) > _MAX_PIECES:
         return [], [0]

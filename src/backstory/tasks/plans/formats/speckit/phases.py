@@ -12,6 +12,7 @@ from backstory.tasks.plans.order import check_dependency_count, list_numbers
 from backstory.tasks.plans.titles import normalize_task_number
 
 MAX_PHASES = 500
+_READINGS = 10  # At most this often is the same range of tasks looked up.
 TASK_ID = r"T-?(?P<id>\d[\dA-Za-z_]*(?:(?:\.\d+)+|(?:-(?!T\d)[A-Z\d]+\b)*))"
 _NUMBERS = r"\d{1,3}(?:\.\d+)?(?:(?:,? and |, ?| & | ?[/+–~-] ?| through | to )\d{1,3}\b(?!\.\d))*"
 _STORY = re.compile(
@@ -66,11 +67,11 @@ class Named:
 
     def includes(self, other: "Named") -> bool:
         """Return whether all that the other names is part of what this names."""
-        tasks = {
-            *self.tasks,
-            *(task for phase in self.phases for task in phase.tasks if other.tasks),
-        }
-        return {*other.phases} <= {*self.phases} and {*other.tasks} <= tasks
+        spans = [(phase.tasks[0].line, phase.tasks[-1].line) for phase in self.phases]
+        rest = {*other.tasks} - {*self.tasks}
+        return {*other.phases} <= {*self.phases} and all(
+            any(first <= task.line <= last for first, last in spans) for task in rest
+        )
 
 
 def is_phase_heading(group: PlanGroup) -> bool:
@@ -109,6 +110,7 @@ class NameFinder:
         self._tasks = [task for phase in phases for task in phase.tasks]
         self._positions = {task.name.number: i for i, task in reversed([*enumerate(self._tasks)])}
         self._phase_of = {task: phase for phase in phases for task in phase.tasks}
+        self._task_count = 0
         self._titles = {
             phase: re.split(r" [—–&-] | ?[(（:：]", phase.title)[0]
             for phase in phases
@@ -145,7 +147,8 @@ class NameFinder:
             if (first := self._positions.get(start)) is not None:
                 last = self._positions.get(end, first) if end else first
                 tasks += self._tasks[first : max(first, last) + 1]
-                check_dependency_count(len(tasks))
+                self._task_count += max(first, last) - first
+                check_dependency_count(self._task_count // _READINGS)
         return list(dict.fromkeys(tasks))
 
     def _find_by_words(self, text: str) -> list[Phase]:

@@ -39,7 +39,6 @@ def schedule(
 ) -> Doubts:
     """Set what each task waits for. `parallel` has the tasks that are marked `[P]`."""
     statements = [statement for line in lines for statement in line.statements]
-    check_dependency_count(sum(map(_count_task_pairs, statements)))
     order = _Order(phases, statements, parallel)
     unclear = {task.line for task in order.unplaced_tasks}
     kept_in_row: set[int] = set()
@@ -79,6 +78,7 @@ class _Order:
         self._placed: set[Phase] = set()  # The file says all that these wait for.
         self._earlier: dict[Phase, set[Phase]] = {}  # At any distance.
         self._needs: dict[PlannedTask, dict[PlannedTask, None]] = {t: {} for t in self._phase_of}
+        check_dependency_count(sum(map(self._count_pairs, statements)))
         for statement in sorted(statements, key=lambda s: s.relation is Relation.UNCLEAR):
             self._note_phases(statement)
         self._order_phases()
@@ -102,6 +102,16 @@ class _Order:
             )
         return all(b in self._earlier[a] for a, b in self._pair_phases(statement)) and all(
             self._waits(a, b) for a, b in self._pair_tasks(statement)
+        )
+
+    def _count_pairs(self, statement: Statement) -> int:
+        """Return about how many pairs a statement relates."""
+        relation, subject, others = statement
+        is_by_phase = relation not in FREEING or subject.is_vague or others.is_vague
+        if is_by_phase and not (subject.tasks or others.tasks):
+            return len(subject.phases) * len(others.phases)
+        return len(self._list_ends(subject, 0)) * max(
+            len(self._list_ends(others, e)) for e in (0, -1)
         )
 
     def _note_phases(self, statement: Statement) -> None:
@@ -256,12 +266,6 @@ def _split_into_stages(phase: Phase, parallel: Container[PlannedTask]) -> list[l
 def _has_field(task: PlannedTask) -> bool:
     """Return whether a task has a field for its dependencies, even if that says "none"."""
     return task.details.is_independent or bool(task.details.depends_on)
-
-
-def _count_task_pairs(statement: Statement) -> int:
-    """Return how many pairs a statement relates."""
-    _, subject, others = statement
-    return (len(subject.tasks) + len(subject.phases)) * (len(others.tasks) + len(others.phases))
 
 
 def _has_cycle(graph: dict[T, set[T]]) -> bool:

@@ -40,6 +40,7 @@ class Statement(NamedTuple):
     others: Named
 
 
+_MAX_LINE_LENGTH = 3_000
 _DEPEND = r"d[eé]pend\w*|deps|blocked by|requires?|prerequisites?|needs?|rel(?:y|ies)|waits? for"
 _WORDS = {
     "advice": r"\b(?:may|might|optional(?:ly)?|ideally|recommended|suggested|best|benefits?|soft"
@@ -64,7 +65,7 @@ _WORD = re.compile("(?i)" + "|".join(f"(?P<{kind}>{words})" for kind, words in _
 _SURE_WORD = re.compile(r"(?i)depends?|blocked by|requires?|blocks?|依[赖賴存]")
 _SENTENCE_END = re.compile(r"[;；。]|\. | [—–-]+ (?!T?\d)|，|,? (?:but|while|though|however|so) ")
 _ARROW = re.compile(r"→|(?<![<-])-+>|=>")
-_REMARK = re.compile(r"[(（\[]([^()（）\[\]]*)[)）\]]|(?:←|<-+) ([^→]*)")
+_REMARK = re.compile(r"[(（\[]([^()（）\[\]]*)[)）\]]|(?:←|<-+) ([^→←<]*)")
 _LEADING_CONDITION = re.compile(r"(?i)\W*((?:after|once) (?:[^:]+(?=:)|[^,]+))[:,](.+)")
 _ALTERNATIVE = re.compile(
     r"(?i)^\W*(?:or\b|或)|\b(?:if|when) (?:\w+ ){0,2}(?:solo|one|single|alone)\b"
@@ -86,6 +87,9 @@ def find_subject(text: str, finder: NameFinder) -> Named:
 
 def read_statements(text: str, subject: Named, finder: NameFinder) -> Iterator[Statement]:
     """Yield what a line states. It is about `subject`, unless it starts with another."""
+    if len(text) > _MAX_LINE_LENGTH:
+        yield Statement(Relation.UNCLEAR, Named(), Named())
+        return
     if _ALTERNATIVE.match(text):  # "Or in order of priority" is advice.
         return
     label, *rest = re.split("[:：]", text, maxsplit=1)
