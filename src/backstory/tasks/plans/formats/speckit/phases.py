@@ -22,7 +22,7 @@ _STORY = re.compile(
 )
 _PHASE = re.compile(
     rf"(?i)(?:(?:ph|f)a[sz][ea]s?|阶段|階段|フェーズ|этап|фаза) ?({_NUMBERS})"
-    r"(?: ?[–~-] ?phase (\d+))?|(\d+)단계"
+    r"(?: ?[–~-] ?phase (\d+))?|(\d{1,3})단계"
 )
 _TASKS = re.compile(rf"(?<![A-Za-z\d]){TASK_ID}(?:`? ?(?:[–—~-]|through|to|\.\.) ?`?T?(\d{{2,}}))?")
 _ALL_STORIES = re.compile(
