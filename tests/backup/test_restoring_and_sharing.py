@@ -1,5 +1,6 @@
 """A restore brings back what was lost, and a backup can be of one project, or of a read-only store."""
 
+import shutil
 import sqlite3
 import zipfile
 from contextlib import closing
@@ -39,6 +40,24 @@ def test_a_lost_board_and_a_lost_fact_are_back_after_a_restore(shop, where, lose
     assert [path.read_bytes() for path in paths] == before
     assert shop.found("export vpn", kind=None) and not shop.memory.status().health.problems
     assert shop.memory.exports.restore(file).memory == "unchanged"
+
+
+@pytest.mark.parametrize("project", [None, "shop"])
+@pytest.mark.parametrize("loss", ["clone", "board"])
+def test_a_backup_has_what_is_only_kept_in_git(shop, tmp_path, loss, project):
+    if loss == "clone":
+        shop.projects.create(in_repository=True)
+    shop.run("add", "Export")
+    shutil.rmtree(shop.folder) if loss == "clone" else shop.write("")
+    other = Home(tmp_path / "other")
+
+    other.memory.exports.restore(
+        shop.home.memory.exports.backup(tmp_path / "b.zip", project=project).path
+    )
+    other.memory.restore_missing()
+
+    there = Backstory.open(home=other.path, project="shop")
+    assert [task.title for task in there.tasks.board().tasks] == ["Export"]
 
 
 def test_doctor_names_what_is_missing(shop):

@@ -81,6 +81,7 @@ def test_promotion_never_undoes_a_person(shop, change, slug):
     shop.observe(LUNCH, slug=slug)
     (fact,) = shop.memory.consolidate().promoted
     CHANGES[change](shop, fact)
+    shop.facts.commit()  # A file that was written over gets its id again.
     files = snapshot(shop.store / "owner")
 
     shop.memory.consolidate()

@@ -51,10 +51,10 @@ def test_it_is_read_as_it_is_and_the_first_change_upgrades_it_after_a_copy(machi
         facts["beans"] and desk.task("Export invoices").state == "NEXT" and desk.files() == before
     )
 
-    said = desk.home.run("add", "Count the stock", cwd=desk.folder).stderr
+    desk.run("add", "Count the stock")
 
     copy = desk.home.data / "backups/memory-format-1"
-    assert str(copy) in said and {path: (copy / path).read_bytes() for path in before} == before
+    assert {path: (copy / path).read_bytes() for path in before} == before
     assert desk.files()["format.toml"] == b"format = 2\n"
     assert all(b"\nid: f" in text for path, text in desk.files().items() if "/facts/" in path)
     assert described(desk) == facts and [r.message for r in desk.facts.log()][-len(log) :] == [

@@ -53,6 +53,111 @@ def test_a_file_that_is_cut_at_any_byte_changes_nothing_elsewhere(pair):
         assert a.file.read_bytes() == whole, whole[:end]
 
 
+@pytest.mark.parametrize("stump", ["** TODO Y\n:PROPERTIES:\n:WOR", "One.\nTw", "One.\n"])
+def test_the_end_of_an_entry_that_was_cut_comes_back_after_further_work(pair, stump):
+    a, b = pair
+    with_three_tasks(a, b)
+    a.write("".join(a.text().partition(stump)[:2]))
+    for title in "VW":
+        a.clock.advance(minutes=1)
+        a.tasks.add(title)
+        in_turn(a, b)
+
+    a.run("missing", "--restore")
+
+    assert not agree(a, b).conflicts and set(b.board()) == {*"VWXYZ"}
+    assert {(b.task(t).notes, len(b.task(t).steps)) for t in "XYZ"} == {("One.\nTwo.", 1)}
+
+
+def test_lines_deleted_from_the_end_of_the_journal_stay_deleted(pair):
+    a, b = pair
+    a.captures.add("journal", "Swept the floor", body="Met the walrus")
+    a.clock.advance(minutes=1)
+    a.captures.add("journal", "Fed the cat")
+    agree(a, b)
+    journal = a.store / "journal.org"
+    journal.write_text(journal.read_text().partition("Met the walrus")[0])
+
+    a.run("sync", "--delete-missing")
+    b.sync()
+
+    assert a.files() == b.files() and not re.search(rb"walrus|cat\n", b.files()["journal.org"])
+
+
+def test_a_purge_finds_a_capture_that_a_cut_has_left_without_its_id(pair):
+    a, b = pair
+    talk, session = a.agent("s1")
+    talk.answer("Noted.")
+    session.captures.add("note", "Ask the walrus")
+    a.memory.index()
+    agree(a, b)
+    b.write("".join(b.text().partition("** Ask the walrus\n")[:2]))
+    b.sync()
+    a.memory.forget("claude:s1", with_saved=True)
+
+    in_turn(a, b, a)
+
+    assert b"walrus" not in b.home.stored_bytes() + a.on_remote()
+
+
+def test_what_a_command_has_added_is_kept_with_no_background_job(shop):
+    shop.run("add", "Export")
+    shop.run("cap", "note", "Call Kim")
+    shop.write("")
+
+    shop.run("missing", "--restore")
+
+    assert list(shop.board()) == ["Export"] and len(shop.captures.list()) == 1
+
+
+def test_an_entry_typed_by_hand_can_be_retitled_after_a_sync(pair):
+    a, b = pair
+    a.projects.create()
+    a.write("* Tasks\n** TODO Call bank\n* Human Notes\n** The bank is shut\n")
+    agree(a, b)
+
+    a.write(a.text().replace("bank", "big bank"))
+    in_turn(a, b)
+
+    assert list(b.board()) == ["Call big bank"] and not a.memory.missing()
+    assert [capture.title for capture in b.captures.list()] == ["The big bank is shut"]
+
+
+def test_a_purged_fact_that_a_reset_brings_back_is_never_given_out(shop):
+    shop.projects.create(in_repository=True)
+    shop.facts.remember("Staging listens on port zebrafish", slug="port", scope="project")
+    talk, session = shop.agent("s1")
+    talk.answer("Noted.")
+    session.captures.add("note", "Feed the zebrafish")
+    shop.memory.index()
+    shop.home.git(shop.folder, "add", "-A")
+    shop.home.git(shop.folder, "commit", "-m", "Plan")
+    shop.facts.purge("port")
+    shop.memory.forget("claude:s1", with_saved=True)
+
+    shop.home.git(shop.folder, "reset", "--hard")
+
+    assert shop.found("zebrafish", kind=None) == [] and shop.known() == []
+    assert not shop.prompt("Which port does staging listen on?")
+
+
+@pytest.mark.parametrize("setting", ['projects = ["example.com/acme/*"]', 'paths = ["~/client"]'])
+def test_the_journal_entries_of_an_excluded_folder_with_no_board_stay_here(pair, setting):
+    a, b = pair
+    a.home.configure(f"[exclude]\n{setting}")
+    (folder := a.home.path / "client").mkdir()
+    if "projects" in setting:
+        a.home.git(folder, "init")
+        a.home.git(folder, "remote", "add", "origin", "https://example.com/acme/client.git")
+    a.session("x", cwd=folder).captures.add("journal", "Met the walrus")
+    a.captures.add("journal", "Swept the floor")
+
+    in_turn(a, b, a)
+
+    assert b"walrus" not in a.on_remote() and len(b.captures.list(type="journal")) == 1
+    assert len(a.captures.list(type="journal")) == 2
+
+
 def test_confirming_deletes_everywhere_and_a_dry_run_does_not(pair):
     a, b = pair
     with_three_tasks(a, b)

@@ -21,6 +21,7 @@ from support.machines import Machine
 
 STEPS = 50
 WORD = re.compile(r"\bw\d+x\b")
+LOG_RECORD = rb"(?m)^\*+ \d\d:\d\d .* \xe2\x80\x94 .*(?:\n(?!\*+ ).*)*"
 WRITES = ("os.rename", "os.remove", "subprocess.Popen")
 
 
@@ -124,9 +125,7 @@ class World:
         """All that its files say, but for the Log, which repeats so much that it would hide a loss."""
         paths = [*machine.store.rglob("*"), *machine.folder.glob(".backstory/**/*")]
         files = [path for path in paths if path.is_file() and ".git" not in path.parts]
-        return b"\n".join(
-            re.sub(rb"(?m)^\*+ \d\d:\d\d .* \xe2\x80\x94 .*", b"", p.read_bytes()) for p in files
-        )
+        return b"\n".join(re.sub(LOG_RECORD, b"", p.read_bytes()) for p in files)
 
     def note_repository(self, machine):
         for path in machine.folder.glob(".backstory/**/*.*"):

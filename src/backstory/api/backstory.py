@@ -123,6 +123,10 @@ class Backstory:
         """Return a copy that saves tasks, captures and facts unredacted. Only the owner may."""
         return Backstory(self._request._replace(as_typed=True))
 
+    def keeping_new_entries(self) -> Backstory:
+        """Return a copy that versions each new task or capture at once, which takes longer."""
+        return Backstory(self._request._replace(keeps_new_entries=True))
+
     def __enter__(self) -> Backstory:
         return self
 

@@ -37,6 +37,10 @@ class OwnerAPI:
             store = self._open_store()
             yield store
             keep_changes_in_repositories(store, store.changed_projects)
+            if self._request.keeps_new_entries and _has_new_entries(store):
+                from backstory.records.keep import keep_memory
+
+                keep_memory(store)
         index_changed_boards(store)
 
 
@@ -47,3 +51,11 @@ def keep_changes_in_repositories(ctx: RequestContext, projects: Collection[str])
         from backstory.tasks.store import TaskStore
 
         keep_repo_places(TaskStore(ctx.request.for_maintenance()), projects)
+
+
+def _has_new_entries(store: TaskStore) -> bool:
+    """Return whether a store has written the journal, or a board that has more entries now."""
+    return any(
+        len(store.get_board(project).positions) > len(before.positions) if before else not project
+        for project, before in store.changed_projects.items()
+    )

@@ -7,6 +7,8 @@ from backstory.api.tasks import PlansAPI, TasksAPI
 from backstory.core.errors import BadInput, NoMatch
 from backstory.core.text import shorten_line
 from backstory.org import files
+from backstory.projects.groups import Exclusions
+from backstory.projects.request_context import find_excluded_projects
 from backstory.redaction.user_text import clean_items, redact, require_text, split_title_and_body
 from backstory.search.refresh import JOURNAL_SOURCE
 from backstory.store.screening import screens_arguments
@@ -209,6 +211,12 @@ def _build_resume_properties(store: TaskStore) -> dict[str, str]:
         path = resolver.board_path(store.project_choice.name)
         if path.exists() and resolver.locations.is_enabled and is_switched_on(store.environment):
             properties["PROJECT_MEMORY"] = journal.make_file_link(path, resolver.locations.journal)
+    exclusions = Exclusions(store.settings, store.environment)
+    is_excluded = exclusions and exclusions.excludes_checkout(
+        resolver.current_project.name, resolver.current_checkout
+    )
+    if is_excluded and properties.get("PROJECT") not in find_excluded_projects(store):
+        properties[journal.LOCAL_ONLY] = "t"  # Nothing else in the entry would tell sync.
     return {
         key: shorten_line(redact(text), _MAX_PROPERTY_LENGTH) for key, text in properties.items()
     }

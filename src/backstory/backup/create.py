@@ -40,8 +40,8 @@ from backstory.projects import trust
 from backstory.projects.model import MEMORY_FORMAT_FILE, PROJECT_FILE, list_org_files
 from backstory.records import keep
 from backstory.records.bases import Bases, State
-from backstory.records.places import JOURNAL_PATH
-from backstory.records.snapshot import Snapshot, screen_secrets
+from backstory.records.places import JOURNAL_PATH, list_lost_clones, list_moved_paths
+from backstory.records.snapshot import Snapshot, screen_secrets, take_snapshot
 from backstory.redaction.user_text import redact
 from backstory.store.digest_positions import open_digest_positions
 from backstory.store.git import HEAD, GitRepository
@@ -181,10 +181,14 @@ class _StoreCopier:
         lock: AbstractContextManager[None] = nullcontext()
         with memory_lock(self._request) if self._may_write else lock:
             store = TaskStore(self._request.without_warnings())
-            snapshots = self._commit_and_read(store)
+            memory, *in_repos = self._commit_and_read(store)
             self._copy_memory_folder()
+            if self._project:
+                self._add_missing_records(store, memory)
             self._copy_own_org_files(store)
-            self._copy_repositories(store, snapshots[1:])
+            repository = GitRepository(environment.memory_dir)
+            lost = [take_snapshot(repository, p, memory.files) for p in list_lost_clones(store)]
+            self._copy_repositories(store, [*in_repos, *lost])
             config = store.resolver.get_config(self._project) if self._project else None
             if config or not self._project:
                 state = self._workspace / archive.STATE_MEMBER
@@ -271,6 +275,17 @@ class _StoreCopier:
             self.branch = os.fsdecode(
                 repository.git("symbolic-ref", "-q", HEAD, may_fail=True)
             ).strip()
+
+    def _add_missing_records(self, store: TaskStore, memory: Snapshot) -> None:
+        """Give the project's files what is missing from them, since no git history goes along."""
+        moved_paths = list_moved_paths(store)
+        for path, content in memory.whole.items():
+            is_ours = project_name_in_path(path) == self._project and not path.startswith(
+                moved_paths
+            )
+            if is_ours and content != memory.files.get(path):
+                target = self._workspace / archive.MEMORY_MEMBER / path
+                write_atomically(target, content, durable=False)
 
     def _copy_own_org_files(self, store: TaskStore) -> None:
         """Copy the journal and the Org folder, if the settings have moved them from `memory/`."""

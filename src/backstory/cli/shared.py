@@ -207,7 +207,7 @@ def open_backstory(options: GlobalOptions, project: str | None = None) -> "Backs
         session=options.session,
         notify=options.warnings.append,
         anonymous=get_terminal_session,
-    )
+    ).keeping_new_entries()  # Somebody who uses no hooks has no background job.
     return memory.as_typed() if options.as_typed else memory
 
 

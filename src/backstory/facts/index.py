@@ -57,10 +57,15 @@ class FactIndex:
 
     def update(self, folder: FactFolder, names: list[str]) -> None:
         """Read and index these files again, and drop from the index any that no longer exist."""
+        from backstory.facts.tombstones import Tombstones
+
         source = fact_source_key(folder)
+        purged_ids = Tombstones(folder.memory_dir).purged.ids
         for start in range(0, len(names), _FILES_PER_TRANSACTION):
             batch = names[start : start + _FILES_PER_TRANSACTION]
-            files = {replace_surrogates(name): _parse_file(folder, name) for name in batch}
+            files = {
+                replace_surrogates(name): _parse_file(folder, name, purged_ids) for name in batch
+            }
             with self._memory_index.transaction():
                 for name, parsed in files.items():
                     self._remove_file(source, name)
@@ -144,12 +149,13 @@ class FactIndex:
         self._rows.delete(source, name)
 
 
-def _parse_file(folder: FactFolder, name: str) -> _ParsedFile | None:
+def _parse_file(folder: FactFolder, name: str, purged_ids: frozenset[str]) -> _ParsedFile | None:
     """Stamp and parse a fact file, or return None if it does not exist.
 
     The stamp is taken first, so an older version cannot pass for a newer.
     """
     from backstory.facts.format import fact_secret_warning, load_fact
+    from backstory.facts.ids import list_fact_ids
 
     path = folder.path / name
     try:
@@ -165,6 +171,10 @@ def _parse_file(folder: FactFolder, name: str) -> _ParsedFile | None:
         if folder.trusted_hashes is not None:
             stamp = -abs(stamp)  # `backstory trust` can make the file usable without changing it.
         return _ParsedFile(stamp, problem=str(error), fact=None)
+    ids = list_fact_ids(folder.all_keys, stored.fact.slug, stored.content) if purged_ids else []
+    if any(f"fact:{id}" in purged_ids for id in ids):  # A checkout or an editor has put it back.
+        problem = f"a purged fact that is back in {folder.path}. `backstory index` erases it."
+        return _ParsedFile(-abs(stamp), problem, fact=None)
     return _ParsedFile(stamp, fact_secret_warning(path, stored.content), stored.fact)
 
 

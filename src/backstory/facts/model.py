@@ -136,6 +136,8 @@ class FactFolder(NamedTuple):
     key: str
     """Identifies the scope, and stays the same when a project is renamed."""
     path: Path
+    memory_dir: Path
+    """Where its tombstones and its versions are, even if the folder is in a repository."""
     former_scopes: tuple[str, ...] = ()
     branch: str = "HEAD"
     """The ref in `memory/` on which the versions are committed."""

@@ -37,8 +37,9 @@ class FactStore:
         """Return a scope's folder, without checking that the speaker may use it."""
         if name := scopes.project_name(scope):
             return self._build_project_folder(name, self.ctx.resolver.trusted_folder(name))
-        path = self.ctx.environment.memory_dir / scope / scopes.FACTS_SUBFOLDER
-        return FactFolder(scope=scope, key=scope, path=path)
+        memory_dir = self.ctx.environment.memory_dir
+        path = memory_dir / scope / scopes.FACTS_SUBFOLDER
+        return FactFolder(scope=scope, key=scope, path=path, memory_dir=memory_dir)
 
     def unused_folders(self, folder: FactFolder) -> list[FactFolder]:
         """Return the project's folder in `memory/`, if `folder` is in a repository instead.
@@ -214,6 +215,7 @@ class FactStore:
             scope=scopes.project_scope(name),
             key=scopes.project_scope(config.id if config else name),
             path=(repo_folder or resolver.private_folder(name)) / scopes.FACTS_SUBFOLDER,
+            memory_dir=self.ctx.environment.memory_dir,
             former_scopes=former_scopes,
             former_keys=tuple(map(scopes.project_scope, former_ids)),
         )

@@ -5,7 +5,7 @@ This module also commits whatever else has changed in `memory/`.
 
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -330,25 +330,31 @@ class FactWriter:
             FactIndex(memory_index).update(folder, [change.name for change in changes])
 
 
-def commit_memory_changes(writer: FactWriter, message: str | None = None) -> list[str]:
+def commit_memory_changes(
+    writer: FactWriter, message: str | None = None, skipped: Collection[str] = ()
+) -> list[str]:
     """Commit whatever is not committed yet, such as Org files and hand edits. Return the paths.
 
     For the owner, that is all of `memory/` and the facts in repositories. For a guest, it is only
-    their own folder.
+    their own folder. The `skipped` paths stay as they were last committed.
     """
     repository = writer.repository
     fact_store = writer.fact_store
     message = message or MANUAL_EDIT_MESSAGE
     if fact_store.is_owner:
         folders = [folder for folder in fact_store.all_folders() if folder.branch != HEAD]
-        changed = _commit_memory_folder(writer, message)
+        changed = _commit_memory_folder(writer, message, skipped)
     else:
         folders = [fact_store.speaker_folder]
         changed = []
     for folder in folders:
         committed = repository.list_blobs(repository.resolve(folder.branch), folder.git_folders)
         on_disk = {name: folder.try_read_file(name) for name in folder.list_filenames()}
-        contents = [(folder, name, content) for name, content in on_disk.items() if content]
+        contents = [
+            (folder, name, content)
+            for name, content in on_disk.items()
+            if content and folder.git_path(name) not in skipped
+        ]
         changed += writer.commit(contents, message)
         missing = committed.keys() - set(map(folder.git_path, on_disk))
         deletions = dict.fromkeys(filter(folder.filename_from_git_path, missing))
@@ -390,7 +396,7 @@ def _choose_old_version(change: _StagedChange) -> bytes | None:
     return decode_for_display(change.before).encode()
 
 
-def _commit_memory_folder(writer: FactWriter, message: str) -> list[str]:
+def _commit_memory_folder(writer: FactWriter, message: str, skipped: Collection[str]) -> list[str]:
     """Commit the changes in `memory/`, but no ignored file or secret, and return the paths."""
     repository = writer.repository
     memory_dir = repository.folder
@@ -405,7 +411,7 @@ def _commit_memory_folder(writer: FactWriter, message: str) -> list[str]:
         for path in committed
         if path.lower().endswith(COMMITTED_SUFFIXES) and _is_deleted(memory_dir / path)
     }
-    ignored = repository.ignored_files()
+    ignored = {*repository.ignored_files(), *skipped}
     for path, content in read_memory_files(memory_dir):
         if path not in ignored and committed.get(path) != blob_id(content, tip):
             if warning := fact_secret_warning(memory_dir / path, content):

@@ -3,6 +3,7 @@
 This also finishes an interrupted `forget`, and has the model write the summaries that are due.
 """
 
+import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Container, Iterator
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backstory.context.injections import InjectionLog
+from backstory.core.detach import MODEL_CALL_PREFIX
 from backstory.core.errors import LockBusy, ModelError
 from backstory.core.files import path_exists, remove_temp_files
 from backstory.core.paths import Environment
@@ -84,6 +86,8 @@ def finish_forgetting(db: sqlite3.Connection, environment: Environment) -> None:
     """
     clean_backup_workspace(environment)
     if refs := list_pending_scrubs(db):
+        for folder in environment.cache_dir.glob(f"{MODEL_CALL_PREFIX}*"):  # A kill leaves these.
+            shutil.rmtree(folder, ignore_errors=True)
         erase_from_digests(environment, refs)
         _erase_copies(db, environment, refs)
 

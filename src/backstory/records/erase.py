@@ -21,6 +21,7 @@ from backstory.facts.tombstones import Tombstones
 from backstory.merge.values import MemoryFiles
 from backstory.org.files import parse_org_file
 from backstory.projects.trust import content_sha256
+from backstory.records.cuts import find_cut_files
 from backstory.records.format1 import translate_purges_of_copies
 from backstory.records.places import UNREADABLE, Place, RepoPlace, list_outside_places
 from backstory.records.rewrite import erase_file_versions, iter_file_versions, require_erasable
@@ -56,7 +57,8 @@ def erase_purged(store: TaskStore, speaker: str = OWNER) -> list[str]:
     is tried again next time. A guest, as `speaker`, clears only their own lines of the logs.
     """
     environment = store.environment
-    unapplied = list_unapplied_purges(environment)
+    if unapplied := list_unapplied_purges(environment):
+        _complete_cut_files(store)
     places, purges, translated = _read_places(store, {})
     writes = [write for write in _find_writes(places, purges) if _check_writable(store, *write[:2])]
     if not (writes or unapplied):
@@ -131,6 +133,18 @@ def _read_places(
         old_copy = Place(environment.format_1_copy_dir)
         places[old_copy] = old_copy.read(with_copies=True)
     return places, purges, translated
+
+
+def _complete_cut_files(store: TaskStore) -> None:
+    """Complete each record that is both cut and purged, since the cut may have taken its id."""
+    places, purges, _ = _read_places(store, {})
+    repository = GitRepository(store.environment.memory_dir)
+    for place, files in places.items():
+        if place.kept_ref and place.folder != store.environment.format_1_copy_dir:
+            kept = repository.read_tree(place.kept_ref, files)
+            for path, whole in find_cut_files(files, kept).items():
+                if scrub(path, whole, purges) != whole and _check_writable(store, place, path):
+                    write_file(FileWrite(place.locate(path), files[path], whole))
 
 
 def _find_writes(places: dict[Place, dict[str, bytes]], purges: Purges) -> list[_Write]:

@@ -17,10 +17,12 @@ from backstory.facts.tombstones import is_tombstone_path
 from backstory.facts.writer import FactWriter, commit_memory_changes
 from backstory.merge.memory import complete_from, is_fact_path
 from backstory.merge.values import MemoryFiles
+from backstory.org.files import Splice, save_org_file
 from backstory.projects.create import init_repo_folder
 from backstory.projects.model import MEMORY_FORMAT_FILE, PROJECT_FILE
 from backstory.records import missing
 from backstory.records.bases import Bases, is_push_name
+from backstory.records.cuts import find_cut_files
 from backstory.records.erase import erase_purged
 from backstory.records.missing import MissingItem, Record
 from backstory.records.places import (
@@ -33,6 +35,7 @@ from backstory.records.places import (
 from backstory.records.snapshot import Snapshot, screen_secrets, take_snapshot
 from backstory.store.git import KEPT_MEMORY_REF, GitRepository
 from backstory.store.redo import Change, FileWrite, apply_change, write_file
+from backstory.tasks.entries import OrgTask
 from backstory.tasks.store import TaskStore
 
 
@@ -57,7 +60,9 @@ def commit_memory(store: TaskStore, message: str | None = None) -> Committed:
         snapshots = take_snapshots(store)
     for snapshot in snapshots:
         _keep(store, repository, snapshot)
-    return Committed(commit_memory_changes(FactWriter(FactStore(store)), message), erased)
+    # What a cut leaves of a record may lack its id, and a purge would never find it in git.
+    cut = {path for s in snapshots for path in find_cut_files(s.on_disk, s.kept)}
+    return Committed(commit_memory_changes(FactWriter(FactStore(store)), message, cut), erased)
 
 
 def try_erase_purged(store: TaskStore) -> list[str]:
@@ -86,6 +91,15 @@ def keep_repo_places(store: TaskStore, projects: Collection[str]) -> None:
                 _keep(store, repository, take_snapshot(repository, place, shared))
         except (BackstoryError, OSError) as error:
             store.request.notify(f"Saved, but not versioned: {error}")
+
+
+def keep_memory(store: TaskStore) -> None:
+    """Keep the records of `memory/` after a change, for when no background job will follow it."""
+    repository = GitRepository(store.environment.memory_dir)
+    try:
+        _keep(store, repository, take_snapshot(repository, Place(repository.folder)))
+    except (BackstoryError, OSError) as error:
+        store.request.notify(f"Saved, but not versioned: {error}")
 
 
 def take_snapshots(store: TaskStore) -> list[Snapshot]:
@@ -161,6 +175,31 @@ def write_fact_ids(snapshot: Snapshot) -> None:
                 status = file.stat()
                 write_file(FileWrite(file, before, after))
                 os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))  # It dates the fact.
+
+
+def write_entry_ids(store: TaskStore) -> None:
+    """Write their ids into the tasks and captures that were typed by hand in `memory/`.
+
+    Until then an id follows from the title, so a new title would pass for a new entry.
+    """
+    repository = GitRepository(store.environment.memory_dir)
+    for board in store.iter_boards():
+        splices = []
+        for entry, position in board.positions.items():
+            if not any(map(entry.heading.get_property, ("WORK_ID", "CAPTURE_ID"))):
+                name = "WORK_ID" if isinstance(entry, OrgTask) else "CAPTURE_ID"
+                heading = entry.heading.with_property(name, entry.id)
+                splices.append(Splice(position, position + 1, [heading]))
+        file = board.file
+        if (
+            splices
+            and file.path.is_relative_to(repository.folder)
+            and os.access(file.path, os.W_OK)
+        ):
+            on_disk = {file.path.relative_to(repository.folder).as_posix(): file.content or b""}
+            if not find_cut_files(on_disk, repository.read_tree(KEPT_MEMORY_REF, on_disk)):
+                save_org_file(file, board.outline.with_splices(splices))
+    store.reload_projects()
 
 
 def write_tombstone(store: TaskStore, file: MemoryFiles) -> None:

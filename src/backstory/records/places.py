@@ -144,6 +144,17 @@ def list_repo_places(ctx: RequestContext) -> list[RepoPlace]:
     return places
 
 
+def list_lost_clones(ctx: RequestContext) -> list[RepoPlace]:
+    """List the trusted `.backstory/` folders whose clones are gone. Their records are kept."""
+    resolver = ctx.resolver
+    return [
+        RepoPlace(folder, project.name, resolver.trust.versions_ref_name(folder))
+        for project in filter(None, map(resolver.get_config, resolver.project_names))
+        for folder in resolver.trust.trusted_folders(project.id)
+        if not folder.parent.exists()
+    ]
+
+
 def list_outside_places(ctx: RequestContext) -> list[Place]:
     """List the places besides `memory/` that are within reach."""
     return [*list_repo_places(ctx), OwnOrgFiles(ctx)]

@@ -20,13 +20,11 @@ from backstory.merge.projects import ScopeKeys, find_project_renames, path_after
 from backstory.merge.values import MemoryFiles
 from backstory.org.files import Outline, encode_org_file, parse_org_file
 from backstory.projects.model import MEMORY_FORMAT_CONTENT, MEMORY_FORMAT_FILE, PROJECT_FILE
+from backstory.records.cuts import complete_cut_entry
 from backstory.records.places import UNREADABLE, Place
 from backstory.redaction.as_typed import with_records
 from backstory.redaction.user_text import redact, redact_unless_kept
 from backstory.store.git import GitRepository
-from backstory.tasks.board import Board
-
-_ANCHOR_CHARS = 400  # This much of a file's end finds the spot at which it was cut.
 
 
 class Snapshot(NamedTuple):
@@ -59,7 +57,7 @@ def take_snapshot(
 
 
 def interpret_files(
-    on_disk: MemoryFiles, known: MemoryFiles
+    on_disk: MemoryFiles, known: MemoryFiles, *, may_be_cut: bool = True
 ) -> tuple[dict[str, bytes], dict[str, str]]:
     """Return what these files say, given earlier versions, and why any cannot be read."""
     renamed = find_project_renames(known, on_disk)
@@ -72,7 +70,7 @@ def interpret_files(
         elif is_blank(content):
             continue
         elif not (problem := _find_problem(path, content)):
-            files[path] = _complete_last_entry(path, content, earlier)
+            files[path] = complete_cut_entry(path, content, earlier) if may_be_cut else content
         elif _find_problem(path, earlier):
             files[path] = content  # It never was a record, and travels as any other file does.
         elif not earlier.startswith(content.rstrip(b"\0")):
@@ -123,31 +121,6 @@ def _find_problem(path: str, content: bytes) -> str:
     except BadInput as error:
         return str(error).rstrip(".")
     return ""
-
-
-def _complete_last_entry(path: str, content: bytes, earlier: bytes) -> bytes:
-    """Return an Org file that was cut inside an entry with the rest of that entry, as it was.
-
-    A file counts as cut if its end stands in the middle of the earlier version, and the last
-    heading of that is gone. Any other content is returned unchanged.
-    """
-    if not is_org_path(path) or earlier.endswith(content[-_ANCHOR_CHARS:]):
-        return content
-    with suppress(BadInput):
-        file, old = (read_org_file(path, text, Path(path).stem).file for text in (content, earlier))
-        text, old_text = (side.outline.to_bytes().decode() for side in (file, old))
-        anchor, headings = text[-_ANCHOR_CHARS:], old.outline.headings
-        if anchor not in old_text or not headings or headings[-1].text.rstrip() in text:
-            return content
-        cut_at = old_text.index(anchor) + len(anchor)
-        entries = Board("", old).positions
-        parts = {n for entry, at in entries.items() for n in range(at + 1, at + len(entry.subtree))}
-        end = len(old.outline.preamble)
-        for number, heading in enumerate(headings):
-            if end >= cut_at and number not in parts:
-                return encode_org_file(file, Outline.parse(text + old_text[cut_at:end]))
-            end += len(heading.text)
-    return content
 
 
 def _name_facts(files: MemoryFiles, known: MemoryFiles) -> Iterator[tuple[str, bytes]]:

@@ -90,9 +90,6 @@ def _upgrade(store: TaskStore) -> None:
     commit_memory(store, IDS_MESSAGE)
     write_atomically(environment.memory_dir / MEMORY_FORMAT_FILE, MEMORY_FORMAT_CONTENT)
     repository.commit({MEMORY_FORMAT_FILE: MEMORY_FORMAT_CONTENT}, "Move to format 2", store.now)
-    store.request.notify(
-        f"memory/ now has format 2. Its files as they were are in {environment.format_1_copy_dir}."
-    )
 
 
 def _copy_aside(memory_dir: Path, target: Path) -> None:

@@ -121,11 +121,16 @@ def _searchable_by_ref(entries: Iterable[OrgTask | OrgCapture]) -> dict[str, Org
 def _read_source(store: TaskStore, project: str, path: Path) -> SourceContents:
     """Parse a project's board and archives, or the journal if `project` is empty, for indexing."""
     if project:
+        from backstory.facts.tombstones import Tombstones
+
         board = load_board(project, path)
         paths = store.list_archive_files(path)
         checksum = board.file.checksum + archive.archive_checksum(paths)
         archived = archive.read_archived_tasks(board, paths, store.request.notify)
-        entries = [*board.positions, *archived.values()]
+        # A checkout can put a purged capture back, and only the next job erases it again.
+        purged_ids = Tombstones(store.environment.memory_dir).purged.ids
+        entries = [entry for entry in board.positions if f"capture:{entry.id}" not in purged_ids]
+        entries += archived.values()
         contents = _build_contents(project, board.file, entries, board=board)
         return contents._replace(content_hash=checksum)
     file = load_org_file(path)

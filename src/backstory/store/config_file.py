@@ -41,7 +41,8 @@ def set_setting(environment: Environment, key: str, value: Any) -> None:
     texts = value if isinstance(value, list) else [str(value)]
     if any(redact(text) != text for text in texts):
         raise BadInput(
-            "That seems to hold a secret. summarizer.key_variable can name its variable."
+            "That seems to hold a secret. "
+            "summarizer.key_variable or summarizer.environment can name its variable."
         )
     write_setting(environment, key, value)
 

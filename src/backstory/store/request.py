@@ -94,6 +94,8 @@ class Request(NamedTuple):
     """Upgrades `memory/`, and finishes a purge. Only requests that write need one."""
     as_typed: bool = False
     """Whether the owner overrules redaction for the tasks, captures and facts that this saves."""
+    keeps_new_entries: bool = False
+    """Whether a new task or capture is versioned at once, and not by the next background job."""
 
     @property
     def speaker(self) -> str:

@@ -84,7 +84,7 @@ def check_format(files: MemoryFiles, source: str) -> None:
 def prepare_incoming(store: TaskStore, ours: MemoryFiles, theirs: State, base: State) -> Incoming:
     """Return another copy and its base in the present format, without anything that is purged."""
     base_files, _ = interpret_files(base.files, {})
-    files, _ = interpret_files(theirs.files, base_files)
+    files, _ = interpret_files(theirs.files, base_files, may_be_cut=False)
     keys = ScopeKeys.of(ours, files)
     files |= translate_purges(find_unheard_purges(files, ours), theirs.files.items(), keys)
     if unheard := find_unheard_purges(ours, files):

@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from backstory.core.errors import BadInput
+from backstory.core.files import decode_lossy
 from backstory.merge.projects import project_name_in_path
 from backstory.merge.values import MemoryFiles
 from backstory.org.files import Splice, encode_org_file, parse_org_file
@@ -22,7 +23,7 @@ def select_outgoing(store: TaskStore, files: MemoryFiles, theirs: MemoryFiles) -
     """Return the files without secrets, excluded projects, and whatever git ignores here."""
     memory_dir = store.environment.memory_dir
     ignored = GitRepository(memory_dir).ignored_files()
-    excluded = find_excluded_projects(store)
+    excluded = list_unsent_projects(store)
     offered = {
         path: content
         for path, content in files.items()
@@ -33,10 +34,22 @@ def select_outgoing(store: TaskStore, files: MemoryFiles, theirs: MemoryFiles) -
     return screen_secrets(offered, theirs, str(memory_dir), store.request.notify)
 
 
+def list_unsent_projects(store: TaskStore) -> set[str]:
+    """Return the projects that the settings exclude, by their own files or by their sessions."""
+    exclusions = Exclusions(store.settings, store.environment)
+    checkouts = store.resolver.history_checkouts if exclusions else {}
+    # Only the top folder counts: a session in an excluded subfolder does not exclude its project.
+    return find_excluded_projects(store) | {
+        name
+        for checkout, name in checkouts.items()
+        if exclusions.excludes_checkout(name, checkout._replace(cwd=checkout.root or checkout.cwd))
+    }
+
+
 def _without_excluded_entries(store: TaskStore, content: bytes, excluded: set[str]) -> bytes:
     """Return the journal without the entries that were made in an excluded project."""
     exclusions = Exclusions(store.settings, store.environment)
-    if not exclusions:
+    if not exclusions and journal.LOCAL_ONLY not in decode_lossy(content):
         return content
     keys = set(map(project_name_key, excluded))
     with suppress(BadInput):
@@ -46,7 +59,8 @@ def _without_excluded_entries(store: TaskStore, content: bytes, excluded: set[st
         for entry, _ in journal.iter_entries(file.outline):
             name, at = journal.entry_project(entry), positions[id(entry.subtree[0])]
             is_named = exclusions.excludes_checkout(name, Checkout(cwd=""))
-            if name and (is_named or project_name_key(name) in keys):
+            is_excluded = name and (is_named or project_name_key(name) in keys)
+            if is_excluded or entry.heading.get_property(journal.LOCAL_ONLY):
                 splices.append(Splice(at, at + len(entry.subtree), []))
         return encode_org_file(file, file.outline.with_splices(splices))
     return content

@@ -21,7 +21,6 @@ from backstory.merge.memory import complete_from, merge_memory
 from backstory.merge.projects import find_project_renames, project_name_in_path
 from backstory.merge.values import MemoryFiles
 from backstory.projects.model import PROJECT_FILE
-from backstory.projects.request_context import find_excluded_projects
 from backstory.records import keep, missing
 from backstory.records.bases import Bases, State, new_push_name
 from backstory.records.erase import preview_purges
@@ -42,7 +41,7 @@ from backstory.store.transaction import memory_lock
 from backstory.sync import incoming
 from backstory.sync.conflicts import list_sync_conflicts
 from backstory.sync.incoming import FileChange, Incoming
-from backstory.sync.outgoing import select_outgoing
+from backstory.sync.outgoing import list_unsent_projects, select_outgoing
 from backstory.sync.owners import check_owner
 from backstory.sync.remote import (
     InterruptedByPurge,
@@ -119,7 +118,10 @@ def sync_memory(
         store = TaskStore(request.for_maintenance())
         require_upgraded(store)
         GitRepository(request.environment.memory_dir).require_no_merge()
-        erased = [] if options.dry_run else keep.commit_memory(store).erased
+        erased = []
+        if not options.dry_run:
+            keep.write_entry_ids(TaskStore(store.request.without_warnings()))
+            erased = keep.commit_memory(store).erased
     sync = _Sync(request.for_maintenance(), options, url in stored.get("approved", ()))
     for _ in range(_TRIES):
         with (
@@ -248,7 +250,7 @@ class _Sync:
             rewrote_remote=bool(theirs.files) and _has_new_purges(theirs.files, merged),
             dry_run=self._options.dry_run,
             missing=missing.summarize(unanswered),
-            excluded=sorted(find_excluded_projects(store)),
+            excluded=sorted(list_unsent_projects(store) & {*store.resolver.project_names}),
         )
         return _Merge(states, arrival, preview), absent
 

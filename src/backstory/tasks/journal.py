@@ -40,6 +40,8 @@ _PERIOD_TITLE = re.compile(
 )
 # A heading with one of these was made by a capture.
 _CAPTURE_PROPERTIES = ("CAPTURE_ID", "PI_RESUME", "AGENT_RESUME", "TMUX_RESUME", "PROJECT_MEMORY")
+LOCAL_ONLY = "LOCAL_ONLY"
+"""The property of an entry that was made in an excluded folder, and that sync leaves here."""
 
 
 def add(
