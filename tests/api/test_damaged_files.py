@@ -167,10 +167,13 @@ def test_zeros_in_the_history_index_are_named(used, suffix):
     name_and_repair(used, zero(meta.with_name(f"{segment}.{suffix}"), 0, size=40))
 
 
-def test_a_backup_blames_the_right_file(used):
+def test_a_damaged_digest_db_does_not_stop_a_backup(used):
     path = zero(used.home.data / "state/digest.db", PAGE)
 
-    assert f"{path} is damaged" in used.home.fails("export", "backup", "copy.zip")
+    backup = used.home.json("export", "backup", "copy.zip")
+
+    assert backup["sessions"] == used.home.json("restore", backup["path"])["sessions"]["held"] > 0
+    assert str(path) not in used.home.run("doctor").stdout
 
 
 def test_a_purge_after_a_repair_reaches_the_commits_that_were_replaced(used):

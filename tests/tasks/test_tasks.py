@@ -236,7 +236,7 @@ def test_done_keeps_to_the_order_unless_forced(shop):
         (["next", "nowhere"], ["nowhere", "shop"]),
         (["show", "task:zzzzzz"], ["No task"]),
         (["show", "zzzzzz"], ["No session, task, capture or fact"]),
-        (["forget", "task:abc", "--yes"], ["task cancel"]),
+        (["forget", "task:abc", "--yes"], ["task delete"]),
     ],
 )
 @pytest.mark.slow

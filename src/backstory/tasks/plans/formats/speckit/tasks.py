@@ -39,7 +39,7 @@ _ENTRY = re.compile(
     rf"(?P<box>\[.?\](?<!\[P\])|✅)? *(?P<struck>~~)?{_MARKS}"
     rf"(?:[*\[`]*(?:Task )?{TASK_ID}\b[*\]`~]*[ :.—–-]*{_MARKS})?(?P<title>.*)"
 )
-_STARTS_WITH_ID = re.compile(rf"(?:\[.?\]|[\s#>|*+`~\[✅-]|\d+\. )*+{TASK_ID}")
+_STARTS_WITH_ID = re.compile(rf"(?>(?:\[.?\]|[\s#>|*+`~\[✅-]|\d+\. )*){TASK_ID}")
 _TASK_HEADING = re.compile(r"(?i)#+[\W_]*task \d")
 _ID_FIELD = re.compile(rf"(?m)^[*\s-]*(?:Task )?ID[*:\s`]+{TASK_ID}")
 _SIGN_OF_SPEC_KIT = re.compile(
