@@ -100,6 +100,17 @@ def test_a_purge_finds_a_capture_that_a_cut_has_left_without_its_id(pair):
     assert b"walrus" not in b.home.stored_bytes() + a.on_remote()
 
 
+def test_a_cut_that_takes_no_whole_entry_is_noticed_without_sync_too(shop):
+    shop.run("add", "Export", "--notes", "One and two")
+    whole = shop.text()
+    shop.write(whole.partition(" and two")[0])
+    shop.memory.index()
+
+    shop.run("missing", "--restore")
+
+    assert shop.text() == whole
+
+
 def test_what_a_command_has_added_is_kept_with_no_background_job(shop):
     shop.run("add", "Export")
     shop.run("cap", "note", "Call Kim")
@@ -224,6 +235,14 @@ def test_a_fact_that_cannot_be_read_is_neither_sent_nor_missing_nor_written_over
 
     assert "cannot be read" in a.home.fails("sync") and path.read_text() == typo
     assert b.known() == ["Deploys need the VPN"]
+
+
+def test_an_empty_file_is_no_rival_to_a_fact_of_its_name(pair):
+    a, b = pair
+    a.fact_file("vpn", "")
+    b.facts.remember("Deploys need the VPN", slug="vpn")
+
+    assert not agree(a, b).conflicts and a.known() == ["Deploys need the VPN"]
 
 
 def test_deleting_a_task_a_capture_and_a_journal_entry(pair):

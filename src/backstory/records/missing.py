@@ -58,7 +58,7 @@ class Record(NamedTuple):
     clue: str
     """Text by which it is recognised in a diff."""
     is_named: bool = True
-    """False for a heading that has no id written in it."""
+    """False for a heading that has no id written in it, and so was typed by hand."""
 
 
 def find_absent_records(whole: MemoryFiles, files: MemoryFiles) -> list[Record]:
@@ -150,8 +150,8 @@ def _find_absent_headings(
         if key not in present.nodes and not node.entry:
             path, title = full.path_to(key)[0], redact(node.heading.title)
             ref = f"{node.kind}:{node.id}" if node.kind else path
-            is_named = bool(node.id) and node.id in node.heading.text
-            clue = node.id if is_named else node.heading.title
+            clue = node.id if node.id and node.id in node.heading.text else node.heading.title
+            is_named = any(map(node.heading.get_property, ("WORK_ID", "CAPTURE_ID")))
             item = MissingItem(redact(ref), node.kind or _HEADING, title, redact(path))
             yield Record(item, full.make_tombstone(key), clue, is_named)
 

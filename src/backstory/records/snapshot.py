@@ -65,10 +65,12 @@ def interpret_files(
     files, unreadable = {}, {}
     for path, content in on_disk.items():
         earlier = known.get(path)
-        if not earlier or content == earlier:
+        if content == earlier:
             files[path] = content
-        elif is_blank(content):
+        elif is_blank(content) and (earlier or is_fact_path(path)):
             continue
+        elif not earlier:
+            files[path] = content
         elif not (problem := _find_problem(path, content)):
             files[path] = complete_cut_entry(path, content, earlier) if may_be_cut else content
         elif _find_problem(path, earlier):
