@@ -416,6 +416,22 @@ def test_a_deletion_and_a_change_that_was_set_back_hold_through_a_second_remote(
         assert not machine.known() and not machine.memory.conflicts()
 
 
+def test_a_deletion_holds_when_a_lost_board_is_filled_from_a_remote_that_is_behind(pair, tmp_path):
+    a, b = pair
+    a.home.git(tmp_path, "init", "--bare", second := tmp_path / "second.git")
+    a.tasks.add("Goes")
+    in_turn(a, b)
+    a.tasks.add("Stays")
+    a.memory.sync(second, approve=lambda _: True)
+    b.tasks.delete("Goes")
+    b.file.unlink()
+    (b.store / ".git/backstory-ancestry").unlink()
+
+    b.memory.sync(second, approve=lambda _: True)
+
+    assert set(b.board()) == {"Stays"}
+
+
 def test_an_older_backup_that_fills_a_lost_file_brings_no_deleted_entry_back(shop):
     for title in ("Stays", "Goes"):
         shop.tasks.add(title)

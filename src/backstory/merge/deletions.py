@@ -28,6 +28,10 @@ class Deletions:
     def __init__(self, a: MemoryFiles, b: MemoryFiles) -> None:
         self._unheard_by = (_combine_unheard(a, b), _combine_unheard(b, a))
 
+    def has_heard_all(self, side: int) -> bool:
+        """Return whether a side has all the other's tombstones, so that none can take from it."""
+        return not self._unheard_by[side].ids
+
     def judge(self, record: Tombstone, holder: int, *, is_in_base: bool, is_changed: bool) -> Fate:
         """Return the fate of a record, given as the tombstone that would delete it."""
         unheard = self._unheard_by[holder]

@@ -76,7 +76,7 @@ def merge_files(
     facts = set(filter(is_fact_path, paths))
     result |= merge_facts([{p: side[p] for p in facts if p in side} for side in sides], deletions)
     org_paths = list(filter(is_org_path, paths))
-    if (grown := _take_only_additions(org_paths, base, a, b)) is not None:
+    if (grown := _take_only_additions(org_paths, sides, deletions)) is not None:
         result |= grown
     else:
         boards: list[dict[str, IndexedOrgFile]] = [{}, {}, {}]
@@ -113,14 +113,15 @@ def is_permanent(path: str) -> bool:
 
 
 def _take_only_additions(
-    paths: list[str], base: MemoryFiles, a: MemoryFiles, b: MemoryFiles
+    paths: list[str], sides: Sequence[MemoryFiles], deletions: Deletions
 ) -> dict[str, bytes] | None:
     """Return one side's Org files if only it has changed them and it lacks nothing, or else None.
 
     That is the usual case, and needs no parsing.
     """
-    for changed, unchanged in ((a, b), (b, a)):
-        if all(
+    base, a, b = sides
+    for side, (changed, unchanged) in enumerate([(a, b), (b, a)]):
+        if deletions.has_heard_all(side) and all(
             unchanged.get(path) == base.get(path)
             and path in changed
             and has_all_headings(changed[path], base.get(path, b""))

@@ -13,6 +13,7 @@ from backstory.core.errors import BadInput
 from backstory.facts.format import parse_fact
 from backstory.merge.headings import has_all_headings, is_org_path, read_org_file
 from backstory.merge.memory import is_fact_path
+from backstory.merge.projects import find_project_renames, path_after_rename
 from backstory.merge.values import MemoryFiles
 from backstory.org.files import Outline, encode_org_file
 from backstory.tasks import log
@@ -65,6 +66,8 @@ def is_cut_fact(content: bytes, earlier: bytes) -> bool:
 
 def find_cut_files(on_disk: MemoryFiles, kept: MemoryFiles) -> dict[str, bytes]:
     """Return, by path, each file that is cut inside a record, with that record whole again."""
+    renamed = find_project_renames(kept, on_disk)
+    kept = {path_after_rename(path, renamed): content for path, content in kept.items()}
     whole = {}
     for path, content in on_disk.items():
         if content and (earlier := kept.get(path, content)) != content:

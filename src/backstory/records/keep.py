@@ -196,8 +196,9 @@ def write_entry_ids(store: TaskStore) -> None:
             and file.path.is_relative_to(repository.folder)
             and os.access(file.path, os.W_OK)
         ):
-            on_disk = {file.path.relative_to(repository.folder).as_posix(): file.content or b""}
-            if not find_cut_files(on_disk, repository.read_tree(KEPT_MEMORY_REF, on_disk)):
+            snapshot = take_snapshot(repository, Place(repository.folder))
+            path = file.path.relative_to(repository.folder).as_posix()
+            if snapshot.files.get(path) == file.content:  # A cut entry's stump is not a new one.
                 save_org_file(file, board.outline.with_splices(splices))
     store.reload_projects()
 
