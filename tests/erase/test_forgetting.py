@@ -41,6 +41,7 @@ def test_no_byte_is_left_and_nothing_comes_back_until_the_tombstone_is_lifted(ho
     assert home.ids("blog") == [kept.id]
     gone.turn(f"It goes on about {WORD}")
     gone.path.rename(gone.path.parent.parent / gone.path.name)
+    home.wait_for_jobs()
     shutil.rmtree(home.cache)
     assert home.json("index")["sessions"] == 1
     assert not is_stored(home)

@@ -302,6 +302,21 @@ def test_a_new_value_for_a_fact_that_was_purged_elsewhere_waits_for_review(pair,
     assert b"quillfeather" not in everything and (b"marsh" in everything) == (keep == "b")
 
 
+def test_a_new_value_waits_for_review_even_if_its_file_is_lost(pair):
+    a, b = pair
+    a.facts.remember("I am seeing Dr Quillfeather", slug="doctor")
+    agree(a, b)
+    a.facts.purge("doctor")
+    b.facts.remember("I am seeing Dr Marsh", slug="doctor")
+    b.memory.index()
+    (path := b.store / "owner/facts/doctor.md").write_text("")
+
+    in_turn(a, b)
+
+    assert [held.b for held in b.memory.conflicts()] == ["I am seeing Dr Marsh"]
+    assert not path.exists()
+
+
 def test_words_added_to_a_capture_that_was_purged_elsewhere_wait_for_review(pair):
     a, b = pair
     talk, session = a.agent("s1")

@@ -20,6 +20,8 @@ from support import SEEDS, posix_only
 from support.machines import Machine
 
 STEPS = 50
+# These cross their changes through two remotes, so that a base must be made of several states.
+HARD_SEEDS = (159, 170, 388)
 WORD = re.compile(r"\bw\d+x\b")
 LOG_RECORD = rb"(?m)^\*+ \d\d:\d\d .* \xe2\x80\x94 .*(?:\n(?!\*+ ).*)*"
 WRITES = ("os.rename", "os.remove", "subprocess.Popen")
@@ -386,7 +388,7 @@ class World:
 
 
 @posix_only
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", sorted({*range(SEEDS), *HARD_SEEDS}))
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.slow
 def test_all_agree_with_nothing_lost_nothing_back_and_nothing_purged_left(tmp_path, seed):

@@ -243,8 +243,25 @@ def add_former_names(match: ProjectPairing, content: bytes) -> bytes:
             "former_ids": [p.id for p in sides if p.table.get("id") and p.id != now.id],
         }
         lists = {key: [*dict.fromkeys(now.get_list(key) + more)] for key, more in former.items()}
-        return with_toml_values(content, {key: lists[key] for key, more in former.items() if more})
+        wanted: dict[str, Any] = {key: lists[key] for key, more in former.items() if more}
+        return with_toml_values(content, wanted | _break_ties(match))
     return content
+
+
+def _break_ties(match: ProjectPairing) -> dict[str, Any]:
+    """Choose between two sides' ids, or lists, that say the same in another way.
+
+    The choice ignores the base, or two remotes could hand the two ways back and forth for ever.
+    """
+    _, a, b, _ = match
+    if not (a and b):
+        return {}
+    chosen: dict[str, Any] = {"id": min(a.id, b.id)} if a.id != b.id and a.ids == b.ids else {}
+    for key in a.table:
+        ours, theirs = a.get_list(key), b.get_list(key)
+        if ours != theirs and sorted(ours) == sorted(theirs):
+            chosen[key] = min(ours, theirs)
+    return chosen
 
 
 def with_toml_values(content: bytes, wanted: Mapping[str, Any]) -> bytes:

@@ -15,6 +15,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from backstory.merge.conflicts import list_merge_conflicts
 from backstory.merge.memory import merge_memory
 from backstory.merge.values import MemoryFiles
 from backstory.records.rewrite import STATE_MESSAGE
@@ -99,7 +100,7 @@ class Bases:
                 elif depth < _MAX_DEPTH:
                     common = self.choose({*base.ancestry} & {*state.ancestry}, theirs, depth + 1)
                     was, a, b = (interpret_files(s.files, {})[0] for s in (common, base, state))
-                    base = State([*state.ancestry, *base.ancestry], merge_memory(was, a, b))
+                    base = State([*state.ancestry, *base.ancestry], _merge_bases(was, a, b))
         return base
 
     @property
@@ -126,3 +127,15 @@ class Bases:
         tree = self._repository.read_tree(commit)
         files = {path: content for path, content in tree.items() if can_sync(path)}
         return State(parse_ancestry(tree.get(ANCESTRY_FILE, b"")), files)
+
+
+def _merge_bases(common: MemoryFiles, a: MemoryFiles, b: MemoryFiles) -> dict[str, bytes]:
+    """Merge two bases into one. A file in which they conflict stays as `common` has it.
+
+    A base that took one side of a conflict would make the other side look like a later change.
+    """
+    merged = merge_memory(common, a, b)
+    known = {conflict.id for side in (a, b) for conflict in list_merge_conflicts(side)}
+    disputed = {c.path for c in list_merge_conflicts(merged) if c.id not in known}
+    settled = {path: content for path, content in merged.items() if path not in disputed}
+    return settled | {path: common[path] for path in disputed if path in common}

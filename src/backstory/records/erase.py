@@ -18,6 +18,7 @@ from backstory.facts.index import FactIndex
 from backstory.facts.model import FACT_SUFFIX, make_fact_ref, parse_fact_path
 from backstory.facts.store import FactStore
 from backstory.facts.tombstones import Tombstones
+from backstory.merge.memory import is_fact_path
 from backstory.merge.values import MemoryFiles
 from backstory.org.files import parse_org_file
 from backstory.projects.trust import content_sha256
@@ -58,7 +59,7 @@ def erase_purged(store: TaskStore, speaker: str = OWNER) -> list[str]:
     """
     environment = store.environment
     if unapplied := list_unapplied_purges(environment):
-        _complete_cut_files(store)
+        _prepare_damaged_files(store)
     places, purges, translated = _read_places(store, {})
     writes = [write for write in _find_writes(places, purges) if _check_writable(store, *write[:2])]
     if not (writes or unapplied):
@@ -135,16 +136,36 @@ def _read_places(
     return places, purges, translated
 
 
-def _complete_cut_files(store: TaskStore) -> None:
-    """Complete each record that is both cut and purged, since the cut may have taken its id."""
+def _prepare_damaged_files(store: TaskStore) -> None:
+    """Get ready to erase the purged records that are missing from their files, or cut short.
+
+    Later work on a missing one is set aside. A cut one is completed, as it may have lost its id.
+    """
     places, purges, _ = _read_places(store, {})
     repository = GitRepository(store.environment.memory_dir)
     for place, files in places.items():
-        if place.kept_ref and place.folder != store.environment.format_1_copy_dir:
-            kept = repository.read_tree(place.kept_ref, files)
-            for path, whole in find_cut_files(files, kept).items():
-                if scrub(path, whole, purges) != whole and _check_writable(store, place, path):
-                    write_file(FileWrite(place.locate(path), files[path], whole))
+        if not place.kept_ref or place.folder == store.environment.format_1_copy_dir:
+            continue
+        kept = repository.read_tree(place.kept_ref, files)
+        for path, content in kept.items():
+            if files.get(path) != content:
+                _hold_later_work(store, purges, path, content)
+        emptied = {
+            path: kept[path] for path in kept if files.get(path) == b"" and is_fact_path(path)
+        }
+        for path, whole in (emptied | find_cut_files(files, kept)).items():
+            if scrub(path, whole, purges) != whole and _check_writable(store, place, path):
+                write_file(FileWrite(place.locate(path), files[path], whole))
+
+
+def _hold_later_work(store: TaskStore, purges: Purges, path: str, content: bytes) -> None:
+    """Set aside for `review` each purged record in a file whose words the purge did not know."""
+    for wording, record in find_later_work(path, content, purges):
+        held = store.environment.memory_dir / HELD_FOLDER / wording / path
+        if not held.exists():
+            write_atomically(held, record)
+            message = f"{path} had changes to something purged. `backstory review` has them."
+            store.request.notify(redact(message))
 
 
 def _find_writes(places: dict[Place, dict[str, bytes]], purges: Purges) -> list[_Write]:
@@ -213,11 +234,7 @@ def _write_scrubbed(
     environment = store.environment
     file = place.locate(path)
     if place.folder != environment.format_1_copy_dir and can_sync(path):
-        for wording, content in find_later_work(path, before, purges):
-            write_atomically(environment.memory_dir / HELD_FOLDER / wording / path, content)
-            store.request.notify(
-                redact(f"{file} had changes to something purged. `backstory review` has them.")
-            )
+        _hold_later_work(store, purges, path, before)
     remove_temp_files(file.parent)
     if isinstance(place, RepoPlace):
         _update_trust(store, place, file, before, after)
