@@ -78,9 +78,11 @@ def _body(heading: Heading) -> tuple[str, dict[str, dict[str, str]]]:
 def _with_body(heading: Heading, notes: str, lists: dict[str, dict[str, str]]) -> Heading:
     """Return the heading with these notes and labelled lists in place of its body."""
     below = _below(heading)
-    parts = [f"{notes}\n"] * bool(notes)
+    parts = [f"{notes}\n"] if notes else []
     parts += [f"{label}:\n{''.join(items.values())}" for label, items in lists.items() if items]
-    rest = "".join(f"\n{part}" for part in parts) + "\n" * heading.text.endswith("\n\n")
+    rest = "".join(f"\n{part}" for part in parts)
+    if heading.text.endswith("\n\n"):
+        rest += "\n"
     is_drawer_first = re.match(r"[ \t]*:[\w-]+:\s", notes)
     return heading.with_section(below.planning + below.drawer + rest[bool(is_drawer_first) :])
 
@@ -124,7 +126,8 @@ def with_heading_field(heading: Heading, field: str, value: str) -> Heading:
     if field in _PLANNED:
         times, below = _fields(heading) | {field: " ".join(value.split())}, _below(heading)
         line = " ".join(f"{name.upper()}: {times[name]}" for name in _PLANNED if times.get(name))
-        return heading.with_section(f"{line}\n" * bool(line) + below.drawer + below.rest)
+        planning = f"{line}\n" if line else ""
+        return heading.with_section(planning + below.drawer + below.rest)
     return heading.with_property("_".join(field.upper().split()), value)
 
 
@@ -143,7 +146,7 @@ def merge_heading(base: Heading | None, a: Heading, b: Heading) -> Heading:
     result, others = merge_below(base, Heading(a.text, keywords), b)
     if (tags := values.merge_as_set(base.tags, a.tags, b.tags)) != a.tags:
         result = result.with_tags(tags)
-    sides = [_fields(one) for one in (base, a, b)]
+    sides = [_fields(side) for side in (base, a, b)]
     for field in sides[1] | sides[2] if is_regular else ("state", "priority", "title"):
         was, first, second = (side.get(field, "") for side in sides)
         if not values.has_conflict(was, first, second):
@@ -183,13 +186,14 @@ def _progress(state: str) -> int:
 
 def _merged_section(base: Heading, a: Heading, b: Heading) -> tuple[Heading, dict[str, str]]:
     """Merge all the text below a headline by line. Return the heading and any losing text."""
-    kept, other = values.merge_lines(*(one.section.removesuffix("\n") for one in (base, a, b)))
-    return a.with_section(f"{kept}\n" * bool(kept)), {} if other == kept else {SECTION: other}
+    kept, other = values.merge_lines(*(side.section.removesuffix("\n") for side in (base, a, b)))
+    section = f"{kept}\n" if kept else ""
+    return a.with_section(section), {} if other == kept else {SECTION: other}
 
 
 def _merged_body(base: Heading, a: Heading, b: Heading) -> tuple[Heading, dict[str, str]]:
     """Merge a heading's notes by line and its lists as sets. Return it and any losing notes."""
-    was, first, second = (_below(one) for one in (base, a, b))
+    was, first, second = (_below(side) for side in (base, a, b))
     if not values.has_conflict(was.rest, first.rest, second.rest):
         rest = values.pick_changed(was.rest, first.rest, second.rest)
         return a.with_section(first.planning + first.drawer + rest), {}
@@ -204,7 +208,7 @@ def _merged_body(base: Heading, a: Heading, b: Heading) -> tuple[Heading, dict[s
             for text in values.merge_as_set(before, [*ours], [*theirs])
         }
     # By line, the layout stays as it was. That will do if it says the same.
-    rest = values.merge_lines(*(one.rest.removesuffix("\n") for one in (was, first, second)))[0]
+    rest = values.merge_lines(*(side.rest.removesuffix("\n") for side in (was, first, second)))[0]
     by_line = a.with_section(f"{first.planning}{first.drawer}{rest}\n")
     result = by_line if _body(by_line) == (notes, lists) else _with_body(a, notes, lists)
     return result, {} if other == notes else {NOTES: other}

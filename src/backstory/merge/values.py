@@ -51,20 +51,20 @@ def merge_order(
 
     `rank` interleaves what both sides put in one gap.
     """
-    a, b = ([one for one in dict.fromkeys(side) if one in kept] for side in (a, b))
+    a, b = ([item for item in dict.fromkeys(side) if item in kept] for side in (a, b))
     shared = set(a) & set(b)
-    before = [one for one in dict.fromkeys(base) if one in shared]
+    before = [item for item in dict.fromkeys(base) if item in shared]
     old = set(before)
-    spine = b if [one for one in a if one in old] == before else a
+    spine = b if [item for item in a if item in old] == before else a
     gaps: dict[H | None, tuple[list[H], list[H]]] = {None: ([], [])}
-    gaps |= {one: ([], []) for one in spine if one in shared}
+    gaps |= {item: ([], []) for item in spine if item in shared}
     for number, side in enumerate((a, b)):
         last = None
-        for one in side:
-            if one in shared:
-                last = one
+        for item in side:
+            if item in shared:
+                last = item
             else:
-                gaps[last][number].append(one)
+                gaps[last][number].append(item)
     merged: list[H] = []
     for anchor, runs in gaps.items():
         merged += [] if anchor is None else [anchor]
@@ -108,8 +108,12 @@ def _places(old: list[str], new: list[str]) -> dict[int, int]:
 
 def _interleaved(a: list[str], b: list[str]) -> list[str]:
     """Combine two lists of lines in order, with the runs that they share only once."""
-    spans = SequenceMatcher(None, a, b).get_opcodes()
-    return [line for tag, i, j, k, m in spans for line in a[i:j] + b[k:m] * (tag != "equal")]
+    lines: list[str] = []
+    for tag, a_start, a_end, b_start, b_end in SequenceMatcher(None, a, b).get_opcodes():
+        lines += a[a_start:a_end]
+        if tag != "equal":
+            lines += b[b_start:b_end]
+    return lines
 
 
 def _side_by_side(was: list[str], grown: list[str], changed: list[str]) -> list[str] | None:

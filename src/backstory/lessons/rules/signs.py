@@ -197,7 +197,7 @@ def count_soft_marks(text: str) -> int:
     count = sum(
         (
             bool(re.search(_LATER, text)),
-            2 * bool(re.search(_EVERY_TIME, text)),  # It is as good as "always".
+            2 if re.search(_EVERY_TIME, text) else 0,  # It is as good as "always".
             bool(re.match(_OCCASION, text)),
             each is not None and _is_work_noun(each[1]) and is_normative(text),
             states_custom(text),
